@@ -1,0 +1,14 @@
+environment:
+  name: pick_place:Robot
+  sim: true
+  action_mode: [delta, delta, delta, position]  # the hand's motion, and the grip
+  max_frames: 100
+  end_on_success: true
+model:
+  path: pick_place:Expert
+  kwargs: {error: 0.2}
+timing:
+  control_hz: 80
+  budget: 2
+train:
+  residual_bound: [0.3, 0.3, 0.3, 0]

@@ -1,0 +1,3 @@
+from smoothrl.cli.main import main
+
+main()

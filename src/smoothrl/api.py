@@ -1,0 +1,80 @@
+"""The Python interface: the commands train, eval and run, with the user's own objects.
+
+`env` and `base` may each be an object, a class or function that makes one, or a name as in the
+config. Left out, they come from the config. `config` is a YAML file, or its content as a dict.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from smoothrl.launch.jobs import Wishes
+
+_Path = str | os.PathLike[str]
+_Config = _Path | Mapping[str, Any]
+
+# Each function imports the launcher as it is called, which keeps `import smoothrl` light.
+
+
+def improve(
+    env: Any = None,
+    base: Any = None,
+    config: _Config | None = None,
+    *,
+    out: _Path | None = None,
+    resume: _Path | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Train a head on top of `base`. Returns summary.json's content, and the run's `folder`."""
+    from smoothrl.launch import jobs
+
+    paths = (Path(path) if path else None for path in (out, resume))
+    run, summary = jobs.train(_wishes(env, base, config, progress), *paths)
+    return {**summary, "folder": str(run.path)}
+
+
+def evaluate(
+    folder: _Path,
+    env: Any = None,
+    base: Any = None,
+    config: _Config | None = None,
+    *,
+    version: int | str | None = None,
+    episodes: int | None = None,
+    seed: int | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Measure a head version, by default the last, or "base". Returns a dict like `final`."""
+    from smoothrl.launch import jobs
+
+    wishes = _wishes(env, base, config, progress)
+    return jobs.evaluate(wishes, Path(folder), version, episodes, seed)
+
+
+def deploy(
+    folder: _Path,
+    env: Any = None,
+    base: Any = None,
+    config: _Config | None = None,
+    *,
+    version: int | str | None = None,
+    episodes: int | None = None,
+    seed: int | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Run a head version on the wall clock without learning, for `episodes` or until Ctrl-C."""
+    from smoothrl.launch import jobs
+
+    return jobs.deploy(_wishes(env, base, config, progress), Path(folder), version, episodes, seed)
+
+
+def _wishes(env: Any, base: Any, config: _Config | None, progress: bool) -> "Wishes":
+    from smoothrl.core.settings import plain
+    from smoothrl.launch.jobs import Wishes
+    from smoothrl.launch.parts import Parts
+
+    if isinstance(config, Mapping):
+        return Wishes(None, [plain(config, "config")], Parts(env, base), progress)
+    return Wishes(Path(config) if config else None, [], Parts(env, base), progress)

@@ -1,0 +1,149 @@
+"""The commands. Each imports what it needs as it runs, so that --help answers at once."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import smoothrl
+from smoothrl.cli import output
+from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.tasks import TASKS
+
+if TYPE_CHECKING:
+    from smoothrl.launch.jobs import Wishes
+
+app = typer.Typer(
+    help="Improve a frozen, slow robot policy online, while the robot keeps moving.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.episodes=100."),
+]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a training run.")]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="A new run folder. Default: one under runs/.")
+]
+Version = Annotated[
+    str | None, typer.Option(metavar="N|base", help="The head version. Default: the last.")
+]
+Seed = Annotated[
+    int | None, typer.Option(metavar="N", help="Picks the start states. Default: train.seed.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"smoothrl {smoothrl.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    task: Annotated[str, typer.Argument(help=f"One of: {', '.join(TASKS)}.")] = "throw",
+    overrides: Overrides = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Train on a built-in task."""
+    if "=" in task:
+        task, overrides = "throw", [task, *(overrides or [])]
+    if task not in TASKS:
+        raise InputError(f"there is no built-in task '{task}'; choose from {', '.join(TASKS)}")
+    _train(_wishes(None, overrides, {"environment": {"name": task}}), out, None, as_json)
+
+
+@app.command()
+def train(
+    overrides: Overrides = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The YAML config.")] = None,
+    out: Out = None,
+    resume: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Continue the run in this folder.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Train on your own robot and policy."""
+    if not (config or resume or overrides):
+        raise InputError("train needs --config FILE, or --resume DIR")
+    _train(_wishes(config, overrides), out, resume, as_json)
+
+
+@app.command("eval")
+def evaluate(
+    folder: Folder,
+    overrides: Overrides = None,
+    version: Version = None,
+    episodes: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: eval.episodes.")
+    ] = None,
+    seed: Seed = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a trained policy, or its base, on start states that training never saw."""
+    from smoothrl.launch import jobs
+
+    with output.reserved_stdout(as_json):
+        result = jobs.evaluate(_wishes(None, overrides), folder, version, episodes, seed)
+    output.print_trials(result, as_json)
+
+
+@app.command()
+def run(
+    folder: Folder,
+    overrides: Overrides = None,
+    version: Version = None,
+    episodes: Annotated[int | None, typer.Option(metavar="N", help="Default: until Ctrl-C.")] = None,
+    seed: Seed = None,
+    as_json: Json = False,
+) -> None:
+    """Deploy a trained policy on the wall clock, without learning."""
+    from smoothrl.launch import jobs
+
+    with output.reserved_stdout(as_json):
+        result = jobs.deploy(_wishes(None, overrides), folder, version, episodes, seed)
+    output.print_trials(result, as_json)
+
+
+def _wishes(file: Path | None, overrides: list[str] | None, *below: dict[str, Any]) -> "Wishes":
+    from smoothrl.core.settings import read_arguments
+    from smoothrl.launch.jobs import Wishes
+
+    return Wishes(file, [*below, read_arguments(overrides or [])])
+
+
+def _train(wishes: "Wishes", out: Path | None, resume: Path | None, as_json: bool) -> None:
+    from smoothrl.launch import jobs
+
+    with output.reserved_stdout(as_json):
+        folder, summary = jobs.train(wishes, out, resume)
+    output.print_run(summary, folder.path, as_json)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
+            signal.signal(number, signal.default_int_handler)
+    try:
+        app(arguments, prog_name="smoothrl")
+    except SmoothRLError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

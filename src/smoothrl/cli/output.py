@@ -1,0 +1,58 @@
+"""What the commands print when they are done."""
+
+import json
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def reserved_stdout(reserved: bool) -> Iterator[None]:
+    """Send whatever the user's code prints, from Python, C or a child, to standard error."""
+    if not reserved:
+        yield
+        return
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def print_trials(result: dict[str, Any], as_json: bool) -> None:
+    name = f"version {result['version']}" if result["version"] else "base"
+    print(json.dumps(result) if as_json else f"{name}: {_rate(result)}")
+
+
+def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({**summary, "folder": str(folder)}))
+        return
+    print(
+        f"\nbase   {_rate(summary['base'])}\n"
+        f"final  {_rate(summary['final'])}\n"
+        f"{summary['episodes']} episodes in {summary['wall_s']:.0f} s; of {summary['ticks']} ticks, "
+        f"{summary['missed_ticks']} missed and {summary['starved_ticks']} starved; "
+        f"{summary['late_chunks']} late chunks\n"
+        f"report: {folder / 'report.html'}\n"
+        f"deploy: smoothrl run {shlex.quote(str(folder))}"
+    )
+
+
+def _rate(result: dict[str, Any]) -> str:
+    if not result["trials"]:
+        return "not evaluated"
+    low, high = result["ci95"]
+    return (
+        f"{result['success']:.1%} success in {result['trials']} trials "
+        f"(95% interval {low:.1%} to {high:.1%}), mean return {result['return']:.3g}"
+    )

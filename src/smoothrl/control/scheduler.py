@@ -1,0 +1,140 @@
+"""Which row of which chunk runs at each frame."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from smoothrl.core.interfaces import Array, Mask
+from smoothrl.core.ledger import Controller
+from smoothrl.core.timing import Timing
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The call for the chunk whose row 0 belongs to `frame`."""
+
+    id: int
+    frame: int
+    committed: Array | None  # (budget, A); None for an episode's first chunk
+
+
+@dataclass(frozen=True, eq=False)
+class Command:
+    """What should run at one frame."""
+
+    controller: Controller
+    chunk: int | None
+    row: int | None
+    reference: Array  # (A,)
+    proposed: Array  # (A,)
+
+
+@dataclass(frozen=True, eq=False)
+class _Chunk:
+    frame: int
+    first_frame: int  # from which it may run
+    reference: Array  # (H, A)
+    correction: Array  # (H, A)
+
+
+class Scheduler:
+    """A pure state machine. At each frame: `request`, then `command`, then `advance`.
+
+    `accept` may come at any time between those. Frames are counted, never timed.
+    """
+
+    def __init__(self, timing: Timing, is_delta: Mask) -> None:
+        self._timing = timing
+        self._is_delta = is_delta
+        self._next_id = 0
+        self.reset()
+
+    def reset(self) -> None:
+        """Begin an episode."""
+        self.frame = 0
+        self.late_chunks = 0
+        self._last_executed = np.zeros(len(self._is_delta), np.float32)
+        self.void()
+
+    def void(self) -> None:
+        """Forget every scheduled row, and refuse every reply still in flight."""
+        self._oldest_wanted = self._next_id
+        self._chunks: list[_Chunk] = []  # the running one, then any that came early
+        self._awaited: int | None = None  # the frame of the newest unanswered request
+
+    def request(self) -> Request | None:
+        """The request that leaves at this frame, if one does."""
+        if self.frame % self._timing.stride:
+            return None
+        self._awaited = self.frame
+        return self.look_ahead()
+
+    def look_ahead(self) -> Request:
+        """A request for this frame, whether or not one is due."""
+        self._next_id += 1
+        if self.frame == 0:
+            return Request(self._next_id - 1, 0, None)
+        committed = np.empty((self._timing.budget, len(self._is_delta)), np.float32)
+        last = self._last_executed
+        for i in range(self._timing.budget):
+            committed[i] = last = self._command_at(self.frame + i, last).proposed
+        return Request(self._next_id - 1, self.frame, committed)
+
+    @property
+    def must_wait(self) -> bool:
+        """Whether this frame waits for its chunk: an episode's first, or any at budget 0."""
+        return self._awaited == self.frame and (self.frame == 0 or self._timing.budget == 0)
+
+    def wants(self, request: Request) -> bool:
+        """False once the request was voided or answered, or a newer one was."""
+        return request.id >= self._oldest_wanted
+
+    def correction_before(self, request: Request) -> Array:
+        """(A,): the correction that the request's execution region follows."""
+        frame = max(request.frame + self._timing.budget, self.frame) - 1
+        if chunk := self._chunk_at(frame):
+            correction: Array = chunk.correction[frame - chunk.frame]
+            return correction
+        return np.zeros_like(self._last_executed)
+
+    def accept(self, request: Request, reference: Array, correction: Array) -> None:
+        """Schedule a reference (H, A), with the correction (stride, A) of its execution region."""
+        if not self.wants(request):
+            return
+        execution = self._timing.execution
+        corrections = np.zeros_like(reference)
+        corrections[execution] = correction
+        corrections[execution.stop :] = correction[-1]
+        first_frame = 0 if request.frame == 0 else request.frame + self._timing.budget
+        self._chunks = [*self._chunks[-1:], _Chunk(request.frame, first_frame, reference, corrections)]
+        self._oldest_wanted = request.id + 1
+        if self._awaited == request.frame:
+            self._awaited = None
+
+    def command(self) -> Command:
+        return self._command_at(self.frame, self._last_executed)
+
+    def advance(self, executed: Array) -> None:
+        """End this frame, given the action (A,) that really ran."""
+        newest = self._chunks[-1].frame if self._chunks else None
+        due = self.frame - self._timing.budget  # the request whose chunk should take over now
+        if due > 0 and due % self._timing.stride == 0 and newest is not None and newest < due:
+            self.late_chunks += 1
+        self._last_executed = executed
+        self.frame += 1
+
+    def _chunk_at(self, frame: int) -> _Chunk | None:
+        for chunk in reversed(self._chunks):
+            if chunk.first_frame <= frame < chunk.frame + len(chunk.reference):
+                return chunk
+        return None
+
+    def _command_at(self, frame: int, last: Array) -> Command:
+        chunk = self._chunk_at(frame)
+        if chunk is None:
+            hold = np.where(self._is_delta, np.float32(0), last)
+            return Command("hold", None, None, hold, hold)
+        row = frame - chunk.frame
+        controller: Controller = "policy" if row < self._timing.execution.stop else "reserve"
+        reference = chunk.reference[row]
+        return Command(controller, chunk.frame, row, reference, reference + chunk.correction[row])

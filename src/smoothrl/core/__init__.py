@@ -1,0 +1,1 @@
+"""What every role shares: the config, the ledger, timing, errors and interfaces."""

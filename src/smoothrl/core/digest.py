@@ -1,0 +1,69 @@
+"""An episode in a few numbers, which is all that progress displays and summaries need."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from smoothrl.core.interfaces import Array, Mask
+from smoothrl.core.ledger import Ending, Episode
+from smoothrl.core.timing import SECOND_NS
+
+
+@dataclass(frozen=True)
+class Digest:
+    index: int
+    version: int
+    ending: Ending
+    success: bool
+    env_return: float
+    ticks: int
+    missed_ticks: int
+    starved_ticks: int
+    late_chunks: int
+    refused_chunks: int
+    mean_square_accel: float
+    mean_square_jerk: float
+    lateness_us: dict[str, int]  # a histogram, keyed by each bin's upper edge
+
+    @property
+    def is_trial(self) -> bool:
+        """An episode that was cut short says nothing about the policy."""
+        return self.ending != "cut_short"
+
+
+def digest(episode: Episode, control_hz: float, is_delta: Mask, measured: Mask) -> Digest:
+    """Smoothness is that of the executed commands, over the `measured` dimensions."""
+    frames = episode.frames
+    actions = np.reshape([frame.executed for frame in frames], (len(frames), len(is_delta)))
+    path = np.where(is_delta, actions.cumsum(axis=0), actions)[:, measured]
+    return Digest(
+        index=episode.index,
+        version=episode.version,
+        ending=episode.ending,
+        success=bool(episode.success),
+        env_return=sum(frame.reward for frame in frames),
+        ticks=len(frames),
+        missed_ticks=sum(frame.lateness_ns > SECOND_NS / control_hz for frame in frames),
+        starved_ticks=sum(frame.controller == "hold" for frame in frames),
+        late_chunks=episode.late_chunks,
+        refused_chunks=episode.refused_chunks,
+        mean_square_accel=_mean_square_derivative(path, 2, control_hz),
+        mean_square_jerk=_mean_square_derivative(path, 3, control_hz),
+        lateness_us=dict(Counter(str(_bin_us(frame.lateness_ns)) for frame in frames)),
+    )
+
+
+def _mean_square_derivative(path: Array, order: int, control_hz: float) -> float:
+    if len(path) <= order:
+        return 0.0
+    derivative = np.diff(path.astype(np.float64), order, axis=0) * control_hz**order
+    return float(np.square(derivative).sum(axis=1).mean())
+
+
+def _bin_us(lateness_ns: int) -> int:
+    """Microseconds, rounded up to two significant digits."""
+    lateness_us = math.ceil(lateness_ns / 1000)
+    width: int = 10 ** max(0, len(str(lateness_us)) - 2)
+    return math.ceil(lateness_us / width) * width

@@ -1,0 +1,33 @@
+"""The errors that end a run, each with its exit status."""
+
+import traceback
+
+
+class SmoothRLError(Exception):
+    """A failure whose message says all that the user needs."""
+
+    exit_status = 1
+
+
+class InputError(SmoothRLError):
+    """The config, an argument, the robot or the base is not usable as given."""
+
+    exit_status = 2
+
+
+class SafetyStop(SmoothRLError):
+    """The robot was brought to rest because it could not go on safely."""
+
+    exit_status = 3
+
+
+class ChannelClosed(SmoothRLError):
+    """The role at the other end of a channel has gone."""
+
+
+def describe(error: BaseException) -> str:
+    """Put an exception from the user's code on one line, with the place that raised it."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename[:1] != "<"]
+    called_by_us = len(frames) < 2 or isinstance(error, SyntaxError)
+    place = "" if called_by_us else f" (at {frames[-1].filename}:{frames[-1].lineno})"
+    return f"{type(error).__name__}: {' '.join(str(error).split())}{place}"

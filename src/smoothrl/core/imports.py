@@ -1,0 +1,53 @@
+"""Building the user's objects from `module:callable`."""
+
+import importlib
+import sys
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+from smoothrl.core.errors import InputError, SmoothRLError, describe
+
+# Stands in a config for the module of an object that came from Python and cannot be rebuilt.
+LIVE_OBJECT = "<object>"
+
+
+def build(target: str, kwargs: Mapping[str, Any], key: str, python_path: Sequence[str]) -> Any:
+    """Import `target` and call it. `key` is the config key that named it."""
+    module_name, _, attribute = target.partition(":")
+    if module_name == LIVE_OBJECT:
+        raise InputError(
+            f"this run was given a {attribute} object from Python; pass it again, "
+            f"or add {key}=module:callable"
+        )
+    if module_name.endswith(".py") or not all(
+        part.isidentifier() for part in (*module_name.split("."), *attribute.split("."))
+    ):
+        raise InputError(
+            f"{key}: '{target}' is not module:callable; for make() in my_robot.py, "
+            "write my_robot:make"
+        )
+    sys.path[:0] = [folder for folder in python_path if folder not in sys.path]
+    importlib.invalidate_caches()
+    try:
+        module = importlib.import_module(module_name)
+    except SmoothRLError:
+        raise
+    except Exception as error:
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        if missing and f"{module_name}.".startswith(f"{missing}."):
+            raise InputError(
+                f"{key}: there is no module '{missing}'; install it, or put it in the current "
+                "folder or beside the config"
+            ) from None
+        raise InputError(f"{key}: importing {module_name} failed: {describe(error)}") from error
+    try:
+        factory: Any = reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        raise InputError(f"{key}: {module.__file__} defines no '{attribute}'") from None
+    try:
+        return factory(**kwargs)
+    except SmoothRLError:
+        raise
+    except Exception as error:
+        raise InputError(f"{key}: calling {target} failed: {describe(error)}") from error

@@ -1,0 +1,87 @@
+"""The record of what the robot did. Recordings, learning and reports all read this."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from smoothrl.core.interfaces import Array, Message
+
+Controller = Literal["policy", "reserve", "hold", "human"]
+Ending = Literal["terminated", "truncated", "cut_short"]
+
+
+@dataclass
+class Frame:
+    """One command sent to the robot. Actions are (A,)."""
+
+    seq: int
+    time_ns: int
+    lateness_ns: int
+    controller: Controller
+    chunk: int | None  # the frame at which the chunk was requested; None when there was no row
+    row: int | None
+    reference: Array  # from the base, within the bounds
+    proposed: Array  # with the head's correction
+    executed: Array  # after the gate, the driver and any person
+    reward: float  # the environment's own
+    outcome_fixed: bool = False
+    goal_offset: Array | None = None
+
+
+@dataclass
+class Decision:
+    """One chunk that the base returned and the head corrected."""
+
+    frame: int  # the frame observed, to which row 0 belongs
+    latency_ns: int
+    state: Array  # (S,)
+    features: Array  # (F,)
+    committed: Array  # (budget, A)
+    reference: Array  # (H, A)
+    previous: Array  # (A,), the correction of the frame before the execution region
+    correction: Array  # (stride, A), in action units
+    observation: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Episode:
+    """Frames and decisions in order of frame.
+
+    A truncated training episode ends with a decision on its last observation, of which no row
+    ran. The learner bootstraps from it.
+    """
+
+    index: int
+    seed: int
+    version: int  # of the head; 0 is the base alone
+    started_unix_ns: int
+    ending: Ending = "cut_short"
+    success: bool | None = None  # None if the robot never said
+    late_chunks: int = 0
+    refused_chunks: int = 0
+    frames: list[Frame] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
+
+    def to_message(self) -> Message:
+        """Everything but the observations, which only the recording keeps."""
+        return {
+            **vars(self),
+            "frames": [vars(frame) for frame in self.frames],
+            "decisions": [{**vars(decision), "observation": {}} for decision in self.decisions],
+        }
+
+    @classmethod
+    def from_message(cls, message: Message) -> "Episode":
+        frames = [Frame(**_with_arrays(frame)) for frame in message["frames"]]
+        decisions = [Decision(**_with_arrays(decision)) for decision in message["decisions"]]
+        for decision in decisions:  # an empty list has lost its width
+            decision.committed = decision.committed.reshape(-1, len(decision.previous))
+        return cls(**{**message, "frames": frames, "decisions": decisions})
+
+
+def _with_arrays(record: Message) -> Message:
+    return {
+        key: np.array(value, np.float32) if isinstance(value, list) else value
+        for key, value in record.items()
+    }

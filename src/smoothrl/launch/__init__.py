@@ -1,0 +1,1 @@
+"""Where each role runs, and which channel joins it to the others."""

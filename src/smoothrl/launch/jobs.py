@@ -1,0 +1,153 @@
+"""Training, evaluation and deployment from start to end, for the API and the CLI alike."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from smoothrl.core import settings
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError, SafetyStop
+from smoothrl.core.interfaces import Message
+from smoothrl.core.settings import Settings
+from smoothrl.launch import processes, virtual
+from smoothrl.launch.parts import Parts
+from smoothrl.launch.resolve import check_resumable, resolve
+from smoothrl.monitor.log import RunLog
+from smoothrl.monitor.progress import Plan, Progress
+from smoothrl.monitor.report import render_report
+from smoothrl.monitor.summary import summarise_run, summarise_trials
+from smoothrl.robot.session import Job, Trials
+from smoothrl.store.files import write_bytes
+from smoothrl.store.run_folder import RunFolder, unused_path
+
+_LAUNCHERS = {"virtual": virtual.launch, "wall": processes.launch}
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """Everything that the user said about a run."""
+
+    file: Path | None = None
+    overrides: Sequence[Settings] = ()
+    parts: Parts = field(default_factory=Parts)
+    progress: bool = True
+
+    def config(self, *below: Settings) -> Config:
+        if role := os.environ.get(processes.CHILD_VARIABLE):
+            raise InputError(
+                f"the {role} process imported your script, which started a run of its own; "
+                "put that call under 'if __name__ == \"__main__\":'"
+            )
+        in_file = [settings.read_file(self.file)] if self.file else []
+        beside = [self.file.parent] if self.file else []
+        layers = [*below, *in_file, *self.overrides, self.parts.settings()]
+        return resolve(layers, [*beside, *self.parts.folders()])
+
+
+def train(wishes: Wishes, out: Path | None, resume: Path | None) -> tuple[RunFolder, Message]:
+    with ExitStack() as stack:
+        if resume:
+            if out and out.resolve() != resume.resolve():
+                raise InputError("a resumed run continues in its own folder; leave out --out")
+            run = RunFolder.open(resume)
+            config = wishes.config(run.read_settings())
+            check_resumable(resolve([run.read_settings()]), config)
+        else:
+            config = wishes.config()
+            name = "".join(c for c in config.environment.name.split(":")[-1] if c.isalnum())
+            out = out or unused_path(Path("runs"), name)
+            run = stack.enter_context(RunFolder.create(out, config))
+        stack.enter_context(run.lock())
+        return run, _train(Job(config, run), wishes)
+
+
+def _train(job: Job, wishes: Wishes) -> Message:
+    run, started, accepted = job.run, time.monotonic(), False
+    earlier_sec = 0.0
+    with suppress(OSError, ValueError, KeyError):
+        earlier_sec = json.loads(run.summary_file.read_bytes())["wall_s"]
+
+    def on_event(event: Message) -> None:
+        nonlocal accepted
+        if "accepted" in event:  # not before: a resume with bad input must change nothing
+            accepted = True
+            run.write_config(job.config)
+
+    def conclude(status: str, reason: str | None = None) -> Message:
+        summary = summarise_run(run, earlier_sec + time.monotonic() - started, status, reason)
+        write_bytes(run.summary_file, json.dumps(summary, indent=2).encode() + b"\n")
+        write_bytes(run.report_file, render_report(run, job.config, summary).encode())
+        return summary
+
+    try:
+        _launch(job, wishes, on_event)
+    except BaseException as error:
+        if accepted:
+            statuses = {KeyboardInterrupt: "interrupted", SafetyStop: "stopped"}
+            conclude(statuses.get(type(error), "failed"), str(error) or None)
+        raise
+    return conclude("done")
+
+
+def evaluate(
+    wishes: Wishes, folder: Path, version: int | str | None, episodes: int | None, seed: int | None
+) -> Message:
+    run = RunFolder.open(folder)
+    config = wishes.config(run.read_settings())
+    if episodes is None:
+        episodes = config.eval.episodes or (200 if config.environment.sim else 20)
+    return _try(run, config, wishes, "eval", version, episodes, seed)
+
+
+def deploy(
+    wishes: Wishes, folder: Path, version: int | str | None, episodes: int | None, seed: int | None
+) -> Message:
+    run = RunFolder.open(folder)
+    config = wishes.config(run.read_settings(), {"timing": {"clock": "wall"}})
+    return _try(run, config, wishes, "run", version, episodes, seed)
+
+
+def _try(
+    run: RunFolder,
+    config: Config,
+    wishes: Wishes,
+    prefix: str,
+    version: int | str | None,
+    episodes: int | None,
+    seed: int | None,
+) -> Message:
+    seed = config.train.seed if seed is None else seed
+    if episodes is not None and not _is_whole(episodes, 1):
+        raise InputError(f"episodes must be a whole number, 1 or more, not {episodes!r}")
+    if not _is_whole(seed, 0):
+        raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
+    number = {None: run.heads.latest(), "base": 0}.get(version, version)  # type: ignore[arg-type]
+    if not str(number).isdecimal():
+        raise InputError(f"version must be a number or 'base', not {version!r}")
+    number = int(str(number))
+    run.heads.load(number)
+    with run.new_recordings(prefix) as recordings:
+        trials = Trials(recordings.folder.name, number, episodes, int(seed))
+        _launch(Job(config, run, trials), wishes)
+        return summarise_trials(recordings.digests(), number)
+
+
+def _is_whole(value: Any, lowest: int) -> bool:
+    return hasattr(value, "__index__") and lowest <= value < 2**32
+
+
+def _launch(job: Job, wishes: Wishes, *observers: Callable[[Message], None]) -> None:
+    config = job.config
+    plan = Plan(job.trials.episodes) if job.trials else Plan.of_training(config, job.run)
+    with RunLog(job.run.log_file(config)) as log, Progress(plan, wishes.progress) as progress:
+
+        def emit(event: Message) -> None:
+            for observer in (*observers, log.note, progress.note):
+                observer(event)
+
+        _LAUNCHERS[config.timing.clock](job, wishes.parts, emit)

@@ -1,0 +1,137 @@
+"""The SmoothRL update. docs/method.md has the equations."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from smoothrl.core.config import TrainConfig
+from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.interfaces import Array
+from smoothrl.learn.networks import Actor, Critics, Normaliser
+from smoothrl.learn.replay import Batch
+from smoothrl.learn.transitions import LEAD_IN
+import os
+def X(k, d): return float(os.environ.get(k, d))
+
+ACTION_GAIN = X("GAIN", 5.0)  # exploration moves u by about 0.1; this brings it near the inputs' scale
+TARGET_NOISE = 0.05
+TARGET_RATE = X("TAU", 0.05)
+AVERAGE_RATE = X("AVG", 0.01)
+
+
+class SmoothRL(nn.Module):
+    basis: Tensor
+    fade: Tensor
+    projection: Tensor
+    value_scale: Tensor
+
+    def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
+        super().__init__()
+        self._config = config
+        self.normaliser = Normaliser(spec.input_size)
+        self.actor = Actor(spec, config.actor_hidden)
+        size = spec.input_size + spec.output_shape[0] * spec.output_shape[1]
+        self.critics = Critics(size, config.critic_hidden, config.critics)
+        self.average_actor = copy.deepcopy(self.actor).requires_grad_(False)
+        self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
+        self.register_buffer("value_scale", torch.ones(()))
+        fixed = {"basis": spec.basis, "fade": spec.fade, "projection": np.linalg.pinv(spec.basis)}
+        for name, matrix in fixed.items():
+            self.register_buffer(name, torch.tensor(matrix), persistent=False)
+        self.to(config.device)
+        self.optimisers = {
+            "actor": torch.optim.Adam(self.actor.parameters(), config.lr, fused=True),
+            "critics": torch.optim.Adam(self.critics.parameters(), config.critic_lr, fused=True),
+        }
+
+    def fit_scales(self, warmup: Batch) -> None:
+        self.normaliser.fit(warmup["inputs"])
+        if self._config.reward == "env":
+            # About the size of a return, so that values are of order 1 as they are for success.
+            size = warmup["reward"].square().mean().sqrt() / (1 - warmup["discount"].mean() + 1e-3)
+            self.value_scale.copy_(torch.where(size > 0, size, 1.0))
+
+    def update_critics(self, batch: Batch, rng: np.random.Generator) -> None:
+        with torch.no_grad():
+            following = self.normaliser(batch["next_inputs"])
+            u = self.actor(following)
+            noise = torch.from_numpy(rng.standard_normal(u.shape, np.float32)).to(u.device)
+            u = (u + TARGET_NOISE * noise).clamp(-1, 1)
+            pair = torch.from_numpy(rng.permutation(self._config.critics)[:2]).to(u.device)
+            ahead = self._value(self.target_critics(_joined(following, u), pair)).mean(dim=0)
+            target = batch["reward"] / self.value_scale + batch["discount"] * ahead
+
+        u = self._project(batch["executed"], batch)
+        output = self.critics(_joined(self.normaliser(batch["inputs"]), u))
+        if self._config.reward == "success":
+            loss = functional.binary_cross_entropy_with_logits(output, target.expand_as(output))
+        else:
+            loss = functional.mse_loss(output, target.expand_as(output))
+        self._descend("critics", self.critics, loss)
+        _follow(self.target_critics, self.critics, TARGET_RATE)
+
+    def update_actor(self, batch: Batch) -> None:
+        u = self.actor(self.normaliser(batch["inputs"]))
+        correction = self.basis @ u + self._carried(batch)
+        # The anchor is the reference, or what a person did in its place.
+        human = batch["human"][..., None]
+        anchor = self._project(human * batch["executed"] + (1 - human) * self._carried(batch), batch)
+        loss = (
+            -self.value_of(correction, batch).mean()
+            + self._config.anchor_weight * functional.mse_loss(u, anchor)
+            + self.roughness(correction, batch)
+        )
+        self._descend("actor", self.actor, loss)
+        _follow(self.average_actor, self.actor, AVERAGE_RATE)
+
+    def value_of(self, correction: Tensor, batch: Batch) -> Tensor:
+        """Q (B,) for a correction (B, stride, J) of the execution region.
+
+        Frames that did not come from the decision stay as they ran, and so pass no gradient.
+        Nor do the committed rows, which are among the inputs.
+        """
+        as_run = torch.where(batch["own"][..., None] > 0, correction, batch["executed"])
+        inputs = self.normaliser(batch["inputs"]).detach()
+        return self._value(self.critics(_joined(inputs, self._project(as_run, batch)))).mean(dim=0)
+
+    def roughness(self, correction: Tensor, batch: Batch) -> Tensor:
+        """Squared differences of orders 1 to 3, across the seam and the execution region."""
+        path = batch["path"] + functional.pad(correction, (0, 0, LEAD_IN, 0))
+        total = path.new_zeros(())
+        weights = self._config.smoothness
+        for order, weight in enumerate((weights.velocity, weights.acceleration, weights.jerk), 1):
+            if weight:
+                total = total + weight * path[:, LEAD_IN - order :].diff(order, dim=1).square().mean()
+        return total
+
+    def head_tensors(self) -> dict[str, Array]:
+        state = self.normaliser.state_dict() | self.average_actor.state_dict()
+        return {name: tensor.cpu().numpy().copy() for name, tensor in state.items()}
+
+    def _carried(self, batch: Batch) -> Tensor:
+        return self.fade * batch["previous"][:, None]
+
+    def _project(self, correction: Tensor, batch: Batch) -> Tensor:
+        """The u (B, knots, J) that comes nearest to a correction (B, stride, J)."""
+        return self.projection @ (correction - self._carried(batch))
+
+    def _value(self, output: Tensor) -> Tensor:
+        return output.sigmoid() if self._config.reward == "success" else output
+
+    def _descend(self, name: str, network: nn.Module, loss: Tensor) -> None:
+        self.optimisers[name].zero_grad()
+        torch.autograd.backward(loss, inputs=list(network.parameters()))
+        self.optimisers[name].step()
+
+
+def _joined(inputs: Tensor, u: Tensor) -> Tensor:
+    return torch.cat([inputs, ACTION_GAIN * u.flatten(1)], dim=1)
+
+
+@torch.no_grad()
+def _follow(follower: nn.Module, leader: nn.Module, rate: float) -> None:
+    for slow, fast in zip(follower.parameters(), leader.parameters(), strict=True):
+        slow.lerp_(fast, rate)

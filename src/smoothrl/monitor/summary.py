@@ -1,0 +1,75 @@
+"""The figures of summary.json, all from the recorded digests."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from smoothrl.core.digest import Digest
+from smoothrl.core.interfaces import Message
+from smoothrl.store.run_folder import RunFolder
+
+FORMAT = 1
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% interval of a success rate, which stays sensible at 0% and 100%."""
+    if not trials:
+        return 0.0, 1.0
+    z = 1.959964
+    middle = (successes + z**2 / 2) / (trials + z**2)
+    half = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
+    low = 0.0 if successes == 0 else middle - half
+    return low, 1.0 if successes == trials else middle + half
+
+
+def summarise_trials(digests: Sequence[Digest], version: int) -> Message:
+    """Averages are None where there was no trial."""
+    trials = [digest for digest in digests if digest.is_trial]
+    successes, count = sum(trial.success for trial in trials), len(trials)
+
+    def rms(mean_squares: list[float]) -> float | None:
+        return math.sqrt(sum(mean_squares) / count) if count else None
+
+    return {
+        "success": successes / count if count else None,
+        "trials": count,
+        "ci95": list(wilson_interval(successes, count)),
+        "return": sum(trial.env_return for trial in trials) / count if count else None,
+        "rms_accel": rms([trial.mean_square_accel for trial in trials]),
+        "rms_jerk": rms([trial.mean_square_jerk for trial in trials]),
+        "version": version,
+    }
+
+
+def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | None) -> Message:
+    version = run.heads.latest()
+    training = run.training.digests()
+    trials = {number: run.evaluation(number).digests() for number in (0, version)}
+    everything = [*training, *(digest for digests in trials.values() for digest in digests)]
+    counts = ("ticks", "missed_ticks", "starved_ticks", "late_chunks", "refused_chunks")
+    return {
+        "format": FORMAT,
+        "status": status,
+        "reason": reason,
+        "episodes": sum(digest.is_trial for digest in training),
+        "base": summarise_trials(trials[0], 0),
+        "final": summarise_trials(trials[version], version),
+        **{name: sum(getattr(digest, name) for digest in everything) for name in counts},
+        "tick_lateness_ms": _lateness_ms(everything),
+        "wall_s": round(wall_sec, 2),
+    }
+
+
+def _lateness_ms(digests: Sequence[Digest]) -> dict[str, float]:
+    histogram: Counter[int] = Counter()
+    for digest in digests:
+        histogram.update({int(edge): count for edge, count in digest.lateness_us.items()})
+
+    def quantile(share: float) -> float:
+        below = 0
+        for edge_us, count in sorted(histogram.items()):
+            if (below := below + count) >= share * histogram.total():
+                return edge_us / 1000
+        return 0.0
+
+    return {"p50": quantile(0.5), "p99": quantile(0.99), "max": quantile(1)}

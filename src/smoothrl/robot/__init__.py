@@ -1,0 +1,1 @@
+"""The robot's role: the tick loop and the head beside it."""

@@ -1,0 +1,86 @@
+"""The robot's end of inference: one request at a time, the newest winning."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from smoothrl.control.scheduler import Request
+from smoothrl.core.config import LatencyConfig, TimingConfig
+from smoothrl.core.interfaces import Array, Channel, Clock, Message
+from smoothrl.core.timing import MILLISECOND_NS
+
+
+@dataclass
+class Call:
+    """A request, what was observed for it, and in time its reply."""
+
+    request: Request
+    observation: dict[str, Any]
+    committed: Array | None  # the request's, as the gate will let them through
+    asked_ns: int
+    reply: Message | None = None
+    answered_ns: int = 0
+
+
+class InferenceLink:
+    """A simulated latency holds a reply back until that long after its request left."""
+
+    def __init__(self, channel: Channel, clock: Clock, timing: TimingConfig) -> None:
+        self._channel = channel
+        self._clock = clock
+        self._timing = timing
+        self._in_flight: Call | None = None
+        self._waiting: Call | None = None
+        self.rng = np.random.default_rng(0)
+
+    def ask(self, call: Call) -> None:
+        self._waiting = call
+        self._send_if_free()
+
+    def cancel(self) -> None:
+        """Drop a request that has not left yet. One in flight is still answered."""
+        self._waiting = None
+
+    def receive(self, until_ns: int) -> Call | None:
+        """The next answered call, or None at the deadline."""
+        call = self._in_flight
+        while call and call.reply is None and (reply := self._channel.receive(until_ns)):
+            if reply["id"] == call.request.id:
+                call.reply = reply
+                call.answered_ns = max(call.answered_ns, self._clock.now_ns())
+        if call is None or call.reply is None or call.answered_ns > until_ns:
+            self._clock.sleep_until(until_ns)
+            return None
+        self._clock.sleep_until(call.answered_ns)
+        self._in_flight = None
+        self._send_if_free()
+        return call
+
+    def _send_if_free(self) -> None:
+        if self._in_flight or not (call := self._waiting):
+            return
+        self._in_flight, self._waiting = call, None
+        call.answered_ns = self._clock.now_ns() + self._simulated_latency_ns()
+        self._channel.send(
+            {"id": call.request.id, "observation": call.observation, "committed": call.committed}
+        )
+
+    def _simulated_latency_ns(self) -> int:
+        if self._timing.latency_ms:
+            return round(draw_ms(self._timing.latency_ms, self.rng) * MILLISECOND_NS)
+        if self._timing.clock == "virtual":  # on time, to the nanosecond
+            return self._timing.frames.duration_ns(self._timing.budget)
+        return 0
+
+
+def draw_ms(latency: LatencyConfig, rng: np.random.Generator) -> float:
+    if latency.mean is None:
+        drawn = rng.uniform(latency.low or 0, latency.high or 0)
+    elif latency.std:
+        variance = math.log1p((latency.std / latency.mean) ** 2)
+        drawn = rng.lognormal(math.log(latency.mean) - variance / 2, math.sqrt(variance))
+    else:
+        drawn = latency.mean
+    return drawn + (rng.uniform(0, latency.spike) if rng.random() < latency.spike_rate else 0)

@@ -1,0 +1,201 @@
+"""The one control loop: training, evaluation and deployment, on either clock."""
+
+import threading
+
+import numpy as np
+
+from smoothrl.control.gate import Gate
+from smoothrl.control.scheduler import Request, Scheduler
+from smoothrl.core.config import Config
+from smoothrl.core.errors import SafetyStop
+from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.interfaces import Array, Clock
+from smoothrl.core.ledger import Decision, Episode, Frame
+from smoothrl.core.timing import SECOND_NS
+from smoothrl.robot.driver import Driver, state_of
+from smoothrl.robot.head import Head
+from smoothrl.robot.link import Call, InferenceLink
+
+_STOP_POLL_NS = SECOND_NS // 20
+
+
+class ControlLoop:
+    def __init__(
+        self,
+        config: Config,
+        driver: Driver,
+        gate: Gate,
+        link: InferenceLink,
+        clock: Clock,
+        stop: threading.Event,
+    ) -> None:
+        self._timeouts = config.async_
+        self._timing = config.timing.frames
+        self._driver = driver
+        self._gate = gate
+        self._link = link
+        self._clock = clock
+        self._stop = stop
+        self._scheduler = Scheduler(self._timing, gate.is_delta)
+        self._last: Array | None = None
+        self._refusal: str | None = None  # why the newest chunk was refused, if it was
+
+    def run(self, episode: Episode, head: Head, *, for_learning: bool) -> None:
+        """Fill in the episode. If this raises, it holds all that ran and reads as cut short."""
+        scheduler, clock, timing = self._scheduler, self._clock, self._timing
+        self.reset(episode.seed)
+        started_ns, origin_ns, origin_frame, starved = 0, 0, 0, 0
+        while True:
+            seq = scheduler.frame
+            deadline_ns = origin_ns + timing.duration_ns(seq - origin_frame)
+            while seq and (call := self._receive(deadline_ns)):
+                self._decide(call, episode, head)
+            if request := scheduler.request():
+                self._ask(request)
+            if scheduler.must_wait and request:
+                self._decide(self._wait_for(request), episode, head)
+                if scheduler.must_wait:
+                    raise SafetyStop(f"stopped at rest: {self._refusal}")
+                origin_ns, origin_frame = clock.now_ns(), seq
+                deadline_ns, started_ns = origin_ns, started_ns if seq else origin_ns
+
+            command = scheduler.command()
+            starved = starved + 1 if command.controller == "hold" else 0
+            if starved > self._timeouts.sample_timeout_sec * timing.control_hz:
+                raise self._starvation(self._timeouts.sample_timeout_sec, "sample_timeout_sec")
+            action = self._gate.admit(command.proposed, self._last)
+            sent_ns = clock.now_ns()
+            step = self._driver.step(action)
+
+            self._last = step.executed
+            scheduler.advance(step.executed)
+            if step.by_human:  # what was planned starts from where the robot no longer is
+                scheduler.void()
+                starved = 0
+            if sent_ns - deadline_ns > timing.duration_ns(1):  # never catch up in a burst
+                origin_ns, origin_frame = sent_ns, seq
+            episode.late_chunks = scheduler.late_chunks
+            episode.success = episode.success if step.success is None else step.success
+            episode.frames.append(
+                Frame(
+                    seq=seq,
+                    time_ns=sent_ns - started_ns,
+                    lateness_ns=max(0, sent_ns - deadline_ns),
+                    controller="human" if step.by_human else command.controller,
+                    chunk=command.chunk,
+                    row=command.row,
+                    reference=command.reference,
+                    proposed=command.proposed,
+                    executed=step.executed,
+                    reward=step.reward,
+                    outcome_fixed=step.outcome_fixed,
+                    goal_offset=step.goal_offset,
+                )
+            )
+            if step.terminated or step.truncated:
+                break
+
+        episode.ending = "terminated" if step.terminated else "truncated"
+        if for_learning and not step.terminated:
+            self._decide(self.probe(), episode, head)
+        # The last command has its period too, before a reset may follow it.
+        self._link.cancel()
+        while self._receive(origin_ns + timing.duration_ns(scheduler.frame - origin_frame)):
+            pass
+
+    def reset(self, seed: int) -> None:
+        self._check_stop()
+        self._scheduler.reset()
+        self._link.cancel()
+        self._last = self._refusal = None
+        self._driver.reset(seed)
+
+    def probe(self) -> Call:
+        """Ask the base about the present observation and wait, sending the robot nothing."""
+        request = self._scheduler.look_ahead()
+        self._ask(request)
+        return self._wait_for(request)
+
+    def _ask(self, request: Request) -> None:
+        committed = request.committed
+        if committed is not None:
+            committed = self._gate.admit_all(committed, self._last)
+        self._link.ask(Call(request, self._driver.observe(), committed, self._clock.now_ns()))
+
+    def _receive(self, until_ns: int) -> Call | None:
+        while True:
+            self._check_stop()
+            step_ns = min(until_ns, self._clock.now_ns() + _STOP_POLL_NS)
+            if (call := self._link.receive(step_ns)) or step_ns == until_ns:
+                self._check_stop()
+                return call
+
+    def _wait_for(self, request: Request) -> Call:
+        timeout_sec = self._timeouts.first_chunk_timeout_sec
+        until_ns = self._clock.now_ns() + round(timeout_sec * SECOND_NS)
+        while call := self._receive(until_ns):
+            if call.request is request:
+                return call
+        raise self._starvation(timeout_sec, "first_chunk_timeout_sec")
+
+    def _decide(self, call: Call, episode: Episode, head: Head) -> None:
+        """Check a reply, have the head correct it, and schedule it."""
+        if not self._scheduler.wants(call.request) or call.reply is None:
+            return
+        actions, features = call.reply["actions"], call.reply["features"]
+        state = state_of(call.observation)
+        self._refusal = fault_in(actions, features, state, head.spec)
+        if self._refusal:
+            episode.refused_chunks += 1
+            return
+        reference = self._gate.clip(actions)
+        decision = Decision(
+            frame=call.request.frame,
+            latency_ns=call.answered_ns - call.asked_ns,
+            state=state,
+            features=features,
+            committed=reference[: head.spec.budget] if call.committed is None else call.committed,
+            reference=reference,
+            previous=self._scheduler.correction_before(call.request),
+            correction=np.zeros(0, np.float32),
+            observation=call.observation,
+        )
+        decision.correction = head.correct(decision)
+        episode.decisions.append(decision)
+        self._scheduler.accept(call.request, reference, decision.correction)
+
+    def _starvation(self, timeout_sec: float, key: str) -> SafetyStop:
+        cause = self._refusal or "the base did not answer in time"
+        return SafetyStop(f"stopped after {timeout_sec:g} s without a chunk (async.{key}): {cause}")
+
+    def _check_stop(self) -> None:
+        if self._stop.is_set():
+            raise KeyboardInterrupt
+
+
+def fault_in(actions: Array, features: Array, state: Array, spec: HeadSpec) -> str | None:
+    """Why a reply must not run, if it must not."""
+    size, rows = len(spec.residual_bound), spec.budget + spec.stride
+    if actions.ndim != 2:
+        return f"the base's actions have shape {actions.shape}; they must be (horizon, {size})"
+    if actions.shape[1] != size:
+        return (
+            f"the base's actions have size {actions.shape[1]} (a chunk of shape {actions.shape}), "
+            f"but the robot's action space has size {size}; make them match"
+        )
+    if len(actions) < rows:
+        return (
+            f"the base's chunk has {len(actions)} rows, but timing.budget + timing.stride is "
+            f"{spec.budget} + {spec.stride} = {rows}; lengthen the chunk, or set "
+            f"timing.budget={len(actions) // 2} timing.stride={max(len(actions) // 2, 1)}"
+        )
+    parts = {"base's actions": actions, "base's features": features, "robot's state": state}
+    for name, values in parts.items():
+        if not np.isfinite(values).all():
+            return f"there is a NaN or an infinity in the {name}"
+    if (len(state), len(features)) != (spec.state_size, spec.feature_size):
+        return (
+            f"the sizes of state and features changed from {spec.state_size} and "
+            f"{spec.feature_size} to {len(state)} and {len(features)}"
+        )
+    return None

@@ -1,0 +1,140 @@
+"""The layout of a run folder, and the guarantee that one is never overwritten."""
+
+import fcntl
+import io
+import itertools
+import json
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from smoothrl.core import settings
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError
+from smoothrl.store.files import check_format, write_bytes
+from smoothrl.store.heads import Heads
+from smoothrl.store.recordings import Recordings
+
+FORMAT = 1
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config_file = path / "config.yaml"
+        self.summary_file = path / "summary.json"
+        self.report_file = path / "report.html"
+        self.heads = Heads(path / "heads")
+        self.training = self.recordings("train")
+        self._marker = path / "run.json"
+
+    @classmethod
+    def open(cls, path: Path) -> "RunFolder":
+        run = cls(path)
+        try:
+            found = json.loads(run._marker.read_bytes())["format"]
+        except (OSError, ValueError, KeyError, TypeError):
+            problem = "is not a run folder" if path.exists() else "does not exist"
+            raise InputError(f"{path} {problem}; give the folder that a training run made") from None
+        check_format(run._marker, found, FORMAT)
+        return run
+
+    @classmethod
+    @contextmanager
+    def create(cls, path: Path, config: Config) -> Iterator["RunFolder"]:
+        """Take a new or empty folder. It is left as found if the run fails before an episode."""
+        run, existed = cls(path), path.exists()
+        try:
+            if existed and (path.is_file() or any(path.iterdir())):
+                raise FileExistsError
+            path.mkdir(parents=True, exist_ok=True)
+            with run._marker.open("x") as marker:
+                json.dump({"format": FORMAT}, marker)
+        except FileExistsError:
+            raise InputError(
+                f"{path} already exists and is never overwritten; choose another --out, "
+                "or continue a run with train --resume"
+            ) from None
+        except OSError as error:
+            raise InputError(f"cannot create {path}: {error.strerror}") from None
+        try:
+            run.write_config(config)
+            yield run
+        except BaseException:
+            if not (path / "recordings").exists():
+                shutil.rmtree(path)
+                if existed:
+                    path.mkdir()
+            raise
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Keep a second training run out. The system drops the lock if this process dies."""
+        with self._marker.open("rb") as marker:
+            try:
+                fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"another run is training in {self.path}; stop it first") from None
+            yield
+
+    def read_settings(self) -> settings.Settings:
+        stored = settings.read_file(self.config_file)
+        timing = stored.get("timing")
+        if isinstance(timing, dict) and timing.get("stride") == (timing.get("budget") or 1):
+            timing["stride"] = None  # so that it follows an overridden budget
+        return stored
+
+    def write_config(self, config: Config) -> None:
+        yaml, text = YAML(typ="safe", pure=True), io.BytesIO()
+        yaml.default_flow_style = False
+        yaml.representer.sort_base_mapping_type_on_output = False
+        resolved = config.to_message()
+        resolved["timing"]["stride"] = config.timing.frames.stride
+        yaml.dump(resolved, text)
+        write_bytes(self.config_file, text.getvalue())
+
+    def recordings(self, name: str) -> Recordings:
+        return Recordings(self.path / "recordings" / name)
+
+    @contextmanager
+    def new_recordings(self, prefix: str) -> Iterator[Recordings]:
+        """A set that no other command writes to. It is removed again if it stays empty."""
+        while True:
+            folder = unused_path(self.path / "recordings", prefix)
+            try:
+                folder.mkdir(parents=True)
+                break
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise InputError(f"cannot record in {folder.parent}: {error.strerror}") from None
+        try:
+            yield Recordings(folder)
+        finally:
+            with suppress(OSError):
+                folder.rmdir()
+
+    def evaluation(self, version: int) -> Recordings:
+        """The training run's own trials of a version."""
+        return self.recordings(f"final-v{version}" if version else "base")
+
+    def checkpoint_file(self, config: Config) -> Path:
+        return self._own(config.logging.checkpoint_dir, "checkpoints") / "learner.safetensors"
+
+    def log_file(self, config: Config) -> Path:
+        return self._own(config.logging.log_dir, "logs") / "run.log"
+
+    def _own(self, shared: str | None, default: str) -> Path:
+        """Several runs may be pointed at one folder, so each takes a subfolder of it."""
+        return Path(shared) / self.path.resolve().name if shared else self.path / default
+
+
+def unused_path(parent: Path, prefix: str) -> Path:
+    """`parent/prefix-DATE-TIME`, with a number after it if that is taken."""
+    stem = f"{prefix}-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    return next(parent / name for name in names if not (parent / name).exists())

@@ -1,0 +1,30 @@
+"""Built-in simulations. Each is a package with an `env.py`, a `base.py` and a `config.yaml`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import gymnasium
+
+
+@dataclass(frozen=True)
+class Task:
+    gym_id: str
+    env: str
+    base: str
+    config: Path
+
+
+def _task(package: str, name: str) -> Task:
+    module = f"{__name__}.{package}"
+    config = Path(__file__).parent / package / "config.yaml"
+    return Task(f"smoothrl/{name}-v0", f"{module}.env:{name}Env", f"{module}.base:{name}Base", config)
+
+
+TASKS = {"throw": _task("throw", "Throw")}
+
+
+def register() -> None:
+    """Make the tasks known to `gymnasium.make`. MuJoCo is not imported until one is made."""
+    for task in TASKS.values():
+        if task.gym_id not in gymnasium.registry:
+            gymnasium.register(task.gym_id, task.env)

@@ -1,0 +1,11 @@
+# The task's own settings. A user's config is laid over these.
+environment:
+  action_mode: position
+  prompt: throw the ball into the bin
+model:
+  path: throw
+timing:
+  control_hz: 30
+  budget: 6
+train:
+  residual_bound: [0.05, 0.05, 0.05, 0]  # rad; the gripper is left alone

@@ -1,0 +1,115 @@
+"""Rebuild the base of `throw`: python -m smoothrl.tasks.throw.recipe [--out FILE]
+
+A scripted demonstrator throws with biased aim and an unsteady hand. Hits and misses alike are
+cloned, so the base inherits the bias.
+"""
+
+import argparse
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.numpy import save_file
+from torch import nn
+
+from smoothrl.core.interfaces import Array
+from smoothrl.tasks.throw import base
+from smoothrl.tasks.throw.env import CONTROL_HZ, READY_POSE, ThrowEnv
+
+# Where the ball comes down (m) for a shoulder speed (rad/s), measured in this scene.
+_RANGE_M = (0.860, 1.001, 1.159, 1.335, 1.527, 1.734)
+_SPEED = (2.5, 3.0, 3.5, 4.0, 4.5, 5.0)
+_RELEASE_RAD = 0.7
+_MAX_COMMITTED = 14
+_PLAN_FRAMES = 140
+
+
+def plan(distance: float, bearing: float, cue_frame: int) -> Array:
+    """A throw at this point, as (frames, 4) actions: wind up, wait for the cue, swing, stop."""
+    frames = np.arange(1, _PLAN_FRAMES + 1)
+    swing = frames - cue_frame
+    step_rad = np.interp(distance, _RANGE_M, _SPEED) / CONTROL_HZ
+
+    def speeding_up(start: int, length: int) -> Array:
+        t = np.clip(swing - start, 0, length)
+        eased = t / 2 - length / (2 * np.pi) * np.sin(np.pi * t / length)
+        return np.asarray(eased + np.maximum(swing - start - length, 0))
+
+    travel = step_rad * (speeding_up(0, 6) - speeding_up(14, 5))
+    wind_up = (1 - np.cos(np.pi * np.clip(frames / 12, 0, 1))) / 2
+    back = _RELEASE_RAD - 8 * step_rad - READY_POSE[1]
+    gripper = np.clip((swing - 9) / 4, 0, 1)
+    motion = np.stack([bearing * wind_up, back * wind_up + travel, 0.4 * travel, gripper], axis=1)
+    return np.asarray(READY_POSE + motion, np.float32)
+
+
+def demonstrate(env: ThrowEnv, rng: np.random.Generator) -> tuple[Array, Array, bool]:
+    """One throw: the states seen (T, 10), the actions planned (frames, 4), and whether it hit."""
+    state, _ = env.reset(seed=int(rng.integers(2**31)))
+    # The demonstrator underrates how far the bin is from its usual place, and throws short.
+    distance = 1.152 + 0.75 * (state[7] - 1.2) + rng.normal(0, 0.01)
+    bearing = 0.01 + 0.9 * state[8] + rng.normal(0, 0.01)
+    actions = plan(distance, bearing, env.cue_frame)
+    drift = np.repeat(rng.normal(0, 0.003, (_PLAN_FRAMES, 3)), rng.integers(3, 9), axis=0)
+    actions[:, :3] += drift[rng.integers(8) :][:_PLAN_FRAMES].cumsum(axis=0)
+
+    states = []
+    for action in actions:
+        states.append(state)
+        state, _, terminated, truncated, info = env.step(action)
+        if terminated or truncated:
+            break
+    return np.array(states), actions, info["is_success"]
+
+
+def collect(demonstrations: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Inputs (N, I) and the motion that followed each (N, H * 4), under any committed length."""
+    env, inputs, motions, hits = ThrowEnv(), [], [], 0
+    for _ in range(demonstrations):
+        states, actions, hit = demonstrate(env, rng)
+        hits += hit
+        for frame, state in enumerate(states):
+            end = frame + int(rng.integers(_MAX_COMMITTED + 1))
+            for stop in {end, frame} if frame == 0 else {end}:
+                x, start = base.network_input(state, actions[frame:stop])
+                inputs.append(x)
+                motions.append(np.diff(actions[stop : stop + base.HORIZON], axis=0, prepend=[start]))
+    print(f"{hits} of {demonstrations} demonstrations hit the bin")
+    return np.array(inputs), np.reshape(motions, (len(inputs), -1)) / np.float32(base.MOTION_SCALE)
+
+
+def clone(inputs: Array, motions: Array, updates: int) -> dict[str, Array]:
+    weights = {"mean": inputs.mean(axis=0), "scale": inputs.std(axis=0)}
+    x = torch.from_numpy((inputs - weights["mean"]) / weights["scale"])
+    y = torch.from_numpy(motions)
+    sizes = (inputs.shape[1], *base.LAYER_SIZES)
+    layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(sizes))
+    network = nn.Sequential(*[part for layer in layers for part in (layer, nn.SiLU())][:-1])
+    optimiser = torch.optim.Adam(network.parameters(), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=updates)
+    for _ in range(updates):
+        batch = torch.randint(len(x), (256,))
+        loss = nn.functional.mse_loss(network(x[batch]), y[batch])
+        optimiser.zero_grad()
+        torch.autograd.backward(loss)
+        optimiser.step()
+        schedule.step()
+    return weights | {name: value.numpy() for name, value in layers.state_dict().items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=base.WEIGHTS)
+    parser.add_argument("--demonstrations", type=int, default=4000)
+    parser.add_argument("--updates", type=int, default=60_000)
+    arguments = parser.parse_args()
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    inputs, motions = collect(arguments.demonstrations, np.random.default_rng(0))
+    save_file(clone(inputs, motions, arguments.updates), arguments.out)
+    print(f"wrote {arguments.out}")
+
+
+if __name__ == "__main__":
+    main()

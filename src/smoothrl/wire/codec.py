@@ -1,0 +1,59 @@
+"""Messages as msgpack, with arrays laid out as openpi lays them out. Nothing here runs code."""
+
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from smoothrl.core.errors import SmoothRLError
+from smoothrl.core.interfaces import Message
+
+_KINDS = "biufSU"  # no objects, records or complex numbers
+
+
+class CodecError(SmoothRLError):
+    """A message that cannot be written or read."""
+
+
+def encode(message: Message) -> bytes:
+    try:
+        data: bytes = msgpack.packb(message, default=_pack)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise CodecError(f"cannot send {error}") from None
+    return data
+
+
+def decode(data: bytes) -> Message:
+    try:
+        message = msgpack.unpackb(data, object_hook=_unpack)
+    except (TypeError, ValueError, KeyError, OverflowError, SyntaxError) as error:
+        raise CodecError(f"malformed message: {error or type(error).__name__}") from None
+    if not isinstance(message, dict):
+        raise CodecError(f"malformed message: a {type(message).__name__} in place of a map")
+    return message
+
+
+def _pack(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise TypeError(f"a {type(value).__name__}: use NumPy arrays, numbers, text, lists or dicts")
+    dtype = _dtype(value.dtype.str).str
+    if isinstance(value, np.generic):
+        return {b"__npgeneric__": True, b"data": value.item(), b"dtype": dtype}
+    return {b"__ndarray__": True, b"data": value.tobytes(), b"dtype": dtype, b"shape": value.shape}
+
+
+def _unpack(record: dict[Any, Any]) -> Any:
+    if b"__ndarray__" in record:
+        flat = np.frombuffer(record[b"data"], _dtype(record[b"dtype"]))
+        return flat.reshape(record[b"shape"]).copy()  # writable, as users' code expects
+    if b"__npgeneric__" in record:
+        if not isinstance(record[b"data"], int | float | str | bytes):
+            raise TypeError("a scalar that is no number or text")
+        return _dtype(record[b"dtype"]).type(record[b"data"])
+    return record
+
+
+def _dtype(name: Any) -> np.dtype[Any]:
+    if not isinstance(name, str) or np.dtype(name).kind not in _KINDS:
+        raise TypeError(f"an array of dtype {name}")
+    return np.dtype(name)
