@@ -14,6 +14,7 @@ ResidualShape = Literal["ramp", "per_frame"]
 
 # Normalised inputs are clipped to this many standard deviations of the warm-up.
 INPUT_LIMIT = 10.0
+HISTORY_DECAY = 0.9
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class HeadSpec:
     def input_size(self) -> int:
         rows = self.budget + self.stride
         actions = rows * len(self.residual_bound)
-        return self.state_size + self.feature_size + actions + len(self.dims)
+        return self.state_size + self.feature_size + actions + 2 * len(self.dims)
 
     def scaled(self, actions: Array) -> Array:
         """(..., A) in action units to (..., J) in units of the bound."""
@@ -77,7 +78,9 @@ class HeadSpec:
         """(input_size,), not yet normalised. The discarded rows are no part of it."""
         execution = decision.reference[self.budget : self.budget + self.stride]
         parts = (decision.state, decision.features, decision.committed, execution)
-        return np.concatenate([*(part.ravel() for part in parts), self.scaled(decision.previous)])
+        import os
+        earlier = self.scaled(np.stack([decision.previous, decision.history * ("H" in os.environ.get("VAR", ""))]))
+        return np.concatenate([part.ravel() for part in (*parts, earlier)])
 
     def correction(self, u: Array, previous: Array) -> Array:
         """(knots, J) and (A,) to the (stride, A) that is added to the execution region."""

@@ -40,6 +40,7 @@ class Decision:
     committed: Array  # (budget, A)
     reference: Array  # (H, A)
     previous: Array  # (A,), the correction of the frame before the execution region
+    history: Array  # (A,), a leaky sum of `previous` over the episode so far
     correction: Array  # (stride, A), in action units
     observation: dict[str, Any] = field(default_factory=dict)
 

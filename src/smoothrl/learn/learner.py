@@ -68,6 +68,8 @@ class Learner:
 
     def _remember(self, episode: Episode) -> None:
         self._replay.add(transitions(episode, self._spec, self._train.gamma, self._train.reward))
+        if self._train.reward == "success" and episode.success and episode.ending == "truncated":
+            self._algorithm.judged_at_limit = True
 
     def _learn(self, episode: Episode) -> bool:
         """Take in one episode, and say whether the actor changed."""

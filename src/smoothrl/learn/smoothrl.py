@@ -31,6 +31,9 @@ class SmoothRL(nn.Module):
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__()
         self._config = config
+        # Set once a success has run to the time limit. The limit is then the moment at which
+        # the task is judged, not an interruption, and nothing lies beyond it to bootstrap from.
+        self.judged_at_limit = False
         self.normaliser = Normaliser(spec.input_size)
         self.actor = Actor(spec, config.actor_hidden)
         size = spec.input_size + spec.output_shape[0] * spec.output_shape[1]
@@ -44,7 +47,7 @@ class SmoothRL(nn.Module):
         self.to(config.device)
         self.optimisers = {
             "actor": torch.optim.Adam(self.actor.parameters(), config.lr, fused=True),
-            "critics": torch.optim.Adam(self.critics.parameters(), config.critic_lr, fused=True),
+            "critics": torch.optim.AdamW(self.critics.parameters(), config.critic_lr, weight_decay=X("WD",0), fused=True),
         }
 
     def fit_scales(self, warmup: Batch) -> None:
@@ -62,10 +65,14 @@ class SmoothRL(nn.Module):
             u = (u + TARGET_NOISE * noise).clamp(-1, 1)
             pair = torch.from_numpy(rng.permutation(self._config.critics)[:2]).to(u.device)
             ahead = self._value(self.target_critics(_joined(following, u), pair)).mean(dim=0)
-            target = batch["reward"] / self.value_scale + batch["discount"] * ahead
+            discount = batch["discount"] * (1 - self.judged_at_limit * batch["at_limit"])
+            target = batch["reward"] / self.value_scale + discount * ahead
+            target = target.lerp(batch["mc"], X("LAM", 0))
 
         u = self._project(batch["executed"], batch)
-        output = self.critics(_joined(self.normaliser(batch["inputs"]), u))
+        x = self.normaliser(batch["inputs"])
+        x = x + X("NS", 0) * torch.from_numpy(rng.standard_normal(x.shape, np.float32)) if X("NS",0) else x
+        output = self.critics(_joined(x, u))
         if self._config.reward == "success":
             loss = functional.binary_cross_entropy_with_logits(output, target.expand_as(output))
         else:
@@ -80,7 +87,8 @@ class SmoothRL(nn.Module):
         human = batch["human"][..., None]
         anchor = self._project(human * batch["executed"] + (1 - human) * self._carried(batch), batch)
         loss = (
-            -self.value_of(correction, batch).mean()
+            -(self.value_of(correction, batch) + X("INIT",0)).log().mean() * (X("INIT",0)+.5) if X("INIT",0) else -self.value_of(correction, batch).mean()
+        ) + (
             + self._config.anchor_weight * functional.mse_loss(u, anchor)
             + self.roughness(correction, batch)
         )

@@ -26,6 +26,7 @@ def transitions(
     own        (N, stride): 1 where the frame came from this decision
     human      (N, stride): 1 where a person was in control
     reward, discount   (N,): the target is reward + discount * Q(next). `gamma` is per stride.
+    at_limit   (N,): 1 where the episode ended before the next decision could act
     """
     frames = episode.frames
     rewards = np.array([frame.reward for frame in frames])
@@ -58,6 +59,8 @@ def transitions(
                 **_what_ran(decision, episode, spec),
                 "reward": rewards[start : start + frame_count] @ discounts[:-1],
                 "discount": discounts[-1] if successor else 0.0,
+                "mc": rewards[start:] @ gamma ** (np.arange(len(frames) - start) / spec.stride),
+                "at_limit": not is_over and position >= len(effective),
                 "next_inputs": spec.inputs(successor or decision),
             }
         )

@@ -1,1 +1,86 @@
-def render_report(run, config, summary): return ""
+"""report.html: one file that tells how a run went."""
+
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from smoothrl.core.config import Config
+from smoothrl.core.digest import Digest
+from smoothrl.core.interfaces import Message
+from smoothrl.core.ledger import Episode
+from smoothrl.monitor import figures
+from smoothrl.store.recordings import Recordings
+from smoothrl.store.run_folder import RunFolder
+
+_TRIALS_DRAWN = 40
+_DIMENSIONS_DRAWN = 8
+
+
+def render_report(run: RunFolder, config: Config, summary: Message) -> str:
+    training = [digest for digest in run.training.digests() if digest.is_trial]
+    warmup = config.train.warmup_episodes
+    window = max(20, len(training) // 10)
+    curves = [
+        figures.learning_curve(training, window, warmup, summary, of_return)
+        for of_return in (False, *[True] * (config.train.reward == "env"))
+        if training
+    ]
+
+    version = summary["final"]["version"]
+    sets = {"base": run.evaluation(0), "final": run.evaluation(version)}
+    trials = {name: _read(recordings, recordings.digests()) for name, recordings in sets.items()}
+    are_trials = bool(version) and all(trials.values())
+    if not are_trials:  # the next best comparison: the start of training, and its end
+        trials = {
+            "base": _read(run.training, training[:warmup]),
+            "final": _read(run.training, training[warmup:][-_TRIALS_DRAWN:]),
+        }
+    trials = {name: episodes for name, episodes in trials.items() if episodes}
+    example = _example(trials, are_trials)
+    size = len(next(iter(example.values())).frames[0].executed) if example else 0
+    # The dimensions that the head corrects come first.
+    dimensions = np.argsort(np.resize(config.train.residual_bound, size) == 0, kind="stable")
+
+    scheduled = _least_punctual(run.training if len(run.training) else sets["base"])
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return environment.get_template("report.html.jinja").render(
+        config=config,
+        timing=config.timing.frames,
+        config_text=run.config_file.read_text(encoding="utf-8"),
+        summary=summary,
+        window=window,
+        curves=curves,
+        scheduled=scheduled,
+        timeline=scheduled and figures.timeline(scheduled, config.timing.frames),
+        trials=trials,
+        are_trials=are_trials,
+        approaches=figures.approaches(trials),
+        example=example,
+        commands=[
+            figures.commands(example, dimension, config.timing.control_hz)
+            for dimension in dimensions[:_DIMENSIONS_DRAWN]
+        ],
+    )
+
+
+def _read(recordings: Recordings, digests: list[Digest]) -> list[Episode]:
+    drawn = [digest for digest in digests if digest.is_trial][:_TRIALS_DRAWN]
+    return [recordings.read(digest.index, observations=False) for digest in drawn]
+
+
+def _example(trials: dict[str, list[Episode]], paired: bool) -> dict[str, Episode]:
+    """From the first start on which the base failed, however the final policy did there."""
+    base = trials.get("base", [])
+    first = next((i for i, episode in enumerate(base) if not episode.success), 0) if paired else 0
+    return {name: episodes[min(first, len(episodes) - 1)] for name, episodes in trials.items()}
+
+
+def _least_punctual(recordings: Recordings) -> Episode | None:
+    digests = recordings.digests()
+    worst = max(digests, key=lambda d: (d.starved_ticks, d.late_chunks, d.index), default=None)
+    return recordings.read(worst.index, observations=False) if worst else None

@@ -8,7 +8,7 @@ from smoothrl.control.gate import Gate
 from smoothrl.control.scheduler import Request, Scheduler
 from smoothrl.core.config import Config
 from smoothrl.core.errors import SafetyStop
-from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.head_spec import HISTORY_DECAY, HeadSpec
 from smoothrl.core.interfaces import Array, Clock
 from smoothrl.core.ledger import Decision, Episode, Frame
 from smoothrl.core.timing import SECOND_NS
@@ -149,6 +149,8 @@ class ControlLoop:
             episode.refused_chunks += 1
             return
         reference = self._gate.clip(actions)
+        previous = self._scheduler.correction_before(call.request)
+        history = episode.decisions[-1].history if episode.decisions else 0
         decision = Decision(
             frame=call.request.frame,
             latency_ns=call.answered_ns - call.asked_ns,
@@ -156,7 +158,8 @@ class ControlLoop:
             features=features,
             committed=reference[: head.spec.budget] if call.committed is None else call.committed,
             reference=reference,
-            previous=self._scheduler.correction_before(call.request),
+            previous=previous,
+            history=previous + np.float32(HISTORY_DECAY) * history,
             correction=np.zeros(0, np.float32),
             observation=call.observation,
         )

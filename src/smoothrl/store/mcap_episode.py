@@ -28,7 +28,7 @@ _TYPES: dict[tuple[type, str], Any] = {
     (Frame, "controller"): {"type": "string"},
     (Frame, "outcome_fixed"): {"type": "boolean"},
     **{(Frame, name): _ACTION for name in ("reference", "proposed", "executed", "goal_offset")},
-    **{(Decision, name): _ACTION for name in ("state", "features", "previous")},
+    **{(Decision, name): _ACTION for name in ("state", "features", "previous", "history")},
     **{(Decision, name): _ROWS for name in ("committed", "reference", "correction")},
 }
 

@@ -25,8 +25,12 @@ class Recordings:
         write_bytes(self._path(episode.index, "json"), text.encode())
         write_episode(self._path(episode.index, "mcap"), episode)
 
-    def read(self, index: int) -> Episode:
-        return read_episode(self._path(index, "mcap"))
+    def read(self, index: int, *, observations: bool = True) -> Episode:
+        episode = read_episode(self._path(index, "mcap"))
+        if not observations:  # with images, they are nearly all of its size
+            for decision in episode.decisions:
+                decision.observation = {}
+        return episode
 
     def digests(self) -> list[Digest]:
         return [self._digest(self._path(index, "json")) for index in range(len(self))]

@@ -1,0 +1,122 @@
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+
+from fakes import Counter, Labeller
+from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.ledger import Episode
+from smoothrl.core.settings import merge
+from smoothrl.core.timing import VirtualClock
+from smoothrl.launch.resolve import resolve
+from smoothrl.robot.driver import Driver
+from smoothrl.robot.head import Head
+from smoothrl.robot.limits import make_gate
+from smoothrl.robot.link import InferenceLink
+from smoothrl.robot.loop import ControlLoop
+from smoothrl.serve.server import InferenceServer
+from smoothrl.wire.inline import InlineChannel
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+REACH = ROOT / "examples" / "reach" / "config.yaml"
+
+FAKES = {
+    "environment": {"name": "fakes:Counter", "sim": True},
+    "model": {"path": "fakes:Labeller"},
+    "timing": {"budget": 3},
+    "train": {
+        "warmup_episodes": 2,
+        "episodes": 2,
+        "critic_warmup_updates": 2,
+        "updates_per_episode": 2,
+    },
+    "eval": {"episodes": 2},
+    "python_path": [str(TESTS)],
+}
+
+
+def fake_settings(**sections):
+    return merge(FAKES, {name.rstrip("_"): value for name, value in sections.items()})
+
+
+class Steady(Head):
+    """A head whose u is the same for every chunk."""
+
+    def correct(self, decision):
+        u = np.full(self.spec.output_shape, 0.5, np.float32)
+        return self.spec.correction(u, decision.previous)
+
+
+class Bench:
+    """The real loop, link, server and codec on the virtual clock, around a fake robot and base."""
+
+    def __init__(self, env=None, base=None, head=Head, **sections):
+        self.env, self.base = env or Counter(), base or Labeller()
+        self.config = config = resolve([fake_settings(**sections)])
+        self.clock, self.stop = VirtualClock(), threading.Event()
+        channel = InlineChannel(InferenceServer(self.base).handle, self.clock)
+        self.link = InferenceLink(channel, self.clock, config.timing)
+        driver = Driver(self.env, config)
+        gate = make_gate(config, driver.action_space)
+        self.loop = ControlLoop(config, driver, gate, self.link, self.clock, self.stop)
+        self.spec = HeadSpec(
+            state_size=2,
+            feature_size=0,
+            **vars(config.timing.frames),
+            residual=config.train.residual,
+            residual_bound=tuple(np.resize(config.train.residual_bound, 3).tolist()),
+            accepts_committed=self.base.metadata["accepts_committed"],
+        )
+        self.head = head(self.spec)
+
+    def script_latencies(self, frames):
+        """Each request takes the next of these numbers of frames, and none once they run out."""
+        timing, remaining = self.config.timing.frames, iter(frames)
+        self.link._simulated_latency_ns = lambda: timing.duration_ns(next(remaining, 0))
+        return self
+
+    def play(self, for_learning=True):
+        self.episode = Episode(0, 0, 0, 0)
+        self.loop.run(self.episode, self.head, for_learning=for_learning)
+        return self.episode
+
+
+def start(*arguments, module="smoothrl", **options):
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, text=True, **pipes, **options)
+
+
+def cli(*arguments, **options):
+    process = start(*arguments, **options)
+    out, err = process.communicate(timeout=300)
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def wait_until(condition, timeout_sec=90):
+    deadline = time.monotonic() + timeout_sec
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+def children_of(pid):
+    """{role: pid} for the role processes that this one started."""
+    listing = subprocess.check_output(["ps", "-ww", "-A", "-o", "pid=,ppid=,args="], text=True)
+    rows = [line.split() for line in listing.splitlines() if "smoothrl.launch.child" in line]
+    return {row[5]: int(row[0]) for row in rows if int(row[1]) == pid}
+
+
+def is_alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return bool(state.stdout.strip()) and not state.stdout.strip().startswith("Z")
+
+
+def files_in(folder):
+    paths = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}

@@ -1,0 +1,68 @@
+"""Installing as users do. The tests marked `install` run with `make test-install`."""
+
+import json
+import re
+import subprocess
+import sys
+import zipfile
+from importlib.metadata import requires
+from pathlib import Path
+
+import pytest
+
+import smoothrl
+from helpers import REACH, ROOT
+
+
+def run(*command):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def new_environment(*requirements):
+    run(sys.executable, "-m", "venv", "venv")
+    run("venv/bin/pip", "install", "--constraint", ROOT / "constraints.txt", *requirements)
+
+
+def wheel(*options):
+    run(sys.executable, "-m", "build", *options, "--outdir", "dist", ROOT)
+    return next(Path("dist").glob("*.whl"))
+
+
+def test_the_wheel_holds_every_file_of_the_package():
+    package = ROOT / "src"
+    paths = [p for p in package.glob("smoothrl/**/*.*") if "__pycache__" not in p.parts]
+    with zipfile.ZipFile(wheel("--wheel", "--no-isolation")) as archive:
+        assert {str(path.relative_to(package)) for path in paths} <= set(archive.namelist())
+
+
+def test_the_light_install_lists_every_dependency_but_torch_and_mujoco():
+    def names(lines):
+        return {re.sub(r"[-.]", "_", line) for line in lines if line[0] != "#" and ";" not in line}
+
+    light = names((ROOT / "requirements-robot.txt").read_text().splitlines())
+    assert {line.split(">")[0] for line in names(requires("smoothrl")) ^ light} == {"torch", "mujoco"}
+
+
+def test_the_public_names_are_these():
+    assert smoothrl.__all__ == [
+        *("InputError", "SafetyStop", "SmoothRLError", "deploy", "evaluate", "improve")
+    ]
+
+
+@pytest.mark.install
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_demo_runs_outside_the_checkout(source):
+    new_environment(wheel() if source == "wheel" else f"git+{ROOT.as_uri()}")
+    summary = json.loads(run("venv/bin/smoothrl", "demo", "--json"))
+    assert summary["base"]["success"] < 0.5 < 0.9 <= summary["final"]["success"]
+
+
+@pytest.mark.install
+def test_the_light_install_evaluates_a_trained_head():
+    summary = smoothrl.improve(config=REACH, out="run", progress=False)
+    new_environment("--requirement", ROOT / "requirements-robot.txt")
+    run("venv/bin/pip", "install", "--no-deps", ROOT)
+    assert not re.search("torch|mujoco", run("venv/bin/pip", "freeze"))
+    assert json.loads(run("venv/bin/smoothrl", "eval", "run", "--json")) == summary["final"]
