@@ -42,7 +42,10 @@ def test_the_light_install_lists_every_dependency_but_torch_and_mujoco():
         return {re.sub(r"[-.]", "_", line) for line in lines if line[0] != "#" and ";" not in line}
 
     light = names((ROOT / "requirements-robot.txt").read_text().splitlines())
-    assert {line.split(">")[0] for line in names(requires("smoothrl")) ^ light} == {"torch", "mujoco"}
+    assert {line.split(">")[0] for line in names(requires("smoothrl")) ^ light} == {
+        "torch",
+        "mujoco",
+    }
 
 
 def test_the_public_names_are_these():

@@ -12,3 +12,5 @@ timing:
   budget: 2
 train:
   residual_bound: [0.3, 0.3, 0.3, 0]
+  # A grasp is missed by a steady error, so exploration has to be wide and to last.
+  noise: {start: 0.3, end: 0.08, correlation: 0.9}

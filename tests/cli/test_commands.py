@@ -41,7 +41,9 @@ def test_the_train_module_finds_modules_here_and_eval_finds_them_from_elsewhere(
     result = cli("--config", "elsewhere/config.yaml", module="smoothrl.train")
     assert result.returncode == 0, result.stderr
     (folder,) = Path("runs").iterdir()
-    assert "version 2: 0.0% success in 2 trials" in cli("eval", ".." / folder, cwd="elsewhere").stdout
+    assert (
+        "version 2: 0.0% success in 2 trials" in cli("eval", ".." / folder, cwd="elsewhere").stdout
+    )
 
 
 @pytest.mark.parametrize("command", ["eval", "run"])

@@ -12,7 +12,9 @@ def floats(*values):
     return np.array(values, np.float32)
 
 
-GATE = Gate(floats(-1, 0, -2), floats(1, 3, 2), floats(0.25, np.inf, 0.5), np.array([0, 0, 1], bool))
+GATE = Gate(
+    floats(-1, 0, -2), floats(1, 3, 2), floats(0.25, np.inf, 0.5), np.array([0, 0, 1], bool)
+)
 
 
 @given(st.lists(arrays(np.float32, 3), max_size=20))

@@ -18,7 +18,14 @@ def correction(stride):
 
 
 def specified(frame, arrivals, budget, horizon):
-    """The design's rule, stated afresh: the newest chunk that is here, due, and long enough."""
+    """The design's rule, stated afresh: the newest chunk that is here, due, and long enough.
+
+    A reply that a newer one overtook never runs: the newer one continues other committed rows.
+    """
+    overtaken = {
+        old for old in arrivals for new in arrivals if new > old and arrivals[new] < arrivals[old]
+    }
+    arrivals = {asked: arrived for asked, arrived in arrivals.items() if asked not in overtaken}
     usable = [
         asked
         for asked, arrived in arrivals.items()

@@ -56,7 +56,8 @@ def test_a_config_loads_however_the_editor_saved_it(content):
         ("a: " + "[" * 5000, "16 levels"),
         ("a: &a [*a]", "16 levels"),
         (
-            "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(12)),
+            "a0: &a0 [1]\n"
+            + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(12)),
             "20000 values",
         ),
     ],

@@ -42,7 +42,7 @@ def test_with_a_longer_stride_it_bootstraps_at_the_first_decision_after_that_reg
 
 def test_a_time_limit_in_mid_chunk_bootstraps_from_the_true_last_observation():
     columns = derive(Counter(14, truncate=True), "env")
-    assert frames_of(columns, "next_inputs") == [6, 9, 12, 14]
+    assert frames_of(columns, "next_inputs") == [6, 9, 14, 14]  # 12 had no answer yet
     assert columns["discount"][-1] == pytest.approx(GAMMA ** (5 / 3))
     assert columns["at_limit"].tolist() == [0, 0, 1, 1]
     assert derive(Counter(14), "env")["discount"][-1] == 0
@@ -60,7 +60,7 @@ def test_an_episode_cut_short_is_neither_a_failure_nor_a_success():
     episode = bench.play()
     episode.ending = "cut_short"
     columns = transitions(episode, bench.spec, GAMMA, "success")
-    assert len(columns["discount"]) == 4
+    assert len(columns["discount"]) == 3
     assert columns["discount"].all()
     assert not columns["reward"].any()
 

@@ -43,7 +43,11 @@ def test_it_stands_alone_and_keeps_the_users_text_as_text():
     ],
 )
 def test_unusual_runs_still_get_every_chart(sections):
-    assert set(report(**sections)[1]) >= {"Learning curve", "Timeline of chunks", "Executed action 0"}
+    assert set(report(**sections)[1]) >= {
+        "Learning curve",
+        "Timeline of chunks",
+        "Executed action 0",
+    }
 
 
 @pytest.mark.parametrize(

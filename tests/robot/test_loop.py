@@ -14,7 +14,9 @@ def sources(episode):
 
 def test_on_time_the_first_chunk_runs_from_row_0_and_the_rest_from_the_budget():
     episode = Bench(Counter(12)).play()
-    assert sources(episode) == [(0, r) for r in range(6)] + [(c, r) for c in (3, 6) for r in (3, 4, 5)]
+    assert sources(episode) == [(0, r) for r in range(6)] + [
+        (c, r) for c in (3, 6) for r in (3, 4, 5)
+    ]
     assert episode.late_chunks == 0
     assert [frame.time_ns for frame in episode.frames] == [i * 10**9 // 30 for i in range(12)]
 
@@ -37,7 +39,9 @@ def test_under_any_latencies_the_driver_gets_the_ledgers_row_and_none_from_anoth
             assert action[0] == number
             assert action.tolist() == frame.executed.tolist()
             if seq - max(here) < 16:
-                assert action[1:].tolist() == [max(here), seq - max(here)] == [frame.chunk, frame.row]
+                assert (
+                    action[1:].tolist() == [max(here), seq - max(here)] == [frame.chunk, frame.row]
+                )
             else:
                 assert frame.controller == "hold"
 
@@ -86,7 +90,9 @@ def test_only_a_base_that_asks_gets_the_committed_actions_and_they_are_what_runs
 @pytest.mark.parametrize(("accepts", "start"), [(True, 1 / 3), (False, 1)])
 def test_the_ramp_starts_from_the_last_correction_unless_the_base_has_absorbed_it(accepts, start):
     episode = Bench(Counter(12), Labeller(accepts_committed=accepts), Steady).play()
-    np.testing.assert_allclose(episode.decisions[1].correction[[0, -1], 0], [0.025 * start, 0.025], 1e-5)
+    np.testing.assert_allclose(
+        episode.decisions[1].correction[[0, -1], 0], [0.025 * start, 0.025], 1e-5
+    )
 
 
 def test_with_no_reserve_the_robot_holds_and_then_stops():

@@ -59,7 +59,9 @@ def test_the_base_continues_from_the_committed_actions():
 
 def test_the_shipped_base_is_small_and_fails_most_of_the_time():
     config = {"train": {"warmup_episodes": 1, "episodes": 0}, "eval": {"episodes": 300}}
-    assert 0.25 <= smoothrl.improve("throw", config=config, progress=False)["base"]["success"] <= 0.45
+    assert (
+        0.25 <= smoothrl.improve("throw", config=config, progress=False)["base"]["success"] <= 0.45
+    )
     assert WEIGHTS.stat().st_size < 1_000_000
 
 

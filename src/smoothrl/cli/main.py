@@ -111,7 +111,9 @@ def run(
     folder: Folder,
     overrides: Overrides = None,
     version: Version = None,
-    episodes: Annotated[int | None, typer.Option(metavar="N", help="Default: until Ctrl-C.")] = None,
+    episodes: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: until Ctrl-C.")
+    ] = None,
     seed: Seed = None,
     as_json: Json = False,
 ) -> None:

@@ -40,8 +40,8 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
     print(
         f"\nbase   {_rate(summary['base'])}\n"
         f"final  {_rate(summary['final'])}\n"
-        f"{summary['episodes']} episodes in {summary['wall_s']:.0f} s; of {summary['ticks']} ticks, "
-        f"{summary['missed_ticks']} missed and {summary['starved_ticks']} starved; "
+        f"{summary['episodes']} episodes in {summary['wall_s']:.0f} s; "
+        f"of {summary['ticks']} ticks, {summary['missed_ticks']} missed and {summary['starved_ticks']} starved; "
         f"{summary['late_chunks']} late chunks\n"
         f"report: {folder / 'report.html'}\n"
         f"deploy: smoothrl run {shlex.quote(str(folder))}"

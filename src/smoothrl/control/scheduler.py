@@ -106,7 +106,10 @@ class Scheduler:
         corrections[execution] = correction
         corrections[execution.stop :] = correction[-1]
         first_frame = 0 if request.frame == 0 else request.frame + self._timing.budget
-        self._chunks = [*self._chunks[-1:], _Chunk(request.frame, first_frame, reference, corrections)]
+        self._chunks = [
+            *self._chunks[-1:],
+            _Chunk(request.frame, first_frame, reference, corrections),
+        ]
         self._oldest_wanted = request.id + 1
         if self._awaited == request.frame:
             self._awaited = None

@@ -78,8 +78,7 @@ class HeadSpec:
         """(input_size,), not yet normalised. The discarded rows are no part of it."""
         execution = decision.reference[self.budget : self.budget + self.stride]
         parts = (decision.state, decision.features, decision.committed, execution)
-        import os
-        earlier = self.scaled(np.stack([decision.previous, decision.history * ("H" in os.environ.get("VAR", ""))]))
+        earlier = self.scaled(np.stack([decision.previous, decision.history]))
         return np.concatenate([part.ravel() for part in (*parts, earlier)])
 
     def correction(self, u: Array, previous: Array) -> Array:

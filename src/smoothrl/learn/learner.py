@@ -40,12 +40,18 @@ class Learner:
             if "spec" in message:
                 head = self._start(HeadSpec.from_message(message["spec"]))
             elif "episode" in message:
-                head = self._publish() if self._learn(Episode.from_message(message["episode"])) else None
+                head = (
+                    self._publish()
+                    if self._learn(Episode.from_message(message["episode"]))
+                    else None
+                )
             else:
                 head = None
         overdue = time.monotonic() - self._saved_at >= self._config.logging.save_interval_sec
         if "finish" in message or overdue:
-            save_checkpoint(self._run.checkpoint_file(self._config), self._algorithm, self._counters)
+            save_checkpoint(
+                self._run.checkpoint_file(self._config), self._algorithm, self._counters
+            )
             self._saved_at = time.monotonic()
         return {"head": head.to_message()} if head else {}
 

@@ -13,13 +13,12 @@ from smoothrl.core.interfaces import Array
 from smoothrl.learn.networks import Actor, Critics, Normaliser
 from smoothrl.learn.replay import Batch
 from smoothrl.learn.transitions import LEAD_IN
-import os
-def X(k, d): return float(os.environ.get(k, d))
 
-ACTION_GAIN = X("GAIN", 5.0)  # exploration moves u by about 0.1; this brings it near the inputs' scale
+ACTION_GAIN = 5.0  # exploration moves u by about 0.1; this brings it near the inputs' scale
 TARGET_NOISE = 0.05
-TARGET_RATE = X("TAU", 0.05)
-AVERAGE_RATE = X("AVG", 0.01)
+TARGET_RATE = 0.05
+AVERAGE_RATE = 0.01
+CRITIC_DECAY = 0.5  # without it, the critics learn each episode's result by heart
 
 
 class SmoothRL(nn.Module):
@@ -47,7 +46,9 @@ class SmoothRL(nn.Module):
         self.to(config.device)
         self.optimisers = {
             "actor": torch.optim.Adam(self.actor.parameters(), config.lr, fused=True),
-            "critics": torch.optim.AdamW(self.critics.parameters(), config.critic_lr, weight_decay=X("WD",0), fused=True),
+            "critics": torch.optim.AdamW(
+                self.critics.parameters(), config.critic_lr, weight_decay=CRITIC_DECAY, fused=True
+            ),
         }
 
     def fit_scales(self, warmup: Batch) -> None:
@@ -57,38 +58,36 @@ class SmoothRL(nn.Module):
             size = warmup["reward"].square().mean().sqrt() / (1 - warmup["discount"].mean() + 1e-3)
             self.value_scale.copy_(torch.where(size > 0, size, 1.0))
 
-    def update_critics(self, batch: Batch, rng: np.random.Generator) -> None:
-        with torch.no_grad():
-            following = self.normaliser(batch["next_inputs"])
-            u = self.actor(following)
-            noise = torch.from_numpy(rng.standard_normal(u.shape, np.float32)).to(u.device)
-            u = (u + TARGET_NOISE * noise).clamp(-1, 1)
-            pair = torch.from_numpy(rng.permutation(self._config.critics)[:2]).to(u.device)
-            ahead = self._value(self.target_critics(_joined(following, u), pair)).mean(dim=0)
-            discount = batch["discount"] * (1 - self.judged_at_limit * batch["at_limit"])
-            target = batch["reward"] / self.value_scale + discount * ahead
-            target = target.lerp(batch["mc"], X("LAM", 0))
+    @torch.no_grad()
+    def target(self, batch: Batch, rng: np.random.Generator) -> Tensor:
+        """(B,): the reward, and the value of the decision that follows the execution region."""
+        following = self.normaliser(batch["next_inputs"])
+        u = self.actor(following)
+        noise = torch.from_numpy(rng.standard_normal(u.shape, np.float32)).to(u.device)
+        u = (u + TARGET_NOISE * noise).clamp(-1, 1)
+        pair = torch.from_numpy(rng.permutation(self._config.critics)[:2]).to(u.device)
+        ahead = self._value(self.target_critics(_joined(following, u), pair)).mean(dim=0)
+        discount = batch["discount"] * (1 - self.judged_at_limit * batch["at_limit"])
+        return batch["reward"] / self.value_scale + discount * ahead
 
+    def update_critics(self, batch: Batch, rng: np.random.Generator) -> None:
         u = self._project(batch["executed"], batch)
-        x = self.normaliser(batch["inputs"])
-        x = x + X("NS", 0) * torch.from_numpy(rng.standard_normal(x.shape, np.float32)) if X("NS",0) else x
-        output = self.critics(_joined(x, u))
+        output = self.critics(_joined(self.normaliser(batch["inputs"]), u))
+        target = self.target(batch, rng).expand_as(output)
         if self._config.reward == "success":
-            loss = functional.binary_cross_entropy_with_logits(output, target.expand_as(output))
+            loss = functional.binary_cross_entropy_with_logits(output, target)
         else:
-            loss = functional.mse_loss(output, target.expand_as(output))
+            loss = functional.mse_loss(output, target)
         self._descend("critics", self.critics, loss)
         _follow(self.target_critics, self.critics, TARGET_RATE)
 
     def update_actor(self, batch: Batch) -> None:
-        u = self.actor(self.normaliser(batch["inputs"]))
-        correction = self.basis @ u + self._carried(batch)
+        u, carried = self.actor(self.normaliser(batch["inputs"])), self._carried(batch)
+        correction = self.basis @ u + carried
         # The anchor is the reference, or what a person did in its place.
-        human = batch["human"][..., None]
-        anchor = self._project(human * batch["executed"] + (1 - human) * self._carried(batch), batch)
+        anchor = self._project(carried.lerp(batch["executed"], batch["human"][..., None]), batch)
         loss = (
-            -(self.value_of(correction, batch) + X("INIT",0)).log().mean() * (X("INIT",0)+.5) if X("INIT",0) else -self.value_of(correction, batch).mean()
-        ) + (
+            -self.value_of(correction, batch).mean()
             + self._config.anchor_weight * functional.mse_loss(u, anchor)
             + self.roughness(correction, batch)
         )
@@ -112,7 +111,9 @@ class SmoothRL(nn.Module):
         weights = self._config.smoothness
         for order, weight in enumerate((weights.velocity, weights.acceleration, weights.jerk), 1):
             if weight:
-                total = total + weight * path[:, LEAD_IN - order :].diff(order, dim=1).square().mean()
+                total = (
+                    total + weight * path[:, LEAD_IN - order :].diff(order, dim=1).square().mean()
+                )
         return total
 
     def head_tensors(self) -> dict[str, Array]:

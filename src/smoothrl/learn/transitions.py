@@ -59,7 +59,6 @@ def transitions(
                 **_what_ran(decision, episode, spec),
                 "reward": rewards[start : start + frame_count] @ discounts[:-1],
                 "discount": discounts[-1] if successor else 0.0,
-                "mc": rewards[start:] @ gamma ** (np.arange(len(frames) - start) / spec.stride),
                 "at_limit": not is_over and position >= len(effective),
                 "next_inputs": spec.inputs(successor or decision),
             }

@@ -85,6 +85,5 @@ class Chart:
         return " ".join("{:.1f},{:.1f}".format(*self._at(x, y)) for x, y in points)
 
     def _text(self, left: float, top: float, text: str, anchor: str, extra: str = "") -> None:
-        self._parts.append(
-            f'<text x="{left:.1f}" y="{top:.1f}" text-anchor="{anchor}"{extra}>{escape(text)}</text>'
-        )
+        place = f'x="{left:.1f}" y="{top:.1f}" text-anchor="{anchor}"'
+        self._parts.append(f"<text {place}{extra}>{escape(text)}</text>")

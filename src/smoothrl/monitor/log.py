@@ -16,7 +16,9 @@ class RunLog:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("a", buffering=1, encoding="utf-8")
         except OSError as error:
-            raise InputError(f"cannot log to {path}: {error.strerror}; set logging.log_dir") from None
+            raise InputError(
+                f"cannot log to {path}: {error.strerror}; set logging.log_dir"
+            ) from None
 
     def note(self, event: Message) -> None:
         if "warning" in event:

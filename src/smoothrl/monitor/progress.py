@@ -89,7 +89,9 @@ class Progress:
         self._starved += digest.starved_ticks
         self._training_ticks += digest.ticks * (self._phase == "train")
         self._recent.append((now, digest.ticks))
-        if self._shown and now - self._shown_at >= (0.1 if self._live.is_started else _LINE_EVERY_SEC):
+        if self._shown and now - self._shown_at >= (
+            0.1 if self._live.is_started else _LINE_EVERY_SEC
+        ):
             self._shown_at = now
             self._show()
 

@@ -36,7 +36,9 @@ def make_gate(config: Config, space: gymnasium.spaces.Box) -> Gate:
             f"safety.low and safety.high leave no allowed value in dimension {empty[0]}, "
             f"where the robot takes {space.low[empty[0]]:g} to {space.high[empty[0]]:g}"
         )
-    is_delta = per_dimension(config.environment.action_mode, size, "environment.action_mode") == "delta"
+    is_delta = (
+        per_dimension(config.environment.action_mode, size, "environment.action_mode") == "delta"
+    )
     if moving := np.flatnonzero(is_delta & ((low > 0) | (high < 0))).tolist():
         raise InputError(
             f"dimension {moving[0]} is a delta, which holds still at 0, but its bounds exclude 0; "

@@ -51,7 +51,9 @@ class Job:
     @classmethod
     def from_message(cls, message: Message) -> "Job":
         trials = message["trials"] and Trials(**message["trials"])
-        return cls(Config.model_validate(message["config"]), RunFolder(Path(message["run"])), trials)
+        return cls(
+            Config.model_validate(message["config"]), RunFolder(Path(message["run"])), trials
+        )
 
 
 @dataclass(frozen=True)

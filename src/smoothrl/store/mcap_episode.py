@@ -35,7 +35,7 @@ _TYPES: dict[tuple[type, str], Any] = {
 
 def write_episode(path: Path, episode: Episode) -> None:
     with atomic(path) as file:
-        writer = Writer(file)
+        writer = Writer(file, enable_data_crcs=True)
         writer.start(library="smoothrl")
         about = {k: v for k, v in vars(episode).items() if k not in ("frames", "decisions")}
         writer.add_metadata("episode", {"format": str(FORMAT), "fields": json.dumps(about)})
@@ -71,7 +71,9 @@ def read_episode(path: Path) -> Episode:
                     topics[record.id] = record.topic
                 elif isinstance(record, Record):
                     data[topics[record.channel_id]].append(record.data)
-        frames, decisions = ([json.loads(item) for item in data[t]] for t in ("/frame", "/decision"))
+        frames, decisions = (
+            [json.loads(item) for item in data[t]] for t in ("/frame", "/decision")
+        )
         message = {**json.loads(about["fields"]), "frames": frames, "decisions": decisions}
         episode = Episode.from_message(message)
         for decision, observation in zip(episode.decisions, data["/observation"], strict=True):

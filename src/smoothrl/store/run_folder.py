@@ -39,7 +39,9 @@ class RunFolder:
             found = json.loads(run._marker.read_bytes())["format"]
         except (OSError, ValueError, KeyError, TypeError):
             problem = "is not a run folder" if path.exists() else "does not exist"
-            raise InputError(f"{path} {problem}; give the folder that a training run made") from None
+            raise InputError(
+                f"{path} {problem}; give the folder that a training run made"
+            ) from None
         check_format(run._marker, found, FORMAT)
         return run
 

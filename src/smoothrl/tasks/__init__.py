@@ -17,7 +17,9 @@ class Task:
 def _task(package: str, name: str) -> Task:
     module = f"{__name__}.{package}"
     config = Path(__file__).parent / package / "config.yaml"
-    return Task(f"smoothrl/{name}-v0", f"{module}.env:{name}Env", f"{module}.base:{name}Base", config)
+    return Task(
+        f"smoothrl/{name}-v0", f"{module}.env:{name}Env", f"{module}.base:{name}Base", config
+    )
 
 
 TASKS = {"throw": _task("throw", "Throw")}

@@ -35,7 +35,9 @@ def decode(data: bytes) -> Message:
 
 def _pack(value: Any) -> Any:
     if not isinstance(value, np.ndarray | np.generic):
-        raise TypeError(f"a {type(value).__name__}: use NumPy arrays, numbers, text, lists or dicts")
+        raise TypeError(
+            f"a {type(value).__name__}: use NumPy arrays, numbers, text, lists or dicts"
+        )
     dtype = _dtype(value.dtype.str).str
     if isinstance(value, np.generic):
         return {b"__npgeneric__": True, b"data": value.item(), b"dtype": dtype}

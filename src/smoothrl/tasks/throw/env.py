@@ -65,12 +65,17 @@ def _scene() -> str:
         </body>
         <body name="ball" pos="0 0 0.1">
           <freejoint/>
-          <geom class="solid" conaffinity="1" size="{_BALL_RADIUS_M}" mass="0.03" rgba=".8 .1 .1 1"/>
+          <geom class="solid" conaffinity="1" size="{_BALL_RADIUS_M}" mass="0.03"
+                rgba=".8 .1 .1 1"/>
         </body>
         <body name="bin" mocap="true" pos="1.2 0 0">{walls}</body>
       </worldbody>
-      <equality><weld body1="hand" body2="ball" solref="0.004 1" solimp="0.99 0.999 0.001"/></equality>
-      <actuator><position joint="yaw"/><position joint="shoulder"/><position joint="elbow"/></actuator>
+      <equality>
+        <weld body1="hand" body2="ball" solref="0.004 1" solimp="0.99 0.999 0.001"/>
+      </equality>
+      <actuator>
+        <position joint="yaw"/><position joint="shoulder"/><position joint="elbow"/>
+      </actuator>
     </mujoco>
     """
 

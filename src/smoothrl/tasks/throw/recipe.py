@@ -74,7 +74,9 @@ def collect(demonstrations: int, rng: np.random.Generator) -> tuple[Array, Array
             for stop in {end, frame} if frame == 0 else {end}:
                 x, start = base.network_input(state, actions[frame:stop])
                 inputs.append(x)
-                motions.append(np.diff(actions[stop : stop + base.HORIZON], axis=0, prepend=[start]))
+                motions.append(
+                    np.diff(actions[stop : stop + base.HORIZON], axis=0, prepend=[start])
+                )
     print(f"{hits} of {demonstrations} demonstrations hit the bin")
     return np.array(inputs), np.reshape(motions, (len(inputs), -1)) / np.float32(base.MOTION_SCALE)
 
