@@ -41,8 +41,8 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
         f"\nbase   {_rate(summary['base'])}\n"
         f"final  {_rate(summary['final'])}\n"
         f"{summary['episodes']} episodes in {summary['wall_s']:.0f} s; "
-        f"of {summary['ticks']} ticks, {summary['missed_ticks']} missed and {summary['starved_ticks']} starved; "
-        f"{summary['late_chunks']} late chunks\n"
+        f"of {summary['ticks']} ticks, {summary['missed_ticks']} missed "
+        f"and {summary['starved_ticks']} starved; {summary['late_chunks']} late chunks\n"
         f"report: {folder / 'report.html'}\n"
         f"deploy: smoothrl run {shlex.quote(str(folder))}"
     )

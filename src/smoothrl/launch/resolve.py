@@ -38,7 +38,7 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
     # Absolute paths let `eval` and `run` find the same things from any other folder.
     resolved = config.to_message()
     if ":" in config.environment.name + config.model.path:
-        search = (Path.cwd(), *folders, *config.python_path)
+        search = (os.getcwd(), *map(str, folders), *config.python_path)
         resolved["python_path"] = list(dict.fromkeys(map(os.path.abspath, search)))
     for key in ("log_dir", "checkpoint_dir"):
         if folder := resolved["logging"][key]:

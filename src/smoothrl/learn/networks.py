@@ -46,7 +46,7 @@ class Actor(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         for i, layer in enumerate(self.layers):
             x = layer(functional.silu(x) if i else x)
-        return x.tanh().unflatten(-1, self._shape)
+        return x.tanh().reshape(*x.shape[:-1], *self._shape)
 
 
 class Critics(nn.Module):
@@ -60,10 +60,11 @@ class Critics(nn.Module):
             self.weights.append(torch.empty(members, inputs, outputs).uniform_(-limit, limit))
             self.biases.append(torch.empty(members, 1, outputs).uniform_(-limit, limit))
 
-    def forward(self, x: Tensor, members: Tensor | slice = slice(None)) -> Tensor:
-        for i, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            weight, bias = weight[members], bias[members]
+    def forward(self, x: Tensor, members: slice | None = None) -> Tensor:
+        layers = zip(self.weights.parameters(), self.biases.parameters(), strict=True)
+        for i, layer in enumerate(layers):
+            weight, bias = (part[members] for part in layer) if members else layer
             if i:
-                x = functional.silu(functional.layer_norm(x, x.shape[-1:]))
-            x = torch.baddbmm(bias, x.expand(len(weight), -1, -1), weight)
+                x = functional.silu(torch.layer_norm(x, x.shape[-1:]))
+            x = torch.baddbmm(bias, x if i else x.expand(len(weight), -1, -1), weight)
         return x.squeeze(-1)

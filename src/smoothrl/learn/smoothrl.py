@@ -18,7 +18,6 @@ ACTION_GAIN = 5.0  # exploration moves u by about 0.1; this brings it near the i
 TARGET_NOISE = 0.05
 TARGET_RATE = 0.05
 AVERAGE_RATE = 0.01
-CRITIC_DECAY = 0.5  # without it, the critics learn each episode's result by heart
 
 
 class SmoothRL(nn.Module):
@@ -30,6 +29,9 @@ class SmoothRL(nn.Module):
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__()
         self._config = config
+        # Freeing one large block makes glibc keep its heap from then on. Otherwise it hands the
+        # activations back to the system after every update, and faults them in again.
+        torch.empty(16 << 20, dtype=torch.uint8)
         # Set once a success has run to the time limit. The limit is then the moment at which
         # the task is judged, not an interruption, and nothing lies beyond it to bootstrap from.
         self.judged_at_limit = False
@@ -46,9 +48,11 @@ class SmoothRL(nn.Module):
         self.to(config.device)
         self.optimisers = {
             "actor": torch.optim.Adam(self.actor.parameters(), config.lr, fused=True),
-            "critics": torch.optim.AdamW(
-                self.critics.parameters(), config.critic_lr, weight_decay=CRITIC_DECAY, fused=True
-            ),
+            "critics": torch.optim.Adam(self.critics.parameters(), config.critic_lr, fused=True),
+        }
+        self._followers = {
+            "actor": (list(self.average_actor.parameters()), AVERAGE_RATE),
+            "critics": (list(self.target_critics.parameters()), TARGET_RATE),
         }
 
     def fit_scales(self, warmup: Batch) -> None:
@@ -65,8 +69,7 @@ class SmoothRL(nn.Module):
         u = self.actor(following)
         noise = torch.from_numpy(rng.standard_normal(u.shape, np.float32)).to(u.device)
         u = (u + TARGET_NOISE * noise).clamp(-1, 1)
-        pair = torch.from_numpy(rng.permutation(self._config.critics)[:2]).to(u.device)
-        ahead = self._value(self.target_critics(_joined(following, u), pair)).mean(dim=0)
+        ahead = self._value(self.target_critics(_joined(following, u), self._pair(rng))).mean(dim=0)
         discount = batch["discount"] * (1 - self.judged_at_limit * batch["at_limit"])
         return batch["reward"] / self.value_scale + discount * ahead
 
@@ -78,23 +81,21 @@ class SmoothRL(nn.Module):
             loss = functional.binary_cross_entropy_with_logits(output, target)
         else:
             loss = functional.mse_loss(output, target)
-        self._descend("critics", self.critics, loss)
-        _follow(self.target_critics, self.critics, TARGET_RATE)
+        self._descend("critics", loss)
 
-    def update_actor(self, batch: Batch) -> None:
+    def update_actor(self, batch: Batch, rng: np.random.Generator) -> None:
         u, carried = self.actor(self.normaliser(batch["inputs"])), self._carried(batch)
         correction = self.basis @ u + carried
         # The anchor is the reference, or what a person did in its place.
         anchor = self._project(carried.lerp(batch["executed"], batch["human"][..., None]), batch)
         loss = (
-            -self.value_of(correction, batch).mean()
+            -self.value_of(correction, batch, self._pair(rng)).mean()
             + self._config.anchor_weight * functional.mse_loss(u, anchor)
             + self.roughness(correction, batch)
         )
-        self._descend("actor", self.actor, loss)
-        _follow(self.average_actor, self.actor, AVERAGE_RATE)
+        self._descend("actor", loss)
 
-    def value_of(self, correction: Tensor, batch: Batch) -> Tensor:
+    def value_of(self, correction: Tensor, batch: Batch, members: slice | None = None) -> Tensor:
         """Q (B,) for a correction (B, stride, J) of the execution region.
 
         Frames that did not come from the decision stay as they ran, and so pass no gradient.
@@ -102,7 +103,8 @@ class SmoothRL(nn.Module):
         """
         as_run = torch.where(batch["own"][..., None] > 0, correction, batch["executed"])
         inputs = self.normaliser(batch["inputs"]).detach()
-        return self._value(self.critics(_joined(inputs, self._project(as_run, batch)))).mean(dim=0)
+        output = self.critics(_joined(inputs, self._project(as_run, batch)), members)
+        return self._value(output).mean(dim=0)
 
     def roughness(self, correction: Tensor, batch: Batch) -> Tensor:
         """Squared differences of orders 1 to 3, across the seam and the execution region."""
@@ -130,17 +132,22 @@ class SmoothRL(nn.Module):
     def _value(self, output: Tensor) -> Tensor:
         return output.sigmoid() if self._config.reward == "success" else output
 
-    def _descend(self, name: str, network: nn.Module, loss: Tensor) -> None:
-        self.optimisers[name].zero_grad()
-        torch.autograd.backward(loss, inputs=list(network.parameters()))
-        self.optimisers[name].step()
+    def _pair(self, rng: np.random.Generator) -> slice:
+        """Any two critics, as a slice, which copies no weights."""
+        first, second = sorted(rng.permutation(self._config.critics)[:2].tolist())
+        return slice(first, second + 1, second - first)
+
+    def _descend(self, name: str, loss: Tensor) -> None:
+        """One step of a network, which its slow copy then follows."""
+        optimiser, (slow, rate) = self.optimisers[name], self._followers[name]
+        parameters = optimiser.param_groups[0]["params"]
+        gradients = torch.autograd.grad(loss, parameters)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = gradient.contiguous()  # the fused step assumes this layout
+        optimiser.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(slow, parameters, rate)
 
 
 def _joined(inputs: Tensor, u: Tensor) -> Tensor:
     return torch.cat([inputs, ACTION_GAIN * u.flatten(1)], dim=1)
-
-
-@torch.no_grad()
-def _follow(follower: nn.Module, leader: nn.Module, rate: float) -> None:
-    for slow, fast in zip(follower.parameters(), leader.parameters(), strict=True):
-        slow.lerp_(fast, rate)

@@ -61,6 +61,7 @@ class Progress:
         self._outcomes: deque[bool] = deque()
         self._missed = self._starved = self._training_ticks = 0
         self._recent: deque[tuple[float, int]] = deque(maxlen=_WINDOW)  # time ended, ticks
+        self._trial_sec = 0.0
         self._shown_at = time.monotonic()
 
     def __enter__(self) -> "Progress":
@@ -124,13 +125,17 @@ class Progress:
     def _time_left(self) -> str:
         if len(self._recent) < 2 or self._plan.trials is None:
             return ""
-        episodes = 0.0
+        pace_sec = (self._recent[-1][0] - self._recent[0][0]) / (len(self._recent) - 1)
+        if self._phase == "base":
+            self._trial_sec = pace_sec
+        left_sec = 0.0
         for phase in self._plan.phases:
             if (total := self._plan.total(phase)) is not None:
-                episodes += max(0, total - self._done[phase])
+                # Trials are quicker than training on the virtual clock, where learning takes turns.
+                each_sec = pace_sec if phase == self._phase else self._trial_sec or pace_sec
+                left_sec += max(0, total - self._done[phase]) * each_sec
         if self._plan.ticks_left:
             length = sum(ticks for _, ticks in self._recent) / len(self._recent)
-            episodes += max(0, self._plan.ticks_left - self._training_ticks) / length
-        pace_sec = (self._recent[-1][0] - self._recent[0][0]) / (len(self._recent) - 1)
-        minutes, seconds = divmod(math.ceil(episodes * pace_sec), 60)
+            left_sec += max(0, self._plan.ticks_left - self._training_ticks) / length * pace_sec
+        minutes, seconds = divmod(math.ceil(left_sec), 60)
         return f"{minutes}:{seconds:02d} left"

@@ -90,7 +90,7 @@ def _register_schema(writer: Writer, kind: type) -> int:
     names = [field.name for field in fields(kind) if field.name != "observation"]
     properties = {name: _TYPES.get((kind, name), {"type": "number"}) for name in names}
     schema = json.dumps({"type": "object", "properties": properties}).encode()
-    return writer.register_schema(f"smoothrl.{kind.__name__}", "jsonschema", schema)
+    return int(writer.register_schema(f"smoothrl.{kind.__name__}", "jsonschema", schema))
 
 
 def _json(record: Message) -> bytes:

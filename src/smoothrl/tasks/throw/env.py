@@ -16,6 +16,7 @@ CUE_FRAMES = (12, 23)  # the swing starts at one of these, which covers any chun
 READY_POSE = (0.0, -0.9, 0.2, 0.0)
 
 _SUBSTEPS = 20
+_RAMP = np.arange(1, _SUBSTEPS + 1)[:, None] / _SUBSTEPS
 _BALL_RADIUS_M = 0.02
 _BIN_RADIUS_M = 0.04
 _BIN_HEIGHT_M = 0.10
@@ -130,10 +131,11 @@ class ThrowEnv(gymnasium.Env[Array, Array]):
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         data = self._data
         # Like a real servo, the drive interpolates from its last target to the new one.
-        for target in np.linspace(self._target, action, _SUBSTEPS + 1)[1:]:
-            data.ctrl[:] = target[:3]
-            gap = target[3] - self._aperture
-            self._aperture += gap * self._model.opt.timestep / _GRIPPER_LAG_SEC
+        targets = self._target + _RAMP * (action - self._target)
+        ctrl, closing = data.ctrl, self._model.opt.timestep / _GRIPPER_LAG_SEC
+        for joints, gripper in zip(targets[:, :3], targets[:, 3].tolist(), strict=True):
+            ctrl[:] = joints
+            self._aperture += (gripper - self._aperture) * closing
             if self._aperture > _OPEN:
                 data.eq_active[0] = 0
             mujoco.mj_step(self._model, data)

@@ -1,0 +1,73 @@
+environment:
+  name: reach:Robot
+  kwargs: {}
+  num_envs: 1
+  sim: true
+  action_mode:
+  - position
+  prompt: null
+  max_frames: 10000
+  end_on_success: false
+model:
+  path: reach:Policy
+  kwargs: {}
+  precision: fp32
+  inference_backend: auto
+timing:
+  clock: virtual
+  control_hz: 30.0
+  budget: 6
+  stride: 6
+  latency_ms: null
+train:
+  algorithm: smoothrl
+  seed: 0
+  device: cpu
+  warmup_episodes: 2
+  episodes: 1
+  total_timesteps: null
+  reward: success
+  residual: ramp
+  residual_bound:
+  - 0.05
+  noise:
+    start: 0.14
+    end: 0.04
+    episodes: 150
+    correlation: 0.3
+  anchor_weight: 0.2
+  smoothness:
+    velocity: 0.0
+    acceleration: 0.0
+    jerk: 0.0
+  gamma: 0.99
+  batch_size: 128
+  lr: 0.1
+  critic_lr: 0.001
+  actor_hidden:
+  - 4
+  critic_hidden:
+  - 4
+  critics: 2
+  critic_warmup_updates: 200
+  updates_per_episode: 20
+  replay_size: 100000
+eval:
+  episodes: 1
+async:
+  queue_size: 1024
+  rollout_workers: 1
+  inference_workers: 1
+  sample_timeout_sec: 2.0
+  first_chunk_timeout_sec: 300.0
+safety:
+  low: null
+  high: null
+  max_step: null
+control:
+  host: 127.0.0.1
+  port: 8001
+logging:
+  log_dir: null
+  checkpoint_dir: null
+  save_interval_sec: 600.0
