@@ -28,6 +28,7 @@ def load(content, *arguments):
         TEXT.replace("\n", " \t\n"),
         TEXT.replace("\n  ", "\n\t"),
         f"---\n{TEXT}eval:\n",
+        TEXT.replace(": ", ":\xa0").replace("\n  ", "\n\xa0\xa0"),
         *(TEXT.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")),
     ],
 )

@@ -36,6 +36,7 @@ def read_file(path: Path) -> Settings:
         raise InputError(f"{path} is larger than a config may be ({MAX_BYTES // 1024} KiB)")
     # A byte of another encoding does no harm in a comment; `plain` refuses it in a value.
     text = data.decode(json.detect_encoding(data), errors="replace")
+    text = re.sub(r"(?m)^[ \xa0]+|:\xa0", lambda pasted: pasted[0].replace("\xa0", " "), text)
     if not re.search(r"^ +[^\s#]", text, re.MULTILINE):  # indented with tabs alone, if at all
         text = re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), text, flags=re.MULTILINE)
     settings = _parse(re.sub(r"[ \t]+(?=\r?$)", "", text, flags=re.MULTILINE), str(path))
