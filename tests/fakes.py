@@ -47,6 +47,15 @@ class Counter(gymnasium.Env):
         self.note("safe_stop")
 
 
+class Homing(Counter):
+    """Every reset but the first takes a minute."""
+
+    def reset(self, **kwargs):
+        result = super().reset(**kwargs)
+        time.sleep(60 * (self.episode > 0))
+        return result
+
+
 class Labeller:
     """Each row says where it came from: [episode, frame observed, row]."""
 

@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+import gymnasium
+import numpy as np
 import pytest
 
 import smoothrl
@@ -112,8 +114,41 @@ def test_training_can_end_by_frames_and_evaluation_can_be_skipped():
 
 def test_logs_and_checkpoints_can_go_elsewhere():
     improve(logging={"log_dir": "logs", "checkpoint_dir": "saved"})
-    assert "train episode=3" in Path("logs/run/run.log").read_text()
-    assert set(files_in("saved")) == {"run/learner.safetensors"}
+    improve(out="other/run", logging={"checkpoint_dir": "saved"})
+    assert "train episode=3" in next(Path("logs").glob("run-*/run.log")).read_text()
+    assert len(list(Path("saved").glob("run-*/learner.safetensors"))) == 2
+
+
+def test_another_robot_does_not_inherit_that_the_run_was_a_simulation():
+    improve()
+    other = {"name": "fakes:Homing"}
+    with pytest.raises(smoothrl.InputError, match=r"environment\.sim must be stated"):
+        smoothrl.evaluate("run", config={"environment": other})
+    with pytest.raises(smoothrl.InputError, match=r"must state .*action_mode.*residual_bound"):
+        smoothrl.deploy("run", config={"environment": {**other, "sim": False}})
+
+
+def test_a_resume_refuses_a_base_of_another_kind_even_before_the_first_head(capsys):
+    improve(train={"episodes": 0})
+    with pytest.raises(smoothrl.InputError, match="trained with accepts_committed False"):
+        smoothrl.improve(config={"model": {"kwargs": {"accepts_committed": True}}}, resume="run")
+    assert "model.kwargs changed" in capsys.readouterr().err
+
+
+class Sampling(Labeller):
+    def infer(self, obs):
+        return {"actions": super().infer(obs)["actions"] + np.random.rand(16, 3)}
+
+
+def test_a_base_that_samples_repeats_for_a_seed():
+    assert improve(base=Sampling())["final"] == improve(base=Sampling(), out="again")["final"]
+
+
+def test_commands_stay_inside_a_float64_action_space():
+    env = Counter()
+    env.action_space = gymnasium.spaces.Box(-0.1, 0.1, (3,), np.float64)
+    improve(env)
+    assert 0.0999 < max(action.max() for *_, action in env.sent) <= 0.1
 
 
 class Raises:
@@ -155,8 +190,14 @@ def test_bad_input_is_refused_before_the_first_action_and_leaves_no_folder(base,
 @pytest.mark.parametrize(("latency_ms", "horizon"), [(150, 16), (400, 16)])
 def test_the_setting_suggested_for_a_slow_base_works(capsys, latency_ms, horizon):
     timing = {"latency_ms": latency_ms}
-    assert improve(base=Labeller(horizon), timing=timing)["late_chunks"] > 0
-    timing |= dict(re.findall(r"timing\.(\w+)=([\d.]+)", capsys.readouterr().err))
+    if latency_ms == 150:
+        assert improve(base=Labeller(horizon), timing=timing)["late_chunks"] > 0
+        advice = capsys.readouterr().err
+    else:
+        with pytest.raises(smoothrl.InputError, match="runs out") as refusal:
+            improve(base=Labeller(horizon), timing=timing)
+        advice = str(refusal.value)
+    timing |= dict(re.findall(r"timing\.(\w+)=([\d.]+)", advice))
     assert improve(base=Labeller(horizon), timing=timing, out="again")["late_chunks"] == 0
 
 

@@ -78,6 +78,15 @@ def test_an_interrupt_ends_in_a_safe_stop_and_keeps_what_ran(running, number):
     assert json.loads(Path("run/summary.json").read_text())["status"] == "interrupted"
 
 
+def test_an_interrupt_in_a_slow_reset_still_ends_in_a_safe_stop():
+    write_config(environment={"name": "fakes:Homing", "kwargs": {"journal": "journal"}})
+    process = start("train", "--config", "config.yaml")
+    wait_until(lambda: len(journal()) == 2)
+    process.terminate()
+    assert process.wait(30) == 130
+    assert [call for call, _ in journal()] == ["reset", "reset", "safe_stop"]
+
+
 def test_a_killed_launcher_leaves_a_stopped_robot_and_no_process(running):
     process, roles = running
     process.kill()

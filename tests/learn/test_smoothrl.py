@@ -54,7 +54,7 @@ def test_the_critic_is_taught_the_u_that_the_robot_used(residual):
 
 def settle(algorithm, batch):
     for _ in range(300):
-        algorithm.update_actor(batch, np.random.default_rng(0))
+        algorithm.update_actor(batch)
     return algorithm.actor(algorithm.normaliser(batch["inputs"])).detach()
 
 

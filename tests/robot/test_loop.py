@@ -179,3 +179,9 @@ def test_the_config_can_end_an_episode_on_success_or_at_a_limit():
     assert (len(short.frames), short.ending, short.success) == (4, "terminated", True)
     limited = Bench(Counter(info=succeed), environment={"max_frames": 7}).play()
     assert (len(limited.frames), limited.ending, limited.success) == (7, "truncated", False)
+
+
+def test_a_base_that_hangs_at_a_time_limit_does_not_leave_the_last_command_standing():
+    bench = Bench(Counter(5, truncate=True)).script_latencies([0, 0, 10**4])
+    assert bench.play().ending == "truncated"
+    assert bench.clock.now_ns() < 2.5e9

@@ -1,7 +1,10 @@
 """The commands. Each imports what it needs as it runs, so that --help answers at once."""
 
+import os
 import signal
 import sys
+import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -101,9 +104,7 @@ def evaluate(
     """Measure a trained policy, or its base, on start states that training never saw."""
     from smoothrl.launch import jobs
 
-    with output.reserved_stdout(as_json):
-        result = jobs.evaluate(_wishes(None, overrides), folder, version, episodes, seed)
-    output.print_trials(result, as_json)
+    _try(lambda: jobs.evaluate(_wishes(None, overrides), folder, version, episodes, seed), as_json)
 
 
 @app.command()
@@ -120,9 +121,7 @@ def run(
     """Deploy a trained policy on the wall clock, without learning."""
     from smoothrl.launch import jobs
 
-    with output.reserved_stdout(as_json):
-        result = jobs.deploy(_wishes(None, overrides), folder, version, episodes, seed)
-    output.print_trials(result, as_json)
+    _try(lambda: jobs.deploy(_wishes(None, overrides), folder, version, episodes, seed), as_json)
 
 
 def _wishes(file: Path | None, overrides: list[str] | None, *below: dict[str, Any]) -> "Wishes":
@@ -140,6 +139,18 @@ def _train(wishes: "Wishes", out: Path | None, resume: Path | None, as_json: boo
     output.print_run(summary, folder.path, as_json)
 
 
+def _try(trials: Callable[[], dict[str, Any]], as_json: bool) -> None:
+    from smoothrl.launch.jobs import Interrupted
+
+    try:
+        with output.reserved_stdout(as_json):
+            result = trials()
+    except Interrupted as interruption:
+        output.print_trials(interruption.result, as_json)
+        raise
+    output.print_trials(result, as_json)
+
+
 def main(arguments: list[str] | None = None) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
@@ -147,5 +158,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="smoothrl")
     except SmoothRLError as error:
+        if os.environ.get("SMOOTHRL_TRACEBACK"):
+            traceback.print_exc()
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

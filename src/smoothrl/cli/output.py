@@ -30,7 +30,7 @@ def reserved_stdout(reserved: bool) -> Iterator[None]:
 
 def print_trials(result: dict[str, Any], as_json: bool) -> None:
     name = f"version {result['version']}" if result["version"] else "base"
-    print(json.dumps(result) if as_json else f"{name}: {_rate(result)}")
+    print(json.dumps(result) if as_json else f"{name}: {_rate(result)}\n{_ticks(result)}")
 
 
 def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
@@ -41,10 +41,16 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
         f"\nbase   {_rate(summary['base'])}\n"
         f"final  {_rate(summary['final'])}\n"
         f"{summary['episodes']} episodes in {summary['wall_s']:.0f} s; "
-        f"of {summary['ticks']} ticks, {summary['missed_ticks']} missed "
-        f"and {summary['starved_ticks']} starved; {summary['late_chunks']} late chunks\n"
+        f"{_ticks(summary)}\n"
         f"report: {folder / 'report.html'}\n"
         f"deploy: smoothrl run {shlex.quote(str(folder))}"
+    )
+
+
+def _ticks(result: dict[str, Any]) -> str:
+    return (
+        f"of {result['ticks']} ticks, {result['missed_ticks']} missed and "
+        f"{result['starved_ticks']} starved; {result['late_chunks']} late chunks"
     )
 
 

@@ -140,7 +140,7 @@ class TrainConfig(Section):
     residual: ResidualShape = "ramp"
     residual_bound: Annotated[list[NonNegative], _PER_DIMENSION] = [0.05]
     noise: NoiseConfig = NoiseConfig()
-    anchor_weight: NonNegative = 0.2
+    anchor_weight: NonNegative = 0.3
     smoothness: SmoothnessConfig = SmoothnessConfig()
     gamma: Rate = 0.99
     batch_size: Annotated[Whole, Field(ge=1, le=65_536)] = 128

@@ -1,6 +1,13 @@
 """The errors that end a run, each with its exit status."""
 
+import os
+import sysconfig
 import traceback
+
+_NOT_THE_USERS = (
+    os.path.dirname(os.path.dirname(__file__)),
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+)
 
 
 class SmoothRLError(Exception):
@@ -29,5 +36,6 @@ def describe(error: BaseException) -> str:
     """Put an exception from the user's code on one line, with the place that raised it."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename[:1] != "<"]
     called_by_us = len(frames) < 2 or isinstance(error, SyntaxError)
+    frames = [f for f in frames if not f.filename.startswith(_NOT_THE_USERS)] or frames
     place = "" if called_by_us else f" (at {frames[-1].filename}:{frames[-1].lineno})"
     return f"{type(error).__name__}: {' '.join(str(error).split())}{place}"

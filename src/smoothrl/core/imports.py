@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -27,8 +27,7 @@ def build(target: str, kwargs: Mapping[str, Any], key: str, python_path: Sequenc
             f"{key}: '{target}' is not module:callable; for make() in my_robot.py, "
             "write my_robot:make"
         )
-    sys.path[:0] = [folder for folder in python_path if folder not in sys.path]
-    importlib.invalidate_caches()
+    search_first(python_path)
     try:
         module = importlib.import_module(module_name)
     except SmoothRLError:
@@ -45,9 +44,18 @@ def build(target: str, kwargs: Mapping[str, Any], key: str, python_path: Sequenc
         factory: Any = reduce(getattr, attribute.split("."), module)
     except AttributeError:
         raise InputError(f"{key}: {module.__file__} defines no '{attribute}'") from None
+    return call(factory, kwargs, key, target)
+
+
+def call(factory: Callable[..., Any], kwargs: Mapping[str, Any], key: str, name: str) -> Any:
     try:
         return factory(**kwargs)
     except SmoothRLError:
         raise
     except Exception as error:
-        raise InputError(f"{key}: calling {target} failed: {describe(error)}") from error
+        raise InputError(f"{key}: calling {name} failed: {describe(error)}") from error
+
+
+def search_first(folders: Sequence[str]) -> None:
+    sys.path[:] = dict.fromkeys([*folders, *sys.path])
+    importlib.invalidate_caches()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -16,7 +17,7 @@ from smoothrl.core.interfaces import Message
 from smoothrl.core.settings import Settings
 from smoothrl.launch import processes, virtual
 from smoothrl.launch.parts import Parts
-from smoothrl.launch.resolve import check_resumable, resolve
+from smoothrl.launch.resolve import check_resumable, resolve, still_valid
 from smoothrl.monitor.log import RunLog
 from smoothrl.monitor.progress import Plan, Progress
 from smoothrl.monitor.report import render_report
@@ -28,6 +29,14 @@ from smoothrl.store.run_folder import RunFolder, unused_path
 _LAUNCHERS = {"virtual": virtual.launch, "wall": processes.launch}
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the result of the trials until then."""
+
+    def __init__(self, result: Message) -> None:
+        super().__init__()
+        self.result = result
+
+
 @dataclass(frozen=True)
 class Wishes:
     """Everything that the user said about a run."""
@@ -37,7 +46,7 @@ class Wishes:
     parts: Parts = field(default_factory=Parts)
     progress: bool = True
 
-    def config(self, *below: Settings) -> Config:
+    def config(self, stored: Settings | None = None, *below: Settings) -> Config:
         if role := os.environ.get(processes.CHILD_VARIABLE):
             raise InputError(
                 f"the {role} process imported your script, which started a run of its own; "
@@ -46,6 +55,8 @@ class Wishes:
         in_file = [settings.read_file(self.file)] if self.file else []
         beside = [self.file.parent] if self.file else []
         layers = [*below, *in_file, *self.overrides, self.parts.settings()]
+        if stored:
+            layers.insert(0, still_valid(stored, layers))
         return resolve(layers, [*beside, *self.parts.folders()])
 
 
@@ -56,7 +67,11 @@ def train(wishes: Wishes, out: Path | None, resume: Path | None) -> tuple[RunFol
                 raise InputError("a resumed run continues in its own folder; leave out --out")
             run = RunFolder.open(resume)
             config = wishes.config(run.read_settings())
-            check_resumable(resolve([run.read_settings()]), config)
+            for key in check_resumable(resolve([run.read_settings()]), config):
+                print(
+                    f"warning: {key} changed; the episodes and trials so far had the old value",
+                    file=sys.stderr,
+                )
         else:
             config = wishes.config()
             name = "".join(c for c in config.environment.name.split(":")[-1] if c.isalnum())
@@ -108,7 +123,7 @@ def deploy(
     wishes: Wishes, folder: Path, version: int | str | None, episodes: int | None, seed: int | None
 ) -> Message:
     run = RunFolder.open(folder)
-    config = wishes.config(run.read_settings(), {"timing": {"clock": "wall"}})
+    config = wishes.config(run.read_settings(), {"timing": {"clock": "wall", "latency_ms": None}})
     return _try(run, config, wishes, "run", version, episodes, seed)
 
 
@@ -133,7 +148,10 @@ def _try(
     run.heads.load(number)
     with run.new_recordings(prefix) as recordings:
         trials = Trials(recordings.folder.name, number, episodes, int(seed))
-        _launch(Job(config, run, trials), wishes)
+        try:
+            _launch(Job(config, run, trials), wishes)
+        except KeyboardInterrupt:
+            raise Interrupted(summarise_trials(recordings.digests(), number)) from None
         return summarise_trials(recordings.digests(), number)
 
 

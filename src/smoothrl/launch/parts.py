@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from smoothrl.core.config import Config
-from smoothrl.core.imports import LIVE_OBJECT
+from smoothrl.core.imports import LIVE_OBJECT, call
 from smoothrl.core.interfaces import BasePolicy
 from smoothrl.core.settings import Settings
 from smoothrl.models.loading import load_base
@@ -43,7 +43,8 @@ class Parts:
         if _is_object(self.env, "step"):
             yield self.env
             return
-        env = self.env(**config.environment.kwargs) if callable(self.env) else make_env(config)
+        name, kwargs = config.environment.name, config.environment.kwargs
+        env = call(self.env, kwargs, "env", name) if callable(self.env) else make_env(config)
         try:
             yield env
         finally:
@@ -54,7 +55,9 @@ class Parts:
         base: BasePolicy = self.base
         if _is_object(base, "infer"):
             return base
-        return base(**config.model.kwargs) if callable(base) else load_base(config)
+        if not callable(base):
+            return load_base(config)
+        return cast(BasePolicy, call(base, config.model.kwargs, "base", config.model.path))
 
 
 def _is_object(part: Any, method: str) -> bool:

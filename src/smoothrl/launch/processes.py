@@ -78,6 +78,10 @@ class _Role:
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
 
+    @property
+    def was_killed(self) -> bool:
+        return bool(self._process and self._process.returncode == -signal.SIGKILL)
+
 
 def launch(job: Job, parts: Parts, emit: Callable[[Message], None]) -> None:
     pairs = {name: socket.socketpair() for name in ("inference", *["learner"] * (not job.trials))}
@@ -87,6 +91,7 @@ def launch(job: Job, parts: Parts, emit: Callable[[Message], None]) -> None:
             others.append(_Role(name, job, parts, {"robot": end}))
             stack.callback(others[-1].end)
         robot = _Role("robot", job, parts, {name: end for name, (end, _) in pairs.items()})
+        stack.callback(lambda: emit({"warning": _KILLED_WARNING}) if robot.was_killed else None)
         stack.callback(robot.end)
         if robot.is_thread:
             emit({"warning": _THREAD_WARNING})
@@ -110,6 +115,10 @@ def _supervise(robot: _Role, others: list[_Role], emit: Callable[[Message], None
             emit(message)
 
 
+_KILLED_WARNING = (
+    "the robot's process was killed, and its safe_stop() or close() may not have run; "
+    f"check the robot. A stop may take {GRACE_SEC:g} s"
+)
 _THREAD_WARNING = (
     "the robot is an object, so its loop shares this process and ticks may be late; "
     "pass its class or a function that makes it to give it a process of its own"

@@ -1,5 +1,6 @@
 """Laying a user's settings over the defaults that their task or their hardware implies."""
 
+import copy
 import os
 from collections.abc import Iterable
 from functools import reduce
@@ -13,17 +14,22 @@ from smoothrl.core.settings import Settings
 from smoothrl.tasks import TASKS
 
 # What the recordings and the checkpoint of a run depend on.
-_FIXED_ON_RESUME = {
-    "timing": ("control_hz", "budget", "stride"),
-    "train": (
-        *("algorithm", "seed", "warmup_episodes", "reward", "residual", "residual_bound"),
-        *("actor_hidden", "critic_hidden", "critics"),
-    ),
-}
+_FIXED_ON_RESUME = (
+    *("environment.action_mode", "timing.control_hz", "timing.budget", "timing.stride"),
+    *("train.algorithm", "train.seed", "train.warmup_episodes", "train.reward", "train.residual"),
+    *("train.residual_bound", "train.actor_hidden", "train.critic_hidden", "train.critics"),
+)
+_ASSUMED_IN_SIMULATION = (
+    ("environment", "action_mode"),
+    ("train", "residual_bound"),
+    ("timing", "clock"),
+    ("timing", "latency_ms"),
+    ("eval", "episodes"),
+)
 
 
 def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
-    """Later layers win. Modules are looked for in the current folder and then in `folders`."""
+    """Later layers win. Modules are looked for in `python_path`, the current folder, `folders`."""
     stated: Settings = reduce(settings.merge, layers, {})
     environment = stated.get("environment")
     environment = environment if isinstance(environment, dict) else {}
@@ -31,14 +37,14 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
     for name, task in TASKS.items():
         if environment.get("name") in (name, task.gym_id):
             defaults = settings.read_file(task.config)
-    if str(environment.get("sim")).lower() in ("false", "no", "off", "0"):
+    if _says_hardware(environment):
         defaults = settings.merge(defaults, HARDWARE_DEFAULTS)
     config = settings.validate(settings.merge(defaults, stated))
 
     # Absolute paths let `eval` and `run` find the same things from any other folder.
     resolved = config.to_message()
     if ":" in config.environment.name + config.model.path:
-        search = (os.getcwd(), *map(str, folders), *config.python_path)
+        search = (*config.python_path, os.getcwd(), *map(str, folders))
         resolved["python_path"] = list(dict.fromkeys(map(os.path.abspath, search)))
     for key in ("log_dir", "checkpoint_dir"):
         if folder := resolved["logging"][key]:
@@ -46,15 +52,38 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
     return settings.validate(resolved)
 
 
-def check_resumable(before: Config, after: Config) -> None:
-    def values(config: Config, section: str) -> Any:
-        return config.timing.frames if section == "timing" else config.train
+def still_valid(stored: Settings, above: Iterable[Settings]) -> Settings:
+    """A run's stored settings, less what they must not say for another robot, or for hardware."""
+    merged: Settings = reduce(settings.merge, above, {})
+    environment = merged.get("environment")
+    stated, stored = environment if isinstance(environment, dict) else {}, copy.deepcopy(stored)
+    old = stored.get("environment", {})
+    if _says_hardware(stated) and not _says_hardware(old):
+        for section, key in _ASSUMED_IN_SIMULATION:
+            stored.get(section, {}).pop(key, None)
+    if stated.get("name", old.get("name")) != old.get("name"):
+        old.pop("sim", None)
+    return stored
 
-    for section, keys in _FIXED_ON_RESUME.items():
-        for key in keys:
-            old, new = (getattr(values(config, section), key) for config in (before, after))
-            if old != new:
-                raise InputError(
-                    f"{section}.{key} cannot change from {old} to {new} in a resumed run; "
-                    "keep it, or start a new run"
-                )
+
+def check_resumable(before: Config, after: Config) -> list[str]:
+    """Refuse what the run cannot go on with. Returns the changes that deserve a warning."""
+
+    def value(config: Config, key: str) -> Any:
+        section, name = key.split(".")
+        return getattr(
+            config.timing.frames if section == "timing" else getattr(config, section), name
+        )
+
+    for key in _FIXED_ON_RESUME:
+        if (old := value(before, key)) != (new := value(after, key)):
+            raise InputError(
+                f"{key} cannot change from {old} to {new} in a resumed run; "
+                "keep it, or start a new run"
+            )
+    sources = ("environment.name", "environment.kwargs", "model.path", "model.kwargs")
+    return [key for key in sources if value(before, key) != value(after, key)]
+
+
+def _says_hardware(environment: Settings) -> bool:
+    return str(environment.get("sim")).lower() in ("false", "no", "off", "0", "f", "n")

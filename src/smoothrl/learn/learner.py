@@ -102,7 +102,7 @@ class Learner:
             batch = self._replay.sample(train.batch_size, rng)
             algorithm.update_critics(batch, rng)
             if counters["critic_updates"] % _ACTOR_EVERY == 0:
-                algorithm.update_actor(batch, rng)
+                algorithm.update_actor(batch)
                 counters["actor_updates"] += 1
             counters["critic_updates"] += 1
         return True

@@ -18,6 +18,7 @@ ACTION_GAIN = 5.0  # exploration moves u by about 0.1; this brings it near the i
 TARGET_NOISE = 0.05
 TARGET_RATE = 0.05
 AVERAGE_RATE = 0.01
+CRITIC_DECAY = 0.5
 
 
 class SmoothRL(nn.Module):
@@ -48,9 +49,11 @@ class SmoothRL(nn.Module):
         self.to(config.device)
         self.optimisers = {
             "actor": torch.optim.Adam(self.actor.parameters(), config.lr, fused=True),
-            "critics": torch.optim.Adam(self.critics.parameters(), config.critic_lr, fused=True),
+            "critics": torch.optim.AdamW(
+                self.critics.parameters(), config.critic_lr, weight_decay=CRITIC_DECAY, fused=True
+            ),
         }
-        self._followers = {
+        self._followers: dict[str, tuple[list[Tensor], float]] = {
             "actor": (list(self.average_actor.parameters()), AVERAGE_RATE),
             "critics": (list(self.target_critics.parameters()), TARGET_RATE),
         }
@@ -83,19 +86,19 @@ class SmoothRL(nn.Module):
             loss = functional.mse_loss(output, target)
         self._descend("critics", loss)
 
-    def update_actor(self, batch: Batch, rng: np.random.Generator) -> None:
+    def update_actor(self, batch: Batch) -> None:
         u, carried = self.actor(self.normaliser(batch["inputs"])), self._carried(batch)
         correction = self.basis @ u + carried
         # The anchor is the reference, or what a person did in its place.
         anchor = self._project(carried.lerp(batch["executed"], batch["human"][..., None]), batch)
         loss = (
-            -self.value_of(correction, batch, self._pair(rng)).mean()
+            -self.value_of(correction, batch).mean()
             + self._config.anchor_weight * functional.mse_loss(u, anchor)
             + self.roughness(correction, batch)
         )
         self._descend("actor", loss)
 
-    def value_of(self, correction: Tensor, batch: Batch, members: slice | None = None) -> Tensor:
+    def value_of(self, correction: Tensor, batch: Batch) -> Tensor:
         """Q (B,) for a correction (B, stride, J) of the execution region.
 
         Frames that did not come from the decision stay as they ran, and so pass no gradient.
@@ -103,7 +106,7 @@ class SmoothRL(nn.Module):
         """
         as_run = torch.where(batch["own"][..., None] > 0, correction, batch["executed"])
         inputs = self.normaliser(batch["inputs"]).detach()
-        output = self.critics(_joined(inputs, self._project(as_run, batch)), members)
+        output = self.critics(_joined(inputs, self._project(as_run, batch)))
         return self._value(output).mean(dim=0)
 
     def roughness(self, correction: Tensor, batch: Batch) -> Tensor:

@@ -38,6 +38,7 @@ def summarise_trials(digests: Sequence[Digest], version: int) -> Message:
         "rms_accel": rms([trial.mean_square_accel for trial in trials]),
         "rms_jerk": rms([trial.mean_square_jerk for trial in trials]),
         "version": version,
+        **_counts(digests),
     }
 
 
@@ -46,7 +47,6 @@ def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | No
     training = run.training.digests()
     trials = {number: run.evaluation(number).digests() for number in (0, version)}
     everything = [*training, *(digest for digests in trials.values() for digest in digests)]
-    counts = ("ticks", "missed_ticks", "starved_ticks", "late_chunks", "refused_chunks")
     return {
         "format": FORMAT,
         "status": status,
@@ -54,10 +54,15 @@ def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | No
         "episodes": sum(digest.is_trial for digest in training),
         "base": summarise_trials(trials[0], 0),
         "final": summarise_trials(trials[version], version),
-        **{name: sum(getattr(digest, name) for digest in everything) for name in counts},
+        **_counts(everything),
         "tick_lateness_ms": _lateness_ms(everything),
         "wall_s": round(wall_sec, 2),
     }
+
+
+def _counts(digests: Sequence[Digest]) -> dict[str, int]:
+    names = ("ticks", "missed_ticks", "starved_ticks", "late_chunks", "refused_chunks")
+    return {name: sum(getattr(digest, name) for digest in digests) for name in names}
 
 
 def _lateness_ms(digests: Sequence[Digest]) -> dict[str, float]:

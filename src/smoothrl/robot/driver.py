@@ -1,6 +1,7 @@
 """The user's Gymnasium environment, as the loop needs it."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,8 @@ Env = gymnasium.Env[Any, Any]
 
 def make_env(config: Config) -> Env:
     name, kwargs = config.environment.name, config.environment.kwargs
-    if ":" in name:
+    imports.search_first(config.python_path)
+    if ":" in name and not re.search(r"-v\d+$", name):  # module:Name-v0 is Gymnasium's own form
         env: Env = imports.build(name, kwargs, "environment.name", config.python_path)
         return env
     try:
@@ -77,7 +79,6 @@ class Driver:
             changed = info.get("executed_action", human)
             executed = action if changed is None else np.array(changed, np.float32)
             success = info.get("is_success", info.get("success"))
-            offset = info.get("goal_offset")
             step = Step(
                 executed=executed,
                 by_human=human is not None,
@@ -86,7 +87,7 @@ class Driver:
                 truncated=bool(truncated or self._steps >= self._config.max_frames),
                 success=None if success is None else bool(success),
                 outcome_fixed=bool(info.get("outcome_fixed")),
-                goal_offset=None if offset is None else np.array(offset, np.float32).reshape(3),
+                goal_offset=_point(info.get("goal_offset")),
             )
         if executed.shape != action.shape or not np.isfinite([*executed, step.reward]).all():
             raise SafetyStop(
@@ -122,6 +123,14 @@ def state_of(observation: Mapping[str, Any]) -> Array:
             is_image = value.ndim > 2 or (value.ndim == 2 and value.size > 256)
             parts += [] if is_image else [value.ravel()]
     return np.concatenate(parts, dtype=np.float32)
+
+
+def _point(value: Any) -> Array | None:
+    """Only the report draws this, so one that is not three numbers is left out."""
+    with contextlib.suppress(ValueError, TypeError):
+        if value is not None and np.isfinite(point := np.array(value, np.float32).reshape(3)).all():
+            return point
+    return None
 
 
 def _copy(value: Any, key: str = "") -> Any:

@@ -29,9 +29,9 @@ def make_gate(config: Config, space: gymnasium.spaces.Box) -> Gate:
         stated = getattr(safety, name)
         return per_dimension([default] if stated is None else stated, size, f"safety.{name}")
 
-    low = np.maximum(space.low, limit("low", -np.inf)).astype(np.float32)
-    high = np.minimum(space.high, limit("high", np.inf)).astype(np.float32)
-    if empty := np.flatnonzero(low > high).tolist():
+    low = _rounded_up(np.maximum(space.low, limit("low", -np.inf)))
+    high = -_rounded_up(-np.minimum(space.high, limit("high", np.inf)))
+    if empty := np.flatnonzero(low > np.nextafter(high, np.float32(np.inf))).tolist():
         raise InputError(
             f"safety.low and safety.high leave no allowed value in dimension {empty[0]}, "
             f"where the robot takes {space.low[empty[0]]:g} to {space.high[empty[0]]:g}"
@@ -45,3 +45,9 @@ def make_gate(config: Config, space: gymnasium.spaces.Box) -> Gate:
             "change environment.action_mode, safety.low or safety.high"
         )
     return Gate(low, high, limit("max_step", np.inf).astype(np.float32), is_delta)
+
+
+def _rounded_up(values: NDArray[Any]) -> NDArray[np.float32]:
+    """Actions are float32, and the nearest one to a bound may lie outside it."""
+    nearest = values.astype(np.float32)
+    return np.where(nearest < values, np.nextafter(nearest, np.float32(np.inf)), nearest)

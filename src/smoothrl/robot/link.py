@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from smoothrl.control.scheduler import Request
+from smoothrl.core import seeds
 from smoothrl.core.config import LatencyConfig, TimingConfig
 from smoothrl.core.interfaces import Array, Channel, Clock, Message
 from smoothrl.core.timing import MILLISECOND_NS
@@ -33,7 +34,12 @@ class InferenceLink:
         self._timing = timing
         self._in_flight: Call | None = None
         self._waiting: Call | None = None
-        self.rng = np.random.default_rng(0)
+        self.begin(0)
+
+    def begin(self, seed: int) -> None:
+        """Start an episode's random streams: the latency's, and on the virtual clock the base's."""
+        self._rng = seeds.generator(seed, "latency")
+        self._seed = seed if self._timing.clock == "virtual" else None
 
     def ask(self, call: Call) -> None:
         self._waiting = call
@@ -64,12 +70,17 @@ class InferenceLink:
         self._in_flight, self._waiting = call, None
         call.answered_ns = self._clock.now_ns() + self._simulated_latency_ns()
         self._channel.send(
-            {"id": call.request.id, "observation": call.observation, "committed": call.committed}
+            {
+                "id": call.request.id,
+                "observation": call.observation,
+                "committed": call.committed,
+                "seed": self._seed,
+            }
         )
 
     def _simulated_latency_ns(self) -> int:
         if self._timing.latency_ms:
-            return round(draw_ms(self._timing.latency_ms, self.rng) * MILLISECOND_NS)
+            return round(draw_ms(self._timing.latency_ms, self._rng) * MILLISECOND_NS)
         if self._timing.clock == "virtual":  # on time, to the nanosecond
             return self._timing.frames.duration_ns(self._timing.budget)
         return 0

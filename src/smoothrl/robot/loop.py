@@ -1,5 +1,6 @@
 """The one control loop: training, evaluation and deployment, on either clock."""
 
+import contextlib
 import threading
 
 import numpy as np
@@ -97,7 +98,9 @@ class ControlLoop:
 
         episode.ending = "terminated" if step.terminated else "truncated"
         if for_learning and not step.terminated:
-            self._decide(self.probe(), episode, head)
+            # The last command stands meanwhile, so this gets no more time than a hold does.
+            with contextlib.suppress(SafetyStop):
+                self._decide(self.probe("sample_timeout_sec"), episode, head)
         # The last command has its period too, before a reset may follow it.
         self._link.cancel()
         while self._receive(origin_ns + timing.duration_ns(scheduler.frame - origin_frame)):
@@ -110,11 +113,11 @@ class ControlLoop:
         self._last = self._refusal = None
         self._driver.reset(seed)
 
-    def probe(self) -> Call:
+    def probe(self, timeout_key: str = "first_chunk_timeout_sec") -> Call:
         """Ask the base about the present observation and wait, sending the robot nothing."""
         request = self._scheduler.look_ahead()
         self._ask(request)
-        return self._wait_for(request)
+        return self._wait_for(request, timeout_key)
 
     def _ask(self, request: Request) -> None:
         committed = request.committed
@@ -130,13 +133,13 @@ class ControlLoop:
                 self._check_stop()
                 return call
 
-    def _wait_for(self, request: Request) -> Call:
-        timeout_sec = self._timeouts.first_chunk_timeout_sec
+    def _wait_for(self, request: Request, timeout_key: str = "first_chunk_timeout_sec") -> Call:
+        timeout_sec = getattr(self._timeouts, timeout_key)
         until_ns = self._clock.now_ns() + round(timeout_sec * SECOND_NS)
         while call := self._receive(until_ns):
             if call.request is request:
                 return call
-        raise self._starvation(timeout_sec, "first_chunk_timeout_sec")
+        raise self._starvation(timeout_sec, timeout_key)
 
     def _decide(self, call: Call, episode: Episode, head: Head) -> None:
         """Check a reply, have the head correct it, and schedule it."""

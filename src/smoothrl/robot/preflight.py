@@ -58,6 +58,8 @@ def _too_slow(latency_ns: int, horizon: int, timing: Timing) -> str:
             f"use a base with {2 * frames} rows, or set timing.control_hz={control_hz:g} "
             f"timing.budget={rows} timing.stride={rows}"
         )
-    if frames >= horizon:
-        raise InputError(f"{measured}, so a chunk of {horizon} rows is over when it arrives; {fix}")
+    if frames + max(frames, timing.stride) > horizon:
+        raise InputError(
+            f"{measured}, so a chunk of {horizon} rows runs out before the next arrives; {fix}"
+        )
     return f"{measured}, and timing.budget is {timing.budget}, so chunks will be late; {fix}"

@@ -98,6 +98,10 @@ class _Session:
         version = run.heads.load(trials.version if trials else run.heads.latest())
         self._loop.reset(seeds.start_seed(seed, 0, training=True))
         spec = preflight(self._loop, self._config, self._bound.tolist(), self._warn)
+        if not spec.state_size + spec.feature_size:
+            self._warn(
+                "the head sees only actions: there is no state, and the base has no features"
+            )
         if version and (difference := version.spec.difference(spec)):
             raise InputError(
                 f"head version {version.version} was trained with {difference}; "
@@ -109,6 +113,7 @@ class _Session:
             return
 
         assert self._around.learner is not None
+        run.hold_to(spec)
         learner = LearnerLink(self._around.learner, self._around.clock, self._around.stop)
         learner.connect(spec)
         self._around.emit({"accepted": True})
@@ -150,7 +155,7 @@ class _Session:
         training = phase == "train"
         start_seed = seeds.start_seed(seed, index, training=training)
         episode = Episode(index, start_seed, _number(head.version), time.time_ns())
-        self._link.rng = seeds.generator(start_seed, "latency")
+        self._link.begin(start_seed)
         self._unfinished = episode, recordings
         self._loop.run(episode, head, for_learning=training)
         summary = self._record(episode, recordings)

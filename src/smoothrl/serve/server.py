@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from smoothrl.core import seeds
 from smoothrl.core.errors import InputError, SmoothRLError, describe
 from smoothrl.core.interfaces import Array, BasePolicy, Message
 
@@ -31,6 +32,8 @@ class InferenceServer:
         first = request["committed"] is None
         if self._accepts_committed and not first and len(request["committed"]):
             obs["committed_actions"] = request["committed"]
+        if first and request["seed"] is not None:
+            seeds.seed_globals(request["seed"])
         # A base that has never worked is bad input; one that breaks later is a failure.
         failure = SmoothRLError if self._has_answered else InputError
         try:

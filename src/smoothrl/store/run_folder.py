@@ -9,12 +9,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from secrets import token_hex
 
 from ruamel.yaml import YAML
 
 from smoothrl.core import settings
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
+from smoothrl.core.head_spec import HeadSpec
 from smoothrl.store.files import check_format, write_bytes
 from smoothrl.store.heads import Heads
 from smoothrl.store.recordings import Recordings
@@ -55,7 +57,7 @@ class RunFolder:
                 raise FileExistsError
             path.mkdir(parents=True, exist_ok=True)
             with run._marker.open("x") as marker:
-                json.dump({"format": FORMAT}, marker)
+                json.dump({"format": FORMAT, "id": f"{path.resolve().name}-{token_hex(4)}"}, marker)
         except FileExistsError:
             raise InputError(
                 f"{path} already exists and is never overwritten; choose another --out, "
@@ -99,6 +101,24 @@ class RunFolder:
         yaml.dump(resolved, text)
         write_bytes(self.config_file, text.getvalue())
 
+    def hold_to(self, spec: HeadSpec) -> None:
+        """Note what the run's episodes are like, or refuse a change once there are some."""
+        path = self.path / "spec.json"
+        if not len(self.training):
+            write_bytes(path, json.dumps({"format": FORMAT, **spec.to_message()}).encode())
+            return
+        try:
+            stored = json.loads(path.read_bytes())
+            check_format(path, stored.pop("format"), FORMAT)
+            difference = HeadSpec.from_message(stored).difference(spec)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is not readable: {error}") from None
+        if difference:
+            raise InputError(
+                f"this run was trained with {difference}; keep its robot, base and settings, "
+                "or start a new run"
+            )
+
     def recordings(self, name: str) -> Recordings:
         return Recordings(self.path / "recordings" / name)
 
@@ -132,7 +152,9 @@ class RunFolder:
 
     def _own(self, shared: str | None, default: str) -> Path:
         """Several runs may be pointed at one folder, so each takes a subfolder of it."""
-        return Path(shared) / self.path.resolve().name if shared else self.path / default
+        if not shared:
+            return self.path / default
+        return Path(shared, Path(json.loads(self._marker.read_bytes())["id"]).name)
 
 
 def unused_path(parent: Path, prefix: str) -> Path:

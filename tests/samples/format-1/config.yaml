@@ -35,7 +35,7 @@ train:
     end: 0.04
     episodes: 150
     correlation: 0.3
-  anchor_weight: 0.2
+  anchor_weight: 0.3
   smoothness:
     velocity: 0.0
     acceleration: 0.0
