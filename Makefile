@@ -44,8 +44,9 @@ test-metaworld: .venv-metaworld/.installed ## Pick-place on three seeds; fails u
 bench: install ## The throw on five seeds; fails under a mean of 90%.
 	$(BIN)/python benchmarks/learning.py throw --seeds 101 102 103 104 105 --at-least 0.9
 
-bench-wall: install ## The throw in real time, about 25 minutes. Run it on an idle machine.
+bench-wall: install ## The throw in real time, about 20 minutes. Run it on an idle machine.
 	$(BIN)/python benchmarks/wall_clock.py
+	$(BIN)/python benchmarks/waiting.py
 
 base: install ## Rebuild the weights of the throw's base.
 	$(BIN)/python -m smoothrl.tasks.throw.recipe

@@ -118,9 +118,9 @@ class TimingConfig(Section):
 
 class NoiseConfig(Section):
     start: Share = 0.14
-    end: Share = 0.04
-    episodes: Count = 150
-    correlation: Share = 0.3
+    end: Share = 0.06
+    episodes: Count = 250
+    correlation: Share = 0.7
 
 
 class SmoothnessConfig(Section):

@@ -32,9 +32,9 @@ train:
   - 0.05
   noise:
     start: 0.14
-    end: 0.04
-    episodes: 150
-    correlation: 0.3
+    end: 0.06
+    episodes: 250
+    correlation: 0.7
   anchor_weight: 0.3
   smoothness:
     velocity: 0.0
