@@ -13,7 +13,8 @@ class WallClock:
         return time.monotonic_ns()
 
     def sleep_until(self, time_ns: int) -> None:
-        time.sleep(max(0, time_ns - self.now_ns()) / SECOND_NS)
+        if (left_ns := time_ns - self.now_ns()) > 0:
+            time.sleep(left_ns / SECOND_NS)
 
 
 class VirtualClock:

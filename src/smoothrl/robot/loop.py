@@ -12,7 +12,7 @@ from smoothrl.core.errors import SafetyStop
 from smoothrl.core.head_spec import HISTORY_DECAY, HeadSpec
 from smoothrl.core.interfaces import Array, Clock
 from smoothrl.core.ledger import Decision, Episode, Frame
-from smoothrl.core.timing import SECOND_NS
+from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
 from smoothrl.robot.driver import Driver, state_of
 from smoothrl.robot.head import Head
 from smoothrl.robot.link import Call, InferenceLink
@@ -37,6 +37,9 @@ class ControlLoop:
         self._link = link
         self._clock = clock
         self._stop = stop
+        # A frame's work starts this early, so that only the command is left for its deadline.
+        lead_ns = min(3 * MILLISECOND_NS, self._timing.duration_ns(1) // 4)
+        self._lead_ns = lead_ns if config.timing.clock == "wall" else 0
         self._scheduler = Scheduler(self._timing, gate.is_delta)
         self._last: Array | None = None
         self._refusal: str | None = None  # why the newest chunk was refused, if it was
@@ -49,7 +52,7 @@ class ControlLoop:
         while True:
             seq = scheduler.frame
             deadline_ns = origin_ns + timing.duration_ns(seq - origin_frame)
-            while seq and (call := self._receive(deadline_ns)):
+            while seq and (call := self._receive(deadline_ns - self._lead_ns)):
                 self._decide(call, episode, head)
             if request := scheduler.request():
                 self._ask(request)
@@ -65,6 +68,7 @@ class ControlLoop:
             if starved > self._timeouts.sample_timeout_sec * timing.control_hz:
                 raise self._starvation(self._timeouts.sample_timeout_sec, "sample_timeout_sec")
             action = self._gate.admit(command.proposed, self._last)
+            clock.sleep_until(deadline_ns)
             sent_ns = clock.now_ns()
             step = self._driver.step(action)
 
