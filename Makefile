@@ -1,9 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
+LEROBOT_PYTHON ?= python3.12
+LEROBOT_VENV ?= .venv-lerobot
 BIN := $(VENV)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test install lint format test-install test-metaworld bench bench-wall base
+.PHONY: demo test install lint format test-install test-metaworld test-lerobot base
+.PHONY: bench bench-wall bench-stock bench-pixels bench-serving
 
 demo: install ## Train the throwing task. ARGS are passed on, as in ARGS="train.seed=1".
 	$(BIN)/smoothrl demo $(ARGS)
@@ -17,6 +20,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "smoothrl needs Python 3.10 or newer: set PYTHON=")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt --editable ".[dev]"
+# The tests' peer. It pins NumPy below 2, which its client and codec do not need.
+	$(BIN)/python $(PIP_INSTALL) --no-deps openpi-client==0.1.2
 	touch $@
 
 lint: install
@@ -41,6 +46,16 @@ test-install: install ## The wheel, a git URL and the light install, each in a n
 test-metaworld: .venv-metaworld/.installed ## Pick-place on three seeds; fails under a mean of 80%.
 	.venv-metaworld/bin/python benchmarks/learning.py examples/metaworld/config.yaml --seeds 101 102 103 --at-least 0.8
 
+# So has LeRobot, which needs Python 3.12 and an older PyTorch. It is about 6 GB.
+$(LEROBOT_VENV)/.installed: requirements-robot.txt
+	test -x $(LEROBOT_VENV)/bin/python || $(LEROBOT_PYTHON) -m venv $(LEROBOT_VENV)
+	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) "lerobot[async,diffusion,smolvla]==0.6.1" --requirement requirements-robot.txt
+	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) --no-deps --editable .
+	touch $@
+
+test-lerobot: install $(LEROBOT_VENV)/.installed ## Checkpoints and a robot under the real LeRobot.
+	LEROBOT_VENV=$(LEROBOT_VENV) $(BIN)/pytest -m lerobot tests/test_lerobot.py
+
 bench: install ## The throw on five seeds; fails under a mean of 90%.
 	$(BIN)/python benchmarks/learning.py throw --seeds 101 102 103 104 105 --at-least 0.9
 
@@ -48,5 +63,17 @@ bench-wall: install ## The throw in real time, about 20 minutes. Run it on an id
 	$(BIN)/python benchmarks/wall_clock.py
 	$(BIN)/python benchmarks/waiting.py
 
-base: install ## Rebuild the weights of the throw's base.
+bench-stock: install ## The throw against a stock openpi server, with and without smoothing.
+	$(BIN)/python benchmarks/stock_server.py --seeds 101 102 103
+
+bench-pixels: install ## The throw from pixels on three seeds; fails under a mean of 80%.
+	$(BIN)/python benchmarks/learning.py throw-pixels --seeds 101 102 103 --at-least 0.8
+
+bench-serving: install $(LEROBOT_VENV)/.installed ## Batching, the round trip and bad messages.
+	$(BIN)/python benchmarks/batching.py
+	$(BIN)/python benchmarks/round_trip.py --lerobot $(LEROBOT_VENV)/bin/python
+	$(BIN)/python benchmarks/bad_messages.py
+
+base: install ## Rebuild the weights of the built-in bases.
 	$(BIN)/python -m smoothrl.tasks.throw.recipe
+	$(BIN)/python -m smoothrl.tasks.throw_pixels.recipe

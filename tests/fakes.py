@@ -92,3 +92,88 @@ class Poisoned(Labeller):
         if int(obs["state"][1]) in self.frames:
             result["actions"][-1, 0] = np.nan
         return result
+
+
+class Doubler:
+    """Row i is 2 * state + i. A state that starts with -1 waits until the file `go` exists."""
+
+    def __init__(self, go="go", loaded=None):
+        self.go, self.metadata = Path(go), {"accepts_committed": True, "name": "doubler"}
+        while loaded and not Path(loaded).exists():
+            time.sleep(0.01)
+
+    def infer(self, obs):
+        return self.infer_batch([obs])[0]
+
+    def infer_batch(self, batch):
+        states = np.stack([obs["state"] for obs in batch]) @ (2 * np.eye(3))
+        if (states[:, 0] == -2).any():
+            self.go.with_suffix(".waiting").touch()
+            while not self.go.exists():
+                time.sleep(0.01)
+        return [
+            {
+                "actions": (state + np.arange(8)[:, None]) * (np.nan if state[0] == -4 else 1),
+                "features": [len(batch), len(obs.get("prompt", "")), np.mean(obs.get("image", 0))],
+                "logprob": -1.5,
+            }
+            for state, obs in zip(states, batch, strict=True)
+        ]
+
+
+class Camera(Counter):
+    """Also sees an image, with a square whose place depends on the seed."""
+
+    def __init__(self, metadata=None, **kwargs):
+        super().__init__(**kwargs)
+        self.metadata = metadata or {}
+        self.observation_space = gymnasium.spaces.Dict(
+            state=Counter.observation_space,
+            image=gymnasium.spaces.Box(0, 255, (24, 32, 3), np.uint8),
+        )
+        self.place = self.frame = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.place = seed % 20
+        return super().reset()
+
+    def observe(self):
+        image = np.zeros((24, 32, 3), np.uint8)
+        image[8:16, self.place : self.place + 8] = (255, 100, 0)
+        return {"state": super().observe(), "image": image}
+
+
+class Watchable(Camera):
+    def get_observation(self):
+        self.note("get_observation")
+        self.frame += 1
+        return self.observe()
+
+
+class Embedder(Labeller):
+    def infer(self, obs):
+        return {**super().infer(obs), "embeddings": obs["image"].reshape(12, -1) / 255}
+
+
+class Cart:
+    """Has the methods of a LeRobot robot. Its driver limits the arm to 1."""
+
+    action_features = observation_features = dict.fromkeys(["arm.pos", "x.vel"], float)
+    is_connected, is_calibrated = False, True
+
+    def connect(self, calibrate=True):
+        self.is_connected, self.sent = True, []
+
+    def disconnect(self):
+        self.is_connected = False
+
+    def get_observation(self):
+        return {"arm.pos": 0.5, "x.vel": 0}
+
+    def send_action(self, action):
+        self.sent.append({**action, "arm.pos": min(action["arm.pos"], 1)})
+        return self.sent[-1]
+
+
+class UncalibratedCart(Cart):
+    is_calibrated = False

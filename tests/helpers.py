@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from fakes import Counter, Labeller
+from smoothrl.control.head import Head
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.ledger import Episode
 from smoothrl.core.settings import merge
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.resolve import resolve
 from smoothrl.robot.driver import Driver
-from smoothrl.robot.head import Head
 from smoothrl.robot.limits import make_gate
 from smoothrl.robot.link import InferenceLink
 from smoothrl.robot.loop import ControlLoop
-from smoothrl.serve.server import InferenceServer
+from smoothrl.serve.role import InferenceRole
 from smoothrl.wire.inline import InlineChannel
 
 TESTS = Path(__file__).parent
@@ -59,8 +59,8 @@ class Bench:
         self.env, self.base = env or Counter(), base or Labeller()
         self.config = config = resolve([fake_settings(**sections)])
         self.clock, self.stop = VirtualClock(), threading.Event()
-        channel = InlineChannel(InferenceServer(self.base).handle, self.clock)
-        self.link = InferenceLink(channel, self.clock, config.timing)
+        channel = InlineChannel(InferenceRole(self.base, config).handle, self.clock)
+        self.link = InferenceLink(channel, self.clock, config.timing, {})
         driver = Driver(self.env, config)
         gate = make_gate(config, driver.action_space)
         self.loop = ControlLoop(config, driver, gate, self.link, self.clock, self.stop)
@@ -71,6 +71,8 @@ class Bench:
             residual=config.train.residual,
             residual_bound=tuple(np.resize(config.train.residual_bound, 3).tolist()),
             accepts_committed=self.base.metadata["accepts_committed"],
+            seam_frames=config.model.seam_frames or 0,
+            robot={name: getattr(gate, name).tolist() for name in ("low", "high", "is_delta")},
         )
         self.head = head(self.spec)
 

@@ -50,7 +50,7 @@ def test_the_light_install_lists_every_dependency_but_torch_and_mujoco():
 
 def test_the_public_names_are_these():
     assert smoothrl.__all__ == [
-        *("InputError", "SafetyStop", "SmoothRLError", "deploy", "evaluate", "improve")
+        *("InputError", "SafetyStop", "SmoothRLError", "check", "deploy", "evaluate", "improve")
     ]
 
 

@@ -1,4 +1,4 @@
-"""The Python interface: the commands train, eval and run, with the user's own objects.
+"""The Python interface: the commands train, eval, run and check, with the user's own objects.
 
 `env` and `base` may each be an object, a class or function that makes one, or a name as in the
 config. Left out, they come from the config. `config` is a YAML file, or its content as a dict.
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from smoothrl.launch.jobs import Wishes
+    from smoothrl.launch.wishes import Wishes
 
 _Path = str | os.PathLike[str]
 _Config = _Path | Mapping[str, Any]
@@ -62,18 +62,28 @@ def deploy(
     version: int | str | None = None,
     episodes: int | None = None,
     seed: int | None = None,
+    shadow: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Run a head version on the wall clock without learning, for `episodes` or until Ctrl-C."""
+    """Run a head version on the wall clock without learning, for `episodes` or until Ctrl-C.
+
+    With `shadow`, nothing is sent, and what would have been is recorded.
+    """
     from smoothrl.launch import jobs
 
-    return jobs.deploy(_wishes(env, base, config, progress), Path(folder), version, episodes, seed)
+    wishes = _wishes(env, base, config, progress)
+    return jobs.deploy(wishes, Path(folder), version, episodes, seed, shadow)
+
+
+def check(env: Any = None, base: Any = None, config: _Config | None = None) -> dict[str, Any]:
+    """Compare robot and base, moving nothing. Returns `findings`, `latency_ms`, `budget`."""
+    return _wishes(env, base, config, False).check()
 
 
 def _wishes(env: Any, base: Any, config: _Config | None, progress: bool) -> "Wishes":
     from smoothrl.core.settings import plain
-    from smoothrl.launch.jobs import Wishes
     from smoothrl.launch.parts import Parts
+    from smoothrl.launch.wishes import Wishes
 
     if isinstance(config, Mapping):
         return Wishes(None, [plain(config, "config")], Parts(env, base), progress)

@@ -5,7 +5,8 @@ import pytest
 from fakes import Counter
 from helpers import Bench
 from smoothrl.core.errors import InputError, SafetyStop
-from smoothrl.robot.driver import Driver, state_of
+from smoothrl.core.observation import state_of
+from smoothrl.robot.driver import Driver
 
 
 def driver_of(env, **sections):

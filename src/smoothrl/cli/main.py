@@ -12,11 +12,12 @@ import typer
 
 import smoothrl
 from smoothrl.cli import output
+from smoothrl.cli.serve import serve
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.tasks import TASKS
 
 if TYPE_CHECKING:
-    from smoothrl.launch.jobs import Wishes
+    from smoothrl.launch.wishes import Wishes
 
 app = typer.Typer(
     help="Improve a frozen, slow robot policy online, while the robot keeps moving.",
@@ -41,6 +42,10 @@ Version = Annotated[
 Seed = Annotated[
     int | None, typer.Option(metavar="N", help="Picks the start states. Default: train.seed.")
 ]
+ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="The YAML config.")]
+Url = Annotated[
+    str | None, typer.Option(metavar="URL", help="An inference server, in place of model.path.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
@@ -64,6 +69,7 @@ def demo(
     task: Annotated[str, typer.Argument(help=f"One of: {', '.join(TASKS)}.")] = "throw",
     overrides: Overrides = None,
     out: Out = None,
+    inference_url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Train on a built-in task."""
@@ -71,23 +77,26 @@ def demo(
         task, overrides = "throw", [task, *(overrides or [])]
     if task not in TASKS:
         raise InputError(f"there is no built-in task '{task}'; choose from {', '.join(TASKS)}")
-    _train(_wishes(None, overrides, {"environment": {"name": task}}), out, None, as_json)
+    _train(
+        _wishes(None, overrides, inference_url, {"environment": {"name": task}}), out, None, as_json
+    )
 
 
 @app.command()
 def train(
     overrides: Overrides = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The YAML config.")] = None,
+    config: ConfigFile = None,
     out: Out = None,
     resume: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Continue the run in this folder.")
     ] = None,
+    inference_url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Train on your own robot and policy."""
     if not (config or resume or overrides):
         raise InputError("train needs --config FILE, or --resume DIR")
-    _train(_wishes(config, overrides), out, resume, as_json)
+    _train(_wishes(config, overrides, inference_url), out, resume, as_json)
 
 
 @app.command("eval")
@@ -99,36 +108,79 @@ def evaluate(
         int | None, typer.Option(metavar="N", help="Default: eval.episodes.")
     ] = None,
     seed: Seed = None,
+    inference_url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Measure a trained policy, or its base, on start states that training never saw."""
     from smoothrl.launch import jobs
 
-    _try(lambda: jobs.evaluate(_wishes(None, overrides), folder, version, episodes, seed), as_json)
+    wishes = _wishes(None, overrides, inference_url)
+    _try(lambda: jobs.evaluate(wishes, folder, version, episodes, seed), as_json)
 
 
 @app.command()
 def run(
-    folder: Folder,
+    folder: Annotated[
+        str | None, typer.Argument(metavar="[DIR]", help="The folder of a training run.")
+    ] = None,
     overrides: Overrides = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Without DIR, this config's base runs alone."),
+    ] = None,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="Send nothing, and record what would have been sent.")
+    ] = False,
     version: Version = None,
     episodes: Annotated[
         int | None, typer.Option(metavar="N", help="Default: until Ctrl-C.")
     ] = None,
     seed: Seed = None,
+    inference_url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Deploy a trained policy on the wall clock, without learning."""
     from smoothrl.launch import jobs
 
-    _try(lambda: jobs.deploy(_wishes(None, overrides), folder, version, episodes, seed), as_json)
+    if folder and "=" in folder and not os.path.exists(folder):
+        overrides, folder = [folder, *(overrides or [])], None
+    if not (folder or config or overrides):
+        raise InputError("run needs the folder of a training run, or --config FILE")
+    wishes, path = _wishes(config, overrides, inference_url), Path(folder) if folder else None
+    _try(lambda: jobs.deploy(wishes, path, version, episodes, seed, shadow), as_json)
 
 
-def _wishes(file: Path | None, overrides: list[str] | None, *below: dict[str, Any]) -> "Wishes":
+@app.command()
+def check(
+    overrides: Overrides = None,
+    config: ConfigFile = None,
+    inference_url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Compare a robot with a base and recommend a budget, without commanding any motion."""
+    if not (config or overrides):
+        raise InputError("check needs --config FILE")
+    with output.reserved_stdout(as_json):
+        report = _wishes(config, overrides, inference_url).check()
+    output.print_check(report, as_json)
+    for finding in report["findings"]:
+        if finding["verdict"] == "problem":
+            raise InputError(finding["text"])
+
+
+app.command()(serve)
+
+
+def _wishes(
+    file: Path | None, overrides: list[str] | None, url: str | None, *below: dict[str, Any]
+) -> "Wishes":
     from smoothrl.core.settings import read_arguments
-    from smoothrl.launch.jobs import Wishes
+    from smoothrl.launch.wishes import Wishes
 
-    return Wishes(file, [*below, read_arguments(overrides or [])])
+    if url is not None and "://" not in url:
+        raise InputError(f"--inference-url must be an address, such as ws://{url or 'HOST:PORT'}")
+    server = [{"model": {"path": url, "inference_backend": "auto"}}] if url else []
+    return Wishes(file, [*below, read_arguments(overrides or []), *server])
 
 
 def _train(wishes: "Wishes", out: Path | None, resume: Path | None, as_json: bool) -> None:

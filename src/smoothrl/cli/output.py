@@ -30,7 +30,20 @@ def reserved_stdout(reserved: bool) -> Iterator[None]:
 
 def print_trials(result: dict[str, Any], as_json: bool) -> None:
     name = f"version {result['version']}" if result["version"] else "base"
-    print(json.dumps(result) if as_json else f"{name}: {_rate(result)}\n{_ticks(result)}")
+    if as_json:
+        print(json.dumps(result))
+    elif result.get("shadow"):
+        print(
+            f"{name}, in shadow: nothing was sent, and the gate clipped {result['clipped_ticks']} "
+            f"commands\n{_ticks(result)}\nrecordings: {result['recordings']}"
+        )
+    else:
+        print(f"{name}: {_rate(result)}\n{_ticks(result)}")
+
+
+def print_check(report: dict[str, Any], as_json: bool) -> None:
+    lines = ("{verdict:<8} {topic:<13} {text}".format(**finding) for finding in report["findings"])
+    print(json.dumps(report) if as_json else "\n".join(lines))
 
 
 def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:

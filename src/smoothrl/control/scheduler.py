@@ -26,7 +26,20 @@ class Command:
     chunk: int | None
     row: int | None
     reference: Array  # (A,)
-    proposed: Array  # (A,)
+    correction: Array  # (A,)
+
+    @property
+    def proposed(self) -> Array:
+        return self.reference + self.correction
+
+
+@dataclass(frozen=True, eq=False)
+class Seam:
+    """The row at which a chunk takes over, and the two frames (2, A) that run just before it."""
+
+    row: int
+    reference: Array
+    correction: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +74,7 @@ class Scheduler:
         self._oldest_wanted = self._next_id
         self._chunks: list[_Chunk] = []  # the running one, then any that came early
         self._awaited: int | None = None  # the frame of the newest unanswered request
+        self._recent = [self.command()] * 2
 
     def request(self) -> Request | None:
         """The request that leaves at this frame, if one does."""
@@ -89,13 +103,17 @@ class Scheduler:
         """False once the request was voided or answered, or a newer one was."""
         return request.id >= self._oldest_wanted
 
-    def correction_before(self, request: Request) -> Array:
-        """(A,): the correction that the request's execution region follows."""
-        frame = max(request.frame + self._timing.budget, self.frame) - 1
-        if chunk := self._chunk_at(frame):
-            correction: Array = chunk.correction[frame - chunk.frame]
-            return correction
-        return np.zeros_like(self._last_executed)
+    def seam(self, request: Request) -> Seam | None:
+        """What the request's chunk follows. An episode's first follows nothing."""
+        if request.frame == 0:
+            return None
+        start = max(request.frame + self._timing.budget, self.frame)
+        before = list(self._recent)
+        for frame in range(self.frame, start):
+            last = before[-1].proposed if frame > self.frame else self._last_executed
+            before.append(self._command_at(frame, last))
+        reference = np.stack([command.reference for command in before[-2:]])
+        return Seam(start - request.frame, reference, np.stack([c.correction for c in before[-2:]]))
 
     def accept(self, request: Request, reference: Array, correction: Array) -> None:
         """Schedule a reference (H, A), with the correction (stride, A) of its execution region."""
@@ -123,6 +141,7 @@ class Scheduler:
         due = self.frame - self._timing.budget  # the request whose chunk should take over now
         if due > 0 and due % self._timing.stride == 0 and newest is not None and newest < due:
             self.late_chunks += 1
+        self._recent = [self._recent[-1], self.command()]
         self._last_executed = executed
         self.frame += 1
 
@@ -136,8 +155,7 @@ class Scheduler:
         chunk = self._chunk_at(frame)
         if chunk is None:
             hold = np.where(self._is_delta, np.float32(0), last)
-            return Command("hold", None, None, hold, hold)
+            return Command("hold", None, None, hold, np.zeros_like(hold))
         row = frame - chunk.frame
         controller: Controller = "policy" if row < self._timing.execution.stop else "reserve"
-        reference = chunk.reference[row]
-        return Command(controller, chunk.frame, row, reference, reference + chunk.correction[row])
+        return Command(controller, chunk.frame, row, chunk.reference[row], chunk.correction[row])

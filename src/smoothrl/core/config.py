@@ -1,8 +1,9 @@
 """The one config schema. docs/configuration.md describes every key."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from smoothrl.core.head_spec import ResidualShape
 from smoothrl.core.timing import Timing
@@ -28,6 +29,7 @@ Count = Annotated[Whole, Field(ge=0, le=10**9)]
 Milliseconds = Annotated[Number, Field(ge=0, le=600_000)]
 Seconds = Annotated[Number, Field(gt=0, le=10**6)]
 Layers = Annotated[list[Annotated[Whole, Field(ge=1, le=4096)]], Field(min_length=1, max_length=8)]
+Side = Annotated[Whole, Field(ge=1, le=4096)]
 Name = Annotated[str, Field(min_length=1)]
 
 # One value for all action dimensions, or one for each.
@@ -50,7 +52,7 @@ class EnvironmentConfig(Section):
 
     @model_validator(mode="after")
     def _custom_robot_says_what_it_is(self) -> "EnvironmentConfig":
-        if ":" in self.name and "sim" not in self.model_fields_set:
+        if (":" in self.name or self.name == "lerobot") and "sim" not in self.model_fields_set:
             raise ValueError(
                 f"environment.sim must be stated for {self.name}: "
                 "true for a simulation, false for hardware"
@@ -58,11 +60,83 @@ class EnvironmentConfig(Section):
         return self
 
 
+class InputConfig(Section):
+    """How one of the base's inputs is made from the robot's observation."""
+
+    source: Annotated[list[Name], _PER_DIMENSION, Field(min_length=1, alias="from")]
+    columns: list[Count] = []
+    scale: Annotated[list[Number], _PER_DIMENSION] = [1]
+    offset: Annotated[list[Number], _PER_DIMENSION] = [0]
+    size: Annotated[list[Side], Field(min_length=2, max_length=2)] | None = None
+    pad: bool = False
+    layout: Literal["hwc", "chw"] | None = None
+    dtype: Literal["uint8", "float32"] | None = None
+
+
+class ActionsConfig(Section):
+    """The robot's action is scale * the base's columns + offset, plus the state where relative."""
+
+    columns: list[Count] = []
+    scale: Annotated[list[Number], _PER_DIMENSION] = [1]
+    offset: Annotated[list[Number], _PER_DIMENSION] = [0]
+    relative_to: Name | None = None
+    relative: Annotated[list[bool], _PER_DIMENSION] = [True]
+
+    @model_validator(mode="after")
+    def _invertible(self) -> "ActionsConfig":
+        if not all(self.scale):
+            raise ValueError("model.actions.scale must not be 0")
+        return self
+
+
 class ModelConfig(Section):
     path: Name
     kwargs: dict[str, Any] = {}
-    precision: Literal["fp32"] = "fp32"
-    inference_backend: Literal["auto"] = "auto"
+    precision: Literal["fp32", "fp16", "bf16", "int8"] = "fp32"
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    inference_backend: Literal["auto", "openpi", "lerobot", "folder", "callable"] = "auto"
+    inputs: dict[str, Any] = {}
+    actions: ActionsConfig = ActionsConfig()
+    seam_frames: Annotated[Whole, Field(ge=0, le=1000)] | None = None
+    encoder: Name = "auto"
+    encoder_size: Annotated[Side, Field(ge=16)] = 112
+    jpeg_quality: Annotated[Whole, Field(ge=1, le=100)] | None = None
+    ca_file: Name | None = None
+    connect_timeout_sec: Seconds = 120.0
+
+    @property
+    def flat_inputs(self) -> dict[tuple[str, ...], InputConfig]:
+        return dict(_recipes(self.inputs, ()))
+
+    @model_validator(mode="after")
+    def _inputs_are_recipes(self) -> "ModelConfig":
+        list(_recipes(self.inputs, ()))
+        return self
+
+
+def _recipes(
+    inputs: dict[str, Any], parents: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], InputConfig]]:
+    """A value is the robot's key, a list of them, a recipe with `from`, or a map of more."""
+    options = {field.alias or name for name, field in InputConfig.model_fields.items()}
+    for key, value in inputs.items():
+        path = (*parents, key)
+        if isinstance(value, dict) and value and not options & value.keys():
+            yield from _recipes(value, path)
+            continue
+        try:
+            yield (
+                path,
+                InputConfig.model_validate(value if isinstance(value, dict) else {"from": value}),
+            )
+        except ValidationError as failure:
+            error = failure.errors()[-1]
+            name = ".".join(["model.inputs", *path, str(error["loc"][0])])
+            if error["type"] == "extra_forbidden":
+                raise ValueError(
+                    f"unknown key {name}; the keys there are {', '.join(sorted(options))}"
+                ) from None
+            raise ValueError(f"{name}: {error['msg'].lower()}") from None
 
 
 class LatencyConfig(Section):
@@ -139,6 +213,7 @@ class TrainConfig(Section):
     reward: Literal["success", "env"] = "success"
     residual: ResidualShape = "ramp"
     residual_bound: Annotated[list[NonNegative], _PER_DIMENSION] = [0.05]
+    token_size: Annotated[Whole, Field(ge=0, le=1024)] = 16
     noise: NoiseConfig = NoiseConfig()
     anchor_weight: NonNegative = 0.3
     smoothness: SmoothnessConfig = SmoothnessConfig()

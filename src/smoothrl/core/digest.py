@@ -23,20 +23,23 @@ class Digest:
     starved_ticks: int
     late_chunks: int
     refused_chunks: int
+    clipped_ticks: int
     mean_square_accel: float
     mean_square_jerk: float
     lateness_us: dict[str, int]  # a histogram, keyed by each bin's upper edge
 
     @property
     def is_trial(self) -> bool:
-        """An episode that was cut short says nothing about the policy."""
-        return self.ending != "cut_short"
+        """An episode that was cut short, or sent nothing, says nothing about the policy."""
+        return self.ending in ("terminated", "truncated")
 
 
 def digest(episode: Episode, control_hz: float, is_delta: Mask, measured: Mask) -> Digest:
     """Smoothness is that of the executed commands, over the `measured` dimensions."""
     frames = episode.frames
     actions = np.reshape([frame.executed for frame in frames], (len(frames), len(is_delta)))
+    proposed = np.reshape([frame.proposed for frame in frames], actions.shape)
+    human = np.array([frame.controller == "human" for frame in frames], bool)
     path = np.where(is_delta, actions.cumsum(axis=0), actions)[:, measured]
     return Digest(
         index=episode.index,
@@ -49,6 +52,7 @@ def digest(episode: Episode, control_hz: float, is_delta: Mask, measured: Mask) 
         starved_ticks=sum(frame.controller == "hold" for frame in frames),
         late_chunks=episode.late_chunks,
         refused_chunks=episode.refused_chunks,
+        clipped_ticks=int((~np.isclose(proposed, actions).all(axis=1) & ~human).sum()),
         mean_square_accel=_mean_square_derivative(path, 2, control_hz),
         mean_square_jerk=_mean_square_derivative(path, 3, control_hz),
         lateness_us=dict(Counter(str(_bin_us(frame.lateness_ns)) for frame in frames)),

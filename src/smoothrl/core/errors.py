@@ -22,6 +22,18 @@ class InputError(SmoothRLError):
     exit_status = 2
 
 
+class RequestError(InputError):
+    """One request cannot be answered. `status` says why in HTTP's terms."""
+
+    def __init__(self, message: str, status: int = 422) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Unavailable(SmoothRLError):
+    """A server did not answer this time, and may the next."""
+
+
 class SafetyStop(SmoothRLError):
     """The robot was brought to rest because it could not go on safely."""
 

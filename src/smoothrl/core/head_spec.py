@@ -1,13 +1,15 @@
 """What a head reads and what its output means. The robot and the learner share this."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.core.interfaces import Array, Message
+from smoothrl.core import token
+from smoothrl.core.interfaces import Array, Mask, Message
 from smoothrl.core.ledger import Decision
 
 ResidualShape = Literal["ramp", "per_frame"]
@@ -32,6 +34,20 @@ class HeadSpec:
     residual: ResidualShape
     residual_bound: tuple[float, ...]
     accepts_committed: bool
+    seam_frames: int = 0
+    embedding_shape: tuple[int, ...] = (0, 0)
+    token_size: int = 0
+    # `low`, `high`, `is_delta` and `declared`, for a server that applies the head.
+    robot: Message = field(default_factory=dict, compare=False)
+
+    @cached_property
+    def is_delta(self) -> Mask:
+        return np.array(self.robot["is_delta"], bool)
+
+    @property
+    def absorbs_corrections(self) -> bool:
+        """Whether a reference goes on from the corrected actions, and so carries them on."""
+        return self.seam_frames > 0 or (self.accepts_committed and self.budget > 0)
 
     @cached_property
     def dims(self) -> NDArray[np.intp]:
@@ -52,12 +68,9 @@ class HeadSpec:
 
     @cached_property
     def fade(self) -> Array:
-        """(stride, 1): how much of the previous correction each row keeps.
-
-        A base that continues from the committed actions has absorbed that correction already.
-        """
-        absorbed = self.accepts_committed and self.budget > 0
-        fade: Array = (1 - self.basis.sum(axis=1, keepdims=True)) * np.float32(not absorbed)
+        """(stride, 1): how much of the previous correction each row keeps."""
+        kept = np.float32(not self.absorbs_corrections)
+        fade: Array = (1 - self.basis.sum(axis=1, keepdims=True)) * kept
         return fade
 
     @property
@@ -68,16 +81,25 @@ class HeadSpec:
     def input_size(self) -> int:
         rows = self.budget + self.stride
         actions = rows * len(self.residual_bound)
-        return self.state_size + self.feature_size + actions + 2 * len(self.dims)
+        features = self.feature_size + self.token_size
+        return self.state_size + features + actions + 2 * len(self.dims)
 
     def scaled(self, actions: Array) -> Array:
         """(..., A) in action units to (..., J) in units of the bound."""
         return actions[..., self.dims] / self.bound
 
-    def inputs(self, decision: Decision) -> Array:
+    def bounded(self, actions: Array) -> Array:
+        """(..., A) within the robot's bounds."""
+        return actions.clip(*np.array([self.robot["low"], self.robot["high"]], np.float32))
+
+    def with_timing(self, budget: int, stride: int) -> "HeadSpec":
+        return replace(self, budget=budget, stride=stride)
+
+    def inputs(self, decision: Decision, encoder: Mapping[str, Array]) -> Array:
         """(input_size,), not yet normalised. The discarded rows are no part of it."""
         execution = decision.reference[self.budget : self.budget + self.stride]
-        parts = (decision.state, decision.features, decision.committed, execution)
+        seen = [token.encode(encoder, decision.embeddings)] if self.token_size else []
+        parts = (decision.state, decision.features, *seen, decision.committed, execution)
         earlier = self.scaled(np.stack([decision.previous, decision.history]))
         return np.concatenate([part.ravel() for part in (*parts, earlier)])
 
@@ -92,11 +114,12 @@ class HeadSpec:
 
     @classmethod
     def from_message(cls, message: Message) -> "HeadSpec":
-        return cls(**{**message, "residual_bound": tuple(message["residual_bound"])})
+        fields: Message = {k: tuple(v) if isinstance(v, list) else v for k, v in message.items()}
+        return cls(**fields)
 
     def difference(self, other: "HeadSpec") -> str | None:
         """Name the first way in which `other` does not fit, if there is one."""
         for name, mine in asdict(self).items():
-            if mine != getattr(other, name):
+            if name != "robot" and mine != getattr(other, name):
                 return f"{name} {mine}, but here it is {getattr(other, name)}"
         return None

@@ -4,7 +4,7 @@ import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 from smoothrl.core.errors import InputError, SmoothRLError, describe
 
@@ -14,6 +14,10 @@ LIVE_OBJECT = "<object>"
 
 def build(target: str, kwargs: Mapping[str, Any], key: str, python_path: Sequence[str]) -> Any:
     """Import `target` and call it. `key` is the config key that named it."""
+    return call(find(target, key, python_path), kwargs, key, target)
+
+
+def find(target: str, key: str, python_path: Sequence[str]) -> Callable[..., Any]:
     module_name, _, attribute = target.partition(":")
     if module_name == LIVE_OBJECT:
         raise InputError(
@@ -41,10 +45,9 @@ def build(target: str, kwargs: Mapping[str, Any], key: str, python_path: Sequenc
             ) from None
         raise InputError(f"{key}: importing {module_name} failed: {describe(error)}") from error
     try:
-        factory: Any = reduce(getattr, attribute.split("."), module)
+        return reduce(getattr, attribute.split("."), cast(Any, module))  # type: ignore[no-any-return]
     except AttributeError:
         raise InputError(f"{key}: {module.__file__} defines no '{attribute}'") from None
-    return call(factory, kwargs, key, target)
 
 
 def call(factory: Callable[..., Any], kwargs: Mapping[str, Any], key: str, name: str) -> Any:
@@ -59,3 +62,11 @@ def call(factory: Callable[..., Any], kwargs: Mapping[str, Any], key: str, name:
 def search_first(folders: Sequence[str]) -> None:
     sys.path[:] = dict.fromkeys([*folders, *sys.path])
     importlib.invalidate_caches()
+
+
+def optional(module: str, needed_by: str, requirement: str) -> Any:
+    """Import a dependency that a plain install does not have."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"{needed_by} needs {error.name}: pip install {requirement}") from None

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from smoothrl.core.interfaces import Array, Message
 
 Controller = Literal["policy", "reserve", "hold", "human"]
-Ending = Literal["terminated", "truncated", "cut_short"]
+Ending = Literal["terminated", "truncated", "cut_short", "shadow"]
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Frame:
     row: int | None
     reference: Array  # from the base, within the bounds
     proposed: Array  # with the head's correction
-    executed: Array  # after the gate, the driver and any person
+    executed: Array  # after the gate, the driver and any person; in shadow, never sent
     reward: float  # the environment's own
     outcome_fixed: bool = False
     goal_offset: Array | None = None
@@ -43,6 +44,8 @@ class Decision:
     history: Array  # (A,), a leaky sum of `previous` over the episode so far
     correction: Array  # (stride, A), in action units
     observation: dict[str, Any] = field(default_factory=dict)
+    # (N, D), for the RL token. Only training records them.
+    embeddings: NDArray[Any] = field(default_factory=lambda: np.zeros((0, 0), np.float16))
 
 
 @dataclass

@@ -1,23 +1,20 @@
 """Training, evaluation and deployment from start to end, for the API and the CLI alike."""
 
 import json
-import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from smoothrl.core import settings
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.core.interfaces import Message
-from smoothrl.core.settings import Settings
 from smoothrl.launch import processes, virtual
-from smoothrl.launch.parts import Parts
-from smoothrl.launch.resolve import check_resumable, resolve, still_valid
+from smoothrl.launch.resolve import check_resumable, resolve
+from smoothrl.launch.wishes import Wishes
 from smoothrl.monitor.log import RunLog
 from smoothrl.monitor.progress import Plan, Progress
 from smoothrl.monitor.report import render_report
@@ -37,29 +34,6 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
-@dataclass(frozen=True)
-class Wishes:
-    """Everything that the user said about a run."""
-
-    file: Path | None = None
-    overrides: Sequence[Settings] = ()
-    parts: Parts = field(default_factory=Parts)
-    progress: bool = True
-
-    def config(self, stored: Settings | None = None, *below: Settings) -> Config:
-        if role := os.environ.get(processes.CHILD_VARIABLE):
-            raise InputError(
-                f"the {role} process imported your script, which started a run of its own; "
-                "put that call under 'if __name__ == \"__main__\":'"
-            )
-        in_file = [settings.read_file(self.file)] if self.file else []
-        beside = [self.file.parent] if self.file else []
-        layers = [*below, *in_file, *self.overrides, self.parts.settings()]
-        if stored:
-            layers.insert(0, still_valid(stored, layers))
-        return resolve(layers, [*beside, *self.parts.folders()])
-
-
 def train(wishes: Wishes, out: Path | None, resume: Path | None) -> tuple[RunFolder, Message]:
     with ExitStack() as stack:
         if resume:
@@ -74,11 +48,14 @@ def train(wishes: Wishes, out: Path | None, resume: Path | None) -> tuple[RunFol
                 )
         else:
             config = wishes.config()
-            name = "".join(c for c in config.environment.name.split(":")[-1] if c.isalnum())
-            out = out or unused_path(Path("runs"), name)
-            run = stack.enter_context(RunFolder.create(out, config))
+            run = stack.enter_context(RunFolder.create(out or _new_path(config), config))
         stack.enter_context(run.lock())
         return run, _train(Job(config, run), wishes)
+
+
+def _new_path(config: Config) -> Path:
+    name = config.environment.name.split(":")[-1]
+    return unused_path(Path("runs"), "".join(c for c in name if c.isalnum() or c == "-"))
 
 
 def _train(job: Job, wishes: Wishes) -> Message:
@@ -120,11 +97,22 @@ def evaluate(
 
 
 def deploy(
-    wishes: Wishes, folder: Path, version: int | str | None, episodes: int | None, seed: int | None
+    wishes: Wishes,
+    folder: Path | None,
+    version: int | str | None,
+    episodes: int | None,
+    seed: int | None,
+    shadow: bool = False,
 ) -> Message:
-    run = RunFolder.open(folder)
-    config = wishes.config(run.read_settings(), {"timing": {"clock": "wall", "latency_ms": None}})
-    return _try(run, config, wishes, "run", version, episodes, seed)
+    """Without a folder, the config's base runs alone and is recorded in a new one."""
+    prefix, in_real_time = "shadow" if shadow else "run", {"timing": {"clock": "wall"}}
+    if folder:
+        run = RunFolder.open(folder)
+        config = wishes.config(run.read_settings(), in_real_time, {"timing": {"latency_ms": None}})
+        return _try(run, config, wishes, prefix, version, episodes, seed)
+    config = replace(wishes, overrides=[in_real_time, *wishes.overrides]).config()
+    with RunFolder.create(_new_path(config), config) as run:
+        return _try(run, config, wishes, prefix, version, episodes, seed)
 
 
 def _try(
@@ -147,12 +135,18 @@ def _try(
     number = int(str(number))
     run.heads.load(number)
     with run.new_recordings(prefix) as recordings:
-        trials = Trials(recordings.folder.name, number, episodes, int(seed))
+        shadow = prefix == "shadow"
+        trials = Trials(recordings.folder.name, number, episodes, int(seed), shadow)
+
+        def result() -> Message:
+            extra = {"shadow": True, "recordings": str(recordings.folder)} if shadow else {}
+            return summarise_trials(recordings.digests(), number) | extra
+
         try:
             _launch(Job(config, run, trials), wishes)
         except KeyboardInterrupt:
-            raise Interrupted(summarise_trials(recordings.digests(), number)) from None
-        return summarise_trials(recordings.digests(), number)
+            raise Interrupted(result()) from None
+        return result()
 
 
 def _is_whole(value: Any, lowest: int) -> bool:
@@ -161,7 +155,11 @@ def _is_whole(value: Any, lowest: int) -> bool:
 
 def _launch(job: Job, wishes: Wishes, *observers: Callable[[Message], None]) -> None:
     config = job.config
-    plan = Plan(job.trials.episodes) if job.trials else Plan.of_training(config, job.run)
+    plan = (
+        Plan(job.trials.episodes, phases=(job.trials.phase,))
+        if job.trials
+        else Plan.of_training(config, job.run)
+    )
     with RunLog(job.run.log_file(config)) as log, Progress(plan, wishes.progress) as progress:
 
         def emit(event: Message) -> None:

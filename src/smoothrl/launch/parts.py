@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from smoothrl.core.config import Config
 from smoothrl.core.imports import LIVE_OBJECT, call
 from smoothrl.core.interfaces import BasePolicy
 from smoothrl.core.settings import Settings
-from smoothrl.models.loading import load_base
+from smoothrl.models.loading import Say, backend_of, load_base, make_base
+from smoothrl.models.precision import at_precision
 from smoothrl.robot.driver import Env, make_env
 
 
@@ -51,13 +52,13 @@ class Parts:
             if hasattr(env, "close"):
                 env.close()
 
-    def open_base(self, config: Config) -> BasePolicy:
-        base: BasePolicy = self.base
-        if _is_object(base, "infer"):
-            return base
-        if not callable(base):
-            return load_base(config)
-        return cast(BasePolicy, call(base, config.model.kwargs, "base", config.model.path))
+    def open_base(self, config: Config, say: Say) -> tuple[BasePolicy, bool]:
+        """The base, and whether it is foreign: a server or a LeRobot checkpoint."""
+        if _is_object(self.base, "infer"):
+            return at_precision(self.base, config.model.precision), False
+        if callable(self.base):
+            return make_base(self.base, config.model), False
+        return load_base(config, say), backend_of(config.model) in ("openpi", "lerobot")
 
 
 def _is_object(part: Any, method: str) -> bool:

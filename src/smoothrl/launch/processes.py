@@ -84,7 +84,7 @@ class _Role:
 
 
 def launch(job: Job, parts: Parts, emit: Callable[[Message], None]) -> None:
-    pairs = {name: socket.socketpair() for name in ("inference", *["learner"] * (not job.trials))}
+    pairs = {name: socket.socketpair() for name in ("inference", *["learner"] * job.learns)}
     with contextlib.ExitStack() as stack:  # unwinds in reverse, so the robot is ended first
         others = []
         for name, (_, end) in pairs.items():
@@ -93,7 +93,7 @@ def launch(job: Job, parts: Parts, emit: Callable[[Message], None]) -> None:
         robot = _Role("robot", job, parts, {name: end for name, (end, _) in pairs.items()})
         stack.callback(lambda: emit({"warning": _KILLED_WARNING}) if robot.was_killed else None)
         stack.callback(robot.end)
-        if robot.is_thread:
+        if robot.is_thread and not job.check:
             emit({"warning": _THREAD_WARNING})
         _supervise(robot, others, emit)
 
@@ -104,11 +104,13 @@ def _supervise(robot: _Role, others: list[_Role], emit: Callable[[Message], None
             message = robot.receive(time.monotonic_ns() + _POLL_NS)
         except ChannelClosed:  # the robot lost a peer, who knows the cause
             for role in others:
-                role.receive(time.monotonic_ns() + _POLL_NS)
+                while role.receive(time.monotonic_ns() + _POLL_NS):
+                    pass
             raise
         if message is None:
             for role in others:
-                role.receive(0)
+                while notice := role.receive(0):
+                    emit(notice)
         elif "done" in message:
             return
         else:

@@ -18,6 +18,7 @@ _FIXED_ON_RESUME = (
     *("environment.action_mode", "timing.control_hz", "timing.budget", "timing.stride"),
     *("train.algorithm", "train.seed", "train.warmup_episodes", "train.reward", "train.residual"),
     *("train.residual_bound", "train.actor_hidden", "train.critic_hidden", "train.critics"),
+    "train.token_size",
 )
 _ASSUMED_IN_SIMULATION = (
     ("environment", "action_mode"),
@@ -43,9 +44,14 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
 
     # Absolute paths let `eval` and `run` find the same things from any other folder.
     resolved = config.to_message()
-    if ":" in config.environment.name + config.model.path:
-        search = (*config.python_path, os.getcwd(), *map(str, folders))
-        resolved["python_path"] = list(dict.fromkeys(map(os.path.abspath, search)))
+    here = [os.getcwd(), *map(os.path.abspath, folders)]
+    stated_path = [os.path.abspath(_found(folder, here)) for folder in config.python_path]
+    search = list(dict.fromkeys([*stated_path, *here]))
+    if ":" in config.environment.name + config.model.path or config.environment.name == "lerobot":
+        resolved["python_path"] = search
+    for key in ("path", "encoder", "ca_file"):
+        if (name := resolved["model"][key]) and name not in (*TASKS, "auto", "none"):
+            resolved["model"][key] = _found(name, search)
     for key in ("log_dir", "checkpoint_dir"):
         if folder := resolved["logging"][key]:
             resolved["logging"][key] = os.path.abspath(os.path.expanduser(folder))
@@ -63,6 +69,15 @@ def still_valid(stored: Settings, above: Iterable[Settings]) -> Settings:
             stored.get(section, {}).pop(key, None)
     if stated.get("name", old.get("name")) != old.get("name"):
         old.pop("sim", None)
+    # A base that has moved to a server is loaded there.
+    model, old = merged.get("model"), stored.get("model", {})
+    if (
+        isinstance(model, dict)
+        and "://" in str(model.get("path"))
+        and "://" not in old.get("path", "")
+    ):
+        for key in ("kwargs", "precision", "inference_backend"):
+            old.pop(key, None)
     return stored
 
 
@@ -83,6 +98,12 @@ def check_resumable(before: Config, after: Config) -> list[str]:
             )
     sources = ("environment.name", "environment.kwargs", "model.path", "model.kwargs")
     return [key for key in sources if value(before, key) != value(after, key)]
+
+
+def _found(name: str, folders: list[str]) -> str:
+    """The absolute path of a file or folder in the first place that has it, or else the name."""
+    places = (os.path.join(folder, os.path.expanduser(name)) for folder in folders)
+    return next(map(os.path.normpath, filter(os.path.exists, places)), name)
 
 
 def _says_hardware(environment: Settings) -> bool:

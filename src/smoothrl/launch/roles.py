@@ -9,16 +9,19 @@ from smoothrl.core.interfaces import Message
 from smoothrl.core.timing import WallClock
 from smoothrl.launch.parts import Parts
 from smoothrl.robot.session import Job, Surroundings, run_robot
-from smoothrl.serve.server import InferenceServer
+from smoothrl.serve.role import InferenceRole
 from smoothrl.wire.stream import StreamChannel
 
 _ERRORS = (errors.InputError, errors.SafetyStop, errors.ChannelClosed, KeyboardInterrupt)
 
 
-def make_handler(role: str, job: Job, parts: Parts) -> Callable[[Message], Message]:
+def make_handler(
+    role: str, job: Job, parts: Parts, emit: Callable[[Message], None]
+) -> Callable[[Message], Message]:
     """The inference and learner roles both just answer the robot's messages."""
     if role == "inference":
-        return InferenceServer(parts.open_base(job.config)).handle
+        base, is_foreign = parts.open_base(job.config, lambda text: emit({"warning": text}))
+        return InferenceRole(base, job.config, is_foreign).handle
     try:
         from smoothrl.learn.learner import Learner  # only this role may need torch
     except ModuleNotFoundError as error:
@@ -37,7 +40,7 @@ def play(role: str, job: Job, parts: Parts, channels: dict[str, StreamChannel]) 
                 run_robot(job, env, around)
             launcher.send({"done": True})
         else:
-            handle, robot = make_handler(role, job, parts), channels["robot"]
+            handle, robot = make_handler(role, job, parts, launcher.send), channels["robot"]
             with contextlib.suppress(errors.ChannelClosed):
                 while (message := robot.receive()) is not None:
                     robot.send(handle(message))
@@ -50,7 +53,7 @@ def play(role: str, job: Job, parts: Parts, channels: dict[str, StreamChannel]) 
 
 
 def error_from(message: Message) -> BaseException:
-    kind = next((k for k in _ERRORS if k.__name__ == message["kind"]), errors.SmoothRLError)
+    kind = next((k for k in _ERRORS if k.__name__ in message["kinds"]), errors.SmoothRLError)
     error = kind(message["text"])
     error.__cause__ = RuntimeError(f"in the {message['role']} role:\n{message['traceback']}")
     return error
@@ -60,7 +63,7 @@ def _error_message(role: str, error: BaseException) -> Message:
     ours = isinstance(error, errors.SmoothRLError)
     return {
         "role": role,
-        "kind": type(error).__name__,
+        "kinds": [kind.__name__ for kind in type(error).__mro__],
         "text": str(error) if ours else f"the {role} role failed: {errors.describe(error)}",
         "traceback": "".join(traceback.format_exception(error)),
     }

@@ -14,6 +14,8 @@ from smoothrl.wire.inline import InlineChannel
 def launch(job: Job, parts: Parts, emit: Callable[[Message], None]) -> None:
     clock = VirtualClock()
     with parts.open_env(job.config) as env:
-        inference = InlineChannel(make_handler("inference", job, parts), clock)
-        learner = None if job.trials else InlineChannel(make_handler("learner", job, parts), clock)
+        inference = InlineChannel(make_handler("inference", job, parts, emit), clock)
+        learner = (
+            InlineChannel(make_handler("learner", job, parts, emit), clock) if job.learns else None
+        )
         run_robot(job, env, Surroundings(clock, inference, learner, emit, threading.Event()))

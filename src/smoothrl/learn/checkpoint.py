@@ -5,22 +5,26 @@ from pathlib import Path
 import torch
 
 from smoothrl.core.errors import InputError
+from smoothrl.core.interfaces import Array
 from smoothrl.learn.smoothrl import SmoothRL
 from smoothrl.store.files import read_tensors, write_tensors
 
 FORMAT = 1
 
 
-def save_checkpoint(path: Path, algorithm: SmoothRL, counters: dict[str, int]) -> None:
+def save_checkpoint(
+    path: Path, algorithm: SmoothRL, counters: dict[str, int], encoder: dict[str, Array]
+) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in algorithm.state_dict().items()}
     for owner, optimiser in algorithm.optimisers.items():
         for index, state in optimiser.state_dict()["state"].items():
             tensors |= {f"{owner}/{index}/{name}": tensor for name, tensor in state.items()}
-    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()} | encoder
     write_tensors(path, "checkpoint", FORMAT, arrays, {"counters": counters, "names": [*arrays]})
 
 
-def load_checkpoint(path: Path, algorithm: SmoothRL) -> dict[str, int]:
+def load_checkpoint(path: Path, algorithm: SmoothRL) -> tuple[dict[str, int], dict[str, Array]]:
+    """Restore the algorithm, and return the counters and the token's encoder."""
     arrays, about = read_tensors(path, "checkpoint", FORMAT)
     if missing := set(about["names"]) - set(arrays):
         raise InputError(f"{path} lacks {min(missing)}; delete it to relearn from the recordings")
@@ -42,5 +46,4 @@ def load_checkpoint(path: Path, algorithm: SmoothRL) -> dict[str, int]:
             index, name = key.split("/")
             state.setdefault(int(index), {})[name] = tensor
         optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
-    counters: dict[str, int] = about["counters"]
-    return counters
+    return about["counters"], {k: array for k, array in arrays.items() if k.startswith("token.")}

@@ -6,20 +6,22 @@ from contextlib import contextmanager
 
 import torch
 
-from smoothrl.core import seeds
+from smoothrl.core import seeds, token
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.head_spec import HeadSpec
-from smoothrl.core.interfaces import Message
+from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.ledger import Episode
+from smoothrl.core.memory import keep_heap
 from smoothrl.learn.checkpoint import load_checkpoint, save_checkpoint
 from smoothrl.learn.replay import Replay
 from smoothrl.learn.smoothrl import SmoothRL
 from smoothrl.learn.transitions import transitions
-from smoothrl.store.heads import HeadVersion
 from smoothrl.store.run_folder import RunFolder
 
 _ACTOR_EVERY = 2
+_TOKEN_SAMPLES = 1000
 
 
 class Learner:
@@ -30,9 +32,11 @@ class Learner:
     """
 
     def __init__(self, config: Config, run: RunFolder) -> None:
+        keep_heap()
         self._config, self._train, self._run = config, config.train, run
         self._replay = Replay(config.train.replay_size, _device(config.train.device))
         self._counters = {"recordings": 0, "episodes": 0, "critic_updates": 0, "actor_updates": 0}
+        self._encoder: dict[str, Array] = {}  # of the RL token, once the warm-up has fitted it
         self._saved_at = time.monotonic()
 
     def handle(self, message: Message) -> Message:
@@ -50,7 +54,10 @@ class Learner:
         overdue = time.monotonic() - self._saved_at >= self._config.logging.save_interval_sec
         if "finish" in message or overdue:
             save_checkpoint(
-                self._run.checkpoint_file(self._config), self._algorithm, self._counters
+                self._run.checkpoint_file(self._config),
+                self._algorithm,
+                self._counters,
+                self._encoder,
             )
             self._saved_at = time.monotonic()
         return {"head": head.to_message()} if head else {}
@@ -63,7 +70,7 @@ class Learner:
         recordings, checkpoint = self._run.training, self._run.checkpoint_file(self._config)
         recorded = len(recordings)
         if recorded and checkpoint.exists():
-            self._counters = load_checkpoint(checkpoint, self._algorithm)
+            self._counters, self._encoder = load_checkpoint(checkpoint, self._algorithm)
         for index in range(self._counters["recordings"]):
             self._remember(recordings.read(index))
         for index in range(self._counters["recordings"], recorded):
@@ -73,7 +80,11 @@ class Learner:
         return self._publish() if self._counters["actor_updates"] and not is_current else latest
 
     def _remember(self, episode: Episode) -> None:
-        self._replay.add(transitions(episode, self._spec, self._train.gamma, self._train.reward))
+        train = self._train
+        if self._encoder or not self._spec.token_size:
+            self._replay.add(
+                transitions(episode, self._spec, train.gamma, train.reward, self._encoder)
+            )
         if self._train.reward == "success" and episode.success and episode.ending == "truncated":
             self._algorithm.judged_at_limit = True
 
@@ -87,6 +98,8 @@ class Learner:
         counters["episodes"] += 1
         if counters["episodes"] < train.warmup_episodes:
             return False
+        if self._spec.token_size and not self._encoder:
+            self._fit_token()
         if not len(self._replay):
             raise InputError(
                 "no correction ran in the warm-up: every episode was over, or its outcome fixed, "
@@ -107,8 +120,23 @@ class Learner:
             counters["critic_updates"] += 1
         return True
 
+    def _fit_token(self) -> None:
+        """Fit the encoder to the warm-up's recordings, which can only then enter replay."""
+        warmup, samples = range(self._counters["recordings"]), []
+        for index in warmup:
+            episode = self._run.training.read(index, observations=False)
+            fixed_at = next((f.seq for f in episode.frames if f.outcome_fixed), len(episode.frames))
+            useful = [d.embeddings for d in episode.decisions if d.frame <= fixed_at]
+            samples += useful[:: 1 + len(useful) * len(warmup) // _TOKEN_SAMPLES]
+        self._encoder = token.fit(samples, self._spec.token_size)
+        for index in warmup:
+            self._remember(self._run.training.read(index, observations=False))
+
     def _publish(self) -> HeadVersion:
-        version, tensors = self._run.heads.latest() + 1, self._algorithm.head_tensors()
+        version, tensors = (
+            self._run.heads.latest() + 1,
+            self._algorithm.head_tensors() | self._encoder,
+        )
         try:
             head = HeadVersion(version, self._counters["episodes"], self._spec, tensors)
         except SmoothRLError as error:

@@ -1,4 +1,4 @@
-"""The actor, whose twin is robot/head.py, and the critics."""
+"""The actor, whose twin is control/head.py, and the critics."""
 
 from collections.abc import Sequence
 from itertools import pairwise

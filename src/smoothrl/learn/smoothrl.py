@@ -30,9 +30,6 @@ class SmoothRL(nn.Module):
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__()
         self._config = config
-        # Freeing one large block makes glibc keep its heap from then on. Otherwise it hands the
-        # activations back to the system after every update, and faults them in again.
-        torch.empty(16 << 20, dtype=torch.uint8)
         # Set once a success has run to the time limit. The limit is then the moment at which
         # the task is judged, not an interruption, and nothing lies beyond it to bootstrap from.
         self.judged_at_limit = False

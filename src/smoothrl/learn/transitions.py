@@ -1,5 +1,7 @@
 """From the ledger to what the critic learns from: one pure function."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Literal
 
 import numpy as np
@@ -15,7 +17,11 @@ LEAD_IN = 3
 
 
 def transitions(
-    episode: Episode, spec: HeadSpec, gamma: float, reward: Literal["success", "env"]
+    episode: Episode,
+    spec: HeadSpec,
+    gamma: float,
+    reward: Literal["success", "env"],
+    encoder: Mapping[str, Array] = MappingProxyType({}),
 ) -> Columns:
     """One transition for each decision that could change the result; no columns if none could.
 
@@ -54,13 +60,13 @@ def transitions(
         discounts = gamma ** (np.arange(frame_count + 1) / spec.stride)
         rows.append(
             {
-                "inputs": spec.inputs(decision),
+                "inputs": spec.inputs(decision, encoder),
                 "previous": spec.scaled(decision.previous),
                 **_what_ran(decision, episode, spec),
                 "reward": rewards[start : start + frame_count] @ discounts[:-1],
                 "discount": discounts[-1] if successor else 0.0,
                 "at_limit": not is_over and position >= len(effective),
-                "next_inputs": spec.inputs(successor or decision),
+                "next_inputs": spec.inputs(successor or decision, encoder),
             }
         )
     return {key: np.array([row[key] for row in rows], np.float32) for key in (rows or [{}])[0]}

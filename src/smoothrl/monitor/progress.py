@@ -115,12 +115,10 @@ class Progress:
         done, total = self._done[self._phase], self._plan.total(self._phase)
         name = "warm-up" if self._phase == "train" and done <= self._plan.warmup else self._phase
         count = f"{done}/{total}" if total else str(done)
-        success = sum(self._outcomes) / len(self._outcomes)
+        rate = sum(self._outcomes) / len(self._outcomes)
+        success = "" if self._phase == "shadow" else f"success {rate:4.0%}  "
         starved = f"  starved {self._starved}" if self._starved else ""
-        return (
-            f"{name:<7} {count:>7} episodes  success {success:4.0%}  "
-            f"missed ticks {self._missed}{starved}"
-        )
+        return f"{name:<7} {count:>7} episodes  {success}missed ticks {self._missed}{starved}"
 
     def _time_left(self) -> str:
         if len(self._recent) < 2 or self._plan.trials is None:

@@ -61,7 +61,14 @@ def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | No
 
 
 def _counts(digests: Sequence[Digest]) -> dict[str, int]:
-    names = ("ticks", "missed_ticks", "starved_ticks", "late_chunks", "refused_chunks")
+    names = (
+        "ticks",
+        "missed_ticks",
+        "starved_ticks",
+        "clipped_ticks",
+        "late_chunks",
+        "refused_chunks",
+    )
     return {name: sum(getattr(digest, name) for digest in digests) for name in names}
 
 

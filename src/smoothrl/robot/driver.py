@@ -4,15 +4,17 @@ import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
 
 from smoothrl.core import imports
 from smoothrl.core.config import Config
+from smoothrl.core.declarations import declarations
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError, describe
 from smoothrl.core.interfaces import Array
+from smoothrl.robot.lerobot import LeRobotEnv
 from smoothrl.tasks import TASKS
 
 Env = gymnasium.Env[Any, Any]
@@ -21,6 +23,8 @@ Env = gymnasium.Env[Any, Any]
 def make_env(config: Config) -> Env:
     name, kwargs = config.environment.name, config.environment.kwargs
     imports.search_first(config.python_path)
+    if name == "lerobot":
+        return cast(Env, imports.call(LeRobotEnv, kwargs, "environment.kwargs", name))
     if ":" in name and not re.search(r"-v\d+$", name):  # module:Name-v0 is Gymnasium's own form
         env: Env = imports.build(name, kwargs, "environment.name", config.python_path)
         return env
@@ -31,6 +35,8 @@ def make_env(config: Config) -> Env:
             f"environment.name: '{name}' is no built-in task ({', '.join(TASKS)}), Gymnasium id "
             f"or module:callable. {error}"
         ) from None
+    except SmoothRLError:
+        raise
     except Exception as error:
         raise InputError(f"environment.name: making {name} failed: {describe(error)}") from error
 
@@ -57,6 +63,11 @@ class Driver:
                 f"one-dimensional Box; {found}"
             )
         self.action_space = space
+        self.declared = declarations(env, "robot")
+        if len(self.declared.get("action_names") or space.low) != len(space.low):
+            raise InputError(
+                f"the robot's metadata must have {len(space.low)} action_names, as its actions do"
+            )
         self._env = env
         self._config = config.environment
         self._observation: Any = None
@@ -64,14 +75,14 @@ class Driver:
         self._has_reset = False
 
     def reset(self, seed: int) -> None:
-        with _blame("reset", SmoothRLError if self._has_reset else InputError):
+        with blame("reset", SmoothRLError if self._has_reset else InputError):
             result = self._env.reset(seed=seed)
         if not isinstance(result, tuple) or len(result) != 2:
             raise InputError("the robot's reset() must return (observation, info)")
         self._observation, self._steps, self._has_reset = result[0], 0, True
 
     def step(self, action: Array) -> Step:
-        with _blame("step", SmoothRLError):
+        with blame("step", SmoothRLError):
             result = self._env.step(action.astype(self.action_space.dtype))
             self._observation, reward, terminated, truncated, info = result
             self._steps += 1
@@ -105,24 +116,16 @@ class Driver:
         return observation
 
     def safe_stop(self) -> None:
+        if stop := self._method("safe_stop"):
+            with blame("safe_stop", SmoothRLError):
+                stop()
+
+    def _method(self, name: str) -> Any:
+        """An optional method, under any wrappers."""
         env: Any = self._env
-        while not hasattr(env, "safe_stop") and isinstance(env, gymnasium.Wrapper):
+        while not hasattr(env, name) and isinstance(env, gymnasium.Wrapper):
             env = env.env
-        if hasattr(env, "safe_stop"):
-            with _blame("safe_stop", SmoothRLError):
-                env.safe_stop()
-
-
-def state_of(observation: Mapping[str, Any]) -> Array:
-    """(S,): every number in an observation that is not part of an image, in order of key."""
-    parts = [np.zeros(0, np.float32)]
-    for _, value in sorted(observation.items()):
-        if isinstance(value, Mapping):
-            parts.append(state_of(value))
-        elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-            is_image = value.ndim > 2 or (value.ndim == 2 and value.size > 256)
-            parts += [] if is_image else [value.ravel()]
-    return np.concatenate(parts, dtype=np.float32)
+        return getattr(env, name, None)
 
 
 def _point(value: Any) -> Array | None:
@@ -147,7 +150,7 @@ def _copy(value: Any, key: str = "") -> Any:
 
 
 @contextlib.contextmanager
-def _blame(method: str, failure: type[SmoothRLError]) -> Iterator[None]:
+def blame(method: str, failure: type[SmoothRLError]) -> Iterator[None]:
     try:
         yield
     except SmoothRLError:

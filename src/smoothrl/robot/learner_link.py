@@ -3,10 +3,10 @@
 import threading
 
 from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.interfaces import Channel, Clock, Message
 from smoothrl.core.ledger import Episode
 from smoothrl.core.timing import SECOND_NS
-from smoothrl.store.heads import HeadVersion
 
 
 class LearnerLink:

@@ -1,7 +1,7 @@
 """The robot's end of inference: one request at a time, the newest winning."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,20 +15,26 @@ from smoothrl.core.timing import MILLISECOND_NS
 
 @dataclass
 class Call:
-    """A request, what was observed for it, and in time its reply."""
+    """A request, what was observed for it, and in time its answer."""
 
     request: Request
     observation: dict[str, Any]
     committed: Array | None  # the request's, as the gate will let them through
     asked_ns: int
-    reply: Message | None = None
+    at_rest: bool = False  # the robot waits for it
+    probe: bool = False  # its answer says what the base is like
+    answer: Message = field(default_factory=dict)
     answered_ns: int = 0
 
 
 class InferenceLink:
     """A simulated latency holds a reply back until that long after its request left."""
 
-    def __init__(self, channel: Channel, clock: Clock, timing: TimingConfig) -> None:
+    def __init__(
+        self, channel: Channel, clock: Clock, timing: TimingConfig, robot: Message
+    ) -> None:
+        """`robot` is what the robot declares of itself."""
+        self._robot = robot
         self._channel = channel
         self._clock = clock
         self._timing = timing
@@ -52,11 +58,11 @@ class InferenceLink:
     def receive(self, until_ns: int) -> Call | None:
         """The next answered call, or None at the deadline."""
         call = self._in_flight
-        while call and call.reply is None and (reply := self._channel.receive(until_ns)):
+        while call and not call.answer and (reply := self._channel.receive(until_ns)):
             if reply["id"] == call.request.id:
-                call.reply = reply
+                call.answer = reply
                 call.answered_ns = max(call.answered_ns, self._clock.now_ns())
-        if call is None or call.reply is None or call.answered_ns > until_ns:
+        if call is None or not call.answer or call.answered_ns > until_ns:
             self._clock.sleep_until(until_ns)
             return None
         self._clock.sleep_until(call.answered_ns)
@@ -75,6 +81,9 @@ class InferenceLink:
                 "observation": call.observation,
                 "committed": call.committed,
                 "seed": self._seed,
+                "robot": self._robot,
+                "at_rest": call.at_rest,
+                "probe": call.probe,
             }
         )
 

@@ -2,19 +2,18 @@
 
 import contextlib
 import threading
+from dataclasses import replace
 
-import numpy as np
-
+from smoothrl.control.decisions import decide, fault_in
 from smoothrl.control.gate import Gate
+from smoothrl.control.head import Head
 from smoothrl.control.scheduler import Request, Scheduler
 from smoothrl.core.config import Config
 from smoothrl.core.errors import SafetyStop
-from smoothrl.core.head_spec import HISTORY_DECAY, HeadSpec
 from smoothrl.core.interfaces import Array, Clock
-from smoothrl.core.ledger import Decision, Episode, Frame
+from smoothrl.core.ledger import Episode, Frame
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
-from smoothrl.robot.driver import Driver, state_of
-from smoothrl.robot.head import Head
+from smoothrl.robot.driver import Driver
 from smoothrl.robot.link import Call, InferenceLink
 
 _STOP_POLL_NS = SECOND_NS // 20
@@ -55,7 +54,7 @@ class ControlLoop:
             while seq and (call := self._receive(deadline_ns - self._lead_ns)):
                 self._decide(call, episode, head)
             if request := scheduler.request():
-                self._ask(request)
+                self._ask(request, at_rest=scheduler.must_wait)
             if scheduler.must_wait and request:
                 self._decide(self._wait_for(request), episode, head)
                 if scheduler.must_wait:
@@ -103,8 +102,9 @@ class ControlLoop:
         episode.ending = "terminated" if step.terminated else "truncated"
         if for_learning and not step.terminated:
             # The last command stands meanwhile, so this gets no more time than a hold does.
+            self._ask(request := scheduler.look_ahead())
             with contextlib.suppress(SafetyStop):
-                self._decide(self.probe("sample_timeout_sec"), episode, head)
+                self._decide(self._wait_for(request, "sample_timeout_sec"), episode, head)
         # The last command has its period too, before a reset may follow it.
         self._link.cancel()
         while self._receive(origin_ns + timing.duration_ns(scheduler.frame - origin_frame)):
@@ -117,17 +117,18 @@ class ControlLoop:
         self._last = self._refusal = None
         self._driver.reset(seed)
 
-    def probe(self, timeout_key: str = "first_chunk_timeout_sec") -> Call:
+    def probe(self, committed: Array | None = None) -> Call:
         """Ask the base about the present observation and wait, sending the robot nothing."""
-        request = self._scheduler.look_ahead()
-        self._ask(request)
-        return self._wait_for(request, timeout_key)
+        request = replace(self._scheduler.look_ahead(), committed=committed)
+        self._ask(request, at_rest=True, probe=True)
+        return self._wait_for(request)
 
-    def _ask(self, request: Request) -> None:
+    def _ask(self, request: Request, at_rest: bool = False, probe: bool = False) -> None:
         committed = request.committed
         if committed is not None:
             committed = self._gate.admit_all(committed, self._last)
-        self._link.ask(Call(request, self._driver.observe(), committed, self._clock.now_ns()))
+        observation, now_ns = self._driver.observe(), self._clock.now_ns()
+        self._link.ask(Call(request, observation, committed, now_ns, at_rest, probe))
 
     def _receive(self, until_ns: int) -> Call | None:
         while True:
@@ -147,32 +148,19 @@ class ControlLoop:
 
     def _decide(self, call: Call, episode: Episode, head: Head) -> None:
         """Check a reply, have the head correct it, and schedule it."""
-        if not self._scheduler.wants(call.request) or call.reply is None:
+        request = call.request
+        if not self._scheduler.wants(request):
             return
-        actions, features = call.reply["actions"], call.reply["features"]
-        state = state_of(call.observation)
-        self._refusal = fault_in(actions, features, state, head.spec)
+        self._refusal = fault_in(call.answer, call.observation, head.spec)
         if self._refusal:
             episode.refused_chunks += 1
             return
-        reference = self._gate.clip(actions)
-        previous = self._scheduler.correction_before(call.request)
-        history = episode.decisions[-1].history if episode.decisions else 0
-        decision = Decision(
-            frame=call.request.frame,
-            latency_ns=call.answered_ns - call.asked_ns,
-            state=state,
-            features=features,
-            committed=reference[: head.spec.budget] if call.committed is None else call.committed,
-            reference=reference,
-            previous=previous,
-            history=previous + np.float32(HISTORY_DECAY) * history,
-            correction=np.zeros(0, np.float32),
-            observation=call.observation,
-        )
-        decision.correction = head.correct(decision)
+        seam = self._scheduler.seam(request)
+        earlier = episode.decisions[-1] if episode.decisions else None
+        decision = decide(head, call.answer, call.observation, call.committed, seam, earlier)
+        decision.frame, decision.latency_ns = request.frame, call.answered_ns - call.asked_ns
         episode.decisions.append(decision)
-        self._scheduler.accept(call.request, reference, decision.correction)
+        self._scheduler.accept(request, decision.reference, decision.correction)
 
     def _starvation(self, timeout_sec: float, key: str) -> SafetyStop:
         cause = self._refusal or "the base did not answer in time"
@@ -181,31 +169,3 @@ class ControlLoop:
     def _check_stop(self) -> None:
         if self._stop.is_set():
             raise KeyboardInterrupt
-
-
-def fault_in(actions: Array, features: Array, state: Array, spec: HeadSpec) -> str | None:
-    """Why a reply must not run, if it must not."""
-    size, rows = len(spec.residual_bound), spec.budget + spec.stride
-    if actions.ndim != 2:
-        return f"the base's actions have shape {actions.shape}; they must be (horizon, {size})"
-    if actions.shape[1] != size:
-        return (
-            f"the base's actions have size {actions.shape[1]} (a chunk of shape {actions.shape}), "
-            f"but the robot's action space has size {size}; make them match"
-        )
-    if len(actions) < rows:
-        return (
-            f"the base's chunk has {len(actions)} rows, but timing.budget + timing.stride is "
-            f"{spec.budget} + {spec.stride} = {rows}; lengthen the chunk, or set "
-            f"timing.budget={len(actions) // 2} timing.stride={max(len(actions) // 2, 1)}"
-        )
-    parts = {"base's actions": actions, "base's features": features, "robot's state": state}
-    for name, values in parts.items():
-        if not np.isfinite(values).all():
-            return f"there is a NaN or an infinity in the {name}"
-    if (len(state), len(features)) != (spec.state_size, spec.feature_size):
-        return (
-            f"the sizes of state and features changed from {spec.state_size} and "
-            f"{spec.feature_size} to {len(state)} and {len(features)}"
-        )
-    return None

@@ -2,62 +2,121 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
+from smoothrl.control.decisions import fault_in
+from smoothrl.control.gate import Gate
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.interfaces import Array, Message
+from smoothrl.core.observation import state_of
 from smoothrl.core.timing import MILLISECOND_NS, Timing
-from smoothrl.robot.driver import state_of
-from smoothrl.robot.loop import ControlLoop, fault_in
+from smoothrl.robot.limits import per_dimension
+from smoothrl.robot.link import Call
+from smoothrl.robot.loop import ControlLoop
 
 _CALLS = 4  # the first call may be slow for reasons that do not last
+_SEAM_STRIDES = 3
 
 
 def preflight(
-    loop: ControlLoop, config: Config, bound: list[float], warn: Callable[[str], None]
-) -> HeadSpec:
-    """Find the sizes that the head needs, from a robot that has been reset. Commands nothing."""
+    loop: ControlLoop, config: Config, gate: Gate, declared: Message, warn: Callable[[str], None]
+) -> tuple[HeadSpec, Message]:
+    """What the head must be like, and what the base says of itself. Commands nothing."""
     timing = config.timing.frames
     latencies_ns = []
     for _ in range(_CALLS):
         call = loop.probe()
-        assert call.reply is not None
-        actions, features = call.reply["actions"], call.reply["features"]
-        state = state_of(call.observation)
-        spec = HeadSpec(
-            state_size=len(state),
-            feature_size=len(features),
-            control_hz=timing.control_hz,
-            budget=timing.budget,
-            stride=timing.stride,
-            residual=config.train.residual,
-            residual_bound=tuple(bound),
-            accepts_committed=call.reply["accepts_committed"],
-        )
-        if fault := fault_in(actions, features, state, spec):
+        spec = spec_of(call, config, gate, declared)
+        if fault := fault_in(call.answer, call.observation, spec):
             raise InputError(fault)
         latencies_ns.append(call.answered_ns - call.asked_ns)
         if timing.budget == 0 or timing.frames_in(latencies_ns[-1]) <= timing.budget:
-            return spec
-    warn(_too_slow(min(latencies_ns), len(actions), timing))
-    return spec
+            break
+    else:
+        warn(_too_slow(min(latencies_ns), len(call.answer["actions"]), timing))
+    if problem := out_of_range(call.answer, gate):
+        if not config.environment.sim:
+            raise InputError(problem)
+        warn(problem)
+    return spec, call.answer["about"]
+
+
+def spec_of(probe: Call, config: Config, gate: Gate, declared: Message) -> HeadSpec:
+    answer, timing = probe.answer, config.timing.frames
+    if "error" in answer:
+        raise InputError(answer["error"])
+    about, seam_frames = answer["about"], config.model.seam_frames
+    if seam_frames is None:
+        is_rough = about["is_foreign"] and timing.budget > 0 and not about.get("corrected")
+        seam_frames = _SEAM_STRIDES * timing.stride * is_rough
+    bound = per_dimension(config.train.residual_bound, len(gate.low), "train.residual_bound")
+    limits = {name: getattr(gate, name).tolist() for name in ("low", "high", "is_delta")}
+    return HeadSpec(
+        state_size=len(state_of(probe.observation)),
+        feature_size=len(answer["features"]),
+        control_hz=timing.control_hz,
+        budget=timing.budget,
+        stride=timing.stride,
+        residual=config.train.residual,
+        residual_bound=tuple(bound.tolist()),
+        accepts_committed=bool(about.get("accepts_committed")),
+        seam_frames=seam_frames,
+        embedding_shape=answer["embeddings"].shape,
+        token_size=config.train.token_size * bool(answer["embeddings"].size),
+        robot={**limits, "declared": declared},
+    )
+
+
+def out_of_range(answer: Message, gate: Gate) -> str | None:
+    """Values that miss a range by more than its width are in other units, or of another joint."""
+    about = answer["about"]
+    # A delta is often meant to saturate, so only positions are judged.
+    positions = np.where(gate.is_delta, 0, answer["actions"])
+    if found := _far_outside(positions, gate.low, gate.high):
+        return (
+            f"the base's action {found}, the robot's bounds; check units and order, and convert "
+            "with model.actions"
+        )
+    state, low, high = (about.get(key) for key in ("state", "state_low", "state_high"))
+    comparable = low and high and np.shape(state) == (len(low),) == (len(high),)
+    if comparable and (
+        found := _far_outside(np.asarray(state)[None], np.array(low), np.array(high))
+    ):
+        return (
+            f"the robot's state {found}, the range that the base knows; check units and order, "
+            "and convert with model.inputs"
+        )
+    return None
+
+
+def _far_outside(rows: Array, low: Array, high: Array) -> str | None:
+    width = high.astype(float) - low
+    for row, i in np.argwhere((width > 0) & ((rows < low - width) | (rows > high + width))):
+        return f"{i} is {rows[row, i]:.4g}, far outside {low[i]:.4g} to {high[i]:.4g}"
+    return None
+
+
+def workable_timing(latency_ns: int, horizon: int, timing: Timing) -> str:
+    frames = timing.frames_in(latency_ns)
+    if 2 * frames <= horizon:
+        return f"set timing.budget={frames} timing.stride={frames}"
+    rows = horizon // 2
+    control_hz = int(rows * 1000 * MILLISECOND_NS / latency_ns * 100) / 100
+    return (
+        f"use a base with {2 * frames} rows, or set timing.control_hz={control_hz:g} "
+        f"timing.budget={rows} timing.stride={rows}"
+    )
 
 
 def _too_slow(latency_ns: int, horizon: int, timing: Timing) -> str:
     """A warning about a base that overruns its budget, or an error if its chunks cannot last."""
-    frames = timing.frames_in(latency_ns)
+    frames, fix = timing.frames_in(latency_ns), workable_timing(latency_ns, horizon, timing)
     measured = (
         f"inference takes {latency_ns / MILLISECOND_NS:.0f} ms, which is {frames} frames at "
         f"{timing.control_hz:g} Hz"
     )
-    if 2 * frames <= horizon:
-        fix = f"set timing.budget={frames} timing.stride={frames}"
-    else:
-        rows = horizon // 2
-        control_hz = int(rows * 1000 * MILLISECOND_NS / latency_ns * 100) / 100
-        fix = (
-            f"use a base with {2 * frames} rows, or set timing.control_hz={control_hz:g} "
-            f"timing.budget={rows} timing.stride={rows}"
-        )
     if frames + max(frames, timing.stride) > horizon:
         raise InputError(
             f"{measured}, so a chunk of {horizon} rows runs out before the next arrives; {fix}"

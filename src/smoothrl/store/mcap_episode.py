@@ -1,10 +1,12 @@
 """One episode of the ledger as one MCAP file.
 
-`/frame` and `/decision` are JSON, which any MCAP viewer plots. `/observation` is msgpack, for
-its arrays. The episode's own fields, and the format version, are the metadata record `episode`.
+`/frame` and `/decision` are JSON, which any MCAP viewer plots. `/observation` and `/embeddings`
+are msgpack, for their arrays. The episode's own fields, and the format version, are the metadata
+record `episode`.
 """
 
 import json
+from collections import defaultdict
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -42,6 +44,7 @@ def write_episode(path: Path, episode: Episode) -> None:
         frames = writer.register_channel("/frame", "json", _register_schema(writer, Frame))
         decisions = writer.register_channel("/decision", "json", _register_schema(writer, Decision))
         observations = writer.register_channel("/observation", "msgpack", 0)
+        embeddings = writer.register_channel("/embeddings", "msgpack", 0)
 
         def add(channel: int, seq: int, data: bytes) -> None:
             ran = episode.frames[: seq + 1]
@@ -53,13 +56,14 @@ def write_episode(path: Path, episode: Episode) -> None:
         for decision in episode.decisions:
             record = dict(vars(decision))
             add(observations, decision.frame, encode(record.pop("observation")))
+            add(embeddings, decision.frame, encode({"embeddings": record.pop("embeddings")}))
             add(decisions, decision.frame, _json(record))
         writer.finish()  # type: ignore[no-untyped-call]
 
 
 def read_episode(path: Path) -> Episode:
     topics: dict[int, str] = {}
-    data: dict[str, list[bytes]] = {"/frame": [], "/decision": [], "/observation": []}
+    data: dict[str, list[bytes]] = defaultdict(list)
     about: dict[str, str] = {}
     try:
         with path.open("rb") as file:
@@ -76,8 +80,10 @@ def read_episode(path: Path) -> Episode:
         )
         message = {**json.loads(about["fields"]), "frames": frames, "decisions": decisions}
         episode = Episode.from_message(message)
-        for decision, observation in zip(episode.decisions, data["/observation"], strict=True):
+        arrays = zip(episode.decisions, data["/observation"], data["/embeddings"], strict=True)
+        for decision, observation, embeddings in arrays:
             decision.observation = decode(observation)
+            decision.embeddings = decode(embeddings)["embeddings"]
     except InputError:
         raise
     except Exception as error:  # a damaged file fails anywhere in MCAP, zstd or JSON
@@ -87,7 +93,9 @@ def read_episode(path: Path) -> Episode:
 
 
 def _register_schema(writer: Writer, kind: type) -> int:
-    names = [field.name for field in fields(kind) if field.name != "observation"]
+    names = [
+        field.name for field in fields(kind) if field.name not in ("observation", "embeddings")
+    ]
     properties = {name: _TYPES.get((kind, name), {"type": "number"}) for name in names}
     schema = json.dumps({"type": "object", "properties": properties}).encode()
     return int(writer.register_schema(f"smoothrl.{kind.__name__}", "jsonschema", schema))

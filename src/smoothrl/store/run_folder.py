@@ -32,6 +32,7 @@ class RunFolder:
         self.report_file = path / "report.html"
         self.heads = Heads(path / "heads")
         self.training = self.recordings("train")
+        self._spec_file = path / "spec.json"
         self._marker = path / "run.json"
 
     @classmethod
@@ -69,7 +70,7 @@ class RunFolder:
             run.write_config(config)
             yield run
         except BaseException:
-            if not (path / "recordings").exists():
+            if not any(path.glob("recordings/*/*")):
                 shutil.rmtree(path)
                 if existed:
                     path.mkdir()
@@ -101,23 +102,27 @@ class RunFolder:
         yaml.dump(resolved, text)
         write_bytes(self.config_file, text.getvalue())
 
-    def hold_to(self, spec: HeadSpec) -> None:
-        """Note what the run's episodes are like, or refuse a change once there are some."""
-        path = self.path / "spec.json"
-        if not len(self.training):
-            write_bytes(path, json.dumps({"format": FORMAT, **spec.to_message()}).encode())
-            return
+    def spec(self) -> HeadSpec | None:
+        """What the run's heads are built for, once training has started."""
+        path = self._spec_file
         try:
             stored = json.loads(path.read_bytes())
             check_format(path, stored.pop("format"), FORMAT)
-            difference = HeadSpec.from_message(stored).difference(spec)
+            return HeadSpec.from_message(stored)
+        except FileNotFoundError:
+            return None
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is not readable: {error}") from None
-        if difference:
+
+    def hold_to(self, spec: HeadSpec) -> None:
+        """Note what the run's episodes are like, and refuse a change once there are some."""
+        stored = self.spec() if len(self.training) else None
+        if stored and (difference := stored.difference(spec)):
             raise InputError(
                 f"this run was trained with {difference}; keep its robot, base and settings, "
                 "or start a new run"
             )
+        write_bytes(self._spec_file, json.dumps({"format": FORMAT, **spec.to_message()}).encode())
 
     def recordings(self, name: str) -> Recordings:
         return Recordings(self.path / "recordings" / name)

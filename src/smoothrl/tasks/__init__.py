@@ -22,7 +22,7 @@ def _task(package: str, name: str) -> Task:
     )
 
 
-TASKS = {"throw": _task("throw", "Throw")}
+TASKS = {"throw": _task("throw", "Throw"), "throw-pixels": _task("throw_pixels", "ThrowPixels")}
 
 
 def register() -> None:

@@ -1,5 +1,6 @@
 """Messages as msgpack, with arrays laid out as openpi lays them out. Nothing here runs code."""
 
+import re
 from typing import Any
 
 import msgpack
@@ -8,7 +9,10 @@ import numpy as np
 from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.interfaces import Message
 
-_KINDS = "biufSU"  # no objects, records or complex numbers
+ENVELOPE = "smoothrl"  # the key under which our client and server add to openpi's messages
+JPEG = b"__jpeg__"
+
+_DTYPE = re.compile(r"[<>|=]?[biufSU]\d{1,7}|bool|u?int\d{1,2}|float\d\d")  # no objects or records
 
 
 class CodecError(SmoothRLError):
@@ -25,7 +29,7 @@ def encode(message: Message) -> bytes:
 
 def decode(data: bytes) -> Message:
     try:
-        message = msgpack.unpackb(data, object_hook=_unpack)
+        message = msgpack.unpackb(data, object_hook=unpack_array)
     except (TypeError, ValueError, KeyError, OverflowError, SyntaxError) as error:
         raise CodecError(f"malformed message: {error or type(error).__name__}") from None
     if not isinstance(message, dict):
@@ -44,18 +48,22 @@ def _pack(value: Any) -> Any:
     return {b"__ndarray__": True, b"data": value.tobytes(), b"dtype": dtype, b"shape": value.shape}
 
 
-def _unpack(record: dict[Any, Any]) -> Any:
+def unpack_array(record: dict[Any, Any]) -> Any:
+    """The array or scalar that a map stands for, or else the map."""
     if b"__ndarray__" in record:
+        if not isinstance(record[b"shape"], list):
+            raise TypeError("a shape that is no list")
         flat = np.frombuffer(record[b"data"], _dtype(record[b"dtype"]))
         return flat.reshape(record[b"shape"]).copy()  # writable, as users' code expects
     if b"__npgeneric__" in record:
         if not isinstance(record[b"data"], int | float | str | bytes):
             raise TypeError("a scalar that is no number or text")
-        return _dtype(record[b"dtype"]).type(record[b"data"])
+        with np.errstate(over="ignore"):
+            return _dtype(record[b"dtype"]).type(record[b"data"])
     return record
 
 
 def _dtype(name: Any) -> np.dtype[Any]:
-    if not isinstance(name, str) or np.dtype(name).kind not in _KINDS:
-        raise TypeError(f"an array of dtype {name}")
+    if not isinstance(name, str) or not _DTYPE.fullmatch(name):
+        raise TypeError(f"an array of dtype {str(name)[:40]}")
     return np.dtype(name)

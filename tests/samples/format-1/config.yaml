@@ -12,7 +12,24 @@ model:
   path: reach:Policy
   kwargs: {}
   precision: fp32
+  device: auto
   inference_backend: auto
+  inputs: {}
+  actions:
+    columns: []
+    scale:
+    - 1.0
+    offset:
+    - 0.0
+    relative_to: null
+    relative:
+    - true
+  seam_frames: null
+  encoder: auto
+  encoder_size: 112
+  jpeg_quality: null
+  ca_file: null
+  connect_timeout_sec: 120.0
 timing:
   clock: virtual
   control_hz: 30.0
@@ -30,6 +47,7 @@ train:
   residual: ramp
   residual_bound:
   - 0.05
+  token_size: 16
   noise:
     start: 0.14
     end: 0.06

@@ -30,7 +30,7 @@ class ThrowBase:
 
     def __init__(self, weights: str | Path = WEIGHTS) -> None:
         self._weights = load_file(weights)
-        self.metadata = {"accepts_committed": True}
+        self.metadata = {"accepts_committed": True, "inputs": {"state": {"shape": (10,)}}}
 
     def infer(self, obs: dict[str, Any]) -> dict[str, Any]:
         committed = obs.get("committed_actions", np.zeros((0, ACTION_SIZE), np.float32))

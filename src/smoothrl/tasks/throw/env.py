@@ -49,6 +49,7 @@ def _scene() -> str:
       <worldbody>
         <light pos="0.5 -1 3" dir="0 0.3 -1" castshadow="false"/>
         <camera name="side" pos="0.6 -1.9 0.9" xyaxes="1 0 0 0 0.2 1"/>
+        <camera name="mast" pos="0.2 0 1.5" xyaxes="0 -1 0 0.84 0 0.543" fovy="28"/>
         <geom class="solid" type="plane" size="4 4 0.1" rgba=".9 .9 .88 1"/>
         <geom type="cylinder" fromto="0 0.12 0 0 0.12 0.72" size="0.03"/>
         <body name="turret" pos="0 0 0.7" gravcomp="1">
@@ -97,8 +98,8 @@ class ThrowEnv(gymnasium.Env[Array, Array]):
             np.array([-0.8, -1.6, -0.6, 0], np.float32), np.array([0.8, 2.4, 2.0, 1], np.float32)
         )
         self.observation_space = gymnasium.spaces.Box(-100, 100, (10,), np.float32)
-        self._model = mujoco.MjModel.from_xml_string(_scene())
-        self._data = mujoco.MjData(self._model)
+        self.model = mujoco.MjModel.from_xml_string(_scene())
+        self.data = mujoco.MjData(self.model)
         self._renderer: Any = None
 
     def reset(
@@ -118,27 +119,27 @@ class ThrowEnv(gymnasium.Env[Array, Array]):
         self._target = np.array(READY_POSE)
         self._aperture = 0.0
 
-        data = self._data
-        mujoco.mj_resetData(self._model, data)
+        data = self.data
+        mujoco.mj_resetData(self.model, data)
         data.qpos[:3] = READY_POSE[:3]
         heading = np.array([math.cos(self._bearing), math.sin(self._bearing), 0])
         data.mocap_pos[0] = self._distance * heading
-        mujoco.mj_kinematics(self._model, data)
+        mujoco.mj_kinematics(self.model, data)
         data.qpos[3:6], data.qpos[6:10] = data.body("hand").xpos, data.body("hand").xquat
-        mujoco.mj_forward(self._model, data)
+        mujoco.mj_forward(self.model, data)
         return self._observe(), {}
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        data = self._data
+        data = self.data
         # Like a real servo, the drive interpolates from its last target to the new one.
         targets = self._target + _RAMP * (action - self._target)
-        ctrl, closing = data.ctrl, self._model.opt.timestep / _GRIPPER_LAG_SEC
+        ctrl, closing = data.ctrl, self.model.opt.timestep / _GRIPPER_LAG_SEC
         for joints, gripper in zip(targets[:, :3], targets[:, 3].tolist(), strict=True):
             ctrl[:] = joints
             self._aperture += (gripper - self._aperture) * closing
             if self._aperture > _OPEN:
                 data.eq_active[0] = 0
-            mujoco.mj_step(self._model, data)
+            mujoco.mj_step(self.model, data)
         self._target = np.array(action, float)
         self._frame += 1
 
@@ -155,8 +156,8 @@ class ThrowEnv(gymnasium.Env[Array, Array]):
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        self._renderer = self._renderer or mujoco.Renderer(self._model, 360, 640)
-        self._renderer.update_scene(self._data, "side")
+        self._renderer = self._renderer or mujoco.Renderer(self.model, 360, 640)
+        self._renderer.update_scene(self.data, "side")
         return self._renderer.render()
 
     def close(self) -> None:
@@ -166,11 +167,11 @@ class ThrowEnv(gymnasium.Env[Array, Array]):
 
     def _from_bin(self) -> Array:
         """The ball from the middle of the bin's mouth: beyond it, left of it, above it (m)."""
-        x, y, z = self._data.qpos[3:6] - self._data.mocap_pos[0]
+        x, y, z = self.data.qpos[3:6] - self.data.mocap_pos[0]
         cos, sin = math.cos(self._bearing), math.sin(self._bearing)
         return np.array([cos * x + sin * y, cos * y - sin * x, z - _BIN_HEIGHT_M], np.float32)
 
     def _observe(self) -> Array:
         since_cue_sec = (self._frame - self.cue_frame) / CONTROL_HZ
         task = [self._aperture, self._distance, self._bearing, since_cue_sec]
-        return np.concatenate([self._data.qpos[:3], self._data.qvel[:3], task], dtype=np.float32)
+        return np.concatenate([self.data.qpos[:3], self.data.qvel[:3], task], dtype=np.float32)

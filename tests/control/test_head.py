@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from helpers import Bench
+from smoothrl.control.head import Exploration, Head, forward
 from smoothrl.core.config import NoiseConfig
 from smoothrl.learn.smoothrl import SmoothRL
-from smoothrl.robot.head import Exploration, Head, forward
 from smoothrl.store.heads import Heads, HeadVersion
 
 

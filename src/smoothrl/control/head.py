@@ -6,9 +6,9 @@ import numpy as np
 
 from smoothrl.core.config import NoiseConfig
 from smoothrl.core.head_spec import INPUT_LIMIT, HeadSpec
+from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.interfaces import Array
 from smoothrl.core.ledger import Decision
-from smoothrl.store.heads import HeadVersion
 
 
 def forward(version: HeadVersion, inputs: Array) -> Array:
@@ -49,11 +49,15 @@ class Head:
     version: HeadVersion | None = None
     exploration: Exploration | None = None
 
+    @property
+    def number(self) -> int:
+        return self.version.version if self.version else 0
+
     def correct(self, decision: Decision) -> Array:
         """The correction (stride, A) of the execution region."""
         u = np.zeros(self.spec.output_shape, np.float32)
         if self.version:
-            u = forward(self.version, self.spec.inputs(decision))
+            u = forward(self.version, self.spec.inputs(decision, self.version.tensors))
         if self.exploration:
             u = (u + self.exploration.sample(self.spec.output_shape)).clip(-1, 1)
         return self.spec.correction(u, decision.previous)

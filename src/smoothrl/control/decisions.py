@@ -1,0 +1,77 @@
+"""From a base's answer to a decision. The robot and a server that applies a head share this."""
+
+import numpy as np
+
+from smoothrl.control.head import Head
+from smoothrl.control.scheduler import Seam
+from smoothrl.control.seams import smooth_seam
+from smoothrl.core.head_spec import HISTORY_DECAY, HeadSpec
+from smoothrl.core.interfaces import Array, Message
+from smoothrl.core.ledger import Decision
+from smoothrl.core.observation import Observation, state_of
+
+
+def decide(
+    head: Head,
+    answer: Message,
+    observation: Observation,
+    committed: Array | None,
+    seam: Seam | None,
+    earlier: Decision | None,
+) -> Decision:
+    """Bound the reference, smooth its seam, and only then have the head correct it."""
+    spec = head.spec
+    reference = spec.bounded(answer["actions"])
+    previous = seam.correction[-1] if seam else np.zeros_like(reference[0])
+    if seam and spec.seam_frames:
+        lead_in = seam.reference + seam.correction
+        smoothed = smooth_seam(reference, seam.row, lead_in, spec.seam_frames, spec.is_delta)
+        reference[:, spec.dims] = spec.bounded(smoothed)[:, spec.dims]
+    decision = Decision(
+        frame=0,
+        latency_ns=0,
+        state=state_of(observation),
+        features=answer["features"],
+        committed=reference[: spec.budget] if committed is None else committed,
+        reference=reference,
+        previous=previous,
+        history=previous + np.float32(HISTORY_DECAY) * (earlier.history if earlier else 0),
+        correction=np.zeros(0, np.float32),
+        observation=observation,
+        embeddings=answer["embeddings"],
+    )
+    decision.correction = head.correct(decision)
+    return decision
+
+
+def fault_in(answer: Message, observation: Observation, spec: HeadSpec) -> str | None:
+    """Why an answer must not run, if it must not."""
+    if "error" in answer:
+        return str(answer["error"])
+    actions, features, state = answer["actions"], answer["features"], state_of(observation)
+    size, rows = len(spec.residual_bound), spec.budget + spec.stride
+    if actions.shape[1] != size:
+        return (
+            f"the base's actions have size {actions.shape[1]} (a chunk of shape {actions.shape}), "
+            f"but the robot's action space has size {size}; make them match, or choose the "
+            "robot's with model.actions.columns"
+        )
+    if len(actions) < rows:
+        return (
+            f"the base's chunk has {len(actions)} rows, but timing.budget + timing.stride is "
+            f"{spec.budget} + {spec.stride} = {rows}; lengthen the chunk, or set "
+            f"timing.budget={len(actions) // 2} timing.stride={max(len(actions) // 2, 1)}"
+        )
+    parts = {f"base's {name}": answer[name] for name in ("actions", "features", "embeddings")}
+    for name, values in {**parts, "robot's state": state}.items():
+        if not np.isfinite(values).all():
+            return f"there is a NaN or an infinity in the {name}"
+    sizes = {
+        "state": (spec.state_size, len(state)),
+        "features": (spec.feature_size, len(features)),
+        "embeddings": (spec.embedding_shape, answer["embeddings"].shape),
+    }
+    for name, (expected, found) in sizes.items():
+        if expected != found:
+            return f"the size of the {name} is {found}, and the head was built for {expected}"
+    return None

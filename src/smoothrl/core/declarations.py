@@ -1,0 +1,49 @@
+"""What a robot or a base may say of itself in its `metadata`, so that the two can be compared."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ValidationError
+
+from smoothrl.core.errors import InputError
+from smoothrl.core.interfaces import Message
+
+
+def _as_list(value: Any) -> Any:
+    return np.atleast_1d(value).tolist() if isinstance(value, str | np.ndarray) else value
+
+
+_Names = Annotated[list[str], BeforeValidator(_as_list)]
+_Numbers = Annotated[list[float], BeforeValidator(_as_list)]
+
+
+class _Input(BaseModel):
+    shape: list[int]
+    dtype: Literal["uint8", "float32"] | None = None
+
+
+class _Declarations(BaseModel):
+    action_names: _Names | None = None
+    action_units: _Names | None = None
+    state_names: _Names | None = None
+    color_order: Literal["rgb", "bgr"] | None = None
+    # A base's alone.
+    accepts_committed: bool | None = None
+    corrected: bool | None = None  # its chunks have a head's correction already
+    inputs: dict[str, _Input] | None = None
+    state_low: _Numbers | None = None
+    state_high: _Numbers | None = None
+
+
+def declarations(owner: Any, whose: str) -> Message:
+    """The keys of `owner.metadata` that mean something here. The rest are none of our business."""
+    metadata = getattr(owner, "metadata", None) or {}
+    if not isinstance(metadata, Mapping):
+        raise InputError(f"the {whose}'s metadata must be a dict, not {type(metadata).__name__}")
+    try:
+        return _Declarations.model_validate(dict(metadata)).model_dump(exclude_none=True)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        key = ".".join(map(str, error["loc"]))
+        raise InputError(f"the {whose}'s metadata has a bad {key}: {error['msg']}") from None

@@ -1,0 +1,60 @@
+"""An observation is a dict, perhaps nested, of arrays, numbers and text."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from smoothrl.core.interfaces import Array
+
+Observation = dict[str, Any]
+
+
+def flatten(observation: Mapping[str, Any], prefix: str = "") -> Observation:
+    """{"images": {"top": x}} to {"images.top": x}, in order of key."""
+    flat: Observation = {}
+    for key in sorted(observation):
+        if isinstance(value := observation[key], Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def is_image(value: Any) -> bool:
+    return _is_numeric(value) and (value.ndim > 2 or (value.ndim == 2 and value.size > 256))
+
+
+def images_of(observation: Mapping[str, Any]) -> Observation:
+    return {key: value for key, value in flatten(observation).items() if is_image(value)}
+
+
+def map_images(observation: Mapping[str, Any], change: Callable[[Any], Any]) -> Observation:
+    return {
+        key: map_images(value, change)
+        if isinstance(value, Mapping)
+        else (change(value) if is_image(value) else value)
+        for key, value in observation.items()
+    }
+
+
+def state_of(observation: Mapping[str, Any]) -> Array:
+    """(S,): every number that is not part of an image, in order of key."""
+    values = flatten(observation).values()
+    parts = [value.ravel() for value in values if _is_numeric(value) and not is_image(value)]
+    return np.concatenate([np.zeros(0, np.float32), *parts], dtype=np.float32)
+
+
+def form_of(value: Any) -> str:
+    """Such as "uint8 (224, 224, 3)". Values of one form can be stacked."""
+    if _is_numeric(value):
+        return f"{'float' if value.dtype.kind == 'f' else value.dtype.name} {value.shape}"
+    return "text" if isinstance(value, str | np.ndarray) else type(value).__name__
+
+
+def forms_of(observation: Mapping[str, Any]) -> dict[str, str]:
+    return {key: form_of(value) for key, value in flatten(observation).items()}
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"

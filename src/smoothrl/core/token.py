@@ -1,0 +1,59 @@
+"""The RL token: a few numbers from which a base's embeddings can best be reconstructed.
+
+The encoder is linear, in two stages: each embedding to a few channels, then all of them together
+to the token. Each stage's least-squares solution is exact, so there is nothing to tune, and a
+warm-up of a few hundred decisions is enough to fit it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smoothrl.core.interfaces import Array
+
+MAX_EMBEDDINGS = 128
+_CHANNELS = 32
+
+
+def compact(embeddings: Array) -> NDArray[np.float16]:
+    """(..., D) to (N, D) in half precision, averaging neighbours until N is within the limit."""
+    rows = embeddings.reshape(-1, embeddings.shape[-1])
+    if len(rows) > MAX_EMBEDDINGS:
+        rows = np.stack([group.mean(axis=0) for group in np.array_split(rows, MAX_EMBEDDINGS)])
+    largest = np.finfo(np.float16).max
+    return np.where(np.isfinite(rows), rows.clip(-largest, largest), rows).astype(np.float16)
+
+
+def fit(samples: Sequence[NDArray[Any]], size: int) -> dict[str, Array]:
+    """An encoder for samples of shape (N, D). Any components beyond their rank are zero."""
+    mean = sum(sample.astype(np.float64) for sample in samples) / len(samples)
+    scatter = np.zeros((samples[0].shape[1],) * 2)
+    for sample in samples:
+        centred = (sample - mean).astype(np.float32)
+        scatter += centred.T @ centred
+    channels = np.linalg.eigh(scatter)[1][:, ::-1][:, :_CHANNELS]
+    reduced = np.stack([((sample - mean) @ channels).ravel() for sample in samples])
+    _, spread, directions = np.linalg.svd(reduced, full_matrices=False)
+    rank = min(size, int((spread > 1e-6 * spread[0]).sum()))
+    weight = np.pad(directions[:rank], ((0, size - rank), (0, 0)))
+    parts = {"channels": channels, "weight": weight, "bias": -weight @ (mean @ channels).ravel()}
+    return {f"token.{name}": np.ascontiguousarray(part, np.float32) for name, part in parts.items()}
+
+
+def encode(encoder: Mapping[str, Array], embeddings: NDArray[Any]) -> Array:
+    """(N, D) to (size,)."""
+    reduced = embeddings.astype(np.float32) @ encoder["token.channels"]
+    token: Array = encoder["token.weight"] @ reduced.ravel() + encoder["token.bias"]
+    return token
+
+
+def shapes(embedding_shape: Sequence[int], size: int) -> dict[str, tuple[int, ...]]:
+    count, width = embedding_shape
+    channels = min(width, _CHANNELS)
+    return {
+        "token.channels": (width, channels),
+        "token.weight": (size, count * channels),
+        "token.bias": (size,),
+    }

@@ -1,0 +1,163 @@
+"""`smoothrl serve`: listen at once, load the model meanwhile, and answer until stopped."""
+
+import os
+import socket
+import ssl
+import sys
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+
+from smoothrl.core.config import ActionsConfig, Config
+from smoothrl.core.errors import InputError
+from smoothrl.core.interfaces import Message
+from smoothrl.core.memory import keep_heap
+from smoothrl.core.settings import Settings
+from smoothrl.launch.resolve import resolve
+from smoothrl.models.loading import load_base
+from smoothrl.models.pipeline import Pipeline
+from smoothrl.serve.app import make_app
+from smoothrl.serve.follower import Corrected, Follower
+from smoothrl.serve.service import Service
+from smoothrl.store.run_folder import RunFolder
+from smoothrl.wire import access
+from smoothrl.wire.codec import ENVELOPE, CodecError, encode
+
+
+@dataclass(frozen=True)
+class Listening:
+    host: str
+    port: int
+    workers: int
+    max_batch: int
+    queue_size: int
+    max_request_mb: float
+    tls_cert: Path | None
+    tls_key: Path | None
+    no_tls: bool
+
+
+def serve(path: str, overrides: list[Settings], options: Listening) -> None:
+    config, run = _configure(path, overrides)
+    token = access.token()
+    _check_exposure(options, token)
+    max_bytes = int(options.max_request_mb * 2**20)
+    service = Service(options.queue_size, options.max_batch, max_bytes)
+    server = uvicorn.Server(
+        uvicorn.Config(
+            make_app(service, token),
+            log_level="error",
+            lifespan="off",
+            ws="websockets-sansio",
+            ws_max_size=2 * max_bytes,  # between the two, the client is told why
+            ws_per_message_deflate=False,
+            ws_ping_timeout=60,
+            proxy_headers=False,
+            timeout_graceful_shutdown=2,
+            ssl_certfile=options.tls_cert,
+            ssl_keyfile=options.tls_key,
+        )
+    )
+    failures: list[BaseException] = []
+
+    def load() -> None:
+        try:
+            _start(service, config, run, options.workers)
+            _say("ready")
+        except BaseException as error:
+            failures.append(error)
+            server.should_exit = True
+
+    keep_heap()
+    with _listen(options.host, options.port) as listener:
+        host = f"[{options.host}]" if ":" in options.host else options.host
+        scheme = "wss" if options.tls_cert else "ws"
+        _say(f"listening on {scheme}://{host}:{listener.getsockname()[1]}; loading {path}")
+        threading.Thread(target=load, daemon=True).start()
+        server.run([listener])
+    if failures:
+        raise failures[0]
+
+
+def _configure(path: str, overrides: list[Settings]) -> tuple[Config, RunFolder | None]:
+    if other := {key for layer in overrides for key in layer} - {"model", "async", "python_path"}:
+        raise InputError(f"serve has no use for {min(other)}.*; its settings are model.*")
+    if os.path.exists(os.path.join(path, "run.json")):
+        run = RunFolder.open(Path(path))
+        return resolve([run.read_settings(), *overrides]), run
+    # A model's own server adds no features unless asked. One in front of another is there for that.
+    model = {"path": path, "encoder": "auto" if "://" in path else "none"}
+    return resolve([{"environment": {"name": "none"}, "model": model}, *overrides]), None
+
+
+def _start(service: Service, config: Config, run: RunFolder | None, workers: int) -> None:
+    pipelines = [Pipeline(load_base(config, _say), config.model) for _ in range(workers)]
+    if run:
+        follower = Follower(run, _say)
+        models = [Corrected(pipeline, follower) for pipeline in pipelines]
+        timing = vars(config.timing.frames)
+        service.start(models, {**models[0].declared, **timing, ENVELOPE: {"protocol": 1}})
+        return
+    metadata = _sendable(getattr(pipelines[0].base, "metadata", None) or {}) | pipelines[0].declared
+    # What the base declares is not true of what a mapping in front of it takes and gives.
+    hidden = ["inputs", "state_names", "state_low", "state_high"] * bool(config.model.inputs)
+    hidden += ["action_names", "action_units"] * (config.model.actions != ActionsConfig())
+    metadata = {key: value for key, value in metadata.items() if key not in hidden}
+    service.start(pipelines, {**metadata, ENVELOPE: {"protocol": 1}})
+
+
+def _sendable(metadata: Mapping[str, Any]) -> Message:
+    kept = {}
+    for key, value in metadata.items():
+        try:
+            encode({key: value})
+            kept[str(key)] = value
+        except CodecError:
+            _say(f"leaving '{key}' out of the metadata: it is a {type(value).__name__}")
+    return kept
+
+
+def _check_exposure(options: Listening, token: str | None) -> None:
+    if not access.is_loopback(options.host):
+        if not token or len(token) < 16:
+            raise InputError(
+                f"--host {options.host} is reachable from other machines, so it needs a token; "
+                f"set {access.TOKEN_VARIABLE} to 16 or more random characters"
+            )
+        if not (options.tls_cert or options.no_tls):
+            raise InputError(
+                f"--host {options.host} needs --tls-cert and --tls-key, or --no-tls if a VPN or "
+                "a proxy encrypts the way there"
+            )
+    if options.tls_key and not options.tls_cert:
+        raise InputError("--tls-key needs --tls-cert")
+    if options.tls_cert:
+        try:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(options.tls_cert, options.tls_key, password="")
+        except OSError as error:
+            raise InputError(
+                f"cannot use --tls-cert {options.tls_cert} with --tls-key {options.tls_key}: "
+                f"{error.strerror}; give a certificate and its unencrypted key, as PEM files"
+            ) from None
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        reason = (error.strerror or "").partition(" (while")[0]
+        raise InputError(
+            f"cannot listen on {host}:{port}: {reason}; change --host or --port"
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    return listener
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,89 @@
+"""From all that the user said to one config, measuring the base if the budget is left to us."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
+
+from smoothrl.core import settings
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError
+from smoothrl.core.interfaces import Message
+from smoothrl.core.settings import Settings
+from smoothrl.launch import processes
+from smoothrl.launch.parts import Parts
+from smoothrl.launch.resolve import resolve, still_valid
+from smoothrl.robot.session import Job
+from smoothrl.store.run_folder import RunFolder
+
+_UNDECIDED = {"timing": {"budget": 0, "stride": 1}}
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """Everything that the user said about a run."""
+
+    file: Path | None = None
+    overrides: Sequence[Settings] = ()
+    parts: Parts = field(default_factory=Parts)
+    progress: bool = True
+
+    def config(self, stored: Settings | None = None, *below: Settings) -> Config:
+        """`stored` is an existing run's config, whose budget `auto` then stands for."""
+        layers = self._layers(stored, below)
+        if not _is_auto(layers):
+            return self._resolve(layers)
+        if stored:
+            return self._resolve([*layers, {"timing": {"budget": stored["timing"]["budget"]}}])
+        self._resolve([*layers, {"timing": {"budget": 0}}])  # other mistakes are quicker to find
+        report = self._check(layers)
+        if report["budget"] is None:
+            raise InputError(report["findings"][-1]["text"])
+        if self.progress:
+            latency_ms = report["latency_ms"]["max"]
+            print(
+                f"inference takes up to {latency_ms:.0f} ms: timing.budget={report['budget']}",
+                file=sys.stderr,
+            )
+        return self._resolve([*layers, {"timing": {"budget": report["budget"]}}])
+
+    def check(self) -> Message:
+        """The report of robot/check.py, from real processes on the wall clock."""
+        return self._check(self._layers(None, ()))
+
+    def _check(self, layers: list[Settings]) -> Message:
+        layers = [*layers, *[_UNDECIDED] * _is_auto(layers)]
+        self._resolve(layers)
+        config = self._resolve([*layers, {"timing": {"clock": "wall"}}])
+        report: Message = {}
+
+        def note(event: Message) -> None:
+            report.update(event.get("check", {}))
+            if "warning" in event:
+                print(f"warning: {event['warning']}", file=sys.stderr)
+
+        with tempfile.TemporaryDirectory() as unused:
+            processes.launch(Job(config, RunFolder(Path(unused)), check=True), self.parts, note)
+        return report
+
+    def _layers(self, stored: Settings | None, below: Sequence[Settings]) -> list[Settings]:
+        if role := os.environ.get(processes.CHILD_VARIABLE):
+            raise InputError(
+                f"the {role} process imported your script, which started a run of its own; "
+                "put that call under 'if __name__ == \"__main__\":'"
+            )
+        in_file = [settings.read_file(self.file)] if self.file else []
+        layers = [*below, *in_file, *self.overrides, self.parts.settings()]
+        return [still_valid(stored, layers), *layers] if stored else layers
+
+    def _resolve(self, layers: list[Settings]) -> Config:
+        beside = [self.file.parent] if self.file else []
+        return resolve(layers, [*beside, *self.parts.folders()])
+
+
+def _is_auto(layers: list[Settings]) -> bool:
+    stated: Settings = reduce(settings.merge, layers, {})
+    return isinstance(timing := stated.get("timing"), dict) and timing.get("budget") == "auto"

@@ -1,0 +1,224 @@
+"""All that happens around a base's `infer`, for one robot's run and for a server alike."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from smoothrl.core import token
+from smoothrl.core.config import ModelConfig
+from smoothrl.core.declarations import declarations
+from smoothrl.core.errors import InputError, RequestError, SmoothRLError, describe
+from smoothrl.core.interfaces import Array, Message
+from smoothrl.core.observation import Observation, flatten, form_of, forms_of, images_of
+from smoothrl.models.mapping import Mapper
+from smoothrl.models.query import Query
+from smoothrl.models.remote import RemoteBase
+from smoothrl.vision import images
+from smoothrl.vision.encoder import DEFAULT_ENCODER, FrozenEncoder
+
+# `actions` (H, A), `features` (F,), `embeddings` (N, D), `logprob` and `version`; or why not.
+Outcome = Message | SmoothRLError
+
+_LOGPROB_KEYS = ("action_logprob", "logprob", "log_prob")
+
+
+class Pipeline:
+    def __init__(self, base: Any, config: ModelConfig) -> None:
+        if not callable(getattr(base, "infer", None)):
+            raise InputError(
+                f"model.path gave a {type(base).__name__}, which has no method infer(obs)"
+            )
+        self.base, self._config = base, config
+        self.declared = declarations(base, "base")
+        self.can_batch = hasattr(base, "infer_batch")
+        self._mappers: dict[str, Mapper] = {}
+        self._encoder: FrozenEncoder | None = None
+        self._worked_with: dict[str, str] | None = None  # the forms of the last good request
+        if config.encoder not in ("auto", "none"):
+            self._load_encoder()
+
+    def infer(self, queries: Sequence[Query]) -> list[Outcome]:
+        """One outcome for each query. One that fails does not take the others with it."""
+        outcomes: dict[int, Any] = {}
+        prepared: dict[int, Observation] = {}
+        for i, query in enumerate(queries):
+            try:
+                prepared[i] = self.prepare(query)
+            except SmoothRLError as error:
+                outcomes[i] = error
+        results = self._infer_together([queries[i] for i in prepared], list(prepared.values()))
+        for (i, obs), result in zip(prepared.items(), results, strict=True):
+            try:
+                result = self._infer_alone(queries[i], obs) if result is None else result
+                outcomes[i] = self._finish(queries[i], result)
+            except SmoothRLError as error:
+                outcomes[i] = error
+        return [outcomes[i] for i in range(len(queries))]
+
+    def prepare(self, query: Query) -> Observation:
+        """What the base is given."""
+        mapper = self._mapper(query)
+        obs = mapper.observation(query.observation)
+        if hasattr(self.base, "conform"):
+            obs = self.base.conform(obs)
+        elif not getattr(self.base, "is_ours", False):  # that server checks for itself
+            _check_inputs(obs, self.declared.get("inputs", {}))
+        committed = query.committed
+        if self.declared.get("accepts_committed") and committed is not None and len(committed):
+            obs["committed_actions"] = mapper.committed(committed, query.observation)
+        return obs
+
+    def _infer_together(self, queries: list[Query], batch: list[Observation]) -> list[Any]:
+        """The results of one call, or a None for each if they must be tried one by one."""
+        if self.can_batch and len(batch) > 1:
+            try:
+                self._reset_for(queries)
+                results = self.base.infer_batch([dict(obs) for obs in batch])
+                if isinstance(results, Mapping):  # stacked
+                    names = [
+                        n
+                        for n in ("actions", "features", "embeddings", *_LOGPROB_KEYS)
+                        if n in results
+                    ]
+                    results = [{n: results[n][i] for n in names} for i in range(len(batch))]
+                if len(results) == len(batch):
+                    return list(results)
+            except Exception:
+                pass
+        return [None] * len(batch)
+
+    def _infer_alone(self, query: Query, obs: Observation) -> Any:
+        if isinstance(self.base, RemoteBase):
+            return self.base.infer(obs, query)
+        forms = forms_of(obs)
+        try:
+            self._reset_for([query])
+            result = self.base.infer(obs)
+        except SmoothRLError:
+            raise
+        except Exception as error:
+            raise self._blame(error, forms) from error
+        self._worked_with = forms
+        return result
+
+    def _reset_for(self, queries: list[Query]) -> None:
+        if hasattr(self.base, "reset") and any(query.first for query in queries):
+            self.base.reset()
+
+    def _blame(self, error: Exception, forms: dict[str, str]) -> SmoothRLError:
+        """A request is at fault if it differs from one that worked, or if none has."""
+        failed, good = f"the base failed: {describe(error)}", self._worked_with
+        if good is None:
+            given = ", ".join(f"'{key}' as {form}" for key, form in list(forms.items())[:16])
+            return RequestError(f"{failed}; it was given {given or 'an empty observation'}")
+        # A prompt and committed actions come and go, so they are the last to be blamed.
+        for key in sorted(good | forms, key=lambda key: key in ("prompt", "committed_actions")):
+            if good.get(key) != forms.get(key) and (key in forms or key != "committed_actions"):
+                found, expected = (side.get(key, "absent") for side in (forms, good))
+                return RequestError(
+                    f"'{key}' is {found}, where the base has taken {expected}; {failed}"
+                )
+        return SmoothRLError(failed)
+
+    def _finish(self, query: Query, result: Any) -> Message:
+        try:
+            actions, features, embeddings = (
+                _array(part)
+                for part in (result["actions"], result.get("features"), result.get("embeddings"))
+            )
+            logprob = next(
+                (_array(result[k]) for k in _LOGPROB_KEYS if result.get(k) is not None), None
+            )
+            version = result.get("version")
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            raise SmoothRLError(
+                "the base's infer(obs) must return a dict whose 'actions' are an array of shape "
+                f"(horizon, action size); it returned a {type(result).__name__} "
+                f"({type(error).__name__}: {error})"
+            ) from None
+        if actions.ndim != 2 or not actions.size:
+            raise SmoothRLError(
+                f"the base's actions must be (horizon, action size), not {actions.shape}"
+            )
+        if not (features.size or embeddings.size) and self._config.encoder != "none":
+            embeddings = self._embed(query)
+        return {
+            "actions": self._mapper(query).actions(actions, query.observation),
+            "features": features.ravel(),
+            "embeddings": token.compact(embeddings)
+            if embeddings.size
+            else np.zeros((0, 0), np.float16),
+            "logprob": logprob,
+            "version": version if isinstance(version, int | str) else 0,
+        }
+
+    def _embed(self, query: Query) -> Array:
+        """(cameras, N, D), from the robot's own images, for a base that shows nothing."""
+        pictures = list(images_of(query.observation).values())
+        pictures = [p for p in pictures if p.ndim < 4 and images.to_hwc(p).shape[2] in (1, 3, 4)]
+        if not pictures:
+            return np.zeros(0, np.float32)
+        if query.robot.get("color_order") == "bgr":
+            pictures = [images.swap_red_and_blue(picture) for picture in pictures]
+        encoder = self._encoder or self._load_encoder()
+        try:
+            return encoder.embed(pictures)
+        except Exception as error:
+            raise RequestError(
+                f"model.encoder cannot read {', '.join(images_of(query.observation))}: "
+                f"{describe(error)}; or do without it, with model.encoder=none"
+            ) from error
+
+    def _load_encoder(self) -> FrozenEncoder:
+        config = self._config
+        name = DEFAULT_ENCODER if config.encoder == "auto" else config.encoder
+        try:
+            self._encoder = FrozenEncoder(name, config.encoder_size, config.device)
+        except InputError as error:
+            raise InputError(
+                f"{error}; or keep images from the head with model.encoder=none"
+            ) from error
+        return self._encoder
+
+    def _mapper(self, query: Query) -> Mapper:
+        key = json.dumps(query.robot)
+        if key not in self._mappers:
+            self._mappers[key] = Mapper(self._config, query.robot, self.declared)
+        return self._mappers[key]
+
+
+def _check_inputs(obs: Observation, declared: Message) -> None:
+    flat = flatten(obs) if declared else {}
+    for key, expected in declared.items():
+        shape, dtype, value = tuple(expected["shape"]), expected.get("dtype"), flat.get(key)
+        if value is None:
+            raise RequestError(
+                f"the base needs '{key}', and the observation has "
+                f"{', '.join(list(flat)[:16]) or 'nothing'}; map it in model.inputs"
+            )
+        is_array = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+        if (
+            is_array
+            and value.shape == shape
+            and (not dtype or (dtype == "uint8") == (value.dtype == np.uint8))
+        ):
+            continue
+        fix = ""
+        if len(shape) == 3:
+            chw = images.is_chw(np.broadcast_to(0, shape))
+            layout = (
+                f"size: {list(shape[1:] if chw else shape[:2])}, layout: {'chw' if chw else 'hwc'}"
+            )
+            fix = f"; in model.inputs, give it {layout}{f', dtype: {dtype}' if dtype else ''}"
+        raise RequestError(
+            f"'{key}' is {form_of(value)}, and the base takes {dtype or 'shape'} {shape}{fix}"
+        )
+
+
+def _array(value: Any) -> Array:
+    if hasattr(value, "detach"):  # a torch tensor, on any device and of any precision
+        value = value.detach().float().cpu().numpy()
+    with np.errstate(over="ignore"):  # too large is infinite, which the robot refuses
+        return np.asarray(() if value is None else value, np.float32)

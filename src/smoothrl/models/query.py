@@ -1,0 +1,18 @@
+"""One question to a base."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from smoothrl.core.interfaces import Array, Message
+from smoothrl.core.observation import Observation
+
+
+@dataclass(eq=False)
+class Query:
+    observation: Observation
+    committed: Array | None = None  # (budget, A)
+    first: bool = False  # of an episode
+    deadline_ms: float | None = None  # after which its chunk is late
+    patient: bool = False  # nothing is moving, so a slow server is worth waiting for
+    robot: Message = field(default_factory=dict)  # what the robot declares of itself
+    memory: dict[str, Any] = field(default_factory=dict)  # lasts as long as the connection

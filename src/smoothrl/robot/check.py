@@ -1,0 +1,117 @@
+"""Comparing a robot with a base, and measuring the base, without commanding any motion."""
+
+import numpy as np
+
+from smoothrl.control.decisions import fault_in
+from smoothrl.control.gate import Gate
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError
+from smoothrl.core.interfaces import Array, Message
+from smoothrl.core.observation import forms_of, images_of
+from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
+from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.preflight import out_of_range, spec_of, workable_timing
+from smoothrl.robot.shadow import ShadowDriver
+from smoothrl.vision.images import is_chw
+
+_CALLS = (5, 40)  # the fewest and the most, around this much time:
+_DURATION_NS = 8 * SECOND_NS
+_MARGIN = 1.3  # the base is measured on an idle machine, and will share it with the learner
+
+
+def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -> Message:
+    """`findings` each have a `topic`, a `verdict` (ok, unknown or problem) and a `text`."""
+    loop.reset(0)
+    first = loop.probe()
+    spec = spec_of(first, config, gate, driver.declared)
+    answer, timing = first.answer, config.timing.frames
+    about, horizon = answer["about"], len(answer["actions"])
+    findings = []
+
+    def note(topic: str, verdict: str, text: str) -> None:
+        findings.append({"topic": topic, "verdict": verdict, "text": text})
+
+    # The chunk's length is judged below, against the budget that the base needs.
+    if fault := fault_in(answer, first.observation, spec.with_timing(0, 1)):
+        raise InputError(fault)
+    note("observation", "ok", f"the robot gives {_listed(forms_of(first.observation))}")
+    note("inputs", "ok", f"the base took {_listed(about['sent'])}")
+    note("actions", "ok", f"chunks of {horizon} rows and {len(gate.low)} dimensions")
+    for kind in ("action_names", "state_names", "action_units"):
+        silent = [
+            n for n, side in (("robot", driver.declared), ("base", about)) if kind not in side
+        ]
+        text = f"not declared by the {' or the '.join(silent)}" if silent else "matched"
+        note(kind.replace("_", " "), "unknown" if silent else "ok", text)
+    for key, image in images_of(first.observation).items():
+        layout = f"'{key}' is {'CHW' if is_chw(image) else 'HWC'} {image.dtype}"
+        if image.dtype.kind == "f" and image.max() > 1.001 and not config.model.inputs:
+            note("images", "problem", f"{layout}, up to {image.max():.0f}; give uint8, or 0 to 1")
+        elif "inputs" in about:
+            note("images", "ok", f"{layout}, and reaches the base as it declares")
+        else:
+            note("images", "unknown", f"{layout}; the base declares no layout to compare")
+    if driver.is_blind:
+        note("ranges", "unknown", "the robot has no get_observation(), so the base saw zeros")
+    elif problem := out_of_range(answer, gate):
+        note("ranges", "problem", problem)
+    else:
+        state = ", and the state in the base's range" if "state_low" in about else ""
+        note("ranges", "ok", f"positions are near the robot's bounds or within them{state}")
+
+    latencies_ns = _measure(loop, gate.clip(answer["actions"][: max(timing.budget, 1)]))
+    latency_ms = {
+        "first": (first.answered_ns - first.asked_ns) / MILLISECOND_NS,
+        "p50": float(np.median(latencies_ns)) / MILLISECOND_NS,
+        "max": max(latencies_ns) / MILLISECOND_NS,
+        "calls": len(latencies_ns),
+    }
+    note(
+        "latency",
+        "ok",
+        "{p50:.1f} ms, and at most {max:.1f} ms, in {calls} calls".format(**latency_ms),
+    )
+    needed = max(1, timing.frames_in(max(latencies_ns)))
+    budget = max(1, min(timing.frames_in(_MARGIN * max(latencies_ns)), horizon // 2))
+    if needed > horizon // 2:
+        text = (
+            f"inference takes up to {latency_ms['max']:.0f} ms, which is {needed} frames at "
+            f"{timing.control_hz:g} Hz, and chunks have {horizon} rows; "
+            f"{workable_timing(max(latencies_ns), horizon, timing)}"
+        )
+        note("budget", "problem", text)
+        return {"findings": findings, "latency_ms": latency_ms, "budget": None}
+    advice = f"timing.budget={budget} is recommended"
+    if timing.budget + timing.stride > horizon:
+        note(
+            "budget",
+            "problem",
+            f"budget + stride is {timing.budget + timing.stride}, "
+            f"and chunks have {horizon} rows; {advice}",
+        )
+    elif 0 < timing.budget < timing.frames_in(np.median(latencies_ns)):
+        note(
+            "budget",
+            "problem",
+            f"at the config's {timing.budget} most chunks would be late; {advice}",
+        )
+    else:
+        note("budget", "ok", f"{advice}, or more")
+    return {"findings": findings, "latency_ms": latency_ms, "budget": budget}
+
+
+def _measure(loop: ControlLoop, committed: Array) -> list[int]:
+    """With committed actions, which can make a base slower. The first such call is left out."""
+    latencies_ns: list[int] = []
+    while len(latencies_ns) <= _CALLS[0] or (
+        len(latencies_ns) <= _CALLS[1] and sum(latencies_ns[1:]) < _DURATION_NS
+    ):
+        call = loop.probe(committed)
+        if "error" in call.answer:
+            raise InputError(call.answer["error"])
+        latencies_ns.append(call.answered_ns - call.asked_ns)
+    return latencies_ns[1:]
+
+
+def _listed(forms: dict[str, str]) -> str:
+    return ", ".join(f"{key}: {form}" for key, form in forms.items())

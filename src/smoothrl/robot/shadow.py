@@ -1,0 +1,54 @@
+"""A driver that sends nothing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.core.interfaces import Array
+from smoothrl.robot.driver import Driver, Env, Step, blame
+
+_EPISODE_SEC = 10
+
+
+class ShadowDriver(Driver):
+    """Never calls `step` or `safe_stop`, nor `reset` on hardware, since any of them may move it.
+
+    It looks through the robot's `get_observation()`. Without one, a simulation stays at its start,
+    and for hardware there is only a blank observation of the right shape.
+    """
+
+    def __init__(self, env: Env, config: Config) -> None:
+        super().__init__(env, config)
+        self._look = self._method("get_observation")
+        self._frames = min(config.environment.max_frames, _EPISODE_SEC * config.timing.control_hz)
+        self.is_blind = not (self._look or config.environment.sim)
+
+    def reset(self, seed: int) -> None:
+        self._steps = 0
+        if self._config.sim:
+            super().reset(seed)
+        elif self._look:
+            with blame("get_observation", InputError):
+                self._observation = self._look()
+        else:
+            with blame("observation_space.sample", InputError):
+                self._observation = _blank(self._env.observation_space.sample())
+
+    def step(self, action: Array) -> Step:
+        if self._look:
+            with blame("get_observation", SmoothRLError):
+                self._observation = self._look()
+        self._steps += 1
+        return Step(action, False, 0.0, False, self._steps >= self._frames, None, False, None)
+
+    def safe_stop(self) -> None:
+        pass
+
+
+def _blank(sample: Any) -> Any:
+    if isinstance(sample, Mapping):
+        return {key: _blank(value) for key, value in sample.items()}
+    return sample if isinstance(sample, str) else np.zeros_like(sample)

@@ -1,0 +1,70 @@
+"""One ASGI application for both protocols, behind one guard."""
+
+from urllib.parse import urlsplit
+
+from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route, WebSocketRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocket
+
+from smoothrl.core.errors import RequestError, SmoothRLError
+from smoothrl.serve.http import Routes, refusal
+from smoothrl.serve.service import Service
+from smoothrl.serve.websocket import Connection
+from smoothrl.wire import access
+
+_HEALTH = ("/health", "/healthz")
+
+
+def make_app(service: Service, token: str | None) -> ASGIApp:
+    async def websocket(socket: WebSocket) -> None:
+        await Connection(socket, service).serve()
+
+    async def failed(_: Request, error: Exception) -> JSONResponse:
+        if isinstance(error, HTTPException):
+            routes = "GET /health, POST /infer, POST /infer_batch and a WebSocket"
+            error = RequestError(f"{error.detail}; this server has {routes}", error.status_code)
+        assert isinstance(error, SmoothRLError)
+        return refusal(error)
+
+    http = Routes(service)
+    inner = Starlette(
+        routes=[
+            *(Route(path, http.health) for path in _HEALTH),
+            Route("/infer", http.infer, methods=["POST"]),
+            Route("/infer_batch", http.infer_batch, methods=["POST"]),
+            WebSocketRoute("/{anywhere:path}", websocket),
+        ],
+        exception_handlers={SmoothRLError: failed, HTTPException: failed},
+    )
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        is_open = scope["type"] == "http" and scope["path"] in _HEALTH
+        if is_open or not (error := _objection(Headers(scope=scope), token)):
+            await inner(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await WebSocket(scope, receive, send).send_denial_response(refusal(error))
+        else:
+            await refusal(error)(scope, receive, send)
+
+    return guarded
+
+
+def _objection(headers: Headers, token: str | None) -> RequestError | None:
+    if token:
+        if access.authorises(headers.get("authorization", ""), token):
+            return None
+        return RequestError("send the server's token as 'Authorization: Bearer TOKEN'", 401)
+    # Any web page can reach loopback, but its browser says where it came from.
+    try:
+        if "origin" not in headers or access.is_loopback(
+            urlsplit(headers["origin"]).hostname or ""
+        ):
+            return None
+    except ValueError:
+        pass
+    return RequestError("a page from another site may not call a server that has no token", 403)

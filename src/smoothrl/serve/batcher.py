@@ -1,0 +1,123 @@
+"""A bounded queue of requests, from which workers take the batch that meets the most deadlines."""
+
+import threading
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from smoothrl.core.errors import RequestError, SmoothRLError, describe
+from smoothrl.core.observation import forms_of
+from smoothrl.models.pipeline import Outcome
+from smoothrl.models.query import Query
+
+_DEFAULT_DEADLINE_MS = 200.0  # for a client that states none
+
+
+class Model(Protocol):
+    can_batch: bool
+
+    def infer(self, queries: Sequence[Query]) -> list[Outcome]: ...
+
+
+@dataclass(eq=False)
+class Ticket:
+    """`done` is called once, from any thread, unless the robot withdraws first."""
+
+    robot: Hashable
+    query: Query
+    done: Callable[[Outcome], None]
+    due: float = field(init=False)
+    kind: Hashable = field(init=False)  # only requests of one kind share a batch
+
+    def __post_init__(self) -> None:
+        self.due = time.monotonic() + (self.query.deadline_ms or _DEFAULT_DEADLINE_MS) / 1000
+        self.kind = tuple(
+            item for item in forms_of(self.query.observation).items() if item[0] != "prompt"
+        )
+
+
+class Batcher:
+    def __init__(self, queue_size: int, max_batch: int) -> None:
+        self._queue_size, self._max_batch = queue_size, max_batch
+        self._queue: dict[Hashable, Ticket] = {}
+        self._changed = threading.Condition()
+        self._durations: dict[int, float] = {}  # seconds, by batch size
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    def submit(self, tickets: Sequence[Ticket]) -> None:
+        """All of them or none. A robot's newer request takes the place of its older one."""
+        with self._changed:
+            older = [self._queue[t.robot] for t in tickets if t.robot in self._queue]
+            if len(self._queue) - len(older) + len(tickets) > self._queue_size:
+                raise RequestError(
+                    f"the queue is full ({self._queue_size} requests); try again, or raise "
+                    "--queue-size or --workers",
+                    429,
+                )
+            for ticket in tickets:
+                if replaced := self._queue.get(ticket.robot):
+                    ticket.query.first |= replaced.query.first
+                    ticket.due = min(ticket.due, replaced.due)  # or an eager robot is never served
+                self._queue[ticket.robot] = ticket
+            self._changed.notify(len(tickets))
+        for ticket in older:
+            ticket.done(RequestError("a newer request from this robot replaced it", 409))
+
+    def withdraw(self, robot: Hashable) -> None:
+        with self._changed:
+            self._queue.pop(robot, None)
+
+    def work(self, model: Model) -> None:
+        """A worker's thread, for ever. Each worker has a model of its own."""
+        self.work_once(model, timed=False)  # a first call is slow for reasons that do not last
+        while True:
+            self.work_once(model)
+
+    def work_once(self, model: Model, timed: bool = True) -> None:
+        batch = self._take(self._max_batch if model.can_batch else 1)
+        started = time.monotonic()
+        try:
+            outcomes = model.infer([ticket.query for ticket in batch])
+        except BaseException as error:  # a worker must outlive anything, even a base's sys.exit
+            outcomes = [SmoothRLError(f"the model failed: {describe(error)}") for _ in batch]
+        if timed and not any(isinstance(outcome, SmoothRLError) for outcome in outcomes):
+            took = time.monotonic() - started
+            with self._changed:
+                self._durations[len(batch)] = (self._durations.get(len(batch), took) + took) / 2
+        for ticket, outcome in zip(batch, outcomes, strict=True):
+            ticket.done(outcome)
+
+    def _take(self, limit: int) -> list[Ticket]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue)
+            waiting = sorted(self._queue.values(), key=lambda ticket: ticket.due)
+            batch = [ticket for ticket in waiting if ticket.kind == waiting[0].kind][:limit]
+            now = time.monotonic()
+            del batch[best_size([ticket.due - now for ticket in batch], self._durations) :]
+            for ticket in batch:
+                del self._queue[ticket.robot]
+            return batch
+
+
+def best_size(slack: Sequence[float], durations: dict[int, float]) -> int:
+    """How many to take of these requests, in order of deadline, if the rest go in the next batch.
+
+    The size that leaves the fewest late, and the largest of those.
+    """
+    count = len(slack)
+    if count == 1 or not durations:
+        return count
+    sizes = sorted(durations)
+    takes = np.interp(range(count + 1), sizes, [durations[size] for size in sizes])
+
+    def late(size: int) -> int:
+        in_first = bisect_left(slack, takes[size], 0, size)
+        return in_first + bisect_left(slack, takes[size] + takes[count - size], size) - size
+
+    return min(range(count, 0, -1), key=late)

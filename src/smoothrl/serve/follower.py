@@ -1,0 +1,96 @@
+"""A run folder as a model: its base, and the newest version of its head."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from smoothrl.control.decisions import decide, fault_in
+from smoothrl.control.head import Head
+from smoothrl.control.scheduler import Seam
+from smoothrl.core.errors import InputError, RequestError, SmoothRLError
+from smoothrl.core.interfaces import Message
+from smoothrl.core.ledger import Decision
+from smoothrl.models.pipeline import Outcome, Pipeline
+from smoothrl.models.query import Query
+from smoothrl.store.run_folder import RunFolder
+
+_POLL_SEC = 0.5
+
+
+class Follower:
+    """Watches for new versions from a thread of its own. All workers share one."""
+
+    def __init__(self, run: RunFolder, say: Callable[[str], None]) -> None:
+        self._heads, self._say = run.heads, say
+        if (spec := run.spec()) is None:
+            raise InputError(f"{run.path} has not started training yet; try again once it has")
+        self._seen = run.heads.latest()
+        self.head = Head(spec, run.heads.load(self._seen))
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def _follow(self) -> None:
+        while True:
+            time.sleep(_POLL_SEC)
+            if (latest := self._heads.latest()) <= self._seen:
+                continue
+            self._seen = latest
+            try:
+                self.head = Head(self.head.spec, self._heads.load(latest))
+                self._say(f"serving version {latest}")
+            except SmoothRLError as error:
+                self._say(f"still serving version {self.head.number}: {error}")
+
+
+class Corrected:
+    """Decides as the robot would have. The head's memory is kept for each connection."""
+
+    def __init__(self, pipeline: Pipeline, follower: Follower) -> None:
+        self._pipeline, self._follower = pipeline, follower
+        self.can_batch = pipeline.can_batch
+        robot = follower.head.spec.robot["declared"]
+        self.declared = {**robot, "accepts_committed": True, "corrected": True}
+
+    def infer(self, queries: Sequence[Query]) -> list[Outcome]:
+        for query in queries:
+            query.robot = self._follower.head.spec.robot["declared"]
+        answers = self._pipeline.infer(queries)
+        return [
+            answer if isinstance(answer, SmoothRLError) else self._correct(query, answer)
+            for query, answer in zip(queries, answers, strict=True)
+        ]
+
+    def _correct(self, query: Query, answer: Message) -> Outcome:
+        # A client that marks its episodes keeps one version for the whole of each.
+        memory, committed = query.memory, query.committed
+        if query.first:
+            memory.clear()
+            memory["head"] = self._follower.head
+        head: Head = memory.get("head", self._follower.head)
+        spec, rows = head.spec, slice(head.spec.budget, head.spec.budget + head.spec.stride)
+        shape = (spec.budget, len(spec.residual_bound))
+        if committed is not None and committed.shape != shape:
+            return RequestError(
+                f"'committed_actions' has shape {committed.shape}, and the head takes {shape}"
+            )
+        if fault := fault_in(answer, query.observation, spec):
+            return RequestError(fault) if "state" in fault else SmoothRLError(fault)
+
+        earlier: Decision | None = memory.get("decision")
+        seam = None
+        if earlier:
+            last_two = [max(0, spec.stride - 2), -1]
+            # Without committed actions, nothing says where the client is in the last chunk.
+            row = len(answer["actions"]) if committed is None else spec.budget
+            seam = Seam(row, earlier.reference[rows][last_two], earlier.correction[last_two])
+        memory["decision"] = decision = decide(
+            head, answer, query.observation, committed, seam, earlier
+        )
+        actions = decision.reference.copy()
+        actions[: rows.start] = decision.committed
+        actions[rows] += decision.correction
+        actions[rows.stop :] += decision.correction[-1]
+        decision.observation = {}
+        nothing = {"features": np.zeros(0), "embeddings": np.zeros(0), "logprob": None}
+        return {**nothing, "actions": spec.bounded(actions), "version": head.number}

@@ -1,0 +1,61 @@
+"""The inference role of one run: it answers that run's robot."""
+
+from smoothrl.core import seeds
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError, RequestError, SmoothRLError, Unavailable
+from smoothrl.core.interfaces import Message
+from smoothrl.core.observation import forms_of
+from smoothrl.core.timing import MILLISECOND_NS
+from smoothrl.models.mapping import STATE_KEYS
+from smoothrl.models.pipeline import Pipeline
+from smoothrl.models.query import Query
+from smoothrl.models.remote import RemoteBase
+
+
+class InferenceRole:
+    def __init__(self, base: object, config: Config, is_foreign: bool = False) -> None:
+        """A foreign base is a server or a LeRobot checkpoint, whose seams are smoothed."""
+        self._pipeline = Pipeline(base, config.model)
+        self._timing = config.timing
+        self._is_foreign = is_foreign
+        self._has_answered = False
+
+    def handle(self, request: Message) -> Message:
+        """The pipeline's answer under the request's `id`, or an `error` that may pass.
+
+        A request without committed actions is an episode's first.
+        """
+        frames = self._timing.frames
+        query = Query(
+            request["observation"],
+            request["committed"],
+            first=request["committed"] is None,
+            deadline_ms=frames.duration_ns(frames.budget) / MILLISECOND_NS,
+            patient=request["at_rest"] or self._timing.clock == "virtual",
+            robot=request["robot"],
+        )
+        if query.first and request["seed"] is not None:
+            seeds.seed_globals(request["seed"])
+        about = {} if self._has_answered and not request["probe"] else {"about": self._about(query)}
+        (outcome,) = self._pipeline.infer([query])
+        if not isinstance(outcome, SmoothRLError):
+            self._has_answered = True
+            return {"id": request["id"], **outcome, **about}
+        is_remote = isinstance(self._pipeline.base, RemoteBase)
+        if not self._has_answered:  # a base that has never worked is bad input
+            hint = ""
+            if is_remote and isinstance(outcome, RequestError):
+                hint = (
+                    f"; it was sent {', '.join(about['about']['sent'])}, which model.inputs can map"
+                )
+            raise InputError(f"{outcome}{hint}") from outcome
+        if is_remote and isinstance(outcome, Unavailable | RequestError):
+            return {"id": request["id"], "error": str(outcome)}
+        raise SmoothRLError(str(outcome)) from outcome
+
+    def _about(self, query: Query) -> Message:
+        """What the base declares, and what it is sent."""
+        sent = self._pipeline.prepare(query)
+        state = next((sent[key] for key in STATE_KEYS if key in sent), None)
+        declared = self._pipeline.declared
+        return {**declared, "sent": forms_of(sent), "state": state, "is_foreign": self._is_foreign}

@@ -1,0 +1,1 @@
+"""The throw, with the bin's position only in a camera image."""

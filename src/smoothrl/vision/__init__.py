@@ -1,0 +1,1 @@
+"""Images, and the frozen models that read them."""

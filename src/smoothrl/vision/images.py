@@ -1,0 +1,83 @@
+"""Layout, size and compression of one image."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Pixels = NDArray[Any]
+
+_CHANNELS = (1, 3, 4)
+
+
+def is_chw(image: Pixels) -> bool:
+    return image.ndim == 3 and image.shape[0] in _CHANNELS and image.shape[2] not in _CHANNELS
+
+
+def to_hwc(image: Pixels) -> Pixels:
+    return image.transpose(1, 2, 0) if is_chw(image) else np.atleast_3d(image)
+
+
+def to_uint8(image: Pixels) -> Pixels:
+    """A float image runs from 0 to 1."""
+    if image.dtype == np.uint8:
+        return image
+    scaled = image * 255 if image.dtype.kind == "f" else image
+    if scaled.min() < -1 or scaled.max() > 256:
+        raise ValueError(
+            f"its pixels run from {image.min():g} to {image.max():g}; "
+            "give uint8, or floats from 0 to 1"
+        )
+    return np.asarray(np.rint(scaled).clip(0, 255), np.uint8)
+
+
+def to_float(image: Pixels) -> Pixels:
+    return image / np.float32(255) if image.dtype == np.uint8 else image.astype(np.float32)
+
+
+def swap_red_and_blue(image: Pixels) -> Pixels:
+    axis = 0 if is_chw(image) else -1
+    return np.flip(image, axis).copy() if image.ndim > 2 and image.shape[axis] == 3 else image
+
+
+def resize(image: Pixels, size: Sequence[int], pad: bool = False) -> Pixels:
+    """(h, w, C) to `size`, which is height and width. `pad` keeps its shape, between black bars."""
+    height, width = size
+    if image.shape[:2] == (height, width):
+        return image
+    if pad:
+        shrink = max(image.shape[0] / height, image.shape[1] / width)
+        inner = resize(image, [max(1, int(side / shrink)) for side in image.shape[:2]])
+        padded = np.zeros((height, width, image.shape[2]), inner.dtype)
+        top, left = (height - inner.shape[0]) // 2, (width - inner.shape[1]) // 2
+        padded[top : top + inner.shape[0], left : left + inner.shape[1]] = inner
+        return padded
+    if image.dtype == np.uint8 and image.shape[2] == 3:
+        planes = [image]
+    else:  # Pillow has no other modes with several channels
+        planes = list(np.moveaxis(image.astype(np.float32), 2, 0))
+    resized = [
+        Image.fromarray(p).resize((width, height), Image.Resampling.BILINEAR) for p in planes
+    ]
+    return np.dstack([np.asarray(plane) for plane in resized]).astype(image.dtype, copy=False)
+
+
+def to_jpeg(image: Pixels, quality: int) -> bytes:
+    """(h, w, 3) uint8"""
+    data = io.BytesIO()
+    Image.fromarray(image).save(data, "JPEG", quality=quality)
+    return data.getvalue()
+
+
+def from_jpeg(data: bytes, max_bytes: int) -> Pixels:
+    """(h, w, 3) uint8. Raises ValueError, before decoding, if that would exceed `max_bytes`."""
+    try:
+        with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
+            if 3 * image.width * image.height > max_bytes:
+                raise ValueError(f"{image.width} x {image.height} pixels exceed the size limit")
+            return np.array(image.convert("RGB"))
+    except (OSError, SyntaxError, Image.DecompressionBombError):
+        raise ValueError("it is not a readable JPEG") from None

@@ -1,0 +1,26 @@
+"""The adapter's own rules. tests/test_lerobot.py has it under the real LeRobot."""
+
+import numpy as np
+import pytest
+
+from smoothrl.core.errors import InputError
+from smoothrl.robot.lerobot import LeRobotEnv
+
+
+@pytest.fixture
+def env():
+    return LeRobotEnv("fakes:Cart")
+
+
+def test_a_safe_stop_keeps_the_last_target_and_stops_the_wheels(env):
+    env.reset()
+    env.safe_stop()
+    assert env.robot.sent == []  # nothing has moved yet
+    *_, info = env.step(np.float32([3, 2]))
+    env.safe_stop()
+    assert (info["executed_action"], env.robot.sent[-1]) == ([1, 2], {"arm.pos": 1, "x.vel": 0})
+
+
+def test_an_uncalibrated_robot_is_refused():
+    with pytest.raises(InputError, match="lerobot-calibrate"):
+        LeRobotEnv("fakes:UncalibratedCart")
