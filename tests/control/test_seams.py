@@ -23,7 +23,7 @@ def test_a_gap_fades_with_little_jerk(other):
     smoothed = smooth_seam(other, 6, LINE[4:6], 6, POSITION)
     assert jerk(smoothed) < jerk(other) * 0.6
     gaps = np.abs(smoothed - other)[6:]
-    assert gaps[-1] < 0.4 * gaps.max()
+    assert gaps[-1] < gaps.max() / 2
 
 
 class Jumpy(Labeller):

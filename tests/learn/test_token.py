@@ -35,17 +35,25 @@ def test_many_embeddings_are_pooled_and_large_ones_stay_finite():
     assert token.compact(np.full((3, 100, 8), 1e6, np.float32)).tolist() == [[65504] * 8] * 128
 
 
-def pixels(**sections):
-    return fake_settings(
-        **{"environment": {"name": "fakes:Camera"}, "model": {"path": "fakes:Embedder"}, **sections}
-    )
-
-
 @pytest.mark.parametrize("stop_after", [0, 1])
 def test_a_resumed_run_has_the_same_token_and_the_same_weights(stop_after):
-    smoothrl.improve(config=pixels(), out="whole", progress=False)
-    smoothrl.improve(config=pixels(train={"episodes": stop_after}), out="halves", progress=False)
-    smoothrl.improve(config={"train": {"episodes": 2}}, resume="halves", progress=False)
+    smoothrl.improve(
+        Dot,
+        Showing,
+        config=fake_settings(train={"warmup_episodes": 8}),
+        out="whole",
+        progress=False,
+    )
+    smoothrl.improve(
+        Dot,
+        Showing,
+        config=fake_settings(train={"warmup_episodes": 8, "episodes": stop_after}),
+        out="halves",
+        progress=False,
+    )
+    smoothrl.improve(
+        Dot, Showing, config={"train": {"episodes": 2}}, resume="halves", progress=False
+    )
     assert files_in("halves/heads") == files_in("whole/heads")
     assert RunFolder(Path("whole")).heads.load(2).tensors["token.weight"].any()
 
@@ -89,7 +97,7 @@ def test_what_only_the_image_shows_is_learned_through_the_token(base, encoder, l
         "environment": {"sim": True},
         "model": {"encoder": encoder, "encoder_size": 28},
         "timing": {"budget": 3},
-        "train": {"warmup_episodes": 30, "episodes": 30},
+        "train": {"warmup_episodes": 30, "episodes": 80},
         "eval": {"episodes": 30},
     }
     assert (smoothrl.improve(Dot, base, config, progress=False)["final"]["success"] > 0.9) == learns

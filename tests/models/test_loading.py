@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import smoothrl
+from fakes import Doubler
 from helpers import ROOT, cli, fake_settings
 from smoothrl.core.config import ModelConfig
 from smoothrl.models.loading import make_base
@@ -73,3 +74,10 @@ def test_a_run_folder_is_no_base_for_another_run():
     smoothrl.improve(config=fake_settings(), out="run", progress=False)
     with pytest.raises(smoothrl.InputError, match="corrected already"):
         smoothrl.improve(None, "run", fake_settings())
+
+
+def test_committed_actions_of_the_wrong_width_fail_alone_and_by_name():
+    pipeline = Pipeline(Doubler(), ModelConfig(path="x", actions={"columns": [0, 1]}))
+    good, bad = pipeline.infer([Query({"state": np.ones(3)}, np.ones((2, n))) for n in (2, 5)])
+    assert good["actions"].shape == (8, 2)
+    assert "'committed_actions' has 5 columns" in str(bad)

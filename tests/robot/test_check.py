@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 import smoothrl
@@ -105,3 +106,12 @@ def test_shadow_needs_no_training_run():
     assert "nothing was sent" in result.stdout, result.stderr
     assert "step" not in Path("journal").read_text()
     assert len(list(Path("runs").glob("*/recordings/shadow-*/*.mcap"))) == 1
+
+
+def test_the_base_is_shown_the_observation_through_its_wrappers():
+    base, watched = Labeller(), Watchable()
+    env = gymnasium.wrappers.TransformObservation(
+        watched, lambda obs: {"state": obs["state"] + 7}, None
+    )
+    smoothrl.check(env, base, on_hardware())
+    assert base.seen[0]["state"].tolist() == [6, 8]

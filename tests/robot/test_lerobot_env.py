@@ -21,6 +21,13 @@ def test_a_safe_stop_keeps_the_last_target_and_stops_the_wheels(env):
     assert (info["executed_action"], env.robot.sent[-1]) == ([1, 2], {"arm.pos": 1, "x.vel": 0})
 
 
+def test_the_action_mode_and_not_the_name_says_what_is_held():
+    env = LeRobotEnv("fakes:Cart", action_mode=["delta"])
+    env.step(np.float32([1, 1]))
+    env.safe_stop()
+    assert env.robot.sent[-1] == {"arm.pos": 0, "x.vel": 0}
+
+
 def test_an_uncalibrated_robot_is_refused():
     with pytest.raises(InputError, match="lerobot-calibrate"):
         LeRobotEnv("fakes:UncalibratedCart")

@@ -92,7 +92,7 @@ def test_infer_batch_answers_each_in_order(server):
         ("/infer", {"obs": "text"}, 422, "'obs' must be a list of numbers"),
         ("/infer", {"obs": []}, 400, "'obs' is malformed"),
         ("/infer", {"obs": [1, [2], 3]}, 400, "'obs' is malformed"),
-        ("/infer", {"obs": [1, "a", 3]}, 400, "'obs' is malformed"),
+        ("/infer", {"obs": [1, "2", 3]}, 400, "'obs' is malformed"),
         ("/infer", {"obs": {"state": [1, float("nan"), 3]}}, 422, "'obs.state' has a value"),
         ("/infer", {"obs": [1, 1e300, 3]}, 422, "not a finite number"),
         ("/infer", {"obs": [1, 2]}, 422, "'state' is float (2,)"),

@@ -34,6 +34,7 @@ Name = Annotated[str, Field(min_length=1)]
 
 # One value for all action dimensions, or one for each.
 _PER_DIMENSION = BeforeValidator(_as_list)
+Numbers = Annotated[list[Number], _PER_DIMENSION, Field(min_length=1)]
 
 
 class Section(BaseModel):
@@ -65,8 +66,8 @@ class InputConfig(Section):
 
     source: Annotated[list[Name], _PER_DIMENSION, Field(min_length=1, alias="from")]
     columns: list[Count] = []
-    scale: Annotated[list[Number], _PER_DIMENSION] = [1]
-    offset: Annotated[list[Number], _PER_DIMENSION] = [0]
+    scale: Numbers = [1]
+    offset: Numbers = [0]
     size: Annotated[list[Side], Field(min_length=2, max_length=2)] | None = None
     pad: bool = False
     layout: Literal["hwc", "chw"] | None = None
@@ -77,8 +78,8 @@ class ActionsConfig(Section):
     """The robot's action is scale * the base's columns + offset, plus the state where relative."""
 
     columns: list[Count] = []
-    scale: Annotated[list[Number], _PER_DIMENSION] = [1]
-    offset: Annotated[list[Number], _PER_DIMENSION] = [0]
+    scale: Numbers = [1]
+    offset: Numbers = [0]
     relative_to: Name | None = None
     relative: Annotated[list[bool], _PER_DIMENSION] = [True]
 

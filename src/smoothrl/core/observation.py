@@ -40,7 +40,10 @@ def map_images(observation: Mapping[str, Any], change: Callable[[Any], Any]) -> 
 
 def state_of(observation: Mapping[str, Any]) -> Array:
     """(S,): every number that is not part of an image, in order of key."""
-    values = flatten(observation).values()
+    values = [
+        np.asarray(v) if isinstance(v, int | float | np.generic) else v
+        for v in flatten(observation).values()
+    ]
     parts = [value.ravel() for value in values if _is_numeric(value) and not is_image(value)]
     return np.concatenate([np.zeros(0, np.float32), *parts], dtype=np.float32)
 

@@ -1,11 +1,11 @@
 """Between the robot's observations and actions and the base's: keys, layout, order and units."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from smoothrl.core.config import InputConfig, ModelConfig
+from smoothrl.core.config import ActionsConfig, InputConfig, ModelConfig
 from smoothrl.core.errors import InputError, RequestError
 from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.observation import Observation, flatten, form_of, is_image, map_images
@@ -23,13 +23,17 @@ class Mapper:
         self._state_order = _order("state_names", robot, base, of=base, within=robot)
         self._columns = config.actions.columns or _order("action_names", robot, base, robot, base)
         self._width = len(base.get("action_names") or ()) or max(self._columns or [-1]) + 1
-        if config.actions.scale == [1] and config.actions.offset == [0]:
-            _compare_units(robot, base, self._columns)
+        _compare_units(robot, base, self._columns, config.actions)
 
     def observation(self, seen: Observation) -> Observation:
         if self._swaps:
             seen = map_images(seen, images.swap_red_and_blue)
         if order := self._state_order:
+            if order != list(range(len(order))) and not seen.keys() & STATE_KEYS:
+                raise RequestError(
+                    "the state_names are in different orders, and the robot has no 'state' to "
+                    "reorder; give its state that key"
+                )
             seen = seen | {k: _pick(seen[k], order, "state_names") for k in STATE_KEYS if k in seen}
         if not self._inputs:
             return dict(seen)
@@ -52,6 +56,10 @@ class Mapper:
 
     def committed(self, rows: Array, seen: Observation) -> Array:
         """The inverse of `actions`. Columns that the robot does not use are zero."""
+        if rows.shape[1] != (size := len(self._columns) or self._width or rows.shape[1]):
+            raise RequestError(
+                f"'committed_actions' has {rows.shape[1]} columns, and actions have {size}"
+            )
         scale, offset = self._affine(rows.shape[1], seen)
         rows = (rows - offset) / scale
         if not self._columns:
@@ -135,14 +143,17 @@ def _order(kind: str, robot: Message, base: Message, of: Message, within: Messag
     return [within[kind].index(name) for name in of[kind]]
 
 
-def _compare_units(robot: Mapping[str, Any], base: Mapping[str, Any], columns: list[int]) -> None:
+def _compare_units(
+    robot: Message, base: Message, columns: list[int], stated: ActionsConfig
+) -> None:
     ours, theirs = robot.get("action_units"), base.get("action_units")
     if not (ours and theirs):
         return
     for i in range(max(len(ours), len(columns) or len(theirs))):
         column = columns[i] if i < len(columns) else i
         mine, other = ours[i % len(ours)], theirs[column % len(theirs)]
-        if mine != other:
+        conversion = stated.scale[i % len(stated.scale)], stated.offset[i % len(stated.offset)]
+        if mine != other and conversion == (1, 0):
             raise InputError(
                 f"action {i} is in '{mine}' for the robot and in '{other}' for the base; "
                 "convert it with model.actions.scale and model.actions.offset"

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from smoothrl.vision.encoder import DEFAULT_ENCODER, FrozenEncoder
 Outcome = Message | SmoothRLError
 
 _LOGPROB_KEYS = ("action_logprob", "logprob", "log_prob")
+_STACKED_KEYS = ("actions", "features", "embeddings", *_LOGPROB_KEYS)
 
 
 class Pipeline:
@@ -46,15 +48,15 @@ class Pipeline:
         for i, query in enumerate(queries):
             try:
                 prepared[i] = self.prepare(query)
-            except SmoothRLError as error:
-                outcomes[i] = error
-        results = self._infer_together([queries[i] for i in prepared], list(prepared.values()))
-        for (i, obs), result in zip(prepared.items(), results, strict=True):
+            except Exception as error:
+                outcomes[i] = _as_outcome(error, query)
+        results = self._infer_together(queries, prepared)
+        for i, obs in prepared.items():
             try:
-                result = self._infer_alone(queries[i], obs) if result is None else result
+                result = results[i] if i in results else self._infer_alone(queries[i], obs)
                 outcomes[i] = self._finish(queries[i], result)
-            except SmoothRLError as error:
-                outcomes[i] = error
+            except Exception as error:
+                outcomes[i] = _as_outcome(error, queries[i])
         return [outcomes[i] for i in range(len(queries))]
 
     def prepare(self, query: Query) -> Observation:
@@ -70,24 +72,29 @@ class Pipeline:
             obs["committed_actions"] = mapper.committed(committed, query.observation)
         return obs
 
-    def _infer_together(self, queries: list[Query], batch: list[Observation]) -> list[Any]:
-        """The results of one call, or a None for each if they must be tried one by one."""
-        if self.can_batch and len(batch) > 1:
-            try:
-                self._reset_for(queries)
-                results = self.base.infer_batch([dict(obs) for obs in batch])
-                if isinstance(results, Mapping):  # stacked
-                    names = [
-                        n
-                        for n in ("actions", "features", "embeddings", *_LOGPROB_KEYS)
-                        if n in results
-                    ]
-                    results = [{n: results[n][i] for n in names} for i in range(len(batch))]
-                if len(results) == len(batch):
-                    return list(results)
-            except Exception:
-                pass
-        return [None] * len(batch)
+    def _infer_together(
+        self, queries: Sequence[Query], batch: dict[int, Observation]
+    ) -> dict[int, Any]:
+        """The results of all that work in a batch. One that fails is split, and tried again."""
+        if not self.can_batch or len(batch) < 2:
+            return {}
+        with suppress(Exception):
+            self._reset_for([queries[i] for i in batch])
+            results = self.base.infer_batch([dict(obs) for obs in batch.values()])
+            if isinstance(results, Mapping):  # stacked
+                stacked = [name for name in _STACKED_KEYS if name in results]
+                results = [
+                    {**results, **{n: results[n][i] for n in stacked}} for i in range(len(batch))
+                ]
+            return dict(zip(batch, results, strict=True))
+        # An episode's first request has no committed actions, which a base may fail to stack.
+        shapes = {i: np.shape(obs.get("committed_actions", ())) for i, obs in batch.items()}
+        part = [i for i in batch if shapes[i] == min(shapes.values())]
+        part = part[: len(part) // 2] if len(part) == len(batch) else part
+        halves = (
+            {i: obs for i, obs in batch.items() if (i in part) == side} for side in (True, False)
+        )
+        return {i: r for half in halves for i, r in self._infer_together(queries, half).items()}
 
     def _infer_alone(self, query: Query, obs: Observation) -> Any:
         if isinstance(self.base, RemoteBase):
@@ -189,6 +196,15 @@ class Pipeline:
         return self._mappers[key]
 
 
+def _as_outcome(error: Exception, query: Query) -> SmoothRLError:
+    if isinstance(error, SmoothRLError):
+        return error
+    given = ", ".join(
+        f"'{k}' as {form}" for k, form in list(forms_of(query.observation).items())[:16]
+    )
+    return RequestError(f"cannot map an observation with {given}: {describe(error)}")
+
+
 def _check_inputs(obs: Observation, declared: Message) -> None:
     flat = flatten(obs) if declared else {}
     for key, expected in declared.items():
@@ -198,6 +214,7 @@ def _check_inputs(obs: Observation, declared: Message) -> None:
                 f"the base needs '{key}', and the observation has "
                 f"{', '.join(list(flat)[:16]) or 'nothing'}; map it in model.inputs"
             )
+        value = np.asarray(value) if isinstance(value, int | float | np.generic) else value
         is_array = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
         if (
             is_array

@@ -100,8 +100,10 @@ class RemoteBase:
             if about["id"] != number:
                 continue
             if "error" in about:
-                failure = Unavailable if about["status"] in (409, 429, 503) else RequestError
-                raise failure(f"{self.url} answered with an error: {about['error']}")
+                text = f"{self.url} answered with an error: {about['error']}"
+                if about["status"] in (409, 429, 503):
+                    raise Unavailable(text)
+                raise RequestError(text, about["status"])
             return reply
 
     def _compress(self, image: images.Pixels) -> Any:

@@ -7,12 +7,11 @@ from smoothrl.control.gate import Gate
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.interfaces import Array, Message
-from smoothrl.core.observation import forms_of, images_of
+from smoothrl.core.observation import forms_of
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight import out_of_range, spec_of, workable_timing
 from smoothrl.robot.shadow import ShadowDriver
-from smoothrl.vision.images import is_chw
 
 _CALLS = (5, 40)  # the fewest and the most, around this much time:
 _DURATION_NS = 8 * SECOND_NS
@@ -41,16 +40,25 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
         silent = [
             n for n, side in (("robot", driver.declared), ("base", about)) if kind not in side
         ]
-        text = f"not declared by the {' or the '.join(silent)}" if silent else "matched"
-        note(kind.replace("_", " "), "unknown" if silent else "ok", text)
-    for key, image in images_of(first.observation).items():
-        layout = f"'{key}' is {'CHW' if is_chw(image) else 'HWC'} {image.dtype}"
-        if image.dtype.kind == "f" and image.max() > 1.001 and not config.model.inputs:
-            note("images", "problem", f"{layout}, up to {image.max():.0f}; give uint8, or 0 to 1")
-        elif "inputs" in about:
-            note("images", "ok", f"{layout}, and reaches the base as it declares")
+        verdict, text = "ok", "matched"
+        if silent:
+            verdict, text = "unknown", f"not declared by the {' or the '.join(silent)}"
+        elif kind == "action_names" and config.model.actions.columns:
+            verdict, text = "unknown", "not compared, since model.actions.columns decides"
+        elif kind == "action_units" and about[kind] != driver.declared[kind]:
+            verdict, text = "unknown", "any that differ are converted as model.actions says"
+        note(kind.replace("_", " "), verdict, text)
+    for key, (layout, brightest) in about["images"].items():
+        if "float" in layout and brightest > 10:
+            note(
+                "images",
+                "problem",
+                f"'{key}' is {layout}, up to {brightest:.0f}; give uint8, or 0 to 1",
+            )
+        elif key in about.get("inputs", ()):
+            note("images", "ok", f"'{key}' is {layout}, which the base declares that it takes")
         else:
-            note("images", "unknown", f"{layout}; the base declares no layout to compare")
+            note("images", "unknown", f"'{key}' is {layout}; the base declares nothing to compare")
     if driver.is_blind:
         note("ranges", "unknown", "the robot has no get_observation(), so the base saw zeros")
     elif problem := out_of_range(answer, gate):
@@ -59,7 +67,11 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
         state = ", and the state in the base's range" if "state_low" in about else ""
         note("ranges", "ok", f"positions are near the robot's bounds or within them{state}")
 
-    latencies_ns = _measure(loop, gate.clip(answer["actions"][: max(timing.budget, 1)]))
+    rows = timing.budget
+    if not rows:  # about as many committed rows as there will be
+        again = loop.probe()
+        rows = min(timing.frames_in(_MARGIN * (again.answered_ns - again.asked_ns)), horizon // 2)
+    latencies_ns = _measure(loop, gate.clip(answer["actions"][:rows]))
     latency_ms = {
         "first": (first.answered_ns - first.asked_ns) / MILLISECOND_NS,
         "p50": float(np.median(latencies_ns)) / MILLISECOND_NS,
@@ -82,6 +94,8 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
         note("budget", "problem", text)
         return {"findings": findings, "latency_ms": latency_ms, "budget": None}
     advice = f"timing.budget={budget} is recommended"
+    if budget < timing.frames_in(_MARGIN * max(latencies_ns)):
+        advice += f", the most that chunks of {horizon} rows allow, with little to spare"
     if timing.budget + timing.stride > horizon:
         note(
             "budget",
@@ -96,7 +110,7 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
             f"at the config's {timing.budget} most chunks would be late; {advice}",
         )
     else:
-        note("budget", "ok", f"{advice}, or more")
+        note("budget", "ok", advice)
     return {"findings": findings, "latency_ms": latency_ms, "budget": budget}
 
 

@@ -24,6 +24,7 @@ def make_env(config: Config) -> Env:
     name, kwargs = config.environment.name, config.environment.kwargs
     imports.search_first(config.python_path)
     if name == "lerobot":
+        kwargs = {**kwargs, "action_mode": config.environment.action_mode}
         return cast(Env, imports.call(LeRobotEnv, kwargs, "environment.kwargs", name))
     if ":" in name and not re.search(r"-v\d+$", name):  # module:Name-v0 is Gymnasium's own form
         env: Env = imports.build(name, kwargs, "environment.name", config.python_path)
@@ -116,16 +117,12 @@ class Driver:
         return observation
 
     def safe_stop(self) -> None:
-        if stop := self._method("safe_stop"):
-            with blame("safe_stop", SmoothRLError):
-                stop()
-
-    def _method(self, name: str) -> Any:
-        """An optional method, under any wrappers."""
         env: Any = self._env
-        while not hasattr(env, name) and isinstance(env, gymnasium.Wrapper):
+        while not hasattr(env, "safe_stop") and isinstance(env, gymnasium.Wrapper):
             env = env.env
-        return getattr(env, name, None)
+        if hasattr(env, "safe_stop"):
+            with blame("safe_stop", SmoothRLError):
+                env.safe_stop()
 
 
 def _point(value: Any) -> Array | None:

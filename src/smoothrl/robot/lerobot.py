@@ -3,7 +3,7 @@
 import dataclasses
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +15,7 @@ from smoothrl.core import imports
 from smoothrl.core.errors import InputError
 from smoothrl.core.interfaces import Array
 from smoothrl.core.observation import Observation
+from smoothrl.robot.limits import per_dimension
 
 _KEY = "environment.kwargs"
 
@@ -27,7 +28,12 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
     """
 
     def __init__(
-        self, robot: Mapping[str, Any] | str, success: str | None = None, reset: str | None = None
+        self,
+        robot: Mapping[str, Any] | str,
+        success: str | None = None,
+        reset: str | None = None,
+        *,
+        action_mode: Sequence[str] = ("position",),
     ) -> None:
         # These come first, since importing their modules may register the robot's type.
         self._success = _hook(success, "success")
@@ -39,6 +45,11 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         )
         features = self.robot.observation_features
         self._actions = list(self.robot.action_features)
+        modes = per_dimension(action_mode, len(self._actions), "environment.action_mode")
+        pairs = zip(self._actions, modes, strict=True)
+        self._held = {
+            name for name, mode in pairs if mode == "position" and not name.endswith(".vel")
+        }
         self._joints = [name for name, kind in features.items() if not isinstance(kind, tuple)]
         self._cameras = {name: kind for name, kind in features.items() if isinstance(kind, tuple)}
         self.metadata = {"action_names": self._actions, "state_names": self._joints}
@@ -90,16 +101,14 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         }
 
     def safe_stop(self) -> None:
-        """Hold every position and zero everything else. The motors keep their torque."""
+        """Hold every position, and zero every delta and velocity."""
         if not self._last_sent:
             return
         targets = self._last_sent
         if np.isnan(list(targets.values())).any():
             targets = self.robot.get_observation()
         # The last target, and not the measured position, so that a gripper keeps its grip.
-        self.robot.send_action(
-            {n: targets[n] if n.endswith(".pos") else 0.0 for n in self._actions}
-        )
+        self.robot.send_action({n: targets[n] if n in self._held else 0.0 for n in self._actions})
 
     def close(self) -> None:
         if self.robot.is_connected:
@@ -124,8 +133,15 @@ def _make(settings: Mapping[str, Any]) -> Any:
     known = robots.RobotConfig.get_known_choices()
     if settings.get("type") not in known:
         raise InputError(f"{_KEY}.robot.type must be one of {', '.join(sorted(known))}")
-    # LeRobot cuts the torque as it disconnects, and an arm then falls.
-    key = "disable_torque_on_disconnect"
-    has_key = any(field.name == key for field in dataclasses.fields(known[settings["type"]]))
-    config = draccus.decode(robots.RobotConfig, {**({key: False} if has_key else {}), **settings})
+    config = draccus.decode(robots.RobotConfig, dict(settings))
+    _keep_torque(config, settings)
     return robots.make_robot_from_config(config)
+
+
+def _keep_torque(config: Any, stated: Mapping[str, Any]) -> None:
+    """LeRobot cuts the torque as it disconnects, and an arm then falls. Each arm has a config."""
+    for field in dataclasses.fields(config):
+        if field.name == "disable_torque_on_disconnect" and field.name not in stated:
+            setattr(config, field.name, False)
+        elif dataclasses.is_dataclass(inner := getattr(config, field.name)):
+            _keep_torque(inner, stated.get(field.name, {}))

@@ -1,8 +1,9 @@
 """A driver that sends nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from smoothrl.core.config import Config
@@ -22,7 +23,7 @@ class ShadowDriver(Driver):
 
     def __init__(self, env: Env, config: Config) -> None:
         super().__init__(env, config)
-        self._look = self._method("get_observation")
+        self._look = _looker(env)
         self._frames = min(config.environment.max_frames, _EPISODE_SEC * config.timing.control_hz)
         self.is_blind = not (self._look or config.environment.sim)
 
@@ -46,6 +47,16 @@ class ShadowDriver(Driver):
 
     def safe_stop(self) -> None:
         pass
+
+
+def _looker(env: Any) -> Callable[[], Any] | None:
+    """`get_observation`, through any observation wrappers around the one that has it."""
+    if hasattr(env, "get_observation"):
+        return lambda: env.get_observation()
+    inner = _looker(env.env) if isinstance(env, gymnasium.Wrapper) else None
+    if inner and isinstance(env, gymnasium.ObservationWrapper):
+        return lambda: env.observation(inner())
+    return inner
 
 
 def _blank(sample: Any) -> Any:

@@ -34,7 +34,8 @@ class Ticket:
     kind: Hashable = field(init=False)  # only requests of one kind share a batch
 
     def __post_init__(self) -> None:
-        self.due = time.monotonic() + (self.query.deadline_ms or _DEFAULT_DEADLINE_MS) / 1000
+        stated = self.query.deadline_ms
+        self.due = time.monotonic() + (_DEFAULT_DEADLINE_MS if stated is None else stated) / 1000
         self.kind = tuple(
             item for item in forms_of(self.query.observation).items() if item[0] != "prompt"
         )

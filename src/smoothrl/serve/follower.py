@@ -27,7 +27,13 @@ class Follower:
         if (spec := run.spec()) is None:
             raise InputError(f"{run.path} has not started training yet; try again once it has")
         self._seen = run.heads.latest()
-        self.head = Head(spec, run.heads.load(self._seen))
+        self.head = Head(spec)
+        for version in range(self._seen, 0, -1):
+            try:
+                self.head = Head(spec, run.heads.load(version))
+                break
+            except SmoothRLError as error:
+                say(f"skipping version {version}: {error}")
         threading.Thread(target=self._follow, daemon=True).start()
 
     def _follow(self) -> None:

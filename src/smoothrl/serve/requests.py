@@ -1,6 +1,5 @@
 """From a stranger's bytes to a query, or to an error that names the field."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +16,10 @@ from smoothrl.wire.codec import ENVELOPE, JPEG, unpack_array
 
 MAX_DEPTH = 8
 MAX_FIELDS = 1024  # in one observation, an array counting as one
-MAX_LISTS = 500_000  # in one request; a 224 x 224 image written as nested lists has 50,401
+MAX_ITEMS = 1_000_000  # in all lists of a request; a 224 x 224 image as lists has 200,928
 _MAX_DEADLINE_MS = 600_000
+_LARGEST = float(np.finfo(np.float32).max)
+_TOO_MANY = f"the request's lists hold more than {MAX_ITEMS} items; send arrays, or smaller images"
 
 
 def check_size(size: int, max_bytes: int) -> None:
@@ -32,12 +33,12 @@ def check_size(size: int, max_bytes: int) -> None:
 
 def read_msgpack(data: bytes) -> tuple[dict[Any, Any], Message]:
     """The request as sent, and the envelope that a client of ours adds, or {}."""
-    containers = 0
+    items = 0
 
     def count(container: Any) -> Any:
-        nonlocal containers
-        if (containers := containers + 1) > MAX_LISTS:
-            raise ValueError(f"it has more than {MAX_LISTS} lists and maps")
+        nonlocal items
+        if (items := items + len(container)) > MAX_ITEMS:
+            raise RequestError(_TOO_MANY, 413)
         return container
 
     try:
@@ -60,8 +61,8 @@ def read_msgpack(data: bytes) -> tuple[dict[Any, Any], Message]:
 
 
 def read_json(data: bytes, keys: tuple[str, ...]) -> Message:
-    if data.count(b"[") + data.count(b"{") > MAX_LISTS:
-        raise RequestError(f"the body has more than {MAX_LISTS} lists and objects", 413)
+    if data.count(b"[") + data.count(b",") > MAX_ITEMS:
+        raise RequestError(_TOO_MANY, 413)
     try:
         body = from_json(data.removeprefix(b"\xef\xbb\xbf"), cache_strings=False)
     except ValueError as error:
@@ -140,11 +141,9 @@ class _Reader:
                 f"'{path or 'the request'}' is malformed: {problem[:200]}", 400
             ) from None
         is_real = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f"
-        if not (
-            np.isfinite(value).all()
-            if is_real
-            else not isinstance(value, float) or math.isfinite(value)
-        ):
+        if (is_real or isinstance(value, float)) and not float(
+            np.abs(value).max(initial=0)
+        ) <= _LARGEST:
             raise RequestError(f"'{path}' has a value that is not a finite number")
         return value
 
@@ -176,7 +175,8 @@ class _Reader:
             return [self.read(item, f"{path}[{i}]", depth + 1) for i, item in enumerate(items)]
         try:
             with np.errstate(over="ignore"):
-                array = np.array(items, np.float32)
+                # Through an object's addition, so that text is refused and not read as a number.
+                array = np.asarray(np.array(items, object) + 0, np.float32)
         except (ValueError, TypeError):
             raise ValueError("it must hold only numbers, in rows of equal length") from None
         if (

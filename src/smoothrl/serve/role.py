@@ -4,12 +4,13 @@ from smoothrl.core import seeds
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError, Unavailable
 from smoothrl.core.interfaces import Message
-from smoothrl.core.observation import forms_of
+from smoothrl.core.observation import forms_of, images_of
 from smoothrl.core.timing import MILLISECOND_NS
 from smoothrl.models.mapping import STATE_KEYS
 from smoothrl.models.pipeline import Pipeline
 from smoothrl.models.query import Query
 from smoothrl.models.remote import RemoteBase
+from smoothrl.vision.images import is_chw
 
 
 class InferenceRole:
@@ -57,5 +58,9 @@ class InferenceRole:
         """What the base declares, and what it is sent."""
         sent = self._pipeline.prepare(query)
         state = next((sent[key] for key in STATE_KEYS if key in sent), None)
-        declared = self._pipeline.declared
-        return {**declared, "sent": forms_of(sent), "state": state, "is_foreign": self._is_foreign}
+        pictures = {
+            key: (f"{'CHW' if is_chw(image) else 'HWC'} {image.dtype}", float(image.max(initial=0)))
+            for key, image in images_of(sent).items()
+        }
+        seen = {"sent": forms_of(sent), "state": state, "images": pictures}
+        return {**self._pipeline.declared, **seen, "is_foreign": self._is_foreign}

@@ -28,7 +28,8 @@ def fit_sight(scenes: int, rng: np.random.Generator) -> dict[str, Array]:
     for scene in range(scenes):
         state, _ = env.reset(seed=int(rng.integers(2**31)))
         if scene % 4 == 0:
-            for action in plan(*(state[7:9] + rng.normal(0, 0.04, 2)), 12)[: rng.integers(24, 42)]:
+            distance, bearing = state[7:9] + rng.normal(0, 0.04, 2)
+            for action in plan(distance, bearing, 12)[: rng.integers(24, 42)]:
                 env.step(action)
         pictures.append(camera.look())
         places.append(state[7:9])
