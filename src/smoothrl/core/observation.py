@@ -1,6 +1,7 @@
 """An observation is a dict, perhaps nested, of arrays, numbers and text."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,13 @@ def state_of(observation: Mapping[str, Any]) -> Array:
 def form_of(value: Any) -> str:
     """Such as "uint8 (224, 224, 3)". Values of one form can be stacked."""
     if _is_numeric(value):
-        return f"{'float' if value.dtype.kind == 'f' else value.dtype.name} {value.shape}"
+        return _array_form(value.dtype, value.shape)
     return "text" if isinstance(value, str | np.ndarray) else type(value).__name__
+
+
+@lru_cache(256)  # a dtype is slow to name itself, and every request asks
+def _array_form(dtype: np.dtype[Any], shape: tuple[int, ...]) -> str:
+    return f"{'float' if dtype.kind == 'f' else dtype.name} {shape}"
 
 
 def forms_of(observation: Mapping[str, Any]) -> dict[str, str]:

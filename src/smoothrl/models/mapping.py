@@ -19,6 +19,7 @@ class Mapper:
 
     def __init__(self, config: ModelConfig, robot: Message, base: Message) -> None:
         self._inputs, self._actions = config.flat_inputs, config.actions
+        self._converts = config.actions != ActionsConfig(columns=config.actions.columns)
         self._swaps = robot.get("color_order", "rgb") != base.get("color_order", "rgb")
         self._state_order = _order("state_names", robot, base, of=base, within=robot)
         self._columns = config.actions.columns or _order("action_names", robot, base, robot, base)
@@ -51,6 +52,8 @@ class Mapper:
         self._width = chunk.shape[1]
         if self._columns:
             chunk = _pick(chunk, self._columns, "model.actions.columns")
+        if not self._converts:
+            return chunk.copy()
         scale, offset = self._affine(chunk.shape[1], seen)
         return chunk * scale + offset
 

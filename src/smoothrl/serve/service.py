@@ -52,7 +52,11 @@ def _finite(outcome: Outcome) -> Outcome:
     if isinstance(outcome, SmoothRLError):
         return outcome
     for name in ("actions", "features", "embeddings", "logprob"):
-        if outcome[name] is not None and not np.isfinite(outcome[name]).all():
+        if (
+            outcome[name] is not None
+            and outcome[name].size
+            and not np.isfinite(outcome[name]).all()
+        ):
             return SmoothRLError(f"there is a NaN or an infinity in the base's {name}")
     return outcome
 

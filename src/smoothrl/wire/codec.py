@@ -21,7 +21,7 @@ class CodecError(SmoothRLError):
 
 def encode(message: Message) -> bytes:
     try:
-        data: bytes = msgpack.packb(message, default=_pack)
+        data: bytes = msgpack.packb(message, default=_pack, buf_size=1 << 20)
     except (TypeError, ValueError, OverflowError) as error:
         raise CodecError(f"cannot send {error}") from None
     return data
@@ -45,7 +45,10 @@ def _pack(value: Any) -> Any:
     dtype = _dtype(value.dtype.str).str
     if isinstance(value, np.generic):
         return {b"__npgeneric__": True, b"data": value.item(), b"dtype": dtype}
-    return {b"__ndarray__": True, b"data": value.tobytes(), b"dtype": dtype, b"shape": value.shape}
+    data = (
+        value.tobytes() if value.nbytes < 4096 else np.ascontiguousarray(value).view(np.uint8).data
+    )
+    return {b"__ndarray__": True, b"data": data, b"dtype": dtype, b"shape": value.shape}
 
 
 def unpack_array(record: dict[Any, Any]) -> Any:
