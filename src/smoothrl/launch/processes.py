@@ -48,7 +48,11 @@ class _Role:
         self._process = subprocess.Popen(
             [sys.executable, "-m", "smoothrl.launch.child", name, *descriptors],
             pass_fds=[end.fileno() for end in ends.values()],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env={
+                "OMP_NUM_THREADS": str(_threads(name)),
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+            },
             start_new_session=True,  # Ctrl-C reaches only the launcher, which stops the robot first
         )
         for end in ends.values():
@@ -81,6 +85,12 @@ class _Role:
     @property
     def was_killed(self) -> bool:
         return bool(self._process and self._process.returncode == -signal.SIGKILL)
+
+
+def _threads(role: str) -> int:
+    """Leave a core free. A model on every core stalls whenever another role wants one of them."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return 1 if role == "robot" else max(1, cores - 1)
 
 
 def launch(job: Job, parts: Parts, emit: Callable[[Message], None]) -> None:
