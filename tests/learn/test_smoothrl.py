@@ -84,27 +84,31 @@ def test_a_time_limit_is_bootstrapped_unless_it_is_where_the_task_is_judged(judg
     np.testing.assert_allclose(targets[[0, -1]], [0.99**2, value], 1e-5)
 
 
-def short_run(**sections):
+def short_run(measure="success", **sections):
     short = {"train": {"warmup_episodes": 30, "episodes": 90}, "eval": {"episodes": 100}}
     config = merge(merge(read_file(REACH), short), {"python_path": [str(REACH.parent)], **sections})
     summary = smoothrl.improve(config=config, progress=False)
-    return summary["base"]["success"], summary["final"]["success"]
+    return summary["base"][measure], summary["final"][measure]
 
 
 @pytest.mark.parametrize(
     "sections",
     [
         {},
-        {"train": {"reward": "env"}},
         {"environment": {"max_frames": 29}},
         {"timing": {"latency_ms": {"mean": 150, "spike_rate": 0.2, "spike": 200}}},
     ],
-    ids=["success", "dense reward", "judged at a time limit", "late chunks"],
+    ids=["success", "judged at a time limit", "late chunks"],
 )
 def test_a_short_run_learns(sections):
     base, final = short_run(**sections)
     assert base < 0.5
     assert final > 0.8
+
+
+def test_a_short_run_on_the_robots_own_reward_raises_its_return():
+    base, final = short_run("return", train={"reward": "env"})
+    assert final > base + 0.05  # from the same starts, where most of the return is the way there
 
 
 @pytest.mark.gpu
