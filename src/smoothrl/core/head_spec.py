@@ -1,7 +1,7 @@
 """What a head reads and what its output means. The robot and the learner share this."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -90,10 +90,11 @@ class HeadSpec:
 
     def bounded(self, actions: Array) -> Array:
         """(..., A) within the robot's bounds."""
-        return actions.clip(*np.array([self.robot["low"], self.robot["high"]], np.float32))
+        return actions.clip(*self._limits)
 
-    def with_timing(self, budget: int, stride: int) -> "HeadSpec":
-        return replace(self, budget=budget, stride=stride)
+    @cached_property
+    def _limits(self) -> Array:
+        return np.array([self.robot["low"], self.robot["high"]], np.float32)
 
     def inputs(self, decision: Decision, encoder: Mapping[str, Array]) -> Array:
         """(input_size,), not yet normalised. The discarded rows are no part of it."""

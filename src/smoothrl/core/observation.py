@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from smoothrl.core.interfaces import Array
 
@@ -41,11 +42,8 @@ def map_images(observation: Mapping[str, Any], change: Callable[[Any], Any]) -> 
 
 def state_of(observation: Mapping[str, Any]) -> Array:
     """(S,): every number that is not part of an image, in order of key."""
-    values = [
-        np.asarray(v) if isinstance(v, int | float | np.generic) else v
-        for v in flatten(observation).values()
-    ]
-    parts = [value.ravel() for value in values if _is_numeric(value) and not is_image(value)]
+    arrays = map(as_numbers, flatten(observation).values())
+    parts = [array.ravel() for array in arrays if array is not None and not is_image(array)]
     return np.concatenate([np.zeros(0, np.float32), *parts], dtype=np.float32)
 
 
@@ -63,6 +61,17 @@ def _array_form(dtype: np.dtype[Any], shape: tuple[int, ...]) -> str:
 
 def forms_of(observation: Mapping[str, Any]) -> dict[str, str]:
     return {key: form_of(value) for key, value in flatten(observation).items()}
+
+
+def listed(forms: Mapping[str, str]) -> str:
+    """The first of these forms, for an error message."""
+    return ", ".join(f"'{key}' as {form}" for key, form in list(forms.items())[:16])
+
+
+def as_numbers(value: Any) -> NDArray[Any] | None:
+    """An array of numbers, or a lone number as one. None for anything else."""
+    array = np.asarray(value) if isinstance(value, int | float | np.generic) else value
+    return array if _is_numeric(array) else None
 
 
 def _is_numeric(value: Any) -> bool:

@@ -12,7 +12,15 @@ from smoothrl.core.config import ModelConfig
 from smoothrl.core.declarations import declarations
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError, describe
 from smoothrl.core.interfaces import Array, Message
-from smoothrl.core.observation import Observation, flatten, form_of, forms_of, images_of
+from smoothrl.core.observation import (
+    Observation,
+    as_numbers,
+    flatten,
+    form_of,
+    forms_of,
+    images_of,
+    listed,
+)
 from smoothrl.models.mapping import Mapper
 from smoothrl.models.query import Query
 from smoothrl.models.remote import RemoteBase
@@ -118,8 +126,7 @@ class Pipeline:
         """A request is at fault if it differs from one that worked, or if none has."""
         failed, good = f"the base failed: {describe(error)}", self._worked_with
         if good is None:
-            given = ", ".join(f"'{key}' as {form}" for key, form in list(forms.items())[:16])
-            return RequestError(f"{failed}; it was given {given or 'an empty observation'}")
+            return RequestError(f"{failed}; it was given {listed(forms) or 'an empty observation'}")
         # A prompt and committed actions come and go, so they are the last to be blamed.
         for key in sorted(good | forms, key=lambda key: key in ("prompt", "committed_actions")):
             if good.get(key) != forms.get(key) and (key in forms or key != "committed_actions"):
@@ -199,9 +206,7 @@ class Pipeline:
 def _as_outcome(error: Exception, query: Query) -> SmoothRLError:
     if isinstance(error, SmoothRLError):
         return error
-    given = ", ".join(
-        f"'{k}' as {form}" for k, form in list(forms_of(query.observation).items())[:16]
-    )
+    given = listed(forms_of(query.observation))
     return RequestError(f"cannot map an observation with {given}: {describe(error)}")
 
 
@@ -214,14 +219,10 @@ def _check_inputs(obs: Observation, declared: Message) -> None:
                 f"the base needs '{key}', and the observation has "
                 f"{', '.join(list(flat)[:16]) or 'nothing'}; map it in model.inputs"
             )
-        value = np.asarray(value) if isinstance(value, int | float | np.generic) else value
-        is_array = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
-        if (
-            is_array
-            and value.shape == shape
-            and (not dtype or (dtype == "uint8") == (value.dtype == np.uint8))
-        ):
-            continue
+        if (array := as_numbers(value)) is not None:
+            value, dtype_fits = array, not dtype or (dtype == "uint8") == (array.dtype == np.uint8)
+            if array.shape == shape and dtype_fits:
+                continue
         fix = ""
         if len(shape) == 3:
             chw = images.is_chw(np.broadcast_to(0, shape))

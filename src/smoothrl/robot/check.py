@@ -1,5 +1,7 @@
 """Comparing a robot with a base, and measuring the base, without commanding any motion."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from smoothrl.control.decisions import fault_in
@@ -31,7 +33,7 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
         findings.append({"topic": topic, "verdict": verdict, "text": text})
 
     # The chunk's length is judged below, against the budget that the base needs.
-    if fault := fault_in(answer, first.observation, spec.with_timing(0, 1)):
+    if fault := fault_in(answer, first.observation, replace(spec, budget=0, stride=1)):
         raise InputError(fault)
     note("observation", "ok", f"the robot gives {_listed(forms_of(first.observation))}")
     note("inputs", "ok", f"the base took {_listed(about['sent'])}")
