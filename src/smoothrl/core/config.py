@@ -99,6 +99,7 @@ class ModelConfig(Section):
     inputs: dict[str, Any] = {}
     actions: ActionsConfig = ActionsConfig()
     seam_frames: Annotated[Whole, Field(ge=0, le=1000)] | None = None
+    first_samples: Annotated[Whole, Field(ge=1, le=64)] = 1
     encoder: Name = "auto"
     encoder_size: Annotated[Side, Field(ge=16)] = 112
     jpeg_quality: Annotated[Whole, Field(ge=1, le=100)] | None = None

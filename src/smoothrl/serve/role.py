@@ -1,13 +1,16 @@
 """The inference role of one run: it answers that run's robot."""
 
+import numpy as np
+
 from smoothrl.core import seeds
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError, Unavailable
 from smoothrl.core.interfaces import Message
 from smoothrl.core.observation import forms_of, images_of
 from smoothrl.core.timing import MILLISECOND_NS
+from smoothrl.models.consensus import consensus
 from smoothrl.models.mapping import STATE_KEYS
-from smoothrl.models.pipeline import Pipeline
+from smoothrl.models.pipeline import Outcome, Pipeline
 from smoothrl.models.query import Query
 from smoothrl.models.remote import RemoteBase
 from smoothrl.vision.images import is_chw
@@ -18,6 +21,7 @@ class InferenceRole:
         """A foreign base is a server or a LeRobot checkpoint, whose seams are smoothed."""
         self._pipeline = Pipeline(base, config.model)
         self._timing = config.timing
+        self._first_samples = config.model.first_samples
         self._is_foreign = is_foreign
         self._has_answered = False
 
@@ -38,7 +42,9 @@ class InferenceRole:
         if query.first and request["seed"] is not None:
             seeds.seed_globals(request["seed"])
         about = {} if self._has_answered and not request["probe"] else {"about": self._about(query)}
-        (outcome,) = self._pipeline.infer([query])
+        outcome = self._infer(
+            query, self._first_samples if query.first and not request["probe"] else 1
+        )
         if not isinstance(outcome, SmoothRLError):
             self._has_answered = True
             return {"id": request["id"], **outcome, **about}
@@ -53,6 +59,19 @@ class InferenceRole:
         if is_remote and isinstance(outcome, Unavailable | RequestError):
             return {"id": request["id"], "error": str(outcome)}
         raise SmoothRLError(str(outcome)) from outcome
+
+    def _infer(self, query: Query, samples: int) -> Outcome:
+        outcome, *others = self._pipeline.infer([query] * samples)
+        if isinstance(outcome, SmoothRLError) or not others:
+            return outcome
+        chunks = [
+            answer["actions"]
+            for answer in (outcome, *others)
+            if not isinstance(answer, SmoothRLError)
+            and answer["actions"].shape == outcome["actions"].shape
+            and np.isfinite(answer["actions"]).all()
+        ]
+        return {**outcome, "actions": consensus(np.stack(chunks))} if chunks else outcome
 
     def _about(self, query: Query) -> Message:
         """What the base declares, and what it is sent."""
