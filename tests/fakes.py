@@ -1,6 +1,7 @@
 """Small robots and bases, importable by the processes that tests start."""
 
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -177,3 +178,47 @@ class Cart:
 
 class UncalibratedCart(Cart):
     is_calibrated = False
+
+
+class Hanging(Counter):
+    """Its fifth step never returns. A `deaf` one cannot be interrupted, like a call into C."""
+
+    def __init__(self, deaf=False, **kwargs):
+        super().__init__(**kwargs)
+        self.deaf = deaf
+
+    def step(self, action):
+        if self.frame == 4:
+            self.note("hang")
+            if self.deaf:
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
+            time.sleep(600)
+        return super().step(action)
+
+
+class Unjudged(Counter):
+    """Says nothing of success, and runs into its time limit."""
+
+    def __init__(self, **kwargs):
+        super().__init__(truncate=True, info=lambda *_: {"is_success": None}, **kwargs)
+
+
+class Lottery(Counter):
+    """Succeeds nine times in ten, or only half the time after commands beyond the base's."""
+
+    def step(self, action):
+        *rest, info = super().step(action)
+        is_off = abs(action[0] - self.episode) > 0.02
+        return *rest, {**info, "is_success": self.luck < (0.5 if is_off else 0.9)}
+
+    def reset(self, *, seed=None, options=None):
+        self.luck = np.random.default_rng(seed).random()
+        return super().reset()
+
+
+def button():
+    return Path("pressed").exists()
+
+
+def under_five(action, observation):
+    return np.minimum(action, 5) if observation[1] < 12 else False

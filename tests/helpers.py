@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
@@ -15,9 +14,8 @@ from smoothrl.core.settings import merge
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.resolve import resolve
 from smoothrl.robot.driver import Driver
-from smoothrl.robot.limits import make_gate
-from smoothrl.robot.link import InferenceLink
 from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.orders import Orders
 from smoothrl.serve.role import InferenceRole
 from smoothrl.wire.inline import InlineChannel
 
@@ -36,6 +34,7 @@ FAKES = {
         "updates_per_episode": 2,
     },
     "eval": {"episodes": 2},
+    "control": {"port": 0},
     "python_path": [str(TESTS)],
 }
 
@@ -58,12 +57,10 @@ class Bench:
     def __init__(self, env=None, base=None, head=Head, **sections):
         self.env, self.base = env or Counter(), base or Labeller()
         self.config = config = resolve([fake_settings(**sections)])
-        self.clock, self.stop = VirtualClock(), threading.Event()
+        self.clock, self.orders = VirtualClock(), Orders(config, lambda _: None, can_wait=False)
         channel = InlineChannel(InferenceRole(self.base, config).handle, self.clock)
-        self.link = InferenceLink(channel, self.clock, config.timing, {})
-        driver = Driver(self.env, config)
-        gate = make_gate(config, driver.action_space)
-        self.loop = ControlLoop(config, driver, gate, self.link, self.clock, self.stop)
+        self.loop = ControlLoop(config, Driver(self.env, config), channel, self.clock, self.orders)
+        self.link, gate = self.loop.link, self.loop.gate
         self.spec = HeadSpec(
             state_size=2,
             feature_size=0,
@@ -90,8 +87,8 @@ class Bench:
 
 def start(*arguments, module="smoothrl", **options):
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, text=True, **pipes, **options)
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, text=True, **(pipes | options))
 
 
 def cli(*arguments, **options):

@@ -5,8 +5,9 @@ import torch
 from helpers import Bench
 from smoothrl.control.head import Exploration, Head, forward
 from smoothrl.core.config import NoiseConfig
+from smoothrl.core.head_version import HeadVersion
 from smoothrl.learn.smoothrl import SmoothRL
-from smoothrl.store.heads import Heads, HeadVersion
+from smoothrl.store.registry import Registry
 
 
 @pytest.mark.parametrize("residual", ["ramp", "per_frame"])
@@ -17,8 +18,8 @@ def test_the_numpy_head_read_from_its_file_equals_the_torch_head(tmp_path, resid
     algorithm = SmoothRL(bench.spec, bench.config.train)
     algorithm.average_actor.layers[-1].weight.normal_(0, 0.3)
     algorithm.normaliser.fit(3 + 2 * torch.randn(50, bench.spec.input_size))
-    Heads(tmp_path).save(HeadVersion(1, 0, bench.spec, algorithm.head_tensors()))
-    version = Heads(tmp_path).load(1)
+    Registry(tmp_path).publish(HeadVersion(1, 0, bench.spec, algorithm.head_tensors()), None, {})
+    version = Registry(tmp_path).load(1)
 
     inputs = torch.randn(100, bench.spec.input_size) * torch.logspace(-1, 2, 100)[:, None]
     expected = algorithm.average_actor(algorithm.normaliser(inputs)).numpy()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import gymnasium
@@ -45,7 +46,7 @@ def test_a_resumed_run_arrives_at_the_same_weights(keep_checkpoint):
     smoothrl.improve(config=reach(), out="whole", progress=False)
     smoothrl.improve(config=reach(train={"episodes": 3}), out="halves", progress=False)
     if not keep_checkpoint:
-        Path("halves/checkpoints/learner.safetensors").unlink()
+        shutil.rmtree("halves/checkpoints")
     summary = smoothrl.improve(config={"train": {"episodes": 6}}, resume="halves", progress=False)
     assert (summary["episodes"], summary["base"]["trials"]) == (10, 5)
     assert files_in("halves/heads") == files_in("whole/heads")
@@ -116,7 +117,7 @@ def test_logs_and_checkpoints_can_go_elsewhere():
     improve(logging={"log_dir": "logs", "checkpoint_dir": "saved"})
     improve(out="other/run", logging={"checkpoint_dir": "saved"})
     assert "train episode=3" in next(Path("logs").glob("run-*/run.log")).read_text()
-    assert len(list(Path("saved").glob("run-*/learner.safetensors"))) == 2
+    assert len(list(Path("saved").glob("run-*/episode-*.safetensors"))) == 2
 
 
 def test_another_robot_does_not_inherit_that_the_run_was_a_simulation():
@@ -202,7 +203,7 @@ def test_the_setting_suggested_for_a_slow_base_works(capsys, latency_ms, horizon
 
 
 def test_a_discrete_robot_is_refused():
-    with pytest.raises(smoothrl.InputError, match=r"Box; its action_space is Discrete\(2\)"):
+    with pytest.raises(smoothrl.InputError, match=r"a Box; its action_space is Discrete\(2\)"):
         improve("CartPole-v1")
 
 

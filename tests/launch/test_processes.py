@@ -94,16 +94,6 @@ def test_a_killed_launcher_leaves_a_stopped_robot_and_no_process(running):
     assert_stopped_safely()
 
 
-@pytest.mark.parametrize("role", ["inference", "learner"])
-def test_a_dead_role_is_named_and_the_robot_stopped(running, role):
-    process, roles = running
-    os.kill(roles[role], signal.SIGKILL)
-    _, err = process.communicate(timeout=30)
-    assert process.returncode == 1
-    assert f"the {role} process died (killed by signal 9)" in err
-    assert_stopped_safely()
-
-
 def test_a_frozen_base_ends_in_a_hold_and_status_3(running):
     process, roles = running
     os.kill(roles["inference"], signal.SIGSTOP)
@@ -128,7 +118,7 @@ def test_the_robot_goes_on_while_the_learner_is_frozen_and_no_episode_is_lost():
     finally:
         os.kill(learner, signal.SIGCONT)
     assert process.wait(60) == 0
-    assert run.heads.load(run.heads.latest()).episodes == 8
+    assert run.registry().load(run.registry().current).episodes == 8
 
 
 @pytest.mark.parametrize(

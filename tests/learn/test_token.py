@@ -55,7 +55,7 @@ def test_a_resumed_run_has_the_same_token_and_the_same_weights(stop_after):
         Dot, Showing, config={"train": {"episodes": 2}}, resume="halves", progress=False
     )
     assert files_in("halves/heads") == files_in("whole/heads")
-    assert RunFolder(Path("whole")).heads.load(2).tensors["token.weight"].any()
+    assert RunFolder(Path("whole")).registry().load(2).tensors["token.weight"].any()
 
 
 class Dot(gymnasium.Env):

@@ -160,7 +160,9 @@ def test_a_stalled_driver_costs_one_missed_tick_and_no_burst():
 
 
 def test_no_action_follows_a_stop():
-    bench = Bench(Counter(info=lambda frame, _: (frame == 4 and bench.stop.set()) or {}))
+    bench = Bench(
+        Counter(info=lambda frame, _: (frame == 4 and bench.orders.end(KeyboardInterrupt())) or {})
+    )
     with pytest.raises(KeyboardInterrupt):
         bench.play()
     assert len(bench.env.sent) == len(bench.episode.frames) == 5

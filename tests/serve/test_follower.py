@@ -1,6 +1,6 @@
 """A run folder as the model."""
 
-import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +45,8 @@ def test_it_returns_the_chunks_that_the_robot_ran_with_a_memory_for_each_connect
 def test_it_follows_new_versions_without_dropping_a_request_and_skips_a_damaged_one():
     obs = improve().training.read(0).decisions[0].observation
     body = {"obs": {key: value.tolist() for key, value in obs.items()}}
-    shutil.move("run/heads/v000002.safetensors", "later")
+    registry = RunFolder(Path("run")).registry()
+    registry.promote(1, "test")
 
     with Server("run") as server:
 
@@ -55,9 +56,12 @@ def test_it_follows_new_versions_without_dropping_a_request_and_skips_a_damaged_
             return answer["version"]
 
         assert version() == 1
-        shutil.move("later", "run/heads/v000002.safetensors")
+        registry.promote(2, "test")
         wait_until(lambda: version() == 2)
-        Path("run/heads/v000003.safetensors").write_bytes(b"torn")
+        server.process.send_signal(signal.SIGSTOP)
+        registry.promote(1, "test")
+        Path("run/heads/v000001.safetensors").unlink()
+        server.process.send_signal(signal.SIGCONT)
         server.wait_for("still serving version 2")
         assert version() == 2
 

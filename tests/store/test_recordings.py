@@ -39,7 +39,7 @@ def test_mcaps_own_reader_finds_every_frame_and_its_schema(tmp_path):
     assert set(json.loads(schema.data)["properties"]) == set(json.loads(message.data))
 
 
-def test_a_damaged_recording_is_refused_by_name_or_read_right(tmp_path):
+def test_a_damaged_recording_opens_as_far_as_it_is_whole_and_says_so(tmp_path):
     episode, path = an_episode(), tmp_path / "e.mcap"
     write_episode(path, episode)
     whole = path.read_bytes()
@@ -53,10 +53,21 @@ def test_a_damaged_recording_is_refused_by_name_or_read_right(tmp_path):
             back = read_episode(path)
         except InputError as error:
             assert "e.mcap" in str(error)
-        else:
+            assert at < 3000  # only if not even its first chunk is there
+            return
+        if back.damage is None:
             np.testing.assert_equal(asdict(back), asdict(episode))
+            return
+        assert "e.mcap is torn" in back.damage
+        assert back.ending == "cut_short" or len(back.frames) == 25
+        for name in ("frames", "decisions"):
+            found = asdict(back)[name]
+            np.testing.assert_equal(found, asdict(episode)[name][: len(found)])
+        lengths.add(len(back.frames))
 
+    lengths = set()
     check()
+    assert len(lengths) > 3
 
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):

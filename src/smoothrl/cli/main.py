@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import smoothrl
-from smoothrl.cli import output
+from smoothrl.cli import control, output, releases
+from smoothrl.cli.options import Folder, Json
 from smoothrl.cli.serve import serve
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.tasks import TASKS
@@ -32,12 +33,11 @@ Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.episodes=100."),
 ]
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a training run.")]
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A new run folder. Default: one under runs/.")
 ]
 Version = Annotated[
-    str | None, typer.Option(metavar="N|base", help="The head version. Default: the last.")
+    str | None, typer.Option(metavar="N|base", help="The head version. Default: the current one.")
 ]
 Seed = Annotated[
     int | None, typer.Option(metavar="N", help="Picks the start states. Default: train.seed.")
@@ -46,7 +46,6 @@ ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="The YAML 
 Url = Annotated[
     str | None, typer.Option(metavar="URL", help="An inference server, in place of model.path.")
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -88,7 +87,10 @@ def train(
     config: ConfigFile = None,
     out: Out = None,
     resume: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Continue the run in this folder.")
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Continue the run in this folder, or from a checkpoint of it."
+        ),
     ] = None,
     inference_url: Url = None,
     as_json: Json = False,
@@ -169,6 +171,8 @@ def check(
 
 
 app.command()(serve)
+app.add_typer(control.app)
+app.add_typer(releases.app)
 
 
 def _wishes(

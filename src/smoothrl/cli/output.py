@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -58,6 +59,69 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
         f"report: {folder / 'report.html'}\n"
         f"deploy: smoothrl run {shlex.quote(str(folder))}"
     )
+
+
+def print_status(status: dict[str, Any], as_json: bool, brief: bool = False) -> None:
+    lines = [": ".join(filter(None, (status["state"], status["reason"])))]
+    if not brief and "roles" in status:
+        success = status["recent_success"]
+        lines += [
+            f"{status['episodes']} episodes in {status['folder']}"
+            + ("" if success is None else f", lately {success:.0%} success ({status['phase']})"),
+            _ticks(status),
+            slots_line(status["versions"]),
+            ", ".join(f"{role} {state}" for role, state in status["roles"].items()),
+            *(
+                f"alert at {time.strftime('%X', time.localtime(alert['time']))}: {alert['text']}"
+                for alert in status["alerts"][-5:]
+            ),
+        ]
+    print(json.dumps(status) if as_json else "\n".join(lines))
+
+
+def print_versions(listing: dict[str, Any], everything: bool) -> None:
+    def score(result: dict[str, Any] | None) -> str:
+        return f"{result['success']:.0%} of {result['trials']}" if result else "-"
+
+    print(
+        f"{'version':>7}  {'episodes':>8}  {'explored':>11}  {'gate':>11}  {'evaluation':>11}  "
+        "sha256"
+    )
+    for record in listing["versions"]:
+        version = record["version"]
+        roles = [
+            name.replace("_", " ")
+            for name in ("current", "last_good", "canary")
+            if listing[name] == version
+        ]
+        if everything or roles or record["evaluation"] or version > listing["latest"] - 20:
+            scores = "  ".join(
+                f"{score(record.get(key)):>11}" for key in ("explored", "gate", "evaluation")
+            )
+            words = ", ".join(
+                filter(None, [*roles, record["fate"], _printable(record.get("note", ""))])
+            )
+            start = f"{version or 'base':>7}  {record.get('episodes', 0):>8}"
+            print(f"{start}  {scores}  {record.get('sha256', '-')[:8]:<8}  {words}".rstrip())
+    for event in listing["history"][0 if everything else -5 :]:
+        reason = _printable(event["reason"])
+        print(
+            f"{event['time']} {event['action']} {event['version'] or 'base'}, by "
+            f"{event['by']}{': ' * bool(reason)}{reason}"
+        )
+    print(slots_line(listing))
+
+
+def slots_line(slots: dict[str, Any]) -> str:
+    canary = f", canary {slots['canary']}" if slots["canary"] else ""
+    return (
+        f"current {slots['current'] or 'base'}{' (pinned)' * slots['pinned']}, "
+        f"last good {slots['last_good'] or 'base'}{canary}"
+    )
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _ticks(result: dict[str, Any]) -> str:

@@ -48,10 +48,11 @@ def serve(
     """Serve a model on one port, over openpi's WebSocket protocol and HTTP."""
     from smoothrl.core.settings import read_arguments
     from smoothrl.launch import serving
+    from smoothrl.wire.endpoint import Endpoint
 
     stated = {
         key: value for key, value in {"precision": precision, "device": device}.items() if value
     }
     limits = (workers, max_batch, queue_size, max_request_mb)
-    options = serving.Listening(host, port, *limits, tls_cert, tls_key, no_tls)
+    options = serving.Listening(Endpoint(host, port, tls_cert, tls_key, no_tls), *limits)
     serving.serve(model, [read_arguments(overrides or []), {"model": stated}], options)

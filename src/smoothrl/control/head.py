@@ -53,11 +53,15 @@ class Head:
     def number(self) -> int:
         return self.version.version if self.version else 0
 
+    def output(self, decision: Decision) -> Array:
+        """u (knots, J), without noise."""
+        if self.version is None:
+            return np.zeros(self.spec.output_shape, np.float32)
+        return forward(self.version, self.spec.inputs(decision, self.version.tensors))
+
     def correct(self, decision: Decision) -> Array:
         """The correction (stride, A) of the execution region."""
-        u = np.zeros(self.spec.output_shape, np.float32)
-        if self.version:
-            u = forward(self.version, self.spec.inputs(decision, self.version.tensors))
+        u = self.output(decision)
         if self.exploration:
             u = (u + self.exploration.sample(self.spec.output_shape)).clip(-1, 1)
         return self.spec.correction(u, decision.previous)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from smoothrl.core.interfaces import Array, Mask
-from smoothrl.core.ledger import Ending, Episode
+from smoothrl.core.ledger import TRIAL_ENDINGS, Ending, Episode
 from smoothrl.core.timing import SECOND_NS
 
 
@@ -24,14 +24,14 @@ class Digest:
     late_chunks: int
     refused_chunks: int
     clipped_ticks: int
+    outlier_ticks: int
     mean_square_accel: float
     mean_square_jerk: float
     lateness_us: dict[str, int]  # a histogram, keyed by each bin's upper edge
 
     @property
     def is_trial(self) -> bool:
-        """An episode that was cut short, or sent nothing, says nothing about the policy."""
-        return self.ending in ("terminated", "truncated")
+        return self.ending in TRIAL_ENDINGS
 
 
 def digest(episode: Episode, control_hz: float, is_delta: Mask, measured: Mask) -> Digest:
@@ -53,6 +53,7 @@ def digest(episode: Episode, control_hz: float, is_delta: Mask, measured: Mask) 
         late_chunks=episode.late_chunks,
         refused_chunks=episode.refused_chunks,
         clipped_ticks=int((~np.isclose(proposed, actions).all(axis=1) & ~human).sum()),
+        outlier_ticks=sum(frame.outlier for frame in frames),
         mean_square_accel=_mean_square_derivative(path, 2, control_hz),
         mean_square_jerk=_mean_square_derivative(path, 3, control_hz),
         lateness_us=dict(Counter(str(_bin_us(frame.lateness_ns)) for frame in frames)),

@@ -40,6 +40,21 @@ class SafetyStop(SmoothRLError):
     exit_status = 3
 
 
+class DiskFull(SafetyStop):
+    """Nothing more can be recorded."""
+
+
+class Halt(BaseException):
+    """Breaks off what the robot is doing, so that it can rest until it is told to go on.
+
+    It passes through a driver's own `except Exception`, as Ctrl-C does.
+    """
+
+
+class Quit(BaseException):
+    """Like Halt, but the operator has asked to end the run."""
+
+
 class ChannelClosed(SmoothRLError):
     """The role at the other end of a channel has gone."""
 

@@ -28,6 +28,16 @@ class Channel(Protocol):
         """Return the next message, or None at the deadline. Raises ChannelClosed."""
 
 
+class Line(Channel, Protocol):
+    """A channel to a role that may be restarted."""
+
+    def renew(self) -> bool:
+        """Switch to the role's successor, if one has started. Raises ChannelClosed if none will."""
+
+    @property
+    def is_up(self) -> bool: ...
+
+
 class BasePolicy(Protocol):
     """A frozen policy. It may also have `reset()` and a `metadata` dict."""
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from smoothrl.core.interfaces import Array, Message
 
 Controller = Literal["policy", "reserve", "hold", "human"]
-Ending = Literal["terminated", "truncated", "cut_short", "shadow"]
+Ending = Literal["terminated", "truncated", "cut_short", "discarded", "shadow"]
+TRIAL_ENDINGS = ("terminated", "truncated")  # the others say nothing about the policy
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Frame:
     reward: float  # the environment's own
     outcome_fixed: bool = False
     goal_offset: Array | None = None
+    outlier: bool = False  # it was sent late, or the driver was slow over it
 
 
 @dataclass
@@ -64,6 +66,7 @@ class Episode:
     success: bool | None = None  # None if the robot never said
     late_chunks: int = 0
     refused_chunks: int = 0
+    damage: str | None = None  # why it was read only in part, if it was
     frames: list[Frame] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
 

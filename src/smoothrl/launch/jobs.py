@@ -3,27 +3,24 @@
 import json
 import sys
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from smoothrl.core.config import Config
-from smoothrl.core.errors import InputError, SafetyStop
+from smoothrl.core.errors import InputError, Quit, SafetyStop, SmoothRLError
 from smoothrl.core.interfaces import Message
-from smoothrl.launch import processes, virtual
+from smoothrl.launch.attendance import launch
 from smoothrl.launch.resolve import check_resumable, resolve
 from smoothrl.launch.wishes import Wishes
-from smoothrl.monitor.log import RunLog
-from smoothrl.monitor.progress import Plan, Progress
 from smoothrl.monitor.report import render_report
 from smoothrl.monitor.summary import summarise_run, summarise_trials
-from smoothrl.robot.session import Job, Trials
+from smoothrl.robot.job import Job, Trials
+from smoothrl.store.checkpoints import run_of
 from smoothrl.store.files import write_bytes
+from smoothrl.store.registry import version_number
 from smoothrl.store.run_folder import RunFolder, unused_path
-
-_LAUNCHERS = {"virtual": virtual.launch, "wall": processes.launch}
 
 
 class Interrupted(KeyboardInterrupt):
@@ -35,6 +32,11 @@ class Interrupted(KeyboardInterrupt):
 
 
 def train(wishes: Wishes, out: Path | None, resume: Path | None) -> tuple[RunFolder, Message]:
+    checkpoint = None
+    if resume and resume.suffix == ".safetensors":
+        if not resume.is_file():
+            raise InputError(f"there is no checkpoint {resume}; give one, or the run's folder")
+        checkpoint, resume = resume, run_of(resume)
     with ExitStack() as stack:
         if resume:
             if out and out.resolve() != resume.resolve():
@@ -49,8 +51,8 @@ def train(wishes: Wishes, out: Path | None, resume: Path | None) -> tuple[RunFol
         else:
             config = wishes.config()
             run = stack.enter_context(RunFolder.create(out or _new_path(config), config))
-        stack.enter_context(run.lock())
-        return run, _train(Job(config, run), wishes)
+        lock = stack.enter_context(run.lock())
+        return run, _train(Job(config, run, checkpoint=checkpoint), wishes, lock)
 
 
 def _new_path(config: Config) -> Path:
@@ -58,7 +60,7 @@ def _new_path(config: Config) -> Path:
     return unused_path(Path("runs"), "".join(c for c in name if c.isalnum() or c == "-"))
 
 
-def _train(job: Job, wishes: Wishes) -> Message:
+def _train(job: Job, wishes: Wishes, lock: int) -> Message:
     run, started, accepted = job.run, time.monotonic(), False
     earlier_sec = 0.0
     with suppress(OSError, ValueError, KeyError):
@@ -77,11 +79,17 @@ def _train(job: Job, wishes: Wishes) -> Message:
         return summary
 
     try:
-        _launch(job, wishes, on_event)
+        launch(job, wishes, lock, on_event)
+    except Quit:
+        return conclude("stopped", "the operator stopped it")
     except BaseException as error:
+        status = "stopped" if isinstance(error, SafetyStop) else "failed"
         if accepted:
-            statuses = {KeyboardInterrupt: "interrupted", SafetyStop: "stopped"}
-            conclude(statuses.get(type(error), "failed"), str(error) or None)
+            with suppress(SmoothRLError):  # on a full disk, say, the first error is the one to tell
+                conclude(
+                    "interrupted" if isinstance(error, KeyboardInterrupt) else status,
+                    str(error) or None,
+                )
         raise
     return conclude("done")
 
@@ -129,41 +137,36 @@ def _try(
         raise InputError(f"episodes must be a whole number, 1 or more, not {episodes!r}")
     if not _is_whole(seed, 0):
         raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
-    number = {None: run.heads.latest(), "base": 0}.get(version, version)  # type: ignore[arg-type]
-    if not str(number).isdecimal():
-        raise InputError(f"version must be a number or 'base', not {version!r}")
-    number = int(str(number))
-    run.heads.load(number)
-    with run.new_recordings(prefix) as recordings:
-        shadow = prefix == "shadow"
-        trials = Trials(recordings.folder.name, number, episodes, int(seed), shadow)
+    registry = run.registry()
+    number = registry.current if version is None else version_number(version)
+    registry.load(number)
+    follows = version is None and prefix == "run"
+    with ExitStack() as stack:
+        # Trials in a simulation of their own, on the virtual clock, can run beside anything.
+        lock = stack.enter_context(run.lock()) if config.timing.clock == "wall" else None
+        recordings, shadow = stack.enter_context(run.new_recordings(prefix)), prefix == "shadow"
+        trials = Trials(
+            recordings.folder.name,
+            None if follows else number,
+            episodes,
+            int(seed),
+            shadow,
+            prefix == "run",
+        )
 
         def result() -> Message:
+            digests = recordings.digests()
             extra = {"shadow": True, "recordings": str(recordings.folder)} if shadow else {}
-            return summarise_trials(recordings.digests(), number) | extra
+            return summarise_trials(digests, digests[-1].version if digests else number) | extra
 
         try:
-            _launch(Job(config, run, trials), wishes)
+            launch(Job(config, run, trials), wishes, lock)
         except KeyboardInterrupt:
             raise Interrupted(result()) from None
+        except Quit:
+            pass
         return result()
 
 
 def _is_whole(value: Any, lowest: int) -> bool:
     return hasattr(value, "__index__") and lowest <= value < 2**32
-
-
-def _launch(job: Job, wishes: Wishes, *observers: Callable[[Message], None]) -> None:
-    config = job.config
-    plan = (
-        Plan(job.trials.episodes, phases=(job.trials.phase,))
-        if job.trials
-        else Plan.of_training(config, job.run)
-    )
-    with RunLog(job.run.log_file(config)) as log, Progress(plan, wishes.progress) as progress:
-
-        def emit(event: Message) -> None:
-            for observer in (*observers, log.note, progress.note):
-                observer(event)
-
-        _LAUNCHERS[config.timing.clock](job, wishes.parts, emit)

@@ -1,135 +1,143 @@
 """Each role in a process of its own on this machine, on the wall clock."""
 
 import contextlib
-import os
-import signal
 import socket
-import subprocess
-import sys
-import threading
 import time
-from collections.abc import Callable
+from dataclasses import replace
 
-from smoothrl.core.errors import ChannelClosed, SmoothRLError
-from smoothrl.core.imports import LIVE_OBJECT
-from smoothrl.core.interfaces import Message
+from smoothrl.core.errors import ChannelClosed, DiskFull, InputError, SafetyStop, SmoothRLError
 from smoothrl.core.timing import SECOND_NS
 from smoothrl.launch.parts import Parts
-from smoothrl.launch.roles import error_from, play
-from smoothrl.robot.session import Job
-from smoothrl.wire.stream import StreamChannel
+from smoothrl.launch.role_process import RoleProcess, grace_sec
+from smoothrl.launch.roles import Emit
+from smoothrl.monitor.desk import Desk
+from smoothrl.robot.job import Job
 
-CHILD_VARIABLE = "SMOOTHRL_ROLE"
-GRACE_SEC = 4.0  # for the robot's safe stop, before its process is killed
+_POLL_NS = SECOND_NS // 20
+_BACKOFF_SEC = (0.5, 30.0)  # the first, which doubles up to the second
+_STABLE_SEC = 60.0  # a role that lived this long did not crash "in a row"
 
-_POLL_NS = SECOND_NS // 10
 
+class _Helper:
+    """The inference or the learner role, restarted when it crashes. The robot's never is."""
 
-class _Role:
-    """A role that is running, and the launcher's channel to it."""
+    def __init__(self, name: str, job: Job, parts: Parts, emit: Emit, desk: Desk) -> None:
+        self._name, self._job, self._parts, self._emit, self._desk = name, job, parts, emit, desk
+        self._door, self.robots_door = socket.socketpair()
+        self._crashes, self._is_first = 0, True
+        self._restart_at: float | None = None
+        self.failure: SmoothRLError | None = None  # why it was given up
+        self.role: RoleProcess | None = None
+        self._start()
 
-    def __init__(self, name: str, job: Job, parts: Parts, peers: dict[str, socket.socket]) -> None:
-        self.name = name
-        ours, theirs = socket.socketpair()
-        self.channel = StreamChannel(ours, name)
-        ends = {"launcher": theirs, **peers}
-        self._process: subprocess.Popen[bytes] | None = None
-        self._thread: threading.Thread | None = None
-        source = {"robot": job.config.environment.name, "inference": job.config.model.path}
-        self.is_thread = source.get(name, "").startswith(LIVE_OBJECT)
-        if self.is_thread:  # without pickle, an object cannot leave the process that made it
-            size = job.config.async_.queue_size
-            channels = {peer: StreamChannel(end, peer, size) for peer, end in ends.items()}
-            self._thread = threading.Thread(target=play, args=(name, job, parts, channels))
-            self._thread.daemon = True
-            self._thread.start()
-            return
-        descriptors = [f"{peer}={end.fileno()}" for peer, end in ends.items()]
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "smoothrl.launch.child", name, *descriptors],
-            pass_fds=[end.fileno() for end in ends.values()],
-            env={
-                "OMP_NUM_THREADS": str(_threads(name)),
-                **os.environ,
-                "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-            },
-            start_new_session=True,  # Ctrl-C reaches only the launcher, which stops the robot first
-        )
-        for end in ends.values():
-            end.close()
-        self.channel.send(job.to_message())
-
-    def receive(self, until_ns: int) -> Message | None:
-        """The role's next message. Its failure, or its death, is raised here."""
+    def tend(self, until_ns: int = 0) -> None:
+        if self._restart_at is not None and time.monotonic() >= self._restart_at:
+            self._job = replace(self._job, config=self._desk.config, checkpoint=None)
+            self._restart_at, self._is_first = None, False
+            self._start()
+            self._emit({"notice": f"restarted the {self._name} process"})
         try:
-            message = self.channel.receive(until_ns)
-        except ChannelClosed:
-            status = self._process.wait() if self._process else 1
-            cause = f"killed by signal {-status}" if status < 0 else f"exit status {status}"
-            raise SmoothRLError(f"the {self.name} process died ({cause})") from None
-        if message and "error" in message:
-            raise error_from(message["error"])
-        return message
+            while self.role and (event := self.role.receive(until_ns)):
+                self._emit(event)
+        except SmoothRLError as error:
+            if not self._desk.is_accepted or (self._is_first and isinstance(error, InputError)):
+                raise
+            self._crash(error)
+
+    def hang_up(self) -> None:
+        if self.role:
+            self.role.hang_up()
 
     def end(self) -> None:
-        self.channel.close(flush_sec=0)
-        if self._thread:
-            self._thread.join(GRACE_SEC)
-        if self._process:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(GRACE_SEC)
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
+        self._door.close()
+        if self.role:
+            self.role.end()
 
-    @property
-    def was_killed(self) -> bool:
-        return bool(self._process and self._process.returncode == -signal.SIGKILL)
+    def _start(self) -> None:
+        robots, theirs = socket.socketpair()
+        with robots, contextlib.suppress(OSError):  # a robot that has gone is noticed elsewhere
+            socket.send_fds(self._door, [b"."], [robots.fileno()])
+        self.role = RoleProcess(
+            self._name, self._job, self._parts, {"robot": theirs}, self._desk.lock
+        )
+        self._emit({"role": self._name, "is": "running"})
+
+    def _crash(self, error: SmoothRLError) -> None:
+        assert self.role is not None
+        self.role.end()
+        has_lasted = time.monotonic() - self.role.started_at > _STABLE_SEC
+        self.role, self._crashes = None, 1 if has_lasted else self._crashes + 1
+        if isinstance(error, DiskFull):
+            self._desk.send({"order": "fault", "reason": str(error)})
+        elif self._crashes > self._job.config.async_.max_restarts:
+            if self._name == "inference":
+                raise error
+            self.failure = error
+            self._door.close()
+            self._tell(error, "gone", "it is given up, and the robot carries on with its head")
+            return
+        backoff_sec = min(_BACKOFF_SEC[0] * 2 ** min(self._crashes - 1, 16), _BACKOFF_SEC[1])
+        self._restart_at = time.monotonic() + backoff_sec
+        self._tell(error, "restarting", f"restarting it in {backoff_sec:g} s")
+
+    def _tell(self, error: SmoothRLError, state: str, then: str) -> None:
+        self._emit({"role": self._name, "is": state})
+        self._emit({"alert": f"{error}; {then}", "traceback": str(error.__cause__ or "")})
 
 
-def _threads(role: str) -> int:
-    """Leave a core free. A model on every core stalls whenever another role wants one of them."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return 1 if role == "robot" else max(1, cores - 1)
-
-
-def launch(job: Job, parts: Parts, emit: Callable[[Message], None]) -> None:
-    pairs = {name: socket.socketpair() for name in ("inference", *["learner"] * job.learns)}
+def launch(job: Job, parts: Parts, emit: Emit, desk: Desk) -> None:
     with contextlib.ExitStack() as stack:  # unwinds in reverse, so the robot is ended first
-        others = []
-        for name, (_, end) in pairs.items():
-            others.append(_Role(name, job, parts, {"robot": end}))
-            stack.callback(others[-1].end)
-        robot = _Role("robot", job, parts, {name: end for name, (end, _) in pairs.items()})
-        stack.callback(lambda: emit({"warning": _KILLED_WARNING}) if robot.was_killed else None)
+        helpers: dict[str, _Helper] = {}
+        for name in ("inference", *["learner"] * job.learns):
+            helpers[name] = _Helper(name, job, parts, emit, desk)
+            stack.callback(helpers[name].end)
+        for helper in helpers.values():
+            stack.callback(helper.hang_up)
+        doors = {name: helper.robots_door for name, helper in helpers.items()}
+        robot = RoleProcess("robot", job, parts, doors, desk.lock)
+        stack.callback(lambda: emit({"alert": _KILLED}) if robot.was_killed else None)
         stack.callback(robot.end)
+        desk.connect(robot.channel.send)
         if robot.is_thread and not job.check:
             emit({"warning": _THREAD_WARNING})
-        _supervise(robot, others, emit)
+        _supervise(robot, list(helpers.values()), emit, desk)
 
 
-def _supervise(robot: _Role, others: list[_Role], emit: Callable[[Message], None]) -> None:
+def _supervise(robot: RoleProcess, helpers: list[_Helper], emit: Emit, desk: Desk) -> None:
+    heard_at = None
     while True:
         try:
             message = robot.receive(time.monotonic_ns() + _POLL_NS)
         except ChannelClosed:  # the robot lost a peer, who knows the cause
-            for role in others:
-                while role.receive(time.monotonic_ns() + _POLL_NS):
-                    pass
+            for helper in helpers:
+                helper.tend(time.monotonic_ns() + 2 * _POLL_NS)
+                if helper.failure:
+                    raise helper.failure from helper.failure.__cause__
             raise
+        for helper in helpers if message is None or "heartbeat" in message else ():
+            helper.tend()
         if message is None:
-            for role in others:
-                while notice := role.receive(0):
-                    emit(notice)
+            limit_sec = desk.config.monitors.heartbeat_sec
+            if heard_at and time.monotonic() - heard_at > limit_sec:
+                heard_at = None
+                reason = f"no heartbeat from the robot for {limit_sec:g} s (monitors.heartbeat_sec)"
+                desk.send({"order": "fault", "reason": reason})
+                emit({"state": "halted", "reason": reason})
+                emit({"alert": reason})
         elif "done" in message:
             return
+        elif "hung" in message:
+            raise SafetyStop(message["hung"])
         else:
+            if "heartbeat" in message:
+                heard_at = time.monotonic()
+                desk.send({"order": "heartbeat"})
             emit(message)
 
 
-_KILLED_WARNING = (
+_KILLED = (
     "the robot's process was killed, and its safe_stop() or close() may not have run; "
-    f"check the robot. A stop may take {GRACE_SEC:g} s"
+    f"check the robot. A stop may take {grace_sec('robot'):g} s"
 )
 _THREAD_WARNING = (
     "the robot is an object, so its loop shares this process and ticks may be late; "

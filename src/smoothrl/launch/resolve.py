@@ -23,9 +23,8 @@ _FIXED_ON_RESUME = (
 _ASSUMED_IN_SIMULATION = (
     ("environment", "action_mode"),
     ("train", "residual_bound"),
-    ("timing", "clock"),
     ("timing", "latency_ms"),
-    ("eval", "episodes"),
+    *((section, key) for section, keys in HARDWARE_DEFAULTS.items() for key in keys),
 )
 
 
@@ -47,11 +46,19 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
     here = [os.getcwd(), *map(os.path.abspath, folders)]
     stated_path = [os.path.abspath(_found(folder, here)) for folder in config.python_path]
     search = list(dict.fromkeys([*stated_path, *here]))
-    if ":" in config.environment.name + config.model.path or config.environment.name == "lerobot":
+    hooks = (config.safety.constraint, config.safety.estop_input, config.release.gate.environment)
+    if (
+        ":" in config.environment.name + config.model.path
+        or config.environment.name == "lerobot"
+        or any(hooks)
+    ):
         resolved["python_path"] = search
     for key in ("path", "encoder", "ca_file"):
         if (name := resolved["model"][key]) and name not in (*TASKS, "auto", "none"):
             resolved["model"][key] = _found(name, search)
+    for key in ("tls_cert", "tls_key"):
+        if name := resolved["control"][key]:
+            resolved["control"][key] = _found(name, search)
     for key in ("log_dir", "checkpoint_dir"):
         if folder := resolved["logging"][key]:
             resolved["logging"][key] = os.path.abspath(os.path.expanduser(folder))

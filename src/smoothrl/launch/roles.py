@@ -1,55 +1,115 @@
 """Each role, from being handed its channels to reporting how it ended."""
 
 import contextlib
+import socket
+import threading
 import traceback
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from smoothrl.core import errors
 from smoothrl.core.interfaces import Message
 from smoothrl.core.timing import WallClock
 from smoothrl.launch.parts import Parts
-from smoothrl.robot.session import Job, Surroundings, run_robot
+from smoothrl.launch.rehearsal import Rehearsal
+from smoothrl.robot.job import Job, Surroundings
+from smoothrl.robot.orders import Orders
+from smoothrl.robot.session import run_robot
 from smoothrl.serve.role import InferenceRole
-from smoothrl.wire.stream import StreamChannel
+from smoothrl.wire.stream import StreamChannel, StreamLine
 
-_ERRORS = (errors.InputError, errors.SafetyStop, errors.ChannelClosed, KeyboardInterrupt)
+if TYPE_CHECKING:
+    from smoothrl.learn.learner import Learner
+
+Emit = Callable[[Message], None]
+
+_ERRORS = (
+    *(errors.InputError, errors.DiskFull, errors.SafetyStop, errors.ChannelClosed),
+    *(errors.Quit, KeyboardInterrupt),
+)
 
 
-def make_handler(
-    role: str, job: Job, parts: Parts, emit: Callable[[Message], None]
-) -> Callable[[Message], Message]:
-    """The inference and learner roles both just answer the robot's messages."""
-    if role == "inference":
-        base, is_foreign = parts.open_base(job.config, lambda text: emit({"warning": text}))
-        return InferenceRole(base, job.config, is_foreign).handle
+def make_inference(job: Job, parts: Parts, emit: Emit) -> InferenceRole:
+    base, is_foreign = parts.open_base(job.config, lambda text: emit({"warning": text}))
+    return InferenceRole(base, job.config, is_foreign)
+
+
+def make_learner(job: Job, parts: Parts, emit: Emit) -> "Learner":
     try:
         from smoothrl.learn.learner import Learner  # only this role may need torch
     except ModuleNotFoundError as error:
         raise errors.InputError(f"training needs {error.name}: pip install {error.name}") from None
-    return Learner(job.config, job.run).handle
+    rehearse = Rehearsal(job.config, parts).run if job.config.release.gate.episodes else None
+    return Learner(job.config, job.run, emit, rehearse, job.checkpoint)
 
 
-def play(role: str, job: Job, parts: Parts, channels: dict[str, StreamChannel]) -> None:
-    """Run a role on the wall clock. The launcher stops the robot by hanging up."""
-    launcher = channels["launcher"]
-    try:
-        if role == "robot":
-            inference, learner = channels["inference"], channels.get("learner")
-            around = Surroundings(WallClock(), inference, learner, launcher.send, launcher.closed)
-            with parts.open_env(job.config) as env:
-                run_robot(job, env, around)
-            launcher.send({"done": True})
-        else:
-            handle, robot = make_handler(role, job, parts, launcher.send), channels["robot"]
-            with contextlib.suppress(errors.ChannelClosed):
-                while (message := robot.receive()) is not None:
-                    robot.send(handle(message))
-            launcher.closed.wait()
-    except BaseException as error:
-        launcher.send({"error": _error_message(role, error)})
-    finally:
-        for channel in channels.values():  # the launcher's first, so that it hears the cause
-            channel.close()
+def play(
+    role: str, job: Job, parts: Parts, launcher: StreamChannel, peers: dict[str, socket.socket]
+) -> None:
+    """Run a role on the wall clock. The launcher ends it by hanging up."""
+    with contextlib.ExitStack() as stack:
+        try:
+            if role == "robot":
+                size = job.config.async_.queue_size
+                lines = {name: StreamLine(door, name, size) for name, door in peers.items()}
+                for line in lines.values():
+                    stack.callback(line.close)
+                _drive(job, parts, launcher, lines)
+            else:
+                robot = StreamChannel(peers["robot"], "robot", job.config.async_.queue_size)
+                stack.callback(robot.close)
+                _answer(role, job, parts, launcher, robot)
+        except BaseException as error:
+            launcher.send({"error": _error_message(role, error)})
+        finally:
+            launcher.close()  # before the others, so that it hears the cause first
+
+
+def _drive(job: Job, parts: Parts, launcher: StreamChannel, lines: dict[str, StreamLine]) -> None:
+    orders = Orders(job.config, launcher.send, can_wait=not job.check)
+
+    def take(order: Message) -> None:
+        refusal = None
+        try:
+            orders.give(order)
+        except errors.RequestError as error:
+            refusal = str(error)
+        if "id" in order:
+            launcher.send({"ack": order["id"], "refusal": refusal})
+
+    def listen() -> None:
+        with contextlib.suppress(errors.ChannelClosed):
+            while order := launcher.receive():
+                take(order)
+
+    def end_with_launcher() -> None:
+        launcher.closed.wait()
+        orders.end(KeyboardInterrupt())
+
+    while order := launcher.receive(0):  # those given while this process was starting
+        take(order)
+    for task in (listen, end_with_launcher):
+        threading.Thread(target=task, daemon=True).start()
+    around = Surroundings(
+        WallClock(), lines["inference"], lines.get("learner"), launcher.send, orders
+    )
+    with parts.open_env(job.config) as env:
+        run_robot(job, env, around)
+    launcher.send({"done": True})
+
+
+def _answer(
+    role: str, job: Job, parts: Parts, launcher: StreamChannel, robot: StreamChannel
+) -> None:
+    """The inference and learner roles both just answer the robot's messages."""
+    learner = make_learner(job, parts, launcher.send) if role == "learner" else None
+    handle = (learner or make_inference(job, parts, launcher.send)).handle
+    with contextlib.suppress(errors.ChannelClosed):
+        while (message := robot.receive()) is not None:
+            robot.send(handle(message))
+    if learner:
+        learner.save()
+    launcher.closed.wait()
 
 
 def error_from(message: Message) -> BaseException:

@@ -1,8 +1,6 @@
 """`smoothrl serve`: listen at once, load the model meanwhile, and answer until stopped."""
 
 import os
-import socket
-import ssl
 import sys
 import threading
 from collections.abc import Mapping
@@ -26,25 +24,23 @@ from smoothrl.serve.service import Service
 from smoothrl.store.run_folder import RunFolder
 from smoothrl.wire import access
 from smoothrl.wire.codec import ENVELOPE, CodecError, encode
+from smoothrl.wire.endpoint import Endpoint
 
 
 @dataclass(frozen=True)
 class Listening:
-    host: str
-    port: int
+    endpoint: Endpoint
     workers: int
     max_batch: int
     queue_size: int
     max_request_mb: float
-    tls_cert: Path | None
-    tls_key: Path | None
-    no_tls: bool
 
 
 def serve(path: str, overrides: list[Settings], options: Listening) -> None:
     config, run = _configure(path, overrides)
     token = access.token()
-    _check_exposure(options, token)
+    endpoint = options.endpoint
+    endpoint.check()
     max_bytes = int(options.max_request_mb * 2**20)
     service = Service(options.queue_size, options.max_batch, max_bytes)
     server = uvicorn.Server(
@@ -58,8 +54,8 @@ def serve(path: str, overrides: list[Settings], options: Listening) -> None:
             ws_ping_timeout=60,
             proxy_headers=False,
             timeout_graceful_shutdown=2,
-            ssl_certfile=options.tls_cert,
-            ssl_keyfile=options.tls_key,
+            ssl_certfile=endpoint.tls_cert,
+            ssl_keyfile=endpoint.tls_key,
         )
     )
     failures: list[BaseException] = []
@@ -73,10 +69,8 @@ def serve(path: str, overrides: list[Settings], options: Listening) -> None:
             server.should_exit = True
 
     keep_heap()
-    with _listen(options.host, options.port) as listener:
-        host = f"[{options.host}]" if ":" in options.host else options.host
-        scheme = "wss" if options.tls_cert else "ws"
-        _say(f"listening on {scheme}://{host}:{listener.getsockname()[1]}; loading {path}")
+    with endpoint.listen() as listener:
+        _say(f"listening on {endpoint.url('ws', listener)}; loading {path}")
         threading.Thread(target=load, daemon=True).start()
         server.run([listener])
     if failures:
@@ -119,44 +113,6 @@ def _sendable(metadata: Mapping[str, Any]) -> Message:
         except CodecError:
             _say(f"leaving '{key}' out of the metadata: it is a {type(value).__name__}")
     return kept
-
-
-def _check_exposure(options: Listening, token: str | None) -> None:
-    if not access.is_loopback(options.host):
-        if not token or len(token) < 16:
-            raise InputError(
-                f"--host {options.host} is reachable from other machines, so it needs a token; "
-                f"set {access.TOKEN_VARIABLE} to 16 or more random characters"
-            )
-        if not (options.tls_cert or options.no_tls):
-            raise InputError(
-                f"--host {options.host} needs --tls-cert and --tls-key, or --no-tls if a VPN or "
-                "a proxy encrypts the way there"
-            )
-    if options.tls_key and not options.tls_cert:
-        raise InputError("--tls-key needs --tls-cert")
-    if options.tls_cert:
-        try:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(options.tls_cert, options.tls_key, password="")
-        except OSError as error:
-            raise InputError(
-                f"cannot use --tls-cert {options.tls_cert} with --tls-key {options.tls_key}: "
-                f"{error.strerror}; give a certificate and its unencrypted key, as PEM files"
-            ) from None
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        reason = (error.strerror or "").partition(" (while")[0]
-        raise InputError(
-            f"cannot listen on {host}:{port}: {reason}; change --host or --port"
-        ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
-    return listener
 
 
 def _say(text: str) -> None:

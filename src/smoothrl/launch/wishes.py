@@ -16,7 +16,9 @@ from smoothrl.core.settings import Settings
 from smoothrl.launch import processes
 from smoothrl.launch.parts import Parts
 from smoothrl.launch.resolve import resolve, still_valid
-from smoothrl.robot.session import Job
+from smoothrl.launch.role_process import CHILD_VARIABLE
+from smoothrl.monitor.desk import Desk
+from smoothrl.robot.job import Job
 from smoothrl.store.run_folder import RunFolder
 
 _UNDECIDED = {"timing": {"budget": 0, "stride": 1}}
@@ -66,11 +68,12 @@ class Wishes:
                 print(f"warning: {event['warning']}", file=sys.stderr)
 
         with tempfile.TemporaryDirectory() as unused:
-            processes.launch(Job(config, RunFolder(Path(unused)), check=True), self.parts, note)
+            job = Job(config, RunFolder(Path(unused)), check=True)
+            processes.launch(job, self.parts, note, Desk(config, job.run, False))
         return report
 
     def _layers(self, stored: Settings | None, below: Sequence[Settings]) -> list[Settings]:
-        if role := os.environ.get(processes.CHILD_VARIABLE):
+        if role := os.environ.get(CHILD_VARIABLE):
             raise InputError(
                 f"the {role} process imported your script, which started a run of its own; "
                 "put that call under 'if __name__ == \"__main__\":'"

@@ -13,21 +13,23 @@ FORMAT = 1
 
 
 def save_checkpoint(
-    path: Path, algorithm: SmoothRL, counters: dict[str, int], encoder: dict[str, Array]
+    path: Path, algorithm: SmoothRL, counters: dict[str, int], encoder: dict[str, Array], run: str
 ) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in algorithm.state_dict().items()}
     for owner, optimiser in algorithm.optimisers.items():
         for index, state in optimiser.state_dict()["state"].items():
             tensors |= {f"{owner}/{index}/{name}": tensor for name, tensor in state.items()}
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()} | encoder
-    write_tensors(path, "checkpoint", FORMAT, arrays, {"counters": counters, "names": [*arrays]})
+    write_tensors(path, "checkpoint", FORMAT, arrays, {"counters": counters, "run": run})
 
 
-def load_checkpoint(path: Path, algorithm: SmoothRL) -> tuple[dict[str, int], dict[str, Array]]:
+def load_checkpoint(
+    path: Path, algorithm: SmoothRL, run: str
+) -> tuple[dict[str, int], dict[str, Array]]:
     """Restore the algorithm, and return the counters and the token's encoder."""
     arrays, about = read_tensors(path, "checkpoint", FORMAT)
-    if missing := set(about["names"]) - set(arrays):
-        raise InputError(f"{path} lacks {min(missing)}; delete it to relearn from the recordings")
+    if about["run"] != run:
+        raise InputError(f"{path} is a checkpoint of another run, {about['run']}")
 
     def under(owner: str) -> dict[str, torch.Tensor]:
         names = [name for name in arrays if name.startswith(f"{owner}/")]

@@ -1,20 +1,21 @@
 """The learner's role: episodes in, head versions out."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 
 from smoothrl.core import seeds, token
 from smoothrl.core.config import Config
-from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.core.errors import InputError
 from smoothrl.core.head_spec import HeadSpec
-from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.interfaces import Array, Message
-from smoothrl.core.ledger import Episode
+from smoothrl.core.ledger import TRIAL_ENDINGS, Episode
 from smoothrl.core.memory import keep_heap
 from smoothrl.learn.checkpoint import load_checkpoint, save_checkpoint
+from smoothrl.learn.publishing import Publisher, Rehearse
 from smoothrl.learn.replay import Replay
 from smoothrl.learn.smoothrl import SmoothRL
 from smoothrl.learn.transitions import transitions
@@ -27,77 +28,129 @@ _TOKEN_SAMPLES = 1000
 class Learner:
     """Answers each message of the robot's: its `spec` first, then each `episode`, then `finish`.
 
+    Any of them may bring a changed `config`. Heads go to the run's registry.
+
     What it learns depends only on the seed and the episodes, so a resumed run can replay the
     recordings made since its checkpoint and arrive at the same weights.
     """
 
-    def __init__(self, config: Config, run: RunFolder) -> None:
+    def __init__(
+        self,
+        config: Config,
+        run: RunFolder,
+        emit: Callable[[Message], None],
+        rehearse: Rehearse | None = None,
+        checkpoint: Path | None = None,
+    ) -> None:
         keep_heap()
-        self._config, self._train, self._run = config, config.train, run
+        self._config, self._train, self._run, self._emit = config, config.train, run, emit
+        self._checkpoints, self._resume_from = run.checkpoints(config), checkpoint
+        self._publisher = Publisher(run.registry(), rehearse, emit)
         self._replay = Replay(config.train.replay_size, _device(config.train.device))
-        self._counters = {"recordings": 0, "episodes": 0, "critic_updates": 0, "actor_updates": 0}
+        names = ("recordings", "episodes", "frames", "critic_updates", "actor_updates")
+        self._counters = dict.fromkeys(names, 0)
         self._encoder: dict[str, Array] = {}  # of the RL token, once the warm-up has fitted it
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saved_recordings = time.monotonic(), 0
 
     def handle(self, message: Message) -> Message:
+        if "config" in message:
+            self._config = Config.model_validate(message["config"])
+            self._train = self._config.train
+            self._algorithm.configure(self._train)
         with _threads(self._train.critic_hidden):
             if "spec" in message:
-                head = self._start(HeadSpec.from_message(message["spec"]))
+                self._start(HeadSpec.from_message(message["spec"]))
             elif "episode" in message:
-                head = (
-                    self._publish()
-                    if self._learn(Episode.from_message(message["episode"]))
-                    else None
-                )
-            else:
-                head = None
+                episode = Episode.from_message(message["episode"])
+                self._catch_up(episode.index)
+                if episode.index == self._counters["recordings"]:
+                    self._learn(episode)
+            elif "finish" in message:
+                self._catch_up(len(self._run.training))
+            if self._publisher.is_due(self._counters, self._config, "finish" in message):
+                tensors = self._algorithm.head_tensors() | self._encoder
+                self._publisher.publish(self._spec, tensors, self._counters, self._config)
         overdue = time.monotonic() - self._saved_at >= self._config.logging.save_interval_sec
         if "finish" in message or overdue:
-            save_checkpoint(
-                self._run.checkpoint_file(self._config),
-                self._algorithm,
-                self._counters,
-                self._encoder,
-            )
-            self._saved_at = time.monotonic()
-        return {"head": head.to_message()} if head else {}
+            self.save()
+        is_filling = self._encoder or not self._spec.token_size
+        return {"replay": len(self._replay) if is_filling else None}
 
-    def _start(self, spec: HeadSpec) -> HeadVersion | None:
+    def save(self) -> None:
+        if (recordings := self._counters["recordings"]) != self._saved_recordings:
+            path = self._checkpoints.path_for(recordings)
+            save_checkpoint(path, self._algorithm, self._counters, self._encoder, self._run.id)
+            self._checkpoints.prune(self._config.logging.keep_checkpoints)
+        self._saved_at, self._saved_recordings = time.monotonic(), recordings
+
+    def _start(self, spec: HeadSpec) -> None:
         self._spec = spec
         with torch.random.fork_rng(devices=[]):  # leave the base's random stream alone
             torch.default_generator.manual_seed(self._train.seed)
             self._algorithm = SmoothRL(spec, self._train)
-        recordings, checkpoint = self._run.training, self._run.checkpoint_file(self._config)
-        recorded = len(recordings)
-        if recorded and checkpoint.exists():
-            self._counters, self._encoder = load_checkpoint(checkpoint, self._algorithm)
+        saved = self._checkpoints.all()
+        if checkpoint := self._resume_from or (saved[-1] if saved else None):
+            self._restore(checkpoint, [path for path in saved if path.name < checkpoint.name])
+        self._publisher.start(spec, self._config)
         for index in range(self._counters["recordings"]):
-            self._remember(recordings.read(index))
-        for index in range(self._counters["recordings"], recorded):
-            self._learn(recordings.read(index))
-        latest = self._run.heads.load(self._run.heads.latest())
-        is_current = latest and latest.episodes == self._counters["episodes"]
-        return self._publish() if self._counters["actor_updates"] and not is_current else latest
+            episode = self._read(index)
+            self._remember(episode)
+            self._publisher.note(episode, self._config)
+        self._catch_up(len(self._run.training))
+        if self._resume_from:  # so that a restart does not take a newer one that was passed over
+            self.save()
+
+    def _restore(self, checkpoint: Path, older: list[Path]) -> None:
+        try:
+            self._counters, self._encoder = load_checkpoint(
+                checkpoint, self._algorithm, self._run.id
+            )
+        except InputError as error:
+            offer = (
+                f"go on from the one before it with --resume {older[-1]}"
+                if older
+                else "delete it, to learn again from the recordings"
+            )
+            raise InputError(f"{error}; {offer}") from None
+        self._saved_recordings = self._counters["recordings"]
+
+    def _catch_up(self, recordings: int) -> None:
+        for index in range(self._counters["recordings"], recordings):
+            self._learn(self._read(index))
+
+    def _read(self, index: int) -> Episode:
+        episode = self._run.training.read(index, observations=False)
+        if episode.damage:
+            self._emit({"warning": episode.damage})
+        return episode
 
     def _remember(self, episode: Episode) -> None:
         train = self._train
         if self._encoder or not self._spec.token_size:
             self._replay.add(
-                transitions(episode, self._spec, train.gamma, train.reward, self._encoder)
+                transitions(
+                    episode,
+                    self._spec,
+                    train.gamma,
+                    train.reward,
+                    self._encoder,
+                    train.skip_outliers,
+                )
             )
         if self._train.reward == "success" and episode.success and episode.ending == "truncated":
             self._algorithm.judged_at_limit = True
 
-    def _learn(self, episode: Episode) -> bool:
-        """Take in one episode, and say whether the actor changed."""
+    def _learn(self, episode: Episode) -> None:
         train, counters, algorithm = self._train, self._counters, self._algorithm
         self._remember(episode)
+        self._publisher.note(episode, self._config)
         counters["recordings"] += 1
-        if episode.ending == "cut_short":
-            return False
+        if episode.ending not in TRIAL_ENDINGS:
+            return
         counters["episodes"] += 1
+        counters["frames"] += len(episode.frames)
         if counters["episodes"] < train.warmup_episodes:
-            return False
+            return
         if self._spec.token_size and not self._encoder:
             self._fit_token()
         if not len(self._replay):
@@ -110,7 +163,7 @@ class Learner:
             algorithm.fit_scales(self._replay.everything())
             for _ in range(train.critic_warmup_updates):
                 algorithm.update_critics(self._replay.sample(train.batch_size, rng), rng)
-            return False
+            return
         for _ in range(train.updates_per_episode):
             batch = self._replay.sample(train.batch_size, rng)
             algorithm.update_critics(batch, rng)
@@ -118,7 +171,6 @@ class Learner:
                 algorithm.update_actor(batch)
                 counters["actor_updates"] += 1
             counters["critic_updates"] += 1
-        return True
 
     def _fit_token(self) -> None:
         """Fit the encoder to the warm-up's recordings, which can only then enter replay."""
@@ -131,21 +183,6 @@ class Learner:
         self._encoder = token.fit(samples, self._spec.token_size)
         for index in warmup:
             self._remember(self._run.training.read(index, observations=False))
-
-    def _publish(self) -> HeadVersion:
-        version, tensors = (
-            self._run.heads.latest() + 1,
-            self._algorithm.head_tensors() | self._encoder,
-        )
-        try:
-            head = HeadVersion(version, self._counters["episodes"], self._spec, tensors)
-        except SmoothRLError as error:
-            raise SmoothRLError(
-                f"learning diverged: {error}, and was not published; "
-                "lower train.lr and train.critic_lr"
-            ) from None
-        self._run.heads.save(head)
-        return head
 
 
 def _device(name: str) -> torch.device:

@@ -55,6 +55,12 @@ class SmoothRL(nn.Module):
             "critics": (list(self.target_critics.parameters()), TARGET_RATE),
         }
 
+    def configure(self, config: TrainConfig) -> None:
+        """Take up settings that were changed while running."""
+        self._config = config
+        for name, rate in (("actor", config.lr), ("critics", config.critic_lr)):
+            self.optimisers[name].param_groups[0]["lr"] = rate
+
     def fit_scales(self, warmup: Batch) -> None:
         self.normaliser.fit(warmup["inputs"])
         if self._config.reward == "env":

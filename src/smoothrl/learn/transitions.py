@@ -22,6 +22,7 @@ def transitions(
     gamma: float,
     reward: Literal["success", "env"],
     encoder: Mapping[str, Array] = MappingProxyType({}),
+    skip_outliers: bool = False,
 ) -> Columns:
     """One transition for each decision that could change the result; no columns if none could.
 
@@ -34,6 +35,8 @@ def transitions(
     reward, discount   (N,): the target is reward + discount * Q(next). `gamma` is per stride.
     at_limit   (N,): 1 where the episode ended before the next decision could act
     """
+    if episode.ending == "discarded":
+        return {}
     frames = episode.frames
     rewards = np.array([frame.reward for frame in frames])
     fixed_at = next((frame.seq + 1 for frame in frames if frame.outcome_fixed), None)
@@ -57,6 +60,8 @@ def transitions(
         if successor is None and not is_over:
             continue  # cut short: what would have followed is unknown
         frame_count = (successor.frame if successor else len(frames)) - start
+        if skip_outliers and any(f.outlier for f in frames[start : start + frame_count]):
+            continue
         discounts = gamma ** (np.arange(frame_count + 1) / spec.stride)
         rows.append(
             {

@@ -1,32 +1,45 @@
-"""The run's log: a line for each episode and warning, and the traceback of what ended it."""
+"""The run's log: a line for each episode, alert and order, and the traceback of what ended it."""
 
-import time
+import contextlib
+import logging
 import traceback
+from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from types import TracebackType
 
+from smoothrl.core.config import LoggingConfig
 from smoothrl.core.digest import Digest
-from smoothrl.core.errors import InputError
+from smoothrl.core.errors import InputError, Quit
 from smoothrl.core.interfaces import Message
 
 
+class _Handler(RotatingFileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported by those who cannot do without it."""
+
+
 class RunLog:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, config: LoggingConfig) -> None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = path.open("a", buffering=1, encoding="utf-8")
+            size = max(1, round(config.max_log_mb * 2**20))
+            self._handler = _Handler(path, "a", size, config.keep_logs, "utf-8", errors="replace")
         except OSError as error:
             raise InputError(
                 f"cannot log to {path}: {error.strerror}; set logging.log_dir"
             ) from None
+        self._handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
 
     def note(self, event: Message) -> None:
-        if "warning" in event:
-            self._write(f"warning: {event['warning']}")
+        if kind := next((k for k in ("warning", "alert", "notice", "ordered") if k in event), None):
+            self._write(f"{kind}: {event[kind]}\n{event.get('traceback', '')}".rstrip())
+        elif "state" in event:
+            self._write(": ".join(filter(None, ("state", event["state"], event["reason"]))))
         elif "digest" in event:
             digest = Digest(**event["digest"])
             self._write(
                 f"{event['phase']} episode={digest.index} version={digest.version} "
+                f"ending={digest.ending} "
                 f"success={digest.success} ticks={digest.ticks} missed={digest.missed_ticks} "
                 f"starved={digest.starved_ticks} late={digest.late_chunks} "
                 f"refused={digest.refused_chunks}"
@@ -36,8 +49,10 @@ class RunLog:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        with self._file:
-            self._write("".join(traceback.format_exception(error)).rstrip() if error else "done")
+        failure = None if isinstance(error, Quit) else error
+        self._write("".join(traceback.format_exception(failure)).rstrip() if failure else "done")
+        with contextlib.suppress(OSError):
+            self._handler.close()
 
     def _write(self, text: str) -> None:
-        self._file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
+        self._handler.handle(logging.makeLogRecord({"msg": text}))

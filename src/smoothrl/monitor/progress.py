@@ -77,9 +77,15 @@ class Progress:
     def note(self, event: Message) -> None:
         if "warning" in event:
             self._console.print(Text(f"warning: {event['warning']}", "yellow"), soft_wrap=True)
+        elif "alert" in event:
+            self._console.print(Text(f"alert: {event['alert']}", "bold red"), soft_wrap=True)
+        elif "prompt" in event or ("notice" in event and self._shown):
+            self._console.print(Text(event.get("prompt") or event["notice"]), soft_wrap=True)
         if "digest" not in event:
             return
         digest, now = Digest(**event["digest"]), time.monotonic()
+        if not (digest.is_trial or digest.ending == "shadow"):
+            return
         if event["phase"] != self._phase:
             self._end_phase()
             self._phase = event["phase"]

@@ -1,5 +1,6 @@
 """report.html: one file that tells how a run went."""
 
+import re
 from pathlib import Path
 
 import jinja2
@@ -13,6 +14,7 @@ from smoothrl.monitor import figures
 from smoothrl.store.recordings import Recordings
 from smoothrl.store.run_folder import RunFolder
 
+_SECRET = re.compile(r"^(  webhook:)\s+.?http\S+", re.MULTILINE)
 _TRIALS_DRAWN = 40
 _DIMENSIONS_DRAWN = 8
 
@@ -51,7 +53,7 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
     return environment.get_template("report.html.jinja").render(
         config=config,
         timing=config.timing.frames,
-        config_text=run.config_file.read_text(encoding="utf-8"),
+        config_text=_SECRET.sub(r"\1 (hidden)", run.config_file.read_text(encoding="utf-8")),
         summary=summary,
         window=window,
         curves=curves,

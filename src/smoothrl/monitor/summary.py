@@ -43,7 +43,7 @@ def summarise_trials(digests: Sequence[Digest], version: int) -> Message:
 
 
 def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | None) -> Message:
-    version = run.heads.latest()
+    version = run.registry().current
     training = run.training.digests()
     trials = {number: run.evaluation(number).digests() for number in (0, version)}
     everything = [*training, *(digest for digests in trials.values() for digest in digests)]
@@ -66,6 +66,7 @@ def _counts(digests: Sequence[Digest]) -> dict[str, int]:
         "missed_ticks",
         "starved_ticks",
         "clipped_ticks",
+        "outlier_ticks",
         "late_chunks",
         "refused_chunks",
     )

@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -55,41 +56,85 @@ class Step:
 
 
 class Driver:
+    """After `safe_stop`, the only thing that it sends is another `reset`."""
+
     def __init__(self, env: Env, config: Config) -> None:
         space = getattr(env, "action_space", None)
-        if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) != 1:
+        self.is_discrete = isinstance(space, gymnasium.spaces.Discrete)
+        if not (
+            self.is_discrete or (isinstance(space, gymnasium.spaces.Box) and len(space.shape) == 1)
+        ):
             found = f"its action_space is {space}" if space else f"it is a {type(env).__name__}"
             raise InputError(
                 f"environment.name must give a Gymnasium environment whose actions are a "
-                f"one-dimensional Box; {found}"
+                f"one-dimensional Box, or Discrete; {found}"
             )
-        self.action_space = space
+        self.action_space = cast(Any, space)
+        self.size = 1 if self.is_discrete else len(self.action_space.low)
         self.declared = declarations(env, "robot")
-        if len(self.declared.get("action_names") or space.low) != len(space.low):
+        if len(self.declared.get("action_names") or range(self.size)) != self.size:
             raise InputError(
-                f"the robot's metadata must have {len(space.low)} action_names, as its actions do"
+                f"the robot's metadata must have {self.size} action_names, as its actions do"
             )
+        self.observation: Any = None
+        self.legal: Any = None  # the latest `action_mask`
+        self.start: Array | None = None  # the action that holds the robot where `reset` left it
+        self.busy: tuple[str, float] | None = None  # the call that is going on, and since when
         self._env = env
         self._config = config.environment
-        self._observation: Any = None
+        self._safe_stop, self._intervention = (
+            _method(env, n) for n in ("safe_stop", "get_intervention")
+        )
         self._steps = 0
-        self._has_reset = False
+        self._has_reset = self._is_stopped = False
+
+    @contextlib.contextmanager
+    def calling(self, name: str, failure: type[SmoothRLError] = SmoothRLError) -> Iterator[None]:
+        """Around the user's code while the robot may be moving. The watchdog looks on."""
+        self.busy = name, time.monotonic()
+        try:
+            with blame(name, failure):
+                yield
+        finally:
+            self.busy = None
 
     def reset(self, seed: int) -> None:
-        with blame("reset", SmoothRLError if self._has_reset else InputError):
+        self._is_stopped = False
+        with self.calling("reset", SmoothRLError if self._has_reset else InputError):
             result = self._env.reset(seed=seed)
         if not isinstance(result, tuple) or len(result) != 2:
             raise InputError("the robot's reset() must return (observation, info)")
-        self._observation, self._steps, self._has_reset = result[0], 0, True
+        self.observation, self._steps, self._has_reset = result[0], 0, True
+        info = result[1] if isinstance(result[1], Mapping) else {}
+        self.legal, start = info.get("action_mask"), info.get("executed_action")
+        with blame("reset", InputError):
+            self.start = None if start is None else self._as_action(start)
+        if self.start is not None and not self._is_action(self.start):
+            raise InputError(
+                f"the executed_action of the robot's reset() must be {self.size} finite numbers"
+            )
+
+    def intervention(self) -> Array | None:
+        """What a person wants to do at this frame, if anything."""
+        if self._intervention is None:
+            return None
+        with self.calling("get_intervention"):
+            wanted = self._intervention()
+            return None if wanted is None else self._as_action(wanted)
 
     def step(self, action: Array) -> Step:
+        if self._is_stopped:
+            raise SafetyStop("refused a command after the robot's safe stop")
+        command = int(action[0]) if self.is_discrete else action.astype(self.action_space.dtype)
+        with self.calling("step"):
+            result = self._env.step(command)
         with blame("step", SmoothRLError):
-            result = self._env.step(action.astype(self.action_space.dtype))
-            self._observation, reward, terminated, truncated, info = result
+            self.observation, reward, terminated, truncated, info = result
             self._steps += 1
+            self.legal = info.get("action_mask")
             human = info.get("intervene_action")
             changed = info.get("executed_action", human)
-            executed = action if changed is None else np.array(changed, np.float32)
+            executed = action if changed is None else self._as_action(changed)
             success = info.get("is_success", info.get("success"))
             step = Step(
                 executed=executed,
@@ -101,7 +146,7 @@ class Driver:
                 outcome_fixed=bool(info.get("outcome_fixed")),
                 goal_offset=_point(info.get("goal_offset")),
             )
-        if executed.shape != action.shape or not np.isfinite([*executed, step.reward]).all():
+        if not (self._is_action(executed) and np.isfinite(step.reward)):
             raise SafetyStop(
                 f"the robot reported the action {executed.tolist()} and the reward {step.reward}; "
                 f"these must be {len(action)} finite numbers and one"
@@ -110,19 +155,40 @@ class Driver:
 
     def observe(self) -> dict[str, Any]:
         """A copy of the latest observation, in the form that the base gets."""
-        seen = self._observation
+        seen = self.observation
         observation: dict[str, Any] = _copy(seen if isinstance(seen, Mapping) else {"state": seen})
         if self._config.prompt is not None:
             observation["prompt"] = self._config.prompt
         return observation
 
     def safe_stop(self) -> None:
-        env: Any = self._env
-        while not hasattr(env, "safe_stop") and isinstance(env, gymnasium.Wrapper):
-            env = env.env
-        if hasattr(env, "safe_stop"):
+        """Once, until the next reset."""
+        if not self._is_stopped:
+            self._is_stopped = True
+            with self.calling("safe_stop"):
+                self.force_stop()
+
+    def force_stop(self) -> None:
+        """From another thread, beside a call that does not return. `safe_stop` still follows it."""
+        if self._safe_stop:
             with blame("safe_stop", SmoothRLError):
-                env.safe_stop()
+                self._safe_stop()
+
+    @property
+    def can_stop(self) -> bool:
+        return self._safe_stop is not None
+
+    def _as_action(self, value: Any) -> Array:
+        return np.array(value, np.float32, ndmin=int(self.is_discrete))
+
+    def _is_action(self, value: Array) -> bool:
+        return value.shape == (self.size,) and bool(np.isfinite(value).all())
+
+
+def _method(env: Any, name: str) -> Callable[[], Any] | None:
+    while not hasattr(env, name) and isinstance(env, gymnasium.Wrapper):
+        env = env.env
+    return getattr(env, name, None)
 
 
 def _point(value: Any) -> Array | None:
@@ -153,4 +219,9 @@ def blame(method: str, failure: type[SmoothRLError]) -> Iterator[None]:
     except SmoothRLError:
         raise
     except Exception as error:
-        raise failure(f"the robot's {method}() failed: {describe(error)}") from error
+        raise failure(f"{named(method)} failed: {describe(error)}") from error
+
+
+def named(call: str) -> str:
+    """A method of the robot, or a config key that names a function."""
+    return call if call.startswith("safety.") else f"the robot's {call}()"

@@ -1,58 +1,88 @@
-"""The robot's end of learning: episodes out, head versions in."""
+"""The robot's end of learning. Episodes go out here, and heads come back through the registry."""
 
-import threading
+import contextlib
+from collections.abc import Callable
 
+from smoothrl.core.config import Config
+from smoothrl.core.errors import ChannelClosed
 from smoothrl.core.head_spec import HeadSpec
-from smoothrl.core.head_version import HeadVersion
-from smoothrl.core.interfaces import Channel, Clock, Message
+from smoothrl.core.interfaces import Clock, Line, Message
 from smoothrl.core.ledger import Episode
 from smoothrl.core.timing import SECOND_NS
 
+_POLL_NS = SECOND_NS // 50
+_BACKLOG = 16  # unanswered messages, beyond which the learner reads episodes from the disk
+
 
 class LearnerLink:
-    """Used only between episodes. The learner answers every message, with a head if it has one."""
+    """Used only between episodes. The learner answers every message.
 
-    def __init__(self, channel: Channel, clock: Clock, stop: threading.Event) -> None:
-        self._channel = channel
-        self._clock = clock
-        self._stop = stop
+    An episode is on the disk before it is sent, and the learner reads any that it has missed from
+    there. So the robot need not wait for a learner that is slow or gone.
+    """
+
+    def __init__(self, line: Line, clock: Clock, spec: HeadSpec, obey: Callable[[], None]) -> None:
+        """`obey` is called while the robot waits, and raises if it should not."""
+        self._line, self._clock, self._spec, self._obey = line, clock, spec, obey
         self._unanswered = 0
-        self._head: HeadVersion | None = None
+        self._config: Config | None = None
+        self._replay_size: int | None = None
 
-    def connect(self, spec: HeadSpec) -> None:
+    @property
+    def replay_size(self) -> int | None:
+        """None unless the learner is keeping up."""
+        return self._replay_size if self._line.is_up and self._unanswered <= 2 else None
+
+    def connect(self) -> None:
         """Wait until the learner is ready, so that its bad input is found before any motion."""
-        self._send({"spec": spec.to_message()})
+        self._send({"spec": self._spec.to_message()})
         self._catch_up()
 
-    def send(self, episode: Episode) -> None:
-        self._send({"episode": episode.to_message()})
+    def send(self, episode: Episode, config: Config) -> None:
+        with contextlib.suppress(ChannelClosed):
+            self._mend()
+            self._take_replies()
+            if self._line.is_up and self._unanswered < _BACKLOG:
+                self._send({"episode": episode.to_message(), **self._changes(config)})
+                self._take_replies()
 
-    def newest_head(self) -> HeadVersion | None:
-        while self._unanswered and self._take(self._clock.now_ns()):
-            pass
-        return self._head
+    def finish(self, config: Config) -> None:
+        """Wait until it has learned from every episode, and published the result."""
+        while True:
+            self._obey()
+            self._mend()
+            if not self._line.is_up:
+                self._clock.sleep_until(self._clock.now_ns() + _POLL_NS)
+                continue
+            with contextlib.suppress(ChannelClosed):
+                self._send({"finish": True, **self._changes(config)})
+                self._catch_up()
+                return
 
-    def finish(self) -> HeadVersion | None:
-        """The head that has learned from every episode."""
-        self._send({"finish": True})
-        self._catch_up()
-        return self._head
+    def _mend(self) -> None:
+        while not self._line.is_up and self._line.renew():
+            self._unanswered, self._config, self._replay_size = 0, None, None
+            self._send({"spec": self._spec.to_message()})
+
+    def _changes(self, config: Config) -> Message:
+        known, self._config = self._config, config
+        return {} if config is known else {"config": config.to_message()}
 
     def _send(self, message: Message) -> None:
-        self._channel.send(message)
+        self._line.send(message)
         self._unanswered += 1
 
     def _catch_up(self) -> None:
         while self._unanswered:
-            if self._stop.is_set():
-                raise KeyboardInterrupt
-            self._take(self._clock.now_ns() + SECOND_NS // 20)
+            self._obey()
+            self._take(self._clock.now_ns() + _POLL_NS)
+
+    def _take_replies(self) -> None:
+        while self._unanswered and self._take(self._clock.now_ns()):
+            pass
 
     def _take(self, until_ns: int) -> bool:
-        reply = self._channel.receive(until_ns)
-        if reply is None:
+        if (reply := self._line.receive(until_ns)) is None:
             return False
-        self._unanswered -= 1
-        if "head" in reply:
-            self._head = HeadVersion.from_message(reply["head"])
+        self._unanswered, self._replay_size = self._unanswered - 1, reply["replay"]
         return True

@@ -12,10 +12,10 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 from smoothrl.core import imports
+from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.errors import InputError
 from smoothrl.core.interfaces import Array
 from smoothrl.core.observation import Observation
-from smoothrl.robot.limits import per_dimension
 
 _KEY = "environment.kwargs"
 
@@ -80,7 +80,14 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         if self._reset:
             self._last_sent = dict.fromkeys(self._actions, np.nan)  # it moves, to where is unknown
             self._reset(self.robot)
-        return self.get_observation(), {}
+        observation = self.get_observation()
+        # Where a joint is, is where its first command starts from.
+        seen = dict(zip(self._joints, observation["observation.state"].tolist(), strict=True))
+        if not self._held <= seen.keys():
+            return observation, {}
+        return observation, {
+            "executed_action": [seen[n] if n in self._held else 0 for n in self._actions]
+        }
 
     def step(self, action: Array) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         self._last_sent = dict(zip(self._actions, action.tolist(), strict=True))

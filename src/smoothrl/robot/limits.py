@@ -1,29 +1,24 @@
 """The config's per-dimension settings, checked against the robot's action space."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.control.gate import Gate
+from smoothrl.control.gate import ChoiceGate, Constraint, Gate
+from smoothrl.core import imports
 from smoothrl.core.config import Config
+from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.errors import InputError
+from smoothrl.core.interfaces import Array
+from smoothrl.robot.driver import Driver
 
 
-def per_dimension(values: Sequence[Any], size: int, key: str) -> NDArray[Any]:
-    if len(values) not in (1, size):
-        raise InputError(
-            f"{key} has {len(values)} values, but the robot's actions have {size} dimensions; "
-            f"give 1 or {size}"
-        )
-    return np.resize(values, size)
-
-
-def make_gate(config: Config, space: gymnasium.spaces.Box) -> Gate:
+def make_gate(config: Config, driver: Driver) -> Gate:
     """Stated bounds can narrow the action space, and never widen it."""
-    size, safety = space.shape[0], config.safety
+    if driver.is_discrete:
+        return _choice_gate(config, driver)
+    space, size, safety = driver.action_space, driver.size, config.safety
 
     def limit(name: str, default: float) -> NDArray[Any]:
         stated = getattr(safety, name)
@@ -44,7 +39,36 @@ def make_gate(config: Config, space: gymnasium.spaces.Box) -> Gate:
             f"dimension {moving[0]} is a delta, which holds still at 0, but its bounds exclude 0; "
             "change environment.action_mode, safety.low or safety.high"
         )
-    return Gate(low, high, limit("max_step", np.inf).astype(np.float32), is_delta)
+    max_step, max_accel = (-_rounded_up(-limit(name, np.inf)) for name in ("max_step", "max_accel"))
+    return Gate(low, high, max_step, max_accel, is_delta, _constraint(config, driver))
+
+
+def _choice_gate(config: Config, driver: Driver) -> Gate:
+    space, idle = driver.action_space, config.safety.idle_action
+    choices = range(int(space.start), int(space.start + space.n))
+    if idle is not None and idle not in choices:
+        raise InputError(
+            f"safety.idle_action is {idle}, and the robot's actions are {choices[0]} to "
+            f"{choices[-1]}"
+        )
+    free = np.array([np.inf], np.float32)
+    constraint = _constraint(config, driver)
+    return ChoiceGate(-free, free, free, free, np.array([False]), constraint, choices, idle)
+
+
+def _constraint(config: Config, driver: Driver) -> Constraint | None:
+    if not (target := config.safety.constraint):
+        return None
+    function = imports.find(target, "safety.constraint", config.python_path)
+
+    def constraint(action: Array) -> Array | None:
+        with driver.calling("safety.constraint"):
+            answer = function(action.copy(), driver.observation)
+            if answer is None or isinstance(answer, bool | np.bool_):
+                return action if answer else None
+            return np.array(answer, np.float32, ndmin=1)
+
+    return constraint
 
 
 def _rounded_up(values: NDArray[Any]) -> NDArray[np.float32]:

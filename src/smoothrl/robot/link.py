@@ -9,7 +9,7 @@ import numpy as np
 from smoothrl.control.scheduler import Request
 from smoothrl.core import seeds
 from smoothrl.core.config import LatencyConfig, TimingConfig
-from smoothrl.core.interfaces import Array, Channel, Clock, Message
+from smoothrl.core.interfaces import Array, Clock, Line, Message
 from smoothrl.core.timing import MILLISECOND_NS
 
 
@@ -30,9 +30,7 @@ class Call:
 class InferenceLink:
     """A simulated latency holds a reply back until that long after its request left."""
 
-    def __init__(
-        self, channel: Channel, clock: Clock, timing: TimingConfig, robot: Message
-    ) -> None:
+    def __init__(self, channel: Line, clock: Clock, timing: TimingConfig, robot: Message) -> None:
         """`robot` is what the robot declares of itself."""
         self._robot = robot
         self._channel = channel
@@ -46,6 +44,12 @@ class InferenceLink:
         """Start an episode's random streams: the latency's, and on the virtual clock the base's."""
         self._rng = seeds.generator(seed, "latency")
         self._seed = seed if self._timing.clock == "virtual" else None
+
+    def is_ready(self) -> bool:
+        """Whether the base's role is there, taking up with its successor if it was restarted."""
+        while not self._channel.is_up and self._channel.renew():
+            self._in_flight = self._waiting = None
+        return self._channel.is_up
 
     def ask(self, call: Call) -> None:
         self._waiting = call

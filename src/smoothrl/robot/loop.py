@@ -1,58 +1,66 @@
 """The one control loop: training, evaluation and deployment, on either clock."""
 
 import contextlib
-import threading
+from collections.abc import Callable
 from dataclasses import replace
 
 from smoothrl.control.decisions import decide, fault_in
-from smoothrl.control.gate import Gate
+from smoothrl.control.gate import Motion
 from smoothrl.control.head import Head
+from smoothrl.control.monitors import FrameMonitors
 from smoothrl.control.scheduler import Request, Scheduler
 from smoothrl.core.config import Config
 from smoothrl.core.errors import SafetyStop
-from smoothrl.core.interfaces import Array, Clock
+from smoothrl.core.interfaces import Array, Clock, Line
 from smoothrl.core.ledger import Episode, Frame
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
 from smoothrl.robot.driver import Driver
+from smoothrl.robot.limits import make_gate
 from smoothrl.robot.link import Call, InferenceLink
+from smoothrl.robot.orders import Orders
 
-_STOP_POLL_NS = SECOND_NS // 20
+_POLL_NS = {"wall": 5 * MILLISECOND_NS, "virtual": SECOND_NS}  # for an order, while it waits
 
 
 class ControlLoop:
     def __init__(
-        self,
-        config: Config,
-        driver: Driver,
-        gate: Gate,
-        link: InferenceLink,
-        clock: Clock,
-        stop: threading.Event,
+        self, config: Config, driver: Driver, inference: Line, clock: Clock, orders: Orders
     ) -> None:
-        self._timeouts = config.async_
-        self._timing = config.timing.frames
-        self._driver = driver
-        self._gate = gate
-        self._link = link
-        self._clock = clock
-        self._stop = stop
+        self.gate = make_gate(config, driver)
+        self.link = InferenceLink(inference, clock, config.timing, driver.declared)
+        self._driver, self._clock, self._orders = driver, clock, orders
+        self._timeouts, self._timing = config.async_, config.timing.frames
         # A frame's work starts this early, so that only the command is left for its deadline.
         lead_ns = min(3 * MILLISECOND_NS, self._timing.duration_ns(1) // 4)
         self._lead_ns = lead_ns if config.timing.clock == "wall" else 0
-        self._scheduler = Scheduler(self._timing, gate.is_delta)
-        self._last: Array | None = None
+        self._poll_ns = _POLL_NS[config.timing.clock]
+        self._scheduler = Scheduler(self._timing, self.gate.is_delta)
+        self._motion = Motion()
         self._refusal: str | None = None  # why the newest chunk was refused, if it was
+        self.monitors = FrameMonitors(config, self.gate)
 
-    def run(self, episode: Episode, head: Head, *, for_learning: bool) -> None:
-        """Fill in the episode. If this raises, it holds all that ran and reads as cut short."""
+    def run(
+        self,
+        episode: Episode,
+        head: Head,
+        *,
+        for_learning: bool,
+        record: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Fill in the episode, calling `record` after each frame. It keeps all that ran."""
         scheduler, clock, timing = self._scheduler, self._clock, self._timing
+        self.link.begin(episode.seed)
+        self._orders.enter("resetting")
         self.reset(episode.seed)
+        self._orders.enter("running")
         started_ns, origin_ns, origin_frame, starved = 0, 0, 0, 0
-        while True:
+        while episode.ending == "cut_short":
             seq = scheduler.frame
             deadline_ns = origin_ns + timing.duration_ns(seq - origin_frame)
             while seq and (call := self._receive(deadline_ns - self._lead_ns)):
                 self._decide(call, episode, head)
+            if seq and self._orders.judge(episode):
+                break
             if request := scheduler.request():
                 self._ask(request, at_rest=scheduler.must_wait)
             if scheduler.must_wait and request:
@@ -62,60 +70,74 @@ class ControlLoop:
                 origin_ns, origin_frame = clock.now_ns(), seq
                 deadline_ns, started_ns = origin_ns, started_ns if seq else origin_ns
 
-            command = scheduler.command()
-            starved = starved + 1 if command.controller == "hold" else 0
-            if starved > self._timeouts.sample_timeout_sec * timing.control_hz:
-                raise self._starvation(self._timeouts.sample_timeout_sec, "sample_timeout_sec")
-            action = self._gate.admit(command.proposed, self._last)
-            clock.sleep_until(deadline_ns)
-            sent_ns = clock.now_ns()
-            step = self._driver.step(action)
-
-            self._last = step.executed
-            scheduler.advance(step.executed)
-            if step.by_human:  # what was planned starts from where the robot no longer is
-                scheduler.void()
-                starved = 0
-            if sent_ns - deadline_ns > timing.duration_ns(1):  # never catch up in a burst
+            frame = self._send(episode, deadline_ns, starved)
+            sent_ns, frame.time_ns = frame.time_ns, frame.time_ns - started_ns
+            starved = starved + 1 if frame.controller == "hold" else 0
+            if frame.lateness_ns > timing.duration_ns(1):  # never catch up in a burst
                 origin_ns, origin_frame = sent_ns, seq
-            episode.late_chunks = scheduler.late_chunks
-            episode.success = episode.success if step.success is None else step.success
-            episode.frames.append(
-                Frame(
-                    seq=seq,
-                    time_ns=sent_ns - started_ns,
-                    lateness_ns=max(0, sent_ns - deadline_ns),
-                    controller="human" if step.by_human else command.controller,
-                    chunk=command.chunk,
-                    row=command.row,
-                    reference=command.reference,
-                    proposed=command.proposed,
-                    executed=step.executed,
-                    reward=step.reward,
-                    outcome_fixed=step.outcome_fixed,
-                    goal_offset=step.goal_offset,
-                )
-            )
-            if step.terminated or step.truncated:
-                break
+            episode.frames.append(frame)
+            record()
+            self._obey(self.monitors.frame(frame))
 
-        episode.ending = "terminated" if step.terminated else "truncated"
-        if for_learning and not step.terminated:
+        if episode.ending == "truncated" and for_learning:
             # The last command stands meanwhile, so this gets no more time than a hold does.
             self._ask(request := scheduler.look_ahead())
             with contextlib.suppress(SafetyStop):
                 self._decide(self._wait_for(request, "sample_timeout_sec"), episode, head)
         # The last command has its period too, before a reset may follow it.
-        self._link.cancel()
+        self.link.cancel()
         while self._receive(origin_ns + timing.duration_ns(scheduler.frame - origin_frame)):
             pass
 
+    def _send(self, episode: Episode, deadline_ns: int, starved: int) -> Frame:
+        """One command, through the gate to the driver at its deadline."""
+        scheduler, clock, gate, driver = self._scheduler, self._clock, self.gate, self._driver
+        seq, command, person = scheduler.frame, scheduler.command(), driver.intervention()
+        wanted = command.proposed if person is None else person
+        if person is None and command.controller == "hold":
+            if starved + 1 > self._timeouts.sample_timeout_sec * self._timing.control_hz:
+                raise self._starvation(self._timeouts.sample_timeout_sec, "sample_timeout_sec")
+            wanted = gate.resting(wanted)
+        action = gate.admit(wanted, self._motion, driver.legal)
+        clock.sleep_until(deadline_ns)
+        sent_ns = clock.now_ns()
+        self._obey(self.monitors.tick(sent_ns - deadline_ns))
+        step = driver.step(action)
+
+        by_human = step.by_human or person is not None
+        self._motion = gate.after(
+            self._motion, step.executed if step.by_human else wanted, step.executed
+        )
+        scheduler.advance(step.executed)
+        if by_human:  # what was planned starts from where the robot no longer is
+            scheduler.void()
+        episode.late_chunks = scheduler.late_chunks
+        episode.success = episode.success if step.success is None else step.success
+        if step.terminated or step.truncated:
+            episode.ending = "terminated" if step.terminated else "truncated"
+        return Frame(
+            seq=seq,
+            time_ns=sent_ns,
+            lateness_ns=max(0, sent_ns - deadline_ns),
+            controller="human" if by_human else command.controller,
+            chunk=command.chunk,
+            row=command.row,
+            reference=command.reference,
+            proposed=command.proposed,
+            executed=step.executed,
+            reward=step.reward,
+            outcome_fixed=step.outcome_fixed,
+            goal_offset=step.goal_offset,
+            outlier=self.monitors.is_outlier(sent_ns - deadline_ns, clock.now_ns() - sent_ns),
+        )
+
     def reset(self, seed: int) -> None:
-        self._check_stop()
+        self._orders.check()
         self._scheduler.reset()
-        self._link.cancel()
-        self._last = self._refusal = None
+        self.link.cancel()
+        self.monitors.reset()
         self._driver.reset(seed)
+        self._motion, self._refusal = Motion(self._driver.start, self._driver.start), None
 
     def probe(self, committed: Array | None = None) -> Call:
         """Ask the base about the present observation and wait, sending the robot nothing."""
@@ -126,16 +148,18 @@ class ControlLoop:
     def _ask(self, request: Request, at_rest: bool = False, probe: bool = False) -> None:
         committed = request.committed
         if committed is not None:
-            committed = self._gate.admit_all(committed, self._last)
+            committed = self.gate.foresee(committed, self._motion)
         observation, now_ns = self._driver.observe(), self._clock.now_ns()
-        self._link.ask(Call(request, observation, committed, now_ns, at_rest, probe))
+        self.link.ask(Call(request, observation, committed, now_ns, at_rest, probe))
+        if not probe:
+            self._obey(self.monitors.observation(observation, request.frame))
 
     def _receive(self, until_ns: int) -> Call | None:
         while True:
-            self._check_stop()
-            step_ns = min(until_ns, self._clock.now_ns() + _STOP_POLL_NS)
-            if (call := self._link.receive(step_ns)) or step_ns == until_ns:
-                self._check_stop()
+            self._orders.check()
+            step_ns = min(until_ns, self._clock.now_ns() + self._poll_ns)
+            if (call := self.link.receive(step_ns)) or step_ns == until_ns:
+                self._orders.check()
                 return call
 
     def _wait_for(self, request: Request, timeout_key: str = "first_chunk_timeout_sec") -> Call:
@@ -166,6 +190,7 @@ class ControlLoop:
         cause = self._refusal or "the base did not answer in time"
         return SafetyStop(f"stopped after {timeout_sec:g} s without a chunk (async.{key}): {cause}")
 
-    def _check_stop(self) -> None:
-        if self._stop.is_set():
-            raise KeyboardInterrupt
+    def _obey(self, fault: str | None) -> None:
+        if fault:
+            self._orders.fault(fault)
+        self._orders.check()

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from smoothrl.control.decisions import fault_in
-from smoothrl.control.gate import Gate
+from smoothrl.control.gate import ChoiceGate, Gate
 from smoothrl.core.config import Config
+from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.observation import state_of
 from smoothrl.core.timing import MILLISECOND_NS, Timing
-from smoothrl.robot.limits import per_dimension
 from smoothrl.robot.link import Call
 from smoothrl.robot.loop import ControlLoop
 
@@ -21,10 +21,17 @@ _SEAM_STRIDES = 3
 
 
 def preflight(
-    loop: ControlLoop, config: Config, gate: Gate, declared: Message, warn: Callable[[str], None]
+    loop: ControlLoop,
+    config: Config,
+    declared: Message,
+    warn: Callable[[str], None],
+    is_blind: bool = False,
 ) -> tuple[HeadSpec, Message]:
-    """What the head must be like, and what the base says of itself. Commands nothing."""
-    timing = config.timing.frames
+    """What the head must be like, and what the base says of itself. Commands nothing.
+
+    What a base makes of a blank observation (`is_blind`) says nothing about its ranges.
+    """
+    timing, gate = config.timing.frames, loop.gate
     latencies_ns = []
     for _ in range(_CALLS):
         call = loop.probe()
@@ -36,7 +43,7 @@ def preflight(
             break
     else:
         warn(_too_slow(min(latencies_ns), len(call.answer["actions"]), timing))
-    if problem := out_of_range(call.answer, gate):
+    if not is_blind and (problem := out_of_range(call.answer, gate)):
         if not config.environment.sim:
             raise InputError(problem)
         warn(problem)
@@ -50,6 +57,7 @@ def spec_of(probe: Call, config: Config, gate: Gate, declared: Message) -> HeadS
     about, seam_frames = answer["about"], config.model.seam_frames
     if seam_frames is None:
         is_rough = about["is_foreign"] and timing.budget > 0 and not about.get("corrected")
+        is_rough = is_rough and not isinstance(gate, ChoiceGate)
         seam_frames = _SEAM_STRIDES * timing.stride * is_rough
     bound = per_dimension(config.train.residual_bound, len(gate.low), "train.residual_bound")
     limits = {name: getattr(gate, name).tolist() for name in ("low", "high", "is_delta")}

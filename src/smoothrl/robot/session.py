@@ -1,146 +1,114 @@
 """What the robot does with its loop: train, evaluate, or just work."""
 
+import contextlib
 import itertools
-import threading
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 
 from smoothrl.control.head import Exploration, Head
+from smoothrl.control.monitors import EpisodeMonitors
 from smoothrl.core import seeds
-from smoothrl.core.config import Config
-from smoothrl.core.digest import Digest, digest
-from smoothrl.core.errors import InputError
+from smoothrl.core.digest import Digest
+from smoothrl.core.errors import DiskFull, Halt, InputError
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.head_version import HeadVersion
-from smoothrl.core.interfaces import Channel, Clock, Message
 from smoothrl.core.ledger import Episode
 from smoothrl.robot.check import check
 from smoothrl.robot.driver import Driver, Env
+from smoothrl.robot.job import Job, Surroundings, Trials
 from smoothrl.robot.learner_link import LearnerLink
-from smoothrl.robot.limits import make_gate, per_dimension
-from smoothrl.robot.link import InferenceLink
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight import preflight
+from smoothrl.robot.rounds import Rounds
 from smoothrl.robot.shadow import ShadowDriver
+from smoothrl.robot.slots import Slots
+from smoothrl.robot.watchdog import Watchdog
 from smoothrl.store.recordings import Recordings
-from smoothrl.store.run_folder import RunFolder
-
-
-@dataclass(frozen=True)
-class Trials:
-    """Episodes of one head version, without noise or learning."""
-
-    recordings: str  # the name of the set in the run folder
-    version: int
-    episodes: int | None  # None is until stopped
-    seed: int
-    shadow: bool = False
-
-    @property
-    def phase(self) -> str:
-        return "shadow" if self.shadow else "trials"
-
-
-@dataclass(frozen=True)
-class Job:
-    """A training run, unless `trials` or `check` says otherwise."""
-
-    config: Config
-    run: RunFolder
-    trials: Trials | None = None
-    check: bool = False
-
-    @property
-    def learns(self) -> bool:
-        return not (self.trials or self.check)
-
-    def to_message(self) -> Message:
-        trials = self.trials and vars(self.trials)
-        parts = {"config": self.config.to_message(), "run": str(self.run.path), "trials": trials}
-        return {**parts, "check": self.check}
-
-    @classmethod
-    def from_message(cls, message: Message) -> "Job":
-        config, run = Config.model_validate(message["config"]), RunFolder(Path(message["run"]))
-        return cls(config, run, message["trials"] and Trials(**message["trials"]), message["check"])
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """What a launcher gives the robot's role."""
-
-    clock: Clock
-    inference: Channel
-    learner: Channel | None
-    emit: Callable[[Message], None]  # progress, for whoever watches
-    stop: threading.Event
 
 
 def run_robot(job: Job, env: Env, around: Surroundings) -> None:
     """However this ends, the robot's own safe stop is the last thing that it is sent."""
-    sends_nothing = job.check or (job.trials and job.trials.shadow)
-    driver = (ShadowDriver if sends_nothing else Driver)(env, job.config)
-    session = _Session(job, driver, around)
+    driver = (Driver if job.moves else ShadowDriver)(env, job.config)
     try:
-        session.run()
+        with Watchdog(driver, around.orders, around.emit).watching():
+            _Session(job, driver, around).run(env)
     finally:
-        try:
-            driver.safe_stop()
-        finally:
-            session.record_unfinished()
+        driver.safe_stop()
 
 
 class _Session:
     def __init__(self, job: Job, driver: Driver, around: Surroundings) -> None:
         self._job, self._config, self._around = job, job.config, around
-        self._driver = driver
-        self._gate = make_gate(job.config, driver.action_space)
-        self._bound = per_dimension(
-            job.config.train.residual_bound, len(self._gate.low), "train.residual_bound"
-        )
-        self._link = InferenceLink(
-            around.inference, around.clock, job.config.timing, driver.declared
-        )
-        self._loop = ControlLoop(
-            job.config, driver, self._gate, self._link, around.clock, around.stop
-        )
-        self._unfinished: tuple[Episode, Recordings] | None = None
+        self._driver, self._orders = driver, around.orders
+        self._loop = ControlLoop(job.config, driver, around.inference, around.clock, around.orders)
+        self._rounds = Rounds(job, driver, self._loop, around)
+        self._monitors = EpisodeMonitors()
 
-    def run(self) -> None:
-        run, trials, seed = self._job.run, self._job.trials, self._config.train.seed
-        if isinstance(driver := self._driver, ShadowDriver):
-            if self._job.check:
-                self._around.emit({"check": check(self._loop, driver, self._gate, self._config)})
+    def run(self, env: Env) -> None:
+        job, driver = self._job, self._driver
+        if isinstance(driver, ShadowDriver):
+            if job.check:
+                self._around.emit({"check": check(self._loop, driver, self._loop.gate, job.config)})
                 return
             if driver.is_blind:
                 raise InputError(
                     "shadow mode must see the robot without moving it; give the environment a "
                     "get_observation() method"
                 )
-        version = run.heads.load(trials.version if trials else run.heads.latest())
-        spec = self._prepare(version)
-        if trials:
-            recordings = run.recordings(trials.recordings)
-            self._try(Head(spec, version), trials.phase, recordings, trials.episodes, trials.seed)
-            return
+        if job.learns and driver.is_discrete:
+            raise InputError(
+                "train.algorithm smoothrl corrects the actions of a Box; its action_space is "
+                f"{driver.action_space}, on which 'smoothrl run --config FILE' runs the base alone"
+            )
+        self._registry = job.run.registry()
+        stated = job.trials.version if job.trials else None
+        version = self._registry.load(self._registry.current if stated is None else stated)
+        if job.moves and job.config.control.operator and not job.config.environment.sim:
+            self._try_at_rest(ShadowDriver(env, job.config))
+        spec = self._rounds.start_up(partial(self._prepare, version))
+        if job.trials:
+            self._around.emit({"accepted": True})
+            self._work(job.trials, Head(spec, version))
+        else:
+            self._improve(spec)
 
-        assert self._around.learner is not None
+    def _improve(self, spec: HeadSpec) -> None:
+        run, trials, seed = self._job.run, self._config.eval.episodes, self._config.train.seed
         run.hold_to(spec)
-        learner = LearnerLink(self._around.learner, self._around.clock, self._around.stop)
-        learner.connect(spec)
+        self._rounds.recover()
+        assert self._around.learner is not None
+        learner = LearnerLink(self._around.learner, self._around.clock, spec, self._rounds.obey)
+        learner.connect()
         self._around.emit({"accepted": True})
-        self._try(Head(spec), "base", run.evaluation(0), self._config.eval.episodes, seed)
+        if self._registry.pinned:
+            self._warn(
+                f"version {self._registry.current} is pinned, so the robot gets no new one; "
+                f"lift that with 'smoothrl unpin {run.path}'"
+            )
+        self._try(Head(spec), "base", run.evaluation(0), trials, seed)
         self._train(spec, learner)
-        if version := learner.finish():
-            recordings = run.evaluation(version.version)
-            self._try(Head(spec, version), "final", recordings, self._config.eval.episodes, seed)
+        learner.finish(self._orders.config)
+        self._registry.refresh()
+        if version := self._registry.load(self._registry.current):
+            self._try(Head(spec, version), "final", run.evaluation(version.version), trials, seed)
+
+    def _try_at_rest(self, driver: ShadowDriver) -> None:
+        """Load the base and find bad input before the operator is asked for anything."""
+        around = self._around
+        loop = ControlLoop(self._config, driver, around.inference, around.clock, self._orders)
+        while True:
+            with contextlib.suppress(Halt):
+                loop.reset(0)
+                preflight(loop, self._config, driver.declared, lambda _: None, driver.is_blind)
+                return
 
     def _prepare(self, version: HeadVersion | None) -> HeadSpec:
         config = self._config
         self._loop.reset(seeds.start_seed(config.train.seed, 0, training=True))
-        spec, base = preflight(self._loop, config, self._gate, self._driver.declared, self._warn)
+        if config.monitors.sensors:
+            list(self._loop.monitors.watched(self._driver.observe()))
+        spec, base = preflight(self._loop, config, self._driver.declared, self._warn)
         if base.get("corrected") and (version or self._job.learns):
             raise InputError(
                 f"{config.model.path} applies a head already, and its chunks must not be corrected "
@@ -160,68 +128,105 @@ class _Session:
             )
         if self._job.learns and not spec.state_size + spec.feature_size + spec.token_size:
             self._warn("the head sees only actions: there is no state, and no features")
+        if self._job.moves and not config.environment.sim:
+            self._warn_of_hardware()
         return spec
+
+    def _warn_of_hardware(self) -> None:
+        driver = self._driver
+        if not driver.can_stop:
+            self._warn("the robot has no safe_stop(), so stopping it only ends the commands")
+        if driver.start is None and not (driver.is_discrete or self._loop.gate.is_delta.all()):
+            self._warn(
+                "safety.max_step cannot limit an episode's first command, since reset() does not "
+                "say where the robot is; return that action as info['executed_action']"
+            )
 
     def _train(self, spec: HeadSpec, learner: LearnerLink) -> None:
         train, recordings = self._config.train, self._job.run.training
         digests = recordings.digests()
+        self._registry.refresh()
+        slots = Slots(self._registry, spec, self._config, self._around.emit)
+        slots.recall(digests)
         done, ticks = sum(d.is_trial for d in digests), sum(d.ticks for d in digests)
         total = None if train.total_timesteps else train.warmup_episodes + train.episodes
+
+        def choose(index: int) -> Head:
+            now, rng = self._orders.config, seeds.generator(train.seed, "noise", index)
+            exploration = Exploration(now.train.noise, done - train.warmup_episodes, rng)
+            return Head(spec, slots.choose(index, now.release), exploration)
+
         for index in itertools.count(len(digests)):
             if done >= total if total else ticks >= (train.total_timesteps or 0):
                 return
-            rng = seeds.generator(train.seed, "noise", index)
-            exploration = Exploration(train.noise, done - train.warmup_episodes, rng)
-            head = Head(spec, learner.newest_head(), exploration)
-            episode = self._play(head, "train", recordings, index, train.seed)
-            learner.send(episode)
-            done, ticks = done + 1, ticks + len(episode.frames)
+            episode, digest = self._play(
+                partial(choose, index), "train", recordings, index, train.seed
+            )
+            done, ticks = done + digest.is_trial, ticks + digest.ticks
+            self._review(episode, digest, slots, done, learner.replay_size)
+            learner.send(episode, self._orders.config)
+
+    def _work(self, trials: Trials, head: Head) -> None:
+        """Without a stated version, the robot follows the registry, and can roll back."""
+        run, slots = self._job.run, None
+        recordings = run.recordings(trials.recordings)
+        if self._config.timing.clock == "wall":
+            self._rounds.recover()
+        if trials.version is None:
+            slots = Slots(self._registry, head.spec, self._config, self._around.emit)
+            slots.recall(run.trials_of(self._registry.last_good))
+
+        def choose(index: int) -> Head:
+            if slots is None:
+                return head
+            return Head(head.spec, slots.choose(index, self._orders.config.release))
+
+        done = 0
+        for index in itertools.count():
+            if done == trials.episodes:
+                return
+            episode, digest = self._play(
+                partial(choose, index), trials.phase, recordings, index, trials.seed
+            )
+            done += digest.is_trial or trials.shadow
+            if trials.is_deployed:
+                self._review(episode, digest, slots, 0, None)
 
     def _try(
-        self, head: Head, phase: str, recordings: Recordings, episodes: int | None, seed: int
+        self, head: Head, phase: str, recordings: Recordings, episodes: int, seed: int
     ) -> None:
         digests = recordings.digests()
         done = sum(d.is_trial for d in digests)
         for index in itertools.count(len(digests)):
-            if episodes is not None and done >= episodes:
+            if done >= episodes:
                 return
-            self._play(head, phase, recordings, index, seed)
-            done += 1
+            done += self._play(lambda: head, phase, recordings, index, seed)[1].is_trial
 
     def _play(
-        self, head: Head, phase: str, recordings: Recordings, index: int, seed: int
-    ) -> Episode:
-        training = phase == "train"
-        start_seed = seeds.start_seed(seed, index, training=training)
-        episode = Episode(index, start_seed, head.number, time.time_ns())
-        self._link.begin(start_seed)
-        self._unfinished = episode, recordings
-        self._loop.run(episode, head, for_learning=training)
-        summary = self._record(episode, recordings)
-        self._unfinished = None
-        self._around.emit({"phase": phase, "digest": vars(summary)})
+        self, choose: Callable[[], Head], phase: str, recordings: Recordings, index: int, seed: int
+    ) -> tuple[Episode, Digest]:
+        episode, digest = self._rounds.play(choose, phase, recordings, index, seed)
         needs_success = self._job.learns and self._config.train.reward == "success"
-        if needs_success and index == 0 and episode.success is None:
+        if needs_success and index == 0 and digest.is_trial and episode.success is None:
             self._warn(
                 "the first episode's info had no 'is_success' or 'success', and counts as a "
                 "failure; report one, or learn from the robot's reward with train.reward=env"
             )
-        return episode
+        return episode, digest
 
-    def record_unfinished(self) -> None:
-        if self._unfinished and self._unfinished[0].frames:
-            self._record(*self._unfinished)
-
-    def _record(self, episode: Episode, recordings: Recordings) -> Digest:
-        if isinstance(self._driver, ShadowDriver):
-            episode.ending = "shadow"
-        if recordings is not self._job.run.training:
-            for decision in episode.decisions:
-                decision.embeddings = decision.embeddings[:0, :0]
-        control_hz = self._config.timing.control_hz
-        summary = digest(episode, control_hz, self._gate.is_delta, self._bound > 0)
-        recordings.add(episode, summary)
-        return summary
+    def _review(
+        self, episode: Episode, digest: Digest, slots: Slots | None, done: int, replay: int | None
+    ) -> None:
+        config = self._orders.config
+        fault = self._monitors.episode(digest, config.monitors, replay)
+        try:
+            if slots:
+                slots.report(episode, digest, config.release, done)
+        except DiskFull as error:
+            fault = str(error)
+        if fault:
+            self._orders.fault(fault)
+            self._rounds.obey()
 
     def _warn(self, text: str) -> None:
         self._around.emit({"warning": text})

@@ -33,19 +33,19 @@ class ShadowDriver(Driver):
             super().reset(seed)
         elif self._look:
             with blame("get_observation", InputError):
-                self._observation = self._look()
+                self.observation = self._look()
         else:
             with blame("observation_space.sample", InputError):
-                self._observation = _blank(self._env.observation_space.sample())
+                self.observation = _blank(self._env.observation_space.sample())
 
     def step(self, action: Array) -> Step:
         if self._look:
             with blame("get_observation", SmoothRLError):
-                self._observation = self._look()
+                self.observation = self._look()
         self._steps += 1
         return Step(action, False, 0.0, False, self._steps >= self._frames, None, False, None)
 
-    def safe_stop(self) -> None:
+    def force_stop(self) -> None:
         pass
 
 

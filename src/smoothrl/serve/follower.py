@@ -1,4 +1,4 @@
-"""A run folder as a model: its base, and the newest version of its head."""
+"""A run folder as a model: its base, and the current version of its head."""
 
 import threading
 import time
@@ -20,31 +20,25 @@ _POLL_SEC = 0.5
 
 
 class Follower:
-    """Watches for new versions from a thread of its own. All workers share one."""
+    """Follows the registry from a thread of its own. All workers share one."""
 
     def __init__(self, run: RunFolder, say: Callable[[str], None]) -> None:
-        self._heads, self._say = run.heads, say
+        self._registry, self._say = run.registry(), say
         if (spec := run.spec()) is None:
             raise InputError(f"{run.path} has not started training yet; try again once it has")
-        self._seen = run.heads.latest()
-        self.head = Head(spec)
-        for version in range(self._seen, 0, -1):
-            try:
-                self.head = Head(spec, run.heads.load(version))
-                break
-            except SmoothRLError as error:
-                say(f"skipping version {version}: {error}")
+        self._seen = self._registry.current
+        self.head = Head(spec, self._registry.load(self._seen))
         threading.Thread(target=self._follow, daemon=True).start()
 
     def _follow(self) -> None:
         while True:
             time.sleep(_POLL_SEC)
-            if (latest := self._heads.latest()) <= self._seen:
-                continue
-            self._seen = latest
             try:
-                self.head = Head(self.head.spec, self._heads.load(latest))
-                self._say(f"serving version {latest}")
+                self._registry.refresh()
+                if self._seen != self._registry.current:
+                    self._seen = self._registry.current
+                    self.head = Head(self.head.spec, self._registry.load(self._seen))
+                    self._say(f"serving version {self._seen}")
             except SmoothRLError as error:
                 self._say(f"still serving version {self.head.number}: {error}")
 

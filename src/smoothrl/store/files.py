@@ -1,9 +1,12 @@
 """Writing files so that a kill leaves either the old one or the new one."""
 
+import errno
+import fcntl
+import hashlib
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,26 +15,66 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.core.errors import DiskFull, InputError, SmoothRLError
 
 Tensors = dict[str, NDArray[Any]]
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file that could not be written, and tell a full disk from other causes."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskFull(f"the disk is full: cannot write {path}; free some space") from error
+        raise SmoothRLError(f"cannot write {path}: {error.strerror}") from error
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{path.name}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise SmoothRLError(f"cannot write {path}: {error.strerror}") from error
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            settle(partial, path)
     finally:
-        if partial.exists():
+        with suppress(OSError):
             partial.unlink()
+
+
+def settle(partial: Path, path: Path) -> None:
+    """Give a whole file its name, in a way that outlasts a power cut."""
+    partial.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # not every file system syncs a folder
+            os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def append_line(path: Path, record: dict[str, Any]) -> None:
+    """One write, so that several processes can append without a lock."""
+    with writing(path), path.open("a+b", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        is_torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
+        line = b"\n" * is_torn + json.dumps(record).encode() + b"\n"
+        if file.write(line) != len(line):
+            raise OSError(errno.ENOSPC, "")
+        os.fsync(file.fileno())
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -47,10 +90,10 @@ def check_format(path: Path, found: Any, supported: int) -> None:
 
 
 def write_tensors(path: Path, kind: str, version: int, tensors: Tensors, about: Any) -> None:
-    """A safetensors file whose metadata says what it is."""
-    header = json.dumps({"kind": kind, "format": version, "about": about})
+    """A safetensors file whose metadata says what it is, and holds a checksum of it all."""
     packed = {name: np.require(value, requirements="C") for name, value in tensors.items()}
-    write_bytes(path, save(packed, {"smoothrl": header}))
+    header = {"kind": kind, "format": version, "about": about, "sha256": _checksum(packed, about)}
+    write_bytes(path, save(packed, {"smoothrl": json.dumps(header)}))
 
 
 def read_tensors(path: Path, kind: str, version: int) -> tuple[Tensors, Any]:
@@ -60,7 +103,16 @@ def read_tensors(path: Path, kind: str, version: int) -> tuple[Tensors, Any]:
             tensors = {name: file.get_tensor(name) for name in list(file.keys())}
         if header["kind"] != kind:
             raise ValueError(f"it is a {header['kind']}")
-    except (OSError, SafetensorError, KeyError, ValueError) as error:
+        check_format(path, header["format"], version)
+        if header["sha256"] != _checksum(tensors, header["about"]):
+            raise ValueError("its checksum does not match")
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a readable {kind}: {error}") from None
-    check_format(path, header["format"], version)
     return tensors, header["about"]
+
+
+def _checksum(tensors: Tensors, about: Any) -> str:
+    checksum = hashlib.sha256(json.dumps(about).encode())
+    for name, tensor in sorted(tensors.items()):
+        checksum.update(f"{name} {tensor.dtype} {tensor.shape}".encode() + tensor.tobytes())
+    return checksum.hexdigest()

@@ -1,17 +1,17 @@
-"""One episode of the ledger as one MCAP file.
+"""One episode of the ledger as one MCAP file, written while it happens.
 
-`/frame` and `/decision` are JSON, which any MCAP viewer plots. `/observation` and `/embeddings`
-are msgpack, for their arrays. The episode's own fields, and the format version, are the metadata
-record `episode`.
+`/frame`, `/decision` and `/episode` are JSON, which any MCAP viewer plots. `/observation` and
+`/embeddings` are msgpack, for their arrays, and come just before their decision. `/episode` has the
+format version and the episode's own fields, and the last one counts. Messages are numbered without
+gaps, in chunks with a checksum each, so a reader knows how far it can trust a file.
 """
 
 import json
-from collections import defaultdict
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from mcap.records import Channel, Metadata
+from mcap.records import Channel
 from mcap.records import Message as Record
 from mcap.stream_reader import StreamReader
 from mcap.writer import Writer
@@ -28,74 +28,117 @@ _ACTION = {"type": "array", "items": {"type": "number"}}
 _ROWS = {"type": "array", "items": _ACTION}
 _TYPES: dict[tuple[type, str], Any] = {
     (Frame, "controller"): {"type": "string"},
-    (Frame, "outcome_fixed"): {"type": "boolean"},
+    **{(Frame, name): {"type": "boolean"} for name in ("outcome_fixed", "outlier")},
+    **{(Episode, name): {"type": "string"} for name in ("ending", "damage")},
+    (Episode, "success"): {"type": "boolean"},
     **{(Frame, name): _ACTION for name in ("reference", "proposed", "executed", "goal_offset")},
     **{(Decision, name): _ACTION for name in ("state", "features", "previous", "history")},
     **{(Decision, name): _ROWS for name in ("committed", "reference", "correction")},
 }
+_ARRAYS = ("observation", "embeddings")
+_LISTS = ("frames", "decisions")
+
+
+class EpisodeWriter:
+    def __init__(self, file: IO[bytes], started_unix_ns: int) -> None:
+        self._writer = writer = Writer(file, enable_data_crcs=True)
+        writer.start(library="smoothrl")
+        self._channels = {
+            name: writer.register_channel(f"/{name}", "json", _register_schema(writer, kind))
+            for name, kind in (("frame", Frame), ("decision", Decision), ("episode", Episode))
+        } | {name: writer.register_channel(f"/{name}", "msgpack", 0) for name in _ARRAYS}
+        self._started_ns = self._time_ns = started_unix_ns
+        self._count = 0
+
+    def add(self, item: Frame | Decision | Message) -> None:
+        """A frame, a decision, or `fields_of` the episode. The last two end a chunk."""
+        if isinstance(item, Frame):
+            self._time_ns = self._started_ns + item.time_ns
+            self._add("frame", _json(vars(item)))
+            return
+        if isinstance(item, Decision):
+            record = dict(vars(item))
+            self._add("observation", encode(record.pop("observation")))
+            self._add("embeddings", encode({"embeddings": record.pop("embeddings")}))
+            self._add("decision", _json(record))
+        else:
+            self._add("episode", _json({"format": FORMAT, **item}))
+        self._writer.flush()  # type: ignore[no-untyped-call]
+
+    def finish(self) -> None:
+        self._writer.finish()  # type: ignore[no-untyped-call]
+
+    def _add(self, topic: str, data: bytes) -> None:
+        time_ns = self._time_ns
+        self._writer.add_message(self._channels[topic], time_ns, data, time_ns, self._count)
+        self._count += 1
+
+
+def fields_of(episode: Episode) -> Message:
+    return {name: value for name, value in vars(episode).items() if name not in _LISTS}
 
 
 def write_episode(path: Path, episode: Episode) -> None:
+    """All at once."""
     with atomic(path) as file:
-        writer = Writer(file, enable_data_crcs=True)
-        writer.start(library="smoothrl")
-        about = {k: v for k, v in vars(episode).items() if k not in ("frames", "decisions")}
-        writer.add_metadata("episode", {"format": str(FORMAT), "fields": json.dumps(about)})
-        frames = writer.register_channel("/frame", "json", _register_schema(writer, Frame))
-        decisions = writer.register_channel("/decision", "json", _register_schema(writer, Decision))
-        observations = writer.register_channel("/observation", "msgpack", 0)
-        embeddings = writer.register_channel("/embeddings", "msgpack", 0)
-
-        def add(channel: int, seq: int, data: bytes) -> None:
-            ran = episode.frames[: seq + 1]
-            time_ns = episode.started_unix_ns + (ran[-1].time_ns if ran else 0)
-            writer.add_message(channel, time_ns, data, time_ns, seq)
-
-        for frame in episode.frames:
-            add(frames, frame.seq, _json(vars(frame)))
-        for decision in episode.decisions:
-            record = dict(vars(decision))
-            add(observations, decision.frame, encode(record.pop("observation")))
-            add(embeddings, decision.frame, encode({"embeddings": record.pop("embeddings")}))
-            add(decisions, decision.frame, _json(record))
-        writer.finish()  # type: ignore[no-untyped-call]
+        writer = EpisodeWriter(file, episode.started_unix_ns)
+        writer.add(fields_of(episode) | {"ending": "cut_short"})
+        items: list[Frame | Decision] = [*episode.decisions, *episode.frames]
+        for item in sorted(items, key=lambda i: i.seq if isinstance(i, Frame) else i.frame):
+            writer.add(item)
+        writer.add(fields_of(episode))
+        writer.finish()
 
 
-def read_episode(path: Path) -> Episode:
-    topics: dict[int, str] = {}
-    data: dict[str, list[bytes]] = defaultdict(list)
-    about: dict[str, str] = {}
+def read_episode(path: Path, observations: bool = True) -> Episode:
+    """A torn or damaged file is read up to its last whole record, and `damage` says so."""
+    data: dict[str, list[Any]] = {name: [] for name in ("episode", "frame", "decision", *_ARRAYS)}
+    damage = None
     try:
-        with path.open("rb") as file:
-            for record in StreamReader(file, validate_crcs=True).records:
-                if isinstance(record, Metadata) and record.name == "episode":
-                    about = record.metadata
-                    check_format(path, int(about["format"]), FORMAT)
-                elif isinstance(record, Channel):
-                    topics[record.id] = record.topic
-                elif isinstance(record, Record):
-                    data[topics[record.channel_id]].append(record.data)
-        frames, decisions = (
-            [json.loads(item) for item in data[t]] for t in ("/frame", "/decision")
-        )
-        message = {**json.loads(about["fields"]), "frames": frames, "decisions": decisions}
-        episode = Episode.from_message(message)
-        arrays = zip(episode.decisions, data["/observation"], data["/embeddings"], strict=True)
-        for decision, observation, embeddings in arrays:
-            decision.observation = decode(observation)
-            decision.embeddings = decode(embeddings)["embeddings"]
+        _read_into(data, path, observations)
     except InputError:
         raise
     except Exception as error:  # a damaged file fails anywhere in MCAP, zstd or JSON
-        reason = str(error) or type(error).__name__
-        raise InputError(f"{path} is not a readable recording: {reason}") from None
+        if not data["episode"]:
+            reason = getattr(error, "strerror", None) or str(error) or "it ends too early"
+            raise InputError(f"{path} is not a readable recording: {reason}") from None
+        damage = (
+            f"{path} is torn; it was read up to its last whole record, at frame "
+            f"{len(data['frame'])}"
+        )
+    lists = {"frames": data["frame"], "decisions": data["decision"]}
+    episode = Episode.from_message(data["episode"][-1] | lists)
+    episode.damage = damage or episode.damage
+    arrays = zip(episode.decisions, data["observation"], data["embeddings"], strict=False)
+    for decision, observation, embeddings in arrays:
+        decision.observation, decision.embeddings = observation, embeddings["embeddings"]
     return episode
 
 
+def _read_into(data: dict[str, list[Any]], path: Path, observations: bool) -> None:
+    topics: dict[int, str] = {}
+    with path.open("rb") as file:
+        limit = path.stat().st_size
+        for record in StreamReader(file, validate_crcs=True, record_size_limit=limit).records:
+            if isinstance(record, Channel):
+                topics[record.id] = record.topic[1:]
+            elif isinstance(record, Record):
+                if record.sequence != sum(map(len, data.values())):
+                    raise ValueError("a record is missing")
+                topic = topics[record.channel_id]
+                if topic == "observation" and not observations:
+                    data[topic].append({})  # with images, they are nearly all of its size
+                    continue
+                item = decode(record.data) if topic in _ARRAYS else json.loads(record.data)
+                if topic == "episode":
+                    check_format(path, item.pop("format"), FORMAT)
+                data[topic].append(item)
+    if not data["episode"]:
+        raise ValueError("it holds no episode")
+
+
 def _register_schema(writer: Writer, kind: type) -> int:
-    names = [
-        field.name for field in fields(kind) if field.name not in ("observation", "embeddings")
-    ]
+    names = [field.name for field in fields(kind) if field.name not in (*_ARRAYS, *_LISTS)]
     properties = {name: _TYPES.get((kind, name), {"type": "number"}) for name in names}
     schema = json.dumps({"type": "object", "properties": properties}).encode()
     return int(writer.register_schema(f"smoothrl.{kind.__name__}", "jsonschema", schema))

@@ -1,12 +1,13 @@
 """A set of recorded episodes: one MCAP file and one digest each."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 from smoothrl.core.digest import Digest
 from smoothrl.core.errors import InputError
 from smoothrl.core.ledger import Episode
-from smoothrl.store.files import check_format, write_bytes
+from smoothrl.store.files import check_format, settle, try_lock, write_bytes, writing
 from smoothrl.store.mcap_episode import FORMAT, read_episode, write_episode
 
 
@@ -17,23 +18,54 @@ class Recordings:
         self.folder = folder
 
     def __len__(self) -> int:
-        return sum(1 for _ in self.folder.glob("[0-9]*.mcap"))
+        return max(
+            (
+                int(path.stem) + 1
+                for path in self.folder.glob(f"{'[0-9]' * 6}*.mcap")
+                if path.stem.isdecimal()
+            ),
+            default=0,
+        )
 
-    def add(self, episode: Episode, digest: Digest) -> None:
-        # The digest goes first, so that no recording is ever without one.
-        text = json.dumps({"format": FORMAT, **vars(digest)})
-        write_bytes(self._path(episode.index, "json"), text.encode())
-        write_episode(self._path(episode.index, "mcap"), episode)
+    def open_path(self, index: int) -> Path:
+        """Where an episode is written while it happens."""
+        return self._path(index, "open")
+
+    def close(self, digest: Digest) -> None:
+        """Make the open episode count."""
+        self._write_digest(digest)
+        with writing(path := self._path(digest.index, "mcap")):
+            settle(self.open_path(digest.index), path)
+
+    def recover(self, digest_of: Callable[[Episode], Digest]) -> Episode | None:
+        """Close the episode that a kill left open, if there is one and anything ran in it."""
+        for path in sorted(self.folder.glob("[0-9]*.open")):
+            with writing(path), path.open("rb") as file:
+                if not try_lock(file.fileno()):
+                    continue  # somebody is still writing it
+                try:
+                    episode = read_episode(path)
+                except InputError:
+                    episode = None
+                if episode and episode.frames and episode.index == len(self):
+                    episode.damage = None  # it is whole, and as long as it got
+                    self._write_digest(digest_of(episode))
+                    write_episode(self._path(episode.index, "mcap"), episode)
+                    path.unlink()
+                    return episode
+                path.unlink()
+        return None
 
     def read(self, index: int, *, observations: bool = True) -> Episode:
-        episode = read_episode(self._path(index, "mcap"))
-        if not observations:  # with images, they are nearly all of its size
-            for decision in episode.decisions:
-                decision.observation = {}
-        return episode
+        return read_episode(self._path(index, "mcap"), observations)
 
     def digests(self) -> list[Digest]:
         return [self._digest(self._path(index, "json")) for index in range(len(self))]
+
+    def _write_digest(self, digest: Digest) -> None:
+        """This goes first, so that no recording is ever without one."""
+        text = json.dumps({"format": FORMAT, **vars(digest)})
+        write_bytes(self._path(digest.index, "json"), text.encode())
 
     def _digest(self, path: Path) -> Digest:
         try:

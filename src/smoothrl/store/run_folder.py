@@ -1,13 +1,13 @@
 """The layout of a run folder, and the guarantee that one is never overwritten."""
 
-import fcntl
 import io
 import itertools
 import json
+import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
 
@@ -15,13 +15,17 @@ from ruamel.yaml import YAML
 
 from smoothrl.core import settings
 from smoothrl.core.config import Config
+from smoothrl.core.digest import Digest
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_spec import HeadSpec
-from smoothrl.store.files import check_format, write_bytes
-from smoothrl.store.heads import Heads
+from smoothrl.store.checkpoints import Checkpoints
+from smoothrl.store.files import check_format, try_lock, write_bytes, writing
 from smoothrl.store.recordings import Recordings
+from smoothrl.store.registry import Registry
 
 FORMAT = 1
+
+_ORPHAN_SEC = 6.0  # the roles of a run that was killed have gone by then
 
 
 class RunFolder:
@@ -30,7 +34,9 @@ class RunFolder:
         self.config_file = path / "config.yaml"
         self.summary_file = path / "summary.json"
         self.report_file = path / "report.html"
-        self.heads = Heads(path / "heads")
+        self.changes_file = path / "changes.jsonl"
+        self.control_file = path / "control.json"
+        self.estop_file = path / "estop.txt"
         self.training = self.recordings("train")
         self._spec_file = path / "spec.json"
         self._marker = path / "run.json"
@@ -70,21 +76,52 @@ class RunFolder:
             run.write_config(config)
             yield run
         except BaseException:
-            if not any(path.glob("recordings/*/*")):
+            if not (any(path.glob("recordings/*/*")) or run.estop_file.exists()):
                 shutil.rmtree(path)
                 if existed:
                     path.mkdir()
             raise
 
     @contextmanager
-    def lock(self) -> Iterator[None]:
-        """Keep a second training run out. The system drops the lock if this process dies."""
-        with self._marker.open("rb") as marker:
-            try:
-                fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another run is training in {self.path}; stop it first") from None
-            yield
+    def lock(self) -> Iterator[int]:
+        """Keep a second run out. The system drops the lock when its holders have died.
+
+        Yields a descriptor for the run's other processes to hold, since they outlive a kill of
+        this one by a moment. Those are waited for.
+        """
+        with self._marker.open("rb") as marker, ExitStack() as stack:
+            stack.callback(os.close, shared := os.open(self.path, os.O_RDONLY))
+            for descriptor, wait_sec in ((marker.fileno(), 0), (shared, _ORPHAN_SEC)):
+                until = time.monotonic() + wait_sec
+                while not try_lock(descriptor):
+                    if time.monotonic() >= until:
+                        raise InputError(f"another run is using {self.path}; stop it first")
+                    time.sleep(0.05)
+            yield shared
+
+    @property
+    def id(self) -> str:
+        return Path(json.loads(self._marker.read_bytes()).get("id", "run")).name
+
+    def latch(self, reason: str) -> None:
+        """Note an emergency stop, which keeps any later run in this folder from moving."""
+        with (
+            writing(self.estop_file),
+            suppress(FileExistsError),
+            self.estop_file.open("x", errors="replace") as file,
+        ):
+            file.write(reason)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def estop_reason(self) -> str | None:
+        try:
+            return self.estop_file.read_text(errors="replace") or "emergency stop"
+        except FileNotFoundError:
+            return None
+
+    def registry(self) -> Registry:
+        return Registry(self.path)
 
     def read_settings(self) -> settings.Settings:
         stored = settings.read_file(self.config_file)
@@ -149,8 +186,16 @@ class RunFolder:
         """The training run's own trials of a version."""
         return self.recordings(f"final-v{version}" if version else "base")
 
-    def checkpoint_file(self, config: Config) -> Path:
-        return self._own(config.logging.checkpoint_dir, "checkpoints") / "learner.safetensors"
+    def all_recordings(self) -> list[Recordings]:
+        return [Recordings(folder) for folder in sorted(self.path.glob("recordings/*"))]
+
+    def trials_of(self, version: int) -> list[Digest]:
+        """Its episodes without exploration: those measured first, then those at work."""
+        sets = [found for found in self.all_recordings() if found.folder != self.training.folder]
+        return [d for found in sets for d in found.digests() if d.version == version and d.is_trial]
+
+    def checkpoints(self, config: Config) -> Checkpoints:
+        return Checkpoints(self._own(config.logging.checkpoint_dir, "checkpoints"), self.path)
 
     def log_file(self, config: Config) -> Path:
         return self._own(config.logging.log_dir, "logs") / "run.log"
@@ -159,7 +204,7 @@ class RunFolder:
         """Several runs may be pointed at one folder, so each takes a subfolder of it."""
         if not shared:
             return self.path / default
-        return Path(shared, Path(json.loads(self._marker.read_bytes())["id"]).name)
+        return Path(shared, self.id)
 
 
 def unused_path(parent: Path, prefix: str) -> Path:

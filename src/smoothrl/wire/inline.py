@@ -14,6 +14,8 @@ class InlineChannel:
     Messages still pass through the codec, so a role sees exactly what it would over a socket.
     """
 
+    is_up = True
+
     def __init__(self, handle: Callable[[Message], Message], clock: Clock) -> None:
         self._handle = handle
         self._clock = clock
@@ -29,3 +31,6 @@ class InlineChannel:
             raise ChannelClosed("nothing was asked, so no answer can come")
         self._clock.sleep_until(until_ns)
         return None
+
+    def renew(self) -> bool:
+        return False

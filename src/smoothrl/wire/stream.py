@@ -66,5 +66,45 @@ class StreamChannel:
                 if len(data := stream.read(length)) < length:
                     break
                 self._inbox.put(data)
-        self._inbox.put(None)
         self.closed.set()
+        self._inbox.put(None)
+
+
+class StreamLine:
+    """The launcher passes a new socket through `door` each time that it starts the peer."""
+
+    def __init__(self, door: socket.socket, peer: str, queue_size: int) -> None:
+        self._door, self._peer, self._queue_size = door, peer, queue_size
+        self._channel = self._next()
+        door.setblocking(False)
+
+    @property
+    def is_up(self) -> bool:
+        return not self._channel.closed.is_set()
+
+    def send(self, message: Message) -> None:
+        self._channel.send(message)
+
+    def receive(self, until_ns: int | None = None) -> Message | None:
+        return self._channel.receive(until_ns)
+
+    def renew(self) -> bool:
+        try:
+            successor = self._next()
+        except BlockingIOError:
+            return False
+        self._channel.close(flush_sec=0)
+        self._channel = successor
+        return True
+
+    def close(self) -> None:
+        self._channel.close()
+        self._door.close()
+
+    def _next(self) -> StreamChannel:
+        _, descriptors, *_ = socket.recv_fds(self._door, 1, 1)
+        if not descriptors:
+            raise ChannelClosed(f"the {self._peer} process has gone for good")
+        connection = socket.socket(fileno=descriptors[0])
+        connection.set_inheritable(False)
+        return StreamChannel(connection, self._peer, self._queue_size)

@@ -25,6 +25,7 @@ model:
     relative:
     - true
   seam_frames: null
+  first_samples: 1
   encoder: auto
   encoder_size: 112
   jpeg_quality: null
@@ -70,6 +71,7 @@ train:
   critic_warmup_updates: 200
   updates_per_episode: 20
   replay_size: 100000
+  skip_outliers: false
 eval:
   episodes: 1
 async:
@@ -78,14 +80,62 @@ async:
   inference_workers: 1
   sample_timeout_sec: 2.0
   first_chunk_timeout_sec: 300.0
+  max_restarts: 5
 safety:
   low: null
   high: null
   max_step: null
+  max_accel: null
+  idle_action: null
+  constraint: null
+  estop_input: null
+  watchdog_sec: 5.0
+  reset_timeout_sec: 300.0
+monitors:
+  window: 20
+  reward_mean: null
+  reward_variance: null
+  floor: null
+  floor_episodes: 30
+  empty_replay_episodes: 20
+  idle_share: null
+  idle_window_sec: 30.0
+  idle_step:
+  - 0.0001
+  stuck_sec: null
+  stale_frame_sec: null
+  sensors: []
+  heartbeat_sec: 30.0
+  outlier_ms: null
+  min_free_mb: 50.0
+  webhook: null
+release:
+  rule: episodes
+  every: 1
+  gain: 0.05
+  blend: 1.0
+  note: ''
+  gate:
+    episodes: 0
+    environment: null
+    kwargs: null
+    tolerance: 0.1
+  canary_share: 0.0
+  canary_episodes: 20
+  rollback_drop: 0.2
+  hold_episodes: 20
 control:
   host: 127.0.0.1
   port: 8001
+  tls_cert: null
+  tls_key: null
+  no_tls: false
+  keys: true
+  operator: false
 logging:
   log_dir: null
+  max_log_mb: 10.0
+  keep_logs: 5
   checkpoint_dir: null
   save_interval_sec: 600.0
+  keep_checkpoints: 3

@@ -1,0 +1,126 @@
+"""The commands that steer a live run: each is a twin of a route of the control API."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from smoothrl.cli import output
+from smoothrl.cli.options import Json
+from smoothrl.core.errors import InputError, SmoothRLError, Unavailable
+
+DEFAULT = "http://127.0.0.1:8001"
+
+app = typer.Typer()
+
+Run = Annotated[
+    str, typer.Argument(metavar="[DIR|URL]", help="A live run's folder, or its control API.")
+]
+
+
+@app.command()
+def status(run: Run = DEFAULT, as_json: Json = False) -> None:
+    """Show what a run is doing, and why."""
+    from smoothrl.monitor import client
+
+    try:
+        answer = client.call(run, "/status")
+    except Unavailable:
+        if "://" in run:
+            raise
+        answer = client.status_on_disk(Path(run))
+    output.print_status(answer, as_json)
+
+
+@app.command()
+def pause(
+    run: Run = DEFAULT,
+    now: Annotated[bool, typer.Option("--now", help="Cut the episode short.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Bring the robot to rest at the end of its episode."""
+    _order(run, "/pause", {"now": now}, as_json)
+
+
+@app.command()
+def resume(run: Run = DEFAULT, as_json: Json = False) -> None:
+    """Let a paused or halted robot go on. For a run that has ended, see train --resume."""
+    _order(run, "/resume", {}, as_json)
+
+
+@app.command()
+def stop(run: Run = DEFAULT, as_json: Json = False) -> None:
+    """Bring the robot to rest at once, and end the run."""
+    _order(run, "/stop", {}, as_json)
+
+
+@app.command()
+def estop(
+    run: Run = DEFAULT,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="Clear it. The robot stays paused.")
+    ] = False,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="For the log.")] = "",
+    as_json: Json = False,
+) -> None:
+    """Stop the robot at once, and latch. This is no substitute for a physical stop."""
+    reason = reason or "asked for from the command line"
+    path = "/estop/reset" if reset else f"/estop?reason={quote(reason[:200], errors='replace')}"
+    try:
+        _order(run, path, {}, as_json)
+    except Unavailable as error:
+        if "://" in run:
+            raise
+        from smoothrl.monitor.client import status_on_disk
+        from smoothrl.store.run_folder import RunFolder
+
+        folder = RunFolder.open(Path(run))
+        if not reset:
+            folder.latch(f"emergency stop: {reason}")
+            raise SmoothRLError(
+                f"{error}, so no robot was stopped; the folder is latched"
+            ) from None
+        with folder.lock():
+            folder.estop_file.unlink(missing_ok=True)
+        output.print_status(status_on_disk(folder.path), as_json)
+
+
+@app.command()
+def ready(run: Run = DEFAULT, as_json: Json = False) -> None:
+    """Say that the scene is reset, which starts the next episode."""
+    _order(run, "/ready", {}, as_json)
+
+
+@app.command()
+def mark(
+    verdict: Annotated[str, typer.Argument(metavar="success|failure|discard")],
+    run: Run = DEFAULT,
+    as_json: Json = False,
+) -> None:
+    """End the episode with a verdict."""
+    _order(run, "/mark", {"verdict": verdict}, as_json)
+
+
+@app.command("set")
+def change(
+    arguments: Annotated[list[str], typer.Argument(metavar="[DIR|URL] KEY=VALUE...")],
+    as_json: Json = False,
+) -> None:
+    """Change settings of a live run, from its next episode on."""
+    from smoothrl.core.settings import read_arguments
+    from smoothrl.monitor import changes, client
+
+    is_setting = "=" in arguments[0] and not Path(arguments[0]).exists()
+    run, *stated = [DEFAULT, *arguments] if is_setting else arguments
+    if not stated:
+        raise InputError("set needs KEY=VALUE, such as train.lr=1e-4")
+    answer = client.call(run, "/settings", read_arguments(stated))
+    print(json.dumps(answer) if as_json else changes.listed(answer["changed"]) or "nothing changed")
+
+
+def _order(run: str, path: str, body: dict[str, Any], as_json: bool) -> None:
+    from smoothrl.monitor import client
+
+    output.print_status(client.call(run, path, body), as_json, brief=True)

@@ -1,0 +1,79 @@
+"""The commands for a run's versions. A live run or server follows from its next episode."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from smoothrl.cli import output
+from smoothrl.cli.options import Folder, Json
+
+if TYPE_CHECKING:
+    from smoothrl.store.registry import Registry
+
+_BY = "command"
+
+app = typer.Typer()
+
+Version = Annotated[str, typer.Argument(metavar="N|base")]
+Note = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the registry's log.")]
+
+
+@app.command()
+def versions(
+    folder: Folder,
+    everything: Annotated[bool, typer.Option("--all", help="Not only the last 20.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List a run's head versions, with how each did."""
+    from smoothrl.monitor.versions import list_versions
+    from smoothrl.store.run_folder import RunFolder
+
+    listing = list_versions(RunFolder.open(folder))
+    if as_json:
+        print(json.dumps(listing))
+    else:
+        output.print_versions(listing, everything)
+
+
+@app.command()
+def promote(folder: Folder, version: Version, note: Note = "") -> None:
+    """Make a version current, until the next is released. This lifts a pin."""
+    from smoothrl.store.registry import version_number
+
+    (registry := _registry(folder)).promote(version_number(version), _BY, note)
+    _tell(registry)
+
+
+@app.command()
+def pin(folder: Folder, version: Version, note: Note = "") -> None:
+    """Make a version current, and let no release or rollback replace it."""
+    from smoothrl.store.registry import version_number
+
+    (registry := _registry(folder)).pin(version_number(version), _BY, note)
+    _tell(registry)
+
+
+@app.command()
+def unpin(folder: Folder, note: Note = "") -> None:
+    """Let the next release replace the pinned version."""
+    (registry := _registry(folder)).unpin(_BY, note)
+    _tell(registry)
+
+
+@app.command()
+def rollback(folder: Folder, note: Note = "") -> None:
+    """Go back to the last good version, and pin it."""
+    (registry := _registry(folder)).roll_back(_BY, note)
+    _tell(registry)
+
+
+def _registry(folder: Path) -> "Registry":
+    from smoothrl.store.run_folder import RunFolder
+
+    return RunFolder.open(folder).registry()
+
+
+def _tell(registry: "Registry") -> None:
+    print(output.slots_line(registry.slots()))

@@ -1,0 +1,188 @@
+"""Signs that something is wrong. Each check returns the reason to stop, or None."""
+
+import statistics
+import zlib
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from smoothrl.control.gate import ChoiceGate, Gate
+from smoothrl.core.config import Config, MonitorsConfig
+from smoothrl.core.config.fields import per_dimension
+from smoothrl.core.digest import Digest
+from smoothrl.core.errors import InputError
+from smoothrl.core.interfaces import Array
+from smoothrl.core.ledger import Frame
+from smoothrl.core.observation import (
+    Observation,
+    as_numbers,
+    flatten,
+    images_of,
+    is_image,
+    state_of,
+)
+from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
+
+_MOVED_STEPS = 2  # a command that has gone this many times safety.max_step must show on a sensor
+
+
+class FrameMonitors:
+    """Time is counted in frames, so these behave alike on either clock."""
+
+    def __init__(self, config: Config, gate: Gate) -> None:
+        self._gate, self._hz = gate, config.timing.control_hz
+        is_wall = config.timing.clock == "wall"
+        self._stall_ns = config.safety.watchdog_sec * SECOND_NS if is_wall else np.inf
+        self._moved = _MOVED_STEPS * np.where(np.isfinite(gate.max_step), gate.max_step, 0)
+        self._idle: deque[bool] = deque()
+        self._idle_count = 0
+        self.configure(config.monitors)
+        self.reset()
+
+    def configure(self, config: MonitorsConfig) -> None:
+        self._config = config
+        self._idle_step = per_dimension(config.idle_step, len(self._gate.low), "monitors.idle_step")
+
+    def reset(self) -> None:
+        """An episode starts. Idleness is counted across episodes, which may be short."""
+        self._last: Frame | None = None
+        self._position: Array = np.zeros_like(self._gate.low)
+        self._readings: dict[str, tuple[int, int, Array]] = {}  # checksum, since, position then
+
+    def tick(self, lateness_ns: int) -> str | None:
+        if lateness_ns <= self._stall_ns:
+            return None
+        return f"the loop stood still for {lateness_ns / SECOND_NS:.1f} s (safety.watchdog_sec)"
+
+    def is_outlier(self, lateness_ns: int, step_ns: int) -> bool:
+        limit_ms = 500 / self._hz if self._config.outlier_ms is None else self._config.outlier_ms
+        return max(lateness_ns, step_ns - SECOND_NS / self._hz) > limit_ms * MILLISECOND_NS
+
+    def frame(self, frame: Frame) -> str | None:
+        config, gate, last, self._last = self._config, self._gate, self._last, frame
+        if config.stuck_sec:
+            self._position = frame.executed + self._position * gate.is_delta
+        if not config.idle_share or last is None or frame.controller == "human":
+            return None
+        if isinstance(gate, ChoiceGate):
+            is_idle = bool(frame.executed[0] == gate.idle)
+        else:  # by the reference, since exploration never stands still
+            step = frame.reference - last.reference * ~gate.is_delta
+            is_idle = bool((np.abs(step) <= self._idle_step).all())
+        window = max(2, round(config.idle_window_sec * self._hz))
+        self._idle.append(is_idle)
+        self._idle_count += is_idle
+        while len(self._idle) > window:
+            self._idle_count -= self._idle.popleft()
+        if len(self._idle) < window or (share := self._idle_count / window) < config.idle_share:
+            return None
+        self._idle, self._idle_count = deque(), 0
+        return (
+            f"{share:.0%} of the last {config.idle_window_sec:g} s of actions were idle "
+            "(monitors.idle_share)"
+        )
+
+    def observation(self, observation: Observation, frame: int) -> str | None:
+        config = self._config
+        if not (config.stuck_sec or config.stale_frame_sec):
+            return None
+        for name, value in self.watched(observation):
+            checksum = zlib.crc32(value.ravel()[:: 1 + value.size // 20_000].tobytes())
+            if name not in self._readings or self._readings[name][0] != checksum:
+                self._readings[name] = checksum, frame, self._position
+            _, since, position = self._readings[name]
+            same_sec = (frame - since) / self._hz
+            if is_image(value):
+                if config.stale_frame_sec and same_sec >= config.stale_frame_sec:
+                    return (
+                        f"the camera {name} has shown the same picture for {same_sec:.1f} s "
+                        "(monitors.stale_frame_sec)"
+                    )
+            elif (
+                config.stuck_sec
+                and same_sec >= config.stuck_sec
+                and (np.abs(self._position - position) > self._moved).any()
+            ):
+                return (
+                    f"the sensor {name} has not changed for {same_sec:.1f} s, while the robot was "
+                    "told to move (monitors.stuck_sec)"
+                )
+        return None
+
+    def watched(self, observation: Observation) -> Iterator[tuple[str, Array]]:
+        """By default each image, and all other numbers together."""
+        if not self._config.sensors:
+            yield from ((f"'{key}'", image) for key, image in images_of(observation).items())
+            if (state := state_of(observation)).size:
+                yield "state", state
+        flat = flatten(observation)
+        for name in self._config.sensors:
+            key, _, index = name.rpartition(".")
+            value = as_numbers(flat.get(name if name in flat else key))
+            if value is not None and name not in flat:
+                value = value.ravel()[int(index) : int(index) + 1] if index.isdecimal() else None
+            if value is None or not value.size:
+                raise InputError(
+                    f"monitors.sensors: the observation has no '{name}'; give one of "
+                    f"{', '.join(flat)}, or one number of it as KEY.INDEX"
+                )
+            yield f"'{name}'", value
+
+
+class EpisodeMonitors:
+    """One that has tripped starts afresh, so that the robot can be resumed."""
+
+    def __init__(self) -> None:
+        self._recent: deque[Digest] = deque()
+        self._under_floor = self._without_replay = 0
+        self._has_worked = False
+
+    def episode(self, digest: Digest, config: MonitorsConfig, replay: int | None) -> str | None:
+        """`replay` is the learner's number of transitions, where that is known."""
+        if not digest.is_trial:
+            return None
+        self._recent.append(digest)
+        while len(self._recent) > config.window:
+            self._recent.popleft()
+        return self._floor(digest, config) or self._bands(config) or self._replay(replay, config)
+
+    def _floor(self, digest: Digest, config: MonitorsConfig) -> str | None:
+        """Without a stated floor, the floor is success, once the robot has shown that it can."""
+        self._has_worked |= 2 * sum(d.success for d in self._recent) >= max(config.window, 20)
+        if config.floor is None:
+            is_under, what = self._has_worked and not digest.success, "failed"
+        else:
+            is_under, what = digest.env_return < config.floor, f"returned under {config.floor:g}"
+        count = self._under_floor = self._under_floor + 1 if is_under else 0
+        if not config.floor_episodes or count < config.floor_episodes:
+            return None
+        self._under_floor = 0
+        return f"{count} episodes in a row {what} (monitors.floor_episodes)"
+
+    def _bands(self, config: MonitorsConfig) -> str | None:
+        if len(self._recent) < config.window:
+            return None
+        for name, measure in (("mean", statistics.fmean), ("variance", statistics.pvariance)):
+            if band := getattr(config, f"reward_{name}"):
+                value, (low, high) = measure([d.env_return for d in self._recent]), band
+                side = f"under {low:g}" if low is not None and value < low else None
+                if side := side or (
+                    f"over {high:g}" if high is not None and value > high else None
+                ):
+                    self._recent.clear()
+                    return (
+                        f"the {name} of the last {config.window} returns is {value:.4g}, {side} "
+                        f"(monitors.reward_{name})"
+                    )
+        return None
+
+    def _replay(self, size: int | None, config: MonitorsConfig) -> str | None:
+        count = self._without_replay = self._without_replay + 1 if size == 0 else 0
+        if not config.empty_replay_episodes or count < config.empty_replay_episodes:
+            return None
+        self._without_replay = 0
+        return (
+            f"replay is still empty after {count} episodes (monitors.empty_replay_episodes): each "
+            "was over within timing.budget, or its frames were outliers"
+        )

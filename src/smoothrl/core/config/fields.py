@@ -1,0 +1,52 @@
+"""The kinds of value that a config holds."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from smoothrl.core.errors import InputError
+
+
+def _no_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Number = Annotated[float, BeforeValidator(_no_flag)]
+Whole = Annotated[int, BeforeValidator(_no_flag)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Rate = Annotated[Number, Field(gt=0, le=1)]
+Count = Annotated[Whole, Field(ge=0, le=10**9)]
+Milliseconds = Annotated[Number, Field(ge=0, le=600_000)]
+Seconds = Annotated[Number, Field(gt=0, le=10**6)]
+Layers = Annotated[list[Annotated[Whole, Field(ge=1, le=4096)]], Field(min_length=1, max_length=8)]
+Side = Annotated[Whole, Field(ge=1, le=4096)]
+Name = Annotated[str, Field(min_length=1)]
+Some = Annotated[Count, Field(ge=1)]
+
+# One value for all action dimensions, or one for each.
+PER_DIMENSION = BeforeValidator(_as_list)
+Numbers = Annotated[list[Number], PER_DIMENSION, Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def per_dimension(values: Sequence[Any], size: int, key: str) -> NDArray[Any]:
+    if len(values) not in (1, size):
+        raise InputError(
+            f"{key} has {len(values)} values, but the robot's actions have {size} dimensions; "
+            f"give 1 or {size}"
+        )
+    return np.resize(values, size)

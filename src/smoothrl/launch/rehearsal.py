@@ -1,0 +1,66 @@
+"""The release gate's trials: the same loop, in a simulation of its own, on the virtual clock."""
+
+import statistics
+
+from smoothrl.control.head import Head
+from smoothrl.core import seeds
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError, SafetyStop
+from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.imports import LIVE_OBJECT
+from smoothrl.core.interfaces import Message
+from smoothrl.core.ledger import Episode
+from smoothrl.core.timing import VirtualClock
+from smoothrl.launch.parts import Parts
+from smoothrl.robot.driver import Driver, make_env
+from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.orders import Orders
+from smoothrl.serve.role import InferenceRole
+from smoothrl.wire.inline import InlineChannel
+
+_FIRST_START = 2**29  # far from the starts of any evaluation, so that `final` is not picked on them
+
+
+class Rehearsal:
+    def __init__(self, config: Config, parts: Parts) -> None:
+        gate, stated = config.release.gate, config.to_message()
+        name = gate.environment or config.environment.name
+        if any(part.startswith(LIVE_OBJECT) for part in (name, config.model.path)):
+            raise InputError(
+                "release.gate needs a simulation and a base of its own; pass their classes, "
+                "and not objects"
+            )
+        kwargs = gate.kwargs
+        if kwargs is None:
+            kwargs = {} if gate.environment else config.environment.kwargs
+        if name == "lerobot" or (
+            not config.environment.sim
+            and (name, kwargs) == (config.environment.name, config.environment.kwargs)
+        ):
+            raise InputError("release.gate.environment is the robot itself; name a simulation")
+        stated["environment"] |= {"name": name, "kwargs": kwargs, "sim": True}
+        stated["timing"]["clock"] = "virtual"
+        self._config = config = Config.model_validate(stated | {"monitors": {}, "control": {}})
+        base, is_foreign = parts.open_base(config, lambda _: None)
+        clock = VirtualClock()
+        inference = InlineChannel(InferenceRole(base, config, is_foreign).handle, clock)
+        orders = Orders(config, lambda _: None, can_wait=False)
+        self._loop = ControlLoop(config, Driver(make_env(config), config), inference, clock, orders)
+
+    def run(self, spec: HeadSpec, version: HeadVersion | None) -> Message:
+        config, episodes = self._config, []
+        for index in range(config.release.gate.episodes):
+            seed = seeds.start_seed(config.train.seed, _FIRST_START + index, training=False)
+            episodes.append(episode := Episode(index, seed, 0, 0))
+            try:
+                self._loop.run(episode, Head(spec, version), for_learning=False)
+            except SafetyStop as error:
+                if not episode.frames:
+                    raise InputError(f"release.gate cannot run its simulation: {error}") from None
+                episode.success = False
+        return {
+            "trials": len(episodes),
+            "success": statistics.fmean(bool(episode.success) for episode in episodes),
+            "return": statistics.fmean(sum(f.reward for f in e.frames) for e in episodes),
+        }

@@ -1,0 +1,111 @@
+"""Starting and ending one role's process."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+from smoothrl.core.errors import ChannelClosed, SmoothRLError
+from smoothrl.core.imports import LIVE_OBJECT
+from smoothrl.core.interfaces import Message
+from smoothrl.launch.parts import Parts
+from smoothrl.launch.roles import error_from, play
+from smoothrl.robot.job import Job
+from smoothrl.robot.watchdog import STOP_SEC
+from smoothrl.wire.stream import StreamChannel
+
+CHILD_VARIABLE = "SMOOTHRL_ROLE"
+
+
+def grace_sec(role: str) -> float:
+    """From hanging up on a role to killing it. The robot's is for its safe stop."""
+    return STOP_SEC if role == "robot" else 0.5
+
+
+class RoleProcess:
+    """A role that is running, and the launcher's channel to it."""
+
+    def __init__(
+        self, name: str, job: Job, parts: Parts, peers: dict[str, socket.socket], lock: int | None
+    ) -> None:
+        """It takes over the `peers`, and shares the run's `lock` for as long as it lives."""
+        self.name, self.started_at = name, time.monotonic()
+        self._ends_at: float | None = None
+        ours, theirs = socket.socketpair()
+        self.channel = StreamChannel(ours, name)
+        ends = {"launcher": theirs, **peers}
+        self._process: subprocess.Popen[bytes] | None = None
+        self._thread: threading.Thread | None = None
+        source = {"robot": job.config.environment.name, "inference": job.config.model.path}
+        self.is_thread = source.get(name, "").startswith(LIVE_OBJECT)
+        if self.is_thread:  # without pickle, an object cannot leave the process that made it
+            launcher = StreamChannel(theirs, "launcher")
+            self._thread = threading.Thread(target=play, args=(name, job, parts, launcher, peers))
+            self._thread.daemon = True
+            self._thread.start()
+            return
+        passed = {peer: end.fileno() for peer, end in ends.items()}
+        passed |= {} if lock is None else {"lock": lock}
+        self._process = subprocess.Popen(
+            [
+                sys.executable,
+                "-m",
+                "smoothrl.launch.child",
+                name,
+                *(f"{k}={v}" for k, v in passed.items()),
+            ],
+            pass_fds=list(passed.values()),
+            env={
+                "OMP_NUM_THREADS": str(_threads(name)),
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+            },
+            start_new_session=True,  # Ctrl-C reaches only the launcher, which stops the robot first
+        )
+        for end in ends.values():
+            end.close()
+        self.channel.send(job.to_message())
+
+    def receive(self, until_ns: int) -> Message | None:
+        """The role's next message. Its failure, or its death, is raised here."""
+        try:
+            message = self.channel.receive(until_ns)
+        except ChannelClosed:
+            self.end()
+            status = self._process.returncode if self._process else 1
+            cause = f"killed by signal {-status}" if status < 0 else f"exit status {status}"
+            raise SmoothRLError(f"the {self.name} process died ({cause})") from None
+        if message and "error" in message:
+            raise error_from(message["error"])
+        return message
+
+    def hang_up(self) -> None:
+        if self._ends_at is None:
+            self._ends_at = time.monotonic() + grace_sec(self.name)
+            self.channel.close(flush_sec=0)
+
+    def end(self) -> None:
+        self.hang_up()
+        left_sec = max(0, (self._ends_at or 0) - time.monotonic())
+        if self._thread:
+            self._thread.join(left_sec)
+        if self._process and self._process.returncode is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(left_sec)
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+    @property
+    def was_killed(self) -> bool:
+        return bool(self._process and self._process.returncode == -signal.SIGKILL)
+
+
+def _threads(role: str) -> int:
+    """Leave a core free. A model on every core stalls whenever another role wants one of them."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return 1 if role == "robot" else max(1, cores - 1)

@@ -1,0 +1,136 @@
+"""When the learner's actor becomes a version, and whether the robot may have it."""
+
+import contextlib
+import platform
+import statistics
+from collections import deque
+from collections.abc import Callable
+
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.interfaces import Array, Message
+from smoothrl.core.ledger import TRIAL_ENDINGS, Episode
+from smoothrl.store.registry import Registry
+
+# A head's `success` and `return` over the gate's `trials`. None is the base alone.
+Rehearse = Callable[[HeadSpec, HeadVersion | None], Message]
+
+_WINDOW = 20  # the episodes of the moving average
+
+
+class Publisher:
+    def __init__(
+        self, registry: Registry, rehearse: Rehearse | None, emit: Callable[[Message], None]
+    ) -> None:
+        self._registry, self._rehearse, self._emit = registry, rehearse, emit
+        self._recent: deque[Message] = deque(maxlen=_WINDOW)
+        self._last = registry.record(registry.latest)
+        self._parent = 0  # the newest version that the gate did not reject
+        self._lowest = float("inf")  # the moving average, since the last version
+        self._best = float("-inf")  # at the gate
+
+    def start(self, spec: HeadSpec, config: Config) -> None:
+        measure = _measure(config)
+        if self._rehearse:
+            self._best = self._rehearse(spec, None)[measure]
+        for event in self._registry.events():
+            if event["action"] == "publish" and event["to"]:
+                self._parent = event["version"]
+                self._best = max(self._best, (event["gate"] or {}).get(measure, self._best))
+
+    def note(self, episode: Episode, config: Config) -> None:
+        if episode.ending in TRIAL_ENDINGS:
+            score = sum(frame.reward for frame in episode.frames)
+            self._recent.append({"success": bool(episode.success), "return": score})
+            if len(self._recent) == _WINDOW:
+                self._lowest = min(self._lowest, self._average(_measure(config)))
+
+    def is_due(self, counters: dict[str, int], config: Config, is_final: bool) -> bool:
+        release = config.release
+        episodes = counters["episodes"] - self._last.get("episodes", config.train.warmup_episodes)
+        if not counters["actor_updates"] or episodes <= 0:
+            return False
+        if is_final:
+            return True
+        if release.rule == "gain":  # against the lowest, or a lucky peak would end all releases
+            return (
+                not self._last
+                or self._average(_measure(config)) - self._lowest >= release.gain - 1e-9
+            )
+        updates = counters["critic_updates"] - self._last.get("updates", 0)
+        return bool((episodes if release.rule == "episodes" else updates) >= release.every)
+
+    def publish(
+        self, spec: HeadSpec, tensors: dict[str, Array], counters: dict[str, int], config: Config
+    ) -> None:
+        registry, release = self._registry, config.release
+        registry.refresh()
+        try:
+            tensors = self._blended(tensors, release.blend)
+            head = HeadVersion(registry.latest + 1, counters["episodes"], spec, tensors)
+        except SmoothRLError as error:
+            raise SmoothRLError(
+                f"learning diverged: {error}, and was not published; "
+                "lower train.lr and train.critic_lr"
+            ) from None
+        gate = self._rehearse(spec, head) if self._rehearse else None
+        passed = gate is None or self._passes(head.version, gate[_measure(config)], config)
+        about = {
+            "parent": self._parent,
+            "frames": counters["frames"],
+            "updates": counters["critic_updates"],
+            "training": {
+                "trials": len(self._recent),
+                **{name: self._average(name) for name in ("success", "return")},
+            },
+            "gate": gate,
+            "device": {
+                "learner": config.train.device,
+                "machine": platform.machine(),
+                "robot": config.environment.name,
+                "sim": config.environment.sim,
+            },
+            "note": release.note,
+            "settings": {"train": config.train.model_dump(mode="json"), "blend": release.blend},
+        }
+        registry.publish(
+            head, ("canary" if release.canary_share else "current") if passed else None, about
+        )
+        self._last, self._lowest = registry.record(head.version), self._average(_measure(config))
+        self._parent = head.version if passed else self._parent
+
+    def _passes(self, version: int, score: float, config: Config) -> bool:
+        """Against the best so far, so that small losses cannot add up."""
+        scale = 1.0 if config.train.reward == "success" else abs(self._best)
+        if score < self._best - config.release.gate.tolerance * scale - 1e-9:
+            self._emit(
+                {
+                    "notice": (
+                        f"the gate rejected version {version}: {score:.3g}, and the best is "
+                        f"{self._best:.3g}"
+                    )
+                }
+            )
+            return False
+        self._best = max(self._best, score)
+        return True
+
+    def _blended(self, tensors: dict[str, Array], blend: float) -> dict[str, Array]:
+        with contextlib.suppress(InputError):  # a damaged parent is the robot's to report
+            if blend < 1 and (parent := self._registry.load(self._parent)):
+                return {
+                    name: parent.tensors[name] + blend * (new - parent.tensors[name])
+                    if name.startswith("layers.")
+                    else new
+                    for name, new in tensors.items()
+                }
+        return tensors
+
+    def _average(self, measure: str) -> float:
+        return statistics.fmean([episode[measure] for episode in self._recent] or [0])
+
+
+def _measure(config: Config) -> str:
+    return "success" if config.train.reward == "success" else "return"

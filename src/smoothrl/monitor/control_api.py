@@ -1,0 +1,165 @@
+"""The control API's routes. docs/control.md lists them."""
+
+import asyncio
+import contextlib
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from urllib.parse import urlsplit
+
+import uvicorn
+from pydantic_core import from_json
+from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from smoothrl.core.errors import DiskFull, InputError, RequestError, SmoothRLError
+from smoothrl.core.interfaces import Message
+from smoothrl.core.settings import MAX_BYTES
+from smoothrl.monitor.desk import Desk
+from smoothrl.wire import access
+from smoothrl.wire.endpoint import Endpoint
+
+_BY = "the control API"
+_VERDICTS = ("success", "failure", "discard")
+
+
+@contextlib.contextmanager
+def serving(desk: Desk, endpoint: Endpoint, listener: socket.socket) -> Iterator[None]:
+    # On loopback there is no token, so that any shell on this machine can stop the robot.
+    token = None if access.is_loopback(endpoint.host) else access.token()
+    server = uvicorn.Server(
+        uvicorn.Config(
+            make_app(desk, token),
+            log_config=None,
+            log_level="critical",
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            timeout_graceful_shutdown=1,
+            ssl_certfile=endpoint.tls_cert,
+            ssl_keyfile=endpoint.tls_key,
+        )
+    )
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join(2)
+
+
+def make_app(desk: Desk, token: str | None) -> ASGIApp:
+    urgent = ThreadPoolExecutor(4)  # so that no number of other requests delays a stop
+
+    async def status(_: Request) -> JSONResponse:
+        return JSONResponse(desk.status())
+
+    async def estop(request: Request) -> JSONResponse:
+        """Nothing in the request can make this fail, and its body is not waited for."""
+        reason = " ".join(request.query_params.get("reason", "").split())[:200]
+        reason = "".join(filter(str.isprintable, reason)) or f"asked for through {_BY}"
+        give = partial(desk.order, _BY, "estop", reason=reason)
+        return JSONResponse(await asyncio.get_running_loop().run_in_executor(urgent, give))
+
+    def post(path: str, act: Callable[[Message], Message]) -> Route:
+        async def endpoint(request: Request) -> JSONResponse:
+            return JSONResponse(await asyncio.to_thread(act, await _fields(request)))
+
+        return Route(path, endpoint, methods=["POST"])
+
+    def plain(order: str, fields: Message) -> Message:
+        _only(fields)
+        return desk.order(_BY, order)
+
+    def pause(fields: Message) -> Message:
+        now = _only(fields, "now").get("now", False)
+        if now not in (True, False, "true", "false"):
+            raise RequestError("'now' must be true or false")
+        return desk.order(_BY, "pause", reason="the operator paused it", now=now in (True, "true"))
+
+    def mark(fields: Message) -> Message:
+        if (verdict := _only(fields, "verdict").get("verdict")) not in _VERDICTS:
+            raise RequestError(f"'verdict' must be one of {', '.join(_VERDICTS)}")
+        return desk.order(_BY, "verdict", verdict=verdict)
+
+    routes = [
+        Route("/status", status),
+        Route("/estop", estop, methods=["POST"]),
+        post("/estop/reset", partial(plain, "reset")),
+        post("/pause", pause),
+        *(post(f"/{order}", partial(plain, order)) for order in ("resume", "stop", "ready")),
+        post("/mark", mark),
+        post("/settings", partial(desk.change, _BY)),
+    ]
+
+    async def failed(_: Request, error: Exception) -> JSONResponse:
+        if isinstance(error, HTTPException):
+            posts = ", ".join(route.path for route in routes[1:])
+            text = f"{error.detail}; this server has GET /status, and POST {posts}"
+            error = RequestError(text, error.status_code)
+        return _refusal(error)
+
+    inner = Starlette(
+        routes=routes, exception_handlers={SmoothRLError: failed, HTTPException: failed}
+    )
+    run_id = desk.run.id.encode(errors="replace").hex()
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        error = _objection(Headers(scope=scope), token, run_id)
+        await (_refusal(error) if error else inner)(scope, receive, send)
+
+    return guarded
+
+
+def _objection(headers: Headers, token: str | None, run_id: str) -> RequestError | None:
+    host = headers.get("host", "")
+    try:
+        # A page can have its own name resolve to loopback, but cannot hide that name.
+        is_local = access.is_loopback(urlsplit(f"//{host}").hostname or "localhost")
+        is_own = "origin" not in headers or urlsplit(headers["origin"]).netloc == host
+    except ValueError:
+        is_local = is_own = False
+    if not is_own or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+        return RequestError("a page from another origin may not call the control API", 403)
+    if token and not access.authorises(headers.get("authorization", ""), token):
+        return RequestError("send the run's token as 'Authorization: Bearer TOKEN'", 401)
+    if not token and not is_local:
+        return RequestError("call the control API as 127.0.0.1 or localhost", 403)
+    if headers.get(access.RUN_HEADER, run_id) != run_id:
+        return RequestError("another run has this port now", 410)
+    return None
+
+
+async def _fields(request: Request) -> Message:
+    """From the query and a JSON body, either of which may be empty."""
+    data = b""
+    try:
+        async for piece in request.stream():
+            if len(data := data + piece) > MAX_BYTES:
+                raise RequestError(f"the body is larger than {MAX_BYTES // 1024} KiB", 413)
+        body = from_json(data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
+    except (ValueError, ClientDisconnect) as error:
+        raise RequestError(f"the body is not JSON: {error}", 400) from None
+    if not isinstance(body, dict):
+        raise RequestError("the body must be a JSON object", 400)
+    return {**request.query_params, **body}
+
+
+def _only(fields: Message, *known: str) -> Message:
+    if unknown := set(fields) - set(known):
+        takes = ", ".join(known) or "none"
+        raise RequestError(f"unknown field '{min(unknown)[:80]}'; this route takes {takes}", 400)
+    return fields
+
+
+def _refusal(error: Exception) -> JSONResponse:
+    status = 507 if isinstance(error, DiskFull) else 422 if isinstance(error, InputError) else 500
+    return JSONResponse({"error": str(error)[:2000]}, getattr(error, "status", status))

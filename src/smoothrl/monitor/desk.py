@@ -1,0 +1,190 @@
+"""The operator's desk: what is known of a live run, and the one way to give it orders."""
+
+import concurrent.futures
+import contextlib
+import itertools
+import shlex
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+
+from smoothrl.core.config import Config
+from smoothrl.core.digest import Digest
+from smoothrl.core.errors import RequestError, SmoothRLError
+from smoothrl.core.interfaces import Message
+from smoothrl.core.settings import Settings
+from smoothrl.monitor import changes
+from smoothrl.store.files import append_line
+from smoothrl.store.run_folder import RunFolder
+
+_CONFIRM_SEC = 5.0
+_COUNTS = (
+    "ticks",
+    "missed_ticks",
+    "starved_ticks",
+    "clipped_ticks",
+    "outlier_ticks",
+    "late_chunks",
+)
+# What the operator can do next: with a key, and with a command.
+_NEXT = {
+    "waiting": ("reset the scene, then", "press Enter", "ready"),
+    "judging": ("how did that episode end?", "press s, f or d", "mark success|failure|discard"),
+    "paused": ("paused; to go on,", "press r", "resume"),
+    "halted": ("the robot is at rest; to go on,", "press r", "resume"),
+    "estopped": ("latched; once it is safe,", "press X", "estop --reset"),
+}
+
+
+class Desk:
+    """The control API and the keys use it from their own threads."""
+
+    def __init__(
+        self,
+        config: Config,
+        run: RunFolder,
+        learns: bool,
+        emit: Callable[[Message], None] = lambda _: None,
+        lock: int | None = None,
+    ) -> None:
+        self.config, self.run, self.lock = config, run, lock
+        self.url: str | None = None
+        self.is_accepted = self.has_keys = False
+        self._learns, self._emit = learns, emit
+        self._guard = threading.RLock()
+        self._changing = threading.Lock()
+        self._send: Callable[[Message], None] | None = None
+        self._unsent: list[Message] = []
+        self._ids = itertools.count()
+        self._pending: dict[int, concurrent.futures.Future[str | None]] = {}
+        self._state: Message = {"state": "starting", "reason": None}
+        self._last: Message = {"phase": None, "episode": None, "version": None}
+        self._roles: dict[str, str] = {}
+        self._counts = Counter(dict.fromkeys(("episodes", *_COUNTS), 0))
+        self._outcomes: deque[bool] = deque(maxlen=20)
+        self._alerts: deque[Message] = deque(maxlen=20)
+        self._heard_at: float | None = None
+        self._registry = run.registry()
+
+    def connect(self, send: Callable[[Message], None]) -> None:
+        with self._guard:
+            self._send = send
+            while self._unsent:
+                send(self._unsent.pop(0))
+
+    def close(self) -> None:
+        with self._guard:
+            self._state = {**self._state, "state": "ended"}
+            for answer in self._pending.values():
+                if not answer.done():
+                    answer.set_result(None)
+
+    def send(self, order: Message) -> None:
+        """Without waiting for the robot's answer."""
+        with self._guard:
+            (self._send or self._unsent.append)(order)
+
+    def order(self, by: str, name: str, **details: object) -> Message:
+        """The status, once the robot has taken the order. Raises RequestError if it will not."""
+        number = next(self._ids)
+        with self._guard:
+            answer = self._pending[number] = concurrent.futures.Future()
+            self.send({"order": name, "id": number, **details})
+        try:
+            self._emit({"ordered": f"{details.get('verdict', name)}, by {by}"})
+            if name == "estop":  # it stays latched even if the robot never answers
+                self._latch(f"emergency stop: {details['reason']}")
+            refusal = answer.result(_CONFIRM_SEC)
+        except concurrent.futures.TimeoutError:
+            raise RequestError(
+                f"the robot has not confirmed within {_CONFIRM_SEC:g} s; the order stands, but "
+                "use the physical stop if it must not move",
+                504,
+            ) from None
+        finally:
+            with self._guard:
+                del self._pending[number]
+        if refusal:
+            raise RequestError(refusal, 409)
+        return self.status()
+
+    def change(self, by: str, wanted: Settings) -> Message:
+        """Change settings from the next episode on. Returns each with its old and new value."""
+        if not self.is_accepted:
+            raise RequestError("the run is still starting; try again once it has", 409)
+        with self._changing:
+            config, changed = changes.apply(self.config, wanted, self._learns)
+            if changed:
+                when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+                record = {"time": when, "by": by, **self._last, "changed": changed}
+                append_line(self.run.changes_file, {"format": changes.FORMAT, **record})
+                if self._learns:
+                    self.run.write_config(config)
+                self.config = config
+                self.send({"order": "settings", "config": config.to_message()})
+                self._emit({"notice": f"changed by {by}: {changes.listed(changed)}"})
+        return {"changed": changed}
+
+    def status(self) -> Message:
+        with self._guard:
+            registry, outcomes, heard_at = self._registry, self._outcomes, self._heard_at
+            with contextlib.suppress(SmoothRLError):
+                registry.refresh()
+            return {
+                **self._state,
+                "folder": str(self.run.path),
+                **self._last,
+                **self._counts,
+                "recent_success": sum(outcomes) / len(outcomes) if outcomes else None,
+                "heartbeat_age_sec": heard_at and round(time.monotonic() - heard_at, 2),
+                "roles": dict(self._roles),
+                "versions": registry.slots(),
+                "alerts": list(self._alerts),
+            }
+
+    def note(self, event: Message) -> None:
+        if "state" in event:
+            self._enter(event)
+        elif "accepted" in event:
+            self.is_accepted = True
+            if self.url:
+                keys = "; the space bar is an emergency stop" * self.has_keys
+                self._emit({"notice": f"control API: {self.url}{keys}"})
+        with self._guard:
+            if "heartbeat" in event:
+                self._heard_at = time.monotonic()
+            elif "ack" in event and (answer := self._pending.get(event["ack"])):
+                answer.set_result(event["refusal"])
+            elif "role" in event:
+                self._roles[event["role"]] = event["is"]
+            elif "alert" in event:
+                self._alerts.append({"time": round(time.time(), 3), "text": event["alert"]})
+            elif "digest" in event:
+                digest = Digest(**event["digest"])
+                self._last = {
+                    "phase": event["phase"],
+                    "episode": digest.index,
+                    "version": digest.version,
+                }
+                self._counts.update(
+                    {name: getattr(digest, name) for name in _COUNTS}, episodes=digest.is_trial
+                )
+                self._outcomes.extend([digest.success] * digest.is_trial)
+
+    def _enter(self, event: Message) -> None:
+        before, self._state = self._state["state"], event
+        if event["state"] == "estopped":
+            self._latch(event["reason"])
+        elif before == "estopped":
+            self.run.estop_file.unlink(missing_ok=True)
+        if self.url and event["state"] in _NEXT and event["state"] != before:
+            what, key, command = _NEXT[event["state"]]
+            how = f"run 'smoothrl {command} {shlex.quote(str(self.run.path))}'"
+            self._emit({"prompt": f"{what} {f'{key} or ' * self.has_keys}{how}"})
+
+    def _latch(self, reason: str) -> None:
+        try:
+            self.run.latch(reason)
+        except SmoothRLError as error:
+            self._emit({"warning": f"the emergency stop will not outlast this run: {error}"})

@@ -1,0 +1,70 @@
+"""Orders from single keys, while a run has a terminal to itself."""
+
+import contextlib
+import os
+import select
+import sys
+import termios
+import threading
+import tty
+from collections.abc import Callable, Iterator
+
+from smoothrl.core.errors import SmoothRLError
+from smoothrl.core.interfaces import Message
+from smoothrl.monitor.desk import Desk
+
+_ORDERS: dict[str, tuple[str, Message]] = {
+    " ": ("estop", {"reason": "the space bar was pressed"}),
+    "X": ("reset", {}),
+    "\n": ("ready", {}),
+    "s": ("verdict", {"verdict": "success"}),
+    "f": ("verdict", {"verdict": "failure"}),
+    "d": ("verdict", {"verdict": "discard"}),
+    "p": ("pause", {"reason": "the operator paused it", "now": False}),
+    "P": ("pause", {"reason": "the operator paused it", "now": True}),
+    "r": ("resume", {}),
+    "q": ("stop", {}),
+}
+
+
+@contextlib.contextmanager
+def listening(desk: Desk, emit: Callable[[Message], None]) -> Iterator[bool]:
+    """Yields whether there is a terminal to listen to."""
+    try:
+        terminal = sys.stdin.fileno()
+        saved = termios.tcgetattr(terminal) if os.tcgetpgrp(terminal) == os.getpgrp() else None
+    except (OSError, ValueError, AttributeError, termios.error):
+        saved = None
+    if saved is None:
+        yield False
+        return
+    over = threading.Event()
+
+    def give(name: str, details: Message) -> None:
+        try:
+            desk.order("key", name, **details)
+        except SmoothRLError as error:
+            emit({"warning": str(error)})
+
+    def listen() -> None:
+        with contextlib.suppress(OSError):
+            while not over.is_set():
+                if not select.select([terminal], [], [], 0.05)[0]:
+                    continue
+                if not (typed := os.read(terminal, 256).decode(errors="ignore")):
+                    return
+                # Several at once are an arrow key or a paste, in which only a stop counts.
+                if order := _ORDERS.get(" " if " " in typed else typed):
+                    # An order that waits for its answer must not delay an emergency stop.
+                    threading.Thread(target=give, args=order, daemon=True).start()
+
+    tty.setcbreak(terminal)
+    thread = threading.Thread(target=listen, daemon=True)
+    thread.start()
+    try:
+        yield True
+    finally:
+        over.set()
+        thread.join()
+        with contextlib.suppress(termios.error):
+            termios.tcsetattr(terminal, termios.TCSAFLUSH, saved)

@@ -1,0 +1,77 @@
+"""What the robot is to do, and what a launcher gives it to do that with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from smoothrl.core.config import Config
+from smoothrl.core.interfaces import Clock, Line, Message
+from smoothrl.robot.orders import Orders
+from smoothrl.store.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Episodes of one head version, without noise or learning."""
+
+    recordings: str  # the name of the set in the run folder
+    version: int | None  # None follows the registry
+    episodes: int | None  # None is until stopped
+    seed: int
+    shadow: bool = False
+    is_deployed: bool = False  # at work, and not being measured: its results are monitored
+
+    @property
+    def phase(self) -> str:
+        return "shadow" if self.shadow else "trials"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A training run, unless `trials` or `check` says otherwise."""
+
+    config: Config
+    run: RunFolder
+    trials: Trials | None = None
+    check: bool = False
+    checkpoint: Path | None = None  # to resume from, in place of the newest
+
+    @property
+    def learns(self) -> bool:
+        return not (self.trials or self.check)
+
+    @property
+    def moves(self) -> bool:
+        return not (self.check or (self.trials and self.trials.shadow))
+
+    def to_message(self) -> Message:
+        trials = self.trials and vars(self.trials)
+        parts = {"config": self.config.to_message(), "run": str(self.run.path), "trials": trials}
+        return {
+            **parts,
+            "check": self.check,
+            "checkpoint": self.checkpoint and str(self.checkpoint),
+        }
+
+    @classmethod
+    def from_message(cls, message: Message) -> "Job":
+        config, run = Config.model_validate(message["config"]), RunFolder(Path(message["run"]))
+        trials, checkpoint = message["trials"], message["checkpoint"]
+        return cls(
+            config,
+            run,
+            trials and Trials(**trials),
+            message["check"],
+            checkpoint and Path(checkpoint),
+        )
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a launcher gives the robot's role."""
+
+    clock: Clock
+    inference: Line
+    learner: Line | None
+    emit: Callable[[Message], None]  # progress, for whoever watches
+    orders: Orders

@@ -1,0 +1,172 @@
+"""What people and monitors have told the robot. Any thread gives orders, and the loop obeys."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Literal
+
+from smoothrl.core.config import Config
+from smoothrl.core.errors import Halt, Quit, RequestError, SafetyStop
+from smoothrl.core.interfaces import Message
+from smoothrl.core.ledger import Episode
+
+Activity = Literal["starting", "resetting", "running", "judging", "waiting", "between", "resting"]
+
+
+class Orders:
+    """Where nobody can resume the robot (`can_wait` is false), a halt ends the run."""
+
+    def __init__(self, config: Config, emit: Callable[[Message], None], can_wait: bool) -> None:
+        self.config = config  # with the changes made while running
+        self.heard_at = time.monotonic()  # when the launcher last spoke
+        self.input_is_pressed = False
+        self._emit, self._can_wait = emit, can_wait
+        self._changed = threading.Condition()
+        self._activity: Activity = "starting"
+        self._estop: str | None = None
+        self._fault: str | None = None
+        self._pause: str | None = None
+        self._halt: Halt | None = None  # not yet obeyed. Resuming does not take it back.
+        self._end: BaseException | None = None
+        self._verdict: str | None = None
+        self._is_ready = False
+        self._told: Message = {}
+
+    def give(self, order: Message) -> None:
+        """An order from the launcher. Raises RequestError if it makes no sense just now."""
+        self.heard_at = time.monotonic()
+        with self._changed:
+            match order["order"]:
+                case "estop":
+                    self.estop(order["reason"])
+                case "reset":
+                    self._reset()
+                case "fault":
+                    self.fault(order["reason"], alert=False)
+                case "pause":
+                    self.pause(order["reason"], order["now"])
+                case "resume":
+                    self._refuse_if_latched()
+                    self._fault = self._pause = None
+                case "stop":
+                    danger = self._estop or self._fault
+                    self.end(SafetyStop(danger) if danger else Quit())
+                case "ready":
+                    self._ready()
+                case "verdict":
+                    if self._activity not in ("running", "judging") or self._verdict:
+                        raise RequestError("no episode is running or waiting for a verdict", 409)
+                    self._verdict = order["verdict"]
+                case "settings":
+                    self.config = Config.model_validate(order["config"])
+            self._tell()
+
+    def estop(self, reason: str) -> None:
+        with self._changed:
+            if self._estop is None:
+                self._estop, self._halt = f"emergency stop: {reason}", Halt()
+                self._tell()
+                self._emit({"alert": self._estop})
+
+    def fault(self, reason: str, alert: bool = True) -> None:
+        """Stop at once, until a person resumes."""
+        with self._changed:
+            is_new = reason != self._fault
+            self._fault, self._halt = reason, Halt()
+            self._tell()
+            if alert and is_new and self._can_wait:
+                self._emit({"alert": reason})
+
+    def pause(self, reason: str, now: bool) -> None:
+        with self._changed:
+            self._pause, self._halt = reason, Halt() if now else self._halt
+            self._tell()
+
+    def end(self, cause: BaseException) -> None:
+        with self._changed:
+            self._end = self._end or cause
+            self._changed.notify_all()
+
+    @property
+    def urgent(self) -> BaseException | None:
+        """What must break off whatever the robot is doing."""
+        return self._end or self._halt
+
+    @property
+    def must_rest(self) -> bool:
+        return bool(self._estop or self._fault or self._pause)
+
+    def check(self) -> None:
+        if self._end:
+            raise self._end
+        if self._halt:
+            self._halt = None
+            if not self._can_wait:
+                raise SafetyStop(self._estop or self._fault)
+            raise Halt
+
+    def enter(self, activity: Activity) -> None:
+        with self._changed:
+            self._activity = activity
+            if activity not in ("running", "judging"):
+                self._verdict = None
+            self._tell()
+
+    def judge(self, episode: Episode) -> bool:
+        """End the episode as the operator has said, if they have."""
+        if (verdict := self._verdict) is None:
+            return False
+        if verdict == "discard":
+            episode.ending = "discarded"
+        else:
+            episode.ending, episode.success = "terminated", verdict == "success"
+        return True
+
+    def take_ready(self) -> bool:
+        """Whether the operator has just said that the scene is reset."""
+        with self._changed:
+            was_ready, self._is_ready = self._is_ready, False
+            return was_ready
+
+    def wait(self, seconds: float = 0.1) -> None:
+        """At rest, for the next order. Raises what ends the run."""
+        with self._changed:
+            if not (self._end or self._halt):
+                self._changed.wait(seconds)
+            try:
+                self.check()
+            except Halt:
+                self._is_ready = False
+
+    def _ready(self) -> None:
+        self._refuse_if_latched()
+        if self.must_rest:
+            raise RequestError("the robot is paused; resume it first", 409)
+        if self._activity != "waiting":
+            raise RequestError("the robot is not waiting for its scene to be reset", 409)
+        self._is_ready = True
+
+    def _reset(self) -> None:
+        if self.input_is_pressed:
+            raise RequestError("safety.estop_input is still pressed; release it first", 409)
+        if self._estop:
+            self._estop, self._pause = None, "the emergency stop was reset; resume to go on"
+
+    def _refuse_if_latched(self) -> None:
+        if self._estop:
+            raise RequestError(f"latched by an {self._estop}; reset that first", 409)
+
+    def _tell(self) -> None:
+        self._changed.notify_all()
+        state: str = self._activity
+        is_moving = state in ("resetting", "running")
+        if self._estop or self._fault:
+            state = "estopped" if self._estop else "halted"
+        elif self._pause and state != "judging":
+            state = "pausing" if is_moving else "paused"
+        elif state in ("resetting", "between"):
+            state = "running"
+        status = {"state": state, "reason": self._estop or self._fault or self._pause}
+        if status != self._told:
+            self._told = status
+            self._emit(status)

@@ -1,0 +1,214 @@
+"""The robot's round: wait at rest until it may move, run an episode, have it judged, record it."""
+
+import contextlib
+import shutil
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from smoothrl.control.head import Head
+from smoothrl.core import seeds
+from smoothrl.core.config.fields import per_dimension
+from smoothrl.core.digest import Digest, digest
+from smoothrl.core.errors import ChannelClosed, DiskFull, Halt, SmoothRLError
+from smoothrl.core.ledger import TRIAL_ENDINGS, Ending, Episode
+from smoothrl.robot.driver import Driver
+from smoothrl.robot.job import Job, Surroundings
+from smoothrl.robot.loop import ControlLoop
+from smoothrl.store.recorder import Recorder
+from smoothrl.store.recordings import Recordings
+
+_Result = TypeVar("_Result")
+
+_READY_SEC = 10.0  # for how long "the scene is reset" holds, if the start-up takes it first
+
+
+class Rounds:
+    def __init__(self, job: Job, driver: Driver, loop: ControlLoop, around: Surroundings) -> None:
+        self._job, self._driver, self._loop = job, driver, loop
+        self._orders, self._emit = around.orders, around.emit
+        config = job.config
+        self._measured = (
+            per_dimension(config.train.residual_bound, driver.size, "train.residual_bound") > 0
+        )
+        self._has_operator = config.control.operator and job.moves
+        self._ready_until = 0.0
+        self._has_base = True
+
+    def start_up(self, prepare: Callable[[], _Result]) -> _Result:
+        """Preparing resets the robot, so it waits its turn as an episode does."""
+        while True:
+            self._await_turn()
+            self._orders.enter("starting")
+            self._ready_until = time.monotonic() + _READY_SEC
+            try:
+                result = prepare()
+            except Halt:
+                self._driver.safe_stop()
+                self._ready_until = 0.0
+                continue
+            self._end_motion()
+            return result
+
+    def recover(self) -> None:
+        """Close any episode that a kill left open."""
+        for recordings in self._job.run.all_recordings():
+            if episode := recordings.recover(self._digest):
+                path = recordings.folder / f"{episode.index:06d}.mcap"
+                what = (
+                    "it had finished, and counts"
+                    if episode.ending in TRIAL_ENDINGS
+                    else "it does not count"
+                )
+                self._emit(
+                    {
+                        "warning": (
+                            f"recovered {path} up to its last whole record, at frame "
+                            f"{len(episode.frames)}; {what}"
+                        )
+                    }
+                )
+
+    def play(
+        self, choose: Callable[[], Head], phase: str, recordings: Recordings, index: int, seed: int
+    ) -> tuple[Episode, Digest]:
+        """The next episode in which anything runs, however it ends."""
+        training, is_wall = phase == "train", self._job.config.timing.clock == "wall"
+        while True:
+            self._await_turn()
+            head, self._ready_until = choose(), 0.0
+            start_seed = seeds.start_seed(seed, index, training=training)
+            episode = Episode(index, start_seed, head.number, time.time_ns())
+            recorder = Recorder(recordings, episode, threaded=is_wall, embeddings=training)
+            try:
+                self._run(episode, head, recorder, training)
+                if episode.frames:
+                    summary = self._close(episode, recorder)
+                    self._emit({"phase": phase, "digest": vars(summary)})
+                    return episode, summary
+            finally:
+                recorder.release()
+
+    def obey(self) -> None:
+        """Between episodes, while waiting for something else."""
+        try:
+            self._orders.check()
+        except Halt:
+            self._driver.safe_stop()
+            self._ready_until = 0.0
+
+    def _await_turn(self) -> None:
+        orders = self._orders
+        self.obey()
+        is_ready = not self._has_operator or time.monotonic() < self._ready_until
+        while True:
+            if not orders.must_rest:
+                self._check_disk()
+            has_base = self._check_base()
+            self.obey()
+            if orders.must_rest:
+                is_ready = not self._has_operator
+            is_ready = orders.take_ready() or is_ready
+            if is_ready and has_base and not orders.must_rest:
+                break
+            self._driver.safe_stop()
+            orders.enter("resting" if is_ready or orders.must_rest else "waiting")
+            orders.wait()
+        monitors = orders.config.monitors
+        if not self._job.moves:  # nothing that it is not sent can show on its sensors
+            monitors = monitors.model_copy(update={"stuck_sec": None})
+        self._loop.monitors.configure(monitors)
+
+    def _run(self, episode: Episode, head: Head, recorder: Recorder, training: bool) -> None:
+        def record() -> None:
+            recorder.sync(self._provisional(episode))
+            if isinstance(failure := recorder.failure, DiskFull):
+                self._orders.fault(str(failure))
+            elif failure:
+                raise failure
+
+        try:
+            try:
+                self._loop.run(episode, head, for_learning=training, record=record)
+            except Halt:
+                self._driver.safe_stop()
+            except ChannelClosed:
+                self._driver.safe_stop()
+                self._lose_base()
+            self._end_motion()
+            while (
+                episode.frames and not self._orders.judge(episode) and self._needs_verdict(episode)
+            ):
+                self._driver.safe_stop()
+                self._orders.enter("judging")
+                self._orders.wait()
+            self._orders.enter("between")
+        except BaseException:
+            try:
+                self._driver.safe_stop()
+            finally:
+                if episode.frames:
+                    with contextlib.suppress(SmoothRLError):  # the next run recovers what it can
+                        recorder.close(self._conclude(episode))
+            raise
+
+    def _close(self, episode: Episode, recorder: Recorder) -> Digest:
+        """On a full disk the episode waits in memory, and the robot at rest."""
+        summary = self._conclude(episode)
+        while True:
+            try:
+                recorder.close(summary)
+                return summary
+            except DiskFull as error:
+                self._driver.safe_stop()
+                self._orders.fault(str(error))
+            while self._orders.must_rest:
+                self._orders.wait()
+
+    def _end_motion(self) -> None:
+        if not self._job.config.environment.sim:  # its last command must not stand meanwhile
+            self._driver.safe_stop()
+
+    def _needs_verdict(self, episode: Episode) -> bool:
+        by_success = self._job.config.train.reward == "success"
+        return (
+            self._has_operator
+            and by_success
+            and episode.ending in TRIAL_ENDINGS
+            and episode.success is None
+        )
+
+    def _provisional(self, episode: Episode) -> Ending:
+        if not self._job.moves:
+            return "shadow"
+        return "cut_short" if self._needs_verdict(episode) else episode.ending
+
+    def _conclude(self, episode: Episode) -> Digest:
+        episode.ending = self._provisional(episode)
+        return self._digest(episode)
+
+    def _digest(self, episode: Episode) -> Digest:
+        return digest(
+            episode, self._job.config.timing.control_hz, self._loop.gate.is_delta, self._measured
+        )
+
+    def _check_base(self) -> bool:
+        if not (has_base := self._loop.link.is_ready()):
+            self._lose_base()
+        self._has_base = has_base
+        return has_base
+
+    def _lose_base(self) -> None:
+        if self._has_base and not self._job.config.environment.sim:
+            self._orders.fault(
+                "the inference process was lost, and a real robot does not restart by itself"
+            )
+        self._has_base = False
+
+    def _check_disk(self) -> None:
+        least_mb = self._orders.config.monitors.min_free_mb
+        if not self._job.check and shutil.disk_usage(self._job.run.path).free < least_mb * 2**20:
+            self._orders.fault(
+                f"the disk is full: {self._job.run.path} has under {least_mb:g} MB left "
+                "(monitors.min_free_mb); free some space"
+            )

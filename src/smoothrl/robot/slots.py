@@ -1,0 +1,137 @@
+"""Which head the robot runs: the registry's current one or its canary, or else the last good."""
+
+import statistics
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from smoothrl.control.evidence import BASELINE, Evidence, is_worse
+from smoothrl.control.head import Head
+from smoothrl.core.config import Config, ReleaseConfig
+from smoothrl.core.digest import Digest
+from smoothrl.core.errors import InputError
+from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.interfaces import Message
+from smoothrl.core.ledger import Episode
+from smoothrl.store.registry import Registry
+
+_MARK_EVERY = 10  # episodes
+
+
+class Slots:
+    """Used only between episodes. It needs neither the learner nor the network."""
+
+    def __init__(
+        self, registry: Registry, spec: HeadSpec, config: Config, emit: Callable[[Message], None]
+    ) -> None:
+        self._registry, self._spec, self._emit = registry, spec, emit
+        self._by_success = config.train.reward == "success"
+        self._evidence = Evidence()
+        self._running = registry.current  # the last that could be loaded
+        self._heads: dict[int, HeadVersion | None] = {
+            0: None,
+            self._running: registry.load(self._running),
+        }
+        self._refused: set[int] = set()
+        self._canary: int | None = None
+        self._arms: dict[bool, list[float]] = {}  # the scores of the canary and of the rest
+        self._since_mark = 0
+
+    def recall(self, earlier: Iterable[Digest]) -> None:
+        """Episodes of the last good version, or before, to compare the next ones with."""
+        for digest in [digest for digest in earlier if digest.is_trial][-BASELINE:]:
+            self._evidence.add(digest.version, self._score(digest), change=0)
+
+    def choose(self, index: int, release: ReleaseConfig) -> HeadVersion | None:
+        registry = self._registry
+        registry.refresh()
+        if registry.canary != self._canary:
+            self._canary, self._arms = registry.canary, {True: [], False: []}
+        if self._fetch(registry.current):
+            self._running = registry.current
+        self._fetch(registry.last_good)
+        share = release.canary_share
+        is_turn = int((index + 1) * share) > int(index * share)
+        canary = self._canary if is_turn and self._canary and self._fetch(self._canary) else None
+        kept = (0, self._running, registry.last_good, self._canary, self._evidence.last_version)
+        self._heads = {number: head for number, head in self._heads.items() if number in kept}
+        return self._heads[canary or self._running]
+
+    def report(self, episode: Episode, digest: Digest, release: ReleaseConfig, done: int) -> None:
+        """`done` counts the episodes that the learner has been given."""
+        if not digest.is_trial:
+            return
+        registry, score = self._registry, self._score(digest)
+        registry.refresh()
+        if self._canary and self._canary == registry.canary:
+            self._arms[digest.version == self._canary].append(score)
+            self._compare(release)
+        if digest.version == self._canary:
+            return
+        self._evidence.add(digest.version, score, self._change(episode))
+        drop, self._since_mark = release.rollback_drop, self._since_mark + 1
+        if drop and (fall := self._evidence.regression(drop)):
+            text = (
+                f"version {digest.version} scored {self._shown(fall.after)} in {fall.episodes} "
+                f"episodes, after {self._shown(fall.before)} before"
+            )
+            if registry.pinned or registry.last_good == registry.current:
+                self._emit(
+                    {
+                        "alert": (
+                            f"{text}; it is "
+                            f"{'pinned' if registry.pinned else 'the last good one'}, and stays"
+                        )
+                    }
+                )
+            elif self._fetch(registry.last_good):
+                registry.roll_back("robot", text, held_until=done + release.hold_episodes)
+                self._emit({"alert": f"{text}; rolled back to version {registry.current}"})
+        elif (
+            self._since_mark >= _MARK_EVERY
+            and (good := self._evidence.trusted(drop or 0.2)) is not None
+        ):
+            self._since_mark = 0
+            if good != registry.last_good:
+                registry.mark_good(good)
+
+    def _compare(self, release: ReleaseConfig) -> None:
+        if min(map(len, self._arms.values())) < release.canary_episodes:
+            return
+        canary, rest = (statistics.fmean(self._arms[arm]) for arm in (True, False))
+        passed = not is_worse(canary, rest, release.rollback_drop or 0.2)
+        text = (
+            f"canary {self._canary} scored {self._shown(canary)} in {len(self._arms[True])} "
+            "episodes, and "
+            f"version {self._running} {self._shown(rest)} in {len(self._arms[False])}"
+        )
+        self._registry.end_canary(passed, text)
+        self._emit({"notice": f"{text}; promoted"} if passed else {"alert": f"{text}; dropped"})
+
+    def _fetch(self, version: int) -> bool:
+        if version not in self._heads and version not in self._refused:
+            try:
+                self._heads[version] = self._registry.load(version)
+            except InputError as error:
+                self._refused.add(version)
+                self._emit({"alert": f"the robot keeps version {self._running}: {error}"})
+        return version in self._heads
+
+    def _change(self, episode: Episode) -> float:
+        """How differently the last episode's head would have acted here, in units of the bound."""
+        last = self._evidence.last_version
+        if last is None or last == episode.version or not episode.decisions:
+            return 0.0
+        if not self._fetch(last):
+            return 1.0
+        old, new = (Head(self._spec, self._heads[number]) for number in (last, episode.version))
+        sample = episode.decisions[:: 1 + len(episode.decisions) // 16]
+        gaps = [new.output(decision) - old.output(decision) for decision in sample]
+        return float(np.sqrt(np.mean(np.square(gaps))))
+
+    def _score(self, digest: Digest) -> float:
+        return float(digest.success) if self._by_success else digest.env_return
+
+    def _shown(self, score: float) -> str:
+        return f"{score:.0%}" if self._by_success else f"{score:.3g}"

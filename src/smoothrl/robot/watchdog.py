@@ -1,0 +1,130 @@
+"""Threads beside the loop, for when the loop itself cannot act."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from types import FrameType
+
+from smoothrl.core import imports
+from smoothrl.core.errors import SafetyStop, SmoothRLError, describe
+from smoothrl.core.interfaces import Message
+from smoothrl.robot.driver import Driver, named
+from smoothrl.robot.orders import Orders
+
+STOP_SEC = 4.0  # the most that a safe stop may take
+
+_POLL_SEC = 0.01
+_STEP_SEC = 0.1  # a command that is being sent may finish, since half of one is worse
+_RETURN_SEC = 0.15  # for a call that was interrupted, before the robot is stopped beside it
+_HEARTBEAT_SEC = 0.25
+
+
+class Watchdog:
+    """Breaks off a call to the driver that hangs, or that an order cannot wait for.
+
+    A signal raises in the call if it is in Python or in a system call. If it does not return even
+    so, `safe_stop` is called from here.
+    """
+
+    def __init__(self, driver: Driver, orders: Orders, emit: Callable[[Message], None]) -> None:
+        self._driver, self._orders, self._emit = driver, orders, emit
+        self._safety = orders.config.safety
+        self._over = threading.Event()
+        self._can_signal = threading.current_thread() is threading.main_thread()
+        self._broken: tuple[str, float] | None = None  # the last call that was interrupted
+        self._force_at: float | None = None
+        self._input_at = time.monotonic()  # when the emergency input last answered
+        self._read_input = self._safety.estop_input and imports.find(
+            self._safety.estop_input, "safety.estop_input", orders.config.python_path
+        )
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._over.set)
+            if self._read_input:
+                self._poll_input()  # before anything moves
+                threading.Thread(target=self._follow_input, daemon=True).start()
+            if self._orders.config.timing.clock == "wall":
+                if self._can_signal:
+                    signal.signal(signal.SIGUSR2, self._break_off)
+                    stack.callback(signal.signal, signal.SIGUSR2, signal.SIG_IGN)
+                threading.Thread(target=self._watch, daemon=True).start()
+            yield
+
+    def _break_off(self, _: int, __: FrameType | None) -> None:
+        if (call := self._driver.busy) and call[0] != "safe_stop":
+            self._orders.check()
+
+    def _watch(self) -> None:
+        beat_at, woke_at = 0.0, time.monotonic()
+        while not self._over.wait(_POLL_SEC):
+            now = time.monotonic()
+            if now - woke_at > _HEARTBEAT_SEC:  # it is this process that stood still
+                self._orders.heard_at = self._input_at = now
+            woke_at = now
+            if (call := self._driver.busy) and (hung := self._attend(call, now)):
+                self._emit({"hung": hung})  # the launcher ends this process
+                return
+            self._listen(now)
+            if now - beat_at > _HEARTBEAT_SEC:
+                beat_at = now
+                self._emit({"heartbeat": True})
+
+    def _attend(self, call: tuple[str, float], now: float) -> str | None:
+        """Returns the reason once there is nothing more to try."""
+        name, since = call
+        if name == "safe_stop":  # which nothing interrupts
+            return f"{named(name)} hung for {STOP_SEC:g} s" if now - since > STOP_SEC else None
+        key = "reset_timeout_sec" if name == "reset" else "watchdog_sec"
+        hung = None
+        if now - since > (limit_sec := getattr(self._safety, key)):
+            hung = f"{named(name)} hung for {limit_sec:g} s (safety.{key})"
+            self._orders.end(SafetyStop(hung))
+        if call is not self._broken:
+            if self._orders.urgent and (name == "reset" or now - since > _STEP_SEC):
+                self._broken, self._force_at = call, now + _RETURN_SEC
+                if self._can_signal:
+                    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
+        elif self._force_at is None:
+            return hung
+        elif now > self._force_at:
+            self._force_at = None
+            threading.Thread(target=self._force_stop, daemon=True).start()
+        return None
+
+    def _listen(self, now: float) -> None:
+        orders = self._orders
+        silence_sec = orders.config.monitors.heartbeat_sec
+        if now - orders.heard_at > silence_sec:
+            orders.heard_at = float("inf")
+            orders.fault(
+                f"the run's own process was silent for {silence_sec:g} s (monitors.heartbeat_sec)"
+            )
+        if self._read_input and now - self._input_at > self._safety.watchdog_sec:
+            orders.input_is_pressed = True
+            orders.estop("safety.estop_input does not answer")
+
+    def _force_stop(self) -> None:
+        try:
+            self._driver.force_stop()
+        except SmoothRLError as error:
+            self._emit({"alert": str(error)})
+
+    def _follow_input(self) -> None:
+        period_sec = min(_POLL_SEC, 0.25 / self._orders.config.timing.control_hz)
+        while not self._over.wait(period_sec):
+            self._poll_input()
+
+    def _poll_input(self) -> None:
+        """An input that fails counts as pressed."""
+        assert callable(self._read_input)
+        try:
+            reason = "safety.estop_input was pressed" if self._read_input() else None
+        except Exception as error:
+            reason = f"safety.estop_input failed: {describe(error)}"
+        self._input_at, self._orders.input_is_pressed = time.monotonic(), reason is not None
+        if reason:
+            self._orders.estop(reason)

@@ -1,0 +1,198 @@
+"""Every head version of a run, and which of them the robot should have.
+
+`heads/` has a file for each version. `registry.jsonl` is a log that is only ever appended to, and
+the state is what its events add up to. So the learner, the robot, a server and a person can all
+use it at once, and none of them waits for another.
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.interfaces import Message
+from smoothrl.store.files import append_line, check_format, read_tensors, write_tensors
+
+FORMAT = 1
+HEAD_FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    sha256: str
+    offset: int  # of its record in the log
+
+
+class Registry:
+    """Versions are numbered from 1. Version 0 is the base alone, and has no file."""
+
+    def __init__(self, run: Path) -> None:
+        self._run, self._log = run, run / "registry.jsonl"
+        self._entries: dict[int, _Entry] = {}
+        self._offset = 0
+        self._held_until = 0  # the episodes that a version must have learned from to be released
+        self.current = self.last_good = self.latest = 0
+        self.canary: int | None = None
+        self.pinned = False
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take in what anybody has appended."""
+        for offset, end, event in self._read(self._offset):
+            self._apply(event, offset)
+            self._offset = end
+
+    def slots(self) -> Message:
+        names = ("current", "last_good", "canary", "latest", "pinned")
+        return {name: getattr(self, name) for name in names}
+
+    def events(self) -> Iterator[Message]:
+        return (event for *_, event in self._read(0))
+
+    def record(self, version: int) -> Message:
+        """What was noted when a version was published."""
+        self._require(version)
+        return next(self._read(self._entries[version].offset))[2] if version else {}
+
+    def publish(self, head: HeadVersion, to: str | None, about: Message) -> None:
+        """`to` is "current", "canary", or None for a version that is only kept."""
+        path, message = self._path(head.version), head.to_message()
+        if head.version in self._entries:
+            raise SmoothRLError(f"version {head.version} exists, and a version never changes")
+        write_tensors(path, "head", HEAD_FORMAT, message.pop("tensors"), message)
+        path.chmod(0o444)
+        self._append(
+            "publish", head.version, to=to, sha256=_sha256(path), episodes=head.episodes, **about
+        )
+
+    def load(self, version: int) -> HeadVersion | None:
+        self._require(version)
+        try:
+            return self._load(version) if version else None
+        except InputError as error:
+            raise InputError(f"{error}; {self._offer(version)}") from None
+
+    def promote(self, version: int, by: str, reason: str = "") -> None:
+        """Make a version current, until the next one is released. This lifts a pin."""
+        self.load(version)
+        self._append("promote", version, by=by, reason=reason)
+
+    def pin(self, version: int, by: str, reason: str = "") -> None:
+        """Make a version current, and let nothing automatic replace it."""
+        self.load(version)
+        self._append("pin", version, by=by, reason=reason)
+
+    def unpin(self, by: str, reason: str = "") -> None:
+        self._append("unpin", self.current, by=by, reason=reason)
+
+    def roll_back(self, by: str, reason: str = "", held_until: int | None = None) -> None:
+        """Go back to the last good version: until a later count of episodes, or else pinned."""
+        if self.last_good == self.current:
+            raise InputError(
+                f"version {self.current} is current and last good too; name an older one to pin"
+            )
+        self.load(self.last_good)
+        details = {"by": by, "reason": reason, "from": self.current, "held_until": held_until}
+        self._append("rollback", self.last_good, **details)
+
+    def mark_good(self, version: int) -> None:
+        self._append("good", version)
+
+    def end_canary(self, passed: bool, reason: str) -> None:
+        assert self.canary is not None
+        self._append("canary", self.canary, passed=passed, by="robot", reason=reason)
+
+    def _apply(self, event: Message, offset: int) -> None:
+        action, version = event["action"], event["version"]
+        if action == "publish":
+            self._entries[version] = _Entry(event["sha256"], offset)
+            self.latest = max(self.latest, version)
+            if not self.pinned and event["episodes"] >= self._held_until:
+                if event["to"] == "current":
+                    self.current, self.canary = version, None
+                elif event["to"] == "canary" and self.canary is None:
+                    self.canary = version
+        elif action == "good":
+            self.last_good = version
+        elif action == "unpin":
+            self.pinned = False
+        elif action == "canary":
+            if self.canary == version:
+                self.current, self.canary = version if event["passed"] else self.current, None
+        elif action == "rollback":
+            self.current, self.canary = version, None
+            self.pinned = self.pinned or event["held_until"] is None
+            self._held_until = event["held_until"] or 0
+        elif action in ("promote", "pin"):
+            if version != self.current:
+                self.last_good = self.current
+            self.current, self.canary, self.pinned = version, None, action == "pin"
+
+    def _append(self, action: str, version: int, **details: Any) -> None:
+        when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        stamp = {"format": FORMAT, "time": when, "action": action, "version": version}
+        append_line(self._log, stamp | details)
+        self.refresh()
+
+    def _read(self, offset: int) -> Iterator[tuple[int, int, Message]]:
+        """(start, end, event) for each whole line. One that a kill tore never took effect."""
+        try:
+            with self._log.open("rb") as log:
+                log.seek(offset)
+                for line in log:
+                    start, offset = offset, offset + len(line)
+                    try:
+                        event = json.loads(line)
+                    except ValueError:
+                        continue
+                    if isinstance(event, dict) and {"format", "action", "version"} <= set(event):
+                        check_format(self._log, event["format"], FORMAT)
+                        yield start, offset, event
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            raise InputError(f"cannot read {self._log}: {error.strerror}") from None
+
+    def _require(self, version: int) -> None:
+        if version and version not in self._entries:
+            have = f"1 to {self.latest}, or base" if self.latest else "base: none was learned"
+            raise InputError(f"there is no head version {version} in {self._run}; use {have}")
+
+    def _load(self, version: int) -> HeadVersion:
+        path = self._path(version)
+        tensors, about = read_tensors(path, "head", HEAD_FORMAT)
+        try:
+            if _sha256(path) != self._entries[version].sha256:
+                raise SmoothRLError("its SHA-256 is not the one that was published")
+            return HeadVersion.from_message({**about, "tensors": tensors})
+        except (SmoothRLError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error})") from None
+
+    def _offer(self, damaged: int) -> str:
+        for version in sorted((v for v in self._entries if v < damaged), reverse=True):
+            try:
+                self._load(version)
+            except InputError:
+                continue
+            return f"version {version} is whole: smoothrl promote {self._run} {version}"
+        return f"only the base comes before it: smoothrl promote {self._run} base"
+
+    def _path(self, version: int) -> Path:
+        return self._run / "heads" / f"v{version:06d}.safetensors"
+
+
+def version_number(version: int | str) -> int:
+    """From what a user typed."""
+    text = "0" if version == "base" else str(version)
+    if not text.isdecimal() or len(text) > 18:
+        raise InputError(f"version must be a number or 'base', not {version!r}")
+    return int(text)
+
+
+def _sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
