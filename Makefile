@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test install lint format test-install test-metaworld test-lerobot base
-.PHONY: bench bench-wall bench-stock bench-pixels bench-serving
+.PHONY: bench bench-wall bench-stock bench-pixels bench-serving bench-safety
 
 demo: install ## Train the throwing task. ARGS are passed on, as in ARGS="train.seed=1".
 	$(BIN)/smoothrl demo $(ARGS)
@@ -73,6 +73,13 @@ bench-serving: install $(LEROBOT_VENV)/.installed ## Batching, the round trip an
 	$(BIN)/python benchmarks/batching.py
 	$(BIN)/python benchmarks/round_trip.py --lerobot $(LEROBOT_VENV)/bin/python
 	$(BIN)/python benchmarks/bad_messages.py
+
+bench-safety: install ## Kills, stops, rollback and a soak, about an hour. Linux only.
+	$(BIN)/python benchmarks/kills.py
+	$(BIN)/python benchmarks/stops.py
+	$(BIN)/python benchmarks/rollback.py bad
+	$(BIN)/python benchmarks/rollback.py healthy
+	$(BIN)/python benchmarks/soak.py
 
 base: install ## Rebuild the weights of the built-in bases.
 	$(BIN)/python -m smoothrl.tasks.throw.recipe

@@ -66,7 +66,7 @@ class Bench:
             feature_size=0,
             **vars(config.timing.frames),
             residual=config.train.residual,
-            residual_bound=tuple(np.resize(config.train.residual_bound, 3).tolist()),
+            residual_bound=tuple(np.resize(config.train.residual_bound, len(gate.low)).tolist()),
             accepts_committed=self.base.metadata["accepts_committed"],
             seam_frames=config.model.seam_frames or 0,
             robot={name: getattr(gate, name).tolist() for name in ("low", "high", "is_delta")},

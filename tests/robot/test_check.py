@@ -67,7 +67,7 @@ def test_a_problem_is_listed_and_exits_2(settings, message):
 def test_a_state_far_from_what_the_base_knows_is_refused_on_hardware():
     env, base = Watchable(), Labeller()
     base.metadata |= {"state_low": [-1, 50], "state_high": [1, 60]}
-    with pytest.raises(smoothrl.InputError, match="the robot's state 1 is 0, far outside 50 to 60"):
+    with pytest.raises(smoothrl.InputError, match="the robot's state 1 is 1, far outside 50 to 60"):
         smoothrl.improve(env, base, on_hardware())
     assert not env.sent
 

@@ -2,7 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from fakes import Counter
+from fakes import Counter, Labeller
 from helpers import Bench
 from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.core.observation import state_of
@@ -43,3 +43,22 @@ def test_an_unusable_executed_action_is_never_held_or_learned_from(reported):
     driver = driver_of(Counter(info=lambda *_: {"executed_action": reported}))
     with pytest.raises(SafetyStop, match="3 finite numbers"):
         driver.step(np.zeros(3, np.float32))
+
+
+def test_nothing_but_a_reset_follows_a_safe_stop():
+    driver = driver_of(env := Counter())
+    driver.safe_stop()
+    driver.safe_stop()
+    with pytest.raises(SafetyStop, match="after the robot's safe stop"):
+        driver.step(np.zeros(3, np.float32))
+    assert env.calls == ["reset", "safe_stop"]
+
+
+def test_a_discrete_robot_gets_only_the_actions_that_its_mask_allows():
+    env = Counter(6, info=lambda frame, _: {"action_mask": [1, 0, 1, 1, 1]})
+    env.action_space = gymnasium.spaces.Discrete(5)
+    base = Labeller()
+    base.infer = lambda _: {"actions": np.arange(16.0)[:, None]}
+    bench = Bench(env, base, safety={"idle_action": 0})
+    bench.play()
+    assert [action for *_, action in env.sent] == [0, 0, 2, 3, 4, 0]

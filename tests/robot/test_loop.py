@@ -1,11 +1,16 @@
+import contextlib
+import itertools
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 from fakes import Counter, Labeller, Poisoned
 from helpers import Bench, Steady
 from smoothrl.core.errors import SafetyStop, SmoothRLError
+from smoothrl.learn.transitions import transitions
 
 
 def sources(episode):
@@ -187,3 +192,80 @@ def test_a_base_that_hangs_at_a_time_limit_does_not_leave_the_last_command_stand
     bench = Bench(Counter(5, truncate=True)).script_latencies([0, 0, 10**4])
     assert bench.play().ending == "truncated"
     assert bench.clock.now_ns() < 2.5e9
+
+
+ANY = arrays(np.float32, 3) | arrays(np.float32, 3, elements=st.floats(-3, 3, width=32))
+
+
+class Wild(Labeller):
+    def __init__(self, rows):
+        super().__init__()
+        self.rows = itertools.cycle(rows)
+
+    def infer(self, obs):
+        return {"actions": np.array([next(self.rows)] * 4 + [next(self.rows)] * 4)}
+
+
+class Guided(Counter):
+    def __init__(self, person, **kwargs):
+        super().__init__(**kwargs)
+        self.person = person
+
+    def reset(self, **kwargs):
+        return super().reset(**kwargs)[0], {"executed_action": [0.5, -0.5, 0]}
+
+    def get_intervention(self):
+        return self.person.get(self.frame)
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(ANY, min_size=1, max_size=9),
+    st.dictionaries(st.integers(0, 39), ANY, max_size=8),
+    st.lists(st.integers(0, 15), max_size=12),
+)
+def test_no_base_person_or_delay_gets_a_command_past_the_limits(rows, person, latencies):
+    env, is_delta = Guided(person, frames=40), np.array([False, False, True])
+    limits = {"low": -1, "high": 1, "max_step": 0.2, "max_accel": 0.05}
+    modes = {"action_mode": ["position", "position", "delta"]}
+    bench = Bench(env, Wild(rows), Steady, safety=limits, environment=modes)
+    with contextlib.suppress(SafetyStop):
+        bench.script_latencies(latencies).play()
+    sent = np.array([[0.5, -0.5, 0], *(action for *_, action in env.sent)], float)
+    steps = np.where(is_delta, sent[1:], np.diff(sent, axis=0))
+    assert (np.abs(sent) <= 1).all()
+    assert (np.abs(steps) <= 0.2).all()
+    assert (np.abs(np.diff(steps, axis=0, prepend=0)) <= 0.05 + 1e-6).all()
+    frames = bench.episode.frames
+    assert [f.seq for f in frames if f.controller == "human"] == sorted(
+        k for k in person if k < len(frames)
+    )
+
+
+@given(st.integers(0, 19), st.lists(st.integers(0, 9), max_size=8))
+def test_no_command_follows_an_emergency_stop(frame, latencies):
+    bench = Bench(Counter(info=lambda now, _: (now == frame and bench.orders.estop("x")) or {}))
+    with pytest.raises(SafetyStop, match="emergency stop"):
+        bench.script_latencies(latencies).play()
+    assert len(bench.env.sent) == len(bench.episode.frames) == frame + 1
+
+
+def test_the_users_constraint_sees_each_command_and_can_refuse_it():
+    bench = Bench(safety={"constraint": "fakes:under_five"})
+    with pytest.raises(SafetyStop, match=r"safety\.constraint refused"):
+        bench.play()
+    assert (len(bench.env.sent), max(action.max() for *_, action in bench.env.sent)) == (12, 5)
+
+
+def test_a_late_tick_or_a_slow_step_marks_its_frame():
+    def stall(frame, _):
+        bench.clock.sleep_until(bench.clock.now_ns() + 10**8 * (frame == 4))
+        return {}
+
+    bench = Bench(Counter(12, info=stall))
+    episode = bench.play()
+    assert [frame.seq for frame in episode.frames if frame.outlier] == [4, 5]
+    kept = [
+        len(transitions(episode, bench.spec, 1, "success", {}, skip)["reward"]) for skip in (0, 1)
+    ]
+    assert kept == [3, 1]

@@ -99,7 +99,10 @@ def is_worse(score: float, baseline: float, drop: float) -> bool:
 
 
 def _odds(before: _Scores, after: _Scores, drop: float) -> float:
-    """The Bayes factor of a rate that fell by `drop` or more, over one that stayed."""
+    """The Bayes factor of a rate that fell by `drop` or more, over one that stayed.
+
+    It is discounted where the rate was low, since there is less to lose and the count is noisier.
+    """
     is_binary = ((before == 0) | (before == 1)).all()
     bar = 1 if is_binary else np.quantile(before, 0.1)  # a return passes if it is not unusually low
 
@@ -110,4 +113,4 @@ def _odds(before: _Scores, after: _Scores, drop: float) -> float:
     prior = likelihood(before, _RATES)
     kept = np.linspace(0.4, 1, 5)[:, None] * (1 - drop)
     fell = likelihood(after, kept * _RATES).mean(axis=0)
-    return float(prior @ fell / (prior @ likelihood(after, _RATES)))
+    return float(prior @ (_RATES**2 * fell) / (prior @ likelihood(after, _RATES)))

@@ -159,11 +159,10 @@ class Orders:
     def _tell(self) -> None:
         self._changed.notify_all()
         state: str = self._activity
-        is_moving = state in ("resetting", "running")
         if self._estop or self._fault:
             state = "estopped" if self._estop else "halted"
         elif self._pause and state != "judging":
-            state = "pausing" if is_moving else "paused"
+            state = "paused" if state in ("resting", "waiting") else "pausing"
         elif state in ("resetting", "between"):
             state = "running"
         status = {"state": state, "reason": self._estop or self._fault or self._pause}

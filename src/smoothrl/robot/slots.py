@@ -17,6 +17,7 @@ from smoothrl.core.ledger import Episode
 from smoothrl.store.registry import Registry
 
 _MARK_EVERY = 10  # episodes
+_DROP = 0.2  # for a canary and the last good version, where automatic rollback is off
 
 
 class Slots:
@@ -88,19 +89,17 @@ class Slots:
             elif self._fetch(registry.last_good):
                 registry.roll_back("robot", text, held_until=done + release.hold_episodes)
                 self._emit({"alert": f"{text}; rolled back to version {registry.current}"})
-        elif (
-            self._since_mark >= _MARK_EVERY
-            and (good := self._evidence.trusted(drop or 0.2)) is not None
-        ):
-            self._since_mark = 0
-            if good != registry.last_good:
+        elif self._since_mark >= _MARK_EVERY:
+            good = self._evidence.trusted(drop or _DROP)
+            if good is not None and good != registry.last_good:
+                self._since_mark = 0
                 registry.mark_good(good)
 
     def _compare(self, release: ReleaseConfig) -> None:
         if min(map(len, self._arms.values())) < release.canary_episodes:
             return
         canary, rest = (statistics.fmean(self._arms[arm]) for arm in (True, False))
-        passed = not is_worse(canary, rest, release.rollback_drop or 0.2)
+        passed = not is_worse(canary, rest, release.rollback_drop or _DROP)
         text = (
             f"canary {self._canary} scored {self._shown(canary)} in {len(self._arms[True])} "
             "episodes, and "

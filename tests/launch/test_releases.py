@@ -1,0 +1,173 @@
+"""From the learner's actor to the robot's slots."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import smoothrl
+from fakes import Counter, Lottery
+from helpers import cli, fake_settings, files_in, wait_until
+from live import Live
+from smoothrl.store.run_folder import RunFolder
+
+RUN = RunFolder(Path("run"))
+
+
+def improve(env=None, out="run", episodes=6, **sections):
+    sections = {"eval": {"episodes": 0}, **sections}
+    sections["train"] = {"episodes": episodes, **sections.get("train", {})}
+    return smoothrl.improve(env, None, fake_settings(**sections), out=out, progress=False)
+
+
+def publish_a_bad_version(to="current"):
+    """Its correction is at the bound, on which the Lottery succeeds only half the time."""
+    registry = RUN.registry()
+    head = registry.load(registry.latest)
+    tensors = {**head.tensors, "layers.1.bias": np.full(3, 9, np.float32)}
+    registry.publish(
+        replace(head, version=head.version + 1, tensors=tensors), to, {"updates": 0, "gate": None}
+    )
+    return head.version + 1
+
+
+def lottery_with_a_bad_version(episode, to="current"):
+    def meddle(frame, _):
+        if (env.episode, frame) == (episode, 0):
+            env.bad = publish_a_bad_version(to)
+        return {}
+
+    env = Lottery(6, info=meddle)
+    return env
+
+
+QUIET = {"noise": {"start": 0, "end": 0}, "lr": 1e-9}
+
+
+@pytest.mark.parametrize(
+    ("release", "episodes"),
+    [({"every": 4}, [6, 10, 12]), ({"rule": "updates", "every": 6}, [5, 8, 11, 12])],
+)
+def test_versions_are_published_by_rule_and_once_more_at_the_end(release, episodes):
+    assert improve(episodes=10, release={**release, "note": "trial"})["final"]["version"] == len(
+        episodes
+    )
+    records = [RUN.registry().record(version + 1) for version in range(len(episodes))]
+    assert [record["episodes"] for record in records] == episodes
+    assert [record["parent"] for record in records] == list(range(len(episodes)))
+    assert records[0].items() >= {"note": "trial", "frames": 20 * episodes[0]}.items()
+    assert (records[0]["settings"]["train"]["lr"], records[0]["device"]["learner"]) == (3e-4, "cpu")
+
+
+def test_the_rule_of_gain_publishes_when_the_moving_average_has_risen():
+    env = Counter(8, info=lambda *_: {"is_success": 30 < env.episode < 35})
+    improve(env, episodes=40, release={"rule": "gain", "gain": 0.1})
+    events = [event["episodes"] for event in RUN.registry().events() if "sha256" in event]
+    assert events == [3, 32, 34, 42]
+
+
+def test_a_blend_goes_part_of_the_way_from_the_last_version():
+    weights = {}
+    for blend in (1, 0.25):
+        improve(out=f"{blend}", episodes=2, release={"blend": blend}, train={"lr": 0.1})
+        registry = RunFolder(Path(f"{blend}")).registry()
+        weights[blend] = [registry.load(v).tensors["layers.1.weight"] for v in (1, 2)]
+    np.testing.assert_allclose(
+        np.diff(weights[0.25], axis=0), np.diff(weights[1], axis=0) / 4, atol=1e-7
+    )
+    assert np.diff(weights[1], axis=0).any()
+
+
+def test_the_gate_keeps_a_version_that_does_worse_in_simulation_from_the_robot():
+    gate = {"episodes": 30, "environment": "fakes:Lottery", "kwargs": {"frames": 6}}
+    env = Counter()
+    summary = improve(
+        env,
+        episodes=12,
+        release={"gate": gate, "every": 12},
+        train={"lr": 1, "anchor_weight": 0, "updates_per_episode": 20},
+    )
+    record = RUN.registry().record(1)
+    assert (record["to"], record["gate"]["trials"], summary["final"]["version"]) == (None, 30, 0)
+    assert len(env.sent) == 14 * 20  # none of the gate's trials was on the robot
+    assert (
+        improve(out="calm", release={"gate": gate, "every": 6}, train=QUIET)["final"]["version"]
+        == 1
+    )
+
+
+def test_the_robot_rolls_back_a_bad_version_by_itself_and_holds_the_good_one(capsys):
+    env = lottery_with_a_bad_version(75)
+    improve(env, episodes=110, release={"every": 50, "hold_episodes": 40}, train=QUIET)
+    versions = [digest.version for digest in RUN.training.digests()]
+    assert 4 <= versions.count(env.bad) <= 20
+    assert set(versions[75 + versions.count(env.bad) :]) == {1}
+    assert RUN.registry().latest > env.bad
+    assert "rolled back to version 1" in capsys.readouterr().err
+    assert "rolled back" in cli("versions", "run").stdout
+
+
+def test_a_canary_gets_its_share_and_is_promoted_or_dropped_by_comparison():
+    env = lottery_with_a_bad_version(190, "canary")
+    improve(env, episodes=300, release={"every": 100, "canary_share": 0.25}, train=QUIET)
+    versions = [digest.version for digest in RUN.training.digests()]
+    assert (versions[102:178].count(1), versions[182:190], versions.count(env.bad)) == (
+        19,
+        [1] * 8,
+        20,
+    )
+    history = json.loads(cli("versions", "run", "--json").stdout)["history"]
+    assert [(event["version"], event["passed"]) for event in history] == [(1, True), (2, False)]
+
+
+def test_commands_change_what_eval_and_a_live_robot_run():
+    improve(episodes=3, timing={"control_hz": 50})
+    assert cli("promote", "run", "1", "--note", "why not").stdout == "current 1, last good 3\n"
+    assert (
+        smoothrl.evaluate("run", config={"eval": {"episodes": 1}}, progress=False)["version"] == 1
+    )
+    with Live(command="run run") as live:
+        for command, version in (("rollback run", 3), ("pin run base", 0), ("promote run 2", 2)):
+            assert cli(*command.split()).returncode == 0
+            wait_until(lambda version=version: live.status()["version"] == version)
+    listing = cli("versions", "run").stdout
+    assert "promote 1, by command: why not" in listing
+    assert cli("pin", "run", "9").returncode == 2
+
+
+def test_checkpoints_are_pruned_and_a_corrupt_one_is_refused_with_the_one_before_it():
+    often = {"save_interval_sec": 1e-6, "checkpoint_dir": "elsewhere"}
+    improve(out="whole", logging=often)
+    smoothrl.improve(config={"train": {"episodes": 8}}, resume="whole", progress=False)
+    improve(logging=often)
+    *_, older, newest = saved = sorted(Path("elsewhere").glob("run-*/*.safetensors"))
+    assert [path.stem[-1] for path in saved] == ["6", "7", "8"]
+    newest.write_bytes(newest.read_bytes()[:-4] + b"torn")
+    more = {"train": {"episodes": 8}}
+    with pytest.raises(
+        smoothrl.InputError, match=f"{newest.name} is not .* --resume .*{older.name}"
+    ):
+        smoothrl.improve(config=more, resume="run", progress=False)
+    shutil.copy(next(Path("elsewhere").glob("whole-*/*.safetensors")), newest)
+    with pytest.raises(smoothrl.InputError, match="another run"):
+        smoothrl.improve(config=more, resume="run", progress=False)
+    assert smoothrl.improve(config=more, resume=older, progress=False)["episodes"] == 10
+    assert files_in("run/heads") == files_in("whole/heads")
+
+
+def test_a_resume_takes_what_is_whole_of_a_torn_recording_and_says_so(capsys):
+    improve()
+    path = Path("run/recordings/train/000003.mcap")
+    path.write_bytes(path.read_bytes()[:6000])
+    smoothrl.improve(config={"train": {"episodes": 7}}, resume="run", progress=False)
+    assert "000003.mcap is torn; it was read up to its last whole record" in capsys.readouterr().err
+
+
+def test_logs_rotate():
+    improve(episodes=40, logging={"max_log_mb": 0.001, "keep_logs": 2})
+    logs = files_in("run/logs")
+    assert set(logs) == {"run.log", "run.log.1", "run.log.2"}
+    assert max(map(len, logs.values())) <= 1049
