@@ -14,5 +14,7 @@ timing:
   control_hz: 30
   budget: auto
 safety: {low: -45, high: 45, max_step: 3}
+control:
+  operator: false                # go_home resets the scene, so nobody has to
 train:
   residual_bound: [2, 2, 0]      # degrees

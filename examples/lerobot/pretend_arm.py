@@ -41,7 +41,7 @@ class PretendArm(Robot):
         pass
 
     def get_observation(self) -> dict[str, Any]:
-        image = np.zeros((96, 96, 3), np.uint8)
+        image = np.random.randint(3, size=(96, 96, 3), dtype=np.uint8)  # as a real sensor has noise
         row, column = np.clip(44 + self.pose[:2], 0, 88).astype(int)
         image[row : row + 8, column : column + 8] = 255
         return dict(zip(JOINTS, self.pose, strict=True)) | {"front": image}
