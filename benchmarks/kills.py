@@ -98,8 +98,8 @@ def main() -> None:
         )
         registry = run.registry()
         learned = registry.load(registry.latest).episodes
-        for version in range(registry.latest):
-            registry.load(version)
+        for event in registry.events():
+            registry.load(event["version"])
     lost, doubled = (finished - recorded).total(), (recorded - finished).total()
     print(f"{arguments.kills} kills: {dict(kills)}; {resumes} resumes")
     print(

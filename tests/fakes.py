@@ -1,5 +1,6 @@
 """Small robots and bases, importable by the processes that tests start."""
 
+import contextlib
 import os
 import signal
 import time
@@ -222,3 +223,17 @@ def button():
 
 def under_five(action, observation):
     return np.minimum(action, 5) if observation[1] < 12 else False
+
+
+class Stubborn(Counter):
+    """Its fifth step takes a while, and swallows any exception. It cannot be closed."""
+
+    def step(self, action):
+        if self.frame == 4:
+            self.note("hang")
+            with contextlib.suppress(BaseException):
+                time.sleep(4)
+        return super().step(action)
+
+    def close(self):
+        time.sleep(600)

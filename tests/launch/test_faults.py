@@ -12,7 +12,7 @@ import pytest
 
 import smoothrl
 from fakes import Counter
-from helpers import fake_settings, wait_until
+from helpers import fake_settings, start, wait_until
 from live import HARDWARE, Live, calls
 from smoothrl.monitor import client
 from smoothrl.store.run_folder import RunFolder
@@ -175,3 +175,25 @@ def test_a_disk_that_is_nearly_full_stops_the_robot_before_it_moves():
     with pytest.raises(smoothrl.SafetyStop, match="the disk is full"):
         smoothrl.improve(env, None, fake_settings(monitors={"min_free_mb": 1e12}), out="run")
     assert env.calls == ["safe_stop"]
+
+
+def test_a_driver_that_swallows_the_interruption_is_stopped_all_the_same():
+    with Live({"environment": {"name": "fakes:Stubborn"}}) as live:
+        wait_until(lambda: "hang" in calls())
+        live.post("/estop")
+        live.wait_at_rest()
+        live.post("/stop")
+        status, err = live.end()
+    assert (status, calls()[-3:]) == (3, ["hang", "step", "safe_stop"])
+    assert "error: emergency stop" in err
+
+
+def test_the_command_estop_reaches_the_robot_past_a_frozen_launcher():
+    with Live({"environment": {"kwargs": {"frames": 10**4}}}) as live:
+        live.wait_for_steps()
+        live.process.send_signal(signal.SIGSTOP)
+        command = start("estop", "run", "--reason", "sparks")
+        live.wait_at_rest()
+        live.process.send_signal(signal.SIGCONT)
+        assert live.wait_for("estopped")["reason"] == "emergency stop: sparks"
+        command.communicate(timeout=30)

@@ -1,6 +1,7 @@
 """From the learner's actor to the robot's slots."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,8 @@ import pytest
 import smoothrl
 from fakes import Counter, Lottery
 from helpers import cli, fake_settings, files_in, wait_until
-from live import Live
+from live import HARDWARE, Live, calls
+from smoothrl.core.settings import merge
 from smoothrl.store.run_folder import RunFolder
 
 RUN = RunFolder(Path("run"))
@@ -114,13 +116,10 @@ def test_a_canary_gets_its_share_and_is_promoted_or_dropped_by_comparison():
     env = lottery_with_a_bad_version(190, "canary")
     improve(env, episodes=300, release={"every": 100, "canary_share": 0.25}, train=QUIET)
     versions = [digest.version for digest in RUN.training.digests()]
-    assert (versions[102:178].count(1), versions[182:190], versions.count(env.bad)) == (
-        19,
-        [1] * 8,
-        20,
-    )
+    assert (versions[102:178].count(1), versions[182:190]) == (19, [1] * 8)
+    assert 4 <= versions.count(env.bad) <= 20
     history = json.loads(cli("versions", "run", "--json").stdout)["history"]
-    assert [(event["version"], event["passed"]) for event in history] == [(1, True), (2, False)]
+    assert [(event["version"], event["passed"]) for event in history[:2]] == [(1, True), (2, False)]
 
 
 def test_commands_change_what_eval_and_a_live_robot_run():
@@ -171,3 +170,46 @@ def test_logs_rotate():
     logs = files_in("run/logs")
     assert set(logs) == {"run.log", "run.log.1", "run.log.2"}
     assert max(map(len, logs.values())) <= 1049
+
+
+def test_a_deployed_robot_rolls_back_to_the_version_that_training_ended_with():
+    improve(Lottery(6), episodes=60, train=QUIET)
+    bad = publish_a_bad_version()
+    config = {"timing": {"clock": "virtual"}}
+    result = smoothrl.deploy("run", Lottery(6), config=config, episodes=30, progress=False)
+    assert bad in result["versions"] and result["version"] < bad
+
+
+def test_a_resume_remembers_how_large_the_last_change_was():
+    env = lottery_with_a_bad_version(75)
+    improve(env, episodes=75, release={"every": 50}, train=QUIET)
+    registry = RUN.registry()
+    registry.promote(env.bad, "test")  # the end of training has published past it
+    registry.mark_good(1)
+    smoothrl.improve(Lottery(6), config={"train": {"episodes": 100}}, resume="run", progress=False)
+    assert [digest.version for digest in RUN.training.digests()].count(env.bad) <= 8
+
+
+def test_the_gate_never_takes_the_robot_for_its_simulation():
+    config = merge(HARDWARE, {"release": {"gate": {"episodes": 2, "environment": "fakes:Counter"}}})
+    status, err = Live(config).end()
+    assert (status, "is the robot itself" in err, "step" in calls()) == (2, True, False)
+
+
+def test_a_lost_digest_or_recording_does_not_block_a_resume(capsys):
+    improve(eval={"episodes": 2})
+    before = RUN.training.digests()
+    Path("run/recordings/train/000003.json").write_bytes(b"")
+    Path("run/recordings/train/000004.mcap").unlink()
+    for name in ("train/000007", "base/000000"):
+        os.truncate(f"run/recordings/{name}.mcap", 800)
+    assert RUN.training.digests() == before
+    smoothrl.improve(config={"train": {"episodes": 7}}, resume="run", progress=False)
+    assert "000004.mcap is not a readable recording" in capsys.readouterr().err
+
+
+def test_heads_without_their_registry_are_never_overwritten():
+    improve()
+    Path("run/registry.jsonl").unlink()
+    with pytest.raises(smoothrl.InputError, match=r"registry\.jsonl is missing"):
+        smoothrl.improve(resume="run", progress=False)

@@ -1,5 +1,6 @@
 """The commands that steer a live run: each is a twin of a route of the control API."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ import typer
 from smoothrl.cli import output
 from smoothrl.cli.options import Json
 from smoothrl.core.errors import InputError, SmoothRLError, Unavailable
+from smoothrl.store import latch
 
 DEFAULT = "http://127.0.0.1:8001"
 
@@ -67,23 +69,32 @@ def estop(
 ) -> None:
     """Stop the robot at once, and latch. This is no substitute for a physical stop."""
     reason = reason or "asked for from the command line"
-    path = "/estop/reset" if reset else f"/estop?reason={quote(reason[:200], errors='replace')}"
+    if reset:
+        _reset(run, as_json)
+        return
+    if Path(run, "run.json").is_file():  # the robot watches the latch, whatever else has failed
+        with contextlib.suppress(SmoothRLError):
+            latch.engage(Path(run), reason[:200])
     try:
-        _order(run, path, {}, as_json)
-    except Unavailable as error:
+        _order(run, f"/estop?reason={quote(reason[:200], errors='replace')}", {}, as_json)
+    except SmoothRLError as error:
+        latched = "; the folder is latched" * bool(latch.reason(Path(run)))
+        raise type(error)(
+            f"{error}{latched}; if a robot is moving, use the physical stop"
+        ) from None
+
+
+def _reset(run: str, as_json: bool) -> None:
+    try:
+        _order(run, "/estop/reset", {}, as_json)
+    except Unavailable:
         if "://" in run:
             raise
         from smoothrl.monitor.client import status_on_disk
         from smoothrl.store.run_folder import RunFolder
 
-        folder = RunFolder.open(Path(run))
-        if not reset:
-            folder.latch(f"emergency stop: {reason}")
-            raise SmoothRLError(
-                f"{error}, so no robot was stopped; the folder is latched"
-            ) from None
-        with folder.lock():
-            folder.estop_file.unlink(missing_ok=True)
+        with (folder := RunFolder.open(Path(run))).lock():
+            latch.clear(folder.path)
         output.print_status(status_on_disk(folder.path), as_json)
 
 

@@ -31,6 +31,8 @@ def reserved_stdout(reserved: bool) -> Iterator[None]:
 
 def print_trials(result: dict[str, Any], as_json: bool) -> None:
     name = f"version {result['version']}" if result["version"] else "base"
+    if others := result.get("versions"):
+        name = f"versions {', '.join(map(str, others))}"
     if as_json:
         print(json.dumps(result))
     elif result.get("shadow"):
@@ -109,6 +111,8 @@ def print_versions(listing: dict[str, Any], everything: bool) -> None:
             f"{event['time']} {event['action']} {event['version'] or 'base'}, by "
             f"{event['by']}{': ' * bool(reason)}{reason}"
         )
+    if listing["damaged_lines"]:
+        print(f"warning: {listing['damaged_lines']} lines of registry.jsonl are torn, and ignored")
     print(slots_line(listing))
 
 

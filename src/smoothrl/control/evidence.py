@@ -94,6 +94,14 @@ def _split(scores: _Scores, start: int) -> tuple[_Scores, _Scores]:
     return scores[max(0, start - BASELINE) : start], scores[start:]
 
 
+def is_plainly_worse(scores: list[float], baseline: list[float], drop: float) -> bool:
+    """With so much evidence that more episodes would only be wasted."""
+    if len(baseline) < _LEAST_BEFORE or len(scores) < _LEAST_AFTER:
+        return False
+    before, after = np.array(baseline[-BASELINE:]), np.array(scores[-BASELINE:])
+    return is_worse(after.mean(), before.mean(), drop) and _odds(before, after, drop) >= 10 * _ODDS
+
+
 def is_worse(score: float, baseline: float, drop: float) -> bool:
     return score < baseline and score <= baseline - drop * abs(baseline)
 

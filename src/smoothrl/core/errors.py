@@ -22,6 +22,10 @@ class InputError(SmoothRLError):
     exit_status = 2
 
 
+class NewerFormat(InputError):
+    """A file is not damaged, but from a later release."""
+
+
 class RequestError(InputError):
     """One request cannot be answered. `status` says why in HTTP's terms."""
 

@@ -18,6 +18,7 @@ from smoothrl.monitor.log import RunLog
 from smoothrl.monitor.progress import Plan, Progress
 from smoothrl.monitor.webhook import Webhook
 from smoothrl.robot.job import Job
+from smoothrl.store import latch
 from smoothrl.store.files import write_bytes
 from smoothrl.wire.endpoint import Endpoint
 
@@ -26,9 +27,9 @@ CONTROL_FORMAT = 1
 
 def launch(job: Job, wishes: Wishes, lock: int | None, *observers: Emit) -> None:
     config, run = job.config, job.run
-    if job.moves and (latched := run.estop_reason()):
+    if job.moves and (latched := latch.reason(run.path)):
         raise SafetyStop(
-            f"{run.path} is latched by an {latched}; once the robot is safe, run "
+            f"{run.path} is latched by an emergency stop ({latched}); once the robot is safe, run "
             f"'smoothrl estop --reset {shlex.quote(str(run.path))}'"
         )
     plan = (

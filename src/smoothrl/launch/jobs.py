@@ -143,7 +143,8 @@ def _try(
     follows = version is None and prefix == "run"
     with ExitStack() as stack:
         # Trials in a simulation of their own, on the virtual clock, can run beside anything.
-        lock = stack.enter_context(run.lock()) if config.timing.clock == "wall" else None
+        is_aside = prefix == "eval" and config.timing.clock == "virtual"
+        lock = None if is_aside else stack.enter_context(run.lock())
         recordings, shadow = stack.enter_context(run.new_recordings(prefix)), prefix == "shadow"
         trials = Trials(
             recordings.folder.name,
@@ -156,7 +157,11 @@ def _try(
 
         def result() -> Message:
             digests = recordings.digests()
-            extra = {"shadow": True, "recordings": str(recordings.folder)} if shadow else {}
+            extra: Message = (
+                {"shadow": True, "recordings": str(recordings.folder)} if shadow else {}
+            )
+            if len(versions := sorted({digest.version for digest in digests})) > 1:
+                extra["versions"] = versions
             return summarise_trials(digests, digests[-1].version if digests else number) | extra
 
         try:

@@ -5,7 +5,14 @@ import socket
 import time
 from dataclasses import replace
 
-from smoothrl.core.errors import ChannelClosed, DiskFull, InputError, SafetyStop, SmoothRLError
+from smoothrl.core.errors import (
+    ChannelClosed,
+    DiskFull,
+    InputError,
+    Quit,
+    SafetyStop,
+    SmoothRLError,
+)
 from smoothrl.core.timing import SECOND_NS
 from smoothrl.launch.parts import Parts
 from smoothrl.launch.role_process import RoleProcess, grace_sec
@@ -15,6 +22,8 @@ from smoothrl.robot.job import Job
 
 _POLL_NS = SECOND_NS // 20
 _BACKOFF_SEC = (0.5, 30.0)  # the first, which doubles up to the second
+_FULL_DISK_SEC = 15.0
+_CLOSE_SEC = 30.0
 _STABLE_SEC = 60.0  # a role that lived this long did not crash "in a row"
 
 
@@ -57,9 +66,7 @@ class _Helper:
         robots, theirs = socket.socketpair()
         with robots, contextlib.suppress(OSError):  # a robot that has gone is noticed elsewhere
             socket.send_fds(self._door, [b"."], [robots.fileno()])
-        self.role = RoleProcess(
-            self._name, self._job, self._parts, {"robot": theirs}, self._desk.lock
-        )
+        self.role = RoleProcess(self._name, self._job, self._parts, {"robot": theirs}, self._desk)
         self._emit({"role": self._name, "is": "running"})
 
     def _crash(self, error: SmoothRLError) -> None:
@@ -67,7 +74,9 @@ class _Helper:
         self.role.end()
         has_lasted = time.monotonic() - self.role.started_at > _STABLE_SEC
         self.role, self._crashes = None, 1 if has_lasted else self._crashes + 1
-        if isinstance(error, DiskFull):
+        backoff_sec = min(_BACKOFF_SEC[0] * 2 ** min(self._crashes - 1, 16), _BACKOFF_SEC[1])
+        if isinstance(error, DiskFull):  # which is no fault of the role's
+            self._crashes, backoff_sec = self._crashes - 1, _FULL_DISK_SEC
             self._desk.send({"order": "fault", "reason": str(error)})
         elif self._crashes > self._job.config.async_.max_restarts:
             if self._name == "inference":
@@ -76,7 +85,6 @@ class _Helper:
             self._door.close()
             self._tell(error, "gone", "it is given up, and the robot carries on with its head")
             return
-        backoff_sec = min(_BACKOFF_SEC[0] * 2 ** min(self._crashes - 1, 16), _BACKOFF_SEC[1])
         self._restart_at = time.monotonic() + backoff_sec
         self._tell(error, "restarting", f"restarting it in {backoff_sec:g} s")
 
@@ -94,7 +102,7 @@ def launch(job: Job, parts: Parts, emit: Emit, desk: Desk) -> None:
         for helper in helpers.values():
             stack.callback(helper.hang_up)
         doors = {name: helper.robots_door for name, helper in helpers.items()}
-        robot = RoleProcess("robot", job, parts, doors, desk.lock)
+        robot = RoleProcess("robot", job, parts, doors, desk)
         stack.callback(lambda: emit({"alert": _KILLED}) if robot.was_killed else None)
         stack.callback(robot.end)
         desk.connect(robot.channel.send)
@@ -104,8 +112,13 @@ def launch(job: Job, parts: Parts, emit: Emit, desk: Desk) -> None:
 
 
 def _supervise(robot: RoleProcess, helpers: list[_Helper], emit: Emit, desk: Desk) -> None:
-    heard_at = None
+    heard_at = closing_at = None
     while True:
+        if desk.stopped_at and time.monotonic() - desk.stopped_at > grace_sec("robot"):
+            raise Quit  # hanging up on the robot ends it, whatever it is stuck in
+        if closing_at and time.monotonic() - closing_at > _CLOSE_SEC:
+            emit({"alert": f"the robot's close() hung for {_CLOSE_SEC:g} s"})
+            return
         try:
             message = robot.receive(time.monotonic_ns() + _POLL_NS)
         except ChannelClosed:  # the robot lost a peer, who knows the cause
@@ -122,10 +135,13 @@ def _supervise(robot: RoleProcess, helpers: list[_Helper], emit: Emit, desk: Des
                 heard_at = None
                 reason = f"no heartbeat from the robot for {limit_sec:g} s (monitors.heartbeat_sec)"
                 desk.send({"order": "fault", "reason": reason})
-                emit({"state": "halted", "reason": reason})
+                if desk.status()["state"] != "estopped":
+                    emit({"state": "halted", "reason": reason})
                 emit({"alert": reason})
         elif "done" in message:
             return
+        elif "closing" in message:
+            heard_at, closing_at = None, time.monotonic()
         elif "hung" in message:
             raise SafetyStop(message["hung"])
         else:

@@ -34,11 +34,13 @@ class Rehearsal:
         kwargs = gate.kwargs
         if kwargs is None:
             kwargs = {} if gate.environment else config.environment.kwargs
-        if name == "lerobot" or (
-            not config.environment.sim
-            and (name, kwargs) == (config.environment.name, config.environment.kwargs)
-        ):
-            raise InputError("release.gate.environment is the robot itself; name a simulation")
+        own = config.environment
+        is_robot = not own.sim and name == own.name and gate.kwargs in (None, own.kwargs)
+        if is_robot or name == "lerobot":
+            raise InputError(
+                "release.gate.environment is the robot itself; name a simulation, or state the "
+                "release.gate.kwargs that make it one"
+            )
         stated["environment"] |= {"name": name, "kwargs": kwargs, "sim": True}
         stated["timing"]["clock"] = "virtual"
         self._config = config = Config.model_validate(stated | {"monitors": {}, "control": {}})

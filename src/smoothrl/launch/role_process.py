@@ -14,6 +14,7 @@ from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.core.interfaces import Message
 from smoothrl.launch.parts import Parts
 from smoothrl.launch.roles import error_from, play
+from smoothrl.monitor.desk import Desk
 from smoothrl.robot.job import Job
 from smoothrl.robot.watchdog import STOP_SEC
 from smoothrl.wire.stream import StreamChannel
@@ -30,9 +31,9 @@ class RoleProcess:
     """A role that is running, and the launcher's channel to it."""
 
     def __init__(
-        self, name: str, job: Job, parts: Parts, peers: dict[str, socket.socket], lock: int | None
+        self, name: str, job: Job, parts: Parts, peers: dict[str, socket.socket], desk: Desk
     ) -> None:
-        """It takes over the `peers`, and shares the run's `lock` for as long as it lives."""
+        """It takes over the `peers`, and shares the run's lock for as long as it lives."""
         self.name, self.started_at = name, time.monotonic()
         self._ends_at: float | None = None
         ours, theirs = socket.socketpair()
@@ -49,7 +50,7 @@ class RoleProcess:
             self._thread.start()
             return
         passed = {peer: end.fileno() for peer, end in ends.items()}
-        passed |= {} if lock is None else {"lock": lock}
+        passed |= {} if desk.lock is None else {"lock": desk.lock}
         self._process = subprocess.Popen(
             [
                 sys.executable,
@@ -58,6 +59,7 @@ class RoleProcess:
                 name,
                 *(f"{k}={v}" for k, v in passed.items()),
             ],
+            stdin=subprocess.DEVNULL if desk.has_keys else None,  # or it might take the space bar
             pass_fds=list(passed.values()),
             env={
                 "OMP_NUM_THREADS": str(_threads(name)),

@@ -66,13 +66,13 @@ def play(
 
 
 def _drive(job: Job, parts: Parts, launcher: StreamChannel, lines: dict[str, StreamLine]) -> None:
-    orders = Orders(job.config, launcher.send, can_wait=not job.check)
+    orders = Orders(job.config, launcher.send, not job.check, job.run.path if job.moves else None)
 
     def take(order: Message) -> None:
         refusal = None
         try:
             orders.give(order)
-        except errors.RequestError as error:
+        except errors.SmoothRLError as error:
             refusal = str(error)
         if "id" in order:
             launcher.send({"ack": order["id"], "refusal": refusal})
@@ -94,7 +94,11 @@ def _drive(job: Job, parts: Parts, launcher: StreamChannel, lines: dict[str, Str
         WallClock(), lines["inference"], lines.get("learner"), launcher.send, orders
     )
     with parts.open_env(job.config) as env:
-        run_robot(job, env, around)
+        try:  # the launcher hears the outcome first, in case closing hangs
+            run_robot(job, env, around)
+            launcher.send({"closing": True})
+        except BaseException as error:
+            launcher.send({"error": _error_message("robot", error)})
     launcher.send({"done": True})
 
 

@@ -9,7 +9,7 @@ import torch
 
 from smoothrl.core import seeds, token
 from smoothrl.core.config import Config
-from smoothrl.core.errors import InputError
+from smoothrl.core.errors import InputError, NewerFormat
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.ledger import TRIAL_ENDINGS, Episode
@@ -119,7 +119,12 @@ class Learner:
             self._learn(self._read(index))
 
     def _read(self, index: int) -> Episode:
-        episode = self._run.training.read(index, observations=False)
+        try:
+            episode = self._run.training.read(index, observations=False)
+        except NewerFormat:
+            raise
+        except InputError as error:
+            episode = Episode(index, 0, 0, 0, damage=f"{error}; it is left out")
         if episode.damage:
             self._emit({"warning": episode.damage})
         return episode
@@ -176,13 +181,13 @@ class Learner:
         """Fit the encoder to the warm-up's recordings, which can only then enter replay."""
         warmup, samples = range(self._counters["recordings"]), []
         for index in warmup:
-            episode = self._run.training.read(index, observations=False)
+            episode = self._read(index)
             fixed_at = next((f.seq for f in episode.frames if f.outcome_fixed), len(episode.frames))
             useful = [d.embeddings for d in episode.decisions if d.frame <= fixed_at]
             samples += useful[:: 1 + len(useful) * len(warmup) // _TOKEN_SAMPLES]
         self._encoder = token.fit(samples, self._spec.token_size)
         for index in warmup:
-            self._remember(self._run.training.read(index, observations=False))
+            self._remember(self._read(index))
 
 
 def _device(name: str) -> torch.device:

@@ -27,7 +27,7 @@ class Publisher:
         self._registry, self._rehearse, self._emit = registry, rehearse, emit
         self._recent: deque[Message] = deque(maxlen=_WINDOW)
         self._last = registry.record(registry.latest)
-        self._parent = 0  # the newest version that the gate did not reject
+        self._episodes = 0
         self._lowest = float("inf")  # the moving average, since the last version
         self._best = float("-inf")  # at the gate
 
@@ -37,14 +37,16 @@ class Publisher:
             self._best = self._rehearse(spec, None)[measure]
         for event in self._registry.events():
             if event["action"] == "publish" and event["to"]:
-                self._parent = event["version"]
                 self._best = max(self._best, (event["gate"] or {}).get(measure, self._best))
 
     def note(self, episode: Episode, config: Config) -> None:
         if episode.ending in TRIAL_ENDINGS:
             score = sum(frame.reward for frame in episode.frames)
             self._recent.append({"success": bool(episode.success), "return": score})
-            if len(self._recent) == _WINDOW:
+            self._episodes += 1
+            if self._episodes == self._last.get("episodes"):  # as a resume passes the last version
+                self._lowest = self._average(_measure(config))
+            elif len(self._recent) == _WINDOW:
                 self._lowest = min(self._lowest, self._average(_measure(config)))
 
     def is_due(self, counters: dict[str, int], config: Config, is_final: bool) -> bool:
@@ -67,9 +69,10 @@ class Publisher:
     ) -> None:
         registry, release = self._registry, config.release
         registry.refresh()
+        parent = registry.newest_kept()
         try:
-            tensors = self._blended(tensors, release.blend)
-            head = HeadVersion(registry.latest + 1, counters["episodes"], spec, tensors)
+            tensors = self._blended(tensors, parent, release.blend)
+            head = HeadVersion(registry.next_version(), counters["episodes"], spec, tensors)
         except SmoothRLError as error:
             raise SmoothRLError(
                 f"learning diverged: {error}, and was not published; "
@@ -78,7 +81,7 @@ class Publisher:
         gate = self._rehearse(spec, head) if self._rehearse else None
         passed = gate is None or self._passes(head.version, gate[_measure(config)], config)
         about = {
-            "parent": self._parent,
+            "parent": parent,
             "frames": counters["frames"],
             "updates": counters["critic_updates"],
             "training": {
@@ -99,7 +102,6 @@ class Publisher:
             head, ("canary" if release.canary_share else "current") if passed else None, about
         )
         self._last, self._lowest = registry.record(head.version), self._average(_measure(config))
-        self._parent = head.version if passed else self._parent
 
     def _passes(self, version: int, score: float, config: Config) -> bool:
         """Against the best so far, so that small losses cannot add up."""
@@ -117,9 +119,9 @@ class Publisher:
         self._best = max(self._best, score)
         return True
 
-    def _blended(self, tensors: dict[str, Array], blend: float) -> dict[str, Array]:
+    def _blended(self, tensors: dict[str, Array], version: int, blend: float) -> dict[str, Array]:
         with contextlib.suppress(InputError):  # a damaged parent is the robot's to report
-            if blend < 1 and (parent := self._registry.load(self._parent)):
+            if blend < 1 and (parent := self._registry.load(version)):
                 return {
                     name: parent.tensors[name] + blend * (new - parent.tensors[name])
                     if name.startswith("layers.")

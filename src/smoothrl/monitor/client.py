@@ -1,5 +1,6 @@
 """Calling a run's control API. It imports little, since an emergency stop waits for that."""
 
+import contextlib
 import http.client
 import json
 import ssl
@@ -8,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from smoothrl.core.errors import InputError, SmoothRLError, Unavailable
+from smoothrl.store import latch
 from smoothrl.wire import access
 
 _TIMEOUT_SEC = 10
@@ -16,8 +18,9 @@ _TIMEOUT_SEC = 10
 def call(run: str, path: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
     """`run` is a folder or an address. Raises Unavailable if no run listens there."""
     url, certificate, headers = (run, None, {}) if "://" in run else _find(Path(run))
-    if token := access.token():
-        headers["Authorization"] = f"Bearer {token}"
+    with contextlib.suppress(InputError):  # a server that needs a token says so
+        if token := access.token():
+            headers["Authorization"] = f"Bearer {token}"
     try:
         connection = _connection(url, certificate)
         try:
@@ -53,8 +56,8 @@ def status_on_disk(folder: Path) -> dict[str, Any]:
         )
     except (OSError, ValueError, KeyError):
         pass
-    if latched := run.estop_reason():
-        status |= {"state": "estopped", "reason": latched}
+    if latched := latch.reason(folder):
+        status |= {"state": "estopped", "reason": f"emergency stop: {latched}"}
     return status
 
 

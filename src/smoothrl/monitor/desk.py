@@ -15,10 +15,12 @@ from smoothrl.core.errors import RequestError, SmoothRLError
 from smoothrl.core.interfaces import Message
 from smoothrl.core.settings import Settings
 from smoothrl.monitor import changes
+from smoothrl.store import latch
 from smoothrl.store.files import append_line
 from smoothrl.store.run_folder import RunFolder
 
 _CONFIRM_SEC = 5.0
+_ENDED = "the run has ended"
 _COUNTS = (
     "ticks",
     "missed_ticks",
@@ -50,6 +52,7 @@ class Desk:
     ) -> None:
         self.config, self.run, self.lock = config, run, lock
         self.url: str | None = None
+        self.stopped_at: float | None = None  # when the run was told to end
         self.is_accepted = self.has_keys = False
         self._learns, self._emit = learns, emit
         self._guard = threading.RLock()
@@ -78,7 +81,7 @@ class Desk:
             self._state = {**self._state, "state": "ended"}
             for answer in self._pending.values():
                 if not answer.done():
-                    answer.set_result(None)
+                    answer.set_result(_ENDED)
 
     def send(self, order: Message) -> None:
         """Without waiting for the robot's answer."""
@@ -93,8 +96,10 @@ class Desk:
             self.send({"order": name, "id": number, **details})
         try:
             self._emit({"ordered": f"{details.get('verdict', name)}, by {by}"})
+            if name == "stop":
+                self.stopped_at = self.stopped_at or time.monotonic()
             if name == "estop":  # it stays latched even if the robot never answers
-                self._latch(f"emergency stop: {details['reason']}")
+                self._latch(str(details["reason"]))
             refusal = answer.result(_CONFIRM_SEC)
         except concurrent.futures.TimeoutError:
             raise RequestError(
@@ -105,7 +110,7 @@ class Desk:
         finally:
             with self._guard:
                 del self._pending[number]
-        if refusal:
+        if refusal and not (refusal == _ENDED and name in ("stop", "estop")):
             raise RequestError(refusal, 409)
         return self.status()
 
@@ -175,9 +180,7 @@ class Desk:
     def _enter(self, event: Message) -> None:
         before, self._state = self._state["state"], event
         if event["state"] == "estopped":
-            self._latch(event["reason"])
-        elif before == "estopped":
-            self.run.estop_file.unlink(missing_ok=True)
+            self._latch(event["reason"].removeprefix("emergency stop: "))
         if self.url and event["state"] in _NEXT and event["state"] != before:
             what, key, command = _NEXT[event["state"]]
             how = f"run 'smoothrl {command} {shlex.quote(str(self.run.path))}'"
@@ -185,6 +188,6 @@ class Desk:
 
     def _latch(self, reason: str) -> None:
         try:
-            self.run.latch(reason)
+            latch.engage(self.run.path, reason)
         except SmoothRLError as error:
             self._emit({"warning": f"the emergency stop will not outlast this run: {error}"})

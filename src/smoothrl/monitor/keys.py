@@ -51,14 +51,19 @@ def listening(desk: Desk, emit: Callable[[Message], None]) -> Iterator[bool]:
             while not over.is_set():
                 if not select.select([terminal], [], [], 0.05)[0]:
                     continue
-                if not (typed := os.read(terminal, 256).decode(errors="ignore")):
-                    return
+                typed = os.read(terminal, 256).decode(errors="ignore")
+                if not typed:  # another reader was quicker, or the terminal has gone
+                    over.wait(0.05)
                 # Several at once are an arrow key or a paste, in which only a stop counts.
                 if order := _ORDERS.get(" " if " " in typed else typed):
                     # An order that waits for its answer must not delay an emergency stop.
                     threading.Thread(target=give, args=order, daemon=True).start()
 
     tty.setcbreak(terminal)
+    mode = termios.tcgetattr(terminal)
+    mode[tty.CC][termios.VMIN] = 0  # a read never blocks
+    mode[tty.CC][termios.VSUSP] = b"\0"  # Ctrl-Z would leave the robot moving, and the keys dead
+    termios.tcsetattr(terminal, termios.TCSANOW, mode)
     thread = threading.Thread(target=listen, daemon=True)
     thread.start()
     try:

@@ -1,5 +1,6 @@
 """report.html: one file that tells how a run went."""
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from smoothrl.core.config import Config
 from smoothrl.core.digest import Digest
+from smoothrl.core.errors import InputError
 from smoothrl.core.interfaces import Message
 from smoothrl.core.ledger import Episode
 from smoothrl.monitor import figures
@@ -72,7 +74,14 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
 
 def _read(recordings: Recordings, digests: list[Digest]) -> list[Episode]:
     drawn = [digest for digest in digests if digest.is_trial][:_TRIALS_DRAWN]
-    return [recordings.read(digest.index, observations=False) for digest in drawn]
+    return [episode for digest in drawn if (episode := _whole(recordings, digest))]
+
+
+def _whole(recordings: Recordings, digest: Digest) -> Episode | None:
+    with contextlib.suppress(InputError):
+        if not (episode := recordings.read(digest.index, observations=False)).damage:
+            return episode
+    return None
 
 
 def _example(trials: dict[str, list[Episode]], paired: bool) -> dict[str, Episode]:
@@ -85,4 +94,4 @@ def _example(trials: dict[str, list[Episode]], paired: bool) -> dict[str, Episod
 def _least_punctual(recordings: Recordings) -> Episode | None:
     digests = recordings.digests()
     worst = max(digests, key=lambda d: (d.starved_ticks, d.late_chunks, d.index), default=None)
-    return recordings.read(worst.index, observations=False) if worst else None
+    return _whole(recordings, worst) if worst else None

@@ -31,10 +31,15 @@ def list_versions(run: RunFolder) -> Message:
         elif event["action"] != "good":
             history.append(event)
             if event["action"] == "rollback":
-                records[event["from"]]["fate"] = "rolled back"
+                records.get(event["from"], {})["fate"] = "rolled back"
             elif event["action"] == "canary" and not event["passed"]:
-                records[event["version"]]["fate"] = "dropped"
+                records.get(event["version"], {})["fate"] = "dropped"
     for version, record in records.items():
         record.pop("to", None)
         record |= {"explored": figures(version, True), "evaluation": figures(version, False)}
-    return {**registry.slots(), "versions": list(records.values()), "history": history}
+    return {
+        **registry.slots(),
+        "versions": list(records.values()),
+        "history": history,
+        "damaged_lines": registry.damaged_lines,
+    }

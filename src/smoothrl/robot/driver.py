@@ -69,6 +69,11 @@ class Driver:
                 f"environment.name must give a Gymnasium environment whose actions are a "
                 f"one-dimensional Box, or Discrete; {found}"
             )
+        if isinstance(space, gymnasium.spaces.Box) and space.dtype not in (np.float32, np.float64):
+            raise InputError(
+                f"the robot's actions are {space.dtype}, and rounding to that could break a limit; "
+                "give its action_space float32, and convert in step()"
+            )
         self.action_space = cast(Any, space)
         self.size = 1 if self.is_discrete else len(self.action_space.low)
         self.declared = declarations(env, "robot")
@@ -219,7 +224,8 @@ def blame(method: str, failure: type[SmoothRLError]) -> Iterator[None]:
     except SmoothRLError:
         raise
     except Exception as error:
-        raise failure(f"{named(method)} failed: {describe(error)}") from error
+        hint = "; to read the terminal, set control.keys=false" * isinstance(error, EOFError)
+        raise failure(f"{named(method)} failed: {describe(error)}{hint}") from error
 
 
 def named(call: str) -> str:

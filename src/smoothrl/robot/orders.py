@@ -3,12 +3,14 @@
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Literal
 
 from smoothrl.core.config import Config
 from smoothrl.core.errors import Halt, Quit, RequestError, SafetyStop
 from smoothrl.core.interfaces import Message
 from smoothrl.core.ledger import Episode
+from smoothrl.store import latch
 
 Activity = Literal["starting", "resetting", "running", "judging", "waiting", "between", "resting"]
 
@@ -16,17 +18,24 @@ Activity = Literal["starting", "resetting", "running", "judging", "waiting", "be
 class Orders:
     """Where nobody can resume the robot (`can_wait` is false), a halt ends the run."""
 
-    def __init__(self, config: Config, emit: Callable[[Message], None], can_wait: bool) -> None:
+    def __init__(
+        self,
+        config: Config,
+        emit: Callable[[Message], None],
+        can_wait: bool,
+        folder: Path | None = None,
+    ) -> None:
         self.config = config  # with the changes made while running
         self.heard_at = time.monotonic()  # when the launcher last spoke
         self.input_is_pressed = False
+        self.folder = folder  # whose latch the robot obeys
         self._emit, self._can_wait = emit, can_wait
         self._changed = threading.Condition()
         self._activity: Activity = "starting"
         self._estop: str | None = None
         self._fault: str | None = None
         self._pause: str | None = None
-        self._halt: Halt | None = None  # not yet obeyed. Resuming does not take it back.
+        self._halt = False  # not yet obeyed. Resuming does not take it back.
         self._end: BaseException | None = None
         self._verdict: str | None = None
         self._is_ready = False
@@ -64,7 +73,7 @@ class Orders:
     def estop(self, reason: str) -> None:
         with self._changed:
             if self._estop is None:
-                self._estop, self._halt = f"emergency stop: {reason}", Halt()
+                self._estop, self._halt = f"emergency stop: {reason}", True
                 self._tell()
                 self._emit({"alert": self._estop})
 
@@ -72,14 +81,14 @@ class Orders:
         """Stop at once, until a person resumes."""
         with self._changed:
             is_new = reason != self._fault
-            self._fault, self._halt = reason, Halt()
+            self._fault, self._halt = reason, True
             self._tell()
             if alert and is_new and self._can_wait:
                 self._emit({"alert": reason})
 
     def pause(self, reason: str, now: bool) -> None:
         with self._changed:
-            self._pause, self._halt = reason, Halt() if now else self._halt
+            self._pause, self._halt = reason, now or self._halt
             self._tell()
 
     def end(self, cause: BaseException) -> None:
@@ -88,26 +97,30 @@ class Orders:
             self._changed.notify_all()
 
     @property
-    def urgent(self) -> BaseException | None:
-        """What must break off whatever the robot is doing."""
-        return self._end or self._halt
+    def urgent(self) -> bool:
+        """Whether the robot must break off whatever it is doing."""
+        return bool(self._end or self._halt)
 
     @property
     def must_rest(self) -> bool:
         return bool(self._estop or self._fault or self._pause)
 
     def check(self) -> None:
+        """Raises for as long as the order stands, in case a driver has swallowed it once."""
         if self._end:
             raise self._end
         if self._halt:
-            self._halt = None
-            if not self._can_wait:
-                raise SafetyStop(self._estop or self._fault)
-            raise Halt
+            raise Halt if self._can_wait else SafetyStop(self._estop or self._fault)
+
+    def halted(self) -> None:
+        """The robot has come to rest."""
+        with self._changed:
+            self._halt = self._is_ready = False
 
     def enter(self, activity: Activity) -> None:
         with self._changed:
             self._activity = activity
+            self._is_ready &= activity == "waiting"
             if activity not in ("running", "judging"):
                 self._verdict = None
             self._tell()
@@ -136,7 +149,7 @@ class Orders:
             try:
                 self.check()
             except Halt:
-                self._is_ready = False
+                self.halted()
 
     def _ready(self) -> None:
         self._refuse_if_latched()
@@ -149,6 +162,8 @@ class Orders:
     def _reset(self) -> None:
         if self.input_is_pressed:
             raise RequestError("safety.estop_input is still pressed; release it first", 409)
+        if self.folder:
+            latch.clear(self.folder)
         if self._estop:
             self._estop, self._pause = None, "the emergency stop was reset; resume to go on"
 

@@ -44,8 +44,7 @@ class Rounds:
             try:
                 result = prepare()
             except Halt:
-                self._driver.safe_stop()
-                self._ready_until = 0.0
+                self._halt()
                 continue
             self._end_motion()
             return result
@@ -94,8 +93,12 @@ class Rounds:
         try:
             self._orders.check()
         except Halt:
-            self._driver.safe_stop()
-            self._ready_until = 0.0
+            self._halt()
+
+    def _halt(self) -> None:
+        self._driver.safe_stop()
+        self._orders.halted()
+        self._ready_until = 0.0
 
     def _await_turn(self) -> None:
         orders = self._orders
@@ -131,7 +134,7 @@ class Rounds:
             try:
                 self._loop.run(episode, head, for_learning=training, record=record)
             except Halt:
-                self._driver.safe_stop()
+                self._halt()
             except ChannelClosed:
                 self._driver.safe_stop()
                 self._lose_base()

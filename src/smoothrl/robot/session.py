@@ -1,11 +1,11 @@
 """What the robot does with its loop: train, evaluate, or just work."""
 
-import contextlib
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from smoothrl.control.evidence import TRUSTED_AFTER
 from smoothrl.control.head import Exploration, Head
 from smoothrl.control.monitors import EpisodeMonitors
 from smoothrl.core import seeds
@@ -65,7 +65,7 @@ class _Session:
         stated = job.trials.version if job.trials else None
         version = self._registry.load(self._registry.current if stated is None else stated)
         if job.moves and job.config.control.operator and not job.config.environment.sim:
-            self._try_at_rest(ShadowDriver(env, job.config))
+            self._try_at_rest(ShadowDriver(env, job.config, beside=driver))
         spec = self._rounds.start_up(partial(self._prepare, version))
         if job.trials:
             self._around.emit({"accepted": True})
@@ -89,19 +89,33 @@ class _Session:
         self._try(Head(spec), "base", run.evaluation(0), trials, seed)
         self._train(spec, learner)
         learner.finish(self._orders.config)
-        self._registry.refresh()
-        if version := self._registry.load(self._registry.current):
-            self._try(Head(spec, version), "final", run.evaluation(version.version), trials, seed)
+        registry = self._registry
+        registry.refresh()
+        if registry.latest != registry.current:
+            self._warn(
+                f"the newest version, {registry.latest}, was not released, so the final one is "
+                f"{registry.current or 'the base'}; 'smoothrl versions {run.path}' says why"
+            )
+        if version := registry.load(registry.current):
+            final = run.evaluation(version.version)
+            self._try(Head(spec, version), "final", final, trials, seed)
+            before, after = (
+                sum(d.success for d in r.digests()) for r in (run.evaluation(0), final)
+            )
+            if trials >= TRUSTED_AFTER and after > before and registry.last_good != version.version:
+                registry.mark_good(version.version)
 
     def _try_at_rest(self, driver: ShadowDriver) -> None:
         """Load the base and find bad input before the operator is asked for anything."""
         around = self._around
         loop = ControlLoop(self._config, driver, around.inference, around.clock, self._orders)
         while True:
-            with contextlib.suppress(Halt):
+            try:
                 loop.reset(0)
                 preflight(loop, self._config, driver.declared, lambda _: None, driver.is_blind)
                 return
+            except Halt:
+                self._rounds.obey()
 
     def _prepare(self, version: HeadVersion | None) -> HeadSpec:
         config = self._config
@@ -147,7 +161,7 @@ class _Session:
         digests = recordings.digests()
         self._registry.refresh()
         slots = Slots(self._registry, spec, self._config, self._around.emit)
-        slots.recall(digests)
+        slots.recall(digests, recordings)
         done, ticks = sum(d.is_trial for d in digests), sum(d.ticks for d in digests)
         total = None if train.total_timesteps else train.warmup_episodes + train.episodes
 
@@ -174,7 +188,11 @@ class _Session:
             self._rounds.recover()
         if trials.version is None:
             slots = Slots(self._registry, head.spec, self._config, self._around.emit)
-            slots.recall(run.trials_of(self._registry.last_good))
+            good = self._registry.last_good
+            earlier = run.trials_of(good)
+            if len(earlier) < TRUSTED_AFTER:  # exploration costs successes, so this errs low
+                earlier = [*run.training.digests(), *earlier]
+            slots.recall(earlier)
 
         def choose(index: int) -> Head:
             if slots is None:

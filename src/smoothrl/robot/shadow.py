@@ -21,8 +21,10 @@ class ShadowDriver(Driver):
     and for hardware there is only a blank observation of the right shape.
     """
 
-    def __init__(self, env: Env, config: Config) -> None:
+    def __init__(self, env: Env, config: Config, beside: Driver | None = None) -> None:
+        """`beside` is the driver that the watchdog looks at, if that is another."""
         super().__init__(env, config)
+        self._calling = (beside or self).calling
         self._look = _looker(env)
         self._frames = min(config.environment.max_frames, _EPISODE_SEC * config.timing.control_hz)
         self.is_blind = not (self._look or config.environment.sim)
@@ -32,7 +34,7 @@ class ShadowDriver(Driver):
         if self._config.sim:
             super().reset(seed)
         elif self._look:
-            with blame("get_observation", InputError):
+            with self._calling("get_observation", InputError):
                 self.observation = self._look()
         else:
             with blame("observation_space.sample", InputError):
@@ -40,7 +42,7 @@ class ShadowDriver(Driver):
 
     def step(self, action: Array) -> Step:
         if self._look:
-            with blame("get_observation", SmoothRLError):
+            with self._calling("get_observation", SmoothRLError):
                 self.observation = self._look()
         self._steps += 1
         return Step(action, False, 0.0, False, self._steps >= self._frames, None, False, None)

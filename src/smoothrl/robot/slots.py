@@ -1,11 +1,12 @@
 """Which head the robot runs: the registry's current one or its canary, or else the last good."""
 
+import contextlib
 import statistics
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from smoothrl.control.evidence import BASELINE, Evidence, is_worse
+from smoothrl.control.evidence import BASELINE, TRUSTED_AFTER, Evidence, is_plainly_worse, is_worse
 from smoothrl.control.head import Head
 from smoothrl.core.config import Config, ReleaseConfig
 from smoothrl.core.digest import Digest
@@ -14,6 +15,7 @@ from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.interfaces import Message
 from smoothrl.core.ledger import Episode
+from smoothrl.store.recordings import Recordings
 from smoothrl.store.registry import Registry
 
 _MARK_EVERY = 10  # episodes
@@ -39,14 +41,22 @@ class Slots:
         self._arms: dict[bool, list[float]] = {}  # the scores of the canary and of the rest
         self._since_mark = 0
 
-    def recall(self, earlier: Iterable[Digest]) -> None:
-        """Episodes of the last good version, or before, to compare the next ones with."""
-        for digest in [digest for digest in earlier if digest.is_trial][-BASELINE:]:
-            self._evidence.add(digest.version, self._score(digest), change=0)
+    def recall(self, earlier: Iterable[Digest], recordings: Recordings | None = None) -> None:
+        """Episodes to compare the next ones with. `recordings` show what their versions changed."""
+        passed_over = {*self._registry.abandoned, self._registry.canary}
+        kept = [d for d in earlier if d.is_trial and d.version not in passed_over][-BASELINE:]
+        for position, digest in enumerate(kept, -len(kept)):
+            change = 0.0
+            if recordings and position >= -2 * TRUSTED_AFTER:
+                with contextlib.suppress(InputError):
+                    change = self._change(recordings.read(digest.index, observations=False))
+            self._evidence.add(digest.version, self._score(digest), change)
 
     def choose(self, index: int, release: ReleaseConfig) -> HeadVersion | None:
         registry = self._registry
         registry.refresh()
+        while registry.canary and not self._fetch(registry.canary):
+            registry.end_canary(False, "its file is damaged")
         if registry.canary != self._canary:
             self._canary, self._arms = registry.canary, {True: [], False: []}
         if self._fetch(registry.current):
@@ -54,7 +64,7 @@ class Slots:
         self._fetch(registry.last_good)
         share = release.canary_share
         is_turn = int((index + 1) * share) > int(index * share)
-        canary = self._canary if is_turn and self._canary and self._fetch(self._canary) else None
+        canary = self._canary if is_turn else None
         kept = (0, self._running, registry.last_good, self._canary, self._evidence.last_version)
         self._heads = {number: head for number, head in self._heads.items() if number in kept}
         return self._heads[canary or self._running]
@@ -91,15 +101,17 @@ class Slots:
                 self._emit({"alert": f"{text}; rolled back to version {registry.current}"})
         elif self._since_mark >= _MARK_EVERY:
             good = self._evidence.trusted(drop or _DROP)
-            if good is not None and good != registry.last_good:
+            if good is not None and good != registry.last_good and good not in registry.abandoned:
                 self._since_mark = 0
                 registry.mark_good(good)
 
     def _compare(self, release: ReleaseConfig) -> None:
-        if min(map(len, self._arms.values())) < release.canary_episodes:
+        drop = release.rollback_drop or _DROP
+        is_over = min(map(len, self._arms.values())) >= release.canary_episodes
+        if not (is_over or is_plainly_worse(self._arms[True], self._arms[False], drop)):
             return
         canary, rest = (statistics.fmean(self._arms[arm]) for arm in (True, False))
-        passed = not is_worse(canary, rest, release.rollback_drop or _DROP)
+        passed = not is_worse(canary, rest, drop)
         text = (
             f"canary {self._canary} scored {self._shown(canary)} in {len(self._arms[True])} "
             "episodes, and "
@@ -122,7 +134,7 @@ class Slots:
         last = self._evidence.last_version
         if last is None or last == episode.version or not episode.decisions:
             return 0.0
-        if not self._fetch(last):
+        if not (self._fetch(last) and self._fetch(episode.version)):
             return 1.0
         old, new = (Head(self._spec, self._heads[number]) for number in (last, episode.version))
         sample = episode.decisions[:: 1 + len(episode.decisions) // 16]

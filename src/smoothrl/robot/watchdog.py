@@ -12,6 +12,7 @@ from smoothrl.core.errors import SafetyStop, SmoothRLError, describe
 from smoothrl.core.interfaces import Message
 from smoothrl.robot.driver import Driver, named
 from smoothrl.robot.orders import Orders
+from smoothrl.store import latch
 
 STOP_SEC = 4.0  # the most that a safe stop may take
 
@@ -19,6 +20,8 @@ _POLL_SEC = 0.01
 _STEP_SEC = 0.1  # a command that is being sent may finish, since half of one is worse
 _RETURN_SEC = 0.15  # for a call that was interrupted, before the robot is stopped beside it
 _HEARTBEAT_SEC = 0.25
+_INPUT_SEC = 0.5  # an emergency input that is silent for this long counts as pressed
+_LATCH_SEC = 0.05
 
 
 class Watchdog:
@@ -44,6 +47,9 @@ class Watchdog:
     def watching(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             stack.callback(self._over.set)
+            if self._orders.folder:
+                self._poll_latch()
+                threading.Thread(target=self._follow_latch, daemon=True).start()
             if self._read_input:
                 self._poll_input()  # before anything moves
                 threading.Thread(target=self._follow_input, daemon=True).start()
@@ -59,7 +65,8 @@ class Watchdog:
             self._orders.check()
 
     def _watch(self) -> None:
-        beat_at, woke_at = 0.0, time.monotonic()
+        beat_at = 0.0
+        woke_at = self._orders.heard_at = time.monotonic()
         while not self._over.wait(_POLL_SEC):
             now = time.monotonic()
             if now - woke_at > _HEARTBEAT_SEC:  # it is this process that stood still
@@ -78,7 +85,7 @@ class Watchdog:
         name, since = call
         if name == "safe_stop":  # which nothing interrupts
             return f"{named(name)} hung for {STOP_SEC:g} s" if now - since > STOP_SEC else None
-        key = "reset_timeout_sec" if name == "reset" else "watchdog_sec"
+        key = "reset_timeout_sec" if name in ("reset", "get_observation") else "watchdog_sec"
         hung = None
         if now - since > (limit_sec := getattr(self._safety, key)):
             hung = f"{named(name)} hung for {limit_sec:g} s (safety.{key})"
@@ -103,7 +110,7 @@ class Watchdog:
             orders.fault(
                 f"the run's own process was silent for {silence_sec:g} s (monitors.heartbeat_sec)"
             )
-        if self._read_input and now - self._input_at > self._safety.watchdog_sec:
+        if self._read_input and now - self._input_at > _INPUT_SEC:
             orders.input_is_pressed = True
             orders.estop("safety.estop_input does not answer")
 
@@ -112,6 +119,15 @@ class Watchdog:
             self._driver.force_stop()
         except SmoothRLError as error:
             self._emit({"alert": str(error)})
+
+    def _follow_latch(self) -> None:
+        while not self._over.wait(_LATCH_SEC):
+            self._poll_latch()
+
+    def _poll_latch(self) -> None:
+        """`smoothrl estop` latches the folder, which works even if the launcher does not."""
+        if self._orders.folder and (reason := latch.reason(self._orders.folder)):
+            self._orders.estop(reason)
 
     def _follow_input(self) -> None:
         period_sec = min(_POLL_SEC, 0.25 / self._orders.config.timing.control_hz)

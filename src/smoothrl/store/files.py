@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from smoothrl.core.errors import DiskFull, InputError, SmoothRLError
+from smoothrl.core.errors import DiskFull, InputError, NewerFormat, SmoothRLError
 
 Tensors = dict[str, NDArray[Any]]
 
@@ -84,7 +84,7 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 def check_format(path: Path, found: Any, supported: int) -> None:
     if found != supported:
-        raise InputError(
+        raise NewerFormat(
             f"{path} has format version {found}, and this smoothrl reads {supported}; upgrade it"
         )
 

@@ -14,8 +14,9 @@ from smoothrl.store.mcap_episode import FORMAT, read_episode, write_episode
 class Recordings:
     """Episodes are numbered from 0 without gaps. One counts once its MCAP file is there."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, digest_of: Callable[[Episode], Digest | None]) -> None:
+        """`digest_of` makes a digest again if its file is damaged."""
+        self.folder, self._digest_of = folder, digest_of
 
     def __len__(self) -> int:
         return max(
@@ -60,19 +61,22 @@ class Recordings:
         return read_episode(self._path(index, "mcap"), observations)
 
     def digests(self) -> list[Digest]:
-        return [self._digest(self._path(index, "json")) for index in range(len(self))]
+        return [self._digest(index) for index in range(len(self))]
 
     def _write_digest(self, digest: Digest) -> None:
         """This goes first, so that no recording is ever without one."""
         text = json.dumps({"format": FORMAT, **vars(digest)})
         write_bytes(self._path(digest.index, "json"), text.encode())
 
-    def _digest(self, path: Path) -> Digest:
+    def _digest(self, index: int) -> Digest:
+        path = self._path(index, "json")
         try:
             record = json.loads(path.read_bytes())
             check_format(path, record.pop("format"), FORMAT)
             return Digest(**record)
         except (OSError, ValueError, KeyError, TypeError) as error:
+            if digest := self._digest_of(self.read(index, observations=False)):
+                return digest
             raise InputError(f"{path} is not a readable digest: {error}") from None
 
     def _path(self, index: int, suffix: str) -> Path:

@@ -38,13 +38,23 @@ class Registry:
         self._held_until = 0  # the episodes that a version must have learned from to be released
         self.current = self.last_good = self.latest = 0
         self.canary: int | None = None
+        self._waiting: int | None = None  # the newest version, while another is the canary
         self.pinned = False
+        self.abandoned: set[int] = set()  # rejected, dropped or rolled back
+        self.damaged_lines = 0
         self.refresh()
+        if not self._entries and len(self._files()) > 1:  # a kill can leave one
+            raise InputError(
+                f"{self._log} is missing or empty, and there are heads; restore it, or move "
+                "heads/ away and resume, which learns a new one"
+            )
 
     def refresh(self) -> None:
         """Take in what anybody has appended."""
         for offset, end, event in self._read(self._offset):
-            self._apply(event, offset)
+            if event:
+                self._apply(event, offset)
+            self.damaged_lines += not event
             self._offset = end
 
     def slots(self) -> Message:
@@ -52,12 +62,19 @@ class Registry:
         return {name: getattr(self, name) for name in names}
 
     def events(self) -> Iterator[Message]:
-        return (event for *_, event in self._read(0))
+        return (event for *_, event in self._read(0) if event)
 
     def record(self, version: int) -> Message:
         """What was noted when a version was published."""
         self._require(version)
         return next(self._read(self._entries[version].offset))[2] if version else {}
+
+    def newest_kept(self) -> int:
+        return max(self._entries.keys() - self.abandoned, default=0)
+
+    def next_version(self) -> int:
+        """Past any file too, so that one whose record was lost is not overwritten."""
+        return max([self.latest, *self._files()]) + 1
 
     def publish(self, head: HeadVersion, to: str | None, about: Message) -> None:
         """`to` is "current", "canary", or None for a version that is only kept."""
@@ -80,12 +97,12 @@ class Registry:
     def promote(self, version: int, by: str, reason: str = "") -> None:
         """Make a version current, until the next one is released. This lifts a pin."""
         self.load(version)
-        self._append("promote", version, by=by, reason=reason)
+        self._append("promote", version, good=self._good_beside(version), by=by, reason=reason)
 
     def pin(self, version: int, by: str, reason: str = "") -> None:
         """Make a version current, and let nothing automatic replace it."""
         self.load(version)
-        self._append("pin", version, by=by, reason=reason)
+        self._append("pin", version, good=self._good_beside(version), by=by, reason=reason)
 
     def unpin(self, by: str, reason: str = "") -> None:
         self._append("unpin", self.current, by=by, reason=reason)
@@ -107,31 +124,50 @@ class Registry:
         assert self.canary is not None
         self._append("canary", self.canary, passed=passed, by="robot", reason=reason)
 
+    def _good_beside(self, version: int) -> int:
+        """The version that a person replaces is the one to go back to, if it is whole."""
+        try:
+            self.load(self.current)
+        except InputError:
+            return self.last_good if self.last_good != self.current else version
+        return self.last_good if version == self.current else self.current
+
     def _apply(self, event: Message, offset: int) -> None:
         action, version = event["action"], event["version"]
         if action == "publish":
             self._entries[version] = _Entry(event["sha256"], offset)
             self.latest = max(self.latest, version)
-            if not self.pinned and event["episodes"] >= self._held_until:
-                if event["to"] == "current":
-                    self.current, self.canary = version, None
-                elif event["to"] == "canary" and self.canary is None:
-                    self.canary = version
+            if event["to"] is None:
+                self.abandoned.add(version)
+            elif not self.pinned and event["episodes"] >= self._held_until:
+                self._release(version, event["to"])
         elif action == "good":
             self.last_good = version
         elif action == "unpin":
             self.pinned = False
-        elif action == "canary":
-            if self.canary == version:
-                self.current, self.canary = version if event["passed"] else self.current, None
+        elif action == "canary" and self.canary == version:
+            if event["passed"]:
+                self.current = version
+            else:
+                self.abandoned.add(version)
+            self.canary, self._waiting = self._waiting, None
         elif action == "rollback":
-            self.current, self.canary = version, None
+            self._release(version, "current")
+            self.abandoned |= {event["from"], *range(version + 1, event["from"])}
             self.pinned = self.pinned or event["held_until"] is None
             self._held_until = event["held_until"] or 0
         elif action in ("promote", "pin"):
-            if version != self.current:
-                self.last_good = self.current
-            self.current, self.canary, self.pinned = version, None, action == "pin"
+            self._release(version, "current")
+            self.abandoned.discard(version)
+            self.last_good, self.pinned = event["good"], action == "pin"
+
+    def _release(self, version: int, to: str) -> None:
+        if to == "current":
+            self.current, self.canary, self._waiting = version, None, None
+        elif self.canary is None:
+            self.canary = version
+        else:
+            self._waiting = version
 
     def _append(self, action: str, version: int, **details: Any) -> None:
         when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
@@ -140,7 +176,7 @@ class Registry:
         self.refresh()
 
     def _read(self, offset: int) -> Iterator[tuple[int, int, Message]]:
-        """(start, end, event) for each whole line. One that a kill tore never took effect."""
+        """(start, end, event) for each whole line. One that is torn has an empty event."""
         try:
             with self._log.open("rb") as log:
                 log.seek(offset)
@@ -149,6 +185,8 @@ class Registry:
                     try:
                         event = json.loads(line)
                     except ValueError:
+                        if line.endswith(b"\n") and line.strip():
+                            yield start, offset, {}
                         continue
                     if isinstance(event, dict) and {"format", "action", "version"} <= set(event):
                         check_format(self._log, event["format"], FORMAT)
@@ -174,13 +212,19 @@ class Registry:
             raise InputError(f"{path} is damaged ({error})") from None
 
     def _offer(self, damaged: int) -> str:
-        for version in sorted((v for v in self._entries if v < damaged), reverse=True):
+        for version in sorted(
+            (v for v in self._entries.keys() - self.abandoned if v < damaged), reverse=True
+        ):
             try:
                 self._load(version)
             except InputError:
                 continue
             return f"version {version} is whole: smoothrl promote {self._run} {version}"
         return f"only the base comes before it: smoothrl promote {self._run} base"
+
+    def _files(self) -> list[int]:
+        names = (path.stem[1:] for path in self._run.glob("heads/v*.safetensors"))
+        return [int(name) for name in names if name.isdecimal()]
 
     def _path(self, version: int) -> Path:
         return self._run / "heads" / f"v{version:06d}.safetensors"

@@ -11,15 +11,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
 
+import numpy as np
 from ruamel.yaml import YAML
 
 from smoothrl.core import settings
 from smoothrl.core.config import Config
-from smoothrl.core.digest import Digest
+from smoothrl.core.digest import Digest, digest
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.ledger import Episode
+from smoothrl.store import latch
 from smoothrl.store.checkpoints import Checkpoints
-from smoothrl.store.files import check_format, try_lock, write_bytes, writing
+from smoothrl.store.files import check_format, try_lock, write_bytes
 from smoothrl.store.recordings import Recordings
 from smoothrl.store.registry import Registry
 
@@ -36,7 +39,6 @@ class RunFolder:
         self.report_file = path / "report.html"
         self.changes_file = path / "changes.jsonl"
         self.control_file = path / "control.json"
-        self.estop_file = path / "estop.txt"
         self.training = self.recordings("train")
         self._spec_file = path / "spec.json"
         self._marker = path / "run.json"
@@ -71,12 +73,15 @@ class RunFolder:
                 "or continue a run with train --resume"
             ) from None
         except OSError as error:
+            with suppress(OSError):
+                if not run._marker.stat().st_size:  # the disk would not take it
+                    run._marker.unlink()
             raise InputError(f"cannot create {path}: {error.strerror}") from None
         try:
             run.write_config(config)
             yield run
         except BaseException:
-            if not (any(path.glob("recordings/*/*")) or run.estop_file.exists()):
+            if not (any(path.glob("recordings/*/*")) or latch.reason(path)):
                 shutil.rmtree(path)
                 if existed:
                     path.mkdir()
@@ -102,23 +107,6 @@ class RunFolder:
     @property
     def id(self) -> str:
         return Path(json.loads(self._marker.read_bytes()).get("id", "run")).name
-
-    def latch(self, reason: str) -> None:
-        """Note an emergency stop, which keeps any later run in this folder from moving."""
-        with (
-            writing(self.estop_file),
-            suppress(FileExistsError),
-            self.estop_file.open("x", errors="replace") as file,
-        ):
-            file.write(reason)
-            file.flush()
-            os.fsync(file.fileno())
-
-    def estop_reason(self) -> str | None:
-        try:
-            return self.estop_file.read_text(errors="replace") or "emergency stop"
-        except FileNotFoundError:
-            return None
 
     def registry(self) -> Registry:
         return Registry(self.path)
@@ -162,7 +150,7 @@ class RunFolder:
         write_bytes(self._spec_file, json.dumps({"format": FORMAT, **spec.to_message()}).encode())
 
     def recordings(self, name: str) -> Recordings:
-        return Recordings(self.path / "recordings" / name)
+        return Recordings(self.path / "recordings" / name, self._digest)
 
     @contextmanager
     def new_recordings(self, prefix: str) -> Iterator[Recordings]:
@@ -177,7 +165,7 @@ class RunFolder:
             except OSError as error:
                 raise InputError(f"cannot record in {folder.parent}: {error.strerror}") from None
         try:
-            yield Recordings(folder)
+            yield self.recordings(folder.name)
         finally:
             with suppress(OSError):
                 folder.rmdir()
@@ -187,7 +175,7 @@ class RunFolder:
         return self.recordings(f"final-v{version}" if version else "base")
 
     def all_recordings(self) -> list[Recordings]:
-        return [Recordings(folder) for folder in sorted(self.path.glob("recordings/*"))]
+        return [self.recordings(folder.name) for folder in sorted(self.path.glob("recordings/*"))]
 
     def trials_of(self, version: int) -> list[Digest]:
         """Its episodes without exploration: those measured first, then those at work."""
@@ -199,6 +187,12 @@ class RunFolder:
 
     def log_file(self, config: Config) -> Path:
         return self._own(config.logging.log_dir, "logs") / "run.log"
+
+    def _digest(self, episode: Episode) -> Digest | None:
+        spec = self.spec()
+        return spec and digest(
+            episode, spec.control_hz, spec.is_delta, np.array(spec.residual_bound) > 0
+        )
 
     def _own(self, shared: str | None, default: str) -> Path:
         """Several runs may be pointed at one folder, so each takes a subfolder of it."""
