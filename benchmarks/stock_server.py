@@ -1,4 +1,4 @@
-"""The throw against examples/openpi's stock server, with its seams smoothed and as they come."""
+"""The throw against examples/openpi's stock server, with and without smoothing and averaging."""
 
 import argparse
 import subprocess
@@ -8,14 +8,21 @@ from pathlib import Path
 from learning import train
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "openpi"
+VARIANTS = {
+    "smoothed | 8, then 4": [],
+    "smoothed | 8, then 1": ["model.samples=1"],
+    "smoothed | 1": ["model.samples=1", "model.first_samples=1"],
+    "as they come | 1": ["model.samples=1", "model.first_samples=1", "model.seam_frames=0"],
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", required=True)
-    print("| Seams | Seed | Base | Final | Base's RMS jerk | Final RMS jerk |\n" + "|---" * 6 + "|")
+    print("| Seams | Samples | Seed | Base | Final | Base's RMS jerk | Final RMS jerk |")
+    print("|---" * 7 + "|")
     seeds = parser.parse_args().seeds
-    for name, frames in (("smoothed", "null"), ("as they come", 0)):
+    for name, settings in VARIANTS.items():
         for seed in seeds:
             command = [sys.executable, EXAMPLE / "stock_server.py", "--port=0", f"--seed={seed}"]
             with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
@@ -24,7 +31,7 @@ def main() -> None:
                     run = train(
                         str(EXAMPLE / "config.yaml"),
                         seed,
-                        [f"model.path={url}", f"model.seam_frames={frames}"],
+                        [f"model.path={url}", *settings],
                     )
                 finally:
                     server.kill()

@@ -20,7 +20,7 @@ def test_two_modes_are_never_mixed(left):
     assert np.abs(consensus(sides + noise(8))).min() > 0.95
 
 
-def test_only_an_episodes_first_chunk_is_sampled_more_than_once():
-    bench = Bench(Counter(7), Labeller(), model={"first_samples": 3})
+def test_an_episodes_first_chunk_has_a_number_of_samples_of_its_own():
+    bench = Bench(Counter(7), Labeller(), model={"first_samples": 3, "samples": 2})
     bench.play()
-    assert [obs["state"][1] for obs in bench.base.seen] == [0, 0, 0, 3, 6]
+    assert [obs["state"][1] for obs in bench.base.seen] == [0, 0, 0, 3, 3, 6, 6]

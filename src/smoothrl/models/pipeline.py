@@ -197,7 +197,7 @@ class Pipeline:
         return self._encoder
 
     def _mapper(self, query: Query) -> Mapper:
-        key = json.dumps(query.robot)
+        key = json.dumps(query.robot) if query.robot else ""
         if key not in self._mappers:
             self._mappers[key] = Mapper(self._config, query.robot, self.declared)
         return self._mappers[key]

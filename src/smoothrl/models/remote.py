@@ -16,7 +16,7 @@ from smoothrl.core.memory import keep_heap
 from smoothrl.core.observation import Observation, map_images
 from smoothrl.models.query import Query
 from smoothrl.vision import images
-from smoothrl.wire.codec import ENVELOPE, JPEG, decode, encode
+from smoothrl.wire.codec import ENVELOPE, JPEG, Encoder, decode
 from smoothrl.wire.dial import dial, websocket_url
 
 _RETRY_SEC = (0.05, 0.1, 0.25, 0.5, 1.0)
@@ -29,7 +29,7 @@ class RemoteBase:
         self.metadata: Message = {}
         self._model, self._timeouts, self._say = model, timeouts, say
         self._connection: ClientConnection | None = None
-        self._ids = itertools.count()
+        self._ids, self._encoder = itertools.count(), Encoder()
         keep_heap()
         try:
             self.metadata = self._connect(time.monotonic() + model.connect_timeout_sec, True)
@@ -88,7 +88,8 @@ class RemoteBase:
         if self.is_ours:
             about = {"id": number, "deadline_ms": query.deadline_ms, "reset": query.first}
             obs = {**obs, ENVELOPE: about | {"jpeg": bool(self._model.jpeg_quality)}}
-        self._connection.send(encode(obs))
+        with self._encoder.encoded(obs) as request:
+            self._connection.send(request)
         while True:
             data = self._connection.recv(max(0, until - time.monotonic()))
             if isinstance(data, str):

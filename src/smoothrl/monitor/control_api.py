@@ -40,6 +40,7 @@ def serving(desk: Desk, endpoint: Endpoint, listener: socket.socket) -> Iterator
             log_config=None,
             log_level="critical",
             lifespan="off",
+            loop="asyncio",
             ws="none",
             proxy_headers=False,
             timeout_graceful_shutdown=1,

@@ -21,7 +21,7 @@ class InferenceRole:
         """A foreign base is a server or a LeRobot checkpoint, whose seams are smoothed."""
         self._pipeline = Pipeline(base, config.model)
         self._timing = config.timing
-        self._first_samples = config.model.first_samples
+        self._model = config.model
         self._is_foreign = is_foreign
         self._has_answered = False
 
@@ -42,9 +42,8 @@ class InferenceRole:
         if query.first and request["seed"] is not None:
             seeds.seed_globals(request["seed"])
         about = {} if self._has_answered and not request["probe"] else {"about": self._about(query)}
-        outcome = self._infer(
-            query, self._first_samples if query.first and not request["probe"] else 1
-        )
+        is_start = query.first and not request["probe"]
+        outcome = self._infer(query, max(self._model.samples, self._model.first_samples * is_start))
         if not isinstance(outcome, SmoothRLError):
             self._has_answered = True
             return {"id": request["id"], **outcome, **about}

@@ -189,10 +189,9 @@ class RunFolder:
         return self._own(config.logging.log_dir, "logs") / "run.log"
 
     def _digest(self, episode: Episode) -> Digest | None:
-        spec = self.spec()
-        return spec and digest(
-            episode, spec.control_hz, spec.is_delta, np.array(spec.residual_bound) > 0
-        )
+        if (spec := self.spec()) is None:
+            return None
+        return digest(episode, spec.control_hz, spec.is_delta, np.array(spec.residual_bound) > 0)
 
     def _own(self, shared: str | None, default: str) -> Path:
         """Several runs may be pointed at one folder, so each takes a subfolder of it."""

@@ -1,6 +1,8 @@
 """Messages as msgpack, with arrays laid out as openpi lays them out. Nothing here runs code."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgpack
@@ -25,6 +27,23 @@ def encode(message: Message) -> bytes:
     except (TypeError, ValueError, OverflowError) as error:
         raise CodecError(f"cannot send {error}") from None
     return data
+
+
+class Encoder:
+    """For one large message after another: it keeps its buffer, and lends that out uncopied."""
+
+    def __init__(self) -> None:
+        self._packer = msgpack.Packer(default=_pack, autoreset=False)
+
+    @contextmanager
+    def encoded(self, message: Message) -> Iterator[memoryview]:
+        self._packer.reset()
+        try:
+            self._packer.pack(message)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise CodecError(f"cannot send {error}") from None
+        with self._packer.getbuffer() as data:
+            yield data
 
 
 def decode(data: bytes) -> Message:

@@ -80,6 +80,7 @@ class ModelConfig(Section):
     inputs: dict[str, Any] = {}
     actions: ActionsConfig = ActionsConfig()
     seam_frames: Annotated[Whole, Field(ge=0, le=1000)] | None = None
+    samples: Annotated[Whole, Field(ge=1, le=64)] = 1
     first_samples: Annotated[Whole, Field(ge=1, le=64)] = 1
     encoder: Name = "auto"
     encoder_size: Annotated[Side, Field(ge=16)] = 112
