@@ -61,6 +61,8 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
         f"report: {folder / 'report.html'}\n"
         f"deploy: smoothrl run {shlex.quote(str(folder))}"
     )
+    if summary["status"] == "stopped":
+        print(f"go on:  smoothrl train --resume {shlex.quote(str(folder))}")
 
 
 def print_status(status: dict[str, Any], as_json: bool, brief: bool = False) -> None:

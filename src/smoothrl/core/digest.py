@@ -10,6 +10,17 @@ from smoothrl.core.interfaces import Array, Mask
 from smoothrl.core.ledger import TRIAL_ENDINGS, Ending, Episode
 from smoothrl.core.timing import SECOND_NS
 
+# The fields of a digest that add up over episodes.
+COUNTS = (
+    "ticks",
+    "missed_ticks",
+    "starved_ticks",
+    "clipped_ticks",
+    "outlier_ticks",
+    "late_chunks",
+    "refused_chunks",
+)
+
 
 @dataclass(frozen=True)
 class Digest:

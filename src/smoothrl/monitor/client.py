@@ -52,7 +52,7 @@ def status_on_disk(folder: Path) -> dict[str, Any]:
     try:
         summary = json.loads(run.summary_file.read_bytes())
         status["reason"] = ": ".join(
-            filter(None, (f"its training is {summary['status']}", summary["reason"]))
+            filter(None, (f"training ended as '{summary['status']}'", summary["reason"]))
         )
     except (OSError, ValueError, KeyError):
         pass

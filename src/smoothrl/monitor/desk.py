@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from smoothrl.core.config import Config
-from smoothrl.core.digest import Digest
+from smoothrl.core.digest import COUNTS, Digest
 from smoothrl.core.errors import RequestError, SmoothRLError
 from smoothrl.core.interfaces import Message
 from smoothrl.core.settings import Settings
@@ -21,14 +21,6 @@ from smoothrl.store.run_folder import RunFolder
 
 _CONFIRM_SEC = 5.0
 _ENDED = "the run has ended"
-_COUNTS = (
-    "ticks",
-    "missed_ticks",
-    "starved_ticks",
-    "clipped_ticks",
-    "outlier_ticks",
-    "late_chunks",
-)
 # What the operator can do next: with a key, and with a command.
 _NEXT = {
     "waiting": ("reset the scene, then", "press Enter", "ready"),
@@ -64,7 +56,7 @@ class Desk:
         self._state: Message = {"state": "starting", "reason": None}
         self._last: Message = {"phase": None, "episode": None, "version": None}
         self._roles: dict[str, str] = {}
-        self._counts = Counter(dict.fromkeys(("episodes", *_COUNTS), 0))
+        self._counts = Counter(dict.fromkeys(("episodes", *COUNTS), 0))
         self._outcomes: deque[bool] = deque(maxlen=20)
         self._alerts: deque[Message] = deque(maxlen=20)
         self._heard_at: float | None = None
@@ -173,7 +165,7 @@ class Desk:
                     "version": digest.version,
                 }
                 self._counts.update(
-                    {name: getattr(digest, name) for name in _COUNTS}, episodes=digest.is_trial
+                    {name: getattr(digest, name) for name in COUNTS}, episodes=digest.is_trial
                 )
                 self._outcomes.extend([digest.success] * digest.is_trial)
 

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from smoothrl.core.digest import Digest
+from smoothrl.core.digest import COUNTS, Digest
 from smoothrl.core.interfaces import Message
 from smoothrl.store.run_folder import RunFolder
 
@@ -61,16 +61,7 @@ def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | No
 
 
 def _counts(digests: Sequence[Digest]) -> dict[str, int]:
-    names = (
-        "ticks",
-        "missed_ticks",
-        "starved_ticks",
-        "clipped_ticks",
-        "outlier_ticks",
-        "late_chunks",
-        "refused_chunks",
-    )
-    return {name: sum(getattr(digest, name) for digest in digests) for name in names}
+    return {name: sum(getattr(digest, name) for digest in digests) for name in COUNTS}
 
 
 def _lateness_ms(digests: Sequence[Digest]) -> dict[str, float]:

@@ -74,17 +74,17 @@ class Orders:
         with self._changed:
             if self._estop is None:
                 self._estop, self._halt = f"emergency stop: {reason}", True
-                self._tell()
                 self._emit({"alert": self._estop})
+                self._tell()
 
     def fault(self, reason: str, alert: bool = True) -> None:
         """Stop at once, until a person resumes."""
         with self._changed:
             is_new = reason != self._fault
             self._fault, self._halt = reason, True
-            self._tell()
             if alert and is_new and self._can_wait:
                 self._emit({"alert": reason})
+            self._tell()
 
     def pause(self, reason: str, now: bool) -> None:
         with self._changed:
@@ -180,6 +180,8 @@ class Orders:
             state = "paused" if state in ("resting", "waiting") else "pausing"
         elif state in ("resetting", "between"):
             state = "running"
+        elif state == "resting":  # it is about to go on, or its base is being restarted
+            state = "starting"
         status = {"state": state, "reason": self._estop or self._fault or self._pause}
         if status != self._told:
             self._told = status
