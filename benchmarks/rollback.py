@@ -53,7 +53,7 @@ def bad(folder: Path, seed: int, releases: int) -> None:
     run = train(folder / "run", seed)
     config, clock = resolve([run.read_settings()]), VirtualClock()
     inference = InlineChannel(InferenceRole(ThrowBase(), config).handle, clock)
-    orders = Orders(config, print, can_wait=False)
+    orders = Orders(config, lambda _: None, can_wait=False)
     loop = ControlLoop(config, Driver(make_env(config), config), inference, clock, orders)
     final, starts = run.registry().load(run.registry().current), iter(range(1, 10**9, 2))
 
