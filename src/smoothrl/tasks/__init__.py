@@ -22,7 +22,12 @@ def _task(package: str, name: str) -> Task:
     )
 
 
-TASKS = {"throw": _task("throw", "Throw"), "throw-pixels": _task("throw_pixels", "ThrowPixels")}
+TASKS = {
+    "throw": _task("throw", "Throw"),
+    "throw-pixels": _task("throw_pixels", "ThrowPixels"),
+    "pen-cap": _task("pen_cap", "PenCap"),
+    "box-open": _task("box_open", "BoxOpen"),
+}
 
 
 def register() -> None:

@@ -1,0 +1,1 @@
+"""Cut a taped box open along its seam."""

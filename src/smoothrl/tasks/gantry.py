@@ -1,0 +1,82 @@
+"""Cartesian hands on stiff servos, for the tasks of precision."""
+
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+
+from smoothrl.core.interfaces import Array
+from smoothrl.tasks.scripted import CONTROL_HZ
+
+_SUBSTEPS = 16
+_RAMP = np.arange(1, _SUBSTEPS + 1)[:, None] / _SUBSTEPS
+_STIFFNESS = 2000.0  # N/m
+
+
+def hand(name: str, position: str, parts: str) -> str:
+    """A body on three sliding joints, as XML."""
+    joints = "".join(
+        f'<joint name="{name}_{axis}" type="slide" axis="{direction}"/>'
+        for axis, direction in zip("xyz", ("1 0 0", "0 1 0", "0 0 1"), strict=True)
+    )
+    return f'<body name="{name}" pos="{position}">{joints}{parts}</body>'
+
+
+class GantryEnv(gymnasium.Env[Array, Array]):
+    """Actions are each hand's x, y and z from its start (m), which stiff servos follow."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": CONTROL_HZ}  # noqa: RUF012
+
+    def __init__(self, world: str, hands: list[str], state_size: int, render_mode: str | None):
+        servos = "".join(f'<position joint="{name}_{axis}"/>' for name in hands for axis in "xyz")
+        self.model = mujoco.MjModel.from_xml_string(f"""
+        <mujoco>
+          <compiler angle="radian"/>
+          <option timestep="{1 / CONTROL_HZ / _SUBSTEPS}" integrator="implicitfast"
+                  gravity="0 0 0"/>
+          <visual><map znear="0.005"/></visual>
+          <default>
+            <geom contype="0" conaffinity="0" rgba=".35 .4 .5 1" solref="0.005 1"
+                  solimp="0.98 0.999 0.0002" friction="0.2"/>
+            <joint armature="0.5"/>
+            <position kp="{_STIFFNESS}" kv="70"/>
+          </default>
+          <worldbody><light pos="0 -1 2" dir="0 0.4 -1" castshadow="false"/>{world}</worldbody>
+          <actuator>{servos}</actuator>
+        </mujoco>""")
+        self.data = mujoco.MjData(self.model)
+        self.render_mode = render_mode
+        self.action_space = gymnasium.spaces.Box(-0.2, 0.2, (3 * len(hands),), np.float32)
+        self.observation_space = gymnasium.spaces.Box(-1e3, 1e3, (state_size,), np.float32)
+        self._renderer: Any = None
+
+    def _restart(self, cue_frame: int) -> None:
+        mujoco.mj_resetData(self.model, self.data)
+        self._frame, self._cue_frame = 0, cue_frame
+        self._force = np.zeros(self.model.nv)  # of contact on each joint, over the last frame
+
+    def _move(self, action: Array) -> None:
+        """Like a real servo, the drive interpolates from its last target to the new one."""
+        ctrl, self._force = self.data.ctrl, np.zeros(self.model.nv)
+        for target in ctrl + _RAMP * (action - ctrl):
+            ctrl[:] = target
+            mujoco.mj_step(self.model, self.data)
+            self._force += self.data.qfrc_constraint / _SUBSTEPS
+        self._frame += 1
+
+    @property
+    def _since_cue_sec(self) -> float:
+        return (self._frame - self._cue_frame) / CONTROL_HZ
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        self._renderer = self._renderer or mujoco.Renderer(self.model, 360, 640)
+        self._renderer.update_scene(self.data, "side")
+        return self._renderer.render()
+
+    def close(self) -> None:
+        if self._renderer:
+            self._renderer.close()
+            self._renderer = None

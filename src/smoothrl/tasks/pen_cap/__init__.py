@@ -1,0 +1,1 @@
+"""Put the cap on a pen, with two hands."""

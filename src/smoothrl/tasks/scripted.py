@@ -1,0 +1,39 @@
+"""A base that follows a script, for the tasks that have no cloned one."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from smoothrl.core.interfaces import Array
+
+CONTROL_HZ = 30
+HORIZON = 32
+
+
+class ScriptedBase(ABC):
+    """Goes on from the committed actions with the motion of a fixed plan, as a cloned policy does.
+
+    The state starts with the hands' positions, and ends with the seconds since the cue.
+    """
+
+    def __init__(self, action_size: int, state_size: int) -> None:
+        self._size = action_size
+        self.metadata = {"accepts_committed": True, "inputs": {"state": {"shape": (state_size,)}}}
+
+    @abstractmethod
+    def plan(self, state: Array, frames: Array) -> Array:
+        """The actions (N, A) at these frames (N, 1) after the cue."""
+
+    def infer(self, obs: dict[str, Any]) -> dict[str, Any]:
+        state = obs["state"]
+        committed = obs.get("committed_actions", np.zeros((0, self._size)))
+        frames = state[-1] * CONTROL_HZ + np.arange(len(committed), HORIZON + 1)[:, None]
+        path, start = self.plan(state, frames), np.vstack([state[: self._size], committed])[-1]
+        return {"actions": np.vstack([committed, start + path[1:] - path[0]]).astype(np.float32)}
+
+
+def eased(frames: Array, start: int, end: int) -> Array:
+    """From 0 to 1 between two frames, with the least jerk."""
+    t = np.clip((frames - start) / (end - start), 0, 1)
+    return np.asarray(t**3 * (10 - 15 * t + 6 * t**2))
