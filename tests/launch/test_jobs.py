@@ -219,3 +219,33 @@ def test_an_existing_folder_is_never_overwritten_but_an_empty_one_is_used():
     with pytest.raises(smoothrl.InputError, match="never overwritten"):
         improve()
     assert files_in("run") == before
+
+
+def test_a_run_starts_from_earlier_recordings_without_a_warm_up_and_stands_alone():
+    smoothrl.improve(config=reach(), out="first", progress=False)
+    config = reach(train={"start_from": "first", "episodes": 2})
+    assert smoothrl.improve(config=config, out="run", progress=False)["episodes"] == 12
+    first, run = RunFolder(Path("first")), RunFolder(Path("run"))
+    assert [digest.version for digest in run.training.digests()[10:]] == [1, 2]
+    np.testing.assert_equal(run.registry().load(1).tensors, first.registry().load(6).tensors)
+    shutil.rmtree("first")
+    more = {"train": {"episodes": 3}}
+    assert smoothrl.improve(config=more, resume="run", progress=False)["episodes"] == 13
+
+
+def test_too_few_earlier_recordings_leave_the_rest_of_the_warm_up():
+    improve(out="first", train={"episodes": 0})
+    env = Counter()
+    improve(env, train={"start_from": ["first"], "warmup_episodes": 3}, eval={"episodes": 0})
+    assert len(env.sent) == (1 + 2) * 20
+
+
+@pytest.mark.parametrize(
+    ("source", "message"), [("first", "recorded with budget 2"), ("nowhere", "does not exist")]
+)
+def test_recordings_that_do_not_fit_are_refused_before_the_first_action(source, message):
+    improve(out="first", timing={"budget": 2})
+    env = Counter()
+    with pytest.raises(smoothrl.InputError, match=f"train.start_from: .*{message}"):
+        improve(env, train={"start_from": source})
+    assert not (env.sent or Path("run").exists())

@@ -39,6 +39,7 @@ class Digest:
     mean_square_accel: float
     mean_square_jerk: float
     lateness_us: dict[str, int]  # a histogram, keyed by each bin's upper edge
+    inherited: bool = False  # from an earlier run, whose versions are not this one's
 
     @property
     def is_trial(self) -> bool:

@@ -56,6 +56,7 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
     for key in ("path", "encoder", "ca_file"):
         if (name := resolved["model"][key]) and name not in (*TASKS, "auto", "none"):
             resolved["model"][key] = _found(name, search)
+    resolved["train"]["start_from"] = [_found(name, search) for name in config.train.start_from]
     for key in ("tls_cert", "tls_key"):
         if name := resolved["control"][key]:
             resolved["control"][key] = _found(name, search)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rich.console import Console
 from rich.live import Live
@@ -34,7 +34,7 @@ class Plan:
     @classmethod
     def of_training(cls, config: Config, run: RunFolder) -> "Plan":
         train = config.train
-        trained = run.training.digests()
+        trained = [digest for digest in run.training.digests() if not digest.inherited]
         base = run.evaluation(0).digests()
         frames = train.total_timesteps
         return cls(
@@ -81,6 +81,12 @@ class Progress:
             self._console.print(Text(f"alert: {event['alert']}", "bold red"), soft_wrap=True)
         elif "prompt" in event or ("notice" in event and self._shown):
             self._console.print(Text(event.get("prompt") or event["notice"]), soft_wrap=True)
+        if (inherited := event.get("inherited")) and self._plan.training:
+            skipped = min(inherited, self._plan.warmup)
+            plan = self._plan
+            self._plan = replace(
+                plan, training=self._plan.training - skipped, warmup=plan.warmup - skipped
+            )
         if "digest" not in event:
             return
         digest, now = Digest(**event["digest"]), time.monotonic()

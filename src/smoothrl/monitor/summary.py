@@ -46,7 +46,10 @@ def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | No
     version = run.registry().current
     training = run.training.digests()
     trials = {number: run.evaluation(number).digests() for number in (0, version)}
-    everything = [*training, *(digest for digests in trials.values() for digest in digests)]
+    everything = [
+        *(d for d in training if not d.inherited),
+        *(digest for digests in trials.values() for digest in digests),
+    ]
     return {
         "format": FORMAT,
         "status": status,

@@ -14,7 +14,8 @@ def list_versions(run: RunFolder) -> Message:
     ran: dict[tuple[int, bool], list[Digest]] = defaultdict(list)
     for recordings in run.all_recordings():
         for digest in recordings.digests():
-            ran[digest.version, recordings.folder == run.training.folder].append(digest)
+            if not digest.inherited:
+                ran[digest.version, recordings.folder == run.training.folder].append(digest)
 
     def figures(version: int, in_training: bool) -> Message | None:
         result = summarise_trials(ran[version, in_training], version)

@@ -24,6 +24,7 @@ from smoothrl.robot.rounds import Rounds
 from smoothrl.robot.shadow import ShadowDriver
 from smoothrl.robot.slots import Slots
 from smoothrl.robot.watchdog import Watchdog
+from smoothrl.store.inheritance import inherit
 from smoothrl.store.recordings import Recordings
 
 
@@ -76,11 +77,13 @@ class _Session:
     def _improve(self, spec: HeadSpec) -> None:
         run, trials, seed = self._job.run, self._config.eval.episodes, self._config.train.seed
         run.hold_to(spec)
+        inherit(run, self._config.train.start_from, spec)
         self._rounds.recover()
         assert self._around.learner is not None
         learner = LearnerLink(self._around.learner, self._around.clock, spec, self._rounds.obey)
         learner.connect()
-        self._around.emit({"accepted": True})
+        inherited = sum(digest.inherited for digest in run.training.digests())
+        self._around.emit({"accepted": True, "inherited": inherited})
         if self._registry.pinned:
             self._warn(
                 f"version {self._registry.current} is pinned, so the robot gets no new one; "
@@ -162,8 +165,11 @@ class _Session:
         self._registry.refresh()
         slots = Slots(self._registry, spec, self._config, self._around.emit)
         slots.recall(digests, recordings)
-        done, ticks = sum(d.is_trial for d in digests), sum(d.ticks for d in digests)
-        total = None if train.total_timesteps else train.warmup_episodes + train.episodes
+        done, ticks = (
+            sum(d.is_trial for d in digests),
+            sum(d.ticks for d in digests if not d.inherited),
+        )
+        total = train.total_episodes(sum(d.inherited for d in digests))
 
         def choose(index: int) -> Head:
             now, rng = self._orders.config, seeds.generator(train.seed, "noise", index)

@@ -44,7 +44,9 @@ class Slots:
     def recall(self, earlier: Iterable[Digest], recordings: Recordings | None = None) -> None:
         """Episodes to compare the next ones with. `recordings` show what their versions changed."""
         passed_over = {*self._registry.abandoned, self._registry.canary}
-        kept = [d for d in earlier if d.is_trial and d.version not in passed_over][-BASELINE:]
+        kept = [
+            d for d in earlier if d.is_trial and not d.inherited and d.version not in passed_over
+        ][-BASELINE:]
         for position, digest in enumerate(kept, -len(kept)):
             change = 0.0
             if recordings and position >= -2 * TRUSTED_AFTER:

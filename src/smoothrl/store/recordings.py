@@ -28,6 +28,11 @@ class Recordings:
             default=0,
         )
 
+    def add(self, episode: Episode, digest: Digest) -> None:
+        """An episode that is over already."""
+        self._write_digest(digest)
+        write_episode(self._path(episode.index, "mcap"), episode)
+
     def open_path(self, index: int) -> Path:
         """Where an episode is written while it happens."""
         return self._path(index, "open")
@@ -50,8 +55,7 @@ class Recordings:
                     episode = None
                 if episode and episode.frames and episode.index == len(self):
                     episode.damage = None  # it is whole, and as long as it got
-                    self._write_digest(digest_of(episode))
-                    write_episode(self._path(episode.index, "mcap"), episode)
+                    self.add(episode, digest_of(episode))
                     path.unlink()
                     return episode
                 path.unlink()

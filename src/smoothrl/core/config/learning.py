@@ -39,6 +39,7 @@ class TrainConfig(Section):
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
     device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
     warmup_episodes: Some = 50
+    start_from: Annotated[list[Name], PER_DIMENSION] = []
     episodes: Count = 250
     total_timesteps: Some | None = None
     reward: Literal["success", "env"] = "success"
@@ -59,6 +60,12 @@ class TrainConfig(Section):
     updates_per_episode: Some = 20
     replay_size: Some = 100_000
     skip_outliers: bool = False
+
+    def total_episodes(self, inherited: int) -> int | None:
+        """Inherited episodes stand in for the warm-up. None where training ends by frames."""
+        return (
+            None if self.total_timesteps else max(self.warmup_episodes, inherited) + self.episodes
+        )
 
     @model_validator(mode="after")
     def _something_to_correct(self) -> "TrainConfig":

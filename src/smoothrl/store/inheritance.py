@@ -1,0 +1,38 @@
+"""Starting a run from the training episodes of earlier ones."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from smoothrl.core.errors import InputError
+from smoothrl.core.head_spec import HeadSpec
+from smoothrl.store.run_folder import RunFolder
+
+
+def inherit(run: RunFolder, sources: Sequence[str], spec: HeadSpec) -> None:
+    """Copy them in as the run's first, so that it stands without their folders.
+
+    A copy that a kill cut off is continued. Once the run has an episode of its own, it is over.
+    """
+    present = run.training.digests()
+    if not sources or not all(digest.inherited for digest in present):
+        return
+    wanted = []
+    for source in sources:
+        try:
+            earlier = RunFolder.open(Path(source))
+        except InputError as error:
+            raise InputError(f"train.start_from: {error}") from None
+        stored, trials = earlier.spec(), [d for d in earlier.training.digests() if d.is_trial]
+        if not (stored and trials):
+            raise InputError(f"train.start_from: {source} has no training episodes")
+        # A token is fitted afresh, from the recorded embeddings.
+        if difference := replace(stored, token_size=spec.token_size).difference(spec):
+            raise InputError(
+                f"train.start_from: {source} was recorded with {difference}; keep its robot, "
+                "base and timing"
+            )
+        wanted += [(earlier.training, digest) for digest in trials]
+    for index, (recordings, digest) in list(enumerate(wanted))[len(present) :]:
+        episode = replace(recordings.read(digest.index), index=index, version=0)
+        run.training.add(episode, replace(digest, index=index, version=0, inherited=True))
