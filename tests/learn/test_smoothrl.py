@@ -115,3 +115,14 @@ def test_a_short_run_on_the_robots_own_reward_raises_its_return():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_a_short_run_learns_on_cuda():
     assert short_run(train={"device": "cuda"})[1] > 0.8
+
+
+@pytest.mark.parametrize("truncate", [False, True])
+def test_a_monte_carlo_target_is_the_real_return_only_where_that_is_complete(truncate):
+    env = Counter(24, truncate=truncate, info=lambda *_: {"is_success": not truncate})
+    algorithm, batch, *_ = prepared(env, monte_carlo=1)
+    target = algorithm.target(batch, np.random.default_rng(0))
+    if truncate:
+        assert (target > 0).all()  # it bootstraps, since the episode might have gone on to succeed
+    else:
+        np.testing.assert_allclose(target, 0.99 ** ((23 - np.arange(0, 21, 3)) / 3), 1e-5)

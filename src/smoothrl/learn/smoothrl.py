@@ -77,7 +77,11 @@ class SmoothRL(nn.Module):
         u = (u + TARGET_NOISE * noise).clamp(-1, 1)
         ahead = self._value(self.target_critics(_joined(following, u), self._pair(rng))).mean(dim=0)
         discount = batch["discount"] * (1 - self.judged_at_limit * batch["at_limit"])
-        return batch["reward"] / self.value_scale + discount * ahead
+        target: Tensor = batch["reward"] / self.value_scale + discount * ahead
+        if not self._config.monte_carlo:
+            return target
+        is_known = batch["is_whole"] + self.judged_at_limit * batch["judged"]
+        return target.lerp(batch["outcome"] / self.value_scale, self._config.monte_carlo * is_known)
 
     def update_critics(self, batch: Batch, rng: np.random.Generator) -> None:
         u = self._project(batch["executed"], batch)

@@ -34,6 +34,8 @@ def transitions(
     human      (N, stride): 1 where a person was in control
     reward, discount   (N,): the target is reward + discount * Q(next). `gamma` is per stride.
     at_limit   (N,): 1 where the episode ended before the next decision could act
+    outcome    (N,): the discounted rewards to the episode's end
+    is_whole   (N,): 1 where that is all of the return; judged: where a time limit ended it
     """
     if episode.ending == "discarded":
         return {}
@@ -70,6 +72,10 @@ def transitions(
                 **_what_ran(decision, episode, spec),
                 "reward": rewards[start : start + frame_count] @ discounts[:-1],
                 "discount": discounts[-1] if successor else 0.0,
+                "outcome": rewards[start:]
+                @ gamma ** (np.arange(len(frames) - start) / spec.stride),
+                "is_whole": is_over,
+                "judged": not is_over and episode.ending == "truncated",
                 "at_limit": not is_over and position >= len(effective),
                 "next_inputs": spec.inputs(successor or decision, encoder),
             }

@@ -50,6 +50,7 @@ class TrainConfig(Section):
     anchor_weight: NonNegative = 0.3
     smoothness: SmoothnessConfig = SmoothnessConfig()
     gamma: Rate = 0.99
+    monte_carlo: Share = 0.0
     batch_size: Annotated[Whole, Field(ge=1, le=65_536)] = 128
     lr: Rate = 3e-4
     critic_lr: Rate = 1e-3
