@@ -118,11 +118,11 @@ def test_a_short_run_learns_on_cuda():
 
 
 @pytest.mark.parametrize("truncate", [False, True])
-def test_a_monte_carlo_target_is_the_real_return_only_where_that_is_complete(truncate):
+def test_a_monte_carlo_target_is_the_real_return_and_a_time_limit_ends_it(truncate):
     env = Counter(24, truncate=truncate, info=lambda *_: {"is_success": not truncate})
     algorithm, batch, *_ = prepared(env, monte_carlo=1)
     target = algorithm.target(batch, np.random.default_rng(0))
     if truncate:
-        assert (target > 0).all()  # it bootstraps, since the episode might have gone on to succeed
+        assert not target.any()
     else:
         np.testing.assert_allclose(target, 0.99 ** ((23 - np.arange(0, 21, 3)) / 3), 1e-5)

@@ -80,8 +80,8 @@ class SmoothRL(nn.Module):
         target: Tensor = batch["reward"] / self.value_scale + discount * ahead
         if not self._config.monte_carlo:
             return target
-        is_known = batch["is_whole"] + self.judged_at_limit * batch["judged"]
-        return target.lerp(batch["outcome"] / self.value_scale, self._config.monte_carlo * is_known)
+        share = self._config.monte_carlo * batch["is_whole"]
+        return target.lerp(batch["outcome"] / self.value_scale, share)
 
     def update_critics(self, batch: Batch, rng: np.random.Generator) -> None:
         u = self._project(batch["executed"], batch)

@@ -35,7 +35,7 @@ def transitions(
     reward, discount   (N,): the target is reward + discount * Q(next). `gamma` is per stride.
     at_limit   (N,): 1 where the episode ended before the next decision could act
     outcome    (N,): the discounted rewards to the episode's end
-    is_whole   (N,): 1 where that is all of the return; judged: where a time limit ended it
+    is_whole   (N,): 0 where the episode was cut short, so that its outcome is unknown
     """
     if episode.ending == "discarded":
         return {}
@@ -74,8 +74,7 @@ def transitions(
                 "discount": discounts[-1] if successor else 0.0,
                 "outcome": rewards[start:]
                 @ gamma ** (np.arange(len(frames) - start) / spec.stride),
-                "is_whole": is_over,
-                "judged": not is_over and episode.ending == "truncated",
+                "is_whole": episode.ending != "cut_short",
                 "at_limit": not is_over and position >= len(effective),
                 "next_inputs": spec.inputs(successor or decision, encoder),
             }
