@@ -8,7 +8,6 @@ import socket
 import sys
 import threading
 import time
-from pathlib import Path
 
 from smoothrl.core.errors import ChannelClosed
 from smoothrl.launch.parts import Parts
@@ -24,9 +23,6 @@ _NICENESS = {"robot": 0, "inference": 5, "learner": 19}
 def main() -> None:
     role, *peers = sys.argv[1:]
     os.nice(_NICENESS[role])
-    if _NICENESS[role] and os.getsid(0) == os.getpid():
-        with contextlib.suppress(OSError):  # where Linux groups by session, only this one counts
-            Path("/proc/self/autogroup").write_text(str(_NICENESS[role]))
     os.environ[CHILD_VARIABLE] = role
     sockets = {}
     for peer, descriptor in (argument.split("=") for argument in peers):
