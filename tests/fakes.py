@@ -237,3 +237,53 @@ class Stubborn(Counter):
 
     def close(self):
         time.sleep(600)
+
+
+class Leader:
+    """Shaped like a LeRobot teleoperator. Tests move it through the class."""
+
+    is_calibrated, is_connected, polls = True, False, 0
+
+    def connect(self, calibrate):
+        Leader.is_connected, Leader.pose = True, [50, 60, 70]
+
+    def get_action(self):
+        Leader.polls += 1
+        return dict(zip("abc", Leader.pose, strict=True))
+
+    def disconnect(self):
+        Leader.is_connected = False
+
+
+class Lamp(Counter):
+    """Every other episode succeeds, and ends with a light on. A `mute` one does not say so."""
+
+    render_mode = "rgb_array"
+
+    def __init__(self, mute=False):
+        super().__init__(9)
+        self.mute = mute
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        return *result, {} if self.mute else {"is_success": self.episode % 2 == 1}
+
+    def render(self):
+        picture = np.random.default_rng(self.episode).integers(60, size=(32, 32, 3), dtype=np.uint8)
+        picture[8:24, 8:24] += np.uint8(190 * (self.episode % 2))
+        return picture
+
+
+def sees_light(pictures):
+    return pictures["render"].max() > 100
+
+
+def sees_dark(pictures):
+    return not sees_light(pictures)
+
+
+def waits_for_leave(pictures):
+    """Answers only once the file named in $LEAVE is there."""
+    while not os.path.exists(os.environ["LEAVE"]):
+        time.sleep(0.02)
+    return sees_light(pictures)

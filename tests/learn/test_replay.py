@@ -1,22 +1,27 @@
 import numpy as np
-import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from smoothrl.learn.replay import Replay
 
 
-@given(st.integers(1, 30), st.lists(st.integers(1, 40), min_size=1, max_size=12))
-def test_it_holds_exactly_the_newest_rows_and_never_outgrows_its_capacity(capacity, sizes):
-    replay, total = Replay(capacity, torch.device("cpu")), 0
-    for size in sizes:
-        values = np.arange(total, total + size, dtype=np.float32)
-        replay.add({"a": values, "b": -values[:, None]})
-        replay.add({})
-        total += size
-    kept = replay.everything()["a"]
-    assert sorted(kept.tolist()) == list(range(total))[-capacity:]
-    assert kept.untyped_storage().nbytes() <= 4 * capacity
-    batch = replay.sample(20, np.random.default_rng(0))
-    assert torch.equal(batch["a"], -batch["b"][:, 0])
-    assert set(batch["a"].tolist()) <= set(kept.tolist())
+def filled(capacity, lengths):
+    replay = Replay(capacity)
+    for episode, length in enumerate(lengths):
+        replay.add(
+            {"reward": 100 * episode + np.arange(length, dtype=np.float32)} if length else {}
+        )
+    return replay
+
+
+def test_it_keeps_the_newest_whole_episodes_that_fit():
+    replay = filled(6, [3, 0, 2, 3])
+    assert replay.everything()["reward"].tolist() == [200, 201, 300, 301, 302]
+    assert len(replay) == 5
+    assert filled(2, [1, 5]).everything()["reward"].tolist() == [103, 104]
+
+
+def test_a_sample_is_whole_episodes_in_order_and_favours_recent_ones():
+    sample = filled(10**4, [3] * 200).sample(100, np.random.default_rng(0))
+    rewards, shares = (sample[name].reshape(34, 3) for name in ("reward", "share"))
+    assert (np.diff(rewards) == 1).all()
+    assert len(set(rewards[:, 0])) == 34
+    np.testing.assert_allclose(shares[:, 0], 0.5 ** (2 - rewards[:, 0] / 10**4), 1e-5)

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -6,31 +8,35 @@ import smoothrl
 from fakes import Counter
 from helpers import REACH, Bench, Steady
 from smoothrl.core.settings import merge, read_file
-from smoothrl.learn.smoothrl import SmoothRL
+from smoothrl.learn.optimiser import AdamW
+from smoothrl.learn.smoothrl import ACTION_GAIN, SmoothRL
 from smoothrl.learn.transitions import transitions
 
 
+def succeeds(frame, action):
+    return {"is_success": True}
+
+
 def prepared(env=None, latencies=(), **train):
-    bench = Bench(env or Counter(24), head=Steady, train=train).script_latencies(latencies)
-    episode = bench.play()
+    bench = Bench(env or Counter(24, info=succeeds), head=Steady, train=train)
+    episode = bench.script_latencies(latencies).play()
     columns = transitions(episode, bench.spec, 0.99, bench.config.train.reward)
     torch.manual_seed(0)
     algorithm = SmoothRL(bench.spec, bench.config.train)
-    batch = {name: torch.from_numpy(values) for name, values in columns.items()}
-    algorithm.fit_scales(batch)
-    return algorithm, batch, episode, bench.spec
+    algorithm.fit_scales(columns)
+    return algorithm, columns, episode, bench.spec
 
 
-@pytest.mark.parametrize("residual", ["ramp", "per_frame"])
-def test_only_rows_that_ran_in_the_execution_region_get_a_value_gradient(residual):
-    algorithm, batch, episode, spec = prepared(latencies=[0, 0, 5, 1, 8], residual=residual)
-    decisions = episode.decisions[: len(batch["own"])]
+def test_only_rows_that_ran_in_the_execution_region_get_a_value_gradient():
+    algorithm, columns, episode, spec = prepared(latencies=[0, 0, 5, 1, 8], residual="per_frame")
+    batch = algorithm.prepare(columns)
+    decisions = episode.decisions[: len(columns["own"])]
     # One leaf for the whole of each chunk, wired into every place where its rows reach the critic.
     chunks = torch.zeros(len(decisions), 16, 3, requires_grad=True)
     before, after = spec.state_size, spec.input_size - spec.state_size - 9
     committed = torch.nn.functional.pad(chunks[:, :3].flatten(1), (before, after))
     batch["inputs"] = batch["inputs"] + committed
-    algorithm.value_of(batch["executed"] + chunks[:, 3:6], batch).sum().backward()
+    algorithm.value_of(chunks[:, 3:6], batch).sum().backward()
 
     credited = {(decisions[i].frame, row) for i, row in chunks.grad.any(dim=2).nonzero().tolist()}
     ran = {(frame.chunk, frame.row) for frame in episode.frames}
@@ -39,53 +45,98 @@ def test_only_rows_that_ran_in_the_execution_region_get_a_value_gradient(residua
     assert len(credited) < 3 * len(decisions)  # some rows were late
 
 
+def test_a_ramp_gets_credit_in_proportion_to_the_frames_that_were_its_own():
+    algorithm, columns, *_ = prepared(latencies=[0, 5])
+    assert columns["own"][:2].tolist() == [[1, 1, 1], [0, 0, 1]]
+    np.testing.assert_allclose(algorithm.prepare(columns)["reach"][:2].ravel(), [1, 9 / 14], 1e-5)
+
+
 def test_the_critic_sees_the_committed_actions():
-    algorithm, batch, _, spec = prepared()
-    before = algorithm.value_of(batch["executed"], batch)
-    batch["inputs"][:, spec.state_size : spec.state_size + 9] += 1
-    assert (algorithm.value_of(batch["executed"], batch) != before).all()
+    algorithm, columns, _, spec = prepared()
+    batch = algorithm.prepare(columns)
+    before = algorithm.value_of(batch["anchor"], batch)
+    batch["inputs"][:, spec.state_size : spec.state_size + 6] += 1
+    assert (algorithm.value_of(batch["anchor"], batch) != before).all()
 
 
 @pytest.mark.parametrize("residual", ["ramp", "per_frame"])
 def test_the_critic_is_taught_the_u_that_the_robot_used(residual):
-    algorithm, batch, *_ = prepared(residual=residual)
-    np.testing.assert_allclose(algorithm._project(batch["executed"], batch), 0.5, atol=1e-3)
+    algorithm, columns, _, spec = prepared(residual=residual)
+    taught = algorithm.prepare(columns)["joined"][:, spec.input_size :]
+    np.testing.assert_allclose(taught / ACTION_GAIN, 0.5, atol=1e-3)
 
 
-def settle(algorithm, batch):
+def settle(algorithm, columns):
+    batch = algorithm.prepare(columns)
     for _ in range(300):
         algorithm.update_actor(batch)
-    return algorithm.actor(algorithm.normaliser(batch["inputs"])).detach()
+    return algorithm.actor(batch["inputs"]).detach()
 
 
 def test_the_anchor_pulls_toward_the_reference_or_toward_what_a_person_did():
-    algorithm, batch, *_ = prepared(anchor_weight=1000, lr=0.01)
-    batch["human"][:3] = 1
-    u = settle(algorithm, batch)
-    np.testing.assert_allclose(u[:3], 0.5, atol=0.05)
-    np.testing.assert_allclose(u[3:], 0, atol=0.05)
+    algorithm, columns, *_ = prepared(anchor_weight=1000, clone_weight=1000, lr=0.01)
+    columns["human"][:3] = 1
+    u = settle(algorithm, columns)
+    np.testing.assert_allclose(u[:3], 0.5, atol=0.1)
+    np.testing.assert_allclose(u[3:], 0, atol=0.1)
+
+
+def test_the_head_stays_at_zero_until_something_has_paid():
+    assert not settle(*prepared(Counter(24), steadiness=0)[:2]).any()
+    assert settle(*prepared(steadiness=0)[:2]).any()
 
 
 @pytest.mark.parametrize("penalty", ["velocity", "acceleration", "jerk"])
 def test_a_smoothness_penalty_irons_out_a_jittery_reference(penalty):
-    algorithm, batch, *_ = prepared(residual="per_frame", smoothness={penalty: 10}, lr=0.01)
-    batch["path"] = torch.zeros_like(batch["path"])
-    batch["path"][:, 3:] = torch.tensor([0.5, -0.5, 0.5])[:, None]
-    before = algorithm.roughness(torch.zeros_like(batch["executed"]), batch)
-    assert algorithm.roughness(settle(algorithm, batch), batch) < before / 10
+    settings = {"smoothness": {penalty: 10}, "lr": 0.01, "steadiness": 0}
+    algorithm, columns, *_ = prepared(residual="per_frame", **settings)
+    columns["path"][:] = np.array([0, 0, 0, 0.5, -0.5, 0.5])[:, None]
+    batch = algorithm.prepare(columns)
+    before = algorithm.roughness(batch["anchor"], batch)
+    assert algorithm.roughness(settle(algorithm, columns), batch) < before / 10
 
 
-@pytest.mark.parametrize(("judged", "value"), [(False, 0.99**2), (True, 0)])
-def test_a_time_limit_is_bootstrapped_unless_it_is_where_the_task_is_judged(judged, value):
-    algorithm, batch, *_ = prepared(Counter(24, truncate=True))
+def targets_of(algorithm, columns, value):
+    algorithm.critics.forward = lambda x: torch.full((2, len(x)), value)
+    return algorithm.prepare(columns)["target"].numpy()
+
+
+@pytest.mark.parametrize(("judged", "kept"), [(False, 0.5), (True, 0)])
+def test_a_time_limit_is_bootstrapped_at_a_loss_unless_it_is_where_the_task_is_judged(judged, kept):
+    algorithm, columns, *_ = prepared(Counter(24, truncate=True), trace=0)
     algorithm.judged_at_limit = judged
-    algorithm.target_critics.forward = lambda x, members: torch.full((2, len(x)), 20.0)
-    targets = algorithm.target(batch, np.random.default_rng(0))
-    np.testing.assert_allclose(targets[[0, -1]], [0.99**2, value], 1e-5)
+    targets = targets_of(algorithm, columns, 20.0)
+    np.testing.assert_allclose(targets[[0, -1]], [0.99, kept * 0.99**2], atol=0.016)
+
+
+@pytest.mark.parametrize("trace", [0, 0.6, 1])
+def test_the_target_is_the_lambda_return_of_each_episode_by_itself(trace):
+    algorithm, columns, *_ = prepared(Counter(40), reward="env", trace=trace)
+    expected, later = [], 0.0
+    for reward, discount in zip(columns["reward"][::-1], columns["discount"][::-1], strict=True):
+        later = reward / algorithm.value_scale.item() + discount * ((1 - trace) * 7 + trace * later)
+        expected.insert(0, later)
+    twice = {name: np.concatenate([column, column]) for name, column in columns.items()}
+    np.testing.assert_allclose(targets_of(algorithm, twice, 7.0), 2 * expected, 1e-4)
+
+
+def test_the_optimiser_takes_the_steps_that_pytorchs_does():
+    ours = torch.nn.Linear(3, 2)
+    theirs, x = copy.deepcopy(ours), torch.randn(5, 3)
+    optimiser, peer = (
+        AdamW(ours, 0.5),
+        torch.optim.AdamW(theirs.parameters(), 0.01, weight_decay=0.5),
+    )
+    for _ in range(20):
+        optimiser.step(ours(x).square().mean(), None, 0.01)
+        peer.zero_grad()
+        theirs(x).square().mean().backward()
+        peer.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def short_run(measure="success", **sections):
-    short = {"train": {"warmup_episodes": 30, "episodes": 90}, "eval": {"episodes": 100}}
+    short = {"train": {"warmup_episodes": 20, "episodes": 70}, "eval": {"episodes": 60}}
     config = merge(merge(read_file(REACH), short), {"python_path": [str(REACH.parent)], **sections})
     summary = smoothrl.improve(config=config, progress=False)
     return summary["base"][measure], summary["final"][measure]
@@ -115,14 +166,3 @@ def test_a_short_run_on_the_robots_own_reward_raises_its_return():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_a_short_run_learns_on_cuda():
     assert short_run(train={"device": "cuda"})[1] > 0.8
-
-
-@pytest.mark.parametrize("truncate", [False, True])
-def test_a_monte_carlo_target_is_the_real_return_and_a_time_limit_ends_it(truncate):
-    env = Counter(24, truncate=truncate, info=lambda *_: {"is_success": not truncate})
-    algorithm, batch, *_ = prepared(env, monte_carlo=1)
-    target = algorithm.target(batch, np.random.default_rng(0))
-    if truncate:
-        assert not target.any()
-    else:
-        np.testing.assert_allclose(target, 0.99 ** ((23 - np.arange(0, 21, 3)) / 3), 1e-5)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import smoothrl
-from smoothrl.cli import control, output, releases
-from smoothrl.cli.options import Folder, Json
+from smoothrl.cli import control, output, releases, reward
+from smoothrl.cli.options import Folder, Json, Overrides
 from smoothrl.cli.serve import serve
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.tasks import TASKS
@@ -29,10 +29,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Overrides = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.episodes=100."),
-]
 Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A new run folder. Default: one under runs/.")
 ]
@@ -173,6 +169,7 @@ def check(
 app.command()(serve)
 app.add_typer(control.app)
 app.add_typer(releases.app)
+app.add_typer(reward.app, name="reward")
 
 
 def _wishes(

@@ -61,6 +61,8 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
         f"report: {folder / 'report.html'}\n"
         f"deploy: smoothrl run {shlex.quote(str(folder))}"
     )
+    if "reward_model" in summary:
+        print(f"reward model: {agreement_line(summary['reward_model'])}")
     if summary["status"] == "stopped":
         print(f"go on:  smoothrl train --resume {shlex.quote(str(folder))}")
 
@@ -126,6 +128,18 @@ def slots_line(slots: dict[str, Any]) -> str:
     )
 
 
+def agreement_line(result: dict[str, Any]) -> str:
+    line = f"{result['scored']} episodes scored, {result['unscored']} unscored"
+    if not result["compared"]:
+        return line
+    successes, failures = result["true_successes"], result["compared"] - result["true_successes"]
+    return (
+        f"{line}; it agrees with {result['agreement']:.1%} of {result['compared']} known outcomes, "
+        f"passing {result['false_successes']} of {failures} failures and failing "
+        f"{result['false_failures']} of {successes} successes"
+    )
+
+
 def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
@@ -134,6 +148,7 @@ def _ticks(result: dict[str, Any]) -> str:
     return (
         f"of {result['ticks']} ticks, {result['missed_ticks']} missed and "
         f"{result['starved_ticks']} starved; {result['late_chunks']} late chunks"
+        + (f"; a person steered {result['human_ticks']}" if result["human_ticks"] else "")
     )
 
 

@@ -18,15 +18,22 @@ def decide(
     committed: Array | None,
     seam: Seam | None,
     earlier: Decision | None,
+    rejoining: int = 0,
 ) -> Decision:
-    """Bound the reference, smooth its seam, and only then have the head correct it."""
+    """Bound the reference, smooth its seam, and only then have the head correct it.
+
+    `rejoining` is a number of frames over which every dimension is smoothed, after a takeover.
+    """
     spec = head.spec
     reference = spec.bounded(answer["actions"])
     previous = seam.correction[-1] if seam else np.zeros_like(reference[0])
-    if seam and spec.seam_frames:
-        lead_in = seam.reference + seam.correction
-        smoothed = smooth_seam(reference, seam.row, lead_in, spec.seam_frames, spec.is_delta)
-        reference[:, spec.dims] = spec.bounded(smoothed)[:, spec.dims]
+    if earlier and spec.ramps_speed and previous.any():
+        previous = spec.pace(earlier.correction)
+    if seam and (frames := spec.seam_frames or rejoining):
+        lead_in = seam.reference + seam.correction * spec.absorbs_corrections
+        smoothed = smooth_seam(reference, seam.row, lead_in, frames, spec.is_delta)
+        dims = slice(None) if rejoining else spec.dims
+        reference[:, dims] = spec.bounded(smoothed)[:, dims]
     decision = Decision(
         frame=0,
         latency_ns=0,

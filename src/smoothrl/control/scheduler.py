@@ -1,6 +1,6 @@
 """Which row of which chunk runs at each frame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ class Request:
     id: int
     frame: int
     committed: Array | None  # (budget, A); None for an episode's first chunk
+    offset: Array | float = 0.0  # a person's, when it left
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,7 @@ class _Chunk:
     first_frame: int  # from which it may run
     reference: Array  # (H, A)
     correction: Array  # (H, A)
+    absorbed: Array | float  # the part of a person's offset that the reference has in it
 
 
 class Scheduler:
@@ -74,7 +76,14 @@ class Scheduler:
         self._oldest_wanted = self._next_id
         self._chunks: list[_Chunk] = []  # the running one, then any that came early
         self._awaited: int | None = None  # the frame of the newest unanswered request
+        self.offset = np.zeros_like(self._last_executed)  # by which a person has moved the plan
         self._recent = [self.command()] * 2
+
+    def shift(self, nudge: Array) -> None:
+        """Move every row that is scheduled, or in flight, by (A,). Deltas do not add up."""
+        nudge = np.where(self._is_delta, np.float32(0), nudge)
+        self.offset = self.offset + nudge
+        self._recent = [replace(c, reference=c.reference + nudge) for c in self._recent]
 
     def request(self) -> Request | None:
         """The request that leaves at this frame, if one does."""
@@ -92,7 +101,7 @@ class Scheduler:
         last = self._last_executed
         for i in range(self._timing.budget):
             committed[i] = last = self._command_at(self.frame + i, last).proposed
-        return Request(self._next_id - 1, self.frame, committed)
+        return Request(self._next_id - 1, self.frame, committed, self.offset)
 
     @property
     def must_wait(self) -> bool:
@@ -112,21 +121,27 @@ class Scheduler:
         for frame in range(self.frame, start):
             last = before[-1].proposed if frame > self.frame else self._last_executed
             before.append(self._command_at(frame, last))
-        reference = np.stack([command.reference for command in before[-2:]])
+        since = self.offset - request.offset  # which the chunk gets when it runs
+        reference = np.stack([command.reference for command in before[-2:]]) - since
         return Seam(start - request.frame, reference, np.stack([c.correction for c in before[-2:]]))
 
-    def accept(self, request: Request, reference: Array, correction: Array) -> None:
-        """Schedule a reference (H, A), with the correction (stride, A) of its execution region."""
+    def accept(
+        self, request: Request, reference: Array, correction: Array, absorbs: bool = False
+    ) -> None:
+        """Schedule a reference (H, A), with a correction (N, A) from its execution region on.
+
+        Later rows keep the last correction. `absorbs` says that the reference goes on from what
+        ran before it, and so has a person's offset in it.
+        """
         if not self.wants(request):
             return
-        execution = self._timing.execution
         corrections = np.zeros_like(reference)
-        corrections[execution] = correction
-        corrections[execution.stop :] = correction[-1]
+        corrected = corrections[self._timing.budget :]
+        corrected[:] = correction[np.minimum(np.arange(len(corrected)), len(correction) - 1)]
         first_frame = 0 if request.frame == 0 else request.frame + self._timing.budget
         self._chunks = [
             *self._chunks[-1:],
-            _Chunk(request.frame, first_frame, reference, corrections),
+            _Chunk(request.frame, first_frame, reference, corrections, request.offset * absorbs),
         ]
         self._oldest_wanted = request.id + 1
         if self._awaited == request.frame:
@@ -134,6 +149,9 @@ class Scheduler:
 
     def command(self) -> Command:
         return self._command_at(self.frame, self._last_executed)
+
+    def hold(self) -> Command:
+        return self._hold(self._last_executed)
 
     def advance(self, executed: Array) -> None:
         """End this frame, given the action (A,) that really ran."""
@@ -151,11 +169,15 @@ class Scheduler:
                 return chunk
         return None
 
+    def _hold(self, last: Array) -> Command:
+        held = np.where(self._is_delta, np.float32(0), last)
+        return Command("hold", None, None, held, np.zeros_like(held))
+
     def _command_at(self, frame: int, last: Array) -> Command:
         chunk = self._chunk_at(frame)
         if chunk is None:
-            hold = np.where(self._is_delta, np.float32(0), last)
-            return Command("hold", None, None, hold, np.zeros_like(hold))
+            return self._hold(last)
         row = frame - chunk.frame
         controller: Controller = "policy" if row < self._timing.execution.stop else "reserve"
-        return Command(controller, chunk.frame, row, chunk.reference[row], chunk.correction[row])
+        reference = chunk.reference[row] + (self.offset - chunk.absorbed)
+        return Command(controller, chunk.frame, row, reference, chunk.correction[row])

@@ -17,6 +17,7 @@ COUNTS = (
     "starved_ticks",
     "clipped_ticks",
     "outlier_ticks",
+    "human_ticks",
     "late_chunks",
     "refused_chunks",
 )
@@ -40,6 +41,9 @@ class Digest:
     mean_square_jerk: float
     lateness_us: dict[str, int]  # a histogram, keyed by each bin's upper edge
     inherited: bool = False  # from an earlier run, whose versions are not this one's
+    human_ticks: int = 0
+    is_judged: bool = True  # false if neither the robot nor the operator said how it ended
+    is_unscored: bool = False  # and a reward model that was asked did not say either
 
     @property
     def is_trial(self) -> bool:
@@ -66,6 +70,8 @@ def digest(episode: Episode, control_hz: float, is_delta: Mask, measured: Mask) 
         refused_chunks=episode.refused_chunks,
         clipped_ticks=int((~np.isclose(proposed, actions).all(axis=1) & ~human).sum()),
         outlier_ticks=sum(frame.outlier for frame in frames),
+        human_ticks=int(human.sum()),
+        is_judged=episode.success is not None,
         mean_square_accel=_mean_square_derivative(path, 2, control_hz),
         mean_square_jerk=_mean_square_derivative(path, 3, control_hz),
         lateness_us=dict(Counter(str(_bin_us(frame.lateness_ns)) for frame in frames)),

@@ -59,28 +59,52 @@ class HeadSpec:
         """(J,)"""
         return np.array(self.residual_bound, np.float32)[self.dims]
 
+    @property
+    def ramps_speed(self) -> bool:
+        """Where corrections add up, u is a speed, and it is the speed that must not jump."""
+        return self.residual == "ramp" and self.absorbs_corrections
+
     @cached_property
     def basis(self) -> Array:
         """(stride, knots)"""
         if self.residual == "per_frame":
             return np.eye(self.stride, dtype=np.float32)
-        return np.arange(1, self.stride + 1, dtype=np.float32)[:, None] / np.float32(self.stride)
+        return self._ramp(np.arange(1, self.stride + 1))
 
     @cached_property
     def fade(self) -> Array:
         """(stride, 1): how much of the previous correction each row keeps."""
-        kept = np.float32(not self.absorbs_corrections)
-        fade: Array = (1 - self.basis.sum(axis=1, keepdims=True)) * kept
-        return fade
+        return self._ramp(np.arange(self.stride)[::-1] * (self.residual == "ramp"))
+
+    @cached_property
+    def projection(self) -> Array:
+        """(knots, stride)"""
+        return np.asarray(np.linalg.pinv(self.basis), np.float32)
+
+    def _ramp(self, steps: NDArray[np.int_]) -> Array:
+        shares = (steps[:, None] / self.stride).astype(np.float32)
+        return shares.cumsum(axis=0) / np.float32(self.stride) if self.ramps_speed else shares
+
+    def pace(self, correction: Array) -> Array:
+        """(stride, A) to (A,): how far it would go in a stride, at the speed with which it ends."""
+        before = correction[-2] if self.stride > 1 else 0
+        pace: Array = (correction[-1] - before) * np.float32(self.stride)
+        return pace
 
     @property
     def output_shape(self) -> tuple[int, int]:
         return self.basis.shape[1], len(self.dims)
 
+    @cached_property
+    def seen_rows(self) -> list[int]:
+        """The rows that the head reads. For a ramp, the two ends of each region say enough."""
+        rows = range(self.budget + self.stride)
+        ends = (0, self.budget - 1, self.budget, rows[-1])
+        return [row for row in rows if row in ends or self.residual == "per_frame"]
+
     @property
     def input_size(self) -> int:
-        rows = self.budget + self.stride
-        actions = rows * len(self.residual_bound)
+        actions = len(self.seen_rows) * len(self.residual_bound)
         features = self.feature_size + self.token_size
         return self.state_size + features + actions + 2 * len(self.dims)
 
@@ -100,7 +124,8 @@ class HeadSpec:
         """(input_size,), not yet normalised. The discarded rows are no part of it."""
         execution = decision.reference[self.budget : self.budget + self.stride]
         seen = [token.encode(encoder, decision.embeddings)] if self.token_size else []
-        parts = (decision.state, decision.features, *seen, decision.committed, execution)
+        rows = np.concatenate([decision.committed, execution])[self.seen_rows]
+        parts = (decision.state, decision.features, *seen, rows)
         earlier = self.scaled(np.stack([decision.previous, decision.history]))
         return np.concatenate([part.ravel() for part in (*parts, earlier)])
 
@@ -109,6 +134,17 @@ class HeadSpec:
         rows = np.zeros((self.stride, len(self.residual_bound)), np.float32)
         rows[:, self.dims] = (self.basis @ u + self.fade * self.scaled(previous)) * self.bound
         return rows
+
+    def prolonged(self, correction: Array) -> Array:
+        """The correction (stride, A), and a stride more at its pace in case the next is late."""
+        if not self.ramps_speed:
+            return correction
+        shares = np.arange(1, self.stride + 1, dtype=np.float32)[:, None] / self.stride
+        return np.concatenate([correction, correction[-1] + shares * self.pace(correction)])
+
+    def nearest(self, executed: Array, previous: Array) -> Array:
+        """The u (..., knots, J) nearest to a correction (..., stride, J), in units of the bound."""
+        return self.projection @ (executed - self.fade * previous[..., None, :])
 
     def to_message(self) -> Message:
         return asdict(self)

@@ -42,7 +42,7 @@ class Decision:
     features: Array  # (F,)
     committed: Array  # (budget, A)
     reference: Array  # (H, A)
-    previous: Array  # (A,), the correction of the frame before the execution region
+    previous: Array  # (A,), where the last correction ended, or its pace if the ramp is of speed
     history: Array  # (A,), a leaky sum of `previous` over the episode so far
     correction: Array  # (stride, A), in action units
     observation: dict[str, Any] = field(default_factory=dict)
@@ -64,16 +64,19 @@ class Episode:
     started_unix_ns: int
     ending: Ending = "cut_short"
     success: bool | None = None  # None if the robot never said
+    is_marked: bool = False  # the operator has said how it ended
     late_chunks: int = 0
     refused_chunks: int = 0
     damage: str | None = None  # why it was read only in part, if it was
     frames: list[Frame] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
+    pictures: dict[str, Any] = field(default_factory=dict)  # of how it ended, by camera
 
     def to_message(self) -> Message:
-        """Everything but the observations, which only the recording keeps."""
+        """Everything but the observations and pictures, which only the recording keeps."""
         return {
             **vars(self),
+            "pictures": {},
             "frames": [vars(frame) for frame in self.frames],
             "decisions": [{**vars(decision), "observation": {}} for decision in self.decisions],
         }

@@ -53,6 +53,11 @@ def launch(job: Job, wishes: Wishes, lock: int | None, *observers: Emit) -> None
                 return
             stack.enter_context(_control_api(job, desk, emit))
             desk.has_keys = config.control.keys and stack.enter_context(keys.listening(desk, emit))
+            if config.intervention.source == "keyboard" and job.is_at_work and not desk.has_keys:
+                raise InputError(
+                    "intervention.source=keyboard reads the run's terminal; start the run in the "
+                    "foreground of one, with control.keys=true"
+                )
             stack.callback(desk.close)
             processes.launch(job, wishes.parts, emit, desk)
         except SmoothRLError as error:

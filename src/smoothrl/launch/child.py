@@ -17,7 +17,7 @@ from smoothrl.robot.job import Job
 from smoothrl.wire.stream import StreamChannel
 
 # The robot's ticks come first on a full machine, and the chunks that feed them second.
-_NICENESS = {"robot": 0, "inference": 5, "learner": 19}
+_NICENESS = {"robot": 0, "inference": 5, "learner": 19, "reward": 19}
 
 
 def main() -> None:

@@ -28,12 +28,13 @@ _STABLE_SEC = 60.0  # a role that lived this long did not crash "in a row"
 
 
 class _Helper:
-    """The inference or the learner role, restarted when it crashes. The robot's never is."""
+    """The inference, learner or reward role, restarted when it crashes. The robot's never is."""
 
     def __init__(self, name: str, job: Job, parts: Parts, emit: Emit, desk: Desk) -> None:
         self._name, self._job, self._parts, self._emit, self._desk = name, job, parts, emit, desk
         self._door, self.robots_door = socket.socketpair()
         self._crashes, self._is_first = 0, True
+        self._heard: set[str] = set()
         self._restart_at: float | None = None
         self.failure: SmoothRLError | None = None  # why it was given up
         self.role: RoleProcess | None = None
@@ -47,11 +48,25 @@ class _Helper:
             self._emit({"notice": f"restarted the {self._name} process"})
         try:
             while self.role and (event := self.role.receive(until_ns)):
+                self._heard |= event.keys()
                 self._emit(event)
         except SmoothRLError as error:
             if not self._desk.is_accepted or (self._is_first and isinstance(error, InputError)):
                 raise
             self._crash(error)
+
+    def wait_for(self, word: str, ask: bool = False) -> None:
+        """Until the role says that, asking each of its successors too."""
+        asked = None
+        while word not in self._heard:
+            if ask and self.role and self.role is not asked:
+                asked = self.role
+                with contextlib.suppress(ChannelClosed):
+                    asked.channel.send({"ask": word})
+            if self._desk.stopped_at:
+                raise Quit
+            self.tend()
+            time.sleep(_POLL_NS / SECOND_NS)
 
     def hang_up(self) -> None:
         if self.role:
@@ -79,7 +94,7 @@ class _Helper:
             self._crashes, backoff_sec = self._crashes - 1, _FULL_DISK_SEC
             self._desk.send({"order": "fault", "reason": str(error)})
         elif self._crashes > self._job.config.async_.max_restarts:
-            if self._name == "inference":
+            if self._name != "learner":
                 raise error
             self.failure = error
             self._door.close()
@@ -96,12 +111,14 @@ class _Helper:
 def launch(job: Job, parts: Parts, emit: Emit, desk: Desk) -> None:
     with contextlib.ExitStack() as stack:  # unwinds in reverse, so the robot is ended first
         helpers: dict[str, _Helper] = {}
-        for name in ("inference", *["learner"] * job.learns):
+        for name in ("inference", *["learner"] * job.learns, *["reward"] * job.is_scored):
             helpers[name] = _Helper(name, job, parts, emit, desk)
             stack.callback(helpers[name].end)
         for helper in helpers.values():
             stack.callback(helper.hang_up)
-        doors = {name: helper.robots_door for name, helper in helpers.items()}
+        if job.is_scored:
+            helpers["reward"].wait_for("ready")
+        doors = {name: h.robots_door for name, h in helpers.items() if name != "reward"}
         robot = RoleProcess("robot", job, parts, doors, desk)
         stack.callback(lambda: emit({"alert": _KILLED}) if robot.was_killed else None)
         stack.callback(robot.end)
@@ -109,6 +126,8 @@ def launch(job: Job, parts: Parts, emit: Emit, desk: Desk) -> None:
         if robot.is_thread and not job.check:
             emit({"warning": _THREAD_WARNING})
         _supervise(robot, list(helpers.values()), emit, desk)
+        if job.is_scored:
+            helpers["reward"].wait_for("caught_up", ask=True)
 
 
 def _supervise(robot: RoleProcess, helpers: list[_Helper], emit: Emit, desk: Desk) -> None:

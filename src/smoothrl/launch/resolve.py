@@ -47,8 +47,10 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
     stated_path = [os.path.abspath(_found(folder, here)) for folder in config.python_path]
     search = list(dict.fromkeys([*stated_path, *here]))
     hooks = (config.safety.constraint, config.safety.estop_input, config.release.gate.environment)
+    names = (config.environment.name, config.model.path, config.reward_model.path or "")
     if (
-        ":" in config.environment.name + config.model.path
+        ":" in "".join(names)
+        or config.intervention.source
         or config.environment.name == "lerobot"
         or any(hooks)
     ):
@@ -56,6 +58,8 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
     for key in ("path", "encoder", "ca_file"):
         if (name := resolved["model"][key]) and name not in (*TASKS, "auto", "none"):
             resolved["model"][key] = _found(name, search)
+    if judge := config.reward_model.path:
+        resolved["reward_model"]["path"] = _found(judge, search)
     resolved["train"]["start_from"] = [_found(name, search) for name in config.train.start_from]
     for key in ("tls_cert", "tls_key"):
         if name := resolved["control"][key]:
@@ -105,7 +109,14 @@ def check_resumable(before: Config, after: Config) -> list[str]:
                 "keep it, or start a new run"
             )
     sources = ("environment.name", "environment.kwargs", "model.path", "model.kwargs")
-    return [key for key in sources if value(before, key) != value(after, key)]
+    if bool(before.reward_model.path) != bool(after.reward_model.path):
+        raise InputError(
+            "a resumed run cannot gain or lose its reward model; start a new one, with "
+            "train.start_from naming this one"
+        )
+    return [
+        key for key in (*sources, "reward_model.path") if value(before, key) != value(after, key)
+    ]
 
 
 def _found(name: str, folders: list[str]) -> str:

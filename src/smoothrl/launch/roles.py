@@ -3,13 +3,14 @@
 import contextlib
 import socket
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from smoothrl.core import errors
 from smoothrl.core.interfaces import Message
-from smoothrl.core.timing import WallClock
+from smoothrl.core.timing import SECOND_NS, WallClock
 from smoothrl.launch.parts import Parts
 from smoothrl.launch.rehearsal import Rehearsal
 from smoothrl.robot.job import Job, Surroundings
@@ -19,6 +20,7 @@ from smoothrl.serve.role import InferenceRole
 from smoothrl.wire.stream import StreamChannel, StreamLine
 
 if TYPE_CHECKING:
+    from smoothrl.judge.scorer import Scorer
     from smoothrl.learn.learner import Learner
 
 Emit = Callable[[Message], None]
@@ -43,6 +45,12 @@ def make_learner(job: Job, parts: Parts, emit: Emit) -> "Learner":
     return Learner(job.config, job.run, emit, rehearse, job.checkpoint)
 
 
+def make_scorer(job: Job, emit: Emit) -> "Scorer":
+    from smoothrl.judge.scorer import Scorer
+
+    return Scorer(job.config, emit)
+
+
 def play(
     role: str, job: Job, parts: Parts, launcher: StreamChannel, peers: dict[str, socket.socket]
 ) -> None:
@@ -55,6 +63,8 @@ def play(
                 for line in lines.values():
                     stack.callback(line.close)
                 _drive(job, parts, launcher, lines)
+            elif role == "reward":
+                _score(job, launcher)
             else:
                 robot = StreamChannel(peers["robot"], "robot", job.config.async_.queue_size)
                 stack.callback(robot.close)
@@ -114,6 +124,18 @@ def _answer(
     if learner:
         learner.save()
     launcher.closed.wait()
+
+
+def _score(job: Job, launcher: StreamChannel) -> None:
+    """Follow the recordings. A message from the launcher is answered once all have been scored."""
+    scorer = make_scorer(job, launcher.send)
+    launcher.send({"ready": True})
+    with contextlib.suppress(errors.ChannelClosed):
+        while True:
+            asked = launcher.receive(time.monotonic_ns() + SECOND_NS // 10)
+            scorer.catch_up(job.recordings())
+            if asked:
+                launcher.send({"caught_up": True})
 
 
 def error_from(message: Message) -> BaseException:

@@ -16,9 +16,6 @@ def save_checkpoint(
     path: Path, algorithm: SmoothRL, counters: dict[str, int], encoder: dict[str, Array], run: str
 ) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in algorithm.state_dict().items()}
-    for owner, optimiser in algorithm.optimisers.items():
-        for index, state in optimiser.state_dict()["state"].items():
-            tensors |= {f"{owner}/{index}/{name}": tensor for name, tensor in state.items()}
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()} | encoder
     write_tensors(path, "checkpoint", FORMAT, arrays, {"counters": counters, "run": run})
 
@@ -31,21 +28,12 @@ def load_checkpoint(
     if about["run"] != run:
         raise InputError(f"{path} is a checkpoint of another run, {about['run']}")
 
-    def under(owner: str) -> dict[str, torch.Tensor]:
-        names = [name for name in arrays if name.startswith(f"{owner}/")]
-        return {name.partition("/")[2]: torch.tensor(arrays[name]) for name in names}
-
+    model = {k.removeprefix("model/"): torch.tensor(v) for k, v in arrays.items() if "/" in k}
     try:
-        algorithm.load_state_dict(under("model"))
+        algorithm.load_state_dict(model)
     except RuntimeError:
         raise InputError(
             f"{path} has networks of other sizes than the config asks for; keep "
             "train.actor_hidden, train.critic_hidden and train.critics as they were"
         ) from None
-    for owner, optimiser in algorithm.optimisers.items():
-        state: dict[int, dict[str, torch.Tensor]] = {}
-        for key, tensor in under(owner).items():
-            index, name = key.split("/")
-            state.setdefault(int(index), {})[name] = tensor
-        optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
     return about["counters"], {k: array for k, array in arrays.items() if k.startswith("token.")}

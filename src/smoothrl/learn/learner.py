@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -21,7 +22,6 @@ from smoothrl.learn.smoothrl import SmoothRL
 from smoothrl.learn.transitions import transitions
 from smoothrl.store.run_folder import RunFolder
 
-_ACTOR_EVERY = 2
 _TOKEN_SAMPLES = 1000
 
 
@@ -46,7 +46,8 @@ class Learner:
         self._config, self._train, self._run, self._emit = config, config.train, run, emit
         self._checkpoints, self._resume_from = run.checkpoints(config), checkpoint
         self._publisher = Publisher(run.registry(), rehearse, emit)
-        self._replay = Replay(config.train.replay_size, _device(config.train.device))
+        _check_device(config.train.device)
+        self._replay = Replay(config.train.replay_size)
         names = ("recordings", "episodes", "frames", "critic_updates", "actor_updates")
         self._counters = dict.fromkeys(names, 0)
         self._encoder: dict[str, Array] = {}  # of the RL token, once the warm-up has fitted it
@@ -63,10 +64,11 @@ class Learner:
             elif "episode" in message:
                 episode = Episode.from_message(message["episode"])
                 self._catch_up(episode.index)
-                if episode.index == self._counters["recordings"]:
-                    self._learn(episode)
+                if episode.index == self._counters["recordings"] and self._is_ready(episode.index):
+                    self._learn(self._as_scored(episode))
             elif "finish" in message:
-                self._catch_up(len(self._run.training))
+                while not self._catch_up(len(self._run.training)):
+                    time.sleep(0.1)
             if self._publisher.is_due(self._counters, self._config, "finish" in message):
                 tensors = self._algorithm.head_tensors() | self._encoder
                 self._publisher.publish(self._spec, tensors, self._counters, self._config)
@@ -114,9 +116,23 @@ class Learner:
             raise InputError(f"{error}; {offer}") from None
         self._saved_recordings = self._counters["recordings"]
 
-    def _catch_up(self, recordings: int) -> None:
+    def _catch_up(self, recordings: int) -> bool:
+        """False if it has stopped at one that the reward model has yet to see."""
         for index in range(self._counters["recordings"], recordings):
+            if not self._is_ready(index):
+                return False
             self._learn(self._read(index))
+        return True
+
+    def _is_ready(self, index: int) -> bool:
+        return not self._config.reward_model.path or bool(self._run.training.score(index))
+
+    def _as_scored(self, episode: Episode) -> Episode:
+        """A reward model's word replaces the robot's."""
+        if (score := self._run.training.score(episode.index)) is None:
+            return episode
+        is_known = score.episode == episode.started_unix_ns and score.success is not None
+        return replace(episode, success=score.success if is_known else None)
 
     def _read(self, index: int) -> Episode:
         try:
@@ -127,10 +143,16 @@ class Learner:
             episode = Episode(index, 0, 0, 0, damage=f"{error}; it is left out")
         if episode.damage:
             self._emit({"warning": episode.damage})
-        return episode
+        return self._as_scored(episode)
 
     def _remember(self, episode: Episode) -> None:
         train = self._train
+        if (
+            episode.success is None
+            and episode.ending in TRIAL_ENDINGS
+            and self._run.training.score(episode.index)
+        ):
+            episode = replace(episode, ending="cut_short")  # unscored, so its end is unknown
         if self._encoder or not self._spec.token_size:
             self._replay.add(
                 transitions(
@@ -166,16 +188,12 @@ class Learner:
         rng = seeds.generator(train.seed, "learner", episode.index)
         if counters["episodes"] == train.warmup_episodes:
             algorithm.fit_scales(self._replay.everything())
-            for _ in range(train.critic_warmup_updates):
-                algorithm.update_critics(self._replay.sample(train.batch_size, rng), rng)
+            algorithm.learn(self._replay, range(train.critic_warmup_updates), rng, actor=False)
             return
-        for _ in range(train.updates_per_episode):
-            batch = self._replay.sample(train.batch_size, rng)
-            algorithm.update_critics(batch, rng)
-            if counters["critic_updates"] % _ACTOR_EVERY == 0:
-                algorithm.update_actor(batch)
-                counters["actor_updates"] += 1
-            counters["critic_updates"] += 1
+        done = counters["critic_updates"]
+        counters["critic_updates"] += train.updates_per_episode
+        updates = range(done, counters["critic_updates"])
+        counters["actor_updates"] += algorithm.learn(self._replay, updates, rng, actor=True)
 
     def _fit_token(self) -> None:
         """Fit the encoder to the warm-up's recordings, which can only then enter replay."""
@@ -190,14 +208,13 @@ class Learner:
             self._remember(self._read(index))
 
 
-def _device(name: str) -> torch.device:
+def _check_device(name: str) -> None:
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(
             f"train.device is {name}, but PyTorch finds {torch.cuda.device_count()} CUDA devices; "
             "set train.device=cpu"
         )
-    return device
 
 
 @contextmanager

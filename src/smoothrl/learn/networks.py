@@ -11,6 +11,7 @@ from smoothrl.core.head_spec import INPUT_LIMIT, HeadSpec
 
 # An input that varied less than this in the warm-up is centred but not magnified.
 _CONSTANT = 1e-4
+_ERRORS, _ERROR_GAIN, _ERROR_COST = 8, 1.5, 4.0
 
 
 class Normaliser(nn.Module):
@@ -50,21 +51,37 @@ class Actor(nn.Module):
 
 
 class Critics(nn.Module):
-    """An ensemble in one batched matmul a layer: (B, size) to (members, B)."""
+    """An ensemble in one matmul a layer: (B, size) to (members, B).
+
+    Each is a network, less the size of a few linear functions of its input. Those can stand for
+    the errors that a task must keep within tolerance, and a handful of successes is enough to
+    find them. They also make the value fall, and not wander, far from what has been tried.
+    """
 
     def __init__(self, size: int, hidden: Sequence[int], members: int) -> None:
         super().__init__()
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for inputs, outputs in pairwise((size, *hidden, 1)):
-            limit = inputs**-0.5
-            self.weights.append(torch.empty(members, inputs, outputs).uniform_(-limit, limit))
-            self.biases.append(torch.empty(members, 1, outputs).uniform_(-limit, limit))
+            self.weights.append(_uniform(members, outputs, inputs, limit=inputs**-0.5))
+            self.biases.append(_uniform(members, outputs, 1, limit=inputs**-0.5))
+        self.error_weights = nn.Parameter(_uniform(members * _ERRORS, size, limit=size**-0.5 / 2))
+        self.error_biases = nn.Parameter(_uniform(members * _ERRORS, 1, limit=size**-0.5))
+        self._layers = list(zip(self.weights, self.biases, strict=True))
 
-    def forward(self, x: Tensor, members: slice | None = None) -> Tensor:
-        layers = zip(self.weights.parameters(), self.biases.parameters(), strict=True)
-        for i, layer in enumerate(layers):
-            weight, bias = (part[members] for part in layer) if members else layer
-            if i:
-                x = functional.silu(torch.layer_norm(x, x.shape[-1:]))
-            x = torch.baddbmm(bias, x if i else x.expand(len(weight), -1, -1), weight)
-        return x.squeeze(-1)
+    def forward(self, x: Tensor) -> Tensor:
+        # The batch is the last axis throughout, where small layers vectorise best.
+        (weight, bias), *rest = self._layers
+        members = len(weight)
+        h = torch.addmm(bias.flatten(0, 1), weight.flatten(0, 1), x.T).view(members, -1, len(x))
+        for weight, bias in rest:
+            h = h - h.mean(dim=1, keepdim=True)
+            h = h * (h.square().mean(dim=1, keepdim=True) + 1e-5).rsqrt()  # LayerNorm
+            h = torch.baddbmm(bias, weight, functional.silu(h))
+        errors = torch.addmm(self.error_biases, self.error_weights, x.T, alpha=_ERROR_GAIN)
+        # Quadratic while the errors are small, and linear beyond.
+        size = (errors.square().view(members, _ERRORS, -1).sum(dim=1) + 1).sqrt() - 1
+        return torch.sub(h.squeeze(1), size, alpha=_ERROR_COST)
+
+
+def _uniform(*shape: int, limit: float) -> Tensor:
+    return torch.empty(shape).uniform_(-limit, limit)

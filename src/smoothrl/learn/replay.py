@@ -1,42 +1,51 @@
-"""The most recent transitions."""
+"""The most recent episodes' transitions."""
+
+from collections import deque
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from smoothrl.learn.transitions import Columns
 
-Batch = dict[str, Tensor]
+_HALF_LIFE = 100  # episodes, or a quarter of them all if that is more
 
 
 class Replay:
-    """A ring on the learner's device. It grows by doubling, and is flat once full."""
+    """Whole episodes, because a target looks along one. The oldest go once it is full."""
 
-    def __init__(self, capacity: int, device: torch.device) -> None:
+    def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._device = device
-        self._columns: Batch = {}
-        self._added = 0
+        self._episodes: deque[Columns] = deque()
+        self._size = 0
 
     def __len__(self) -> int:
-        return min(self._added, self._capacity)
+        return self._size
 
     def add(self, columns: Columns) -> None:
-        count = 0
-        for name, values in columns.items():
-            new = torch.from_numpy(values[-self._capacity :]).to(self._device)
-            count = len(new)
-            column = self._columns.get(name, new[:0])
-            if len(column) < min(self._added + count, self._capacity):
-                rows = min(2 * (self._added + count), self._capacity)
-                column = torch.cat([column, new.new_zeros(rows - len(column), *new.shape[1:])])
-            column[torch.arange(self._added, self._added + count) % self._capacity] = new
-            self._columns[name] = column
-        self._added += count
+        if columns:
+            self._episodes.append({k: v[-self._capacity :] for k, v in columns.items()})
+            self._size += len(self._episodes[-1]["reward"])
+        while self._size > self._capacity:
+            self._size -= len(self._episodes.popleft()["reward"])
 
-    def everything(self) -> Batch:
-        return {name: column[: len(self)] for name, column in self._columns.items()}
+    def everything(self) -> Columns:
+        return _joined(list(self._episodes))
 
-    def sample(self, size: int, rng: np.random.Generator) -> Batch:
-        rows = torch.from_numpy(rng.integers(len(self), size=size)).to(self._device)
-        return {name: column.index_select(0, rows) for name, column in self._columns.items()}
+    def sample(self, size: int, rng: np.random.Generator) -> Columns:
+        """At least `size` transitions, or all, as whole episodes in order.
+
+        `share` is how often each should be drawn. Recent episodes get more, since what followed
+        their decisions is more like what would follow now.
+        """
+        episodes, chosen, count = list(self._episodes), [], 0
+        half_life = max(_HALF_LIFE, len(episodes) / 4)
+        for index in rng.permutation(len(episodes)):
+            rows = len(episodes[index]["reward"])
+            share = np.full(rows, 0.5 ** ((len(episodes) - index) / half_life), np.float32)
+            chosen.append({**episodes[index], "share": share})
+            if (count := count + rows) >= size:
+                break
+        return _joined(chosen)
+
+
+def _joined(episodes: list[Columns]) -> Columns:
+    return {name: np.concatenate([columns[name] for columns in episodes]) for name in episodes[0]}

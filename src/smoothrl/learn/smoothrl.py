@@ -11,14 +11,20 @@ from smoothrl.core.config import TrainConfig
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Array
 from smoothrl.learn.networks import Actor, Critics, Normaliser
-from smoothrl.learn.replay import Batch
-from smoothrl.learn.transitions import LEAD_IN
+from smoothrl.learn.optimiser import AdamW
+from smoothrl.learn.replay import Replay
+from smoothrl.learn.transitions import LEAD_IN, Columns
 
-ACTION_GAIN = 5.0  # exploration moves u by about 0.1; this brings it near the inputs' scale
-TARGET_NOISE = 0.05
-TARGET_RATE = 0.05
-AVERAGE_RATE = 0.01
-CRITIC_DECAY = 0.5
+Batch = dict[str, Tensor]
+
+ACTION_GAIN = 6.0  # exploration moves u by about 0.15; this brings it near the inputs' scale
+AVERAGE_RATE = 0.02
+ACTOR_DECAY, CRITIC_DECAY = 1.0, 0.7
+ACTOR_EVERY = 2  # critic updates
+ROUND = 40  # updates that share one set of targets, which stands in for a target network
+_DOUBT = 0.03
+_LOST_AT_LIMIT = 0.5  # of a chance of success, or stalling would look safer than trying
+_DRAWS = 2.5  # how often a round draws each transition of its sample, on average
 
 
 class SmoothRL(nn.Module):
@@ -38,125 +44,123 @@ class SmoothRL(nn.Module):
         size = spec.input_size + spec.output_shape[0] * spec.output_shape[1]
         self.critics = Critics(size, config.critic_hidden, config.critics)
         self.average_actor = copy.deepcopy(self.actor).requires_grad_(False)
-        self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.register_buffer("value_scale", torch.ones(()))
-        fixed = {"basis": spec.basis, "fade": spec.fade, "projection": np.linalg.pinv(spec.basis)}
-        for name, matrix in fixed.items():
-            self.register_buffer(name, torch.tensor(matrix), persistent=False)
+        for name in ("basis", "fade", "projection"):
+            self.register_buffer(name, torch.tensor(getattr(spec, name)), persistent=False)
         self.to(config.device)
-        self.optimisers = {
-            "actor": torch.optim.Adam(self.actor.parameters(), config.lr, fused=True),
-            "critics": torch.optim.AdamW(
-                self.critics.parameters(), config.critic_lr, weight_decay=CRITIC_DECAY, fused=True
-            ),
-        }
-        self._followers: dict[str, tuple[list[Tensor], float]] = {
-            "actor": (list(self.average_actor.parameters()), AVERAGE_RATE),
-            "critics": (list(self.target_critics.parameters()), TARGET_RATE),
-        }
+        self.actor_optimiser = AdamW(self.actor, ACTOR_DECAY)
+        self.critic_optimiser = AdamW(self.critics, CRITIC_DECAY)
 
     def configure(self, config: TrainConfig) -> None:
         """Take up settings that were changed while running."""
         self._config = config
-        for name, rate in (("actor", config.lr), ("critics", config.critic_lr)):
-            self.optimisers[name].param_groups[0]["lr"] = rate
 
-    def fit_scales(self, warmup: Batch) -> None:
-        self.normaliser.fit(warmup["inputs"])
+    def fit_scales(self, warmup: Columns) -> None:
+        batch = self._tensors(warmup)
+        self.normaliser.fit(batch["inputs"])
         if self._config.reward == "env":
             # About the size of a return, so that values are of order 1 as they are for success.
-            size = warmup["reward"].square().mean().sqrt() / (1 - warmup["discount"].mean() + 1e-3)
+            size = batch["reward"].square().mean().sqrt() / (1 - batch["discount"].mean() + 1e-3)
             self.value_scale.copy_(torch.where(size > 0, size, 1.0))
 
-    @torch.no_grad()
-    def target(self, batch: Batch, rng: np.random.Generator) -> Tensor:
-        """(B,): the reward, and the value of the decision that follows the execution region."""
-        following = self.normaliser(batch["next_inputs"])
-        u = self.actor(following)
-        noise = torch.from_numpy(rng.standard_normal(u.shape, np.float32)).to(u.device)
-        u = (u + TARGET_NOISE * noise).clamp(-1, 1)
-        ahead = self._value(self.target_critics(_joined(following, u), self._pair(rng))).mean(dim=0)
-        discount = batch["discount"] * (1 - self.judged_at_limit * batch["at_limit"])
-        target: Tensor = batch["reward"] / self.value_scale + discount * ahead
-        if not self._config.monte_carlo:
-            return target
-        share = self._config.monte_carlo * batch["is_whole"]
-        return target.lerp(batch["outcome"] / self.value_scale, share)
+    def learn(self, replay: Replay, updates: range, rng: np.random.Generator, actor: bool) -> int:
+        """These updates of the critics, by their numbers. Returns how many the actor had."""
+        size, count = self._config.batch_size, 0
+        for first in range(0, len(updates), ROUND):
+            numbers = updates[first : first + ROUND]
+            sample = replay.sample(round(ROUND * size / _DRAWS), rng)
+            prepared, shares = self.prepare(sample), sample["share"].astype(float)
+            drawn = rng.choice(len(shares), (len(numbers), size), p=shares / shares.sum())
+            for number, rows in zip(
+                numbers, torch.from_numpy(drawn).to(self.basis.device), strict=True
+            ):
+                self.update_critics(prepared["joined"][rows], prepared["target"][rows])
+                if actor and number % ACTOR_EVERY == 0:
+                    self.update_actor({name: column[rows] for name, column in prepared.items()})
+                    count += 1
+        return count
 
-    def update_critics(self, batch: Batch, rng: np.random.Generator) -> None:
-        u = self._project(batch["executed"], batch)
-        output = self.critics(_joined(self.normaliser(batch["inputs"]), u))
-        target = self.target(batch, rng).expand_as(output)
-        if self._config.reward == "success":
-            loss = functional.binary_cross_entropy_with_logits(output, target)
-        else:
-            loss = functional.mse_loss(output, target)
-        self._descend("critics", loss)
+    @torch.no_grad()
+    def prepare(self, episodes: Columns) -> Batch:
+        """All that the updates need of these whole episodes, worked out once."""
+        batch = self._tensors(episodes)
+        inputs, carried = self.normaliser(batch["inputs"]), self.fade * batch["previous"][:, None]
+        u = self.projection @ (batch["executed"] - carried)
+        own, human = batch["own"][..., None], batch["human"][:, None, None]
+        # Until something has paid, any slope of the critics is an accident of their start.
+        reach = self.projection @ (own * self.basis) * batch["reward"].any()
+        prepared = {
+            "inputs": inputs,
+            "joined": _joined(inputs, u),
+            "target": self.targets(batch),
+            "previous": batch["previous"][:, None],
+            # As run, u is reach @ u + fixed: frames from elsewhere stay, and pass no gradient.
+            "reach": reach,
+            "fixed": self.projection @ ((1 - own) * (batch["executed"] - carried)),
+            "anchor": human * u.clamp(-1, 1),
+            "pull": torch.where(human > 0, self._config.clone_weight, self._config.anchor_weight),
+        }
+        if any(dict(self._config.smoothness).values()):
+            prepared["path"] = batch["path"] + functional.pad(carried, (0, 0, LEAD_IN, 0))
+        return prepared
+
+    def targets(self, batch: Batch) -> Tensor:
+        """(N,): the λ-return, which mixes the next decision's value with what really followed."""
+        following = self.normaliser(batch["next_inputs"])
+        ahead = self._value(self.critics(_joined(following, self.actor(following)))).mean(dim=0)
+        is_success = self._config.reward == "success"
+        lost = 1 if self.judged_at_limit else _LOST_AT_LIMIT * is_success
+        discount = batch["discount"] * (1 - lost * batch["at_limit"])
+        trace = self._config.trace * batch["goes_on"]
+        target = batch["reward"] / self.value_scale + discount * (1 - trace) * ahead
+        # target[i] += carry[i] * target[i + 1] from the end back, in doubling strides.
+        carry, span = discount * trace, 1
+        while carry.any():
+            target = torch.addcmul(target, carry, target.roll(-span))
+            carry, span = carry * carry.roll(-span), 2 * span
+        # A critic that is never sure keeps a slope for the actor.
+        return target.lerp(target.new_tensor(0.5), _DOUBT * is_success)
+
+    def update_critics(self, joined: Tensor, target: Tensor) -> None:
+        output = self.critics(joined)
+        # The gradient of cross-entropy for a logit, and of half the squared error otherwise.
+        error = (self._value(output.detach()) - target) / output.numel()
+        self.critic_optimiser.step(output, error, self._config.critic_lr)
 
     def update_actor(self, batch: Batch) -> None:
-        u, carried = self.actor(self.normaliser(batch["inputs"])), self._carried(batch)
-        correction = self.basis @ u + carried
-        # The anchor is the reference, or what a person did in its place.
-        anchor = self._project(carried.lerp(batch["executed"], batch["human"][..., None]), batch)
-        loss = (
-            -self.value_of(correction, batch).mean()
-            + self._config.anchor_weight * functional.mse_loss(u, anchor)
-            + self.roughness(correction, batch)
-        )
-        self._descend("actor", loss)
+        u, config = self.actor(batch["inputs"]), self._config
+        costs = batch["pull"] * (u - batch["anchor"]).square()
+        costs = costs + config.steadiness * (u - batch["previous"]).square()
+        loss = costs.mean() - self.value_of(u, batch).mean()
+        if "path" in batch:
+            loss = loss + self.roughness(u, batch)
+        self.actor_optimiser.step(loss, None, config.lr)
+        with torch.no_grad():
+            slow: list[Tensor] = list(self.average_actor.parameters())
+            torch._foreach_lerp_(slow, self.actor_optimiser.weights, AVERAGE_RATE)
 
-    def value_of(self, correction: Tensor, batch: Batch) -> Tensor:
-        """Q (B,) for a correction (B, stride, J) of the execution region.
+    def value_of(self, u: Tensor, batch: Batch) -> Tensor:
+        """Q (B,) of u (B, knots, J). The committed rows are inputs, and get no gradient."""
+        as_run = torch.baddbmm(batch["fixed"], batch["reach"], u)
+        return self._value(self.critics(_joined(batch["inputs"].detach(), as_run))).mean(dim=0)
 
-        Frames that did not come from the decision stay as they ran, and so pass no gradient.
-        Nor do the committed rows, which are among the inputs.
-        """
-        as_run = torch.where(batch["own"][..., None] > 0, correction, batch["executed"])
-        inputs = self.normaliser(batch["inputs"]).detach()
-        output = self.critics(_joined(inputs, self._project(as_run, batch)))
-        return self._value(output).mean(dim=0)
-
-    def roughness(self, correction: Tensor, batch: Batch) -> Tensor:
+    def roughness(self, u: Tensor, batch: Batch) -> Tensor:
         """Squared differences of orders 1 to 3, across the seam and the execution region."""
-        path = batch["path"] + functional.pad(correction, (0, 0, LEAD_IN, 0))
-        total = path.new_zeros(())
-        weights = self._config.smoothness
+        path = batch["path"] + functional.pad(self.basis @ u, (0, 0, LEAD_IN, 0))
+        total, weights = path.new_zeros(()), self._config.smoothness
         for order, weight in enumerate((weights.velocity, weights.acceleration, weights.jerk), 1):
-            if weight:
-                total = (
-                    total + weight * path[:, LEAD_IN - order :].diff(order, dim=1).square().mean()
-                )
+            total = total + weight * path[:, LEAD_IN - order :].diff(order, dim=1).square().mean()
         return total
 
     def head_tensors(self) -> dict[str, Array]:
         state = self.normaliser.state_dict() | self.average_actor.state_dict()
         return {name: tensor.cpu().numpy().copy() for name, tensor in state.items()}
 
-    def _carried(self, batch: Batch) -> Tensor:
-        return self.fade * batch["previous"][:, None]
-
-    def _project(self, correction: Tensor, batch: Batch) -> Tensor:
-        """The u (B, knots, J) that comes nearest to a correction (B, stride, J)."""
-        return self.projection @ (correction - self._carried(batch))
+    def _tensors(self, columns: Columns) -> Batch:
+        return {k: torch.from_numpy(values).to(self.basis.device) for k, values in columns.items()}
 
     def _value(self, output: Tensor) -> Tensor:
         return output.sigmoid() if self._config.reward == "success" else output
-
-    def _pair(self, rng: np.random.Generator) -> slice:
-        """Any two critics, as a slice, which copies no weights."""
-        first, second = sorted(rng.permutation(self._config.critics)[:2].tolist())
-        return slice(first, second + 1, second - first)
-
-    def _descend(self, name: str, loss: Tensor) -> None:
-        """One step of a network, which its slow copy then follows."""
-        optimiser, (slow, rate) = self.optimisers[name], self._followers[name]
-        parameters = optimiser.param_groups[0]["params"]
-        gradients = torch.autograd.grad(loss, parameters)
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.grad = gradient.contiguous()  # the fused step assumes this layout
-        optimiser.step()
-        with torch.no_grad():
-            torch._foreach_lerp_(slow, parameters, rate)
 
 
 def _joined(inputs: Tensor, u: Tensor) -> Tensor:

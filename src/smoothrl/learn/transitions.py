@@ -1,12 +1,13 @@
 """From the ledger to what the critic learns from: one pure function."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from types import MappingProxyType
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.head_spec import HISTORY_DECAY, HeadSpec
 from smoothrl.core.interfaces import Array
 from smoothrl.core.ledger import Decision, Episode
 
@@ -31,11 +32,10 @@ def transitions(
     executed   (N, stride, J): what really ran in the execution region, less the reference
     path       (N, LEAD_IN + stride, J): the last committed rows, then the reference
     own        (N, stride): 1 where the frame came from this decision
-    human      (N, stride): 1 where a person was in control
+    human      (N,): 1 where a person steered any of it
     reward, discount   (N,): the target is reward + discount * Q(next). `gamma` is per stride.
-    at_limit   (N,): 1 where the episode ended before the next decision could act
-    outcome    (N,): the discounted rewards to the episode's end
-    is_whole   (N,): 0 where the episode was cut short, so that its outcome is unknown
+    goes_on    (N,): 1 where the next row is the next decision's
+    at_limit   (N,): 1 where a time limit came before the next decision could act
     """
     if episode.ending == "discarded":
         return {}
@@ -50,52 +50,80 @@ def transitions(
     is_over = is_over or (fixed_at is not None and episode.ending != "cut_short")
 
     last_effect = len(frames) if fixed_at is None else fixed_at
-    effective = [d for d in episode.decisions if d.frame + spec.budget < last_effect]
-    successors = effective if is_over else episode.decisions
-    rows, position = [], 0
-    for decision in effective:
-        start = decision.frame
-        earliest = min(start + spec.budget + spec.stride, len(frames))
-        while position < len(successors) and successors[position].frame < earliest:
-            position += 1
-        successor = successors[position] if position < len(successors) else None
-        if successor is None and not is_over:
+    decisions = _in_hindsight(episode, spec)
+    effective = sum(d.frame + spec.budget < last_effect for d in decisions)
+    inputs = [spec.inputs(decision, encoder) for decision in decisions[: effective + 1]]
+    rows: list[dict[str, Any]] = []
+    last_kept = -2
+    for i, decision in enumerate(decisions[:effective]):
+        following: int | None = i + 1
+        if i + 1 == effective and is_over:
+            following = None
+        elif i + 1 == effective and episode.ending == "truncated":
+            following = len(decisions) - 1  # on the true last observation
+        if following == i or (following or 0) >= len(decisions):
             continue  # cut short: what would have followed is unknown
-        frame_count = (successor.frame if successor else len(frames)) - start
-        if skip_outliers and any(f.outlier for f in frames[start : start + frame_count]):
+        start, end = decision.frame, decisions[following].frame if following else len(frames)
+        if skip_outliers and any(f.outlier for f in frames[start : end + spec.budget]):
             continue
-        discounts = gamma ** (np.arange(frame_count + 1) / spec.stride)
+        discounts = gamma ** (np.arange(end - start + 1) / spec.stride)
+        if last_kept == i - 1:
+            rows[-1]["goes_on"] = True
+        last_kept, after = i, following or i
         rows.append(
             {
-                "inputs": spec.inputs(decision, encoder),
+                "inputs": inputs[i],
                 "previous": spec.scaled(decision.previous),
                 **_what_ran(decision, episode, spec),
-                "reward": rewards[start : start + frame_count] @ discounts[:-1],
-                "discount": discounts[-1] if successor else 0.0,
-                "outcome": rewards[start:]
-                @ gamma ** (np.arange(len(frames) - start) / spec.stride),
-                "is_whole": episode.ending != "cut_short",
-                "at_limit": not is_over and position >= len(effective),
-                "next_inputs": spec.inputs(successor or decision, encoder),
+                "reward": rewards[start:end] @ discounts[:-1],
+                "discount": discounts[-1] if following else 0.0,
+                "goes_on": False,
+                "at_limit": i + 1 == effective and episode.ending == "truncated",
+                "next_inputs": inputs[after]
+                if after <= effective
+                else spec.inputs(decisions[after], encoder),
             }
         )
     return {key: np.array([row[key] for row in rows], np.float32) for key in (rows or [{}])[0]}
 
 
+def _in_hindsight(episode: Episode, spec: HeadSpec) -> list[Decision]:
+    """The decisions as they would have been, had the head itself done what a person did."""
+    if all(frame.controller != "human" for frame in episode.frames):
+        return episode.decisions
+    retold: list[Decision] = []
+    for decision in episode.decisions:
+        frames = episode.frames[decision.frame : decision.frame + spec.budget]
+        if len(frames) == spec.budget and any(f.controller == "human" for f in frames):
+            committed = np.stack([frame.executed for frame in frames])
+            gap = (committed - decision.committed)[-1] * ~spec.is_delta
+            reference = decision.reference + gap * spec.absorbs_corrections
+            decision = replace(decision, committed=committed, reference=reference)
+        if retold:
+            previous = decision.previous.copy()
+            if (ran := _what_ran(retold[-1], episode, spec))["human"]:
+                u = spec.nearest(ran["executed"], spec.scaled(retold[-1].previous))
+                previous[spec.dims] = u[-1].clip(-1, 1) * spec.bound
+            history = previous + np.float32(HISTORY_DECAY) * retold[-1].history
+            decision = replace(decision, previous=previous, history=history)
+        retold.append(decision)
+    return retold
+
+
 def _what_ran(decision: Decision, episode: Episode, spec: HeadSpec) -> Columns:
     reference = decision.reference[spec.budget : spec.budget + spec.stride]
     executed = decision.correction.copy()  # stands for any frames past the episode's end
-    own, human = np.zeros((2, spec.stride), np.float32)
+    own, human = np.zeros(spec.stride, np.float32), False
     start = decision.frame + spec.budget
     for i, frame in enumerate(episode.frames[start : start + spec.stride]):
         executed[i] = frame.executed - reference[i]
         own[i] = frame.controller == "policy" and frame.chunk == decision.frame
-        human[i] = frame.controller == "human"
+        human |= frame.controller == "human"
     path = np.vstack([decision.committed[-LEAD_IN:], reference])
     path = np.pad(path, ((LEAD_IN + spec.stride - len(path), 0), (0, 0)), "edge")
     return {
         "executed": spec.scaled(executed).clip(-1, 1),
         "path": spec.scaled(path - path[0]),
         "own": own,
-        "human": human,
+        "human": np.array(human, np.float32),
     }

@@ -13,6 +13,7 @@ from smoothrl.core.config import Config
 from smoothrl.core.digest import COUNTS, Digest
 from smoothrl.core.errors import RequestError, SmoothRLError
 from smoothrl.core.interfaces import Message
+from smoothrl.core.score import sole_verdict
 from smoothrl.core.settings import Settings
 from smoothrl.monitor import changes
 from smoothrl.store import latch
@@ -149,6 +150,7 @@ class Desk:
                 keys = "; the space bar is an emergency stop" * self.has_keys
                 self._emit({"notice": f"control API: {self.url}{keys}"})
         with self._guard:
+            self._outcomes.extend(sole_verdict(event))
             if "heartbeat" in event:
                 self._heard_at = time.monotonic()
             elif "ack" in event and (answer := self._pending.get(event["ack"])):
@@ -167,7 +169,7 @@ class Desk:
                 self._counts.update(
                     {name: getattr(digest, name) for name in COUNTS}, episodes=digest.is_trial
                 )
-                self._outcomes.extend([digest.success] * digest.is_trial)
+                self._outcomes.extend([digest.success] * (digest.is_trial and digest.is_judged))
 
     def _enter(self, event: Message) -> None:
         before, self._state = self._state["state"], event

@@ -58,6 +58,8 @@ def listening(desk: Desk, emit: Callable[[Message], None]) -> Iterator[bool]:
                 if order := _ORDERS.get(" " if " " in typed else typed):
                     # An order that waits for its answer must not delay an emergency stop.
                     threading.Thread(target=give, args=order, daemon=True).start()
+                elif len(set(typed)) == 1 and desk.config.intervention.is_device:  # a held key
+                    desk.send({"order": "key", "key": typed[0]})
 
     tty.setcbreak(terminal)
     mode = termios.tcgetattr(terminal)

@@ -14,6 +14,7 @@ from rich.text import Text
 from smoothrl.core.config import Config
 from smoothrl.core.digest import Digest
 from smoothrl.core.interfaces import Message
+from smoothrl.core.score import sole_verdict
 from smoothrl.store.run_folder import RunFolder
 
 _WINDOW = 50  # the episodes over which success is shown while training
@@ -87,6 +88,7 @@ class Progress:
             self._plan = replace(
                 plan, training=self._plan.training - skipped, warmup=plan.warmup - skipped
             )
+        self._outcomes.extend(sole_verdict(event))
         if "digest" not in event:
             return
         digest, now = Digest(**event["digest"]), time.monotonic()
@@ -97,7 +99,7 @@ class Progress:
             self._phase = event["phase"]
             self._outcomes = deque(maxlen=_WINDOW if self._phase == "train" else None)
         self._done[self._phase] += 1
-        self._outcomes.append(digest.success)
+        self._outcomes.extend([digest.success] * digest.is_judged)
         self._missed += digest.missed_ticks
         self._starved += digest.starved_ticks
         self._training_ticks += digest.ticks * (self._phase == "train")
@@ -127,8 +129,8 @@ class Progress:
         done, total = self._done[self._phase], self._plan.total(self._phase)
         name = "warm-up" if self._phase == "train" and done <= self._plan.warmup else self._phase
         count = f"{done}/{total}" if total else str(done)
-        rate = sum(self._outcomes) / len(self._outcomes)
-        success = "" if self._phase == "shadow" else f"success {rate:4.0%}  "
+        rate = sum(self._outcomes) / max(1, len(self._outcomes))
+        success = f"success {rate:4.0%}  " * bool(self._outcomes)
         starved = f"  starved {self._starved}" if self._starved else ""
         return f"{name:<7} {count:>7} episodes  {success}missed ticks {self._missed}{starved}"
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from smoothrl.core.digest import COUNTS, Digest
 from smoothrl.core.interfaces import Message
+from smoothrl.core.score import agreement
 from smoothrl.store.run_folder import RunFolder
 
 FORMAT = 1
@@ -23,8 +24,8 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
 
 
 def summarise_trials(digests: Sequence[Digest], version: int) -> Message:
-    """Averages are None where there was no trial."""
-    trials = [digest for digest in digests if digest.is_trial]
+    """Averages are None where there was no trial. One that was left unscored is none."""
+    trials = [digest for digest in digests if digest.is_trial and not digest.is_unscored]
     successes, count = sum(trial.success for trial in trials), len(trials)
 
     def rms(mean_squares: list[float]) -> float | None:
@@ -50,6 +51,7 @@ def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | No
         *(d for d in training if not d.inherited),
         *(digest for digests in trials.values() for digest in digests),
     ]
+    scores = [s for d in training if d.is_trial and (s := run.training.score(d.index))]
     return {
         "format": FORMAT,
         "status": status,
@@ -59,6 +61,7 @@ def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | No
         "final": summarise_trials(trials[version], version),
         **_counts(everything),
         "tick_lateness_ms": _lateness_ms(everything),
+        **({"reward_model": agreement(scores)} if scores else {}),
         "wall_s": round(wall_sec, 2),
     }
 

@@ -15,6 +15,7 @@ from smoothrl.core.config import Config
 from smoothrl.core.declarations import declarations
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError, describe
 from smoothrl.core.interfaces import Array
+from smoothrl.core.observation import images_of
 from smoothrl.robot.lerobot import LeRobotEnv
 from smoothrl.tasks import TASKS
 
@@ -125,7 +126,16 @@ class Driver:
             return None
         with self.calling("get_intervention"):
             wanted = self._intervention()
-            return None if wanted is None else self._as_action(wanted)
+            return None if wanted is None else self.as_wish(wanted)
+
+    def as_wish(self, wanted: Any) -> Array:
+        """A person's action or offset, before anything is added to it."""
+        if not self._is_action(action := self._as_action(wanted)):
+            raise SafetyStop(
+                f"refused the intervention {action.tolist()}, which is not {self.size} finite "
+                "numbers"
+            )
+        return action
 
     def step(self, action: Array) -> Step:
         if self._is_stopped:
@@ -137,7 +147,10 @@ class Driver:
             self.observation, reward, terminated, truncated, info = result
             self._steps += 1
             self.legal = info.get("action_mask")
+            # HIL-SERL's form, and then gym-hil's.
             human = info.get("intervene_action")
+            if human is None and info.get("is_intervention"):
+                human = info.get("teleop_action", action)
             changed = info.get("executed_action", human)
             executed = action if changed is None else self._as_action(changed)
             success = info.get("is_success", info.get("success"))
@@ -165,6 +178,14 @@ class Driver:
         if self._config.prompt is not None:
             observation["prompt"] = self._config.prompt
         return observation
+
+    def pictures(self) -> dict[str, Any]:
+        """The latest camera images, and `render` if the environment renders to an array."""
+        pictures = images_of(self.observe())
+        if getattr(self._env, "render_mode", None) == "rgb_array":
+            with self.calling("render"):
+                pictures["render"] = _copy(self._env.render(), "render")
+        return pictures
 
     def safe_stop(self) -> None:
         """Once, until the next reset."""
@@ -230,4 +251,4 @@ def blame(method: str, failure: type[SmoothRLError]) -> Iterator[None]:
 
 def named(call: str) -> str:
     """A method of the robot, or a config key that names a function."""
-    return call if call.startswith("safety.") else f"the robot's {call}()"
+    return call if "." in call else f"the robot's {call}()"

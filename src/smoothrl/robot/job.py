@@ -7,6 +7,7 @@ from pathlib import Path
 from smoothrl.core.config import Config
 from smoothrl.core.interfaces import Clock, Line, Message
 from smoothrl.robot.orders import Orders
+from smoothrl.store.recordings import Recordings
 from smoothrl.store.run_folder import RunFolder
 
 
@@ -43,6 +44,22 @@ class Job:
     @property
     def moves(self) -> bool:
         return not (self.check or (self.trials and self.trials.shadow))
+
+    @property
+    def is_at_work(self) -> bool:
+        """Training or deployed, as against being checked or measured."""
+        return self.moves and (self.trials is None or self.trials.is_deployed)
+
+    @property
+    def is_scored(self) -> bool:
+        return self.moves and bool(self.config.reward_model.path)
+
+    def recordings(self) -> list[Recordings]:
+        """The sets that it writes to."""
+        if self.trials:
+            return [self.run.recordings(self.trials.recordings)]
+        sets = self.run.all_recordings()
+        return [s for s in sets if s.folder.name.split("-")[0] in ("base", "train", "final")]
 
     def to_message(self) -> Message:
         trials = self.trials and vars(self.trials)

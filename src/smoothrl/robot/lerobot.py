@@ -126,23 +126,30 @@ def _hook(target: str | None, name: str) -> Callable[[Any], Any] | None:
     return imports.find(target, f"{_KEY}.{name}", ()) if target else None
 
 
-def _make(settings: Mapping[str, Any]) -> Any:
-    imports.optional("lerobot", "a LeRobot robot", "lerobot (on Python 3.12 or newer)")
+def device_config(package: str, kind: str, settings: Mapping[str, Any], key: str) -> Any:
+    """The config of one of LeRobot's `robots` or `teleoperators`."""
+    imports.optional("lerobot", key, "lerobot (on Python 3.12 or newer)")
     import draccus
-    from lerobot import cameras, robots
     from lerobot.utils.import_utils import register_third_party_plugins
 
-    for package in (cameras, robots):  # a type is known once its module has been imported
-        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+    for name in ("cameras", package):  # a type is known once its module has been imported
+        parent = importlib.import_module(f"lerobot.{name}")
+        for module in pkgutil.iter_modules(parent.__path__, f"{parent.__name__}."):
             with suppress(ImportError):
                 importlib.import_module(module.name)
     register_third_party_plugins()
-    known = robots.RobotConfig.get_known_choices()
+    known = getattr(parent, kind).get_known_choices()
     if settings.get("type") not in known:
-        raise InputError(f"{_KEY}.robot.type must be one of {', '.join(sorted(known))}")
-    config = draccus.decode(robots.RobotConfig, dict(settings))
+        raise InputError(f"{key}.type must be one of {', '.join(sorted(known))}")
+    return draccus.decode(getattr(parent, kind), dict(settings))
+
+
+def _make(settings: Mapping[str, Any]) -> Any:
+    config = device_config("robots", "RobotConfig", settings, f"{_KEY}.robot")
+    from lerobot.robots import make_robot_from_config
+
     _keep_torque(config, settings)
-    return robots.make_robot_from_config(config)
+    return make_robot_from_config(config)
 
 
 def _keep_torque(config: Any, stated: Mapping[str, Any]) -> None:

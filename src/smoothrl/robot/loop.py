@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 
+from smoothrl.control.arbiter import Arbiter
 from smoothrl.control.decisions import decide, fault_in
 from smoothrl.control.gate import Motion
 from smoothrl.control.head import Head
@@ -18,6 +19,7 @@ from smoothrl.robot.driver import Driver
 from smoothrl.robot.limits import make_gate
 from smoothrl.robot.link import Call, InferenceLink
 from smoothrl.robot.orders import Orders
+from smoothrl.robot.teleoperation import Teleoperation
 
 _POLL_NS = {"wall": 5 * MILLISECOND_NS, "virtual": SECOND_NS}  # for an order, while it waits
 
@@ -35,6 +37,7 @@ class ControlLoop:
         self._lead_ns = lead_ns if config.timing.clock == "wall" else 0
         self._poll_ns = _POLL_NS[config.timing.clock]
         self._scheduler = Scheduler(self._timing, self.gate.is_delta)
+        self._arbiter = Arbiter(config.intervention, self._scheduler, self.gate.is_delta)
         self._motion = Motion()
         self._refusal: str | None = None  # why the newest chunk was refused, if it was
         self.monitors = FrameMonitors(config, self.gate)
@@ -46,12 +49,16 @@ class ControlLoop:
         *,
         for_learning: bool,
         record: Callable[[], None] = lambda: None,
+        teleoperator: Teleoperation | None = None,
     ) -> None:
         """Fill in the episode, calling `record` after each frame. It keeps all that ran."""
         scheduler, clock, timing = self._scheduler, self._clock, self._timing
         self.link.begin(episode.seed)
         self._orders.enter("resetting")
         self.reset(episode.seed)
+        self._arbiter.begin(head.spec.absorbs_corrections)
+        if teleoperator:
+            teleoperator.reset()
         self._orders.enter("running")
         started_ns, origin_ns, origin_frame, starved = 0, 0, 0, 0
         while episode.ending == "cut_short":
@@ -70,7 +77,10 @@ class ControlLoop:
                 origin_ns, origin_frame = clock.now_ns(), seq
                 deadline_ns, started_ns = origin_ns, started_ns if seq else origin_ns
 
-            frame = self._send(episode, deadline_ns, starved)
+            person = self._driver.intervention()
+            if teleoperator and person is None:
+                person = teleoperator.read(scheduler.command().proposed, scheduler.hold().proposed)
+            frame = self._send(episode, person, deadline_ns, starved)
             sent_ns, frame.time_ns = frame.time_ns, frame.time_ns - started_ns
             starved = starved + 1 if frame.controller == "hold" else 0
             if frame.lateness_ns > timing.duration_ns(1):  # never catch up in a burst
@@ -89,11 +99,12 @@ class ControlLoop:
         while self._receive(origin_ns + timing.duration_ns(scheduler.frame - origin_frame)):
             pass
 
-    def _send(self, episode: Episode, deadline_ns: int, starved: int) -> Frame:
+    def _send(
+        self, episode: Episode, person: Array | None, deadline_ns: int, starved: int
+    ) -> Frame:
         """One command, through the gate to the driver at its deadline."""
         scheduler, clock, gate, driver = self._scheduler, self._clock, self.gate, self._driver
-        seq, command, person = scheduler.frame, scheduler.command(), driver.intervention()
-        wanted = command.proposed if person is None else person
+        seq, (command, wanted) = scheduler.frame, self._arbiter.steer(person)
         if person is None and command.controller == "hold":
             if starved + 1 > self._timeouts.sample_timeout_sec * self._timing.control_hz:
                 raise self._starvation(self._timeouts.sample_timeout_sec, "sample_timeout_sec")
@@ -108,9 +119,8 @@ class ControlLoop:
         self._motion = gate.after(
             self._motion, step.executed if step.by_human else wanted, step.executed
         )
+        self._arbiter.settle(step.executed, step.by_human)
         scheduler.advance(step.executed)
-        if by_human:  # what was planned starts from where the robot no longer is
-            scheduler.void()
         episode.late_chunks = scheduler.late_chunks
         episode.success = episode.success if step.success is None else step.success
         if step.terminated or step.truncated:
@@ -181,10 +191,22 @@ class ControlLoop:
             return
         seam = self._scheduler.seam(request)
         earlier = episode.decisions[-1] if episode.decisions else None
-        decision = decide(head, call.answer, call.observation, call.committed, seam, earlier)
+        decision = decide(
+            head,
+            call.answer,
+            call.observation,
+            call.committed,
+            seam,
+            earlier,
+            self._arbiter.rejoining,
+        )
         decision.frame, decision.latency_ns = request.frame, call.answered_ns - call.asked_ns
         episode.decisions.append(decision)
-        self._scheduler.accept(request, decision.reference, decision.correction)
+        correction, absorbs = (
+            head.spec.prolonged(decision.correction),
+            head.spec.absorbs_corrections,
+        )
+        self._scheduler.accept(request, decision.reference, correction, absorbs)
 
     def _starvation(self, timeout_sec: float, key: str) -> SafetyStop:
         cause = self._refusal or "the base did not answer in time"

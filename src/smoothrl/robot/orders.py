@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -28,6 +29,7 @@ class Orders:
         self.config = config  # with the changes made while running
         self.heard_at = time.monotonic()  # when the launcher last spoke
         self.input_is_pressed = False
+        self.keys: deque[str] = deque(maxlen=64)  # typed for a teleoperator, which takes them
         self.folder = folder  # whose latch the robot obeys
         self._emit, self._can_wait = emit, can_wait
         self._changed = threading.Condition()
@@ -66,6 +68,8 @@ class Orders:
                     if self._activity not in ("running", "judging") or self._verdict:
                         raise RequestError("no episode is running or waiting for a verdict", 409)
                     self._verdict = order["verdict"]
+                case "key":
+                    self.keys.append(order["key"])
                 case "settings":
                     self.config = Config.model_validate(order["config"])
             self._tell()
@@ -133,6 +137,7 @@ class Orders:
             episode.ending = "discarded"
         else:
             episode.ending, episode.success = "terminated", verdict == "success"
+            episode.is_marked = True
         return True
 
     def take_ready(self) -> bool:

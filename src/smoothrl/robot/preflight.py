@@ -50,6 +50,16 @@ def preflight(
     return spec, call.answer["about"]
 
 
+def check_camera(pictures: Message, camera: str | None) -> None:
+    if not pictures:
+        raise InputError(
+            "a reward model needs a picture; put a camera in the robot's observation, or have it "
+            "render, with environment.kwargs.render_mode=rgb_array"
+        )
+    if camera not in (None, *pictures):
+        raise InputError(f"reward_model.camera is {camera}; choose from {', '.join(pictures)}")
+
+
 def spec_of(probe: Call, config: Config, gate: Gate, declared: Message) -> HeadSpec:
     answer, timing = probe.answer, config.timing.frames
     if "error" in answer:

@@ -15,6 +15,7 @@ from smoothrl.core.ledger import TRIAL_ENDINGS, Ending, Episode
 from smoothrl.robot.driver import Driver
 from smoothrl.robot.job import Job, Surroundings
 from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.teleoperation import Teleoperation
 from smoothrl.store.recorder import Recorder
 from smoothrl.store.recordings import Recordings
 
@@ -34,6 +35,7 @@ class Rounds:
         self._has_operator = config.control.operator and job.moves
         self._ready_until = 0.0
         self._has_base = True
+        self.teleoperator: Teleoperation | None = None
 
     def start_up(self, prepare: Callable[[], _Result]) -> _Result:
         """Preparing resets the robot, so it waits its turn as an episode does."""
@@ -132,7 +134,13 @@ class Rounds:
 
         try:
             try:
-                self._loop.run(episode, head, for_learning=training, record=record)
+                # The trials of a training run measure the policy alone.
+                helper = self.teleoperator if training or not self._job.learns else None
+                self._loop.run(
+                    episode, head, for_learning=training, record=record, teleoperator=helper
+                )
+                self._end_motion()
+                episode.pictures = self._driver.pictures()
             except Halt:
                 self._halt()
             except ChannelClosed:
@@ -173,7 +181,8 @@ class Rounds:
             self._driver.safe_stop()
 
     def _needs_verdict(self, episode: Episode) -> bool:
-        by_success = self._job.config.train.reward == "success"
+        config = self._job.config
+        by_success = config.train.reward == "success" and not config.reward_model.path
         return (
             self._has_operator
             and by_success

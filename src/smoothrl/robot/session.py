@@ -1,7 +1,9 @@
 """What the robot does with its loop: train, evaluate, or just work."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -19,23 +21,28 @@ from smoothrl.robot.driver import Driver, Env
 from smoothrl.robot.job import Job, Surroundings, Trials
 from smoothrl.robot.learner_link import LearnerLink
 from smoothrl.robot.loop import ControlLoop
-from smoothrl.robot.preflight import preflight
+from smoothrl.robot.preflight import check_camera, preflight
 from smoothrl.robot.rounds import Rounds
 from smoothrl.robot.shadow import ShadowDriver
 from smoothrl.robot.slots import Slots
+from smoothrl.robot.teleoperation import Teleoperation
 from smoothrl.robot.watchdog import Watchdog
 from smoothrl.store.inheritance import inherit
 from smoothrl.store.recordings import Recordings
+
+_AWAITED_SCORES = 64
 
 
 def run_robot(job: Job, env: Env, around: Surroundings) -> None:
     """However this ends, the robot's own safe stop is the last thing that it is sent."""
     driver = (Driver if job.moves else ShadowDriver)(env, job.config)
+    cleanup = ExitStack()
     try:
         with Watchdog(driver, around.orders, around.emit).watching():
-            _Session(job, driver, around).run(env)
+            _Session(job, driver, around).run(env, cleanup)
     finally:
-        driver.safe_stop()
+        with cleanup:
+            driver.safe_stop()
 
 
 class _Session:
@@ -45,8 +52,9 @@ class _Session:
         self._loop = ControlLoop(job.config, driver, around.inference, around.clock, around.orders)
         self._rounds = Rounds(job, driver, self._loop, around)
         self._monitors = EpisodeMonitors()
+        self._unreviewed: deque[tuple[Episode, Digest]] = deque(maxlen=_AWAITED_SCORES)
 
-    def run(self, env: Env) -> None:
+    def run(self, env: Env, cleanup: ExitStack) -> None:
         job, driver = self._job, self._driver
         if isinstance(driver, ShadowDriver):
             if job.check:
@@ -62,6 +70,12 @@ class _Session:
                 "train.algorithm smoothrl corrects the actions of a Box; its action_space is "
                 f"{driver.action_space}, on which 'smoothrl run --config FILE' runs the base alone"
             )
+        if job.config.intervention.source and job.is_at_work:
+            person = Teleoperation(job.config, driver, self._loop.gate.is_delta, self._orders.keys)
+            cleanup.callback(person.close)
+            self._rounds.teleoperator = person
+            if person.help:
+                self._around.emit({"notice": person.help})
         self._registry = job.run.registry()
         stated = job.trials.version if job.trials else None
         version = self._registry.load(self._registry.current if stated is None else stated)
@@ -125,6 +139,8 @@ class _Session:
         self._loop.reset(seeds.start_seed(config.train.seed, 0, training=True))
         if config.monitors.sensors:
             list(self._loop.monitors.watched(self._driver.observe()))
+        if config.reward_model.path and self._job.moves:
+            check_camera(self._driver.pictures(), config.reward_model.camera)
         spec, base = preflight(self._loop, config, self._driver.declared, self._warn)
         if base.get("corrected") and (version or self._job.learns):
             raise InputError(
@@ -164,7 +180,7 @@ class _Session:
         digests = recordings.digests()
         self._registry.refresh()
         slots = Slots(self._registry, spec, self._config, self._around.emit)
-        slots.recall(digests, recordings)
+        slots.recall([recordings.as_scored(d) or d for d in digests], recordings)
         done, ticks = (
             sum(d.is_trial for d in digests),
             sum(d.ticks for d in digests if not d.inherited),
@@ -183,7 +199,7 @@ class _Session:
                 partial(choose, index), "train", recordings, index, train.seed
             )
             done, ticks = done + digest.is_trial, ticks + digest.ticks
-            self._review(episode, digest, slots, done, learner.replay_size)
+            self._review(episode, digest, recordings, slots, done, learner.replay_size)
             learner.send(episode, self._orders.config)
 
     def _work(self, trials: Trials, head: Head) -> None:
@@ -214,7 +230,7 @@ class _Session:
             )
             done += digest.is_trial or trials.shadow
             if trials.is_deployed:
-                self._review(episode, digest, slots, 0, None)
+                self._review(episode, digest, recordings, slots, 0, None)
 
     def _try(
         self, head: Head, phase: str, recordings: Recordings, episodes: int, seed: int
@@ -231,6 +247,7 @@ class _Session:
     ) -> tuple[Episode, Digest]:
         episode, digest = self._rounds.play(choose, phase, recordings, index, seed)
         needs_success = self._job.learns and self._config.train.reward == "success"
+        needs_success = needs_success and not self._config.reward_model.path
         if needs_success and index == 0 and digest.is_trial and episode.success is None:
             self._warn(
                 "the first episode's info had no 'is_success' or 'success', and counts as a "
@@ -239,15 +256,31 @@ class _Session:
         return episode, digest
 
     def _review(
-        self, episode: Episode, digest: Digest, slots: Slots | None, done: int, replay: int | None
+        self,
+        episode: Episode,
+        digest: Digest,
+        recordings: Recordings,
+        slots: Slots | None,
+        done: int,
+        replay: int | None,
     ) -> None:
-        config = self._orders.config
-        fault = self._monitors.episode(digest, config.monitors, replay)
-        try:
-            if slots:
-                slots.report(episode, digest, config.release, done)
-        except DiskFull as error:
-            fault = str(error)
+        """With a reward model, an episode is reviewed once its score is in, and by that."""
+        config, waiting, fault = self._orders.config, self._unreviewed, None
+        waiting.append((episode, digest))
+        while waiting and not fault:
+            episode, digest = waiting[0]
+            judged = recordings.as_scored(digest) if config.reward_model.path else digest
+            if judged is None:
+                return
+            waiting.popleft()
+            if judged.is_unscored:
+                continue
+            fault = self._monitors.episode(judged, config.monitors, replay)
+            try:
+                if slots:
+                    slots.report(episode, judged, config.release, done)
+            except DiskFull as error:
+                fault = str(error)
         if fault:
             self._orders.fault(fault)
             self._rounds.obey()

@@ -45,7 +45,9 @@ class Slots:
         """Episodes to compare the next ones with. `recordings` show what their versions changed."""
         passed_over = {*self._registry.abandoned, self._registry.canary}
         kept = [
-            d for d in earlier if d.is_trial and not d.inherited and d.version not in passed_over
+            d
+            for d in earlier
+            if _is_evidence(d) and not d.inherited and d.version not in passed_over
         ][-BASELINE:]
         for position, digest in enumerate(kept, -len(kept)):
             change = 0.0
@@ -73,7 +75,7 @@ class Slots:
 
     def report(self, episode: Episode, digest: Digest, release: ReleaseConfig, done: int) -> None:
         """`done` counts the episodes that the learner has been given."""
-        if not digest.is_trial:
+        if not _is_evidence(digest):
             return
         registry, score = self._registry, self._score(digest)
         registry.refresh()
@@ -148,3 +150,8 @@ class Slots:
 
     def _shown(self, score: float) -> str:
         return f"{score:.0%}" if self._by_success else f"{score:.3g}"
+
+
+def _is_evidence(digest: Digest) -> bool:
+    """A success that a person helped with says nothing of the head."""
+    return digest.is_trial and not (digest.is_unscored or digest.human_ticks)

@@ -35,4 +35,6 @@ def inherit(run: RunFolder, sources: Sequence[str], spec: HeadSpec) -> None:
         wanted += [(earlier.training, digest) for digest in trials]
     for index, (recordings, digest) in list(enumerate(wanted))[len(present) :]:
         episode = replace(recordings.read(digest.index), index=index, version=0)
+        if score := recordings.score(digest.index):
+            run.training.add_score(index, score)
         run.training.add(episode, replace(digest, index=index, version=0, inherited=True))

@@ -1,9 +1,10 @@
 """One episode of the ledger as one MCAP file, written while it happens.
 
 `/frame`, `/decision` and `/episode` are JSON, which any MCAP viewer plots. `/observation` and
-`/embeddings` are msgpack, for their arrays, and come just before their decision. `/episode` has the
-format version and the episode's own fields, and the last one counts. Messages are numbered without
-gaps, in chunks with a checksum each, so a reader knows how far it can trust a file.
+`/embeddings` are msgpack, for their arrays, and come just before their decision. So is `/pictures`,
+what the cameras saw after the last frame. `/episode` has the format version and the episode's own
+fields, and the last one counts. Messages are numbered without gaps, in chunks with a checksum each,
+so a reader knows how far it can trust a file.
 """
 
 import json
@@ -30,13 +31,13 @@ _TYPES: dict[tuple[type, str], Any] = {
     (Frame, "controller"): {"type": "string"},
     **{(Frame, name): {"type": "boolean"} for name in ("outcome_fixed", "outlier")},
     **{(Episode, name): {"type": "string"} for name in ("ending", "damage")},
-    (Episode, "success"): {"type": "boolean"},
+    **{(Episode, name): {"type": "boolean"} for name in ("success", "is_marked")},
     **{(Frame, name): _ACTION for name in ("reference", "proposed", "executed", "goal_offset")},
     **{(Decision, name): _ACTION for name in ("state", "features", "previous", "history")},
     **{(Decision, name): _ROWS for name in ("committed", "reference", "correction")},
 }
-_ARRAYS = ("observation", "embeddings")
-_LISTS = ("frames", "decisions")
+_ARRAYS = ("observation", "embeddings", "pictures")
+_LISTS = ("frames", "decisions", "pictures")
 
 
 class EpisodeWriter:
@@ -65,7 +66,9 @@ class EpisodeWriter:
             self._add("episode", _json({"format": FORMAT, **item}))
         self._writer.flush()  # type: ignore[no-untyped-call]
 
-    def finish(self) -> None:
+    def finish(self, pictures: Message) -> None:
+        if pictures:
+            self._add("pictures", encode(pictures))
         self._writer.finish()  # type: ignore[no-untyped-call]
 
     def _add(self, topic: str, data: bytes) -> None:
@@ -87,7 +90,7 @@ def write_episode(path: Path, episode: Episode) -> None:
         for item in sorted(items, key=lambda i: i.seq if isinstance(i, Frame) else i.frame):
             writer.add(item)
         writer.add(fields_of(episode))
-        writer.finish()
+        writer.finish(episode.pictures)
 
 
 def read_episode(path: Path, observations: bool = True) -> Episode:
@@ -108,7 +111,7 @@ def read_episode(path: Path, observations: bool = True) -> Episode:
         )
     lists = {"frames": data["frame"], "decisions": data["decision"]}
     episode = Episode.from_message(data["episode"][-1] | lists)
-    episode.damage = damage or episode.damage
+    episode.damage, episode.pictures = damage or episode.damage, (data["pictures"] or [{}])[0]
     arrays = zip(episode.decisions, data["observation"], data["embeddings"], strict=False)
     for decision, observation, embeddings in arrays:
         decision.observation, decision.embeddings = observation, embeddings["embeddings"]

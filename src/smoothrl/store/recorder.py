@@ -96,7 +96,7 @@ class Recorder:
             self._drain()
             self._is_finished = True
             if self._writer and not self._crash:
-                self._writer.finish()
+                self._writer.finish(self._episode.pictures)
         self._spool.flush()
         if self.failure:
             raise self.failure

@@ -1,12 +1,14 @@
-"""A set of recorded episodes: one MCAP file and one digest each."""
+"""A set of recorded episodes: one MCAP file and one digest each, and perhaps a score."""
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from smoothrl.core.digest import Digest
 from smoothrl.core.errors import InputError
 from smoothrl.core.ledger import Episode
+from smoothrl.core.score import Score
 from smoothrl.store.files import check_format, settle, try_lock, write_bytes, writing
 from smoothrl.store.mcap_episode import FORMAT, read_episode, write_episode
 
@@ -64,8 +66,34 @@ class Recordings:
     def read(self, index: int, *, observations: bool = True) -> Episode:
         return read_episode(self._path(index, "mcap"), observations)
 
+    def has(self, index: int) -> bool:
+        return self._path(index, "mcap").exists()
+
     def digests(self) -> list[Digest]:
-        return [self._digest(index) for index in range(len(self))]
+        """A reward model's word counts where nobody else said how an episode ended."""
+        digests = [self._digest(index) for index in range(len(self))]
+        return [d if d.is_judged else self.as_scored(d) or d for d in digests]
+
+    def as_scored(self, digest: Digest) -> Digest | None:
+        """With the reward model's word for its success. None until that has been asked."""
+        if (score := self.score(digest.index)) is None:
+            return None
+        return replace(digest, success=bool(score.success), is_unscored=score.success is None)
+
+    def add_score(self, index: int, score: Score) -> None:
+        write_bytes(
+            self._path(index, "score"), json.dumps({"format": FORMAT, **vars(score)}).encode()
+        )
+
+    def score(self, index: int) -> Score | None:
+        """None if it is missing or damaged, and so has to be asked for."""
+        path = self._path(index, "score")
+        try:
+            record = json.loads(path.read_bytes())
+            check_format(path, record.pop("format"), FORMAT)
+            return Score(**record)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            return None
 
     def _write_digest(self, digest: Digest) -> None:
         """This goes first, so that no recording is ever without one."""

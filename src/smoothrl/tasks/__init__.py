@@ -12,19 +12,25 @@ class Task:
     env: str
     base: str
     config: Path
+    operator: str | None  # a script that stands in for a person who helps
 
 
-def _task(package: str, name: str) -> Task:
+def _task(package: str, name: str, has_operator: bool = True) -> Task:
     module = f"{__name__}.{package}"
     config = Path(__file__).parent / package / "config.yaml"
+    operator = f"{module}.operator:{name}Operator" if has_operator else None
     return Task(
-        f"smoothrl/{name}-v0", f"{module}.env:{name}Env", f"{module}.base:{name}Base", config
+        f"smoothrl/{name}-v0",
+        f"{module}.env:{name}Env",
+        f"{module}.base:{name}Base",
+        config,
+        operator,
     )
 
 
 TASKS = {
     "throw": _task("throw", "Throw"),
-    "throw-pixels": _task("throw_pixels", "ThrowPixels"),
+    "throw-pixels": _task("throw_pixels", "ThrowPixels", has_operator=False),
     "pen-cap": _task("pen_cap", "PenCap"),
     "box-open": _task("box_open", "BoxOpen"),
 }

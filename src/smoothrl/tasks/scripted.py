@@ -1,6 +1,7 @@
-"""A base that follows a script, for the tasks that have no cloned one."""
+"""Scripts that stand in for a cloned base, and for a person who helps."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,32 @@ class ScriptedBase(ABC):
         frames = state[-1] * CONTROL_HZ + np.arange(len(committed), HORIZON + 1)[:, None]
         path, start = self.plan(state, frames), np.vstack([state[: self._size], committed])[-1]
         return {"actions": np.vstack([committed, start + path[1:] - path[0]]).astype(np.float32)}
+
+
+class ScriptedOperator(ABC):
+    """Knows the task, and nudges a robot that is off course, during a few frames after the cue."""
+
+    frames: Sequence[int]
+    speed: float  # the most that it adds in a frame
+    tolerance: float  # a smaller nudge is not worth starting
+
+    def reset(self) -> None:
+        self._offset: Array | None = None
+
+    @abstractmethod
+    def error(self, state: Array, proposed: Array, frame: int) -> Array:
+        """(A,): what it would like to add to the action."""
+
+    def read(self, observation: Array, proposed: Array) -> Array | None:
+        frame = round(float(observation[-1]) * CONTROL_HZ)
+        error = self.error(observation, proposed, frame)
+        is_needed = self._offset is not None or np.abs(error).max() > self.tolerance
+        if frame in self.frames and is_needed:
+            nudge = error.clip(-self.speed, self.speed)
+            self._offset = nudge if self._offset is None else self._offset + nudge
+        else:
+            self._offset = None
+        return self._offset
 
 
 def eased(frames: Array, start: int, end: int) -> Array:

@@ -47,9 +47,9 @@ class FrozenEncoder:
         """B images of any size and layout to (B, N, D)."""
         import torch
 
-        square = (self._size, self._size)
-        resized = [images.resize(images.to_uint8(images.to_hwc(p)), square) for p in pictures]
-        rgb = np.stack([np.broadcast_to(picture[..., :3], (*square, 3)) for picture in resized])
+        rgb = np.stack(
+            [images.resize(images.to_rgb(p), (self._size, self._size)) for p in pictures]
+        )
         pixels = torch.from_numpy((images.to_float(rgb) - self._mean) / self._std)
         with torch.inference_mode():
             inputs = pixels.permute(0, 3, 1, 2).to(self._device)

@@ -34,6 +34,12 @@ def to_uint8(image: Pixels) -> Pixels:
     return np.asarray(np.rint(scaled).clip(0, 255), np.uint8)
 
 
+def to_rgb(image: Pixels) -> Pixels:
+    """Any layout and type to (h, w, 3) uint8."""
+    pixels = to_uint8(to_hwc(image))[..., :3]
+    return np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
+
+
 def to_float(image: Pixels) -> Pixels:
     return image / np.float32(255) if image.dtype == np.uint8 else image.astype(np.float32)
 

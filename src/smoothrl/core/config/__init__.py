@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from smoothrl.core.config.fields import PER_DIMENSION, Name, Section
+from smoothrl.core.config.guidance import InterventionConfig, RewardModelConfig
 from smoothrl.core.config.learning import EvalConfig, NoiseConfig, ReleaseConfig, TrainConfig
 from smoothrl.core.config.operation import (
     ControlConfig,
@@ -29,12 +30,14 @@ __all__ = [
     "Config",
     "ControlConfig",
     "InputConfig",
+    "InterventionConfig",
     "LatencyConfig",
     "LoggingConfig",
     "ModelConfig",
     "MonitorsConfig",
     "NoiseConfig",
     "ReleaseConfig",
+    "RewardModelConfig",
     "TimingConfig",
     "TrainConfig",
 ]
@@ -45,6 +48,8 @@ class Config(Section):
     model: ModelConfig
     timing: TimingConfig = TimingConfig()
     train: TrainConfig = TrainConfig()
+    intervention: InterventionConfig = InterventionConfig()
+    reward_model: RewardModelConfig = RewardModelConfig()
     eval: EvalConfig = EvalConfig()
     async_: AsyncConfig = Field(AsyncConfig(), alias="async")
     safety: SafetyConfig = SafetyConfig()
@@ -58,6 +63,8 @@ class Config(Section):
     def _hardware_assumes_nothing(self) -> "Config":
         if self.control.operator and self.timing.clock != "wall" and self.environment.sim:
             raise ValueError("control.operator needs timing.clock: wall")
+        if self.reward_model.path and self.train.reward != "success":
+            raise ValueError("a reward model judges success; leave out train.reward=env")
         if self.environment.sim:
             return self
         if self.timing.clock != "wall":

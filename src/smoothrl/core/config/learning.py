@@ -22,10 +22,10 @@ from smoothrl.core.head_spec import ResidualShape
 
 
 class NoiseConfig(Section):
-    start: Share = 0.14
-    end: Share = 0.06
+    start: Share = 0.15
+    end: Share = 0.07
     episodes: Count = 250
-    correlation: Share = 0.7
+    correlation: Share = 0.95
 
 
 class SmoothnessConfig(Section):
@@ -47,18 +47,20 @@ class TrainConfig(Section):
     residual_bound: Annotated[list[NonNegative], PER_DIMENSION] = [0.05]
     token_size: Annotated[Whole, Field(ge=0, le=1024)] = 16
     noise: NoiseConfig = NoiseConfig()
-    anchor_weight: NonNegative = 0.3
+    anchor_weight: NonNegative = 0.25
+    clone_weight: NonNegative = 5.0
+    steadiness: NonNegative = 1.5
     smoothness: SmoothnessConfig = SmoothnessConfig()
     gamma: Rate = 0.99
-    monte_carlo: Share = 0.0
+    trace: Share = 0.95
     batch_size: Annotated[Whole, Field(ge=1, le=65_536)] = 128
-    lr: Rate = 3e-4
+    lr: Rate = 4e-4
     critic_lr: Rate = 1e-3
     actor_hidden: Layers = [64]
-    critic_hidden: Layers = [64, 64]
-    critics: Annotated[Whole, Field(ge=2, le=64)] = 6
+    critic_hidden: Layers = [32]
+    critics: Annotated[Whole, Field(ge=1, le=64)] = 4
     critic_warmup_updates: Count = 200
-    updates_per_episode: Some = 20
+    updates_per_episode: Some = 40
     replay_size: Some = 100_000
     skip_outliers: bool = False
 

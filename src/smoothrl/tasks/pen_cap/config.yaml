@@ -9,5 +9,3 @@ timing:
   budget: 6
 train:
   residual_bound: 0.004  # m
-  # Moving both hands together changes nothing, and bootstrapped critics send the head that way.
-  monte_carlo: 1

@@ -8,4 +8,4 @@ timing:
   control_hz: 30
   budget: 6
 train:
-  residual_bound: [0.05, 0.05, 0.05, 0]  # rad; the gripper is left alone
+  residual_bound: [0.02, 0.05, 0.05, 0]  # rad; yaw acts over a metre, and the gripper is left alone

@@ -13,7 +13,8 @@ from safetensors.numpy import save_file
 
 from smoothrl.core.interfaces import Array
 from smoothrl.tasks.throw.env import ThrowEnv
-from smoothrl.tasks.throw.recipe import collect, plan
+from smoothrl.tasks.throw.plan import plan
+from smoothrl.tasks.throw.recipe import collect
 from smoothrl.tasks.throw_pixels import base
 from smoothrl.tasks.throw_pixels.env import IMAGE_SIZE, Camera
 from smoothrl.vision.encoder import FrozenEncoder

@@ -1,4 +1,4 @@
-"""Meta-World's pick-place as the robot, and its scripted expert, miscalibrated, as the base."""
+"""A Meta-World task as the robot, and its scripted expert, miscalibrated, as the base."""
 
 import warnings
 from typing import Any

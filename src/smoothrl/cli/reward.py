@@ -1,0 +1,66 @@
+"""The commands for reward models."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from smoothrl.cli import output
+from smoothrl.cli.options import Folder, Json, Overrides
+
+app = typer.Typer(
+    help="Train or test a model that judges success from pictures.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def train(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Run folders.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new .safetensors file.")],
+    camera: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="May be repeated. Default: all.")
+    ] = None,
+    encoder: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Default: facebook/dinov2-small.")
+    ] = None,
+    size: Annotated[
+        int, typer.Option(metavar="N", min=16, max=1024, help="The pictures' side, in pixels.")
+    ] = 224,
+    as_json: Json = False,
+) -> None:
+    """Train a classifier on the last pictures of episodes whose outcome is known."""
+    from smoothrl.judge.study import train_classifier
+    from smoothrl.store.run_folder import RunFolder
+    from smoothrl.vision.encoder import DEFAULT_ENCODER
+
+    runs = [RunFolder.open(folder) for folder in folders]
+    with output.reserved_stdout(as_json):
+        result = train_classifier(runs, out, camera or [], encoder or DEFAULT_ENCODER, size)
+    _print(result, as_json, "cross-validated", f"\nuse it: reward_model.path={out}")
+
+
+@app.command()
+def test(
+    folder: Folder,
+    overrides: Overrides = None,
+    episodes: Annotated[int, typer.Option(metavar="N", min=1, help="At most so many.")] = 100,
+    as_json: Json = False,
+) -> None:
+    """Compare reward_model.path with the recorded outcomes of a run."""
+    from smoothrl.core.settings import read_arguments
+    from smoothrl.judge.study import measure
+    from smoothrl.launch.wishes import Wishes
+    from smoothrl.store.run_folder import RunFolder
+
+    run = RunFolder.open(folder)
+    config = Wishes(None, [read_arguments(overrides or [])]).config(run.read_settings())
+    with output.reserved_stdout(as_json):
+        result = measure(run, config, episodes)
+    _print(result, as_json, "reward model")
+
+
+def _print(result: dict[str, Any], as_json: bool, title: str, end: str = "") -> None:
+    print(json.dumps(result) if as_json else f"{title}: {output.agreement_line(result)}{end}")

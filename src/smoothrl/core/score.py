@@ -1,0 +1,39 @@
+"""What a reward model made of an episode."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from smoothrl.core.interfaces import Message
+
+
+@dataclass(frozen=True)
+class Score:
+    episode: int  # its `started_unix_ns`, which no other episode of that number has
+    success: bool | None  # None leaves it unscored, which is no failure
+    probability: float | None = None  # None unless the model answered
+    truth: bool | None = None  # what the robot or the operator said
+    note: str = ""  # why the model did not answer
+
+
+def sole_verdict(event: Message) -> list[bool]:
+    """The success that a `score` event brings, if nobody else had judged that episode."""
+    score = event.get("score")
+    return [score["success"]] if score and score["truth"] is None and not score["note"] else []
+
+
+def agreement(scores: Iterable[Score]) -> Message:
+    """How often the model answered, and how its answers compare with the truth where known."""
+    scores = list(scores)
+    pairs = [(s.success, s.truth) for s in scores if None not in (s.probability, s.truth)]
+    wrong = {
+        "false_successes": pairs.count((True, False)),
+        "false_failures": pairs.count((False, True)),
+    }
+    return {
+        "scored": sum(score.success is not None for score in scores),
+        "unscored": sum(score.success is None for score in scores),
+        "compared": len(pairs),
+        "true_successes": sum(bool(truth) for _, truth in pairs),
+        "agreement": 1 - sum(wrong.values()) / len(pairs) if pairs else None,
+        **wrong,
+    }

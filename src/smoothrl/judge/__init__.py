@@ -1,0 +1,1 @@
+"""Reward models: the role that says from pictures whether an episode succeeded."""

@@ -1,0 +1,85 @@
+"""The source of interventions that the config names."""
+
+from collections import deque
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from smoothrl.core import imports
+from smoothrl.core.config import Config
+from smoothrl.core.config.fields import per_dimension
+from smoothrl.core.errors import InputError
+from smoothrl.core.interfaces import Array, Mask
+from smoothrl.robot.devices.jog import Gamepad, Keyboard, Rig
+from smoothrl.robot.devices.leader import Leader
+from smoothrl.robot.driver import Driver
+from smoothrl.tasks import TASKS
+
+_KEY = "intervention.source"
+_DEVICES: dict[str, Any] = {"keyboard": Keyboard, "gamepad": Gamepad, "lerobot": Leader}
+
+
+class Teleoperation:
+    """A source has `read(observation, proposed)`, and may have `reset()` and `close()`."""
+
+    def __init__(self, config: Config, driver: Driver, is_delta: Mask, keys: deque[str]) -> None:
+        stated, timing, self._driver = config.intervention, config.timing.frames, driver
+        name = stated.source or ""
+        if stated.is_device and config.timing.clock != "wall":
+            raise InputError(f"{_KEY}={name} steers in real time; set timing.clock=wall")
+        if driver.is_discrete and (stated.is_device or stated.mode == "residual"):
+            raise InputError(f"{_KEY}={name} steers continuous actions, and these are discrete")
+        # By default, as fast as the head can correct, so that it can copy what the person does.
+        bound = per_dimension(config.train.residual_bound, driver.size, "train.residual_bound")
+        speed = stated.speed or np.where(is_delta, bound, bound / timing.stride).tolist()
+        self._rig = rig = Rig(
+            is_absolute=stated.mode == "absolute",
+            is_delta=is_delta,
+            speed=per_dimension(speed, driver.size, "intervention.speed").astype(np.float32),
+            control_hz=timing.control_hz,
+            action_names=driver.declared.get("action_names") or (),
+            keys=keys,
+            held=np.zeros(driver.size, np.float32),
+        )
+        if stated.is_device:
+            factory: Any = partial(_DEVICES[name], rig)
+        else:
+            target = _scripted(config) if name == "scripted" else name
+            factory = imports.find(target, _KEY, config.python_path)
+        self._source = imports.call(factory, stated.kwargs, _KEY, name)
+        if not hasattr(self._source, "read"):
+            raise InputError(f"{_KEY}: {name} must give an object with read(observation, proposed)")
+        self.help: str | None = self._source.help if stated.is_device else None
+
+    def reset(self) -> None:
+        self._is_first = True
+        self._optional("reset")
+
+    def read(self, proposed: Array, held: Array) -> Array | None:
+        """The person's action or offset (A,), if they are steering."""
+        driver = self._driver
+        if self._is_first:  # nothing has run yet, so there is no last action to hold
+            start = proposed if driver.start is None else driver.start
+            held, self._is_first = np.where(self._rig.is_delta, np.float32(0), start), False
+        self._rig.held = held
+        with driver.calling(_KEY):
+            wanted = self._source.read(driver.observation, proposed.copy())
+            return None if wanted is None else driver.as_wish(wanted)
+
+    def close(self) -> None:
+        self._optional("close")
+
+    def _optional(self, method: str) -> None:
+        with self._driver.calling(_KEY):
+            getattr(self._source, method, lambda: None)()
+
+
+def _scripted(config: Config) -> str:
+    for name, task in TASKS.items():
+        if config.environment.name in (name, task.gym_id) and task.operator:
+            if config.intervention.mode != "residual":
+                raise InputError("a scripted operator nudges; set intervention.mode=residual")
+            return task.operator
+    names = ", ".join(name for name, task in TASKS.items() if task.operator)
+    raise InputError(f"only {names} have a scripted operator; name your own in {_KEY}")
