@@ -5,8 +5,8 @@ LEROBOT_VENV ?= .venv-lerobot
 BIN := $(VENV)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test install lint format test-install test-metaworld test-lerobot base
-.PHONY: bench bench-wall bench-stock bench-pixels bench-serving bench-safety
+.PHONY: demo test install lint format test-install test-large test-metaworld test-lerobot base results
+.PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
 
 demo: install ## Train the throwing task. ARGS are passed on, as in ARGS="train.seed=1".
 	$(BIN)/smoothrl demo $(ARGS)
@@ -37,6 +37,9 @@ format: install
 test-install: install ## The wheel, a git URL and the light install, each in a new environment.
 	$(BIN)/pytest -m install tests/test_install.py
 
+test-large: install ## A real vision-language model, about 0.5 GB.
+	$(BIN)/pytest -m large
+
 # Meta-World pins an older MuJoCo, so it has an environment of its own.
 .venv-metaworld/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-metaworld
@@ -56,12 +59,21 @@ $(LEROBOT_VENV)/.installed: requirements-robot.txt
 test-lerobot: install $(LEROBOT_VENV)/.installed ## Checkpoints and a robot under the real LeRobot.
 	LEROBOT_VENV=$(LEROBOT_VENV) $(BIN)/pytest -m lerobot tests/test_lerobot.py
 
+$(VENV)/.peers: $(VENV)/.installed
+	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt stable-baselines3==2.9.2
+	touch $@
+
+results: $(VENV)/.peers .venv-metaworld/.installed ## The learning results, in runs/results. It can be stopped and resumed.
+	$(BIN)/python benchmarks/results --metaworld .venv-metaworld/bin/python $(ARGS)
+
+bench-updates: $(VENV)/.peers ## The learner's speed beside Stable-Baselines3's. Run it on an idle machine.
+	$(BIN)/python benchmarks/updates.py
+
 bench: install ## The throw on five seeds; fails under a mean of 90%.
 	$(BIN)/python benchmarks/learning.py throw --seeds 101 102 103 104 105 --at-least 0.9
 
 bench-wall: install ## The throw in real time, about 20 minutes. Run it on an idle machine.
 	$(BIN)/python benchmarks/wall_clock.py
-	$(BIN)/python benchmarks/waiting.py
 
 bench-stock: install ## The throw against a stock openpi server, with and without smoothing.
 	$(BIN)/python benchmarks/stock_server.py --seeds 101 102 103

@@ -6,7 +6,3 @@ model:
     observation/state: state   # the server's key, and the robot's
   first_samples: 8
   samples: 4                   # four inferences a chunk; leave it out if the server is slow
-train:
-  # Exploration has to stand out from the base's own sampling.
-  noise: {start: 0.3, end: 0.15}
-  anchor_weight: 0.1

@@ -17,6 +17,14 @@ from live import HARDWARE, Live, calls
 LONG = {"environment": {"kwargs": {"frames": 10**4}}}
 
 
+def in_terminal(terminal):
+    return {
+        "stdin": terminal,
+        "start_new_session": True,
+        "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    }
+
+
 def endings(live):
     return [digest.ending for digest in live.run.training.digests()]
 
@@ -170,12 +178,7 @@ def test_a_control_api_that_cannot_be_offered_safely_is_bad_input(setting, messa
 def test_keys_stop_reset_resume_and_quit_and_the_terminal_is_left_as_it_was():
     keyboard, terminal = pty.openpty()
     before = termios.tcgetattr(terminal)
-    options = {
-        "stdin": terminal,
-        "start_new_session": True,
-        "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
-    }
-    with Live(**options) as live:
+    with Live(**in_terminal(terminal)) as live:
         live.wait_for_steps()
         for key, state in ((" ", "estopped"), ("X", "paused"), ("r", "running")):
             os.write(keyboard, key.encode())
@@ -186,3 +189,19 @@ def test_keys_stop_reset_resume_and_quit_and_the_terminal_is_left_as_it_was():
         os.write(keyboard, b"q")
         assert live.end()[0] == 0
     assert termios.tcgetattr(keyboard) == before
+
+
+def test_keys_typed_in_the_terminal_steer_the_robot():
+    keyboard, terminal = pty.openpty()
+    with Live(LONG, {"intervention": {"source": "keyboard"}}, **in_terminal(terminal)) as live:
+        live.wait_for_steps()
+        for keys in (b"ll", b"i"):
+            os.write(keyboard, keys)
+            live.wait_for_steps(25)
+        os.write(keyboard, b"q")
+        assert live.end()[0] == 0
+    frames = live.run.training.read(0).frames
+    human = [frame for frame in frames if frame.controller == "human"]
+    moved = human[-1].executed - frames[human[0].seq - 1].executed
+    assert moved == pytest.approx([5 * 0.05 / 3, 0, 0], abs=1e-5)
+    assert frames[-1].controller == "policy"

@@ -1,12 +1,11 @@
 """Cartesian hands on stiff servos, for the tasks of precision."""
 
-from typing import Any
-
 import gymnasium
 import mujoco
 import numpy as np
 
 from smoothrl.core.interfaces import Array
+from smoothrl.tasks.camera import Scene
 from smoothrl.tasks.scripted import CONTROL_HZ
 
 _SUBSTEPS = 16
@@ -23,14 +22,12 @@ def hand(name: str, position: str, parts: str) -> str:
     return f'<body name="{name}" pos="{position}">{joints}{parts}</body>'
 
 
-class GantryEnv(gymnasium.Env[Array, Array]):
+class GantryEnv(Scene):
     """Actions are each hand's x, y and z from its start (m), which stiff servos follow."""
-
-    metadata = {"render_modes": ["rgb_array"], "render_fps": CONTROL_HZ}  # noqa: RUF012
 
     def __init__(self, world: str, hands: list[str], state_size: int, render_mode: str | None):
         servos = "".join(f'<position joint="{name}_{axis}"/>' for name in hands for axis in "xyz")
-        self.model = mujoco.MjModel.from_xml_string(f"""
+        xml = f"""
         <mujoco>
           <compiler angle="radian"/>
           <option timestep="{1 / CONTROL_HZ / _SUBSTEPS}" integrator="implicitfast"
@@ -44,12 +41,10 @@ class GantryEnv(gymnasium.Env[Array, Array]):
           </default>
           <worldbody><light pos="0 -1 2" dir="0 0.4 -1" castshadow="false"/>{world}</worldbody>
           <actuator>{servos}</actuator>
-        </mujoco>""")
-        self.data = mujoco.MjData(self.model)
-        self.render_mode = render_mode
+        </mujoco>"""
+        super().__init__(xml, render_mode)
         self.action_space = gymnasium.spaces.Box(-0.2, 0.2, (3 * len(hands),), np.float32)
         self.observation_space = gymnasium.spaces.Box(-1e3, 1e3, (state_size,), np.float32)
-        self._renderer: Any = None
 
     def _restart(self, cue_frame: int) -> None:
         mujoco.mj_resetData(self.model, self.data)
@@ -68,15 +63,3 @@ class GantryEnv(gymnasium.Env[Array, Array]):
     @property
     def _since_cue_sec(self) -> float:
         return (self._frame - self._cue_frame) / CONTROL_HZ
-
-    def render(self) -> Any:
-        if self.render_mode is None:
-            return None
-        self._renderer = self._renderer or mujoco.Renderer(self.model, 360, 640)
-        self._renderer.update_scene(self.data, "side")
-        return self._renderer.render()
-
-    def close(self) -> None:
-        if self._renderer:
-            self._renderer.close()
-            self._renderer = None

@@ -25,6 +25,7 @@ model:
     relative:
     - true
   seam_frames: null
+  samples: 1
   first_samples: 1
   encoder: auto
   encoder_size: 112
@@ -42,6 +43,7 @@ train:
   seed: 0
   device: cpu
   warmup_episodes: 2
+  start_from: []
   episodes: 1
   total_timesteps: null
   reward: success
@@ -50,16 +52,19 @@ train:
   - 0.05
   token_size: 16
   noise:
-    start: 0.14
-    end: 0.06
+    start: 0.15
+    end: 0.07
     episodes: 250
-    correlation: 0.7
-  anchor_weight: 0.3
+    correlation: 0.95
+  anchor_weight: 0.25
+  clone_weight: 5.0
+  steadiness: 1.5
   smoothness:
     velocity: 0.0
     acceleration: 0.0
     jerk: 0.0
   gamma: 0.99
+  trace: 0.95
   batch_size: 128
   lr: 0.1
   critic_lr: 0.001
@@ -69,9 +74,22 @@ train:
   - 4
   critics: 2
   critic_warmup_updates: 200
-  updates_per_episode: 20
+  updates_per_episode: 40
   replay_size: 100000
   skip_outliers: false
+intervention:
+  mode: absolute
+  source: null
+  kwargs: {}
+  speed: null
+  fade_frames: 10
+reward_model:
+  path: null
+  name: null
+  question: null
+  camera: null
+  threshold: 0.5
+  timeout_sec: 60.0
 eval:
   episodes: 1
 async:

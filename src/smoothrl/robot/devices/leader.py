@@ -1,5 +1,6 @@
 """A LeRobot `Teleoperator`, such as a leader arm."""
 
+import inspect
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -30,9 +31,11 @@ class Leader:
         self._rig = rig
         self._device = device = _make(teleop)
         if not device.is_connected:
-            device.connect(calibrate=False)
+            # Calibrating would ask questions in the terminal. Not every device can be told not to.
+            can_skip = "calibrate" in inspect.signature(device.connect).parameters
+            device.connect(**({"calibrate": False} if can_skip else {}))
         try:
-            if not device.is_calibrated:
+            if device.is_calibrated is False:  # LeRobot's keyboard says None
                 raise InputError(f"{device} is not calibrated; run lerobot-calibrate first")
             offered = list(device.get_action())
             self._names = list(names or rig.action_names or offered)

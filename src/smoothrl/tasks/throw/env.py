@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from smoothrl.core.interfaces import Array
+from smoothrl.tasks.camera import Scene
 
 CONTROL_HZ = 30
 DISTANCE_M = (0.95, 1.45)
@@ -82,7 +83,7 @@ def _scene() -> str:
     """
 
 
-class ThrowEnv(gymnasium.Env[Array, Array]):
+class ThrowEnv(Scene):
     """Actions are targets for yaw, shoulder and elbow (rad) and for the gripper (0 shut, 1 open).
 
     An observation is the 3 joint angles, their 3 speeds, the gripper's aperture, the bin's
@@ -90,17 +91,12 @@ class ThrowEnv(gymnasium.Env[Array, Array]):
     The throw succeeds if the ball stays down in the bin.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": CONTROL_HZ}  # noqa: RUF012
-
     def __init__(self, render_mode: str | None = None) -> None:
-        self.render_mode = render_mode
+        super().__init__(_scene(), render_mode)
         self.action_space = gymnasium.spaces.Box(
             np.array([-0.8, -1.6, -0.6, 0], np.float32), np.array([0.8, 2.4, 2.0, 1], np.float32)
         )
         self.observation_space = gymnasium.spaces.Box(-100, 100, (10,), np.float32)
-        self.model = mujoco.MjModel.from_xml_string(_scene())
-        self.data = mujoco.MjData(self.model)
-        self._renderer: Any = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -152,18 +148,6 @@ class ThrowEnv(gymnasium.Env[Array, Array]):
         missed = bool(released and down and not over_bin)
         info = {"is_success": success, "outcome_fixed": released, "goal_offset": self._from_bin()}
         return self._observe(), float(success), success or missed, self._frame >= _MAX_FRAMES, info
-
-    def render(self) -> Any:
-        if self.render_mode is None:
-            return None
-        self._renderer = self._renderer or mujoco.Renderer(self.model, 360, 640)
-        self._renderer.update_scene(self.data, "side")
-        return self._renderer.render()
-
-    def close(self) -> None:
-        if self._renderer:
-            self._renderer.close()
-            self._renderer = None
 
     def _from_bin(self) -> Array:
         """The ball from the middle of the bin's mouth: beyond it, left of it, above it (m)."""
