@@ -1,4 +1,4 @@
-"""The learner's updates a second, beside Stable-Baselines3's TD3 at the same sizes, on one thread."""
+"""Updates a second on one thread, beside Stable-Baselines3's TD3 at the same sizes."""
 
 import argparse
 import cProfile

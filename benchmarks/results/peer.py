@@ -30,6 +30,7 @@ class Residual(gymnasium.Env[Any, Any]):
     def __init__(self, seed: int, training: bool) -> None:
         self._env, self._base = ThrowEnv(), ThrowBase()
         self._scheduler = Scheduler(Timing(CONTROL_HZ, BUDGET, BUDGET), np.zeros(4, bool))
+        self._scheduler.absorbs_offsets = True
         self._seed, self._training, self.outcomes = seed, training, ""
 
     def reset(self, **_: Any) -> Any:
@@ -39,7 +40,9 @@ class Residual(gymnasium.Env[Any, Any]):
 
     def step(self, residual: Any) -> Any:
         while True:
-            action = self._scheduler.command().proposed + _BOUND * np.append(residual, 0)
+            # It adds up, as ours does, so that both can move the arm equally far.
+            self._scheduler.shift(_BOUND / BUDGET * np.append(residual, np.float32(0)))
+            action = self._scheduler.command().proposed
             state, _, terminated, truncated, info = self._env.step(action)
             self._scheduler.advance(action)
             observation, is_over = self._observe(state), terminated or truncated
@@ -58,7 +61,7 @@ class Residual(gymnasium.Env[Any, Any]):
 def td3(seed: int) -> Figures:
     env = Residual(seed, training=True)
     normalised = VecNormalize(DummyVecEnv([lambda: env]), norm_reward=False)
-    noise = NormalActionNoise(np.zeros(3), np.full(3, 0.1))
+    noise = NormalActionNoise(np.zeros(3), np.full(3, 0.3))
     options = {"action_noise": noise, "policy_kwargs": {"net_arch": [64, 64]}, "batch_size": 128}
     model = TD3(
         "MlpPolicy", normalised, 3e-4, learning_starts=0, seed=seed, device="cpu", **options

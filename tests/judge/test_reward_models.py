@@ -11,11 +11,12 @@ from PIL import Image
 
 import smoothrl
 from helpers import cli, fake_settings, wait_until
-from smoothrl.core.errors import InputError
+from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.core.ledger import Episode
 from smoothrl.judge.scorer import Scorer
 from smoothrl.launch.resolve import resolve
 from smoothrl.learn.learner import Learner
+from smoothrl.monitor.summary import summarise_trials
 from smoothrl.store.run_folder import RunFolder
 
 
@@ -176,6 +177,38 @@ def test_a_model_that_cannot_work_is_refused_before_an_episode(
     with pytest.raises(InputError, match=message):
         improve(tmp_path / "run", endpoint.url, **sections)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_missing_recording_does_not_hold_up_the_scores_after_it(tmp_path):
+    improve(tmp_path, "fakes:sees_light", eval={"episodes": 0})
+    for path in tmp_path.glob("recordings/train/000001.[ms]c*"):
+        path.unlink()
+    summary = smoothrl.improve(config={"train": {"episodes": 4}}, resume=tmp_path, progress=False)
+    assert summary["reward_model"]["compared"] == 5
+
+
+@pytest.mark.parametrize("model", [None, "fakes:sees_light"])
+def test_an_earlier_runs_model_does_not_outvote_the_robot_or_a_new_model(tmp_path, model):
+    improve(tmp_path / "old", "fakes:sees_dark")
+    improve(tmp_path / "new", model, train={"start_from": str(tmp_path / "old")})
+    assert [paid for paid, _ in remembered(tmp_path / "new")[:4]] == [True, False, True, False]
+
+
+def test_a_trial_that_awaits_its_score_is_no_failure(tmp_path):
+    improve(tmp_path, "fakes:sees_light", mute=True)
+    (tmp_path / "recordings/base/000001.score").unlink()
+    result = summarise_trials(RunFolder(tmp_path).evaluation(0).digests(), 0)
+    assert (result["success"], result["trials"]) == (1, 1)
+
+
+def test_a_model_that_never_answers_halts_the_robot(tmp_path):
+    with pytest.raises(SafetyStop, match="10 episodes in a row unscored"):
+        improve(tmp_path, "builtins:str", train={"episodes": 50})
+
+
+def test_a_gate_that_cannot_tell_success_is_refused(tmp_path):
+    with pytest.raises(InputError, match="must report 'is_success'"):
+        improve(tmp_path, "fakes:sees_light", mute=True, release={"gate": {"episodes": 2}})
 
 
 def test_a_robot_without_a_picture_is_refused(tmp_path):

@@ -74,7 +74,7 @@ def test_frames_that_a_late_chunk_missed_or_a_person_took_are_not_its_own():
     env = Counter(12, info=lambda frame, a: {"intervene_action": a} if frame == 11 else {})
     columns = derive(env, latencies=[0, 5])
     assert columns["own"].tolist() == [[1, 1, 1], [0, 0, 1], [1, 1, 0]]
-    assert columns["human"].tolist() == [0, 0, 1]
+    assert columns["human"].tolist() == pytest.approx([0, 0, 1 / 3])
 
 
 def test_the_discarded_rows_have_no_effect_on_learning():

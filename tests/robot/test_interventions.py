@@ -3,6 +3,7 @@ import struct
 import time
 from collections import deque
 
+import gymnasium
 import numpy as np
 import pytest
 from hypothesis import given
@@ -42,8 +43,9 @@ class Guided(Counter):
         return self.person(self.frame)
 
 
-def play(env, mode, follows=True, head=Head):
-    bench = Bench(env, Glide(follows), head, intervention={"mode": mode})
+def play(env, mode, follows=True, head=Head, fade_frames=10, **sections):
+    intervention = {"mode": mode, "fade_frames": fade_frames}
+    bench = Bench(env, Glide(follows), head, intervention=intervention, **sections)
     episode = bench.play()
     path = np.array([frame.executed[0] for frame in episode.frames])
     return episode, path, bench.spec
@@ -103,6 +105,47 @@ def test_a_long_takeover_is_learned_as_if_the_head_had_made_it(mode):
     assert found["human"].tolist() == [1] * 9
     for name in ("inputs", "previous", "executed"):
         np.testing.assert_allclose(found[name], expected[name], atol=1e-3)
+
+
+def test_a_residual_past_a_bound_comes_back_to_where_it_started():
+    env = Guided(lambda f: np.full(3, 2.0 * (f < 15)) if 4 <= f < 20 else None)
+    path = play(env, "residual", safety={"low": -1, "high": 1})[1]
+    assert path[14] == 1
+    assert path[15] == pytest.approx(0.1, abs=0.1)
+
+
+def test_what_the_gate_holds_back_does_not_become_the_persons_offset():
+    limits = {"safety": {"max_step": SPEED / 2}, "follows": False}
+    steered = play(Guided(lambda f: np.zeros(3) if 4 <= f < 30 else None), "residual", **limits)[0]
+    np.testing.assert_allclose(
+        [f.proposed[0] for f in steered.frames], SPEED * np.arange(40), atol=1e-6
+    )
+
+
+def test_a_held_residual_stays_in_every_dimension_under_smoothed_seams():
+    env = Guided(lambda f: np.full(3, 0.5) if f >= 4 else None)
+    sections = {"model": {"seam_frames": 10}, "train": {"residual_bound": [0.05, 0.05, 0]}}
+    episode, _, spec = play(env, "residual", follows=False, **sections)
+    np.testing.assert_allclose(episode.frames[-1].executed, 0.5 + 39 * SPEED, atol=1e-5)
+    assert np.abs(transitions(episode, spec, 0.99, "success")["executed"][1:]).max() < 1e-3
+
+
+def test_a_hand_back_is_smooth_however_long_the_fresh_chunk_takes():
+    env = Guided(lambda f: np.full(3, -1.0) if 3 <= f < 7 else None)
+    path = play(env, "absolute", follows=False, fade_frames=2, timing={"budget": 6})[1]
+    assert np.abs(np.diff(path[7:])).max() < 0.3 < path[-1]
+
+
+@pytest.mark.parametrize("idle", [None, 0])
+def test_a_hand_back_invents_no_discrete_action(idle):
+    env, base = Guided(lambda f: 0 if 4 <= f < 8 else None), Glide(False)
+    env.action_space, base.infer = (
+        gymnasium.spaces.Discrete(6),
+        lambda _: {"actions": np.full((16, 1), 5.0)},
+    )
+    Bench(env, base, safety={"idle_action": idle}).play()
+    assert {action for *_, action in env.sent} == {0, 5}
+    assert env.sent[-1][2] == 5
 
 
 def test_an_offset_that_the_robot_adds_itself_is_not_added_twice():

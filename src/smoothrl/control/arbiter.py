@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from smoothrl.control.gate import ChoiceGate, Gate
 from smoothrl.control.scheduler import Command, Scheduler
 from smoothrl.core.config import InterventionConfig
-from smoothrl.core.interfaces import Array, Mask
+from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.interfaces import Array
 
 _FADES = 5  # after so many, under 1% of a gap is left
 
@@ -18,40 +20,48 @@ class Arbiter:
     A person acts through us (`steer`), or the robot reports afterwards that one did (`settle`).
     """
 
-    def __init__(self, config: InterventionConfig, scheduler: Scheduler, is_delta: Mask) -> None:
+    def __init__(self, config: InterventionConfig, scheduler: Scheduler, gate: Gate) -> None:
         self._is_absolute, self._fade_frames = config.mode == "absolute", config.fade_frames
-        self._scheduler, self._is_delta = scheduler, is_delta
-        self.begin(absorbs=False)
+        self._scheduler, self._gate = scheduler, gate
+        self._is_continuous = not isinstance(gate, ChoiceGate)
+        self._can_hold = not isinstance(gate, ChoiceGate) or gate.idle is not None
 
-    def begin(self, absorbs: bool) -> None:
-        """Start an episode. `absorbs`: each chunk goes on from the actions before it."""
-        self._absorbs = absorbs
+    def begin(self, spec: HeadSpec) -> None:
+        """Start an episode."""
+        self._scheduler.absorbs_offsets = spec.accepts_committed and spec.budget > 0
+        self._rejoin_frames = spec.seam_frames or self._fade_frames
         self._is_steered = self._is_reported = False
-        self._added = np.zeros(len(self._is_delta), np.float32)
-        self._rejoined_at = 0
+        self._added = self._nudge = np.zeros_like(self._gate.low)
+        self._rejoined_at: int | None = 0  # None until the first chunk after a takeover
 
-    @property
-    def rejoining(self) -> int:
-        """For a while after a takeover, the frames in which a gap at a seam fades. Otherwise 0."""
-        return self._fade_frames * (self._scheduler.frame < self._rejoined_at)
+    def rejoining(self, frame: int) -> int:
+        """For a seam at this frame, soon after a takeover: the frames in which its gap fades."""
+        if self._rejoined_at is None:
+            self._rejoined_at = frame + _FADES * self._rejoin_frames
+        return self._rejoin_frames * (frame < self._rejoined_at)
 
     def steer(self, person: Array | None) -> tuple[Command, Array]:
         """Before a frame: the plan's command, and the action (A,) that is wanted."""
-        scheduler = self._scheduler
+        scheduler, clip = self._scheduler, self._gate.clip
         if person is None and self._is_steered:
             self._hand_back()
         self._is_steered = person is not None
-        if person is None and not (self._absorbs or self._is_reported) and scheduler.offset.any():
+        is_left = person is None and not self._is_reported
+        if is_left and not scheduler.absorbs_offsets and scheduler.offset.any():
             scheduler.shift(-scheduler.offset / np.float32(self._fade_frames))
         command = scheduler.command()
         if person is None:
-            if self._is_reported and self._is_absolute:  # they may let go at this very frame
-                command = scheduler.hold()
+            if self._is_reported and self._is_absolute and self._can_hold:
+                command = scheduler.hold()  # they may let go at this very frame
             return command, command.proposed
         if self._is_absolute:
             return command, person
-        nudge, self._added = person - np.where(self._is_delta, 0, self._added), person
-        return command, command.proposed + nudge
+        # What would pass a bound is not added, and so is not taken back later either.
+        start = clip(command.proposed)
+        wanted = clip(start + person - self._added)
+        self._nudge = np.where(self._gate.is_delta, np.float32(0), wanted - start)
+        self._added = self._added + self._nudge
+        return command, wanted
 
     def settle(self, executed: Array, is_reported: bool) -> None:
         """After a frame has run, and before the scheduler advances.
@@ -59,14 +69,17 @@ class Arbiter:
         An offset that the robot adds by itself is left alone, or it would be added twice.
         """
         scheduler = self._scheduler
-        if self._is_steered or (is_reported and self._is_absolute):
+        if not (self._is_steered or is_reported):
+            if self._is_reported:
+                self._hand_back()
+        elif self._is_absolute and self._is_continuous:
             scheduler.shift(executed - scheduler.command().proposed)
-        elif self._is_reported and not is_reported:
-            self._hand_back()
+        elif self._is_steered and self._is_continuous:
+            scheduler.shift(self._nudge)
         self._is_reported = is_reported and not self._is_steered
 
     def _hand_back(self) -> None:
-        if self._is_absolute:
+        if self._is_absolute and self._can_hold:
             self._scheduler.void()  # what was planned has not seen where the person ended
-            self._rejoined_at = self._scheduler.frame + _FADES * self._fade_frames
+            self._rejoined_at = None if self._is_continuous else 0
         self._added = np.zeros_like(self._added)

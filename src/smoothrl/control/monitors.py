@@ -135,12 +135,21 @@ class EpisodeMonitors:
 
     def __init__(self) -> None:
         self._recent: deque[Digest] = deque()
-        self._under_floor = self._without_replay = 0
+        self._under_floor = self._without_replay = self._unscored = 0
         self._has_worked = False
 
     def episode(self, digest: Digest, config: MonitorsConfig, replay: int | None) -> str | None:
         """`replay` is the learner's number of transitions, where that is known."""
         if not digest.is_trial:
+            return None
+        count = self._unscored = self._unscored + 1 if digest.is_unscored else 0
+        if config.unscored_episodes and count >= config.unscored_episodes:
+            self._unscored = 0
+            return (
+                f"the reward model left {count} episodes in a row unscored "
+                "(monitors.unscored_episodes)"
+            )
+        if count:
             return None
         self._recent.append(digest)
         while len(self._recent) > config.window:

@@ -62,6 +62,7 @@ class Scheduler:
         self._timing = timing
         self._is_delta = is_delta
         self._next_id = 0
+        self.absorbs_offsets = False  # a chunk goes on from the committed actions
         self.reset()
 
     def reset(self) -> None:
@@ -121,17 +122,14 @@ class Scheduler:
         for frame in range(self.frame, start):
             last = before[-1].proposed if frame > self.frame else self._last_executed
             before.append(self._command_at(frame, last))
-        since = self.offset - request.offset  # which the chunk gets when it runs
-        reference = np.stack([command.reference for command in before[-2:]]) - since
+        added = self.offset - self._absorbed(request)  # to the chunk, when it runs
+        reference = np.stack([command.reference for command in before[-2:]]) - added
         return Seam(start - request.frame, reference, np.stack([c.correction for c in before[-2:]]))
 
-    def accept(
-        self, request: Request, reference: Array, correction: Array, absorbs: bool = False
-    ) -> None:
+    def accept(self, request: Request, reference: Array, correction: Array) -> None:
         """Schedule a reference (H, A), with a correction (N, A) from its execution region on.
 
-        Later rows keep the last correction. `absorbs` says that the reference goes on from what
-        ran before it, and so has a person's offset in it.
+        Later rows keep the last correction.
         """
         if not self.wants(request):
             return
@@ -141,7 +139,7 @@ class Scheduler:
         first_frame = 0 if request.frame == 0 else request.frame + self._timing.budget
         self._chunks = [
             *self._chunks[-1:],
-            _Chunk(request.frame, first_frame, reference, corrections, request.offset * absorbs),
+            _Chunk(request.frame, first_frame, reference, corrections, self._absorbed(request)),
         ]
         self._oldest_wanted = request.id + 1
         if self._awaited == request.frame:
@@ -162,6 +160,9 @@ class Scheduler:
         self._recent = [self._recent[-1], self.command()]
         self._last_executed = executed
         self.frame += 1
+
+    def _absorbed(self, request: Request) -> Array | float:
+        return request.offset * self.absorbs_offsets
 
     def _chunk_at(self, frame: int) -> _Chunk | None:
         for chunk in reversed(self._chunks):

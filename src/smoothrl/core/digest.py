@@ -43,7 +43,7 @@ class Digest:
     inherited: bool = False  # from an earlier run, whose versions are not this one's
     human_ticks: int = 0
     is_judged: bool = True  # false if neither the robot nor the operator said how it ended
-    is_unscored: bool = False  # and a reward model that was asked did not say either
+    is_unscored: bool = False  # and a reward model was to, but has not
 
     @property
     def is_trial(self) -> bool:

@@ -45,6 +45,8 @@ class Decision:
     previous: Array  # (A,), where the last correction ended, or its pace if the ramp is of speed
     history: Array  # (A,), a leaky sum of `previous` over the episode so far
     correction: Array  # (stride, A), in action units
+    # (A,) or one 0: a person's, which is in `committed` and is added to the reference as it runs
+    offset: Array = field(default_factory=lambda: np.zeros(1, np.float32))
     observation: dict[str, Any] = field(default_factory=dict)
     # (N, D), for the RL token. Only training records them.
     embeddings: NDArray[Any] = field(default_factory=lambda: np.zeros((0, 0), np.float16))

@@ -23,16 +23,17 @@ class Scorer:
     def __init__(self, config: Config, emit: Callable[[Message], None]) -> None:
         self._config, self._emit = config.reward_model, emit
         self._model = load_reward_model(config)
-        self._next: dict[str, int] = {}
+        self._checked: dict[str, int] = {}
         self._calls: list[threading.Thread] = []
 
     def catch_up(self, sets: Iterable[Recordings]) -> None:
         for recordings in sets:
-            name = recordings.folder.name
-            while recordings.has(index := self._next.get(name, 0)):
+            name, count = recordings.folder.name, len(recordings)
+            unchecked = range(self._checked.get(name, 0), count)  # their files may be damaged
+            for index in sorted({*unchecked, *recordings.without_score()}):
                 if recordings.score(index) is None:
                     self._score_recording(recordings, index)
-                self._next[name] = index + 1
+            self._checked[name] = count
 
     def ask(self, episode: Episode) -> Score:
         """The model's word, whatever anybody else has said."""

@@ -61,6 +61,11 @@ class Rehearsal:
                 if not episode.frames:
                     raise InputError(f"release.gate cannot run its simulation: {error}") from None
                 episode.success = False
+        if config.train.reward == "success" and all(e.success is None for e in episodes):
+            raise InputError(
+                "release.gate's simulation must report 'is_success' itself; a reward model is "
+                "not asked there"
+            )
         return {
             "trials": len(episodes),
             "success": statistics.fmean(bool(episode.success) for episode in episodes),

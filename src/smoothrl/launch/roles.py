@@ -132,7 +132,7 @@ def _score(job: Job, launcher: StreamChannel) -> None:
     launcher.send({"ready": True})
     with contextlib.suppress(errors.ChannelClosed):
         while True:
-            asked = launcher.receive(time.monotonic_ns() + SECOND_NS // 10)
+            asked = launcher.receive(time.monotonic_ns() + SECOND_NS // 4)
             scorer.catch_up(job.recordings())
             if asked:
                 launcher.send({"caught_up": True})

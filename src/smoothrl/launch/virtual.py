@@ -16,7 +16,7 @@ def launch(job: Job, parts: Parts, emit: Emit) -> None:
 
     def tell(event: Message) -> None:
         emit(event)
-        if scorer and ("digest" in event or "accepted" in event):
+        if scorer and ("digest" in event or "recordings_changed" in event):
             scorer.catch_up(job.recordings())
 
     with parts.open_env(job.config) as env:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 import torch
@@ -67,8 +68,7 @@ class Learner:
                 if episode.index == self._counters["recordings"] and self._is_ready(episode.index):
                     self._learn(self._as_scored(episode))
             elif "finish" in message:
-                while not self._catch_up(len(self._run.training)):
-                    time.sleep(0.1)
+                self._catch_up(self._await_scores(self._counters["recordings"]))
             if self._publisher.is_due(self._counters, self._config, "finish" in message):
                 tensors = self._algorithm.head_tensors() | self._encoder
                 self._publisher.publish(self._spec, tensors, self._counters, self._config)
@@ -94,11 +94,12 @@ class Learner:
         if checkpoint := self._resume_from or (saved[-1] if saved else None):
             self._restore(checkpoint, [path for path in saved if path.name < checkpoint.name])
         self._publisher.start(spec, self._config)
+        recordings = self._await_scores(0)
         for index in range(self._counters["recordings"]):
             episode = self._read(index)
             self._remember(episode)
             self._publisher.note(episode, self._config)
-        self._catch_up(len(self._run.training))
+        self._catch_up(recordings)
         if self._resume_from:  # so that a restart does not take a newer one that was passed over
             self.save()
 
@@ -116,13 +117,17 @@ class Learner:
             raise InputError(f"{error}; {offer}") from None
         self._saved_recordings = self._counters["recordings"]
 
-    def _catch_up(self, recordings: int) -> bool:
-        """False if it has stopped at one that the reward model has yet to see."""
-        for index in range(self._counters["recordings"], recordings):
-            if not self._is_ready(index):
-                return False
+    def _catch_up(self, recordings: int) -> None:
+        """It stops at one that the reward model has yet to see."""
+        for index in takewhile(self._is_ready, range(self._counters["recordings"], recordings)):
             self._learn(self._read(index))
-        return True
+
+    def _await_scores(self, first: int) -> int:
+        """Returns the number of recordings, once they are ready from this one on."""
+        for index in range(first, count := len(self._run.training)):
+            while not self._is_ready(index):
+                time.sleep(0.1)
+        return count
 
     def _is_ready(self, index: int) -> bool:
         return not self._config.reward_model.path or bool(self._run.training.score(index))

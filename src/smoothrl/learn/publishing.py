@@ -42,7 +42,8 @@ class Publisher:
     def note(self, episode: Episode, config: Config) -> None:
         if episode.ending in TRIAL_ENDINGS:
             score = sum(frame.reward for frame in episode.frames)
-            self._recent.append({"success": bool(episode.success), "return": score})
+            if episode.success is not None or not config.reward_model.path:
+                self._recent.append({"success": bool(episode.success), "return": score})
             self._episodes += 1
             if self._episodes == self._last.get("episodes"):  # as a resume passes the last version
                 self._lowest = self._average(_measure(config))

@@ -97,8 +97,8 @@ class SmoothRL(nn.Module):
             # As run, u is reach @ u + fixed: frames from elsewhere stay, and pass no gradient.
             "reach": reach,
             "fixed": self.projection @ ((1 - own) * (batch["executed"] - carried)),
-            "anchor": human * u.clamp(-1, 1),
-            "pull": torch.where(human > 0, self._config.clone_weight, self._config.anchor_weight),
+            "anchor": (human > 0) * u.clamp(-1, 1),
+            "pull": human * self._config.clone_weight + (1 - human) * self._config.anchor_weight,
         }
         if any(dict(self._config.smoothness).values()):
             prepared["path"] = batch["path"] + functional.pad(carried, (0, 0, LEAD_IN, 0))

@@ -32,7 +32,7 @@ def transitions(
     executed   (N, stride, J): what really ran in the execution region, less the reference
     path       (N, LEAD_IN + stride, J): the last committed rows, then the reference
     own        (N, stride): 1 where the frame came from this decision
-    human      (N,): 1 where a person steered any of it
+    human      (N,): the share of it that a person steered
     reward, discount   (N,): the target is reward + discount * Q(next). `gamma` is per stride.
     goes_on    (N,): 1 where the next row is the next decision's
     at_limit   (N,): 1 where a time limit came before the next decision could act
@@ -94,9 +94,10 @@ def _in_hindsight(episode: Episode, spec: HeadSpec) -> list[Decision]:
     retold: list[Decision] = []
     for decision in episode.decisions:
         frames = episode.frames[decision.frame : decision.frame + spec.budget]
-        if len(frames) == spec.budget and any(f.controller == "human" for f in frames):
+        is_moved = decision.offset.any() or any(f.controller == "human" for f in frames)
+        if len(frames) == spec.budget > 0 and is_moved:
             committed = np.stack([frame.executed for frame in frames])
-            gap = (committed - decision.committed)[-1] * ~spec.is_delta
+            gap = ((committed - decision.committed)[-1] + decision.offset) * ~spec.is_delta
             reference = decision.reference + gap * spec.absorbs_corrections
             decision = replace(decision, committed=committed, reference=reference)
         if retold:
@@ -113,12 +114,12 @@ def _in_hindsight(episode: Episode, spec: HeadSpec) -> list[Decision]:
 def _what_ran(decision: Decision, episode: Episode, spec: HeadSpec) -> Columns:
     reference = decision.reference[spec.budget : spec.budget + spec.stride]
     executed = decision.correction.copy()  # stands for any frames past the episode's end
-    own, human = np.zeros(spec.stride, np.float32), False
+    own, human = np.zeros(spec.stride, np.float32), 0.0
     start = decision.frame + spec.budget
     for i, frame in enumerate(episode.frames[start : start + spec.stride]):
         executed[i] = frame.executed - reference[i]
         own[i] = frame.controller == "policy" and frame.chunk == decision.frame
-        human |= frame.controller == "human"
+        human += (frame.controller == "human") / spec.stride
     path = np.vstack([decision.committed[-LEAD_IN:], reference])
     path = np.pad(path, ((LEAD_IN + spec.stride - len(path), 0), (0, 0)), "edge")
     return {

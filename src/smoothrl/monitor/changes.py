@@ -15,6 +15,7 @@ _ALWAYS = (
     *("monitors.window", "monitors.reward_mean", "monitors.reward_variance", "monitors.floor"),
     *("monitors.floor_episodes", "monitors.idle_share", "monitors.idle_window_sec"),
     *("monitors.stuck_sec", "monitors.stale_frame_sec", "monitors.outlier_ms"),
+    "monitors.unscored_episodes",
     *("monitors.min_free_mb", "monitors.empty_replay_episodes", "release.rollback_drop"),
 )
 _IN_TRAINING = (

@@ -75,6 +75,10 @@ class Driver:
                 f"the robot's actions are {space.dtype}, and rounding to that could break a limit; "
                 "give its action_space float32, and convert in step()"
             )
+        if self.is_discrete and config.intervention.mode == "residual":
+            raise InputError(
+                "nothing can be added to a discrete action; set intervention.mode=absolute"
+            )
         self.action_space = cast(Any, space)
         self.size = 1 if self.is_discrete else len(self.action_space.low)
         self.declared = declarations(env, "robot")

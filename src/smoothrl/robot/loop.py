@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from smoothrl.control.arbiter import Arbiter
 from smoothrl.control.decisions import decide, fault_in
 from smoothrl.control.gate import Motion
@@ -37,7 +39,7 @@ class ControlLoop:
         self._lead_ns = lead_ns if config.timing.clock == "wall" else 0
         self._poll_ns = _POLL_NS[config.timing.clock]
         self._scheduler = Scheduler(self._timing, self.gate.is_delta)
-        self._arbiter = Arbiter(config.intervention, self._scheduler, self.gate.is_delta)
+        self._arbiter = Arbiter(config.intervention, self._scheduler, self.gate)
         self._motion = Motion()
         self._refusal: str | None = None  # why the newest chunk was refused, if it was
         self.monitors = FrameMonitors(config, self.gate)
@@ -56,7 +58,7 @@ class ControlLoop:
         self.link.begin(episode.seed)
         self._orders.enter("resetting")
         self.reset(episode.seed)
-        self._arbiter.begin(head.spec.absorbs_corrections)
+        self._arbiter.begin(head.spec)
         if teleoperator:
             teleoperator.reset()
         self._orders.enter("running")
@@ -191,22 +193,17 @@ class ControlLoop:
             return
         seam = self._scheduler.seam(request)
         earlier = episode.decisions[-1] if episode.decisions else None
+        rejoining = self._arbiter.rejoining(request.frame + seam.row) if seam else 0
         decision = decide(
-            head,
-            call.answer,
-            call.observation,
-            call.committed,
-            seam,
-            earlier,
-            self._arbiter.rejoining,
+            head, call.answer, call.observation, call.committed, seam, earlier, rejoining
         )
         decision.frame, decision.latency_ns = request.frame, call.answered_ns - call.asked_ns
+        if not self._scheduler.absorbs_offsets:
+            decision.offset = np.zeros_like(decision.previous) + request.offset
         episode.decisions.append(decision)
-        correction, absorbs = (
-            head.spec.prolonged(decision.correction),
-            head.spec.absorbs_corrections,
+        self._scheduler.accept(
+            request, decision.reference, head.spec.prolonged(decision.correction)
         )
-        self._scheduler.accept(request, decision.reference, correction, absorbs)
 
     def _starvation(self, timeout_sec: float, key: str) -> SafetyStop:
         cause = self._refusal or "the base did not answer in time"

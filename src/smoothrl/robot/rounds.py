@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from smoothrl.control.head import Head
@@ -200,9 +201,11 @@ class Rounds:
         return self._digest(episode)
 
     def _digest(self, episode: Episode) -> Digest:
-        return digest(
-            episode, self._job.config.timing.control_hz, self._loop.gate.is_delta, self._measured
+        config = self._job.config
+        summary = digest(
+            episode, config.timing.control_hz, self._loop.gate.is_delta, self._measured
         )
+        return replace(summary, is_unscored=self._job.is_scored and not summary.is_judged)
 
     def _check_base(self) -> bool:
         if not (has_base := self._loop.link.is_ready()):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from statistics import fmean
 
 from smoothrl.control.evidence import TRUSTED_AFTER
 from smoothrl.control.head import Exploration, Head
@@ -91,8 +92,9 @@ class _Session:
     def _improve(self, spec: HeadSpec) -> None:
         run, trials, seed = self._job.run, self._config.eval.episodes, self._config.train.seed
         run.hold_to(spec)
-        inherit(run, self._config.train.start_from, spec)
+        inherit(run, self._config.train.start_from, spec, self._job.is_scored)
         self._rounds.recover()
+        self._around.emit({"recordings_changed": True})
         assert self._around.learner is not None
         learner = LearnerLink(self._around.learner, self._around.clock, spec, self._rounds.obey)
         learner.connect()
@@ -117,9 +119,13 @@ class _Session:
             final = run.evaluation(version.version)
             self._try(Head(spec, version), "final", final, trials, seed)
             before, after = (
-                sum(d.success for d in r.digests()) for r in (run.evaluation(0), final)
+                [d.success for d in r.digests() if d.is_trial and not d.is_unscored]
+                for r in (run.evaluation(0), final)
             )
-            if trials >= TRUSTED_AFTER and after > before and registry.last_good != version.version:
+            is_better = min(len(before), len(after)) >= TRUSTED_AFTER and fmean(after) > fmean(
+                before
+            )
+            if is_better and registry.last_good != version.version:
                 registry.mark_good(version.version)
 
     def _try_at_rest(self, driver: ShadowDriver) -> None:
@@ -273,8 +279,6 @@ class _Session:
             if judged is None:
                 return
             waiting.popleft()
-            if judged.is_unscored:
-                continue
             fault = self._monitors.episode(judged, config.monitors, replay)
             try:
                 if slots:

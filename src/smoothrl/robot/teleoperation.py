@@ -28,7 +28,7 @@ class Teleoperation:
         name = stated.source or ""
         if stated.is_device and config.timing.clock != "wall":
             raise InputError(f"{_KEY}={name} steers in real time; set timing.clock=wall")
-        if driver.is_discrete and (stated.is_device or stated.mode == "residual"):
+        if driver.is_discrete and stated.is_device:
             raise InputError(f"{_KEY}={name} steers continuous actions, and these are discrete")
         # By default, as fast as the head can correct, so that it can copy what the person does.
         bound = per_dimension(config.train.residual_bound, driver.size, "train.residual_bound")

@@ -9,10 +9,11 @@ from smoothrl.core.head_spec import HeadSpec
 from smoothrl.store.run_folder import RunFolder
 
 
-def inherit(run: RunFolder, sources: Sequence[str], spec: HeadSpec) -> None:
+def inherit(run: RunFolder, sources: Sequence[str], spec: HeadSpec, is_scored: bool) -> None:
     """Copy them in as the run's first, so that it stands without their folders.
 
     A copy that a kill cut off is continued. Once the run has an episode of its own, it is over.
+    An old reward model's word is kept only where there is neither a new model nor another verdict.
     """
     present = run.training.digests()
     if not sources or not all(digest.inherited for digest in present):
@@ -35,6 +36,6 @@ def inherit(run: RunFolder, sources: Sequence[str], spec: HeadSpec) -> None:
         wanted += [(earlier.training, digest) for digest in trials]
     for index, (recordings, digest) in list(enumerate(wanted))[len(present) :]:
         episode = replace(recordings.read(digest.index), index=index, version=0)
-        if score := recordings.score(digest.index):
+        if not (is_scored or digest.is_judged) and (score := recordings.score(digest.index)):
             run.training.add_score(index, score)
         run.training.add(episode, replace(digest, index=index, version=0, inherited=True))

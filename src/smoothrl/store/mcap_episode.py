@@ -33,7 +33,9 @@ _TYPES: dict[tuple[type, str], Any] = {
     **{(Episode, name): {"type": "string"} for name in ("ending", "damage")},
     **{(Episode, name): {"type": "boolean"} for name in ("success", "is_marked")},
     **{(Frame, name): _ACTION for name in ("reference", "proposed", "executed", "goal_offset")},
-    **{(Decision, name): _ACTION for name in ("state", "features", "previous", "history")},
+    **{
+        (Decision, name): _ACTION for name in ("state", "features", "previous", "history", "offset")
+    },
     **{(Decision, name): _ROWS for name in ("committed", "reference", "correction")},
 }
 _ARRAYS = ("observation", "embeddings", "pictures")

@@ -66,8 +66,9 @@ class Recordings:
     def read(self, index: int, *, observations: bool = True) -> Episode:
         return read_episode(self._path(index, "mcap"), observations)
 
-    def has(self, index: int) -> bool:
-        return self._path(index, "mcap").exists()
+    def without_score(self) -> set[int]:
+        scored = (path.stem for path in self.folder.glob("*.score"))
+        return set(range(len(self))) - {int(stem) for stem in scored if stem.isdecimal()}
 
     def digests(self) -> list[Digest]:
         """A reward model's word counts where nobody else said how an episode ended."""

@@ -43,6 +43,7 @@ class MonitorsConfig(Section):
     floor: Number | None = None
     floor_episodes: Some | None = 30
     empty_replay_episodes: Some | None = 20
+    unscored_episodes: Some | None = 10
     idle_share: Rate | None = None
     idle_window_sec: Annotated[Seconds, Field(le=3600)] = 30.0
     idle_step: Annotated[list[NonNegative], PER_DIMENSION] = [1e-4]

@@ -12,11 +12,12 @@ import torch
 from safetensors.numpy import save_file
 
 from smoothrl.core.interfaces import Array
+from smoothrl.tasks.camera import Camera
 from smoothrl.tasks.throw.env import ThrowEnv
 from smoothrl.tasks.throw.plan import plan
 from smoothrl.tasks.throw.recipe import collect
 from smoothrl.tasks.throw_pixels import base
-from smoothrl.tasks.throw_pixels.env import IMAGE_SIZE, Camera
+from smoothrl.tasks.throw_pixels.env import IMAGE_SIZE
 from smoothrl.vision.encoder import FrozenEncoder
 
 _RIDGE = 0.01
@@ -25,7 +26,7 @@ _RIDGE = 0.01
 def fit_sight(scenes: int, rng: np.random.Generator) -> dict[str, Array]:
     """Distance and bearing from the embeddings. One scene in four has a throw under way."""
     env, backbone = ThrowEnv(), FrozenEncoder(base.BACKBONE, IMAGE_SIZE, "auto")
-    camera, pictures, places = Camera(env), [], []
+    camera, pictures, places = Camera(env, "mast", IMAGE_SIZE, IMAGE_SIZE), [], []
     for scene in range(scenes):
         state, _ = env.reset(seed=int(rng.integers(2**31)))
         if scene % 4 == 0:
