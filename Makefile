@@ -47,7 +47,7 @@ test-large: install ## A real vision-language model, about 0.5 GB.
 	touch $@
 
 test-metaworld: .venv-metaworld/.installed ## Pick-place on three seeds; fails under a mean of 80%.
-	.venv-metaworld/bin/python benchmarks/learning.py examples/metaworld/config.yaml --seeds 101 102 103 --at-least 0.8
+	.venv-metaworld/bin/python benchmarks/learning.py examples/metaworld/config.yaml --seeds 201 202 203 --at-least 0.8
 
 # So has LeRobot, which needs Python 3.12 and an older PyTorch. It is about 6 GB.
 $(LEROBOT_VENV)/.installed: requirements-robot.txt
@@ -69,17 +69,17 @@ results: $(VENV)/.peers .venv-metaworld/.installed ## The learning results, in r
 bench-updates: $(VENV)/.peers ## The learner's speed beside Stable-Baselines3's. Run it on an idle machine.
 	$(BIN)/python benchmarks/updates.py
 
-bench: install ## The throw on five seeds; fails under a mean of 90%.
-	$(BIN)/python benchmarks/learning.py throw --seeds 101 102 103 104 105 --at-least 0.9
+bench: install ## The throw on five seeds; fails under a mean of 95%.
+	$(BIN)/python benchmarks/learning.py throw --seeds 201 202 203 204 205 --at-least 0.95
 
 bench-wall: install ## The throw in real time, about 20 minutes. Run it on an idle machine.
 	$(BIN)/python benchmarks/wall_clock.py
 
 bench-stock: install ## The throw against a stock openpi server, with and without smoothing.
-	$(BIN)/python benchmarks/stock_server.py --seeds 101 102 103
+	$(BIN)/python benchmarks/stock_server.py --seeds 201 202 203
 
 bench-pixels: install ## The throw from pixels on three seeds; fails under a mean of 80%.
-	$(BIN)/python benchmarks/learning.py throw-pixels --seeds 101 102 103 --at-least 0.8
+	$(BIN)/python benchmarks/learning.py throw-pixels --seeds 201 202 203 --at-least 0.8
 
 bench-serving: install $(LEROBOT_VENV)/.installed ## Batching, the round trip and bad messages.
 	$(BIN)/python benchmarks/batching.py

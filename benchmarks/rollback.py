@@ -97,7 +97,7 @@ def bad(folder: Path, seed: int, releases: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("which", choices=["healthy", "bad"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(101, 121)))
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(201, 221)))
     parser.add_argument("--releases", type=int, default=100)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -10,7 +10,6 @@ from learning import train
 EXAMPLE = Path(__file__).parents[1] / "examples" / "openpi"
 VARIANTS = {
     "smoothed | 8, then 4": [],
-    "smoothed | 8, then 1": ["model.samples=1"],
     "smoothed | 1": ["model.samples=1", "model.first_samples=1"],
     "as they come | 1": ["model.samples=1", "model.first_samples=1", "model.seam_frames=0"],
 }

@@ -47,14 +47,17 @@ def bare_loop_ms(ticks: int) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=101)
+    parser.add_argument("--seed", type=int, default=201)
     parser.add_argument("--out", type=Path, help="keep the real-time run in this folder")
+    parser.add_argument(
+        "--loaded", action="store_true", help="other work fills the cores, so add none"
+    )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         timing = {"clock": "wall", "latency_ms": LATENCY_MS}
         config = {"timing": timing, "train": {"seed": arguments.seed}}
-        with busy_learner(scratch / "busy"):
+        with contextlib.nullcontext() if arguments.loaded else busy_learner(scratch / "busy"):
             bare = bare_loop_ms(30 * CONTROL_HZ)
             run = smoothrl.improve("throw", config=config, out=arguments.out or scratch / "run")
         print("| Loop | Ticks | Late at p50 | p99 | Worst |\n|---|---|---|---|---|")
