@@ -61,7 +61,7 @@ def test_versions_are_published_by_rule_and_once_more_at_the_end(release, episod
     assert [record["episodes"] for record in records] == episodes
     assert [record["parent"] for record in records] == list(range(len(episodes)))
     assert records[0].items() >= {"note": "trial", "frames": 20 * episodes[0]}.items()
-    assert (records[0]["settings"]["train"]["lr"], records[0]["device"]["learner"]) == (3e-4, "cpu")
+    assert (records[0]["settings"]["train"]["lr"], records[0]["device"]["learner"]) == (4e-4, "cpu")
 
 
 def test_the_rule_of_gain_publishes_when_the_moving_average_has_risen():
@@ -85,7 +85,7 @@ def test_a_blend_goes_part_of_the_way_from_the_last_version():
 
 def test_the_gate_keeps_a_version_that_does_worse_in_simulation_from_the_robot():
     gate = {"episodes": 30, "environment": "fakes:Lottery", "kwargs": {"frames": 6}}
-    env = Counter()
+    env = Counter(info=lambda *_: {"is_success": True})
     summary = improve(
         env,
         episodes=12,

@@ -116,6 +116,7 @@ monitors:
   floor: null
   floor_episodes: 30
   empty_replay_episodes: 20
+  unscored_episodes: 10
   idle_share: null
   idle_window_sec: 30.0
   idle_step:
