@@ -107,7 +107,7 @@ class _PaddedBase(ThrowBase):
 
 def whole_chunk(seed: int) -> Figures:
     bound = f"train.residual_bound={_BOUND + 2 * _BOUND[:3]}"
-    with trained(seed, *_OWN_ROBOT, bound, env=_Padded(), base=_PaddedBase()) as run:
+    with trained(seed, "environment.sim=true", bound, env=_Padded(), base=_PaddedBase()) as run:
         return run.figures()
 
 

@@ -15,6 +15,7 @@ VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 QUESTION = "Is the blue pen inside the orange cap?"
 
 _EXAMPLES = Path(__file__).parents[2] / "examples"
+_HELPED = ("intervention.source=scripted", "intervention.mode=residual")
 _EXPERTS = {"pen-cap": "model.kwargs.adaptation=1", "box-open": "model.kwargs.lean=0"}
 
 
@@ -33,7 +34,7 @@ def short(seed: int, task: str) -> Figures:
 
 def race(seed: int, task: str, helper: str) -> Figures:
     """The first checkpoint at which the head, without help, reaches 90%."""
-    helped = ("intervention.source=scripted", "intervention.mode=residual") * (helper == "operator")
+    helped = _HELPED * (helper == "operator")
     total, figures = 30 if helped else 80, {"episodes_to_90": None}
     lengths = (f"train.warmup_episodes={RACE_WARMUP}", f"train.episodes={total - RACE_WARMUP}")
     with trained(seed, *lengths, *helped, env=task) as run:
@@ -80,15 +81,17 @@ def latency(seed: int, latency_ms: int) -> Figures:
 
 
 def classifier(seed: int) -> Figures:
-    """Recordings of another seed train the classifier, and then only it gives the reward."""
+    """Recordings of other seeds train the classifier, and then only it gives the reward."""
     task = ("environment.name=pen-cap", "environment.kwargs.render_mode=rgb_array")
-    lengths = ("train.warmup_episodes=150", "train.episodes=0")
+    recorded = (*task, "train.warmup_episodes=100", "train.episodes=0")
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "classifier.safetensors")
-        with trained(seed + 1000, *task, *lengths) as source:
-            fit = study.train_classifier(
-                [RunFolder(source.folder)], file, [], "facebook/dinov2-small", 112
-            )
+        with (
+            trained(seed + 1000, *recorded) as alone,
+            trained(seed + 2000, *recorded, *_HELPED) as helped,
+        ):
+            sources = [RunFolder(source.folder) for source in (alone, helped)]
+            fit = study.train_classifier(sources, file, [], "facebook/dinov2-small", 112)
         with trained(seed, *task, f"reward_model.path={file}") as run:
             truth = ("reward_model.path=null", "environment.kwargs.render_mode=null")
             asked = [task[0], f"reward_model.path={VLM}", f"reward_model.question={QUESTION}"]

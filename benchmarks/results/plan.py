@@ -1,4 +1,4 @@
-"""Every run of the results page. None of these seeds was used in tuning."""
+"""Every run of the results page. The learner was tuned on other seeds."""
 
 TASKS = ("throw", "pen-cap", "box-open")
 SEEDS = (201, 202, 203, 204, 205)
@@ -17,7 +17,6 @@ _EXPERIMENTS = (
         for task in TASKS
         for helper in ("operator", "nobody")
     ),
-    ("experiments", "classifier", 1),
     *(("experiments", "latency", 3, ms) for ms in LATENCIES_MS),
     *(("ablations", "waiting", 3, rows) for rows in (6, 32)),
     *(("ablations", name, 3) for name in ("paused", "whole_chunk", "no_committed", "literal")),
@@ -30,3 +29,4 @@ RUNS = {
     for module, function, count, *rest in _EXPERIMENTS
     for seed in SEEDS[:count]
 }
+RUNS["classifier 202"] = ("experiments", "classifier", 202)  # 201 helped to choose its recordings

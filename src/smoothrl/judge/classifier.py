@@ -68,7 +68,7 @@ class Classifier:
                 row[out] = kernel[out][:, ~out] @ _solve(
                     kernel[~out][:, ~out], labels[~out], penalty
                 )
-        best = int(np.logaddexp(0, np.where(labels, -logits, logits)).sum(axis=1).argmin())
+        best = int((np.logaddexp(0, np.where(labels, -logits, logits)) @ _balance(labels)).argmin())
         shares = _solve(kernel, labels, _PENALTIES[best])
         weights = shares @ x / scale
         bias = np.array([shares.sum() - weights @ mean], np.float32)
@@ -80,12 +80,17 @@ class Classifier:
 def _solve(kernel: NDArray[Any], labels: Mask, penalty: float) -> NDArray[Any]:
     """Newton's method, with one unknown an episode, since features far outnumber episodes."""
     shares, ridge = np.zeros(len(labels)), penalty * np.eye(len(labels))
+    weights = _balance(labels)
     for _ in range(20):
         p = _sigmoid(kernel @ shares)
-        shares += np.linalg.solve(
-            (p * (1 - p))[:, None] * kernel + ridge, labels - p - penalty * shares
-        )
+        curvature = (weights * p * (1 - p))[:, None] * kernel + ridge
+        shares += np.linalg.solve(curvature, weights * (labels - p) - penalty * shares)
     return shares
+
+
+def _balance(labels: Mask) -> NDArray[Any]:
+    """Both outcomes count alike, or a rare one would never be predicted."""
+    return 0.5 / np.where(labels, labels.mean(), 1 - labels.mean())
 
 
 def _sigmoid(logit: Any) -> Any:
