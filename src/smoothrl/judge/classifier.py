@@ -90,7 +90,7 @@ def _solve(kernel: NDArray[Any], labels: Mask, penalty: float) -> NDArray[Any]:
 
 def _balance(labels: Mask) -> NDArray[Any]:
     """Both outcomes count alike, or a rare one would never be predicted."""
-    return 0.5 / np.where(labels, labels.mean(), 1 - labels.mean())
+    return np.asarray(0.5 / np.where(labels, labels.mean(), 1 - labels.mean()))
 
 
 def _sigmoid(logit: Any) -> Any:
