@@ -12,7 +12,10 @@ from smoothrl.launch.resolve import resolve
 from smoothrl.store.run_folder import RunFolder
 
 VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
-QUESTION = "Is the blue pen inside the orange cap?"
+QUESTIONS = {
+    "pen-cap": ("Is the blue pen inside the orange cap?", 40),  # and of how many episodes
+    "box-open": ("Has the knife reached the far end of the box?", 20),
+}
 
 _EXAMPLES = Path(__file__).parents[2] / "examples"
 _HELPED = ("intervention.source=scripted", "intervention.mode=residual")
@@ -80,9 +83,9 @@ def latency(seed: int, latency_ms: int) -> Figures:
         return figures
 
 
-def classifier(seed: int) -> Figures:
+def classifier(seed: int, name: str) -> Figures:
     """Recordings of other seeds train the classifier, and then only it gives the reward."""
-    task = ("environment.name=pen-cap", "environment.kwargs.render_mode=rgb_array")
+    task = (f"environment.name={name}", "environment.kwargs.render_mode=rgb_array")
     recorded = (*task, "train.warmup_episodes=100", "train.episodes=0")
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "classifier.safetensors")
@@ -94,11 +97,14 @@ def classifier(seed: int) -> Figures:
             fit = study.train_classifier(sources, file, [], "facebook/dinov2-small", 112)
         with trained(seed, *task, f"reward_model.path={file}") as run:
             truth = ("reward_model.path=null", "environment.kwargs.render_mode=null")
-            asked = [task[0], f"reward_model.path={VLM}", f"reward_model.question={QUESTION}"]
+            question, count = QUESTIONS[name]
+            asked = [task[0], f"reward_model.path={VLM}", f"reward_model.question={question}"]
             return {
                 "cross_validated": fit,
                 "classifier": run.summary["reward_model"],
-                "vlm": study.measure(RunFolder(run.folder), resolve([read_arguments(asked)]), 40),
+                "vlm": study.measure(
+                    RunFolder(run.folder), resolve([read_arguments(asked)]), count
+                ),
                 "base": run.measure(*truth, version="base"),
                 "final": run.measure(*truth),
                 "outcomes": run.outcomes(),

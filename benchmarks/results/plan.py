@@ -29,4 +29,7 @@ RUNS = {
     for module, function, count, *rest in _EXPERIMENTS
     for seed in SEEDS[:count]
 }
-RUNS["classifier 202"] = ("experiments", "classifier", 202)  # 201 helped to choose its recordings
+# Seed 201 helped to choose what the classifier is trained on.
+RUNS |= {
+    f"classifier {t} 202": ("experiments", "classifier", 202, t) for t in ("pen-cap", "box-open")
+}
