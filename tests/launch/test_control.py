@@ -141,7 +141,7 @@ def test_settings_change_while_running_only_if_valid_and_are_recorded():
         wait_until(lambda: newest().get("note") == "slow")
         assert newest()["settings"]["train"]["lr"] == 1e-5
     (change,) = map(json.loads, live.run.changes_file.read_text().splitlines())
-    assert change["changed"]["train.noise.start"] == {"from": 0.14, "to": 0}
+    assert change["changed"]["train.noise.start"] == {"from": 0.15, "to": 0}
     assert live.run.read_settings()["train"]["lr"] == 1e-5
 
 
