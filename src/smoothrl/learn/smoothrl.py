@@ -48,6 +48,7 @@ class SmoothRL(nn.Module):
         for name in ("basis", "fade", "projection"):
             self.register_buffer(name, torch.tensor(getattr(spec, name)), persistent=False)
         self.to(config.device)
+        self._averages: list[Tensor] = list(self.average_actor.parameters())
         self.actor_optimiser = AdamW(self.actor, ACTOR_DECAY)
         self.critic_optimiser = AdamW(self.critics, CRITIC_DECAY)
 
@@ -71,12 +72,14 @@ class SmoothRL(nn.Module):
             sample = replay.sample(round(ROUND * size / _DRAWS), rng)
             prepared, shares = self.prepare(sample), sample["share"].astype(float)
             drawn = rng.choice(len(shares), (len(numbers), size), p=shares / shares.sum())
-            for number, rows in zip(
-                numbers, torch.from_numpy(drawn).to(self.basis.device), strict=True
-            ):
-                self.update_critics(prepared["joined"][rows], prepared["target"][rows])
+            rows = torch.from_numpy(drawn).to(self.basis.device).flatten()
+            batches = {
+                name: column.index_select(0, rows).split(size) for name, column in prepared.items()
+            }
+            for i, number in enumerate(numbers):
+                self.update_critics(batches["joined"][i], batches["target"][i])
                 if actor and number % ACTOR_EVERY == 0:
-                    self.update_actor({name: column[rows] for name, column in prepared.items()})
+                    self.update_actor({name: column[i] for name, column in batches.items()})
                     count += 1
         return count
 
@@ -136,8 +139,7 @@ class SmoothRL(nn.Module):
             loss = loss + self.roughness(u, batch)
         self.actor_optimiser.step(loss, None, config.lr)
         with torch.no_grad():
-            slow: list[Tensor] = list(self.average_actor.parameters())
-            torch._foreach_lerp_(slow, self.actor_optimiser.weights, AVERAGE_RATE)
+            torch._foreach_lerp_(self._averages, self.actor_optimiser.weights, AVERAGE_RATE)
 
     def value_of(self, u: Tensor, batch: Batch) -> Tensor:
         """Q (B,) of u (B, knots, J). The committed rows are inputs, and get no gradient."""
