@@ -74,7 +74,8 @@ class SmoothRL(nn.Module):
             drawn = rng.choice(len(shares), (len(numbers), size), p=shares / shares.sum())
             rows = torch.from_numpy(drawn).to(self.basis.device).flatten()
             batches = {
-                name: column.index_select(0, rows).split(size) for name, column in prepared.items()
+                name: torch.split(column.index_select(0, rows), size)
+                for name, column in prepared.items()
             }
             for i, number in enumerate(numbers):
                 self.update_critics(batches["joined"][i], batches["target"][i])
