@@ -28,7 +28,7 @@ class Arbiter:
 
     def begin(self, spec: HeadSpec) -> None:
         """Start an episode."""
-        self._scheduler.absorbs_offsets = spec.accepts_committed and spec.budget > 0
+        self._scheduler.absorbs_offsets = spec.follows_committed
         self._rejoin_frames = spec.seam_frames or self._fade_frames
         self._is_steered = self._is_reported = False
         self._added = self._nudge = np.zeros_like(self._gate.low)

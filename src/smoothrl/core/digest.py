@@ -49,6 +49,11 @@ class Digest:
     def is_trial(self) -> bool:
         return self.ending in TRIAL_ENDINGS
 
+    @property
+    def has_outcome(self) -> bool:
+        """A trial that counts as a success or a failure."""
+        return self.is_trial and not self.is_unscored
+
 
 def digest(episode: Episode, control_hz: float, is_delta: Mask, measured: Mask) -> Digest:
     """Smoothness is that of the executed commands, over the `measured` dimensions."""

@@ -45,9 +45,13 @@ class HeadSpec:
         return np.array(self.robot["is_delta"], bool)
 
     @property
+    def follows_committed(self) -> bool:
+        return self.accepts_committed and self.budget > 0
+
+    @property
     def absorbs_corrections(self) -> bool:
         """Whether a reference goes on from the corrected actions, and so carries them on."""
-        return self.seam_frames > 0 or (self.accepts_committed and self.budget > 0)
+        return self.seam_frames > 0 or self.follows_committed
 
     @cached_property
     def dims(self) -> NDArray[np.intp]:

@@ -25,7 +25,7 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
 
 def summarise_trials(digests: Sequence[Digest], version: int) -> Message:
     """Averages are None where there was no trial. One that was left unscored is none."""
-    trials = [digest for digest in digests if digest.is_trial and not digest.is_unscored]
+    trials = [digest for digest in digests if digest.has_outcome]
     successes, count = sum(trial.success for trial in trials), len(trials)
 
     def rms(mean_squares: list[float]) -> float | None:

@@ -119,7 +119,7 @@ class _Session:
             final = run.evaluation(version.version)
             self._try(Head(spec, version), "final", final, trials, seed)
             before, after = (
-                [d.success for d in r.digests() if d.is_trial and not d.is_unscored]
+                [d.success for d in r.digests() if d.has_outcome]
                 for r in (run.evaluation(0), final)
             )
             is_better = min(len(before), len(after)) >= TRUSTED_AFTER and fmean(after) > fmean(

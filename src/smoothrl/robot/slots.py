@@ -154,4 +154,4 @@ class Slots:
 
 def _is_evidence(digest: Digest) -> bool:
     """A success that a person helped with says nothing of the head."""
-    return digest.is_trial and not (digest.is_unscored or digest.human_ticks)
+    return digest.has_outcome and not digest.human_ticks
