@@ -28,17 +28,11 @@ def prepared(env=None, latencies=(), **train):
 
 
 def test_only_rows_that_ran_in_the_execution_region_get_a_value_gradient():
-    algorithm, columns, episode, spec = prepared(latencies=[0, 0, 5, 1, 8], residual="per_frame")
+    algorithm, columns, episode, _ = prepared(latencies=[0, 0, 5, 1, 8], residual="per_frame")
     batch = algorithm.prepare(columns)
     decisions = episode.decisions[: len(columns["own"])]
-    # One leaf for the whole of each chunk, wired into every place where its rows reach the critic.
-    chunks = torch.zeros(len(decisions), 16, 3, requires_grad=True)
-    before, after = spec.state_size, spec.input_size - spec.state_size - 9
-    committed = torch.nn.functional.pad(chunks[:, :3].flatten(1), (before, after))
-    batch["inputs"] = batch["inputs"] + committed
-    algorithm.value_of(chunks[:, 3:6], batch).sum().backward()
-
-    credited = {(decisions[i].frame, row) for i, row in chunks.grad.any(dim=2).nonzero().tolist()}
+    slope = algorithm.value_slope(torch.zeros(len(decisions), 3, 3), batch)
+    credited = {(decisions[i].frame, 3 + row) for i, row in slope.any(dim=2).nonzero().tolist()}
     ran = {(frame.chunk, frame.row) for frame in episode.frames}
     assert credited == {(chunk, row) for chunk, row in ran if 3 <= row < 6}
     assert min(row for _, row in ran) < 3 < 6 < max(row for _, row in ran)
@@ -54,9 +48,28 @@ def test_a_ramp_gets_credit_in_proportion_to_the_frames_that_were_its_own():
 def test_the_critic_sees_the_committed_actions():
     algorithm, columns, _, spec = prepared()
     batch = algorithm.prepare(columns)
-    before = algorithm.value_of(batch["anchor"], batch)
-    batch["inputs"][:, spec.state_size : spec.state_size + 6] += 1
-    assert (algorithm.value_of(batch["anchor"], batch) != before).all()
+    before = algorithm.critics(batch["joined"])
+    batch["joined"][:, spec.state_size : spec.state_size + 6] += 1
+    assert (algorithm.critics(batch["joined"]) != before).all()
+
+
+@pytest.mark.parametrize("reward", ["success", "env"])
+@pytest.mark.parametrize("hidden", [[8], [8, 5, 1]])
+def test_the_written_out_gradients_are_autograds(hidden, reward):
+    algorithm, columns, *_ = prepared(latencies=[0, 5], critic_hidden=hidden, reward=reward)
+    batch, critics = algorithm.prepare(columns), algorithm.critics
+    trace = critics.trace(batch["joined"])
+    slope = torch.randn_like(trace.output)
+    expected = torch.autograd.grad(trace.output, list(critics.parameters()), slope)
+    for found, wanted in zip(critics.gradient(trace, slope), expected, strict=True):
+        torch.testing.assert_close(found.flatten(), wanted.flatten(), atol=1e-4, rtol=1e-4)
+
+    u = torch.randn_like(batch["anchor"], requires_grad=True)
+    as_run = ACTION_GAIN * (batch["fixed"] + batch["reach"] @ u).flatten(1)
+    value = critics(torch.cat([batch["inputs"], as_run], dim=1))
+    (value.sigmoid() if reward == "success" else value).mean().backward()
+    assert u.grad.any()
+    torch.testing.assert_close(algorithm.value_slope(u, batch), u.grad)
 
 
 @pytest.mark.parametrize("residual", ["ramp", "per_frame"])
@@ -128,7 +141,7 @@ def test_the_optimiser_takes_the_steps_that_pytorchs_does():
         torch.optim.AdamW(theirs.parameters(), 0.01, weight_decay=0.5),
     )
     for _ in range(20):
-        optimiser.step(ours(x).square().mean(), None, 0.01)
+        optimiser.step(torch.autograd.grad(ours(x).square().mean(), optimiser.weights), 0.01)
         peer.zero_grad()
         theirs(x).square().mean().backward()
         peer.step()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -50,6 +51,16 @@ class Actor(nn.Module):
         return x.tanh().reshape(*x.shape[:-1], *self._shape)
 
 
+class Trace(NamedTuple):
+    """What a pass through the critics leaves for its gradients."""
+
+    x: Tensor
+    hidden: list[tuple[Tensor, Tensor, Tensor]]  # each layer's gain, before and after SiLU
+    errors: Tensor
+    size: Tensor
+    output: Tensor
+
+
 class Critics(nn.Module):
     """An ensemble in one matmul a layer: (B, size) to (members, B).
 
@@ -69,18 +80,64 @@ class Critics(nn.Module):
         self._layers = list(zip(self.weights, self.biases, strict=True))
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.trace(x).output
+
+    def trace(self, x: Tensor) -> Trace:
         # The batch is the last axis throughout, where small layers vectorise best.
         (weight, bias), *rest = self._layers
-        members = len(weight)
+        members, hidden = len(weight), []
         h = torch.addmm(bias.flatten(0, 1), weight.flatten(0, 1), x.T).view(members, -1, len(x))
         for weight, bias in rest:
             h = h - h.mean(dim=1, keepdim=True)
-            h = h * (h.square().mean(dim=1, keepdim=True) + 1e-5).rsqrt()  # LayerNorm
-            h = torch.baddbmm(bias, weight, functional.silu(h))
+            gain = ((h * h).mean(dim=1, keepdim=True) + 1e-5).rsqrt()  # LayerNorm
+            hidden.append((gain, normal := h * gain, active := functional.silu(normal)))
+            h = torch.baddbmm(bias, weight, active)
         errors = torch.addmm(self.error_biases, self.error_weights, x.T, alpha=_ERROR_GAIN)
+        errors = errors.view(members, _ERRORS, -1)
         # Quadratic while the errors are small, and linear beyond.
-        size = (errors.square().view(members, _ERRORS, -1).sum(dim=1) + 1).sqrt() - 1
-        return torch.sub(h.squeeze(1), size, alpha=_ERROR_COST)
+        size = ((errors * errors).sum(dim=1) + 1).sqrt()
+        return Trace(x, hidden, errors, size, torch.sub(h.squeeze(1), size - 1, alpha=_ERROR_COST))
+
+    def gradient(self, trace: Trace, slope: Tensor) -> list[Tensor]:
+        """For each of `parameters()`, from the slope (members, B) of a loss at the output.
+
+        Autograd gives the same, and at these sizes takes twice as long.
+        """
+        weights: list[Tensor] = []
+        biases: list[Tensor] = []
+        first, errors = self._back(trace, slope, weights, biases)
+        weights.append(first @ trace.x)
+        biases.append(first.sum(dim=1))
+        of_errors = [errors @ trace.x * _ERROR_GAIN, errors.sum(dim=1)]
+        return [*of_errors, *reversed(weights), *reversed(biases)]
+
+    def input_gradient(self, trace: Trace, slope: Tensor, columns: slice) -> Tensor:
+        """Likewise for some columns of the input: (B, columns)."""
+        first, errors = self._back(trace, slope)
+        direct: Tensor = first.T @ self._layers[0][0].flatten(0, 1)[:, columns]
+        return direct.addmm_(errors.T, self.error_weights[:, columns], alpha=_ERROR_GAIN)
+
+    def _back(
+        self,
+        trace: Trace,
+        slope: Tensor,
+        weights: list[Tensor] | None = None,
+        biases: list[Tensor] | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The slopes at the first layer's output and at the errors, each (rows, B)."""
+        g = slope[:, None]
+        for (weight, _), (gain, normal, active) in zip(
+            self._layers[:0:-1], reversed(trace.hidden), strict=True
+        ):
+            if weights is not None and biases is not None:
+                weights.append(torch.bmm(g, active.mT))
+                biases.append(g.sum(dim=2))
+            g = weight.mT * g if g.shape[1] == 1 else torch.bmm(weight.mT, g)
+            g = torch.ops.aten.silu_backward.default(g, normal)
+            g.addcmul_(normal, (g * normal).mean(dim=1, keepdim=True), value=-1)
+            g.sub_(g.mean(dim=1, keepdim=True)).mul_(gain)
+        errors = trace.errors * (slope / trace.size * -_ERROR_COST)[:, None]
+        return g.flatten(0, 1), errors.flatten(0, 1)
 
 
 def _uniform(*shape: int, limit: float) -> Tensor:

@@ -1,5 +1,7 @@
 """AdamW for networks so small that PyTorch's own optimiser costs as much as they do."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -23,9 +25,8 @@ class AdamW(nn.Module):
             self.register_buffer(name, torch.zeros_like(self._vector))
         self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
 
-    def step(self, output: Tensor, slope: Tensor | None, rate: float) -> None:
-        """Descend a loss whose gradient for `output` is `slope`. None: `output` is the loss."""
-        parts = torch.autograd.grad(output, self.weights, slope)
+    def step(self, parts: Sequence[Tensor], rate: float) -> None:
+        """Descend a gradient, given for each of `weights`."""
         gradient, steps = torch.cat([part.flatten() for part in parts]), int(self.steps.add_(1))
         self.mean.lerp_(gradient, 1 - _BETAS[0])
         self.square.lerp_(gradient.square_(), 1 - _BETAS[1])

@@ -125,27 +125,35 @@ class SmoothRL(nn.Module):
         # A critic that is never sure keeps a slope for the actor.
         return target.lerp(target.new_tensor(0.5), _DOUBT * is_success)
 
+    @torch.no_grad()
     def update_critics(self, joined: Tensor, target: Tensor) -> None:
-        output = self.critics(joined)
+        trace = self.critics.trace(joined)
         # The gradient of cross-entropy for a logit, and of half the squared error otherwise.
-        error = (self._value(output.detach()) - target) / output.numel()
-        self.critic_optimiser.step(output, error, self._config.critic_lr)
+        error = (self._value(trace.output) - target) / trace.output.numel()
+        self.critic_optimiser.step(self.critics.gradient(trace, error), self._config.critic_lr)
 
     def update_actor(self, batch: Batch) -> None:
-        u, config = self.actor(batch["inputs"]), self._config
-        costs = batch["pull"] * (u - batch["anchor"]).square()
-        costs = costs + config.steadiness * (u - batch["previous"]).square()
-        loss = costs.mean() - self.value_of(u, batch).mean()
-        if "path" in batch:
-            loss = loss + self.roughness(u, batch)
-        self.actor_optimiser.step(loss, None, config.lr)
+        """The loss is the mean squared distance from the anchor and the last u, less the value."""
+        u, config, weights = self.actor(batch["inputs"]), self._config, self.actor_optimiser.weights
         with torch.no_grad():
-            torch._foreach_lerp_(self._averages, self.actor_optimiser.weights, AVERAGE_RATE)
+            slope = batch["pull"] * (u - batch["anchor"])
+            slope.add_(u - batch["previous"], alpha=config.steadiness).mul_(2 / u.numel())
+            slope -= self.value_slope(u, batch)
+        if "path" in batch:
+            slope += torch.autograd.grad(self.roughness(u, batch), u)[0]
+        self.actor_optimiser.step(torch.autograd.grad(u, weights, slope), config.lr)
+        with torch.no_grad():
+            torch._foreach_lerp_(self._averages, weights, AVERAGE_RATE)
 
-    def value_of(self, u: Tensor, batch: Batch) -> Tensor:
-        """Q (B,) of u (B, knots, J). The committed rows are inputs, and get no gradient."""
-        as_run = torch.baddbmm(batch["fixed"], batch["reach"], u)
-        return self._value(self.critics(_joined(batch["inputs"].detach(), as_run))).mean(dim=0)
+    def value_slope(self, u: Tensor, batch: Batch) -> Tensor:
+        """Of the mean Q at u (B, knots, J). The committed rows are inputs, and have no part."""
+        inputs, reach = batch["inputs"], batch["reach"]
+        trace = self.critics.trace(_joined(inputs, torch.baddbmm(batch["fixed"], reach, u)))
+        slope = torch.full_like(trace.output, ACTION_GAIN / trace.output.numel())
+        if self._config.reward == "success":
+            slope = torch.ops.aten.sigmoid_backward.default(slope, trace.output.sigmoid())
+        as_run = self.critics.input_gradient(trace, slope, slice(inputs.shape[1], None))
+        return torch.bmm(reach.mT, as_run.view_as(u))
 
     def roughness(self, u: Tensor, batch: Batch) -> Tensor:
         """Squared differences of orders 1 to 3, across the seam and the execution region."""
