@@ -20,6 +20,9 @@ app = typer.Typer()
 Run = Annotated[
     str, typer.Argument(metavar="[DIR|URL]", help="A live run's folder, or its control API.")
 ]
+Robot = Annotated[
+    str | None, typer.Option(metavar="NAME", help="One robot of a fleet, as status names it.")
+]
 
 
 @app.command()
@@ -40,16 +43,17 @@ def status(run: Run = DEFAULT, as_json: Json = False) -> None:
 def pause(
     run: Run = DEFAULT,
     now: Annotated[bool, typer.Option("--now", help="Cut the episode short.")] = False,
+    robot: Robot = None,
     as_json: Json = False,
 ) -> None:
     """Bring the robot to rest at the end of its episode."""
-    _order(run, "/pause", {"now": now}, as_json)
+    _order(run, "/pause", {"now": now, "robot": robot}, as_json)
 
 
 @app.command()
-def resume(run: Run = DEFAULT, as_json: Json = False) -> None:
+def resume(run: Run = DEFAULT, robot: Robot = None, as_json: Json = False) -> None:
     """Let a paused or halted robot go on. For a run that has ended, see train --resume."""
-    _order(run, "/resume", {}, as_json)
+    _order(run, "/resume", {"robot": robot}, as_json)
 
 
 @app.command()
@@ -99,19 +103,20 @@ def _reset(run: str, as_json: bool) -> None:
 
 
 @app.command()
-def ready(run: Run = DEFAULT, as_json: Json = False) -> None:
+def ready(run: Run = DEFAULT, robot: Robot = None, as_json: Json = False) -> None:
     """Say that the scene is reset, which starts the next episode."""
-    _order(run, "/ready", {}, as_json)
+    _order(run, "/ready", {"robot": robot}, as_json)
 
 
 @app.command()
 def mark(
     verdict: Annotated[str, typer.Argument(metavar="success|failure|discard")],
     run: Run = DEFAULT,
+    robot: Robot = None,
     as_json: Json = False,
 ) -> None:
     """End the episode with a verdict."""
-    _order(run, "/mark", {"verdict": verdict}, as_json)
+    _order(run, "/mark", {"verdict": verdict, "robot": robot}, as_json)
 
 
 @app.command("set")

@@ -5,6 +5,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,8 +13,9 @@ import typer
 
 import smoothrl
 from smoothrl.cli import control, output, releases, reward
-from smoothrl.cli.options import Folder, Json, Overrides
+from smoothrl.cli.options import Folder, Json, Overrides, Ray, with_ray_address
 from smoothrl.cli.serve import serve
+from smoothrl.cli.sweep import sweep
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.tasks import TASKS
 
@@ -65,6 +67,7 @@ def demo(
     overrides: Overrides = None,
     out: Out = None,
     inference_url: Url = None,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Train on a built-in task."""
@@ -72,9 +75,8 @@ def demo(
         task, overrides = "throw", [task, *(overrides or [])]
     if task not in TASKS:
         raise InputError(f"there is no built-in task '{task}'; choose from {', '.join(TASKS)}")
-    _train(
-        _wishes(None, overrides, inference_url, {"environment": {"name": task}}), out, None, as_json
-    )
+    wishes = _wishes(None, overrides, inference_url, {"environment": {"name": task}})
+    _train(replace(wishes, ray=ray), out, None, as_json)
 
 
 @app.command()
@@ -89,12 +91,13 @@ def train(
         ),
     ] = None,
     inference_url: Url = None,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Train on your own robot and policy."""
     if not (config or resume or overrides):
         raise InputError("train needs --config FILE, or --resume DIR")
-    _train(_wishes(config, overrides, inference_url), out, resume, as_json)
+    _train(replace(_wishes(config, overrides, inference_url), ray=ray), out, resume, as_json)
 
 
 @app.command("eval")
@@ -166,7 +169,33 @@ def check(
             raise InputError(finding["text"])
 
 
+@app.command()
+def agent(
+    learner: Annotated[str, typer.Option(metavar="URL", help="Its control port: ws://HOST:PORT.")],
+    overrides: Overrides = None,
+    config: ConfigFile = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Default: this machine's.")
+    ] = None,
+    spool: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where episodes wait, and heads are kept.")
+    ] = Path("runs/agents"),
+    inference_url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Run a robot for a learner on another machine, until that run ends."""
+    from smoothrl.launch import member
+
+    if not (config or overrides):
+        raise InputError("agent needs --config FILE")
+    with output.reserved_stdout(as_json):
+        wishes = _wishes(config, overrides, inference_url)
+        result = member.agent(wishes, learner, name, spool, output.warn)
+    output.print_agent(result, as_json)
+
+
 app.command()(serve)
+app.command()(sweep)
 app.add_typer(control.app)
 app.add_typer(releases.app)
 app.add_typer(reward.app, name="reward")
@@ -209,7 +238,9 @@ def main(arguments: list[str] | None = None) -> None:
         if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
             signal.signal(number, signal.default_int_handler)
     try:
-        app(arguments, prog_name="smoothrl")
+        app(
+            with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="smoothrl"
+        )
     except SmoothRLError as error:
         if os.environ.get("SMOOTHRL_TRACEBACK"):
             traceback.print_exc()

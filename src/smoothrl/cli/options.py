@@ -1,5 +1,6 @@
 """Arguments that commands in several files share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -11,3 +12,20 @@ Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.episodes=100."),
 ]
+Ray = Annotated[
+    str | None,
+    typer.Option(
+        metavar="[ADDRESS]", help="Run on a Ray cluster. Without an address, start one here."
+    ),
+]
+
+
+def with_ray_address(arguments: list[str]) -> list[str]:
+    """Typer has no option whose value may be left out, so a bare --ray is given one."""
+    following = [*arguments[1:], ""]
+    return [
+        "--ray=local"
+        if word == "--ray" and not re.fullmatch(r"auto|local|[^=-][^=]*:\d+", after)
+        else word
+        for word, after in zip(arguments, following, strict=False)
+    ]

@@ -44,6 +44,15 @@ def print_trials(result: dict[str, Any], as_json: bool) -> None:
         print(f"{name}: {_rate(result)}\n{_ticks(result)}")
 
 
+def warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr, flush=True)
+
+
+def print_agent(result: dict[str, Any], as_json: bool) -> None:
+    line = "{episodes} episodes, of which {undelivered} are undelivered; heads are in {folder}"
+    print(json.dumps(result) if as_json else line.format(**result))
+
+
 def print_check(report: dict[str, Any], as_json: bool) -> None:
     lines = ("{verdict:<8} {topic:<13} {text}".format(**finding) for finding in report["findings"])
     print(json.dumps(report) if as_json else "\n".join(lines))
@@ -77,6 +86,7 @@ def print_status(status: dict[str, Any], as_json: bool, brief: bool = False) -> 
             _ticks(status),
             slots_line(status["versions"]),
             ", ".join(f"{role} {state}" for role, state in status["roles"].items()),
+            *map(_robot_line, status.get("robots", ())),
             *(
                 f"alert at {time.strftime('%X', time.localtime(alert['time']))}: {alert['text']}"
                 for alert in status["alerts"][-5:]
@@ -140,6 +150,14 @@ def agreement_line(result: dict[str, Any]) -> str:
     )
 
 
+def _robot_line(robot: dict[str, Any]) -> str:
+    state = ": ".join(filter(None, (robot["state"], robot["reason"])))
+    return _printable(
+        f"{robot['name']}: {state}; {robot['episodes']} episodes, {robot['spooled']} spooled, "
+        f"version {robot['version'] or 'base'}, heard {robot['heartbeat_age_sec']:.0f} s ago"
+    )
+
+
 def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
@@ -149,6 +167,7 @@ def _ticks(result: dict[str, Any]) -> str:
         f"of {result['ticks']} ticks, {result['missed_ticks']} missed and "
         f"{result['starved_ticks']} starved; {result['late_chunks']} late chunks"
         + (f"; a person steered {result['human_ticks']}" if result["human_ticks"] else "")
+        + (f"; the local policy had {n} alone" if (n := result["fallback_ticks"]) else "")
     )
 
 

@@ -44,14 +44,14 @@ class Gate:
 
     def admit(self, action: Array, motion: Motion, legal: Any = None) -> Array:
         """The nearest allowed action (A,). `legal` is the mask of a discrete robot."""
-        admitted = self._limit(self._checked(action), motion, legal)
+        admitted = self._limit(self.checked(action), motion, legal)
         if self.constraint is None:
             return admitted
         for _ in range(2):  # what the constraint offers must keep the limits, and the other way too
             offered = self.constraint(admitted.copy())
             if offered is None:
                 break
-            if np.array_equal(self._checked(offered), admitted):
+            if np.array_equal(self.checked(offered), admitted):
                 return admitted
             admitted = self._limit(offered, replace(motion, wanted=motion.last), legal)
             if np.array_equal(offered, admitted):
@@ -87,7 +87,7 @@ class Gate:
     def _limits_motion(self) -> bool:
         return bool(np.isfinite([self.max_step, self.max_accel]).any())
 
-    def _checked(self, action: Array) -> Array:
+    def checked(self, action: Array) -> Array:
         if np.shape(action) != self.low.shape:
             raise SafetyStop(
                 f"refused an action of shape {np.shape(action)}; the robot takes {self.low.shape}"

@@ -18,6 +18,7 @@ COUNTS = (
     "clipped_ticks",
     "outlier_ticks",
     "human_ticks",
+    "fallback_ticks",
     "late_chunks",
     "refused_chunks",
 )
@@ -44,6 +45,10 @@ class Digest:
     human_ticks: int = 0
     is_judged: bool = True  # false if neither the robot nor the operator said how it ended
     is_unscored: bool = False  # and a reward model was to, but has not
+    fallback_ticks: int = 0
+    robot: str = ""
+    origin: str = ""  # in a fleet: an id that no other episode has, so that it arrives only once
+    ticket: int | None = None  # and the number that decided its start
 
     @property
     def is_trial(self) -> bool:
@@ -57,10 +62,11 @@ class Digest:
 
 def digest(episode: Episode, control_hz: float, is_delta: Mask, measured: Mask) -> Digest:
     """Smoothness is that of the executed commands, over the `measured` dimensions."""
-    frames = episode.frames
+    frames, period_ns = episode.frames, SECOND_NS / control_hz
     actions = np.reshape([frame.executed for frame in frames], (len(frames), len(is_delta)))
     proposed = np.reshape([frame.proposed for frame in frames], actions.shape)
     human = np.array([frame.controller == "human" for frame in frames], bool)
+    local = np.array([frame.controller == "fallback" for frame in frames], bool)
     path = np.where(is_delta, actions.cumsum(axis=0), actions)[:, measured]
     return Digest(
         index=episode.index,
@@ -69,13 +75,15 @@ def digest(episode: Episode, control_hz: float, is_delta: Mask, measured: Mask) 
         success=bool(episode.success),
         env_return=sum(frame.reward for frame in frames),
         ticks=len(frames),
-        missed_ticks=sum(frame.lateness_ns > SECOND_NS / control_hz for frame in frames),
+        missed_ticks=sum(bool(f.missed_steps) or f.lateness_ns > period_ns for f in frames),
         starved_ticks=sum(frame.controller == "hold" for frame in frames),
         late_chunks=episode.late_chunks,
         refused_chunks=episode.refused_chunks,
-        clipped_ticks=int((~np.isclose(proposed, actions).all(axis=1) & ~human).sum()),
+        clipped_ticks=int((~np.isclose(proposed, actions).all(axis=1) & ~human & ~local).sum()),
         outlier_ticks=sum(frame.outlier for frame in frames),
         human_ticks=int(human.sum()),
+        fallback_ticks=int(local.sum()),
+        robot=episode.robot,
         is_judged=episode.success is not None,
         mean_square_accel=_mean_square_derivative(path, 2, control_hz),
         mean_square_jerk=_mean_square_derivative(path, 3, control_hz),

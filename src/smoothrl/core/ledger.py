@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from smoothrl.core.interfaces import Array, Message
 
-Controller = Literal["policy", "reserve", "hold", "human"]
+Controller = Literal["policy", "reserve", "hold", "human", "fallback"]
 Ending = Literal["terminated", "truncated", "cut_short", "discarded", "shadow"]
 TRIAL_ENDINGS = ("terminated", "truncated")  # the others say nothing about the policy
 
@@ -30,6 +30,10 @@ class Frame:
     outcome_fixed: bool = False
     goal_offset: Array | None = None
     outlier: bool = False  # it was sent late, or the driver was slow over it
+    # With a local policy: the (steps, A) that it sent, and how many of them were missed ticks.
+    # `executed` is then the command that it was given, or where it went while it had none.
+    steps: Array | None = None
+    missed_steps: int = 0
 
 
 @dataclass
@@ -47,6 +51,7 @@ class Decision:
     correction: Array  # (stride, A), in action units
     # (A,) or one 0: a person's, which is in `committed` and is added to the reference as it runs
     offset: Array = field(default_factory=lambda: np.zeros(1, np.float32))
+    server: str = ""  # which one answered, where there are several
     observation: dict[str, Any] = field(default_factory=dict)
     # (N, D), for the RL token. Only training records them.
     embeddings: NDArray[Any] = field(default_factory=lambda: np.zeros((0, 0), np.float16))
@@ -64,6 +69,7 @@ class Episode:
     seed: int
     version: int  # of the head; 0 is the base alone
     started_unix_ns: int
+    robot: str = ""  # its name in a fleet
     ending: Ending = "cut_short"
     success: bool | None = None  # None if the robot never said
     is_marked: bool = False  # the operator has said how it ended

@@ -1,4 +1,8 @@
-"""One allocator setting that hot loops depend on."""
+"""The settings of the allocator and the garbage collector that hot loops depend on."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -10,3 +14,16 @@ def keep_heap() -> None:
     page of them in again.
     """
     np.empty(16 << 20, np.uint8)
+
+
+@contextmanager
+def collection_held(is_wanted: bool) -> Iterator[None]:
+    """No garbage collection inside. What is due happens just after."""
+    if not (is_wanted and gc.isenabled()):
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

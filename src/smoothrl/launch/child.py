@@ -10,6 +10,7 @@ import threading
 import time
 
 from smoothrl.core.errors import ChannelClosed
+from smoothrl.launch import realtime
 from smoothrl.launch.parts import Parts
 from smoothrl.launch.role_process import CHILD_VARIABLE, grace_sec
 from smoothrl.launch.roles import play
@@ -17,7 +18,13 @@ from smoothrl.robot.job import Job
 from smoothrl.wire.stream import StreamChannel
 
 # The robot's ticks come first on a full machine, and the chunks that feed them second.
-_NICENESS = {"robot": 0, "inference": 5, "learner": 19, "reward": 19}
+_NICENESS = {"robot": 0, "worker": 0, "inference": 5, "learner": 19, "reward": 19}
+
+
+def worker(job: Job, launcher: StreamChannel) -> None:
+    from smoothrl.launch import member  # which the other roles need not wait for
+
+    member.worker(job, launcher)
 
 
 def main() -> None:
@@ -38,8 +45,9 @@ def main() -> None:
         job = Job.from_message(launcher.receive() or {})
     except ChannelClosed:
         return
+    realtime.settle(role, job.config, lambda text: launcher.send({"warning": text}))
     gc.freeze()  # a collection in mid-episode need not walk through the imported modules
-    play(role, job, Parts(), launcher, sockets)
+    play(role, job, Parts(), launcher, sockets, worker if role == "worker" else None)
 
 
 def _die_with(launcher: StreamChannel, role: str) -> None:

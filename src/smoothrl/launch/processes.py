@@ -3,17 +3,16 @@
 import contextlib
 import socket
 import time
-from dataclasses import replace
+from functools import partial
 
 from smoothrl.core.errors import (
     ChannelClosed,
-    DiskFull,
-    InputError,
     Quit,
     SafetyStop,
-    SmoothRLError,
 )
+from smoothrl.core.interfaces import Message
 from smoothrl.core.timing import SECOND_NS
+from smoothrl.launch.helper import Helper
 from smoothrl.launch.parts import Parts
 from smoothrl.launch.role_process import RoleProcess, grace_sec
 from smoothrl.launch.roles import Emit
@@ -21,104 +20,45 @@ from smoothrl.monitor.desk import Desk
 from smoothrl.robot.job import Job
 
 _POLL_NS = SECOND_NS // 20
-_BACKOFF_SEC = (0.5, 30.0)  # the first, which doubles up to the second
-_FULL_DISK_SEC = 15.0
 _CLOSE_SEC = 30.0
-_STABLE_SEC = 60.0  # a role that lived this long did not crash "in a row"
 
 
-class _Helper:
-    """The inference, learner or reward role, restarted when it crashes. The robot's never is."""
+def _spawn(
+    name: str, door: socket.socket | None, parts: Parts, desk: Desk, job: Job
+) -> RoleProcess:
+    """The robot gets its end of each new role's socket through the `door`."""
+    if door is None:
+        return RoleProcess(name, job, parts, {}, desk)
+    robots, theirs = socket.socketpair()
+    with robots, contextlib.suppress(OSError):  # a robot that has gone is noticed elsewhere
+        socket.send_fds(door, [b"."], [robots.fileno()])
+    return RoleProcess(name, job, parts, {"robot": theirs}, desk)
 
-    def __init__(self, name: str, job: Job, parts: Parts, emit: Emit, desk: Desk) -> None:
-        self._name, self._job, self._parts, self._emit, self._desk = name, job, parts, emit, desk
-        self._door, self.robots_door = socket.socketpair()
-        self._crashes, self._is_first = 0, True
-        self._heard: set[str] = set()
-        self._restart_at: float | None = None
-        self.failure: SmoothRLError | None = None  # why it was given up
-        self.role: RoleProcess | None = None
-        self._start()
 
-    def tend(self, until_ns: int = 0) -> None:
-        if self._restart_at is not None and time.monotonic() >= self._restart_at:
-            self._job = replace(self._job, config=self._desk.config, checkpoint=None)
-            self._restart_at, self._is_first = None, False
-            self._start()
-            self._emit({"notice": f"restarted the {self._name} process"})
-        try:
-            while self.role and (event := self.role.receive(until_ns)):
-                self._heard |= event.keys()
-                self._emit(event)
-        except SmoothRLError as error:
-            if not self._desk.is_accepted or (self._is_first and isinstance(error, InputError)):
-                raise
-            self._crash(error)
-
-    def wait_for(self, word: str, ask: bool = False) -> None:
-        """Until the role says that, asking each of its successors too."""
-        asked = None
-        while word not in self._heard:
-            if ask and self.role and self.role is not asked:
-                asked = self.role
-                with contextlib.suppress(ChannelClosed):
-                    asked.channel.send({"ask": word})
-            if self._desk.stopped_at:
-                raise Quit
-            self.tend()
-            time.sleep(_POLL_NS / SECOND_NS)
-
-    def hang_up(self) -> None:
-        if self.role:
-            self.role.hang_up()
-
-    def end(self) -> None:
-        self._door.close()
-        if self.role:
-            self.role.end()
-
-    def _start(self) -> None:
-        robots, theirs = socket.socketpair()
-        with robots, contextlib.suppress(OSError):  # a robot that has gone is noticed elsewhere
-            socket.send_fds(self._door, [b"."], [robots.fileno()])
-        self.role = RoleProcess(self._name, self._job, self._parts, {"robot": theirs}, self._desk)
-        self._emit({"role": self._name, "is": "running"})
-
-    def _crash(self, error: SmoothRLError) -> None:
-        assert self.role is not None
-        self.role.end()
-        has_lasted = time.monotonic() - self.role.started_at > _STABLE_SEC
-        self.role, self._crashes = None, 1 if has_lasted else self._crashes + 1
-        backoff_sec = min(_BACKOFF_SEC[0] * 2 ** min(self._crashes - 1, 16), _BACKOFF_SEC[1])
-        if isinstance(error, DiskFull):  # which is no fault of the role's
-            self._crashes, backoff_sec = self._crashes - 1, _FULL_DISK_SEC
-            self._desk.send({"order": "fault", "reason": str(error)})
-        elif self._crashes > self._job.config.async_.max_restarts:
-            if self._name != "learner":
-                raise error
-            self.failure = error
-            self._door.close()
-            self._tell(error, "gone", "it is given up, and the robot carries on with its head")
-            return
-        self._restart_at = time.monotonic() + backoff_sec
-        self._tell(error, "restarting", f"restarting it in {backoff_sec:g} s")
-
-    def _tell(self, error: SmoothRLError, state: str, then: str) -> None:
-        self._emit({"role": self._name, "is": state})
-        self._emit({"alert": f"{error}; {then}", "traceback": str(error.__cause__ or "")})
+def _pass_on(door: socket.socket | None, emit: Emit, event: Message) -> None:
+    if door and event.get("is") == "gone":
+        door.close()
+    emit(event)
 
 
 def launch(job: Job, parts: Parts, emit: Emit, desk: Desk) -> None:
     with contextlib.ExitStack() as stack:  # unwinds in reverse, so the robot is ended first
-        helpers: dict[str, _Helper] = {}
-        for name in ("inference", *["learner"] * job.learns, *["reward"] * job.is_scored):
-            helpers[name] = _Helper(name, job, parts, emit, desk)
+        helpers: dict[str, Helper] = {}
+        doors: dict[str, socket.socket] = {}
+        is_scored = job.is_scored and not job.robot  # a fleet's learner does both for its members
+        learns = job.learns and not job.robot
+        for name in ("inference", *["learner"] * learns, *["reward"] * is_scored):
+            door = None
+            if name != "reward":
+                door, doors[name] = socket.socketpair()
+                stack.enter_context(door)
+            spawn = partial(_spawn, name, door, parts, desk)
+            helpers[name] = Helper(name, job, spawn, partial(_pass_on, door, emit), desk)
             stack.callback(helpers[name].end)
         for helper in helpers.values():
             stack.callback(helper.hang_up)
-        if job.is_scored:
+        if is_scored:
             helpers["reward"].wait_for("ready")
-        doors = {name: h.robots_door for name, h in helpers.items() if name != "reward"}
         robot = RoleProcess("robot", job, parts, doors, desk)
         stack.callback(lambda: emit({"alert": _KILLED}) if robot.was_killed else None)
         stack.callback(robot.end)
@@ -126,11 +66,11 @@ def launch(job: Job, parts: Parts, emit: Emit, desk: Desk) -> None:
         if robot.is_thread and not job.check:
             emit({"warning": _THREAD_WARNING})
         _supervise(robot, list(helpers.values()), emit, desk)
-        if job.is_scored:
+        if is_scored:
             helpers["reward"].wait_for("caught_up", ask=True)
 
 
-def _supervise(robot: RoleProcess, helpers: list[_Helper], emit: Emit, desk: Desk) -> None:
+def _supervise(robot: RoleProcess, helpers: list[Helper], emit: Emit, desk: Desk) -> None:
     heard_at = closing_at = None
     while True:
         if desk.stopped_at and time.monotonic() - desk.stopped_at > grace_sec("robot"):

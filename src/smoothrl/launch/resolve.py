@@ -53,6 +53,7 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
         or config.intervention.source
         or config.environment.name == "lerobot"
         or any(hooks)
+        or config.local.policy
     ):
         resolved["python_path"] = search
     for key in ("path", "encoder", "ca_file"):
@@ -64,6 +65,8 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
     for key in ("tls_cert", "tls_key"):
         if name := resolved["control"][key]:
             resolved["control"][key] = _found(name, search)
+    if trusted := config.fleet.ca_file:
+        resolved["fleet"]["ca_file"] = _found(trusted, search)
     for key in ("log_dir", "checkpoint_dir"):
         if folder := resolved["logging"][key]:
             resolved["logging"][key] = os.path.abspath(os.path.expanduser(folder))

@@ -13,6 +13,7 @@ from smoothrl.core.errors import ChannelClosed, SmoothRLError
 from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.core.interfaces import Message
 from smoothrl.launch.parts import Parts
+from smoothrl.launch.realtime import thread_caps
 from smoothrl.launch.roles import error_from, play
 from smoothrl.monitor.desk import Desk
 from smoothrl.robot.job import Job
@@ -27,20 +28,37 @@ def grace_sec(role: str) -> float:
     return STOP_SEC if role == "robot" else 0.5
 
 
+def start_child(
+    role: str, descriptors: dict[str, int], variables: dict[str, str], is_deaf: bool
+) -> subprocess.Popen[bytes]:
+    passed = (f"{peer}={descriptor}" for peer, descriptor in descriptors.items())
+    return subprocess.Popen(
+        [sys.executable, "-m", "smoothrl.launch.child", role, *passed],
+        stdin=subprocess.DEVNULL if is_deaf else None,  # or it might take the space bar
+        pass_fds=list(descriptors.values()),
+        env={**os.environ, **variables, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        start_new_session=True,  # Ctrl-C reaches only the launcher, which stops the robot first
+    )
+
+
+def exit_cause(status: int) -> str:
+    return f"killed by signal {-status}" if status < 0 else f"exit status {status}"
+
+
 class RoleProcess:
     """A role that is running, and the launcher's channel to it."""
+
+    channel: StreamChannel
+    _ends_at: float | None = None
+    _process: subprocess.Popen[bytes] | None = None
+    _thread: threading.Thread | None = None
 
     def __init__(
         self, name: str, job: Job, parts: Parts, peers: dict[str, socket.socket], desk: Desk
     ) -> None:
         """It takes over the `peers`, and shares the run's lock for as long as it lives."""
-        self.name, self.started_at = name, time.monotonic()
-        self._ends_at: float | None = None
-        ours, theirs = socket.socketpair()
-        self.channel = StreamChannel(ours, name)
+        theirs = self._open(name)
         ends = {"launcher": theirs, **peers}
-        self._process: subprocess.Popen[bytes] | None = None
-        self._thread: threading.Thread | None = None
         source = {"robot": job.config.environment.name, "inference": job.config.model.path}
         self.is_thread = source.get(name, "").startswith(LIVE_OBJECT)
         if self.is_thread:  # without pickle, an object cannot leave the process that made it
@@ -51,23 +69,7 @@ class RoleProcess:
             return
         passed = {peer: end.fileno() for peer, end in ends.items()}
         passed |= {} if desk.lock is None else {"lock": desk.lock}
-        self._process = subprocess.Popen(
-            [
-                sys.executable,
-                "-m",
-                "smoothrl.launch.child",
-                name,
-                *(f"{k}={v}" for k, v in passed.items()),
-            ],
-            stdin=subprocess.DEVNULL if desk.has_keys else None,  # or it might take the space bar
-            pass_fds=list(passed.values()),
-            env={
-                "OMP_NUM_THREADS": str(_threads(name)),
-                **os.environ,
-                "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-            },
-            start_new_session=True,  # Ctrl-C reaches only the launcher, which stops the robot first
-        )
+        self._process = start_child(name, passed, thread_caps(name, job.config), desk.has_keys)
         for end in ends.values():
             end.close()
         self.channel.send(job.to_message())
@@ -78,9 +80,7 @@ class RoleProcess:
             message = self.channel.receive(until_ns)
         except ChannelClosed:
             self.end()
-            status = self._process.returncode if self._process else 1
-            cause = f"killed by signal {-status}" if status < 0 else f"exit status {status}"
-            raise SmoothRLError(f"the {self.name} process died ({cause})") from None
+            raise SmoothRLError(f"the {self.name} process died ({self._cause()})") from None
         if message and "error" in message:
             raise error_from(message["error"])
         return message
@@ -106,8 +106,12 @@ class RoleProcess:
     def was_killed(self) -> bool:
         return bool(self._process and self._process.returncode == -signal.SIGKILL)
 
+    def _open(self, name: str) -> socket.socket:
+        """Returns the role's end of the channel."""
+        self.name, self.started_at = name, time.monotonic()
+        ours, theirs = socket.socketpair()
+        self.channel = StreamChannel(ours, name)
+        return theirs
 
-def _threads(role: str) -> int:
-    """Leave a core free. A model on every core stalls whenever another role wants one of them."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return 1 if role == "robot" else max(1, cores - 1)
+    def _cause(self) -> str:
+        return exit_cause(self._process.returncode if self._process else 1)

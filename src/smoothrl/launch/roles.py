@@ -1,6 +1,7 @@
 """Each role, from being handed its channels to reporting how it ended."""
 
 import contextlib
+import os
 import socket
 import threading
 import time
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from smoothrl.core import errors
-from smoothrl.core.interfaces import Message
+from smoothrl.core.interfaces import Channel, Message
 from smoothrl.core.timing import SECOND_NS, WallClock
 from smoothrl.launch.parts import Parts
 from smoothrl.launch.rehearsal import Rehearsal
@@ -17,13 +18,15 @@ from smoothrl.robot.job import Job, Surroundings
 from smoothrl.robot.orders import Orders
 from smoothrl.robot.session import run_robot
 from smoothrl.serve.role import InferenceRole
-from smoothrl.wire.stream import StreamChannel, StreamLine
+from smoothrl.wire.stream import StreamChannel, StreamLine, local_channel
 
 if TYPE_CHECKING:
     from smoothrl.judge.scorer import Scorer
     from smoothrl.learn.learner import Learner
 
 Emit = Callable[[Message], None]
+
+NODE_VARIABLE = "SMOOTHRL_NODE"  # this machine's address, on a cluster of several
 
 _ERRORS = (
     *(errors.InputError, errors.DiskFull, errors.SafetyStop, errors.ChannelClosed),
@@ -52,12 +55,19 @@ def make_scorer(job: Job, emit: Emit) -> "Scorer":
 
 
 def play(
-    role: str, job: Job, parts: Parts, launcher: StreamChannel, peers: dict[str, socket.socket]
+    role: str,
+    job: Job,
+    parts: Parts,
+    launcher: StreamChannel,
+    peers: dict[str, socket.socket],
+    work: Callable[[Job, StreamChannel], None] | None = None,
 ) -> None:
     """Run a role on the wall clock. The launcher ends it by hanging up."""
     with contextlib.ExitStack() as stack:
         try:
-            if role == "robot":
+            if work:
+                work(job, launcher)
+            elif role == "robot":
                 size = job.config.async_.queue_size
                 lines = {name: StreamLine(door, name, size) for name, door in peers.items()}
                 for line in lines.values():
@@ -65,8 +75,12 @@ def play(
                 _drive(job, parts, launcher, lines)
             elif role == "reward":
                 _score(job, launcher)
+            elif role == "inference" and not peers:
+                _share_inference(job, parts, launcher)
+            elif not peers:  # a fleet's learner, whose episodes the launcher tells it of
+                _answer(role, job, parts, launcher, launcher)
             else:
-                robot = StreamChannel(peers["robot"], "robot", job.config.async_.queue_size)
+                robot = local_channel(role, peers["robot"], "robot", job.config.async_.queue_size)
                 stack.callback(robot.close)
                 _answer(role, job, parts, launcher, robot)
         except BaseException as error:
@@ -112,9 +126,7 @@ def _drive(job: Job, parts: Parts, launcher: StreamChannel, lines: dict[str, Str
     launcher.send({"done": True})
 
 
-def _answer(
-    role: str, job: Job, parts: Parts, launcher: StreamChannel, robot: StreamChannel
-) -> None:
+def _answer(role: str, job: Job, parts: Parts, launcher: StreamChannel, robot: Channel) -> None:
     """The inference and learner roles both just answer the robot's messages."""
     learner = make_learner(job, parts, launcher.send) if role == "learner" else None
     handle = (learner or make_inference(job, parts, launcher.send)).handle
@@ -124,6 +136,19 @@ def _answer(
     if learner:
         learner.save()
     launcher.closed.wait()
+
+
+def _share_inference(job: Job, parts: Parts, launcher: StreamChannel) -> None:
+    from smoothrl.serve import gatherer, replica
+
+    def fail(error: BaseException) -> None:
+        launcher.send({"error": _error_message("inference", error)})
+
+    batches = gatherer.Gatherer(make_inference(job, parts, launcher.send))
+    host = os.environ.get(NODE_VARIABLE, "127.0.0.1")
+    with replica.serving(batches, host, job.place["key"], fail) as url:
+        launcher.send({"listening": url})
+        launcher.closed.wait()
 
 
 def _score(job: Job, launcher: StreamChannel) -> None:

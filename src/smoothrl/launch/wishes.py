@@ -32,6 +32,8 @@ class Wishes:
     overrides: Sequence[Settings] = ()
     parts: Parts = field(default_factory=Parts)
     progress: bool = True
+    ray: str | None = None  # a cluster's address, or `local`
+    folders: Sequence[Path] = ()  # where else the user's modules are
 
     def config(self, stored: Settings | None = None, *below: Settings) -> Config:
         """`stored` is an existing run's config, whose budget `auto` then stands for."""
@@ -84,7 +86,7 @@ class Wishes:
 
     def _resolve(self, layers: list[Settings]) -> Config:
         beside = [self.file.parent] if self.file else []
-        return resolve(layers, [*beside, *self.parts.folders()])
+        return resolve(layers, [*beside, *self.folders, *self.parts.folders()])
 
 
 def _is_auto(layers: list[Settings]) -> bool:

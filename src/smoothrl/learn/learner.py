@@ -29,6 +29,7 @@ _TOKEN_SAMPLES = 1000
 class Learner:
     """Answers each message of the robot's: its `spec` first, then each `episode`, then `finish`.
 
+    A fleet's foreman sends no episode, but the number of `recordings` that are on the disk.
     Any of them may bring a changed `config`. Heads go to the run's registry.
 
     What it learns depends only on the seed and the episodes, so a resumed run can replay the
@@ -67,6 +68,10 @@ class Learner:
                 self._catch_up(episode.index)
                 if episode.index == self._counters["recordings"] and self._is_ready(episode.index):
                     self._learn(self._as_scored(episode))
+            elif "recordings" in message:
+                self._catch_up(
+                    self._await_scores(self._counters["recordings"], message["recordings"])
+                )
             elif "finish" in message:
                 self._catch_up(self._await_scores(self._counters["recordings"]))
             if self._publisher.is_due(self._counters, self._config, "finish" in message):
@@ -76,7 +81,8 @@ class Learner:
         if "finish" in message or overdue:
             self.save()
         is_filling = self._encoder or not self._spec.token_size
-        return {"replay": len(self._replay) if is_filling else None}
+        replay = len(self._replay) if is_filling else None
+        return {"replay": replay, "learned": self._counters["recordings"]}
 
     def save(self) -> None:
         if (recordings := self._counters["recordings"]) != self._saved_recordings:
@@ -122,9 +128,9 @@ class Learner:
         for index in takewhile(self._is_ready, range(self._counters["recordings"], recordings)):
             self._learn(self._read(index))
 
-    def _await_scores(self, first: int) -> int:
+    def _await_scores(self, first: int, count: int | None = None) -> int:
         """Returns the number of recordings, once they are ready from this one on."""
-        for index in range(first, count := len(self._run.training)):
+        for index in range(first, count := count or len(self._run.training)):
             while not self._is_ready(index):
                 time.sleep(0.1)
         return count

@@ -11,6 +11,7 @@ from typing import Any
 from smoothrl.core import imports
 from smoothrl.core.config import Config, ModelConfig
 from smoothrl.core.errors import InputError, describe
+from smoothrl.models.failover import Failover
 from smoothrl.models.precision import at_precision
 from smoothrl.models.remote import RemoteBase
 from smoothrl.tasks import TASKS
@@ -55,7 +56,7 @@ def load_base(config: Config, say: Say) -> Any:
     if backend == "openpi":
         if model.precision != "fp32":
             raise InputError("a server's precision is its own; set it there, and use fp32 here")
-        return RemoteBase(model, config.async_, say)
+        return (Failover if model.standby else RemoteBase)(model, config.async_, say)
     if backend == "run":
         raise InputError(
             f"model.path: {model.path} is a run folder, whose chunks are corrected already; "

@@ -23,7 +23,7 @@ from smoothrl.core.observation import (
 )
 from smoothrl.models.mapping import Mapper
 from smoothrl.models.query import Query
-from smoothrl.models.remote import RemoteBase
+from smoothrl.models.remote import SERVER, RemoteBase
 from smoothrl.vision import images
 from smoothrl.vision.encoder import DEFAULT_ENCODER, FrozenEncoder
 
@@ -49,8 +49,11 @@ class Pipeline:
         if config.encoder not in ("auto", "none"):
             self._load_encoder()
 
-    def infer(self, queries: Sequence[Query]) -> list[Outcome]:
-        """One outcome for each query. One that fails does not take the others with it."""
+    def infer(self, queries: Sequence[Query], at_once: bool = False) -> list[Outcome]:
+        """One outcome for each query. One that fails does not take the others with it.
+
+        `at_once` asks a server over as many connections, so that it can batch them.
+        """
         outcomes: dict[int, Any] = {}
         prepared: dict[int, Observation] = {}
         for i, query in enumerate(queries):
@@ -58,11 +61,16 @@ class Pipeline:
                 prepared[i] = self.prepare(query)
             except Exception as error:
                 outcomes[i] = _as_outcome(error, query)
-        results = self._infer_together(queries, prepared)
+        if at_once and isinstance(self.base, RemoteBase):
+            asked = [(obs, queries[i]) for i, obs in prepared.items()]
+            results = dict(zip(prepared, self.base.infer_at_once(asked), strict=True))
+        else:
+            results = self._infer_together(queries, prepared)
         for i, obs in prepared.items():
             try:
                 result = results[i] if i in results else self._infer_alone(queries[i], obs)
-                outcomes[i] = self._finish(queries[i], result)
+                is_error = isinstance(result, SmoothRLError)
+                outcomes[i] = result if is_error else self._finish(queries[i], result)
             except Exception as error:
                 outcomes[i] = _as_outcome(error, queries[i])
         return [outcomes[i] for i in range(len(queries))]
@@ -165,6 +173,7 @@ class Pipeline:
             if embeddings.size
             else np.zeros((0, 0), np.float16),
             "logprob": logprob,
+            "server": result.get(SERVER, "") if isinstance(self.base, RemoteBase) else "",
             "version": version if isinstance(version, int | str) else 0,
         }
 

@@ -14,5 +14,6 @@ class Query:
     first: bool = False  # of an episode
     deadline_ms: float | None = None  # after which its chunk is late
     patient: bool = False  # nothing is moving, so a slow server is worth waiting for
+    company: int = 1  # how many requests were sent along with it, itself included
     robot: Message = field(default_factory=dict)  # what the robot declares of itself
     memory: dict[str, Any] = field(default_factory=dict)  # lasts as long as the connection

@@ -1,8 +1,11 @@
 """Any openpi server as a base. With a server of ours, requests also carry an id and a deadline."""
 
+import copy
 import itertools
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,8 @@ from smoothrl.vision import images
 from smoothrl.wire.codec import ENVELOPE, JPEG, Encoder, decode
 from smoothrl.wire.dial import dial, websocket_url
 
+SERVER = f"{ENVELOPE}.server"  # in a result: which one answered, where there are several
+
 _RETRY_SEC = (0.05, 0.1, 0.25, 0.5, 1.0)
 _HANDSHAKE_SEC = 10.0
 
@@ -30,6 +35,8 @@ class RemoteBase:
         self._model, self._timeouts, self._say = model, timeouts, say
         self._connection: ClientConnection | None = None
         self._ids, self._encoder = itertools.count(), Encoder()
+        self._twins: list[RemoteBase] = []
+        self._pool = ThreadPoolExecutor(1024)  # which starts its threads as they are needed
         keep_heap()
         try:
             self.metadata = self._connect(time.monotonic() + model.connect_timeout_sec, True)
@@ -51,10 +58,29 @@ class RemoteBase:
 
     def infer(self, obs: Observation, query: Query | None = None) -> Message:
         """Raises Unavailable if no answer comes in time. The next call tries afresh."""
-        query, timeouts = query or Query(obs), self._timeouts
-        wait_sec = (
-            timeouts.first_chunk_timeout_sec if query.patient else timeouts.sample_timeout_sec
-        )
+        query = query or Query(obs)
+        return self._ask(obs, query, self._patience_sec(query))
+
+    def infer_at_once(
+        self, asked: list[tuple[Observation, Query]]
+    ) -> list[Message | SmoothRLError]:
+        while len(self._twins) < len(asked) - 1:
+            self._twins.append(twin := copy.copy(self))
+            twin._connection, twin._encoder, twin._say = None, Encoder(), lambda _: None
+
+        def ask(base: RemoteBase, pair: tuple[Observation, Query]) -> Message | SmoothRLError:
+            try:
+                return base.infer(pair[0], replace(pair[1], company=len(asked)))
+            except SmoothRLError as error:
+                return error
+
+        return list(self._pool.map(ask, [self, *self._twins], asked))
+
+    def _patience_sec(self, query: Query) -> float:
+        timeouts = self._timeouts
+        return timeouts.first_chunk_timeout_sec if query.patient else timeouts.sample_timeout_sec
+
+    def _ask(self, obs: Observation, query: Query, wait_sec: float) -> Message:
         until = time.monotonic() + wait_sec
         for attempt in itertools.count():
             try:
@@ -87,6 +113,7 @@ class RemoteBase:
             obs = map_images(obs, self._compress)
         if self.is_ours:
             about = {"id": number, "deadline_ms": query.deadline_ms, "reset": query.first}
+            about |= {"company": query.company} if query.company > 1 else {}
             obs = {**obs, ENVELOPE: about | {"jpeg": bool(self._model.jpeg_quality)}}
         with self._encoder.encoded(obs) as request:
             self._connection.send(request)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from urllib.parse import urlsplit
@@ -18,6 +18,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocket
 
 from smoothrl.core.errors import DiskFull, InputError, RequestError, SmoothRLError
 from smoothrl.core.interfaces import Message
@@ -26,22 +27,31 @@ from smoothrl.monitor.desk import Desk
 from smoothrl.wire import access
 from smoothrl.wire.endpoint import Endpoint
 
+Doors = dict[str, Callable[[WebSocket], Awaitable[None]]]  # WebSocket routes, by path
+
+_MAX_MESSAGE_BYTES = 4 << 20
 _BY = "the control API"
+_NO_DOOR = "this run takes no agents; start it with async.rollout_workers=0"
 _VERDICTS = ("success", "failure", "discard")
 
 
 @contextlib.contextmanager
-def serving(desk: Desk, endpoint: Endpoint, listener: socket.socket) -> Iterator[None]:
+def serving(
+    desk: Desk, endpoint: Endpoint, listener: socket.socket, doors: Doors
+) -> Iterator[None]:
     # On loopback there is no token, so that any shell on this machine can stop the robot.
     token = None if access.is_loopback(endpoint.host) else access.token()
     server = uvicorn.Server(
         uvicorn.Config(
-            make_app(desk, token),
+            make_app(desk, token, doors),
             log_config=None,
             log_level="critical",
             lifespan="off",
             loop="asyncio",
-            ws="none",
+            ws="websockets-sansio",
+            ws_max_size=_MAX_MESSAGE_BYTES,
+            ws_per_message_deflate=False,
+            ws_ping_interval=None,
             proxy_headers=False,
             timeout_graceful_shutdown=1,
             ssl_certfile=endpoint.tls_cert,
@@ -57,7 +67,7 @@ def serving(desk: Desk, endpoint: Endpoint, listener: socket.socket) -> Iterator
         thread.join(2)
 
 
-def make_app(desk: Desk, token: str | None) -> ASGIApp:
+def make_app(desk: Desk, token: str | None, doors: Doors) -> ASGIApp:
     urgent = ThreadPoolExecutor(4)  # so that no number of other requests delays a stop
 
     async def status(_: Request) -> JSONResponse:
@@ -77,19 +87,25 @@ def make_app(desk: Desk, token: str | None) -> ASGIApp:
         return Route(path, endpoint, methods=["POST"])
 
     def plain(order: str, fields: Message) -> Message:
-        _only(fields)
-        return desk.order(_BY, order)
+        takes = ("robot",) * (order in ("resume", "ready"))
+        return desk.order(_BY, order, **_robot(_only(fields, *takes)))
 
     def pause(fields: Message) -> Message:
-        now = _only(fields, "now").get("now", False)
+        now = _only(fields, "now", "robot").get("now", False)
         if now not in (True, False, "true", "false"):
             raise RequestError("'now' must be true or false")
-        return desk.order(_BY, "pause", reason="the operator paused it", now=now in (True, "true"))
+        return desk.order(
+            _BY,
+            "pause",
+            reason="the operator paused it",
+            now=now in (True, "true"),
+            **_robot(fields),
+        )
 
     def mark(fields: Message) -> Message:
-        if (verdict := _only(fields, "verdict").get("verdict")) not in _VERDICTS:
+        if (verdict := _only(fields, "verdict", "robot").get("verdict")) not in _VERDICTS:
             raise RequestError(f"'verdict' must be one of {', '.join(_VERDICTS)}")
-        return desk.order(_BY, "verdict", verdict=verdict)
+        return desk.order(_BY, "verdict", verdict=verdict, **_robot(fields))
 
     routes = [
         Route("/status", status),
@@ -114,6 +130,14 @@ def make_app(desk: Desk, token: str | None) -> ASGIApp:
     run_id = desk.run.id.encode(errors="replace").hex()
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":  # a robot needs the token on loopback too, if there is one
+            socket, door = WebSocket(scope, receive, send), doors.get(scope["path"])
+            error = _objection(socket.headers, access.token(), run_id)
+            if door and not error:
+                await door(socket)
+            else:
+                await socket.send_denial_response(_refusal(error or RequestError(_NO_DOOR, 404)))
+            return
         error = _objection(Headers(scope=scope), token, run_id)
         await (_refusal(error) if error else inner)(scope, receive, send)
 
@@ -152,6 +176,12 @@ async def _fields(request: Request) -> Message:
     if not isinstance(body, dict):
         raise RequestError("the body must be a JSON object", 400)
     return {**request.query_params, **body}
+
+
+def _robot(fields: Message) -> Message:
+    if not isinstance(name := fields.get("robot"), str | None):
+        raise RequestError("'robot' must be a name")
+    return {"robot": name} if name else {}
 
 
 def _only(fields: Message, *known: str) -> Message:

@@ -47,9 +47,11 @@ class Desk:
         self.url: str | None = None
         self.stopped_at: float | None = None  # when the run was told to end
         self.is_accepted = self.has_keys = False
+        self.latches = True
+        self.robots: Callable[[], list[Message]] | None = None  # of a fleet
         self._learns, self._emit = learns, emit
         self._guard = threading.RLock()
-        self._changing = threading.Lock()
+        self._changing, self._sending = threading.Lock(), threading.RLock()
         self._send: Callable[[Message], None] | None = None
         self._unsent: list[Message] = []
         self._ids = itertools.count()
@@ -64,7 +66,7 @@ class Desk:
         self._registry = run.registry()
 
     def connect(self, send: Callable[[Message], None]) -> None:
-        with self._guard:
+        with self._sending:
             self._send = send
             while self._unsent:
                 send(self._unsent.pop(0))
@@ -78,16 +80,23 @@ class Desk:
 
     def send(self, order: Message) -> None:
         """Without waiting for the robot's answer."""
-        with self._guard:
+        with self._sending:
             (self._send or self._unsent.append)(order)
+
+    def end(self) -> None:
+        """Stop the run, without waiting."""
+        self.stopped_at = self.stopped_at or time.monotonic()
+        self.send({"order": "stop"})
 
     def order(self, by: str, name: str, **details: object) -> Message:
         """The status, once the robot has taken the order. Raises RequestError if it will not."""
+        if details.get("robot") and not self.robots:
+            raise RequestError("this run has one robot, and no fleet; leave out the robot's name")
         number = next(self._ids)
         with self._guard:
             answer = self._pending[number] = concurrent.futures.Future()
-            self.send({"order": name, "id": number, **details})
         try:
+            self.send({"order": name, "id": number, **details})
             self._emit({"ordered": f"{details.get('verdict', name)}, by {by}"})
             if name == "stop":
                 self.stopped_at = self.stopped_at or time.monotonic()
@@ -125,6 +134,7 @@ class Desk:
         return {"changed": changed}
 
     def status(self) -> Message:
+        fleet = {"robots": self.robots()} if self.robots else {}
         with self._guard:
             registry, outcomes, heard_at = self._registry, self._outcomes, self._heard_at
             with contextlib.suppress(SmoothRLError):
@@ -139,11 +149,16 @@ class Desk:
                 "roles": dict(self._roles),
                 "versions": registry.slots(),
                 "alerts": list(self._alerts),
+                **fleet,
             }
 
     def note(self, event: Message) -> None:
         if "state" in event:
             self._enter(event)
+        elif event.get("robot_state") in ("waiting", "judging", "halted"):
+            what, _, command = _NEXT[event["robot_state"]]
+            how = f"smoothrl {command} {self._quoted} --robot {shlex.quote(event['robot'])}"
+            self._emit({"prompt": f"{event['robot']}: {what} run '{how}'"})
         elif "accepted" in event:
             self.is_accepted = True
             if self.url:
@@ -175,13 +190,21 @@ class Desk:
         before, self._state = self._state["state"], event
         if event["state"] == "estopped":
             self._latch(event["reason"].removeprefix("emergency stop: "))
-        if self.url and event["state"] in _NEXT and event["state"] != before:
+        if event["state"] in _NEXT and event["state"] != before:
             what, key, command = _NEXT[event["state"]]
-            how = f"run 'smoothrl {command} {shlex.quote(str(self.run.path))}'"
-            self._emit({"prompt": f"{what} {f'{key} or ' * self.has_keys}{how}"})
+            ways = [key] * self.has_keys + [f"run 'smoothrl {command} {self._quoted}'"] * bool(
+                self.url
+            )
+            if ways:
+                self._emit({"prompt": f"{what} {' or '.join(ways)}"})
+
+    @property
+    def _quoted(self) -> str:
+        return shlex.quote(str(self.run.path))
 
     def _latch(self, reason: str) -> None:
         try:
-            latch.engage(self.run.path, reason)
+            if self.latches:
+                latch.engage(self.run.path, reason)
         except SmoothRLError as error:
             self._emit({"warning": f"the emergency stop will not outlast this run: {error}"})

@@ -42,7 +42,7 @@ class RunLog:
                 f"ending={digest.ending} "
                 f"success={digest.success} ticks={digest.ticks} missed={digest.missed_ticks} "
                 f"starved={digest.starved_ticks} late={digest.late_chunks} "
-                f"refused={digest.refused_chunks}"
+                f"refused={digest.refused_chunks}{f' robot={digest.robot}' * bool(digest.robot)}"
             )
 
     def __enter__(self) -> "RunLog":

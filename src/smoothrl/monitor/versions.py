@@ -5,7 +5,7 @@ from collections import defaultdict
 from smoothrl.core.digest import Digest
 from smoothrl.core.interfaces import Message
 from smoothrl.monitor.summary import summarise_trials
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.store.run_folder import EXPLORING, RunFolder
 
 
 def list_versions(run: RunFolder) -> Message:
@@ -15,7 +15,7 @@ def list_versions(run: RunFolder) -> Message:
     for recordings in run.all_recordings():
         for digest in recordings.digests():
             if not digest.inherited:
-                ran[digest.version, recordings.folder == run.training.folder].append(digest)
+                ran[digest.version, recordings.folder.name in EXPLORING].append(digest)
 
     def figures(version: int, in_training: bool) -> Message | None:
         result = summarise_trials(ran[version, in_training], version)
@@ -29,7 +29,7 @@ def list_versions(run: RunFolder) -> Message:
         if event["action"] == "publish":
             del event["action"]
             records[event["version"]] = event | {"fate": None if event.pop("to") else "rejected"}
-        elif event["action"] != "good":
+        elif event["action"] not in ("good", "follow"):
             history.append(event)
             if event["action"] == "rollback":
                 records.get(event["from"], {})["fate"] = "rolled back"

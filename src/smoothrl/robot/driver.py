@@ -88,10 +88,12 @@ class Driver:
             )
         self.observation: Any = None
         self.legal: Any = None  # the latest `action_mask`
+        self.is_emergency = False  # the robot has asked for its local policy
         self.start: Array | None = None  # the action that holds the robot where `reset` left it
         self.busy: tuple[str, float] | None = None  # the call that is going on, and since when
         self._env = env
         self._config = config.environment
+        self._most_steps = config.environment.max_frames * config.steps_per_frame
         self._safe_stop, self._intervention = (
             _method(env, n) for n in ("safe_stop", "get_intervention")
         )
@@ -118,6 +120,7 @@ class Driver:
         info = result[1] if isinstance(result[1], Mapping) else {}
         self.legal, start = info.get("action_mask"), info.get("executed_action")
         with blame("reset", InputError):
+            self.is_emergency = bool(info.get("emergency"))
             self.start = None if start is None else self._as_action(start)
         if self.start is not None and not self._is_action(self.start):
             raise InputError(
@@ -150,7 +153,7 @@ class Driver:
         with blame("step", SmoothRLError):
             self.observation, reward, terminated, truncated, info = result
             self._steps += 1
-            self.legal = info.get("action_mask")
+            self.legal, self.is_emergency = info.get("action_mask"), bool(info.get("emergency"))
             # HIL-SERL's form, and then gym-hil's.
             human = info.get("intervene_action")
             if human is None and info.get("is_intervention"):
@@ -163,7 +166,7 @@ class Driver:
                 by_human=human is not None,
                 reward=float(reward),
                 terminated=bool(terminated or (success and self._config.end_on_success)),
-                truncated=bool(truncated or self._steps >= self._config.max_frames),
+                truncated=bool(truncated or self._steps >= self._most_steps),
                 success=None if success is None else bool(success),
                 outcome_fixed=bool(info.get("outcome_fixed")),
                 goal_offset=_point(info.get("goal_offset")),

@@ -1,7 +1,7 @@
 """What the robot is to do, and what a launcher gives it to do that with."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from smoothrl.core.config import Config
@@ -36,6 +36,9 @@ class Job:
     trials: Trials | None = None
     check: bool = False
     checkpoint: Path | None = None  # to resume from, in place of the newest
+    robot: str = ""  # its name, if it trains as a fleet's member. `run` is then its own folder.
+    heads: Path | None = None  # the folder with the registry, if that is not `run`
+    place: Message = field(default_factory=dict)  # how a worker or a replica finds its peers
 
     @property
     def learns(self) -> bool:
@@ -67,6 +70,8 @@ class Job:
         return {
             **parts,
             "check": self.check,
+            "robot": self.robot,
+            "place": self.place,
             "checkpoint": self.checkpoint and str(self.checkpoint),
         }
 
@@ -80,6 +85,8 @@ class Job:
             trials and Trials(**trials),
             message["check"],
             checkpoint and Path(checkpoint),
+            message["robot"],
+            place=message["place"],
         )
 
 
@@ -92,3 +99,5 @@ class Surroundings:
     learner: Line | None
     emit: Callable[[Message], None]  # progress, for whoever watches
     orders: Orders
+    seat: int | None = None  # its number, if it shares its process with other simulations
+    idle: Callable[[], None] | None = None  # how it waits there for a ticket

@@ -59,13 +59,20 @@ class InferenceLink:
         """Drop a request that has not left yet. One in flight is still answered."""
         self._waiting = None
 
-    def receive(self, until_ns: int) -> Call | None:
-        """The next answered call, or None at the deadline."""
+    def collect(self, until_ns: int) -> None:
+        """Take a reply off the channel. It is not looked for before its simulated time."""
         call = self._in_flight
-        while call and not call.answer and (reply := self._channel.receive(until_ns)):
+        if call is None or call.answered_ns > until_ns:
+            return
+        while not call.answer and (reply := self._channel.receive(until_ns)):
             if reply["id"] == call.request.id:
                 call.answer = reply
                 call.answered_ns = max(call.answered_ns, self._clock.now_ns())
+
+    def receive(self, until_ns: int) -> Call | None:
+        """The next answered call, or None at the deadline."""
+        self.collect(until_ns)
+        call = self._in_flight
         if call is None or not call.answer or call.answered_ns > until_ns:
             self._clock.sleep_until(until_ns)
             return None

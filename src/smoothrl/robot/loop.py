@@ -17,6 +17,7 @@ from smoothrl.core.errors import SafetyStop
 from smoothrl.core.interfaces import Array, Clock, Line
 from smoothrl.core.ledger import Episode, Frame
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
+from smoothrl.robot.actuation import Direct, ThroughLocal
 from smoothrl.robot.driver import Driver
 from smoothrl.robot.limits import make_gate
 from smoothrl.robot.link import Call, InferenceLink
@@ -34,8 +35,13 @@ class ControlLoop:
         self.link = InferenceLink(inference, clock, config.timing, driver.declared)
         self._driver, self._clock, self._orders = driver, clock, orders
         self._timeouts, self._timing = config.async_, config.timing.frames
+        self._output = (
+            ThroughLocal(config, driver, clock, self._on_step, self.gate)
+            if config.local.policy
+            else Direct(config, driver, clock, self._on_tick)
+        )
         # A frame's work starts this early, so that only the command is left for its deadline.
-        lead_ns = min(3 * MILLISECOND_NS, self._timing.duration_ns(1) // 4)
+        lead_ns = min(3 * MILLISECOND_NS, self._output.period_ns // 2)
         self._lead_ns = lead_ns if config.timing.clock == "wall" else 0
         self._poll_ns = _POLL_NS[config.timing.clock]
         self._scheduler = Scheduler(self._timing, self.gate.is_delta)
@@ -82,11 +88,9 @@ class ControlLoop:
             person = self._driver.intervention()
             if teleoperator and person is None:
                 person = teleoperator.read(scheduler.command().proposed, scheduler.hold().proposed)
-            frame = self._send(episode, person, deadline_ns, starved)
-            sent_ns, frame.time_ns = frame.time_ns, frame.time_ns - started_ns
+            frame, slip_ns = self._send(episode, person, deadline_ns, starved)
+            frame.time_ns, origin_ns = frame.time_ns - started_ns, origin_ns + slip_ns
             starved = starved + 1 if frame.controller == "hold" else 0
-            if frame.lateness_ns > timing.duration_ns(1):  # never catch up in a burst
-                origin_ns, origin_frame = sent_ns, seq
             episode.frames.append(frame)
             record()
             self._obey(self.monitors.frame(frame))
@@ -103,23 +107,24 @@ class ControlLoop:
 
     def _send(
         self, episode: Episode, person: Array | None, deadline_ns: int, starved: int
-    ) -> Frame:
-        """One command, through the gate to the driver at its deadline."""
-        scheduler, clock, gate, driver = self._scheduler, self._clock, self.gate, self._driver
+    ) -> tuple[Frame, int]:
+        """One command, through the gate to the driver. Also by how much later ones are put off."""
+        scheduler, gate = self._scheduler, self.gate
         seq, (command, wanted) = scheduler.frame, self._arbiter.steer(person)
-        if person is None and command.controller == "hold":
-            if starved + 1 > self._timeouts.sample_timeout_sec * self._timing.control_hz:
-                raise self._starvation(self._timeouts.sample_timeout_sec, "sample_timeout_sec")
-            wanted = gate.resting(wanted)
-        action = gate.admit(wanted, self._motion, driver.legal)
-        clock.sleep_until(deadline_ns)
-        sent_ns = clock.now_ns()
-        self._obey(self.monitors.tick(sent_ns - deadline_ns))
-        step = driver.step(action)
+        mode = self._output.mode(command.controller if person is None else "human")
+        if starved + (mode == "hold") > self._timeouts.sample_timeout_sec * self._timing.control_hz:
+            raise self._starvation(self._timeouts.sample_timeout_sec, "sample_timeout_sec")
+        if mode != "remote":
+            wanted = gate.resting(scheduler.hold().proposed)
+        action = gate.admit(wanted, self._motion, self._driver.legal)
+        sent = self._output.send(action, mode, deadline_ns)
 
+        step, controller = sent.step, command.controller if sent.mode == "remote" else sent.mode
         by_human = step.by_human or person is not None
         self._motion = gate.after(
-            self._motion, step.executed if step.by_human else wanted, step.executed
+            self._motion,
+            step.executed if step.by_human or controller == "fallback" else wanted,
+            step.executed,
         )
         self._arbiter.settle(step.executed, step.by_human)
         scheduler.advance(step.executed)
@@ -127,11 +132,11 @@ class ControlLoop:
         episode.success = episode.success if step.success is None else step.success
         if step.terminated or step.truncated:
             episode.ending = "terminated" if step.terminated else "truncated"
-        return Frame(
+        frame = Frame(
             seq=seq,
-            time_ns=sent_ns,
-            lateness_ns=max(0, sent_ns - deadline_ns),
-            controller="human" if by_human else command.controller,
+            time_ns=sent.time_ns,
+            lateness_ns=sent.lateness_ns,
+            controller="human" if by_human else controller,
             chunk=command.chunk,
             row=command.row,
             reference=command.reference,
@@ -140,8 +145,18 @@ class ControlLoop:
             reward=step.reward,
             outcome_fixed=step.outcome_fixed,
             goal_offset=step.goal_offset,
-            outlier=self.monitors.is_outlier(sent_ns - deadline_ns, clock.now_ns() - sent_ns),
+            outlier=self.monitors.is_outlier(sent.lateness_ns, sent.step_ns),
+            steps=sent.rows,
+            missed_steps=int(sent.missed_steps),
         )
+        return frame, sent.slip_ns
+
+    def _on_tick(self, lateness_ns: int) -> None:
+        self._obey(self.monitors.tick(lateness_ns))
+
+    def _on_step(self, lateness_ns: int) -> None:
+        self._on_tick(lateness_ns)
+        self.link.collect(self._clock.now_ns())  # so that a reply's latency is not rounded up
 
     def reset(self, seed: int) -> None:
         self._orders.check()
@@ -149,6 +164,7 @@ class ControlLoop:
         self.link.cancel()
         self.monitors.reset()
         self._driver.reset(seed)
+        self._output.reset()
         self._motion, self._refusal = Motion(self._driver.start, self._driver.start), None
 
     def probe(self, committed: Array | None = None) -> Call:
@@ -198,6 +214,7 @@ class ControlLoop:
             head, call.answer, call.observation, call.committed, seam, earlier, rejoining
         )
         decision.frame, decision.latency_ns = request.frame, call.answered_ns - call.asked_ns
+        decision.server = call.answer.get("server", "")
         if not self._scheduler.absorbs_offsets:
             decision.offset = np.zeros_like(decision.previous) + request.offset
         episode.decisions.append(decision)

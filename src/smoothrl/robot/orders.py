@@ -11,9 +11,12 @@ from smoothrl.core.config import Config
 from smoothrl.core.errors import Halt, Quit, RequestError, SafetyStop
 from smoothrl.core.interfaces import Message
 from smoothrl.core.ledger import Episode
+from smoothrl.core.ticket import Ticket
 from smoothrl.store import latch
 
-Activity = Literal["starting", "resetting", "running", "judging", "waiting", "between", "resting"]
+Activity = Literal[
+    "starting", "resetting", "running", "judging", "waiting", "between", "resting", "idle"
+]
 
 
 class Orders:
@@ -25,11 +28,14 @@ class Orders:
         emit: Callable[[Message], None],
         can_wait: bool,
         folder: Path | None = None,
+        tickets: deque[Ticket] | None = None,
     ) -> None:
         self.config = config  # with the changes made while running
         self.heard_at = time.monotonic()  # when the launcher last spoke
         self.input_is_pressed = False
         self.keys: deque[str] = deque(maxlen=64)  # typed for a teleoperator, which takes them
+        self.tickets = deque() if tickets is None else tickets  # of a fleet's member
+        self.hung: Callable[[], str | None] = lambda: None  # where it has no watchdog of its own
         self.folder = folder  # whose latch the robot obeys
         self._emit, self._can_wait = emit, can_wait
         self._changed = threading.Condition()
@@ -70,6 +76,8 @@ class Orders:
                     self._verdict = order["verdict"]
                 case "key":
                     self.keys.append(order["key"])
+                case "tickets":
+                    self.tickets.extend(Ticket(**ticket) for ticket in order["tickets"])
                 case "settings":
                     self.config = Config.model_validate(order["config"])
             self._tell()
@@ -108,6 +116,15 @@ class Orders:
     @property
     def must_rest(self) -> bool:
         return bool(self._estop or self._fault or self._pause)
+
+    @property
+    def standing(self) -> Message | None:
+        """The order that a robot which joins now must obey too."""
+        if self._estop:
+            return {"order": "estop", "reason": self._estop.removeprefix("emergency stop: ")}
+        if self._fault:
+            return {"order": "fault", "reason": self._fault}
+        return {"order": "pause", "reason": self._pause, "now": False} if self._pause else None
 
     def check(self) -> None:
         """Raises for as long as the order stands, in case a driver has swallowed it once."""
@@ -182,7 +199,7 @@ class Orders:
         if self._estop or self._fault:
             state = "estopped" if self._estop else "halted"
         elif self._pause and state != "judging":
-            state = "paused" if state in ("resting", "waiting") else "pausing"
+            state = "paused" if state in ("resting", "waiting", "idle") else "pausing"
         elif state in ("resetting", "between"):
             state = "running"
         elif state == "resting":  # it is about to go on, or its base is being restarted

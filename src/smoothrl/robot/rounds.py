@@ -13,6 +13,8 @@ from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.digest import Digest, digest
 from smoothrl.core.errors import ChannelClosed, DiskFull, Halt, SmoothRLError
 from smoothrl.core.ledger import TRIAL_ENDINGS, Ending, Episode
+from smoothrl.core.memory import collection_held
+from smoothrl.core.ticket import Ticket
 from smoothrl.robot.driver import Driver
 from smoothrl.robot.job import Job, Surroundings
 from smoothrl.robot.loop import ControlLoop
@@ -36,6 +38,10 @@ class Rounds:
         self._has_operator = config.control.operator and job.moves
         self._ready_until = 0.0
         self._has_base = True
+        self._ticket: int | None = None
+        is_numbered = around.seat is not None and config.environment.num_envs > 1
+        self._name = f"{job.robot}/{around.seat}" if is_numbered else job.robot
+        self._idle = around.idle or around.orders.wait
         self.teleoperator: Teleoperation | None = None
 
     def start_up(self, prepare: Callable[[], _Result]) -> _Result:
@@ -55,7 +61,7 @@ class Rounds:
     def recover(self) -> None:
         """Close any episode that a kill left open."""
         for recordings in self._job.run.all_recordings():
-            if episode := recordings.recover(self._digest):
+            while episode := recordings.recover(self._digest):
                 path = recordings.folder / f"{episode.index:06d}.mcap"
                 what = (
                     "it had finished, and counts"
@@ -72,15 +78,24 @@ class Rounds:
                 )
 
     def play(
-        self, choose: Callable[[], Head], phase: str, recordings: Recordings, index: int, seed: int
+        self,
+        choose: Callable[[], Head],
+        phase: str,
+        recordings: Recordings,
+        index: int,
+        seed: int,
+        ticket: int | None = None,
     ) -> tuple[Episode, Digest]:
-        """The next episode in which anything runs, however it ends."""
+        """The next episode in which anything runs, however it ends. Any ticket picks its start."""
+        self._ticket = ticket
         training, is_wall = phase == "train", self._job.config.timing.clock == "wall"
         while True:
             self._await_turn()
             head, self._ready_until = choose(), 0.0
-            start_seed = seeds.start_seed(seed, index, training=training)
-            episode = Episode(index, start_seed, head.number, time.time_ns())
+            start_seed = seeds.start_seed(
+                seed, index if ticket is None else ticket, training=training
+            )
+            episode = Episode(index, start_seed, head.number, time.time_ns(), self._name)
             recorder = Recorder(recordings, episode, threaded=is_wall, embeddings=training)
             try:
                 self._run(episode, head, recorder, training)
@@ -90,6 +105,16 @@ class Rounds:
                     return episode, summary
             finally:
                 recorder.release()
+
+    def await_ticket(self) -> Ticket:
+        """At rest, if there is none."""
+        while True:
+            self.obey()
+            with contextlib.suppress(IndexError):
+                return self._orders.tickets.popleft()
+            self._driver.safe_stop()
+            self._orders.enter("idle")
+            self._idle()
 
     def obey(self) -> None:
         """Between episodes, while waiting for something else."""
@@ -137,9 +162,10 @@ class Rounds:
             try:
                 # The trials of a training run measure the policy alone.
                 helper = self.teleoperator if training or not self._job.learns else None
-                self._loop.run(
-                    episode, head, for_learning=training, record=record, teleoperator=helper
-                )
+                with collection_held(self._job.config.realtime.hold_gc):
+                    self._loop.run(
+                        episode, head, for_learning=training, record=record, teleoperator=helper
+                    )
                 self._end_motion()
                 episode.pictures = self._driver.pictures()
             except Halt:
@@ -205,7 +231,8 @@ class Rounds:
         summary = digest(
             episode, config.timing.control_hz, self._loop.gate.is_delta, self._measured
         )
-        return replace(summary, is_unscored=self._job.is_scored and not summary.is_judged)
+        is_unscored = self._job.is_scored and not summary.is_judged
+        return replace(summary, is_unscored=is_unscored, ticket=self._ticket)
 
     def _check_base(self) -> bool:
         if not (has_base := self._loop.link.is_ready()):

@@ -1,12 +1,10 @@
 """What the robot does with its loop: train, evaluate, or just work."""
 
 import itertools
-from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from statistics import fmean
 
 from smoothrl.control.evidence import TRUSTED_AFTER
 from smoothrl.control.head import Exploration, Head
@@ -17,29 +15,36 @@ from smoothrl.core.errors import DiskFull, Halt, InputError
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.ledger import Episode
+from smoothrl.core.ticket import Ticket
 from smoothrl.robot.check import check
 from smoothrl.robot.driver import Driver, Env
 from smoothrl.robot.job import Job, Surroundings, Trials
 from smoothrl.robot.learner_link import LearnerLink
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight import check_camera, preflight
+from smoothrl.robot.review import Review, final_version, trust_if_better, warn_of_pin
 from smoothrl.robot.rounds import Rounds
 from smoothrl.robot.shadow import ShadowDriver
 from smoothrl.robot.slots import Slots
 from smoothrl.robot.teleoperation import Teleoperation
-from smoothrl.robot.watchdog import Watchdog
+from smoothrl.robot.watchdog import Watchdog, overdue
 from smoothrl.store.inheritance import inherit
 from smoothrl.store.recordings import Recordings
-
-_AWAITED_SCORES = 64
+from smoothrl.store.registry import Registry
+from smoothrl.store.spool import new_key
 
 
 def run_robot(job: Job, env: Env, around: Surroundings) -> None:
     """However this ends, the robot's own safe stop is the last thing that it is sent."""
     driver = (Driver if job.moves else ShadowDriver)(env, job.config)
     cleanup = ExitStack()
+    watching: AbstractContextManager[None] = nullcontext()
+    if around.seat is None:
+        watching = Watchdog(driver, around.orders, around.emit).watching()
+    else:
+        around.orders.hung = lambda: overdue(driver.busy, job.config.safety)
     try:
-        with Watchdog(driver, around.orders, around.emit).watching():
+        with watching:
             _Session(job, driver, around).run(env, cleanup)
     finally:
         with cleanup:
@@ -52,8 +57,6 @@ class _Session:
         self._driver, self._orders = driver, around.orders
         self._loop = ControlLoop(job.config, driver, around.inference, around.clock, around.orders)
         self._rounds = Rounds(job, driver, self._loop, around)
-        self._monitors = EpisodeMonitors()
-        self._unreviewed: deque[tuple[Episode, Digest]] = deque(maxlen=_AWAITED_SCORES)
 
     def run(self, env: Env, cleanup: ExitStack) -> None:
         job, driver = self._job, self._driver
@@ -77,7 +80,7 @@ class _Session:
             self._rounds.teleoperator = person
             if person.help:
                 self._around.emit({"notice": person.help})
-        self._registry = job.run.registry()
+        self._registry = Registry(job.heads or job.run.path)
         stated = job.trials.version if job.trials else None
         version = self._registry.load(self._registry.current if stated is None else stated)
         if job.moves and job.config.control.operator and not job.config.environment.sim:
@@ -86,6 +89,8 @@ class _Session:
         if job.trials:
             self._around.emit({"accepted": True})
             self._work(job.trials, Head(spec, version))
+        elif job.robot:
+            self._serve(spec)
         else:
             self._improve(spec)
 
@@ -100,33 +105,58 @@ class _Session:
         learner.connect()
         inherited = sum(digest.inherited for digest in run.training.digests())
         self._around.emit({"accepted": True, "inherited": inherited})
-        if self._registry.pinned:
-            self._warn(
-                f"version {self._registry.current} is pinned, so the robot gets no new one; "
-                f"lift that with 'smoothrl unpin {run.path}'"
-            )
+        warn_of_pin(run, self._registry, self._warn)
         self._try(Head(spec), "base", run.evaluation(0), trials, seed)
         self._train(spec, learner)
         learner.finish(self._orders.config)
-        registry = self._registry
-        registry.refresh()
-        if registry.latest != registry.current:
-            self._warn(
-                f"the newest version, {registry.latest}, was not released, so the final one is "
-                f"{registry.current or 'the base'}; 'smoothrl versions {run.path}' says why"
+        if version := self._registry.load(final_version(run, self._registry, self._warn)):
+            self._try(Head(spec, version), "final", run.evaluation(version.version), trials, seed)
+            trust_if_better(run, self._registry, version.version)
+
+    def _serve(self, spec: HeadSpec) -> None:
+        """As a fleet's member, until its orders end it. It judges heads only while cut off."""
+        run, orders = self._job.run, self._orders
+        if not self._around.seat:
+            run.write_spec(spec)
+            self._rounds.recover()
+        slots, monitors = (
+            Slots(self._registry, spec, self._config, self._around.emit),
+            EpisodeMonitors(),
+        )
+        self._around.emit({"spec": spec.to_message(), "accepted": True})
+
+        def choose(ticket: Ticket) -> Head:
+            version = slots.choose(
+                0, orders.config.release, ticket.version
+            )  # 0 is no canary's turn
+            if ticket.phase != "train":
+                return Head(spec, version)
+            return self._exploring(spec, version, ticket.number, ticket.episodes)
+
+        while True:
+            ticket = self._rounds.await_ticket()
+            episode, digest = self._play(
+                partial(choose, ticket),
+                ticket.phase,
+                run.recordings(ticket.recordings),
+                new_key(),
+                orders.config.train.seed,
+                ticket.number,
             )
-        if version := registry.load(registry.current):
-            final = run.evaluation(version.version)
-            self._try(Head(spec, version), "final", final, trials, seed)
-            before, after = (
-                [d.success for d in r.digests() if d.has_outcome]
-                for r in (run.evaluation(0), final)
-            )
-            is_better = min(len(before), len(after)) >= TRUSTED_AFTER and fmean(after) > fmean(
-                before
-            )
-            if is_better and registry.last_good != version.version:
-                registry.mark_good(version.version)
+            if ticket.phase == "train" and not self._job.is_scored:
+                if ticket.is_own:
+                    with suppress(DiskFull):  # which stops the next episode
+                        slots.report(episode, digest, orders.config.release, ticket.episodes)
+                elif self._config.timing.clock == "wall":
+                    slots.note(episode, digest)
+                self._halt_for(monitors.episode(digest, orders.config.monitors, None))
+
+    def _exploring(
+        self, spec: HeadSpec, version: HeadVersion | None, number: int, done: int
+    ) -> Head:
+        train = self._orders.config.train
+        rng = seeds.generator(train.seed, "noise", number)
+        return Head(spec, version, Exploration(train.noise, done - train.warmup_episodes, rng))
 
     def _try_at_rest(self, driver: ShadowDriver) -> None:
         """Load the base and find bad input before the operator is asked for anything."""
@@ -183,10 +213,8 @@ class _Session:
 
     def _train(self, spec: HeadSpec, learner: LearnerLink) -> None:
         train, recordings = self._config.train, self._job.run.training
-        digests = recordings.digests()
-        self._registry.refresh()
         slots = Slots(self._registry, spec, self._config, self._around.emit)
-        slots.recall([recordings.as_scored(d) or d for d in digests], recordings)
+        digests, review = slots.recall_training(recordings), Review(recordings, slots)
         done, ticks = (
             sum(d.is_trial for d in digests),
             sum(d.ticks for d in digests if not d.inherited),
@@ -194,9 +222,8 @@ class _Session:
         total = train.total_episodes(sum(d.inherited for d in digests))
 
         def choose(index: int) -> Head:
-            now, rng = self._orders.config, seeds.generator(train.seed, "noise", index)
-            exploration = Exploration(now.train.noise, done - train.warmup_episodes, rng)
-            return Head(spec, slots.choose(index, now.release), exploration)
+            version = slots.choose(index, self._orders.config.release)
+            return self._exploring(spec, version, index, done)
 
         for index in itertools.count(len(digests)):
             if done >= total if total else ticks >= (train.total_timesteps or 0):
@@ -205,7 +232,9 @@ class _Session:
                 partial(choose, index), "train", recordings, index, train.seed
             )
             done, ticks = done + digest.is_trial, ticks + digest.ticks
-            self._review(episode, digest, recordings, slots, done, learner.replay_size)
+            self._halt_for(
+                review.add(episode, digest, self._orders.config, done, learner.replay_size)
+            )
             learner.send(episode, self._orders.config)
 
     def _work(self, trials: Trials, head: Head) -> None:
@@ -227,7 +256,7 @@ class _Session:
                 return head
             return Head(head.spec, slots.choose(index, self._orders.config.release))
 
-        done = 0
+        done, review = 0, Review(recordings, slots)
         for index in itertools.count():
             if done == trials.episodes:
                 return
@@ -236,7 +265,7 @@ class _Session:
             )
             done += digest.is_trial or trials.shadow
             if trials.is_deployed:
-                self._review(episode, digest, recordings, slots, 0, None)
+                self._halt_for(review.add(episode, digest, self._orders.config, 0, None))
 
     def _try(
         self, head: Head, phase: str, recordings: Recordings, episodes: int, seed: int
@@ -249,42 +278,25 @@ class _Session:
             done += self._play(lambda: head, phase, recordings, index, seed)[1].is_trial
 
     def _play(
-        self, choose: Callable[[], Head], phase: str, recordings: Recordings, index: int, seed: int
+        self,
+        choose: Callable[[], Head],
+        phase: str,
+        recordings: Recordings,
+        index: int,
+        seed: int,
+        ticket: int | None = None,
     ) -> tuple[Episode, Digest]:
-        episode, digest = self._rounds.play(choose, phase, recordings, index, seed)
+        episode, digest = self._rounds.play(choose, phase, recordings, index, seed, ticket)
         needs_success = self._job.learns and self._config.train.reward == "success"
         needs_success = needs_success and not self._config.reward_model.path
-        if needs_success and index == 0 and digest.is_trial and episode.success is None:
+        if needs_success and 0 in (index, ticket) and digest.is_trial and episode.success is None:
             self._warn(
                 "the first episode's info had no 'is_success' or 'success', and counts as a "
                 "failure; report one, or learn from the robot's reward with train.reward=env"
             )
         return episode, digest
 
-    def _review(
-        self,
-        episode: Episode,
-        digest: Digest,
-        recordings: Recordings,
-        slots: Slots | None,
-        done: int,
-        replay: int | None,
-    ) -> None:
-        """With a reward model, an episode is reviewed once its score is in, and by that."""
-        config, waiting, fault = self._orders.config, self._unreviewed, None
-        waiting.append((episode, digest))
-        while waiting and not fault:
-            episode, digest = waiting[0]
-            judged = recordings.as_scored(digest) if config.reward_model.path else digest
-            if judged is None:
-                return
-            waiting.popleft()
-            fault = self._monitors.episode(judged, config.monitors, replay)
-            try:
-                if slots:
-                    slots.report(episode, judged, config.release, done)
-            except DiskFull as error:
-                fault = str(error)
+    def _halt_for(self, fault: str | None) -> None:
         if fault:
             self._orders.fault(fault)
             self._rounds.obey()

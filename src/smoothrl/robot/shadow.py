@@ -1,5 +1,6 @@
 """A driver that sends nothing."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -26,7 +27,8 @@ class ShadowDriver(Driver):
         super().__init__(env, config)
         self._calling = (beside or self).calling
         self._look = _looker(env)
-        self._frames = min(config.environment.max_frames, _EPISODE_SEC * config.timing.control_hz)
+        in_episode = _EPISODE_SEC * config.timing.control_hz * config.steps_per_frame
+        self._most_steps = min(self._most_steps, math.ceil(in_episode))
         self.is_blind = not (self._look or config.environment.sim)
 
     def reset(self, seed: int) -> None:
@@ -45,7 +47,7 @@ class ShadowDriver(Driver):
             with self._calling("get_observation", SmoothRLError):
                 self.observation = self._look()
         self._steps += 1
-        return Step(action, False, 0.0, False, self._steps >= self._frames, None, False, None)
+        return Step(action, False, 0.0, False, self._steps >= self._most_steps, None, False, None)
 
     def force_stop(self) -> None:
         pass

@@ -56,7 +56,16 @@ class Slots:
                     change = self._change(recordings.read(digest.index, observations=False))
             self._evidence.add(digest.version, self._score(digest), change)
 
-    def choose(self, index: int, release: ReleaseConfig) -> HeadVersion | None:
+    def recall_training(self, recordings: Recordings) -> list[Digest]:
+        """Returns their digests."""
+        digests = recordings.digests()
+        self._registry.refresh()
+        self.recall([recordings.as_scored(d) or d for d in digests], recordings)
+        return digests
+
+    def choose(
+        self, index: int, release: ReleaseConfig, stated: int | None = None
+    ) -> HeadVersion | None:
         registry = self._registry
         registry.refresh()
         while registry.canary and not self._fetch(registry.canary):
@@ -69,9 +78,23 @@ class Slots:
         share = release.canary_share
         is_turn = int((index + 1) * share) > int(index * share)
         canary = self._canary if is_turn else None
-        kept = (0, self._running, registry.last_good, self._canary, self._evidence.last_version)
+        if stated is not None and stated not in self._heads:
+            self._heads[stated] = registry.load(stated)
+        kept = (
+            0,
+            stated,
+            self._running,
+            registry.last_good,
+            self._canary,
+            self._evidence.last_version,
+        )
         self._heads = {number: head for number, head in self._heads.items() if number in kept}
-        return self._heads[canary or self._running]
+        return self._heads[(canary or self._running) if stated is None else stated]
+
+    def note(self, episode: Episode, digest: Digest) -> None:
+        """Keep an episode as evidence, and leave any verdict to the learner's side."""
+        if _is_evidence(digest):
+            self._evidence.add(digest.version, self._score(digest), self._change(episode))
 
     def report(self, episode: Episode, digest: Digest, release: ReleaseConfig, done: int) -> None:
         """`done` counts the episodes that the learner has been given."""

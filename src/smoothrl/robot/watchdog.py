@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 
 from smoothrl.core import imports
+from smoothrl.core.config import SafetyConfig
 from smoothrl.core.errors import SafetyStop, SmoothRLError, describe
 from smoothrl.core.interfaces import Message
 from smoothrl.robot.driver import Driver, named
@@ -22,6 +23,15 @@ _RETURN_SEC = 0.15  # for a call that was interrupted, before the robot is stopp
 _HEARTBEAT_SEC = 0.25
 _INPUT_SEC = 0.5  # an emergency input that is silent for this long counts as pressed
 _LATCH_SEC = 0.05
+
+
+def overdue(call: tuple[str, float] | None, safety: SafetyConfig) -> str | None:
+    """Says so if the driver has been in this call for too long."""
+    name, since = call or ("", time.monotonic())
+    key = "reset_timeout_sec" if name in ("reset", "get_observation") else "watchdog_sec"
+    if time.monotonic() - since <= (limit_sec := getattr(safety, key)):
+        return None
+    return f"{named(name)} hung for {limit_sec:g} s (safety.{key})"
 
 
 class Watchdog:
@@ -85,10 +95,7 @@ class Watchdog:
         name, since = call
         if name == "safe_stop":  # which nothing interrupts
             return f"{named(name)} hung for {STOP_SEC:g} s" if now - since > STOP_SEC else None
-        key = "reset_timeout_sec" if name in ("reset", "get_observation") else "watchdog_sec"
-        hung = None
-        if now - since > (limit_sec := getattr(self._safety, key)):
-            hung = f"{named(name)} hung for {limit_sec:g} s (safety.{key})"
+        if hung := overdue(call, self._safety):
             self._orders.end(SafetyStop(hung))
         if call is not self._broken:
             if self._orders.urgent and (name == "reset" or now - since > _STEP_SEC):

@@ -15,6 +15,7 @@ from smoothrl.models.pipeline import Outcome
 from smoothrl.models.query import Query
 
 _DEFAULT_DEADLINE_MS = 200.0  # for a client that states none
+_COMPANY_SEC = 0.03  # for the rest of the requests that a client has sent together
 
 
 class Model(Protocol):
@@ -96,7 +97,12 @@ class Batcher:
 
     def _take(self, limit: int) -> list[Ticket]:
         with self._changed:
-            self._changed.wait_for(lambda: self._queue)
+            while True:
+                self._changed.wait_for(lambda: self._queue)
+                company = min(limit, max(t.query.company for t in self._queue.values()))
+                self._changed.wait_for(lambda: len(self._queue) >= company, _COMPANY_SEC)  # noqa: B023
+                if self._queue:
+                    break
             waiting = sorted(self._queue.values(), key=lambda ticket: ticket.due)
             batch = [ticket for ticket in waiting if ticket.kind == waiting[0].kind][:limit]
             now = time.monotonic()

@@ -114,7 +114,9 @@ def make_query(obs: Any, name: str, options: Message, max_bytes: int = 0) -> Que
     ):
         raise RequestError(f"'deadline_ms' must be a number from 0 to {_MAX_DEADLINE_MS}")
     first = observation.pop("reset", None) is True or options.get("reset") is True
-    return Query(observation, committed, first, deadline_ms, patient=True)
+    if not isinstance(company := options.get("company", 1), int):
+        raise RequestError("'company' must be a whole number")
+    return Query(observation, committed, first, deadline_ms, patient=True, company=company)
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """The inference role of one run: it answers that run's robot."""
 
+from itertools import islice
+
 import numpy as np
 
 from smoothrl.core import seeds
@@ -30,20 +32,43 @@ class InferenceRole:
 
         A request without committed actions is an episode's first.
         """
+        return self.handle_many([request])[0]
+
+    def handle_many(self, requests: list[Message]) -> list[Message]:
+        """From different robots, in one batch."""
+        queries, model = [self._query(request) for request in requests], self._model
+        abouts = [
+            {} if self._has_answered and not request["probe"] else {"about": self._about(query)}
+            for request, query in zip(requests, queries, strict=True)
+        ]
+        counts = [
+            max(model.samples, model.first_samples * (query.first and not request["probe"]))
+            for request, query in zip(requests, queries, strict=True)
+        ]
+        batch = [query for query, count in zip(queries, counts, strict=True) for _ in range(count)]
+        outcomes = iter(self._pipeline.infer(batch, at_once=len(requests) > 1))
+        return [
+            self._reply(request, _agreed(*islice(outcomes, count)), about)
+            for request, count, about in zip(requests, counts, abouts, strict=True)
+        ]
+
+    def is_patient(self, request: Message) -> bool:
+        return bool(request["at_rest"] or self._timing.clock == "virtual")
+
+    def _query(self, request: Message) -> Query:
         frames = self._timing.frames
-        query = Query(
+        if request["committed"] is None and request["seed"] is not None:
+            seeds.seed_globals(request["seed"])
+        return Query(
             request["observation"],
             request["committed"],
             first=request["committed"] is None,
             deadline_ms=frames.duration_ns(frames.budget) / MILLISECOND_NS,
-            patient=request["at_rest"] or self._timing.clock == "virtual",
+            patient=self.is_patient(request),
             robot=request["robot"],
         )
-        if query.first and request["seed"] is not None:
-            seeds.seed_globals(request["seed"])
-        about = {} if self._has_answered and not request["probe"] else {"about": self._about(query)}
-        is_start = query.first and not request["probe"]
-        outcome = self._infer(query, max(self._model.samples, self._model.first_samples * is_start))
+
+    def _reply(self, request: Message, outcome: Outcome, about: Message) -> Message:
         if not isinstance(outcome, SmoothRLError):
             self._has_answered = True
             return {"id": request["id"], **outcome, **about}
@@ -59,19 +84,6 @@ class InferenceRole:
             return {"id": request["id"], "error": str(outcome)}
         raise SmoothRLError(str(outcome)) from outcome
 
-    def _infer(self, query: Query, samples: int) -> Outcome:
-        outcome, *others = self._pipeline.infer([query] * samples)
-        if isinstance(outcome, SmoothRLError) or not others:
-            return outcome
-        chunks = [
-            answer["actions"]
-            for answer in (outcome, *others)
-            if not isinstance(answer, SmoothRLError)
-            and answer["actions"].shape == outcome["actions"].shape
-            and np.isfinite(answer["actions"]).all()
-        ]
-        return {**outcome, "actions": consensus(np.stack(chunks))} if chunks else outcome
-
     def _about(self, query: Query) -> Message:
         """What the base declares, and what it is sent."""
         sent = self._pipeline.prepare(query)
@@ -82,3 +94,17 @@ class InferenceRole:
         }
         seen = {"sent": forms_of(sent), "state": state, "images": pictures}
         return {**self._pipeline.declared, **seen, "is_foreign": self._is_foreign}
+
+
+def _agreed(outcome: Outcome, *others: Outcome) -> Outcome:
+    """One outcome from several samples."""
+    if isinstance(outcome, SmoothRLError) or not others:
+        return outcome
+    chunks = [
+        answer["actions"]
+        for answer in (outcome, *others)
+        if not isinstance(answer, SmoothRLError)
+        and answer["actions"].shape == outcome["actions"].shape
+        and np.isfinite(answer["actions"]).all()
+    ]
+    return {**outcome, "actions": consensus(np.stack(chunks))} if chunks else outcome

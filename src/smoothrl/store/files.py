@@ -82,6 +82,14 @@ def write_bytes(path: Path, data: bytes) -> None:
         file.write(data)
 
 
+def sha256_of(path: Path) -> str:
+    checksum = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum.update(block)
+    return checksum.hexdigest()
+
+
 def check_format(path: Path, found: Any, supported: int) -> None:
     if found != supported:
         raise NewerFormat(

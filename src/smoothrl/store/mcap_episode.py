@@ -29,8 +29,10 @@ _ACTION = {"type": "array", "items": {"type": "number"}}
 _ROWS = {"type": "array", "items": _ACTION}
 _TYPES: dict[tuple[type, str], Any] = {
     (Frame, "controller"): {"type": "string"},
+    (Frame, "steps"): _ROWS,
+    (Decision, "server"): {"type": "string"},
     **{(Frame, name): {"type": "boolean"} for name in ("outcome_fixed", "outlier")},
-    **{(Episode, name): {"type": "string"} for name in ("ending", "damage")},
+    **{(Episode, name): {"type": "string"} for name in ("robot", "ending", "damage")},
     **{(Episode, name): {"type": "boolean"} for name in ("success", "is_marked")},
     **{(Frame, name): _ACTION for name in ("reference", "proposed", "executed", "goal_offset")},
     **{

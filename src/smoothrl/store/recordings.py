@@ -41,11 +41,15 @@ class Recordings:
 
     def close(self, digest: Digest) -> None:
         """Make the open episode count."""
+        self.adopt(self.open_path(digest.index), digest)
+
+    def adopt(self, file: Path, digest: Digest) -> None:
+        """Move in a whole recording from the same file system."""
         self._write_digest(digest)
         with writing(path := self._path(digest.index, "mcap")):
-            settle(self.open_path(digest.index), path)
+            settle(file, path)
 
-    def recover(self, digest_of: Callable[[Episode], Digest]) -> Episode | None:
+    def recover(self, digest_of: Callable[[Episode], Digest | None]) -> Episode | None:
         """Close the episode that a kill left open, if there is one and anything ran in it."""
         for path in sorted(self.folder.glob("[0-9]*.open")):
             with writing(path), path.open("rb") as file:
@@ -55,16 +59,19 @@ class Recordings:
                     episode = read_episode(path)
                 except InputError:
                     episode = None
-                if episode and episode.frames and episode.index == len(self):
+                if episode and episode.frames and not path.with_suffix(".mcap").exists():
                     episode.damage = None  # it is whole, and as long as it got
-                    self.add(episode, digest_of(episode))
+                    digest = digest_of(episode)
+                    assert digest is not None
+                    self.add(episode, digest)
                     path.unlink()
                     return episode
                 path.unlink()
         return None
 
     def read(self, index: int, *, observations: bool = True) -> Episode:
-        return read_episode(self._path(index, "mcap"), observations)
+        """Its place here is its index, whatever a robot of a fleet called it."""
+        return replace(read_episode(self._path(index, "mcap"), observations), index=index)
 
     def without_score(self) -> set[int]:
         scored = (path.stem for path in self.folder.glob("*.score"))
@@ -72,7 +79,7 @@ class Recordings:
 
     def digests(self) -> list[Digest]:
         """A reward model's word counts where nobody else said how an episode ended."""
-        digests = [self._digest(index) for index in range(len(self))]
+        digests = [self.digest(index) for index in range(len(self))]
         return [d if d.is_judged else self.as_scored(d) or d for d in digests]
 
     def as_scored(self, digest: Digest) -> Digest | None:
@@ -101,7 +108,7 @@ class Recordings:
         text = json.dumps({"format": FORMAT, **vars(digest)})
         write_bytes(self._path(digest.index, "json"), text.encode())
 
-    def _digest(self, index: int) -> Digest:
+    def digest(self, index: int) -> Digest:
         path = self._path(index, "json")
         try:
             record = json.loads(path.read_bytes())

@@ -5,7 +5,6 @@ the state is what its events add up to. So the learner, the robot, a server and 
 use it at once, and none of them waits for another.
 """
 
-import hashlib
 import json
 import time
 from collections.abc import Iterator
@@ -16,7 +15,15 @@ from typing import Any
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.interfaces import Message
-from smoothrl.store.files import append_line, check_format, read_tensors, write_tensors
+from smoothrl.store.files import (
+    append_line,
+    check_format,
+    read_tensors,
+    settle,
+    sha256_of,
+    write_tensors,
+    writing,
+)
 
 FORMAT = 1
 HEAD_FORMAT = 1
@@ -84,8 +91,32 @@ class Registry:
         write_tensors(path, "head", HEAD_FORMAT, message.pop("tensors"), message)
         path.chmod(0o444)
         self._append(
-            "publish", head.version, to=to, sha256=_sha256(path), episodes=head.episodes, **about
+            "publish", head.version, to=to, sha256=sha256_of(path), episodes=head.episodes, **about
         )
+
+    def file_of(self, version: int) -> tuple[Path, Message]:
+        """A version's file and its record."""
+        self.refresh()
+        return self._path(version), self.record(version)
+
+    def has(self, version: int) -> bool:
+        return version in self._entries and self._path(version).exists()
+
+    def adopt(self, version: int, file: Path, sha256: str, episodes: int) -> None:
+        """In an agent's registry: move in the file of a version that its learner published."""
+        with writing(path := self._path(version)):
+            path.parent.mkdir(exist_ok=True)
+            settle(file, path)
+        self._append("publish", version, to="kept", sha256=sha256, episodes=episodes)
+
+    def follow(self, current: int, last_good: int, pinned: bool) -> None:
+        """In an agent's registry: take the learner's slots."""
+        self._append("follow", current, good=last_good, pinned=pinned)
+
+    def prune(self, needed: set[int], newest: int) -> None:
+        """In an agent's registry: delete the other files. The learner has them all."""
+        for version in set(sorted(self._files())[:-newest]) - needed:
+            self._path(version).unlink()
 
     def load(self, version: int) -> HeadVersion | None:
         self._require(version)
@@ -139,10 +170,14 @@ class Registry:
             self.latest = max(self.latest, version)
             if event["to"] is None:
                 self.abandoned.add(version)
-            elif not self.pinned and event["episodes"] >= self._held_until:
+            elif (
+                event["to"] != "kept" and not self.pinned and event["episodes"] >= self._held_until
+            ):
                 self._release(version, event["to"])
         elif action == "good":
             self.last_good = version
+        elif action == "follow":
+            self.current, self.last_good, self.pinned = version, event["good"], event["pinned"]
         elif action == "unpin":
             self.pinned = False
         elif action == "canary" and self.canary == version:
@@ -205,7 +240,7 @@ class Registry:
         path = self._path(version)
         tensors, about = read_tensors(path, "head", HEAD_FORMAT)
         try:
-            if _sha256(path) != self._entries[version].sha256:
+            if sha256_of(path) != self._entries[version].sha256:
                 raise SmoothRLError("its SHA-256 is not the one that was published")
             return HeadVersion.from_message({**about, "tensors": tensors})
         except (SmoothRLError, KeyError, TypeError) as error:
@@ -236,7 +271,3 @@ def version_number(version: int | str) -> int:
     if not text.isdecimal() or len(text) > 18:
         raise InputError(f"version must be a number or 'base', not {version!r}")
     return int(text)
-
-
-def _sha256(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()

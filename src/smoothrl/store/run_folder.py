@@ -28,6 +28,9 @@ from smoothrl.store.registry import Registry
 
 FORMAT = 1
 
+LATE = "late"  # the set of a fleet's training episodes that arrived once learning was over
+EXPLORING = ("train", LATE)
+
 _ORPHAN_SEC = 6.0  # the roles of a run that was killed have gone by then
 
 
@@ -86,6 +89,18 @@ class RunFolder:
                 if existed:
                     path.mkdir()
             raise
+
+    @classmethod
+    def own(cls, path: Path, config: Config, spec: HeadSpec | None) -> "RunFolder":
+        """The folder of a fleet's member, new or as it left it. `spec` is its learner's."""
+        run = cls(path)
+        if not run._marker.exists():
+            with cls.create(path, config):
+                pass
+        cls.open(path).write_config(config)
+        if spec:
+            run.write_spec(spec)
+        return run
 
     @contextmanager
     def lock(self) -> Iterator[int]:
@@ -147,10 +162,13 @@ class RunFolder:
                 f"this run was trained with {difference}; keep its robot, base and settings, "
                 "or start a new run"
             )
+        self.write_spec(spec)
+
+    def write_spec(self, spec: HeadSpec) -> None:
         write_bytes(self._spec_file, json.dumps({"format": FORMAT, **spec.to_message()}).encode())
 
     def recordings(self, name: str) -> Recordings:
-        return Recordings(self.path / "recordings" / name, self._digest)
+        return Recordings(self.path / "recordings" / name, self.digest_of)
 
     @contextmanager
     def new_recordings(self, prefix: str) -> Iterator[Recordings]:
@@ -179,7 +197,7 @@ class RunFolder:
 
     def trials_of(self, version: int) -> list[Digest]:
         """Its episodes without exploration: those measured first, then those at work."""
-        sets = [found for found in self.all_recordings() if found.folder != self.training.folder]
+        sets = [s for s in self.all_recordings() if s.folder.name not in EXPLORING]
         return [d for found in sets for d in found.digests() if d.version == version and d.is_trial]
 
     def checkpoints(self, config: Config) -> Checkpoints:
@@ -188,7 +206,7 @@ class RunFolder:
     def log_file(self, config: Config) -> Path:
         return self._own(config.logging.log_dir, "logs") / "run.log"
 
-    def _digest(self, episode: Episode) -> Digest | None:
+    def digest_of(self, episode: Episode) -> Digest | None:
         if (spec := self.spec()) is None:
             return None
         return digest(episode, spec.control_hz, spec.is_delta, np.array(spec.residual_bound) > 0)

@@ -14,6 +14,8 @@ from smoothrl.core.interfaces import Message
 ENVELOPE = "smoothrl"  # the key under which our client and server add to openpi's messages
 JPEG = b"__jpeg__"
 
+_APART = b"__apart__"
+_LARGE = 4096  # bytes
 _DTYPE = re.compile(r"[<>|=]?[biufSU]\d{1,7}|bool|u?int\d{1,2}|float\d\d")  # no objects or records
 
 
@@ -46,9 +48,36 @@ class Encoder:
             yield data
 
 
-def decode(data: bytes) -> Message:
+def encode_apart(message: Message, start: int) -> tuple[bytes, list[tuple[int, Any]], int]:
+    """For shared memory: the msgpack, its large arrays with their offsets, and where those end."""
+    arrays = []
+
+    def pack(value: Any) -> Any:
+        nonlocal start
+        if not isinstance(value, np.ndarray) or value.nbytes < _LARGE:
+            return _pack(value)
+        arrays.append((offset := start, value))
+        start += -(-value.nbytes // 64) * 64
+        return {_APART: offset, b"dtype": _dtype(value.dtype.str).str, b"shape": value.shape}
+
     try:
-        message = msgpack.unpackb(data, object_hook=unpack_array)
+        return msgpack.packb(message, default=pack), arrays, start
+    except (TypeError, ValueError, OverflowError) as error:
+        raise CodecError(f"cannot send {error}") from None
+
+
+def decode(data: bytes, memory: Any = None) -> Message:
+    """`memory` holds the arrays of `encode_apart`, which are copied out of it."""
+
+    def unpack_apart(record: dict[Any, Any]) -> Any:
+        if _APART not in record:
+            return unpack_array(record)
+        return np.ndarray(record[b"shape"], _dtype(record[b"dtype"]), memory, record[_APART]).copy()
+
+    try:
+        message = msgpack.unpackb(
+            data, object_hook=unpack_array if memory is None else unpack_apart
+        )
     except (TypeError, ValueError, KeyError, OverflowError, SyntaxError) as error:
         raise CodecError(f"malformed message: {error or type(error).__name__}") from None
     if not isinstance(message, dict):
@@ -65,7 +94,9 @@ def _pack(value: Any) -> Any:
     if isinstance(value, np.generic):
         return {b"__npgeneric__": True, b"data": value.item(), b"dtype": dtype}
     data = (
-        value.tobytes() if value.nbytes < 4096 else np.ascontiguousarray(value).view(np.uint8).data
+        value.tobytes()
+        if value.nbytes < _LARGE
+        else np.ascontiguousarray(value).view(np.uint8).data
     )
     return {b"__ndarray__": True, b"data": data, b"dtype": dtype, b"shape": value.shape}
 

@@ -4,6 +4,7 @@ import contextlib
 import socket
 import ssl
 import struct
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from websockets.exceptions import InvalidStatus, WebSocketException
@@ -15,6 +16,16 @@ from smoothrl.wire import access
 _SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
 _MAX_REPLY_BYTES = 256 << 20
 _SILENCE_SEC = 5
+
+
+@dataclass(frozen=True)
+class Peer:
+    """What is dialled, for messages, and what a run's own roles use in place of the user's."""
+
+    kind: str = "inference server"
+    ca_key: str = "model.ca_file"
+    token: str | None = None
+    pinned: str | None = None  # a certificate, which is then trusted under any name
 
 
 def websocket_url(address: str) -> str:
@@ -31,9 +42,15 @@ def websocket_url(address: str) -> str:
     )
 
 
-def dial(url: str, ca_file: str | None, timeout_sec: float) -> ClientConnection:
+def dial(
+    url: str, ca_file: str | None, timeout_sec: float, peer: Peer | None = None
+) -> ClientConnection:
     """Raises Unavailable where trying again may help, and InputError where it will not."""
-    token, tls = access.token(), _tls(ca_file) if url.startswith("wss") else None
+    peer = peer or Peer()
+    token, tls = (
+        peer.token or access.token(),
+        _tls(ca_file, peer) if url.startswith("wss") else None,
+    )
     try:
         connection = connect(
             url,
@@ -49,22 +66,22 @@ def dial(url: str, ca_file: str | None, timeout_sec: float) -> ClientConnection:
     except ssl.SSLCertVerificationError as error:
         raise InputError(
             f"the certificate of {url} is not trusted ({error.verify_message}); "
-            "set model.ca_file to the certificate that signed it"
+            f"set {peer.ca_key} to the certificate that signed it"
         ) from None
     except (ssl.SSLError, OSError, EOFError, WebSocketException) as error:
-        raise _explain(error, url, token) from None
+        raise _explain(error, url, token, peer) from None
     _notice_silence(connection.socket)
     return connection
 
 
-def _explain(error: Exception, url: str, token: str | None) -> Exception:
+def _explain(error: Exception, url: str, token: str | None, peer: Peer) -> Exception:
     if isinstance(error, InvalidStatus) and (status := error.response.status_code) < 500:
         if status in (401, 403):
             problem = "refused the token" if token else "asks for a token"
-            return InputError(f"{url} {problem}; set {access.TOKEN_VARIABLE} to the server's")
-        return InputError(
-            f"{url} answers HTTP {status}, and is no inference server; check the port"
-        )
+            return InputError(
+                f"unauthorised: {url} {problem}; set {access.TOKEN_VARIABLE} to the server's"
+            )
+        return InputError(f"{url} answers HTTP {status}, and is no {peer.kind}; check the port")
     if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
         return InputError(f"{url} does not speak TLS ({error.reason}); use ws://")
     if isinstance(error, OSError):
@@ -73,11 +90,16 @@ def _explain(error: Exception, url: str, token: str | None) -> Exception:
     return Unavailable(f"{url} did not complete the handshake ({error}{hint})")
 
 
-def _tls(ca_file: str | None) -> ssl.SSLContext:
+def _tls(ca_file: str | None, peer: Peer) -> ssl.SSLContext:
+    if peer.pinned:
+        context = ssl.create_default_context(cadata=peer.pinned)
+        context.check_hostname = False
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        return context
     try:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:
-        raise InputError(f"model.ca_file: cannot read {ca_file}: {error.strerror}") from None
+        raise InputError(f"{peer.ca_key}: cannot read {ca_file}: {error.strerror}") from None
 
 
 def _notice_silence(connection: socket.socket) -> None:

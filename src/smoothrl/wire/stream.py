@@ -1,4 +1,4 @@
-"""The channel between processes on one machine."""
+"""The channel between processes on one machine, for a sender that must not wait."""
 
 import contextlib
 import queue
@@ -11,6 +11,7 @@ from smoothrl.core.errors import ChannelClosed
 from smoothrl.core.interfaces import Message
 from smoothrl.core.timing import SECOND_NS
 from smoothrl.wire.codec import decode, encode
+from smoothrl.wire.shared import SharedChannel
 
 _LENGTH = struct.Struct("!Q")
 
@@ -28,6 +29,10 @@ class StreamChannel:
         self._writer = threading.Thread(target=self._write, daemon=True)
         self._writer.start()
         threading.Thread(target=self._read, daemon=True).start()
+
+    @property
+    def is_open(self) -> bool:
+        return not self.closed.is_set()
 
     def send(self, message: Message) -> None:
         self._outbox.put(encode(message))
@@ -70,6 +75,14 @@ class StreamChannel:
         self._inbox.put(None)
 
 
+LocalChannel = StreamChannel | SharedChannel
+
+
+def local_channel(role: str, connection: socket.socket, peer: str, queue_size: int) -> LocalChannel:
+    """Either end of the channel between the robot and this role."""
+    return (SharedChannel if role == "inference" else StreamChannel)(connection, peer, queue_size)
+
+
 class StreamLine:
     """The launcher passes a new socket through `door` each time that it starts the peer."""
 
@@ -80,7 +93,7 @@ class StreamLine:
 
     @property
     def is_up(self) -> bool:
-        return not self._channel.closed.is_set()
+        return self._channel.is_open
 
     def send(self, message: Message) -> None:
         self._channel.send(message)
@@ -101,10 +114,10 @@ class StreamLine:
         self._channel.close()
         self._door.close()
 
-    def _next(self) -> StreamChannel:
+    def _next(self) -> LocalChannel:
         _, descriptors, *_ = socket.recv_fds(self._door, 1, 1)
         if not descriptors:
             raise ChannelClosed(f"the {self._peer} process has gone for good")
         connection = socket.socket(fileno=descriptors[0])
         connection.set_inheritable(False)
-        return StreamChannel(connection, self._peer, self._queue_size)
+        return local_channel(self._peer, connection, self._peer, self._queue_size)

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
+from smoothrl.core.config.deployment import FleetConfig, LocalConfig, RealtimeConfig
 from smoothrl.core.config.fields import PER_DIMENSION, Name, Section
 from smoothrl.core.config.guidance import InterventionConfig, RewardModelConfig
 from smoothrl.core.config.learning import EvalConfig, NoiseConfig, ReleaseConfig, TrainConfig
@@ -29,15 +30,18 @@ __all__ = [
     "AsyncConfig",
     "Config",
     "ControlConfig",
+    "FleetConfig",
     "InputConfig",
     "InterventionConfig",
     "LatencyConfig",
+    "LocalConfig",
     "LoggingConfig",
     "ModelConfig",
     "MonitorsConfig",
     "NoiseConfig",
     "ReleaseConfig",
     "RewardModelConfig",
+    "SafetyConfig",
     "TimingConfig",
     "TrainConfig",
 ]
@@ -52,12 +56,46 @@ class Config(Section):
     reward_model: RewardModelConfig = RewardModelConfig()
     eval: EvalConfig = EvalConfig()
     async_: AsyncConfig = Field(AsyncConfig(), alias="async")
+    fleet: FleetConfig = FleetConfig()
+    local: LocalConfig = LocalConfig()
+    realtime: RealtimeConfig = RealtimeConfig()
     safety: SafetyConfig = SafetyConfig()
     monitors: MonitorsConfig = MonitorsConfig()
     release: ReleaseConfig = ReleaseConfig()
     control: ControlConfig = ControlConfig()
     logging: LoggingConfig = LoggingConfig()
     python_path: Annotated[list[Name], PER_DIMENSION] = []
+
+    @property
+    def steps_per_frame(self) -> int:
+        """More than one where a local policy runs at a rate of its own."""
+        return max(1, round((self.local.control_hz or 0) / self.timing.control_hz))
+
+    @model_validator(mode="after")
+    def _local_steps_fill_a_frame(self) -> "Config":
+        stated, fitting = self.local.control_hz, self.steps_per_frame * self.timing.control_hz
+        if stated and not self.local.policy:
+            raise ValueError("local.control_hz is the rate of local.policy; name one")
+        if stated and abs(stated - fitting) > 1e-6 * stated:
+            raise ValueError(
+                "local.control_hz must be a whole multiple of timing.control_hz, such as "
+                f"{fitting:g}"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _only_simulations_multiply(self) -> "Config":
+        if self.environment.num_envs == 1 and self.async_.rollout_workers <= 1:
+            return self
+        many = "environment.num_envs and async.rollout_workers above 1"
+        if not self.environment.sim:
+            raise ValueError(f"{many} are for simulations; give each robot a 'smoothrl agent'")
+        if self.intervention.is_device or self.safety.estop_input or self.control.operator:
+            raise ValueError(
+                f"{many} cannot share one person; leave out intervention.source, "
+                "safety.estop_input and control.operator"
+            )
+        return self
 
     @model_validator(mode="after")
     def _hardware_assumes_nothing(self) -> "Config":

@@ -25,7 +25,7 @@ from smoothrl.core.timing import Timing
 class EnvironmentConfig(Section):
     name: Name
     kwargs: dict[str, Any] = {}
-    num_envs: Literal[1] = 1
+    num_envs: Annotated[Whole, Field(ge=1, le=1024)] = 1
     sim: bool = True
     action_mode: Annotated[list[Literal["position", "delta"]], PER_DIMENSION] = ["position"]
     prompt: str | None = None
@@ -87,6 +87,8 @@ class ModelConfig(Section):
     jpeg_quality: Annotated[Whole, Field(ge=1, le=100)] | None = None
     ca_file: Name | None = None
     connect_timeout_sec: Seconds = 120.0
+    standby: Annotated[list[Name], PER_DIMENSION, Field(max_length=16)] = []
+    failover_sec: Seconds | None = None
 
     @property
     def flat_inputs(self) -> dict[tuple[str, ...], InputConfig]:
@@ -95,6 +97,8 @@ class ModelConfig(Section):
     @model_validator(mode="after")
     def _inputs_are_recipes(self) -> "ModelConfig":
         list(_recipes(self.inputs, ()))
+        if self.standby and "://" not in self.path:
+            raise ValueError("model.standby stands in for a server; make model.path one too")
         return self
 
 
@@ -176,8 +180,8 @@ class TimingConfig(Section):
 
 class AsyncConfig(Section):
     queue_size: Some = 1024
-    rollout_workers: Literal[1] = 1
-    inference_workers: Literal[1] = 1
+    rollout_workers: Annotated[Whole, Field(ge=0, le=1024)] = 1
+    inference_workers: Annotated[Whole, Field(ge=1, le=64)] = 1
     sample_timeout_sec: Seconds = 2.0
     first_chunk_timeout_sec: Seconds = 300.0
     max_restarts: Count = 5

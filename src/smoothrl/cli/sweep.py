@@ -1,0 +1,46 @@
+"""`smoothrl sweep`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from smoothrl.cli.options import Json, Overrides, Ray
+from smoothrl.core.errors import SmoothRLError
+
+
+def sweep(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The YAML file of the sweep.")],
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Goes on with the sweep there. Default: runs/FILE's name."
+        ),
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Runs at once. Default: one a core.")
+    ] = None,
+    retries: Annotated[int, typer.Option(metavar="N", min=0, help="For a run that crashes.")] = 2,
+    ray: Ray = None,
+    as_json: Json = False,
+) -> None:
+    """Train a grid or a list of configs on several seeds, and compare them."""
+    from smoothrl.core.settings import read_arguments
+    from smoothrl.launch.sweep import run_sweep
+    from smoothrl.launch.sweep_plan import read_plan
+    from smoothrl.monitor.comparison import table
+
+    cells = read_plan(file, read_arguments(overrides or []))
+    comparison = run_sweep(cells, out or Path("runs", file.stem), jobs, retries, ray)
+    print(
+        json.dumps(comparison)
+        if as_json
+        else f"{table(comparison)}\nfolder: {comparison['folder']}"
+    )
+    if failed := [run for row in comparison["rows"] for run in row["runs"] if run["error"]]:
+        raise SmoothRLError(
+            f"{len(failed)} runs failed, and the same command tries them again. "
+            f"{failed[0]['folder']}: {failed[0]['error']}"
+        )

@@ -1,0 +1,1 @@
+"""Many robots and one learner: who runs which episode, and how episodes and heads travel."""

@@ -1,0 +1,209 @@
+"""The learner's side of a fleet: the hub, the learner, and any workers that it starts."""
+
+import contextlib
+import secrets
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from smoothrl.core.config import Config
+from smoothrl.core.errors import ChannelClosed, Halt, InputError
+from smoothrl.core.imports import LIVE_OBJECT
+from smoothrl.core.interfaces import Message
+from smoothrl.fleet.hub import Hub
+from smoothrl.fleet.intake import open_stream
+from smoothrl.launch.helper import Helper
+from smoothrl.launch.parts import Parts
+from smoothrl.launch.role_process import RoleProcess
+from smoothrl.launch.roles import Emit
+from smoothrl.monitor.desk import Desk
+from smoothrl.robot.job import Job
+from smoothrl.wire import access
+
+Spawn = Callable[[str, Job], RoleProcess]
+
+_POLL_SEC = 0.01
+_NEWS_SEC = (0.1, 1.0)  # between looks at what has changed, and between heartbeats
+_PARTING_SEC = 10.0
+
+
+def is_fleet(config: Config) -> bool:
+    """Whether robots reach the learner through its control port."""
+    workers, is_wall = config.async_, config.timing.clock == "wall"
+    if workers.rollout_workers != 1 or workers.inference_workers > 1 or config.fleet.redis_url:
+        return True
+    return config.environment.num_envs > 1 and is_wall
+
+
+def check(config: Config) -> None:
+    if config.async_.rollout_workers == 0:
+        return
+    if config.fleet.follow:
+        raise InputError(
+            "a learner that follows another has no robots; set async.rollout_workers=0"
+        )
+    if not config.environment.sim or config.intervention.is_device or config.control.operator:
+        raise InputError(
+            "workers are for simulations that need no person; set async.rollout_workers=0, and "
+            "start 'smoothrl agent' at the robot"
+        )
+    if any(n.startswith(LIVE_OBJECT) for n in (config.environment.name, config.model.path)):
+        raise InputError(
+            "workers build their own robot and base; pass classes from a module, and not objects"
+        )
+
+
+def launch(job: Job, parts: Parts, emit: Emit, desk: Desk, hub: Hub, ray: str | None) -> None:
+    fleet, url = job.config.fleet, (desk.url or "").replace("http", "ws", 1)
+    with contextlib.ExitStack() as stack:
+        spawn: Spawn = lambda name, job: RoleProcess(name, job, parts, {}, desk)  # noqa: E731
+        inside = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+        if ray:
+            from smoothrl.launch.cluster import Cluster
+
+            cluster = stack.enter_context(Cluster(ray, job, emit))
+            spawn, inside = cluster.spawn, cluster.reach(url) or inside
+        if fleet.redis_url:
+            stream, over = open_stream(fleet, fleet.follow or job.run.id), threading.Event()
+            try:
+                stream.check()
+            except ChannelClosed as error:
+                raise InputError(f"fleet.redis_url: {error}; start Redis first") from None
+            stack.callback(over.set)
+            threading.Thread(target=hub.intake.follow, args=(stream, over), daemon=True).start()
+        stack.callback(_tidy, job.run.path)
+        staff = _Staff(job, emit, desk, hub, stack)
+        staff.start(spawn, inside)
+        stack.callback(staff.dismiss)
+        desk.connect(hub.order)
+        if fleet.follow:
+            emit({"notice": f"following {fleet.follow} at {fleet.redis_url}"})
+        elif fleet.redis_url:
+            emit({"notice": f"another learner can read this fleet with fleet.follow={job.run.id}"})
+        if not (job.config.async_.rollout_workers or fleet.follow):
+            emit({"prompt": f"waiting for robots: smoothrl agent --config FILE --learner {url}"})
+        staff.work()
+
+
+class _Staff:
+    def __init__(self, job: Job, emit: Emit, desk: Desk, hub: Hub, stack: contextlib.ExitStack):
+        self._job, self._emit, self._desk, self._hub, self._stack = job, emit, desk, hub, stack
+        self._helpers: dict[str, Helper] = {}
+        self._replicas: list[str | None] = []
+        self._briefed: dict[str, tuple[RoleProcess, list[str | None]]] = {}
+        self._news: Message = {}
+        self._looked_at = self._announced_at = 0.0
+        self._learned = 0
+
+    def start(self, spawn: Spawn, url: str) -> None:
+        job, config = self._job, self._job.config
+        certificate = config.control.tls_cert
+        place = {"url": url, "token": access.token(), "key": secrets.token_hex(16)}
+        place["certificate"] = certificate and Path(certificate).read_text()
+        self._add("learner", job, partial(spawn, "learner"), self._from_learner)
+        if job.is_scored:
+            self._add("reward", job, partial(spawn, "reward"), self._emit).wait_for("ready")
+        workers = config.async_.rollout_workers
+        self._replicas = [None for _ in range(config.async_.inference_workers if workers else 0)]
+        for i in range(len(self._replicas)):
+            hear = partial(self._from_replica, i)
+            self._add(
+                f"inference-{i}", replace(job, place=place), partial(spawn, "inference"), hear
+            )
+        for i in range(workers):
+            own = replace(job, robot=f"worker-{i}", place={**place, "number": i})
+            self._add(f"worker-{i}", own, partial(spawn, "worker"), self._emit)
+
+    def work(self) -> None:
+        hub, foreman, learner = self._hub, self._hub.foreman, self._helpers["learner"]
+        while foreman.phase != "done":
+            for helper in self._helpers.values():
+                helper.tend()
+            self._brief_workers()
+            with hub.guard:
+                self._obey()
+                can_go_on = foreman.phase == "train" and not self._replicas
+                if learner.failure and not can_go_on:
+                    raise learner.failure from learner.failure.__cause__
+                if learner.role and (message := foreman.for_learner()):
+                    learner.role.channel.send(message)
+                self._announce()
+                hub.guard.wait(_POLL_SEC)
+        if self._job.is_scored:
+            self._helpers["reward"].wait_for("caught_up", ask=True)
+
+    def dismiss(self) -> None:
+        """Tell the robots that the run is over, and take what they still have."""
+        hub, until = self._hub, time.monotonic() + _PARTING_SEC
+        hub.is_over = True
+        with hub.guard:
+            while not hub.is_empty and time.monotonic() < until:
+                hub.announce(hub.news())
+                hub.guard.wait(0.5)
+        for helper in self._helpers.values():
+            helper.hang_up()
+
+    def _add(self, name: str, job: Job, spawn: Callable[[Job], RoleProcess], hear: Emit) -> Helper:
+        helper = self._helpers[name] = Helper(name, job, spawn, hear, self._desk)
+        self._stack.callback(helper.end)
+        return helper
+
+    def _from_learner(self, event: Message) -> None:
+        with self._hub.guard:
+            if "learned" in event:
+                self._hub.foreman.from_learner(event)
+                self._learned, self._looked_at = event["learned"], 0.0
+                return
+            if "role" in event:
+                self._hub.foreman.learner_started()
+        self._emit(event)
+
+    def _from_replica(self, number: int, event: Message) -> None:
+        if "listening" in event or "role" in event:
+            self._replicas[number] = event.get("listening")
+        self._emit(event)
+
+    def _brief_workers(self) -> None:
+        """They start once every replica is there, so that each gets its own."""
+        if not (self._briefed or all(self._replicas)):
+            return
+        for name, helper in self._helpers.items():
+            brief = helper.role and (helper.role, list(self._replicas))
+            if name.startswith("worker") and brief and brief != self._briefed.get(name):
+                self._briefed[name] = brief
+                brief[0].channel.send({"replicas": brief[1]})
+
+    def _obey(self) -> None:
+        orders, members = self._hub.orders, self._hub.foreman.members.values()
+        try:
+            orders.check()
+        except Halt:
+            orders.halted()
+        is_moving = any(
+            m.is_connected and m.report["state"] in ("running", "pausing") for m in members
+        )
+        is_started = self._hub.foreman.phase != "starting"
+        orders.enter("running" if is_moving or (is_started and not orders.must_rest) else "resting")
+
+    def _announce(self) -> None:
+        now = time.monotonic()
+        if now - self._looked_at < _NEWS_SEC[0]:
+            return
+        self._looked_at, news = now, {**self._hub.news(), "learned": self._learned}
+        if news != self._news or now - self._announced_at >= _NEWS_SEC[1]:
+            self._news, self._announced_at = news, now
+            self._hub.announce(news)
+
+
+def _tidy(run: Path) -> None:
+    """A worker's folder stays only while it holds an episode, for a resume to deliver."""
+    for folder in run.glob("spool/*"):
+        if not any(folder.glob("recordings/*/*")):
+            shutil.rmtree(folder, ignore_errors=True)
+    for name in ("spool", "incoming"):
+        with contextlib.suppress(OSError):
+            (run / name).rmdir()

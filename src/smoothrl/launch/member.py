@@ -1,0 +1,164 @@
+"""A fleet's member, from its first contact with the learner to its last episode's delivery."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import socket
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from smoothrl.core.errors import ChannelClosed, InputError, Quit, SafetyStop
+from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.interfaces import Message
+from smoothrl.fleet.contact import Contact
+from smoothrl.fleet.uplink import Uplink
+from smoothrl.launch import attendance, processes
+from smoothrl.launch.crew import Crew, Inference
+from smoothrl.launch.parts import Parts
+from smoothrl.launch.roles import Emit, make_inference
+from smoothrl.launch.wishes import Wishes
+from smoothrl.monitor.desk import Desk
+from smoothrl.robot.job import Job
+from smoothrl.serve.gatherer import Gatherer
+from smoothrl.serve.replica import Replicas
+from smoothrl.store.files import check_format, try_lock, write_bytes
+from smoothrl.store.run_folder import RunFolder
+from smoothrl.wire.dial import websocket_url
+from smoothrl.wire.stream import StreamChannel
+
+FORMAT = 1
+
+_FLUSH_SEC = 5.0
+
+
+def agent(
+    wishes: Wishes, url: str, name: str | None, spool: Path, warn: Callable[[str], None]
+) -> Message:
+    """`smoothrl agent`. Returns its `folder`, its `episodes`, and how many are `undelivered`."""
+    websocket_url(url)
+    config = wishes.config()
+    with _own_place(spool, name) as (name, place):
+        contact, last = Contact(url, config), _last_run(place, url)
+        welcome = contact.first(warn, can_do_without=bool(last)) or {"run": last, "spec": None}
+        folder = _folder_for(welcome, place / re.sub(r"[^\w-]", "_", welcome["run"])[-80:], contact)
+        note = {"format": FORMAT, "url": url, "run": welcome["run"]}
+        write_bytes(place / "last.json", json.dumps(note).encode())
+        job, listeners = Job(config, folder, robot=name), list[Emit]()
+        with (
+            folder.lock() as lock,
+            attendance.attending(job, wishes, lock, listeners) as (desk, emit),
+        ):
+            uplink = Uplink(contact, welcome["run"], name, desk, emit)
+            listeners.append(uplink.note)
+            emit({"notice": f"{name} works for {welcome['run']}, and spools in {folder.path}"})
+            with _linked(uplink, folder, warn) as result:
+                if config.timing.clock == "wall" and config.environment.num_envs == 1:
+                    processes.launch(job, wishes.parts, emit, desk)
+                else:
+                    gatherer = Gatherer(
+                        make_inference(job, wishes.parts, emit), config.environment.num_envs
+                    )
+                    _run_crew(job, gatherer, desk, emit)
+        if uplink.is_over:  # so that it does not carry on for a run that has ended
+            (place / "last.json").unlink()
+        return {**result, "episodes": desk.status()["episodes"], "folder": str(folder.path)}
+
+
+def worker(job: Job, launcher: StreamChannel) -> None:
+    """A role that the learner's own launcher started, here or on a cluster."""
+    place, config = job.place, job.config
+    contact = Contact(place["url"], config, place["token"], place["certificate"])
+    welcome = contact.first(lambda _: None, can_do_without=False) or {}
+    with contextlib.ExitStack() as stack:
+        home = job.run.path / "spool"
+        if not job.run.config_file.exists():  # this machine does not see the run's folder
+            home = Path(tempfile.mkdtemp(prefix="smoothrl-"))
+            stack.callback(shutil.rmtree, home, ignore_errors=True)
+        folder = _folder_for(welcome, home / job.robot, contact)
+        replicas = Replicas(place["number"], config.environment.num_envs, place["key"])
+
+        def emit(event: Message) -> None:
+            desk.note(event)
+            uplink.note(event)
+            if "warning" in event and not uplink.is_over:
+                launcher.send(event)
+
+        def listen() -> None:
+            with contextlib.suppress(ChannelClosed):
+                while message := launcher.receive():
+                    replicas.urls = message["replicas"]
+            desk.end()
+
+        desk = Desk(config, folder, False, emit)
+        uplink = Uplink(contact, welcome["run"], job.robot, desk, emit)
+        desk.latches = False  # the run's own folder does
+        threading.Thread(target=listen, daemon=True).start()
+        with _linked(uplink, folder, lambda _: None):
+            _run_crew(replace(job, run=folder), replicas, desk, emit)
+    launcher.closed.wait()
+
+
+def _run_crew(job: Job, inference: Inference, desk: Desk, emit: Emit) -> None:
+    crew = Crew(job, inference, emit)
+    desk.connect(crew.give)
+    crew.run(Parts())
+
+
+@contextlib.contextmanager
+def _linked(uplink: Uplink, folder: RunFolder, warn: Callable[[str], None]) -> Iterator[Message]:
+    result: Message = {}
+    uplink.start()
+    try:
+        yield result
+    except (Quit, SafetyStop) as ending:
+        if uplink.failure:
+            raise uplink.failure from None
+        if isinstance(ending, SafetyStop):
+            raise
+    finally:
+        result["undelivered"] = left = uplink.close(_FLUSH_SEC)
+        if left:
+            warn(f"{left} episodes wait in {folder.path}, until this agent reaches their run again")
+
+
+def _folder_for(welcome: Message, path: Path, contact: Contact) -> RunFolder:
+    spec = welcome["spec"] and HeadSpec.from_message(welcome["spec"])
+    return RunFolder.own(path, contact.config, spec)
+
+
+@contextlib.contextmanager
+def _own_place(spool: Path, name: str | None) -> Iterator[tuple[str, Path]]:
+    """A folder for each name. Without one, it is the host's, numbered if that is in use here."""
+    if name is not None and not (0 < len(name) <= 64 and name.isprintable() and name.strip()):
+        raise InputError("--name must be 1 to 64 printable characters")
+    for number in count(1):
+        chosen = name or socket.gethostname()[:56] + f"-{number}" * (number > 1)
+        place = spool / re.sub(r"[^\w-]", "_", chosen)
+        try:
+            place.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(place, os.O_RDONLY)
+        except OSError as error:
+            raise InputError(f"cannot spool in {place}: {error.strerror}; change --spool") from None
+        try:
+            if try_lock(descriptor):
+                yield chosen, place
+                return
+        finally:
+            os.close(descriptor)
+        if name:
+            raise InputError(f"an agent called {name} is using {place}; choose another --name")
+
+
+def _last_run(place: Path, url: str) -> str | None:
+    """The unfinished run that it last worked for at this address."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        note = json.loads((place / "last.json").read_bytes())
+        check_format(place / "last.json", note["format"], FORMAT)
+        return str(note["run"]) if note["url"] == url else None
+    return None

@@ -1,0 +1,188 @@
+"""Running a sweep: each run is `smoothrl train` in a process of its own, here or on Ray."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from smoothrl.core.errors import InputError, describe
+from smoothrl.core.interfaces import Message
+from smoothrl.core.observation import flatten
+from smoothrl.launch.resolve import resolve
+from smoothrl.launch.sweep_plan import Cell
+from smoothrl.monitor.comparison import compare, table
+from smoothrl.store.files import check_format, try_lock, write_bytes
+from smoothrl.store.run_folder import RunFolder
+
+FORMAT = 1
+
+_FINAL = (0, 2, 3)  # another try would end the same way
+# It ends with whoever started it, however that ends, since its input is then closed.
+_TRAIN = """
+import os, signal, sys, threading
+def watch():
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+threading.Thread(target=watch, daemon=True).start()
+from smoothrl.cli.main import main
+main(["train", *sys.argv[1:]])
+"""
+
+
+def run_sweep(
+    cells: list[Cell], out: Path, jobs: int | None, retries: int, ray: str | None
+) -> Message:
+    """Runs that are done are left alone, and those that were cut off are resumed."""
+    out, errors, is_stopped = out.resolve(), dict[str, str](), threading.Event()
+    with contextlib.ExitStack() as stack:
+        _claim(out, stack)
+        missing = [cell for cell in cells if not _is_done(cell, out / cell.name)]
+        place: _Here | _OnRay = _OnRay(ray) if ray and missing else _Here()
+        stack.callback(place.close)
+
+        def work(cell: Cell) -> None:
+            config = json.dumps(cell.config.to_message(), indent=1)
+            write_bytes(out / f"{cell.name}.yaml", config.encode())
+            for attempt in range(1 + retries):
+                if is_stopped.is_set():
+                    return
+                status, errors[cell.name] = place.train(out / cell.name)
+                is_last = status in _FINAL or attempt == retries
+                if not is_stopped.is_set():
+                    outcome = (
+                        errors[cell.name] + "; trying again" * (not is_last) if status else "done"
+                    )
+                    print(f"{cell.label}, seed {cell.seed}: {outcome}", file=sys.stderr, flush=True)
+                if is_last:
+                    return
+
+        print(f"{len(cells)} runs in {out}; {len(missing)} to do", file=sys.stderr)
+        with ThreadPoolExecutor(jobs or place.slots) as pool:
+            try:
+                list(pool.map(work, missing))
+            finally:
+                is_stopped.set()
+                place.stop()
+        runs = [(c.label, c.seed, out / c.name, errors.get(c.name) or None) for c in cells]
+        comparison = {"format": FORMAT, "folder": str(out), "rows": compare(runs)}
+        write_bytes(out / "comparison.json", json.dumps(comparison, indent=2).encode() + b"\n")
+        write_bytes(out / "comparison.md", table(comparison).encode())
+        return comparison
+
+
+def train(
+    folder: Path, started: Callable[[subprocess.Popen[bytes]], None] = lambda _: None
+) -> tuple[int, str]:
+    """Its exit status, and any error. Its config and its output are beside its folder."""
+    config, log = (folder.with_name(folder.name + suffix) for suffix in (".yaml", ".log"))
+    if not config.exists():
+        return (
+            2,
+            f"a node of the cluster does not see {folder.parent}; put --out on a shared file "
+            "system",
+        )
+    is_begun = RunFolder(folder).config_file.exists()
+    arguments = ["--resume", folder] if is_begun else ["--config", config, "--out", folder]
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-c", _TRAIN, *map(str, arguments)],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env={"OMP_NUM_THREADS": "1", **os.environ},
+            start_new_session=True,
+        )
+    started(process)
+    status = process.wait()
+    assert process.stdin is not None
+    process.stdin.close()
+    last = (log.read_text(errors="replace").strip().splitlines() or [""])[-1]
+    if status == 0:
+        return 0, ""
+    return status, last.removeprefix("error: ") if status > 0 else f"killed by signal {-status}"
+
+
+class _Here:
+    def __init__(self) -> None:
+        self.slots = (
+            len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        )
+        self._processes: list[subprocess.Popen[bytes]] = []
+
+    def train(self, folder: Path) -> tuple[int, str]:
+        return train(folder, self._processes.append)
+
+    def stop(self) -> None:
+        for process in self._processes:
+            process.send_signal(signal.SIGTERM)
+
+    def close(self) -> None:
+        pass
+
+
+class _OnRay:
+    def __init__(self, address: str) -> None:
+        from smoothrl.launch.cluster import connect
+
+        self._ray = connect(address)
+        self._train = self._ray.remote(num_cpus=1, max_retries=0)(train)
+        self.slots = max(1, int(self._ray.cluster_resources().get("CPU", 1)))
+        self._tasks: list[Any] = []
+
+    def train(self, folder: Path) -> tuple[int, str]:
+        self._tasks.append(task := self._train.remote(folder))
+        try:
+            status, error = self._ray.get(task)
+        except self._ray.exceptions.RayError as lost:
+            return 1, describe(lost)[:300]
+        return status, error
+
+    def stop(self) -> None:
+        for task in self._tasks:
+            self._ray.cancel(task, force=True)
+
+    def close(self) -> None:
+        self._ray.shutdown()
+
+
+def _claim(out: Path, stack: contextlib.ExitStack) -> None:
+    marker = out / "sweep.json"
+    try:
+        if not marker.exists():
+            if out.exists() and any(out.iterdir()):
+                raise InputError(f"{out} holds something else than a sweep; choose another --out")
+            write_bytes(marker, json.dumps({"format": FORMAT}).encode())
+        file = stack.enter_context(marker.open("rb"))
+        check_format(marker, json.load(file)["format"], FORMAT)
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"cannot use {out}: {error}; choose another --out") from None
+    if not try_lock(file.fileno()):
+        raise InputError(f"another sweep is using {out}; stop it first")
+
+
+def _is_done(cell: Cell, folder: Path) -> bool:
+    run = RunFolder(folder)
+    if not run.config_file.exists():
+        return False
+    before, now = (
+        flatten(
+            {
+                **c.to_message(),
+                "python_path": None,
+                "timing": {**vars(c.timing), **vars(c.timing.frames)},
+            }
+        )
+        for c in (resolve([run.read_settings()]), cell.config)
+    )
+    if changed := [key for key in now | before if now.get(key) != before.get(key)]:
+        raise InputError(f"{folder} was run with another {changed[0]}; choose another --out")
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        return bool(json.loads(run.summary_file.read_bytes())["status"] == "done")
+    return False

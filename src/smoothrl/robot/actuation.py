@@ -1,0 +1,153 @@
+"""Sending a frame's command: as it is, or through a local policy in several quicker steps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from smoothrl.control.fallback import Fallback, Mode
+from smoothrl.control.gate import Gate, Motion
+from smoothrl.core import imports
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError
+from smoothrl.core.interfaces import Array, Clock
+from smoothrl.core.ledger import Controller
+from smoothrl.core.timing import SECOND_NS
+from smoothrl.robot.driver import Driver, Step
+
+
+@dataclass
+class Sent:
+    """What became of one frame's command."""
+
+    step: Step  # over the whole frame
+    mode: Mode
+    time_ns: int  # of its first step
+    lateness_ns: int  # the worst
+    step_ns: int  # the driver's longest
+    slip_ns: int = 0  # by which missed steps have put later ones off, so that there is no burst
+    missed_steps: int = 0
+    rows: Array | None = None  # (steps, A), from a local policy
+
+
+class Direct:
+    """One command a frame."""
+
+    def __init__(
+        self, config: Config, driver: Driver, clock: Clock, on_tick: Callable[[int], None]
+    ) -> None:
+        """`on_tick` is told how late each command is, and raises if it must not be sent."""
+        self._driver, self._clock, self._on_tick = driver, clock, on_tick
+        self.period_ns = int(SECOND_NS / config.timing.control_hz / config.steps_per_frame)
+
+    def reset(self) -> None:
+        pass
+
+    def mode(self, controller: Controller) -> Mode:
+        """Who has this frame, given what the scheduler has for it."""
+        return "hold" if controller == "hold" else "remote"
+
+    def send(self, action: Array, mode: Mode, deadline_ns: int) -> Sent:
+        clock = self._clock
+        clock.sleep_until(deadline_ns)
+        sent_ns = clock.now_ns()
+        lateness_ns = max(0, sent_ns - deadline_ns)
+        self._on_tick(lateness_ns)
+        step, is_missed = self._driver.step(action), lateness_ns > self.period_ns
+        took_ns = clock.now_ns() - sent_ns
+        return Sent(step, mode, sent_ns, lateness_ns, took_ns, lateness_ns * is_missed, is_missed)
+
+
+class ThroughLocal(Direct):
+    """The local policy carries out each command, or acts alone. A gate checks every step."""
+
+    def __init__(
+        self,
+        config: Config,
+        driver: Driver,
+        clock: Clock,
+        on_tick: Callable[[int], None],
+        gate: Gate,
+    ) -> None:
+        super().__init__(config, driver, clock, on_tick)
+        if driver.is_discrete:
+            raise InputError("local.policy needs a robot whose actions are a Box; leave it out")
+        local, self._steps = config.local, config.steps_per_frame
+        self._policy: Any = imports.build(
+            local.policy or "", local.kwargs, "local.policy", config.python_path
+        )
+        if not callable(getattr(self._policy, "act", None)):
+            raise InputError(
+                f"local.policy gave a {type(self._policy).__name__}, which has no method "
+                "act(observation, command)"
+            )
+        steps = np.float32(self._steps)
+        self._gate = replace(
+            gate, max_step=gate.max_step / steps, max_accel=gate.max_accel / steps**2
+        )
+        self._fallback = Fallback(local, config.timing.control_hz, self._steps)
+
+    def reset(self) -> None:
+        start = self._driver.start
+        self._motion, self._last = Motion(start, start), start
+        self._fallback.reset()
+        if hasattr(self._policy, "reset"):
+            with self._driver.calling("local.policy"):
+                self._policy.reset()
+
+    def mode(self, controller: Controller) -> Mode:
+        return self._fallback.mode(controller, self._driver.is_emergency)
+
+    def send(self, action: Array, mode: Mode, deadline_ns: int) -> Sent:
+        parts: list[Sent] = []
+        for _ in range(self._steps):
+            if mode == "remote" and self._driver.is_emergency and parts:
+                mode = "fallback"  # which does not wait for the next frame
+            wanted, acted = self._act(action, mode)
+            admitted = self._gate.admit(wanted, self._motion)
+            parts.append(part := super().send(admitted, acted, deadline_ns))
+            self._last = part.step.executed
+            self._motion = self._gate.after(self._motion, wanted, self._last)
+            deadline_ns += self.period_ns + part.slip_ns
+            if part.step.terminated or part.step.truncated:
+                break
+        return self._joined(parts, action)
+
+    def _act(self, command: Array, mode: Mode) -> tuple[Array, Mode]:
+        """The action (A,) that is wanted, and whose it is."""
+        is_delta, answer = self._gate.is_delta, None
+        if mode != "hold":
+            with self._driver.calling("local.policy"):
+                given = command.copy() if mode == "remote" else None
+                answer = self._policy.act(self._driver.observation, given)
+                answer = None if answer is None else np.array(answer, np.float32)
+        if answer is None:
+            held = command if self._last is None else self._last
+            answer, mode = np.where(is_delta, np.float32(0), held), "hold"
+        return self._fallback.faded(self._gate.checked(answer), mode, self._last), mode
+
+    def _joined(self, parts: list[Sent], command: Array) -> Sent:
+        steps, modes = [part.step for part in parts], {part.mode for part in parts}
+        rows = np.stack([step.executed for step in steps])
+        by_human = any(step.by_human for step in steps)
+        if by_human or modes != {"remote"}:
+            command = np.where(self._gate.is_delta, rows.sum(axis=0), rows[-1])
+        whole = replace(
+            steps[-1],
+            executed=command,
+            by_human=by_human,
+            reward=sum(step.reward for step in steps),
+            success=next((s.success for s in reversed(steps) if s.success is not None), None),
+            outcome_fixed=any(step.outcome_fixed for step in steps),
+        )
+        return Sent(
+            whole,
+            "fallback" if "fallback" in modes else "hold" if "hold" in modes else "remote",
+            parts[0].time_ns,
+            max(part.lateness_ns for part in parts),
+            max(part.step_ns for part in parts),
+            sum(part.slip_ns for part in parts),
+            sum(part.missed_steps for part in parts),
+            rows,
+        )
