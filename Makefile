@@ -7,6 +7,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test install lint format test-install test-large test-metaworld test-lerobot base results
 .PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
+.PHONY: bench-deployment bench-fleet
 
 demo: install ## Train the throwing task. ARGS are passed on, as in ARGS="train.seed=1".
 	$(BIN)/smoothrl demo $(ARGS)
@@ -60,7 +61,7 @@ test-lerobot: install $(LEROBOT_VENV)/.installed ## Checkpoints and a robot unde
 	LEROBOT_VENV=$(LEROBOT_VENV) $(BIN)/pytest -m lerobot tests/test_lerobot.py
 
 $(VENV)/.peers: $(VENV)/.installed
-	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt stable-baselines3==2.9.2
+	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt stable-baselines3==2.9.2 rtgym==0.16
 	touch $@
 
 results: $(VENV)/.peers .venv-metaworld/.installed ## The learning results, in runs/results. It can be stopped and resumed.
@@ -92,6 +93,15 @@ bench-safety: install ## Kills, stops, rollback and a soak, about an hour. Linux
 	$(BIN)/python benchmarks/rollback.py bad
 	$(BIN)/python benchmarks/rollback.py healthy
 	$(BIN)/python benchmarks/soak.py
+
+bench-deployment: $(VENV)/.peers ## Channels, a 500 Hz loop, throughput and memory. Run it on an idle machine.
+	$(BIN)/python benchmarks/channels.py
+	$(BIN)/python benchmarks/fast_loop.py
+	$(BIN)/python benchmarks/scale.py
+
+bench-fleet: install ## The throw over a bad network, and on Ray. It needs root, iproute2 and nftables.
+	$(BIN)/python benchmarks/partition.py
+	$(BIN)/python benchmarks/cluster.py
 
 base: install ## Rebuild the weights of the built-in bases.
 	$(BIN)/python -m smoothrl.tasks.throw.recipe

@@ -1,8 +1,12 @@
 import os
+import shutil
+import subprocess
 import sys
 
 import pytest
 from hypothesis import settings
+
+from network import free_port
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -21,3 +25,18 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "failed"
         report.longrepr = f"a skip is a failure under CI=true: {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    port = free_port()
+    options = ["--port", str(port), "--bind", "127.0.0.1", "--save", ""]
+    server = subprocess.Popen(
+        ["redis-server", *options], cwd=tmp_path_factory.mktemp("redis"), stdout=subprocess.PIPE
+    )
+    assert any(b"Ready to accept" in line for line in server.stdout)
+    yield f"redis://127.0.0.1:{port}"
+    server.kill()
+    server.wait()

@@ -1,6 +1,7 @@
 """Small robots and bases, importable by the processes that tests start."""
 
 import contextlib
+import gc
 import os
 import signal
 import time
@@ -287,3 +288,34 @@ def waits_for_leave(pictures):
     while not os.path.exists(os.environ["LEAVE"]):
         time.sleep(0.02)
     return sees_light(pictures)
+
+
+class Reflex:
+    """A local policy that passes a command on. Alone it goes to -7, or with `gives_up` says None."""
+
+    def __init__(self, gives_up=False):
+        self.gives_up = gives_up
+
+    def act(self, observation, command):
+        if command is not None:
+            return command
+        return None if self.gives_up else np.full(3, -7.0)
+
+
+class Batching(Labeller):
+    """Its feature is the size of the batch."""
+
+    def infer(self, obs):
+        return self.infer_batch([obs])[0]
+
+    def infer_batch(self, batch):
+        return [{**Labeller.infer(self, obs), "features": [len(batch)]} for obs in batch]
+
+
+class Introspective(Counter):
+    """Its journal says how its process is scheduled."""
+
+    def note(self, call):
+        policy = os.sched_getscheduler(0) & ~os.SCHED_RESET_ON_FORK
+        cpus, threads = sorted(os.sched_getaffinity(0)), os.environ["OPENBLAS_NUM_THREADS"]
+        super().note(f"{call},{policy},{len(cpus)},{threads},{gc.isenabled()}")

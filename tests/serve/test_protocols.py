@@ -3,7 +3,6 @@
 import json
 import socket
 import ssl
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 import smoothrl
 from helpers import cli, fake_settings, wait_until
+from network import certificate
 from servers import Server, connect
 from smoothrl.wire.codec import decode, encode
 
@@ -208,9 +208,7 @@ def test_a_page_from_another_site_is_refused(server):
 
 
 def test_token_and_tls(monkeypatch):
-    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key.pem"]
-    subprocess.run(["openssl", "req", "-x509", *key, *subject, "-out", "cert.pem"], check=True)
+    certificate(".", "127.0.0.1")
     tls, options = (
         ssl.create_default_context(cafile="cert.pem"),
         ("--tls-cert", "cert.pem", "--tls-key", "key.pem"),

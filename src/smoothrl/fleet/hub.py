@@ -50,7 +50,7 @@ class Hub:
 
     def __init__(self, config: Config, run: RunFolder, emit: Callable[[Message], None]) -> None:
         self.guard, self._emit, self._id = threading.Condition(), emit, run.id
-        self.orders = Orders(config, emit, can_wait=True)
+        self.orders = Orders(config, emit, can_wait=True, folder=run.path)
         self.foreman = Foreman(run, self.orders, emit)
         self.intake = Intake(run, self.foreman, self.guard, emit)
         self.is_over = False

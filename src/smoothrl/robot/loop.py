@@ -112,7 +112,8 @@ class ControlLoop:
         scheduler, gate = self._scheduler, self.gate
         seq, (command, wanted) = scheduler.frame, self._arbiter.steer(person)
         mode = self._output.mode(command.controller if person is None else "human")
-        if starved + (mode == "hold") > self._timeouts.sample_timeout_sec * self._timing.control_hz:
+        is_held = mode == "hold" or (mode == "fallback" and starved > 0)
+        if is_held and starved + 1 > self._timeouts.sample_timeout_sec * self._timing.control_hz:
             raise self._starvation(self._timeouts.sample_timeout_sec, "sample_timeout_sec")
         if mode != "remote":
             wanted = gate.resting(scheduler.hold().proposed)

@@ -1,0 +1,69 @@
+"""A round trip to another process over each channel: three 224 x 224 images out, a chunk back."""
+
+import contextlib
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+from stand_ins import CHUNK, observation
+from websockets.sync.server import serve
+
+from smoothrl.core.errors import ChannelClosed
+from smoothrl.core.memory import keep_heap
+from smoothrl.wire.dial import dial
+from smoothrl.wire.shared import SharedChannel
+from smoothrl.wire.stream import StreamChannel
+from smoothrl.wire.websocket import SocketChannel
+
+LOCAL = {"shared memory": SharedChannel, "socket pair": StreamChannel}
+ROUNDS, CALLS = 5, 400
+
+
+def answer(channel) -> None:
+    with contextlib.suppress(ChannelClosed):
+        while channel.receive():
+            channel.send({"actions": CHUNK})
+
+
+def peer(kind: str, descriptor: str) -> None:
+    end = socket.socket(fileno=int(descriptor))
+    if kind in LOCAL:
+        answer(LOCAL[kind](end, "robot"))
+        return
+    options = {"sock": end, "compression": None, "max_size": None}
+    serve(lambda connection: answer(SocketChannel(connection, "robot")), **options).serve_forever()
+
+
+def connect(kind: str, stack: contextlib.ExitStack):
+    ours, theirs = (
+        socket.socketpair() if kind in LOCAL else (None, socket.create_server(("127.0.0.1", 0)))
+    )
+    command = [sys.executable, __file__, kind, str(theirs.fileno())]
+    stack.callback(subprocess.Popen(command, pass_fds=[theirs.fileno()]).kill)
+    if kind in LOCAL:
+        return LOCAL[kind](ours, "peer")
+    return SocketChannel(dial(f"ws://127.0.0.1:{theirs.getsockname()[1]}", None, 30), "peer")
+
+
+def main() -> None:
+    with contextlib.ExitStack() as stack:
+        channels = {kind: connect(kind, stack) for kind in (*LOCAL, "WebSocket")}
+        message, seconds = observation(3), {kind: [] for kind in channels}
+        for kind in [*channels] * ROUNDS:  # in turns, so that all see the same load
+            for call in range(50 + CALLS):
+                started = time.perf_counter()
+                channels[kind].send(message)
+                channels[kind].receive()
+                seconds[kind] += [time.perf_counter() - started] * (call >= 50)
+    print("| Channel | p50 | p99 | Times faster than WebSocket |\n|---|---|---|---|")
+    for kind, measured in seconds.items():
+        p50, p99 = np.quantile(measured, [0.5, 0.99]) * 1000
+        ratio = 1000 * np.median(seconds["WebSocket"]) / p50
+        print(f"| {kind} | {p50:.2f} ms | {p99:.2f} ms | {ratio:.1f} |")
+
+
+if __name__ == "__main__":
+    keep_heap()
+    peer(*sys.argv[1:]) if sys.argv[1:] else main()

@@ -1,0 +1,120 @@
+"""Throughput with a model that takes 80 ms a batch, and memory with ten times the load."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from smoothrl.store.run_folder import RunFolder
+from smoothrl.tasks.throw.base import ThrowBase
+
+HERE = Path(__file__).parent
+
+
+class SlowThrow(ThrowBase):
+    """The throw's base, on an accelerator that takes 80 ms for any batch."""
+
+    def infer(self, obs):
+        return self.infer_batch([obs])[0]
+
+    def infer_batch(self, batch):
+        until = time.monotonic() + 0.08
+        results = [ThrowBase.infer(self, obs) for obs in batch]
+        time.sleep(max(0, until - time.monotonic()))
+        return results
+
+
+def tree(pid: int) -> list[int]:
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [
+        pid,
+        *(p for file in lists for child in file.read_text().split() for p in tree(int(child))),
+    ]
+
+
+def cpu_sec(pid: int) -> float:
+    stats = (Path(f"/proc/{p}/stat").read_text().rpartition(")")[2].split() for p in tree(pid))
+    return sum(int(fields[11]) + int(fields[12]) for fields in stats) / 100
+
+
+def memory_mb(pid: int) -> float:
+    rollups = (Path(f"/proc/{p}/smaps_rollup").read_text() for p in tree(pid))
+    return sum(int(text.split("Pss:")[1].split()[0]) for text in rollups) / 1024
+
+
+def measure(until_episodes: int, *overrides: str) -> dict:
+    """Of a run in its warm-up, so that collecting is all that it does."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "smoothrl", "demo", "--out", f"{folder}/run"]
+        fixed = ["train.warmup_episodes=1000000", "eval.episodes=0", "control.port=0"]
+        process = subprocess.Popen(
+            [*command, *fixed, *overrides],
+            cwd=HERE,
+            stderr=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+        )
+        training, marks = RunFolder(Path(folder, "run")).training, []
+        try:
+            for count in (until_episodes // 5, until_episodes):
+                while not (training.folder / f"{count - 1:06d}.mcap").exists():
+                    assert process.poll() is None
+                    time.sleep(0.02)
+                marks.append((time.monotonic(), cpu_sec(process.pid), count))
+            memory = memory_mb(process.pid)
+        finally:
+            process.terminate()
+            process.wait()
+        digests = training.digests()[marks[0][2] : marks[1][2]]
+    seconds, cpu, _ = np.subtract(marks[1], marks[0])
+    ticks = sum(digest.ticks for digest in digests)
+    starved = sum(digest.starved_ticks + digest.missed_ticks for digest in digests)
+    return {
+        "rate": ticks / seconds,
+        "cores": cpu / seconds,
+        "memory": memory,
+        "bad": starved / ticks,
+    }
+
+
+def main() -> None:
+    print(
+        "| Clock | Workers | Environments | Frames a second | Of linear | Cores busy | Missed or "
+        "starved |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    for clock, layouts in {
+        "virtual": [(1, 1), (1, 4), (1, 16), (1, 64), (2, 32)],
+        "wall": [(1, 1), (1, 4), (1, 16), (1, 64)],
+    }.items():
+        one = None
+        for workers, envs in layouts:
+            layout = (f"async.rollout_workers={workers}", f"environment.num_envs={envs}")
+            found = measure(
+                5 * workers * envs, "model.path=scale:SlowThrow", f"timing.clock={clock}", *layout
+            )
+            one = one or found["rate"]
+            print(
+                f"| {clock} | {workers} | {workers * envs} | {found['rate']:.0f} | "
+                f"{found['rate'] / one / workers / envs:.0%} | {found['cores']:.2f} | "
+                f"{found['bad']:.1%} |",
+                flush=True,
+            )
+    print(
+        "\n| Workers | Environments | Replay | Episodes | Memory of all processes "
+        "|\n|---|---|---|---|---|"
+    )
+    for workers, envs, replay in ((1, 4, 600), (1, 40, 6000), (2, 1, 600), (20, 1, 6000)):
+        layout = (f"async.rollout_workers={workers}", f"environment.num_envs={envs}")
+        found = measure(replay // 4, f"train.replay_size={replay}", *layout)
+        print(
+            f"| {workers} | {workers * envs} | {replay} | {replay // 4} | {found['memory']:.0f} "
+            "MB |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""Learners and agents as users start them."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import smoothrl
+from helpers import children_of, cli, start, wait_until
+from live import HARDWARE, Live, calls
+from network import Relay
+from smoothrl.store.run_folder import RunFolder
+
+WAITS = {"async": {"rollout_workers": 0}}
+
+
+def agent(url, name, *more):
+    journal = f"environment.kwargs.journal={'journal' if name == 'a' else name}"
+    same = ("--config", "config.yaml", "--json", journal)
+    return start("agent", "--learner", url.replace("http", "ws"), "--name", name, *same, *more)
+
+
+def robots(live):
+    return {robot["name"]: robot for robot in live.status()["robots"]}
+
+
+def spooled():
+    return len(list(Path("runs/agents/a").glob("*/recordings/*/*.mcap")))
+
+
+def listens(pid):
+    """Whether the process has a listening socket."""
+    tables = (Path(f"/proc/net/{kind}") for kind in ("tcp", "tcp6"))
+    rows = [
+        row.split() for table in tables if table.exists() for row in table.read_text().splitlines()
+    ]
+    own = {os.path.realpath(path).rpartition("/")[2] for path in Path(f"/proc/{pid}/fd").iterdir()}
+    return any(row[3] == "0A" and f"socket:[{row[9]}]" in own for row in rows)
+
+
+def test_robots_come_and_go_and_every_episode_arrives_once():
+    with Live(WAITS) as live:
+        relay = Relay(int(live.url.rpartition(":")[2]))
+        a = agent(relay.url, "a")
+        wait_until(lambda: robots(live).get("a", {}).get("version"))
+        assert robots(live)["a"]["device"]["cpus"] == os.cpu_count()
+        assert listens(live.process.pid)
+        assert not any(map(listens, [a.pid, *children_of(a.pid).values()]))
+
+        relay.cut()
+        wait_until(lambda: spooled() >= 5)
+        assert robots(live)["a"]["state"] == "cut off"
+        status, answer = live.http("/pause", {"robot": "a"})
+        assert (status, "a is cut off" in answer["error"]) == (409, True)
+        a.kill()
+        a.wait()
+        before, a = spooled(), agent(relay.url, "a")  # which has to do without its learner
+        wait_until(lambda: spooled() >= before + 3)
+        waiting = RunFolder(next(Path("runs/agents/a").glob("run-*"))).training
+        assert all(waiting.digest(int(p.stem)).version for p in waiting.folder.glob("*.mcap"))
+
+        relay.is_cut, b = False, agent(live.url, "b")
+        wait_until(lambda: robots(live)["a"]["state"] == "running" and spooled() <= 1)
+        wait_until(lambda: robots(live).get("b", {}).get("episodes"))
+        live.post("/pause", {"robot": "b"})
+        wait_until(lambda: robots(live)["b"]["state"] == "paused")
+        assert "b: paused" in cli("status", "run").stdout
+        live.post("/estop")
+        stopped_at = live.wait_at_rest()
+        wait_until(lambda: {robot["state"] for robot in robots(live).values()} == {"estopped"})
+        live.post("/estop/reset")
+        assert len(calls()) == stopped_at
+        live.post("/resume")
+        live.wait_for_steps(20)
+        live.post("/stop")
+        assert live.end()[0] == 0
+        for process in (a, b):
+            assert json.loads(process.communicate(timeout=30)[0])["undelivered"] == 0
+            assert process.returncode == 0
+
+    episodes = [live.run.training.read(i) for i in range(len(live.run.training))]
+    assert len({episode.started_unix_ns for episode in episodes}) == len(episodes)
+    finished = re.findall(r"reset( step){10}", " ".join(calls()))
+    arrived = [e for e in episodes if e.robot == "a" and e.ending == "terminated"]
+    assert len(finished) - 1 <= len(arrived) <= len(finished)  # the kill may beat the last write
+
+    # And the run goes on in one process.
+    total = sum(episode.ending == "terminated" for episode in episodes) + 2
+    alone = {"async": {"rollout_workers": 1}, "timing": {"clock": "virtual"}}
+    summary = smoothrl.improve(config={**alone, "train": {"episodes": total - 2}}, resume="run")
+    assert (summary["episodes"], summary["status"]) == (total, "done")
+
+
+def test_an_operator_runs_a_real_robots_round_from_the_learner():
+    silent = {"environment": {"name": "fakes:Unjudged"}}
+    with Live(WAITS, HARDWARE, silent) as live:
+        a = agent(live.url, "a")
+        wait_until(lambda: robots(live).get("a", {}).get("state") == "waiting")
+        assert set(calls()) <= {"safe_stop"}
+        assert "the robots are a" in cli("ready", "run", "--robot", "c").stderr
+
+        def is_judging():
+            if robots(live)["a"]["state"] == "waiting":
+                live.http("/ready")
+            return robots(live)["a"]["state"] == "judging"
+
+        wait_until(is_judging)
+        live.post("/mark", {"verdict": "success", "robot": "a"})
+        wait_until(lambda: len(live.run.training))
+        assert live.run.training.digests()[0].success
+        a.terminate()
+        assert a.wait(30) == 130
+        assert robots(live)["a"]["state"] == "left"
+
+
+def test_a_second_learner_reads_the_fleet_from_redis(redis_url):
+    short = {"fleet": {"redis_url": redis_url}, "train": {"episodes": 4}, "eval": {"episodes": 2}}
+    with Live(WAITS, short) as live:
+        a = agent(live.url, "a")
+        assert live.end()[0] == a.wait(30) == 0
+    config = json.loads(Path("config.yaml").read_text())
+    config["fleet"]["follow"], config["train"]["lr"] = live.run.id, 0.01
+    summary = smoothrl.improve(config=config, out="second", progress=False)
+    assert summary["episodes"] == 6
+    assert summary["final"]["version"] > 0
+    lead, second = (
+        [d.origin for d in RunFolder(Path(p)).training.digests()] for p in ("run", "second")
+    )
+    assert lead == second
+    assert json.loads(live.run.summary_file.read_text())["final"]["trials"] == 2
