@@ -15,7 +15,6 @@ from stable_baselines3.common.logger import Logger
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.memory import keep_heap
-from smoothrl.learn.replay import Replay
 from smoothrl.learn.smoothrl import SmoothRL
 
 SPEC = HeadSpec(10, 16, 30, 6, 6, "ramp", (0.02, 0.05, 0.05, 0), True)  # the throw's
@@ -23,7 +22,7 @@ UPDATES, EPISODES, DECISIONS = 200, 2000, 10
 
 
 def ours(config: TrainConfig) -> Callable[[], object]:
-    rng, replay, size = np.random.default_rng(0), Replay(config.replay_size), SPEC.input_size
+    rng, algorithm, size = np.random.default_rng(0), SmoothRL(SPEC, config), SPEC.input_size
     shapes = {"inputs": (size,), "next_inputs": (size,), "previous": (3,), "executed": (6, 3)}
     shapes |= {
         "path": (9, 3),
@@ -37,9 +36,8 @@ def ours(config: TrainConfig) -> Callable[[], object]:
         columns = {
             name: rng.random((DECISIONS, *shape), np.float32) for name, shape in shapes.items()
         }
-        replay.add(columns | {"goes_on": np.float32([1] * (DECISIONS - 1) + [0])})
-    algorithm = SmoothRL(SPEC, config)
-    return lambda: algorithm.learn(replay, range(UPDATES), rng, actor=True)
+        algorithm.replay.add(columns | {"goes_on": np.float32([1] * (DECISIONS - 1) + [0])})
+    return lambda: algorithm.learn(range(UPDATES), rng, actor=True)
 
 
 class _Shapes(gymnasium.Env):

@@ -29,7 +29,7 @@ def test_the_numpy_head_read_from_its_file_equals_the_torch_head(tmp_path, resid
 
 @pytest.mark.parametrize("residual", ["ramp", "per_frame"])
 def test_even_the_loudest_noise_stays_within_the_bound(residual):
-    noise = Exploration(NoiseConfig(start=1), 0, np.random.default_rng(0))
+    noise = Exploration(1, 0.95, np.random.default_rng(0))
     bench = Bench(
         head=lambda spec: Head(spec, None, noise),
         train={"residual": residual, "residual_bound": [0.1, 0, 0.5]},
@@ -41,7 +41,7 @@ def test_even_the_loudest_noise_stays_within_the_bound(residual):
 @pytest.mark.parametrize(("episodes", "sigma"), [(-10, 0.3), (50, 0.2), (900, 0.1)])
 def test_noise_falls_with_the_episodes_and_keeps_its_correlation(episodes, sigma):
     config = NoiseConfig(start=0.3, end=0.1, episodes=100, correlation=0.6)
-    noise = Exploration(config, episodes, np.random.default_rng(0))
+    noise = Exploration(config.level(episodes, 0), config.correlation, np.random.default_rng(0))
     first, second = (noise.sample((1, 20_000))[0] for _ in range(2))
     assert second.std() == pytest.approx(sigma, rel=0.03)
     assert np.corrcoef(first, second)[0, 1] == pytest.approx(0.6, abs=0.03)

@@ -35,7 +35,9 @@ def remembered(folder):
     run = RunFolder(Path(folder))
     learner = Learner(resolve([run.read_settings()]), run, lambda _: None)
     learner.handle({"spec": run.spec().to_message()})
-    return [(e["reward"][-1] > 0, e["discount"][-1] > 0) for e in learner._replay._episodes]
+    return [
+        (e["reward"][-1] > 0, e["discount"][-1] > 0) for e in learner._algorithm.replay._episodes
+    ]
 
 
 @pytest.fixture

@@ -70,6 +70,8 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
         f"report: {folder / 'report.html'}\n"
         f"deploy: smoothrl run {shlex.quote(str(folder))}"
     )
+    if summary["stale_episodes"]:
+        print(f"{summary['stale_episodes']} episodes were too stale to learn from")
     if "reward_model" in summary:
         print(f"reward model: {agreement_line(summary['reward_model'])}")
     if summary["status"] == "stopped":
@@ -174,6 +176,8 @@ def _ticks(result: dict[str, Any]) -> str:
 def _rate(result: dict[str, Any]) -> str:
     if not result["trials"]:
         return "not evaluated"
+    if not result["judged"]:
+        return f"mean return {result['return']:.4g} in {result['trials']} trials"
     low, high = result["ci95"]
     return (
         f"{result['success']:.1%} success in {result['trials']} trials "

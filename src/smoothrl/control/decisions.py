@@ -1,10 +1,13 @@
 """From a base's answer to a decision. The robot and a server that applies a head share this."""
 
+from typing import Any
+
 import numpy as np
 
 from smoothrl.control.head import Head
 from smoothrl.control.scheduler import Seam
 from smoothrl.control.seams import smooth_seam
+from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.head_spec import HISTORY_DECAY, HeadSpec
 from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.ledger import Decision
@@ -51,13 +54,58 @@ def decide(
     return decision
 
 
+def decide_directly(
+    head: Head,
+    answer: Message,
+    observation: Observation,
+    committed: Array | None,
+    frame: int,
+    legal: Any = None,
+) -> Decision:
+    """For a head that chooses. Its action is the reference, from the first row to the last."""
+    spec = head.spec
+    assert isinstance(spec, DirectSpec)
+    features, advice = answer["features"], None
+    if spec.is_advised:
+        suggested = answer["actions"][spec.budget : spec.budget + 1] if frame else ()
+        advice = spec.encoded(
+            spec.bounded(suggested[0] if len(suggested) else answer["actions"][0])
+        )
+        features = np.concatenate([features, advice])
+    nothing = np.zeros(len(spec.residual_bound), np.float32)
+    is_masked = spec.choices and np.shape(legal) == (spec.choices,) and np.any(legal)
+    decision = Decision(
+        frame=frame,
+        latency_ns=0,
+        state=state_of(observation),
+        features=features,
+        committed=np.tile(nothing, (spec.budget, 1)) if committed is None else committed,
+        reference=nothing,
+        previous=nothing,
+        history=nothing,
+        correction=nothing[None],
+        legal=np.array(legal, bool).astype(np.float32) if is_masked else None,
+        observation=observation,
+        embeddings=answer["embeddings"],
+    )
+    decision.reference = np.tile(head.choose(decision, advice), (spec.rows, 1))
+    return decision
+
+
 def fault_in(answer: Message, observation: Observation, spec: HeadSpec) -> str | None:
     """Why an answer must not run, if it must not."""
     if "error" in answer:
         return str(answer["error"])
     actions, features, state = answer["actions"], answer["features"], state_of(observation)
     size, rows = len(spec.residual_bound), spec.budget + spec.stride
-    if actions.shape[1] != size:
+    advice = 0
+    if isinstance(spec, DirectSpec):
+        rows, advice = 0, spec.action_size * spec.is_advised
+        if bool(actions.size) != spec.is_advised:
+            return "the base returns actions only some of the time, or did not in training"
+    elif not actions.size:
+        return "the base returned no 'actions'; to learn on its features, use ppo or dqn"
+    if actions.size and actions.shape[1] != size:
         return (
             f"the base's actions have size {actions.shape[1]} (a chunk of shape {actions.shape}), "
             f"but the robot's action space has size {size}; make them match, or choose the "
@@ -75,7 +123,7 @@ def fault_in(answer: Message, observation: Observation, spec: HeadSpec) -> str |
             return f"there is a NaN or an infinity in the {name}"
     sizes = {
         "state": (spec.state_size, len(state)),
-        "features": (spec.feature_size, len(features)),
+        "features": (spec.feature_size, len(features) + advice),
         "embeddings": (spec.embedding_shape, answer["embeddings"].shape),
     }
     for name, (expected, found) in sizes.items():

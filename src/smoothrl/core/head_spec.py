@@ -156,10 +156,17 @@ class HeadSpec:
     @classmethod
     def from_message(cls, message: Message) -> "HeadSpec":
         fields: Message = {k: tuple(v) if isinstance(v, list) else v for k, v in message.items()}
+        if "algorithm" in fields:
+            from smoothrl.core.direct_spec import DirectSpec
+
+            return DirectSpec(**fields)
         return cls(**fields)
 
     def difference(self, other: "HeadSpec") -> str | None:
         """Name the first way in which `other` does not fit, if there is one."""
+        algorithms = [getattr(spec, "algorithm", "smoothrl") for spec in (self, other)]
+        if algorithms[0] != algorithms[1]:
+            return "train.algorithm {}, but here it is {}".format(*algorithms)
         for name, mine in asdict(self).items():
             if name != "robot" and mine != getattr(other, name):
                 return f"{name} {mine}, but here it is {getattr(other, name)}"

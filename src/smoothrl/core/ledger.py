@@ -51,6 +51,11 @@ class Decision:
     correction: Array  # (stride, A), in action units
     # (A,) or one 0: a person's, which is in `committed` and is added to the reference as it runs
     offset: Array = field(default_factory=lambda: np.zeros(1, np.float32))
+    # Of a head that chooses: the number of its choice (1,) or its u (A,), and how likely that was.
+    # `reference` is then its action, held, and the correction is zero.
+    drawn: Array | None = None
+    logprob: float | None = None
+    legal: Array | None = None  # (choices,), where the robot masks some
     server: str = ""  # which one answered, where there are several
     observation: dict[str, Any] = field(default_factory=dict)
     # (N, D), for the RL token. Only training records them.

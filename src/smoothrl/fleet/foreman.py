@@ -23,6 +23,7 @@ from smoothrl.store.inheritance import inherit
 from smoothrl.store.recordings import Recordings
 from smoothrl.store.run_folder import LATE, RunFolder
 
+_LENGTH_MEMORY = 10
 # Each robot watches these for itself, unless it takes a reward model to tell.
 _ROBOTS_OWN = dict.fromkeys(("floor_episodes", "reward_mean", "reward_variance"))
 
@@ -33,6 +34,7 @@ class _Tally:
     def __init__(self, recordings: Recordings, origins: set[str]) -> None:
         self.recordings, self._origins = recordings, origins
         self.count = self.trials = self.frames = self.inherited = self.next_number = 0
+        self.length = 0.0  # of an episode, lately
         self.numbers: set[int | None] = set()
         for digest in recordings.digests():
             self.add(digest)
@@ -41,6 +43,7 @@ class _Tally:
         self.count, self.trials = self.count + 1, self.trials + digest.is_trial
         self.frames += digest.ticks * (not digest.inherited)
         self.inherited += digest.inherited
+        self.length += (digest.ticks - self.length) / min(self.count, _LENGTH_MEMORY)
         self._origins.add(digest.origin)
         self.numbers.add(digest.ticket)
         number = digest.index if digest.ticket is None else digest.ticket
@@ -178,7 +181,9 @@ class Foreman:
         while (name := self._recordings()) and self._left(name) <= 0:
             self.phase = {"base": "train", "train": "learning", "final": "done"}[self.phase]
             if self.phase == "done":
-                trust_if_better(self._run, self.registry, self._final)
+                trust_if_better(
+                    self._run, self.registry, self._final, self.config.train.reward == "success"
+                )
 
     def _recordings(self) -> str | None:
         """The set that the robots are filling."""
@@ -193,11 +198,7 @@ class Foreman:
         if total := config.train.total_episodes(tally.inherited):
             return total - tally.trials
         frames = (config.train.total_timesteps or 0) - tally.frames
-        return (
-            math.ceil(frames * (tally.count - tally.inherited) / tally.frames)
-            if tally.frames
-            else frames
-        )
+        return math.ceil(frames / max(1, tally.length))
 
     def _owed(self, name: str) -> int:
         """The tickets of one that is cut off may be given to others."""
@@ -237,8 +238,11 @@ class Foreman:
     def _against_config(self, spec: HeadSpec) -> str | None:
         train = self.config.train
         bound = np.resize(train.residual_bound, len(spec.residual_bound)).tolist()
-        stated = {"residual": train.residual, "residual_bound": tuple(bound)}
-        return replace(spec, **vars(self.config.timing.frames), **stated).difference(spec)  # type: ignore[arg-type]
+        stated: Message = {"residual": train.residual, "residual_bound": tuple(bound)}
+        if (algorithm := getattr(spec, "algorithm", "smoothrl")) != train.algorithm:
+            return f"train.algorithm {train.algorithm}, but here it is {algorithm}"
+        stated = vars(self.config.timing.frames) | (stated if algorithm == "smoothrl" else {})
+        return replace(spec, **stated).difference(spec)
 
     def _tally(self, name: str) -> _Tally:
         if name not in self._tallies:

@@ -192,6 +192,8 @@ class Crew:
             thread.join(max(0, until - time.monotonic()))
 
     def _submit(self, requests: list[Message]) -> None:
+        for request in requests:
+            request["name"] = f"{self._job.robot}/{request['seat']}"
         with self._changed:
             self._unanswered += len(requests)
         self._inference.submit(requests, self._deliver)

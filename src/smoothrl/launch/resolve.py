@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from smoothrl.core import settings
-from smoothrl.core.config import HARDWARE_DEFAULTS, Config
+from smoothrl.core.config import Config
+from smoothrl.core.config.defaults import (
+    ALGORITHM_DEFAULTS,
+    ANDROID_DEFAULTS,
+    FROM_SCRATCH_FRAMES,
+    FROM_SCRATCH_IN_SIMULATION,
+    HARDWARE_DEFAULTS,
+)
 from smoothrl.core.errors import InputError
 from smoothrl.core.settings import Settings
 from smoothrl.tasks import TASKS
@@ -18,7 +25,7 @@ _FIXED_ON_RESUME = (
     *("environment.action_mode", "timing.control_hz", "timing.budget", "timing.stride"),
     *("train.algorithm", "train.seed", "train.warmup_episodes", "train.reward", "train.residual"),
     *("train.residual_bound", "train.actor_hidden", "train.critic_hidden", "train.critics"),
-    "train.token_size",
+    *("train.token_size", "train.renormalise"),
 )
 _ASSUMED_IN_SIMULATION = (
     ("environment", "action_mode"),
@@ -31,15 +38,7 @@ _ASSUMED_IN_SIMULATION = (
 def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
     """Later layers win. Modules are looked for in `python_path`, the current folder, `folders`."""
     stated: Settings = reduce(settings.merge, layers, {})
-    environment = stated.get("environment")
-    environment = environment if isinstance(environment, dict) else {}
-    defaults: Settings = {}
-    for name, task in TASKS.items():
-        if environment.get("name") in (name, task.gym_id):
-            defaults = settings.read_file(task.config)
-    if _says_hardware(environment):
-        defaults = settings.merge(defaults, HARDWARE_DEFAULTS)
-    config = settings.validate(settings.merge(defaults, stated))
+    config = settings.validate(settings.merge(_defaults_for(stated), stated))
 
     # Absolute paths let `eval` and `run` find the same things from any other folder.
     resolved = config.to_message()
@@ -51,17 +50,19 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
     if (
         ":" in "".join(names)
         or config.intervention.source
-        or config.environment.name == "lerobot"
+        or config.environment.name in ("lerobot", "android")
         or any(hooks)
         or config.local.policy
     ):
         resolved["python_path"] = search
     for key in ("path", "encoder", "ca_file"):
-        if (name := resolved["model"][key]) and name not in (*TASKS, "auto", "none"):
+        if (name := resolved["model"][key]) and name not in (*TASKS, "auto", "none", "pixels"):
             resolved["model"][key] = _found(name, search)
     if judge := config.reward_model.path:
         resolved["reward_model"]["path"] = _found(judge, search)
     resolved["train"]["start_from"] = [_found(name, search) for name in config.train.start_from]
+    if earlier := config.train.init_from:
+        resolved["train"]["init_from"] = _found(earlier, search)
     for key in ("tls_cert", "tls_key"):
         if name := resolved["control"][key]:
             resolved["control"][key] = _found(name, search)
@@ -71,6 +72,32 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
         if folder := resolved["logging"][key]:
             resolved["logging"][key] = os.path.abspath(os.path.expanduser(folder))
     return settings.validate(resolved)
+
+
+def _defaults_for(stated: Settings) -> Settings:
+    """A task's own settings win over the hardware's, and those over the algorithm's."""
+
+    def section(layer: Settings, name: str) -> Settings:
+        return found if isinstance(found := layer.get(name), dict) else {}
+
+    environment, train = section(stated, "environment"), section(stated, "train")
+    layers: list[Settings] = [
+        settings.read_file(task.config)
+        for name, task in TASKS.items()
+        if environment.get("name") in (name, task.gym_id)
+    ]
+    is_android = environment.get("name") == "android"
+    if is_hardware := _says_hardware({"sim": not is_android, **environment}):
+        layers += [HARDWARE_DEFAULTS, *[ANDROID_DEFAULTS] * is_android]
+    own = reduce(settings.merge, layers, Settings())
+    if "episodes" in train:
+        section(own, "train").pop("total_timesteps", None)
+    train = section(own, "train") | train
+    if not (algorithm := ALGORITHM_DEFAULTS.get(str(train.get("algorithm")))):
+        return own
+    length = {} if "episodes" in train else {"train": {"total_timesteps": FROM_SCRATCH_FRAMES}}
+    layers = [algorithm, length, {} if is_hardware else FROM_SCRATCH_IN_SIMULATION, own]
+    return reduce(settings.merge, layers, {})
 
 
 def still_valid(stored: Settings, above: Iterable[Settings]) -> Settings:
@@ -84,6 +111,10 @@ def still_valid(stored: Settings, above: Iterable[Settings]) -> Settings:
             stored.get(section, {}).pop(key, None)
     if stated.get("name", old.get("name")) != old.get("name"):
         old.pop("sim", None)
+    if (
+        isinstance(train := merged.get("train"), dict) and "episodes" in train
+    ):  # which a length in frames would outvote
+        stored.get("train", {})["total_timesteps"] = None
     # A base that has moved to a server is loaded there.
     model, old = merged.get("model"), stored.get("model", {})
     if (

@@ -56,7 +56,7 @@ def launch(job: Job, parts: Parts, emit: Emit) -> None:
         orders.check()
         while message := foreman.for_learner():
             foreman.from_learner(learner.handle(message))
-        crew.tickets.extend(foreman.grant(member, member.held, robots - len(member.held)))
+        crew.tickets.extend(foreman.grant(member, member.held, 2 * robots - len(member.held)))
         return foreman.phase == "done"
 
     def hear(event: Message) -> None:

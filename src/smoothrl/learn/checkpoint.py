@@ -6,14 +6,14 @@ import torch
 
 from smoothrl.core.errors import InputError
 from smoothrl.core.interfaces import Array
-from smoothrl.learn.smoothrl import SmoothRL
+from smoothrl.learn.algorithm import Algorithm
 from smoothrl.store.files import read_tensors, write_tensors
 
 FORMAT = 1
 
 
 def save_checkpoint(
-    path: Path, algorithm: SmoothRL, counters: dict[str, int], encoder: dict[str, Array], run: str
+    path: Path, algorithm: Algorithm, counters: dict[str, int], encoder: dict[str, Array], run: str
 ) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in algorithm.state_dict().items()}
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()} | encoder
@@ -21,7 +21,7 @@ def save_checkpoint(
 
 
 def load_checkpoint(
-    path: Path, algorithm: SmoothRL, run: str
+    path: Path, algorithm: Algorithm, run: str
 ) -> tuple[dict[str, int], dict[str, Array]]:
     """Restore the algorithm, and return the counters and the token's encoder."""
     arrays, about = read_tensors(path, "checkpoint", FORMAT)

@@ -9,21 +9,25 @@ from pathlib import Path
 
 import torch
 
-from smoothrl.core import seeds, token
-from smoothrl.core.config import Config
+from smoothrl.core import seeds, settings, token
+from smoothrl.core.config import Config, TrainConfig
+from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.errors import InputError, NewerFormat
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.ledger import TRIAL_ENDINGS, Episode
 from smoothrl.core.memory import keep_heap
+from smoothrl.learn.algorithm import Algorithm
 from smoothrl.learn.checkpoint import load_checkpoint, save_checkpoint
+from smoothrl.learn.direct import Direct
+from smoothrl.learn.dqn import DQN
+from smoothrl.learn.ppo import PPO
 from smoothrl.learn.publishing import Publisher, Rehearse
-from smoothrl.learn.replay import Replay
 from smoothrl.learn.smoothrl import SmoothRL
-from smoothrl.learn.transitions import transitions
 from smoothrl.store.run_folder import RunFolder
 
 _TOKEN_SAMPLES = 1000
+_TOKEN_EPISODES = 20  # that it is fitted to where there is no warm-up
 
 
 class Learner:
@@ -49,9 +53,8 @@ class Learner:
         self._checkpoints, self._resume_from = run.checkpoints(config), checkpoint
         self._publisher = Publisher(run.registry(), rehearse, emit)
         _check_device(config.train.device)
-        self._replay = Replay(config.train.replay_size)
         names = ("recordings", "episodes", "frames", "critic_updates", "actor_updates")
-        self._counters = dict.fromkeys(names, 0)
+        self._counters = dict.fromkeys((*names, "stale_episodes"), 0)
         self._encoder: dict[str, Array] = {}  # of the RL token, once the warm-up has fitted it
         self._saved_at, self._saved_recordings = time.monotonic(), 0
 
@@ -59,7 +62,6 @@ class Learner:
         if "config" in message:
             self._config = Config.model_validate(message["config"])
             self._train = self._config.train
-            self._algorithm.configure(self._train)
         with _threads(self._train.critic_hidden):
             if "spec" in message:
                 self._start(HeadSpec.from_message(message["spec"]))
@@ -75,13 +77,12 @@ class Learner:
             elif "finish" in message:
                 self._catch_up(self._await_scores(self._counters["recordings"]))
             if self._publisher.is_due(self._counters, self._config, "finish" in message):
-                tensors = self._algorithm.head_tensors() | self._encoder
-                self._publisher.publish(self._spec, tensors, self._counters, self._config)
+                self._publish()
         overdue = time.monotonic() - self._saved_at >= self._config.logging.save_interval_sec
         if "finish" in message or overdue:
             self.save()
         is_filling = self._encoder or not self._spec.token_size
-        replay = len(self._replay) if is_filling else None
+        replay = self._algorithm.remembered() if is_filling else None
         return {"replay": replay, "learned": self._counters["recordings"]}
 
     def save(self) -> None:
@@ -95,11 +96,15 @@ class Learner:
         self._spec = spec
         with torch.random.fork_rng(devices=[]):  # leave the base's random stream alone
             torch.default_generator.manual_seed(self._train.seed)
-            self._algorithm = SmoothRL(spec, self._train)
+            self._algorithm = _algorithm_for(spec, self._train)
         saved = self._checkpoints.all()
         if checkpoint := self._resume_from or (saved[-1] if saved else None):
             self._restore(checkpoint, [path for path in saved if path.name < checkpoint.name])
+        elif self._train.init_from:
+            self._take_over(self._train.init_from)
         self._publisher.start(spec, self._config)
+        if self._train.init_from and not self._publisher.has_published:
+            self._publish()
         recordings = self._await_scores(0)
         for index in range(self._counters["recordings"]):
             episode = self._read(index)
@@ -108,6 +113,28 @@ class Learner:
         self._catch_up(recordings)
         if self._resume_from:  # so that a restart does not take a newer one that was passed over
             self.save()
+
+    def _publish(self) -> None:
+        tensors = self._algorithm.head_tensors() | self._encoder
+        self._publisher.publish(self._spec, tensors, self._counters, self._config)
+
+    def _take_over(self, source: str) -> None:
+        """Start from the networks and the scales that another run ended with."""
+        try:
+            earlier = RunFolder.open(Path(source))
+            stored, saved = (
+                earlier.spec(),
+                earlier.checkpoints(settings.validate(earlier.read_settings())).all(),
+            )
+            if not (stored and saved):
+                raise InputError(f"{source} has no checkpoint")
+            if difference := stored.difference(self._spec):
+                raise InputError(f"{source} was trained with {difference}")
+            self._encoder = load_checkpoint(saved[-1], self._algorithm, earlier.id)[1]
+        except InputError as error:
+            raise InputError(f"train.init_from: {error}") from None
+        assert isinstance(self._algorithm, Direct)
+        self._algorithm.taken_in.zero_()
 
     def _restore(self, checkpoint: Path, older: list[Path]) -> None:
         try:
@@ -157,7 +184,6 @@ class Learner:
         return self._as_scored(episode)
 
     def _remember(self, episode: Episode) -> None:
-        train = self._train
         if (
             episode.success is None
             and episode.ending in TRIAL_ENDINGS
@@ -165,21 +191,11 @@ class Learner:
         ):
             episode = replace(episode, ending="cut_short")  # unscored, so its end is unknown
         if self._encoder or not self._spec.token_size:
-            self._replay.add(
-                transitions(
-                    episode,
-                    self._spec,
-                    train.gamma,
-                    train.reward,
-                    self._encoder,
-                    train.skip_outliers,
-                )
-            )
-        if self._train.reward == "success" and episode.success and episode.ending == "truncated":
-            self._algorithm.judged_at_limit = True
+            self._algorithm.remember(episode, self._encoder)
 
     def _learn(self, episode: Episode) -> None:
         train, counters, algorithm = self._train, self._counters, self._algorithm
+        algorithm.configure(train.at(counters["episodes"], counters["frames"]))
         self._remember(episode)
         self._publisher.note(episode, self._config)
         counters["recordings"] += 1
@@ -190,21 +206,16 @@ class Learner:
         if counters["episodes"] < train.warmup_episodes:
             return
         if self._spec.token_size and not self._encoder:
+            if counters["episodes"] < (train.warmup_episodes or _TOKEN_EPISODES):
+                return
             self._fit_token()
-        if not len(self._replay):
-            raise InputError(
-                "no correction ran in the warm-up: every episode was over, or its outcome fixed, "
-                f"within timing.budget ({self._spec.budget} frames); lower the budget"
-            )
-        rng = seeds.generator(train.seed, "learner", episode.index)
-        if counters["episodes"] == train.warmup_episodes:
-            algorithm.fit_scales(self._replay.everything())
-            algorithm.learn(self._replay, range(train.critic_warmup_updates), rng, actor=False)
-            return
-        done = counters["critic_updates"]
-        counters["critic_updates"] += train.updates_per_episode
-        updates = range(done, counters["critic_updates"])
-        counters["actor_updates"] += algorithm.learn(self._replay, updates, rng, actor=True)
+        stale, rng = (
+            counters["stale_episodes"],
+            seeds.generator(train.seed, "learner", episode.index),
+        )
+        algorithm.improve(counters, self._publisher.current_at(counters["episodes"]), rng)
+        if counters["stale_episodes"] > stale:
+            self._emit({"stale_episodes": counters["stale_episodes"]})
 
     def _fit_token(self) -> None:
         """Fit the encoder to the warm-up's recordings, which can only then enter replay."""
@@ -217,6 +228,12 @@ class Learner:
         self._encoder = token.fit(samples, self._spec.token_size)
         for index in warmup:
             self._remember(self._read(index))
+
+
+def _algorithm_for(spec: HeadSpec, train: TrainConfig) -> Algorithm:
+    if isinstance(spec, DirectSpec):
+        return (PPO if spec.algorithm == "ppo" else DQN)(spec, train)
+    return SmoothRL(spec, train)
 
 
 def _check_device(name: str) -> None:

@@ -11,7 +11,7 @@ from torch.nn import functional
 from smoothrl.core.head_spec import INPUT_LIMIT, HeadSpec
 
 # An input that varied less than this in the warm-up is centred but not magnified.
-_CONSTANT = 1e-4
+CONSTANT = 1e-4
 _ERRORS, _ERROR_GAIN, _ERROR_COST = 8, 1.5, 4.0
 
 
@@ -28,7 +28,7 @@ class Normaliser(nn.Module):
         """(N, size)"""
         spread = inputs.std(dim=0, correction=0)
         self.mean.copy_(inputs.mean(dim=0))
-        self.scale.copy_(torch.where(spread < _CONSTANT, 1.0, spread))
+        self.scale.copy_(torch.where(spread < CONSTANT, 1.0, spread))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return ((inputs - self.mean) / self.scale).clamp(-INPUT_LIMIT, INPUT_LIMIT)

@@ -15,10 +15,10 @@ class AdamW(nn.Module):
     square: Tensor
     steps: Tensor
 
-    def __init__(self, network: nn.Module, decay: float) -> None:
+    def __init__(self, network: nn.Module, decay: float, max_norm: float | None = None) -> None:
         super().__init__()
         self.weights: list[Tensor] = list(network.parameters())
-        self._decay = decay
+        self._decay, self._max_norm = decay, max_norm
         self._vector = nn.utils.parameters_to_vector(self.weights).detach()
         nn.utils.vector_to_parameters(self._vector, self.weights)
         for name in ("mean", "square"):
@@ -28,6 +28,8 @@ class AdamW(nn.Module):
     def step(self, parts: Sequence[Tensor], rate: float) -> None:
         """Descend a gradient, given for each of `weights`."""
         gradient, steps = torch.cat([part.flatten() for part in parts]), int(self.steps.add_(1))
+        if self._max_norm:
+            gradient.mul_(self._max_norm / gradient.norm().clamp(min=self._max_norm))
         self.mean.lerp_(gradient, 1 - _BETAS[0])
         self.square.lerp_(gradient.square_(), 1 - _BETAS[1])
         size = (self.square / (1 - _BETAS[1] ** steps)).sqrt_().add_(_EPSILON)

@@ -50,10 +50,23 @@ class Publisher:
             elif len(self._recent) == _WINDOW:
                 self._lowest = min(self._lowest, self._average(_measure(config)))
 
+    @property
+    def has_published(self) -> bool:
+        return bool(self._last)
+
+    def current_at(self, episodes: int) -> int:
+        """The robots' version when that many had arrived, which a resume has to know again."""
+        self._registry.refresh()
+        return self._registry.current_before(episodes)
+
     def is_due(self, counters: dict[str, int], config: Config, is_final: bool) -> bool:
         release = config.release
-        episodes = counters["episodes"] - self._last.get("episodes", config.train.warmup_episodes)
-        if not counters["actor_updates"] or episodes <= 0:
+        episodes = counters["episodes"] - self._last.get(
+            "episodes",
+            max(0, config.train.warmup_episodes - (config.train.algorithm != "smoothrl")),
+        )
+        updates = counters["critic_updates"] - self._last.get("updates", 0)
+        if not counters["actor_updates"] or episodes <= 0 or updates <= 0:
             return False
         if is_final:
             return True
@@ -62,7 +75,6 @@ class Publisher:
                 not self._last
                 or self._average(_measure(config)) - self._lowest >= release.gain - 1e-9
             )
-        updates = counters["critic_updates"] - self._last.get("updates", 0)
         return bool((episodes if release.rule == "episodes" else updates) >= release.every)
 
     def publish(
@@ -85,6 +97,7 @@ class Publisher:
             "parent": parent,
             "frames": counters["frames"],
             "updates": counters["critic_updates"],
+            "stale_episodes": counters["stale_episodes"],
             "training": {
                 "trials": len(self._recent),
                 **{name: self._average(name) for name in ("success", "return")},

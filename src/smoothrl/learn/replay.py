@@ -1,12 +1,17 @@
 """The most recent episodes' transitions."""
 
-from collections import deque
+from collections import Counter, deque
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from smoothrl.core.config.learning import Sampling
+from smoothrl.core.interfaces import Array
 from smoothrl.learn.transitions import Columns
 
 _HALF_LIFE = 100  # episodes, or a quarter of them all if that is more
+_PRIORITY, _CORRECTION = 0.6, 0.5  # the exponents of prioritised replay
 
 
 class Replay:
@@ -15,37 +20,67 @@ class Replay:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._episodes: deque[Columns] = deque()
+        self._robots: deque[str] = deque()
         self._size = 0
 
     def __len__(self) -> int:
         return self._size
 
-    def add(self, columns: Columns) -> None:
+    def add(self, columns: Columns, robot: str = "") -> None:
         if columns:
             self._episodes.append({k: v[-self._capacity :] for k, v in columns.items()})
+            self._robots.append(robot)
             self._size += len(self._episodes[-1]["reward"])
         while self._size > self._capacity:
             self._size -= len(self._episodes.popleft()["reward"])
+            self._robots.popleft()
 
     def everything(self) -> Columns:
-        return _joined(list(self._episodes))
+        return joined(list(self._episodes))
 
-    def sample(self, size: int, rng: np.random.Generator) -> Columns:
+    def sample(
+        self, size: int, rng: np.random.Generator, sampling: Sampling = "recency"
+    ) -> Columns:
         """At least `size` transitions, or all, as whole episodes in order.
 
-        `share` is how often each should be drawn. Recent episodes get more, since what followed
-        their decisions is more like what would follow now.
+        `share` is how often each should be drawn.
         """
-        episodes, chosen, count = list(self._episodes), [], 0
-        half_life = max(_HALF_LIFE, len(episodes) / 4)
-        for index in rng.permutation(len(episodes)):
-            rows = len(episodes[index]["reward"])
-            share = np.full(rows, 0.5 ** ((len(episodes) - index) / half_life), np.float32)
-            chosen.append({**episodes[index], "share": share})
+        episodes, robots = list(self._episodes), list(self._robots)
+        order, chosen, count = rng.permutation(len(episodes)).tolist(), {}, 0
+        if sampling == "robots":  # each robot's first, then each one's second
+            turns, taken = {}, Counter[str]()
+            for index in order:
+                turns[index] = taken[robots[index]]
+                taken[robots[index]] += len(episodes[index]["reward"])
+            order.sort(key=turns.__getitem__)
+        for index in order:
+            chosen[index] = rows = len(episodes[index]["reward"])
             if (count := count + rows) >= size:
                 break
-        return _joined(chosen)
+        shares = np.ones(len(chosen))
+        if sampling == "recency":
+            half_life = max(_HALF_LIFE, len(episodes) / 4)
+            shares = np.array([0.5 ** ((len(episodes) - index) / half_life) for index in chosen])
+        elif sampling == "robots":
+            totals = Counter[str]()
+            for index, rows in chosen.items():
+                totals[robots[index]] += rows
+            shares = np.array([1 / totals[robots[index]] for index in chosen])
+        share = np.repeat(shares, list(chosen.values())).astype(np.float32)
+        return {**joined([episodes[index] for index in chosen]), "share": share}
 
 
-def _joined(episodes: list[Columns]) -> Columns:
+def draw(
+    shares: Array, errors: Array | None, shape: tuple[int, int], rng: np.random.Generator
+) -> tuple[NDArray[Any], Array]:
+    """Rows of a sample, and their weights. With `errors`, those that are most wrong come most."""
+    odds = shares.astype(float)
+    priority = np.ones(len(odds)) if errors is None else (np.abs(errors) + 1e-3) ** _PRIORITY
+    odds *= priority
+    rows = rng.choice(len(odds), shape, p=odds / odds.sum())
+    weights = priority[rows] ** -_CORRECTION
+    return rows, (weights / weights.mean()).astype(np.float32)
+
+
+def joined(episodes: list[Columns]) -> Columns:
     return {name: np.concatenate([columns[name] for columns in episodes]) for name in episodes[0]}

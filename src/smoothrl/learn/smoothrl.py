@@ -1,21 +1,23 @@
 """The SmoothRL update. docs/method.md has the equations."""
 
 import copy
+from collections.abc import Mapping
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from smoothrl.core.config import TrainConfig
+from smoothrl.core.errors import InputError
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Array
+from smoothrl.core.ledger import Episode
+from smoothrl.learn.algorithm import Algorithm, Batch, Counters, as_arrays, carried_back
 from smoothrl.learn.networks import Actor, Critics, Normaliser
 from smoothrl.learn.optimiser import AdamW
-from smoothrl.learn.replay import Replay
-from smoothrl.learn.transitions import LEAD_IN, Columns
-
-Batch = dict[str, Tensor]
+from smoothrl.learn.replay import Replay, draw
+from smoothrl.learn.transitions import LEAD_IN, Columns, transitions
 
 ACTION_GAIN = 6.0  # exploration moves u by about 0.15; this brings it near the inputs' scale
 AVERAGE_RATE = 0.02
@@ -27,15 +29,15 @@ _LOST_AT_LIMIT = 0.5  # of a chance of success, or stalling would look safer tha
 _DRAWS = 2.5  # how often a round draws each transition of its sample, on average
 
 
-class SmoothRL(nn.Module):
+class SmoothRL(Algorithm):
     basis: Tensor
     fade: Tensor
     projection: Tensor
     value_scale: Tensor
 
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
-        super().__init__()
-        self._config = config
+        super().__init__(config)
+        self._spec, self.replay = spec, Replay(config.replay_size)
         # Set once a success has run to the time limit. The limit is then the moment at which
         # the task is judged, not an interruption, and nothing lies beyond it to bootstrap from.
         self.judged_at_limit = False
@@ -52,9 +54,34 @@ class SmoothRL(nn.Module):
         self.actor_optimiser = AdamW(self.actor, ACTOR_DECAY)
         self.critic_optimiser = AdamW(self.critics, CRITIC_DECAY)
 
-    def configure(self, config: TrainConfig) -> None:
-        """Take up settings that were changed while running."""
-        self._config = config
+    def remember(self, episode: Episode, encoder: Mapping[str, Array]) -> None:
+        config = self._config
+        columns = transitions(
+            episode, self._spec, config.gamma, config.reward, encoder, config.skip_outliers
+        )
+        self.replay.add(columns, episode.robot)
+        if config.reward == "success" and episode.success and episode.ending == "truncated":
+            self.judged_at_limit = True
+
+    def remembered(self) -> int:
+        return len(self.replay)
+
+    def improve(self, counters: Counters, current: int, rng: np.random.Generator) -> None:
+        config = self._config
+        if not len(self.replay):
+            raise InputError(
+                "no correction ran in the warm-up: every episode was over, or its outcome fixed, "
+                f"within timing.budget ({self._spec.budget} frames); lower the budget"
+            )
+        if counters["episodes"] == config.warmup_episodes:
+            self.fit_scales(self.replay.everything())
+            self.learn(range(config.critic_warmup_updates), rng, actor=False)
+            return
+        done = counters["critic_updates"]
+        counters["critic_updates"] += config.updates_per_episode
+        counters["actor_updates"] += self.learn(
+            range(done, counters["critic_updates"]), rng, actor=True
+        )
 
     def fit_scales(self, warmup: Columns) -> None:
         batch = self._tensors(warmup)
@@ -64,21 +91,27 @@ class SmoothRL(nn.Module):
             size = batch["reward"].square().mean().sqrt() / (1 - batch["discount"].mean() + 1e-3)
             self.value_scale.copy_(torch.where(size > 0, size, 1.0))
 
-    def learn(self, replay: Replay, updates: range, rng: np.random.Generator, actor: bool) -> int:
+    def learn(self, updates: range, rng: np.random.Generator, actor: bool) -> int:
         """These updates of the critics, by their numbers. Returns how many the actor had."""
         size, count = self._config.batch_size, 0
         for first in range(0, len(updates), ROUND):
             numbers = updates[first : first + ROUND]
-            sample = replay.sample(round(ROUND * size / _DRAWS), rng)
-            prepared, shares = self.prepare(sample), sample["share"].astype(float)
-            drawn = rng.choice(len(shares), (len(numbers), size), p=shares / shares.sum())
+            sample = self.replay.sample(round(ROUND * size / _DRAWS), rng, self._config.sampling)
+            prepared = self.prepare(sample)
+            errors = self._errors(prepared) if self._config.sampling == "priority" else None
+            drawn, weights = draw(sample["share"], errors, (len(numbers), size), rng)
             rows = torch.from_numpy(drawn).to(self.basis.device).flatten()
+            weighed = None if errors is None else torch.from_numpy(weights).to(self.basis.device)
             batches = {
                 name: torch.split(column.index_select(0, rows), size)
                 for name, column in prepared.items()
             }
             for i, number in enumerate(numbers):
-                self.update_critics(batches["joined"][i], batches["target"][i])
+                self.update_critics(
+                    batches["joined"][i],
+                    batches["target"][i],
+                    None if weighed is None else weighed[i],
+                )
                 if actor and number % ACTOR_EVERY == 0:
                     self.update_actor({name: column[i] for name, column in batches.items()})
                     count += 1
@@ -117,19 +150,16 @@ class SmoothRL(nn.Module):
         discount = batch["discount"] * (1 - lost * batch["at_limit"])
         trace = self._config.trace * batch["goes_on"]
         target = batch["reward"] / self.value_scale + discount * (1 - trace) * ahead
-        # target[i] += carry[i] * target[i + 1] from the end back, in doubling strides.
-        carry, span = discount * trace, 1
-        while carry.any():
-            target = torch.addcmul(target, carry, target.roll(-span))
-            carry, span = carry * carry.roll(-span), 2 * span
+        target = carried_back(target, discount * trace)
         # A critic that is never sure keeps a slope for the actor.
         return target.lerp(target.new_tensor(0.5), _DOUBT * is_success)
 
     @torch.no_grad()
-    def update_critics(self, joined: Tensor, target: Tensor) -> None:
+    def update_critics(self, joined: Tensor, target: Tensor, weights: Tensor | None) -> None:
         trace = self.critics.trace(joined)
         # The gradient of cross-entropy for a logit, and of half the squared error otherwise.
         error = (self._value(trace.output) - target) / trace.output.numel()
+        error = error if weights is None else error * weights
         self.critic_optimiser.step(self.critics.gradient(trace, error), self._config.critic_lr)
 
     def update_actor(self, batch: Batch) -> None:
@@ -164,11 +194,12 @@ class SmoothRL(nn.Module):
         return total
 
     def head_tensors(self) -> dict[str, Array]:
-        state = self.normaliser.state_dict() | self.average_actor.state_dict()
-        return {name: tensor.cpu().numpy().copy() for name, tensor in state.items()}
+        return as_arrays(self.normaliser.state_dict() | self.average_actor.state_dict())
 
-    def _tensors(self, columns: Columns) -> Batch:
-        return {k: torch.from_numpy(values).to(self.basis.device) for k, values in columns.items()}
+    @torch.no_grad()
+    def _errors(self, prepared: Batch) -> Array:
+        errors = self._value(self.critics(prepared["joined"])).mean(dim=0) - prepared["target"]
+        return errors.cpu().numpy()
 
     def _value(self, output: Tensor) -> Tensor:
         return output.sigmoid() if self._config.reward == "success" else output

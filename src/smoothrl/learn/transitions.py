@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from smoothrl.core.head_spec import HISTORY_DECAY, HeadSpec
 from smoothrl.core.interfaces import Array
@@ -39,17 +40,7 @@ def transitions(
     """
     if episode.ending == "discarded":
         return {}
-    frames = episode.frames
-    rewards = np.array([frame.reward for frame in frames])
-    fixed_at = next((frame.seq + 1 for frame in frames if frame.outcome_fixed), None)
-    is_over = episode.ending == "terminated"
-    if reward == "success":
-        rewards = np.zeros(len(frames))
-        if episode.success and episode.ending != "cut_short":
-            rewards[-1], is_over = 1.0, True
-    is_over = is_over or (fixed_at is not None and episode.ending != "cut_short")
-
-    last_effect = len(frames) if fixed_at is None else fixed_at
+    frames, (rewards, is_over, last_effect) = episode.frames, outcome(episode, reward)
     decisions = _in_hindsight(episode, spec)
     effective = sum(d.frame + spec.budget < last_effect for d in decisions)
     inputs = [spec.inputs(decision, encoder) for decision in decisions[: effective + 1]]
@@ -85,6 +76,20 @@ def transitions(
             }
         )
     return {key: np.array([row[key] for row in rows], np.float32) for key in (rows or [{}])[0]}
+
+
+def outcome(episode: Episode, reward: Literal["success", "env"]) -> tuple[NDArray[Any], bool, int]:
+    """Each frame's reward, whether nothing lies beyond the end, and the frames that mattered."""
+    frames = episode.frames
+    rewards = np.array([frame.reward for frame in frames])
+    fixed_at = next((frame.seq + 1 for frame in frames if frame.outcome_fixed), None)
+    is_over = episode.ending == "terminated"
+    if reward == "success":
+        rewards = np.zeros(len(frames))
+        if episode.success and episode.ending != "cut_short":
+            rewards[-1], is_over = 1.0, True
+    is_over = is_over or (fixed_at is not None and episode.ending != "cut_short")
+    return rewards, is_over, len(frames) if fixed_at is None else fixed_at
 
 
 def _in_hindsight(episode: Episode, spec: HeadSpec) -> list[Decision]:

@@ -6,10 +6,11 @@ import json
 import os
 import urllib.error
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
+import numpy as np
 from PIL import Image
 
 from smoothrl.core.errors import InputError, Unavailable, describe
@@ -24,57 +25,90 @@ _MAX_REPLY_BYTES = 2**20
 
 
 class Chat(Protocol):
-    def ask(self, text: str, pictures: Sequence[images.Pixels], max_tokens: int) -> str:
-        """Pictures are (h, w, 3) uint8. Raises Unavailable."""
+    sees: bool  # whether it takes pictures
+
+    def ask(
+        self,
+        text: str,
+        pictures: Sequence[images.Pixels],
+        max_tokens: int,
+        among: Sequence[str] = (),
+    ) -> str:
+        """Pictures are (h, w, 3) uint8. Where it can be, the answer is kept `among` these.
+
+        Raises Unavailable.
+        """
 
 
-def open_chat(path: str, name: str | None, timeout_sec: float, section: str) -> Chat:
+def open_chat(
+    path: str, name: str | None, timeout_sec: float, section: str, device: str = "auto"
+) -> Chat:
     """`path` is an address that ends in /v1, a model on the Hugging Face hub, or a folder."""
     if "://" in path:
         return EndpointChat(path, name, timeout_sec, section)
-    return LocalChat(path, timeout_sec, section)
+    return LocalChat(path, timeout_sec, section, device)
 
 
 class LocalChat:
-    def __init__(self, path: str, timeout_sec: float, section: str) -> None:
+    def __init__(self, path: str, timeout_sec: float, section: str, device: str) -> None:
         transformers = optional("transformers", f"the model {path}", "transformers")
         transformers.utils.logging.disable_progress_bar()
         transformers.utils.logging.set_verbosity_error()
         self._timeout_sec = timeout_sec
         try:
             self._processor = transformers.AutoProcessor.from_pretrained(path)
-            model = transformers.AutoModelForImageTextToText.from_pretrained(
-                path, use_safetensors=True
-            )
+            self.sees = hasattr(self._processor, "image_processor")
+            kind = "AutoModelForImageTextToText" if self.sees else "AutoModelForCausalLM"
+            model = getattr(transformers, kind).from_pretrained(path, use_safetensors=True)
         except Exception as error:
             raise InputError(
                 f"{section}.path: cannot load {path}: {describe(error)[:300]}; name a "
-                "vision-language model on the Hugging Face hub, or its folder"
+                "language or vision-language model on the Hugging Face hub, or its folder"
             ) from error
-        device = torch_device("auto")
+        device = torch_device(device)
         self._model = (model.float() if device == "cpu" else model).to(device).eval()
-        if hasattr(sight := self._processor.image_processor, "do_image_splitting"):
-            sight.do_image_splitting = (
-                False  # a dozen enlarged tiles show no more of a small picture
-            )
+        if self.sees and hasattr(sight := self._processor.image_processor, "do_image_splitting"):
+            sight.do_image_splitting = False  # a dozen enlarged tiles show no more of a small one
 
-    def ask(self, text: str, pictures: Sequence[images.Pixels], max_tokens: int) -> str:
+    def ask(
+        self,
+        text: str,
+        pictures: Sequence[images.Pixels],
+        max_tokens: int,
+        among: Sequence[str] = (),
+    ) -> str:
+        if pictures and not self.sees:
+            raise Unavailable("this model takes no pictures; name a vision-language model")
         content = [*[{"type": "image"}] * len(pictures), {"type": "text", "text": text}]
         prompt = self._processor.apply_chat_template(
-            [{"role": "user", "content": content}], add_generation_prompt=True
+            [{"role": "user", "content": content if self.sees else text}],
+            add_generation_prompt=True,
+            tokenize=False,
         )
-        seen = [Image.fromarray(picture) for picture in pictures] or None
-        inputs = self._processor(text=prompt, images=seen, return_tensors="pt").to(
-            self._model.device
-        )
+        seen = {"images": [Image.fromarray(picture) for picture in pictures]} if pictures else {}
+        inputs = self._processor(text=prompt, return_tensors="pt", **seen).to(self._model.device)
+        start = inputs["input_ids"].shape[1]
         tokens = self._model.generate(
-            **inputs, max_new_tokens=max_tokens, do_sample=False, max_time=self._timeout_sec
+            **inputs,
+            max_new_tokens=max_tokens,
+            do_sample=False,
+            max_time=self._timeout_sec,
+            prefix_allowed_tokens_fn=self._spelling(among, start) if among else None,
         )
-        return str(
-            self._processor.decode(
-                tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True
-            )
-        )
+        return str(self._processor.decode(tokens[0, start:], skip_special_tokens=True))
+
+    def _spelling(self, answers: Sequence[str], start: int) -> Callable[[int, Any], list[int]]:
+        """The tokens with which one of these answers can go on."""
+        tokenizer = getattr(self._processor, "tokenizer", self._processor)
+        ends = np.ravel(self._model.generation_config.eos_token_id or tokenizer.eos_token_id)
+        forms = {f for a in answers for c in (a, a.capitalize()) for f in (c, f" {c}")}
+        spelled = [[*tokenizer.encode(f, add_special_tokens=False), int(ends[0])] for f in forms]
+
+        def allowed(_: int, tokens: Any) -> list[int]:
+            said = tokens[start:].tolist()
+            return [s[len(said)] for s in spelled if s[:-1][: len(said)] == said] or [int(ends[0])]
+
+        return allowed
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -83,6 +117,8 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class EndpointChat:
+    sees = True
+
     def __init__(self, url: str, name: str | None, timeout_sec: float, section: str) -> None:
         try:
             parts = urlsplit(url)
@@ -107,7 +143,13 @@ class EndpointChat:
             self._headers["Authorization"] = f"Bearer {key}"
         self._name = name or self._only_model(section)
 
-    def ask(self, text: str, pictures: Sequence[images.Pixels], max_tokens: int) -> str:
+    def ask(
+        self,
+        text: str,
+        pictures: Sequence[images.Pixels],
+        max_tokens: int,
+        among: Sequence[str] = (),
+    ) -> str:
         encoded = (base64.b64encode(images.to_jpeg(picture, 90)).decode() for picture in pictures)
         content = [
             *(
@@ -118,7 +160,8 @@ class EndpointChat:
         ]
         request = {"model": self._name, "max_tokens": max_tokens, "temperature": 0}
         reply = self._call(
-            "chat/completions", {**request, "messages": [{"role": "user", "content": content}]}
+            "chat/completions",
+            {**request, "messages": [{"role": "user", "content": content if pictures else text}]},
         )
         try:
             return str(reply["choices"][0]["message"]["content"])

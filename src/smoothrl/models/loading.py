@@ -12,19 +12,27 @@ from smoothrl.core import imports
 from smoothrl.core.config import Config, ModelConfig
 from smoothrl.core.errors import InputError, describe
 from smoothrl.models.failover import Failover
+from smoothrl.models.language import LanguageBase
+from smoothrl.models.pipeline import NoBase
 from smoothrl.models.precision import at_precision
 from smoothrl.models.remote import RemoteBase
 from smoothrl.tasks import TASKS
 
 Say = Callable[[str], None]
 
+_BASES = {name: task.base for name, task in TASKS.items() if task.base}
+
 
 def backend_of(model: ModelConfig) -> str:
     if model.inference_backend != "auto":
         return model.inference_backend
+    if not model.path:
+        return "none"
+    if model.path.startswith("http") and model.path.rstrip("/").endswith("/v1"):
+        return "openai"
     if "://" in model.path:
         return "openpi"
-    if model.path in TASKS:
+    if model.path in _BASES:
         return "callable"
     folder = Path(model.path)
     marks = {
@@ -46,13 +54,22 @@ def backend_of(model: ModelConfig) -> str:
         return "callable"
     raise InputError(
         f"model.path: '{model.path}' is no folder, module:callable, server (ws://HOST:PORT) or "
-        f"built-in base ({', '.join(TASKS)}). For a LeRobot checkpoint on the hub, add "
-        "model.inference_backend=lerobot"
+        f"built-in base ({', '.join(_BASES)}). For a LeRobot checkpoint on the hub, add "
+        "model.inference_backend=lerobot, and for a language model, transformers"
     )
 
 
 def load_base(config: Config, say: Say) -> Any:
     model, backend = config.model, backend_of(config.model)
+    if backend == "none":
+        return NoBase()
+    if backend in ("openai", "transformers"):
+        return imports.call(
+            LanguageBase,
+            {"model": model, "say": say, **model.kwargs},
+            "model.kwargs",
+            "the language model",
+        )
     if backend == "openpi":
         if model.precision != "fp32":
             raise InputError("a server's precision is its own; set it there, and use fp32 here")
@@ -69,7 +86,7 @@ def load_base(config: Config, say: Say) -> Any:
         return make_base(LeRobotBase, model, path=model.path)
     if backend == "folder":
         return make_base(_loader_in(Path(model.path)), model, folder=Path(model.path))
-    target = TASKS[model.path].base if model.path in TASKS else model.path
+    target = _BASES.get(model.path, model.path)
     return make_base(imports.find(target, "model.path", config.python_path), model)
 
 

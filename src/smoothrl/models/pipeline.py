@@ -21,6 +21,7 @@ from smoothrl.core.observation import (
     images_of,
     listed,
 )
+from smoothrl.models.language import LanguageBase
 from smoothrl.models.mapping import Mapper
 from smoothrl.models.query import Query
 from smoothrl.models.remote import SERVER, RemoteBase
@@ -32,6 +33,13 @@ Outcome = Message | SmoothRLError
 
 _LOGPROB_KEYS = ("action_logprob", "logprob", "log_prob")
 _STACKED_KEYS = ("actions", "features", "embeddings", *_LOGPROB_KEYS)
+
+
+class NoBase:
+    """Where the head has the observation alone."""
+
+    def infer(self, obs: Observation) -> Message:
+        return {}
 
 
 class Pipeline:
@@ -46,7 +54,7 @@ class Pipeline:
         self._mappers: dict[str, Mapper] = {}
         self._encoder: FrozenEncoder | None = None
         self._worked_with: dict[str, str] | None = None  # the forms of the last good request
-        if config.encoder not in ("auto", "none"):
+        if config.encoder not in ("auto", "none", "pixels"):
             self._load_encoder()
 
     def infer(self, queries: Sequence[Query], at_once: bool = False) -> list[Outcome]:
@@ -61,7 +69,7 @@ class Pipeline:
                 prepared[i] = self.prepare(query)
             except Exception as error:
                 outcomes[i] = _as_outcome(error, query)
-        if at_once and isinstance(self.base, RemoteBase):
+        if at_once and isinstance(self.base, RemoteBase | LanguageBase):
             asked = [(obs, queries[i]) for i, obs in prepared.items()]
             results = dict(zip(prepared, self.base.infer_at_once(asked), strict=True))
         else:
@@ -113,7 +121,7 @@ class Pipeline:
         return {i: r for half in halves for i, r in self._infer_together(queries, half).items()}
 
     def _infer_alone(self, query: Query, obs: Observation) -> Any:
-        if isinstance(self.base, RemoteBase):
+        if isinstance(self.base, RemoteBase | LanguageBase):
             return self.base.infer(obs, query)
         forms = forms_of(obs)
         try:
@@ -148,26 +156,40 @@ class Pipeline:
         try:
             actions, features, embeddings = (
                 _array(part)
-                for part in (result["actions"], result.get("features"), result.get("embeddings"))
+                for part in (
+                    result.get("actions"),
+                    result.get("features"),
+                    result.get("embeddings"),
+                )
             )
             logprob = next(
                 (_array(result[k]) for k in _LOGPROB_KEYS if result.get(k) is not None), None
             )
             version = result.get("version")
+            if not (features.size or embeddings.size or isinstance(self.base, NoBase)):
+                result["actions"]
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             raise SmoothRLError(
                 "the base's infer(obs) must return a dict whose 'actions' are an array of shape "
                 f"(horizon, action size); it returned a {type(result).__name__} "
                 f"({type(error).__name__}: {error})"
             ) from None
-        if actions.ndim != 2 or not actions.size:
+        if result.get("actions") is None:  # features alone, for a head that chooses
+            actions = np.zeros((0, 0), np.float32)
+        elif actions.ndim != 2 or not actions.size:
             raise SmoothRLError(
                 f"the base's actions must be (horizon, action size), not {actions.shape}"
             )
-        if not (features.size or embeddings.size) and self._config.encoder != "none":
+        if self._config.encoder == "pixels":
+            size = self._config.encoder_size
+            small = [images.thumbnail(picture, size).ravel() for picture in _pictures(query)]
+            features = np.concatenate([features.ravel(), *small])
+        elif not (features.size or embeddings.size) and self._config.encoder != "none":
             embeddings = self._embed(query)
+        if actions.size:
+            actions = self._mapper(query).actions(actions, query.observation)
         return {
-            "actions": self._mapper(query).actions(actions, query.observation),
+            "actions": actions,
             "features": features.ravel(),
             "embeddings": token.compact(embeddings)
             if embeddings.size
@@ -179,12 +201,8 @@ class Pipeline:
 
     def _embed(self, query: Query) -> Array:
         """(cameras, N, D), from the robot's own images, for a base that shows nothing."""
-        pictures = list(images_of(query.observation).values())
-        pictures = [p for p in pictures if p.ndim < 4 and images.to_hwc(p).shape[2] in (1, 3, 4)]
-        if not pictures:
+        if not (pictures := _pictures(query)):
             return np.zeros(0, np.float32)
-        if query.robot.get("color_order") == "bgr":
-            pictures = [images.swap_red_and_blue(picture) for picture in pictures]
         encoder = self._encoder or self._load_encoder()
         try:
             return encoder.embed(pictures)
@@ -210,6 +228,14 @@ class Pipeline:
         if key not in self._mappers:
             self._mappers[key] = Mapper(self._config, query.robot, self.declared)
         return self._mappers[key]
+
+
+def _pictures(query: Query) -> list[images.Pixels]:
+    pictures = list(images_of(query.observation).values())
+    pictures = [p for p in pictures if p.ndim < 4 and images.to_hwc(p).shape[2] in (1, 3, 4)]
+    if query.robot.get("color_order") == "bgr":
+        return [images.swap_red_and_blue(picture) for picture in pictures]
+    return pictures
 
 
 def _as_outcome(error: Exception, query: Query) -> SmoothRLError:

@@ -59,7 +59,7 @@ class Desk:
         self._state: Message = {"state": "starting", "reason": None}
         self._last: Message = {"phase": None, "episode": None, "version": None}
         self._roles: dict[str, str] = {}
-        self._counts = Counter(dict.fromkeys(("episodes", *COUNTS), 0))
+        self._counts = Counter(dict.fromkeys(("episodes", "stale_episodes", *COUNTS), 0))
         self._outcomes: deque[bool] = deque(maxlen=20)
         self._alerts: deque[Message] = deque(maxlen=20)
         self._heard_at: float | None = None
@@ -170,6 +170,8 @@ class Desk:
                 self._heard_at = time.monotonic()
             elif "ack" in event and (answer := self._pending.get(event["ack"])):
                 answer.set_result(event["refusal"])
+            elif "stale_episodes" in event:
+                self._counts["stale_episodes"] = event["stale_episodes"]
             elif "role" in event:
                 self._roles[event["role"]] = event["is"]
             elif "alert" in event:

@@ -42,7 +42,8 @@ def learning_curve(
     chart.box((0, min(warmup, count)), y, "shade")
     percent = None if of_return else [(i / 5, f"{i * 20}%") for i in range(6)]
     chart.axes("training episode", "return" if of_return else "success", percent, whole_x=True)
-    chart.label(0.005 * count, y[0] + 0.95 * (y[1] - y[0]), "warm-up", "start")
+    if warmup:
+        chart.label(0.005 * count, y[0] + 0.95 * (y[1] - y[0]), "warm-up", "start")
     chart.area([*lows, *reversed(highs)], "band")
     chart.line(means, "curve")
     for name, x in (("base", -0.02 * count), ("final", 1.02 * count)):

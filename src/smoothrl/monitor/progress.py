@@ -60,6 +60,7 @@ class Progress:
         self._done = dict.fromkeys(plan.phases, 0) | plan.done
         self._phase = ""
         self._outcomes: deque[bool] = deque()
+        self._returns: deque[float] = deque()
         self._missed = self._starved = self._training_ticks = 0
         self._recent: deque[tuple[float, int]] = deque(maxlen=_WINDOW)  # time ended, ticks
         self._trial_sec = 0.0
@@ -98,7 +99,9 @@ class Progress:
             self._end_phase()
             self._phase = event["phase"]
             self._outcomes = deque(maxlen=_WINDOW if self._phase == "train" else None)
+            self._returns = deque(maxlen=self._outcomes.maxlen or 10_000)
         self._done[self._phase] += 1
+        self._returns.append(digest.env_return)
         self._outcomes.extend([digest.success] * digest.is_judged)
         self._missed += digest.missed_ticks
         self._starved += digest.starved_ticks
@@ -130,7 +133,9 @@ class Progress:
         name = "warm-up" if self._phase == "train" and done <= self._plan.warmup else self._phase
         count = f"{done}/{total}" if total else str(done)
         rate = sum(self._outcomes) / max(1, len(self._outcomes))
-        success = f"success {rate:4.0%}  " * bool(self._outcomes)
+        success = f"success {rate:4.0%}  " if self._outcomes else ""
+        if not self._outcomes and any(self._returns):
+            success = f"return {sum(self._returns) / len(self._returns):.4g}  "
         starved = f"  starved {self._starved}" if self._starved else ""
         return f"{name:<7} {count:>7} episodes  {success}missed ticks {self._missed}{starved}"
 

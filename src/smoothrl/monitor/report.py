@@ -24,10 +24,11 @@ _DIMENSIONS_DRAWN = 8
 def render_report(run: RunFolder, config: Config, summary: Message) -> str:
     training = [digest for digest in run.training.digests() if digest.is_trial]
     warmup = config.train.warmup_episodes
+    has_success = config.train.reward == "success" or any(d.is_judged for d in training)
     window = max(20, len(training) // 10)
     curves = [
         figures.learning_curve(training, window, warmup, summary, of_return)
-        for of_return in (False, *[True] * (config.train.reward == "env"))
+        for of_return in (*[False] * has_success, *[True] * (config.train.reward == "env"))
         if training
     ]
 
@@ -37,7 +38,7 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
     are_trials = bool(version) and all(trials.values())
     if not are_trials:  # the next best comparison: the start of training, and its end
         trials = {
-            "base": _read(run.training, training[:warmup]),
+            "base": _read(run.training, training[: warmup or len(training) // 10]),
             "final": _read(run.training, training[warmup:][-_TRIALS_DRAWN:]),
         }
     trials = {name: episodes for name, episodes in trials.items() if episodes}
@@ -58,6 +59,7 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
         config_text=_SECRET.sub(r"\1 (hidden)", run.config_file.read_text(encoding="utf-8")),
         summary=summary,
         window=window,
+        has_success=has_success,
         curves=curves,
         scheduled=scheduled,
         timeline=scheduled and figures.timeline(scheduled, config.timing.frames),

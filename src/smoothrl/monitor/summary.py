@@ -34,6 +34,7 @@ def summarise_trials(digests: Sequence[Digest], version: int) -> Message:
     return {
         "success": successes / count if count else None,
         "trials": count,
+        "judged": sum(trial.is_judged or trial.success for trial in trials),
         "ci95": list(wilson_interval(successes, count)),
         "return": sum(trial.env_return for trial in trials) / count if count else None,
         "rms_accel": rms([trial.mean_square_accel for trial in trials]),
@@ -44,7 +45,8 @@ def summarise_trials(digests: Sequence[Digest], version: int) -> Message:
 
 
 def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | None) -> Message:
-    version = run.registry().current
+    registry = run.registry()
+    version = registry.current
     training = run.training.digests()
     trials = {number: run.evaluation(number).digests() for number in (0, version)}
     everything = [
@@ -57,6 +59,7 @@ def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | No
         "status": status,
         "reason": reason,
         "episodes": sum(digest.is_trial for digest in training),
+        "stale_episodes": registry.record(registry.latest).get("stale_episodes", 0),
         "base": summarise_trials(trials[0], 0),
         "final": summarise_trials(trials[version], version),
         **_counts(everything),

@@ -7,12 +7,19 @@ import numpy as np
 from smoothrl.control.decisions import fault_in
 from smoothrl.control.gate import Gate
 from smoothrl.core.config import Config
+from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.errors import InputError
 from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.observation import forms_of
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
 from smoothrl.robot.loop import ControlLoop
-from smoothrl.robot.preflight import out_of_range, spec_of, workable_timing
+from smoothrl.robot.preflight import (
+    check_algorithm,
+    horizon_of,
+    out_of_range,
+    spec_of,
+    workable_timing,
+)
 from smoothrl.robot.shadow import ShadowDriver
 
 _CALLS = (5, 40)  # the fewest and the most, around this much time:
@@ -22,11 +29,12 @@ _MARGIN = 1.3  # the base is measured on an idle machine, and will share it with
 
 def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -> Message:
     """`findings` each have a `topic`, a `verdict` (ok, unknown or problem) and a `text`."""
+    check_algorithm(config, gate, learns=False)
     loop.reset(0)
     first = loop.probe()
     spec = spec_of(first, config, gate, driver.declared)
     answer, timing = first.answer, config.timing.frames
-    about, horizon = answer["about"], len(answer["actions"])
+    about, horizon = answer["about"], horizon_of(answer, spec)
     findings = []
 
     def note(topic: str, verdict: str, text: str) -> None:
@@ -37,7 +45,8 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
         raise InputError(fault)
     note("observation", "ok", f"the robot gives {_listed(forms_of(first.observation))}")
     note("inputs", "ok", f"the base took {_listed(about['sent'])}")
-    note("actions", "ok", f"chunks of {horizon} rows and {len(gate.low)} dimensions")
+    chunks = f"chunks of {len(answer['actions'])} rows and {len(gate.low)} dimensions"
+    note("actions", "ok", "the head chooses them" if isinstance(spec, DirectSpec) else chunks)
     for kind in ("action_names", "state_names", "action_units"):
         silent = [
             n for n, side in (("robot", driver.declared), ("base", about)) if kind not in side
@@ -73,7 +82,7 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
     if not rows:  # about as many committed rows as there will be
         again = loop.probe()
         rows = min(timing.frames_in(_MARGIN * (again.answered_ns - again.asked_ns)), horizon // 2)
-    latencies_ns = _measure(loop, gate.clip(answer["actions"][:rows]))
+    latencies_ns = _measure(loop, gate.clip(np.resize(answer["actions"], (rows, len(gate.low)))))
     latency_ms = {
         "first": (first.answered_ns - first.asked_ns) / MILLISECOND_NS,
         "p50": float(np.median(latencies_ns)) / MILLISECOND_NS,

@@ -28,6 +28,10 @@ def make_env(config: Config) -> Env:
     if name == "lerobot":
         kwargs = {**kwargs, "action_mode": config.environment.action_mode}
         return cast(Env, imports.call(LeRobotEnv, kwargs, "environment.kwargs", name))
+    if name == "android":
+        from smoothrl.android.env import AndroidEnv
+
+        return cast(Env, imports.call(AndroidEnv, kwargs, "environment.kwargs", name))
     if ":" in name and not re.search(r"-v\d+$", name):  # module:Name-v0 is Gymnasium's own form
         env: Env = imports.build(name, kwargs, "environment.name", config.python_path)
         return env
@@ -92,6 +96,10 @@ class Driver:
         self.start: Array | None = None  # the action that holds the robot where `reset` left it
         self.busy: tuple[str, float] | None = None  # the call that is going on, and since when
         self._env = env
+        # With no base to interpret it, the number of a state becomes one-hot.
+        seen, spaces = getattr(env, "observation_space", None), gymnasium.spaces
+        is_counted = isinstance(seen, spaces.Discrete | spaces.MultiDiscrete | spaces.Tuple)
+        self._flattened = seen if is_counted and not config.model.path else None
         self._config = config.environment
         self._most_steps = config.environment.max_frames * config.steps_per_frame
         self._safe_stop, self._intervention = (
@@ -181,6 +189,8 @@ class Driver:
     def observe(self) -> dict[str, Any]:
         """A copy of the latest observation, in the form that the base gets."""
         seen = self.observation
+        if self._flattened is not None:
+            seen = np.asarray(gymnasium.spaces.flatten(self._flattened, seen), np.float32)
         observation: dict[str, Any] = _copy(seen if isinstance(seen, Mapping) else {"state": seen})
         if self._config.prompt is not None:
             observation["prompt"] = self._config.prompt

@@ -23,6 +23,7 @@ class Call:
     asked_ns: int
     at_rest: bool = False  # the robot waits for it
     probe: bool = False  # its answer says what the base is like
+    legal: Any = None  # a discrete robot's mask
     answer: Message = field(default_factory=dict)
     answered_ns: int = 0
 

@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from smoothrl.control.arbiter import Arbiter
-from smoothrl.control.decisions import decide, fault_in
+from smoothrl.control.decisions import decide, decide_directly, fault_in
 from smoothrl.control.gate import Motion
 from smoothrl.control.head import Head
 from smoothrl.control.monitors import FrameMonitors
 from smoothrl.control.scheduler import Request, Scheduler
 from smoothrl.core.config import Config
+from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.errors import SafetyStop
 from smoothrl.core.interfaces import Array, Clock, Line
 from smoothrl.core.ledger import Episode, Frame
@@ -179,7 +180,8 @@ class ControlLoop:
         if committed is not None:
             committed = self.gate.foresee(committed, self._motion)
         observation, now_ns = self._driver.observe(), self._clock.now_ns()
-        self.link.ask(Call(request, observation, committed, now_ns, at_rest, probe))
+        legal = None if self._driver.legal is None else np.array(self._driver.legal)
+        self.link.ask(Call(request, observation, committed, now_ns, at_rest, probe, legal))
         if not probe:
             self._obey(self.monitors.observation(observation, request.frame))
 
@@ -208,12 +210,17 @@ class ControlLoop:
         if self._refusal:
             episode.refused_chunks += 1
             return
-        seam = self._scheduler.seam(request)
-        earlier = episode.decisions[-1] if episode.decisions else None
-        rejoining = self._arbiter.rejoining(request.frame + seam.row) if seam else 0
-        decision = decide(
-            head, call.answer, call.observation, call.committed, seam, earlier, rejoining
-        )
+        if isinstance(head.spec, DirectSpec):
+            decision = decide_directly(
+                head, call.answer, call.observation, call.committed, request.frame, call.legal
+            )
+        else:
+            seam = self._scheduler.seam(request)
+            earlier = episode.decisions[-1] if episode.decisions else None
+            rejoining = self._arbiter.rejoining(request.frame + seam.row) if seam else 0
+            decision = decide(
+                head, call.answer, call.observation, call.committed, seam, earlier, rejoining
+            )
         decision.frame, decision.latency_ns = request.frame, call.answered_ns - call.asked_ns
         decision.server = call.answer.get("server", "")
         if not self._scheduler.absorbs_offsets:

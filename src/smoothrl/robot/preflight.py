@@ -1,6 +1,7 @@
 """Trying the robot and the base together before the first action."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from smoothrl.control.decisions import fault_in
 from smoothrl.control.gate import ChoiceGate, Gate
 from smoothrl.core.config import Config
 from smoothrl.core.config.fields import per_dimension
+from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Array, Message
@@ -18,6 +20,7 @@ from smoothrl.robot.loop import ControlLoop
 
 _CALLS = 4  # the first call may be slow for reasons that do not last
 _SEAM_STRIDES = 3
+_ANY_BUDGET = 2000
 
 
 def preflight(
@@ -42,12 +45,36 @@ def preflight(
         if timing.budget == 0 or timing.frames_in(latencies_ns[-1]) <= timing.budget:
             break
     else:
-        warn(_too_slow(min(latencies_ns), len(call.answer["actions"]), timing))
+        warn(_too_slow(min(latencies_ns), horizon_of(call.answer, spec), timing))
     if not is_blind and (problem := out_of_range(call.answer, gate)):
         if not config.environment.sim:
             raise InputError(problem)
         warn(problem)
     return spec, call.answer["about"]
+
+
+def horizon_of(answer: Message, spec: HeadSpec) -> int:
+    """An action that is held lasts for any budget."""
+    return _ANY_BUDGET if isinstance(spec, DirectSpec) else len(answer["actions"])
+
+
+def check_algorithm(config: Config, gate: Gate, learns: bool) -> None:
+    algorithm, is_discrete = config.train.algorithm, isinstance(gate, ChoiceGate)
+    if algorithm == "smoothrl" and is_discrete and learns:
+        raise InputError(
+            "train.algorithm smoothrl corrects the actions of a Box, and the robot's are "
+            "Discrete; use ppo or dqn"
+        )
+    if algorithm == "dqn" and not is_discrete:
+        raise InputError(
+            "train.algorithm dqn needs Discrete actions, and the robot's are a Box; use ppo, or "
+            "smoothrl with a base"
+        )
+    if algorithm == "ppo" and not (is_discrete or np.abs([gate.low, gate.high]).max() < 1e30):
+        raise InputError(
+            "ppo's actions span the robot's bounds, and it has none; state safety.low and "
+            "safety.high"
+        )
 
 
 def check_camera(pictures: Message, camera: str | None) -> None:
@@ -71,7 +98,7 @@ def spec_of(probe: Call, config: Config, gate: Gate, declared: Message) -> HeadS
         seam_frames = _SEAM_STRIDES * timing.stride * is_rough
     bound = per_dimension(config.train.residual_bound, len(gate.low), "train.residual_bound")
     limits = {name: getattr(gate, name).tolist() for name in ("low", "high", "is_delta")}
-    return HeadSpec(
+    spec = HeadSpec(
         state_size=len(state_of(probe.observation)),
         feature_size=len(answer["features"]),
         control_hz=timing.control_hz,
@@ -85,13 +112,33 @@ def spec_of(probe: Call, config: Config, gate: Gate, declared: Message) -> HeadS
         token_size=config.train.token_size * bool(answer["embeddings"].size),
         robot={**limits, "declared": declared},
     )
+    if config.train.algorithm == "smoothrl" or about.get("corrected"):
+        return spec
+    choices = gate.choices if isinstance(gate, ChoiceGate) else range(0)
+    unused = {"residual": "ramp", "residual_bound": (1.0,) * len(bound), "seam_frames": 0}
+    direct = DirectSpec(
+        **{**vars(spec), **unused, "accepts_committed": False},  # type: ignore[arg-type]
+        algorithm=config.train.algorithm,
+        choices=len(choices),
+        first_choice=choices.start,
+        is_advised=bool(answer["actions"].size),
+    )
+    direct = replace(
+        direct, feature_size=spec.feature_size + direct.action_size * direct.is_advised
+    )
+    if not direct.state_size + direct.feature_size + direct.token_size:
+        raise InputError(
+            "the head would see nothing: the observation has no numbers, and there are no "
+            "features; name a model.path, or for images a model.encoder"
+        )
+    return direct
 
 
 def out_of_range(answer: Message, gate: Gate) -> str | None:
     """Values that miss a range by more than its width are in other units, or of another joint."""
     about = answer["about"]
     # A delta is often meant to saturate, so only positions are judged.
-    positions = np.where(gate.is_delta, 0, answer["actions"])
+    positions = np.where(gate.is_delta, 0, answer["actions"].reshape(-1, len(gate.low)))
     if found := _far_outside(positions, gate.low, gate.high):
         return (
             f"the base's action {found}, the robot's bounds; check units and order, and convert "

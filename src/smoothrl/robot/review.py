@@ -65,10 +65,14 @@ def final_version(run: RunFolder, registry: Registry, warn: Callable[[str], None
     return registry.current
 
 
-def trust_if_better(run: RunFolder, registry: Registry, version: int) -> None:
+def trust_if_better(run: RunFolder, registry: Registry, version: int, by_success: bool) -> None:
     """The final version is the one to go back to, if its trials beat the base's."""
     before, after = (
-        [d.success for d in run.evaluation(number).digests() if d.has_outcome]
+        [
+            d.success if by_success else d.env_return
+            for d in run.evaluation(number).digests()
+            if d.has_outcome
+        ]
         for number in (0, version)
     )
     is_better = min(len(before), len(after)) >= TRUSTED_AFTER and fmean(after) > fmean(before)

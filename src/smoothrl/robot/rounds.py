@@ -34,7 +34,7 @@ class Rounds:
         config = job.config
         self._measured = (
             per_dimension(config.train.residual_bound, driver.size, "train.residual_bound") > 0
-        )
+        ) | (config.train.algorithm != "smoothrl")
         self._has_operator = config.control.operator and job.moves
         self._ready_until = 0.0
         self._has_base = True

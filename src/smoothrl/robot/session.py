@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from smoothrl.control.evidence import TRUSTED_AFTER
-from smoothrl.control.head import Exploration, Head
+from smoothrl.control.head import Head
 from smoothrl.control.monitors import EpisodeMonitors
 from smoothrl.core import seeds
 from smoothrl.core.digest import Digest
@@ -21,7 +21,7 @@ from smoothrl.robot.driver import Driver, Env
 from smoothrl.robot.job import Job, Surroundings, Trials
 from smoothrl.robot.learner_link import LearnerLink
 from smoothrl.robot.loop import ControlLoop
-from smoothrl.robot.preflight import check_camera, preflight
+from smoothrl.robot.preflight import check_algorithm, check_camera, preflight
 from smoothrl.robot.review import Review, final_version, trust_if_better, warn_of_pin
 from smoothrl.robot.rounds import Rounds
 from smoothrl.robot.shadow import ShadowDriver
@@ -69,11 +69,7 @@ class _Session:
                     "shadow mode must see the robot without moving it; give the environment a "
                     "get_observation() method"
                 )
-        if job.learns and driver.is_discrete:
-            raise InputError(
-                "train.algorithm smoothrl corrects the actions of a Box; its action_space is "
-                f"{driver.action_space}, on which 'smoothrl run --config FILE' runs the base alone"
-            )
+        check_algorithm(job.config, self._loop.gate, job.learns)
         if job.config.intervention.source and job.is_at_work:
             person = Teleoperation(job.config, driver, self._loop.gate.is_delta, self._orders.keys)
             cleanup.callback(person.close)
@@ -111,7 +107,9 @@ class _Session:
         learner.finish(self._orders.config)
         if version := self._registry.load(final_version(run, self._registry, self._warn)):
             self._try(Head(spec, version), "final", run.evaluation(version.version), trials, seed)
-            trust_if_better(run, self._registry, version.version)
+            trust_if_better(
+                run, self._registry, version.version, self._config.train.reward == "success"
+            )
 
     def _serve(self, spec: HeadSpec) -> None:
         """As a fleet's member, until its orders end it. It judges heads only while cut off."""
@@ -131,7 +129,7 @@ class _Session:
             )  # 0 is no canary's turn
             if ticket.phase != "train":
                 return Head(spec, version)
-            return self._exploring(spec, version, ticket.number, ticket.episodes)
+            return self._exploring(spec, version, ticket.number, (ticket.episodes, ticket.frames))
 
         while True:
             ticket = self._rounds.await_ticket()
@@ -152,11 +150,11 @@ class _Session:
                 self._halt_for(monitors.episode(digest, orders.config.monitors, None))
 
     def _exploring(
-        self, spec: HeadSpec, version: HeadVersion | None, number: int, done: int
+        self, spec: HeadSpec, version: HeadVersion | None, number: int, done: tuple[int, int]
     ) -> Head:
         train = self._orders.config.train
         rng = seeds.generator(train.seed, "noise", number)
-        return Head(spec, version, Exploration(train.noise, done - train.warmup_episodes, rng))
+        return Head.exploring(spec, version, train, done, rng)
 
     def _try_at_rest(self, driver: ShadowDriver) -> None:
         """Load the base and find bad input before the operator is asked for anything."""
@@ -223,7 +221,7 @@ class _Session:
 
         def choose(index: int) -> Head:
             version = slots.choose(index, self._orders.config.release)
-            return self._exploring(spec, version, index, done)
+            return self._exploring(spec, version, index, (done, ticks))
 
         for index in itertools.count(len(digests)):
             if done >= total if total else ticks >= (train.total_timesteps or 0):

@@ -3,12 +3,14 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from smoothrl.control.decisions import decide, fault_in
+from smoothrl.control.decisions import decide, decide_directly, fault_in
 from smoothrl.control.head import Head
 from smoothrl.control.scheduler import Seam
+from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError
 from smoothrl.core.interfaces import Message
 from smoothrl.core.ledger import Decision
@@ -55,13 +57,16 @@ class Corrected:
     def infer(self, queries: Sequence[Query]) -> list[Outcome]:
         for query in queries:
             query.robot = self._follower.head.spec.robot["declared"]
+        masks = {query: query.observation.pop("legal_actions", None) for query in queries}
         answers = self._pipeline.infer(queries)
         return [
-            answer if isinstance(answer, SmoothRLError) else self._correct(query, answer)
+            answer
+            if isinstance(answer, SmoothRLError)
+            else self._correct(query, answer, masks[query])
             for query, answer in zip(queries, answers, strict=True)
         ]
 
-    def _correct(self, query: Query, answer: Message) -> Outcome:
+    def _correct(self, query: Query, answer: Message, legal: Any) -> Outcome:
         # A client that marks its episodes keeps one version for the whole of each.
         memory, committed = query.memory, query.committed
         if query.first:
@@ -77,6 +82,13 @@ class Corrected:
         if fault := fault_in(answer, query.observation, spec):
             return RequestError(fault) if "state" in fault else SmoothRLError(fault)
 
+        nothing = {"features": np.zeros(0), "embeddings": np.zeros(0), "logprob": None}
+        if isinstance(spec, DirectSpec):
+            frame = int(committed is not None)
+            chosen = decide_directly(head, answer, query.observation, committed, frame, legal)
+            if committed is not None:
+                chosen.reference[: spec.budget] = committed
+            return {**nothing, "actions": chosen.reference, "version": head.number}
         earlier: Decision | None = memory.get("decision")
         seam = None
         if earlier:
@@ -92,5 +104,4 @@ class Corrected:
         actions[rows] += decision.correction
         actions[rows.stop :] += decision.correction[-1]
         decision.observation = {}
-        nothing = {"features": np.zeros(0), "embeddings": np.zeros(0), "logprob": None}
         return {**nothing, "actions": spec.bounded(actions), "version": head.number}

@@ -48,7 +48,13 @@ class Routes:
         if isinstance(outcome, SmoothRLError):
             return refusal(outcome, "obs")
         actions = outcome["actions"].tolist()
-        answer = {"action": actions[0], "actions": actions, "version": outcome["version"]}
+        answer = {
+            "action": actions[0] if actions else None,
+            "actions": actions,
+            "version": outcome["version"],
+        }
+        if not actions:
+            answer["features"] = outcome["features"].tolist()
         if body.get("return_action_logprob"):
             answer["action_logprob"] = _logprob(outcome)
         return JSONResponse(answer)

@@ -1,5 +1,6 @@
 """The inference role of one run: it answers that run's robot."""
 
+from collections import defaultdict
 from itertools import islice
 
 import numpy as np
@@ -26,6 +27,7 @@ class InferenceRole:
         self._model = config.model
         self._is_foreign = is_foreign
         self._has_answered = False
+        self._memories: defaultdict[str, Message] = defaultdict(dict)  # by robot
 
     def handle(self, request: Message) -> Message:
         """The pipeline's answer under the request's `id`, or an `error` that may pass.
@@ -66,6 +68,7 @@ class InferenceRole:
             deadline_ms=frames.duration_ns(frames.budget) / MILLISECOND_NS,
             patient=self.is_patient(request),
             robot=request["robot"],
+            memory=self._memories[request.get("name", "")],
         )
 
     def _reply(self, request: Message, outcome: Outcome, about: Message) -> Message:

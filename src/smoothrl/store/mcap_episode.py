@@ -36,7 +36,8 @@ _TYPES: dict[tuple[type, str], Any] = {
     **{(Episode, name): {"type": "boolean"} for name in ("success", "is_marked")},
     **{(Frame, name): _ACTION for name in ("reference", "proposed", "executed", "goal_offset")},
     **{
-        (Decision, name): _ACTION for name in ("state", "features", "previous", "history", "offset")
+        (Decision, name): _ACTION
+        for name in ("state", "features", "previous", "history", "offset", "drawn", "legal")
     },
     **{(Decision, name): _ROWS for name in ("committed", "reference", "correction")},
 }

@@ -32,6 +32,7 @@ HEAD_FORMAT = 1
 @dataclass(frozen=True, slots=True)
 class _Entry:
     sha256: str
+    episodes: int
     offset: int  # of its record in the log
 
 
@@ -78,6 +79,11 @@ class Registry:
 
     def newest_kept(self) -> int:
         return max(self._entries.keys() - self.abandoned, default=0)
+
+    def current_before(self, episodes: int) -> int:
+        """The current version, or the newest before it that had learned from fewer episodes."""
+        older = (v for v in range(self.current, 0, -1) if v in self._entries)
+        return next((v for v in older if self._entries[v].episodes < episodes), 0)
 
     def next_version(self) -> int:
         """Past any file too, so that one whose record was lost is not overwritten."""
@@ -166,7 +172,7 @@ class Registry:
     def _apply(self, event: Message, offset: int) -> None:
         action, version = event["action"], event["version"]
         if action == "publish":
-            self._entries[version] = _Entry(event["sha256"], offset)
+            self._entries[version] = _Entry(event["sha256"], event["episodes"], offset)
             self.latest = max(self.latest, version)
             if event["to"] is None:
                 self.abandoned.add(version)

@@ -1,4 +1,4 @@
-"""Built-in simulations. Each is a package with an `env.py`, a `base.py` and a `config.yaml`."""
+"""Built-in simulations. Each is a package with an `env.py`, a `config.yaml` and any `base.py`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,19 +10,19 @@ import gymnasium
 class Task:
     gym_id: str
     env: str
-    base: str
+    base: str | None
     config: Path
     operator: str | None  # a script that stands in for a person who helps
 
 
-def _task(package: str, name: str, has_operator: bool = True) -> Task:
+def _task(package: str, name: str, has_operator: bool = True, has_base: bool = True) -> Task:
     module = f"{__name__}.{package}"
     config = Path(__file__).parent / package / "config.yaml"
     operator = f"{module}.operator:{name}Operator" if has_operator else None
     return Task(
         f"smoothrl/{name}-v0",
         f"{module}.env:{name}Env",
-        f"{module}.base:{name}Base",
+        f"{module}.base:{name}Base" if has_base else None,
         config,
         operator,
     )
@@ -33,6 +33,9 @@ TASKS = {
     "throw-pixels": _task("throw_pixels", "ThrowPixels", has_operator=False),
     "pen-cap": _task("pen_cap", "PenCap"),
     "box-open": _task("box_open", "BoxOpen"),
+    "cartpole": _task("cartpole", "Cartpole", has_operator=False),
+    "phone": _task("phone", "Phone", has_operator=False, has_base=False),
+    "quadruped": _task("quadruped", "Quadruped", has_operator=False, has_base=False),
 }
 
 

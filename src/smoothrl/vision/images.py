@@ -71,6 +71,13 @@ def resize(image: Pixels, size: Sequence[int], pad: bool = False) -> Pixels:
     return np.dstack([np.asarray(plane) for plane in resized]).astype(image.dtype, copy=False)
 
 
+def thumbnail(image: Pixels, side: int) -> Pixels:
+    """Any image to (side, side, 3), from 0 to 1. Each pixel is the mean of those that it covers."""
+    return to_float(
+        np.asarray(Image.fromarray(to_rgb(image)).resize((side, side), Image.Resampling.BOX))
+    )
+
+
 def to_jpeg(image: Pixels, quality: int) -> bytes:
     """(h, w, 3) uint8"""
     data = io.BytesIO()

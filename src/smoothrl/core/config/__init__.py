@@ -25,7 +25,6 @@ from smoothrl.core.config.parts import (
 )
 
 __all__ = [
-    "HARDWARE_DEFAULTS",
     "ActionsConfig",
     "AsyncConfig",
     "Config",
@@ -49,7 +48,7 @@ __all__ = [
 
 class Config(Section):
     environment: EnvironmentConfig
-    model: ModelConfig
+    model: ModelConfig = ModelConfig()
     timing: TimingConfig = TimingConfig()
     train: TrainConfig = TrainConfig()
     intervention: InterventionConfig = InterventionConfig()
@@ -84,6 +83,20 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _algorithm_has_its_parts(self) -> "Config":
+        if self.train.algorithm == "smoothrl" and not self.model.path:
+            raise ValueError(
+                "model.path is missing; add it to the config, or learn without a base, with "
+                "train.algorithm ppo (any actions) or dqn (discrete ones)"
+            )
+        if self.train.algorithm == "ppo" and (self.fleet.follow or self.train.start_from):
+            raise ValueError(
+                "ppo learns only from its own recent versions, so it takes neither "
+                "train.start_from nor fleet.follow; train.init_from starts from a run's weights"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _only_simulations_multiply(self) -> "Config":
         if self.environment.num_envs == 1 and self.async_.rollout_workers <= 1:
             return self
@@ -114,6 +127,11 @@ class Config(Section):
             "safety.max_step": self.safety.max_step is not None,
             "train.residual_bound": "residual_bound" in self.train.model_fields_set,
         }
+        if self.environment.name == "android" or self.safety.idle_action is not None:
+            stated = {}  # none of them means anything for discrete actions
+        if self.train.algorithm != "smoothrl":
+            stated.pop("train.residual_bound", None)
+            stated["timing.budget"] = "budget" in self.timing.model_fields_set
         if missing := [key for key, is_stated in stated.items() if not is_stated]:
             raise ValueError(f"hardware (environment.sim: false) must state {', '.join(missing)}")
         if self.release.gate.episodes and not self.release.gate.environment:
@@ -124,14 +142,3 @@ class Config(Section):
 
     def to_message(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
-
-
-# What `environment.sim: false` changes in the defaults. A simulation may well repeat a picture or
-# a state exactly, and a real sensor does not.
-HARDWARE_DEFAULTS: dict[str, dict[str, Any]] = {
-    "timing": {"clock": "wall"},
-    "eval": {"episodes": 20},
-    "safety": {"watchdog_sec": 0.5},
-    "monitors": {"idle_share": 0.95, "stuck_sec": 3.0, "stale_frame_sec": 1.0},
-    "control": {"operator": True},
-}

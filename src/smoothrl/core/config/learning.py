@@ -20,12 +20,39 @@ from smoothrl.core.config.fields import (
 )
 from smoothrl.core.head_spec import ResidualShape
 
+Sampling = Literal["recency", "uniform", "priority", "robots"]
+BatchSize = Annotated[Whole, Field(ge=1, le=65_536)]
+
 
 class NoiseConfig(Section):
     start: Share = 0.15
     end: Share = 0.07
     episodes: Count = 250
+    timesteps: Count | None = None
     correlation: Share = 0.95
+
+    def level(self, episodes: int, frames: int) -> float:
+        """After so many episodes since the warm-up, and so many frames in all."""
+        done, length = (
+            (episodes, self.episodes) if self.timesteps is None else (frames, self.timesteps)
+        )
+        return self.start + min(1, max(0, done / max(length, 1))) * (self.end - self.start)
+
+
+class StageConfig(Section):
+    after_episodes: Count | None = None
+    after_timesteps: Count | None = None
+    lr: Rate | None = None
+    critic_lr: Rate | None = None
+    batch_size: BatchSize | None = None
+    noise: Share | None = None
+    sampling: Sampling | None = None
+
+    @model_validator(mode="after")
+    def _has_one_start(self) -> "StageConfig":
+        if (self.after_episodes is None) == (self.after_timesteps is None):
+            raise ValueError("each of train.stages needs either after_episodes or after_timesteps")
+        return self
 
 
 class SmoothnessConfig(Section):
@@ -34,11 +61,14 @@ class SmoothnessConfig(Section):
     jerk: NonNegative = 0.0
 
 
+_STAGED = ("lr", "critic_lr", "batch_size", "noise", "sampling")
+
+
 class TrainConfig(Section):
-    algorithm: Literal["smoothrl"] = "smoothrl"
+    algorithm: Literal["smoothrl", "ppo", "dqn"] = "smoothrl"
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
     device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
-    warmup_episodes: Some = 50
+    warmup_episodes: Count = 50
     start_from: Annotated[list[Name], PER_DIMENSION] = []
     episodes: Count = 250
     total_timesteps: Some | None = None
@@ -53,7 +83,7 @@ class TrainConfig(Section):
     smoothness: SmoothnessConfig = SmoothnessConfig()
     gamma: Rate = 0.99
     trace: Share = 0.95
-    batch_size: Annotated[Whole, Field(ge=1, le=65_536)] = 128
+    batch_size: BatchSize = 128
     lr: Rate = 4e-4
     critic_lr: Rate = 1e-3
     actor_hidden: Layers = [64]
@@ -63,6 +93,29 @@ class TrainConfig(Section):
     updates_per_episode: Some = 40
     replay_size: Some = 100_000
     skip_outliers: bool = False
+    sampling: Sampling = "recency"
+    stages: Annotated[list[StageConfig], Field(max_length=100)] = []
+    init_from: Name | None = None
+    renormalise: bool = False
+    anneal: bool = False
+    rollout_steps: Some = 256
+    epochs: Annotated[Whole, Field(ge=1, le=1000)] = 10
+    clip: Rate = 0.2
+    entropy_weight: NonNegative = 0.005
+    policy_stale_threshold: Count = 3
+    updates_per_step: Annotated[Positive, Field(le=100)] = 0.5
+
+    def at(self, episodes: int, frames: int) -> "TrainConfig":
+        """With the stages that have begun after so many training episodes and frames."""
+        changes: dict[str, Any] = {}
+        for stage in self.stages:
+            if episodes >= (stage.after_episodes or 0) and frames >= (stage.after_timesteps or 0):
+                changes |= {k: v for k, v in stage if v is not None and k in _STAGED}
+        if "noise" in changes:
+            changes["noise"] = self.noise.model_copy(
+                update=dict.fromkeys(("start", "end"), changes["noise"])
+            )
+        return self.model_copy(update=changes) if changes else self
 
     def total_episodes(self, inherited: int) -> int | None:
         """Inherited episodes stand in for the warm-up. None where training ends by frames."""
@@ -74,6 +127,24 @@ class TrainConfig(Section):
     def _something_to_correct(self) -> "TrainConfig":
         if not any(self.residual_bound):
             raise ValueError("train.residual_bound must be above 0 in at least one dimension")
+        if self.algorithm == "smoothrl" and not self.warmup_episodes:
+            raise ValueError(
+                "train.warmup_episodes must be at least 1 for train.algorithm smoothrl"
+            )
+        if self.algorithm == "smoothrl" and (self.init_from or self.anneal):
+            raise ValueError(
+                "train.init_from and train.anneal are for ppo and dqn; use train.start_from and "
+                "train.stages"
+            )
+        if self.renormalise and not (self.init_from and self.warmup_episodes):
+            raise ValueError(
+                "train.renormalise measures the inputs of train.init_from's head in the warm-up; "
+                "name that run, and set train.warmup_episodes to 10 or so"
+            )
+        for key in ("after_episodes", "after_timesteps"):
+            starts = [start for stage in self.stages if (start := getattr(stage, key)) is not None]
+            if starts != sorted(set(starts)):
+                raise ValueError(f"train.stages must be in order, each with a later {key}")
         return self
 
 

@@ -72,18 +72,20 @@ class ActionsConfig(Section):
 
 
 class ModelConfig(Section):
-    path: Name
+    path: str = ""  # no base
     kwargs: dict[str, Any] = {}
     precision: Literal["fp32", "fp16", "bf16", "int8"] = "fp32"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
-    inference_backend: Literal["auto", "openpi", "lerobot", "folder", "callable"] = "auto"
+    inference_backend: Literal[
+        "auto", "openpi", "lerobot", "folder", "callable", "openai", "transformers"
+    ] = "auto"
     inputs: dict[str, Any] = {}
     actions: ActionsConfig = ActionsConfig()
     seam_frames: Annotated[Whole, Field(ge=0, le=1000)] | None = None
     samples: Annotated[Whole, Field(ge=1, le=64)] = 1
     first_samples: Annotated[Whole, Field(ge=1, le=64)] = 1
     encoder: Name = "auto"
-    encoder_size: Annotated[Side, Field(ge=16)] = 112
+    encoder_size: Annotated[Side, Field(ge=4)] = 112
     jpeg_quality: Annotated[Whole, Field(ge=1, le=100)] | None = None
     ca_file: Name | None = None
     connect_timeout_sec: Seconds = 120.0
@@ -97,6 +99,12 @@ class ModelConfig(Section):
     @model_validator(mode="after")
     def _inputs_are_recipes(self) -> "ModelConfig":
         list(_recipes(self.inputs, ()))
+        if self.encoder == "pixels" and self.encoder_size > 64:
+            raise ValueError(
+                "model.encoder=pixels needs a model.encoder_size of at most 64; try 16"
+            )
+        if self.encoder != "pixels" and self.encoder_size < 16:
+            raise ValueError("model.encoder_size must be at least 16, but for model.encoder=pixels")
         if self.standby and "://" not in self.path:
             raise ValueError("model.standby stands in for a server; make model.path one too")
         return self

@@ -1,0 +1,65 @@
+"""How a head that chooses its own action does so, and how likely that choice was."""
+
+import math
+
+import numpy as np
+
+from smoothrl.core.direct_spec import DirectSpec
+from smoothrl.core.interfaces import Array, Mask
+
+_LONGEST_WHIM = 100  # decisions
+
+
+def best(spec: DirectSpec, output: Array, legal: Mask) -> Array:
+    """Without exploration."""
+    if not spec.choices:
+        return output
+    return np.array([np.where(legal, output, -np.inf).argmax()], np.float32)
+
+
+class Chance:
+    """The exploration of one episode. `noise` is what docs/configuration.md says of it."""
+
+    def __init__(self, noise: float, is_warm_up: bool, rng: np.random.Generator) -> None:
+        self._noise, self._is_warm_up, self._rng = noise, is_warm_up, rng
+        self._whim, self._whim_left = 0, 0
+
+    def draw(
+        self, spec: DirectSpec, output: Array | None, log_std: Array | None, legal: Mask
+    ) -> tuple[Array, float | None]:
+        """A choice's number (1,) or u (A,), and its log-probability. No output is no version."""
+        if spec.algorithm == "dqn":
+            return self._greedy_or_not(spec, output, legal), None
+        if spec.choices:
+            return self._softmax(np.zeros(spec.choices) if output is None else output, legal)
+        noise = self._rng.standard_normal(spec.action_size)
+        if output is None and self._is_warm_up:
+            u = self._rng.uniform(-1, 1, spec.action_size)
+            return u.astype(np.float32), -spec.action_size * math.log(2)
+        log_std = (
+            np.full(len(noise), math.log(max(self._noise, 1e-3))) if log_std is None else log_std
+        )
+        u = (0 if output is None else output) + np.exp(log_std) * noise
+        logprob = -(noise**2 / 2 + log_std + math.log(2 * math.pi) / 2).sum()
+        return u.astype(np.float32), float(logprob)
+
+    def _softmax(self, scores: Array, legal: Mask) -> tuple[Array, float]:
+        masked = np.where(legal, scores.astype(float), -np.inf)
+        weights = np.exp(masked - masked.max())
+        shares = (1 - self._noise) * weights / weights.sum() + self._noise * legal / legal.sum()
+        running = shares.cumsum()
+        choice = int(running.searchsorted(self._rng.random() * running[-1], side="right"))
+        return np.array([choice], np.float32), math.log(shares[choice])
+
+    def _greedy_or_not(self, spec: DirectSpec, output: Array | None, legal: Mask) -> Array:
+        """A random action is kept up for a while, which gets further than dithering does."""
+        if not (self._whim_left and legal[self._whim]):
+            # A whim lasts about 3.5 decisions, and `noise` is the share of all that are whims.
+            rate = self._noise / (self._noise + 3.5 * (1 - self._noise))
+            if output is not None and self._rng.random() >= rate:
+                self._whim_left = 0
+                return best(spec, output, legal)
+            self._whim = int(self._rng.choice(np.flatnonzero(legal)))
+            self._whim_left = min(int(self._rng.zipf(2)), _LONGEST_WHIM)
+        self._whim_left -= 1
+        return np.array([self._whim], np.float32)

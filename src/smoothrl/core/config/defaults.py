@@ -1,0 +1,54 @@
+"""What a kind of robot or an algorithm changes in the defaults."""
+
+from typing import Any
+
+_Layer = dict[str, dict[str, Any]]
+
+# A simulation may well repeat a picture or a state exactly, and a real sensor does not.
+HARDWARE_DEFAULTS: _Layer = {
+    "timing": {"clock": "wall"},
+    "eval": {"episodes": 20},
+    "safety": {"watchdog_sec": 0.5},
+    "monitors": {"idle_share": 0.95, "stuck_sec": 3.0, "stale_frame_sec": 1.0},
+    "control": {"operator": True},
+}
+
+# A screen waits, stands still, and is reset by software.
+ANDROID_DEFAULTS: _Layer = {
+    "environment": {"sim": False},
+    "timing": {"control_hz": 1, "budget": 0},
+    "safety": {"watchdog_sec": 30},
+    "monitors": {"idle_share": None, "stuck_sec": None, "stale_frame_sec": None},
+    "control": {"operator": False},
+}
+
+_FROM_SCRATCH = {"warmup_episodes": 0, "reward": "env", "anneal": True, "sampling": "uniform"}
+ALGORITHM_DEFAULTS: dict[str, _Layer] = {
+    "ppo": {
+        "train": {
+            **_FROM_SCRATCH,
+            "lr": 1e-3,
+            "critic_lr": 2e-3,
+            "gamma": 0.98,
+            "trace": 0.8,
+            "batch_size": 128,
+            "actor_hidden": [64, 64],
+            "critic_hidden": [64, 64],
+            "noise": {"start": 0.8, "end": 0.0},
+        }
+    },
+    "dqn": {
+        "train": {
+            **_FROM_SCRATCH,
+            "lr": 1e-3,
+            "gamma": 0.99,
+            "trace": 0.8,
+            "batch_size": 64,
+            "actor_hidden": [64, 64],
+            "noise": {"start": 1.0, "end": 0.05, "timesteps": 8000},
+        }
+    },
+}
+FROM_SCRATCH_FRAMES = 100_000  # unless train.episodes is stated
+# A head that learns from nothing swings too much for a drop to mean anything.
+FROM_SCRATCH_IN_SIMULATION: _Layer = {"timing": {"budget": 0}, "release": {"rollback_drop": None}}

@@ -1,0 +1,1 @@
+"""CartPole-v1 behind a slow model."""

@@ -1,0 +1,1 @@
+"""A quadruped that must stay on its feet while it is pushed."""
