@@ -23,7 +23,9 @@ ROUNDS, CALLS = 5, 400
 
 def answer(channel) -> None:
     with contextlib.suppress(ChannelClosed):
-        while channel.receive():
+        while message := channel.receive():
+            for camera in range(3):  # as a model would, it reads every pixel
+                message[f"camera_{camera}"].max()
             channel.send({"actions": CHUNK})
 
 

@@ -291,7 +291,7 @@ def waits_for_leave(pictures):
 
 
 class Reflex:
-    """A local policy that passes a command on. Alone it goes to -7, or with `gives_up` says None."""
+    """A local policy that passes a command on. Alone it goes to -7, unless it `gives_up`."""
 
     def __init__(self, gives_up=False):
         self.gives_up = gives_up

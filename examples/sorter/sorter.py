@@ -1,4 +1,4 @@
-"""Parcels to sort into three bins. Each has a description, and half have a barcode that is right."""
+"""Parcels to sort into three bins. Each has a description, and half have a true barcode."""
 
 from typing import Any
 

@@ -5,19 +5,35 @@ import os
 import re
 from pathlib import Path
 
+import pytest
+
 import smoothrl
 from helpers import children_of, cli, start, wait_until
 from live import HARDWARE, Live, calls
 from network import Relay
+from smoothrl.store import latch
 from smoothrl.store.run_folder import RunFolder
 
 WAITS = {"async": {"rollout_workers": 0}}
 
 
+AGENTS = []
+
+
+@pytest.fixture(autouse=True)
+def _no_agent_is_left():
+    yield
+    while AGENTS:
+        AGENTS.pop().kill()
+
+
 def agent(url, name, *more):
     journal = f"environment.kwargs.journal={'journal' if name == 'a' else name}"
     same = ("--config", "config.yaml", "--json", journal)
-    return start("agent", "--learner", url.replace("http", "ws"), "--name", name, *same, *more)
+    AGENTS.append(
+        start("agent", "--learner", url.replace("http", "ws"), "--name", name, *same, *more)
+    )
+    return AGENTS[-1]
 
 
 def robots(live):
@@ -52,6 +68,7 @@ def test_robots_come_and_go_and_every_episode_arrives_once():
         assert robots(live)["a"]["state"] == "cut off"
         status, answer = live.http("/pause", {"robot": "a"})
         assert (status, "a is cut off" in answer["error"]) == (409, True)
+        live.post("/resume")
         a.kill()
         a.wait()
         before, a = spooled(), agent(relay.url, "a")  # which has to do without its learner
@@ -65,16 +82,19 @@ def test_robots_come_and_go_and_every_episode_arrives_once():
         live.post("/pause", {"robot": "b"})
         wait_until(lambda: robots(live)["b"]["state"] == "paused")
         assert "b: paused" in cli("status", "run").stdout
-        live.post("/estop")
+        latch.engage(live.run.path, "the control API is not needed")
         stopped_at = live.wait_at_rest()
         wait_until(lambda: {robot["state"] for robot in robots(live).values()} == {"estopped"})
+        newcomer = agent(live.url, "c", "timing.clock=virtual")
+        wait_until(lambda: robots(live).get("c", {}).get("state") == "estopped")
+        assert "reset" not in (Path("c").read_text() if Path("c").exists() else "")
         live.post("/estop/reset")
         assert len(calls()) == stopped_at
         live.post("/resume")
         live.wait_for_steps(20)
         live.post("/stop")
         assert live.end()[0] == 0
-        for process in (a, b):
+        for process in (a, b, newcomer):
             assert json.loads(process.communicate(timeout=30)[0])["undelivered"] == 0
             assert process.returncode == 0
 
@@ -119,7 +139,7 @@ def test_a_second_learner_reads_the_fleet_from_redis(redis_url):
         a = agent(live.url, "a")
         assert live.end()[0] == a.wait(30) == 0
     config = json.loads(Path("config.yaml").read_text())
-    config["fleet"]["follow"], config["train"]["lr"] = live.run.id, 0.01
+    config["fleet"]["follow"], config["train"]["episodes"] = live.run.id, 100
     summary = smoothrl.improve(config=config, out="second", progress=False)
     assert summary["episodes"] == 6
     assert summary["final"]["version"] > 0

@@ -199,16 +199,18 @@ def test_a_silent_connection_is_dropped_on_both_sides(rig):
     assert time.monotonic() - caller.heard_at > 1
 
 
-def test_tickets_add_up_to_the_episodes_wanted_and_a_lost_robots_go_to_others(rig):
+@pytest.mark.parametrize("change", [{"link": "cut off"}, {"report": {"state": "halted"}}])
+def test_tickets_add_up_to_the_episodes_wanted_and_a_lost_robots_go_to_others(rig, change):
     rig = rig().start_training()
     one, other, grant = rig.member("one"), rig.member("other"), rig.foreman.grant
     first, second = grant(one, set(), 3), grant(other, set(), 3)
     assert [ticket.number for ticket in first + second] == [0, 1, 2, 3]
     rig.deliver(first[0])
     rig.deliver(first[1], "cut_short")
-    assert len(third := grant(other, other.held, 3)) == 1
-    one.link = "cut off"
-    assert len(fourth := grant(other, other.held, 3)) == 1
+    third = grant(other, other.held, 3)
+    vars(one).update(change)
+    fourth = grant(other, other.held, 3)
+    assert len(third) == len(fourth) == 1
     for ticket in second + third + fourth + first[2:]:
         rig.deliver(ticket)
     assert rig.foreman.phase == "learning"

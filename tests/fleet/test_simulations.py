@@ -103,6 +103,9 @@ def test_a_run_from_one_process_goes_on_with_workers_and_every_kind_of_role_is_r
     )
     with live:
         wait_until(lambda: len(live.run.training) > 12)
+        live.post("/pause", {"now": True})
+        live.wait_for("paused")
+        live.post("/resume")
         killed = {
             name: roles(live, name)[0] for name in ("worker", "inference", "reward", "learner")
         }

@@ -56,7 +56,7 @@ def test_a_local_policy_that_gives_up_leaves_the_robot_holding():
     bench = hybrid(kwargs={"gives_up": True}).script_latencies([0, 1000])
     with pytest.raises(SafetyStop):
         bench.play()
-    assert spells(bench.episode)[2:] == [("hold", 6)]
+    assert spells(bench.episode)[2:] == [("hold", 7)]  # one more, since it might have answered
     assert (sent(bench)[4 * 8 :] == sent(bench)[4 * 8 - 1]).all()
 
 

@@ -40,7 +40,7 @@ class _Settings(Section):
 class AndroidEnv(gymnasium.Env[Any, Any]):
     """The actions are the grid's cells row by row, the taps, the swipes, the texts, and back."""
 
-    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"]}
 
     def __init__(self, **settings: Any) -> None:
         try:

@@ -80,6 +80,8 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
 
 def print_status(status: dict[str, Any], as_json: bool, brief: bool = False) -> None:
     lines = [": ".join(filter(None, (status["state"], status["reason"])))]
+    if brief and (away := [r["name"] for r in status.get("robots", ()) if r["state"] == "cut off"]):
+        warn(f"the order has not reached {', '.join(away)}, which the learner is cut off from")
     if not brief and "roles" in status:
         success = status["recent_success"]
         lines += [

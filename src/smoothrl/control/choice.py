@@ -31,7 +31,9 @@ class Chance:
         if spec.algorithm == "dqn":
             return self._greedy_or_not(spec, output, legal), None
         if spec.choices:
-            return self._softmax(np.zeros(spec.choices) if output is None else output, legal)
+            return self._softmax(
+                np.zeros(spec.choices, np.float32) if output is None else output, legal
+            )
         noise = self._rng.standard_normal(spec.action_size)
         if output is None and self._is_warm_up:
             u = self._rng.uniform(-1, 1, spec.action_size)

@@ -67,10 +67,8 @@ def decide_directly(
     assert isinstance(spec, DirectSpec)
     features, advice = answer["features"], None
     if spec.is_advised:
-        suggested = answer["actions"][spec.budget : spec.budget + 1] if frame else ()
-        advice = spec.encoded(
-            spec.bounded(suggested[0] if len(suggested) else answer["actions"][0])
-        )
+        row = min(spec.budget if frame else 0, len(answer["actions"]) - 1)
+        advice = spec.encoded(spec.bounded(answer["actions"][row]))
         features = np.concatenate([features, advice])
     nothing = np.zeros(len(spec.residual_bound), np.float32)
     is_masked = spec.choices and np.shape(legal) == (spec.choices,) and np.any(legal)

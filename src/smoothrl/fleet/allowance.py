@@ -23,6 +23,7 @@ class Allowance:
         # On the wall clock the next ticket is there before it is needed.
         self._robots, self._most = robots, robots if is_paced else 2 * robots
         self._file, self._guard = folder / "share.json", threading.Lock()
+        self._writing = threading.Lock()
         self._held: set[_Key] = set()
         self._unfinished: set[_Key] = set()
         self._waiting: list[Ticket] = []  # for their head
@@ -39,10 +40,21 @@ class Allowance:
     def receive(self, tickets: list[Ticket], share: Message) -> None:
         with self._guard:
             self._add(tickets)
-            is_new, self._share = share["count"] != self._share["count"], share
-        if is_new:
-            with contextlib.suppress(SmoothRLError):  # a full disk is the recorder's to report
-                write_bytes(self._file, json.dumps({"format": FORMAT, **share}).encode())
+        self._store(share)
+
+    @property
+    def rest(self) -> str | None:
+        """Why the robot was at rest when it was last heard of. A restart must not set it going."""
+        return self._share.get("rest")
+
+    def note_rest(self, reason: str | None) -> None:
+        self._store({"rest": reason})
+
+    def _store(self, changes: Message) -> None:
+        with self._writing, contextlib.suppress(SmoothRLError):  # the recorder tells of a full disk
+            before, self._share = self._share, self._share | changes
+            if any(before.get(key) != self._share.get(key) for key in ("count", "rest")):
+                write_bytes(self._file, json.dumps({"format": FORMAT, **self._share}).encode())
 
     def write_own(self) -> None:
         """While cut off: go on training, up to its share of what was left."""

@@ -48,7 +48,12 @@ class Contact:
         connection = dial(url, ca_file, _HANDSHAKE_SEC, peer)
         caller = Caller(SocketChannel(connection, self.url), hear, fleet.silence_sec)
         try:
-            return caller, caller.call("welcome", protocol=PROTOCOL, by_redis=bool(fleet.redis_url))
+            return caller, caller.call(
+                "welcome",
+                protocol=PROTOCOL,
+                by_redis=bool(fleet.redis_url),
+                is_scored=bool(self.config.reward_model.path),
+            )
         except SmoothRLError as error:
             caller.close()
             if isinstance(error, ChannelClosed):

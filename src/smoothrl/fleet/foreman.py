@@ -64,7 +64,7 @@ class Foreman:
         self.spec: HeadSpec | None = None
         self._origins: set[str] = set()
         self._tallies: dict[str, _Tally] = {}
-        self._learned, self._final = 0, 0
+        self._learned, self._final, self._is_closed = 0, 0, False
         self._replay: int | None = None
         self.learner_started()
         if (stored := run.spec()) and len(run.training):
@@ -116,7 +116,7 @@ class Foreman:
 
     def share(self, member: Member) -> Message:
         """What it may do by itself if it is cut off: its part of the training that is left."""
-        if self.phase != "train" or member.is_paced:
+        if self.phase != "train" or member.is_paced or self._orders.must_rest:
             return {"count": 0}
         tally = self._tally("train")
         count = math.ceil(self._left("train") * member.robots / max(1, self._robots()))
@@ -137,10 +137,18 @@ class Foreman:
         digest = replace(digest, index=tally.count)
         tally.recordings.adopt(path, digest)
         tally.add(digest)
+        for member in self.members.values():
+            if digest.origin.startswith(member.id[-8:]):
+                member.episodes, member.version = member.episodes + 1, digest.version
         if not is_late:
             self._emit({"phase": name.partition("-")[0], "digest": vars(digest)})
         if name == "train" and not is_late:
             self._judge(episode, digest, tally.trials)
+        self._advance()
+
+    def close_training(self) -> None:
+        """No more episodes will come."""
+        self._is_closed = True
         self._advance()
 
     def learner_started(self) -> None:
@@ -195,18 +203,20 @@ class Foreman:
         tally, config = self._tally(name), self.config
         if name != "train":
             return 0 if config.fleet.follow else config.eval.episodes - tally.trials
+        if self._is_closed:
+            return 0
         if total := config.train.total_episodes(tally.inherited):
             return total - tally.trials
         frames = (config.train.total_timesteps or 0) - tally.frames
         return math.ceil(frames / max(1, tally.length))
 
     def _owed(self, name: str) -> int:
-        """The tickets of one that is cut off may be given to others."""
+        """The tickets of one that is cut off or at rest may be given to others."""
         numbers = self._tally(name).numbers
         return sum(
             held == name and number not in numbers
             for member in self.members.values()
-            if member.is_connected
+            if member.is_working
             for held, number in member.held
         )
 

@@ -80,7 +80,7 @@ class Hub:
                 case "ask":
                     return self._ask(member, call)
                 case "has":
-                    return {"has": [o for o in call["origins"] if self.foreman.has(o)]}
+                    return {"has": [o for o in call["origins"] if self.intake.has(o)]}
                 case "confirm":
                     self._confirm(call["order"], member, call["refusal"])
                 case "tell":
@@ -149,6 +149,11 @@ class Hub:
                     for member in targets
                     if member.id not in reached
                 ]
+            for member in targets:
+                if order["order"] == "resume":
+                    member.missed = None
+                elif order["order"] == "pause" and member.id not in reached:
+                    member.missed = order
             if order["order"] in ("settings", "stop"):  # these travel with the news
                 reached = set()
             for member_id in reached:
@@ -181,7 +186,16 @@ class Hub:
             raise InputError(
                 "fleet.redis_url must be set for the learner and its robots, or for none"
             )
-        return {"run": self._id, "spec": spec and spec.to_message()}
+        if call["is_scored"] != bool(self.orders.config.reward_model.path):
+            raise InputError(
+                "reward_model.path must be set for the learner and its robots, or for none; only "
+                "the learner loads it"
+            )
+        return {
+            "run": self._id,
+            "spec": spec and spec.to_message(),
+            "standing": self.orders.standing,
+        }
 
     def _join(self, seat: Seat, joining: _Joining) -> Message:
         with self.guard:
@@ -197,6 +211,8 @@ class Hub:
             if earlier:
                 member.episodes, member.version = earlier.episodes, earlier.version
                 member.held = earlier.held
+                if earlier.missed:
+                    seat.push({"order": {**earlier.missed, "id": -1}})
             members[member.id], self._seats[member.id], seat.member = member, seat, member
             self._emit({"notice": f"{name} {'is back' if earlier else 'has joined'}"})
             seat.push({"news": self.news()})
@@ -221,10 +237,7 @@ class Hub:
     def _put(self, member: Member, call: Message) -> Message:
         if self.foreman.spec is None:
             raise SmoothRLError("an episode came before its robot's description")
-        is_new = not self.foreman.has(call["digest"]["origin"])
-        if (reply := self.intake.put(call))["done"] and is_new:
-            member.episodes, member.version = member.episodes + 1, int(call["digest"]["version"])
-        return reply
+        return self.intake.put(call)
 
     def _targets(self, order: Message) -> list[Member]:
         members = [m for m in self.foreman.members.values() if m.link != "left"]

@@ -41,14 +41,15 @@ class Intake:
         # A piece from a connection that was lost may still be on its way into the file.
         self._writers = [threading.Lock() for _ in range(_WRITERS)]
 
+    def has(self, origin: str) -> bool:
+        return self._foreman.has(origin) or (self._folder / f"{_checked(origin)}.damaged").exists()
+
     def put(self, message: Message) -> Message:
         """Answers `done`, or the `offset` of the piece that is wanted next."""
         digest = _DIGEST.validate_python(message["digest"])
-        if not re.fullmatch(r"[\w-]{1,64}", digest.origin, re.ASCII):
-            raise InputError("an episode's id must be letters and digits")
-        partial = self._folder / f"{digest.origin}.partial"
+        partial = self._folder / f"{_checked(digest.origin)}.partial"
         with self._writers[hash(digest.origin) % _WRITERS]:
-            if self._foreman.has(digest.origin) or partial.with_suffix(".damaged").exists():
+            if self.has(digest.origin):
                 return {"done": True}
             if not add_piece(partial, message):
                 return {"done": False, "offset": arrived(partial)}
@@ -84,6 +85,11 @@ class Intake:
 
     def _take(self, message: Message) -> None:
         foreman = self._foreman
+        if "done" in message:  # the run that leads is
+            if foreman.config.fleet.follow:
+                with self._guard:
+                    foreman.close_training()
+            return
         if foreman.config.fleet.follow:
             with self._guard:
                 if message["recordings"] != "train" or foreman.phase in ("learning", "done"):
@@ -93,3 +99,9 @@ class Intake:
         with self._guard:
             foreman.admit(HeadSpec.from_message(message["spec"]))
         self.put(message)
+
+
+def _checked(origin: str) -> str:
+    if not re.fullmatch(r"[\w-]{1,64}", origin, re.ASCII):
+        raise InputError("an episode's id must be letters and digits")
+    return origin

@@ -7,6 +7,7 @@ from smoothrl.core.interfaces import Message
 
 PROTOCOL = 1
 ROUTE = "/agent"
+RESTING = ("paused", "pausing", "halted", "estopped")
 
 
 @dataclass(eq=False)
@@ -19,6 +20,7 @@ class Member:
     link: str = "connected"  # or "cut off", or "left"
     held: set[tuple[str, int]] = field(default_factory=set)  # the tickets that it owes episodes for
     report: Message = field(default_factory=lambda: {"state": "starting", "reason": None})
+    missed: Message | None = None  # a pause of its own, which came while it was cut off
     episodes: int = 0
     version: int | None = None
     heard_at: float = field(default_factory=time.monotonic)
@@ -26,6 +28,10 @@ class Member:
     @property
     def is_connected(self) -> bool:
         return self.link == "connected"
+
+    @property
+    def is_working(self) -> bool:
+        return self.is_connected and self.report["state"] not in RESTING
 
     def status(self) -> Message:
         return {

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from smoothrl.core.errors import ChannelClosed
 from smoothrl.core.interfaces import Message
 from smoothrl.fleet.pieces import add_piece, arrived
 from smoothrl.store.run_folder import RunFolder
@@ -27,17 +28,21 @@ class Mirror:
 
         Slots whose transfer was cut are finished first, or a slow link would never get a head.
         """
-        wanted = self._unfinished = self._unfinished or _essence(slots)
+        wanted, self._unfinished = self._unfinished or _essence(slots), None
         needed = {wanted["current"], wanted["last_good"], *others}
-        for version in sorted(needed, reverse=True):
-            if not self.has(version):
-                self._fetch(caller, version)
+        try:
+            for version in sorted(needed, reverse=True):
+                if not self.has(version):
+                    self._fetch(caller, version)
+        except ChannelClosed:
+            self._unfinished = wanted
+            raise
         if wanted != self._followed:
             self._registry.follow(**wanted)
             self._registry.prune(needed, _KEPT)
             for stale in self._incoming.glob("*.partial"):
                 stale.unlink()
-        self._followed, self._unfinished = wanted, None
+        self._followed = wanted
 
     def _fetch(self, caller: Caller, version: int) -> None:
         partial = self._incoming / f"v{int(version):06d}.partial"

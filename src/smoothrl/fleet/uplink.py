@@ -22,6 +22,7 @@ from smoothrl.fleet.allowance import Allowance
 from smoothrl.fleet.contact import Contact, backoff, device_details
 from smoothrl.fleet.courier import Courier, StreamCourier
 from smoothrl.fleet.intake import open_stream
+from smoothrl.fleet.member import RESTING
 from smoothrl.fleet.mirror import Mirror
 from smoothrl.monitor.desk import Desk
 from smoothrl.store.spool import Spool
@@ -65,7 +66,12 @@ class Uplink:
         self.failure: SmoothRLError | None = None  # why the learner will not have this robot
         self.is_over = self._is_away = False
 
-    def start(self) -> None:
+    def start(self, standing: Message | None = None) -> None:
+        """Before the robot does, so that an order that stands is there before its first reset."""
+        if reason := self._allowance.rest:
+            self._desk.send({"order": "pause", "reason": reason, "now": False})
+        if standing:
+            self._desk.send(_allowed(standing))
         jobs = {"deliver": self._deliver, "fetch": self._fetch, "hand": self._hand_out}
         for work in (self._stay_connected, *(partial(self._repeat, *job) for job in jobs.items())):
             threading.Thread(target=self._guarded, args=(work,), daemon=True).start()
@@ -77,6 +83,10 @@ class Uplink:
             self._spec = event["spec"]
         elif "state" in event:
             self._state = event
+            if event["state"] in RESTING:
+                self._allowance.note_rest("it was at rest when its agent ended; resume to go on")
+            elif event["state"] != "starting":
+                self._allowance.note_rest(None)
         elif "digest" in event:
             self._allowance.spooled(self._spool.parcels())
         elif "alert" in event:
@@ -142,7 +152,7 @@ class Uplink:
         while not self._is_closed.is_set():
             self._wakes["ask"].clear()
             request, spec = self._allowance.request(), self._spec
-            if not spec or self._state["state"] in ("paused", "pausing", "halted", "estopped"):
+            if not spec or self._state["state"] in RESTING:
                 request["wants"] = 0
             report = {**self._state, "spooled": len(self._spool.parcels())}
             reply = caller.call("ask", **request, **report, spec=None if self._caller else spec)

@@ -72,10 +72,12 @@ class _TurnSeat(_Seat):
             self._pass(can_go_on=True)
 
     def receive(self, until_ns: int | None = None) -> Message | None:
-        if self._is_asking:
+        while self._is_asking and not self.orders.urgent:
             self._pass()
-        self._is_asking = False
-        return None if self.replies.empty() else self.replies.get()
+            if not self.replies.empty():
+                self._is_asking = False
+                return self.replies.get()
+        return None
 
     def idle(self) -> None:
         self._pass()
@@ -88,7 +90,9 @@ class _TurnSeat(_Seat):
 
 
 class Crew:
-    def __init__(self, job: Job, inference: Inference, emit: Callable[[Message], None]) -> None:
+    def __init__(
+        self, job: Job, inference: Inference, emit: Callable[[Message], None], can_wait: bool
+    ) -> None:
         config = job.config
         self._job, self._inference, self._emit = job, inference, emit
         self._in_turns = config.timing.clock == "virtual"
@@ -102,7 +106,7 @@ class Crew:
         self._state: Message = {}
         kind, submit = (_TurnSeat, self._asked.extend) if self._in_turns else (_Seat, self._submit)
         self._seats = [
-            kind(i, Orders(config, self._teller(i), not self._in_turns, None, self.tickets), submit)
+            kind(i, Orders(config, self._teller(i), can_wait, job.run.path, self.tickets), submit)
             for i in range(config.environment.num_envs)
         ]
 
@@ -120,7 +124,7 @@ class Crew:
         with self._changed:
             self._changed.notify_all()
 
-    def run(self, parts: Parts, between: Callable[[], bool] = lambda: False) -> None:
+    def run(self, parts: Parts, between: Callable[[], bool]) -> None:
         """Until a robot's orders end it, or `between`, which is called while none has a turn."""
         with contextlib.ExitStack() as stack:
             envs = [stack.enter_context(parts.open_env(self._job.config)) for _ in self._seats]

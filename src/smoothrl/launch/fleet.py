@@ -22,6 +22,7 @@ from smoothrl.launch.role_process import RoleProcess
 from smoothrl.launch.roles import Emit
 from smoothrl.monitor.desk import Desk
 from smoothrl.robot.job import Job
+from smoothrl.store import latch
 from smoothrl.wire import access
 
 Spawn = Callable[[str, Job], RoleProcess]
@@ -46,7 +47,8 @@ def check(config: Config) -> None:
         raise InputError(
             "a learner that follows another has no robots; set async.rollout_workers=0"
         )
-    if not config.environment.sim or config.intervention.is_device or config.control.operator:
+    has_person = config.intervention.is_device or config.control.operator
+    if not config.environment.sim or has_person or config.safety.estop_input:
         raise InputError(
             "workers are for simulations that need no person; set async.rollout_workers=0, and "
             "start 'smoothrl agent' at the robot"
@@ -87,6 +89,9 @@ def launch(job: Job, parts: Parts, emit: Emit, desk: Desk, hub: Hub, ray: str | 
         if not (job.config.async_.rollout_workers or fleet.follow):
             emit({"prompt": f"waiting for robots: smoothrl agent --config FILE --learner {url}"})
         staff.work()
+        if fleet.redis_url and not fleet.follow:
+            with contextlib.suppress(ChannelClosed):
+                stream.send({"done": True})
 
 
 class _Staff:
@@ -127,6 +132,7 @@ class _Staff:
             with hub.guard:
                 self._obey()
                 can_go_on = foreman.phase == "train" and not self._replicas
+                can_go_on = can_go_on and not all(m.is_paced for m in foreman.members.values())
                 if learner.failure and not can_go_on:
                     raise learner.failure from learner.failure.__cause__
                 if learner.role and (message := foreman.for_learner()):
@@ -179,6 +185,8 @@ class _Staff:
 
     def _obey(self) -> None:
         orders, members = self._hub.orders, self._hub.foreman.members.values()
+        if reason := latch.reason(self._job.run.path):  # it reaches the robots with the news
+            orders.estop(reason)
         try:
             orders.check()
         except Halt:

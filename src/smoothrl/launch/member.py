@@ -27,6 +27,7 @@ from smoothrl.monitor.desk import Desk
 from smoothrl.robot.job import Job
 from smoothrl.serve.gatherer import Gatherer
 from smoothrl.serve.replica import Replicas
+from smoothrl.store import latch
 from smoothrl.store.files import check_format, try_lock, write_bytes
 from smoothrl.store.run_folder import RunFolder
 from smoothrl.wire.dial import websocket_url
@@ -57,7 +58,7 @@ def agent(
             uplink = Uplink(contact, welcome["run"], name, desk, emit)
             listeners.append(uplink.note)
             emit({"notice": f"{name} works for {welcome['run']}, and spools in {folder.path}"})
-            with _linked(uplink, folder, warn) as result:
+            with _linked(uplink, welcome, folder, warn) as result:
                 if config.timing.clock == "wall" and config.environment.num_envs == 1:
                     processes.launch(job, wishes.parts, emit, desk)
                 else:
@@ -88,6 +89,8 @@ def worker(job: Job, launcher: StreamChannel) -> None:
             uplink.note(event)
             if "warning" in event and not uplink.is_over:
                 launcher.send(event)
+            if event.get("state") == "halted" and config.timing.clock == "virtual":
+                threading.Thread(target=desk.end).start()  # as in one process: nobody is watching
 
         def listen() -> None:
             with contextlib.suppress(ChannelClosed):
@@ -96,24 +99,32 @@ def worker(job: Job, launcher: StreamChannel) -> None:
             desk.end()
 
         desk = Desk(config, folder, False, emit)
+        (folder.path / "share.json").unlink(missing_ok=True)  # the learner says all that it needs
         uplink = Uplink(contact, welcome["run"], job.robot, desk, emit)
         desk.latches = False  # the run's own folder does
         threading.Thread(target=listen, daemon=True).start()
-        with _linked(uplink, folder, lambda _: None):
+        with _linked(uplink, welcome, folder, lambda _: None):
             _run_crew(replace(job, run=folder), replicas, desk, emit)
     launcher.closed.wait()
 
 
 def _run_crew(job: Job, inference: Inference, desk: Desk, emit: Emit) -> None:
-    crew = Crew(job, inference, emit)
+    def watch_latch() -> bool:
+        if reason := latch.reason(job.run.path):
+            crew.give({"order": "estop", "reason": reason})
+        return False
+
+    crew = Crew(job, inference, emit, can_wait=True)
     desk.connect(crew.give)
-    crew.run(Parts())
+    crew.run(Parts(), watch_latch)
 
 
 @contextlib.contextmanager
-def _linked(uplink: Uplink, folder: RunFolder, warn: Callable[[str], None]) -> Iterator[Message]:
+def _linked(
+    uplink: Uplink, welcome: Message, folder: RunFolder, warn: Callable[[str], None]
+) -> Iterator[Message]:
     result: Message = {}
-    uplink.start()
+    uplink.start(welcome.get("standing"))
     try:
         yield result
     except (Quit, SafetyStop) as ending:

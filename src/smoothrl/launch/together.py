@@ -66,7 +66,7 @@ def launch(job: Job, parts: Parts, emit: Emit) -> None:
             emit(event)
 
     gatherer = Gatherer(make_inference(job, parts, emit))
-    crew = Crew(Job(config, folder, robot=_NAME, heads=run.path), gatherer, hear)
+    crew = Crew(Job(config, folder, robot=_NAME, heads=run.path), gatherer, hear, can_wait=False)
     try:
         crew.run(parts, between)
     finally:

@@ -97,12 +97,13 @@ class ThroughLocal(Direct):
                 self._policy.reset()
 
     def mode(self, controller: Controller) -> Mode:
+        self._is_steered = controller == "human"
         return self._fallback.mode(controller, self._driver.is_emergency)
 
     def send(self, action: Array, mode: Mode, deadline_ns: int) -> Sent:
         parts: list[Sent] = []
         for _ in range(self._steps):
-            if mode == "remote" and self._driver.is_emergency and parts:
+            if mode == "remote" and self._driver.is_emergency and not self._is_steered:
                 mode = "fallback"  # which does not wait for the next frame
             wanted, acted = self._act(action, mode)
             admitted = self._gate.admit(wanted, self._motion)

@@ -113,8 +113,7 @@ class ControlLoop:
         scheduler, gate = self._scheduler, self.gate
         seq, (command, wanted) = scheduler.frame, self._arbiter.steer(person)
         mode = self._output.mode(command.controller if person is None else "human")
-        is_held = mode == "hold" or (mode == "fallback" and starved > 0)
-        if is_held and starved + 1 > self._timeouts.sample_timeout_sec * self._timing.control_hz:
+        if starved + (mode == "hold") > self._timeouts.sample_timeout_sec * self._timing.control_hz:
             raise self._starvation(self._timeouts.sample_timeout_sec, "sample_timeout_sec")
         if mode != "remote":
             wanted = gate.resting(scheduler.hold().proposed)
@@ -232,6 +231,8 @@ class ControlLoop:
 
     def _starvation(self, timeout_sec: float, key: str) -> SafetyStop:
         cause = self._refusal or "the base did not answer in time"
+        if isinstance(self._output, ThroughLocal):
+            cause += ", or local.policy gave no action"
         return SafetyStop(f"stopped after {timeout_sec:g} s without a chunk (async.{key}): {cause}")
 
     def _obey(self, fault: str | None) -> None:

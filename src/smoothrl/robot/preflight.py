@@ -117,7 +117,7 @@ def spec_of(probe: Call, config: Config, gate: Gate, declared: Message) -> HeadS
     choices = gate.choices if isinstance(gate, ChoiceGate) else range(0)
     unused = {"residual": "ramp", "residual_bound": (1.0,) * len(bound), "seam_frames": 0}
     direct = DirectSpec(
-        **{**vars(spec), **unused, "accepts_committed": False},  # type: ignore[arg-type]
+        **{**vars(spec), **unused, "accepts_committed": False},
         algorithm=config.train.algorithm,
         choices=len(choices),
         first_choice=choices.start,

@@ -39,7 +39,7 @@ def run_robot(job: Job, env: Env, around: Surroundings) -> None:
     driver = (Driver if job.moves else ShadowDriver)(env, job.config)
     cleanup = ExitStack()
     watching: AbstractContextManager[None] = nullcontext()
-    if around.seat is None:
+    if around.seat is None or job.config.safety.estop_input:  # which one robot alone may have
         watching = Watchdog(driver, around.orders, around.emit).watching()
     else:
         around.orders.hung = lambda: overdue(driver.busy, job.config.safety)

@@ -15,6 +15,7 @@ ENVELOPE = "smoothrl"  # the key under which our client and server add to openpi
 JPEG = b"__jpeg__"
 
 _APART = b"__apart__"
+_KNOWN = {np.dtype(code).str: np.dtype(code) for code in "?Bilefd"}
 _LARGE = 4096  # bytes
 _DTYPE = re.compile(r"[<>|=]?[biufSU]\d{1,7}|bool|u?int\d{1,2}|float\d\d")  # no objects or records
 
@@ -61,18 +62,18 @@ def encode_apart(message: Message, start: int) -> tuple[bytes, list[tuple[int, A
         return {_APART: offset, b"dtype": _dtype(value.dtype.str).str, b"shape": value.shape}
 
     try:
-        return msgpack.packb(message, default=pack), arrays, start
+        return msgpack.packb(message, default=pack, buf_size=2 * _LARGE), arrays, start
     except (TypeError, ValueError, OverflowError) as error:
         raise CodecError(f"cannot send {error}") from None
 
 
 def decode(data: bytes, memory: Any = None) -> Message:
-    """`memory` holds the arrays of `encode_apart`, which are copied out of it."""
+    """`memory` holds the arrays of `encode_apart`, which become views of it."""
 
     def unpack_apart(record: dict[Any, Any]) -> Any:
         if _APART not in record:
             return unpack_array(record)
-        return np.ndarray(record[b"shape"], _dtype(record[b"dtype"]), memory, record[_APART]).copy()
+        return np.ndarray(record[b"shape"], _dtype(record[b"dtype"]), memory, record[_APART])
 
     try:
         message = msgpack.unpackb(
@@ -117,6 +118,10 @@ def unpack_array(record: dict[Any, Any]) -> Any:
 
 
 def _dtype(name: Any) -> np.dtype[Any]:
+    return _KNOWN[name] if isinstance(name, str) and name in _KNOWN else _other_dtype(name)
+
+
+def _other_dtype(name: Any) -> np.dtype[Any]:
     if not isinstance(name, str) or not _DTYPE.fullmatch(name):
         raise TypeError(f"an array of dtype {str(name)[:40]}")
     return np.dtype(name)

@@ -1,8 +1,8 @@
 """The channel between the robot and its inference process: shared memory, and a socket to ring.
 
-A message is written into a slot, and only then announced. The slot stays the reader's until it has
-copied the message out, so no read is torn. The memory has no name, so the system takes it back when
-the last process that maps it has gone, however that happened.
+A message is written into a slot, and only then announced. The slot stays the reader's until the last
+of its arrays is let go of, so no read is torn. The memory has no name, so the system takes it back
+when the last process that maps it has gone, however that happened.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ import socket
 import struct
 import tempfile
 import time
+import weakref
 
 import numpy as np
 
@@ -22,7 +23,8 @@ from smoothrl.core.timing import MILLISECOND_NS, WallClock
 from smoothrl.wire.codec import decode, encode_apart
 
 _BELL = struct.Struct("!HQQ")  # the slot, and where in it the message's msgpack starts and ends
-_START = 64  # the first byte says whether the slot is the reader's
+_START = 64  # a slot's first byte is 0 while it is free, or else one of these:
+_SENT, _LENT = 1, 2
 _SMALLEST = 1 << 16
 _MOST_SLOTS = 32
 
@@ -33,6 +35,7 @@ class SharedChannel:
     def __init__(self, connection: socket.socket, peer: str, queue_size: int = 1024) -> None:
         self._socket, self._peer = connection, peer
         self._most = min(queue_size, _MOST_SLOTS)
+        self._most_lent = min(self._most - 1, 3)
         self._ours: list[mmap.mmap] = []
         self._theirs: dict[int, mmap.mmap] = {}
         self._poll = select.poll()
@@ -49,23 +52,23 @@ class SharedChannel:
             if not self.is_open:
                 return  # `receive` reports a peer that has gone
             time.sleep(0.001)
-        with contextlib.ExitStack() as stack:
-            descriptors = []
-            if number == len(self._ours) or len(self._ours[number]) < end:
-                size = max(_SMALLEST, 2 * end)
-                descriptors.append(_memory(size))
-                stack.callback(os.close, descriptors[0])
-                self._ours[number : number + 1] = [mmap.mmap(descriptors[0], size)]
-            slot = self._ours[number]
-            for offset, array in arrays:
-                np.ndarray(array.shape, array.dtype, slot, offset)[...] = array
-            slot[start:end], slot[0] = packed, 1
-            bell = _BELL.pack(number, start, end)
-            with contextlib.suppress(OSError):
-                if descriptors:
-                    socket.send_fds(self._socket, [bell], descriptors)
-                else:
-                    self._socket.send(bell)
+        descriptor = None
+        if number == len(self._ours) or len(self._ours[number]) < end:
+            descriptor = _memory(size := max(_SMALLEST, 2 * end))
+            self._ours[number : number + 1] = [mmap.mmap(descriptor, size)]
+        slot = self._ours[number]
+        for offset, array in arrays:
+            slot[offset : offset + array.nbytes] = np.ascontiguousarray(array).view(np.uint8).data
+        slot[start:end], slot[0] = packed, _SENT
+        try:
+            if descriptor is None:
+                self._socket.send(_BELL.pack(number, start, end))
+            else:
+                socket.send_fds(self._socket, [_BELL.pack(number, start, end)], [descriptor])
+        except OSError:
+            pass
+        if descriptor is not None:
+            os.close(descriptor)
 
     def receive(self, until_ns: int | None = None) -> Message | None:
         if until_ns is not None and not self._is_rung(until_ns):
@@ -79,9 +82,12 @@ class SharedChannel:
             self._theirs[number] = mmap.mmap(descriptor, 0)
             os.close(descriptor)
         slot = self._theirs[number]
-        message = decode(slot[start:end], slot)
-        slot[0] = 0
-        return message
+        if sum(other[0] == _LENT for other in self._theirs.values()) >= self._most_lent:
+            message, slot[0] = decode(slot[start:end], np.frombuffer(slot, np.uint8, start).copy()), 0
+            return message  # somebody keeps what they are sent, so this one is a copy
+        lent, slot[0] = np.frombuffer(slot, np.uint8), _LENT
+        weakref.finalize(lent, slot.__setitem__, 0, 0)
+        return decode(slot[start:end], lent)
 
     def close(self, flush_sec: float = 0.0) -> None:
         """What was sent has left already."""

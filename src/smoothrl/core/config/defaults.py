@@ -22,32 +22,23 @@ ANDROID_DEFAULTS: _Layer = {
     "control": {"operator": False},
 }
 
-_FROM_SCRATCH = {"warmup_episodes": 0, "reward": "env", "anneal": True, "sampling": "uniform"}
+_FROM_SCRATCH = {
+    "warmup_episodes": 0,
+    "reward": "env",
+    "anneal": True,
+    "sampling": "uniform",
+    "actor_hidden": [64, 64],
+}
+_PPO = {"lr": 5e-4, "gamma": 0.98, "critic_hidden": [64, 64], "noise": {"start": 0.8, "end": 0}}
+_DQN = {
+    "lr": 1e-3,
+    "trace": 0.9,
+    "batch_size": 64,
+    "noise": {"start": 1, "end": 0.05, "timesteps": 8000},
+}
 ALGORITHM_DEFAULTS: dict[str, _Layer] = {
-    "ppo": {
-        "train": {
-            **_FROM_SCRATCH,
-            "lr": 1e-3,
-            "critic_lr": 2e-3,
-            "gamma": 0.98,
-            "trace": 0.8,
-            "batch_size": 128,
-            "actor_hidden": [64, 64],
-            "critic_hidden": [64, 64],
-            "noise": {"start": 0.8, "end": 0.0},
-        }
-    },
-    "dqn": {
-        "train": {
-            **_FROM_SCRATCH,
-            "lr": 1e-3,
-            "gamma": 0.99,
-            "trace": 0.8,
-            "batch_size": 64,
-            "actor_hidden": [64, 64],
-            "noise": {"start": 1.0, "end": 0.05, "timesteps": 8000},
-        }
-    },
+    "ppo": {"train": _FROM_SCRATCH | _PPO},
+    "dqn": {"train": _FROM_SCRATCH | _DQN},
 }
 FROM_SCRATCH_FRAMES = 100_000  # unless train.episodes is stated
 # A head that learns from nothing swings too much for a drop to mean anything.

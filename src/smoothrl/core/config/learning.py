@@ -98,7 +98,7 @@ class TrainConfig(Section):
     init_from: Name | None = None
     renormalise: bool = False
     anneal: bool = False
-    rollout_steps: Some = 256
+    rollout_steps: Some = 128
     epochs: Annotated[Whole, Field(ge=1, le=1000)] = 10
     clip: Rate = 0.2
     entropy_weight: NonNegative = 0.005

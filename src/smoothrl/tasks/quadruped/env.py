@@ -14,7 +14,7 @@ from smoothrl.tasks.quadruped.local import REACH, STANCE, Attitude
 STEP_SEC, STEPS_A_FRAME, EPISODE_STEPS = 0.002, 25, 2000
 
 _PUSH_STEPS = 50
-_PUSH_SPEED = (1.0, 2.0)  # m/s, that a push would give the free robot
+_PUSH_SPEED = (0.6, 1.0)  # m/s, that a push would give the free robot
 _LEAST_UPRIGHT, _LEAST_HEIGHT = 0.5, 0.12  # the cosine of its tilt, and metres
 _HEIGHT = 0.288
 
@@ -118,7 +118,7 @@ class QuadrupedEnv(Scene):
         )
 
     def _observe(self) -> Array:
-        """In the trunk's frame: gravity, its turning and its velocity; then the joints and theirs."""
+        """Gravity, turning and velocity in the trunk's frame; the joints, and their speeds."""
         data = self.data
         turned = data.xmat[1].reshape(3, 3)
         parts = (-turned[2], data.qvel[3:6], data.qvel[:3] @ turned, data.qpos[7:], data.qvel[6:])
