@@ -7,7 +7,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test install lint format test-install test-large test-metaworld test-lerobot base results
 .PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
-.PHONY: bench-deployment bench-fleet
+.PHONY: bench-deployment bench-fleet bench-scratch
 
 demo: install ## Train the throwing task. ARGS are passed on, as in ARGS="train.seed=1".
 	$(BIN)/smoothrl demo $(ARGS)
@@ -38,7 +38,7 @@ format: install
 test-install: install ## The wheel, a git URL and the light install, each in a new environment.
 	$(BIN)/pytest -m install tests/test_install.py
 
-test-large: install ## A real vision-language model, about 0.5 GB.
+test-large: install ## Real language and vision-language models, about 1 GB.
 	$(BIN)/pytest -m large
 
 # Meta-World pins an older MuJoCo, so it has an environment of its own.
@@ -102,6 +102,11 @@ bench-deployment: $(VENV)/.peers ## Channels, a 500 Hz loop, throughput and memo
 bench-fleet: install ## The throw over a bad network, and on Ray. It needs root, iproute2 and nftables.
 	$(BIN)/python benchmarks/partition.py
 	$(BIN)/python benchmarks/cluster.py
+
+bench-scratch: $(VENV)/.peers ## PPO and DQN beside Stable-Baselines3's, and their built-in tasks. About an hour.
+	$(BIN)/python benchmarks/from_scratch.py peer
+	$(BIN)/python benchmarks/from_scratch.py others
+	for task in cartpole phone quadruped sorter; do $(BIN)/python benchmarks/beyond_arms.py $$task || exit; done
 
 base: install ## Rebuild the weights of the built-in bases.
 	$(BIN)/python -m smoothrl.tasks.throw.recipe

@@ -319,3 +319,31 @@ class Introspective(Counter):
         policy = os.sched_getscheduler(0) & ~os.SCHED_RESET_ON_FORK
         cpus, threads = sorted(os.sched_getaffinity(0)), os.environ["OPENBLAS_NUM_THREADS"]
         super().note(f"{call},{policy},{len(cpus)},{threads},{gc.isenabled()}")
+
+
+class Signs(gymnasium.Env):
+    """Shows one of three signs, and pays for the action that goes with it, ten times."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (3,), np.float32)
+
+    def __init__(self, is_continuous=False, masked=False, hold=1, gain=1, bias=0):
+        self.action_space = gymnasium.spaces.Discrete(3, start=5)
+        if is_continuous:
+            self.action_space = gymnasium.spaces.Box(4.5, 7.5, (1,), np.float32)
+        self.info = {"action_mask": np.array([1, 0, 1])} if masked else {}
+        self.hold, self.gain, self.bias, self.chosen = hold, gain, bias, set()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.frame = 0
+        return self.observe(), self.info
+
+    def step(self, action):
+        self.chosen.add(value := float(np.ravel(action)[0]))
+        self.frame, reward = self.frame + 1, max(0, 1 - abs(value - 5 - self.sign))
+        return self.observe(), reward, self.frame == 10, False, self.info
+
+    def observe(self):
+        if self.frame % self.hold == 0:
+            self.sign = self.np_random.integers(3)
+        return np.eye(3, dtype=np.float32)[self.sign] * self.gain + self.bias

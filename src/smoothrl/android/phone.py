@@ -1,6 +1,7 @@
 """One phone on an adb server. Coordinates run from 0 to 1, across the screen as it is held."""
 
 import contextlib
+import functools
 import io
 import re
 import shlex
@@ -57,6 +58,8 @@ class Phone:
         self._adbutils = optional("adbutils", "an Android phone", "adbutils")
         self._server, self._serial = (host, port), serial
         self._client = self._adbutils.AdbClient(host, port, socket_timeout=HEALTH_SEC)
+        # It would ask before each command, and every connection costs it 10 ms.
+        self._client.server_version = functools.cache(self._client.server_version)
         self._until: float | None = None
         self._was_awake: str | None = None
         self._device: Any = self._client.device(self._find())

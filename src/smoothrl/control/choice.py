@@ -7,6 +7,8 @@ import numpy as np
 from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.interfaces import Array, Mask
 
+LEAST_STD = 1e-3
+
 _LONGEST_WHIM = 100  # decisions
 
 
@@ -38,9 +40,8 @@ class Chance:
         if output is None and self._is_warm_up:
             u = self._rng.uniform(-1, 1, spec.action_size)
             return u.astype(np.float32), -spec.action_size * math.log(2)
-        log_std = (
-            np.full(len(noise), math.log(max(self._noise, 1e-3))) if log_std is None else log_std
-        )
+        most = np.full(len(noise), math.log(max(self._noise, LEAST_STD)))
+        log_std = most if log_std is None else np.minimum(log_std, most)
         u = (0 if output is None else output) + np.exp(log_std) * noise
         logprob = -(noise**2 / 2 + log_std + math.log(2 * math.pi) / 2).sum()
         return u.astype(np.float32), float(logprob)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from smoothrl.control.choice import LEAST_STD
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.interfaces import Array
@@ -19,7 +20,6 @@ from smoothrl.learn.transitions import Columns
 
 MAX_WEIGHT = 2.0  # of one step, however much likelier its action has become
 
-_LEAST_STD = 1e-3
 _MAX_NORM = 0.5
 _ROBOTS_MEMORY = 2048  # episodes
 
@@ -28,7 +28,7 @@ class Policy(nn.Module):
     def __init__(self, spec: DirectSpec, config: TrainConfig) -> None:
         super().__init__()
         self.network = Network(spec.input_size, config.actor_hidden, spec.action_size)
-        log_std = torch.full((spec.action_size,), math.log(max(config.noise.start, _LEAST_STD)))
+        log_std = torch.full((spec.action_size,), math.log(max(config.noise.start, LEAST_STD)))
         self.log_std = None if spec.choices else nn.Parameter(log_std)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -111,7 +111,7 @@ class PPO(Direct):
         optimiser.step(torch.autograd.grad(loss, optimiser.weights), share * config.lr)
         if self.policy.log_std is not None:
             self.policy.log_std.data.clamp_(
-                math.log(_LEAST_STD), math.log(max(config.noise.start, _LEAST_STD))
+                math.log(LEAST_STD), math.log(max(config.noise.start, LEAST_STD))
             )
 
         value, optimiser = self.critic(batch["inputs"]), self.critic_optimiser

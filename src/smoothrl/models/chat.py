@@ -6,7 +6,7 @@ import json
 import os
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
@@ -15,6 +15,7 @@ from PIL import Image
 
 from smoothrl.core.errors import InputError, Unavailable, describe
 from smoothrl.core.imports import optional
+from smoothrl.core.interfaces import Array
 from smoothrl.vision import images
 from smoothrl.vision.devices import torch_device
 from smoothrl.wire.access import is_loopback
@@ -22,22 +23,14 @@ from smoothrl.wire.access import is_loopback
 KEY_VARIABLE = "SMOOTHRL_API_KEY"
 
 _MAX_REPLY_BYTES = 2**20
+_LEAD = "The answer is"
 
 
 class Chat(Protocol):
     sees: bool  # whether it takes pictures
 
-    def ask(
-        self,
-        text: str,
-        pictures: Sequence[images.Pixels],
-        max_tokens: int,
-        among: Sequence[str] = (),
-    ) -> str:
-        """Pictures are (h, w, 3) uint8. Where it can be, the answer is kept `among` these.
-
-        Raises Unavailable.
-        """
+    def ask(self, text: str, pictures: Sequence[images.Pixels], max_tokens: int) -> str:
+        """Pictures are (h, w, 3) uint8. Raises Unavailable."""
 
 
 def open_chat(
@@ -70,13 +63,35 @@ class LocalChat:
         if self.sees and hasattr(sight := self._processor.image_processor, "do_image_splitting"):
             sight.do_image_splitting = False  # a dozen enlarged tiles show no more of a small one
 
-    def ask(
-        self,
-        text: str,
-        pictures: Sequence[images.Pixels],
-        max_tokens: int,
-        among: Sequence[str] = (),
-    ) -> str:
+    def ask(self, text: str, pictures: Sequence[images.Pixels], max_tokens: int) -> str:
+        inputs = self._inputs(text, pictures, "")
+        tokens = self._model.generate(
+            **inputs, max_new_tokens=max_tokens, do_sample=False, max_time=self._timeout_sec
+        )
+        start = inputs["input_ids"].shape[1]
+        return str(self._processor.decode(tokens[0, start:], skip_special_tokens=True))
+
+    def weigh(self, text: str, pictures: Sequence[images.Pixels], answers: Sequence[str]) -> Array:
+        """The log-probability of each answer, or of its first token where those all differ."""
+        import torch
+
+        def logs(start: str) -> Any:
+            with torch.inference_mode():
+                logits = self._model(**self._inputs(text, pictures, start)).logits
+            return logits[0, -1 - max(map(len, spelled)) :].float().log_softmax(dim=1).cpu()
+
+        tokenizer = getattr(self._processor, "tokenizer", self._processor)
+        spelled = [tokenizer.encode(f" {answer}", add_special_tokens=False) for answer in answers]
+        if len(set(firsts := [tokens[0] for tokens in spelled])) == len(answers):
+            return np.asarray(logs(_LEAD)[-1, firsts], np.float32)
+        sums = [
+            logs(f"{_LEAD} {answer}")[range(-len(tokens) - 1, -1), tokens].sum()
+            for answer, tokens in zip(answers, spelled, strict=True)
+        ]
+        return np.array(sums, np.float32)
+
+    def _inputs(self, text: str, pictures: Sequence[images.Pixels], start: str) -> Any:
+        """`start` is how the model's reply begins."""
         if pictures and not self.sees:
             raise Unavailable("this model takes no pictures; name a vision-language model")
         content = [*[{"type": "image"}] * len(pictures), {"type": "text", "text": text}]
@@ -85,30 +100,9 @@ class LocalChat:
             add_generation_prompt=True,
             tokenize=False,
         )
+        prompt += " " * bool(start and not prompt[-1].isspace()) + start
         seen = {"images": [Image.fromarray(picture) for picture in pictures]} if pictures else {}
-        inputs = self._processor(text=prompt, return_tensors="pt", **seen).to(self._model.device)
-        start = inputs["input_ids"].shape[1]
-        tokens = self._model.generate(
-            **inputs,
-            max_new_tokens=max_tokens,
-            do_sample=False,
-            max_time=self._timeout_sec,
-            prefix_allowed_tokens_fn=self._spelling(among, start) if among else None,
-        )
-        return str(self._processor.decode(tokens[0, start:], skip_special_tokens=True))
-
-    def _spelling(self, answers: Sequence[str], start: int) -> Callable[[int, Any], list[int]]:
-        """The tokens with which one of these answers can go on."""
-        tokenizer = getattr(self._processor, "tokenizer", self._processor)
-        ends = np.ravel(self._model.generation_config.eos_token_id or tokenizer.eos_token_id)
-        forms = {f for a in answers for c in (a, a.capitalize()) for f in (c, f" {c}")}
-        spelled = [[*tokenizer.encode(f, add_special_tokens=False), int(ends[0])] for f in forms]
-
-        def allowed(_: int, tokens: Any) -> list[int]:
-            said = tokens[start:].tolist()
-            return [s[len(said)] for s in spelled if s[:-1][: len(said)] == said] or [int(ends[0])]
-
-        return allowed
+        return self._processor(text=prompt, return_tensors="pt", **seen).to(self._model.device)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -143,13 +137,7 @@ class EndpointChat:
             self._headers["Authorization"] = f"Bearer {key}"
         self._name = name or self._only_model(section)
 
-    def ask(
-        self,
-        text: str,
-        pictures: Sequence[images.Pixels],
-        max_tokens: int,
-        among: Sequence[str] = (),
-    ) -> str:
+    def ask(self, text: str, pictures: Sequence[images.Pixels], max_tokens: int) -> str:
         encoded = (base64.b64encode(images.to_jpeg(picture, 90)).decode() for picture in pictures)
         content = [
             *(

@@ -12,9 +12,9 @@ import numpy as np
 
 from smoothrl.core.config import ModelConfig
 from smoothrl.core.errors import InputError, SmoothRLError, Unavailable
-from smoothrl.core.interfaces import Message
+from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.observation import Observation, as_numbers, flatten, images_of
-from smoothrl.models.chat import open_chat
+from smoothrl.models.chat import LocalChat, open_chat
 from smoothrl.models.query import Query
 from smoothrl.vision.images import Pixels, to_rgb
 
@@ -51,6 +51,7 @@ class LanguageBase:
         self._refresh_sec = refresh_sec
         self._pool = ThreadPoolExecutor(_AT_ONCE if "://" in model.path else 1)
         self._answers: OrderedDict[bytes, int | None] = OrderedDict()
+        self._liking: Array | None = None
         self._guard, self._trouble, self._has_answered = threading.Lock(), "", False
 
     def infer(self, obs: Observation, query: Query | None = None) -> Message:
@@ -107,7 +108,7 @@ class LanguageBase:
             if key in self._answers:
                 return self._answers[key]
         try:
-            answer = self._chat.ask(text, pictures, _MAX_TOKENS, self._choices)
+            choice = self._ask(text, pictures)
         except Unavailable as error:
             if not self._has_answered:
                 raise InputError(f"model.path: {error}") from None
@@ -117,10 +118,23 @@ class LanguageBase:
             return None
         with self._guard:
             self._has_answered, self._trouble = True, ""
-            choice = self._answers[key] = named_in(answer, self._choices)
+            self._answers[key] = choice
             if len(self._answers) > _CACHED:
                 self._answers.popitem(last=False)
         return choice
+
+    def _ask(self, text: str, pictures: list[Pixels]) -> int | None:
+        """A small model has a favourite whatever it is shown, so here that liking is taken off."""
+        if not isinstance(self._chat, LocalChat):
+            return named_in(self._chat.ask(text, pictures, _MAX_TOKENS), self._choices)
+        if self._liking is None:
+            blank = [
+                f"{line.partition(': ')[0]}: N/A" for line in text.splitlines()[:-1] if ": " in line
+            ]
+            self._liking = self._chat.weigh(
+                "\n".join([*blank, text.splitlines()[-1]]), [], self._choices
+            )
+        return int((self._chat.weigh(text, pictures, self._choices) - self._liking).argmax())
 
     def _describe(self, obs: Observation) -> tuple[str, list[Pixels]]:
         flat = flatten(obs)

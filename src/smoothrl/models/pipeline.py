@@ -182,7 +182,7 @@ class Pipeline:
             )
         if self._config.encoder == "pixels":
             size = self._config.encoder_size
-            small = [images.thumbnail(picture, size).ravel() for picture in _pictures(query)]
+            small = [images.colours(picture, size).ravel() for picture in _pictures(query)]
             features = np.concatenate([features.ravel(), *small])
         elif not (features.size or embeddings.size) and self._config.encoder != "none":
             embeddings = self._embed(query)

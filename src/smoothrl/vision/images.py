@@ -71,11 +71,16 @@ def resize(image: Pixels, size: Sequence[int], pad: bool = False) -> Pixels:
     return np.dstack([np.asarray(plane) for plane in resized]).astype(image.dtype, copy=False)
 
 
-def thumbnail(image: Pixels, side: int) -> Pixels:
-    """Any image to (side, side, 3), from 0 to 1. Each pixel is the mean of those that it covers."""
-    return to_float(
-        np.asarray(Image.fromarray(to_rgb(image)).resize((side, side), Image.Resampling.BOX))
-    )
+def colours(image: Pixels, side: int) -> Pixels:
+    """Any image to (side, side, 27): how much of each of 27 colours each cell of a grid has.
+
+    A small network tells "this colour is there" far sooner from these than from RGB.
+    """
+    small = Image.fromarray(to_rgb(image)).resize((4 * side, 4 * side), Image.Resampling.BOX)
+    levels = 2 * to_float(np.asarray(small))[..., None] - np.arange(3, dtype=np.float32)
+    red, green, blue = np.moveaxis(np.maximum(0, 1 - np.abs(levels)), 2, 0)
+    shares = red[..., None, None] * green[..., None, :, None] * blue[..., None, None, :]
+    return np.asarray(shares.reshape(side, 4, side, 4, 27).mean(axis=(1, 3)))
 
 
 def to_jpeg(image: Pixels, quality: int) -> bytes:

@@ -1,8 +1,8 @@
 """The channel between the robot and its inference process: shared memory, and a socket to ring.
 
-A message is written into a slot, and only then announced. The slot stays the reader's until the last
-of its arrays is let go of, so no read is torn. The memory has no name, so the system takes it back
-when the last process that maps it has gone, however that happened.
+A message is written into a slot, and only then announced. The slot stays the reader's until the
+last of its arrays is let go of, so no read is torn. The memory has no name, so the system takes it
+back when the last process that maps it has gone, however that happened.
 """
 
 import contextlib
@@ -83,7 +83,10 @@ class SharedChannel:
             os.close(descriptor)
         slot = self._theirs[number]
         if sum(other[0] == _LENT for other in self._theirs.values()) >= self._most_lent:
-            message, slot[0] = decode(slot[start:end], np.frombuffer(slot, np.uint8, start).copy()), 0
+            message, slot[0] = (
+                decode(slot[start:end], np.frombuffer(slot, np.uint8, start).copy()),
+                0,
+            )
             return message  # somebody keeps what they are sent, so this one is a copy
         lent, slot[0] = np.frombuffer(slot, np.uint8), _LENT
         weakref.finalize(lent, slot.__setitem__, 0, 0)

@@ -99,10 +99,8 @@ class ModelConfig(Section):
     @model_validator(mode="after")
     def _inputs_are_recipes(self) -> "ModelConfig":
         list(_recipes(self.inputs, ()))
-        if self.encoder == "pixels" and self.encoder_size > 64:
-            raise ValueError(
-                "model.encoder=pixels needs a model.encoder_size of at most 64; try 16"
-            )
+        if self.encoder == "pixels" and self.encoder_size > 32:
+            raise ValueError("model.encoder=pixels needs a model.encoder_size of at most 32; try 8")
         if self.encoder != "pixels" and self.encoder_size < 16:
             raise ValueError("model.encoder_size must be at least 16, but for model.encoder=pixels")
         if self.standby and "://" not in self.path:

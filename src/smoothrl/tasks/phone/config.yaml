@@ -8,7 +8,8 @@ timing:
   control_hz: 1
 train:
   algorithm: ppo
-  total_timesteps: 6000
-  gamma: 0.7  # three taps do it, and a detour should cost something
+  total_timesteps: 12000
+  gamma: 0.5  # three taps do it, and a detour should cost something
+  entropy_weight: 0.05
 eval:
   episodes: 100

@@ -4,6 +4,9 @@ timing:
   budget: 1  # 50 ms
 train:
   algorithm: ppo
-  total_timesteps: 80000
-  rollout_steps: 1024
-  noise: {start: 0.3}
+  total_timesteps: 100000
+  rollout_steps: 512
+  lr: 1e-3
+  gamma: 0.95
+  entropy_weight: 0
+  noise: {start: 0.4}
