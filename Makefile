@@ -53,7 +53,7 @@ test-metaworld: .venv-metaworld/.installed ## Pick-place on three seeds; fails u
 # So has LeRobot, which needs Python 3.12 and an older PyTorch. It is about 6 GB.
 $(LEROBOT_VENV)/.installed: requirements-robot.txt
 	test -x $(LEROBOT_VENV)/bin/python || $(LEROBOT_PYTHON) -m venv $(LEROBOT_VENV)
-	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) "lerobot[async,diffusion,smolvla]==0.6.1" --requirement requirements-robot.txt
+	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) "lerobot[async,dataset,diffusion,smolvla]==0.6.1" --requirement requirements-robot.txt
 	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) --no-deps --editable .
 	touch $@
 

@@ -347,3 +347,13 @@ class Signs(gymnasium.Env):
         if self.frame % self.hold == 0:
             self.sign = self.np_random.integers(3)
         return np.eye(3, dtype=np.float32)[self.sign] * self.gain + self.bias
+
+
+class Sluggish(Counter):
+    def __init__(self, step_sec=0.0, **kwargs):
+        super().__init__(**kwargs)
+        self.step_sec = step_sec
+
+    def step(self, action):
+        time.sleep(self.step_sec)
+        return super().step(action)

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from helpers import ROOT, TESTS
+import smoothrl
+from helpers import ROOT, TESTS, cli, fake_settings
 from servers import Server
 from smoothrl.core.config import AsyncConfig, ModelConfig
 from smoothrl.core.errors import RequestError
@@ -175,3 +176,29 @@ leader.close()
 
 def test_a_lerobot_teleoperator_is_made_from_its_config_and_takes_over():
     assert there("-c", TELEOPERATE).stdout.split("\n")[-2] == "[-1.0, 0.5]"
+
+
+LOAD = """
+import json, torch
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+data = LeRobotDataset("local/run", root="dataset", delta_timestamps={"action": [0, 1 / 30]})
+item, batch = data[25], next(iter(torch.utils.data.DataLoader(data, 4)))
+found = [len(data), data.num_episodes, item["task"], item["observation.state"].tolist()]
+found += [item["action"].tolist(), list(batch["observation.images.image"].shape)]
+print(json.dumps([*found, data.meta.stats["observation.images.image"]["mean"].shape]))
+"""
+
+
+def test_lerobot_loads_an_exported_dataset():
+    config = fake_settings(
+        environment={"name": "fakes:Camera", "prompt": "tidy <up>"},
+        model={"encoder": "none"},
+        logging={"all_observations": True},
+    )
+    smoothrl.improve(config=config, out="run", progress=False)
+    assert cli("export", "run", "--to", "lerobot", "--out", "dataset").returncode == 0
+    frames = RunFolder(Path("run")).training.read(1).frames[5:7]
+    assert json.loads(there("-c", LOAD).stdout.splitlines()[-1]) == [
+        *(80, 4, "tidy <up>", frames[0].observation["state"].tolist()),
+        *([frame.executed.tolist() for frame in frames], [4, 3, 24, 32], [3, 1, 1]),
+    ]

@@ -87,7 +87,7 @@ class AndroidEnv(gymnasium.Env[Any, Any]):
         self.phone.shell(self._settings.reset_command.replace("{seed}", str(int(seed or 0))))
         self._steps = 0
         observation, self._progress = self._look()
-        return observation, {"action_mask": self._legal, "display": vars(self.phone.display)}
+        return observation, {"action_mask": self._legal.copy(), "display": vars(self.phone.display)}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not (self.action_space.contains(int(action)) and self._legal[int(action)]):
@@ -96,7 +96,7 @@ class AndroidEnv(gymnasium.Env[Any, Any]):
         getattr(self.phone, name)(*arguments)
         before, self._steps = self._progress, self._steps + 1
         observation, self._progress = self._look()
-        info = {"action_mask": self._legal, "is_success": self._progress >= 1}
+        info = {"action_mask": self._legal.copy(), "is_success": self._progress >= 1}
         is_late = self._steps >= self._settings.steps
         return observation, self._progress - before, self._progress >= 1, is_late, info
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import smoothrl
-from smoothrl.cli import control, output, releases, reward
+from smoothrl.cli import control, looking, output, releases, reward
 from smoothrl.cli.options import Folder, Json, Overrides, Ray, with_ray_address
 from smoothrl.cli.serve import serve
 from smoothrl.cli.sweep import sweep
@@ -174,6 +174,12 @@ def agent(
     learner: Annotated[str, typer.Option(metavar="URL", help="Its control port: ws://HOST:PORT.")],
     overrides: Overrides = None,
     config: ConfigFile = None,
+    head: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="An exported head, to work with until the learner is there."
+        ),
+    ] = None,
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="Default: this machine's.")
     ] = None,
@@ -186,11 +192,11 @@ def agent(
     """Run a robot for a learner on another machine, until that run ends."""
     from smoothrl.launch import member
 
-    if not (config or overrides):
-        raise InputError("agent needs --config FILE")
+    if not (config or overrides or head):
+        raise InputError("agent needs --config FILE, or --head DIR")
     with output.reserved_stdout(as_json):
         wishes = _wishes(config, overrides, inference_url)
-        result = member.agent(wishes, learner, name, spool, output.warn)
+        result = member.agent(wishes, learner, name, spool, head, output.warn)
     output.print_agent(result, as_json)
 
 
@@ -198,6 +204,7 @@ app.command()(serve)
 app.command()(sweep)
 app.add_typer(control.app)
 app.add_typer(releases.app)
+app.add_typer(looking.app)
 app.add_typer(reward.app, name="reward")
 
 

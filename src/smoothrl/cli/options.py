@@ -12,6 +12,14 @@ Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.episodes=100."),
 ]
+Host = Annotated[
+    str, typer.Option(metavar="H", help="Beyond loopback, set SMOOTHRL_TOKEN and use TLS.")
+]
+TlsCert = Annotated[Path | None, typer.Option(metavar="FILE", help="A PEM certificate.")]
+TlsKey = Annotated[Path | None, typer.Option(metavar="FILE", help="Its PEM key.")]
+NoTls = Annotated[
+    bool, typer.Option("--no-tls", help="Do without TLS beyond loopback, as inside a VPN.")
+]
 Ray = Annotated[
     str | None,
     typer.Option(

@@ -96,6 +96,8 @@ def print_status(status: dict[str, Any], as_json: bool, brief: bool = False) -> 
                 for alert in status["alerts"][-5:]
             ),
         ]
+    if not brief and status.get("diagnosis"):
+        lines.append(status["diagnosis"]["text"])
     print(json.dumps(status) if as_json else "\n".join(lines))
 
 

@@ -1,9 +1,10 @@
 """The command `serve`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from smoothrl.cli.options import Host, NoTls, TlsCert, TlsKey
 
 
 def _count(text: str, most: int) -> Any:
@@ -23,9 +24,7 @@ def serve(
         list[str] | None,
         Argument(metavar="[KEY=VALUE]...", help="Settings, such as model.kwargs.steps=5."),
     ] = None,
-    host: Annotated[
-        str, Option(metavar="H", help="Beyond loopback, set SMOOTHRL_TOKEN and use TLS.")
-    ] = "127.0.0.1",
+    host: Host = "127.0.0.1",
     port: Annotated[int, Option(metavar="P", min=0, max=65_535, help="0 takes any.")] = 8000,
     precision: Annotated[
         str | None, Option(metavar="P", help="fp32 (the default), fp16, bf16 or int8.")
@@ -39,11 +38,9 @@ def serve(
     max_request_mb: Annotated[
         float, Option(metavar="MIB", min=0.001, max=1024, help="The largest request.")
     ] = 16,
-    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="A PEM certificate.")] = None,
-    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its PEM key.")] = None,
-    no_tls: Annotated[
-        bool, Option("--no-tls", help="Do without TLS beyond loopback, as inside a VPN.")
-    ] = False,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    no_tls: NoTls = False,
 ) -> None:
     """Serve a model on one port, over openpi's WebSocket protocol and HTTP."""
     from smoothrl.core.settings import read_arguments

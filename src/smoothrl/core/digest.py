@@ -1,11 +1,10 @@
 """An episode in a few numbers, which is all that progress displays and summaries need."""
 
-import math
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from smoothrl.core.histogram import Histogram, histogram
 from smoothrl.core.interfaces import Array, Mask
 from smoothrl.core.ledger import TRIAL_ENDINGS, Ending, Episode
 from smoothrl.core.timing import SECOND_NS
@@ -40,7 +39,7 @@ class Digest:
     outlier_ticks: int
     mean_square_accel: float
     mean_square_jerk: float
-    lateness_us: dict[str, int]  # a histogram, keyed by each bin's upper edge
+    lateness_us: Histogram
     inherited: bool = False  # from an earlier run, whose versions are not this one's
     human_ticks: int = 0
     is_judged: bool = True  # false if neither the robot nor the operator said how it ended
@@ -49,6 +48,15 @@ class Digest:
     robot: str = ""
     origin: str = ""  # in a fleet: an id that no other episode has, so that it arrives only once
     ticket: int | None = None  # and the number that decided its start
+    latency_us: Histogram = field(default_factory=dict)  # but for the first, which is waited for
+    step_us: Histogram = field(default_factory=dict)
+    decisions: int = 0
+    batched: int = 0  # the sizes of their batches, added up
+    # Real time, on either clock.
+    inference_sec: float = 0.0  # its share of those batches
+    step_sec: float = 0.0
+    reset_sec: float = 0.0
+    seconds: float = 0.0
 
     @property
     def is_trial(self) -> bool:
@@ -62,7 +70,7 @@ class Digest:
 
 def digest(episode: Episode, control_hz: float, is_delta: Mask, measured: Mask) -> Digest:
     """Smoothness is that of the executed commands, over the `measured` dimensions."""
-    frames, period_ns = episode.frames, SECOND_NS / control_hz
+    frames, decisions, period_ns = episode.frames, episode.decisions, SECOND_NS / control_hz
     actions = np.reshape([frame.executed for frame in frames], (len(frames), len(is_delta)))
     proposed = np.reshape([frame.proposed for frame in frames], actions.shape)
     human = np.array([frame.controller == "human" for frame in frames], bool)
@@ -87,7 +95,16 @@ def digest(episode: Episode, control_hz: float, is_delta: Mask, measured: Mask) 
         is_judged=episode.success is not None,
         mean_square_accel=_mean_square_derivative(path, 2, control_hz),
         mean_square_jerk=_mean_square_derivative(path, 3, control_hz),
-        lateness_us=dict(Counter(str(_bin_us(frame.lateness_ns)) for frame in frames)),
+        lateness_us=histogram(frame.lateness_ns for frame in frames),
+        latency_us=histogram(d.latency_ns for d in decisions[1:] or decisions),
+        step_us=histogram(frame.step_ns for frame in frames),
+        decisions=len(decisions),
+        batched=sum(decision.batch for decision in decisions),
+        inference_sec=sum(d.inference_ns / d.batch for d in decisions) / SECOND_NS,
+        step_sec=sum(f.step_ns * (1 if f.steps is None else len(f.steps)) for f in frames)
+        / SECOND_NS,
+        reset_sec=episode.reset_ns / SECOND_NS,
+        seconds=episode.duration_ns / SECOND_NS,
     )
 
 
@@ -96,10 +113,3 @@ def _mean_square_derivative(path: Array, order: int, control_hz: float) -> float
         return 0.0
     derivative = np.diff(path.astype(np.float64), order, axis=0) * control_hz**order
     return float(np.square(derivative).sum(axis=1).mean())
-
-
-def _bin_us(lateness_ns: int) -> int:
-    """Microseconds, rounded up to two significant digits."""
-    lateness_us = math.ceil(lateness_ns / 1000)
-    width: int = 10 ** max(0, len(str(lateness_us)) - 2)
-    return math.ceil(lateness_us / width) * width

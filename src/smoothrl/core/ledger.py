@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smoothrl.core.interfaces import Array, Message
+from smoothrl.core.observation import images_of
 
 Controller = Literal["policy", "reserve", "hold", "human", "fallback"]
 Ending = Literal["terminated", "truncated", "cut_short", "discarded", "shadow"]
@@ -34,6 +35,8 @@ class Frame:
     # `executed` is then the command that it was given, or where it went while it had none.
     steps: Array | None = None
     missed_steps: int = 0
+    step_ns: int = 0  # that a step of the driver took, in real time on either clock
+    observation: dict[str, Any] = field(default_factory=dict)  # with `logging.all_observations`
 
 
 @dataclass
@@ -56,6 +59,8 @@ class Decision:
     drawn: Array | None = None
     logprob: float | None = None
     legal: Array | None = None  # (choices,), where the robot masks some
+    inference_ns: int = 0  # that the base took over its batch, in real time on either clock
+    batch: int = 1
     server: str = ""  # which one answered, where there are several
     observation: dict[str, Any] = field(default_factory=dict)
     # (N, D), for the RL token. Only training records them.
@@ -80,17 +85,33 @@ class Episode:
     is_marked: bool = False  # the operator has said how it ended
     late_chunks: int = 0
     refused_chunks: int = 0
+    reset_ns: int = 0  # in real time on either clock, as is the next
+    duration_ns: int = 0
     damage: str | None = None  # why it was read only in part, if it was
     frames: list[Frame] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
     pictures: dict[str, Any] = field(default_factory=dict)  # of how it ended, by camera
+
+    def observations(self) -> list[tuple[int, dict[str, Any]]]:
+        """Those that were recorded, each with its frame, in order."""
+        seen = {decision.frame: decision.observation for decision in self.decisions}
+        return sorted((seen | {f.seq: f.observation for f in self.frames if f.observation}).items())
+
+    def views(self) -> dict[str, list[tuple[int, NDArray[Any]]]]:
+        """For each camera, its pictures with their frames."""
+        views: dict[str, list[tuple[int, NDArray[Any]]]] = {}
+        for frame, observation in [*self.observations(), (len(self.frames), self.pictures)]:
+            for camera, picture in images_of(observation).items():
+                if picture.ndim < 4:
+                    views.setdefault(camera, []).append((frame, picture))
+        return views
 
     def to_message(self) -> Message:
         """Everything but the observations and pictures, which only the recording keeps."""
         return {
             **vars(self),
             "pictures": {},
-            "frames": [vars(frame) for frame in self.frames],
+            "frames": [{**vars(frame), "observation": {}} for frame in self.frames],
             "decisions": [{**vars(decision), "observation": {}} for decision in self.decisions],
         }
 

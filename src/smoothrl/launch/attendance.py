@@ -19,6 +19,7 @@ from smoothrl.monitor import keys
 from smoothrl.monitor.desk import Desk
 from smoothrl.monitor.log import RunLog
 from smoothrl.monitor.progress import Plan, Progress
+from smoothrl.monitor.tensorboard import EventLog
 from smoothrl.monitor.webhook import Webhook
 from smoothrl.robot.job import Job
 from smoothrl.store import latch
@@ -75,11 +76,17 @@ def attending(
         progress = stack.enter_context(Progress(plan, wishes.progress))
 
         def emit(event: Message) -> None:
-            for observer in (*observers, log.note, progress.note, webhook.note, desk.note):
+            for observer in (*observers, log.note, progress.note, webhook.note, desk.note, *later):
                 observer(event)
 
         desk = Desk(config, run, job.learns, emit, lock)
         stack.callback(desk.close)
+        later: list[Emit] = []
+        if job.learns and not job.robot:
+            events = stack.enter_context(
+                contextlib.closing(EventLog(run.log_file(config).parent, desk.metrics))
+            )
+            later.append(events.note)
         try:
             if config.timing.clock == "wall" or has_fleet:
                 desk.has_keys = config.control.keys and stack.enter_context(

@@ -14,6 +14,8 @@ from smoothrl.core.interfaces import Message
 from smoothrl.launch.attendance import launch
 from smoothrl.launch.resolve import check_resumable, resolve
 from smoothrl.launch.wishes import Wishes
+from smoothrl.monitor.diagnosis import diagnose
+from smoothrl.monitor.meter import Meter
 from smoothrl.monitor.report import render_report
 from smoothrl.monitor.summary import summarise_run, summarise_trials
 from smoothrl.robot.job import Job, Trials
@@ -21,6 +23,8 @@ from smoothrl.store.checkpoints import run_of
 from smoothrl.store.files import write_bytes
 from smoothrl.store.registry import version_number
 from smoothrl.store.run_folder import RunFolder, unused_path
+
+_DIAGNOSED = 500  # the last so many episodes
 
 
 class Interrupted(KeyboardInterrupt):
@@ -42,6 +46,8 @@ def train(wishes: Wishes, out: Path | None, resume: Path | None) -> tuple[RunFol
             if out and out.resolve() != resume.resolve():
                 raise InputError("a resumed run continues in its own folder; leave out --out")
             run = RunFolder.open(resume)
+            if (registry := run.registry()).record(registry.latest).get("to") == "kept":
+                raise InputError(f"{resume} holds only heads; resume the run that learned them")
             config = wishes.config(run.read_settings())
             for key in check_resumable(resolve([run.read_settings()]), config):
                 print(
@@ -62,9 +68,10 @@ def _new_path(config: Config) -> Path:
 
 def _train(job: Job, wishes: Wishes, lock: int) -> Message:
     run, started, accepted = job.run, time.monotonic(), False
-    earlier_sec = 0.0
-    with suppress(OSError, ValueError, KeyError):
-        earlier_sec = json.loads(run.summary_file.read_bytes())["wall_s"]
+    meter = Meter(_DIAGNOSED)
+    earlier: Message = {"wall_s": 0.0, "diagnosis": None}
+    with suppress(OSError, ValueError):
+        earlier |= json.loads(run.summary_file.read_bytes())
 
     def on_event(event: Message) -> None:
         nonlocal accepted
@@ -73,13 +80,14 @@ def _train(job: Job, wishes: Wishes, lock: int) -> Message:
             run.write_config(job.config)
 
     def conclude(status: str, reason: str | None = None) -> Message:
-        summary = summarise_run(run, earlier_sec + time.monotonic() - started, status, reason)
+        summary = summarise_run(run, earlier["wall_s"] + time.monotonic() - started, status, reason)
+        summary["diagnosis"] = diagnose(meter.figures(), job.config) or earlier["diagnosis"]
         write_bytes(run.summary_file, json.dumps(summary, indent=2).encode() + b"\n")
         write_bytes(run.report_file, render_report(run, job.config, summary).encode())
         return summary
 
     try:
-        launch(job, wishes, lock, on_event)
+        launch(job, wishes, lock, on_event, meter.note)
     except Quit:
         return conclude("stopped", "the operator stopped it")
     except BaseException as error:

@@ -20,6 +20,7 @@ from smoothrl.fleet.contact import Contact
 from smoothrl.fleet.uplink import Uplink
 from smoothrl.launch import attendance, processes
 from smoothrl.launch.crew import Crew, Inference
+from smoothrl.launch.meanwhile import work_until_reached
 from smoothrl.launch.parts import Parts
 from smoothrl.launch.roles import Emit, make_inference
 from smoothrl.launch.wishes import Wishes
@@ -39,14 +40,25 @@ _FLUSH_SEC = 5.0
 
 
 def agent(
-    wishes: Wishes, url: str, name: str | None, spool: Path, warn: Callable[[str], None]
+    wishes: Wishes,
+    url: str,
+    name: str | None,
+    spool: Path,
+    head: Path | None,
+    warn: Callable[[str], None],
 ) -> Message:
     """`smoothrl agent`. Returns its `folder`, its `episodes`, and how many are `undelivered`."""
     websocket_url(url)
-    config = wishes.config()
+    exported = RunFolder.open(head) if head else None
+    config = wishes.config(exported.read_settings() if exported else None)
     with _own_place(spool, name) as (name, place):
         contact, last = Contact(url, config), _last_run(place, url)
-        welcome = contact.first(warn, can_do_without=bool(last)) or {"run": last, "spec": None}
+        welcome = contact.first(warn, can_do_without=bool(last or exported))
+        if exported and not (welcome or last):
+            welcome = work_until_reached(exported, wishes, contact)
+            if welcome is None:  # the operator has stopped it
+                return {"episodes": 0, "undelivered": 0, "folder": str(head)}
+        welcome = welcome or {"run": last, "spec": None}
         folder = _folder_for(welcome, place / re.sub(r"[^\w-]", "_", welcome["run"])[-80:], contact)
         note = {"format": FORMAT, "url": url, "run": welcome["run"]}
         write_bytes(place / "last.json", json.dumps(note).encode())

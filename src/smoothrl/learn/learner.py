@@ -59,6 +59,7 @@ class Learner:
         self._saved_at, self._saved_recordings = time.monotonic(), 0
 
     def handle(self, message: Message) -> Message:
+        self._busy_since = time.monotonic()
         if "config" in message:
             self._config = Config.model_validate(message["config"])
             self._train = self._config.train
@@ -81,6 +82,7 @@ class Learner:
         overdue = time.monotonic() - self._saved_at >= self._config.logging.save_interval_sec
         if "finish" in message or overdue:
             self.save()
+        self._tell()
         is_filling = self._encoder or not self._spec.token_size
         replay = self._algorithm.remembered() if is_filling else None
         return {"replay": replay, "learned": self._counters["recordings"]}
@@ -103,7 +105,7 @@ class Learner:
         elif self._train.init_from:
             self._take_over(self._train.init_from)
         self._publisher.start(spec, self._config)
-        if self._train.init_from and not self._publisher.has_published:
+        if self._train.init_from and not self._publisher.latest:
             self._publish()
         recordings = self._await_scores(0)
         for index in range(self._counters["recordings"]):
@@ -113,6 +115,14 @@ class Learner:
         self._catch_up(recordings)
         if self._resume_from:  # so that a restart does not take a newer one that was passed over
             self.save()
+
+    def _tell(self) -> None:
+        """What it has done since it last told."""
+        counters, now = self._counters, time.monotonic()
+        figures = {"updates": counters["critic_updates"], "learned": counters["recordings"]}
+        figures |= {"replay": self._algorithm.remembered(), "version": self._publisher.latest}
+        self._emit({"learner": {**figures, "busy_sec": now - self._busy_since}})
+        self._busy_since = now
 
     def _publish(self) -> None:
         tensors = self._algorithm.head_tensors() | self._encoder
@@ -154,12 +164,14 @@ class Learner:
         """It stops at one that the reward model has yet to see."""
         for index in takewhile(self._is_ready, range(self._counters["recordings"], recordings)):
             self._learn(self._read(index))
+            self._tell()
 
     def _await_scores(self, first: int, count: int | None = None) -> int:
         """Returns the number of recordings, once they are ready from this one on."""
         for index in range(first, count := count or len(self._run.training)):
             while not self._is_ready(index):
                 time.sleep(0.1)
+                self._busy_since = time.monotonic()
         return count
 
     def _is_ready(self, index: int) -> bool:

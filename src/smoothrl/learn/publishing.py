@@ -51,8 +51,8 @@ class Publisher:
                 self._lowest = min(self._lowest, self._average(_measure(config)))
 
     @property
-    def has_published(self) -> bool:
-        return bool(self._last)
+    def latest(self) -> int:
+        return self._registry.latest
 
     def current_at(self, episodes: int) -> int:
         """The robots' version when that many had arrived, which a resume has to know again."""

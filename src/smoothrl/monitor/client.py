@@ -48,9 +48,10 @@ def status_on_disk(folder: Path) -> dict[str, Any]:
     from smoothrl.store.run_folder import RunFolder
 
     run = RunFolder.open(folder)
-    status = {"state": "not listening", "reason": None, "folder": str(folder)}
+    status: dict[str, Any] = {"state": "not listening", "reason": None, "folder": str(folder)}
     try:
         summary = json.loads(run.summary_file.read_bytes())
+        status["diagnosis"] = summary.get("diagnosis")
         status["reason"] = ": ".join(
             filter(None, (f"training ended as '{summary['status']}'", summary["reason"]))
         )

@@ -15,7 +15,7 @@ from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
@@ -23,9 +23,12 @@ from starlette.websockets import WebSocket
 from smoothrl.core.errors import DiskFull, InputError, RequestError, SmoothRLError
 from smoothrl.core.interfaces import Message
 from smoothrl.core.settings import MAX_BYTES
+from smoothrl.monitor.dashboard import FILES, Dashboard
 from smoothrl.monitor.desk import Desk
+from smoothrl.store.registry import version_number
 from smoothrl.wire import access
 from smoothrl.wire.endpoint import Endpoint
+from smoothrl.wire.prometheus import MEDIA_TYPE, exposition
 
 Doors = dict[str, Callable[[WebSocket], Awaitable[None]]]  # WebSocket routes, by path
 
@@ -70,7 +73,7 @@ def serving(
 def make_app(desk: Desk, token: str | None, doors: Doors) -> ASGIApp:
     urgent = ThreadPoolExecutor(4)  # so that no number of other requests delays a stop
 
-    async def status(_: Request) -> JSONResponse:
+    def status(_: Request) -> JSONResponse:
         return JSONResponse(desk.status())
 
     async def estop(request: Request) -> JSONResponse:
@@ -107,25 +110,38 @@ def make_app(desk: Desk, token: str | None, doors: Doors) -> ASGIApp:
             raise RequestError(f"'verdict' must be one of {', '.join(_VERDICTS)}")
         return desk.order(_BY, "verdict", verdict=verdict, **_robot(fields))
 
+    def release(action: str, fields: Message) -> Message:
+        needs_version = action in ("promote", "pin")
+        _only(fields, "note", *["version"] * needs_version)
+        version = version_number(fields.get("version", "")) if needs_version else None
+        return desk.release(_BY, action, version, str(fields.get("note", ""))[:1000])
+
+    def figures(_: Request) -> Response:
+        return Response(exposition(desk.metrics()), media_type=MEDIA_TYPE)
+
+    releases = {"promote": "promote", "pin": "pin", "unpin": "unpin", "rollback": "roll_back"}
     routes = [
         Route("/status", status),
+        Route("/metrics", figures),
         Route("/estop", estop, methods=["POST"]),
         post("/estop/reset", partial(plain, "reset")),
         post("/pause", pause),
         *(post(f"/{order}", partial(plain, order)) for order in ("resume", "stop", "ready")),
         post("/mark", mark),
         post("/settings", partial(desk.change, _BY)),
+        *(post(f"/{name}", partial(release, action)) for name, action in releases.items()),
     ]
 
     async def failed(_: Request, error: Exception) -> JSONResponse:
         if isinstance(error, HTTPException):
-            posts = ", ".join(route.path for route in routes[1:])
-            text = f"{error.detail}; this server has GET /status, and POST {posts}"
+            posts = ", ".join(route.path for route in routes[2:])
+            text = f"{error.detail}; this server has GET /, /status, /metrics, and POST {posts}"
             error = RequestError(text, error.status_code)
         return _refusal(error)
 
     inner = Starlette(
-        routes=routes, exception_handlers={SmoothRLError: failed, HTTPException: failed}
+        routes=[*routes, *Dashboard(desk.run, desk.config, desk.status).routes()],
+        exception_handlers={SmoothRLError: failed, HTTPException: failed},
     )
     run_id = desk.run.id.encode(errors="replace").hex()
 
@@ -138,7 +154,8 @@ def make_app(desk: Desk, token: str | None, doors: Doors) -> ASGIApp:
             else:
                 await socket.send_denial_response(_refusal(error or RequestError(_NO_DOOR, 404)))
             return
-        error = _objection(Headers(scope=scope), token, run_id)
+        # The page itself holds nothing of the run's, and has to be there to ask for the token.
+        error = None if scope["path"] in FILES else _objection(Headers(scope=scope), token, run_id)
         await (_refusal(error) if error else inner)(scope, receive, send)
 
     return guarded

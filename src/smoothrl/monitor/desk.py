@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
+from functools import cached_property
 
 from smoothrl.core.config import Config
 from smoothrl.core.digest import COUNTS, Digest
@@ -16,9 +17,14 @@ from smoothrl.core.interfaces import Message
 from smoothrl.core.score import sole_verdict
 from smoothrl.core.settings import Settings
 from smoothrl.monitor import changes
+from smoothrl.monitor.diagnosis import diagnose
+from smoothrl.monitor.meter import Meter
+from smoothrl.monitor.metrics import metrics
 from smoothrl.store import latch
-from smoothrl.store.files import append_line
+from smoothrl.store.files import append_line, stamp
+from smoothrl.store.registry import Registry
 from smoothrl.store.run_folder import RunFolder
+from smoothrl.wire.prometheus import Figure
 
 _CONFIRM_SEC = 5.0
 _ENDED = "the run has ended"
@@ -63,7 +69,11 @@ class Desk:
         self._outcomes: deque[bool] = deque(maxlen=20)
         self._alerts: deque[Message] = deque(maxlen=20)
         self._heard_at: float | None = None
-        self._registry = run.registry()
+        self._meter = Meter()
+
+    @cached_property
+    def _registry(self) -> Registry:
+        return self.run.registry()
 
     def connect(self, send: Callable[[Message], None]) -> None:
         with self._sending:
@@ -123,8 +133,7 @@ class Desk:
         with self._changing:
             config, changed = changes.apply(self.config, wanted, self._learns)
             if changed:
-                when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-                record = {"time": when, "by": by, **self._last, "changed": changed}
+                record = {"time": stamp(), "by": by, **self._last, "changed": changed}
                 append_line(self.run.changes_file, {"format": changes.FORMAT, **record})
                 if self._learns:
                     self.run.write_config(config)
@@ -135,6 +144,7 @@ class Desk:
 
     def status(self) -> Message:
         fleet = {"robots": self.robots()} if self.robots else {}
+        diagnosis = diagnose(self._meter.figures(), self.config)
         with self._guard:
             registry, outcomes, heard_at = self._registry, self._outcomes, self._heard_at
             with contextlib.suppress(SmoothRLError):
@@ -149,10 +159,22 @@ class Desk:
                 "roles": dict(self._roles),
                 "versions": registry.slots(),
                 "alerts": list(self._alerts),
+                "diagnosis": diagnosis,
                 **fleet,
             }
 
+    def metrics(self) -> list[Figure]:
+        return metrics(self._counts, self._meter.figures())
+
+    def release(self, by: str, action: str, version: int | None, note: str) -> Message:
+        """Promote or pin a version, roll back, or unpin. Robots follow at their next episode."""
+        registry = self.run.registry()
+        getattr(registry, action)(*[version] * (version is not None), by, note)
+        self._emit({"notice": f"version {registry.current} is current, by {by}"})
+        return registry.slots()
+
     def note(self, event: Message) -> None:
+        self._meter.note(event)
         if "state" in event:
             self._enter(event)
         elif event.get("robot_state") in ("waiting", "judging", "halted"):
@@ -163,7 +185,7 @@ class Desk:
             self.is_accepted = True
             if self.url:
                 keys = "; the space bar is an emergency stop" * self.has_keys
-                self._emit({"notice": f"control API: {self.url}{keys}"})
+                self._emit({"notice": f"dashboard and control API: {self.url}{keys}"})
         with self._guard:
             self._outcomes.extend(sole_verdict(event))
             if "heartbeat" in event:

@@ -1,10 +1,10 @@
 """The figures of summary.json, all from the recorded digests."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 from smoothrl.core.digest import COUNTS, Digest
+from smoothrl.core.histogram import quantiles_ms
 from smoothrl.core.interfaces import Message
 from smoothrl.core.score import agreement
 from smoothrl.store.run_folder import RunFolder
@@ -63,7 +63,7 @@ def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | No
         "base": summarise_trials(trials[0], 0),
         "final": summarise_trials(trials[version], version),
         **_counts(everything),
-        "tick_lateness_ms": _lateness_ms(everything),
+        "tick_lateness_ms": quantiles_ms(digest.lateness_us for digest in everything),
         **({"reward_model": agreement(scores)} if scores else {}),
         "wall_s": round(wall_sec, 2),
     }
@@ -71,18 +71,3 @@ def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | No
 
 def _counts(digests: Sequence[Digest]) -> dict[str, int]:
     return {name: sum(getattr(digest, name) for digest in digests) for name in COUNTS}
-
-
-def _lateness_ms(digests: Sequence[Digest]) -> dict[str, float]:
-    histogram: Counter[int] = Counter()
-    for digest in digests:
-        histogram.update({int(edge): count for edge, count in digest.lateness_us.items()})
-
-    def quantile(share: float) -> float:
-        below = 0
-        for edge_us, count in sorted(histogram.items()):
-            if (below := below + count) >= share * histogram.total():
-                return edge_us / 1000
-        return 0.0
-
-    return {"p50": quantile(0.5), "p99": quantile(0.99), "max": quantile(1)}

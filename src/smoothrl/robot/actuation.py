@@ -1,5 +1,6 @@
 """Sending a frame's command: as it is, or through a local policy in several quicker steps."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,6 +27,7 @@ class Sent:
     time_ns: int  # of its first step
     lateness_ns: int  # the worst
     step_ns: int  # the driver's longest
+    real_ns: int  # the driver's mean, in real time on either clock
     slip_ns: int = 0  # by which missed steps have put later ones off, so that there is no burst
     missed_steps: int = 0
     rows: Array | None = None  # (steps, A), from a local policy
@@ -54,9 +56,10 @@ class Direct:
         sent_ns = clock.now_ns()
         lateness_ns = max(0, sent_ns - deadline_ns)
         self._on_tick(lateness_ns)
+        began_ns = time.monotonic_ns()
         step, is_missed = self._driver.step(action), lateness_ns > self.period_ns
-        took_ns = clock.now_ns() - sent_ns
-        return Sent(step, mode, sent_ns, lateness_ns, took_ns, lateness_ns * is_missed, is_missed)
+        took_ns = (clock.now_ns() - sent_ns, time.monotonic_ns() - began_ns)
+        return Sent(step, mode, sent_ns, lateness_ns, *took_ns, lateness_ns * is_missed, is_missed)
 
 
 class ThroughLocal(Direct):
@@ -148,6 +151,7 @@ class ThroughLocal(Direct):
             parts[0].time_ns,
             max(part.lateness_ns for part in parts),
             max(part.step_ns for part in parts),
+            sum(part.real_ns for part in parts) // len(parts),
             sum(part.slip_ns for part in parts),
             sum(part.missed_steps for part in parts),
             rows,

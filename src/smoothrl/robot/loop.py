@@ -1,6 +1,7 @@
 """The one control loop: training, evaluation and deployment, on either clock."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -47,7 +48,7 @@ class ControlLoop:
         self._poll_ns = _POLL_NS[config.timing.clock]
         self._scheduler = Scheduler(self._timing, self.gate.is_delta)
         self._arbiter = Arbiter(config.intervention, self._scheduler, self.gate)
-        self._motion = Motion()
+        self._motion, self._keeps_all = Motion(), config.logging.all_observations
         self._refusal: str | None = None  # why the newest chunk was refused, if it was
         self.monitors = FrameMonitors(config, self.gate)
 
@@ -64,7 +65,9 @@ class ControlLoop:
         scheduler, clock, timing = self._scheduler, self._clock, self._timing
         self.link.begin(episode.seed)
         self._orders.enter("resetting")
+        began_ns = time.monotonic_ns()
         self.reset(episode.seed)
+        episode.reset_ns = time.monotonic_ns() - began_ns
         self._arbiter.begin(head.spec)
         if teleoperator:
             teleoperator.reset()
@@ -89,7 +92,13 @@ class ControlLoop:
             person = self._driver.intervention()
             if teleoperator and person is None:
                 person = teleoperator.read(scheduler.command().proposed, scheduler.hold().proposed)
+            seen = (
+                self._driver.observe()
+                if self._keeps_all and not (request and self._timing.budget == 0)
+                else {}
+            )
             frame, slip_ns = self._send(episode, person, deadline_ns, starved)
+            frame.observation, episode.duration_ns = seen, time.monotonic_ns() - began_ns
             frame.time_ns, origin_ns = frame.time_ns - started_ns, origin_ns + slip_ns
             starved = starved + 1 if frame.controller == "hold" else 0
             episode.frames.append(frame)
@@ -148,6 +157,7 @@ class ControlLoop:
             goal_offset=step.goal_offset,
             outlier=self.monitors.is_outlier(sent.lateness_ns, sent.step_ns),
             steps=sent.rows,
+            step_ns=sent.real_ns,
             missed_steps=int(sent.missed_steps),
         )
         return frame, sent.slip_ns
@@ -221,6 +231,7 @@ class ControlLoop:
                 head, call.answer, call.observation, call.committed, seam, earlier, rejoining
             )
         decision.frame, decision.latency_ns = request.frame, call.answered_ns - call.asked_ns
+        decision.inference_ns, decision.batch = call.answer["took_ns"], call.answer["batch"]
         decision.server = call.answer.get("server", "")
         if not self._scheduler.absorbs_offsets:
             decision.offset = np.zeros_like(decision.previous) + request.offset

@@ -6,7 +6,7 @@ from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
@@ -16,6 +16,7 @@ from smoothrl.serve.http import Routes, refusal
 from smoothrl.serve.service import Service
 from smoothrl.serve.websocket import Connection
 from smoothrl.wire import access
+from smoothrl.wire.prometheus import MEDIA_TYPE, exposition
 
 _HEALTH = ("/health", "/healthz")
 
@@ -24,9 +25,12 @@ def make_app(service: Service, token: str | None) -> ASGIApp:
     async def websocket(socket: WebSocket) -> None:
         await Connection(socket, service).serve()
 
+    async def metrics(_: Request) -> Response:
+        return Response(exposition(service.batcher.metrics()), media_type=MEDIA_TYPE)
+
     async def failed(_: Request, error: Exception) -> JSONResponse:
         if isinstance(error, HTTPException):
-            routes = "GET /health, POST /infer, POST /infer_batch and a WebSocket"
+            routes = "GET /health and /metrics, POST /infer, POST /infer_batch and a WebSocket"
             error = RequestError(f"{error.detail}; this server has {routes}", error.status_code)
         assert isinstance(error, SmoothRLError)
         return refusal(error)
@@ -35,6 +39,7 @@ def make_app(service: Service, token: str | None) -> ASGIApp:
     inner = Starlette(
         routes=[
             *(Route(path, http.health) for path in _HEALTH),
+            Route("/metrics", metrics),
             Route("/infer", http.infer, methods=["POST"]),
             Route("/infer_batch", http.infer_batch, methods=["POST"]),
             WebSocketRoute("/{anywhere:path}", websocket),

@@ -3,6 +3,7 @@
 import threading
 import time
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -13,6 +14,7 @@ from smoothrl.core.errors import RequestError, SmoothRLError, describe
 from smoothrl.core.observation import forms_of
 from smoothrl.models.pipeline import Outcome
 from smoothrl.models.query import Query
+from smoothrl.wire.prometheus import Figure
 
 _DEFAULT_DEADLINE_MS = 200.0  # for a client that states none
 _COMPANY_SEC = 0.03  # for the rest of the requests that a client has sent together
@@ -32,6 +34,7 @@ class Ticket:
     query: Query
     done: Callable[[Outcome], None]
     due: float = field(init=False)
+    queued_at: float = field(default_factory=time.monotonic, init=False)
     kind: Hashable = field(init=False)  # only requests of one kind share a batch
 
     def __post_init__(self) -> None:
@@ -48,6 +51,26 @@ class Batcher:
         self._queue: dict[Hashable, Ticket] = {}
         self._changed = threading.Condition()
         self._durations: dict[int, float] = {}  # seconds, by batch size
+        self._recent: deque[tuple[float, int]] = deque(maxlen=1000)  # of requests: seconds, batch
+        self._answered = self._failed = 0
+
+    def metrics(self) -> list[Figure]:
+        with self._changed:
+            seconds, sizes = np.reshape(self._recent, (-1, 2)).T
+        quantiles = {
+            q: float(np.quantile(seconds, float(q))) for q in ("0.5", "0.99") if len(seconds)
+        }
+        return [
+            Figure("queue_depth", "Requests that wait for a worker.", len(self)),
+            Figure("inference_seconds", "From the queue to the answer.", quantiles),
+            Figure(
+                "batch_size",
+                "The mean size of the batch that a request was in.",
+                sizes.sum() / max(1, len(sizes)),
+            ),
+            Figure("requests_total", "That reached the model.", self._answered),
+            Figure("failed_requests_total", "Of those.", self._failed),
+        ]
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -92,6 +115,10 @@ class Batcher:
             took = time.monotonic() - started
             with self._changed:
                 self._durations[len(batch)] = (self._durations.get(len(batch), took) + took) / 2
+        with self._changed:
+            self._recent.extend((time.monotonic() - t.queued_at, len(batch)) for t in batch)
+            self._answered += len(batch)
+            self._failed += sum(isinstance(outcome, SmoothRLError) for outcome in outcomes)
         for ticket, outcome in zip(batch, outcomes, strict=True):
             ticket.done(outcome)
 

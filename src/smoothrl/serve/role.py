@@ -1,5 +1,6 @@
 """The inference role of one run: it answers that run's robot."""
 
+import time
 from collections import defaultdict
 from itertools import islice
 
@@ -48,9 +49,11 @@ class InferenceRole:
             for request, query in zip(requests, queries, strict=True)
         ]
         batch = [query for query, count in zip(queries, counts, strict=True) for _ in range(count)]
+        began_ns = time.monotonic_ns()
         outcomes = iter(self._pipeline.infer(batch, at_once=len(requests) > 1))
+        cost = {"took_ns": time.monotonic_ns() - began_ns, "batch": len(requests)}
         return [
-            self._reply(request, _agreed(*islice(outcomes, count)), about)
+            self._reply(request, _agreed(*islice(outcomes, count)), about) | cost
             for request, count, about in zip(requests, counts, abouts, strict=True)
         ]
 

@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -75,6 +76,11 @@ def append_line(path: Path, record: dict[str, Any]) -> None:
         if file.write(line) != len(line):
             raise OSError(errno.ENOSPC, "")
         os.fsync(file.fileno())
+
+
+def stamp() -> str:
+    """The time, for a line of a log."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
 def write_bytes(path: Path, data: bytes) -> None:

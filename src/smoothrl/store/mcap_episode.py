@@ -2,7 +2,8 @@
 
 `/frame`, `/decision` and `/episode` are JSON, which any MCAP viewer plots. `/observation` and
 `/embeddings` are msgpack, for their arrays, and come just before their decision. So is `/pictures`,
-what the cameras saw after the last frame. `/episode` has the format version and the episode's own
+what the cameras saw after the last frame, and `/seen`, a frame's own observation, if
+those are kept. `/episode` has the format version and the episode's own
 fields, and the last one counts. Messages are numbered without gaps, in chunks with a checksum each,
 so a reader knows how far it can trust a file.
 """
@@ -41,7 +42,7 @@ _TYPES: dict[tuple[type, str], Any] = {
     },
     **{(Decision, name): _ROWS for name in ("committed", "reference", "correction")},
 }
-_ARRAYS = ("observation", "embeddings", "pictures")
+_ARRAYS = ("observation", "embeddings", "pictures", "seen")
 _LISTS = ("frames", "decisions", "pictures")
 
 
@@ -60,7 +61,10 @@ class EpisodeWriter:
         """A frame, a decision, or `fields_of` the episode. The last two end a chunk."""
         if isinstance(item, Frame):
             self._time_ns = self._started_ns + item.time_ns
-            self._add("frame", _json(vars(item)))
+            record = dict(vars(item))
+            if observation := record.pop("observation"):
+                self._add("seen", encode({"seq": item.seq, "observation": observation}))
+            self._add("frame", _json(record))
             return
         if isinstance(item, Decision):
             record = dict(vars(item))
@@ -120,6 +124,9 @@ def read_episode(path: Path, observations: bool = True) -> Episode:
     arrays = zip(episode.decisions, data["observation"], data["embeddings"], strict=False)
     for decision, observation, embeddings in arrays:
         decision.observation, decision.embeddings = observation, embeddings["embeddings"]
+    for seen in filter(None, data["seen"]):
+        if seen["seq"] < len(episode.frames):
+            episode.frames[seen["seq"]].observation = seen["observation"]
     return episode
 
 
@@ -134,7 +141,7 @@ def _read_into(data: dict[str, list[Any]], path: Path, observations: bool) -> No
                 if record.sequence != sum(map(len, data.values())):
                     raise ValueError("a record is missing")
                 topic = topics[record.channel_id]
-                if topic == "observation" and not observations:
+                if topic in ("observation", "seen") and not observations:
                     data[topic].append({})  # with images, they are nearly all of its size
                     continue
                 item = decode(record.data) if topic in _ARRAYS else json.loads(record.data)

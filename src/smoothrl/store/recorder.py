@@ -82,7 +82,8 @@ class Recorder:
             self._put(replace(decision, embeddings=embeddings))
             decision.observation = {}
         for frame in episode.frames[self._frames :]:
-            self._put(frame)
+            self._put(replace(frame) if frame.observation else frame)
+            frame.observation = frame.observation and {}
         self._frames, self._decisions = len(episode.frames), len(episode.decisions)
         if (ending := ending or episode.ending) != self._ending:
             self._ending = ending

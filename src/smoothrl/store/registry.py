@@ -6,7 +6,6 @@ use it at once, and none of them waits for another.
 """
 
 import json
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from smoothrl.store.files import (
     read_tensors,
     settle,
     sha256_of,
+    stamp,
     write_tensors,
     writing,
 )
@@ -211,9 +211,8 @@ class Registry:
             self._waiting = version
 
     def _append(self, action: str, version: int, **details: Any) -> None:
-        when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        stamp = {"format": FORMAT, "time": when, "action": action, "version": version}
-        append_line(self._log, stamp | details)
+        event = {"format": FORMAT, "time": stamp(), "action": action, "version": version}
+        append_line(self._log, event | details)
         self.refresh()
 
     def _read(self, offset: int) -> Iterator[tuple[int, int, Message]]:

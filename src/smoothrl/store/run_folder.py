@@ -192,6 +192,21 @@ class RunFolder:
         """The training run's own trials of a version."""
         return self.recordings(f"final-v{version}" if version else "base")
 
+    def named_recordings(self, name: str | None) -> Recordings:
+        """`final` is the newest final set. None is that, or else the last that was written to."""
+        sets = {s.folder.name: s for s in self.all_recordings() if any(s.folder.glob("*.mcap"))}
+        finals = sorted((n for n in sets if n.startswith("final-v")), key=lambda n: (len(n), n))
+        if finals and name in (None, "final"):
+            name = finals[-1]
+        elif sets and name is None:
+            name = max(sets, key=lambda other: sets[other].folder.stat().st_mtime_ns)
+        if name not in sets:
+            raise InputError(
+                f"{self.path} has no recordings {str(name)[:64]!r}; it has "
+                f"{', '.join(sets) or 'none'}"
+            )
+        return sets[name]
+
     def all_recordings(self) -> list[Recordings]:
         return [self.recordings(folder.name) for folder in sorted(self.path.glob("recordings/*"))]
 

@@ -34,9 +34,20 @@ def to_uint8(image: Pixels) -> Pixels:
     return np.asarray(np.rint(scaled).clip(0, 255), np.uint8)
 
 
+def stretched(image: Pixels) -> Pixels:
+    """For looking at. One with other values, such as a depth map, then spans black to white."""
+    if image.dtype == np.uint8:
+        return image
+    values = np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0)
+    if values.min() >= 0 and values.max() <= 1:
+        return values
+    return np.asarray((values - values.min()) / (np.ptp(values) or 1), np.float32)
+
+
 def to_rgb(image: Pixels) -> Pixels:
     """Any layout and type to (h, w, 3) uint8."""
-    pixels = to_uint8(to_hwc(image))[..., :3]
+    pixels = to_uint8(to_hwc(image))
+    pixels = pixels[..., : 3 if pixels.shape[2] > 2 else 1]
     return np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
 
 

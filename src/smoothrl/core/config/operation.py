@@ -96,4 +96,5 @@ class LoggingConfig(Section):
     keep_logs: Annotated[Some, Field(le=1000)] = 5
     checkpoint_dir: Name | None = None
     save_interval_sec: Seconds = 600.0
+    all_observations: bool = False
     keep_checkpoints: Annotated[Count, Field(ge=2)] = 3

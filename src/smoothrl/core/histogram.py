@@ -1,0 +1,34 @@
+"""Durations, counted in bins of two significant digits. A bin's key is its upper edge, in µs."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+Histogram = dict[str, int]
+
+
+def histogram(durations_ns: Iterable[int]) -> Histogram:
+    return dict(Counter(str(_bin_us(duration_ns)) for duration_ns in durations_ns))
+
+
+def quantiles_ms(histograms: Iterable[Histogram]) -> dict[str, float]:
+    """`p50`, `p99` and `max` of them all together. They are 0 where there is nothing."""
+    counts: Counter[str] = Counter()
+    for one in histograms:
+        counts.update(one)
+    edges = sorted((int(edge), count) for edge, count in counts.items())
+
+    def quantile(share: float) -> float:
+        below, wanted = 0, share * counts.total()
+        for edge_us, count in edges:
+            if (below := below + count) >= wanted:
+                return edge_us / 1000
+        return 0.0
+
+    return {"p50": quantile(0.5), "p99": quantile(0.99), "max": quantile(1)}
+
+
+def _bin_us(duration_ns: int) -> int:
+    duration_us = math.ceil(duration_ns / 1000)
+    width: int = 10 ** max(0, len(str(duration_us)) - 2)
+    return math.ceil(duration_us / width) * width

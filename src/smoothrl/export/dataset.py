@@ -1,0 +1,213 @@
+"""Episodes as a LeRobot dataset, format v3.0, with a Parquet file for each."""
+
+import io
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError
+from smoothrl.core.imports import optional
+from smoothrl.core.interfaces import Message
+from smoothrl.core.ledger import Episode
+from smoothrl.core.observation import images_of, state_of
+from smoothrl.store.files import writing
+from smoothrl.vision import images
+
+_DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+_CHUNK = 1000
+_CAMERA = "observation.images."
+# pandas reads the tasks' text as the table's index only if it is told to.
+_TASK_IS_INDEX = {
+    "index_columns": ["task"],
+    "column_indexes": [],
+    "columns": [
+        {"name": n, "field_name": n, "pandas_type": kind, "numpy_type": numpy, "metadata": None}
+        for n, kind, numpy in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
+    ],
+}
+
+
+def export_dataset(
+    episodes: Iterable[Episode], config: Config, declared: Message, out: Path
+) -> Message:
+    """The folder appears only once it is whole. `declared` is what the robot says of itself."""
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{out} already exists and is never overwritten; choose another --out")
+    partial = out.resolve().with_name(f".{out.resolve().name}.{os.getpid()}.partial")
+    writer = _Writer(config, declared, partial)
+    try:
+        with writing(out):
+            for episode in episodes:
+                writer.add(episode)
+            result = writer.finish()
+            partial.replace(out)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return {"folder": str(out), **result}
+
+
+class _Writer:
+    def __init__(self, config: Config, declared: Message, folder: Path) -> None:
+        self._parquet = optional("pyarrow.parquet", "a LeRobot dataset", "pyarrow")
+        self._arrow = optional("pyarrow", "a LeRobot dataset", "pyarrow")
+        self._config, self._declared, self._folder = config, declared, folder
+        self._fps = max(1, round(config.timing.control_hz))
+        self._tasks: dict[str, int] = {}
+        self._episodes: list[Message] = []
+        self._features: Message = {}
+        self._moments: dict[str, list[Any]] = {}  # min, max, sum, sum of squares, and count
+        self._frames = self._held = 0
+
+    def add(self, episode: Episode) -> None:
+        frames, number, seen = episode.frames, len(self._episodes), episode.observations()
+        at = np.searchsorted([frame for frame, _ in seen], range(len(frames)), "right") - 1
+        task = str(seen[0][1].get("prompt") or self._config.environment.name)
+        last, ones = np.arange(len(frames)) == len(frames) - 1, np.ones(len(frames), np.int64)
+        columns = {
+            "action": np.array([frame.executed for frame in frames], np.float32),
+            "observation.state": np.array([state_of(observation) for _, observation in seen])[at],
+            "next.reward": np.array([frame.reward for frame in frames], np.float32),
+            "next.done": last,
+            "next.success": last & bool(episode.success),
+            "is_intervention": np.array([frame.controller == "human" for frame in frames]),
+            "frames_since_observed": np.arange(len(frames)) - np.array([f for f, _ in seen])[at],
+            "timestamp": (np.arange(len(frames)) / self._fps).astype(np.float32),
+            "frame_index": np.arange(len(frames)),
+            "episode_index": number * ones,
+            "index": self._frames + np.arange(len(frames)),
+            "task_index": self._tasks.setdefault(task, len(self._tasks)) * ones,
+        }
+        table, features = {}, {}
+        for name, values in columns.items():
+            if (rows := values.reshape(len(frames), -1)).size:
+                kind = {"action": "action_names", "observation.state": "state_names"}.get(name, "")
+                names = self._declared.get(kind)
+                names = names if len(names or ()) == rows.shape[1] else None
+                features[name] = {
+                    "dtype": rows.dtype.name,
+                    "shape": [rows.shape[1]],
+                    "names": names,
+                }
+                flat = self._arrow.array(rows.ravel())
+                table[name] = (
+                    flat
+                    if rows.shape[1] == 1
+                    else self._arrow.FixedSizeListArray.from_arrays(flat, rows.shape[1])
+                )
+                self._count(name, rows)
+        for camera in images_of(seen[0][1]):
+            name = _CAMERA + camera.rpartition("images.")[2].replace("/", ".")
+            pictures = [self._rgb(images_of(observation)[camera]) for _, observation in seen]
+            features[name] = {
+                "dtype": "image",
+                "shape": list(pictures[0].shape),
+                "names": ["height", "width", "channels"],
+            }
+            encoded = [_png(picture) for picture in pictures]
+            kind = self._arrow.struct(
+                [("bytes", self._arrow.binary()), ("path", self._arrow.string())]
+            )
+            table[name] = self._arrow.array([{"bytes": encoded[i], "path": None} for i in at], kind)
+            self._count(name, np.array(pictures)[:, ::4, ::4].reshape(-1, 3, 1, 1) / 255)
+        if features != (self._features or features):
+            raise InputError(
+                f"episode {episode.index} has other cameras or sizes than those before it"
+            )
+        place = dict(zip(("chunk_index", "file_index"), divmod(number, _CHUNK), strict=True))
+        self._write(_DATA.format(**place), self._arrow.table(table))
+        self._episodes.append(
+            {
+                "episode_index": number,
+                "tasks": [task],
+                "length": len(frames),
+                **{f"data/{key}": value for key, value in place.items()},
+                "dataset_from_index": self._frames,
+                "dataset_to_index": self._frames + len(frames),
+                **{f"meta/episodes/{key}": 0 for key in place},
+            }
+        )
+        self._features, self._frames = features, self._frames + len(frames)
+        self._held += int((columns["frames_since_observed"] > 0).sum())
+
+    def finish(self) -> Message:
+        if not (count := len(self._episodes)):
+            raise InputError("there is no such episode to export; choose another --set")
+        self._write(
+            "meta/episodes/chunk-000/file-000.parquet",
+            self._arrow.Table.from_pylist(self._episodes),
+        )
+        tasks = {"task_index": list(self._tasks.values()), "task": list(self._tasks)}
+        self._write(
+            "meta/tasks.parquet",
+            self._arrow.table(tasks, metadata={"pandas": json.dumps(_TASK_IS_INDEX)}),
+        )
+        info = {
+            "codebase_version": "v3.0",
+            "robot_type": self._config.environment.name,
+            "fps": self._fps,
+            "total_episodes": count,
+            "total_frames": self._frames,
+            "total_tasks": len(self._tasks),
+            "chunks_size": _CHUNK,
+            "splits": {"train": f"0:{count}"},
+            "data_path": _DATA,
+            "video_path": None,
+            "features": self._features,
+        }
+        stats = {name: _statistics(*moments) for name, moments in self._moments.items()}
+        for name, content in (("info", info), ("stats", stats)):
+            (self._folder / "meta" / f"{name}.json").write_text(json.dumps(content, indent=2))
+        return {
+            "episodes": count,
+            "frames": self._frames,
+            "frames_with_held_observation": self._held,
+        }
+
+    def _rgb(self, picture: images.Pixels) -> images.Pixels:
+        picture = images.to_rgb(images.stretched(picture))
+        return (
+            images.swap_red_and_blue(picture)
+            if self._declared.get("color_order") == "bgr"
+            else picture
+        )
+
+    def _count(self, name: str, rows: Any) -> None:
+        rows = rows.astype(float)
+        new = [
+            rows.min(axis=0),
+            rows.max(axis=0),
+            rows.sum(axis=0),
+            (rows**2).sum(axis=0),
+            len(rows),
+        ]
+        joins: list[Callable[..., Any]] = [np.minimum, np.maximum, np.add, np.add, np.add]
+        if (old := self._moments.get(name)) and np.shape(old[0]) == np.shape(new[0]):
+            new = [join(a, b) for join, a, b in zip(joins, old, new, strict=True)]
+        self._moments[name] = new
+
+    def _write(self, name: str, table: Any) -> None:
+        (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        self._parquet.write_table(table, path)
+
+
+def _statistics(low: Any, high: Any, total: Any, squares: Any, count: int) -> Message:
+    mean = total / count
+    figures = {
+        "min": low,
+        "max": high,
+        "mean": mean,
+        "std": np.sqrt(np.maximum(0, squares / count - mean**2)),
+    }
+    return {**{name: value.tolist() for name, value in figures.items()}, "count": [int(count)]}
+
+
+def _png(picture: images.Pixels) -> bytes:
+    Image.fromarray(picture).save(data := io.BytesIO(), "PNG", compress_level=3)
+    return data.getvalue()

@@ -1,0 +1,167 @@
+"""`smoothrl export` and `smoothrl replay`: choosing from a run what is to be written."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.core.imports import find
+from smoothrl.core.interfaces import Message
+from smoothrl.core.ledger import Episode
+from smoothrl.core.observation import state_of
+from smoothrl.export.dataset import export_dataset
+from smoothrl.export.film import SUFFIXES, Take, frames_filmed, write_film
+from smoothrl.export.head import export_head
+from smoothrl.launch.parts import Parts
+from smoothrl.launch.wishes import Wishes
+from smoothrl.robot.driver import Driver
+from smoothrl.store.recordings import Recordings
+from smoothrl.store.registry import version_number
+from smoothrl.store.run_folder import RunFolder
+from smoothrl.vision.images import Pixels
+
+Warn = Callable[[str], None]
+
+
+def head(folder: Path, version: str | None, out: Path) -> Message:
+    run, config = _opened(folder)
+    return export_head(run, config, None if version is None else version_number(version), out)
+
+
+def dataset(folder: Path, names: list[str], only_successes: bool, out: Path, warn: Warn) -> Message:
+    """Episodes that were cut short, discarded or damaged are left out."""
+    run, config = _opened(folder)
+    sets, spec = [run.named_recordings(name) for name in names], run.spec()
+
+    def episodes() -> Iterator[Episode]:
+        for recordings in sets:
+            for digest in recordings.digests():
+                if not digest.is_trial or (only_successes and not digest.success):
+                    continue
+                try:
+                    if (episode := recordings.read(digest.index)).damage:
+                        raise InputError(episode.damage)
+                except InputError as error:
+                    warn(f"{error}; it is left out")
+                    continue
+                yield replace(episode, success=digest.success)
+
+    return export_dataset(episodes(), config, spec.robot.get("declared", {}) if spec else {}, out)
+
+
+def replay(
+    folder: Path,
+    name: str | None,
+    index: int | None,
+    compare: bool,
+    camera: str | None,
+    speed: float,
+    out: Path,
+    warn: Warn,
+) -> Message:
+    if out.suffix not in SUFFIXES:
+        raise InputError(f"--out must end in {' or '.join(SUFFIXES)}")
+    if out.exists():
+        raise InputError(f"{out} already exists and is never overwritten; choose another --out")
+    run, config = _opened(folder)
+    recordings = run.named_recordings(name)
+    if index is not None and not 0 <= index < len(recordings):
+        raise InputError(f"{recordings.folder.name} has the episodes 0 to {len(recordings) - 1}")
+    if compare:
+        episodes = _pair(run.named_recordings("base"), recordings, index)
+    else:
+        episodes = [recordings.read(len(recordings) - 1 if index is None else index)]
+    takes = []
+    for episode in episodes:
+        if not episode.frames:
+            raise InputError(episode.damage or "that episode has no frame")
+        title = f"version {episode.version}" if episode.version else "base"
+        takes.append(
+            Take(
+                f"{title}, episode {episode.index}",
+                episode,
+                _pictures(episode, config, camera, warn),
+            )
+        )
+    frames = write_film(takes, config.timing.control_hz, speed, out)
+    return {
+        "file": str(out),
+        "set": recordings.folder.name,
+        "episode": episodes[-1].index,
+        "frames": frames,
+    }
+
+
+def _opened(folder: Path) -> tuple[RunFolder, Config]:
+    run = RunFolder.open(folder)
+    return run, Wishes().config(run.read_settings())
+
+
+def _pair(base: Recordings, chosen: Recordings, index: int | None) -> list[Episode]:
+    """From one start: by default the first on which the base failed, however the other did."""
+    starts = {d.index if d.ticket is None else d.ticket: d for d in base.digests() if d.is_trial}
+    pairs = [
+        (start, digest)
+        for digest in chosen.digests()
+        if (start := starts.get(digest.index if digest.ticket is None else digest.ticket))
+        and index in (None, digest.index)
+    ]
+    for start, digest in sorted(pairs, key=lambda pair: pair[0].success)[:1]:
+        episodes = [base.read(start.index), chosen.read(digest.index)]
+        if episodes[0].seed == episodes[1].seed:
+            return episodes
+    raise InputError("--compare needs a trial of the base from the same start; use the final set")
+
+
+def _pictures(
+    episode: Episode, config: Config, camera: str | None, warn: Warn
+) -> list[tuple[int, Pixels]]:
+    """A recorded camera's. Without one, a simulation is put through the same commands again."""
+    views = episode.views()
+    if camera is not None and camera not in views:
+        raise InputError(
+            f"--camera must be one of that episode's: {', '.join(views) or 'it has none'}"
+        )
+    if filmed := [
+        seen for name, seen in views.items() if name == camera or (not camera and len(seen) > 1)
+    ]:
+        return filmed[0]
+    if config.environment.sim:
+        try:
+            if pictures := _rendered(episode, config, warn):
+                return pictures
+        except SmoothRLError as error:
+            warn(f"the film has no picture, since the simulation does not render: {error}")
+    return next(iter(views.values()), [])
+
+
+def _rendered(episode: Episode, config: Config, warn: Warn) -> list[tuple[int, Pixels]]:
+    stated, kwargs = config.environment, {**config.environment.kwargs, "render_mode": "rgb_array"}
+    if ":" in stated.name:
+        with contextlib.suppress(InputError, ValueError):
+            if (
+                "render_mode"
+                not in inspect.signature(find(stated.name, "", config.python_path)).parameters
+            ):
+                return []
+    config = config.model_copy(update={"environment": stated.model_copy(update={"kwargs": kwargs})})
+    states, pictures = {d.frame: d.state for d in episode.decisions}, []
+    step, is_true = frames_filmed(config.timing.control_hz), True
+    with Parts().open_env(config) as env:
+        (driver := Driver(env, config)).reset(episode.seed)
+        for frame in episode.frames:
+            if frame.seq in states:
+                is_true &= np.allclose(state_of(driver.observe()), states[frame.seq], atol=1e-3)
+            if frame.seq % step == 0:
+                pictures.append((frame.seq, driver.pictures().get("render")))
+            for action in [frame.executed] if frame.steps is None else frame.steps:
+                driver.step(action)
+        pictures.append((len(episode.frames), driver.pictures().get("render")))
+    if not is_true:
+        warn("the simulation went otherwise this time, so the pictures are not quite what happened")
+    return [(frame, picture) for frame, picture in pictures if picture is not None]

@@ -1,0 +1,56 @@
+"""`smoothrl ui`: the dashboard of a run that does not serve its own."""
+
+import contextlib
+import json
+import sys
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+from smoothrl.core.errors import InputError, RequestError
+from smoothrl.core.interfaces import Message
+from smoothrl.launch.resolve import resolve
+from smoothrl.monitor import control_api
+from smoothrl.monitor.client import status_on_disk
+from smoothrl.monitor.desk import Desk
+from smoothrl.store.run_folder import RunFolder
+from smoothrl.wire.endpoint import Endpoint
+
+
+class _Archive(Desk):
+    """It has no robot to give orders to. Versions can still be promoted."""
+
+    def status(self) -> Message:
+        status = {**status_on_disk(self.run.path), "is_archive": True}
+        with contextlib.suppress(OSError, ValueError):
+            summary = json.loads(self.run.summary_file.read_bytes())
+            status |= {
+                k: v
+                for k, v in summary.items()
+                if k == "episodes" or k.endswith(("ticks", "chunks"))
+            }
+        return status
+
+    def order(self, by: str, name: str, **details: object) -> Message:
+        raise RequestError(
+            "this only shows the folder; a live run takes orders on its own port", 409
+        )
+
+    def change(self, by: str, wanted: Message) -> Message:
+        return self.order(by, "settings")
+
+
+def view(folder: Path, endpoint: Endpoint, may_move: bool) -> None:
+    """Until Ctrl-C. With `may_move`, a port that is taken gives way to any other."""
+    run = RunFolder.open(folder)
+    desk = _Archive(resolve([run.read_settings()]), run, False)
+    endpoint.check()
+    try:
+        listener = endpoint.listen()
+    except InputError:
+        if not may_move:
+            raise
+        listener = replace(endpoint, port=0).listen()
+    with listener, control_api.serving(desk, endpoint, listener, {}):
+        print(f"dashboard: {endpoint.url('http', listener)}", file=sys.stderr, flush=True)
+        threading.Event().wait()

@@ -1,0 +1,205 @@
+"""The dashboard's routes. All that it shows of episodes it reads from the disk, never the robot."""
+
+import asyncio
+import json
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError, RequestError
+from smoothrl.core.interfaces import Message
+from smoothrl.core.ledger import Episode
+from smoothrl.monitor.history import History
+from smoothrl.store.run_folder import RunFolder
+from smoothrl.store.tail import Tail
+from smoothrl.vision import images
+
+FILES = {
+    "/": ("index.html", "text/html"),
+    "/dashboard/style.css": ("style.css", "text/css"),
+    **{
+        f"/dashboard/{n}.js": (f"{n}.js", "text/javascript")
+        for n in ("app", "parts", "charts", "viewer")
+    },
+}
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors "
+    "'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_CHUNKS, _MOST_FRAMES, _SIDE = 10, 4000, 640
+
+
+class Dashboard:
+    def __init__(self, run: RunFolder, config: Config, status: Callable[[], Message]) -> None:
+        self._run, self._config, self._status = run, config, status
+        self._history: History | None = None
+        self._tail: tuple[Path, Tail] | None = None
+        self._opened: tuple[tuple[str, int], Episode] | None = None
+        # One request at a time reads files, so that no number of open pages fills the machine.
+        self._reading, self._viewing = threading.Lock(), threading.Lock()
+
+    def routes(self) -> list[Route]:
+        readers = ThreadPoolExecutor(4)  # of their own, so that no order waits for a page
+
+        def route(path: str, answer: Callable[[Request], Response]) -> Route:
+            async def endpoint(request: Request) -> Response:
+                return await asyncio.get_running_loop().run_in_executor(readers, answer, request)
+
+            return Route(path, endpoint)
+
+        answers = {"overview": self._overview, "episodes": self._episodes}
+        answers |= {"episode": self._episode, "picture": self._picture}
+        return [
+            *(route(path, _file) for path in FILES),
+            *(route(f"/dashboard/{name}", answer) for name, answer in answers.items()),
+        ]
+
+    def _fresh(self) -> History:
+        if self._history is None:
+            self._history = History(self._run, bool(self._config.reward_model.path))
+        self._history.refresh()
+        return self._history
+
+    def _overview(self, _: Request) -> Response:
+        config = self._config
+        with self._reading:
+            history = self._fresh()
+            is_at_work = (history.newest or "").startswith("run-") or not history.sets.get("train")
+            shown = {
+                "name": config.environment.name,
+                "prompt": config.environment.prompt,
+                "algorithm": config.train.algorithm,
+                "timing": {**vars(config.timing.frames), "clock": config.timing.clock},
+                "curve": history.curve(history.newest or "" if is_at_work else "train"),
+                "evaluations": history.evaluations(),
+                "latencies": history.latencies(),
+                "versions": history.versions(),
+                "slots": history.registry.slots(),
+                "sets": {name: len(rows) for name, rows in history.sets.items() if rows},
+                "timeline": self._timeline(history),
+            }
+        return _json({**shown, "status": self._status()})
+
+    def _timeline(self, history: History) -> Message | None:
+        """Of the episode that is happening, or else the last."""
+        sets = {name: self._run.recordings(name) for name in history.sets}
+        happening = [sets[name].open_path(len(rows)) for name, rows in history.sets.items()]
+        path = next(
+            (
+                p
+                for p in (*happening, *self._run.path.glob("spool/*/recordings/*/*.open"))
+                if p.exists()
+            ),
+            None,
+        )
+        if (is_live := path is not None) is False and history.newest:
+            path = (
+                sets[history.newest]
+                .open_path(len(history.sets[history.newest]) - 1)
+                .with_suffix(".mcap")
+            )
+        if path is None:
+            return None
+        timing = self._config.timing.frames
+        if self._tail is None or self._tail[0] != path.with_suffix(""):
+            self._tail = path.with_suffix(""), Tail(max(30, _CHUNKS * timing.stride))
+        (tail := self._tail[1]).read(path)
+        if not tail.frames:
+            return None
+        start = tail.frames[0]["seq"]
+        return {
+            "set": path.parent.name,
+            "index": int(path.stem) if path.is_relative_to(self._run.path / "recordings") else None,
+            "is_live": is_live,
+            "frames": [[f["seq"], f["controller"], f["chunk"]] for f in tail.frames],
+            "chunks": [
+                [d["frame"], len(d["reference"]), d["latency_ns"] / 1e9 * timing.control_hz]
+                for d in tail.decisions
+                if d["frame"] + timing.execution.stop > start
+            ],
+        }
+
+    def _episodes(self, request: Request) -> Response:
+        asked = request.query_params
+        with self._reading:
+            return _json(
+                self._fresh().page(
+                    asked.get("set", ""), _number(request, "skip"), asked.get("only", "")
+                )
+            )
+
+    def _episode(self, request: Request) -> Response:
+        episode = self._open(request)
+        frames = episode.frames[:: 1 + len(episode.frames) // _MOST_FRAMES]
+        rewards = np.cumsum([frame.reward for frame in episode.frames])
+        views, spec = episode.views(), self._run.spec()
+        actions = {
+            name: np.nan_to_num(np.array([getattr(f, name) for f in frames], float).T)
+            .round(5)
+            .tolist()
+            for name in ("reference", "proposed", "executed")
+        }
+        return _json(
+            {
+                **{
+                    name: getattr(episode, name)
+                    for name in ("version", "ending", "success", "robot", "damage")
+                },
+                **{
+                    name: [getattr(f, name) for f in frames]
+                    for name in ("seq", "controller", "reward")
+                },
+                **actions,
+                "return": [rewards[frame.seq] for frame in frames],
+                "names": spec and spec.robot.get("declared", {}).get("action_names"),
+                "cameras": {name: [frame for frame, _ in seen] for name, seen in views.items()},
+            }
+        )
+
+    def _picture(self, request: Request) -> Response:
+        seen = self._open(request).views().get(request.query_params.get("camera", ""), [])
+        if (number := _number(request, "number")) >= len(seen):
+            raise RequestError("the episode has no such picture", 404)
+        picture = images.to_rgb(images.stretched(seen[number][1]))
+        shrink = max(1.0, max(picture.shape[:2]) / _SIDE)
+        picture = images.resize(
+            picture, [max(1, round(side / shrink)) for side in picture.shape[:2]]
+        )
+        return Response(images.to_jpeg(picture, 88), headers=_HEADERS, media_type="image/jpeg")
+
+    def _open(self, request: Request) -> Episode:
+        key = request.query_params.get("set", ""), _number(request, "index")
+        with self._viewing:
+            if self._opened is None or self._opened[0] != key:
+                try:
+                    self._opened = key, self._run.named_recordings(key[0]).read(key[1])
+                except InputError as error:
+                    raise RequestError(str(error), 404) from None
+            return self._opened[1]
+
+
+def _file(request: Request) -> Response:
+    name, media_type = FILES[request.scope["path"]]
+    return Response(
+        (Path(__file__).with_name("page") / name).read_bytes(), 200, _HEADERS, media_type
+    )
+
+
+def _json(content: Message) -> Response:
+    return Response(json.dumps(content, separators=(",", ":")), 200, _HEADERS, "application/json")
+
+
+def _number(request: Request, name: str) -> int:
+    if not (text := request.query_params.get(name, "0")).isdecimal() or len(text) > 12:
+        raise RequestError(f"'{name}' must be a whole number, from 0 on", 400)
+    return int(text)

@@ -1,0 +1,108 @@
+"""How fast each stage of a run is going, from its events."""
+
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass
+from statistics import fmean
+
+from smoothrl.core.digest import Digest
+from smoothrl.core.histogram import quantiles_ms
+from smoothrl.core.interfaces import Message
+
+RECENT = 30  # episodes
+
+
+@dataclass(frozen=True)
+class _Mark:
+    """An episode, and where the learner was when it ended."""
+
+    digest: Digest
+    time: float
+    busy_sec: float
+    updates: int
+    backlog: int
+    staleness: int
+
+
+class Meter:
+    """It looks at the last so many episodes, which are those of training if there were any."""
+
+    def __init__(self, episodes: int = RECENT) -> None:
+        self._marks: deque[_Mark] = deque(maxlen=episodes)
+        self._learner: Message = {
+            "busy_sec": 0.0,
+            "updates": 0,
+            "learned": 0,
+            "replay": 0,
+            "version": 0,
+        }
+        self._busy_sec, self._recorded = 0.0, 0
+        self._phase = ""
+        self._guard = threading.Lock()
+
+    def note(self, event: Message) -> None:
+        with self._guard:
+            if "learner" in event:
+                self._learner = event["learner"]
+                self._busy_sec += event["learner"]["busy_sec"]
+            elif "digest" in event:
+                self._add(Digest(**event["digest"]), event["phase"])
+
+    def figures(self) -> Message | None:
+        """None before the first episode."""
+        with self._guard:
+            marks, learner, busy_sec = list(self._marks), self._learner, self._busy_sec
+            backlog = max(0, self._recorded - learner["learned"])
+        if not marks:
+            return None
+        digests, first, last = [mark.digest for mark in marks], marks[0], marks[-1]
+        # Rates fall while nothing happens, unless that is because training is over.
+        now = last.time if self._phase == "final" else time.monotonic()
+        span_sec = max(now - first.time, 1e-9) if len(marks) > 1 else float("inf")
+
+        def total(name: str) -> float:
+            return float(sum(getattr(digest, name) for digest in digests))
+
+        outcomes = [digest.success for digest in digests if digest.has_outcome and digest.is_judged]
+        return {
+            "episodes": len(marks),
+            "span_sec": span_sec if len(marks) > 1 else 0.0,
+            "success": fmean(outcomes) if outcomes else None,
+            "return": total("env_return") / len(marks),
+            **{
+                name: total(name)
+                for name in ("ticks", "missed_ticks", "starved_ticks", "late_chunks", "decisions")
+            },
+            **{name: total(name) for name in ("inference_sec", "step_sec", "reset_sec", "seconds")},
+            "learner_sec": busy_sec - first.busy_sec,
+            "inference_ms": quantiles_ms(digest.latency_us for digest in digests),
+            "step_ms": quantiles_ms(digest.step_us for digest in digests),
+            "lateness_ms": quantiles_ms(digest.lateness_us for digest in digests),
+            "batch_size": total("batched") / max(1, total("decisions")),
+            "frames_per_sec": (total("ticks") - first.digest.ticks) / span_sec,
+            "updates_per_sec": (learner["updates"] - first.updates) / span_sec,
+            "learner_idle": max(0.0, 1 - (busy_sec - first.busy_sec) / span_sec)
+            if backlog < 3
+            else 0.0,
+            "backlog": backlog,
+            "mean_backlog": fmean(mark.backlog for mark in marks),
+            "replay": learner["replay"] or 0,
+            "staleness": fmean(mark.staleness for mark in marks),
+            "robots": len({digest.robot for digest in digests}),
+        }
+
+    def _add(self, digest: Digest, phase: str) -> None:
+        before, self._phase = self._phase, phase
+        if phase == "final" and self._recorded:
+            return
+        if phase == "train":
+            if before == "base" and not self._recorded:
+                self._marks.clear()
+            self._recorded = digest.index + 1
+        learner, is_training = self._learner, phase == "train"
+        backlog = max(0, digest.index - learner["learned"]) * is_training
+        staleness = max(0, learner["version"] - digest.version) * is_training
+        self._marks.append(
+            _Mark(digest, time.monotonic(), self._busy_sec, learner["updates"], backlog, staleness)
+        )

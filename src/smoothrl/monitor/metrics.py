@@ -1,0 +1,49 @@
+"""A run's metrics, for Prometheus and TensorBoard alike. docs/monitoring.md lists them."""
+
+from collections.abc import Mapping
+
+from smoothrl.core.interfaces import Message
+from smoothrl.wire.prometheus import Figure
+
+_COUNTERS = {
+    "episodes": ("episodes", "Episodes that ran to their end."),
+    "ticks": ("ticks", "Frames."),
+    "missed_ticks": ("missed_ticks", "Frames more than a period late."),
+    "starved_ticks": ("starved_ticks", "Frames with no row to run."),
+    "late_chunks": ("late_chunks", "Chunks that overran the budget."),
+    "clipped_commands": ("clipped_ticks", "Commands that the gate or the driver changed."),
+    "intervention_ticks": ("human_ticks", "Frames that a person steered."),
+    "fallback_ticks": ("fallback_ticks", "Frames that the local policy had alone."),
+    "stale_episodes": ("stale_episodes", "Episodes too old for PPO to learn from."),
+}
+_GAUGES = {
+    "queue_depth": ("backlog", "Episodes that wait for the learner."),
+    "batch_size": ("batch_size", "The mean size of the batch that a request was in."),
+    "collection_frames_per_second": ("frames_per_sec", "Of all robots together."),
+    "updates_per_second": ("updates_per_sec", "The learner's."),
+    "learner_idle_ratio": ("learner_idle", "The share of the time with nothing to learn from."),
+    "replay_size": ("replay", "Transitions."),
+    "staleness_versions": ("staleness", "How far an episode's head is behind the newest."),
+    "success_ratio": ("success", "Of recent episodes."),
+    "mean_return": ("return", "Of recent episodes."),
+}
+_DURATIONS = {
+    "inference_seconds": ("inference_ms", "From a request to its answer, as the robot sees it."),
+    "step_seconds": ("step_ms", "The time that the environment's step takes."),
+    "tick_lateness_seconds": ("lateness_ms", "How long after its deadline a command is sent."),
+}
+
+
+def metrics(counts: Mapping[str, int], figures: Message | None) -> list[Figure]:
+    """Counters are of this process's life, and the rest of recent episodes."""
+    recent = figures or {}
+
+    def seconds(key: str) -> dict[str, float]:
+        names = {"0.5": "p50", "0.99": "p99"} if recent else {}
+        return {quantile: recent[key][name] / 1000 for quantile, name in names.items()}
+
+    return [
+        *(Figure(f"{name}_total", text, counts[key]) for name, (key, text) in _COUNTERS.items()),
+        *(Figure(name, text, recent.get(key, 0)) for name, (key, text) in _GAUGES.items()),
+        *(Figure(name, text, seconds(key)) for name, (key, text) in _DURATIONS.items()),
+    ]
