@@ -5,9 +5,9 @@ LEROBOT_VENV ?= .venv-lerobot
 BIN := $(VENV)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test install lint format test-install test-large test-metaworld test-lerobot base results
+.PHONY: demo test install lint format docs test-install test-large test-metaworld test-lerobot base results
 .PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
-.PHONY: bench-deployment bench-fleet bench-scratch
+.PHONY: bench-deployment bench-fleet bench-scratch bench-dashboard
 
 demo: install ## Train the throwing task. ARGS are passed on, as in ARGS="train.seed=1".
 	$(BIN)/smoothrl demo $(ARGS)
@@ -34,6 +34,9 @@ lint: install
 format: install
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: install ## The tables of docs/configuration.md, from the schema.
+	$(BIN)/python docs/reference.py
 
 test-install: install ## The wheel, a git URL and the light install, each in a new environment.
 	$(BIN)/pytest -m install tests/test_install.py
@@ -107,6 +110,9 @@ bench-scratch: $(VENV)/.peers ## PPO and DQN beside Stable-Baselines3's, and the
 	$(BIN)/python benchmarks/from_scratch.py peer
 	$(BIN)/python benchmarks/from_scratch.py others
 	for task in cartpole phone quadruped sorter; do $(BIN)/python benchmarks/beyond_arms.py $$task || exit; done
+
+bench-dashboard: install ## What the dashboard costs, and how soon it opens. It needs Chromium and an idle machine.
+	$(BIN)/python benchmarks/dashboard.py
 
 base: install ## Rebuild the weights of the built-in bases.
 	$(BIN)/python -m smoothrl.tasks.throw.recipe

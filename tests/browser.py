@@ -1,5 +1,6 @@
 """Headless Chromium, from the system's packages."""
 
+import os
 import shutil
 
 from selenium import webdriver
@@ -14,7 +15,7 @@ def has_chromium():
     return bool(shutil.which("chromium") and shutil.which("chromedriver"))
 
 
-def chromium(width=1366, height=900):
+def chromium(width=1366, height=900, niceness=0):
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
     for flag in FLAGS.split():
@@ -22,4 +23,7 @@ def chromium(width=1366, height=900):
     options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     options.add_argument(f"--window-size={width},{height}")
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    return webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
+    starting = {"preexec_fn": lambda: os.nice(niceness)} if niceness else {}
+    return webdriver.Chrome(
+        options, webdriver.ChromeService(shutil.which("chromedriver"), popen_kw=starting)
+    )

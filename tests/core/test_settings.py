@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from helpers import ROOT
 from smoothrl.core.config import Config, LatencyConfig
 from smoothrl.core.errors import InputError
-from smoothrl.core.settings import _fields, _section, read_arguments, read_file
+from smoothrl.core.settings import _fields, read_arguments, read_file, section_of
 from smoothrl.launch.resolve import resolve
 
 TEXT = "# 90° turn\nenvironment:\n  name: throw\ntrain:\n  lr: 1e-4  # slow\n  episodes: 1e2\n"
@@ -114,7 +115,7 @@ def test_hardware_defaults_to_the_wall_clock_and_fewer_trials():
 
 def keys(section, prefix=""):
     for name in _fields(section):
-        inner = _section(section, name)
+        inner = section_of(section, name)
         if inner and inner is not LatencyConfig:
             yield from keys(inner, f"{prefix}{name}.")
         else:
@@ -124,3 +125,9 @@ def keys(section, prefix=""):
 def test_the_manual_lists_exactly_the_keys_that_exist():
     page = (ROOT / "docs" / "configuration.md").read_text(encoding="utf-8")
     assert set(re.findall(r"^\| `([a-z_.]+)` \|", page, re.MULTILINE)) == set(keys(Config))
+
+
+def test_the_manuals_tables_are_the_schemas():
+    reference = runpy.run_path(str(ROOT / "docs" / "reference.py"))
+    page = reference["PAGE"].read_text(encoding="utf-8")
+    assert reference["render"](page) == page, "run make docs"

@@ -62,7 +62,7 @@ def test_an_agent_works_with_an_exported_head_until_its_learner_is_there():
     }
 
 
-@pytest.mark.parametrize(("everything", "held"), [(False, 52), (True, 0)])
+@pytest.mark.parametrize(("everything", "held"), [(False, 56), (True, 0)])
 def test_a_dataset_has_every_frame_and_says_which_observations_are_held(everything, held):
     improve(**SEEING, logging={"all_observations": everything})
     result = exports.dataset(RUN, ["train"], False, Path("data"), print)

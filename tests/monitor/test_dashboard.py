@@ -67,6 +67,7 @@ def test_an_operator_watches_and_steers_a_live_run(page):
         )
         assert not page.run("return document.querySelector('header img, header b')")
 
+        wait_until(lambda: live.status()["version"])
         page.press("p")
         page.shows("#state", "paused")
         at_rest = live.wait_at_rest()
@@ -80,7 +81,6 @@ def test_an_operator_watches_and_steers_a_live_run(page):
         assert page.text("#actions p").count("→") == 2
         assert len(calls()) == at_rest
 
-        assert live.status()["version"] > 0
         page.click("#rollback")
         page.shows("#cards", "pinned")
         page.driver.find_element("id", "resume").click()  # which then has the focus

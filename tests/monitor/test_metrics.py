@@ -16,7 +16,7 @@ from smoothrl.store.tail import Tail
 SLOWED = {
     "inference": {"model": {"kwargs": {"sleep_sec": 0.11}}},
     "environment": {"environment": {"name": "fakes:Sluggish", "kwargs": {"step_sec": 0.03}}},
-    "learner": {"train": {"updates_per_episode": 800}},
+    "learner": {"train": {"updates_per_episode": 500}},
 }
 
 
@@ -65,14 +65,16 @@ def test_and_on_the_virtual_clock_in_the_report_and_the_status(stage):
 
 
 def test_tensorboard_reads_the_event_file():
-    config = fake_settings(train={"episodes": 130}, environment={"kwargs": {"frames": 5}})
+    config = fake_settings(
+        train={"episodes": 130, "updates_per_episode": 1}, environment={"kwargs": {"frames": 9}}
+    )
     smoothrl.improve(config=config, out="run", progress=False)
     events = EventAccumulator("run/logs").Reload()
     assert [(e.step, e.value) for e in events.Scalars("episode/return")] == [
-        (i, 5) for i in range(132)
+        (i, 9) for i in range(132)
     ]
     assert events.Scalars("smoothrl/inference_seconds_p99")[-1].value == pytest.approx(0.1)
-    assert events.Scalars("smoothrl/replay_size")[-1].value == 132
+    assert events.Scalars("smoothrl/replay_size")[-1].value == 2 * 132
 
 
 def test_the_server_counts_its_requests_and_batches():

@@ -69,7 +69,7 @@ def merge(below: Settings, above: Settings) -> Settings:
     """Lay `above` over `below`, section by section. An empty section changes nothing."""
     merged = dict(below)
     for key, value in above.items():
-        if value is None and _section(Config, key):
+        if value is None and section_of(Config, key):
             continue
         # A latency distribution is one value: half of one and half of another is neither.
         nested = isinstance(value, dict) and key != "latency_ms"
@@ -159,12 +159,12 @@ def _nearest(names: list[str]) -> str:
     *path, typed = names
     section: Any = Config
     for name in path:
-        section = _section(section, name)
+        section = section_of(section, name)
     siblings = list(_fields(section))
     everywhere = {
         f"{name}.{key}": key
         for name in _fields(Config)
-        if (other := _section(Config, name))
+        if (other := section_of(Config, name))
         for key in _fields(other)
     }
     spelled = {"learning_rate": "lr"}.get(typed, typed.lower())
@@ -181,7 +181,7 @@ def _fields(section: type[BaseModel]) -> dict[str, Any]:
     return {field.alias or name: field.annotation for name, field in section.model_fields.items()}
 
 
-def _section(parent: type[BaseModel], name: str) -> type[BaseModel] | None:
+def section_of(parent: type[BaseModel], name: str) -> type[BaseModel] | None:
     annotation = _fields(parent).get(name)
     for kind in (annotation, *get_args(annotation)):
         if isinstance(kind, type) and hasattr(kind, "model_fields"):

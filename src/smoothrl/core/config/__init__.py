@@ -64,6 +64,8 @@ class Config(Section):
     control: ControlConfig = ControlConfig()
     logging: LoggingConfig = LoggingConfig()
     python_path: Annotated[list[Name], PER_DIMENSION] = []
+    """Folders in which to find `module:callable` and a model's files, ahead of the current folder
+    and the config's."""
 
     @property
     def steps_per_frame(self) -> int:
