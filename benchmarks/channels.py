@@ -1,15 +1,21 @@
-"""A round trip to another process over each channel: three 224 x 224 images out, a chunk back."""
+"""A round trip to another process over each channel: three 224 x 224 images out, a chunk back.
+
+Then the same as a robot has it, to a model that takes no time: beside the robot, and on a server.
+"""
 
 import contextlib
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import gymnasium
 import numpy as np
-from stand_ins import CHUNK, observation
+from stand_ins import CHUNK, observation, our_server
 from websockets.sync.server import serve
 
+import smoothrl
 from smoothrl.core.errors import ChannelClosed
 from smoothrl.core.memory import keep_heap
 from smoothrl.wire.dial import dial
@@ -49,6 +55,24 @@ def connect(kind: str, stack: contextlib.ExitStack):
     return SocketChannel(dial(f"ws://127.0.0.1:{theirs.getsockname()[1]}", None, 30), "peer")
 
 
+class Robot(gymnasium.Env):
+    action_space = gymnasium.spaces.Box(-1, 1, (7,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        return observation(3), {}
+
+
+def whole_way() -> None:
+    robot = {"name": "channels:Robot", "sim": True}
+    print("\n| The model is | From request to chunk, p50 |\n|---|---|")
+    with our_server() as (url, _):
+        for where, path in (("beside the robot", "stand_ins:Sleeper"), ("on a server", url)):
+            config = {"environment": robot, "model": {"path": path, "encoder": "none"}}
+            config["python_path"] = [Path(__file__).parent]
+            found = [smoothrl.check(config=config)["latency_ms"]["p50"] for _ in range(3)]
+            print(f"| {where} | {np.median(found):.2f} ms |")
+
+
 def main() -> None:
     with contextlib.ExitStack() as stack:
         channels = {kind: connect(kind, stack) for kind in (*LOCAL, "WebSocket")}
@@ -64,6 +88,7 @@ def main() -> None:
         p50, p99 = np.quantile(measured, [0.5, 0.99]) * 1000
         ratio = 1000 * np.median(seconds["WebSocket"]) / p50
         print(f"| {kind} | {p50:.2f} ms | {p99:.2f} ms | {ratio:.1f} |")
+    whole_way()
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import smoothrl
-from helpers import cli, fake_settings, wait_until
+from helpers import TESTS, cli, fake_settings, wait_until
 from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.core.ledger import Episode
 from smoothrl.judge.scorer import Scorer
@@ -218,6 +218,15 @@ def test_a_robot_without_a_picture_is_refused(tmp_path):
         smoothrl.improve(
             config=fake_settings(reward_model={"path": "fakes:sees_light"}), out=tmp_path
         )
+
+
+def test_a_classifier_of_another_camera_is_refused_before_an_episode(tmp_path):
+    judge = {"path": str(TESTS / "samples" / "reward-1" / "classifier.safetensors")}
+    config = fake_settings(
+        environment={"name": "fakes:Camera"}, model={"encoder": "none"}, reward_model=judge
+    )
+    with pytest.raises(InputError, match="looks through 'render', and would be shown image"):
+        smoothrl.improve(config=config, out=tmp_path, progress=False)
 
 
 def test_one_command_trains_a_classifier_that_then_judges_other_episodes(tmp_path):

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from smoothrl.core.interfaces import Message
 
+CLASSIFIER, CLASSIFIER_FORMAT = "reward classifier", 1  # the kind and the version of its file
+
 
 @dataclass(frozen=True)
 class Score:

@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from smoothrl.core.errors import InputError
 from smoothrl.core.interfaces import Array, Mask
+from smoothrl.core.score import CLASSIFIER, CLASSIFIER_FORMAT
 from smoothrl.store.files import read_tensors, write_tensors
 from smoothrl.vision.encoder import FrozenEncoder
 from smoothrl.vision.images import Pixels
 
-FORMAT = 1
 FOLDS = 5
 
-_KIND = "reward classifier"
 _REGIONS = (
     64  # an encoder's embeddings are averaged down to this many, which keeps where things are
 )
@@ -32,13 +31,13 @@ class Classifier:
 
     @classmethod
     def load(cls, path: Path) -> "Classifier":
-        tensors, about = read_tensors(path, _KIND, FORMAT)
+        tensors, about = read_tensors(path, CLASSIFIER, CLASSIFIER_FORMAT)
         classifier = cls(**about)
         classifier._tensors = tensors
         return classifier
 
     def save(self, path: Path) -> None:
-        write_tensors(path, _KIND, FORMAT, self._tensors, self._about)
+        write_tensors(path, CLASSIFIER, CLASSIFIER_FORMAT, self._tensors, self._about)
 
     def __call__(self, pictures: Mapping[str, Pixels]) -> float:
         """The probability of success."""

@@ -2,21 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from smoothrl.control.decisions import fault_in
 from smoothrl.control.gate import ChoiceGate, Gate
-from smoothrl.core.config import Config
+from smoothrl.core.config import Config, RewardModelConfig
 from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.observation import state_of
+from smoothrl.core.score import CLASSIFIER, CLASSIFIER_FORMAT
 from smoothrl.core.timing import MILLISECOND_NS, Timing
 from smoothrl.robot.link import Call
 from smoothrl.robot.loop import ControlLoop
+from smoothrl.store.files import read_tensors
 
 _CALLS = 4  # the first call may be slow for reasons that do not last
 _SEAM_STRIDES = 3
@@ -77,7 +80,8 @@ def check_algorithm(config: Config, gate: Gate, learns: bool) -> None:
         )
 
 
-def check_camera(pictures: Message, camera: str | None) -> None:
+def check_camera(pictures: Message, judge: RewardModelConfig) -> None:
+    camera, path = judge.camera, Path(judge.path or "")
     if not pictures:
         raise InputError(
             "a reward model needs a picture; put a camera in the robot's observation, or have it "
@@ -85,6 +89,15 @@ def check_camera(pictures: Message, camera: str | None) -> None:
         )
     if camera not in (None, *pictures):
         raise InputError(f"reward_model.camera is {camera}; choose from {', '.join(pictures)}")
+    if path.suffix == ".safetensors" and path.is_file():  # an agent need not have it
+        shown = [camera] if camera else list(pictures)
+        if missing := set(read_tensors(path, CLASSIFIER, CLASSIFIER_FORMAT)[1]["cameras"]) - set(
+            shown
+        ):
+            raise InputError(
+                f"the classifier looks through '{min(missing)}', and would be shown "
+                f"{', '.join(shown)}; train one on this robot's recordings"
+            )
 
 
 def spec_of(probe: Call, config: Config, gate: Gate, declared: Message) -> HeadSpec:

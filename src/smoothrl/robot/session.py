@@ -174,7 +174,7 @@ class _Session:
         if config.monitors.sensors:
             list(self._loop.monitors.watched(self._driver.observe()))
         if config.reward_model.path and self._job.moves:
-            check_camera(self._driver.pictures(), config.reward_model.camera)
+            check_camera(self._driver.pictures(), config.reward_model)
         spec, base = preflight(self._loop, config, self._driver.declared, self._warn)
         if base.get("corrected") and (version or self._job.learns):
             raise InputError(
