@@ -2,13 +2,19 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import smoothrl
 from helpers import REACH, TESTS
+from smoothrl.fleet.allowance import Allowance
 from smoothrl.judge.classifier import Classifier
+from smoothrl.launch.member import _last_run
+from smoothrl.launch.sweep import run_sweep
+from smoothrl.store.mcap_episode import read_episode
 from smoothrl.store.recordings import Recordings
 from smoothrl.store.run_folder import RunFolder
+from smoothrl.store.spool import Spool
 
 HERE = {"python_path": [str(REACH.parent)]}
 
@@ -46,3 +52,29 @@ def test_a_scored_recording_opens_and_its_classifier_says_what_it_said():
     assert (score.episode, score.success) == (episode.started_unix_ns, True)
     classifier = Classifier.load(folder / "classifier.safetensors")
     assert classifier(episode.pictures) == pytest.approx(score.probability, abs=1e-3)
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
+def test_a_run_from_scratch_does_what_it_did_and_resumes(algorithm, tmp_path):
+    run = RunFolder.open(shutil.copytree(TESTS / "samples" / f"{algorithm}-1", tmp_path / "run"))
+    here, version = {"python_path": [str(TESTS)]}, run.registry().current
+    smoothrl.evaluate(run.path, config=here, progress=False)
+    again, recorded = (s.read(0) for s in (run.all_recordings()[1], run.evaluation(version)))
+    np.testing.assert_allclose(*([f.executed for f in e.frames] for e in (again, recorded)), 1e-5)
+    longer = {**here, "train": {"episodes": 8}}
+    assert smoothrl.improve(config=longer, resume=run.path)["final"]["version"] > version
+
+
+def test_an_exported_head_an_agents_spool_and_a_sweep_open(tmp_path):
+    samples = shutil.copytree(TESTS / "samples" / "deployed-1", tmp_path / "copy")
+    assert smoothrl.evaluate(samples / "head", config=HERE, progress=False)["version"] == 1
+
+    place = samples / "agent"
+    folder = RunFolder.open(place / _last_run(place, "ws://127.0.0.1:20001"))
+    assert folder.registry().load(folder.registry().current)
+    (parcel,) = Spool(folder).parcels()
+    assert len(read_episode(parcel.path).frames) == parcel.digest.ticks
+    (allowance := Allowance(folder.path, 1, False)).write_own()
+    assert allowance.release(lambda _: True)[0].is_own
+
+    assert run_sweep([], samples / "sweep", 1, 0, None)["rows"] == []

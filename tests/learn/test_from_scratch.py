@@ -16,7 +16,10 @@ from smoothrl.control.head import Head
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.settings import merge
+from smoothrl.launch import jobs
+from smoothrl.launch.parts import Parts
 from smoothrl.launch.resolve import resolve
+from smoothrl.launch.wishes import Wishes
 from smoothrl.learn.dqn import DQN
 from smoothrl.learn.ppo import MAX_WEIGHT, PPO
 from smoothrl.learn.steps import steps
@@ -191,6 +194,11 @@ def test_a_policy_moves_to_a_device_whose_sensor_is_off_and_can_be_served():
         answers = [
             server.http("/infer", {"obs": state})[1]["action"] for state in np.eye(3).tolist()
         ]
+        assert server.http("/infer", {"obs": {"state": [1, 0, 0], "legal_actions": [2]}})[0] == 422
+        client = merge(settings("dqn"), {"model": {"path": server.url}, "control": {"port": 0}})
+        client["timing"] = {"control_hz": 200}
+        jobs.deploy(Wishes(None, [client], Parts(env := Signs(masked=True))), None, None, 3, None)
+    assert env.chosen == {5, 7}
     assert answers == [[5], [6], [7]]
 
 

@@ -119,6 +119,13 @@ def test_unusable_choices_are_refused(endpoint, kwargs):
         base(endpoint, **kwargs)
 
 
+def test_names_that_are_not_the_robots_actions_are_refused(endpoint):
+    endpoint.answer = lambda _: "a"
+    model = {"path": endpoint.url, "inference_backend": "auto"}
+    with pytest.raises(InputError, match="names 2 actions"):
+        sort(model={**model, "kwargs": {"name": "m", "actions": ["a", "b"]}})
+
+
 @pytest.mark.large
 def test_the_example_runs_on_a_real_model():
     summary = sort(eval={"episodes": 50})

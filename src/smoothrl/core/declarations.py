@@ -31,6 +31,7 @@ class _Declarations(BaseModel):
     # A base's alone.
     accepts_committed: bool | None = None
     corrected: bool | None = None  # its chunks have a head's correction already
+    choices: int | None = None  # the discrete actions that it picks among, from 0
     inputs: dict[str, _Input] | None = None
     state_low: _Numbers | None = None
     state_high: _Numbers | None = None

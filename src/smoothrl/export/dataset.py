@@ -171,12 +171,7 @@ class _Writer:
         }
 
     def _rgb(self, picture: images.Pixels) -> images.Pixels:
-        picture = images.to_rgb(images.stretched(picture))
-        return (
-            images.swap_red_and_blue(picture)
-            if self._declared.get("color_order") == "bgr"
-            else picture
-        )
+        return images.viewable(picture, self._declared.get("color_order") == "bgr")
 
     def _count(self, name: str, rows: Any) -> None:
         rows = rows.astype(float)

@@ -1,5 +1,6 @@
 """Episodes side by side as a GIF or a video: the camera, the actions, and who was in control."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -44,7 +45,7 @@ def frames_filmed(control_hz: float) -> int:
 
 def write_film(takes: Sequence[Take], control_hz: float, speed: float, out: Path) -> int:
     """Returns the number of its frames."""
-    panels, step = [_Panel(take) for take in takes], frames_filmed(control_hz)
+    panels, step = [_Panel(take) for take in takes], frames_filmed(control_hz * speed)
     fps, length = control_hz * speed / step, max(len(take.episode.frames) for take in takes)
     moments = [*range(0, length, step), length]
     if out.suffix == ".gif" and len(moments) > MAX_GIF_FRAMES:
@@ -65,7 +66,8 @@ def write_film(takes: Sequence[Take], control_hz: float, speed: float, out: Path
             (_write_gif if out.suffix == ".gif" else _write_video)(film(), fps, partial)
             partial.replace(out)
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
     return len(moments)
 
 
@@ -100,7 +102,7 @@ class _Panel:
         if earlier := [p for frame, p in self._take.pictures if frame <= moment] or [
             p for _, p in self._take.pictures[:1]
         ]:
-            picture = images.to_rgb(images.stretched(earlier[-1]))
+            picture = images.viewable(earlier[-1])
             fitted = max(
                 1, min(width, round(self._picture_height * picture.shape[1] / picture.shape[0]))
             )

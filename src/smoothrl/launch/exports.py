@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.imports import find
 from smoothrl.core.interfaces import Message
-from smoothrl.core.ledger import Episode
+from smoothrl.core.ledger import TRIAL_ENDINGS, Episode
 from smoothrl.core.observation import state_of
 from smoothrl.export.dataset import export_dataset
 from smoothrl.export.film import SUFFIXES, Take, frames_filmed, write_film
@@ -23,7 +22,7 @@ from smoothrl.robot.driver import Driver
 from smoothrl.store.recordings import Recordings
 from smoothrl.store.registry import version_number
 from smoothrl.store.run_folder import RunFolder
-from smoothrl.vision.images import Pixels
+from smoothrl.vision.images import Pixels, viewable
 
 Warn = Callable[[str], None]
 
@@ -36,22 +35,21 @@ def head(folder: Path, version: str | None, out: Path) -> Message:
 def dataset(folder: Path, names: list[str], only_successes: bool, out: Path, warn: Warn) -> Message:
     """Episodes that were cut short, discarded or damaged are left out."""
     run, config = _opened(folder)
-    sets, spec = [run.named_recordings(name) for name in names], run.spec()
+    sets = [run.named_recordings(name) for name in names]
 
     def episodes() -> Iterator[Episode]:
         for recordings in sets:
-            for digest in recordings.digests():
-                if not digest.is_trial or (only_successes and not digest.success):
-                    continue
+            for index in range(len(recordings)):
                 try:
-                    if (episode := recordings.read(digest.index)).damage:
+                    if (episode := recordings.read_as_judged(index)).damage:
                         raise InputError(episode.damage)
                 except InputError as error:
                     warn(f"{error}; it is left out")
                     continue
-                yield replace(episode, success=digest.success)
+                if episode.ending in TRIAL_ENDINGS and (episode.success or not only_successes):
+                    yield episode
 
-    return export_dataset(episodes(), config, spec.robot.get("declared", {}) if spec else {}, out)
+    return export_dataset(episodes(), config, run.declared(), out)
 
 
 def replay(
@@ -75,8 +73,8 @@ def replay(
     if compare:
         episodes = _pair(run.named_recordings("base"), recordings, index)
     else:
-        episodes = [recordings.read(len(recordings) - 1 if index is None else index)]
-    takes = []
+        episodes = [recordings.read_as_judged(len(recordings) - 1 if index is None else index)]
+    takes, is_bgr = [], run.declared().get("color_order") == "bgr"
     for episode in episodes:
         if not episode.frames:
             raise InputError(episode.damage or "that episode has no frame")
@@ -85,7 +83,7 @@ def replay(
             Take(
                 f"{title}, episode {episode.index}",
                 episode,
-                _pictures(episode, config, camera, warn),
+                _pictures(episode, config, camera, is_bgr, warn),
             )
         )
     frames = write_film(takes, config.timing.control_hz, speed, out)
@@ -112,14 +110,14 @@ def _pair(base: Recordings, chosen: Recordings, index: int | None) -> list[Episo
         and index in (None, digest.index)
     ]
     for start, digest in sorted(pairs, key=lambda pair: pair[0].success)[:1]:
-        episodes = [base.read(start.index), chosen.read(digest.index)]
+        episodes = [base.read_as_judged(start.index), chosen.read_as_judged(digest.index)]
         if episodes[0].seed == episodes[1].seed:
             return episodes
     raise InputError("--compare needs a trial of the base from the same start; use the final set")
 
 
 def _pictures(
-    episode: Episode, config: Config, camera: str | None, warn: Warn
+    episode: Episode, config: Config, camera: str | None, is_bgr: bool, warn: Warn
 ) -> list[tuple[int, Pixels]]:
     """A recorded camera's. Without one, a simulation is put through the same commands again."""
     views = episode.views()
@@ -130,7 +128,7 @@ def _pictures(
     if filmed := [
         seen for name, seen in views.items() if name == camera or (not camera and len(seen) > 1)
     ]:
-        return filmed[0]
+        return [(frame, viewable(picture, is_bgr)) for frame, picture in filmed[0]]
     if config.environment.sim:
         try:
             if pictures := _rendered(episode, config, warn):

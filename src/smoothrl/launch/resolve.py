@@ -87,7 +87,7 @@ def _defaults_for(stated: Settings) -> Settings:
         if environment.get("name") in (name, task.gym_id)
     ]
     is_android = environment.get("name") == "android"
-    if is_hardware := _says_hardware({"sim": not is_android, **environment}):
+    if is_hardware := _says_hardware(environment):
         layers += [HARDWARE_DEFAULTS, *[ANDROID_DEFAULTS] * is_android]
     own = reduce(settings.merge, layers, Settings())
     if "episodes" in train:
@@ -96,7 +96,16 @@ def _defaults_for(stated: Settings) -> Settings:
     if not (algorithm := ALGORITHM_DEFAULTS.get(str(train.get("algorithm")))):
         return own
     length = {} if "episodes" in train else {"train": {"total_timesteps": FROM_SCRATCH_FRAMES}}
-    layers = [algorithm, length, {} if is_hardware else FROM_SCRATCH_IN_SIMULATION, own]
+    implied: Settings = {"reward": "success"} if section(stated, "reward_model").get("path") else {}
+    if train["algorithm"] == "dqn" and train.get("init_from"):  # it knows its way already
+        implied["noise"] = {"start": algorithm["train"]["noise"]["end"]}
+    layers = [
+        algorithm,
+        {"train": implied},
+        length,
+        {} if is_hardware else FROM_SCRATCH_IN_SIMULATION,
+        own,
+    ]
     return reduce(settings.merge, layers, {})
 
 
@@ -160,4 +169,5 @@ def _found(name: str, folders: list[str]) -> str:
 
 
 def _says_hardware(environment: Settings) -> bool:
-    return str(environment.get("sim")).lower() in ("false", "no", "off", "0", "f", "n")
+    is_sim = environment.get("sim", environment.get("name") != "android")
+    return str(is_sim).lower() in ("false", "no", "off", "0", "f", "n")

@@ -22,7 +22,7 @@ class _Archive(Desk):
 
     def status(self) -> Message:
         status = {**status_on_disk(self.run.path), "is_archive": True}
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
             summary = json.loads(self.run.summary_file.read_bytes())
             status |= {
                 k: v

@@ -214,7 +214,8 @@ class Learner:
         if episode.ending not in TRIAL_ENDINGS:
             return
         counters["episodes"] += 1
-        counters["frames"] += len(episode.frames)
+        if not (train.start_from and self._run.training.digest(episode.index).inherited):
+            counters["frames"] += len(episode.frames)
         if counters["episodes"] < train.warmup_episodes:
             return
         if self._spec.token_size and not self._encoder:

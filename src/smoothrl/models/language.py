@@ -47,6 +47,7 @@ class LanguageBase:
             raise InputError("model.path must be an address such as http://127.0.0.1:8000/v1")
         self._chat = open_chat(model.path, name, timeout_sec, "model", model.device)
         self._are_actions, self._question, self._say = bool(actions), str(question), say
+        self.metadata = {"choices": len(actions)} if actions else {}
         self._shown = [shown] if isinstance(shown, str) else shown
         self._refresh_sec = refresh_sec
         self._pool = ThreadPoolExecutor(_AT_ONCE if "://" in model.path else 1)
@@ -143,7 +144,9 @@ class LanguageBase:
                 f"model.kwargs.shown: the observation has no '{missing[0]}'; choose from "
                 f"{', '.join(flat)}"
             )
-        flat = {key: value for key, value in flat.items() if key in (self._shown or flat)}
+        flat = {
+            key: value for key, value in flat.items() if key in ("prompt", *(self._shown or flat))
+        }
         pictures = images_of(flat)
         lines = [str(flat.pop("prompt"))] if "prompt" in flat else []
         for key, value in flat.items():

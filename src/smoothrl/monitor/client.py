@@ -55,7 +55,7 @@ def status_on_disk(folder: Path) -> dict[str, Any]:
         status["reason"] = ": ".join(
             filter(None, (f"training ended as '{summary['status']}'", summary["reason"]))
         )
-    except (OSError, ValueError, KeyError):
+    except (OSError, ValueError, KeyError, AttributeError):
         pass
     if latched := latch.reason(folder):
         status |= {"state": "estopped", "reason": f"emergency stop: {latched}"}

@@ -70,17 +70,25 @@ class Dashboard:
         self._history.refresh()
         return self._history
 
-    def _overview(self, _: Request) -> Response:
-        config = self._config
+    def _overview(self, request: Request) -> Response:
+        config, status = self._config, self._status()
         with self._reading:
             history = self._fresh()
-            is_at_work = (history.newest or "").startswith("run-") or not history.sets.get("train")
+            # The curve is of the set that is being looked through, unless that is of trials.
+            curve = request.query_params.get("set") or ""
+            if not (curve == "train" or curve.startswith("run-")):
+                is_at_work = (history.newest or "").startswith("run-") and not status.get(
+                    "is_archive"
+                )
+                curve = (
+                    history.newest or "" if is_at_work or not history.sets.get("train") else "train"
+                )
             shown = {
                 "name": config.environment.name,
                 "prompt": config.environment.prompt,
                 "algorithm": config.train.algorithm,
                 "timing": {**vars(config.timing.frames), "clock": config.timing.clock},
-                "curve": history.curve(history.newest or "" if is_at_work else "train"),
+                "curve": history.curve(curve),
                 "evaluations": history.evaluations(),
                 "latencies": history.latencies(),
                 "versions": history.versions(),
@@ -88,7 +96,7 @@ class Dashboard:
                 "sets": {name: len(rows) for name, rows in history.sets.items() if rows},
                 "timeline": self._timeline(history),
             }
-        return _json({**shown, "status": self._status()})
+        return _json({**shown, "status": status})
 
     def _timeline(self, history: History) -> Message | None:
         """Of the episode that is happening, or else the last."""
@@ -142,7 +150,7 @@ class Dashboard:
         episode = self._open(request)
         frames = episode.frames[:: 1 + len(episode.frames) // _MOST_FRAMES]
         rewards = np.cumsum([frame.reward for frame in episode.frames])
-        views, spec = episode.views(), self._run.spec()
+        views = episode.views()
         actions = {
             name: np.nan_to_num(np.array([getattr(f, name) for f in frames], float).T)
             .round(5)
@@ -161,16 +169,17 @@ class Dashboard:
                 },
                 **actions,
                 "return": [rewards[frame.seq] for frame in frames],
-                "names": spec and spec.robot.get("declared", {}).get("action_names"),
+                "names": self._run.declared().get("action_names"),
                 "cameras": {name: [frame for frame, _ in seen] for name, seen in views.items()},
             }
         )
 
     def _picture(self, request: Request) -> Response:
-        seen = self._open(request).views().get(request.query_params.get("camera", ""), [])
+        seen = self._open(request).views().get(camera := request.query_params.get("camera", ""), [])
         if (number := _number(request, "number")) >= len(seen):
             raise RequestError("the episode has no such picture", 404)
-        picture = images.to_rgb(images.stretched(seen[number][1]))
+        is_bgr = self._run.declared().get("color_order") == "bgr" and camera != "render"
+        picture = images.viewable(seen[number][1], is_bgr)
         shrink = max(1.0, max(picture.shape[:2]) / _SIDE)
         picture = images.resize(
             picture, [max(1, round(side / shrink)) for side in picture.shape[:2]]
@@ -182,7 +191,7 @@ class Dashboard:
         with self._viewing:
             if self._opened is None or self._opened[0] != key:
                 try:
-                    self._opened = key, self._run.named_recordings(key[0]).read(key[1])
+                    self._opened = key, self._run.named_recordings(key[0]).read_as_judged(key[1])
                 except InputError as error:
                     raise RequestError(str(error), 404) from None
             return self._opened[1]

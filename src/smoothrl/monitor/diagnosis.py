@@ -52,15 +52,16 @@ def _chunks(figures: Message, config: Config) -> tuple[str, str] | None:
         if config.timing.clock == "virtual" or latency["p50"] < period_ms / 2:
             return None
         return "inference", (
-            f"the robot waits {_ms(latency['p50'])} for each action; set timing.budget="
-            f"{math.ceil(latency['p99'] / period_ms)} to keep it moving meanwhile"
+            f"the robot waits {_ms(latency['p50'])} for each action; set "
+            f"{_budget(math.ceil(latency['p99'] / period_ms), config)} to keep it moving meanwhile"
         )
     if (late := figures["late_chunks"] * timing.stride / max(1, figures["ticks"])) <= _LATE:
         return None
     needed = max(timing.budget + 1, math.ceil(1.1 * latency["p99"] / period_ms))
     return "inference", (
         f"{min(1, late):.0%} of chunks are late, taking up to {_ms(latency['p99'])} of a budget "
-        f"of {_ms(timing.budget * period_ms)}; set timing.budget={needed}, or make the model faster"
+        f"of {_ms(timing.budget * period_ms)}; make the model faster, or set "
+        f"{_budget(needed, config)}"
     )
 
 
@@ -112,6 +113,13 @@ def _shares(figures: Message, config: Config) -> tuple[str, str] | None:
         "learner": _lighten(config),
     }
     return stage, f"it takes {share:.0%} of the time; {fixes[stage]}"
+
+
+def _budget(frames: int, config: Config) -> str:
+    stride = max(frames, config.timing.frames.stride)
+    stated = f" timing.stride={stride}" * (config.timing.stride is not None and stride == frames)
+    rows = f" (with chunks of {frames + stride} rows or more)"
+    return f"timing.budget={frames}{stated}{rows * (config.train.algorithm == 'smoothrl')}"
 
 
 def _lighten(config: Config) -> str:

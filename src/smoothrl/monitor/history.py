@@ -97,7 +97,7 @@ class History:
         )
         named = {"Base": "base", "Final": finals[-1] if finals else ""}
         found = [
-            {"name": title, **_score(self.sets.get(name, []))} for title, name in named.items()
+            {"name": title, **self._score(self.sets.get(name, []))} for title, name in named.items()
         ]
         return [result for result in found if result["trials"]]
 
@@ -122,7 +122,7 @@ class History:
                 about = {"episodes": record.get("episodes", 0), "note": record.get("note", "")}
                 is_out = version in registry.abandoned
                 listed.append(
-                    {"version": version, "abandoned": is_out, **about, **_score(ran[version])}
+                    {"version": version, "abandoned": is_out, **about, **self._score(ran[version])}
                 )
         return listed
 
@@ -162,16 +162,16 @@ class History:
         except (OSError, ValueError, KeyError, TypeError):
             return Row(number, 0, "damaged", None, 0.0, 0, 1, "", {})
 
-
-def _score(rows: list[Row]) -> Message:
-    trials = [row for row in rows if row.ending in TRIAL_ENDINGS]
-    successes, is_judged = (
-        sum(bool(row.success) for row in trials),
-        any(r.success is not None for r in trials),
-    )
-    return {
-        "trials": len(trials),
-        "success": successes / len(trials) if is_judged else None,
-        "ci95": wilson_interval(successes, len(trials)),
-        "return": sum(row.env_return for row in trials) / len(trials) if trials else None,
-    }
+    def _score(self, rows: list[Row]) -> Message:
+        trials = [row for row in rows if row.ending in TRIAL_ENDINGS]
+        trials = [row for row in trials if not (self._is_scored and row.success is None)]
+        successes, is_judged = (
+            sum(bool(row.success) for row in trials),
+            any(r.success is not None for r in trials),
+        )
+        return {
+            "trials": len(trials),
+            "success": successes / len(trials) if is_judged else None,
+            "ci95": wilson_interval(successes, len(trials)),
+            "return": sum(row.env_return for row in trials) / len(trials) if trials else None,
+        }

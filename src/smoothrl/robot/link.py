@@ -92,6 +92,7 @@ class InferenceLink:
                 "id": call.request.id,
                 "observation": call.observation,
                 "committed": call.committed,
+                "legal": call.legal,
                 "seed": self._seed,
                 "robot": self._robot,
                 "at_rest": call.at_rest,

@@ -128,6 +128,11 @@ def spec_of(probe: Call, config: Config, gate: Gate, declared: Message) -> HeadS
     if config.train.algorithm == "smoothrl" or about.get("corrected"):
         return spec
     choices = gate.choices if isinstance(gate, ChoiceGate) else range(0)
+    if range(about.get("choices", 0)) not in (range(0), choices):
+        raise InputError(
+            f"the base names {about['choices']} actions, so the robot's must be "
+            f"Discrete({about['choices']}); correct model.kwargs.actions, or use subgoals"
+        )
     unused = {"residual": "ramp", "residual_bound": (1.0,) * len(bound), "seam_frames": 0}
     direct = DirectSpec(
         **{**vars(spec), **unused, "accepts_committed": False},

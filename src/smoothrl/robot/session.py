@@ -195,6 +195,12 @@ class _Session:
             )
         if self._job.learns and not spec.state_size + spec.feature_size + spec.token_size:
             self._warn("the head sees only actions: there is no state, and no features")
+        is_held = config.timing.frames.execution.stop > 1 and config.safety.idle_action is None
+        if is_held and self._driver.legal is not None:
+            self._warn(
+                "an action runs after the mask that it was chosen under, and one that is illegal "
+                "by then stops the robot; set safety.idle_action, or timing.budget=0"
+            )
         if self._job.moves and not config.environment.sim:
             self._warn_of_hardware()
         return spec

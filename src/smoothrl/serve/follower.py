@@ -84,6 +84,8 @@ class Corrected:
 
         nothing = {"features": np.zeros(0), "embeddings": np.zeros(0), "logprob": None}
         if isinstance(spec, DirectSpec):
+            if legal is not None and not (np.shape(legal) == (spec.choices,) and np.any(legal)):
+                return RequestError(f"'legal_actions' must be {spec.choices} flags, not all 0")
             frame = int(committed is not None)
             chosen = decide_directly(head, answer, query.observation, committed, frame, legal)
             if committed is not None:

@@ -64,8 +64,9 @@ class InferenceRole:
         frames = self._timing.frames
         if request["committed"] is None and request["seed"] is not None:
             seeds.seed_globals(request["seed"])
+        is_masked = request["legal"] is not None and self._pipeline.declared.get("corrected")
         return Query(
-            request["observation"],
+            request["observation"] | ({"legal_actions": request["legal"]} if is_masked else {}),
             request["committed"],
             first=request["committed"] is None,
             deadline_ms=frames.duration_ns(frames.budget) / MILLISECOND_NS,

@@ -73,6 +73,15 @@ class Recordings:
         """Its place here is its index, whatever a robot of a fleet called it."""
         return replace(read_episode(self._path(index, "mcap"), observations), index=index)
 
+    def read_as_judged(self, index: int) -> Episode:
+        """With a reward model's word, where nobody else said how it ended."""
+        episode, score = self.read(index), self.score(index)
+        return (
+            replace(episode, success=score.success)
+            if score and episode.success is None
+            else episode
+        )
+
     def without_score(self) -> set[int]:
         scored = (path.stem for path in self.folder.glob("*.score"))
         return set(range(len(self))) - {int(stem) for stem in scored if stem.isdecimal()}

@@ -19,6 +19,7 @@ from smoothrl.core.config import Config
 from smoothrl.core.digest import Digest, digest
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.interfaces import Message
 from smoothrl.core.ledger import Episode
 from smoothrl.store import latch
 from smoothrl.store.checkpoints import Checkpoints
@@ -153,6 +154,10 @@ class RunFolder:
             return None
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is not readable: {error}") from None
+
+    def declared(self) -> Message:
+        """What its robot says of itself."""
+        return dict(spec.robot.get("declared", {})) if (spec := self.spec()) else {}
 
     def hold_to(self, spec: HeadSpec) -> None:
         """Note what the run's episodes are like, and refuse a change once there are some."""

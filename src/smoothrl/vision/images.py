@@ -34,14 +34,13 @@ def to_uint8(image: Pixels) -> Pixels:
     return np.asarray(np.rint(scaled).clip(0, 255), np.uint8)
 
 
-def stretched(image: Pixels) -> Pixels:
-    """For looking at. One with other values, such as a depth map, then spans black to white."""
-    if image.dtype == np.uint8:
-        return image
-    values = np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0)
-    if values.min() >= 0 and values.max() <= 1:
-        return values
-    return np.asarray((values - values.min()) / (np.ptp(values) or 1), np.float32)
+def viewable(image: Pixels, is_bgr: bool = False) -> Pixels:
+    """As `to_rgb`. One with other values, such as a depth map, then spans black to white."""
+    if image.dtype != np.uint8:
+        image = np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0)
+        if image.min() < 0 or image.max() > 1:
+            image = (image - image.min()) / (np.ptp(image) or 1)
+    return swap_red_and_blue(to_rgb(image)) if is_bgr else to_rgb(image)
 
 
 def to_rgb(image: Pixels) -> Pixels:

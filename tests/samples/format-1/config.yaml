@@ -32,6 +32,8 @@ model:
   jpeg_quality: null
   ca_file: null
   connect_timeout_sec: 120.0
+  standby: []
+  failover_sec: null
 timing:
   clock: virtual
   control_hz: 30.0
@@ -55,6 +57,7 @@ train:
     start: 0.15
     end: 0.07
     episodes: 250
+    timesteps: null
     correlation: 0.95
   anchor_weight: 0.25
   clone_weight: 5.0
@@ -77,6 +80,17 @@ train:
   updates_per_episode: 40
   replay_size: 100000
   skip_outliers: false
+  sampling: recency
+  stages: []
+  init_from: null
+  renormalise: false
+  anneal: false
+  rollout_steps: 128
+  epochs: 10
+  clip: 0.2
+  entropy_weight: 0.005
+  policy_stale_threshold: 3
+  updates_per_step: 0.5
 intervention:
   mode: absolute
   source: null
@@ -99,6 +113,29 @@ async:
   sample_timeout_sec: 2.0
   first_chunk_timeout_sec: 300.0
   max_restarts: 5
+fleet:
+  ca_file: null
+  connect_timeout_sec: 120.0
+  silence_sec: 10.0
+  redis_url: null
+  redis_keep: 10000
+  follow: null
+  resources:
+    worker: {}
+    inference: {}
+    learner: {}
+local:
+  policy: null
+  kwargs: {}
+  control_hz: null
+  timeout_sec: null
+  alone_sec: 10.0
+  fade_sec: 0.3
+realtime:
+  priority: null
+  cpus: []
+  threads: null
+  hold_gc: false
 safety:
   low: null
   high: null
@@ -157,4 +194,5 @@ logging:
   keep_logs: 5
   checkpoint_dir: null
   save_interval_sec: 600.0
+  all_observations: false
   keep_checkpoints: 3

@@ -95,7 +95,7 @@ class TrainConfig(Section):
     actions."""
     start_from: Annotated[list[Name], PER_DIMENSION] = []
     """Run folders whose training episodes are copied in and learned from before the robot moves.
-    They count toward the warm-up and the fall of the noise. Robot, base, timing and bound must be
+    They count toward the warm-up and `train.noise.episodes`. Robot, base, timing and bound must be
     the same."""
     episodes: Count = 250
     """Episodes after the warm-up."""

@@ -106,7 +106,7 @@ function showTables({ status, versions, slots, name }) {
 
 async function poll() {
   try {
-    const overview = await json("dashboard/overview", null, heardAt ? SILENCE_MS : 30000);
+    const overview = await json(`dashboard/overview?set=${encodeURIComponent($("set").value)}`, null, heardAt ? SILENCE_MS : 30000);
     heardAt = new Date();
     $("login").hidden = true;
     for (const show of [showHeader, showCards, showCharts, showTables]) show(overview);

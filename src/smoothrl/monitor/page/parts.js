@@ -10,7 +10,10 @@ export async function ask(path, body, timeoutMs = 8000) {
     headers: token ? { Authorization: `Bearer ${token}` } : {},
     signal: AbortSignal.timeout(timeoutMs),
   });
-  if (!response.ok) throw Object.assign(new Error((await response.json()).error), { status: response.status });
+  if (!response.ok) {
+    const { error } = await response.json().catch(() => ({ error: response.statusText }));
+    throw Object.assign(new Error(error), { status: response.status });
+  }
   return response;
 }
 

@@ -8,6 +8,7 @@ const MOST_CHARTS = 32;
 let [skip, pageSize, listed, hz] = [0, 0, "", 30];
 let shown = null; // the open episode
 let playing = null;
+let isLoading = false;
 
 const outcome = ({ ending, success }) =>
   !["terminated", "truncated"].includes(ending) ? ending.replace("_", " ") : success === null ? "ended" : success ? "success" : "failure";
@@ -42,7 +43,7 @@ async function open(set, index) {
   stop();
   const query = { set, index };
   const episode = await json(`dashboard/episode?${new URLSearchParams(query)}`, null, 60000);
-  Object.values(shown?.pictures ?? {}).forEach(async (url) => URL.revokeObjectURL(await url));
+  Object.values(shown?.pictures ?? {}).forEach((url) => URL.revokeObjectURL(url));
   shown = { ...episode, query, pictures: {} };
   $("viewer").hidden = false;
   $("viewer-title").textContent = [`Episode ${index} of ${set}`, outcome(episode), versionName(episode.version), episode.robot, episode.damage]
@@ -92,17 +93,28 @@ function show() {
     caption.textContent = `${name}: ${lines.map(([, values]) => number(values[i])).join(" → ")}`;
     cursor.setAttribute("transform", `translate(${chart.x(frame) - chart.x(0)})`);
   }
-  Object.entries(episode.cameras).forEach(async ([camera, frames], place) => {
-    const isLast = i === episode.seq.length - 1;
-    const picture = isLast ? frames.length - 1 : Math.max(0, frames.findLastIndex((seen) => seen <= frame));
-    const image = $("cameras").children[place].firstChild;
-    image.dataset.wanted = picture;
-    image.nextSibling.textContent = `${camera}, ${frames[picture] > episode.seq.at(-1) ? "at the end" : `at frame ${frames[picture]}`}`;
-    const url = await (episode.pictures[`${place} ${picture}`] ??= ask(
-      `dashboard/picture?${new URLSearchParams({ ...episode.query, camera, number: picture })}`,
-    ).then(async (response) => URL.createObjectURL(await response.blob()), () => ""));
-    if (url && Number(image.dataset.wanted) === picture) image.src = url;
-  });
+  loadPictures();
+}
+
+// One at a time, and only those on show: an emergency stop shares the browser's few connections.
+async function loadPictures() {
+  if (isLoading) return;
+  isLoading = true;
+  for (let done = null; done?.[0] !== shown || done[1] !== $("scrub").value; ) {
+    const [episode, i] = (done = [shown, $("scrub").value]);
+    for (const [place, [camera, frames]] of Object.entries(episode.cameras).entries()) {
+      const isLast = Number(i) === episode.seq.length - 1;
+      const picture = isLast ? frames.length - 1 : Math.max(0, frames.findLastIndex((seen) => seen <= episode.seq[i]));
+      const url = (episode.pictures[`${place} ${picture}`] ||= await ask(
+        `dashboard/picture?${new URLSearchParams({ ...episode.query, camera, number: picture })}`,
+      ).then((response) => response.blob()).then(URL.createObjectURL, () => ""));
+      if (episode !== shown || !url) break;
+      const image = $("cameras").children[place].firstChild;
+      image.src = url;
+      image.nextSibling.textContent = `${camera}, ${frames[picture] > episode.seq.at(-1) ? "at the end" : `at frame ${frames[picture]}`}`;
+    }
+  }
+  isLoading = false;
 }
 
 function stop() {
