@@ -141,7 +141,7 @@ def lateness_ms(episodes: np.ndarray) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--episodes", type=int, default=8, help="of 5 s each")
+    parser.add_argument("--episodes", type=int, default=3, help="of 5 s each")
     count = parser.parse_args().episodes
     realtime = {"priority": 50, "cpus": [1], "hold_gc": True}
     hybrid = {

@@ -79,7 +79,7 @@ def measure(until_episodes: int, *overrides: str) -> dict:
     }
 
 
-def main() -> None:
+def throughput() -> None:
     print(
         "| Clock | Workers | Environments | Frames a second | Of linear | Cores busy | Missed or "
         "starved |"
@@ -87,7 +87,7 @@ def main() -> None:
     print("|---|---|---|---|---|---|---|")
     for clock, layouts in {
         "virtual": [(1, 1), (1, 4), (1, 16), (1, 64), (2, 32)],
-        "wall": [(1, 1), (1, 4), (1, 16), (1, 64)],
+        "wall": [(1, 1), (1, 4), (1, 16)],  # 64 would take more than two cores
     }.items():
         one = None
         for workers, envs in layouts:
@@ -102,6 +102,9 @@ def main() -> None:
                 f"{found['bad']:.1%} |",
                 flush=True,
             )
+
+
+def memory() -> None:
     print(
         "\n| Workers | Environments | Replay | Episodes | Memory of all processes "
         "|\n|---|---|---|---|---|"
@@ -117,4 +120,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    for part in (throughput, memory):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()
