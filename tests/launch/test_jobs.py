@@ -203,7 +203,7 @@ def test_the_setting_suggested_for_a_slow_base_works(capsys, latency_ms, horizon
 
 
 def test_a_discrete_robot_is_refused():
-    with pytest.raises(smoothrl.InputError, match=r"a Box; its action_space is Discrete\(2\)"):
+    with pytest.raises(smoothrl.InputError, match=r"are Discrete; use ppo or dqn"):
         improve("CartPole-v1")
 
 

@@ -95,7 +95,7 @@ def test_the_robots_log_probabilities_are_the_learners(is_continuous):
     head = Head(
         spec,
         HeadVersion(1, 0, spec, ppo.head_tensors()),
-        Chance(0, False, np.random.default_rng(0)),
+        Chance(9 * is_continuous, False, np.random.default_rng(0)),
     )
     decisions = RunFolder(Path("run")).training.read(0).decisions
     for decision in decisions:
