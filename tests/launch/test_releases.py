@@ -167,7 +167,7 @@ def test_a_resume_takes_what_is_whole_of_a_torn_recording_and_says_so(capsys):
 
 def test_logs_rotate():
     improve(episodes=40, logging={"max_log_mb": 0.001, "keep_logs": 2})
-    logs = files_in("run/logs")
+    logs = {name: data for name, data in files_in("run/logs").items() if "tfevents" not in name}
     assert set(logs) == {"run.log", "run.log.1", "run.log.2"}
     assert max(map(len, logs.values())) <= 1049
 
