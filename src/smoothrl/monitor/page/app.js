@@ -98,7 +98,7 @@ function showTables({ status, versions, slots, name }) {
   $("versions").dataset.slots = `${slots.pinned} ${slots.last_good}`;
   const roles = (v) => ["current", "last_good", "canary"].filter((slot) => slots[slot] === v.version).map((slot) => slot.replace("_", " "));
   fill("versions", table(["Version", "Learned from", "Score", "", ""], versions.map((v) => [
-    versionName(v.version), v.episodes, v.trials ? `${scored(v)} of ${v.trials}` : "",
+    versionName(v.version), v.episodes, v.trials ? `${scored(v)} (${v.trials} episode${v.trials > 1 ? "s" : ""})` : "",
     [...roles(v), v.abandoned && "abandoned", v.note].filter(Boolean).join(", "),
     element("button", { value: v.version, disabled: v.version === slots.current }, "Promote"),
   ])));
