@@ -73,21 +73,28 @@ def whole_way() -> None:
             print(f"| {where} | {np.median(found):.2f} ms |")
 
 
-def main() -> None:
-    with contextlib.ExitStack() as stack:
-        channels = {kind: connect(kind, stack) for kind in (*LOCAL, "WebSocket")}
-        message, seconds = observation(3), {kind: [] for kind in channels}
-        for kind in [*channels] * ROUNDS:  # in turns, so that all see the same load
-            for call in range(50 + CALLS):
-                started = time.perf_counter()
-                channels[kind].send(message)
-                channels[kind].receive()
-                seconds[kind] += [time.perf_counter() - started] * (call >= 50)
-    print("| Channel | p50 | p99 | Times faster than WebSocket |\n|---|---|---|---|")
+def measure(channels: dict, pause_sec: float) -> None:
+    message, seconds = observation(3), {kind: [] for kind in channels}
+    for kind in [*channels] * ROUNDS:  # in turns, so that all see the same load
+        for call in range(50 + CALLS):
+            if pause_sec:
+                time.sleep(pause_sec)
+            started = time.perf_counter()
+            channels[kind].send(message)
+            channels[kind].receive()
+            seconds[kind] += [time.perf_counter() - started] * (call >= 50)
     for kind, measured in seconds.items():
         p50, p99 = np.quantile(measured, [0.5, 0.99]) * 1000
         ratio = 1000 * np.median(seconds["WebSocket"]) / p50
-        print(f"| {kind} | {p50:.2f} ms | {p99:.2f} ms | {ratio:.1f} |")
+        print(f"| {1000 * pause_sec:g} ms | {kind} | {p50:.2f} ms | {p99:.2f} ms | {ratio:.1f} |")
+
+
+def main() -> None:
+    print("| Pause | Channel | p50 | p99 | Times faster than WebSocket |\n|---|---|---|---|---|")
+    with contextlib.ExitStack() as stack:
+        channels = {kind: connect(kind, stack) for kind in (*LOCAL, "WebSocket")}
+        for pause_sec in (0, 0.002):
+            measure(channels, pause_sec)
     whole_way()
 
 

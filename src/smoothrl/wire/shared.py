@@ -27,6 +27,8 @@ _START = 64  # a slot's first byte is 0 while it is free, or else one of these:
 _SENT, _LENT = 1, 2
 _SMALLEST = 1 << 16
 _MOST_SLOTS = 32
+_WATCH_NS = 200_000
+_UNWATCHED = 32  # waits, after one that was watched in vain
 
 
 class SharedChannel:
@@ -40,6 +42,7 @@ class SharedChannel:
         self._theirs: dict[int, mmap.mmap] = {}
         self._poll = select.poll()
         self._poll.register(connection, select.POLLIN)
+        self._unwatched = 0
 
     @property
     def is_open(self) -> bool:
@@ -71,7 +74,7 @@ class SharedChannel:
             os.close(descriptor)
 
     def receive(self, until_ns: int | None = None) -> Message | None:
-        if until_ns is not None and not self._is_rung(until_ns):
+        if not self._watch(until_ns) and until_ns is not None and not self._is_rung(until_ns):
             return None
         try:
             bell, descriptors, *_ = socket.recv_fds(self._socket, _BELL.size, 1)
@@ -82,12 +85,10 @@ class SharedChannel:
             self._theirs[number] = mmap.mmap(descriptor, 0)
             os.close(descriptor)
         slot = self._theirs[number]
-        if sum(other[0] == _LENT for other in self._theirs.values()) >= self._most_lent:
-            message, slot[0] = (
-                decode(slot[start:end], np.frombuffer(slot, np.uint8, start).copy()),
-                0,
-            )
-            return message  # somebody keeps what they are sent, so this one is a copy
+        is_kept = sum(other[0] == _LENT for other in self._theirs.values()) >= self._most_lent
+        if is_kept or start == _START:  # somebody keeps what they are sent, or all of it is small
+            packed, arrays, slot[0] = slot[start:end], bytearray(slot[:start]), 0
+            return decode(packed, arrays)
         lent, slot[0] = np.frombuffer(slot, np.uint8), _LENT
         weakref.finalize(lent, slot.__setitem__, 0, 0)
         return decode(slot[start:end], lent)
@@ -102,6 +103,18 @@ class SharedChannel:
     def _free_slot(self) -> int | None:
         free = next((i for i, slot in enumerate(self._ours) if not slot[0]), len(self._ours))
         return free if free < self._most else None
+
+    def _watch(self, until_ns: int | None) -> bool:
+        """Stay awake for a quick peer: waking an idle core takes longer than all the copying."""
+        now_ns = time.monotonic_ns()
+        if self._unwatched or (until_ns is not None and until_ns - now_ns < _WATCH_NS):
+            self._unwatched = max(0, self._unwatched - 1)
+            return False
+        while not self._poll.poll(0):
+            if time.monotonic_ns() - now_ns > _WATCH_NS:
+                self._unwatched = _UNWATCHED
+                return False
+        return True
 
     def _is_rung(self, until_ns: int) -> bool:
         """Polling counts whole milliseconds, so the rest is slept."""
