@@ -62,7 +62,7 @@ def quadruped(seed: int, folder: Path) -> dict:
     remote = {"environment": {"kwargs": {"controller": "none"}}}
     train("quadruped", seed, folder / "remote", **remote, **unmeasured)
     results = {
-        "local alone": evaluate(hybrid, {}, version="base", episodes=200),
+        "local alone": evaluate(hybrid, HYBRID, version="base", episodes=200),
         "all remote": evaluate(folder / "remote", {}, episodes=200),
         "hybrid": evaluate(hybrid, HYBRID, episodes=200),
     }

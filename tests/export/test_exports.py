@@ -114,6 +114,14 @@ def test_a_film_shows_the_camera_as_a_gif_or_a_video():
             replay(*arguments)
 
 
+def test_a_comparison_passes_over_a_damaged_episode():
+    improve(**SEEING, eval={"episodes": 2})
+    (RUN / "recordings/base/000000.mcap").write_bytes(b"")
+    assert replay("a.gif", compare=True)["episode"] == 1
+    with pytest.raises(InputError, match="two whole episodes"):
+        replay("b.gif", index=0, compare=True)
+
+
 def test_a_simulation_without_a_camera_is_rendered_from_the_recorded_commands():
     short = {"train": {"warmup_episodes": 1, "episodes": 0}, "eval": {"episodes": 0}}
     smoothrl.improve("throw", config=short, out=RUN, progress=False)

@@ -131,6 +131,17 @@ def test_an_episode_whose_confirmation_was_lost_is_not_doubled_even_after_a_rest
     assert Hub(rig.config, rig.run, lambda _: None).foreman.has(origin)
 
 
+def test_an_episode_that_is_deleted_from_the_spool_holds_up_no_other(rig):
+    (rig := rig().start_training()).relay.cut()
+    uplink = rig.agent()
+    rig.spool(1), rig.spool(2)
+    uplink.note({"digest": {}})
+    (rig.own.training.folder / "000001.mcap").unlink()
+    rig.relay.is_cut = False
+    wait_until(lambda: len(rig.run.training) == 1)
+    assert any("000001.mcap was deleted" in event.get("alert", "") for event in rig.heard)
+
+
 def test_a_full_disk_at_the_learner_is_named_and_nothing_is_lost(rig, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "")

@@ -9,7 +9,7 @@ import torch
 
 import smoothrl
 from fakes import Counter, Signs
-from helpers import TESTS
+from helpers import TESTS, cli
 from servers import Server
 from smoothrl.control.choice import Chance
 from smoothrl.control.head import Head
@@ -23,6 +23,7 @@ from smoothrl.launch.wishes import Wishes
 from smoothrl.learn.dqn import DQN
 from smoothrl.learn.ppo import MAX_WEIGHT, PPO
 from smoothrl.learn.steps import steps
+from smoothrl.monitor.comparison import compare, table
 from smoothrl.store.run_folder import RunFolder
 
 
@@ -200,6 +201,13 @@ def test_a_policy_moves_to_a_device_whose_sensor_is_off_and_can_be_served():
         jobs.deploy(Wishes(None, [client], Parts(env := Signs(masked=True))), None, None, 3, None)
     assert env.chosen == {5, 7}
     assert answers == [[5], [6], [7]]
+
+
+def test_where_nothing_reports_success_versions_and_sweeps_show_the_return():
+    stated = {"environment": {"name": "Pendulum-v1", "max_frames": 30}, "eval": {"episodes": 2}}
+    final = improve("ppo", **stated)["final"]
+    assert f"{final['return']:.4g} of 2" in (listing := cli("versions", "run").stdout)
+    assert "%" not in listing + table({"rows": compare([("ppo", 0, Path("run"), None)])})
 
 
 def test_numbered_states_are_one_hot():

@@ -10,6 +10,8 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from smoothrl.core.text import printable
+
 
 @contextmanager
 def reserved_stdout(reserved: bool) -> Iterator[None]:
@@ -103,7 +105,10 @@ def print_status(status: dict[str, Any], as_json: bool, brief: bool = False) -> 
 
 def print_versions(listing: dict[str, Any], everything: bool) -> None:
     def score(result: dict[str, Any] | None) -> str:
-        return f"{result['success']:.0%} of {result['trials']}" if result else "-"
+        if not result:
+            return "-"
+        shown = f"{result['success']:.0%}" if result.get("judged", 1) else f"{result['return']:.4g}"
+        return f"{shown} of {result['trials']}"
 
     print(
         f"{'version':>7}  {'episodes':>8}  {'explored':>11}  {'gate':>11}  {'evaluation':>11}  "
@@ -121,12 +126,12 @@ def print_versions(listing: dict[str, Any], everything: bool) -> None:
                 f"{score(record.get(key)):>11}" for key in ("explored", "gate", "evaluation")
             )
             words = ", ".join(
-                filter(None, [*roles, record["fate"], _printable(record.get("note", ""))])
+                filter(None, [*roles, record["fate"], printable(record.get("note", ""))])
             )
             start = f"{version or 'base':>7}  {record.get('episodes', 0):>8}"
             print(f"{start}  {scores}  {record.get('sha256', '-')[:8]:<8}  {words}".rstrip())
     for event in listing["history"][0 if everything else -5 :]:
-        reason = _printable(event["reason"])
+        reason = printable(event["reason"])
         print(
             f"{event['time']} {event['action']} {event['version'] or 'base'}, by "
             f"{event['by']}{': ' * bool(reason)}{reason}"
@@ -158,14 +163,10 @@ def agreement_line(result: dict[str, Any]) -> str:
 
 def _robot_line(robot: dict[str, Any]) -> str:
     state = ": ".join(filter(None, (robot["state"], robot["reason"])))
-    return _printable(
+    return printable(
         f"{robot['name']}: {state}; {robot['episodes']} episodes, {robot['spooled']} spooled, "
         f"version {robot['version'] or 'base'}, heard {robot['heartbeat_age_sec']:.0f} s ago"
     )
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _ticks(result: dict[str, Any]) -> str:

@@ -12,6 +12,7 @@ from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Message
+from smoothrl.core.text import printable
 from smoothrl.fleet.foreman import Foreman
 from smoothrl.fleet.intake import Intake
 from smoothrl.fleet.member import PROTOCOL, Member
@@ -68,7 +69,7 @@ class Hub:
             raise SmoothRLError("this connection has not joined, or a newer one has its place")
         member.heard_at = time.monotonic()
         if name == "put":
-            return self._put(member, call)
+            return self._put(call)
         if name == "get":
             with self.guard:
                 path, record = self.foreman.registry.file_of(call["version"])
@@ -84,7 +85,7 @@ class Hub:
                 case "confirm":
                     self._confirm(call["order"], member, call["refusal"])
                 case "tell":
-                    self._emit({"alert": f"{member.name}: {_printable(call['text'][:2000])}"})
+                    self._emit({"alert": f"{member.name}: {printable(call['text'][:2000])}"})
                 case "leave":
                     self.part(seat, "left")
                 case _:
@@ -199,14 +200,14 @@ class Hub:
 
     def _join(self, seat: Seat, joining: _Joining) -> Message:
         with self.guard:
-            members, name = self.foreman.members, _printable(joining.name)
+            members, name = self.foreman.members, printable(joining.name)
             earlier = members.pop(joining.member, None)
             for other in [m for m in members.values() if m.name == name and not m.is_connected]:
                 del members[other.id]  # this is its replacement
             if len(members) >= _MOST_MEMBERS:
                 raise InputError(f"a run takes at most {_MOST_MEMBERS} agents")
             if any(other.name == name for other in members.values()):
-                name = f"{name}-{_printable(joining.member[-4:])}"
+                name = f"{name}-{printable(joining.member[-4:])}"
             member = Member(joining.member, name, joining.robots, joining.is_paced, joining.device)
             if earlier:
                 member.episodes, member.version = earlier.episodes, earlier.version
@@ -234,7 +235,7 @@ class Hub:
             "slots": self.foreman.registry.slots(),
         }
 
-    def _put(self, member: Member, call: Message) -> Message:
+    def _put(self, call: Message) -> Message:
         if self.foreman.spec is None:
             raise SmoothRLError("an episode came before its robot's description")
         return self.intake.put(call)
@@ -257,11 +258,7 @@ class Hub:
         awaited, refusals = self._unconfirmed[number]
         if member and member.id in awaited:
             awaited.remove(member.id)
-            refusals += [f"{member.name}: {_printable(str(refusal)[:500])}"] * bool(refusal)
+            refusals += [f"{member.name}: {printable(str(refusal)[:500])}"] * bool(refusal)
         if not awaited:
             del self._unconfirmed[number]
             self._emit({"ack": number, "refusal": "; ".join(refusals[:10]) or None})
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)

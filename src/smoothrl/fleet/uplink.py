@@ -227,7 +227,11 @@ class Uplink:
                 self._is_closed.wait(next(pauses))
 
     def _deliver(self) -> bool:
-        parcels = self._courier.deliver(self._caller, self._spec) if self._spec else []
+        try:
+            parcels = self._courier.deliver(self._caller, self._spec) if self._spec else []
+        except FileNotFoundError as error:  # or it would hold up all the others
+            parcels = [parcel for parcel in self._spool.parcels() if not parcel.path.exists()]
+            self._emit({"alert": f"{error.filename} was deleted before the learner had it"})
         for parcel in parcels:
             self._spool.remove(parcel)
             self._allowance.delivered(parcel)

@@ -4,7 +4,6 @@ import contextlib
 import json
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from smoothrl.core.config import ControlConfig
@@ -114,16 +113,11 @@ def _control_api(job: Job, desk: Desk, emit: Emit, doors: "Doors") -> Iterator[N
         control.host, control.port, control.tls_cert, control.tls_key, control.no_tls, "control"
     )
     endpoint.check()
-    try:
-        listener = endpoint.listen()
-    except InputError:
-        # On hardware an emergency stop must be where the operator expects it, as must a learner.
-        is_expected = not job.config.environment.sim or (
-            job.learns and not job.config.async_.rollout_workers
-        )
-        if control.port != ControlConfig().port or (is_expected and not job.config.fleet.follow):
-            raise
-        listener = replace(endpoint, port=0).listen()
+    # On hardware an emergency stop must be where the operator expects it, as must a learner.
+    is_awaited = job.learns and not job.config.async_.rollout_workers
+    may_move = bool(job.config.fleet.follow) or (job.config.environment.sim and not is_awaited)
+    listener = endpoint.listen(may_move and control.port == ControlConfig().port)
+    if control.port not in (0, listener.getsockname()[1]):
         emit({"warning": f"control.port {control.port} is taken, so this run has another"})
     url = endpoint.url("http", listener)
     with listener, control_api.serving(desk, endpoint, listener, doors):

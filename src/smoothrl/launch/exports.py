@@ -109,10 +109,19 @@ def _pair(base: Recordings, chosen: Recordings, index: int | None) -> list[Episo
         if (start := starts.get(digest.index if digest.ticket is None else digest.ticket))
         and index in (None, digest.index)
     ]
-    for start, digest in sorted(pairs, key=lambda pair: pair[0].success)[:1]:
-        episodes = [base.read_as_judged(start.index), chosen.read_as_judged(digest.index)]
-        if episodes[0].seed == episodes[1].seed:
+    damage = None
+    for start, digest in sorted(pairs, key=lambda pair: pair[0].success):
+        try:
+            episodes = [base.read_as_judged(start.index), chosen.read_as_judged(digest.index)]
+        except InputError as error:
+            damage = str(error)
+            continue
+        if episodes[0].seed != episodes[1].seed:
+            break
+        if not (damage := episodes[0].damage or episodes[1].damage):
             return episodes
+    if damage:
+        raise InputError(f"{damage}; --compare needs two whole episodes")
     raise InputError("--compare needs a trial of the base from the same start; use the final set")
 
 

@@ -68,6 +68,7 @@ class Rehearsal:
             )
         return {
             "trials": len(episodes),
+            "judged": sum(episode.success is not None for episode in episodes),
             "success": statistics.fmean(bool(episode.success) for episode in episodes),
             "return": statistics.fmean(sum(f.reward for f in e.frames) for e in episodes),
         }

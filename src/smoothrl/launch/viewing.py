@@ -4,10 +4,9 @@ import contextlib
 import json
 import sys
 import threading
-from dataclasses import replace
 from pathlib import Path
 
-from smoothrl.core.errors import InputError, RequestError
+from smoothrl.core.errors import RequestError
 from smoothrl.core.interfaces import Message
 from smoothrl.launch.resolve import resolve
 from smoothrl.monitor import control_api
@@ -45,12 +44,7 @@ def view(folder: Path, endpoint: Endpoint, may_move: bool) -> None:
     run = RunFolder.open(folder)
     desk = _Archive(resolve([run.read_settings()]), run, False)
     endpoint.check()
-    try:
-        listener = endpoint.listen()
-    except InputError:
-        if not may_move:
-            raise
-        listener = replace(endpoint, port=0).listen()
+    listener = endpoint.listen(may_move)
     with listener, control_api.serving(desk, endpoint, listener, {}):
         print(f"dashboard: {endpoint.url('http', listener)}", file=sys.stderr, flush=True)
         threading.Event().wait()

@@ -121,6 +121,7 @@ class Learner:
         counters, now = self._counters, time.monotonic()
         figures = {"updates": counters["critic_updates"], "learned": counters["recordings"]}
         figures |= {"replay": self._algorithm.remembered(), "version": self._publisher.latest}
+        figures["stale_episodes"] = counters["stale_episodes"]
         self._emit({"learner": {**figures, "busy_sec": now - self._busy_since}})
         self._busy_since = now
 
@@ -222,13 +223,8 @@ class Learner:
             if counters["episodes"] < (train.warmup_episodes or _TOKEN_EPISODES):
                 return
             self._fit_token()
-        stale, rng = (
-            counters["stale_episodes"],
-            seeds.generator(train.seed, "learner", episode.index),
-        )
+        rng = seeds.generator(train.seed, "learner", episode.index)
         algorithm.improve(counters, self._publisher.current_at(counters["episodes"]), rng)
-        if counters["stale_episodes"] > stale:
-            self._emit({"stale_episodes": counters["stale_episodes"]})
 
     def _fit_token(self) -> None:
         """Fit the encoder to the warm-up's recordings, which can only then enter replay."""

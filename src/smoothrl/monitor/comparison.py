@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 from smoothrl.core.interfaces import Message
+from smoothrl.core.text import printable
 from smoothrl.store.run_folder import RunFolder
 
 
@@ -41,9 +42,7 @@ def table(comparison: Message) -> str:
     for row in comparison["rows"]:
         lines.append(
             [
-                "".join(filter(str.isprintable, row["label"]))
-                .replace("|", "\\|")
-                .replace("<", "\\<"),
+                printable(row["label"]).replace("|", "\\|").replace("<", "\\<"),
                 f"{row['done']} of {len(row['runs'])}",
                 *(shown(row[key], ".1%") for key in ("base", "final")),
                 f"{row['final']['lowest']:.1%}" if row["final"] else "-",
@@ -59,7 +58,10 @@ def table(comparison: Message) -> str:
 def _figures(runs: list[Message]) -> Message:
     summaries = [run["summary"] for run in runs if run["summary"]]
     columns = {
-        **{key: [summary[key]["success"] for summary in summaries] for key in ("base", "final")},
+        **{
+            key: [summary[key]["success"] for summary in summaries if summary[key]["judged"]]
+            for key in ("base", "final")
+        },
         "return": [summary["final"]["return"] for summary in summaries],
         "wall_s": [summary["wall_s"] for summary in summaries],
     }

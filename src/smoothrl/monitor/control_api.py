@@ -23,6 +23,7 @@ from starlette.websockets import WebSocket
 from smoothrl.core.errors import DiskFull, InputError, RequestError, SmoothRLError
 from smoothrl.core.interfaces import Message
 from smoothrl.core.settings import MAX_BYTES
+from smoothrl.core.text import printable
 from smoothrl.monitor.dashboard import FILES, Dashboard
 from smoothrl.monitor.desk import Desk
 from smoothrl.store.registry import version_number
@@ -78,8 +79,8 @@ def make_app(desk: Desk, token: str | None, doors: Doors) -> ASGIApp:
 
     async def estop(request: Request) -> JSONResponse:
         """Nothing in the request can make this fail, and its body is not waited for."""
-        reason = " ".join(request.query_params.get("reason", "").split())[:200]
-        reason = "".join(filter(str.isprintable, reason)) or f"asked for through {_BY}"
+        stated = printable(request.query_params.get("reason", "")[:200])
+        reason = " ".join(stated.split()) or f"asked for through {_BY}"
         give = partial(desk.order, _BY, "estop", reason=reason)
         return JSONResponse(await asyncio.get_running_loop().run_in_executor(urgent, give))
 

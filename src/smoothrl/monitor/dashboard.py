@@ -74,21 +74,12 @@ class Dashboard:
         config, status = self._config, self._status()
         with self._reading:
             history = self._fresh()
-            # The curve is of the set that is being looked through, unless that is of trials.
-            curve = request.query_params.get("set") or ""
-            if not (curve == "train" or curve.startswith("run-")):
-                is_at_work = (history.newest or "").startswith("run-") and not status.get(
-                    "is_archive"
-                )
-                curve = (
-                    history.newest or "" if is_at_work or not history.sets.get("train") else "train"
-                )
             shown = {
                 "name": config.environment.name,
                 "prompt": config.environment.prompt,
                 "algorithm": config.train.algorithm,
                 "timing": {**vars(config.timing.frames), "clock": config.timing.clock},
-                "curve": history.curve(curve),
+                "curve": history.curve(_curve_set(history, request, status)),
                 "evaluations": history.evaluations(),
                 "latencies": history.latencies(),
                 "versions": history.versions(),
@@ -100,22 +91,12 @@ class Dashboard:
 
     def _timeline(self, history: History) -> Message | None:
         """Of the episode that is happening, or else the last."""
-        sets = {name: self._run.recordings(name) for name in history.sets}
-        happening = [sets[name].open_path(len(rows)) for name, rows in history.sets.items()]
-        path = next(
-            (
-                p
-                for p in (*happening, *self._run.path.glob("spool/*/recordings/*/*.open"))
-                if p.exists()
-            ),
-            None,
-        )
-        if (is_live := path is not None) is False and history.newest:
-            path = (
-                sets[history.newest]
-                .open_path(len(history.sets[history.newest]) - 1)
-                .with_suffix(".mcap")
-            )
+        run, counts = self._run, {name: len(rows) for name, rows in history.sets.items()}
+        own = (run.recordings(name).open_path(count) for name, count in counts.items())
+        of_workers = run.path.glob("spool/*/recordings/*/*.open")
+        path = happening = next(filter(Path.exists, (*own, *of_workers)), None)
+        if happening is None and (name := history.newest):
+            path = run.recordings(name).open_path(counts[name] - 1).with_suffix(".mcap")
         if path is None:
             return None
         timing = self._config.timing.frames
@@ -128,7 +109,7 @@ class Dashboard:
         return {
             "set": path.parent.name,
             "index": int(path.stem) if path.is_relative_to(self._run.path / "recordings") else None,
-            "is_live": is_live,
+            "is_live": happening is not None,
             "frames": [[f["seq"], f["controller"], f["chunk"]] for f in tail.frames],
             "chunks": [
                 [d["frame"], len(d["reference"]), d["latency_ns"] / 1e9 * timing.control_hz]
@@ -195,6 +176,15 @@ class Dashboard:
                 except InputError as error:
                     raise RequestError(str(error), 404) from None
             return self._opened[1]
+
+
+def _curve_set(history: History, request: Request, status: Message) -> str:
+    """The set that is being looked through, unless that is of trials."""
+    asked, newest = request.query_params.get("set") or "", history.newest or ""
+    if asked == "train" or asked.startswith("run-"):
+        return asked
+    is_at_work = newest.startswith("run-") and not status.get("is_archive")
+    return newest if is_at_work or not history.sets.get("train") else "train"
 
 
 def _file(request: Request) -> Response:

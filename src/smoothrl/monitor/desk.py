@@ -192,8 +192,8 @@ class Desk:
                 self._heard_at = time.monotonic()
             elif "ack" in event and (answer := self._pending.get(event["ack"])):
                 answer.set_result(event["refusal"])
-            elif "stale_episodes" in event:
-                self._counts["stale_episodes"] = event["stale_episodes"]
+            elif "learner" in event:
+                self._counts["stale_episodes"] = event["learner"]["stale_episodes"]
             elif "role" in event:
                 self._roles[event["role"]] = event["is"]
             elif "alert" in event:

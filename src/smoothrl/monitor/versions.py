@@ -19,7 +19,7 @@ def list_versions(run: RunFolder) -> Message:
 
     def figures(version: int, in_training: bool) -> Message | None:
         result = summarise_trials(ran[version, in_training], version)
-        kept = ("success", "trials", "ci95", "return")
+        kept = ("success", "trials", "judged", "ci95", "return")
         return {key: result[key] for key in kept} if result["trials"] else None
 
     records: dict[int, Message] = {0: {"version": 0, "fate": None}}

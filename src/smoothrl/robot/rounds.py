@@ -25,6 +25,10 @@ from smoothrl.store.recordings import Recordings
 _Result = TypeVar("_Result")
 
 _READY_SEC = 10.0  # for how long "the scene is reset" holds, if the start-up takes it first
+_NO_VERDICT = (
+    "the first episode's info had no 'is_success' or 'success', and counts as a failure; report "
+    "one, or learn from the robot's reward with train.reward=env"
+)
 
 
 class Rounds:
@@ -68,14 +72,8 @@ class Rounds:
                     if episode.ending in TRIAL_ENDINGS
                     else "it does not count"
                 )
-                self._emit(
-                    {
-                        "warning": (
-                            f"recovered {path} up to its last whole record, at frame "
-                            f"{len(episode.frames)}; {what}"
-                        )
-                    }
-                )
+                kept = f"up to its last whole record, at frame {len(episode.frames)}"
+                self._emit({"warning": f"recovered {path} {kept}; {what}"})
 
     def play(
         self,
@@ -102,6 +100,8 @@ class Rounds:
                 if episode.frames:
                     summary = self._close(episode, recorder)
                     self._emit({"phase": phase, "digest": vars(summary)})
+                    if 0 in (index, ticket) and self._job.learns and self._lacks_verdict(episode):
+                        self._emit({"warning": _NO_VERDICT})
                     return episode, summary
             finally:
                 recorder.release()
@@ -208,14 +208,12 @@ class Rounds:
             self._driver.safe_stop()
 
     def _needs_verdict(self, episode: Episode) -> bool:
+        return self._has_operator and self._lacks_verdict(episode)
+
+    def _lacks_verdict(self, episode: Episode) -> bool:
         config = self._job.config
         by_success = config.train.reward == "success" and not config.reward_model.path
-        return (
-            self._has_operator
-            and by_success
-            and episode.ending in TRIAL_ENDINGS
-            and episode.success is None
-        )
+        return by_success and episode.ending in TRIAL_ENDINGS and episode.success is None
 
     def _provisional(self, episode: Episode) -> Ending:
         if not self._job.moves:

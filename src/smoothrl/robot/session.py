@@ -1,7 +1,6 @@
 """What the robot does with its loop: train, evaluate, or just work."""
 
 import itertools
-from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -10,11 +9,9 @@ from smoothrl.control.evidence import TRUSTED_AFTER
 from smoothrl.control.head import Head
 from smoothrl.control.monitors import EpisodeMonitors
 from smoothrl.core import seeds
-from smoothrl.core.digest import Digest
 from smoothrl.core.errors import DiskFull, Halt, InputError
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.head_version import HeadVersion
-from smoothrl.core.ledger import Episode
 from smoothrl.core.ticket import Ticket
 from smoothrl.robot.check import check
 from smoothrl.robot.driver import Driver, Env
@@ -124,16 +121,15 @@ class _Session:
         self._around.emit({"spec": spec.to_message(), "accepted": True})
 
         def choose(ticket: Ticket) -> Head:
-            version = slots.choose(
-                0, orders.config.release, ticket.version
-            )  # 0 is no canary's turn
+            # 0 is no canary's turn.
+            version = slots.choose(0, orders.config.release, ticket.version)
             if ticket.phase != "train":
                 return Head(spec, version)
             return self._exploring(spec, version, ticket.number, (ticket.episodes, ticket.frames))
 
         while True:
             ticket = self._rounds.await_ticket()
-            episode, digest = self._play(
+            episode, digest = self._rounds.play(
                 partial(choose, ticket),
                 ticket.phase,
                 run.recordings(ticket.recordings),
@@ -232,7 +228,7 @@ class _Session:
         for index in itertools.count(len(digests)):
             if done >= total if total else ticks >= (train.total_timesteps or 0):
                 return
-            episode, digest = self._play(
+            episode, digest = self._rounds.play(
                 partial(choose, index), "train", recordings, index, train.seed
             )
             done, ticks = done + digest.is_trial, ticks + digest.ticks
@@ -264,7 +260,7 @@ class _Session:
         for index in itertools.count():
             if done == trials.episodes:
                 return
-            episode, digest = self._play(
+            episode, digest = self._rounds.play(
                 partial(choose, index), trials.phase, recordings, index, trials.seed
             )
             done += digest.is_trial or trials.shadow
@@ -279,26 +275,7 @@ class _Session:
         for index in itertools.count(len(digests)):
             if done >= episodes:
                 return
-            done += self._play(lambda: head, phase, recordings, index, seed)[1].is_trial
-
-    def _play(
-        self,
-        choose: Callable[[], Head],
-        phase: str,
-        recordings: Recordings,
-        index: int,
-        seed: int,
-        ticket: int | None = None,
-    ) -> tuple[Episode, Digest]:
-        episode, digest = self._rounds.play(choose, phase, recordings, index, seed, ticket)
-        needs_success = self._job.learns and self._config.train.reward == "success"
-        needs_success = needs_success and not self._config.reward_model.path
-        if needs_success and 0 in (index, ticket) and digest.is_trial and episode.success is None:
-            self._warn(
-                "the first episode's info had no 'is_success' or 'success', and counts as a "
-                "failure; report one, or learn from the robot's reward with train.reward=env"
-            )
-        return episode, digest
+            done += self._rounds.play(lambda: head, phase, recordings, index, seed)[1].is_trial
 
     def _halt_for(self, fault: str | None) -> None:
         if fault:

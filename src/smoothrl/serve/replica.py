@@ -65,7 +65,6 @@ class Replicas:
         self._guard = threading.Lock()
         self._unanswered: dict[int, tuple[Message, Deliver]] = {}
         self._channel: SocketChannel | None = None
-        self._is_closed = False
         threading.Thread(target=self._listen, daemon=True).start()
 
     def submit(self, requests: list[Message], deliver: Deliver) -> None:
@@ -74,19 +73,12 @@ class Replicas:
             if self._channel:
                 self._channel.send({"requests": requests, "robots": self._robots})
 
-    def close(self) -> None:
-        self._is_closed = True
-        if self._channel:
-            self._channel.close(flush_sec=0)
-
     def _listen(self) -> None:
         for turn in itertools.count(self._own):
-            if self._is_closed:
-                return
             if self.urls and (url := self.urls[turn % len(self.urls)]):
                 with contextlib.suppress(SmoothRLError):
                     self._use(SocketChannel(dial(url, None, _HANDSHAKE_SEC, self._peer), url))
-            while not (self.urls or self._is_closed):
+            while not self.urls:
                 time.sleep(_RETRY_SEC)
             time.sleep(_RETRY_SEC)
 

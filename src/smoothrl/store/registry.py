@@ -5,6 +5,7 @@ the state is what its events add up to. So the learner, the robot, a server and 
 use it at once, and none of them waits for another.
 """
 
+import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -87,7 +88,7 @@ class Registry:
 
     def next_version(self) -> int:
         """Past any file too, so that one whose record was lost is not overwritten."""
-        return max([self.latest, *self._files()]) + 1
+        return next(v for v in itertools.count(self.latest + 1) if not self._path(v).exists())
 
     def publish(self, head: HeadVersion, to: str | None, about: Message) -> None:
         """`to` is "current", "canary", or None for a version that is only kept."""

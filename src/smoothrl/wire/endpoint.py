@@ -2,7 +2,7 @@
 
 import socket
 import ssl
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from smoothrl.core.errors import InputError
@@ -45,11 +45,14 @@ class Endpoint:
                     f"{error.strerror}; give a certificate and its unencrypted key, as PEM files"
                 ) from None
 
-    def listen(self) -> socket.socket:
+    def listen(self, may_move: bool = False) -> socket.socket:
+        """With `may_move`, a port that is taken gives way to any other."""
         try:
             family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
             listener = socket.create_server((self.host, self.port), family=family, backlog=2048)
         except OSError as error:
+            if may_move:
+                return replace(self, port=0).listen()
             reason = (error.strerror or "").partition(" (while")[0]
             raise InputError(
                 f"cannot listen on {self.host}:{self.port}: {reason}; "
