@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from helpers import Bench
-from smoothrl.control.head import Exploration, Head, forward
+from smoothrl.control.choice import Exploration
+from smoothrl.control.head import Head, forward
 from smoothrl.core.config import NoiseConfig
 from smoothrl.core.head_version import HeadVersion
 from smoothrl.learn.smoothrl import SmoothRL

@@ -107,6 +107,32 @@ def test_the_robots_log_probabilities_are_the_learners(is_continuous):
     )
 
 
+@pytest.mark.parametrize("is_continuous", [False, True])
+def test_early_episodes_hold_their_course_with_the_same_odds_and_later_ones_do_not(is_continuous):
+    spec = recorded("ppo", Signs(is_continuous))[3]
+    train, rng = resolve([settings("ppo")]).train, np.random.default_rng(0)
+    legal = np.ones(spec.choices, bool)
+
+    def draws(frames):
+        chances = (Head.exploring(spec, None, train, (1, frames), rng) for _ in range(3000))
+        return np.array(
+            [[h.exploration.draw(spec, None, None, legal)[0][0] for _ in "ab"] for h in chances]
+        ).T
+
+    early, late = draws(0), draws(train.noise.timesteps)
+    assert [np.corrcoef(pair)[0, 1] for pair in (early, late)] == pytest.approx([0.45, 0], abs=0.06)
+    for measure in (np.mean, np.std):
+        assert measure(early[1]) == pytest.approx(measure(late[1]), abs=0.06)
+
+
+def test_a_reward_that_never_differs_leaves_ppo_undecided():
+    stated = {"episodes": 15, "noise": {"correlation": 0}}
+    improve("ppo", environment={"name": "MountainCar-v0"}, train=stated)
+    run = RunFolder(Path("run"))
+    odds = np.exp([decision.logprob for decision in run.training.read(14).decisions])
+    assert odds.mean() < 0.4  # of three actions
+
+
 def test_steps_weigh_by_how_much_likelier_they_have_become_and_a_persons_not_at_all():
     ppo, columns, episode, spec = recorded("ppo")
     episode.frames[3].controller = "human"

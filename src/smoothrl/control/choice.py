@@ -1,4 +1,4 @@
-"""How a head that chooses its own action does so, and how likely that choice was."""
+"""How a head explores; and for one that chooses its own action, how likely that choice was."""
 
 import math
 
@@ -19,11 +19,34 @@ def best(spec: DirectSpec, output: Array, legal: Mask) -> Array:
     return np.array([np.where(legal, output, -np.inf).argmax()], np.float32)
 
 
-class Chance:
-    """The exploration of one episode. `noise` is what docs/configuration.md says of it."""
+class Exploration:
+    """Noise on u for one episode, correlated from each chunk to the next."""
 
-    def __init__(self, noise: float, is_warm_up: bool, rng: np.random.Generator) -> None:
+    def __init__(self, sigma: float, correlation: float, rng: np.random.Generator) -> None:
+        self._sigma, self._correlation = sigma, correlation
+        self._rng = rng
+        self._last: Array | None = None
+
+    def sample(self, shape: tuple[int, int]) -> Array:
+        noise = self._rng.standard_normal(shape, np.float32)
+        if self._last is not None:
+            noise = self._correlation * self._last + (1 - self._correlation**2) ** 0.5 * noise
+        self._last = noise
+        return np.float32(self._sigma) * noise
+
+
+class Chance:
+    """The exploration of one episode. `noise` is what docs/configuration.md says of it.
+
+    With a `correlation`, each of PPO's draws goes on from the last, and has the same distribution.
+    """
+
+    def __init__(
+        self, noise: float, is_warm_up: bool, rng: np.random.Generator, correlation: float = 0.0
+    ) -> None:
         self._noise, self._is_warm_up, self._rng = noise, is_warm_up, rng
+        self._correlation, self._normal = correlation, Exploration(1.0, correlation, rng)
+        self._uniform: float | None = None
         self._whim, self._whim_left = 0, 0
 
     def draw(
@@ -36,10 +59,10 @@ class Chance:
             return self._softmax(
                 np.zeros(spec.choices, np.float32) if output is None else output, legal
             )
-        noise = self._rng.standard_normal(spec.action_size)
         if output is None and self._is_warm_up:
             u = self._rng.uniform(-1, 1, spec.action_size)
             return u.astype(np.float32), -spec.action_size * math.log(2)
+        noise = self._normal.sample(spec.output_shape)[0]
         most = np.full(len(noise), math.log(max(self._noise, LEAST_STD)))
         log_std = most if log_std is None else np.minimum(log_std, most)
         u = (0 if output is None else output) + np.exp(log_std) * noise
@@ -51,7 +74,9 @@ class Chance:
         weights = np.exp(masked - masked.max())
         shares = (1 - self._noise) * weights / weights.sum() + self._noise * legal / legal.sum()
         running = shares.cumsum()
-        choice = int(running.searchsorted(self._rng.random() * running[-1], side="right"))
+        if self._uniform is None or self._rng.random() >= self._correlation:
+            self._uniform = self._rng.random()
+        choice = int(running.searchsorted(self._uniform * running[-1], side="right"))
         return np.array([choice], np.float32), math.log(shares[choice])
 
     def _greedy_or_not(self, spec: DirectSpec, output: Array | None, legal: Mask) -> Array:

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from smoothrl.control.choice import Chance, best
+from smoothrl.control.choice import Chance, Exploration, best
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.head_spec import INPUT_LIMIT, HeadSpec
 from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.interfaces import Array
 from smoothrl.core.ledger import Decision
+
+_STEADY_SHARE = 0.5
 
 
 def forward(version: HeadVersion, inputs: Array) -> Array:
@@ -24,22 +26,6 @@ def forward(version: HeadVersion, inputs: Array) -> Array:
         x = x * (1 + np.tanh(x / 2)) / 2  # SiLU, in a form that cannot overflow
     output: Array = (weight @ x + bias).reshape(version.spec.output_shape)
     return output if isinstance(version.spec, DirectSpec) else np.tanh(output)
-
-
-class Exploration:
-    """Noise on u for one episode, correlated from each chunk to the next."""
-
-    def __init__(self, sigma: float, correlation: float, rng: np.random.Generator) -> None:
-        self._sigma, self._correlation = sigma, correlation
-        self._rng = rng
-        self._last: Array | None = None
-
-    def sample(self, shape: tuple[int, int]) -> Array:
-        noise = self._rng.standard_normal(shape, np.float32)
-        if self._last is not None:
-            noise = self._correlation * self._last + (1 - self._correlation**2) ** 0.5 * noise
-        self._last = noise
-        return np.float32(self._sigma) * noise
 
 
 @dataclass(frozen=True)
@@ -64,9 +50,12 @@ class Head:
         level = noise.level(learned, done[1])
         if not isinstance(spec, DirectSpec):
             return cls(spec, version, Exploration(level, noise.correlation, rng))
-        if spec.algorithm == "ppo":  # which learns how much to explore
-            level = noise.end if spec.choices else noise.start
-        return cls(spec, version, Chance(level, learned < 0, rng))
+        if spec.algorithm == "dqn":
+            return cls(spec, version, Chance(level, learned < 0, rng))
+        # PPO learns how much to explore. Early on, some of its episodes hold their course.
+        is_steady = rng.random() < _STEADY_SHARE * (1 - noise.progress(learned, done[1]))
+        level = noise.end if spec.choices else noise.start
+        return cls(spec, version, Chance(level, learned < 0, rng, noise.correlation * is_steady))
 
     @property
     def number(self) -> int:

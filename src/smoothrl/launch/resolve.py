@@ -97,8 +97,9 @@ def _defaults_for(stated: Settings) -> Settings:
         return own
     length = {} if "episodes" in train else {"train": {"total_timesteps": FROM_SCRATCH_FRAMES}}
     implied: Settings = {"reward": "success"} if section(stated, "reward_model").get("path") else {}
-    if train["algorithm"] == "dqn" and train.get("init_from"):  # it knows its way already
-        implied["noise"] = {"start": algorithm["train"]["noise"]["end"]}
+    if train.get("init_from"):  # it knows its way already
+        least = algorithm["train"]["noise"]["end"]
+        implied["noise"] = {"start": least} if train["algorithm"] == "dqn" else {"correlation": 0}
     layers = [
         algorithm,
         {"train": implied},

@@ -37,6 +37,10 @@ class Network(nn.Module):
         self.layers = nn.ModuleList(linears)
         self._pairs = [(layer.weight, layer.bias) for layer in linears]
 
+    @property
+    def output_bias(self) -> Tensor:
+        return self._pairs[-1][1]
+
     def forward(self, x: Tensor) -> Tensor:
         for i, (weight, bias) in enumerate(self._pairs):
             x = functional.linear(functional.silu(x) if i else x, weight, bias)

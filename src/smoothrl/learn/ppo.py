@@ -21,6 +21,7 @@ from smoothrl.learn.transitions import Columns
 MAX_WEIGHT = 2.0  # of one step, however much likelier its action has become
 
 _MAX_NORM = 0.5
+_LEAST_SPREAD = 0.02  # of a return. Advantages that differ by less are noise, and stay small.
 _ROBOTS_MEMORY = 2048  # episodes
 
 
@@ -86,6 +87,8 @@ class PPO(Direct):
         """Advantages by GAE, whose trace is cut where the behaviour is unlike the policy now."""
         batch = self._tensors(steps)
         batch["inputs"] = self.normaliser(batch["inputs"])
+        if not self.critic_optimiser.steps:
+            self._level(batch)
         value = self.critic(batch["inputs"]).squeeze(1)
         ahead = self.critic(self.normaliser(batch["next_inputs"])).squeeze(1)
         proximal = self.policy(batch)[0]
@@ -93,12 +96,13 @@ class PPO(Direct):
         error = batch["reward"] / self.rewards.size + batch["discount"] * ahead - value
         carry = batch["discount"] * batch["goes_on"] * self._config.trace
         advantage = carried_back(error, carry * ratio.clamp(max=1).roll(-1))
+        spread = advantage.std(correction=0) + _LEAST_SPREAD
         return {
             **{name: batch[name] for name in ("inputs", "legal", "drawn")},
             "proximal": proximal,
             "weight": batch["own"] * ratio.clamp(max=MAX_WEIGHT),
             "target": value + ratio.clamp(max=1) * advantage,
-            "advantage": (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8),
+            "advantage": (advantage - advantage.mean()) / spread,
         }
 
     def update(self, batch: Batch, share: float) -> None:
@@ -123,6 +127,15 @@ class PPO(Direct):
     def head_tensors(self) -> dict[str, Array]:
         spread = {} if self.policy.log_std is None else {"log_std": self.policy.log_std}
         return self._head(self.policy.network) | as_arrays(spread)
+
+    def _level(self, batch: Batch) -> None:
+        """Start the critic at the one value that suits these steps best.
+
+        Otherwise it learns that level through its inputs' weights. Unusual states then seem better
+        or worse than others, and the policy follows that before it has seen any reward differ.
+        """
+        ending = (1 - batch["discount"].mean()).clamp(min=1e-3)
+        self.critic.output_bias.fill_(batch["reward"].mean() / self.rewards.size / ending)
 
     def _keep(self, episode: Episode, columns: Columns) -> None:
         self._seen += len(columns.get("reward", ()))

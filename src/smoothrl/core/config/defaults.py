@@ -13,13 +13,14 @@ HARDWARE_DEFAULTS: _Layer = {
     "control": {"operator": True},
 }
 
-# A screen waits, stands still, and is reset by software.
+# A screen waits, stands still, and is reset by software. Tapping one place again finds nothing new.
 ANDROID_DEFAULTS: _Layer = {
     "environment": {"sim": False},
     "timing": {"control_hz": 1, "budget": 0},
     "safety": {"watchdog_sec": 30},
     "monitors": {"idle_share": None, "stuck_sec": None, "stale_frame_sec": None},
     "control": {"operator": False},
+    "train": {"noise": {"correlation": 0}},
 }
 
 _FROM_SCRATCH = {
@@ -29,7 +30,12 @@ _FROM_SCRATCH = {
     "sampling": "uniform",
     "actor_hidden": [64, 64],
 }
-_PPO = {"lr": 5e-4, "gamma": 0.98, "critic_hidden": [64, 64], "noise": {"start": 0.8, "end": 0}}
+_PPO = {
+    "lr": 5e-4,
+    "gamma": 0.98,
+    "critic_hidden": [64, 64],
+    "noise": {"start": 0.8, "end": 0, "timesteps": 30_000, "correlation": 0.9},
+}
 _DQN = {
     "lr": 1e-3,
     "trace": 0.9,

@@ -36,14 +36,18 @@ class NoiseConfig(Section):
     timesteps: Count | None = None
     """The frames over which it falls, in place of those episodes."""
     correlation: Share = 0.95
-    """Between one chunk's noise and the next's."""
+    """Between one chunk's noise and the next's. For `ppo`, [in some early
+    episodes](from-scratch.md#ppo)."""
 
-    def level(self, episodes: int, frames: int) -> float:
-        """After so many episodes since the warm-up, and so many frames in all."""
+    def progress(self, episodes: int, frames: int) -> float:
+        """From 0 to 1, after so many episodes since the warm-up, and so many frames in all."""
         done, length = (
             (episodes, self.episodes) if self.timesteps is None else (frames, self.timesteps)
         )
-        return self.start + min(1, max(0, done / max(length, 1))) * (self.end - self.start)
+        return min(1, max(0, done / max(length, 1)))
+
+    def level(self, episodes: int, frames: int) -> float:
+        return self.start + self.progress(episodes, frames) * (self.end - self.start)
 
 
 class StageConfig(Section):
@@ -162,7 +166,7 @@ class TrainConfig(Section):
     """For `ppo`: passes over those steps."""
     clip: Rate = 0.2
     """For `ppo`: how far one update may change an action's probability, as a share."""
-    entropy_weight: NonNegative = 0.005
+    entropy_weight: NonNegative = 0.02
     """For `ppo`: the reward for staying undecided."""
     policy_stale_threshold: Count = 3
     """For `ppo`: an episode from more than this many versions ago is dropped, and counted."""

@@ -11,5 +11,6 @@ train:
   total_timesteps: 12000
   gamma: 0.5  # three taps do it, and a detour should cost something
   entropy_weight: 0.05
+  noise: {correlation: 0}  # as for any phone
 eval:
   episodes: 100
