@@ -5,7 +5,8 @@ LEROBOT_VENV ?= .venv-lerobot
 BIN := $(VENV)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test install lint format docs test-install test-large test-metaworld test-lerobot base results
+.PHONY: demo test install lint format docs test-install test-large test-metaworld test-lerobot test-manual
+.PHONY: base results
 .PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
 .PHONY: bench-deployment bench-fleet bench-scratch bench-dashboard
 
@@ -40,6 +41,9 @@ docs: install ## The tables of docs/configuration.md, from the schema.
 
 test-install: install ## The wheel, a git URL and the light install, each in a new environment.
 	$(BIN)/pytest -m install tests/test_install.py
+
+test-manual: install ## Every command of the README and the manual, in a new clone. About an hour, and 8 GB.
+	$(BIN)/pytest -m manual tests/test_manual.py $(ARGS)
 
 test-large: install ## Real language and vision-language models, about 1 GB.
 	$(BIN)/pytest -m large
