@@ -18,6 +18,7 @@ from pydantic import BaseModel
 
 from smoothrl.core.config import Config, LatencyConfig
 from smoothrl.core.config.defaults import ALGORITHM_DEFAULTS, HARDWARE_DEFAULTS
+from smoothrl.core.config.relevance import READ_BY
 from smoothrl.core.settings import section_of
 
 PAGE = Path(__file__).with_name("configuration.md")
@@ -41,7 +42,8 @@ def rows(section: type[BaseModel] = Config, prefix: str = "") -> Iterator[tuple[
         for layer, stated in LAYERS.items():
             value = reduce(lambda at, part: at.get(part, {}), key.split("."), stated)
             default += f"; {layer}: {shown(value)}" * (value != {})
-        yield key, default, meanings[name]
+        readers = " and ".join(f"`{algorithm}`" for algorithm in READ_BY.get(key, ()))
+        yield key, default, meanings[name] + f" Only for {readers}." * bool(readers)
 
 
 def shown(value: Any) -> str:

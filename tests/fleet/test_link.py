@@ -178,7 +178,8 @@ def test_a_robot_of_another_shape_is_refused_and_the_run_goes_on(rig):
     uplink = rig.agent(replace(BENCH.spec, state_size=9))
     wait_until(lambda: uplink.failure)
     assert "state_size 2, but here it is 9" in str(uplink.failure)
-    assert rig.foreman.spec == BENCH.spec
+    assert (rig.foreman.spec, rig.hub.robots()) == (BENCH.spec, [])
+    assert "a is refused: the learner's run has state_size" in rig.events[-1]["alert"]
 
 
 def test_malformed_calls_are_refused_one_by_one(rig):

@@ -187,4 +187,5 @@ def test_a_sweep_with_one_bad_run_starts_none():
     Path("s.yaml").write_text("settings: {environment.name: throw}\ngrid: {train.lr: [1e-3, -1]}")
     result = cli("sweep", "s.yaml")
     assert (result.returncode, "train.lr=-1: train.lr must" in result.stderr) == (2, True)
+    assert "train.lr is in two of" in cli("sweep", "s.yaml", "train.lr=0.5").stderr
     assert not Path("runs").exists()

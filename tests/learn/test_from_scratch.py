@@ -18,13 +18,14 @@ from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.settings import merge
 from smoothrl.launch import jobs
 from smoothrl.launch.parts import Parts
-from smoothrl.launch.resolve import resolve
+from smoothrl.launch.resolve import resolve, without_effect
 from smoothrl.launch.wishes import Wishes
 from smoothrl.learn.dqn import DQN
 from smoothrl.learn.ppo import MAX_WEIGHT, PPO
 from smoothrl.learn.steps import steps
 from smoothrl.monitor.comparison import compare, table
 from smoothrl.store.run_folder import RunFolder
+from smoothrl.tasks import TASKS
 
 
 def settings(algorithm, **sections):
@@ -234,6 +235,23 @@ def test_where_nothing_reports_success_versions_and_sweeps_show_the_return():
     final = improve("ppo", **stated)["final"]
     assert f"{final['return']:.4g} of 2" in (listing := cli("versions", "run").stdout)
     assert "%" not in listing + table({"rows": compare([("ppo", 0, Path("run"), None)])})
+
+
+def test_episodes_replace_a_length_in_frames_from_a_layer_below():
+    below = {"environment": {"name": "cartpole"}, "train": {"total_timesteps": 600}}
+    train = resolve([below, {"train": {"episodes": 3, "noise": {"episodes": 2}}}]).train
+    assert (train.total_timesteps, train.noise.timesteps) == (None, None)
+    assert resolve([{"train": {"episodes": 3}}, below]).train.total_timesteps == 600
+
+
+def test_a_setting_that_goes_unread_is_warned_of(capsys):
+    improve("ppo", train={"sampling": "priority", "epochs": 2}, realtime={"priority": 50})
+    assert capsys.readouterr().err.splitlines() == [
+        "warning: train.sampling has no effect with train.algorithm ppo",
+        "warning: realtime.priority has no effect on the virtual clock",
+    ]
+    for task in TASKS:
+        assert not without_effect(resolve([{"environment": {"name": task}}]), False, False)
 
 
 def test_numbered_states_are_one_hot():

@@ -1,5 +1,7 @@
+import json
 import re
 import urllib.request
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,9 +9,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import smoothrl
-from helpers import ROOT, cli, fake_settings, wait_until
+from helpers import ROOT, cli, fake_settings, start, wait_until
 from live import Live
 from servers import Server
+from smoothrl.launch.resolve import resolve
+from smoothrl.monitor.diagnosis import diagnose
+from smoothrl.monitor.meter import Meter
 from smoothrl.store.run_folder import RunFolder
 from smoothrl.store.tail import Tail
 
@@ -62,6 +67,31 @@ def test_and_on_the_virtual_clock_in_the_report_and_the_status(stage):
     assert diagnosis["stage"] == stage
     assert diagnosis["text"] in Path("run/report.html").read_text()
     assert diagnosis["text"] in cli("status", "run").stdout
+
+
+def test_a_run_on_the_virtual_clock_is_followed_through_its_folder():
+    def status():
+        return json.loads(cli("status", "run", "--json").stdout)
+
+    smoothrl.improve(config=fake_settings(**SLOWED["inference"]), out="run", progress=False)
+    assert (status()["state"], status()["outcome"]) == ("ended", "done")
+    resumed = start("train", "--resume", "run", "train.episodes=10000")
+    try:
+        wait_until(lambda: status()["state"] == "running" and status()["episodes"] >= 2)
+        assert status()["diagnosis"]["stage"] == "inference"
+    finally:
+        resumed.kill()
+        resumed.communicate()
+    assert status()["state"] == "ended"
+
+
+def test_a_fleet_is_diagnosed_by_its_robots_clock():
+    smoothrl.improve(config=(stated := fake_settings()), out="run", progress=False)
+    meter = Meter()
+    for digest in RunFolder(Path("run")).training.digests():
+        slow = replace(digest, is_wall=True, step_us={"90000": digest.ticks})
+        meter.note({"phase": "train", "digest": vars(slow)})
+    assert "a step takes up to 90 ms" in diagnose(meter.figures(), resolve([stated]))["text"]
 
 
 def test_tensorboard_reads_the_event_file():

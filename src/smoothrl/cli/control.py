@@ -35,7 +35,7 @@ def status(run: Run = DEFAULT, as_json: Json = False) -> None:
     except Unavailable:
         if "://" in run:
             raise
-        answer = client.status_on_disk(Path(run))
+        answer = _on_disk(run)
     output.print_status(answer, as_json)
 
 
@@ -94,12 +94,11 @@ def _reset(run: str, as_json: bool) -> None:
     except Unavailable:
         if "://" in run:
             raise
-        from smoothrl.monitor.client import status_on_disk
         from smoothrl.store.run_folder import RunFolder
 
         with (folder := RunFolder.open(Path(run))).lock():
             latch.clear(folder.path)
-        output.print_status(status_on_disk(folder.path), as_json)
+        output.print_status(_on_disk(run), as_json)
 
 
 @app.command()
@@ -134,6 +133,13 @@ def change(
         raise InputError("set needs KEY=VALUE, such as train.lr=1e-4")
     answer = client.call(run, "/settings", read_arguments(stated))
     print(json.dumps(answer) if as_json else changes.listed(answer["changed"]) or "nothing changed")
+
+
+def _on_disk(run: str) -> dict[str, Any]:
+    from smoothrl.monitor.snapshot import status_on_disk
+    from smoothrl.store.run_folder import RunFolder
+
+    return status_on_disk(RunFolder.open(Path(run)))
 
 
 def _order(run: str, path: str, body: dict[str, Any], as_json: bool) -> None:

@@ -69,9 +69,10 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
         f"final  {_rate(summary['final'])}\n"
         f"{summary['episodes']} episodes in {summary['wall_s']:.0f} s; "
         f"{_ticks(summary)}\n"
-        f"report: {folder / 'report.html'}\n"
-        f"deploy: smoothrl run {shlex.quote(str(folder))}"
+        f"report: {folder / 'report.html'}"
     )
+    if summary["final"]["version"]:
+        print(f"deploy: smoothrl run {shlex.quote(str(folder))}")
     if summary["stale_episodes"]:
         print(f"{summary['stale_episodes']} episodes were too stale to learn from")
     if "reward_model" in summary:

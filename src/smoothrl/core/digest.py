@@ -52,6 +52,7 @@ class Digest:
     step_us: Histogram = field(default_factory=dict)
     decisions: int = 0
     batched: int = 0  # the sizes of their batches, added up
+    is_wall: bool = False  # the robot's clock, which in a fleet need not be the learner's
     # Real time, on either clock.
     inference_sec: float = 0.0  # its share of those batches
     step_sec: float = 0.0

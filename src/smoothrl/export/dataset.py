@@ -138,7 +138,7 @@ class _Writer:
 
     def finish(self) -> Message:
         if not (count := len(self._episodes)):
-            raise InputError("there is no such episode to export; choose another --set")
+            raise InputError("there is no such episode to export; change --set or --successes")
         self._write(
             "meta/episodes/chunk-000/file-000.parquet",
             self._arrow.Table.from_pylist(self._episodes),

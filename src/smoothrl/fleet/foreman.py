@@ -78,8 +78,8 @@ class Foreman:
         """A robot says what its heads must be like. The first decides, within the config."""
         if difference := (self.spec or spec).difference(spec) or self._against_config(spec):
             raise InputError(
-                f"the learner's run has {difference}; give every robot the learner's timing, "
-                "train.residual_bound and kind of base"
+                f"the learner's run has {difference}; give every robot the learner's "
+                "train.algorithm, timing, train.residual_bound and kind of base"
             )
         if self.spec:
             return

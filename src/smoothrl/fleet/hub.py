@@ -224,7 +224,14 @@ class Hub:
         if before["state"] != member.report["state"]:
             self._emit({"robot": member.name, "robot_state": member.report["state"]})
         if call["spec"]:
-            self.foreman.admit(HeadSpec.from_message(call["spec"]))
+            try:
+                self.foreman.admit(HeadSpec.from_message(call["spec"]))
+            except InputError as error:
+                del self._seats[member.id], self.foreman.members[member.id]
+                for number in list(self._unconfirmed):
+                    self._confirm(number, member, None)
+                self._emit({"alert": f"{member.name} is refused: {printable(str(error))[:500]}"})
+                raise
             self.guard.notify_all()
         held = {(str(name), int(number)) for name, number in call["held"]}
         wants = 0 if self.is_over else min(int(call["wants"]), 2 * member.robots)

@@ -12,12 +12,14 @@ from smoothrl.core.interfaces import Message
 from smoothrl.fleet.hub import Hub
 from smoothrl.fleet.member import ROUTE
 from smoothrl.launch import fleet, processes, together, virtual
+from smoothrl.launch.resolve import without_effect
 from smoothrl.launch.roles import Emit
 from smoothrl.launch.wishes import Wishes
 from smoothrl.monitor import keys
 from smoothrl.monitor.desk import Desk
 from smoothrl.monitor.log import RunLog
 from smoothrl.monitor.progress import Plan, Progress
+from smoothrl.monitor.snapshot import Snapshots
 from smoothrl.monitor.tensorboard import EventLog
 from smoothrl.monitor.webhook import Webhook
 from smoothrl.robot.job import Job
@@ -82,10 +84,13 @@ def attending(
         stack.callback(desk.close)
         later: list[Emit] = []
         if job.learns and not job.robot:
-            events = stack.enter_context(
-                contextlib.closing(EventLog(run.log_file(config).parent, desk.metrics))
-            )
-            later.append(events.note)
+            events = EventLog(run.log_file(config).parent, desk.metrics)
+            later.append(stack.enter_context(contextlib.closing(events)).note)
+            if config.timing.clock == "virtual" and not has_fleet:
+                snapshots = Snapshots(run, desk.status)
+                later.append(stack.enter_context(contextlib.closing(snapshots)).note)
+            for text in without_effect(config, has_fleet, bool(wishes.ray)):
+                emit({"warning": text})
         try:
             if config.timing.clock == "wall" or has_fleet:
                 desk.has_keys = config.control.keys and stack.enter_context(

@@ -1,6 +1,7 @@
 """Training, evaluation and deployment from start to end, for the API and the CLI alike."""
 
 import json
+import shlex
 import sys
 import time
 from contextlib import ExitStack, suppress
@@ -98,6 +99,9 @@ def _train(job: Job, wishes: Wishes, lock: int) -> Message:
                     "interrupted" if isinstance(error, KeyboardInterrupt) else status,
                     str(error) or None,
                 )
+            if wishes.progress and isinstance(error, KeyboardInterrupt):
+                folder = shlex.quote(str(run.path))
+                print(f"go on: smoothrl train --resume {folder}", file=sys.stderr)
         raise
     return conclude("done")
 

@@ -64,11 +64,13 @@ def agent(
         write_bytes(place / "last.json", json.dumps(note).encode())
         job, listeners = Job(config, folder, robot=name), list[Emit]()
         with (
+            contextlib.ExitStack() as stack,
             folder.lock() as lock,
             attendance.attending(job, wishes, lock, listeners) as (desk, emit),
         ):
             uplink = Uplink(contact, welcome["run"], name, desk, emit)
             listeners.append(uplink.note)
+            stack.callback(_forget_if_over, uplink, place)
             emit({"notice": f"{name} works for {welcome['run']}, and spools in {folder.path}"})
             with _linked(uplink, welcome, folder, warn) as result:
                 if config.timing.clock == "wall" and config.environment.num_envs == 1:
@@ -78,8 +80,6 @@ def agent(
                         make_inference(job, wishes.parts, emit), config.environment.num_envs
                     )
                     _run_crew(job, gatherer, desk, emit)
-        if uplink.is_over:  # so that it does not carry on for a run that has ended
-            (place / "last.json").unlink()
         return {**result, "episodes": desk.status()["episodes"], "folder": str(folder.path)}
 
 
@@ -176,6 +176,12 @@ def _own_place(spool: Path, name: str | None) -> Iterator[tuple[str, Path]]:
             os.close(descriptor)
         if name:
             raise InputError(f"an agent called {name} is using {place}; choose another --name")
+
+
+def _forget_if_over(uplink: Uplink, place: Path) -> None:
+    """So that it does not carry on, cut off, for a run that has ended or refused it."""
+    if uplink.is_over or isinstance(uplink.failure, InputError):
+        (place / "last.json").unlink(missing_ok=True)
 
 
 def _last_run(place: Path, url: str) -> str | None:

@@ -12,11 +12,12 @@ from smoothrl.core.config import Config
 from smoothrl.core.config.defaults import (
     ALGORITHM_DEFAULTS,
     ANDROID_DEFAULTS,
-    FROM_SCRATCH_FRAMES,
     FROM_SCRATCH_IN_SIMULATION,
     HARDWARE_DEFAULTS,
 )
+from smoothrl.core.config.relevance import READ_BY
 from smoothrl.core.errors import InputError
+from smoothrl.core.observation import flatten
 from smoothrl.core.settings import Settings
 from smoothrl.tasks import TASKS
 
@@ -37,7 +38,7 @@ _ASSUMED_IN_SIMULATION = (
 
 def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
     """Later layers win. Modules are looked for in `python_path`, the current folder, `folders`."""
-    stated: Settings = reduce(settings.merge, layers, {})
+    stated: Settings = reduce(settings.merge, map(_by_episodes, layers), {})
     config = settings.validate(settings.merge(_defaults_for(stated), stated))
 
     # Absolute paths let `eval` and `run` find the same things from any other folder.
@@ -74,6 +75,37 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
     return settings.validate(resolved)
 
 
+def _by_episodes(layer: Settings) -> Settings:
+    """A length in episodes replaces one in frames from a layer below, which would outvote it."""
+    stated = flatten(plain := {"train": layer.get("train")})
+    if "train.episodes" in stated:
+        plain = settings.merge({"train": {"total_timesteps": None}}, plain)
+    if "train.noise.episodes" in stated:
+        plain = settings.merge({"train": {"noise": {"timesteps": None}}}, plain)
+    return layer | plain if plain["train"] else layer
+
+
+def without_effect(config: Config, is_fleet: bool, has_ray: bool) -> list[str]:
+    """A warning for each group of settings that differ from their defaults, and go unread."""
+    stated, algorithm = config.to_message(), config.train.algorithm
+    plain = Config.model_construct(environment=config.environment).to_message()
+    defaults = flatten(settings.merge(plain, _defaults_for(stated)))
+    changed = [key for key, value in flatten(stated).items() if value != defaults.get(key)]
+    unread = {
+        f"with train.algorithm {algorithm}": tuple(
+            key for key, readers in READ_BY.items() if algorithm not in readers
+        ),
+        "without --ray": ("fleet.resources.",) * (not has_ray),
+        "on the virtual clock": ("realtime.priority", "realtime.cpus", "realtime.threads")
+        * (config.timing.clock == "virtual" and not is_fleet),
+    }
+    return [
+        f"{', '.join(keys)} {'has' if len(keys) == 1 else 'have'} no effect {when}"
+        for when, starts in unread.items()
+        if (keys := [key for key in changed if key.startswith(starts)])
+    ]
+
+
 def _defaults_for(stated: Settings) -> Settings:
     """A task's own settings win over the hardware's, and those over the algorithm's."""
 
@@ -90,12 +122,9 @@ def _defaults_for(stated: Settings) -> Settings:
     if is_hardware := _says_hardware(environment):
         layers += [HARDWARE_DEFAULTS, *[ANDROID_DEFAULTS] * is_android]
     own = reduce(settings.merge, layers, Settings())
-    if "episodes" in train:
-        section(own, "train").pop("total_timesteps", None)
     train = section(own, "train") | train
     if not (algorithm := ALGORITHM_DEFAULTS.get(str(train.get("algorithm")))):
         return own
-    length = {} if "episodes" in train else {"train": {"total_timesteps": FROM_SCRATCH_FRAMES}}
     implied: Settings = {"reward": "success"} if section(stated, "reward_model").get("path") else {}
     if train.get("init_from"):  # it knows its way already
         least = algorithm["train"]["noise"]["end"]
@@ -103,7 +132,6 @@ def _defaults_for(stated: Settings) -> Settings:
     layers = [
         algorithm,
         {"train": implied},
-        length,
         {} if is_hardware else FROM_SCRATCH_IN_SIMULATION,
         own,
     ]
@@ -121,10 +149,6 @@ def still_valid(stored: Settings, above: Iterable[Settings]) -> Settings:
             stored.get(section, {}).pop(key, None)
     if stated.get("name", old.get("name")) != old.get("name"):
         old.pop("sim", None)
-    if (
-        isinstance(train := merged.get("train"), dict) and "episodes" in train
-    ):  # which a length in frames would outvote
-        stored.get("train", {})["total_timesteps"] = None
     # A base that has moved to a server is loaded there.
     model, old = merged.get("model"), stored.get("model", {})
     if (

@@ -46,6 +46,16 @@ def read_plan(file: Path, overrides: Settings) -> list[Cell]:
         raise InputError(f"{file}: each entry of list must hold settings, such as train.lr: 1e-4")
     if "train.seed" in grid or any("train.seed" in flatten(entry) for entry in listed):
         raise InputError(f"{file}: give train.seed as seeds, such as 'seeds: [0, 1, 2]'")
+    varied = {key for entry in listed for key in flatten(entry)}
+    given = set(flatten(overrides))
+    if twice := (grid.keys() & varied) | given & {
+        *grid,
+        *varied,
+        *["train.seed"] * (seeds != [None]),
+    }:
+        raise InputError(
+            f"{file}: {min(twice)} is in two of grid, list, seeds and the arguments; keep one"
+        )
     count = math.prod(map(len, (*grid.values(), listed, seeds)))
     if not 0 < count <= MAX_RUNS:
         raise InputError(f"{file} has {count} runs; a sweep takes 1 to {MAX_RUNS}")

@@ -10,17 +10,20 @@ from smoothrl.core.errors import RequestError
 from smoothrl.core.interfaces import Message
 from smoothrl.launch.resolve import resolve
 from smoothrl.monitor import control_api
-from smoothrl.monitor.client import status_on_disk
 from smoothrl.monitor.desk import Desk
+from smoothrl.monitor.snapshot import status_on_disk
 from smoothrl.store.run_folder import RunFolder
 from smoothrl.wire.endpoint import Endpoint
+from smoothrl.wire.prometheus import Figure
 
 
 class _Archive(Desk):
     """It has no robot to give orders to. Versions can still be promoted."""
 
     def status(self) -> Message:
-        status = {**status_on_disk(self.run.path), "is_archive": True}
+        status = {**status_on_disk(self.run), "is_archive": True}
+        if status["state"] in ("starting", "running"):
+            return status
         with contextlib.suppress(OSError, ValueError, AttributeError):
             summary = json.loads(self.run.summary_file.read_bytes())
             status |= {
@@ -29,6 +32,9 @@ class _Archive(Desk):
                 if k == "episodes" or k.endswith(("ticks", "chunks"))
             }
         return status
+
+    def metrics(self) -> list[Figure]:
+        return []
 
     def order(self, by: str, name: str, **details: object) -> Message:
         raise RequestError(

@@ -63,7 +63,7 @@ class Learner:
         if "config" in message:
             self._config = Config.model_validate(message["config"])
             self._train = self._config.train
-        with _threads(self._train.critic_hidden):
+        with _threads(self._train.actor_hidden + self._train.critic_hidden):
             if "spec" in message:
                 self._start(HeadSpec.from_message(message["spec"]))
             elif "episode" in message:

@@ -9,7 +9,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from smoothrl.core.errors import InputError, SmoothRLError, Unavailable
-from smoothrl.store import latch
 from smoothrl.wire import access
 
 _TIMEOUT_SEC = 10
@@ -41,25 +40,6 @@ def call(run: str, path: str, body: dict[str, Any] | None = None) -> dict[str, A
         text = answer.get("error", answer) if isinstance(answer, dict) else answer
         raise (InputError if status < 500 else SmoothRLError)(str(text))
     return dict(answer)
-
-
-def status_on_disk(folder: Path) -> dict[str, Any]:
-    """Of a run that does not listen."""
-    from smoothrl.store.run_folder import RunFolder
-
-    run = RunFolder.open(folder)
-    status: dict[str, Any] = {"state": "not listening", "reason": None, "folder": str(folder)}
-    try:
-        summary = json.loads(run.summary_file.read_bytes())
-        status["diagnosis"] = summary.get("diagnosis")
-        status["reason"] = ": ".join(
-            filter(None, (f"training ended as '{summary['status']}'", summary["reason"]))
-        )
-    except (OSError, ValueError, KeyError, AttributeError):
-        pass
-    if latched := latch.reason(folder):
-        status |= {"state": "estopped", "reason": f"emergency stop: {latched}"}
-    return status
 
 
 def _find(folder: Path) -> tuple[str, str | None, dict[str, str]]:

@@ -40,12 +40,16 @@ def table(comparison: Message) -> str:
 
     lines = [["Settings", "Seeds", "Base", "Final", "Lowest", "Return", "Seconds"]]
     for row in comparison["rows"]:
+        base, final, style = row["base"], row["final"], ".1%"
+        if not final:  # nothing reports success
+            base, final, style = row["base_return"], row["return"], ".4g"
         lines.append(
             [
                 printable(row["label"]).replace("|", "\\|").replace("<", "\\<"),
                 f"{row['done']} of {len(row['runs'])}",
-                *(shown(row[key], ".1%") for key in ("base", "final")),
-                f"{row['final']['lowest']:.1%}" if row["final"] else "-",
+                shown(base, style),
+                shown(final, style),
+                f"{final['lowest']:{style}}" if final else "-",
                 shown(row["return"], ".4g"),
                 f"{row['wall_s']['mean']:.0f}" if row["wall_s"] else "-",
             ]
@@ -62,6 +66,7 @@ def _figures(runs: list[Message]) -> Message:
             key: [summary[key]["success"] for summary in summaries if summary[key]["judged"]]
             for key in ("base", "final")
         },
+        "base_return": [summary["base"]["return"] for summary in summaries],
         "return": [summary["final"]["return"] for summary in summaries],
         "wall_s": [summary["wall_s"] for summary in summaries],
     }

@@ -82,6 +82,7 @@ class Dashboard:
                 "curve": history.curve(_curve_set(history, request, status)),
                 "evaluations": history.evaluations(),
                 "latencies": history.latencies(),
+                "newest": history.newest,
                 "versions": history.versions(),
                 "slots": history.registry.slots(),
                 "sets": {name: len(rows) for name, rows in history.sets.items() if rows},

@@ -13,7 +13,7 @@ def diagnose(figures: Message | None, config: Config) -> Message | None:
     """From a meter's figures to a `stage` and a `text`. The stage is None if all keep up."""
     if figures is None:
         return None
-    is_wall = config.timing.clock == "wall"
+    is_wall = figures["is_wall"]
     checks = (_steps, _chunks, _ticks, _backlog, _resets) if is_wall else (_chunks, _shares)
     for check in checks:
         if found := check(figures, config):
@@ -49,7 +49,7 @@ def _chunks(figures: Message, config: Config) -> tuple[str, str] | None:
     timing, latency = config.timing.frames, figures["inference_ms"]
     period_ms = 1000 / timing.control_hz
     if not timing.budget:
-        if config.timing.clock == "virtual" or latency["p50"] < period_ms / 2:
+        if not figures["is_wall"] or latency["p50"] < period_ms / 2:
             return None
         return "inference", (
             f"the robot waits {_ms(latency['p50'])} for each action; set "
@@ -98,7 +98,7 @@ def _shares(figures: Message, config: Config) -> tuple[str, str] | None:
     spent = {
         "inference": figures["inference_sec"] / workers.inference_workers,
         "environment": (figures["step_sec"] + figures["reset_sec"])
-        / max(1, workers.rollout_workers),
+        / (workers.rollout_workers or figures["robots"]),
         "learner": figures["learner_sec"],
     }
     stage = max(spent, key=spent.__getitem__)

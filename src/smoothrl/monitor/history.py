@@ -15,7 +15,7 @@ from smoothrl.core.histogram import Histogram, quantiles_ms
 from smoothrl.core.interfaces import Message
 from smoothrl.core.ledger import TRIAL_ENDINGS
 from smoothrl.monitor.summary import wilson_interval
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.store.run_folder import EXPLORING, RunFolder
 
 _POINTS, _PAGE, _VERSIONS, _LATENCIES = 240, 12, 12, 60
 
@@ -107,22 +107,23 @@ class History:
         return [[row.number, *list(quantiles_ms([row.latency_us]).values())[:2]] for row in rows]
 
     def versions(self) -> list[Message]:
-        """The newest, those in a slot, and the base."""
+        """The newest, those in a slot, and the base. Trials count ahead of exploration."""
         registry, ran = self.registry, defaultdict(list)
         newest = range(max(1, registry.latest - _VERSIONS + 1), registry.latest + 1)
         shown = {0, registry.current, registry.last_good, registry.canary or 0, *newest}
-        for rows in self.sets.values():
+        for name, rows in self.sets.items():
             for row in rows:
                 if row.version in shown:
-                    ran[row.version].append(row)
+                    ran[row.version, name in EXPLORING].append(row)
         listed = []
         for version in sorted(shown, reverse=True):
             with contextlib.suppress(SmoothRLError):
                 record = registry.record(version)
                 about = {"episodes": record.get("episodes", 0), "note": record.get("note", "")}
-                is_out = version in registry.abandoned
+                about["abandoned"] = version in registry.abandoned
+                about["is_explored"] = is_explored = not ran[version, False]
                 listed.append(
-                    {"version": version, "abandoned": is_out, **about, **self._score(ran[version])}
+                    {"version": version, **about, **self._score(ran[version, is_explored])}
                 )
         return listed
 

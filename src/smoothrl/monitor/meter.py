@@ -67,6 +67,7 @@ class Meter:
         outcomes = [digest.success for digest in digests if digest.has_outcome and digest.is_judged]
         return {
             "episodes": len(marks),
+            "is_wall": any(digest.is_wall for digest in digests),
             "span_sec": span_sec if len(marks) > 1 else 0.0,
             "success": fmean(outcomes) if outcomes else None,
             "return": total("env_return") / len(marks),

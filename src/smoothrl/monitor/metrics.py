@@ -32,14 +32,15 @@ _DURATIONS = {
     "step_seconds": ("step_ms", "The time that the environment's step takes."),
     "tick_lateness_seconds": ("lateness_ms", "How long after its deadline a command is sent."),
 }
+_AT_THE_START: Message = {"success": None, "return": None, "learner_idle": 1}
 
 
 def metrics(counts: Mapping[str, int], figures: Message | None) -> list[Figure]:
     """Counters are of this process's life, and the rest of recent episodes."""
-    recent = figures or {}
+    recent = figures or _AT_THE_START
 
     def seconds(key: str) -> dict[str, float]:
-        names = {"0.5": "p50", "0.99": "p99"} if recent else {}
+        names = {"0.5": "p50", "0.99": "p99"} if figures else {}
         return {quantile: recent[key][name] / 1000 for quantile, name in names.items()}
 
     return [

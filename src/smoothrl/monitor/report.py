@@ -59,6 +59,7 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
         config_text=_SECRET.sub(r"\1 (hidden)", run.config_file.read_text(encoding="utf-8")),
         summary=summary,
         window=window,
+        is_wall=config.timing.clock == "wall" or any(d.is_wall for d in training),
         has_success=has_success,
         curves=curves,
         scheduled=scheduled,

@@ -230,7 +230,8 @@ class Rounds:
             episode, config.timing.control_hz, self._loop.gate.is_delta, self._measured
         )
         is_unscored = self._job.is_scored and not summary.is_judged
-        return replace(summary, is_unscored=is_unscored, ticket=self._ticket)
+        is_wall = config.timing.clock == "wall"
+        return replace(summary, is_unscored=is_unscored, ticket=self._ticket, is_wall=is_wall)
 
     def _check_base(self) -> bool:
         if not (has_base := self._loop.link.is_ready()):

@@ -59,9 +59,9 @@ def settle(partial: Path, path: Path) -> None:
         os.close(folder)
 
 
-def try_lock(descriptor: int) -> bool:
+def try_lock(descriptor: int, is_shared: bool = False) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

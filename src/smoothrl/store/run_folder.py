@@ -43,6 +43,7 @@ class RunFolder:
         self.report_file = path / "report.html"
         self.changes_file = path / "changes.jsonl"
         self.control_file = path / "control.json"
+        self.status_file = path / "status.json"
         self.training = self.recordings("train")
         self._spec_file = path / "spec.json"
         self._marker = path / "run.json"
@@ -119,6 +120,14 @@ class RunFolder:
                         raise InputError(f"another run is using {self.path}; stop it first")
                     time.sleep(0.05)
             yield shared
+
+    def is_in_use(self) -> bool:
+        """This takes the lock that a starting run waits for, so it never turns one away."""
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            return not try_lock(descriptor, is_shared=True)
+        finally:
+            os.close(descriptor)
 
     @property
     def id(self) -> str:
@@ -205,10 +214,11 @@ class RunFolder:
             name = finals[-1]
         elif sets and name is None:
             name = max(sets, key=lambda other: sets[other].folder.stat().st_mtime_ns)
+        if not sets:
+            raise InputError(f"{self.path} has no recorded episode")
         if name not in sets:
             raise InputError(
-                f"{self.path} has no recordings {str(name)[:64]!r}; it has "
-                f"{', '.join(sets) or 'none'}"
+                f"{self.path} has no recordings {str(name)[:64]!r}; it has {', '.join(sets)}"
             )
         return sets[name]
 

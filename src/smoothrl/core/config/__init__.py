@@ -89,7 +89,7 @@ class Config(Section):
         if self.train.algorithm == "smoothrl" and not self.model.path:
             raise ValueError(
                 "model.path is missing; add it to the config, or learn without a base, with "
-                "train.algorithm ppo (any actions) or dqn (discrete ones)"
+                "train.algorithm ppo (Box or Discrete actions) or dqn (Discrete ones)"
             )
         if self.train.algorithm == "ppo" and (self.fleet.follow or self.train.start_from):
             raise ValueError(

@@ -25,9 +25,9 @@ ANDROID_DEFAULTS: _Layer = {
 
 _FROM_SCRATCH = {
     "warmup_episodes": 0,
+    "total_timesteps": 100_000,
     "reward": "env",
     "anneal": True,
-    "sampling": "uniform",
     "actor_hidden": [64, 64],
 }
 _PPO = {
@@ -40,12 +40,12 @@ _DQN = {
     "lr": 1e-3,
     "trace": 0.9,
     "batch_size": 64,
+    "sampling": "uniform",
     "noise": {"start": 1, "end": 0.05, "timesteps": 8000},
 }
 ALGORITHM_DEFAULTS: dict[str, _Layer] = {
     "ppo": {"train": _FROM_SCRATCH | _PPO},
     "dqn": {"train": _FROM_SCRATCH | _DQN},
 }
-FROM_SCRATCH_FRAMES = 100_000  # unless train.episodes is stated
 # A head that learns from nothing swings too much for a drop to mean anything.
 FROM_SCRATCH_IN_SIMULATION: _Layer = {"timing": {"budget": 0}, "release": {"rollback_drop": None}}

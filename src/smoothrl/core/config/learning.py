@@ -32,7 +32,7 @@ class NoiseConfig(Section):
     end: Share = 0.07
     """What it falls to. For `ppo` with discrete actions, a share of random ones throughout."""
     episodes: Count = 250
-    """The episodes after the warm-up over which it falls."""
+    """The episodes after the warm-up over which it falls. It lifts a default of the next."""
     timesteps: Count | None = None
     """The frames over which it falls, in place of those episodes."""
     correlation: Share = 0.95
@@ -104,8 +104,8 @@ class TrainConfig(Section):
     episodes: Count = 250
     """Episodes after the warm-up."""
     total_timesteps: Some | None = None
-    """Ends training after this many frames instead, warm-up included. For `ppo` and `dqn` it is
-    100,000 unless `train.episodes` is stated."""
+    """Ends training after this many frames instead, warm-up included. `train.episodes` lifts a
+    default one, or as an argument the file's."""
     reward: Literal["success", "env"] = "success"
     """`success` pays 1 at the end of a successful episode. `env` is the environment's own reward.
     Prefer `success` where there is one: a dense return that mostly depends on the start hides what
@@ -160,18 +160,18 @@ class TrainConfig(Section):
     anneal: bool = False
     """For `ppo` and `dqn`: the learning rates fall over the run, to a tenth."""
     rollout_steps: Some = 128
-    """For `ppo`: the least steps in an update. It also waits for as many episodes as there are
+    """The least steps in an update. It also waits for as many episodes as there are
     robots."""
     epochs: Annotated[Whole, Field(ge=1, le=1000)] = 10
-    """For `ppo`: passes over those steps."""
+    """Passes over those steps."""
     clip: Rate = 0.2
-    """For `ppo`: how far one update may change an action's probability, as a share."""
+    """How far one update may change an action's probability, as a share."""
     entropy_weight: NonNegative = 0.02
-    """For `ppo`: the reward for staying undecided."""
+    """The reward for staying undecided."""
     policy_stale_threshold: Count = 3
-    """For `ppo`: an episode from more than this many versions ago is dropped, and counted."""
+    """An episode from more than this many versions ago is dropped, and counted."""
     updates_per_step: Annotated[Positive, Field(le=100)] = 0.5
-    """For `dqn`: updates for each new step."""
+    """Updates for each new step."""
 
     def at(self, episodes: int, frames: int) -> "TrainConfig":
         """With the stages that have begun after so many training episodes and frames."""

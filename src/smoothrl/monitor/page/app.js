@@ -34,11 +34,11 @@ async function order(route, body) {
 }
 
 function showHeader({ name, prompt, algorithm, timing, status, slots }) {
-  const state = status.is_archive && status.state !== "estopped" ? "from the folder" : status.state;
+  const state = status.state === "ended" && status.is_archive ? "from the folder" : status.state;
   document.title = `${state} · ${name}`;
   $("name").textContent = name;
   $("state").textContent = $("state").dataset.state = state;
-  $("about").textContent = [prompt && `“${prompt}”`, algorithm, `${timing.control_hz} Hz`, `${timing.clock} clock`, status.folder].filter(Boolean).join(" · ");
+  $("about").textContent = [prompt && `“${prompt}”`, algorithm, `${timing.control_hz} Hz`, !status.robots && `${timing.clock} clock`, status.folder].filter(Boolean).join(" · ");
   $("orders").hidden = $("estop").hidden = Boolean(status.is_archive);
   const chosen = status.robots?.filter((one) => !robot || one.name === robot) ?? [];
   const states = [...(robot ? [] : [status.state]), ...chosen.map((one) => one.state)];
@@ -71,13 +71,13 @@ function showCards({ status, evaluations, curve, slots }) {
   );
 }
 
-function showCharts({ curve, latencies, timeline, timing }) {
+function showCharts({ curve, latencies, newest, timeline, timing }) {
   const chart = (id, data, draw) => fill(id, data ? draw($(id).clientWidth) : element("p", {}, "Nothing yet."));
   const budgetMs = (1000 * timing.budget) / timing.control_hz;
   $("curve-title").textContent = curve.by_success || !curve.points.length ? "Success" : "Return";
-  fill("curve-about", `${curve.set}: last ${curve.window} episodes, 95% band`, key("change", "new version"), key("back", "went back"));
+  fill("curve-about", `${curve.set ? `${curve.set}: ` : ""}last ${curve.window} episodes, 95% band`, key("change", "new version"), key("back", "went back"));
   chart("curve", curve.points.length, (width) => charts.curve(curve, width));
-  fill("latency-about", "ms, by episode", key("curve", "p50"), key("tail", "p99"), budgetMs ? key("budget", `budget, ${number(budgetMs)}`) : "");
+  fill("latency-about", `${newest ? `${newest}: ` : ""}ms, by episode`, key("curve", "p50"), key("tail", "p99"), budgetMs ? key("budget", `budget, ${number(budgetMs)}`) : "");
   chart("latency", latencies.length, (width) => charts.latency(latencies, budgetMs, width));
   const names = { committed: "committed", execution: "execution", discarded: "discarded", arrival: "arrived", late: "arrived late", reserve: "reserve ran", hold: "held", human: "person", fallback: "local policy" };
   const where = timeline ? `${timeline.set} ${timeline.index ?? ""}${timeline.is_live ? ", now" : ""}, by frame` : "";
@@ -98,7 +98,7 @@ function showTables({ status, versions, slots, name }) {
   $("versions").dataset.slots = `${slots.pinned} ${slots.last_good}`;
   const roles = (v) => ["current", "last_good", "canary"].filter((slot) => slots[slot] === v.version).map((slot) => slot.replace("_", " "));
   fill("versions", table(["Version", "Learned from", "Score", "", ""], versions.map((v) => [
-    versionName(v.version), v.episodes, v.trials ? `${scored(v)} (${v.trials} episode${v.trials > 1 ? "s" : ""})` : "",
+    versionName(v.version), v.episodes, v.trials ? `${scored(v)} (${v.trials} ${v.is_explored ? "exploring" : `trial${v.trials > 1 ? "s" : ""}`})` : "",
     [...roles(v), v.abandoned && "abandoned", v.note].filter(Boolean).join(", "),
     element("button", { value: v.version, disabled: v.version === slots.current }, "Promote"),
   ])));

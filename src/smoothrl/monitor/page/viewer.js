@@ -17,6 +17,7 @@ export async function listEpisodes({ sets, curve, timing }) {
   hz = timing.control_hz;
   const chosen = $("set").value || curve.set;
   fill("set", ...Object.keys(sets).map((name) => element("option", { value: name }, name)));
+  $("set").hidden = !$("set").length;
   if (chosen in sets) $("set").value = chosen;
   const state = `${$("set").value} ${sets[$("set").value]}`;
   if (!$("set").value) fill("episodes", table([], [], "No episode has ended yet."));
