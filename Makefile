@@ -14,7 +14,9 @@ demo: install ## Train the throwing task. ARGS are passed on, as in ARGS="train.
 	$(BIN)/smoothrl demo $(ARGS)
 
 test: lint ## Every check that needs no large download.
-	$(BIN)/pytest -n 2 $(ARGS)
+# The tests start hundreds of processes, which would each compile the package if they may not cache.
+	$(BIN)/python -m compileall -q src
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 $(ARGS)
 
 install: $(VENV)/.installed
 

@@ -58,6 +58,7 @@ def test_a_scored_recording_opens_and_its_classifier_says_what_it_said():
 def test_a_run_from_scratch_does_what_it_did_and_resumes(algorithm, tmp_path):
     run = RunFolder.open(shutil.copytree(TESTS / "samples" / f"{algorithm}-1", tmp_path / "run"))
     here, version = {"python_path": [str(TESTS)]}, run.registry().current
+    assert version == 1
     smoothrl.evaluate(run.path, config=here, progress=False)
     again, recorded = (s.read(0) for s in (run.all_recordings()[1], run.evaluation(version)))
     np.testing.assert_allclose(*([f.executed for f in e.frames] for e in (again, recorded)), 1e-5)

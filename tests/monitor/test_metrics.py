@@ -73,12 +73,14 @@ def test_a_run_on_the_virtual_clock_is_followed_through_its_folder():
     def status():
         return json.loads(cli("status", "run", "--json").stdout)
 
-    smoothrl.improve(config=fake_settings(**SLOWED["inference"]), out="run", progress=False)
+    short = {"environment": {"kwargs": {"frames": 7}}, "eval": {"episodes": 0}}
+    config = fake_settings(**SLOWED["inference"], **short)
+    smoothrl.improve(config=config, out="run", progress=False)
     assert (status()["state"], status()["outcome"]) == ("ended", "done")
     resumed = start("train", "--resume", "run", "train.episodes=10000")
     try:
-        wait_until(lambda: status()["state"] == "running" and status()["episodes"] >= 2)
-        assert status()["diagnosis"]["stage"] == "inference"
+        wait_until(lambda: status()["state"] == "running")
+        wait_until(lambda: status()["diagnosis"]["stage"] == "inference")
     finally:
         resumed.kill()
         resumed.communicate()

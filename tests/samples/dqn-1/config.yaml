@@ -75,7 +75,7 @@ train:
   actor_hidden:
   - 4
   critic_hidden:
-  - 4
+  - 32
   critics: 4
   critic_warmup_updates: 200
   updates_per_episode: 40
@@ -89,7 +89,7 @@ train:
   rollout_steps: 128
   epochs: 10
   clip: 0.2
-  entropy_weight: 0.005
+  entropy_weight: 0.02
   policy_stale_threshold: 3
   updates_per_step: 2.0
 intervention:
@@ -197,3 +197,4 @@ logging:
   save_interval_sec: 600.0
   all_observations: false
   keep_checkpoints: 3
+python_path: []

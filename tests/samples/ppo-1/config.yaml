@@ -58,8 +58,8 @@ train:
     start: 0.8
     end: 0.0
     episodes: 250
-    timesteps: null
-    correlation: 0.95
+    timesteps: 30000
+    correlation: 0.9
   anchor_weight: 0.25
   clone_weight: 5.0
   steadiness: 1.5
@@ -81,15 +81,15 @@ train:
   updates_per_episode: 40
   replay_size: 100000
   skip_outliers: false
-  sampling: uniform
+  sampling: recency
   stages: []
   init_from: null
   renormalise: false
   anneal: true
-  rollout_steps: 10
+  rollout_steps: 8
   epochs: 10
   clip: 0.2
-  entropy_weight: 0.005
+  entropy_weight: 0.02
   policy_stale_threshold: 3
   updates_per_step: 0.5
 intervention:
@@ -126,9 +126,9 @@ fleet:
     inference: {}
     learner: {}
 local:
-  policy: fakes:Reflex
+  policy: null
   kwargs: {}
-  control_hz: 60.0
+  control_hz: null
   timeout_sec: null
   alone_sec: 10.0
   fade_sec: 0.3
@@ -195,5 +195,6 @@ logging:
   keep_logs: 5
   checkpoint_dir: null
   save_interval_sec: 600.0
-  all_observations: true
+  all_observations: false
   keep_checkpoints: 3
+python_path: []
