@@ -24,7 +24,7 @@ def wait_for(condition) -> None:
         time.sleep(0.01)
 
 
-def ticks(browser, folder: Path, control_hz: int) -> str:
+def ticks(browser, folder: Path, control_hz: int, *settings: str) -> str:
     """The browser runs at low priority, as it would if it were on the operator's own machine."""
     stated = (
         "environment.name=fast_loop:Robot environment.sim=true model.path=fast_loop:Base "
@@ -33,7 +33,7 @@ def ticks(browser, folder: Path, control_hz: int) -> str:
         f"timing.budget={max(6, control_hz // 20)} "
         "train.warmup_episodes=1 train.episodes=5 eval.episodes=0 control.port=0"
     )
-    command = [*SMOOTHRL, "train", "--json", "--out", folder, *stated.split()]
+    command = [*SMOOTHRL, "train", "--json", "--out", folder, *stated.split(), *settings]
     process = subprocess.Popen(command, cwd=HERE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     if browser:
         wait_for((file := RunFolder(folder).control_file).exists)
@@ -85,15 +85,18 @@ def main() -> None:
             print(
                 *(f"{EPISODES:,} episodes: {opening(browser, folder)}" for _ in range(3)), sep="\n"
             )
-        print(
-            "| Rate | Dashboard | Ticks | Missed | Late at p99 | Worst |\n|---|---|---|---|---|---|"
-        )
+        print("| Rate | Settings | Dashboard | Ticks | Missed | Late at p99 | Worst |")
+        print("|---|---|---|---|---|---|---|")
+        fifo = ["realtime.priority=50"]
+        rows = [
+            (30, [], True),
+            *((500, s, is_open) for s in ([], fifo) for is_open in (False, True)),
+        ]
         with chromium(niceness=19) as browser:
-            for rate, is_open in ((30, True), (500, False), (500, True)):
-                figures = ticks(
-                    browser if is_open else None, Path(scratch, f"{rate}{is_open}"), rate
-                )
-                print(f"| {rate} Hz | {'open' if is_open else 'closed'} | {figures} |", flush=True)
+            for i, (rate, stated, is_open) in enumerate(rows):
+                figures = ticks(browser if is_open else None, Path(scratch, str(i)), rate, *stated)
+                page = "open" if is_open else "closed"
+                print(f"| {rate} Hz | {' '.join(stated)} | {page} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ def throughput() -> None:
     print("|---|---|---|---|---|---|---|")
     for clock, layouts in {
         "virtual": [(1, 1), (1, 4), (1, 16), (1, 64), (2, 32)],
-        "wall": [(1, 1), (1, 4), (1, 16)],  # 64 would take more than two cores
+        "wall": [(1, 1), (1, 4), (1, 16), (2, 32)],  # one core cannot keep 64 in real time
     }.items():
         one = None
         for workers, envs in layouts:
