@@ -1,13 +1,16 @@
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from helpers import Bench
+from smoothrl.core.digest import digest
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.head_version import HeadVersion
 from smoothrl.learn.smoothrl import SmoothRL
+from smoothrl.robot.slots import Slots
 from smoothrl.store.files import atomic, write_bytes
 from smoothrl.store.registry import Registry
 
@@ -112,3 +115,24 @@ def test_a_save_that_is_cut_off_leaves_the_old_file(tmp_path):
         file.write(b"half")
         raise KeyboardInterrupt
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_an_agent_that_is_cut_off_rolls_back_to_a_head_that_it_still_has(tmp_path):
+    bench, alerts, registry = Bench(release={"rollback_drop": 0.2}), [], Registry(tmp_path)
+    slots, episode = Slots(registry, bench.spec, bench.config, alerts.append), bench.play()
+    release = bench.config.release
+    usual = digest(episode, 30, bench.spec.is_delta, ~bench.spec.is_delta)
+
+    def play(success):
+        version = slots.choose(0, release).version
+        return replace(episode, version=version), replace(usual, version=version, success=success)
+
+    for version in range(1, 61):
+        registry.publish(a_head(version), "current", {})
+        registry.follow(version, 1, False)
+        registry.prune({version, 1}, 1)
+        slots.note(*play(True))
+    for count in range(30):
+        slots.report(*play(count < 10 or registry.current == 1), release, 60)
+    assert registry.current == 1
+    assert [alert["alert"].split("; ")[-1] for alert in alerts] == ["rolled back to version 1"]

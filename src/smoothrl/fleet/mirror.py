@@ -18,7 +18,7 @@ class Mirror:
         self._unfinished: Message | None = None
 
     def has(self, version: int | None) -> bool:
-        return not version or self._registry.has(version)
+        return self._registry.has(version or 0)
 
     def is_at(self, slots: Message) -> bool:
         return _essence(slots) == self._followed

@@ -128,7 +128,9 @@ class Slots:
                 self._emit({"alert": f"{text}; rolled back to version {registry.current}"})
         elif self._since_mark >= _MARK_EVERY:
             good = self._evidence.trusted(drop or _DROP)
-            if good is not None and good != registry.last_good and good not in registry.abandoned:
+            if good is None or good == registry.last_good or good in registry.abandoned:
+                return
+            if registry.has(good):  # an agent keeps only its last few heads
                 self._since_mark = 0
                 registry.mark_good(good)
 
@@ -161,7 +163,8 @@ class Slots:
         last = self._evidence.last_version
         if last is None or last == episode.version or not episode.decisions:
             return 0.0
-        if not (self._fetch(last) and self._fetch(episode.version)):
+        is_here = last in self._heads or self._registry.has(last)
+        if not (is_here and self._fetch(last) and self._fetch(episode.version)):
             return 1.0
         old, new = (Head(self._spec, self._heads[number]) for number in (last, episode.version))
         sample = episode.decisions[:: 1 + len(episode.decisions) // 16]

@@ -107,7 +107,7 @@ class Registry:
         return self._path(version), self.record(version)
 
     def has(self, version: int) -> bool:
-        return version in self._entries and self._path(version).exists()
+        return not version or (version in self._entries and self._path(version).exists())
 
     def adopt(self, version: int, file: Path, sha256: str, episodes: int) -> None:
         """In an agent's registry: move in the file of a version that its learner published."""
