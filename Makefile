@@ -44,7 +44,7 @@ docs: install ## The tables of docs/configuration.md, from the schema.
 test-install: install ## The wheel, a git URL and the light install, each in a new environment.
 	$(BIN)/pytest -m install tests/test_install.py
 
-test-manual: install ## Every command of the README and the manual, in a new clone. About an hour, and 8 GB.
+test-manual: install ## Every command of the README and the manual, in a new clone. Half an hour, and 8 GB.
 	$(BIN)/pytest -m manual tests/test_manual.py $(ARGS)
 
 test-large: install ## Real language and vision-language models, about 1 GB.

@@ -51,7 +51,7 @@ def as_typed(command, stack):
 
 
 @pytest.mark.manual
-@pytest.mark.parametrize("page", filter(commands, PAGES))
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_its_commands_run_as_written(page, clone):
     """The README comes first, as it does for a reader, and makes the environment."""
     text = "\n".join(commands(page))
