@@ -112,7 +112,7 @@ bench-fleet: install ## The throw over a bad network, and on Ray. It needs root,
 	$(BIN)/python benchmarks/partition.py
 	$(BIN)/python benchmarks/cluster.py
 
-bench-scratch: $(VENV)/.peers ## PPO and DQN beside Stable-Baselines3's, and their built-in tasks. About an hour.
+bench-scratch: $(VENV)/.peers ## PPO and DQN beside Stable-Baselines3's, and their built-in tasks. About three hours.
 	$(BIN)/python benchmarks/from_scratch.py peer
 	$(BIN)/python benchmarks/from_scratch.py others
 	for task in cartpole phone quadruped sorter; do $(BIN)/python benchmarks/beyond_arms.py $$task || exit; done
