@@ -71,6 +71,8 @@ test-lerobot: install $(LEROBOT_VENV)/.installed ## Checkpoints and a robot unde
 
 $(VENV)/.peers: $(VENV)/.installed
 	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt stable-baselines3==2.9.2 rtgym==0.16
+# For two of Gymnasium's tasks.
+	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt box2d==2.3.10 pygame-ce==2.5.9 imageio==2.39.0
 	touch $@
 
 results: $(VENV)/.peers .venv-metaworld/.installed ## The learning results, in runs/results. It can be stopped and resumed.
@@ -113,8 +115,7 @@ bench-fleet: install ## The throw over a bad network, and on Ray. It needs root,
 	$(BIN)/python benchmarks/cluster.py
 
 bench-scratch: $(VENV)/.peers ## PPO and DQN beside Stable-Baselines3's, and their built-in tasks. About three hours.
-	$(BIN)/python benchmarks/from_scratch.py peer
-	$(BIN)/python benchmarks/from_scratch.py others
+	for rows in peer others unseen; do $(BIN)/python benchmarks/from_scratch.py $$rows || exit; done
 	for task in cartpole phone quadruped sorter; do $(BIN)/python benchmarks/beyond_arms.py $$task || exit; done
 
 bench-dashboard: install ## What the dashboard costs, and how soon it opens. It needs Chromium and an idle machine.

@@ -28,6 +28,8 @@ THRESHOLDS = {
     "MountainCar-v0": -130,
     "MountainCarContinuous-v0": 90,
     "FrozenLake-v1": 0.6,
+    "LunarLander-v3": 200,
+    "InvertedPendulum-v5": 950,
 }
 ROWS = {
     "peer": [
@@ -44,6 +46,10 @@ ROWS = {
         *(("FrozenLake-v1", algorithm, "smoothrl") for algorithm in ("ppo", "dqn")),
         *(("MountainCar-v0", algorithm, "smoothrl") for algorithm in ("ppo", "dqn")),
         ("MountainCarContinuous-v0", "ppo", "smoothrl"),
+    ],
+    "unseen": [  # no default was chosen on these
+        *(("LunarLander-v3", algorithm, "smoothrl") for algorithm in ("ppo", "dqn")),
+        ("InvertedPendulum-v5", "ppo", "smoothrl"),
     ],
 }
 ZOO = {
