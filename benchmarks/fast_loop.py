@@ -139,6 +139,12 @@ def lateness_ms(episodes: np.ndarray) -> np.ndarray:
     return 1000 * np.array(late)
 
 
+def stolen_and_all() -> np.ndarray:
+    """Processor time so far: what a virtual machine's host kept from it, and the total."""
+    spent = [int(field) for field in Path("/proc/stat").read_text().split()[1:9]]
+    return np.array([spent[-1], sum(spent)])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--episodes", type=int, default=3, help="of 5 s each")
@@ -157,13 +163,16 @@ def main() -> None:
         "a bare sleep loop": lambda: beside_a_learner(bare, count),
         "rtgym": lambda: beside_a_learner(with_rtgym, count),
     }
-    print("| Loop | Ticks | Missed | Late at p50 | p99 | Worst |\n|---|---|---|---|---|---|")
+    print(
+        "| Loop | Ticks | Missed | Late at p50 | p99 | Worst | Stolen |", "|---" * 7 + "|", sep="\n"
+    )
     for name, loop in loops.items():
+        before = stolen_and_all()
         late = lateness_ms(loop())
+        stolen = np.divide(*(stolen_and_all() - before))
         figures = " | ".join(f"{ms:.2f} ms" for ms in np.quantile(late, [0.5, 0.99, 1]))
-        print(
-            f"| {name} | {len(late):,} | {(late > 1000 / HZ).mean():.3%} | {figures} |", flush=True
-        )
+        missed = (late > 1000 / HZ).mean()
+        print(f"| {name} | {len(late):,} | {missed:.3%} | {figures} | {stolen:.1%} |", flush=True)
 
 
 if __name__ == "__main__":
