@@ -1,6 +1,5 @@
 """The learner's end of every member's connection. docs/fleet.md describes what passes over it."""
 
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from smoothrl.core.errors import InputError, RequestError, SmoothRLError
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Message
 from smoothrl.core.text import printable
+from smoothrl.core.waiting import Condition
 from smoothrl.fleet.foreman import Foreman
 from smoothrl.fleet.intake import Intake
 from smoothrl.fleet.member import PROTOCOL, Member
@@ -50,7 +50,7 @@ class Hub:
     """Any thread may call it. `guard` is notified whenever the foreman may have work."""
 
     def __init__(self, config: Config, run: RunFolder, emit: Callable[[Message], None]) -> None:
-        self.guard, self._emit, self._id = threading.Condition(), emit, run.id
+        self.guard, self._emit, self._id = Condition(), emit, run.id
         self.orders = Orders(config, emit, can_wait=True, folder=run.path)
         self.foreman = Foreman(run, self.orders, emit)
         self.intake = Intake(run, self.foreman, self.guard, emit)

@@ -12,6 +12,7 @@ from smoothrl.core.digest import Digest
 from smoothrl.core.errors import InputError, NewerFormat, SmoothRLError
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Message
+from smoothrl.core.waiting import Condition
 from smoothrl.fleet.foreman import Foreman
 from smoothrl.fleet.pieces import add_piece, arrived
 from smoothrl.store.mcap_episode import read_episode
@@ -33,7 +34,7 @@ class Intake:
         self,
         run: RunFolder,
         foreman: Foreman,
-        guard: threading.Condition,
+        guard: Condition,
         emit: Callable[[Message], None],
     ) -> None:
         self._folder, self._foreman, self._guard = run.path / "incoming", foreman, guard

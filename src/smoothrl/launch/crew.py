@@ -12,6 +12,7 @@ from smoothrl.core.errors import SafetyStop, SmoothRLError
 from smoothrl.core.interfaces import Clock, Message
 from smoothrl.core.ticket import Ticket
 from smoothrl.core.timing import SECOND_NS, VirtualClock, WallClock
+from smoothrl.core.waiting import Condition, Semaphore
 from smoothrl.launch.parts import Parts
 from smoothrl.robot.driver import Env
 from smoothrl.robot.job import Job, Surroundings
@@ -62,7 +63,7 @@ class _TurnSeat(_Seat):
     def __init__(self, number: int, orders: Orders, submit: Callable[[list[Message]], None]):
         super().__init__(number, orders, submit)
         self.clock = VirtualClock()
-        self.turn, self.back = threading.Semaphore(0), threading.Semaphore(0)
+        self.turn, self.back = Semaphore(0), Semaphore(0)
         self.can_go_on = self.is_free = self._is_asking = False
 
     def send(self, message: Message) -> None:
@@ -99,7 +100,7 @@ class Crew:
         self.tickets: deque[Ticket] = deque()
         self._asked: list[Message] = []
         self._unanswered, self._ready = 0, 0
-        self._changed = threading.Condition()
+        self._changed = Condition()
         self._failure: BaseException | None = None
         self._said: set[str] = set()
         self._states: dict[int, Message] = {}

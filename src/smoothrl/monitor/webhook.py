@@ -1,6 +1,5 @@
 """Alerts as HTTP requests, from a thread of their own."""
 
-import contextlib
 import json
 import queue
 import threading
@@ -23,7 +22,7 @@ class Webhook:
 
     def __init__(self, url: str | None, run: str, log: Callable[[Message], None]) -> None:
         self._url, self._run, self._log = url, run, log
-        self._queue: queue.Queue[Message | None] = queue.Queue(_BACKLOG)
+        self._queue: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, daemon=True)
 
@@ -35,8 +34,7 @@ class Webhook:
     def __exit__(self, *_: object) -> None:
         if self._url:
             self._closing.set()
-            with contextlib.suppress(queue.Full):
-                self._queue.put_nowait(None)
+            self._queue.put(None)
             self._thread.join(_FLUSH_SEC)
 
     def note(self, event: Message) -> None:
@@ -48,8 +46,8 @@ class Webhook:
                 "reason": text,
                 "time": time.time(),
             }
-            with contextlib.suppress(queue.Full):  # the log has them all
-                self._queue.put_nowait(body)
+            if self._queue.qsize() < _BACKLOG:  # the log has them all
+                self._queue.put(body)
 
     def _work(self) -> None:
         assert self._url is not None

@@ -1,6 +1,5 @@
 """What people and monitors have told the robot. Any thread gives orders, and the loop obeys."""
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from smoothrl.core.errors import Halt, Quit, RequestError, SafetyStop
 from smoothrl.core.interfaces import Message
 from smoothrl.core.ledger import Episode
 from smoothrl.core.ticket import Ticket
+from smoothrl.core.waiting import Condition
 from smoothrl.store import latch
 
 Activity = Literal[
@@ -38,7 +38,7 @@ class Orders:
         self.hung: Callable[[], str | None] = lambda: None  # where it has no watchdog of its own
         self.folder = folder  # whose latch the robot obeys
         self._emit, self._can_wait = emit, can_wait
-        self._changed = threading.Condition()
+        self._changed = Condition()
         self._activity: Activity = "starting"
         self._estop: str | None = None
         self._fault: str | None = None

@@ -1,6 +1,5 @@
 """A bounded queue of requests, from which workers take the batch that meets the most deadlines."""
 
-import threading
 import time
 from bisect import bisect_left
 from collections import deque
@@ -12,6 +11,7 @@ import numpy as np
 
 from smoothrl.core.errors import RequestError, SmoothRLError, describe
 from smoothrl.core.observation import forms_of
+from smoothrl.core.waiting import Condition
 from smoothrl.models.pipeline import Outcome
 from smoothrl.models.query import Query
 from smoothrl.wire.prometheus import Figure
@@ -49,7 +49,7 @@ class Batcher:
     def __init__(self, queue_size: int, max_batch: int) -> None:
         self._queue_size, self._max_batch = queue_size, max_batch
         self._queue: dict[Hashable, Ticket] = {}
-        self._changed = threading.Condition()
+        self._changed = Condition()
         self._durations: dict[int, float] = {}  # seconds, by batch size
         self._recent: deque[tuple[float, int]] = deque(maxlen=1000)  # of requests: seconds, batch
         self._answered = self._failed = 0

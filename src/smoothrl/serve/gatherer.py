@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from smoothrl.core.interfaces import Message
+from smoothrl.core.waiting import Condition
 from smoothrl.serve.role import InferenceRole
 
 # Takes the replies, each with its request's `seat`; or the error that ends the run.
@@ -28,7 +29,7 @@ class Gatherer:
 
     def __init__(self, role: InferenceRole, robots: int = 0) -> None:
         self.robots = robots
-        self._role, self._changed = role, threading.Condition()
+        self._role, self._changed = role, Condition()
         self._groups: list[_Group] = []
         self._batch_sec, self._is_closed = 0.0, False
         threading.Thread(target=self._work, daemon=True).start()

@@ -1,0 +1,36 @@
+"""A condition and a semaphore for a thread that Ctrl-C may interrupt.
+
+Those of `threading` take their lock inside a Python function. A KeyboardInterrupt there leaves
+it held, and the process then hangs as it ends.
+"""
+
+import threading
+from typing import TYPE_CHECKING
+
+
+class Condition(threading.Condition):
+    """`with` calls the lock's own methods, between which and the block no signal is handled."""
+
+    def __init__(self) -> None:
+        self._own = threading.RLock()
+        super().__init__(self._own)
+
+    if not TYPE_CHECKING:
+        __enter__ = property(lambda self: self._own.__enter__)
+        __exit__ = property(lambda self: self._own.__exit__)
+
+
+class Semaphore:
+    def __init__(self, count: int) -> None:
+        self._count, self._changed = count, Condition()
+
+    def acquire(self) -> None:
+        with self._changed:
+            while not self._count:
+                self._changed.wait()
+            self._count -= 1
+
+    def release(self) -> None:
+        with self._changed:
+            self._count += 1
+            self._changed.notify_all()
