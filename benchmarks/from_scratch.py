@@ -121,7 +121,9 @@ def mean_return(task: str, act) -> float:
     return total / EPISODES
 
 
-def ours(task: str, algorithm: str, seed: int, is_lagging: bool) -> tuple[int | None, float]:
+def ours(
+    task: str, algorithm: str, seed: int, is_lagging: bool, settings: list[str]
+) -> tuple[int | None, float]:
     space, score, due, version = gymnasium.make(task).observation_space, -np.inf, EVERY, 0
 
     def act(observations):
@@ -143,7 +145,7 @@ def ours(task: str, algorithm: str, seed: int, is_lagging: bool) -> tuple[int | 
             "eval.episodes=0",
         ]
         process = subprocess.Popen(
-            [*command, *stated], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            [*command, *stated, *settings], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
         try:
             registry = Registry(Path(folder, "run"))
@@ -193,10 +195,12 @@ def theirs(task: str, algorithm: str, seed: int) -> tuple[int | None, float]:
     return watch.reached, watch.score
 
 
-def run(task: str, algorithm: str, who: str, seed: int) -> tuple[int | None, float]:
+def run(
+    task: str, algorithm: str, who: str, seed: int, settings: list[str]
+) -> tuple[int | None, float]:
     if who == "Stable-Baselines3":
         return theirs(task, algorithm, seed)
-    return ours(task, algorithm, seed, who != "smoothrl")
+    return ours(task, algorithm, seed, who != "smoothrl", settings)
 
 
 def main() -> None:
@@ -205,13 +209,17 @@ def main() -> None:
     parser.add_argument("--only", default="", metavar="WORD")
     parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202, 203])
     parser.add_argument("--jobs", type=int)
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for our runs")
     arguments = parser.parse_args()
     rows = [row for row in ROWS[arguments.rows] if arguments.only in " ".join(row)]
     print(
         "| Task | Threshold | Algorithm | Whose | Mean steps | By seed |\n|---|---|---|---|---|---|"
     )
     with ProcessPoolExecutor(arguments.jobs) as pool:
-        runs = {row: [pool.submit(run, *row, seed) for seed in arguments.seeds] for row in rows}
+        runs = {
+            row: [pool.submit(run, *row, seed, arguments.set) for seed in arguments.seeds]
+            for row in rows
+        }
         for (task, algorithm, who), futures in runs.items():
             found = [future.result() for future in futures]
             steps = [count for count, _ in found]
