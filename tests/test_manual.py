@@ -60,7 +60,8 @@ def test_its_commands_run_as_written(page, clone):
         pytest.skip(f"{missing[0]} is not installed")
     if "--ray" in text and os.geteuid():
         pytest.skip("Ray is tested in a network namespace, which takes root")
-    own = {k: v for k, v in os.environ.items() if not k.startswith(("MAKE", "PYTHON", "PYTEST"))}
+    ours = ("MAKE", "ARGS", "PYTHON", "PYTEST")  # make exports the variables that it is given
+    own = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
     with ExitStack() as stack, (clone.parent / "output").open("w+") as output:
         start = ["source .venv/bin/activate"] * (page != "README.md")
         # A list of commands joined by && would not end the script if its first one failed.
