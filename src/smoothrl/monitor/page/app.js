@@ -80,7 +80,7 @@ function showCharts({ curve, latencies, newest, timeline, timing }) {
   fill("latency-about", `${newest ? `${newest}: ` : ""}ms, by episode`, key("curve", "p50"), key("tail", "p99"), budgetMs ? key("budget", `budget, ${number(budgetMs)}`) : "");
   chart("latency", latencies.length, (width) => charts.latency(latencies, budgetMs, width));
   const names = { committed: "committed", execution: "execution", discarded: "discarded", arrival: "arrived", late: "arrived late", reserve: "reserve ran", hold: "held", human: "person", fallback: "local policy" };
-  const where = timeline ? `${timeline.set} ${timeline.index ?? ""}${timeline.is_live ? ", now" : ""}, by frame` : "";
+  const where = timeline ? `${[timeline.set, timeline.index].join(" ").trim()}${timeline.is_live ? ", now" : ""}, by frame` : "";
   fill("timeline-about", where, ...Object.entries(names).flatMap((pair) => [" ", key(...pair)]));
   if (timeline || !$("timeline").firstChild) chart("timeline", timeline, (width) => charts.timeline(timeline, timing, width));
 }
