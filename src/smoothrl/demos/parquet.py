@@ -1,0 +1,101 @@
+"""Numbers and images from the Parquet files of a LeRobot dataset."""
+
+import io
+import math
+import os
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from smoothrl.core.interfaces import Message
+from smoothrl.demos.dataset import library, reading, refusal
+from smoothrl.demos.records import Shape
+from smoothrl.vision.images import Pixels
+
+_MAGIC = b"PAR1"
+_IMAGES_AT_ONCE = 16
+
+
+def has_footer(file: Path) -> bool:
+    """A writer adds the footer when it is closed, and nothing can be read without it."""
+    with reading(file), file.open("rb") as stream:
+        size = stream.seek(0, os.SEEK_END)
+        stream.seek(max(0, size - len(_MAGIC)))
+        return size > len(_MAGIC) and stream.read() == _MAGIC
+
+
+def read_rows(file: Path, without: str) -> list[Message]:
+    with _opened(file) as table:
+        names = [name for name in table.schema_arrow.names if not name.startswith(without)]
+        return list(table.read(names, use_threads=False).to_pylist())
+
+
+def read_columns(file: Path, shapes: Mapping[str, Shape], most: int) -> dict[str, NDArray[Any]]:
+    """Each as (rows, *its shape). `most` is the number of frames in the whole dataset."""
+    with _opened(file) as table:
+        if table.metadata.num_rows > most:
+            raise refusal(
+                file,
+                f"it has {table.metadata.num_rows} frames and meta/info.json counts {most} in "
+                "all; copy or write the dataset again",
+            )
+        _require(table, list(shapes), file)
+        columns = table.read(list(shapes), use_threads=False)
+        return {name: _array(columns[name], name, shape, file) for name, shape in shapes.items()}
+
+
+def read_images(file: Path, name: str, first_row: int, frames: Sequence[int]) -> Iterator[Pixels]:
+    rows = [first_row + frame for frame in frames]
+    with _opened(file) as table:
+        _require(table, [name], file)
+        end = 0
+        for group in range(table.num_row_groups):
+            start, end = end, end + table.metadata.row_group(group).num_rows
+            batches = table.iter_batches(_IMAGES_AT_ONCE, [group], [name], use_threads=False)
+            batch_start = batch_end = start
+            for row in rows[bisect_left(rows, start) : bisect_left(rows, end)]:
+                while row >= batch_end:
+                    batch = next(batches).column(0)
+                    batch_start, batch_end = batch_end, batch_end + len(batch)
+                yield _decoded(batch[row - batch_start].as_py())
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[Any]:
+    parquet = library("pyarrow.parquet", file)
+    # With a buffer, pyarrow reads a column of images a page at a time, and not all at once.
+    with reading(file), parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as table:
+        yield table
+
+
+def _require(table: Any, names: Sequence[str], file: Path) -> None:
+    if missing := [name for name in names if name not in table.schema_arrow.names]:
+        raise refusal(file, f"it has no column '{missing[0]}'; write the dataset again")
+
+
+def _array(column: Any, name: str, shape: Shape, file: Path) -> NDArray[Any]:
+    values, is_even = column.combine_chunks(), True
+    while hasattr(values := getattr(values, "storage", values), "value_lengths"):
+        is_even &= not values.null_count and len(values.value_lengths().unique()) < 2
+        values = values.flatten()
+    if not is_even or len(values) != len(column) * math.prod(shape):
+        found = f"{len(values) // len(column)} values" if is_even else "a varying number of values"
+        raise refusal(
+            file,
+            f"'{name}' has {found} in a frame and meta/info.json gives it the shape {shape}; "
+            "write the dataset again",
+        )
+    return np.reshape(values.to_numpy(zero_copy_only=False), (len(column), *shape))
+
+
+def _decoded(cell: Any) -> Pixels:
+    if not isinstance(cell, dict):
+        return np.array(cell)
+    with Image.open(io.BytesIO(cell["bytes"]), formats=["PNG", "JPEG"]) as image:
+        return np.array(image.convert("RGB") if image.mode == "P" else image)

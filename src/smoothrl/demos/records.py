@@ -1,0 +1,86 @@
+"""The robot that demonstrations must fit, and one demonstration that fits it."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smoothrl.core.interfaces import Array
+from smoothrl.core.observation import Observation, flatten, is_image
+from smoothrl.vision.images import Pixels
+
+Shape = tuple[int, ...]
+Decoder = Callable[[Sequence[int]], Iterator[Pixels]]  # one camera's images at increasing frames
+
+
+def is_image_shape(shape: Shape) -> bool:
+    return is_image(np.broadcast_to(np.uint8(0), shape))
+
+
+@dataclass(frozen=True)
+class Robot:
+    observation: dict[str, Any]  # nested as the robot's is, with each array's shape in its place
+    action_size: int
+    control_hz: float
+    low: list[float]
+    high: list[float]
+    declared: dict[str, Any]
+
+    @property
+    def state_shapes(self) -> dict[str, Shape]:
+        """By flat key, in the order of `state_of`."""
+        return {key: shape for key, shape in self._shapes().items() if not is_image_shape(shape)}
+
+    @property
+    def camera_shapes(self) -> dict[str, Shape]:
+        return {key: shape for key, shape in self._shapes().items() if is_image_shape(shape)}
+
+    def _shapes(self) -> dict[str, Shape]:
+        flat = flatten(self.observation)
+        return {key: tuple(value) for key, value in flat.items() if _is_shape(value)}
+
+
+@dataclass(frozen=True, eq=False)
+class Demonstration:
+    source: str  # the file and the episode, for messages
+    states: Array  # (T, S): `state_of` the observation before each action
+    actions: Array  # (T, A)
+    success: bool
+    held: NDArray[np.bool_]  # (T,): the file repeats an earlier frame's observation here
+    _robot: Robot = field(repr=False)
+    _cameras: Mapping[str, Decoder] = field(repr=False)
+
+    def observations(self, frames: Sequence[int]) -> Iterator[Observation]:
+        """In the robot's form, at increasing frames. Read without images, they have no cameras."""
+        frames = [int(frame) for frame in frames]
+        if any(a >= b for a, b in pairwise([-1, *frames, len(self.actions)])):
+            raise ValueError(f"frames must increase, from 0 to at most {len(self.actions) - 1}")
+        pictures = {key: decode(frames) for key, decode in self._cameras.items()}
+        shapes = self._robot.state_shapes
+        ends = np.cumsum([math.prod(shape) for shape in shapes.values()], dtype=int)
+        for frame in frames:
+            parts = np.split(self.states[frame].copy(), ends)
+            values = {key: parts[i].reshape(shapes[key]) for i, key in enumerate(shapes)}
+            values |= {key: next(stream) for key, stream in pictures.items()}
+            yield _filled(self._robot.observation, values)
+
+
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(side, int) for side in value)
+
+
+def _filled(form: Mapping[str, Any], values: Mapping[str, Any], prefix: str = "") -> Observation:
+    filled: Observation = {}
+    for key, value in form.items():
+        if isinstance(value, Mapping):
+            if inner := _filled(value, values, f"{prefix}{key}."):
+                filled[key] = inner
+        elif not _is_shape(value):
+            filled[key] = value
+        elif prefix + key in values:
+            filled[key] = values[prefix + key]
+    return filled
