@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test install lint format docs test-install test-large test-metaworld test-lerobot test-manual
-.PHONY: base results
+.PHONY: base results bench-learned
 .PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
 .PHONY: bench-deployment bench-fleet bench-scratch bench-dashboard
 
@@ -67,7 +67,7 @@ $(LEROBOT_VENV)/.installed: requirements-robot.txt
 	touch $@
 
 test-lerobot: install $(LEROBOT_VENV)/.installed ## Checkpoints and a robot under the real LeRobot.
-	LEROBOT_VENV=$(LEROBOT_VENV) $(BIN)/pytest -m lerobot tests/test_lerobot.py
+	LEROBOT_VENV=$(LEROBOT_VENV) $(BIN)/pytest -m lerobot tests/test_lerobot.py tests/demos
 
 $(VENV)/.peers: $(VENV)/.installed
 	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt stable-baselines3==2.9.2 rtgym==0.16
@@ -77,6 +77,19 @@ $(VENV)/.peers: $(VENV)/.installed
 
 results: $(VENV)/.peers .venv-metaworld/.installed ## The learning results, in runs/results. It can be stopped and resumed.
 	$(BIN)/python benchmarks/results --metaworld .venv-metaworld/bin/python $(ARGS)
+
+.venv-learned/.installed: pyproject.toml constraints.txt
+	test -x .venv-learned/bin/python || $(PYTHON) -m venv .venv-learned
+	.venv-learned/bin/python $(PIP_INSTALL) "$$(grep ^torch== constraints.txt)" metaworld==3.1.2 ogbench==1.2.2 \
+		gym-pusht==0.1.8 "pymunk<7" zarr stable-baselines3==2.9.2 --editable ".[vision]"
+# Neither is needed whole: gym-hil's other packages are for gamepads, and openpi-client pins NumPy.
+	.venv-learned/bin/python $(PIP_INSTALL) --no-deps gym-hil==0.1.14 openpi-client==0.1.2
+	touch $@
+
+bench-learned: .venv-learned/.installed $(LEROBOT_VENV)/.installed ## Learned policies on public benchmarks. It can be stopped and resumed.
+	.venv-learned/bin/python benchmarks/learned/prepare.py $(if $(PUSH_T),--push-t $(PUSH_T))
+	$(LEROBOT_VENV)/bin/python benchmarks/learned/pixels/prepare.py
+	.venv-learned/bin/python benchmarks/learned --lerobot $(LEROBOT_VENV)/bin/python $(ARGS)
 
 bench-updates: $(VENV)/.peers ## The learner's speed beside Stable-Baselines3's. Run it on an idle machine.
 	$(BIN)/python benchmarks/updates.py
@@ -124,3 +137,4 @@ bench-dashboard: install ## What the dashboard costs, and how soon it opens. It 
 base: install ## Rebuild the weights of the built-in bases.
 	$(BIN)/python -m smoothrl.tasks.throw.recipe
 	$(BIN)/python -m smoothrl.tasks.throw_pixels.recipe
+	$(BIN)/python -m smoothrl.tasks.push_puck.recipe

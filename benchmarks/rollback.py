@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import smoothrl
-from smoothrl.control.head import Head
+from smoothrl.algorithms.heads import make_head
 from smoothrl.core.digest import digest
 from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.ledger import Episode
@@ -59,7 +59,7 @@ def bad(folder: Path, seed: int, releases: int) -> None:
 
     def play(version: HeadVersion) -> Episode:
         episode = Episode(0, next(starts), version.version, 0)
-        loop.run(episode, Head(final.spec, version), for_learning=False)
+        loop.run(episode, make_head(final.spec, version), for_learning=False)
         return episode
 
     def weakened(number: int, success: float) -> HeadVersion:

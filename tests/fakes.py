@@ -357,3 +357,25 @@ class Sluggish(Counter):
     def step(self, action):
         time.sleep(self.step_sec)
         return super().step(action)
+
+
+class Sampler:
+    """Each chunk is one random value, held. A call takes `sleep_sec`."""
+
+    def __init__(self, spread=0.1, width=3, sleep_sec=0.0, mean=0.0):
+        self.spread, self.width, self.sleep_sec, self.mean = spread, width, sleep_sec, mean
+        self.calls, self.metadata = [], {"accepts_committed": False}
+
+    def infer(self, obs):
+        return self.draw(1)[0]
+
+    def draw(self, count):
+        self.calls.append(count)
+        time.sleep(self.sleep_sec)
+        values = np.random.normal(self.mean, self.spread, (count, 1, self.width))
+        return [{"actions": np.repeat(value, 16, axis=0)} for value in values]
+
+
+class BatchSampler(Sampler):
+    def infer_batch(self, batch):
+        return self.draw(len(batch))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fakes import Counter, Labeller
-from smoothrl.control.head import Head
+from smoothrl.control.head import ChunkHead
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.ledger import Episode
 from smoothrl.core.settings import merge
@@ -43,7 +43,7 @@ def fake_settings(**sections):
     return merge(FAKES, {name.rstrip("_"): value for name, value in sections.items()})
 
 
-class Steady(Head):
+class Steady(ChunkHead):
     """A head whose u is the same for every chunk."""
 
     def correct(self, decision):
@@ -54,9 +54,11 @@ class Steady(Head):
 class Bench:
     """The real loop, link, server and codec on the virtual clock, around a fake robot and base."""
 
-    def __init__(self, env=None, base=None, head=Head, **sections):
+    def __init__(self, env=None, base=None, head=ChunkHead, **sections):
         self.env, self.base = env or Counter(), base or Labeller()
-        self.config = config = resolve([fake_settings(**sections)])
+        self.config = config = resolve(
+            [{"train": {"algorithm": "smoothrl"}}, fake_settings(**sections)]
+        )
         self.clock, self.orders = VirtualClock(), Orders(config, lambda _: None, can_wait=False)
         channel = InlineChannel(InferenceRole(self.base, config).handle, self.clock)
         self.loop = ControlLoop(config, Driver(self.env, config), channel, self.clock, self.orders)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from trial import Figures, trained
 
-from smoothrl.control.decisions import decide
-from smoothrl.control.head import Head
+from smoothrl.control.head import ChunkHead
+from smoothrl.control.proposal import Head, Proposal
 from smoothrl.control.scheduler import Seam
 from smoothrl.learn import networks
 from smoothrl.learn import smoothrl as update
@@ -65,7 +65,7 @@ class _Corrected(ThrowBase):
         last = self._last if "committed_actions" in obs else None
         rows = {**answer, "actions": answer["actions"][BUDGET:], "embeddings": np.zeros((0, 0))}
         seam = last and Seam(0, last.reference[-2:], last.correction[-2:])
-        self._last = decide(self._head, rows, {"state": obs["state"]}, None, seam, last)
+        self._last = self._head.decide(Proposal(rows, {"state": obs["state"]}, 0, None, seam, last))
         answer["actions"][BUDGET : 2 * BUDGET] += self._last.correction
         return answer
 
@@ -75,7 +75,7 @@ def paused(seed: int) -> Figures:
         registry = RunFolder(run.folder).registry()
         version, outcomes = registry.load(registry.current), run.outcomes()
     assert version is not None
-    base = _Corrected(Head(version.spec, version))
+    base = _Corrected(ChunkHead(version.spec, version))
     with trained(
         seed, "train.warmup_episodes=1", "train.episodes=0", env="throw", base=base
     ) as run:

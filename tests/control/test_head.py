@@ -4,7 +4,7 @@ import torch
 
 from helpers import Bench
 from smoothrl.control.choice import Exploration
-from smoothrl.control.head import Head, forward
+from smoothrl.control.head import ChunkHead, forward
 from smoothrl.core.config import NoiseConfig
 from smoothrl.core.head_version import HeadVersion
 from smoothrl.learn.smoothrl import SmoothRL
@@ -32,7 +32,7 @@ def test_the_numpy_head_read_from_its_file_equals_the_torch_head(tmp_path, resid
 def test_even_the_loudest_noise_stays_within_the_bound(residual):
     noise = Exploration(1, 0.95, np.random.default_rng(0))
     bench = Bench(
-        head=lambda spec: Head(spec, None, noise),
+        head=lambda spec: ChunkHead(spec, None, noise),
         train={"residual": residual, "residual_bound": [0.1, 0, 0.5]},
     )
     corrections = np.vstack([d.correction for _ in range(5) for d in bench.play().decisions])

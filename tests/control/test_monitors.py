@@ -58,9 +58,11 @@ def test_idle_actions_add_up_over_short_episodes():
     assert len(Bench(Counter(99), monitors=monitors).play().frames) == 99
 
 
-def train(env, episodes=60, **monitors):
+def train(env, episodes=60, algorithm="residual", **monitors):
     config = fake_settings(
-        train={"warmup_episodes": episodes}, eval={"episodes": 0}, monitors=monitors
+        train={"warmup_episodes": episodes, "algorithm": algorithm},
+        eval={"episodes": 0},
+        monitors=monitors,
     )
     return smoothrl.improve(env, None, config, out="run", progress=False)
 
@@ -93,4 +95,4 @@ def test_a_robot_that_has_never_worked_is_left_to_learn():
 
 def test_replay_that_stays_empty_is_noticed():
     with pytest.raises(SafetyStop, match="replay is still empty after 20 episodes"):
-        train(Counter(2))
+        train(Counter(2), algorithm="smoothrl")  # which has no say in so few frames

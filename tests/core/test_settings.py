@@ -84,6 +84,7 @@ def test_a_bad_file_gets_one_line_that_names_the_cause(content, message):
         ("train.device=gpu", "train.device must be cpu, cuda or cuda:N"),
         ("timing.clock=real", "timing.clock must be 'virtual' or 'wall'"),
         ("timing.stride=3", "timing.stride (3) must be at least timing.budget (6)"),
+        ("model.candidates=65", "model.candidates must be less than or equal to 64, not 65"),
         ("timing.latency_ms=-5", "timing.latency_ms must be greater"),
         ("timing.latency_ms.low=5", "{low: L, high: H}"),
         ("timing.latency_ms.men=5", "did you mean timing.latency_ms.mean"),

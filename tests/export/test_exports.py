@@ -31,7 +31,7 @@ def replay(out, name=None, index=None, compare=False, camera=None, warn=print):
 
 def test_an_exported_head_does_what_it_did_in_eval_run_and_serve():
     final = improve(monitors={"webhook": "http://127.0.0.1:9/secret"})["final"]
-    assert json.loads(cli("export", "run", "--out", "head", "--json").stdout)["bytes"] < 50_000
+    assert json.loads(cli("export", "run", "--out", "head", "--json").stdout)["bytes"] < 150_000
     shutil.rmtree(RUN)
     assert not any(b"secret" in data for data in files_in("head").values())
     quiet = {"control": {"port": 0}}

@@ -12,7 +12,7 @@ from fakes import Counter, Signs
 from helpers import TESTS, cli
 from servers import Server
 from smoothrl.control.choice import Chance
-from smoothrl.control.head import Head
+from smoothrl.control.head import ChunkHead
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.settings import merge
@@ -94,7 +94,7 @@ def test_the_robots_log_probabilities_are_the_learners(is_continuous):
     ppo, columns, _, spec = recorded("ppo", Signs(is_continuous))
     for weight in ppo.policy.parameters():
         torch.nn.init.normal_(weight, std=0.5)
-    head = Head(
+    head = ChunkHead(
         spec,
         HeadVersion(1, 0, spec, ppo.head_tensors()),
         Chance(9 * is_continuous, False, np.random.default_rng(0)),
@@ -115,7 +115,7 @@ def test_early_episodes_hold_their_course_with_the_same_odds_and_later_ones_do_n
     legal = np.ones(spec.choices, bool)
 
     def draws(frames):
-        chances = (Head.exploring(spec, None, train, (1, frames), rng) for _ in range(3000))
+        chances = (ChunkHead.exploring(spec, None, train, (1, frames), rng) for _ in range(3000))
         return np.array(
             [[h.exploration.draw(spec, None, None, legal)[0][0] for _ in "ab"] for h in chances]
         ).T

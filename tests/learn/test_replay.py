@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from smoothrl.learn.replay import Replay, draw
+from smoothrl.algorithms.replay import Replay, draw
 
 
 def filled(capacity, lengths):

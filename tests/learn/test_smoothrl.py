@@ -7,8 +7,8 @@ import torch
 import smoothrl
 from fakes import Counter
 from helpers import REACH, Bench, Steady
+from smoothrl.algorithms.optimiser import AdamW
 from smoothrl.core.settings import merge, read_file
-from smoothrl.learn.optimiser import AdamW
 from smoothrl.learn.smoothrl import ACTION_GAIN, SmoothRL
 from smoothrl.learn.transitions import transitions
 
@@ -148,8 +148,9 @@ def test_the_optimiser_takes_the_steps_that_pytorchs_does():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
-def short_run(measure="success", **sections):
-    short = {"train": {"warmup_episodes": 20, "episodes": 70}, "eval": {"episodes": 60}}
+def short_run(measure="success", algorithm="residual", **sections):
+    train = {"algorithm": algorithm, "warmup_episodes": 20, "episodes": 70}
+    short = {"train": train, "eval": {"episodes": 60}}
     config = merge(merge(read_file(REACH), short), {"python_path": [str(REACH.parent)], **sections})
     summary = smoothrl.improve(config=config, progress=False)
     return summary["base"][measure], summary["final"][measure]
@@ -158,11 +159,11 @@ def short_run(measure="success", **sections):
 @pytest.mark.parametrize(
     "sections",
     [
-        {},
+        {"algorithm": "smoothrl"},
         {"environment": {"max_frames": 29}},
         {"timing": {"latency_ms": {"mean": 150, "spike_rate": 0.2, "spike": 200}}},
     ],
-    ids=["success", "judged at a time limit", "late chunks"],
+    ids=["the paper's method", "judged at a time limit", "late chunks"],
 )
 def test_a_short_run_learns(sections):
     base, final = short_run(**sections)
@@ -177,5 +178,6 @@ def test_a_short_run_on_the_robots_own_reward_raises_its_return():
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_short_run_learns_on_cuda():
-    assert short_run(train={"device": "cuda"})[1] > 0.8
+@pytest.mark.parametrize("algorithm", ["residual", "smoothrl"])
+def test_a_short_run_learns_on_cuda(algorithm):
+    assert short_run(algorithm=algorithm, train={"device": "cuda"})[1] > 0.8

@@ -31,8 +31,8 @@ def failing_after(count, how):
 def test_the_standby_answers_the_same_request_and_the_ledger_says_so(tmp_path, how):
     with stock_server(failing_after(4, how)) as first, stock_server(lambda *_: CHUNK) as second:
         down = f"ws://127.0.0.1:{free_port()}"
-        model = {"path": down, "standby": [first, second], "failover_sec": 0.3}
-        config = fake_settings(model=model, eval={"episodes": 0})
+        model = {"path": down, "standby": [first, second], "failover_sec": 0.3, "candidates": 1}
+        config = fake_settings(model=model, eval={"episodes": 0}, train={"residual_bound": 0.05})
         summary = smoothrl.improve(config=config, out=tmp_path, progress=False)
     assert (summary["starved_ticks"], summary["refused_chunks"]) == (0, 0)
     decisions = RunFolder(tmp_path).training.read(0).decisions

@@ -13,7 +13,7 @@ import fakes
 import smoothrl
 from fakes import Counter
 from helpers import Bench, Steady, fake_settings, wait_until
-from smoothrl.control.head import Head
+from smoothrl.control.head import ChunkHead
 from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.core.ledger import Episode
 from smoothrl.learn.transitions import transitions
@@ -43,7 +43,7 @@ class Guided(Counter):
         return self.person(self.frame)
 
 
-def play(env, mode, follows=True, head=Head, fade_frames=10, **sections):
+def play(env, mode, follows=True, head=ChunkHead, fade_frames=10, **sections):
     intervention = {"mode": mode, "fade_frames": fade_frames}
     bench = Bench(env, Glide(follows), head, intervention=intervention, **sections)
     episode = bench.play()

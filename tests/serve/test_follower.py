@@ -13,11 +13,11 @@ from smoothrl.store.run_folder import RunFolder
 from smoothrl.wire.codec import decode, encode
 
 
-def improve(**model):
+def improve(algorithm="residual", **model):
     config = fake_settings(
         environment={"name": "fakes:Camera"},
         model={"path": "fakes:Embedder", **model},
-        train={"lr": 0.05},
+        train={"lr": 0.05, "algorithm": algorithm},
     )
     smoothrl.improve(config=config, out="run", progress=False)
     return RunFolder(Path("run"))
@@ -26,7 +26,7 @@ def improve(**model):
 @pytest.mark.parametrize("model", [{}, {"seam_frames": 4}, {"kwargs": {"accepts_committed": True}}])
 def test_it_returns_the_chunks_that_the_robot_ran_with_a_memory_for_each_connection(model):
     episodes = [
-        improve(**model).evaluation(2).read(0),
+        improve("smoothrl", **model).evaluation(2).read(0),
         RunFolder(Path("run")).evaluation(2).read(1),
     ]
     with Server("run") as server:

@@ -66,6 +66,7 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
         return
     print(
         f"\nbase   {_rate(summary['base'])}\n"
+        f"train  {_while_training(summary)}\n"
         f"final  {_rate(summary['final'])}\n"
         f"{summary['episodes']} episodes in {summary['wall_s']:.0f} s; "
         f"{_ticks(summary)}\n"
@@ -73,6 +74,8 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
     )
     if summary["final"]["version"]:
         print(f"deploy: smoothrl run {shlex.quote(str(folder))}")
+    for advice in (summary["diagnosis"] or {}).get("learning", ()):
+        print(advice)
     if summary["stale_episodes"]:
         print(f"{summary['stale_episodes']} episodes were too stale to learn from")
     if "reward_model" in summary:
@@ -177,6 +180,14 @@ def _ticks(result: dict[str, Any]) -> str:
         + (f"; a person steered {result['human_ticks']}" if result["human_ticks"] else "")
         + (f"; the local policy had {n} alone" if (n := result["fallback_ticks"]) else "")
     )
+
+
+def _while_training(summary: dict[str, Any]) -> str:
+    training, warmup = summary["training"], summary["warmup"]
+    if not training["judged"]:
+        return f"mean return {training['return'] or 0:.4g} in {training['trials']} episodes"
+    line = f"{training['success']:.1%} success in {training['trials']} episodes with exploration"
+    return line + (f", and {warmup['success']:.1%} in the warm-up" if warmup["trials"] else "")
 
 
 def _rate(result: dict[str, Any]) -> str:

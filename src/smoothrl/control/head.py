@@ -1,4 +1,4 @@
-"""The head, in NumPy."""
+"""The heads that decide once a chunk, as it arrives: SmoothRL's, PPO's and DQN's."""
 
 import zlib
 from dataclasses import dataclass
@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from smoothrl.control.choice import Chance, Exploration, best
+from smoothrl.control.proposal import Proposal
+from smoothrl.control.seams import smooth_seam
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.direct_spec import DirectSpec
-from smoothrl.core.head_spec import INPUT_LIMIT, HeadSpec
+from smoothrl.core.head_spec import HISTORY_DECAY, INPUT_LIMIT, HeadSpec
 from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.interfaces import Array
 from smoothrl.core.ledger import Decision
+from smoothrl.core.observation import state_of
 
 _STEADY_SHARE = 0.5
 
@@ -29,12 +32,14 @@ def forward(version: HeadVersion, inputs: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Head:
+class ChunkHead:
     """What corrects the chunks of one episode. Without a version, u is zero but for the noise."""
 
     spec: HeadSpec
     version: HeadVersion | None = None
     exploration: Exploration | Chance | None = None
+
+    takes_candidates = is_reactive = False
 
     @classmethod
     def exploring(
@@ -44,7 +49,7 @@ class Head:
         train: TrainConfig,
         done: tuple[int, int],
         rng: np.random.Generator,
-    ) -> "Head":
+    ) -> "ChunkHead":
         """After `done` episodes and frames of training."""
         noise, learned = train.at(*done).noise, done[0] - train.warmup_episodes
         level = noise.level(learned, done[1])
@@ -60,6 +65,13 @@ class Head:
     @property
     def number(self) -> int:
         return self.version.version if self.version else 0
+
+    def decide(self, proposal: Proposal) -> Decision:
+        is_direct = isinstance(self.spec, DirectSpec)
+        return (self._decide_action if is_direct else self._decide_correction)(proposal)
+
+    def react(self, row: int, state: Array) -> Array:
+        raise AssertionError("it is not reactive")
 
     def output(self, decision: Decision) -> Array:
         """u (knots, J), without noise."""
@@ -95,3 +107,65 @@ class Head:
             guess = scores.random(spec.action_size, np.float32) * bool(spec.choices)
             decision.drawn = best(spec, guess, legal)
         return spec.action(decision.drawn)
+
+    def _decide_correction(self, proposal: Proposal) -> Decision:
+        """Bound the reference, smooth its seam, and only then have the head correct it."""
+        spec, answer, seam, earlier = self.spec, proposal.answer, proposal.seam, proposal.earlier
+        committed, rejoining, observation = (
+            proposal.committed,
+            proposal.rejoining,
+            proposal.observation,
+        )
+        reference = spec.bounded(answer["actions"])
+        previous = seam.correction[-1] if seam else np.zeros_like(reference[0])
+        if earlier and spec.ramps_speed and previous.any():
+            previous = spec.pace(earlier.correction)
+        if seam and (frames := spec.seam_frames or rejoining):
+            lead_in = seam.reference + seam.correction * spec.absorbs_corrections
+            smoothed = smooth_seam(reference, seam.row, lead_in, frames, spec.is_delta)
+            dims = slice(None) if rejoining else spec.dims
+            reference[:, dims] = spec.bounded(smoothed)[:, dims]
+        decision = Decision(
+            frame=proposal.frame,
+            latency_ns=0,
+            state=state_of(observation),
+            features=answer["features"],
+            committed=reference[: spec.budget] if committed is None else committed,
+            reference=reference,
+            previous=previous,
+            history=previous + np.float32(HISTORY_DECAY) * (earlier.history if earlier else 0),
+            correction=np.zeros(0, np.float32),
+            observation=observation,
+            embeddings=answer["embeddings"],
+        )
+        decision.correction = self.correct(decision)
+        return decision
+
+    def _decide_action(self, proposal: Proposal) -> Decision:
+        """For a head that chooses. Its action is the reference, from the first row to the last."""
+        spec, answer, observation = self.spec, proposal.answer, proposal.observation
+        committed, frame, legal = proposal.committed, proposal.frame, proposal.legal
+        assert isinstance(spec, DirectSpec)
+        features, advice = answer["features"], None
+        if spec.is_advised:
+            row = min(spec.budget if frame else 0, len(answer["actions"]) - 1)
+            advice = spec.encoded(spec.bounded(answer["actions"][row]))
+            features = np.concatenate([features, advice])
+        nothing = np.zeros(len(spec.residual_bound), np.float32)
+        is_masked = spec.choices and np.shape(legal) == (spec.choices,) and np.any(legal)
+        decision = Decision(
+            frame=frame,
+            latency_ns=0,
+            state=state_of(observation),
+            features=features,
+            committed=np.tile(nothing, (spec.budget, 1)) if committed is None else committed,
+            reference=nothing,
+            previous=nothing,
+            history=nothing,
+            correction=nothing[None],
+            legal=np.array(legal, bool).astype(np.float32) if is_masked else None,
+            observation=observation,
+            embeddings=answer["embeddings"],
+        )
+        decision.reference = np.tile(self.choose(decision, advice), (spec.rows, 1))
+        return decision

@@ -41,6 +41,7 @@ class Seam:
     row: int
     reference: Array
     correction: Array
+    foreseen: Array | None = None  # (A,): the last committed action, as it stood at the request
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +106,15 @@ class Scheduler:
         return Request(self._next_id - 1, self.frame, committed, self.offset)
 
     @property
+    def will_wait(self) -> bool:
+        """Whether this frame waits for a chunk of its own: an episode's first, or at budget 0."""
+        timing = self._timing
+        return self.frame == 0 or (timing.budget == 0 and self.frame % timing.stride == 0)
+
+    @property
     def must_wait(self) -> bool:
-        """Whether this frame waits for its chunk: an episode's first, or any at budget 0."""
-        return self._awaited == self.frame and (self.frame == 0 or self._timing.budget == 0)
+        """Whether that chunk has been asked for, and has not come."""
+        return self._awaited == self.frame and self.will_wait
 
     def wants(self, request: Request) -> bool:
         """False once the request was voided or answered, or a newer one was."""
@@ -124,7 +131,9 @@ class Scheduler:
             before.append(self._command_at(frame, last))
         added = self.offset - self._absorbed(request)  # to the chunk, when it runs
         reference = np.stack([command.reference for command in before[-2:]]) - added
-        return Seam(start - request.frame, reference, np.stack([c.correction for c in before[-2:]]))
+        correction, committed = np.stack([c.correction for c in before[-2:]]), request.committed
+        foreseen = committed[-1] if committed is not None and len(committed) else None
+        return Seam(start - request.frame, reference, correction, foreseen)
 
     def accept(self, request: Request, reference: Array, correction: Array) -> None:
         """Schedule a reference (H, A), with a correction (N, A) from its execution region on.
@@ -134,8 +143,7 @@ class Scheduler:
         if not self.wants(request):
             return
         corrections = np.zeros_like(reference)
-        corrected = corrections[self._timing.budget :]
-        corrected[:] = correction[np.minimum(np.arange(len(corrected)), len(correction) - 1)]
+        _fill(corrections[self._timing.budget :], correction)
         first_frame = 0 if request.frame == 0 else request.frame + self._timing.budget
         self._chunks = [
             *self._chunks[-1:],
@@ -144,6 +152,20 @@ class Scheduler:
         self._oldest_wanted = request.id + 1
         if self._awaited == request.frame:
             self._awaited = None
+
+    def is_due(self, request: Request) -> bool:
+        """Whether its chunk's rows may run from this frame."""
+        return request.frame == 0 or self.frame >= request.frame + self._timing.budget
+
+    def newest_row(self) -> int | None:
+        """The row of the newest chunk that runs at this frame, if one does."""
+        chunk = self._chunk_at(self.frame)
+        return self.frame - chunk.frame if chunk and chunk is self._chunks[-1] else None
+
+    def revise(self, correction: Array) -> None:
+        """Replace that chunk's correction from this frame on. Later rows keep the last."""
+        chunk = self._chunks[-1]
+        _fill(chunk.correction[self.frame - chunk.frame :], correction)
 
     def command(self) -> Command:
         return self._command_at(self.frame, self._last_executed)
@@ -182,3 +204,8 @@ class Scheduler:
         controller: Controller = "policy" if row < self._timing.execution.stop else "reserve"
         reference = chunk.reference[row] + (self.offset - chunk.absorbed)
         return Command(controller, chunk.frame, row, reference, chunk.correction[row])
+
+
+def _fill(rows: Array, correction: Array) -> None:
+    rows[:] = correction[-1]
+    rows[: len(correction)] = correction[: len(rows)]

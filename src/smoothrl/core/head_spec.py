@@ -1,7 +1,7 @@
 """What a head reads and what its output means. The robot and the learner share this."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -39,6 +39,15 @@ class HeadSpec:
     token_size: int = 0
     # `low`, `high`, `is_delta` and `declared`, for a server that applies the head.
     robot: Message = field(default_factory=dict, compare=False)
+
+    @property
+    def algorithm_name(self) -> str:
+        return getattr(self, "algorithm", "smoothrl")
+
+    @property
+    def format(self) -> int:
+        """Of the files that hold it: the oldest that can, so that older agents still read them."""
+        return 1
 
     @cached_property
     def is_delta(self) -> Mask:
@@ -150,12 +159,22 @@ class HeadSpec:
         """The u (..., knots, J) nearest to a correction (..., stride, J), in units of the bound."""
         return self.projection @ (executed - self.fade * previous[..., None, :])
 
+    def with_bound_of(self, other: "HeadSpec | None") -> "HeadSpec":
+        """An `auto` bound is measured, so the one that was measured first stands."""
+        if other is None or len(other.residual_bound) != len(self.residual_bound):
+            return self
+        return replace(self, residual_bound=other.residual_bound)
+
     def to_message(self) -> Message:
         return asdict(self)
 
     @classmethod
     def from_message(cls, message: Message) -> "HeadSpec":
         fields: Message = {k: tuple(v) if isinstance(v, list) else v for k, v in message.items()}
+        if fields.get("algorithm") == "residual":
+            from smoothrl.core.residual_spec import ResidualSpec
+
+            return ResidualSpec(**fields)
         if "algorithm" in fields:
             from smoothrl.core.direct_spec import DirectSpec
 
@@ -164,7 +183,7 @@ class HeadSpec:
 
     def difference(self, other: "HeadSpec") -> str | None:
         """Name the first way in which `other` does not fit, if there is one."""
-        algorithms = [getattr(spec, "algorithm", "smoothrl") for spec in (self, other)]
+        algorithms = [spec.algorithm_name for spec in (self, other)]
         if algorithms[0] != algorithms[1]:
             return "train.algorithm {}, but here it is {}".format(*algorithms)
         for name, mine in asdict(self).items():

@@ -1,5 +1,6 @@
 """One trained version of a head, with everything that it needs to run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,10 @@ from smoothrl.core.interfaces import Array, Message
 
 @dataclass(frozen=True, eq=False)
 class HeadVersion:
-    """`tensors` holds `mean`, `scale`, `layers.N.weight`, `layers.N.bias`, and any `token.*`."""
+    """`tensors` holds `mean`, `scale`, `layers.N.weight`, `layers.N.bias`, and any `token.*`.
+
+    A `residual` head has the layers of its critics too, and of the actor that a server uses.
+    """
 
     version: int
     episodes: int  # that it was learned from
@@ -36,11 +40,7 @@ class HeadVersion:
 
     @property
     def layers(self) -> list[tuple[Array, Array]]:
-        count = sum(name.startswith("layers.") for name in self.tensors)
-        tensors = self.tensors
-        return [
-            (tensors[f"layers.{i}.weight"], tensors[f"layers.{i}.bias"]) for i in range(count // 2)
-        ]
+        return layers_of(self.tensors, "layers")
 
     def to_message(self) -> Message:
         return {**vars(self), "spec": self.spec.to_message()}
@@ -48,3 +48,11 @@ class HeadVersion:
     @classmethod
     def from_message(cls, message: Message) -> "HeadVersion":
         return cls(**{**message, "spec": HeadSpec.from_message(message["spec"])})
+
+
+def layers_of(tensors: Mapping[str, Array], network: str) -> list[tuple[Array, Array]]:
+    """Each layer's weight and bias."""
+    count = sum(name.startswith(f"{network}.") for name in tensors) // 2
+    return [
+        (tensors[f"{network}.{i}.weight"], tensors[f"{network}.{i}.bias"]) for i in range(count)
+    ]

@@ -36,6 +36,7 @@ class Frame:
     steps: Array | None = None
     missed_steps: int = 0
     step_ns: int = 0  # that a step of the driver took, in real time on either clock
+    state: Array | None = None  # (S,) before the command, where the head reads every frame's
     observation: dict[str, Any] = field(default_factory=dict)  # with `logging.all_observations`
 
 
@@ -59,6 +60,7 @@ class Decision:
     drawn: Array | None = None
     logprob: float | None = None
     legal: Array | None = None  # (choices,), where the robot masks some
+    values: Array | None = None  # (N,): the critics' for the candidates, of which the best ran
     inference_ns: int = 0  # that the base took over its batch, in real time on either clock
     batch: int = 1
     server: str = ""  # which one answered, where there are several

@@ -76,3 +76,13 @@ def as_numbers(value: Any) -> NDArray[Any] | None:
 
 def _is_numeric(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+
+
+def shapes_of(observation: Mapping[str, Any]) -> Observation:
+    """The same keys, with each array's shape in its place. Text stays."""
+    return {
+        key: shapes_of(value)
+        if isinstance(value, Mapping)
+        else (str(value) if (array := as_numbers(value)) is None else list(array.shape))
+        for key, value in observation.items()
+    }

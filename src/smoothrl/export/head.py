@@ -13,7 +13,7 @@ from smoothrl.store.run_folder import RunFolder
 _LEFT_BEHIND = {
     "async": ("rollout_workers", "inference_workers"),
     "environment": ("num_envs",),
-    "train": ("start_from", "init_from", "renormalise", "device"),
+    "train": ("start_from", "demos", "init_from", "renormalise", "device"),
     "fleet": ("redis_url", "follow", "resources"),
     "monitors": ("webhook",),
     "control": ("host", "port", "tls_cert", "tls_key", "no_tls"),

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from smoothrl.core.config import Config
+from smoothrl.core.config.defaults import for_smoothrl
 from smoothrl.core.digest import Digest
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_spec import HeadSpec
@@ -26,6 +27,8 @@ from smoothrl.store.run_folder import LATE, RunFolder
 _LENGTH_MEMORY = 10
 # Each robot watches these for itself, unless it takes a reward model to tell.
 _ROBOTS_OWN = dict.fromkeys(("floor_episodes", "reward_mean", "reward_variance"))
+
+_FIRST_RELEASE = ("residual", "smoothrl")  # the default here, and at an agent of that release
 
 
 class _Tally:
@@ -76,6 +79,10 @@ class Foreman:
 
     def admit(self, spec: HeadSpec) -> None:
         """A robot says what its heads must be like. The first decides, within the config."""
+        if self.config.train.residual_bound == "auto":
+            spec = spec.with_bound_of(self.spec)
+        if not self.spec and (self.config.train.algorithm, spec.algorithm_name) == _FIRST_RELEASE:
+            self._change_algorithm(spec)
         if difference := (self.spec or spec).difference(spec) or self._against_config(spec):
             raise InputError(
                 f"the learner's run has {difference}; give every robot the learner's "
@@ -247,12 +254,27 @@ class Foreman:
 
     def _against_config(self, spec: HeadSpec) -> str | None:
         train = self.config.train
-        bound = np.resize(train.residual_bound, len(spec.residual_bound)).tolist()
-        stated: Message = {"residual": train.residual, "residual_bound": tuple(bound)}
-        if (algorithm := getattr(spec, "algorithm", "smoothrl")) != train.algorithm:
-            return f"train.algorithm {train.algorithm}, but here it is {algorithm}"
-        stated = vars(self.config.timing.frames) | (stated if algorithm == "smoothrl" else {})
+        if spec.algorithm_name != train.algorithm:
+            return f"train.algorithm {train.algorithm}, but here it is {spec.algorithm_name}"
+        stated = dict(vars(self.config.timing.frames))
+        if train.algorithm == "smoothrl":
+            stated["residual"] = train.residual
+        if train.corrects and train.residual_bound != "auto":
+            bound = np.resize(train.residual_bound, len(spec.residual_bound))
+            stated["residual_bound"] = tuple(bound.tolist())
         return replace(spec, **stated).difference(spec)
+
+    def _change_algorithm(self, spec: HeadSpec) -> None:
+        """The first robot cannot run the default, so the run becomes one that it can."""
+        if self.config.train.demos:
+            return
+        config = for_smoothrl(self.config, spec.residual_bound)
+        self._orders.give({"order": "settings", "config": config.to_message()})
+        self._emit({"config": config.to_message()})
+        self._warn(
+            "the first robot runs train.algorithm smoothrl, as an older agent does, so this run "
+            "uses that; upgrade the agent to learn with residual"
+        )
 
     def _tally(self, name: str) -> _Tally:
         if name not in self._tallies:

@@ -23,6 +23,9 @@ from smoothrl.store.run_folder import RunFolder
 _MOST_MEMBERS = 10_000
 _FOR_ONE = ("ready", "verdict")
 
+# An agent has no use for these, and one of the first release would refuse them.
+_LEARNERS_OWN = {"algorithm", "demos"}
+
 
 class _Joining(BaseModel):
     member: str = Field(max_length=300)
@@ -118,7 +121,7 @@ class Hub:
                 "standing": self.orders.standing,
                 "over": self.is_over,
                 "settings": {
-                    "train": config.train.model_dump(mode="json"),
+                    "train": config.train.model_dump(mode="json", exclude=_LEARNERS_OWN),
                     "release": config.release.model_dump(
                         include={"rollback_drop", "hold_episodes"}
                     ),

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from smoothrl import demos
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, Quit, SafetyStop, SmoothRLError
 from smoothrl.core.interfaces import Message
@@ -58,6 +59,7 @@ def train(wishes: Wishes, out: Path | None, resume: Path | None) -> tuple[RunFol
         else:
             config = wishes.config()
             run = stack.enter_context(RunFolder.create(out or _new_path(config), config))
+        demos.check_files(config.train.demos)
         lock = stack.enter_context(run.lock())
         return run, _train(Job(config, run, checkpoint=checkpoint), wishes, lock)
 
@@ -69,22 +71,30 @@ def _new_path(config: Config) -> Path:
 
 def _train(job: Job, wishes: Wishes, lock: int) -> Message:
     run, started, accepted = job.run, time.monotonic(), False
-    meter = Meter(_DIAGNOSED)
+    config, meter = job.config, Meter(_DIAGNOSED)
     earlier: Message = {"wall_s": 0.0, "diagnosis": None}
     with suppress(OSError, ValueError):
         earlier |= json.loads(run.summary_file.read_bytes())
 
     def on_event(event: Message) -> None:
-        nonlocal accepted
+        nonlocal accepted, config
+        if "config" in event:  # a fleet's first robot has changed it
+            config = Config.model_validate(event["config"])
         if "accepted" in event:  # not before: a resume with bad input must change nothing
             accepted = True
-            run.write_config(job.config)
+            run.write_config(config)
 
     def conclude(status: str, reason: str | None = None) -> Message:
-        summary = summarise_run(run, earlier["wall_s"] + time.monotonic() - started, status, reason)
-        summary["diagnosis"] = diagnose(meter.figures(), job.config) or earlier["diagnosis"]
+        summary = summarise_run(
+            run,
+            earlier["wall_s"] + time.monotonic() - started,
+            status,
+            reason,
+            config.train.warmup_episodes,
+        )
+        summary["diagnosis"] = diagnose(meter.figures(), config) or earlier["diagnosis"]
         write_bytes(run.summary_file, json.dumps(summary, indent=2).encode() + b"\n")
-        write_bytes(run.report_file, render_report(run, job.config, summary).encode())
+        write_bytes(run.report_file, render_report(run, config, summary).encode())
         return summary
 
     try:

@@ -2,7 +2,7 @@
 
 import statistics
 
-from smoothrl.control.head import Head
+from smoothrl.algorithms.heads import make_head
 from smoothrl.core import seeds
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, SafetyStop
@@ -11,11 +11,13 @@ from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.core.interfaces import Message
 from smoothrl.core.ledger import Episode
+from smoothrl.core.residual_spec import ResidualSpec
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.parts import Parts
 from smoothrl.robot.driver import Driver, make_env
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.orders import Orders
+from smoothrl.robot.preflight import with_samples
 from smoothrl.serve.role import InferenceRole
 from smoothrl.wire.inline import InlineChannel
 
@@ -49,14 +51,19 @@ class Rehearsal:
         inference = InlineChannel(InferenceRole(base, config, is_foreign).handle, clock)
         orders = Orders(config, lambda _: None, can_wait=False)
         self._loop = ControlLoop(config, Driver(make_env(config), config), inference, clock, orders)
+        self._is_measured = False  # how many candidates fit
 
     def run(self, spec: HeadSpec, version: HeadVersion | None) -> Message:
         config, episodes = self._config, []
+        if not self._is_measured and isinstance(spec, ResidualSpec):
+            self._loop.reset(0)
+            with_samples(spec, self._loop, config, self._loop.probe().answer["about"])
+            self._is_measured = True
         for index in range(config.release.gate.episodes):
             seed = seeds.start_seed(config.train.seed, _FIRST_START + index, training=False)
             episodes.append(episode := Episode(index, seed, 0, 0))
             try:
-                self._loop.run(episode, Head(spec, version), for_learning=False)
+                self._loop.run(episode, make_head(spec, version), for_learning=False)
             except SafetyStop as error:
                 if not episode.frames:
                     raise InputError(f"release.gate cannot run its simulation: {error}") from None

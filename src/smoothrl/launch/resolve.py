@@ -34,6 +34,7 @@ _ASSUMED_IN_SIMULATION = (
     ("timing", "latency_ms"),
     *((section, key) for section, keys in HARDWARE_DEFAULTS.items() for key in keys),
 )
+_SMOOTHRLS_OWN = {key for key, readers in READ_BY.items() if readers == ("smoothrl",)}
 
 
 def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
@@ -61,7 +62,8 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
             resolved["model"][key] = _found(name, search)
     if judge := config.reward_model.path:
         resolved["reward_model"]["path"] = _found(judge, search)
-    resolved["train"]["start_from"] = [_found(name, search) for name in config.train.start_from]
+    for key in ("start_from", "demos"):
+        resolved["train"][key] = [_found(name, search) for name in resolved["train"][key]]
     if earlier := config.train.init_from:
         resolved["train"]["init_from"] = _found(earlier, search)
     for key in ("tls_cert", "tls_key"):
@@ -123,6 +125,12 @@ def _defaults_for(stated: Settings) -> Settings:
         layers += [HARDWARE_DEFAULTS, *[ANDROID_DEFAULTS] * is_android]
     own = reduce(settings.merge, layers, Settings())
     train = section(own, "train") | train
+    keys = flatten({"train": train})
+    if train.get("algorithm", "smoothrl" if _SMOOTHRLS_OWN & keys.keys() else None) == "smoothrl":
+        paper = {"algorithm": "smoothrl", **ALGORITHM_DEFAULTS["smoothrl"]["train"]}
+        if is_hardware:
+            del paper["residual_bound"]
+        return settings.merge({"train": paper}, own)
     if not (algorithm := ALGORITHM_DEFAULTS.get(str(train.get("algorithm")))):
         return own
     implied: Settings = {"reward": "success"} if section(stated, "reward_model").get("path") else {}

@@ -45,7 +45,14 @@ def make_learner(job: Job, parts: Parts, emit: Emit) -> "Learner":
     except ModuleNotFoundError as error:
         raise errors.InputError(f"training needs {error.name}: pip install {error.name}") from None
     rehearse = Rehearsal(job.config, parts).run if job.config.release.gate.episodes else None
-    return Learner(job.config, job.run, emit, rehearse, job.checkpoint)
+    return Learner(
+        job.config,
+        job.run,
+        emit,
+        rehearse,
+        job.checkpoint,
+        lambda: make_inference(job, parts, emit).handle,
+    )
 
 
 def make_scorer(job: Job, emit: Emit) -> "Scorer":

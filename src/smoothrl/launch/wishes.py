@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 
+from smoothrl import demos
 from smoothrl.core import settings
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.interfaces import Message
+from smoothrl.core.observation import flatten
 from smoothrl.core.settings import Settings
 from smoothrl.launch import processes
 from smoothrl.launch.parts import Parts
@@ -60,7 +62,9 @@ class Wishes:
 
     def _check(self, layers: list[Settings]) -> Message:
         layers = [*layers, *[_UNDECIDED] * _is_auto(layers)]
-        self._resolve(layers)
+        if _is_unbounded(layers):  # nothing moves, and the check is what recommends a bound
+            layers.append({"train": {"residual_bound": 1e-6}})
+        demos.check_files(self._resolve(layers).train.demos)
         config = self._resolve([*layers, {"timing": {"clock": "wall"}}])
         report: Message = {}
 
@@ -87,6 +91,11 @@ class Wishes:
     def _resolve(self, layers: list[Settings]) -> Config:
         beside = [self.file.parent] if self.file else []
         return resolve(layers, [*beside, *self.folders, *self.parts.folders()])
+
+
+def _is_unbounded(layers: list[Settings]) -> bool:
+    stated: Settings = reduce(settings.merge, layers, {})
+    return bool(flatten(stated).get("train.residual_bound", "auto") == "auto")
 
 
 def _is_auto(layers: list[Settings]) -> bool:

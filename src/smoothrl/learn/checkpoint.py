@@ -4,9 +4,9 @@ from pathlib import Path
 
 import torch
 
+from smoothrl.algorithms.algorithm import Algorithm
 from smoothrl.core.errors import InputError
 from smoothrl.core.interfaces import Array
-from smoothrl.learn.algorithm import Algorithm
 from smoothrl.store.files import read_tensors, write_tensors
 
 FORMAT = 1

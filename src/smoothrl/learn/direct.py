@@ -8,15 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from smoothrl.algorithms.algorithm import Algorithm, Counters, as_arrays
+from smoothrl.algorithms.replay import Columns, joined
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.interfaces import Array
 from smoothrl.core.ledger import Episode
-from smoothrl.learn.algorithm import Algorithm, Counters, as_arrays
-from smoothrl.learn.replay import joined
 from smoothrl.learn.scales import RewardScale, RunningNormaliser
 from smoothrl.learn.steps import steps
-from smoothrl.learn.transitions import Columns
 
 ILLEGAL = -1e9  # the score of a choice that is masked
 

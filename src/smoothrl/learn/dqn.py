@@ -5,15 +5,14 @@ import copy
 import numpy as np
 import torch
 
+from smoothrl.algorithms.algorithm import Batch, Counters, carried_back
+from smoothrl.algorithms.optimiser import AdamW
+from smoothrl.algorithms.replay import Columns, Replay, draw
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.interfaces import Array
 from smoothrl.core.ledger import Episode
-from smoothrl.learn.algorithm import Batch, Counters, carried_back
 from smoothrl.learn.direct import ILLEGAL, Direct, Network
-from smoothrl.learn.optimiser import AdamW
-from smoothrl.learn.replay import Replay, draw
-from smoothrl.learn.transitions import Columns
 
 ROUND = 16  # updates that share one set of targets
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import torch
 
+from smoothrl.algorithms.algorithm import Algorithm
+from smoothrl.algorithms.residual.learner import Residual
 from smoothrl.core import seeds, settings, token
 from smoothrl.core.config import Config, TrainConfig
 from smoothrl.core.direct_spec import DirectSpec
@@ -17,8 +19,9 @@ from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.ledger import TRIAL_ENDINGS, Episode
 from smoothrl.core.memory import keep_heap
-from smoothrl.learn.algorithm import Algorithm
+from smoothrl.core.residual_spec import ResidualSpec
 from smoothrl.learn.checkpoint import load_checkpoint, save_checkpoint
+from smoothrl.learn.demonstrations import Demonstrations, OpenBase
 from smoothrl.learn.direct import Direct
 from smoothrl.learn.dqn import DQN
 from smoothrl.learn.ppo import PPO
@@ -47,8 +50,11 @@ class Learner:
         emit: Callable[[Message], None],
         rehearse: Rehearse | None = None,
         checkpoint: Path | None = None,
+        open_base: OpenBase | None = None,
     ) -> None:
         keep_heap()
+        self._open_base = open_base
+        self._demos: Demonstrations | None = None  # until the algorithm has them
         self._config, self._train, self._run, self._emit = config, config.train, run, emit
         self._checkpoints, self._resume_from = run.checkpoints(config), checkpoint
         self._publisher = Publisher(run.registry(), rehearse, emit)
@@ -104,6 +110,10 @@ class Learner:
             self._restore(checkpoint, [path for path in saved if path.name < checkpoint.name])
         elif self._train.init_from:
             self._take_over(self._train.init_from)
+        if self._train.demos and self._open_base:
+            self._demos = Demonstrations(self._train.demos, spec, self._open_base)
+            self._emit({"notice": f"learning from {len(self._demos)} demonstrations too"})
+            self._remember_demos()
         self._publisher.start(spec, self._config)
         if self._train.init_from and not self._publisher.latest:
             self._publish()
@@ -119,9 +129,13 @@ class Learner:
     def _tell(self) -> None:
         """What it has done since it last told."""
         counters, now = self._counters, time.monotonic()
-        figures = {"updates": counters["critic_updates"], "learned": counters["recordings"]}
+        figures: Message = {
+            "updates": counters["critic_updates"],
+            "learned": counters["recordings"],
+        }
         figures |= {"replay": self._algorithm.remembered(), "version": self._publisher.latest}
         figures["stale_episodes"] = counters["stale_episodes"]
+        figures["update"] = self._algorithm.figures
         self._emit({"learner": {**figures, "busy_sec": now - self._busy_since}})
         self._busy_since = now
 
@@ -206,6 +220,12 @@ class Learner:
         if self._encoder or not self._spec.token_size:
             self._algorithm.remember(episode, self._encoder)
 
+    def _remember_demos(self) -> None:
+        """Like episodes, they wait for the token's encoder."""
+        if self._demos and (self._encoder or not self._spec.token_size):
+            self._algorithm.remember_demos(self._demos.episodes(), self._encoder)
+            self._demos = None
+
     def _learn(self, episode: Episode) -> None:
         train, counters, algorithm = self._train, self._counters, self._algorithm
         algorithm.configure(train.at(counters["episodes"], counters["frames"]))
@@ -235,6 +255,7 @@ class Learner:
             useful = [d.embeddings for d in episode.decisions if d.frame <= fixed_at]
             samples += useful[:: 1 + len(useful) * len(warmup) // _TOKEN_SAMPLES]
         self._encoder = token.fit(samples, self._spec.token_size)
+        self._remember_demos()
         for index in warmup:
             self._remember(self._read(index))
 
@@ -242,7 +263,7 @@ class Learner:
 def _algorithm_for(spec: HeadSpec, train: TrainConfig) -> Algorithm:
     if isinstance(spec, DirectSpec):
         return (PPO if spec.algorithm == "ppo" else DQN)(spec, train)
-    return SmoothRL(spec, train)
+    return Residual(spec, train) if isinstance(spec, ResidualSpec) else SmoothRL(spec, train)
 
 
 def _check_device(name: str) -> None:

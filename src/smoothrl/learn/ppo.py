@@ -7,16 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from smoothrl.algorithms.algorithm import Batch, Counters, as_arrays, carried_back
+from smoothrl.algorithms.optimiser import AdamW
+from smoothrl.algorithms.replay import Columns, joined
 from smoothrl.control.choice import LEAST_STD
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.interfaces import Array
 from smoothrl.core.ledger import Episode
-from smoothrl.learn.algorithm import Batch, Counters, as_arrays, carried_back
 from smoothrl.learn.direct import ILLEGAL, Direct, Network
-from smoothrl.learn.optimiser import AdamW
-from smoothrl.learn.replay import joined
-from smoothrl.learn.transitions import Columns
 
 MAX_WEIGHT = 2.0  # of one step, however much likelier its action has become
 

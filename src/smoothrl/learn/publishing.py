@@ -63,7 +63,7 @@ class Publisher:
         release = config.release
         episodes = counters["episodes"] - self._last.get(
             "episodes",
-            max(0, config.train.warmup_episodes - (config.train.algorithm != "smoothrl")),
+            max(0, config.train.warmup_episodes - (not config.train.corrects)),
         )
         updates = counters["critic_updates"] - self._last.get("updates", 0)
         if not counters["actor_updates"] or episodes <= 0 or updates <= 0:

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from smoothrl.algorithms.replay import Columns
 from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.learn.networks import CONSTANT, Normaliser
-from smoothrl.learn.transitions import Columns
 
 _WIDE = 64  # so many features are of one kind, such as pixels
 _RECENT = 2000  # rows

@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from smoothrl.algorithms.algorithm import Algorithm, Batch, Counters, as_arrays, carried_back
+from smoothrl.algorithms.optimiser import AdamW
+from smoothrl.algorithms.replay import Columns, Replay, draw
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Array
 from smoothrl.core.ledger import Episode
-from smoothrl.learn.algorithm import Algorithm, Batch, Counters, as_arrays, carried_back
 from smoothrl.learn.networks import Actor, Critics, Normaliser
-from smoothrl.learn.optimiser import AdamW
-from smoothrl.learn.replay import Replay, draw
-from smoothrl.learn.transitions import LEAD_IN, Columns, transitions
+from smoothrl.learn.transitions import LEAD_IN, transitions
 
 ACTION_GAIN = 6.0  # exploration moves u by about 0.15; this brings it near the inputs' scale
 AVERAGE_RATE = 0.02

@@ -5,10 +5,11 @@ from typing import Literal
 
 import numpy as np
 
+from smoothrl.algorithms.outcome import outcome
+from smoothrl.algorithms.replay import Columns
 from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.interfaces import Array
 from smoothrl.core.ledger import Episode
-from smoothrl.learn.transitions import Columns, outcome
 
 
 def steps(

@@ -6,13 +6,12 @@ from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
+from smoothrl.algorithms.outcome import outcome
+from smoothrl.algorithms.replay import Columns
 from smoothrl.core.head_spec import HISTORY_DECAY, HeadSpec
 from smoothrl.core.interfaces import Array
 from smoothrl.core.ledger import Decision, Episode
-
-Columns = dict[str, Array]
 
 # The rows before the execution region that its jerk depends on.
 LEAD_IN = 3
@@ -76,20 +75,6 @@ def transitions(
             }
         )
     return {key: np.array([row[key] for row in rows], np.float32) for key in (rows or [{}])[0]}
-
-
-def outcome(episode: Episode, reward: Literal["success", "env"]) -> tuple[NDArray[Any], bool, int]:
-    """Each frame's reward, whether nothing lies beyond the end, and the frames that mattered."""
-    frames = episode.frames
-    rewards = np.array([frame.reward for frame in frames])
-    fixed_at = next((frame.seq + 1 for frame in frames if frame.outcome_fixed), None)
-    is_over = episode.ending == "terminated"
-    if reward == "success":
-        rewards = np.zeros(len(frames))
-        if episode.success and episode.ending != "cut_short":
-            rewards[-1], is_over = 1.0, True
-    is_over = is_over or (fixed_at is not None and episode.ending != "cut_short")
-    return rewards, is_over, len(frames) if fixed_at is None else fixed_at
 
 
 def _in_hindsight(episode: Episode, spec: HeadSpec) -> list[Decision]:

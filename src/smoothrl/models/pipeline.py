@@ -53,6 +53,7 @@ class Pipeline:
         self.can_batch = hasattr(base, "infer_batch")
         self._mappers: dict[str, Mapper] = {}
         self._encoder: FrozenEncoder | None = None
+        self._embedded: tuple[Query | None, Array] = None, np.zeros(0, np.float32)
         self._worked_with: dict[str, str] | None = None  # the forms of the last good request
         if config.encoder not in ("auto", "none", "pixels"):
             self._load_encoder()
@@ -66,7 +67,8 @@ class Pipeline:
         prepared: dict[int, Observation] = {}
         for i, query in enumerate(queries):
             try:
-                prepared[i] = self.prepare(query)
+                is_again = i - 1 in prepared and query is queries[i - 1]
+                prepared[i] = dict(prepared[i - 1]) if is_again else self.prepare(query)
             except Exception as error:
                 outcomes[i] = _as_outcome(error, query)
         if at_once and isinstance(self.base, RemoteBase | LanguageBase):
@@ -185,7 +187,9 @@ class Pipeline:
             small = [images.colours(picture, size).ravel() for picture in _pictures(query)]
             features = np.concatenate([features.ravel(), *small])
         elif not (features.size or embeddings.size) and self._config.encoder != "none":
-            embeddings = self._embed(query)
+            if self._embedded[0] is not query:  # several samples share one observation
+                self._embedded = query, self._embed(query)
+            embeddings = self._embedded[1]
         if actions.size:
             actions = self._mapper(query).actions(actions, query.observation)
         return {

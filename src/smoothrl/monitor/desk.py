@@ -181,6 +181,8 @@ class Desk:
             what, _, command = _NEXT[event["robot_state"]]
             how = f"smoothrl {command} {self._quoted} --robot {shlex.quote(event['robot'])}"
             self._emit({"prompt": f"{event['robot']}: {what} run '{how}'"})
+        elif "config" in event:
+            self.config = Config.model_validate(event["config"])
         elif "accepted" in event:
             self.is_accepted = True
             if self.url:

@@ -1,18 +1,50 @@
-"""Which stage holds a run back, and which setting to change, in one sentence."""
+"""What holds a run back, and which setting to change."""
 
 import math
+from collections.abc import Iterator
 
 from smoothrl.core.config import Config
 from smoothrl.core.interfaces import Message
+from smoothrl.monitor.summary import wilson_interval
 
 _LATE, _MISSED = 0.05, 0.01  # the shares of chunks and of ticks that count as trouble
-_LIGHTER = {"smoothrl": "updates_per_episode", "ppo": "epochs", "dqn": "updates_per_step"}
+_WRECKED = 0.6  # of the base's success
+_AT_BOUND, _GOOD = 0.3, 0.9  # a share of frames, and the success from which it does not matter
+_LIGHTER = {"ppo": "epochs", "dqn": "updates_per_step"}
 
 
 def diagnose(figures: Message | None, config: Config) -> Message | None:
-    """From a meter's figures to a `stage` and a `text`. The stage is None if all keep up."""
+    """From a meter's figures to a `stage` and a `text`. The stage is None if all keep up.
+
+    The text ends with the sentences of `learning`, which say what holds the head back.
+    """
     if figures is None:
         return None
+    speed = _bottleneck(figures, config)
+    learning = list(_learning(figures, config)) if config.train.corrects else []
+    return speed | {"text": " ".join([speed["text"], *learning]), "learning": learning}
+
+
+def _learning(figures: Message, config: Config) -> Iterator[str]:
+    (base_low, _), (_, warmup_high) = (
+        wilson_interval(*figures.get(name, (0, 0))) for name in ("base", "warmup")
+    )
+    if warmup_high < base_low:
+        base, warmup = (figures[name][0] / figures[name][1] for name in ("base", "warmup"))
+        if warmup < _WRECKED * base:
+            yield (
+                f"Exploration is wrecking the warm-up: it succeeds in {warmup:.0%} of episodes, "
+                f"and the base alone in {base:.0%}; lower train.residual_bound, or set "
+                f"train.noise.start={config.train.noise.start / 2:.2g}."
+            )
+    if (figures.get("at_bound") or 0) > _AT_BOUND and (figures["success"] or 0) < _GOOD:
+        yield (
+            f"Corrections sit at the bound in {figures['at_bound']:.0%} of frames; if it is safe, "
+            "start a new run with train.residual_bound twice as large."
+        )
+
+
+def _bottleneck(figures: Message, config: Config) -> Message:
     is_wall = figures["is_wall"]
     checks = (_steps, _chunks, _ticks, _backlog, _resets) if is_wall else (_chunks, _shares)
     for check in checks:
@@ -119,11 +151,12 @@ def _budget(frames: int, config: Config) -> str:
     stride = max(frames, config.timing.frames.stride)
     stated = f" timing.stride={stride}" * (config.timing.stride is not None and stride == frames)
     rows = f" (with chunks of {frames + stride} rows or more)"
-    return f"timing.budget={frames}{stated}{rows * (config.train.algorithm == 'smoothrl')}"
+    return f"timing.budget={frames}{stated}{rows * config.train.corrects}"
 
 
 def _lighten(config: Config) -> str:
-    return f"lower train.{_LIGHTER[config.train.algorithm]}, or give it a faster train.device"
+    key = _LIGHTER.get(config.train.algorithm, "updates_per_episode")
+    return f"lower train.{key}, or give it a faster train.device"
 
 
 def _ms(duration_ms: float) -> str:

@@ -11,6 +11,7 @@ from smoothrl.core.histogram import quantiles_ms
 from smoothrl.core.interfaces import Message
 
 RECENT = 30  # episodes
+UPDATE_FIGURES = ("critic_loss", "actor_loss", "value", "correction", "at_bound")
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Meter:
         }
         self._busy_sec, self._recorded = 0.0, 0
         self._phase = ""
+        self._outcomes = {"base": [0, 0], "warmup": [0, 0]}  # successes, and trials
         self._guard = threading.Lock()
 
     def note(self, event: Message) -> None:
@@ -90,6 +92,9 @@ class Meter:
             "mean_backlog": fmean(mark.backlog for mark in marks),
             "replay": learner["replay"] or 0,
             "staleness": fmean(mark.staleness for mark in marks),
+            **dict.fromkeys(UPDATE_FIGURES),
+            **learner.get("update", {}),
+            **{name: tuple(counts) for name, counts in self._outcomes.items()},
             "robots": len({digest.robot for digest in digests}),
         }
 
@@ -97,6 +102,10 @@ class Meter:
         before, self._phase = self._phase, phase
         if phase == "final" and self._recorded:
             return
+        is_warmup = phase == "train" and not (digest.version or digest.human_ticks)
+        if (phase == "base" or is_warmup) and digest.has_outcome and digest.is_judged:
+            counts = self._outcomes["warmup" if is_warmup else "base"]
+            counts[:] = counts[0] + digest.success, counts[1] + 1
         if phase == "train":
             if before == "base" and not self._recorded:
                 self._marks.clear()

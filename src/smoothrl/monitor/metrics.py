@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from smoothrl.core.interfaces import Message
+from smoothrl.monitor.meter import UPDATE_FIGURES
 from smoothrl.wire.prometheus import Figure
 
 _COUNTERS = {
@@ -26,13 +27,21 @@ _GAUGES = {
     "staleness_versions": ("staleness", "How far an episode's head is behind the newest."),
     "success_ratio": ("success", "Of recent episodes."),
     "mean_return": ("return", "Of recent episodes."),
+    "critic_loss": ("critic_loss", "In the latest update."),
+    "actor_loss": ("actor_loss", "In the latest update."),
+    "mean_value": ("value", "The critics' value of the states in replay."),
+    "correction_ratio": ("correction", "The mean size of a correction, as a share of the bound."),
+    "corrections_at_bound_ratio": ("at_bound", "The share of frames with one at its bound."),
 }
 _DURATIONS = {
     "inference_seconds": ("inference_ms", "From a request to its answer, as the robot sees it."),
     "step_seconds": ("step_ms", "The time that the environment's step takes."),
     "tick_lateness_seconds": ("lateness_ms", "How long after its deadline a command is sent."),
 }
-_AT_THE_START: Message = {"success": None, "return": None, "learner_idle": 1}
+_AT_THE_START: Message = {
+    "learner_idle": 1,
+    **dict.fromkeys(("success", "return", *UPDATE_FIGURES)),
+}
 
 
 def metrics(counts: Mapping[str, int], figures: Message | None) -> list[Figure]:

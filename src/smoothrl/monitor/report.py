@@ -45,7 +45,9 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
     example = _example(trials, are_trials)
     size = len(next(iter(example.values())).frames[0].executed) if example else 0
     # The dimensions that the head corrects come first.
-    dimensions = np.argsort(np.resize(config.train.residual_bound, size) == 0, kind="stable")
+    dimensions = np.argsort(
+        np.resize(spec.residual_bound if (spec := run.spec()) else 1, size) == 0, kind="stable"
+    )
 
     scheduled = _least_punctual(run.training if len(run.training) else sets["base"])
     environment = jinja2.Environment(

@@ -44,7 +44,9 @@ def summarise_trials(digests: Sequence[Digest], version: int) -> Message:
     }
 
 
-def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | None) -> Message:
+def summarise_run(
+    run: RunFolder, wall_sec: float, status: str, reason: str | None, warmup_episodes: int
+) -> Message:
     registry = run.registry()
     version = registry.current
     training = run.training.digests()
@@ -61,12 +63,20 @@ def summarise_run(run: RunFolder, wall_sec: float, status: str, reason: str | No
         "episodes": sum(digest.is_trial for digest in training),
         "stale_episodes": registry.record(registry.latest).get("stale_episodes", 0),
         "base": summarise_trials(trials[0], 0),
+        "warmup": _successes([d for d in training if d.is_trial][:warmup_episodes]),
+        "training": _successes(training),
         "final": summarise_trials(trials[version], version),
         **_counts(everything),
         "tick_lateness_ms": quantiles_ms(digest.lateness_us for digest in everything),
         **({"reward_model": agreement(scores)} if scores else {}),
         "wall_s": round(wall_sec, 2),
     }
+
+
+def _successes(digests: Sequence[Digest]) -> Message:
+    """Of episodes that explored. Those of an earlier run are left out."""
+    trials = summarise_trials([digest for digest in digests if not digest.inherited], 0)
+    return {name: trials[name] for name in ("success", "trials", "judged", "ci95", "return")}
 
 
 def _counts(digests: Sequence[Digest]) -> dict[str, int]:

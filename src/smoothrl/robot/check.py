@@ -1,5 +1,7 @@
 """Comparing a robot with a base, and measuring the base, without commanding any motion."""
 
+import json
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +13,7 @@ from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.errors import InputError
 from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.observation import forms_of
+from smoothrl.core.residual_spec import ResidualSpec
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight import (
@@ -20,11 +23,11 @@ from smoothrl.robot.preflight import (
     spec_of,
     workable_timing,
 )
+from smoothrl.robot.sampling import MARGIN, fitting_candidates, recommended_bound, samples_of
 from smoothrl.robot.shadow import ShadowDriver
 
 _CALLS = (5, 40)  # the fewest and the most, around this much time:
 _DURATION_NS = 8 * SECOND_NS
-_MARGIN = 1.3  # the base is measured on an idle machine, and will share it with the learner
 
 
 def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -> Message:
@@ -81,8 +84,13 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
     rows = timing.budget
     if not rows:  # about as many committed rows as there will be
         again = loop.probe()
-        rows = min(timing.frames_in(_MARGIN * (again.answered_ns - again.asked_ns)), horizon // 2)
-    latencies_ns = _measure(loop, gate.clip(np.resize(answer["actions"], (rows, len(gate.low)))))
+        rows = min(timing.frames_in(MARGIN * (again.answered_ns - again.asked_ns)), horizon // 2)
+    if isinstance(spec, ResidualSpec):
+        for finding in _sampling(loop, config, about["can_batch"], driver.is_blind):
+            note(*finding)
+    committed = gate.clip(np.resize(answer["actions"], (rows, len(gate.low))))
+    is_stated = isinstance(spec, ResidualSpec) and config.model.candidates != "auto"
+    latencies_ns = _measure(loop, committed, int(config.model.candidates) if is_stated else 1)
     latency_ms = {
         "first": (first.answered_ns - first.asked_ns) / MILLISECOND_NS,
         "p50": float(np.median(latencies_ns)) / MILLISECOND_NS,
@@ -95,7 +103,7 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
         "{p50:.1f} ms, and at most {max:.1f} ms, in {calls} calls".format(**latency_ms),
     )
     needed = max(1, timing.frames_in(max(latencies_ns)))
-    budget = max(1, min(timing.frames_in(_MARGIN * max(latencies_ns)), horizon // 2))
+    budget = max(1, min(timing.frames_in(MARGIN * max(latencies_ns)), horizon // 2))
     if needed > horizon // 2:
         text = (
             f"inference takes up to {latency_ms['max']:.0f} ms, which is {needed} frames at "
@@ -105,7 +113,7 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
         note("budget", "problem", text)
         return {"findings": findings, "latency_ms": latency_ms, "budget": None}
     advice = f"timing.budget={budget} is recommended"
-    if budget < timing.frames_in(_MARGIN * max(latencies_ns)):
+    if budget < timing.frames_in(MARGIN * max(latencies_ns)):
         advice += f", the most that chunks of {horizon} rows allow, with little to spare"
     if timing.budget + timing.stride > horizon:
         note(
@@ -125,13 +133,35 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
     return {"findings": findings, "latency_ms": latency_ms, "budget": budget}
 
 
-def _measure(loop: ControlLoop, committed: Array) -> list[int]:
+def _sampling(
+    loop: ControlLoop, config: Config, can_batch: bool, is_blind: bool
+) -> Iterator[tuple[str, str, str]]:
+    """Findings about the bound and the candidates."""
+    samples, timing = samples_of(loop), config.timing.frames
+    bound = recommended_bound(samples, loop.gate, max(timing.execution.stop, 2)).tolist()
+    basis = "the base's spread" if len(samples) > 1 else "a base that does not sample"
+    typed = json.dumps(bound, separators=(",", ":"))
+    text = f"train.residual_bound={typed} is recommended, from the action range and {basis}"
+    yield "bound", "unknown" if is_blind else "ok", text + ", on a blank observation" * is_blind
+    if timing.budget:
+        try:
+            count = fitting_candidates(loop, config, can_batch, len(samples) > 1)
+            yield (
+                "candidates",
+                "ok",
+                f"the head will choose among {count}" if count > 1 else "one chunk a request",
+            )
+        except InputError as error:
+            yield "candidates", "problem", str(error)
+
+
+def _measure(loop: ControlLoop, committed: Array, candidates: int) -> list[int]:
     """With committed actions, which can make a base slower. The first such call is left out."""
     latencies_ns: list[int] = []
     while len(latencies_ns) <= _CALLS[0] or (
         len(latencies_ns) <= _CALLS[1] and sum(latencies_ns[1:]) < _DURATION_NS
     ):
-        call = loop.probe(committed)
+        call = loop.probe(committed, candidates)
         if "error" in call.answer:
             raise InputError(call.answer["error"])
         latencies_ns.append(call.answered_ns - call.asked_ns)

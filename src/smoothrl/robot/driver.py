@@ -15,7 +15,7 @@ from smoothrl.core.config import Config
 from smoothrl.core.declarations import declarations
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError, describe
 from smoothrl.core.interfaces import Array
-from smoothrl.core.observation import images_of
+from smoothrl.core.observation import images_of, map_images
 from smoothrl.robot.lerobot import LeRobotEnv
 from smoothrl.tasks import TASKS
 
@@ -186,9 +186,11 @@ class Driver:
             )
         return step
 
-    def observe(self) -> dict[str, Any]:
+    def observe(self, images: bool = True) -> dict[str, Any]:
         """A copy of the latest observation, in the form that the base gets."""
         seen = self.observation
+        if not images and isinstance(seen, Mapping):
+            seen = map_images(seen, lambda _: "")
         if self._flattened is not None:
             seen = np.asarray(gymnasium.spaces.flatten(self._flattened, seen), np.float32)
         observation: dict[str, Any] = _copy(seen if isinstance(seen, Mapping) else {"state": seen})

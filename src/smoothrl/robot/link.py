@@ -24,6 +24,7 @@ class Call:
     at_rest: bool = False  # the robot waits for it
     probe: bool = False  # its answer says what the base is like
     legal: Any = None  # a discrete robot's mask
+    candidates: int = 1
     answer: Message = field(default_factory=dict)
     answered_ns: int = 0
 
@@ -97,6 +98,7 @@ class InferenceLink:
                 "robot": self._robot,
                 "at_rest": call.at_rest,
                 "probe": call.probe,
+                "candidates": call.candidates,
             }
         )
 

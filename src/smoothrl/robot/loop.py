@@ -8,16 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from smoothrl.control.arbiter import Arbiter
-from smoothrl.control.decisions import decide, decide_directly, fault_in
+from smoothrl.control.decisions import fault_in
 from smoothrl.control.gate import Motion
-from smoothrl.control.head import Head
 from smoothrl.control.monitors import FrameMonitors
+from smoothrl.control.proposal import Head, Proposal
 from smoothrl.control.scheduler import Request, Scheduler
 from smoothrl.core.config import Config
-from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.errors import SafetyStop
 from smoothrl.core.interfaces import Array, Clock, Line
 from smoothrl.core.ledger import Episode, Frame
+from smoothrl.core.observation import state_of
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
 from smoothrl.robot.actuation import Direct, ThroughLocal
 from smoothrl.robot.driver import Driver
@@ -50,6 +50,8 @@ class ControlLoop:
         self._arbiter = Arbiter(config.intervention, self._scheduler, self.gate)
         self._motion, self._keeps_all = Motion(), config.logging.all_observations
         self._refusal: str | None = None  # why the newest chunk was refused, if it was
+        self._early: Call | None = None  # a good reply that waits for its rows to start
+        self.candidates = 1  # that the base samples for a head that takes several
         self.monitors = FrameMonitors(config, self.gate)
 
     def run(
@@ -69,6 +71,7 @@ class ControlLoop:
         self.reset(episode.seed)
         episode.reset_ns = time.monotonic_ns() - began_ns
         self._arbiter.begin(head.spec)
+        candidates = self.candidates if head.takes_candidates else 1
         if teleoperator:
             teleoperator.reset()
         self._orders.enter("running")
@@ -77,13 +80,18 @@ class ControlLoop:
             seq = scheduler.frame
             deadline_ns = origin_ns + timing.duration_ns(seq - origin_frame)
             while seq and (call := self._receive(deadline_ns - self._lead_ns)):
-                self._decide(call, episode, head)
+                self._take(call, episode, head)
             if seq and self._orders.judge(episode):
                 break
+            state = self._state(head) if head.is_reactive else None
+            waits = scheduler.will_wait
+            if not waits:  # before the request, whose committed actions it changes
+                self._react(episode, head, state)
             if request := scheduler.request():
-                self._ask(request, at_rest=scheduler.must_wait)
-            if scheduler.must_wait and request:
-                self._decide(self._wait_for(request), episode, head)
+                self._ask(request, candidates, at_rest=waits)
+            if request and waits:
+                self._take(self._wait_for(request), episode, head)
+                self._react(episode, head, state)
                 if scheduler.must_wait:
                     raise SafetyStop(f"stopped at rest: {self._refusal}")
                 origin_ns, origin_frame = clock.now_ns(), seq
@@ -99,6 +107,7 @@ class ControlLoop:
             )
             frame, slip_ns = self._send(episode, person, deadline_ns, starved)
             frame.observation, episode.duration_ns = seen, time.monotonic_ns() - began_ns
+            frame.state = state
             frame.time_ns, origin_ns = frame.time_ns - started_ns, origin_ns + slip_ns
             starved = starved + 1 if frame.controller == "hold" else 0
             episode.frames.append(frame)
@@ -109,7 +118,10 @@ class ControlLoop:
             # The last command stands meanwhile, so this gets no more time than a hold does.
             self._ask(request := scheduler.look_ahead())
             with contextlib.suppress(SafetyStop):
-                self._decide(self._wait_for(request, "sample_timeout_sec"), episode, head)
+                self._early = None
+                self._take(self._wait_for(request, "sample_timeout_sec"), episode, head)
+                if self._early:
+                    self._decide(self._early, episode, head, self._state(head))
         # The last command has its period too, before a reset may follow it.
         self.link.cancel()
         while self._receive(origin_ns + timing.duration_ns(scheduler.frame - origin_frame)):
@@ -177,20 +189,25 @@ class ControlLoop:
         self._driver.reset(seed)
         self._output.reset()
         self._motion, self._refusal = Motion(self._driver.start, self._driver.start), None
+        self._early = None
 
-    def probe(self, committed: Array | None = None) -> Call:
+    def probe(self, committed: Array | None = None, candidates: int = 1) -> Call:
         """Ask the base about the present observation and wait, sending the robot nothing."""
         request = replace(self._scheduler.look_ahead(), committed=committed)
-        self._ask(request, at_rest=True, probe=True)
+        self._ask(request, candidates, at_rest=True, probe=True)
         return self._wait_for(request)
 
-    def _ask(self, request: Request, at_rest: bool = False, probe: bool = False) -> None:
+    def _ask(
+        self, request: Request, candidates: int = 1, at_rest: bool = False, probe: bool = False
+    ) -> None:
         committed = request.committed
         if committed is not None:
             committed = self.gate.foresee(committed, self._motion)
         observation, now_ns = self._driver.observe(), self._clock.now_ns()
         legal = None if self._driver.legal is None else np.array(self._driver.legal)
-        self.link.ask(Call(request, observation, committed, now_ns, at_rest, probe, legal))
+        self.link.ask(
+            Call(request, observation, committed, now_ns, at_rest, probe, legal, candidates)
+        )
         if not probe:
             self._obey(self.monitors.observation(observation, request.frame))
 
@@ -210,27 +227,52 @@ class ControlLoop:
                 return call
         raise self._starvation(timeout_sec, timeout_key)
 
-    def _decide(self, call: Call, episode: Episode, head: Head) -> None:
-        """Check a reply, have the head correct it, and schedule it."""
-        request = call.request
-        if not self._scheduler.wants(request):
+    def _take(self, call: Call, episode: Episode, head: Head) -> None:
+        """Check a reply. A reactive head gets it when its rows start, and any other at once."""
+        if not self._scheduler.wants(call.request):
             return
         self._refusal = fault_in(call.answer, call.observation, head.spec)
         if self._refusal:
             episode.refused_chunks += 1
-            return
-        if isinstance(head.spec, DirectSpec):
-            decision = decide_directly(
-                head, call.answer, call.observation, call.committed, request.frame, call.legal
-            )
+        elif head.is_reactive:
+            self._early = call
         else:
-            seam = self._scheduler.seam(request)
-            earlier = episode.decisions[-1] if episode.decisions else None
-            rejoining = self._arbiter.rejoining(request.frame + seam.row) if seam else 0
-            decision = decide(
-                head, call.answer, call.observation, call.committed, seam, earlier, rejoining
+            self._decide(call, episode, head, None)
+
+    def _react(self, episode: Episode, head: Head, state: Array | None) -> None:
+        """Have a reactive head correct this frame, from the newest state (S,)."""
+        scheduler = self._scheduler
+        if state is None:
+            return
+        if (call := self._early) and scheduler.is_due(call.request):
+            self._early = None
+            if scheduler.wants(call.request):
+                self._decide(call, episode, head, state)
+        if (row := scheduler.newest_row()) is not None:
+            scheduler.revise(head.react(row, state))
+
+    def _state(self, head: Head) -> Array | None:
+        """None if the head cannot read it. The last correction then stands, and no chunk starts."""
+        state = state_of(self._driver.observe(images=False))
+        return state if len(state) == head.spec.state_size and np.isfinite(state).all() else None
+
+    def _decide(self, call: Call, episode: Episode, head: Head, state: Array | None) -> None:
+        """Have the head choose and correct a chunk, and schedule it."""
+        request, seam = call.request, self._scheduler.seam(call.request)
+        decision = head.decide(
+            Proposal(
+                answer=call.answer,
+                observation=call.observation,
+                frame=request.frame,
+                committed=call.committed,
+                seam=seam,
+                earlier=episode.decisions[-1] if episode.decisions else None,
+                state=state,
+                rejoining=self._arbiter.rejoining(request.frame + seam.row) if seam else 0,
+                legal=call.legal,
             )
-        decision.frame, decision.latency_ns = request.frame, call.answered_ns - call.asked_ns
+        )
+        decision.latency_ns = call.answered_ns - call.asked_ns
         decision.inference_ns, decision.batch = call.answer["took_ns"], call.answer["batch"]
         decision.server = call.answer.get("server", "")
         if not self._scheduler.absorbs_offsets:

@@ -9,16 +9,17 @@ import numpy as np
 from smoothrl.control.decisions import fault_in
 from smoothrl.control.gate import ChoiceGate, Gate
 from smoothrl.core.config import Config, RewardModelConfig
-from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Array, Message
-from smoothrl.core.observation import state_of
+from smoothrl.core.observation import shapes_of, state_of
+from smoothrl.core.residual_spec import ResidualSpec
 from smoothrl.core.score import CLASSIFIER, CLASSIFIER_FORMAT
 from smoothrl.core.timing import MILLISECOND_NS, Timing
 from smoothrl.robot.link import Call
 from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.sampling import fitting_candidates, recommended_bound, samples_of
 from smoothrl.store.files import read_tensors
 
 _CALLS = 4  # the first call may be slow for reasons that do not last
@@ -53,7 +54,25 @@ def preflight(
         if not config.environment.sim:
             raise InputError(problem)
         warn(problem)
-    return spec, call.answer["about"]
+    return with_samples(spec, loop, config, call.answer["about"]), call.answer["about"]
+
+
+def with_samples(spec: HeadSpec, loop: ControlLoop, config: Config, about: Message) -> HeadSpec:
+    """Settle an `auto` bound, and tell the loop how many candidates to ask for."""
+    is_auto = config.train.residual_bound == "auto"
+    if isinstance(spec, DirectSpec) or isinstance(loop.gate, ChoiceGate) or about.get("corrected"):
+        return spec
+    chooses = isinstance(spec, ResidualSpec)
+    samples = None
+    if is_auto or (chooses and config.model.candidates == "auto"):
+        samples = samples_of(loop)
+    if chooses:
+        varies = samples is None or len(samples) > 1
+        loop.candidates = fitting_candidates(loop, config, about["can_batch"], varies)
+    if samples is None or not is_auto:
+        return spec
+    bound = recommended_bound(samples, loop.gate, spec.budget + spec.stride)
+    return replace(spec, residual_bound=tuple(bound.tolist()))
 
 
 def horizon_of(answer: Message, spec: HeadSpec) -> int:
@@ -63,15 +82,15 @@ def horizon_of(answer: Message, spec: HeadSpec) -> int:
 
 def check_algorithm(config: Config, gate: Gate, learns: bool) -> None:
     algorithm, is_discrete = config.train.algorithm, isinstance(gate, ChoiceGate)
-    if algorithm == "smoothrl" and is_discrete and learns:
+    if config.train.corrects and is_discrete and learns:
         raise InputError(
-            "train.algorithm smoothrl corrects the actions of a Box, and the robot's are "
+            f"train.algorithm {algorithm} corrects the actions of a Box, and the robot's are "
             "Discrete; use ppo or dqn"
         )
     if algorithm == "dqn" and not is_discrete:
         raise InputError(
             "train.algorithm dqn needs Discrete actions, and the robot's are a Box; use ppo, or "
-            "smoothrl with a base"
+            "residual with a base"
         )
     if algorithm == "ppo" and not (is_discrete or np.abs([gate.low, gate.high]).max() < 1e30):
         raise InputError(
@@ -109,7 +128,8 @@ def spec_of(probe: Call, config: Config, gate: Gate, declared: Message) -> HeadS
         is_rough = about["is_foreign"] and timing.budget > 0 and not about.get("corrected")
         is_rough = is_rough and not isinstance(gate, ChoiceGate)
         seam_frames = _SEAM_STRIDES * timing.stride * is_rough
-    bound = per_dimension(config.train.residual_bound, len(gate.low), "train.residual_bound")
+    if (bound := config.train.stated_bound(len(gate.low))) is None:
+        bound = np.ones(len(gate.low))  # until the base's samples have been seen
     limits = {name: getattr(gate, name).tolist() for name in ("low", "high", "is_delta")}
     spec = HeadSpec(
         state_size=len(state_of(probe.observation)),
@@ -125,7 +145,12 @@ def spec_of(probe: Call, config: Config, gate: Gate, declared: Message) -> HeadS
         token_size=config.train.token_size * bool(answer["embeddings"].size),
         robot={**limits, "declared": declared},
     )
-    if config.train.algorithm == "smoothrl" or about.get("corrected"):
+    if config.train.algorithm == "residual" and not (
+        about.get("corrected") or isinstance(gate, ChoiceGate)
+    ):
+        robot = {**spec.robot, "observation": shapes_of(probe.observation)}
+        return ResidualSpec(**{**vars(spec), "residual": "ramp", "robot": robot})
+    if config.train.corrects or about.get("corrected"):
         return spec
     choices = gate.choices if isinstance(gate, ChoiceGate) else range(0)
     if range(about.get("choices", 0)) not in (range(0), choices):

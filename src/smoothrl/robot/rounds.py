@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from smoothrl.control.head import Head
+import numpy as np
+
+from smoothrl.control.proposal import Head
 from smoothrl.core import seeds
-from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.digest import Digest, digest
 from smoothrl.core.errors import ChannelClosed, DiskFull, Halt, SmoothRLError
 from smoothrl.core.ledger import TRIAL_ENDINGS, Ending, Episode
@@ -36,9 +37,8 @@ class Rounds:
         self._job, self._driver, self._loop = job, driver, loop
         self._orders, self._emit = around.orders, around.emit
         config = job.config
-        self._measured = (
-            per_dimension(config.train.residual_bound, driver.size, "train.residual_bound") > 0
-        ) | (config.train.algorithm != "smoothrl")
+        bound = config.train.stated_bound(driver.size) if config.train.corrects else None
+        self._measured = np.ones(driver.size, bool) if bound is None else bound > 0
         self._has_operator = config.control.operator and job.moves
         self._ready_until = 0.0
         self._has_base = True

@@ -5,13 +5,18 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
+from smoothrl.algorithms.heads import exploring_head, make_head
 from smoothrl.control.evidence import TRUSTED_AFTER
-from smoothrl.control.head import Head
 from smoothrl.control.monitors import EpisodeMonitors
+from smoothrl.control.proposal import Head
 from smoothrl.core import seeds
 from smoothrl.core.errors import DiskFull, Halt, InputError
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.interfaces import Array
+from smoothrl.core.residual_spec import ResidualSpec
 from smoothrl.core.ticket import Ticket
 from smoothrl.robot.check import check
 from smoothrl.robot.driver import Driver, Env
@@ -67,25 +72,32 @@ class _Session:
                     "get_observation() method"
                 )
         check_algorithm(job.config, self._loop.gate, job.learns)
-        if job.config.intervention.source and job.is_at_work:
-            person = Teleoperation(job.config, driver, self._loop.gate.is_delta, self._orders.keys)
-            cleanup.callback(person.close)
-            self._rounds.teleoperator = person
-            if person.help:
-                self._around.emit({"notice": person.help})
+        is_helped = job.config.intervention.source and job.is_at_work
+        if is_helped and (bound := job.config.train.stated_bound(driver.size)) is not None:
+            self._connect_person(bound, cleanup)
         self._registry = Registry(job.heads or job.run.path)
         stated = job.trials.version if job.trials else None
         version = self._registry.load(self._registry.current if stated is None else stated)
         if job.moves and job.config.control.operator and not job.config.environment.sim:
             self._try_at_rest(ShadowDriver(env, job.config, beside=driver))
         spec = self._rounds.start_up(partial(self._prepare, version))
+        if is_helped and not self._rounds.teleoperator:  # only a simulation's bound is found late
+            self._connect_person(np.array(spec.residual_bound), cleanup)
         if job.trials:
             self._around.emit({"accepted": True})
-            self._work(job.trials, Head(spec, version))
+            self._work(job.trials, make_head(spec, version))
         elif job.robot:
             self._serve(spec)
         else:
             self._improve(spec)
+
+    def _connect_person(self, bound: Array, cleanup: ExitStack) -> None:
+        is_delta, keys = self._loop.gate.is_delta, self._orders.keys
+        person = Teleoperation(self._config, self._driver, is_delta, keys, bound)
+        cleanup.callback(person.close)
+        self._rounds.teleoperator = person
+        if person.help:
+            self._around.emit({"notice": person.help})
 
     def _improve(self, spec: HeadSpec) -> None:
         run, trials, seed = self._job.run, self._config.eval.episodes, self._config.train.seed
@@ -99,11 +111,13 @@ class _Session:
         inherited = sum(digest.inherited for digest in run.training.digests())
         self._around.emit({"accepted": True, "inherited": inherited})
         warn_of_pin(run, self._registry, self._warn)
-        self._try(Head(spec), "base", run.evaluation(0), trials, seed)
+        self._try(make_head(spec), "base", run.evaluation(0), trials, seed)
         self._train(spec, learner)
         learner.finish(self._orders.config)
         if version := self._registry.load(final_version(run, self._registry, self._warn)):
-            self._try(Head(spec, version), "final", run.evaluation(version.version), trials, seed)
+            self._try(
+                make_head(spec, version), "final", run.evaluation(version.version), trials, seed
+            )
             trust_if_better(
                 run, self._registry, version.version, self._config.train.reward == "success"
             )
@@ -124,7 +138,7 @@ class _Session:
             # 0 is no canary's turn.
             version = slots.choose(0, orders.config.release, ticket.version)
             if ticket.phase != "train":
-                return Head(spec, version)
+                return make_head(spec, version)
             return self._exploring(spec, version, ticket.number, (ticket.episodes, ticket.frames))
 
         while True:
@@ -150,7 +164,7 @@ class _Session:
     ) -> Head:
         train = self._orders.config.train
         rng = seeds.generator(train.seed, "noise", number)
-        return Head.exploring(spec, version, train, done, rng)
+        return exploring_head(spec, version, train, done, rng)
 
     def _try_at_rest(self, driver: ShadowDriver) -> None:
         """Load the base and find bad input before the operator is asked for anything."""
@@ -184,6 +198,10 @@ class _Session:
             and (stored := self._job.run.spec())
         ):
             spec = replace(spec, seam_frames=stored.seam_frames)
+        if config.train.residual_bound == "auto":  # and its bound, which was measured
+            spec = spec.with_bound_of(version.spec if version else self._job.run.spec())
+        if self._job.learns and isinstance(spec, ResidualSpec) and self._around.seat in (None, 0):
+            self._tell_choices(spec)
         if version and (difference := version.spec.difference(spec)):
             raise InputError(
                 f"head version {version.version} was trained with {difference}; "
@@ -200,6 +218,17 @@ class _Session:
         if self._job.moves and not config.environment.sim:
             self._warn_of_hardware()
         return spec
+
+    def _tell_choices(self, spec: HeadSpec) -> None:
+        """What each `auto` has come to."""
+        chosen: dict[str, object] = {}
+        if self._config.train.residual_bound == "auto":
+            chosen["train.residual_bound"] = list(spec.residual_bound)
+        if self._config.model.candidates == "auto" and (chosen or self._loop.candidates > 1):
+            chosen["model.candidates"] = self._loop.candidates
+        if chosen:
+            text = " and ".join(f"{key} is {value}" for key, value in chosen.items())
+            self._around.emit({"notice": f"from the base's samples, {text}"})
 
     def _warn_of_hardware(self) -> None:
         driver = self._driver
@@ -254,7 +283,7 @@ class _Session:
         def choose(index: int) -> Head:
             if slots is None:
                 return head
-            return Head(head.spec, slots.choose(index, self._orders.config.release))
+            return make_head(head.spec, slots.choose(index, self._orders.config.release))
 
         done, review = 0, Review(recordings, slots)
         for index in itertools.count():

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from smoothrl.algorithms.heads import make_head
 from smoothrl.control.evidence import BASELINE, TRUSTED_AFTER, Evidence, is_plainly_worse, is_worse
-from smoothrl.control.head import Head
 from smoothrl.core.config import Config, ReleaseConfig
 from smoothrl.core.digest import Digest
 from smoothrl.core.errors import InputError
@@ -166,7 +166,9 @@ class Slots:
         is_here = last in self._heads or self._registry.has(last)
         if not (is_here and self._fetch(last) and self._fetch(episode.version)):
             return 1.0
-        old, new = (Head(self._spec, self._heads[number]) for number in (last, episode.version))
+        old, new = (
+            make_head(self._spec, self._heads[number]) for number in (last, episode.version)
+        )
         sample = episode.decisions[:: 1 + len(episode.decisions) // 16]
         gaps = [new.output(decision) - old.output(decision) for decision in sample]
         return float(np.sqrt(np.mean(np.square(gaps))))

@@ -23,7 +23,9 @@ _DEVICES: dict[str, Any] = {"keyboard": Keyboard, "gamepad": Gamepad, "lerobot":
 class Teleoperation:
     """A source has `read(observation, proposed)`, and may have `reset()` and `close()`."""
 
-    def __init__(self, config: Config, driver: Driver, is_delta: Mask, keys: deque[str]) -> None:
+    def __init__(
+        self, config: Config, driver: Driver, is_delta: Mask, keys: deque[str], bound: Array
+    ) -> None:
         stated, timing, self._driver = config.intervention, config.timing.frames, driver
         name = stated.source or ""
         if stated.is_device and config.timing.clock != "wall":
@@ -31,7 +33,6 @@ class Teleoperation:
         if driver.is_discrete and stated.is_device:
             raise InputError(f"{_KEY}={name} steers continuous actions, and these are discrete")
         # By default, as fast as the head can correct, so that it can copy what the person does.
-        bound = per_dimension(config.train.residual_bound, driver.size, "train.residual_bound")
         speed = stated.speed or np.where(is_delta, bound, bound / timing.stride).tolist()
         self._rig = rig = Rig(
             is_absolute=stated.mode == "absolute",

@@ -1,5 +1,6 @@
 """A run folder as a model: its base, and the current version of its head."""
 
+import copy
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -7,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from smoothrl.control.decisions import decide, decide_directly, fault_in
-from smoothrl.control.head import Head
+from smoothrl.algorithms.heads import make_head
+from smoothrl.control.decisions import fault_in
+from smoothrl.control.proposal import Head, Proposal
 from smoothrl.control.scheduler import Seam
 from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError
@@ -29,7 +31,7 @@ class Follower:
         if (spec := run.spec()) is None:
             raise InputError(f"{run.path} has not started training yet; try again once it has")
         self._seen = self._registry.current
-        self.head = Head(spec, self._registry.load(self._seen))
+        self.head = make_head(spec, self._registry.load(self._seen))
         threading.Thread(target=self._follow, daemon=True).start()
 
     def _follow(self) -> None:
@@ -39,7 +41,7 @@ class Follower:
                 self._registry.refresh()
                 if self._seen != self._registry.current:
                     self._seen = self._registry.current
-                    self.head = Head(self.head.spec, self._registry.load(self._seen))
+                    self.head = make_head(self.head.spec, self._registry.load(self._seen))
                     self._say(f"serving version {self._seen}")
             except SmoothRLError as error:
                 self._say(f"still serving version {self.head.number}: {error}")
@@ -71,8 +73,12 @@ class Corrected:
         memory, committed = query.memory, query.committed
         if query.first:
             memory.clear()
-            memory["head"] = self._follower.head
-        head: Head = memory.get("head", self._follower.head)
+            memory["is_marked"] = True
+        if memory.get("followed") is not (newest := self._follower.head) and not (
+            memory.get("is_marked") and "head" in memory
+        ):
+            memory["followed"], memory["head"] = newest, copy.copy(newest)  # it has a state
+        head: Head = memory["head"]
         spec, rows = head.spec, slice(head.spec.budget, head.spec.budget + head.spec.stride)
         shape = (spec.budget, len(spec.residual_bound))
         if committed is not None and committed.shape != shape:
@@ -87,7 +93,9 @@ class Corrected:
             if legal is not None and not (np.shape(legal) == (spec.choices,) and np.any(legal)):
                 return RequestError(f"'legal_actions' must be {spec.choices} flags, not all 0")
             frame = int(committed is not None)
-            chosen = decide_directly(head, answer, query.observation, committed, frame, legal)
+            chosen = head.decide(
+                Proposal(answer, query.observation, frame, committed, None, None, legal=legal)
+            )
             if committed is not None:
                 chosen.reference[: spec.budget] = committed
             return {**nothing, "actions": chosen.reference, "version": head.number}
@@ -98,8 +106,8 @@ class Corrected:
             # Without committed actions, nothing says where the client is in the last chunk.
             row = len(answer["actions"]) if committed is None else spec.budget
             seam = Seam(row, earlier.reference[rows][last_two], earlier.correction[last_two])
-        memory["decision"] = decision = decide(
-            head, answer, query.observation, committed, seam, earlier
+        memory["decision"] = decision = head.decide(
+            Proposal(answer, query.observation, 0, committed, seam, earlier)
         )
         actions = decision.reference.copy()
         actions[: rows.start] = decision.committed

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from smoothrl.core import seeds
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError, Unavailable
-from smoothrl.core.interfaces import Message
+from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.observation import forms_of, images_of
 from smoothrl.core.timing import MILLISECOND_NS
 from smoothrl.models.consensus import consensus
@@ -48,13 +49,15 @@ class InferenceRole:
             max(model.samples, model.first_samples * (query.first and not request["probe"]))
             for request, query in zip(requests, queries, strict=True)
         ]
-        batch = [query for query, count in zip(queries, counts, strict=True) for _ in range(count)]
+        wanted = [request.get("candidates", 1) for request in requests]
+        batch = [q for q, k, n in zip(queries, counts, wanted, strict=True) for _ in range(k * n)]
         began_ns = time.monotonic_ns()
         outcomes = iter(self._pipeline.infer(batch, at_once=len(requests) > 1))
         cost = {"took_ns": time.monotonic_ns() - began_ns, "batch": len(requests)}
         return [
-            self._reply(request, _agreed(*islice(outcomes, count)), about) | cost
-            for request, count, about in zip(requests, counts, abouts, strict=True)
+            self._reply(request, _offered([_agreed(*islice(outcomes, k)) for _ in range(n)]), about)
+            | cost
+            for request, k, n, about in zip(requests, counts, wanted, abouts, strict=True)
         ]
 
     def is_patient(self, request: Message) -> bool:
@@ -100,18 +103,34 @@ class InferenceRole:
             for key, image in images_of(sent).items()
         }
         seen = {"sent": forms_of(sent), "state": state, "images": pictures}
-        return {**self._pipeline.declared, **seen, "is_foreign": self._is_foreign}
+        return {
+            **self._pipeline.declared,
+            **seen,
+            "is_foreign": self._is_foreign,
+            "can_batch": self._pipeline.can_batch,
+        }
 
 
 def _agreed(outcome: Outcome, *others: Outcome) -> Outcome:
     """One outcome from several samples."""
-    if isinstance(outcome, SmoothRLError) or not others:
+    if isinstance(outcome, SmoothRLError) or not (others and (chunks := _usable(outcome, others))):
         return outcome
-    chunks = [
+    return {**outcome, "actions": consensus(np.stack(chunks))}
+
+
+def _offered(outcomes: list[Outcome]) -> Outcome:
+    """The first outcome, with all usable chunks as its `candidates` (N, H, A)."""
+    first, *others = outcomes
+    if isinstance(first, SmoothRLError) or not (others and (chunks := _usable(first, others))):
+        return first
+    return {**first, "actions": chunks[0], "candidates": np.stack(chunks)}
+
+
+def _usable(first: Message, others: Sequence[Outcome]) -> list[Array]:
+    return [
         answer["actions"]
-        for answer in (outcome, *others)
+        for answer in (first, *others)
         if not isinstance(answer, SmoothRLError)
-        and answer["actions"].shape == outcome["actions"].shape
+        and answer["actions"].shape == first["actions"].shape
         and np.isfinite(answer["actions"]).all()
     ]
-    return {**outcome, "actions": consensus(np.stack(chunks))} if chunks else outcome

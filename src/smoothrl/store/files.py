@@ -97,7 +97,8 @@ def sha256_of(path: Path) -> str:
 
 
 def check_format(path: Path, found: Any, supported: int) -> None:
-    if found != supported:
+    """`supported` is the newest version. All older ones are read too."""
+    if found not in range(1, supported + 1):
         raise NewerFormat(
             f"{path} has format version {found}, and this smoothrl reads {supported}; upgrade it"
         )

@@ -1,11 +1,13 @@
 """Starting a run from the training episodes of earlier ones."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
+from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.residual_spec import ResidualSpec
 from smoothrl.store.run_folder import RunFolder
 
 
@@ -28,7 +30,12 @@ def inherit(run: RunFolder, sources: Sequence[str], spec: HeadSpec, is_scored: b
         if not (stored and trials):
             raise InputError(f"train.start_from: {source} has no training episodes")
         # A token is fitted afresh, from the recorded embeddings.
-        if difference := replace(stored, token_size=spec.token_size).difference(spec):
+        stored = replace(stored, token_size=spec.token_size)
+        if isinstance(spec, ResidualSpec) and not isinstance(stored, DirectSpec):
+            # It learns from the commands, whatever head made them, and within whatever bound.
+            stored = ResidualSpec(**asdict(replace(stored, residual="ramp")))
+            stored = stored.with_bound_of(spec)
+        if difference := stored.difference(spec):
             raise InputError(
                 f"train.start_from: {source} was recorded with {difference}; keep its robot, "
                 "base and timing"

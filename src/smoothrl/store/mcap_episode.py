@@ -24,7 +24,7 @@ from smoothrl.core.ledger import Decision, Episode, Frame
 from smoothrl.store.files import atomic, check_format
 from smoothrl.wire.codec import decode, encode
 
-FORMAT = 1
+FORMAT = 2  # which adds a frame's `state` and a decision's `values`
 
 _ACTION = {"type": "array", "items": {"type": "number"}}
 _ROWS = {"type": "array", "items": _ACTION}
@@ -35,10 +35,22 @@ _TYPES: dict[tuple[type, str], Any] = {
     **{(Frame, name): {"type": "boolean"} for name in ("outcome_fixed", "outlier")},
     **{(Episode, name): {"type": "string"} for name in ("robot", "ending", "damage")},
     **{(Episode, name): {"type": "boolean"} for name in ("success", "is_marked")},
-    **{(Frame, name): _ACTION for name in ("reference", "proposed", "executed", "goal_offset")},
+    **{
+        (Frame, name): _ACTION
+        for name in ("reference", "proposed", "executed", "goal_offset", "state")
+    },
     **{
         (Decision, name): _ACTION
-        for name in ("state", "features", "previous", "history", "offset", "drawn", "legal")
+        for name in (
+            "state",
+            "features",
+            "previous",
+            "history",
+            "offset",
+            "drawn",
+            "legal",
+            "values",
+        )
     },
     **{(Decision, name): _ROWS for name in ("committed", "reference", "correction")},
 }

@@ -10,7 +10,9 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.ledger import Episode
 from smoothrl.core.score import Score
 from smoothrl.store.files import check_format, settle, try_lock, write_bytes, writing
-from smoothrl.store.mcap_episode import FORMAT, read_episode, write_episode
+from smoothrl.store.mcap_episode import read_episode, write_episode
+
+FORMAT = 1  # of digests and scores
 
 
 class Recordings:

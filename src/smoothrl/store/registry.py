@@ -27,7 +27,7 @@ from smoothrl.store.files import (
 )
 
 FORMAT = 1
-HEAD_FORMAT = 1
+HEAD_FORMAT = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +95,7 @@ class Registry:
         path, message = self._path(head.version), head.to_message()
         if head.version in self._entries:
             raise SmoothRLError(f"version {head.version} exists, and a version never changes")
-        write_tensors(path, "head", HEAD_FORMAT, message.pop("tensors"), message)
+        write_tensors(path, "head", head.spec.format, message.pop("tensors"), message)
         path.chmod(0o444)
         self._append(
             "publish", head.version, to=to, sha256=sha256_of(path), episodes=head.episodes, **about

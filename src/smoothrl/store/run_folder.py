@@ -28,6 +28,7 @@ from smoothrl.store.recordings import Recordings
 from smoothrl.store.registry import Registry
 
 FORMAT = 1
+SPEC_FORMAT = 2
 
 LATE = "late"  # the set of a fleet's training episodes that arrived once learning was over
 EXPLORING = ("train", LATE)
@@ -157,7 +158,7 @@ class RunFolder:
         path = self._spec_file
         try:
             stored = json.loads(path.read_bytes())
-            check_format(path, stored.pop("format"), FORMAT)
+            check_format(path, stored.pop("format"), SPEC_FORMAT)
             return HeadSpec.from_message(stored)
         except FileNotFoundError:
             return None
@@ -179,7 +180,9 @@ class RunFolder:
         self.write_spec(spec)
 
     def write_spec(self, spec: HeadSpec) -> None:
-        write_bytes(self._spec_file, json.dumps({"format": FORMAT, **spec.to_message()}).encode())
+        write_bytes(
+            self._spec_file, json.dumps({"format": spec.format, **spec.to_message()}).encode()
+        )
 
     def recordings(self, name: str) -> Recordings:
         return Recordings(self.path / "recordings" / name, self.digest_of)

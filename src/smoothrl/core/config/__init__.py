@@ -86,7 +86,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _algorithm_has_its_parts(self) -> "Config":
-        if self.train.algorithm == "smoothrl" and not self.model.path:
+        if self.train.corrects and not self.model.path:
             raise ValueError(
                 "model.path is missing; add it to the config, or learn without a base, with "
                 "train.algorithm ppo (Box or Discrete actions) or dqn (Discrete ones)"
@@ -127,15 +127,18 @@ class Config(Section):
             "safety.low": self.safety.low is not None,
             "safety.high": self.safety.high is not None,
             "safety.max_step": self.safety.max_step is not None,
-            "train.residual_bound": "residual_bound" in self.train.model_fields_set,
+            "train.residual_bound": self.train.residual_bound != "auto",
         }
         if self.environment.name == "android" or self.safety.idle_action is not None:
             stated = {}  # none of them means anything for discrete actions
-        if self.train.algorithm != "smoothrl":
+        if not self.train.corrects:
             stated.pop("train.residual_bound", None)
             stated["timing.budget"] = "budget" in self.timing.model_fields_set
         if missing := [key for key, is_stated in stated.items() if not is_stated]:
-            raise ValueError(f"hardware (environment.sim: false) must state {', '.join(missing)}")
+            hint = "; 'smoothrl check' recommends one" * (missing == ["train.residual_bound"])
+            raise ValueError(
+                f"hardware (environment.sim: false) must state {', '.join(missing)}{hint}"
+            )
         if self.release.gate.episodes and not self.release.gate.environment:
             raise ValueError(
                 "release.gate runs off the robot; name a simulation in release.gate.environment"

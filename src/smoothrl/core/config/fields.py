@@ -1,11 +1,11 @@
 """The kinds of value that a config holds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
 
 from smoothrl.core.errors import InputError
 
@@ -37,6 +37,22 @@ Some = Annotated[Count, Field(ge=1)]
 # One value for all action dimensions, or one for each.
 PER_DIMENSION = BeforeValidator(_as_list)
 Numbers = Annotated[list[Number], PER_DIMENSION, Field(min_length=1)]
+
+
+def or_auto(key: str, expected: str) -> WrapValidator:
+    """One message for a value that is neither `auto` nor what is otherwise expected."""
+
+    def check(value: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(value)
+        except ValidationError as failure:
+            error = failure.errors()[0]
+            problem = f"must be auto or {expected}, not {value!r:.80}"
+            if error["type"].startswith(("greater", "less")):
+                problem = f"{error['msg'].replace('Input should', 'must')}, not {error['input']}"
+            raise ValueError(f"{key} {problem}") from None
+
+    return WrapValidator(check)
 
 
 class Section(BaseModel):

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from smoothrl.core.config.fields import (
@@ -17,6 +18,8 @@ from smoothrl.core.config.fields import (
     Share,
     Some,
     Whole,
+    or_auto,
+    per_dimension,
 )
 from smoothrl.core.head_spec import ResidualShape
 
@@ -25,17 +28,17 @@ BatchSize = Annotated[Whole, Field(ge=1, le=65_536)]
 
 
 class NoiseConfig(Section):
-    start: Share = 0.15
-    """For `smoothrl`, the exploration's standard deviation, as a share of the bound. For `dqn`, the
-    share of random actions. For `ppo` with a Box, the first and largest standard deviation, as a
-    share of half the range."""
-    end: Share = 0.07
+    start: Share = 0.2
+    """For `residual` and `smoothrl`, the exploration's standard deviation, as a share of the
+    bound. For `dqn`, the share of random actions. For `ppo` with a Box, the first and largest
+    standard deviation, as a share of half the range."""
+    end: Share = 0.1
     """What it falls to. For `ppo` with discrete actions, a share of random ones throughout."""
     episodes: Count = 250
     """The episodes after the warm-up over which it falls. It lifts a default of the next."""
     timesteps: Count | None = None
     """The frames over which it falls, in place of those episodes."""
-    correlation: Share = 0.95
+    correlation: Share = 0.8
     """Between one chunk's noise and the next's. For `ppo`, [in some early
     episodes](from-scratch.md#ppo)."""
 
@@ -87,9 +90,10 @@ _STAGED = ("lr", "critic_lr", "batch_size", "noise", "sampling")
 
 
 class TrainConfig(Section):
-    algorithm: Literal["smoothrl", "ppo", "dqn"] = "smoothrl"
-    """`smoothrl` corrects a base's continuous actions. `ppo` and `dqn` [learn from
-    scratch](from-scratch.md)."""
+    algorithm: Literal["residual", "smoothrl", "ppo", "dqn"] = "residual"
+    """`residual` [corrects a base's continuous actions](method.md). So does `smoothrl`, [the
+    paper's method](smoothrl.md), which is the default if a key that only it reads is set. `ppo` and
+    `dqn` [learn from scratch](from-scratch.md)."""
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
     """Decides starts, noise, simulated latency and the networks."""
     device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
@@ -99,8 +103,11 @@ class TrainConfig(Section):
     actions."""
     start_from: Annotated[list[Name], PER_DIMENSION] = []
     """Run folders whose training episodes are copied in and learned from before the robot moves.
-    They count toward the warm-up and `train.noise.episodes`. Robot, base, timing and bound must be
-    the same."""
+    They count toward the warm-up and `train.noise.episodes`. Robot, base and timing must be the
+    same, and for `smoothrl` the bound."""
+    demos: Annotated[list[Name], PER_DIMENSION] = []
+    """[The demonstrations](demonstrations.md) that the base was cloned from: LeRobot datasets,
+    robomimic HDF5 files, or folders of `.npz`. They never count as episodes."""
     episodes: Count = 250
     """Episodes after the warm-up."""
     total_timesteps: Some | None = None
@@ -112,32 +119,37 @@ class TrainConfig(Section):
     the head changed."""
     residual: ResidualShape = "ramp"
     """`ramp` is one value per dimension and chunk. `per_frame` is one for every frame."""
-    residual_bound: Annotated[list[NonNegative], PER_DIMENSION] = [0.05]
-    """The largest correction, per dimension, in action units. 0 leaves a dimension alone."""
+    residual_bound: Annotated[
+        Annotated[list[NonNegative], PER_DIMENSION] | Literal["auto"],
+        or_auto("train.residual_bound", "numbers"),
+    ] = "auto"
+    """The largest correction, per dimension, in action units. 0 leaves a dimension alone.
+    [`auto`](method.md#the-bound) is for simulations."""
     token_size: Annotated[Whole, Field(ge=0, le=1024)] = 16
     """The size of the [RL token](method.md#learning-from-pixels). 0 leaves embeddings unused."""
     noise: NoiseConfig = NoiseConfig()
-    anchor_weight: NonNegative = 0.25
+    anchor_weight: NonNegative = 0.2
     """The pull toward no correction."""
     clone_weight: NonNegative = 5.0
     """The pull toward what a person did, in its place."""
     steadiness: NonNegative = 1.5
     """The pull toward the previous chunk's correction."""
     smoothness: SmoothnessConfig = SmoothnessConfig()
-    gamma: Rate = 0.99
-    """The discount for each stride."""
-    trace: Share = 0.95
+    gamma: Rate = 0.95
+    """The discount for each stride. For `residual`, it is for each thirtieth of an episode if that
+    is longer, and so is `train.trace`."""
+    trace: Share = 0.7
     """λ: how far a target goes by what really followed. 0 is one-step TD, and 1 the episode's
     outcome."""
-    batch_size: BatchSize = 128
-    """Transitions in an update."""
-    lr: Rate = 4e-4
+    batch_size: BatchSize = 256
+    """Transitions in an update. `residual` deals them out among its critics."""
+    lr: Rate = 1.2e-3
     """The learning rate of the actor, or of `dqn`'s one network."""
     critic_lr: Rate = 1e-3
     """That of the critics."""
-    actor_hidden: Layers = [64]
+    actor_hidden: Layers = [64, 64]
     """Hidden layers. The paper's are `[512, 512, 512]`."""
-    critic_hidden: Layers = [32]
+    critic_hidden: Layers = [64, 64]
     """Hidden layers of each critic."""
     critics: Annotated[Whole, Field(ge=1, le=64)] = 4
     """The size of the ensemble."""
@@ -145,8 +157,8 @@ class TrainConfig(Section):
     """Updates of the critics alone, at the end of the warm-up."""
     updates_per_episode: Some = 40
     """Critic updates after each episode. The actor has half as many."""
-    replay_size: Some = 100_000
-    """The most recent transitions kept in memory."""
+    replay_size: Some = 300_000
+    """The most recent transitions kept in memory. `residual` has one for each frame."""
     skip_outliers: bool = False
     """Leaves out transitions that span a frame with [outlying timing](safety.md#monitors)."""
     sampling: Sampling = "recency"
@@ -173,6 +185,16 @@ class TrainConfig(Section):
     updates_per_step: Annotated[Positive, Field(le=100)] = 0.5
     """Updates for each new step."""
 
+    @property
+    def corrects(self) -> bool:
+        """Whether the head adds to a base's actions, and does not choose its own."""
+        return self.algorithm in ("residual", "smoothrl")
+
+    def stated_bound(self, size: int) -> NDArray[Any] | None:
+        """(size,), or None for `auto`."""
+        bound = self.residual_bound
+        return None if bound == "auto" else per_dimension(bound, size, "train.residual_bound")
+
     def at(self, episodes: int, frames: int) -> "TrainConfig":
         """With the stages that have begun after so many training episodes and frames."""
         changes: dict[str, Any] = {}
@@ -195,11 +217,16 @@ class TrainConfig(Section):
     def _something_to_correct(self) -> "TrainConfig":
         if not any(self.residual_bound):
             raise ValueError("train.residual_bound must be above 0 in at least one dimension")
-        if self.algorithm == "smoothrl" and not self.warmup_episodes:
+        if self.corrects and not self.warmup_episodes:
             raise ValueError(
-                "train.warmup_episodes must be at least 1 for train.algorithm smoothrl"
+                f"train.warmup_episodes must be at least 1 for train.algorithm {self.algorithm}"
             )
-        if self.algorithm == "smoothrl" and (self.init_from or self.anneal):
+        if self.demos and (self.algorithm, self.reward) != ("residual", "success"):
+            raise ValueError(
+                "train.demos needs train.algorithm=residual and train.reward=success, and here "
+                f"they are {self.algorithm} and {self.reward}; set those, or leave it out"
+            )
+        if self.corrects and (self.init_from or self.anneal):
             raise ValueError(
                 "train.init_from and train.anneal are for ppo and dqn; use train.start_from and "
                 "train.stages"

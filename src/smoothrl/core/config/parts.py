@@ -18,6 +18,7 @@ from smoothrl.core.config.fields import (
     Side,
     Some,
     Whole,
+    or_auto,
 )
 from smoothrl.core.timing import Timing
 
@@ -111,6 +112,12 @@ class ModelConfig(Section):
     default is three strides. Otherwise it is 0, for none."""
     samples: Annotated[Whole, Field(ge=1, le=64)] = 1
     """[Samples averaged](openpi.md#sampling-noise) into each chunk. Each takes an inference."""
+    candidates: Annotated[
+        Annotated[Whole, Field(ge=1, le=64)] | Literal["auto"],
+        or_auto("model.candidates", "a whole number"),
+    ] = "auto"
+    """The chunks that the base samples for [the head to choose from](method.md#candidates). `auto`
+    is as many as fit the budget, up to 8."""
     first_samples: Annotated[Whole, Field(ge=1, le=64)] = 1
     """The same, if more, for an episode's first chunk, while the robot is at rest."""
     encoder: Name = "auto"

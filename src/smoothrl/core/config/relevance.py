@@ -1,9 +1,12 @@
 """Settings that are valid, and that this run has no use for."""
 
-_SMOOTHRL = (
-    *("residual", "residual_bound", "anchor_weight", "clone_weight", "steadiness", "critics"),
-    *("smoothness.velocity", "smoothness.acceleration", "smoothness.jerk"),
+_CORRECTING = (
+    *("residual_bound", "anchor_weight", "clone_weight", "critics"),
     *("critic_warmup_updates", "updates_per_episode"),
+)
+_SMOOTHRL = (
+    *("residual", "steadiness"),
+    *("smoothness.velocity", "smoothness.acceleration", "smoothness.jerk"),
 )
 _PPO = ("rollout_steps", "epochs", "clip", "entropy_weight", "policy_stale_threshold")
 
@@ -11,11 +14,12 @@ _PPO = ("rollout_steps", "epochs", "clip", "entropy_weight", "policy_stale_thres
 READ_BY: dict[str, tuple[str, ...]] = {
     f"train.{key}": algorithms
     for algorithms, keys in {
+        ("residual", "smoothrl"): _CORRECTING,
         ("smoothrl",): _SMOOTHRL,
         ("ppo",): _PPO,
         ("dqn",): ("updates_per_step",),
-        ("smoothrl", "ppo"): ("critic_lr", "critic_hidden", "noise.correlation"),
-        ("smoothrl", "dqn"): ("sampling", "replay_size"),
+        ("residual", "smoothrl", "ppo"): ("critic_lr", "critic_hidden", "noise.correlation"),
+        ("residual", "smoothrl", "dqn"): ("sampling", "replay_size"),
     }.items()
     for key in keys
-}
+} | {"model.candidates": ("residual",)}

@@ -25,6 +25,11 @@ class AdamW(nn.Module):
             self.register_buffer(name, torch.zeros_like(self._vector))
         self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
 
+    def descend(self, loss: Tensor, rate: float) -> Tensor:
+        """One step down this loss, which is returned without its graph."""
+        self.step(torch.autograd.grad(loss, self.weights), rate)
+        return loss.detach()
+
     def step(self, parts: Sequence[Tensor], rate: float) -> None:
         """Descend a gradient, given for each of `weights`."""
         gradient, steps = torch.cat([part.flatten() for part in parts]), int(self.steps.add_(1))

@@ -1,16 +1,16 @@
 """What the learner asks of an algorithm, and the arithmetic that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from smoothrl.algorithms.replay import Columns
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.interfaces import Array
 from smoothrl.core.ledger import Episode
-from smoothrl.learn.transitions import Columns
 
 Batch = dict[str, Tensor]
 Counters = dict[str, int]
@@ -22,6 +22,7 @@ class Algorithm(nn.Module, ABC):
     def __init__(self, config: TrainConfig) -> None:
         super().__init__()
         self._config = config
+        self.figures: dict[str, float] = {}  # of the latest update, for the metrics
 
     def configure(self, config: TrainConfig) -> None:
         """Take up the settings that hold now."""
@@ -29,6 +30,9 @@ class Algorithm(nn.Module, ABC):
 
     @abstractmethod
     def remember(self, episode: Episode, encoder: Mapping[str, Array]) -> None: ...
+
+    def remember_demos(self, episodes: Iterable[Episode], encoder: Mapping[str, Array]) -> None:
+        """Those of `train.demos`, for an algorithm that learns from them."""
 
     @abstractmethod
     def remembered(self) -> int:

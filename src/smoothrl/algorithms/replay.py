@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from smoothrl.core.config.learning import Sampling
 from smoothrl.core.interfaces import Array
-from smoothrl.learn.transitions import Columns
+
+Columns = dict[str, Array]
 
 _HALF_LIFE = 100  # episodes, or a quarter of them all if that is more
 _PRIORITY, _CORRECTION = 0.6, 0.5  # the exponents of prioritised replay
@@ -71,7 +72,7 @@ class Replay:
 
 
 def draw(
-    shares: Array, errors: Array | None, shape: tuple[int, int], rng: np.random.Generator
+    shares: Array, errors: Array | None, shape: tuple[int, ...], rng: np.random.Generator
 ) -> tuple[NDArray[Any], Array]:
     """Rows of a sample, and their weights. With `errors`, those that are most wrong come most."""
     odds = shares.astype(float)

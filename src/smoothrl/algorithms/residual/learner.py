@@ -1,0 +1,243 @@
+"""The update, in the order of its equations in docs/method.md."""
+
+import copy
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from smoothrl.algorithms.algorithm import Algorithm, Batch, Counters, as_arrays, carried_back
+from smoothrl.algorithms.optimiser import AdamW
+from smoothrl.algorithms.replay import draw
+from smoothrl.algorithms.residual.experience import Experience
+from smoothrl.algorithms.residual.networks import Actor, Critics, Whitening
+from smoothrl.algorithms.residual.transitions import transitions
+from smoothrl.core.config import TrainConfig
+from smoothrl.core.errors import InputError
+from smoothrl.core.interfaces import Array
+from smoothrl.core.ledger import Episode
+from smoothrl.core.residual_spec import ResidualSpec
+
+_ROUND = 40  # updates that share one set of targets, which stands in for a target network
+_SAMPLE = 8  # batches' worth of transitions that a round draws from
+_ACTOR_EVERY, _DELAYED_EVERY = 2, 8  # critic updates
+_DELAYED_RATE = 2.5  # times the actor's, since it has fewer updates
+_ACTOR_DECAY, _CRITIC_DECAY, _AVERAGE_RATE = 0.3, 0.1, 0.03
+_PREDICTION_WEIGHT = 1.0
+_DEMO_WEIGHT, _DEMO_SPREAD = 1.0, 0.3  # the pull toward one, and its references' miss in bounds
+_STRIDES = 30  # in a longer episode, the discount and the trace are for this share of it
+_LOST_AT_LIMIT = 0.5  # of a chance of success, or stalling would look safer than trying
+_DOUBT = 0.01  # a critic that is never sure keeps a slope for the actor
+_AT_BOUND = 0.9
+
+
+class Residual(Algorithm):
+    value_scale: Tensor
+    pace: Tensor  # the power of the discount and of the trace that one stride has
+    limits: Tensor
+
+    def __init__(self, spec: ResidualSpec, config: TrainConfig) -> None:
+        super().__init__(config)
+        self._spec, self._dims = spec, len(spec.dims)
+        self.experience = Experience(config.replay_size, spec.stride)
+        # Set once a success has run to the time limit. The limit is then the moment at which
+        # the task is judged, not an interruption, and nothing lies beyond it to bootstrap from.
+        self.judged_at_limit = False
+        size, dims = spec.input_size, self._dims
+        self.whitening = Whitening(spec)
+        self.critics = Critics(
+            size + 2 * dims, config.critic_hidden, config.critics, size - 2 * dims
+        )
+        self.actor = Actor(size, config.actor_hidden, dims)
+        self.average_actor = copy.deepcopy(self.actor).requires_grad_(False)
+        self.delayed_actor = Actor(size + dims, config.actor_hidden, dims)
+        self.register_buffer("value_scale", torch.ones(()))
+        self.register_buffer("pace", torch.ones(()))
+        self.register_buffer("limits", torch.tensor(spec.effect_limits), persistent=False)
+        self.to(config.device)
+        self._averages: list[Tensor] = list(self.average_actor.parameters())
+        self.critic_optimiser = AdamW(self.critics, _CRITIC_DECAY)
+        self.actor_optimiser = AdamW(self.actor, _ACTOR_DECAY)
+        self.delayed_optimiser = AdamW(self.delayed_actor, 0.0)
+
+    def remember(self, episode: Episode, encoder: Mapping[str, Array]) -> None:
+        config = self._config
+        columns = transitions(episode, self._spec, config.reward, encoder, config.skip_outliers)
+        self.experience.add(columns, episode.robot)
+        if config.reward == "success" and episode.success and episode.ending == "truncated":
+            self.judged_at_limit = True
+
+    def remember_demos(self, episodes: Iterable[Episode], encoder: Mapping[str, Array]) -> None:
+        for episode in episodes:
+            columns = transitions(episode, self._spec, "success", encoder)
+            self.experience.add_demo(columns, bool(episode.success))
+
+    def remembered(self) -> int:
+        return len(self.experience.replay)
+
+    def improve(self, counters: Counters, current: int, rng: np.random.Generator) -> None:
+        config = self._config
+        if not self.remembered():
+            raise InputError("the warm-up had no frame to learn from; let its episodes last longer")
+        if counters["episodes"] == config.warmup_episodes:
+            self.fit_scales()
+            self.learn(range(config.critic_warmup_updates), rng, actor=False)
+            return
+        updates = range(done := counters["critic_updates"], done + config.updates_per_episode)
+        counters["critic_updates"] = updates.stop
+        counters["actor_updates"] += self.learn(updates, rng, actor=True)
+
+    def fit_scales(self) -> None:
+        seen = self._tensors(self.experience.everything())
+        self.whitening.fit(seen["inputs"])
+        own = seen["is_demo"] == 0
+        strides = own.sum() / (seen["strides"][own] == 0).sum() / self._spec.stride  # an episode's
+        self.pace.copy_((_STRIDES / strides).clamp(max=1))
+        if self._config.reward == "env":
+            # About the size of a return, so that values are of order 1 as they are for success.
+            lasting = strides.minimum(1 / (1.001 - self._config.gamma**self.pace))
+            size = seen["reward"].square().mean().sqrt() * lasting
+            self.value_scale.copy_(torch.where(size > 0, size, 1.0))
+
+    def learn(self, updates: range, rng: np.random.Generator, actor: bool) -> int:
+        """These updates of the critics, by their numbers. Returns how many the actor had."""
+        config, count = self._config, 0
+        shape = (config.critics, -(-config.batch_size // config.critics))  # each is dealt its own
+        for first in range(0, len(updates), _ROUND):
+            numbers, losses = updates[first : first + _ROUND], {}
+            sample, starts = self.experience.sample(
+                _SAMPLE * config.batch_size, rng, config.sampling
+            )
+            if not (odds := sample["share"] * sample["counts"]).any():
+                continue
+            prepared = self.prepare(self._tensors(sample), rng)
+            errors = self._errors(prepared) if config.sampling == "priority" else None
+            rows, weights = draw(odds, errors, (len(numbers), *shape), rng)
+            batches = {name: column[rows] for name, column in prepared.items()}
+            batches |= self._tensors({"weight": weights})
+            for i, number in enumerate(numbers):
+                batch = {name: column[i] for name, column in batches.items()}
+                losses["critic_loss"] = self.update_critics(batch)
+                if actor and number % _ACTOR_EVERY == 0:
+                    losses["actor_loss"], count = self.update_actor(batch), count + 1
+                if actor and number % _DELAYED_EVERY == 0 and len(starts["inputs"]):
+                    picked = rng.integers(len(starts["inputs"]), size=config.batch_size)
+                    self.update_delayed_actor(
+                        self._tensors({k: v[picked] for k, v in starts.items()})
+                    )
+            self._note(losses, {k: prepared[k][sample["is_demo"] == 0] for k in ("u", "value")})
+        return count
+
+    @torch.no_grad()
+    def prepare(self, sample: Batch, rng: np.random.Generator) -> Batch:
+        """All that the updates need of a sample, worked out once."""
+        config, whitening, dims = self._config, self.whitening, self._dims
+        context, plan = sample["inputs"][:, :-dims], sample["inputs"][:, -dims:]
+        # A demonstration has no base. It is read as the correction of a reference that was near.
+        miss = torch.from_numpy(rng.standard_normal(plan.shape, np.float32)).to(plan.device)
+        miss = miss * _DEMO_SPREAD * sample["is_demo"][:, None]
+        plan, ran, action = plan - miss, sample["ran"] - miss, sample["action"] + miss
+        inputs, as_run = (whitening(torch.cat([context, effect], dim=1)) for effect in (plan, ran))
+        features, human = inputs @ whitening.for_actor, sample["human"][:, None]
+        copying = human * config.clone_weight + sample["is_exemplary"][:, None] * _DEMO_WEIGHT
+        pull = copying + (1 - human) * config.anchor_weight
+        state = features[:, : -2 * dims]
+        change = (state.roll(-1, dims=0) - state) * (sample["strides"] > 0)[:, None]
+        prepared = {
+            "features": features,
+            "planned": inputs @ whitening.for_critics[:-dims],
+            "taken": torch.cat([as_run, action], dim=1) @ whitening.for_critics,
+            "change": change / (change.square().mean(dim=0).sqrt() + 0.05),
+            "least": self.limits[0] - plan,
+            "greatest": self.limits[1] - plan,
+            # Until something has paid, any slope of the critics is an accident of their start.
+            "credit": sample["own"] * sample["reward"].any(),
+            "pull": pull,
+            "anchor": copying / (pull + 1e-9) * action.clamp(-1, 1),
+            "u": self.actor(features),
+        }
+        value = self._value(self.judge(prepared, prepared["u"])).mean(dim=0)
+        return prepared | {"value": value, "target": self.targets(sample, value)}
+
+    def judge(self, batch: Batch, u: Tensor) -> Tensor:
+        """(members, B): the critics' outputs for the planned references with this correction."""
+        u = u.clamp(batch["least"], batch["greatest"])
+        outputs: Tensor = self.critics(
+            batch["planned"] + u @ self.whitening.for_critics[-self._dims :]
+        )[0]
+        return outputs
+
+    def targets(self, sample: Batch, value: Tensor) -> Tensor:
+        """(N,): the λ-return, which mixes the next row's value with what really followed."""
+        config, goes_on = self._config, sample["strides"] > 0
+        is_success = config.reward == "success"
+        lost = sample["at_limit"] * (1 if self.judged_at_limit else _LOST_AT_LIMIT * is_success)
+        value = torch.where(goes_on, value, value * sample["is_open"] * (1 - lost))
+        discount, trace = config.gamma ** (self.pace * sample["strides"]), config.trace**self.pace
+        step = discount * (sample["reward"] / self.value_scale + (1 - trace) * value.roll(-1))
+        target = carried_back(torch.where(goes_on, step, value), discount * trace * goes_on)
+        return target.lerp(target.new_tensor(0.5), _DOUBT * is_success)
+
+    def update_critics(self, batch: Batch) -> Tensor:
+        """Fit the target. Predicting the state's change too teaches them what an action does."""
+        outputs, change = self.critics(batch["taken"])
+        if self._config.reward == "success":
+            error = functional.binary_cross_entropy_with_logits(
+                outputs, batch["target"], reduction="none"
+            )
+        else:
+            error = (outputs - batch["target"]).square()
+        surprise = functional.smooth_l1_loss(change, batch["change"], reduction="none").sum(dim=-1)
+        loss = batch["weight"] * (error + _PREDICTION_WEIGHT * surprise / max(1, change.shape[-1]))
+        return self.critic_optimiser.descend(loss.mean(), self._config.critic_lr)
+
+    def update_actor(self, batch: Batch) -> Tensor:
+        """Raise the value, and stay near no correction, or near what a person did."""
+        u = self.actor(batch["features"])
+        value = batch["credit"] * self.judge(batch, u)
+        distance = (batch["pull"] * (u - batch["anchor"]).square()).sum(dim=-1)
+        loss = self.actor_optimiser.descend((distance - value).mean(), self._config.lr)
+        with torch.no_grad():
+            torch._foreach_lerp_(self._averages, self.actor_optimiser.weights, _AVERAGE_RATE)
+        return loss
+
+    def update_delayed_actor(self, batch: Batch) -> None:
+        """A server's actor imitates the robot's, from the observation of a budget earlier."""
+        whitening, dims = self.whitening, self._dims
+        with torch.no_grad():
+            wanted = self.average_actor(whitening(batch["inputs"]) @ whitening.for_actor)
+            earlier = whitening(batch["delayed"][:, :-dims]) @ whitening.for_actor
+            pending = (batch["delayed"][:, -dims:] - whitening.mean[-dims:]) / whitening.scale[
+                -dims:
+            ]
+        loss = functional.mse_loss(self.delayed_actor(torch.cat([earlier, pending], dim=1)), wanted)
+        self.delayed_optimiser.descend(loss, _DELAYED_RATE * self._config.lr)
+
+    @torch.no_grad()
+    def head_tensors(self) -> dict[str, Array]:
+        whitening = self.whitening
+        return as_arrays(
+            {"mean": whitening.mean, "scale": whitening.scale}
+            | self.average_actor.tensors("layers", whitening.for_actor)
+            | self.delayed_actor.tensors("delayed", whitening.for_actor)
+            | self.critics.tensors(whitening.for_critics)
+        )
+
+    def _note(self, losses: Batch, own: Batch) -> None:
+        """`own` is of the robot's episodes in the sample."""
+        figures = {
+            "value": own["value"].mean() * self.value_scale,
+            "correction": own["u"].abs().mean(),
+            "at_bound": (own["u"].abs() > _AT_BOUND).any(dim=1).float().mean(),
+        }
+        self.figures = {name: float(figure) for name, figure in (losses | figures).items()}
+
+    @torch.no_grad()
+    def _errors(self, prepared: Batch) -> Array:
+        values = self._value(self.critics(prepared["taken"])[0]).mean(dim=0)
+        return (values - prepared["target"]).cpu().numpy()
+
+    def _value(self, output: Tensor) -> Tensor:
+        return output.sigmoid() if self._config.reward == "success" else output

@@ -1,0 +1,127 @@
+"""From an episode to what the critics learn from: one pure function."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Literal
+
+import numpy as np
+
+from smoothrl.algorithms.outcome import outcome
+from smoothrl.algorithms.replay import Columns
+from smoothrl.core.interfaces import Array
+from smoothrl.core.ledger import Episode
+from smoothrl.core.residual_spec import ResidualSpec
+
+
+def transitions(
+    episode: Episode,
+    spec: ResidualSpec,
+    reward: Literal["success", "env"],
+    encoder: Mapping[str, Array],
+    skip_outliers: bool = False,
+) -> Columns:
+    """A row for each frame that could change the result, then one for where the episode ended.
+
+    A row's transition is the stride that starts at its frame. There are no columns if none could.
+
+    inputs      (N, input_size): what the head read. They end with the effect that was planned.
+    ran         (N, J): the effect of the references that really ran in the stride
+    action      (N, J): what was added to those, by the head, its noise, the gate or a person
+    reward      (N,): the stride's
+    strides     (N,): its length, which is under 1 at the end, and 0 for the last row
+    frame       (N,)
+    is_open     (N,): 1 in the last row, if the episode could have gone on from there
+    at_limit    (N,): 1 there too, if a time limit was why it did not
+    counts      (N,): 1 where the transition may be learned from
+    own         (N,): 1 where the head's output ran
+    human       (N,): the share of the stride that a person steered
+    delayed     (N, input_size + J): the inputs as a server would have had them, if `is_start`
+    is_start    (N,): 1 where a chunk took over on time
+    """
+    frames, (rewards, is_over, last_effect) = episode.frames, outcome(episode, reward)
+    decisions = {decision.frame: decision for decision in episode.decisions}
+    # A truncated episode's last decision is on its true last observation.
+    last = decisions.get(len(frames)) if episode.ending == "truncated" else None
+    count = last_effect - (not is_over and last is None)
+    if episode.ending == "discarded" or count < 1 or not decisions:
+        return {}
+
+    plans = {at: spec.ahead(spec.effects(d.reference)) for at, d in decisions.items()}
+    contexts = {at: spec.context(d, encoder) for at, d in decisions.items()}
+    executed = np.stack([frame.executed for frame in frames])
+    effects, added = spec.effects(executed), _added(episode, spec)
+    history = list(accumulate(added.clip(-1, 1), spec.remembered, initial=0 * added[0]))
+
+    inputs, own = np.empty((count + 1, spec.input_size), np.float32), np.zeros(count + 1)
+    delayed, is_start = np.zeros((count + 1, spec.input_size + len(spec.dims))), own.copy()
+    chunk, is_seen = min(decisions), np.zeros(count + 1, bool)
+    state = decisions[chunk].state
+    for t, frame in enumerate(frames[: count + 1]):
+        own[t] = frame.chunk in decisions and frame.controller != "fallback"
+        chunk = frame.chunk if own[t] and frame.chunk is not None else chunk
+        plan = plans[chunk][t - chunk] if own[t] else effects[t]
+        # Another algorithm's recordings have a state only where they asked the base.
+        seen = decisions[t].state if frame.state is None and t in decisions else frame.state
+        state, is_seen[t] = state if seen is None else seen, seen is not None
+        inputs[t] = np.concatenate([state, contexts[chunk], history[t], plan])
+        if own[t] and frame.row == spec.budget:
+            decision, is_start[t] = decisions[chunk], 1
+            rows = np.concatenate([decision.committed, decision.reference[spec.budget :]])
+            pending = spec.ahead(spec.effects(rows))[0]
+            delayed[t] = np.concatenate([decision.state, inputs[t, spec.state_size :], pending])
+    if count == len(frames):
+        inputs[count] = inputs[count - 1]
+        if last:
+            inputs[count] = np.concatenate(
+                [last.state, contexts[count], history[count], plans[count][0]]
+            )
+
+    def over_stride(values: Array) -> Array:
+        return np.pad(spec.ahead(values[:count].reshape(count, -1)), ((0, 1), (0, 0)))
+
+    frame_numbers = np.arange(count + 1)
+    lengths = np.minimum(count - frame_numbers, spec.stride)
+    if is_over:  # what is paid once the outcome is fixed goes to the last frame that mattered
+        rewards[count - 1] = rewards[count - 1 :].sum()
+    outliers = np.array([skip_outliers and frame.outlier for frame in frames])
+    is_last = frame_numbers == count
+    columns = {
+        "inputs": inputs,
+        "ran": over_stride(effects - added),
+        "action": over_stride(added),
+        "reward": over_stride(np.asarray(rewards))[:, 0] * lengths,
+        "strides": lengths / spec.stride,
+        "frame": frame_numbers,
+        "is_open": is_last & (not is_over),
+        "at_limit": is_last & (episode.ending == "truncated"),
+        "counts": is_seen & ~is_last & (over_stride(outliers)[:, 0] < 1e-6),
+        "own": own,
+        "human": over_stride(np.array([frame.controller == "human" for frame in frames]))[:, 0],
+        "delayed": delayed,
+        "is_start": is_start,
+    }
+    return {name: np.asarray(column, np.float32) for name, column in columns.items()}
+
+
+def _added(episode: Episode, spec: ResidualSpec) -> Array:
+    """(T, J): each frame's executed effect, less that of the chunk's own row."""
+    frames, chunks = episode.frames, {d.frame: d.reference for d in episode.decisions}
+    rows = [
+        frame.executed if frame.chunk not in chunks else chunks[frame.chunk][frame.row]
+        for frame in frames
+    ]
+    executed, reference, proposed = (
+        np.stack([getattr(frame, name) for frame in frames])
+        for name in ("executed", "reference", "proposed")
+    )
+    gaps = spec.scaled(executed - rows)
+    before = np.roll(gaps, 1, axis=0)
+    # A new chunk has taken in all that was proposed, but not a person's offset or the gate's lag.
+    is_steered = np.array([frame.controller == "human" for frame in frames])[:, None]
+    lag = np.roll(spec.scaled(executed - proposed) * ~is_steered, 1, axis=0)
+    lag[0] = 0
+    is_new = [t == 0 or frame.chunk != frames[t - 1].chunk for t, frame in enumerate(frames)]
+    before[is_new] = (spec.scaled(reference - rows) + lag)[is_new]
+    has_row = np.array([frame.chunk in chunks for frame in frames])[:, None]
+    added: Array = np.where(spec.integrates, (gaps - before) * spec.stride, gaps) * has_row
+    return added

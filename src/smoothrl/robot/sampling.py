@@ -1,0 +1,90 @@
+"""What the base's samples say: how many fit the budget, and how large a correction should be."""
+
+import numpy as np
+
+from smoothrl.control.gate import Gate
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError
+from smoothrl.core.interfaces import Array
+from smoothrl.core.timing import MILLISECOND_NS
+from smoothrl.robot.loop import ControlLoop
+
+MARGIN = 1.3  # the base is measured on an idle machine, and will share it with the learner
+
+_MOST = 8  # candidates that `auto` takes
+_TRIES = 3  # a call may be slow for reasons that do not last
+_UNBOUNDED, _BOUND_WITHOUT_RANGE = 1e4, 0.05
+_DELTA, _POSITION = (0.25, 0.5), (0.01, 0.1)  # the least and the most, as shares of the range
+_SPREADS = 2.0
+
+
+def samples_of(loop: ControlLoop) -> Array:
+    """(N, H, A) for the present observation. N is 1 for a base that does not sample."""
+    pair = _sample(loop, 2)
+    return pair[:1] if np.allclose(pair[0], pair[-1], 1e-4, 1e-6) else _sample(loop, _MOST)
+
+
+def recommended_bound(samples: Array, gate: Gate, rows: int) -> Array:
+    """(A,): twice the spread of the samples' first rows, kept within shares of the range."""
+    samples, is_delta = gate.clip(samples), gate.is_delta
+    width = gate.high.astype(float) - gate.low
+    is_bounded = width < _UNBOUNDED
+    width = np.where(is_bounded, width, 1.0)
+    if (judged := is_delta & is_bounded & (width > 0)).any():
+        # A range of deltas may be far wider than anything that the base does.
+        used = np.median(2 * np.abs(samples).max(axis=(0, 1))[judged] / width[judged])
+        width = np.where(judged, width * np.clip(3 * used, 0.1, 1), width)
+    least, most = (
+        np.where(is_delta, *shares) * width for shares in zip(_DELTA, _POSITION, strict=True)
+    )
+    spread = _SPREADS * np.sqrt(samples[:, :rows].var(axis=0).mean(axis=0))
+    bound = np.where(is_bounded, spread.clip(least, most), spread.clip(min=_BOUND_WITHOUT_RANGE))
+    return np.array([float(f"{value:.2g}") for value in bound])
+
+
+def fitting_candidates(loop: ControlLoop, config: Config, can_batch: bool, varies: bool) -> int:
+    """`model.candidates`, worked out if it is `auto`, and refused if it cannot fit the budget.
+
+    `varies` is whether the base samples at all. On the virtual clock `auto` goes by
+    the simulated latency alone, so that the machine does not decide the result.
+    """
+    stated, timing = config.model.candidates, config.timing
+    allowed_ns = timing.frames.duration_ns(max(timing.budget, 1))
+    is_auto, is_virtual = stated == "auto", timing.clock == "virtual"
+    simulated_ns = allowed_ns if is_virtual and is_auto else 0
+    if latency := timing.latency_ms:
+        simulated_ns = round((latency.mean or latency.high or 0) * MILLISECOND_NS)
+
+    def cost_ns(count: int) -> float:
+        simulated, real = simulated_ns * (1 if can_batch else count), float("inf")
+        if is_virtual and is_auto:
+            return simulated
+        for _ in range(_TRIES):
+            call = loop.probe(candidates=count)
+            took_ns = call.answer.get("took_ns", 0) * (MARGIN if is_auto else 1)
+            if (real := min(real, took_ns)) <= allowed_ns or real > 4 * allowed_ns:
+                break
+        return max(simulated, real)
+
+    wanted = (_MOST if varies else 1) if stated == "auto" else stated
+    count, needed_ns = wanted, 0.0
+    if wanted > 1 and is_virtual and cost_ns(1) > allowed_ns:
+        return 1 if is_auto else wanted  # the simulation stands for a faster machine
+    while count > 1 and (took_ns := cost_ns(count)) > allowed_ns:
+        needed_ns = needed_ns or took_ns
+        count = max(1, min(count - 1, int(count * allowed_ns / took_ns)))
+    if count < wanted and not is_auto:
+        raise InputError(
+            f"model.candidates is {wanted}, and so many take {needed_ns / MILLISECOND_NS:.0f} ms, "
+            f"of a budget of {allowed_ns / MILLISECOND_NS:.0f} ms; set model.candidates={count}, "
+            "or auto"
+        )
+    return count
+
+
+def _sample(loop: ControlLoop, count: int) -> Array:
+    answer = loop.probe(candidates=count).answer
+    if "error" in answer:
+        raise InputError(answer["error"])
+    samples: Array = answer.get("candidates", answer["actions"][None])
+    return samples

@@ -1,0 +1,43 @@
+"""A small flow-matching policy. Every call samples a new chunk, as π0 and Diffusion Policy do."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from smoothrl.core.interfaces import Array
+
+HORIZON = 16
+_EULER_STEPS = 8
+
+
+class FlowPolicy:
+    """cloning.py makes its weights. It draws from NumPy's global generator, which a run seeds."""
+
+    def __init__(self, weights: str | Path) -> None:
+        self._weights = {name: w.astype(np.float32) for name, w in load_file(weights).items()}
+        self._depth = sum(name.endswith(".weight") for name in self._weights)
+
+    def sample(self, states: Array) -> Array:
+        """(N, S) to (N, HORIZON, A)."""
+        weights, (count, size) = self._weights, states.shape
+        first = weights["0.weight"]  # its rows take the state, then the chunk, then the time
+        given = (states - weights["mean"]) / weights["scale"] @ first[:size] + weights["0.bias"]
+        chunks = np.random.standard_normal((count, len(first) - size - 1)).astype(np.float32)
+        for step in range(_EULER_STEPS):
+            h = given + chunks @ first[size:-1] + step / _EULER_STEPS * first[-1]
+            for layer in range(1, self._depth):
+                h = h * (0.5 + 0.5 * np.tanh(h / 2))  # SiLU
+                h = h @ weights[f"{layer}.weight"] + weights[f"{layer}.bias"]
+            chunks += h / _EULER_STEPS
+        motion = chunks.reshape(count, HORIZON, -1) * weights["action_scale"]
+        actions: Array = (states @ weights["anchor"])[:, None] + motion
+        return actions.clip(weights["low"], weights["high"])
+
+    def infer(self, obs: dict[str, Any]) -> dict[str, Any]:
+        return self.infer_batch([obs])[0]
+
+    def infer_batch(self, batch: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        states = np.array([obs["state"] for obs in batch], np.float32)
+        return [{"actions": chunk} for chunk in self.sample(states)]

@@ -1,0 +1,1 @@
+"""Pushing a puck onto a spot, with a learned base that samples."""

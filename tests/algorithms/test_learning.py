@@ -1,0 +1,137 @@
+"""Whole runs of the default algorithm: demonstrations, what is reported, and a served head."""
+
+import json
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import smoothrl
+from fakes import Counter, Labeller
+from helpers import REACH, cli, fake_settings
+from servers import Server
+from smoothrl.core.errors import InputError
+from smoothrl.core.settings import merge, read_file
+from smoothrl.launch.resolve import resolve
+from smoothrl.monitor.diagnosis import _learning
+from smoothrl.store.run_folder import RunFolder
+
+
+class Featured(Labeller):
+    def infer(self, obs):
+        return super().infer(obs) | {"features": 2 * obs["state"]}
+
+
+def write_demos(folder, states=2, actions=3, value=0.0):
+    folder.mkdir()
+    for i in range(3):
+        seen = np.column_stack([np.full(21, 100 + i), *[np.arange(21)] * (states - 1)])
+        np.savez(folder / f"{i}.npz", observations=seen, actions=np.full((20, actions), value))
+    return str(folder)
+
+
+def head_of(folder):
+    registry = RunFolder(folder).registry()
+    return registry.load(registry.current).tensors
+
+
+def test_demonstrations_are_learned_from_and_never_count_as_episodes(tmp_path):
+    shown = write_demos(tmp_path / "demos")
+    for name, demos in (("with", [shown]), ("without", [])):
+        stated = fake_settings(train={"demos": demos})
+        summary = smoothrl.improve(config=stated, out=tmp_path / name, progress=False)
+        assert summary["episodes"] == summary["training"]["trials"] == 4
+        assert len(RunFolder(tmp_path / name).training) == 4
+    # No episode of the robot's has paid, so only the demonstrations can have moved the actor.
+    assert head_of(tmp_path / "with")["layers.2.weight"].any()
+    assert not head_of(tmp_path / "without")["layers.2.weight"].any()
+
+
+def test_a_resumed_run_with_demonstrations_ends_as_an_unbroken_one_does(tmp_path):
+    shown = write_demos(tmp_path / "demos")
+    for name, episodes in (("whole", 4), ("broken", 2)):
+        stated = fake_settings(train={"demos": shown, "episodes": episodes})
+        smoothrl.improve(Episodeless, config=stated, out=tmp_path / name, progress=False)
+    smoothrl.improve(
+        Episodeless, config={"train": {"episodes": 4}}, resume=tmp_path / "broken", progress=False
+    )
+    np.testing.assert_equal(head_of(tmp_path / "broken"), head_of(tmp_path / "whole"))
+
+
+class Episodeless(Counter):
+    def observe(self):
+        return np.array([0, self.frame], np.float32)
+
+
+def test_a_base_whose_features_the_head_reads_is_shown_the_demonstrations(tmp_path):
+    base, stated = Featured(), fake_settings(train={"demos": write_demos(tmp_path / "demos")})
+    smoothrl.improve(base=base, config=stated, out=tmp_path / "run", progress=False)
+    seen = [obs["state"].tolist() for obs in base.seen if obs["state"][0] >= 100]
+    assert seen == [[100 + i, frame] for i in range(3) for frame in range(0, 17, 3)]
+
+
+@pytest.mark.parametrize("fault", [{"states": 5}, {"actions": 4}, {"value": np.nan}])
+@pytest.mark.parametrize("clock", ["virtual", "wall"])
+def test_demonstrations_that_do_not_fit_exit_2_before_any_command(tmp_path, fault, clock):
+    journal, config = tmp_path / "journal", tmp_path / "config.yaml"
+    journal.touch()
+    write_demos(tmp_path / "shown", **fault)
+    stated = {"environment": {"kwargs": {"journal": str(journal)}}, "timing": {"clock": clock}}
+    config.write_text(json.dumps(fake_settings(train={"demos": "shown"}, **stated)))
+    result = cli("train", "--config", config, "--out", tmp_path / "run")
+    assert result.returncode == 2
+    assert "train.demos: " in result.stderr
+    assert "0.npz" in result.stderr
+    assert "step" not in journal.read_text()
+    assert not (tmp_path / "run").exists()
+
+
+def test_demonstrations_are_refused_where_nothing_would_read_them():
+    with pytest.raises(InputError, match=r"train.demos needs train.algorithm=residual"):
+        resolve([fake_settings(train={"demos": "demos", "algorithm": "smoothrl"})])
+
+
+def test_a_config_with_a_key_of_the_papers_method_gets_that_method_and_its_defaults():
+    train = resolve([fake_settings(train={"residual": "per_frame"})]).train
+    assert (train.algorithm, train.residual_bound) == ("smoothrl", [0.05])
+    assert (train.critic_hidden, train.gamma, train.batch_size) == ([32], 0.99, 128)
+
+
+def test_a_sampling_learned_base_is_improved_and_the_run_says_how(tmp_path):
+    short = {"train": {"warmup_episodes": 20, "episodes": 60}, "eval": {"episodes": 50}}
+    summary = smoothrl.improve("push-puck", config=short, out=tmp_path, progress=False)
+    assert summary["final"]["success"] > summary["base"]["success"] + 0.2
+    outcomes = [digest.success for digest in RunFolder(tmp_path).training.digests()]
+    assert summary["training"]["success"] == pytest.approx(np.mean(outcomes))
+    assert summary["warmup"]["success"] == pytest.approx(np.mean(outcomes[:20]))
+    events = EventAccumulator(str(tmp_path / "logs")).Reload()
+    for name in ("critic_loss", "mean_value", "correction_ratio", "corrections_at_bound_ratio"):
+        assert 0 <= events.Scalars(f"smoothrl/{name}")[-1].value <= 1
+    assert events.Scalars("smoothrl/actor_loss")
+
+
+@pytest.mark.parametrize(
+    ("figures", "expected"),
+    [
+        ({"warmup": (5, 50)}, "Exploration is wrecking the warm-up: it succeeds in 10%"),
+        ({"at_bound": 0.6}, "Corrections sit at the bound in 60% of frames"),
+        ({"warmup": (0, 3)}, ""),  # too few to say
+        ({"at_bound": 0.6, "success": 0.95}, ""),
+    ],
+)
+def test_the_diagnosis_says_what_holds_learning_back(figures, expected):
+    healthy = {"base": (40, 100), "warmup": (18, 50), "at_bound": 0.05, "success": 0.5}
+    said = " ".join(_learning(healthy | figures, resolve([fake_settings()])))
+    assert said.startswith(expected)
+    assert bool(said) == bool(expected)
+
+
+def test_a_served_head_still_corrects_though_it_sees_only_what_the_base_sees(tmp_path):
+    short = {"train": {"warmup_episodes": 20, "episodes": 70}, "eval": {"episodes": 40}}
+    config = merge(read_file(REACH), {**short, "python_path": [str(REACH.parent)]})
+    summary = smoothrl.improve(config=config, out=tmp_path, progress=False)
+    assert summary["base"]["success"] < 0.5 < 0.8 < summary["final"]["success"]
+    with Server(tmp_path) as server:
+        served = {"model": {"path": server.url}}
+        result = smoothrl.evaluate(tmp_path, config=served, version="base", progress=False)
+    assert result["success"] > 0.7

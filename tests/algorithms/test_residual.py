@@ -1,0 +1,240 @@
+"""The default algorithm's head, transitions and update, in the real loop around a fake robot."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fakes import BatchSampler, Counter, Labeller
+from helpers import Bench
+from smoothrl.algorithms.residual.head import ResidualHead
+from smoothrl.algorithms.residual.learner import Residual
+from smoothrl.algorithms.residual.transitions import transitions
+from smoothrl.control.choice import Exploration
+from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.residual_spec import ResidualSpec
+from smoothrl.robot.preflight import preflight
+
+
+class Continuing:
+    """Goes on from the committed actions at 0.1 a frame."""
+
+    metadata = {"accepts_committed": True}  # noqa: RUF012
+
+    def infer(self, obs):
+        committed = obs.get("committed_actions", np.zeros((0, 3)))
+        start = committed[-1] if len(committed) else np.zeros(3)
+        return {"actions": np.vstack([committed, start + 0.1 * np.arange(1, 14)[:, None]])}
+
+
+def succeeds(frame, action):
+    return {"is_success": True}
+
+
+def bench_for(env=None, base=None, seed=0, noise=0.3, train=(), **sections):
+    """With noise, and no version."""
+    train = {"algorithm": "residual", "residual_bound": 0.5, **dict(train)}
+    bench = Bench(env or Counter(24, info=succeeds), base, train=train, **sections)
+    bench.loop.reset(0)
+    bench.spec, _ = preflight(bench.loop, bench.config, {}, print)
+    bench.head = ResidualHead(
+        bench.spec, None, Exploration(noise, 0.5, np.random.default_rng(seed))
+    )
+    return bench
+
+
+def algorithm_for(bench, episodes=3):
+    torch.manual_seed(0)
+    algorithm = Residual(bench.spec, bench.config.train)
+    for _ in range(episodes):
+        algorithm.remember(bench.play(), {})
+    algorithm.fit_scales()
+    return algorithm
+
+
+def randomised(algorithm, bench):
+    """Gives the bench this algorithm's head, with an actor that is not zero."""
+    with torch.no_grad():
+        for weight in algorithm.actor.layers[-1].parameters():
+            weight.normal_(0, 0.3)
+    algorithm.average_actor.load_state_dict(algorithm.actor.state_dict())
+    bench.head = ResidualHead(bench.spec, HeadVersion(1, 1, bench.spec, algorithm.head_tensors()))
+
+
+def whole(algorithm, episode, spec):
+    columns = transitions(episode, spec, algorithm._config.reward, {})
+    sample = algorithm._tensors(
+        columns | dict.fromkeys(("is_demo", "is_exemplary"), 0 * columns["own"])
+    )
+    return columns, algorithm.prepare(sample, np.random.default_rng(0))
+
+
+def corrections(episode):
+    return np.array([frame.proposed - frame.reference for frame in episode.frames])
+
+
+def test_every_frame_is_corrected_from_its_own_state_as_the_learner_would_have():
+    bench = bench_for(timing={"budget": 2}, environment={"action_mode": "delta"})
+    randomised(algorithm := algorithm_for(bench), bench)
+    episode = bench.play()
+    assert [frame.state[1] for frame in episode.frames] == list(range(24))
+    wanted = whole(algorithm, episode, bench.spec)[1]["u"][:-1].numpy()
+    assert len(np.unique(wanted[:, 0].round(4))) == 24
+    np.testing.assert_allclose(corrections(episode), 0.5 * wanted, atol=1e-4)  # too short to smooth
+
+
+def test_the_candidate_that_the_critics_value_most_is_the_one_that_runs():
+    base = BatchSampler(0.5)
+    bench = bench_for(base=base, environment={"action_mode": "delta"})
+    randomised(algorithm := algorithm_for(bench), bench)
+    base.calls.clear()
+    episode = bench.play(for_learning=False)
+    assert set(base.calls) == {8}
+    prepared = whole(algorithm, episode, bench.spec)[1]
+    outputs = algorithm.judge(prepared, prepared["u"]).detach().numpy()
+    values = outputs.mean(axis=0) - 0.5 * outputs.std(axis=0)
+    for decision in episode.decisions[1:]:
+        assert np.ptp(decision.values) > 0.01
+        assert values[decision.frame + 3] == pytest.approx(decision.values.max(), abs=1e-3)
+
+
+def test_the_base_alone_and_the_warm_up_ask_for_one_sample():
+    bench = bench_for(base=BatchSampler())
+    bench.base.calls.clear()
+    bench.play()
+    assert set(bench.base.calls) == {1}
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    latencies=st.lists(st.integers(0, 8), max_size=6),
+    kind=st.sampled_from(["delta", "position", "continuing", "smoothed"]),
+    seed=st.integers(0, 100),
+)
+def test_no_correction_passes_its_bound_and_the_learner_reads_back_the_heads_u(
+    latencies, kind, seed
+):
+    bench = bench_for(
+        base=Labeller() if kind in ("delta", "position") else Continuing(),
+        seed=seed,
+        noise=5.0,
+        train={"residual_bound": [0.5, 0.2, 0]},
+        environment={"action_mode": "delta" if kind == "delta" else "position"},
+        model={"seam_frames": 6 * (kind == "smoothed")},
+    )
+    used, react = {}, bench.head.react
+
+    def watched(row, state):
+        rows, used[int(state[1])] = react(row, state), bench.head._u
+        return rows
+
+    bench.head.react = watched
+    episode = bench.script_latencies(latencies).play()
+    assert (np.abs(corrections(episode)) <= np.array([0.5, 0.2, 0]) + 1e-5).all()
+    if all(frame.controller == "policy" for frame in episode.frames):
+        wanted = bench.spec.ahead(np.array([used[t] for t in range(24)]))
+        found = transitions(episode, bench.spec, "success", {})["action"][:-1]
+        # The first chunk runs for longer than a stride, so a speed meets the bound in it.
+        first = 6 * bench.spec.integrates.any()
+        np.testing.assert_allclose(found[first:], wanted[first:], atol=1e-3)
+
+
+@pytest.mark.parametrize("latencies", [(), (0, 0, 5, 1, 4)])
+def test_a_base_that_continues_keeps_corrections_made_after_it_was_asked(latencies):
+    bench = bench_for(base=Continuing(), noise=0)
+    bench.head._noise = type("Steady", (), {"sample": lambda *_: np.full((1, 3), 0.4, "f")})()
+    steps = np.diff([f.executed[0] for f in bench.script_latencies(latencies).play().frames])
+    assert (np.diff(steps) > -1e-5).all()  # no seam takes anything back
+    assert steps[-1] == pytest.approx(0.1 + 0.4 * 0.5 / 3, abs=1e-4)
+
+
+def test_what_the_gate_let_through_is_what_is_learned():
+    bench = bench_for(noise=5.0, safety={"low": 1, "high": 100})
+    episode = bench.play()
+    assert corrections(episode)[:, 0].min() < -0.1  # the first dimension is 1 in every row
+    assert transitions(episode, bench.spec, "success", {})["action"][:, 0].min() >= 0
+
+
+def test_a_state_that_is_not_finite_never_reaches_the_head():
+    env = Counter(24, info=succeeds)
+    bench = bench_for(env)
+    randomised(algorithm_for(bench), bench)
+    env.observe = lambda: np.array([0, np.nan if env.frame == 7 else env.frame], np.float32)
+    episode = bench.play()
+    assert np.isfinite([frame.executed for frame in episode.frames]).all()
+    columns = transitions(episode, bench.spec, "success", {})
+    assert np.isfinite(columns["inputs"]).all()
+    assert np.flatnonzero(columns["counts"] == 0).tolist() == [7, 24]
+
+
+def test_frames_after_the_outcome_is_fixed_are_left_out_and_the_last_one_is_paid():
+    def info(frame, action):
+        return {"is_success": frame == 23, "outcome_fixed": frame >= 9}
+
+    bench = bench_for(Counter(24, info=info))
+    columns = transitions(bench.play(), bench.spec, "success", {})
+    np.testing.assert_allclose(columns["reward"], [0] * 7 + [1, 1, 1, 0], atol=1e-6)
+    assert not columns["is_open"].any()
+
+
+def chain(algorithm, bench, value):
+    """Targets along every third row of one episode, with critics that give this output."""
+    columns = transitions(bench.play(), bench.spec, algorithm._config.reward, {})
+    sample = algorithm._tensors({name: column[::3].copy() for name, column in columns.items()})
+    return algorithm.targets(sample, torch.full_like(sample["reward"], value)).numpy(), columns
+
+
+@pytest.mark.parametrize(("judged", "kept"), [(False, 0.5), (True, 0)])
+def test_a_time_limit_is_bootstrapped_from_the_true_last_state_at_a_loss(judged, kept):
+    bench = bench_for(Counter(24, truncate=True), train={"trace": 0, "gamma": 0.9})
+    algorithm = algorithm_for(bench)
+    algorithm.judged_at_limit = judged
+    targets, columns = chain(algorithm, bench, 0.8)
+    assert columns["inputs"][-1, 1] == 24
+    np.testing.assert_allclose(targets[[0, -2]], [0.72, kept * 0.72], atol=0.016)
+
+
+@pytest.mark.parametrize("trace", [0, 0.6, 1])
+def test_the_target_is_the_lambda_return(trace):
+    bench = bench_for(train={"trace": trace, "gamma": 0.9, "reward": "env"})
+    algorithm = algorithm_for(bench)
+    reward, expected = 3 / algorithm.value_scale.item(), []
+    for following in [0] + [7] * 7:
+        expected.insert(0, 0.9 * (reward + (1 - trace) * following + trace * (expected or [0])[0]))
+    np.testing.assert_allclose(chain(algorithm, bench, 7.0)[0][:-1], expected, 1e-4)
+
+
+def test_a_long_task_discounts_by_a_share_of_its_length():
+    bench = bench_for(Counter(360, info=succeeds), train={"trace": 1, "gamma": 0.97})
+    assert chain(algorithm_for(bench, 1), bench, 0)[0][0] == pytest.approx(0.97**30, abs=0.02)
+
+
+def settle(algorithm, prepared):
+    for _ in range(200):
+        algorithm.update_actor(prepared)
+    return algorithm.actor(prepared["features"]).detach()
+
+
+def test_the_head_stays_at_zero_until_something_has_paid():
+    for env, moves in ((Counter(24), False), (Counter(24, info=succeeds), True)):
+        algorithm = algorithm_for(bench := bench_for(env))
+        assert settle(algorithm, whole(algorithm, bench.play(), bench.spec)[1]).any() == moves
+
+
+def test_the_head_copies_what_a_person_added():
+    env = Counter(24)
+    env.get_intervention = lambda: np.full(3, 0.25)
+    sections = {"intervention": {"mode": "residual"}, "environment": {"action_mode": "delta"}}
+    bench = bench_for(env, noise=0, train={"lr": 0.01}, **sections)
+    algorithm = algorithm_for(bench)
+    u = settle(algorithm, whole(algorithm, bench.play(), bench.spec)[1])
+    np.testing.assert_allclose(u[:-1], 0.25 / 0.5, atol=0.05)
+
+
+@settings(max_examples=50, deadline=None, derandomize=True)
+@given(st.lists(st.floats(-100, 100), min_size=1, max_size=20), st.integers(1, 8))
+def test_looking_ahead_is_the_mean_over_a_stride_or_to_the_end(values, stride):
+    spec = ResidualSpec(0, 0, 30, 0, stride, "ramp", (1.0,), False)
+    expected = [np.mean(values[i : i + stride]) for i in range(len(values))]
+    np.testing.assert_allclose(spec.ahead(np.float32(values)[:, None])[:, 0], expected, atol=1e-3)

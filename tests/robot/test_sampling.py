@@ -1,0 +1,112 @@
+"""`model.candidates` and `train.residual_bound`, where they are left to us or cannot work."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import smoothrl
+from fakes import BatchSampler, Counter, Labeller, Sampler
+from helpers import Bench, fake_settings
+from smoothrl.control.gate import Gate
+from smoothrl.core.errors import InputError
+from smoothrl.launch.resolve import resolve
+from smoothrl.robot.preflight import preflight
+from smoothrl.robot.sampling import recommended_bound
+from smoothrl.store.run_folder import RunFolder
+
+
+def candidates(base, stated="auto", **timing):
+    sections = {"train": {"algorithm": "residual"}, "model": {"candidates": stated}}
+    bench = Bench(Counter(), base, timing=timing, **sections)
+    bench.loop.reset(0)
+    preflight(bench.loop, bench.config, {}, print)
+    return bench.loop.candidates
+
+
+@pytest.mark.parametrize(
+    ("base", "timing", "expected"),
+    [
+        (BatchSampler, {}, 8),
+        (Sampler, {}, 1),  # one call takes the whole budget
+        (Sampler, {"latency_ms": 30}, 3),
+        (BatchSampler, {"latency_ms": 200}, 1),
+        (Labeller, {"latency_ms": 1}, 1),  # its samples would all be the same
+    ],
+)
+def test_auto_takes_as_many_candidates_as_fit_the_simulated_budget(base, timing, expected):
+    assert candidates(base(), **timing) == expected
+
+
+def test_on_the_wall_clock_a_base_with_no_time_for_two_gives_one():
+    assert candidates(Sampler(sleep_sec=0.06), clock="wall") == 1
+    assert candidates(BatchSampler(sleep_sec=0.06), clock="wall", control_hz=2) == 8
+
+
+def test_too_many_candidates_are_refused_with_a_number_that_fits():
+    with pytest.raises(InputError, match=r"is 8, .* 240 ms, .* 100 ms; set model.candidates=3"):
+        candidates(Sampler(), 8, latency_ms=30)
+    assert candidates(Sampler(), 3, latency_ms=30) == 3
+    with pytest.raises(InputError, match=r"set model.candidates=1"):
+        candidates(Sampler(sleep_sec=0.06), 2, clock="wall")
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "value"),
+    [
+        *(("model", "candidates", value) for value in (2.5, "many", True)),
+        *(("train", "residual_bound", value) for value in ("Auto", [0.1, "auto"])),
+    ],
+)
+def test_a_bad_value_is_named_with_what_would_do(section, key, value):
+    with pytest.raises(InputError, match=f"^{section}.{key} must be auto or "):
+        resolve([fake_settings(**{section: {key: value}})])
+
+
+def bound_for(samples, limit, is_delta):
+    high = np.full(samples.shape[2], limit, np.float32)
+    return recommended_bound(
+        samples, Gate(-high, high, high, high, np.full(len(high), is_delta)), 8
+    )
+
+
+def test_the_bound_follows_the_spread_within_shares_of_the_range():
+    samples = np.array([-1, 1])[:, None, None] * np.ones((16, 1)) * [0, 0.04, 0.9]
+    assert bound_for(samples, 1, False).tolist() == [0.02, 0.08, 0.2]
+    assert bound_for(0.5 + samples / 2, 1, True).tolist() == [0.5, 0.5, 0.9]
+    assert bound_for(samples, np.inf, False).tolist() == [0.05, 0.08, 1.8]
+    assert bound_for(samples / 100, 1, True).tolist() == [0.05] * 3  # it uses little of its range
+
+
+@settings(max_examples=50, deadline=None, derandomize=True)
+@given(st.integers(0, 1000), st.sampled_from([1e-3, 0.1, 10, 1000]), st.booleans())
+def test_the_bound_is_in_the_actions_own_unit(seed, unit, is_delta):
+    samples = np.random.default_rng(seed).normal(0.3, 0.05, (8, 16, 3))
+    scaled, plain = bound_for(unit * samples, unit, is_delta), bound_for(samples, 1, is_delta)
+    np.testing.assert_allclose(scaled, unit * plain, 0.11)
+    assert 0 < plain.min() <= plain.max() <= 1
+
+
+def test_a_run_keeps_the_bound_that_it_measured(tmp_path):
+    stated = fake_settings(
+        environment={"kwargs": {"limit": 1}}, model={"path": "fakes:BatchSampler"}
+    )
+    smoothrl.improve(config=stated, out=tmp_path, progress=False)
+    bound = RunFolder(tmp_path).spec().residual_bound
+    assert 0.05 < min(bound) <= max(bound) <= 0.2
+    calmer = {"model": {"kwargs": {"spread": 0.001}}, "train": {"episodes": 3}}
+    assert smoothrl.improve(config=calmer, resume=tmp_path, progress=False)["episodes"] == 5
+    assert RunFolder(tmp_path).spec().residual_bound == bound
+
+
+def test_hardware_must_state_a_bound_and_check_recommends_one():
+    stated = fake_settings(
+        environment={"sim": False, "action_mode": "position"},
+        model={"path": "fakes:Sampler", "kwargs": {"spread": 0.001}},
+        safety={"low": -1, "high": 1, "max_step": 0.1},
+    )
+    for train in ({}, {"residual_bound": "auto"}):
+        with pytest.raises(InputError, match=r"must state train.residual_bound; 'smoothrl check'"):
+            resolve([stated, {"train": train}])
+    findings = {f["topic"]: f["text"] for f in smoothrl.check(config=stated)["findings"]}
+    assert "train.residual_bound=[0.02,0.02,0.02] is recommended" in findings["bound"]
