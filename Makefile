@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test install lint format docs test-install test-large test-metaworld test-lerobot test-manual
-.PHONY: base results bench-learned
+.PHONY: base results bench-learned bench-head
 .PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
 .PHONY: bench-deployment bench-fleet bench-scratch bench-dashboard
 
@@ -41,8 +41,8 @@ format: install
 docs: install ## The tables of docs/configuration.md, from the schema.
 	$(BIN)/python docs/reference.py
 
-test-install: install ## The wheel, a git URL and the light install, each in a new environment.
-	$(BIN)/pytest -m install tests/test_install.py
+test-install: install ## The wheel, a git URL and the light install, each in a new environment; and a released agent.
+	$(BIN)/pytest -m install tests/test_install.py tests/fleet/test_agents.py
 
 test-manual: install ## Every command of the README and the manual, in a new clone. Half an hour, and 8 GB.
 	$(BIN)/pytest -m manual tests/test_manual.py $(ARGS)
@@ -90,6 +90,9 @@ bench-learned: .venv-learned/.installed $(LEROBOT_VENV)/.installed ## Learned po
 	.venv-learned/bin/python benchmarks/learned/prepare.py $(if $(PUSH_T),--push-t $(PUSH_T))
 	$(LEROBOT_VENV)/bin/python benchmarks/learned/pixels/prepare.py
 	.venv-learned/bin/python benchmarks/learned --lerobot $(LEROBOT_VENV)/bin/python $(ARGS)
+
+bench-head: install ## The head's time at a frame. Run it on an idle machine.
+	$(BIN)/python benchmarks/head.py
 
 bench-updates: $(VENV)/.peers ## The learner's speed beside Stable-Baselines3's. Run it on an idle machine.
 	$(BIN)/python benchmarks/updates.py

@@ -1,12 +1,14 @@
 """What a release stored must open in every later one. A sample is added, and never changed."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import smoothrl
 from helpers import REACH, TESTS
+from smoothrl.core.settings import merge, read_file
 from smoothrl.fleet.allowance import Allowance
 from smoothrl.judge.classifier import Classifier
 from smoothrl.launch.member import _last_run
@@ -79,3 +81,12 @@ def test_an_exported_head_an_agents_spool_and_a_sweep_open(tmp_path):
     assert allowance.release(lambda _: True)[0].is_own
 
     assert run_sweep([], samples / "sweep", 1, 0, None)["rows"] == []
+
+
+def test_a_run_of_the_first_release_starts_a_run_of_the_default_algorithm(tmp_path):
+    earlier = shutil.copytree(TESTS / "samples" / "format-1", tmp_path / "earlier")
+    train = {"start_from": str(earlier), "warmup_episodes": 3, "episodes": 1}
+    config = merge(read_file(REACH), {**HERE, "train": train, "eval": {"episodes": 1}})
+    summary = smoothrl.improve(config=config, progress=False)
+    assert (summary["episodes"], summary["training"]["trials"]) == (4, 1)
+    assert RunFolder(Path(summary["folder"])).registry().load(1).spec.algorithm == "residual"

@@ -3,12 +3,13 @@
 import json
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 
 import smoothrl
-from helpers import children_of, cli, start, wait_until
+from helpers import ROOT, children_of, cli, start, wait_until
 from live import HARDWARE, Live, calls
 from network import Relay
 from smoothrl.store import latch
@@ -148,3 +149,21 @@ def test_a_second_learner_reads_the_fleet_from_redis(redis_url):
     )
     assert lead == second
     assert json.loads(live.run.summary_file.read_text())["final"]["trials"] == 2
+
+
+@pytest.mark.install
+def test_an_agent_of_the_first_release_works_with_this_learner():
+    archive = subprocess.run(["git", "archive", "a05dfcf", "src"], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("this copy has no git history to take the first release from")
+    subprocess.run(["tar", "-x"], input=archive.stdout, check=True)
+    released = {**os.environ, "PYTHONPATH": str(Path("src").resolve())}
+    with Live(WAITS, {"train": {"episodes": 3}, "eval": {"episodes": 1}}) as live:
+        same = ("--learner", live.url.replace("http", "ws"), "--config", "config.yaml", "--json")
+        AGENTS.append(start("agent", *same, env=released))
+        status, said = live.end()
+    assert (status, "as an older agent does" in said) == (0, True), said
+    assert AGENTS[-1].wait(30) == 0
+    assert live.run.evaluation(live.run.registry().current).digests()[0].version > 0
+    assert live.run.read_settings()["train"]["critic_hidden"] == [32]
+    assert smoothrl.evaluate("run", episodes=1, progress=False)["version"] > 0

@@ -22,7 +22,7 @@ def best(spec: DirectSpec, output: Array, legal: Mask) -> Array:
 class Exploration:
     """Noise on u for one episode, correlated from each chunk to the next."""
 
-    def __init__(self, sigma: float, correlation: float, rng: np.random.Generator) -> None:
+    def __init__(self, sigma: float, correlation: float | Array, rng: np.random.Generator) -> None:
         self._sigma, self._correlation = sigma, correlation
         self._rng = rng
         self._last: Array | None = None

@@ -17,6 +17,7 @@ from smoothrl.core.residual_spec import ResidualSpec
 
 # u passes two first-order filters. Each goes this far toward it in a frame, over the stride.
 _DELTA_RATE, _POSITION_RATE = 3.0, 2.0
+_PERSISTENCE = 4
 _CAUTION = 0.5  # of the critics' disagreement, which counts against a candidate
 
 
@@ -54,7 +55,11 @@ class ResidualHead:
     ) -> "ResidualHead":
         noise = train.at(*done).noise
         level = noise.level(done[0] - train.warmup_episodes, done[1])
-        return cls(spec, version, Exploration(level, noise.correlation, rng))
+        acting = version.spec if version else spec
+        assert isinstance(acting, ResidualSpec)
+        # Noise on a speed moves the robot only if it lasts.
+        lasting = noise.correlation ** np.where(acting.integrates, 1 / _PERSISTENCE, 1)
+        return cls(spec, version, Exploration(level, lasting.astype(np.float32), rng))
 
     def decide(self, proposal: Proposal) -> Decision:
         spec, answer, seam = self.spec, proposal.answer, proposal.seam

@@ -38,7 +38,7 @@ _SMOOTHRL = {
     "actor_hidden": [64],
     "critic_hidden": [32],
     "anchor_weight": 0.25,
-    "noise": {"start": 0.15, "end": 0.07, "correlation": 0.95},
+    "noise": {"correlation": 0.95},
 }
 _FROM_SCRATCH = {
     **_BY_CHUNK,

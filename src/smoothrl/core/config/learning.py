@@ -28,18 +28,18 @@ BatchSize = Annotated[Whole, Field(ge=1, le=65_536)]
 
 
 class NoiseConfig(Section):
-    start: Share = 0.2
+    start: Share = 0.15
     """For `residual` and `smoothrl`, the exploration's standard deviation, as a share of the
     bound. For `dqn`, the share of random actions. For `ppo` with a Box, the first and largest
     standard deviation, as a share of half the range."""
-    end: Share = 0.1
+    end: Share = 0.07
     """What it falls to. For `ppo` with discrete actions, a share of random ones throughout."""
     episodes: Count = 250
     """The episodes after the warm-up over which it falls. It lifts a default of the next."""
     timesteps: Count | None = None
     """The frames over which it falls, in place of those episodes."""
     correlation: Share = 0.8
-    """Between one chunk's noise and the next's. For `ppo`, [in some early
+    """Between one chunk's noise and the next's; see [exploration](method.md#exploration). For `ppo`, [in some early
     episodes](from-scratch.md#ppo)."""
 
     def progress(self, episodes: int, frames: int) -> float:
@@ -138,7 +138,7 @@ class TrainConfig(Section):
     gamma: Rate = 0.95
     """The discount for each stride. For `residual`, it is for each thirtieth of an episode if that
     is longer, and so is `train.trace`."""
-    trace: Share = 0.7
+    trace: Share = 0.75
     """λ: how far a target goes by what really followed. 0 is one-step TD, and 1 the episode's
     outcome."""
     batch_size: BatchSize = 256

@@ -1,0 +1,102 @@
+"""One variant on one task and seed, through the product's own functions."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import suite
+
+import smoothrl
+from smoothrl.core.settings import merge, read_arguments, read_file
+from smoothrl.store.run_folder import RunFolder
+
+TRIALS = 100
+
+Figures = dict[str, Any]
+
+_TICKS = ("ticks", "missed_ticks", "late_chunks")
+_OPENPI = suite.HERE.parents[1] / "examples" / "openpi"
+_SLOW_MODEL = ["timing.control_hz=30", "timing.budget=5", "timing.latency_ms=150"]
+_SETTINGS = {
+    "base": ["train.warmup_episodes=1", "train.episodes=0", "train.critic_warmup_updates=0"],
+    "short": ["train.warmup_episodes=20", "train.episodes=100"],
+    "virtual-clock": _SLOW_MODEL,
+    "wall-clock": [*_SLOW_MODEL, "timing.clock=wall", "control.port=0"],
+    "paper": ["train.algorithm=smoothrl"],
+    "best-of-n": ["train.residual_bound=1e-4"],
+    "one-candidate": ["model.candidates=1"],
+    "fixed-gripper": ["train.residual_bound=[0.5, 0.5, 0.5, 0]"],
+}
+
+
+def run(variant: str, task: str, seed: int) -> Figures:
+    with contextlib.ExitStack() as stack:
+        if variant == "built-in":
+            config = stack.enter_context(_built_in(task, seed))
+        else:
+            config = suite.settings(task)
+        if variant not in ("base", "built-in", "no-demos", "paper"):
+            if not suite.demos(task).exists():
+                sys.exit(
+                    f"{suite.demos(task)} is missing; docs/learned/README.md says what makes it"
+                )
+            config["train"] = {"demos": [str(suite.demos(task))]}
+        stack.enter_context(_ablated(variant))
+        stated = [*_SETTINGS.get(variant, ()), f"train.seed={seed}", "eval.episodes=0"]
+        out = stack.enter_context(tempfile.TemporaryDirectory())
+        config = merge(config, read_arguments(stated))
+        summary = smoothrl.improve(config=config, out=out, progress=False)
+
+        def trials(version: str | None) -> Figures:
+            result = smoothrl.evaluate(out, version=version, episodes=TRIALS, progress=False)
+            return {name: result[name] for name in ("success", "trials", "rms_jerk", *_TICKS)}
+
+        figures = {"base": trials("base")} if variant in ("base", "built-in") else {}
+        if variant == "base":
+            return figures
+        outcomes = "".join(str(int(d.success)) for d in RunFolder(Path(out)).training.digests())
+        return figures | {"final": trials(None), "outcomes": outcomes, **{n: summary[n] for n in _TICKS}}
+
+
+@contextlib.contextmanager
+def _built_in(task: str, seed: int) -> Iterator[Figures]:
+    if task != "stock-server":
+        yield {"environment": {"name": task}}
+        return
+    command = [sys.executable, _OPENPI / "stock_server.py", "--port=0", f"--seed={seed}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            model = {"path": server.stdout.readline().split()[-1], "samples": 1, "first_samples": 1}
+            yield merge(read_file(_OPENPI / "config.yaml"), {"model": model})
+        finally:
+            server.kill()
+
+
+def _ablated(variant: str) -> contextlib.AbstractContextManager[Any]:
+    """Takes out a part that has no setting."""
+    from smoothrl.algorithms.residual import learner, networks
+    from smoothrl.robot.loop import ControlLoop
+
+    read, seen = ControlLoop._state, []
+
+    def held(loop: ControlLoop, head: Any) -> Any:
+        """The state as of the start of the stride, or as of a budget before that."""
+        frame, spec = loop._scheduler.frame, head.spec
+        seen[frame:] = [read(loop, head)]
+        age = frame % spec.stride + spec.budget * (variant == "old-observation")
+        return seen[max(0, frame - age)]
+
+    if variant in ("once-a-chunk", "old-observation"):
+        return mock.patch.object(ControlLoop, "_state", held)
+    if variant == "no-whitening":
+        return mock.patch.object(
+            networks, "_inverse_root", lambda c: c * 0 + c.diag().sign().diag()
+        )
+    if variant == "no-prediction":
+        return mock.patch.object(learner, "_PREDICTION_WEIGHT", 0)
+    return contextlib.nullcontext()

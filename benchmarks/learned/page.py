@@ -1,0 +1,139 @@
+"""The benchmark's tables, from whatever runs are done."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean
+
+import plan
+from resumable import Records
+from suite import TASKS
+
+_HELD_OUT = {name for name, task in TASKS.items() if task.held_out}
+_NOT_RUN = "not run"
+
+
+class Results:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+
+    def runs(self, variant: str, task: str) -> list[dict]:
+        found = (self._records.get(f"{variant} {task} {seed}") for seed in plan.SEEDS)
+        return [record for record in found if record]
+
+    def rates(self, variant: str, task: str, part: str = "final") -> list[float]:
+        if part == "training":
+            return [fmean(map(int, run["outcomes"])) for run in self.runs(variant, task)]
+        return [run[part]["success"] for run in self.runs(variant, task)]
+
+    def cell(self, variant: str, task: str, part: str = "final") -> str:
+        """The mean, and for a final policy each seed."""
+        if not (rates := self.rates(variant, task, part)):
+            return _NOT_RUN
+        seeds = ", ".join(f"{100 * rate:.0f}" for rate in rates)
+        return f"**{fmean(rates):.0%}** ({seeds})" if part == "final" else f"{fmean(rates):.0%}"
+
+    def mean(self, variant: str, tasks: Sequence[str], part: str = "final") -> str:
+        rates = [self.rates(variant, task, part) for task in tasks]
+        return f"**{fmean(map(fmean, rates)):.1%}**" if all(rates) else _NOT_RUN
+
+    def jerk(self, variant: str, task: str, base: str = "base") -> str:
+        before, after = self.runs(base, task), self.runs(variant, task)
+        if not (before and after):
+            return _NOT_RUN
+        final = fmean(run["final"]["rms_jerk"] for run in after)
+        return f"{final / fmean(run['base']['rms_jerk'] for run in before) - 1:+.0%}"
+
+
+def write(records: Records, out: Path) -> Path:
+    results, path = Results(records), out / "tables.md"
+    columns = (("base", "base"), ("demos", "final"), ("no-demos", "final"), ("short", "final"))
+    columns += (("demos", "training"), ("no-demos", "training"))
+    held_out = [task for task in plan.META_WORLD if task in _HELD_OUT]
+    groups = {
+        "Mean of those tuned on": [task for task in plan.META_WORLD if task not in held_out],
+        "Mean of those held out": held_out,
+        "Mean of all": plan.META_WORLD,
+    }
+    meta_world = [
+        *(
+            [
+                _named(t),
+                *(results.cell(v, t, part) for v, part in columns),
+                results.jerk("demos", t),
+            ]
+            for t in plan.META_WORLD
+        ),
+        *(
+            [name, *(results.mean(v, tasks, part) for v, part in columns), ""]
+            for name, tasks in groups.items()
+        ),
+    ]
+
+    def plain(tasks: Iterable[str], variant: str, base: str) -> str:
+        cells = ((base, "base"), (variant, "final"), (variant, "training"))
+        rows = (
+            [_named(t), *(results.cell(v, t, p) for v, p in cells), results.jerk(variant, t, base)]
+            for t in tasks
+        )
+        return _table(["Task", "Base", "Final", "While training", "Jerk"], rows)
+
+    compared = [
+        [
+            title,
+            *(results.cell(variant, task, part) for task in plan.COMPARED),
+            results.mean(variant, plan.COMPARED, part),
+        ]
+        for variant, title in {
+            "base": "The base",
+            "demos": "Ours",
+            **plan.PEERS,
+            **plan.ABLATIONS,
+        }.items()
+        for part in ["base" if variant == "base" else "final"]
+    ]
+    clocks = [
+        [
+            clock.removesuffix("-clock"),
+            results.cell(clock, "pick-place"),
+            *(
+                str(sum(run[n] + run["final"][n] for run in results.runs(clock, "pick-place")))
+                if results.runs(clock, "pick-place")
+                else ""
+                for n in ("ticks", "missed_ticks", "late_chunks")
+            ),
+        ]
+        for clock in plan.CLOCKS
+    ]
+    header = ["Task", "Base", "With demonstrations", "Without", "With them, after 20 + 100"]
+    header += ["While training with them", "While training without", "Jerk"]
+    missing = sum(name not in records for name in plan.RUNS)
+    sections = (
+        "# Results on learned policies",
+        "`make bench-learned` writes this page from [raw.jsonl](raw.jsonl), and [the "
+        "benchmark's page](README.md) has the method. A figure is the mean success, with each "
+        "seed's in brackets. Jerk is the final policy's RMS jerk beside the base's."
+        + f" **{missing} of the {len(plan.RUNS)} runs have not been run.**"
+        * bool(missing),
+        "## Meta-World",
+        _table(header, meta_world),
+        "## Other benchmarks, with demonstrations",
+        plain(plan.OTHERS, "demos", "base"),
+        "## Peers and ablations",
+        _table(["", *map(_named, plan.COMPARED), "Mean"], compared),
+        "## In real time",
+        "`pick-place` with its demonstrations, at 30 Hz with a 150 ms model, on one seed.",
+        _table(["Clock", "Final", "Ticks", "Missed ticks", "Late chunks"], clocks),
+        "## Our own tasks, without demonstrations",
+        "Only `push-puck` has a base that is learned and has no planted error.",
+        plain(plan.BUILT_IN, "built-in", "built-in"),
+    )
+    path.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
+    return path
+
+
+def _named(task: str) -> str:
+    return task + " (held out)" * (task in _HELD_OUT or task == plan.PIXELS)
+
+
+def _table(header: list[str], rows: Iterable[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
