@@ -86,7 +86,11 @@ results: $(VENV)/.peers .venv-metaworld/.installed ## The learning results, in r
 	.venv-learned/bin/python $(PIP_INSTALL) --no-deps gym-hil==0.1.14 openpi-client==0.1.2
 	touch $@
 
-bench-learned: .venv-learned/.installed $(LEROBOT_VENV)/.installed ## Learned policies on public benchmarks. It can be stopped and resumed.
+$(LEROBOT_VENV)/.learned: $(LEROBOT_VENV)/.installed
+	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) accelerate metaworld==3.1.2
+	touch $@
+
+bench-learned: .venv-learned/.installed $(LEROBOT_VENV)/.learned ## Learned policies on public benchmarks. It can be stopped and resumed.
 	.venv-learned/bin/python benchmarks/learned/prepare.py $(if $(PUSH_T),--push-t $(PUSH_T))
 	$(LEROBOT_VENV)/bin/python benchmarks/learned/pixels/prepare.py
 	.venv-learned/bin/python benchmarks/learned --lerobot $(LEROBOT_VENV)/bin/python $(ARGS)

@@ -60,7 +60,11 @@ def run(variant: str, task: str, seed: int) -> Figures:
         if variant == "base":
             return figures
         outcomes = "".join(str(int(d.success)) for d in RunFolder(Path(out)).training.digests())
-        return figures | {"final": trials(None), "outcomes": outcomes, **{n: summary[n] for n in _TICKS}}
+        return figures | {
+            "final": trials(None),
+            "outcomes": outcomes,
+            **{n: summary[n] for n in _TICKS},
+        }
 
 
 @contextlib.contextmanager
@@ -71,7 +75,8 @@ def _built_in(task: str, seed: int) -> Iterator[Figures]:
     command = [sys.executable, _OPENPI / "stock_server.py", "--port=0", f"--seed={seed}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            model = {"path": server.stdout.readline().split()[-1], "samples": 1, "first_samples": 1}
+            model = dict.fromkeys(("samples", "first_samples", "candidates"), 1)
+            model["path"] = server.stdout.readline().split()[-1]
             yield merge(read_file(_OPENPI / "config.yaml"), {"model": model})
         finally:
             server.kill()
@@ -79,7 +84,7 @@ def _built_in(task: str, seed: int) -> Iterator[Figures]:
 
 def _ablated(variant: str) -> contextlib.AbstractContextManager[Any]:
     """Takes out a part that has no setting."""
-    from smoothrl.algorithms.residual import learner, networks
+    from smoothrl.algorithms.residual import head, learner, networks
     from smoothrl.robot.loop import ControlLoop
 
     read, seen = ControlLoop._state, []
@@ -97,6 +102,11 @@ def _ablated(variant: str) -> contextlib.AbstractContextManager[Any]:
         return mock.patch.object(
             networks, "_inverse_root", lambda c: c * 0 + c.diag().sign().diag()
         )
-    if variant == "no-prediction":
-        return mock.patch.object(learner, "_PREDICTION_WEIGHT", 0)
-    return contextlib.nullcontext()
+    weights = {
+        "no-prediction": (learner, "_PREDICTION_WEIGHT"),
+        "no-blur": (learner, "_BLUR"),
+        "no-coherence": (head, "_COHERENCE"),
+    }
+    return (
+        mock.patch.object(*weights[variant], 0) if variant in weights else contextlib.nullcontext()
+    )

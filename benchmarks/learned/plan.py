@@ -20,10 +20,12 @@ PEERS = {
 ABLATIONS = {
     "no-demos": "No demonstrations",
     "one-candidate": "One candidate",
+    "no-coherence": "Candidates are chosen by the critics alone",
     "once-a-chunk": "One correction for each chunk, as its rows start",
     "old-observation": "The head reads the observation that the base saw",
     "fixed-gripper": "The gripper is left alone",
     "no-whitening": "No whitening",
+    "no-blur": "The actor's output is judged without noise",
     "no-prediction": "The critics do not predict the state's change",
 }
 SAC_SEARCH = [

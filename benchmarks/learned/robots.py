@@ -97,7 +97,12 @@ class PushT(Benchmark):
         from gym_pusht.envs import PushTEnv
 
         super().__init__(frames, 6, gymnasium.spaces.Box(0, 512, (2,), np.float32))
-        self.sim = PushTEnv(obs_type="state")
+        self.sim = sim = PushTEnv(obs_type="state")
+        # Most of a step goes to the coverage, which cannot be a success from this far away.
+        coverage = sim._get_coverage
+        sim._get_coverage = lambda: (
+            coverage() if sim.block.position.get_distance(sim.goal_pose[:2]) < 40 else 0.0
+        )
 
     @staticmethod
     def state(seen: Any) -> Any:

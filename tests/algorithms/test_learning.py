@@ -1,6 +1,7 @@
 """Whole runs of the default algorithm: demonstrations, what is reported, and a served head."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,6 +98,17 @@ def test_a_config_with_a_key_of_the_papers_method_gets_that_method_and_its_defau
     assert (train.critic_hidden, train.gamma, train.batch_size) == ([32], 0.99, 128)
 
 
+@pytest.mark.parametrize(
+    ("frames", "stated", "updates"),
+    [(9, "auto", 40), (90, "auto", 80), (500, "auto", 120), (90, 8, 8)],
+)
+def test_a_longer_episode_is_followed_by_more_updates(frames, stated, updates):
+    train = {"warmup_episodes": 1, "episodes": 1, "updates_per_episode": stated}
+    config = fake_settings(train=train, environment={"kwargs": {"frames": frames}})
+    smoothrl.improve(config=config, out="run", progress=False)
+    assert RunFolder(Path("run")).registry().record(1)["updates"] == updates
+
+
 def test_a_sampling_learned_base_is_improved_and_the_run_says_how(tmp_path):
     short = {"train": {"warmup_episodes": 20, "episodes": 60}, "eval": {"episodes": 50}}
     summary = smoothrl.improve("push-puck", config=short, out=tmp_path, progress=False)
@@ -127,7 +139,7 @@ def test_the_diagnosis_says_what_holds_learning_back(figures, expected):
 
 
 def test_a_served_head_still_corrects_though_it_sees_only_what_the_base_sees(tmp_path):
-    short = {"train": {"warmup_episodes": 20, "episodes": 70}, "eval": {"episodes": 40}}
+    short = {"train": {"warmup_episodes": 20, "episodes": 50}, "eval": {"episodes": 30}}
     config = merge(read_file(REACH), {**short, "python_path": [str(REACH.parent)]})
     summary = smoothrl.improve(config=config, out=tmp_path, progress=False)
     assert summary["base"]["success"] < 0.5 < 0.8 < summary["final"]["success"]

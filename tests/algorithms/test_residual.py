@@ -1,5 +1,7 @@
 """The default algorithm's head, transitions and update, in the real loop around a fake robot."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -84,7 +86,8 @@ def test_every_frame_is_corrected_from_its_own_state_as_the_learner_would_have()
     np.testing.assert_allclose(corrections(episode), 0.5 * wanted, atol=1e-4)  # too short to smooth
 
 
-def test_the_candidate_that_the_critics_value_most_is_the_one_that_runs():
+def test_the_candidate_that_the_critics_value_most_is_the_one_that_runs(monkeypatch):
+    monkeypatch.setattr("smoothrl.algorithms.residual.head._COHERENCE", 0)
     base = BatchSampler(0.5)
     bench = bench_for(base=base, environment={"action_mode": "delta"})
     randomised(algorithm := algorithm_for(bench), bench)
@@ -99,8 +102,32 @@ def test_the_candidate_that_the_critics_value_most_is_the_one_that_runs():
         assert values[decision.frame + 3] == pytest.approx(decision.values.max(), abs=1e-3)
 
 
-def test_the_base_alone_and_the_warm_up_ask_for_one_sample():
+class TwoWays:
+    """Each sample goes left or right, whatever the robot has been doing."""
+
+    metadata = {"accepts_committed": False}  # noqa: RUF012
+
+    def __init__(self):
+        self.ways = itertools.cycle([-0.5, 0.5, 0.5])
+
+    def infer(self, obs):
+        return {"actions": np.full((16, 3), next(self.ways))}
+
+    def infer_batch(self, batch):
+        return [self.infer(obs) for obs in batch]
+
+
+def test_the_warm_up_keeps_to_the_way_that_the_robot_is_going_and_the_base_alone_does_not():
+    bench = bench_for(Counter(40), TwoWays(), noise=0, environment={"action_mode": "delta"})
+    bench.loop.candidates = 8
+    assert len({frame.executed[0] for frame in bench.play().frames}) == 1
+    bench.head = ResidualHead(bench.spec)
+    assert len({frame.executed[0] for frame in bench.play().frames}) == 2
+
+
+def test_the_base_alone_is_asked_for_one_sample():
     bench = bench_for(base=BatchSampler())
+    bench.head = ResidualHead(bench.spec)
     bench.base.calls.clear()
     bench.play()
     assert set(bench.base.calls) == {1}

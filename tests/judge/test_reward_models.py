@@ -31,13 +31,12 @@ def improve(out, *arguments, **sections):
 
 
 def remembered(folder):
-    """For each episode in the replay of a learner that resumes: its last reward and discount."""
+    """For each episode in the replay of a learner that resumes: whether it paid, and could go on."""
     run = RunFolder(Path(folder))
     learner = Learner(resolve([run.read_settings()]), run, lambda _: None)
     learner.handle({"spec": run.spec().to_message()})
-    return [
-        (e["reward"][-1] > 0, e["discount"][-1] > 0) for e in learner._algorithm.replay._episodes
-    ]
+    episodes = learner._algorithm.experience.replay._episodes
+    return [(e["reward"].any(), e["is_open"][-1] > 0) for e in episodes]
 
 
 @pytest.fixture

@@ -84,8 +84,8 @@ def test_evaluation_repeats_the_runs_own_figures_without_noise():
     assert smoothrl.evaluate("run", version="base", progress=False) == summary["base"]
     assert smoothrl.evaluate("run", seed=9, progress=False) != summary["final"]
     run = RunFolder(Path("run"))
-    assert not any(d.correction.any() for d in run.evaluation(0).read(0).decisions)
-    assert all(d.correction.any() for d in run.training.read(0).decisions)
+    assert not any((f.proposed - f.reference).any() for f in run.evaluation(0).read(0).frames)
+    assert all((f.proposed - f.reference).any() for f in run.training.read(0).frames)
 
 
 def test_the_head_changes_between_episodes_and_each_says_which_it_had():

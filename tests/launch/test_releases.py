@@ -29,7 +29,7 @@ def publish_a_bad_version(to="current"):
     """Its correction is at the bound, on which the Lottery succeeds only half the time."""
     registry = RUN.registry()
     head = registry.load(registry.latest)
-    tensors = {**head.tensors, "layers.1.bias": np.full(3, 9, np.float32)}
+    tensors = {**head.tensors, "layers.2.bias": np.full(3, 9, np.float32)}
     registry.publish(
         replace(head, version=head.version + 1, tensors=tensors), to, {"updates": 0, "gate": None}
     )
@@ -61,7 +61,10 @@ def test_versions_are_published_by_rule_and_once_more_at_the_end(release, episod
     assert [record["episodes"] for record in records] == episodes
     assert [record["parent"] for record in records] == list(range(len(episodes)))
     assert records[0].items() >= {"note": "trial", "frames": 20 * episodes[0]}.items()
-    assert (records[0]["settings"]["train"]["lr"], records[0]["device"]["learner"]) == (4e-4, "cpu")
+    assert (records[0]["settings"]["train"]["lr"], records[0]["device"]["learner"]) == (
+        1.2e-3,
+        "cpu",
+    )
 
 
 def test_the_rule_of_gain_publishes_when_the_moving_average_has_risen():
@@ -76,7 +79,7 @@ def test_a_blend_goes_part_of_the_way_from_the_last_version():
     for blend in (1, 0.25):
         improve(out=f"{blend}", episodes=2, release={"blend": blend}, train={"lr": 0.1})
         registry = RunFolder(Path(f"{blend}")).registry()
-        weights[blend] = [registry.load(v).tensors["layers.1.weight"] for v in (1, 2)]
+        weights[blend] = [registry.load(v).tensors["layers.2.weight"] for v in (1, 2)]
     np.testing.assert_allclose(
         np.diff(weights[0.25], axis=0), np.diff(weights[1], axis=0) / 4, atol=1e-7
     )

@@ -262,7 +262,7 @@ def test_numbered_states_are_one_hot():
 @pytest.mark.parametrize(
     ("algorithm", "sections", "text"),
     [
-        ("dqn", {"environment": {"kwargs": {"is_continuous": True}}}, "use ppo, or smoothrl"),
+        ("dqn", {"environment": {"kwargs": {"is_continuous": True}}}, "use ppo, or residual"),
         ("smoothrl", {"model": {"path": "fakes:Labeller"}}, "use ppo or dqn"),
         ("smoothrl", {}, "model.path is missing.*ppo.*dqn"),
         (

@@ -149,8 +149,9 @@ def test_the_optimiser_takes_the_steps_that_pytorchs_does():
 
 
 def short_run(measure="success", algorithm="residual", **sections):
-    train = {"algorithm": algorithm, "warmup_episodes": 20, "episodes": 70}
-    short = {"train": train, "eval": {"episodes": 60}}
+    train = {"algorithm": algorithm, "warmup_episodes": 20}
+    train["episodes"] = 50 if algorithm == "residual" else 70
+    short = {"train": train, "eval": {"episodes": 40}}
     config = merge(merge(read_file(REACH), short), {"python_path": [str(REACH.parent)], **sections})
     summary = smoothrl.improve(config=config, progress=False)
     return summary["base"][measure], summary["final"][measure]

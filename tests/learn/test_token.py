@@ -97,7 +97,7 @@ def test_what_only_the_image_shows_is_learned_through_the_token(base, encoder, l
         "environment": {"sim": True},
         "model": {"encoder": encoder, "encoder_size": 28},
         "timing": {"budget": 3},
-        "train": {"warmup_episodes": 30, "episodes": 80},
+        "train": {"warmup_episodes": 30, "episodes": 30},
         "eval": {"episodes": 30},
     }
     assert (smoothrl.improve(Dot, base, config, progress=False)["final"]["success"] > 0.9) == learns

@@ -106,7 +106,7 @@ def test_tensorboard_reads_the_event_file():
         (i, 9) for i in range(132)
     ]
     assert events.Scalars("smoothrl/inference_seconds_p99")[-1].value == pytest.approx(0.1)
-    assert events.Scalars("smoothrl/replay_size")[-1].value == 2 * 132
+    assert events.Scalars("smoothrl/replay_size")[-1].value == 10 * 132
 
 
 def test_the_server_counts_its_requests_and_batches():

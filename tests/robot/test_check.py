@@ -89,11 +89,8 @@ def test_shadow_runs_the_head_and_the_gate_and_sends_nothing():
     assert set(env.calls) == {"get_observation"}
     assert (result["trials"], result["ticks"], result["clipped_ticks"] > 0) == (0, 24, True)
     episode = RunFolder(Path("run")).recordings(Path(result["recordings"]).name).read(1)
-    assert (episode.ending, episode.version, episode.decisions[0].correction.any()) == (
-        "shadow",
-        2,
-        True,
-    )
+    assert (episode.ending, episode.version) == ("shadow", 2)
+    assert (episode.frames[0].proposed - episode.frames[0].reference).any()
     with pytest.raises(smoothrl.InputError, match=r"get_observation\(\)"):
         smoothrl.deploy("run", Camera(), config=config, shadow=True)
 

@@ -172,7 +172,8 @@ def steered(source, events, mode="absolute", **kwargs):
     config = bench.config.model_copy(
         update={"timing": bench.config.timing.model_copy(update={"clock": "wall"})}
     )
-    person = Teleoperation(config, bench.loop._driver, bench.loop.gate.is_delta, bench.orders.keys)
+    is_delta, bound = bench.loop.gate.is_delta, np.array(bench.head.spec.residual_bound)
+    person = Teleoperation(config, bench.loop._driver, is_delta, bench.orders.keys, bound)
     try:
         bench.loop.run(
             episode := Episode(0, 0, 0, 0), bench.head, for_learning=False, teleoperator=person

@@ -71,10 +71,10 @@ def bound_for(samples, limit, is_delta):
 
 
 def test_the_bound_follows_the_spread_within_shares_of_the_range():
-    samples = np.array([-1, 1])[:, None, None] * np.ones((16, 1)) * [0, 0.04, 0.9]
-    assert bound_for(samples, 1, False).tolist() == [0.02, 0.08, 0.2]
+    samples = np.array([-1, 1])[:, None, None] * np.ones((16, 1)) * [0, 0.02, 0.9]
+    assert bound_for(samples, 1, False).tolist() == [0.02, 0.04, 0.06]
     assert bound_for(0.5 + samples / 2, 1, True).tolist() == [0.5, 0.5, 0.9]
-    assert bound_for(samples, np.inf, False).tolist() == [0.05, 0.08, 1.8]
+    assert bound_for(samples, np.inf, False).tolist() == [0.05, 0.05, 1.8]
     assert bound_for(samples / 100, 1, True).tolist() == [0.05] * 3  # it uses little of its range
 
 

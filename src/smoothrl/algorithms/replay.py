@@ -27,6 +27,10 @@ class Replay:
     def __len__(self) -> int:
         return self._size
 
+    @property
+    def newest_size(self) -> int:
+        return len(self._episodes[-1]["reward"])
+
     def add(self, columns: Columns, robot: str = "") -> None:
         if columns:
             self._episodes.append({k: v[-self._capacity :] for k, v in columns.items()})

@@ -97,14 +97,14 @@ def without_effect(config: Config, is_fleet: bool, has_ray: bool) -> list[str]:
         f"with train.algorithm {algorithm}": tuple(
             key for key, readers in READ_BY.items() if algorithm not in readers
         ),
-        "without --ray": ("fleet.resources.",) * (not has_ray),
+        "without --ray": ("fleet.resources",) * (not has_ray),
         "on the virtual clock": ("realtime.priority", "realtime.cpus", "realtime.threads")
         * (config.timing.clock == "virtual" and not is_fleet),
     }
     return [
         f"{', '.join(keys)} {'has' if len(keys) == 1 else 'have'} no effect {when}"
-        for when, starts in unread.items()
-        if (keys := [key for key in changed if key.startswith(starts)])
+        for when, names in unread.items()
+        if (keys := [key for key in changed if any(f"{key}.".startswith(f"{n}.") for n in names)])
     ]
 
 

@@ -1,4 +1,4 @@
-"""The SmoothRL update. docs/method.md has the equations."""
+"""The SmoothRL update. docs/smoothrl.md has the equations."""
 
 import copy
 from collections.abc import Mapping
@@ -78,7 +78,7 @@ class SmoothRL(Algorithm):
             self.learn(range(config.critic_warmup_updates), rng, actor=False)
             return
         done = counters["critic_updates"]
-        counters["critic_updates"] += config.updates_per_episode
+        counters["critic_updates"] += config.updates_after(self.replay.newest_size)
         counters["actor_updates"] += self.learn(
             range(done, counters["critic_updates"]), rng, actor=True
         )

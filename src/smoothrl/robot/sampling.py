@@ -14,7 +14,7 @@ MARGIN = 1.3  # the base is measured on an idle machine, and will share it with 
 _MOST = 8  # candidates that `auto` takes
 _TRIES = 3  # a call may be slow for reasons that do not last
 _UNBOUNDED, _BOUND_WITHOUT_RANGE = 1e4, 0.05
-_DELTA, _POSITION = (0.25, 0.5), (0.01, 0.1)  # the least and the most, as shares of the range
+_DELTA, _POSITION = (0.25, 0.5), (0.01, 0.03)  # the least and the most, as shares of the range
 _SPREADS = 2.0
 
 

@@ -110,6 +110,7 @@ class _Session:
         learner.connect()
         inherited = sum(digest.inherited for digest in run.training.digests())
         self._around.emit({"accepted": True, "inherited": inherited})
+        self._tell_choices(spec)
         warn_of_pin(run, self._registry, self._warn)
         self._try(make_head(spec), "base", run.evaluation(0), trials, seed)
         self._train(spec, learner)
@@ -133,6 +134,8 @@ class _Session:
             EpisodeMonitors(),
         )
         self._around.emit({"spec": spec.to_message(), "accepted": True})
+        if self._job.learns and not self._around.seat:
+            self._tell_choices(spec)
 
         def choose(ticket: Ticket) -> Head:
             # 0 is no canary's turn.
@@ -200,8 +203,6 @@ class _Session:
             spec = replace(spec, seam_frames=stored.seam_frames)
         if config.train.residual_bound == "auto":  # and its bound, which was measured
             spec = spec.with_bound_of(version.spec if version else self._job.run.spec())
-        if self._job.learns and isinstance(spec, ResidualSpec) and self._around.seat in (None, 0):
-            self._tell_choices(spec)
         if version and (difference := version.spec.difference(spec)):
             raise InputError(
                 f"head version {version.version} was trained with {difference}; "
@@ -221,6 +222,8 @@ class _Session:
 
     def _tell_choices(self, spec: HeadSpec) -> None:
         """What each `auto` has come to."""
+        if not isinstance(spec, ResidualSpec):
+            return
         chosen: dict[str, object] = {}
         if self._config.train.residual_bound == "auto":
             chosen["train.residual_bound"] = list(spec.residual_bound)

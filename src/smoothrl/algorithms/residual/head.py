@@ -19,10 +19,11 @@ from smoothrl.core.residual_spec import ResidualSpec
 _DELTA_RATE, _POSITION_RATE = 3.0, 2.0
 _PERSISTENCE = 4
 _CAUTION = 0.5  # of the critics' disagreement, which counts against a candidate
+_COHERENCE = 1.0  # in logits: what an average miss of the committed actions counts against one
 
 
 class ResidualHead:
-    """Without a version it takes the first candidate, and u is zero but for the noise."""
+    """Without a version it has no critics to ask, and u is zero but for the noise."""
 
     is_reactive = True
     _u: Array  # (J,), after smoothing
@@ -34,7 +35,8 @@ class ResidualHead:
         spec = version.spec if version else spec
         assert isinstance(spec, ResidualSpec)
         self.spec, self._noise = spec, noise
-        self.number, self.takes_candidates = version.version if version else 0, bool(version)
+        self.number = version.version if version else 0
+        self.takes_candidates = bool(version or noise)
         self._tensors: Mapping[str, Array] = version.tensors if version else {}
         self._networks = {
             name: layers_of(self._tensors, name) for name in ("layers", "critic", "delayed")
@@ -86,13 +88,15 @@ class ResidualHead:
         self._reached = np.zeros_like(self._u)
         if self.number:
             self._context = spec.context(decision, self._tensors)
-            plans = spec.ahead(spec.effects(candidates))
-            self._plan = plans[0]
+        plans = spec.ahead(spec.effects(candidates))
+        self._plan = plans[0]
         if proposal.state is None:
             decision.correction = self._correct_ahead(decision)
-        elif self.number and len(candidates) > 1:
-            row = min(seam.row, candidates.shape[1] - 1) if seam else 0
-            decision.values = self._values(proposal.state, plans[:, row])
+        elif len(candidates) > 1:
+            decision.values = -_COHERENCE * self._misses(proposal)
+            if self.number:
+                row = min(seam.row, candidates.shape[1] - 1) if seam else 0
+                decision.values += self._values(proposal.state, plans[:, row])
             best = int(decision.values.argmax())
             decision.reference, self._plan = candidates[best], plans[best]
         return decision
@@ -136,6 +140,18 @@ class ResidualHead:
         if seam.row and integrates.any():  # this row never runs, and gives the next one its speed
             candidates[:, seam.row - 1, integrates] = lead_in[-1, integrates]
         return spec.bounded(candidates)
+
+    def _misses(self, proposal: Proposal) -> Array:
+        """(N,): how far each candidate's first rows are from the committed actions, over the mean.
+
+        Those rows never run. The rest of a chunk makes sense only if the robot did much the same.
+        """
+        spec, candidates = self.spec, proposal.answer["candidates"]
+        if proposal.committed is None or not spec.budget:
+            return np.zeros(len(candidates), np.float32)
+        gaps = spec.scaled(spec.bounded(candidates[:, : spec.budget]) - proposal.committed)
+        misses = np.square(gaps).mean(axis=(1, 2))
+        return np.asarray(misses / (misses.mean() + 1e-4), np.float32)
 
     def _values(self, state: Array, plans: Array) -> Array:
         """(N,): what the critics make of each plan (N, J), with its own correction."""

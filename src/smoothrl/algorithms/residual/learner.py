@@ -31,6 +31,7 @@ _STRIDES = 30  # in a longer episode, the discount and the trace are for this sh
 _LOST_AT_LIMIT = 0.5  # of a chance of success, or stalling would look safer than trying
 _DOUBT = 0.01  # a critic that is never sure keeps a slope for the actor
 _AT_BOUND = 0.9
+_BLUR = 0.2  # of the bound: the actor follows the critics' slope over this much, and no ripple
 
 
 class Residual(Algorithm):
@@ -85,7 +86,8 @@ class Residual(Algorithm):
             self.fit_scales()
             self.learn(range(config.critic_warmup_updates), rng, actor=False)
             return
-        updates = range(done := counters["critic_updates"], done + config.updates_per_episode)
+        count = config.updates_after(self.experience.replay.newest_size)
+        updates = range(done := counters["critic_updates"], done + count)
         counters["critic_updates"] = updates.stop
         counters["actor_updates"] += self.learn(updates, rng, actor=True)
 
@@ -135,8 +137,8 @@ class Residual(Algorithm):
         """All that the updates need of a sample, worked out once."""
         config, whitening, dims = self._config, self.whitening, self._dims
         context, plan = sample["inputs"][:, :-dims], sample["inputs"][:, -dims:]
+        miss, blur = torch.from_numpy(rng.standard_normal((2, *plan.shape), "f")).to(plan.device)
         # A demonstration has no base. It is read as the correction of a reference that was near.
-        miss = torch.from_numpy(rng.standard_normal(plan.shape, np.float32)).to(plan.device)
         miss = miss * _DEMO_SPREAD * sample["is_demo"][:, None]
         plan, ran, action = plan - miss, sample["ran"] - miss, sample["action"] + miss
         inputs, as_run = (whitening(torch.cat([context, effect], dim=1)) for effect in (plan, ran))
@@ -157,6 +159,7 @@ class Residual(Algorithm):
             "pull": pull,
             "anchor": copying / (pull + 1e-9) * action.clamp(-1, 1),
             "u": self.actor(features),
+            "blur": _BLUR * blur,
         }
         value = self._value(self.judge(prepared, prepared["u"])).mean(dim=0)
         return prepared | {"value": value, "target": self.targets(sample, value)}
@@ -196,7 +199,7 @@ class Residual(Algorithm):
     def update_actor(self, batch: Batch) -> Tensor:
         """Raise the value, and stay near no correction, or near what a person did."""
         u = self.actor(batch["features"])
-        value = batch["credit"] * self.judge(batch, u)
+        value = batch["credit"] * self.judge(batch, u + batch["blur"])
         distance = (batch["pull"] * (u - batch["anchor"]).square()).sum(dim=-1)
         loss = self.actor_optimiser.descend((distance - value).mean(), self._config.lr)
         with torch.no_grad():

@@ -32,6 +32,7 @@ _BY_CHUNK = {
     "gamma": 0.99,
     "trace": 0.95,
     "replay_size": 100_000,
+    "updates_per_episode": 40,
 }
 _SMOOTHRL = {
     "lr": 4e-4,

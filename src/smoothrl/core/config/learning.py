@@ -155,8 +155,11 @@ class TrainConfig(Section):
     """The size of the ensemble."""
     critic_warmup_updates: Count = 200
     """Updates of the critics alone, at the end of the warm-up."""
-    updates_per_episode: Some = 40
-    """Critic updates after each episode. The actor has half as many."""
+    updates_per_episode: Annotated[
+        Some | Literal["auto"], or_auto("train.updates_per_episode", "a whole number")
+    ] = "auto"
+    """Critic updates after each episode. The actor has half as many. `auto` is 40 for every 40
+    transitions that the episode had, at least 40 and at most 120."""
     replay_size: Some = 300_000
     """The most recent transitions kept in memory. `residual` has one for each frame."""
     skip_outliers: bool = False
@@ -194,6 +197,10 @@ class TrainConfig(Section):
         """(size,), or None for `auto`."""
         bound = self.residual_bound
         return None if bound == "auto" else per_dimension(bound, size, "train.residual_bound")
+
+    def updates_after(self, transitions: int) -> int:
+        stated = self.updates_per_episode
+        return 40 * min(max(transitions // 40, 1), 3) if stated == "auto" else stated
 
     def at(self, episodes: int, frames: int) -> "TrainConfig":
         """With the stages that have begun after so many training episodes and frames."""
