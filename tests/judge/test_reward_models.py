@@ -31,7 +31,7 @@ def improve(out, *arguments, **sections):
 
 
 def remembered(folder):
-    """For each episode in the replay of a learner that resumes: whether it paid, and could go on."""
+    """For each episode in the replay of a learner that resumes: whether it paid, and is open."""
     run = RunFolder(Path(folder))
     learner = Learner(resolve([run.read_settings()]), run, lambda _: None)
     learner.handle({"spec": run.spec().to_message()})

@@ -39,8 +39,8 @@ class NoiseConfig(Section):
     timesteps: Count | None = None
     """The frames over which it falls, in place of those episodes."""
     correlation: Share = 0.8
-    """Between one chunk's noise and the next's; see [exploration](method.md#exploration). For `ppo`, [in some early
-    episodes](from-scratch.md#ppo)."""
+    """Between one chunk's noise and the next's; see [exploration](method.md#exploration). For
+    `ppo`, [in some early episodes](from-scratch.md#ppo)."""
 
     def progress(self, episodes: int, frames: int) -> float:
         """From 0 to 1, after so many episodes since the warm-up, and so many frames in all."""
