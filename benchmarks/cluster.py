@@ -49,7 +49,7 @@ def main() -> None:
                     "--json",
                     "--out",
                     run.path,
-                    f"train.seed={seed}",
+                    *("train.algorithm=smoothrl", f"train.seed={seed}"),
                 ]
                 process = host.start(
                     *command, *options, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL

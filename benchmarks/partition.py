@@ -43,7 +43,7 @@ def main() -> None:
             "environment": {"name": "throw"},
             "model": {"path": f"wss://{SERVER}:8000", "ca_file": str(cert)},
             "timing": {"clock": "wall"},
-            "train": {"seed": 201},
+            "train": {"algorithm": "smoothrl", "seed": 201},
             "fleet": {"ca_file": str(cert)},
             "control": {"host": LEARNER, "tls_cert": str(cert), "tls_key": str(key)},
             "realtime": {"priority": 50},

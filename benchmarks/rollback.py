@@ -30,7 +30,7 @@ from smoothrl.wire.inline import InlineChannel
 
 
 def train(folder: Path, seed: int) -> RunFolder:
-    config = {"train": {"seed": seed}, "eval": {"episodes": 0}}
+    config = {"train": {"algorithm": "smoothrl", "seed": seed}, "eval": {"episodes": 0}}
     smoothrl.improve("throw", config=config, out=folder, progress=False)
     return RunFolder(folder)
 
@@ -66,7 +66,7 @@ def bad(folder: Path, seed: int, releases: int) -> None:
         low, high = 0.0, 1.0
         for _ in range(6):
             gain = (low + high) / 2
-            last = {k: gain * v for k, v in final.tensors.items() if k.startswith("layers.2")}
+            last = {k: gain * v for k, v in final.tensors.items() if k.startswith("layers.1")}
             version = replace(final, version=number, tensors=final.tensors | last)
             is_better = sum(play(version).success for _ in range(200)) > 200 * success
             low, high = (low, gain) if is_better else (gain, high)

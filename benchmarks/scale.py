@@ -50,6 +50,7 @@ def measure(until_episodes: int, *overrides: str) -> dict:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "smoothrl", "demo", "--out", f"{folder}/run"]
         fixed = ["train.warmup_episodes=1000000", "eval.episodes=0", "control.port=0"]
+        fixed.append("train.algorithm=smoothrl")
         process = subprocess.Popen(
             [*command, *fixed, *overrides],
             cwd=HERE,

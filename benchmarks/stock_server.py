@@ -30,7 +30,7 @@ def main() -> None:
                     run = train(
                         str(EXAMPLE / "config.yaml"),
                         seed,
-                        [f"model.path={url}", *settings],
+                        [f"model.path={url}", "train.algorithm=smoothrl", *settings],
                     )
                 finally:
                     server.kill()

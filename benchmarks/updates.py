@@ -1,4 +1,4 @@
-"""Updates a second on one thread, beside Stable-Baselines3's TD3 at the same sizes."""
+"""The paper's method: updates a second on one thread, beside TD3 of the same sizes."""
 
 import argparse
 import cProfile
@@ -13,12 +13,14 @@ from stable_baselines3 import TD3
 from stable_baselines3.common.logger import Logger
 
 from smoothrl.core.config import TrainConfig
+from smoothrl.core.config.defaults import ALGORITHM_DEFAULTS
 from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.memory import keep_heap
 from smoothrl.learn.smoothrl import SmoothRL
 
 SPEC = HeadSpec(10, 16, 30, 6, 6, "ramp", (0.02, 0.05, 0.05, 0), True)  # the throw's
 UPDATES, EPISODES, DECISIONS = 200, 2000, 10
+DEFAULTS = ALGORITHM_DEFAULTS["smoothrl"]["train"]
 
 
 def ours(config: TrainConfig) -> Callable[[], object]:
@@ -68,15 +70,12 @@ def main() -> None:
     keep_heap()
     if parser.parse_args().profile:
         with cProfile.Profile() as profile:
-            ours(TrainConfig())()
+            ours(TrainConfig(**DEFAULTS))()
         profile.print_stats("tottime")
         return
     print("| Critics | Layers | smoothrl | TD3 | Ratio |\n|---|---|---|---|---|")
-    for config in (
-        TrainConfig(),
-        TrainConfig(critics=2),
-        TrainConfig(critics=6, critic_hidden=[64, 64]),
-    ):
+    for sizes in ({}, {"critics": 2}, {"critics": 6, "critic_hidden": [64, 64]}):
+        config = TrainConfig(**DEFAULTS | sizes)
         rates = {ours(config): [], theirs(config): []}
         for _ in range(5):  # in turns, so that both see the same load
             for learn, measured in rates.items():

@@ -56,7 +56,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         timing = {"clock": "wall", "latency_ms": LATENCY_MS}
-        config = {"timing": timing, "train": {"seed": arguments.seed}}
+        config = {"timing": timing, "train": {"algorithm": "smoothrl", "seed": arguments.seed}}
         with contextlib.nullcontext() if arguments.loaded else busy_learner(scratch / "busy"):
             bare = bare_loop_ms(30 * CONTROL_HZ)
             run = smoothrl.improve("throw", config=config, out=arguments.out or scratch / "run")
