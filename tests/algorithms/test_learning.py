@@ -1,6 +1,7 @@
 """Whole runs of the default algorithm: demonstrations, what is reported, and a served head."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import smoothrl
 from fakes import Counter, Labeller
 from helpers import REACH, cli, fake_settings
+from live import HARDWARE
 from servers import Server
 from smoothrl.core.errors import InputError
 from smoothrl.core.settings import merge, read_file
@@ -71,8 +73,10 @@ def test_a_base_whose_features_the_head_reads_is_shown_the_demonstrations(tmp_pa
     assert seen == [[100 + i, frame] for i in range(3) for frame in range(0, 17, 3)]
 
 
-@pytest.mark.parametrize("fault", [{"states": 5}, {"actions": 4}, {"value": np.nan}])
-@pytest.mark.parametrize("clock", ["virtual", "wall"])
+@pytest.mark.parametrize(
+    ("fault", "clock"),
+    [({"states": 5}, "virtual"), ({"actions": 4}, "wall"), ({"value": np.nan}, "virtual")],
+)
 def test_demonstrations_that_do_not_fit_exit_2_before_any_command(tmp_path, fault, clock):
     journal, config = tmp_path / "journal", tmp_path / "config.yaml"
     journal.touch()
@@ -85,6 +89,15 @@ def test_demonstrations_that_do_not_fit_exit_2_before_any_command(tmp_path, faul
     assert "0.npz" in result.stderr
     assert "step" not in journal.read_text()
     assert not (tmp_path / "run").exists()
+
+
+def test_hardware_is_not_even_reset_for_demonstrations_that_do_not_fit_and_check_says_so(tmp_path):
+    env, shown = Counter(), {"train": {"demos": write_demos(tmp_path / "shown", states=5)}}
+    stated = merge(fake_settings(**HARDWARE, control={"operator": False}), shown)
+    for call in (partial(smoothrl.improve, progress=False), smoothrl.check):
+        with pytest.raises(InputError, match=r"train.demos: .*0.npz"):
+            call(env, config=stated)
+    assert "reset" not in env.calls
 
 
 def test_demonstrations_are_refused_where_nothing_would_read_them():

@@ -176,6 +176,16 @@ def test_a_base_that_continues_keeps_corrections_made_after_it_was_asked(latenci
     assert steps[-1] == pytest.approx(0.1 + 0.4 * 0.5 / 3, abs=1e-4)
 
 
+def test_a_late_chunk_is_not_moved_by_more_than_corrections_could_have_added():
+    base = Continuing()
+    base.infer = lambda obs: {"actions": np.outer(np.arange(16) >= 4, [obs["state"][1] > 0] * 3)}
+    bench = bench_for(base=base, noise=0, train={"residual_bound": 0.001})
+    frames = bench.script_latencies([0, 5, 5]).play().frames
+    late = next(frame for frame in frames if frame.chunk)
+    assert late.row == 5  # its step at row 4 was missed
+    assert late.executed[0] == pytest.approx(1, abs=0.004)
+
+
 def test_what_the_gate_let_through_is_what_is_learned():
     bench = bench_for(noise=5.0, safety={"low": 1, "high": 100})
     episode = bench.play()

@@ -1,5 +1,7 @@
 """`model.candidates` and `train.residual_bound`, where they are left to us or cannot work."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,9 +12,12 @@ from fakes import BatchSampler, Counter, Labeller, Sampler
 from helpers import Bench, fake_settings
 from smoothrl.control.gate import Gate
 from smoothrl.core.errors import InputError
+from smoothrl.fleet.foreman import Foreman
 from smoothrl.launch.resolve import resolve
+from smoothrl.robot.orders import Orders
 from smoothrl.robot.preflight import preflight
 from smoothrl.robot.sampling import recommended_bound
+from smoothrl.robot.slots import Slots
 from smoothrl.store.run_folder import RunFolder
 
 
@@ -110,3 +115,49 @@ def test_hardware_must_state_a_bound_and_check_recommends_one():
             resolve([stated, {"train": train}])
     findings = {f["topic"]: f["text"] for f in smoothrl.check(config=stated)["findings"]}
     assert "train.residual_bound=[0.02,0.02,0.02] is recommended" in findings["bound"]
+
+
+class Remembering(Sampler):
+    def reset(self):
+        self.calls.clear()
+
+
+def test_a_base_that_keeps_state_is_called_once_a_request_unless_it_says_otherwise():
+    assert candidates(Remembering(), latency_ms=10) == 1
+    (base := Remembering()).metadata["keeps_state"] = False
+    assert candidates(base, latency_ms=10) == 8
+
+
+def test_any_stated_number_fits_where_the_robot_waits_for_every_chunk():
+    assert candidates(Sampler(), 8, latency_ms=30, budget=0) == 8
+
+
+def test_a_base_whose_later_samples_are_not_finite_is_refused():
+    base = Sampler()
+    base.infer = lambda _: {
+        "actions": base.draw(1)[0]["actions"] * (np.nan if base.calls[1:] else 1)
+    }
+    with pytest.raises(InputError, match="asked again about the same observation"):
+        candidates(base)
+
+
+def test_an_idle_action_does_not_free_a_box_on_hardware_from_its_limits():
+    env, stated = Counter(), fake_settings(environment={"sim": False}, safety={"idle_action": 0})
+    with pytest.raises(InputError, match=r"must state .*safety.low.*train.residual_bound"):
+        smoothrl.improve(env, config=stated, progress=False)
+    assert not env.sent
+
+
+def test_a_stated_bound_never_gives_way_to_a_measured_one(tmp_path):
+    smoothrl.improve(config=fake_settings(), out=tmp_path, progress=False)
+    run, events = RunFolder(tmp_path), []
+    config = resolve([run.read_settings()])
+    measured = replace(run.spec(), residual_bound=(0.001, 0.001, 0))
+    stated = replace(measured, robot={**measured.robot, "is_bound_measured": False})
+    foreman = Foreman(run, Orders(config, events.append, can_wait=False), events.append)
+    foreman.admit(measured)
+    with pytest.raises(InputError, match="the learner's run has residual_bound"):
+        foreman.admit(stated)
+    for spec, is_taken in ((measured, True), (stated, False)):
+        assert Slots(run.registry(), spec, config, events.append)._fetch(1) == is_taken
+    assert "train.residual_bound" in events[-1]["alert"]

@@ -30,6 +30,7 @@ class _Declarations(BaseModel):
     color_order: Literal["rgb", "bgr"] | None = None
     # A base's alone.
     accepts_committed: bool | None = None
+    keeps_state: bool | None = None  # so a second call for one observation would disturb it
     corrected: bool | None = None  # its chunks have a head's correction already
     choices: int | None = None  # the discrete actions that it picks among, from 0
     inputs: dict[str, _Input] | None = None

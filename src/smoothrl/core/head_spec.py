@@ -160,8 +160,10 @@ class HeadSpec:
         return self.projection @ (executed - self.fade * previous[..., None, :])
 
     def with_bound_of(self, other: "HeadSpec | None") -> "HeadSpec":
-        """An `auto` bound is measured, so the one that was measured first stands."""
+        """A bound that was measured gives way to the run's. One that was stated never does."""
         if other is None or len(other.residual_bound) != len(self.residual_bound):
+            return self
+        if not self.robot.get("is_bound_measured"):
             return self
         return replace(self, residual_bound=other.residual_bound)
 

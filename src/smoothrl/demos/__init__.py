@@ -1,6 +1,6 @@
 """The demonstrations that `train.demos` names, read into the robot's own form."""
 
-from smoothrl.demos.reading import MAX_FRAMES, check_files, read
+from smoothrl.demos.reading import MAX_FRAMES, check_files, read, read_for
 from smoothrl.demos.records import Demonstration, Robot
 
-__all__ = ["MAX_FRAMES", "Demonstration", "Robot", "check_files", "read"]
+__all__ = ["MAX_FRAMES", "Demonstration", "Robot", "check_files", "read", "read_for"]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Array
 from smoothrl.demos import cameras, values
 from smoothrl.demos.dataset import Dataset, StoredEpisode, reading, refusal
@@ -27,6 +28,13 @@ _FORMATS = (
     "give a LeRobot dataset (the folder that holds meta/info.json), a robomimic .hdf5 file, "
     "or a folder of .npz files"
 )
+
+
+def read_for(spec: HeadSpec, paths: Sequence[str]) -> list[Demonstration]:
+    """With images only if the head reads what the base makes of them."""
+    stated = {name: spec.robot[name] for name in ("observation", "low", "high", "declared")}
+    robot = Robot(action_size=len(spec.residual_bound), control_hz=spec.control_hz, **stated)
+    return read(paths, robot, images=bool(spec.feature_size or spec.token_size))
 
 
 def read(paths: Sequence[str], robot: Robot, images: bool) -> list[Demonstration]:

@@ -18,18 +18,9 @@ class Demonstrations:
     """They are read and checked at once. The base is asked only if the head reads its features."""
 
     def __init__(self, paths: Sequence[str], spec: HeadSpec, open_base: OpenBase) -> None:
-        robot = spec.robot
         self._spec, self._open_base = spec, open_base
         self._needs_base = bool(spec.feature_size or spec.token_size)
-        fitting = demos.Robot(
-            observation=robot["observation"],
-            action_size=len(spec.residual_bound),
-            control_hz=spec.control_hz,
-            low=robot["low"],
-            high=robot["high"],
-            declared=robot["declared"],
-        )
-        self._shown = demos.read(paths, fitting, images=self._needs_base)
+        self._shown = demos.read_for(spec, paths)
 
     def __len__(self) -> int:
         return len(self._shown)

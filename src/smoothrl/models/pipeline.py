@@ -51,6 +51,8 @@ class Pipeline:
         self.base, self._config = base, config
         self.declared = declarations(base, "base")
         self.can_batch = hasattr(base, "infer_batch")
+        if hasattr(base, "reset") and not self.can_batch:
+            self.declared.setdefault("keeps_state", True)
         self._mappers: dict[str, Mapper] = {}
         self._encoder: FrozenEncoder | None = None
         self._embedded: tuple[Query | None, Array] = None, np.zeros(0, np.float32)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from smoothrl import demos
 from smoothrl.control.decisions import fault_in
 from smoothrl.control.gate import Gate
 from smoothrl.core.config import Config
@@ -86,8 +87,10 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
         again = loop.probe()
         rows = min(timing.frames_in(MARGIN * (again.answered_ns - again.asked_ns)), horizon // 2)
     if isinstance(spec, ResidualSpec):
-        for finding in _sampling(loop, config, about["can_batch"], driver.is_blind):
+        for finding in _sampling(loop, config, about, driver.is_blind):
             note(*finding)
+        if config.train.demos:
+            note("demos", "ok", f"{len(demos.read_for(spec, config.train.demos))} fit the robot")
     committed = gate.clip(np.resize(answer["actions"], (rows, len(gate.low))))
     is_stated = isinstance(spec, ResidualSpec) and config.model.candidates != "auto"
     latencies_ns = _measure(loop, committed, int(config.model.candidates) if is_stated else 1)
@@ -134,7 +137,7 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
 
 
 def _sampling(
-    loop: ControlLoop, config: Config, can_batch: bool, is_blind: bool
+    loop: ControlLoop, config: Config, about: Message, is_blind: bool
 ) -> Iterator[tuple[str, str, str]]:
     """Findings about the bound and the candidates."""
     samples, timing = samples_of(loop), config.timing.frames
@@ -145,7 +148,7 @@ def _sampling(
     yield "bound", "unknown" if is_blind else "ok", text + ", on a blank observation" * is_blind
     if timing.budget:
         try:
-            count = fitting_candidates(loop, config, can_batch, len(samples) > 1)
+            count = fitting_candidates(loop, config, about, len(samples) > 1)
             yield (
                 "candidates",
                 "ok",

@@ -18,6 +18,8 @@ def make_gate(config: Config, driver: Driver) -> Gate:
     """Stated bounds can narrow the action space, and never widen it."""
     if driver.is_discrete:
         return _choice_gate(config, driver)
+    if not config.environment.sim and (problem := config.unstated_for_hardware(False)):
+        raise InputError(f"{problem} (safety.idle_action is only for Discrete actions)")
     space, size, safety = driver.action_space, driver.size, config.safety
 
     def limit(name: str, default: float) -> NDArray[Any]:

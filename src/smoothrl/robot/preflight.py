@@ -68,11 +68,12 @@ def with_samples(spec: HeadSpec, loop: ControlLoop, config: Config, about: Messa
         samples = samples_of(loop)
     if chooses:
         varies = samples is None or len(samples) > 1
-        loop.candidates = fitting_candidates(loop, config, about["can_batch"], varies)
+        loop.candidates = fitting_candidates(loop, config, about, varies)
     if samples is None or not is_auto:
         return spec
     bound = recommended_bound(samples, loop.gate, spec.budget + spec.stride)
-    return replace(spec, residual_bound=tuple(bound.tolist()))
+    robot = {**spec.robot, "is_bound_measured": True}
+    return replace(spec, residual_bound=tuple(bound.tolist()), robot=robot)
 
 
 def horizon_of(answer: Message, spec: HeadSpec) -> int:

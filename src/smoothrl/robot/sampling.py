@@ -5,7 +5,7 @@ import numpy as np
 from smoothrl.control.gate import Gate
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
-from smoothrl.core.interfaces import Array
+from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.timing import MILLISECOND_NS
 from smoothrl.robot.loop import ControlLoop
 
@@ -42,13 +42,17 @@ def recommended_bound(samples: Array, gate: Gate, rows: int) -> Array:
     return np.array([float(f"{value:.2g}") for value in bound])
 
 
-def fitting_candidates(loop: ControlLoop, config: Config, can_batch: bool, varies: bool) -> int:
+def fitting_candidates(loop: ControlLoop, config: Config, about: Message, varies: bool) -> int:
     """`model.candidates`, worked out if it is `auto`, and refused if it cannot fit the budget.
 
-    `varies` is whether the base samples at all. On the virtual clock `auto` goes by
-    the simulated latency alone, so that the machine does not decide the result.
+    `about` is what the base says of itself, and `varies` whether it samples at all. On the virtual
+    clock `auto` goes by the simulated latency alone, so that no machine decides the result.
     """
     stated, timing = config.model.candidates, config.timing
+    if stated == "auto" and about.get("keeps_state"):
+        return 1
+    if stated != "auto" and not timing.budget:  # the robot waits for every chunk
+        return stated
     allowed_ns = timing.frames.duration_ns(max(timing.budget, 1))
     is_auto, is_virtual = stated == "auto", timing.clock == "virtual"
     simulated_ns = allowed_ns if is_virtual and is_auto else 0
@@ -56,7 +60,7 @@ def fitting_candidates(loop: ControlLoop, config: Config, can_batch: bool, varie
         simulated_ns = round((latency.mean or latency.high or 0) * MILLISECOND_NS)
 
     def cost_ns(count: int) -> float:
-        simulated, real = simulated_ns * (1 if can_batch else count), float("inf")
+        simulated, real = simulated_ns * (1 if about["can_batch"] else count), float("inf")
         if is_virtual and is_auto:
             return simulated
         for _ in range(_TRIES):
@@ -87,4 +91,9 @@ def _sample(loop: ControlLoop, count: int) -> Array:
     if "error" in answer:
         raise InputError(answer["error"])
     samples: Array = answer.get("candidates", answer["actions"][None])
+    if samples.shape[2:] != loop.gate.low.shape or not np.isfinite(samples).all():
+        raise InputError(
+            "asked again about the same observation, the base gave actions with a NaN, an infinity "
+            "or another size; it must give a usable chunk at every call"
+        )
     return samples

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from smoothrl import demos
 from smoothrl.algorithms.heads import exploring_head, make_head
 from smoothrl.control.evidence import TRUSTED_AFTER
 from smoothrl.control.monitors import EpisodeMonitors
@@ -78,8 +79,11 @@ class _Session:
         self._registry = Registry(job.heads or job.run.path)
         stated = job.trials.version if job.trials else None
         version = self._registry.load(self._registry.current if stated is None else stated)
-        if job.moves and job.config.control.operator and not job.config.environment.sim:
-            self._try_at_rest(ShadowDriver(env, job.config, beside=driver))
+        shown = job.config.train.demos if job.learns and not job.robot else []
+        if job.moves and (job.config.control.operator or shown) and not job.config.environment.sim:
+            spec = self._try_at_rest(ShadowDriver(env, job.config, beside=driver))
+            if shown and isinstance(spec, ResidualSpec):
+                demos.read_for(spec, shown)
         spec = self._rounds.start_up(partial(self._prepare, version))
         if is_helped and not self._rounds.teleoperator:  # only a simulation's bound is found late
             self._connect_person(np.array(spec.residual_bound), cleanup)
@@ -169,15 +173,15 @@ class _Session:
         rng = seeds.generator(train.seed, "noise", number)
         return exploring_head(spec, version, train, done, rng)
 
-    def _try_at_rest(self, driver: ShadowDriver) -> None:
-        """Load the base and find bad input before the operator is asked for anything."""
+    def _try_at_rest(self, driver: ShadowDriver) -> HeadSpec:
+        """Load the base and find bad input before the robot or the operator does anything."""
         around = self._around
         loop = ControlLoop(self._config, driver, around.inference, around.clock, self._orders)
         while True:
             try:
                 loop.reset(0)
-                preflight(loop, self._config, driver.declared, lambda _: None, driver.is_blind)
-                return
+                is_blind = driver.is_blind
+                return preflight(loop, self._config, driver.declared, lambda _: None, is_blind)[0]
             except Halt:
                 self._rounds.obey()
 

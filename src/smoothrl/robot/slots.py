@@ -152,11 +152,20 @@ class Slots:
     def _fetch(self, version: int) -> bool:
         if version not in self._heads and version not in self._refused:
             try:
-                self._heads[version] = self._registry.load(version)
+                self._heads[version] = self._within_bound(self._registry.load(version))
             except InputError as error:
                 self._refused.add(version)
                 self._emit({"alert": f"the robot keeps version {self._running}: {error}"})
         return version in self._heads
+
+    def _within_bound(self, head: HeadVersion | None) -> HeadVersion | None:
+        """A head acts by its own bound, which must not take the place of a stated one."""
+        if head and head.spec.residual_bound != self._spec.with_bound_of(head.spec).residual_bound:
+            raise InputError(
+                f"version {head.version} was trained with train.residual_bound "
+                f"{head.spec.residual_bound}, and here it is {self._spec.residual_bound}"
+            )
+        return head
 
     def _change(self, episode: Episode) -> float:
         """How differently the last episode's head would have acted here, in units of the bound."""

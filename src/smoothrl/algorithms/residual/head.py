@@ -136,7 +136,11 @@ class ResidualHead:
         elif integrates.any() and seam.foreseen is not None:
             # The base went on from the committed actions, which have been corrected since.
             motion = candidates[:, seam.row - 1] - candidates[:, spec.budget - 1]
-            candidates += (integrates * (lead_in[-1] - seam.foreseen - motion))[:, None]
+            # No more than corrections could have added, however a late chunk differs from the last.
+            most = (
+                np.array(spec.residual_bound, np.float32) * integrates * 2 * seam.row / spec.stride
+            )
+            candidates += (lead_in[-1] - seam.foreseen - motion).clip(-most, most)[:, None]
         if seam.row and integrates.any():  # this row never runs, and gives the next one its speed
             candidates[:, seam.row - 1, integrates] = lead_in[-1, integrates]
         return spec.bounded(candidates)

@@ -122,6 +122,16 @@ class Config(Section):
             return self
         if self.timing.clock != "wall":
             raise ValueError("hardware (environment.sim: false) needs timing.clock: wall")
+        is_discrete = self.environment.name == "android" or self.safety.idle_action is not None
+        if problem := self.unstated_for_hardware(is_discrete):
+            raise ValueError(problem)
+        if self.release.gate.episodes and not self.release.gate.environment:
+            raise ValueError(
+                "release.gate runs off the robot; name a simulation in release.gate.environment"
+            )
+        return self
+
+    def unstated_for_hardware(self, is_discrete: bool) -> str | None:
         stated = {
             "environment.action_mode": "action_mode" in self.environment.model_fields_set,
             "safety.low": self.safety.low is not None,
@@ -129,21 +139,15 @@ class Config(Section):
             "safety.max_step": self.safety.max_step is not None,
             "train.residual_bound": self.train.residual_bound != "auto",
         }
-        if self.environment.name == "android" or self.safety.idle_action is not None:
+        if is_discrete:
             stated = {}  # none of them means anything for discrete actions
         if not self.train.corrects:
             stated.pop("train.residual_bound", None)
             stated["timing.budget"] = "budget" in self.timing.model_fields_set
-        if missing := [key for key, is_stated in stated.items() if not is_stated]:
-            hint = "; 'smoothrl check' recommends one" * (missing == ["train.residual_bound"])
-            raise ValueError(
-                f"hardware (environment.sim: false) must state {', '.join(missing)}{hint}"
-            )
-        if self.release.gate.episodes and not self.release.gate.environment:
-            raise ValueError(
-                "release.gate runs off the robot; name a simulation in release.gate.environment"
-            )
-        return self
+        if not (missing := [key for key, is_stated in stated.items() if not is_stated]):
+            return None
+        hint = "; 'smoothrl check' recommends one" * (missing == ["train.residual_bound"])
+        return f"hardware (environment.sim: false) must state {', '.join(missing)}{hint}"
 
     def to_message(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
