@@ -123,7 +123,7 @@ def test_a_longer_episode_is_followed_by_more_updates(frames, stated, updates):
 
 
 def test_a_sampling_learned_base_is_improved_and_the_run_says_how(tmp_path):
-    short = {"train": {"warmup_episodes": 20, "episodes": 60}, "eval": {"episodes": 50}}
+    short = {"train": {"warmup_episodes": 20, "episodes": 45}, "eval": {"episodes": 40}}
     summary = smoothrl.improve("push-puck", config=short, out=tmp_path, progress=False)
     assert summary["final"]["success"] > summary["base"]["success"] + 0.2
     outcomes = [digest.success for digest in RunFolder(tmp_path).training.digests()]
@@ -154,6 +154,7 @@ def test_the_diagnosis_says_what_holds_learning_back(figures, expected):
 def test_a_served_head_still_corrects_though_it_sees_only_what_the_base_sees(tmp_path):
     short = {"train": {"warmup_episodes": 20, "episodes": 50}, "eval": {"episodes": 30}}
     config = merge(read_file(REACH), {**short, "python_path": [str(REACH.parent)]})
+    config["environment"]["max_frames"] = 29  # so it also learns a task judged at its time limit
     summary = smoothrl.improve(config=config, out=tmp_path, progress=False)
     assert summary["base"]["success"] < 0.5 < 0.8 < summary["final"]["success"]
     with Server(tmp_path) as server:

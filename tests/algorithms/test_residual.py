@@ -259,6 +259,16 @@ def test_the_head_stays_at_zero_until_something_has_paid():
         assert settle(algorithm, whole(algorithm, bench.play(), bench.spec)[1]).any() == moves
 
 
+def test_the_actor_follows_young_critics_less_than_older_ones():
+    algorithm = algorithm_for(bench_for(train={"warmup_episodes": 3}))
+    trust = []
+    for episodes in (4, 53, 503):
+        counters = {"episodes": episodes, "critic_updates": 0, "actor_updates": 0}
+        algorithm.improve(counters, 0, np.random.default_rng(0))
+        trust.append(algorithm._trust)
+    np.testing.assert_allclose(trust, [1 / 6, 1 / 3.5, 1], atol=0.01)
+
+
 def test_the_head_copies_what_a_person_added():
     env = Counter(24)
     env.get_intervention = lambda: np.full(3, 0.25)

@@ -77,7 +77,8 @@ def test_the_rule_of_gain_publishes_when_the_moving_average_has_risen():
 def test_a_blend_goes_part_of_the_way_from_the_last_version():
     weights = {}
     for blend in (1, 0.25):
-        improve(out=f"{blend}", episodes=2, release={"blend": blend}, train={"lr": 0.1})
+        paying = Counter(info=lambda *_: {"is_success": True})  # or the head stays at zero
+        improve(paying, out=f"{blend}", episodes=2, release={"blend": blend}, train={"lr": 0.1})
         registry = RunFolder(Path(f"{blend}")).registry()
         weights[blend] = [registry.load(v).tensors["layers.2.weight"] for v in (1, 2)]
     np.testing.assert_allclose(

@@ -161,10 +161,9 @@ def short_run(measure="success", algorithm="residual", **sections):
     "sections",
     [
         {"algorithm": "smoothrl"},
-        {"environment": {"max_frames": 29}},
         {"timing": {"latency_ms": {"mean": 150, "spike_rate": 0.2, "spike": 200}}},
     ],
-    ids=["the paper's method", "judged at a time limit", "late chunks"],
+    ids=["the paper's method", "late chunks"],
 )
 def test_a_short_run_learns(sections):
     base, final = short_run(**sections)

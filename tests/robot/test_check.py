@@ -80,8 +80,9 @@ def test_an_automatic_budget_is_measured_once_and_kept_with_the_run():
 
 
 def test_shadow_runs_the_head_and_the_gate_and_sends_nothing():
+    paying = Camera(info=lambda *_: {"is_success": True})  # or the head stays at zero
     smoothrl.improve(
-        Camera(), config=fake_settings(model={"encoder": "none"}), out="run", progress=False
+        paying, config=fake_settings(model={"encoder": "none"}), out="run", progress=False
     )
     env, config = Watchable(), {**HARDWARE, "train": {"residual_bound": 0.05}}
     config["environment"] = {**config["environment"], "max_frames": 12}

@@ -31,6 +31,7 @@ _STRIDES = 30  # in a longer episode, the discount and the trace are for this sh
 _LOST_AT_LIMIT = 0.5  # of a chance of success, or stalling would look safer than trying
 _DOUBT = 0.01  # a critic that is never sure keeps a slope for the actor
 _AT_BOUND = 0.9
+_DISTRUST, _DISTRUST_HALF_LIFE = 5.0, 50  # of young critics, and in episodes
 _BLUR = 0.2  # of the bound: the actor follows the critics' slope over this much, and no ripple
 
 
@@ -46,6 +47,7 @@ class Residual(Algorithm):
         # Set once a success has run to the time limit. The limit is then the moment at which
         # the task is judged, not an interruption, and nothing lies beyond it to bootstrap from.
         self.judged_at_limit = False
+        self._trust = 1.0  # the weight of the critics in the actor's loss
         size, dims = spec.input_size, self._dims
         self.whitening = Whitening(spec)
         self.critics = Critics(
@@ -86,6 +88,8 @@ class Residual(Algorithm):
             self.fit_scales()
             self.learn(range(config.critic_warmup_updates), rng, actor=False)
             return
+        age = (counters["episodes"] - config.warmup_episodes) / _DISTRUST_HALF_LIFE
+        self._trust = 1 / (1 + _DISTRUST * 0.5**age)
         count = config.updates_after(self.experience.replay.newest_size)
         updates = range(done := counters["critic_updates"], done + count)
         counters["critic_updates"] = updates.stop
@@ -199,7 +203,7 @@ class Residual(Algorithm):
     def update_actor(self, batch: Batch) -> Tensor:
         """Raise the value, and stay near no correction, or near what a person did."""
         u = self.actor(batch["features"])
-        value = batch["credit"] * self.judge(batch, u + batch["blur"])
+        value = self._trust * batch["credit"] * self.judge(batch, u + batch["blur"])
         distance = (batch["pull"] * (u - batch["anchor"]).square()).sum(dim=-1)
         loss = self.actor_optimiser.descend((distance - value).mean(), self._config.lr)
         with torch.no_grad():
