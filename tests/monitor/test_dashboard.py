@@ -26,6 +26,9 @@ class Page:
     def shows(self, selector, text):
         wait_until(lambda: text in self.text(selector), 40)
 
+    def draws(self, selector):
+        wait_until(lambda: self.run("return !!document.querySelector(arguments[0])", selector), 40)
+
     def click(self, selector):
         usable = (
             "const b = document.querySelector(arguments[0]); return b?.offsetParent && "
@@ -59,12 +62,8 @@ def test_an_operator_watches_and_steers_a_live_run(page):
         wait_until(lambda: page.points() > before + 2)
         page.shows("#about", HTML)
         page.shows("#diagnosis", "timing.")
-        assert (
-            page.run(
-                "return document.querySelectorAll('#timeline .execution, #latency .budget').length"
-            )
-            > 1
-        )
+        page.draws("#latency .budget")
+        page.draws("#timeline .execution")  # which is empty for a moment as each episode starts
         assert not page.run("return document.querySelector('header img, header b')")
 
         wait_until(lambda: live.status()["version"])
