@@ -25,7 +25,7 @@ HERE = Path(__file__).resolve().parent
 WORK = HERE.parents[2] / "runs" / "learned"
 CONFIG = yaml.safe_load((HERE / "config.yaml").read_text())
 NAME = "local/act-pixels"
-DEMOS, STEPS = 100, 200
+DEMOS, STEPS = 100, 4000
 ACT = {
     "type": "act",
     "pretrained_backbone_weights": "null",
@@ -89,8 +89,8 @@ def train(demos: Path, folder: Path) -> None:
             "dataset.use_imagenet_stats": "false",
             "output_dir": folder,
             "batch_size": 32,
-            "save_freq": 100,
-            "log_freq": 25,
+            "save_freq": 500,
+            "log_freq": 250,
         }
     options["steps"] = STEPS
     options["policy.device"] = "cuda" if torch.cuda.is_available() else "cpu"

@@ -54,6 +54,11 @@ class HeadSpec:
         return np.array(self.robot["is_delta"], bool)
 
     @property
+    def reads_base(self) -> bool:
+        """Whether the head takes features or a token, which only the base or its encoder gives."""
+        return bool(self.feature_size or self.token_size)
+
+    @property
     def follows_committed(self) -> bool:
         return self.accepts_committed and self.budget > 0
 

@@ -34,7 +34,7 @@ def read_for(spec: HeadSpec, paths: Sequence[str]) -> list[Demonstration]:
     """With images only if the head reads what the base makes of them."""
     stated = {name: spec.robot[name] for name in ("observation", "low", "high", "declared")}
     robot = Robot(action_size=len(spec.residual_bound), control_hz=spec.control_hz, **stated)
-    return read(paths, robot, images=bool(spec.feature_size or spec.token_size))
+    return read(paths, robot, images=spec.reads_base)
 
 
 def read(paths: Sequence[str], robot: Robot, images: bool) -> list[Demonstration]:

@@ -19,14 +19,13 @@ class Demonstrations:
 
     def __init__(self, paths: Sequence[str], spec: HeadSpec, open_base: OpenBase) -> None:
         self._spec, self._open_base = spec, open_base
-        self._needs_base = bool(spec.feature_size or spec.token_size)
         self._shown = demos.read_for(spec, paths)
 
     def __len__(self) -> int:
         return len(self._shown)
 
     def episodes(self) -> Iterator[Episode]:
-        infer = self._open_base() if self._needs_base else None
+        infer = self._open_base() if self._spec.reads_base else None
         return (self._episode(shown, infer) for shown in self._shown)
 
     def _episode(

@@ -205,14 +205,13 @@ class _Session:
             and (stored := self._job.run.spec())
         ):
             spec = replace(spec, seam_frames=stored.seam_frames)
-        if config.train.residual_bound == "auto":  # and its bound, which was measured
-            spec = spec.with_bound_of(version.spec if version else self._job.run.spec())
+        spec = spec.with_bound_of(version.spec if version else self._job.run.spec())
         if version and (difference := version.spec.difference(spec)):
             raise InputError(
                 f"head version {version.version} was trained with {difference}; "
                 "keep the settings that it was trained with"
             )
-        if self._job.learns and not spec.state_size + spec.feature_size + spec.token_size:
+        if self._job.learns and not (spec.state_size or spec.reads_base):
             self._warn("the head sees only actions: there is no state, and no features")
         is_held = config.timing.frames.execution.stop > 1 and config.safety.idle_action is None
         if is_held and self._driver.legal is not None:
