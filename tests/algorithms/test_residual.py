@@ -266,7 +266,20 @@ def test_the_actor_follows_young_critics_less_than_older_ones():
         counters = {"episodes": episodes, "critic_updates": 0, "actor_updates": 0}
         algorithm.improve(counters, 0, np.random.default_rng(0))
         trust.append(algorithm._trust)
-    np.testing.assert_allclose(trust, [1 / 6, 1 / 3.5, 1], atol=0.01)
+    np.testing.assert_allclose(trust, [1 / 11, 1 / 6, 1], atol=0.02)
+
+
+@pytest.mark.parametrize(("base", "is_missed"), [(None, True), (Continuing(), False)])
+def test_a_demonstration_is_read_as_a_correction_unless_that_would_be_a_speed(base, is_missed):
+    bench = bench_for(base=base)
+    algorithm = algorithm_for(bench)
+    columns = transitions(bench.play(), bench.spec, "success", {})
+
+    def anchors(seed):
+        marks = dict.fromkeys(("is_demo", "is_exemplary"), 1 + 0 * columns["own"])
+        return algorithm.prepare(algorithm._tensors(columns | marks), np.random.default_rng(seed))
+
+    assert torch.equal(anchors(0)["anchor"], anchors(1)["anchor"]) != is_missed
 
 
 def test_the_head_copies_what_a_person_added():

@@ -1,5 +1,6 @@
 """The most recent episodes' transitions."""
 
+import math
 from collections import Counter, deque
 from typing import Any
 
@@ -18,8 +19,8 @@ _PRIORITY, _CORRECTION = 0.6, 0.5  # the exponents of prioritised replay
 class Replay:
     """Whole episodes, because a target looks along one. The oldest go once it is full."""
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+    def __init__(self, capacity: int, episodes: float = math.inf) -> None:
+        self._capacity, self._most_episodes = capacity, episodes
         self._episodes: deque[Columns] = deque()
         self._robots: deque[str] = deque()
         self._size = 0
@@ -36,7 +37,7 @@ class Replay:
             self._episodes.append({k: v[-self._capacity :] for k, v in columns.items()})
             self._robots.append(robot)
             self._size += len(self._episodes[-1]["reward"])
-        while self._size > self._capacity:
+        while self._size > self._capacity or len(self._episodes) > self._most_episodes:
             self._size -= len(self._episodes.popleft()["reward"])
             self._robots.popleft()
 

@@ -1,21 +1,34 @@
-"""The replay buffer of the robot's episodes, with any demonstrations beside it."""
+"""The replay buffer of the robot's episodes, with demonstrations to imitate beside it."""
+
+from collections import deque
 
 import numpy as np
 
 from smoothrl.algorithms.replay import Columns, Replay, joined
 from smoothrl.core.config.learning import Sampling
 
-_DEMO_SHARE = 1 / 6  # of the transitions that are drawn
+_DEMO_SHARE = 1 / 5  # drawn from each kind of demonstration, for each of the robot's transitions
+_SUCCESSES = 64  # of the robot's own that are kept to imitate
+_QUICKEST, _COMPARED = 0.7, 30  # the share of successes that are, and among how many recent ones
 
 
 class Experience:
-    """To transitions.py's columns it adds `is_demo`, and `is_exemplary` for one that succeeded."""
+    """To transitions.py's columns it adds `is_demo`, and `is_exemplary` for one that succeeded.
+
+    Demonstrations are of two kinds: the user's, and the robot's own quicker successes.
+    """
 
     def __init__(self, capacity: int, stride: int) -> None:
         self.replay, self._demos, self._stride = Replay(capacity), Replay(2**62), stride
+        self._successes = Replay(capacity, episodes=_SUCCESSES)
+        self._lengths: deque[int] = deque(maxlen=_COMPARED)
 
-    def add(self, columns: Columns, robot: str) -> None:
+    def add(self, columns: Columns, robot: str, success: bool = False) -> None:
         self.replay.add(columns and _marked(columns, False, False), robot)
+        if columns and success:
+            self._lengths.append(len(columns["frame"]))
+            if self._lengths[-1] <= np.quantile(self._lengths, _QUICKEST):
+                self._successes.add(_marked(columns, True, True))
 
     def add_demo(self, columns: Columns, success: bool) -> None:
         self._demos.add(columns and _marked(columns, True, success))
@@ -31,9 +44,9 @@ class Experience:
         An episode gives every stride-th row and its last, so each row leads to the next.
         """
         parts = [self.replay.sample(size * self._stride, rng, sampling)]
-        if len(self._demos):
-            shown = self._demos.sample(round(size * self._stride * _DEMO_SHARE), rng, "uniform")
-            weight = parts[0]["share"].sum() * _DEMO_SHARE / (1 - _DEMO_SHARE)
+        for demos in filter(len, (self._demos, self._successes)):
+            shown = demos.sample(round(size * self._stride * _DEMO_SHARE), rng, "uniform")
+            weight = parts[0]["share"].sum() * _DEMO_SHARE
             parts.append(shown | {"share": shown["share"] * weight / shown["share"].sum()})
         columns = joined(parts)
         is_last = columns["strides"] == 0

@@ -24,14 +24,15 @@ _ROUND = 40  # updates that share one set of targets, which stands in for a targ
 _SAMPLE = 8  # batches' worth of transitions that a round draws from
 _ACTOR_EVERY, _DELAYED_EVERY = 2, 8  # critic updates
 _DELAYED_RATE = 2.5  # times the actor's, since it has fewer updates
-_ACTOR_DECAY, _CRITIC_DECAY, _AVERAGE_RATE = 0.3, 0.3, 0.03
+_ACTOR_DECAY, _CRITIC_DECAY = 0.3, 0.3
 _PREDICTION_WEIGHT = 1.0
-_DEMO_WEIGHT, _DEMO_SPREAD = 1.0, 0.3  # the pull toward one, and its references' miss in bounds
+_DEMO_WEIGHT, _DEMO_SPREAD = 1.0, 0.45  # the pull toward one, and its references' miss in bounds
 _STRIDES = 30  # in a longer episode, the discount and the trace are for this share of it
 _LOST_AT_LIMIT = 0.5  # of a chance of success, or stalling would look safer than trying
 _DOUBT = 0.01  # a critic that is never sure keeps a slope for the actor
 _AT_BOUND = 0.9
-_DISTRUST, _DISTRUST_HALF_LIFE = 5.0, 50  # of young critics, and in episodes
+_YOUTH = 50  # episodes, in which the distrust of the critics halves, and the average slows by one
+_DISTRUST, _AVERAGE_RATE, _SLOWEST_AVERAGE = 10.0, 0.03, 6
 _BLUR = 0.2  # of the bound: the actor follows the critics' slope over this much, and no ripple
 
 
@@ -39,6 +40,7 @@ class Residual(Algorithm):
     value_scale: Tensor
     pace: Tensor  # the power of the discount and of the trace that one stride has
     limits: Tensor
+    demo_spread: Tensor
 
     def __init__(self, spec: ResidualSpec, config: TrainConfig) -> None:
         super().__init__(config)
@@ -48,6 +50,7 @@ class Residual(Algorithm):
         # the task is judged, not an interruption, and nothing lies beyond it to bootstrap from.
         self.judged_at_limit = False
         self._trust = 1.0  # the weight of the critics in the actor's loss
+        self._average_rate = _AVERAGE_RATE
         size, dims = spec.input_size, self._dims
         self.whitening = Whitening(spec)
         self.critics = Critics(
@@ -59,6 +62,9 @@ class Residual(Algorithm):
         self.register_buffer("value_scale", torch.ones(()))
         self.register_buffer("pace", torch.ones(()))
         self.register_buffer("limits", torch.tensor(spec.effect_limits), persistent=False)
+        # A head that learns to undo misses of a speed works against the base's own acceleration.
+        spread = torch.tensor(_DEMO_SPREAD * ~spec.integrates, dtype=torch.float32)
+        self.register_buffer("demo_spread", spread, persistent=False)
         self.to(config.device)
         self._averages: list[Tensor] = list(self.average_actor.parameters())
         self.critic_optimiser = AdamW(self.critics, _CRITIC_DECAY)
@@ -68,8 +74,9 @@ class Residual(Algorithm):
     def remember(self, episode: Episode, encoder: Mapping[str, Array]) -> None:
         config = self._config
         columns = transitions(episode, self._spec, config.reward, encoder, config.skip_outliers)
-        self.experience.add(columns, episode.robot)
-        if config.reward == "success" and episode.success and episode.ending == "truncated":
+        is_success = config.reward == "success" and bool(episode.success)
+        self.experience.add(columns, episode.robot, is_success)
+        if is_success and episode.ending == "truncated":
             self.judged_at_limit = True
 
     def remember_demos(self, episodes: Iterable[Episode], encoder: Mapping[str, Array]) -> None:
@@ -88,8 +95,9 @@ class Residual(Algorithm):
             self.fit_scales()
             self.learn(range(config.critic_warmup_updates), rng, actor=False)
             return
-        age = (counters["episodes"] - config.warmup_episodes) / _DISTRUST_HALF_LIFE
+        age = (counters["episodes"] - config.warmup_episodes) / _YOUTH
         self._trust = 1 / (1 + _DISTRUST * 0.5**age)
+        self._average_rate = _AVERAGE_RATE / min(1 + age, _SLOWEST_AVERAGE)
         count = config.updates_after(self.experience.replay.newest_size)
         updates = range(done := counters["critic_updates"], done + count)
         counters["critic_updates"] = updates.stop
@@ -143,7 +151,7 @@ class Residual(Algorithm):
         context, plan = sample["inputs"][:, :-dims], sample["inputs"][:, -dims:]
         miss, blur = torch.from_numpy(rng.standard_normal((2, *plan.shape), "f")).to(plan.device)
         # A demonstration has no base. It is read as the correction of a reference that was near.
-        miss = miss * _DEMO_SPREAD * sample["is_demo"][:, None]
+        miss = miss * self.demo_spread * sample["is_demo"][:, None]
         plan, ran, action = plan - miss, sample["ran"] - miss, sample["action"] + miss
         inputs, as_run = (whitening(torch.cat([context, effect], dim=1)) for effect in (plan, ran))
         features, human = inputs @ whitening.for_actor, sample["human"][:, None]
@@ -207,7 +215,7 @@ class Residual(Algorithm):
         distance = (batch["pull"] * (u - batch["anchor"]).square()).sum(dim=-1)
         loss = self.actor_optimiser.descend((distance - value).mean(), self._config.lr)
         with torch.no_grad():
-            torch._foreach_lerp_(self._averages, self.actor_optimiser.weights, _AVERAGE_RATE)
+            torch._foreach_lerp_(self._averages, self.actor_optimiser.weights, self._average_rate)
         return loss
 
     def update_delayed_actor(self, batch: Batch) -> None:

@@ -28,6 +28,7 @@ ANDROID_DEFAULTS: _Layer = {
 
 _BY_CHUNK = {
     "batch_size": 128,
+    "critic_lr": 1e-3,
     "residual_bound": [0.05],
     "gamma": 0.99,
     "trace": 0.95,

@@ -128,7 +128,7 @@ class TrainConfig(Section):
     token_size: Annotated[Whole, Field(ge=0, le=1024)] = 16
     """The size of the [RL token](method.md#learning-from-pixels). 0 leaves embeddings unused."""
     noise: NoiseConfig = NoiseConfig()
-    anchor_weight: NonNegative = 0.2
+    anchor_weight: NonNegative = 0.1
     """The pull toward no correction."""
     clone_weight: NonNegative = 5.0
     """The pull toward what a person did, in its place."""
@@ -141,11 +141,11 @@ class TrainConfig(Section):
     trace: Share = 0.75
     """λ: how far a target goes by what really followed. 0 is one-step TD, and 1 the episode's
     outcome."""
-    batch_size: BatchSize = 256
+    batch_size: BatchSize = 512
     """Transitions in an update. `residual` deals them out among its critics."""
-    lr: Rate = 1.2e-3
+    lr: Rate = 2e-3
     """The learning rate of the actor, or of `dqn`'s one network."""
-    critic_lr: Rate = 1e-3
+    critic_lr: Rate = 2e-3
     """That of the critics."""
     actor_hidden: Layers = [64, 64]
     """Hidden layers. The paper's are `[512, 512, 512]`."""

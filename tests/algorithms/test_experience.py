@@ -1,0 +1,53 @@
+"""Which episodes are imitated, and how much of a sample they are."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from smoothrl.algorithms.residual.experience import Experience
+
+
+def episode(frames, name=0):
+    rows = np.arange(frames + 1, dtype=np.float32)
+    zeros = dict.fromkeys(("reward", "own", "is_start", "delayed"), 0 * rows)
+    return zeros | {"frame": rows, "strides": np.sign(frames - rows), "inputs": 0 * rows + name}
+
+
+def drawn(experience):
+    return experience.sample(10**5, np.random.default_rng(0), "recency")[0]
+
+
+def imitated(experience):
+    sample = drawn(experience)
+    return set(sample["inputs"][sample["is_exemplary"] == 1])
+
+
+def test_a_failure_and_a_slow_success_are_learned_from_and_not_imitated():
+    experience = Experience(10**4, 1)
+    outcomes = [(10, True), (10, True), (5, False), (30, True), (9, True)]
+    for name, (frames, success) in enumerate(outcomes):
+        experience.add(episode(frames, name), "", success)
+    assert imitated(experience) == {0, 1, 4}
+    assert set(experience.everything()["inputs"]) == {0, 1, 2, 3, 4}
+
+
+def test_only_the_newest_successes_are_imitated_and_a_demonstration_always_is():
+    experience = Experience(10**4, 1)
+    experience.add_demo(episode(50, -1), True)
+    for name in range(100):
+        experience.add(episode(5, name), "", True)
+    assert imitated(experience) == {-1, *range(36, 100)}
+
+
+@settings(max_examples=30)
+@given(st.lists(st.tuples(st.integers(1, 40), st.booleans()), min_size=1), st.integers(0, 3))
+def test_each_kind_of_demonstration_weighs_a_fifth_of_the_robots_episodes(outcomes, demos):
+    experience = Experience(10**4, 1)
+    for frames, success in outcomes:
+        experience.add(episode(frames), "", success)
+    for _ in range(demos):
+        experience.add_demo(episode(7), True)
+    sample, kinds = drawn(experience), bool(demos) + any(success for _, success in outcomes)
+    own, shown = (sample["share"][sample["is_demo"] == mark].sum() for mark in (0, 1))
+    assert shown == pytest.approx(own * kinds / 5, rel=1e-4)
