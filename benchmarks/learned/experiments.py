@@ -59,10 +59,12 @@ def run(variant: str, task: str, seed: int) -> Figures:
         figures = {"base": trials("base")} if variant in ("base", "built-in") else {}
         if variant == "base":
             return figures
-        outcomes = "".join(str(int(d.success)) for d in RunFolder(Path(out)).training.digests())
+        folder = RunFolder(Path(out))
+        outcomes = "".join(str(int(d.success)) for d in folder.training.digests())
         return figures | {
             "final": trials(None),
             "outcomes": outcomes,
+            "rollbacks": sum(e["action"] == "rollback" for e in folder.registry().events()),
             **{n: summary[n] for n in _TICKS},
         }
 
@@ -84,7 +86,7 @@ def _built_in(task: str, seed: int) -> Iterator[Figures]:
 
 def _ablated(variant: str) -> contextlib.AbstractContextManager[Any]:
     """Takes out a part that has no setting."""
-    from smoothrl.algorithms.residual import head, learner, networks
+    from smoothrl.algorithms.residual import experience, head, learner, networks
     from smoothrl.robot.loop import ControlLoop
 
     read, seen = ControlLoop._state, []
@@ -104,6 +106,7 @@ def _ablated(variant: str) -> contextlib.AbstractContextManager[Any]:
         )
     weights = {
         "no-prediction": (learner, "_PREDICTION_WEIGHT"),
+        "no-self-imitation": (experience, "_SUCCESSES"),
         "no-blur": (learner, "_BLUR"),
         "no-coherence": (head, "_COHERENCE"),
     }

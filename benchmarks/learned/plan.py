@@ -19,6 +19,7 @@ PEERS = {
 }
 ABLATIONS = {
     "no-demos": "No demonstrations",
+    "no-self-imitation": "The robot's own successes are not imitated",
     "one-candidate": "One candidate",
     "no-coherence": "Candidates are chosen by the critics alone",
     "once-a-chunk": "One correction for each chunk, as its rows start",
