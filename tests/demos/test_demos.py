@@ -248,6 +248,7 @@ def test_keys_are_never_guessed():
         ({"state": [1]}, "each of 'left/pos', 'right/pos'"),
         ({"pos": [1]}, "any of 'left/pos', 'right/pos'"),
         ({"a.joints": [3], "b.joints": [3]}, "'a.joints' or 'b.joints'"),
+        ({"middle.pos": [1]}, "the key 'middle.pos' and the file has"),
         ({"goal": [3]}, "the key 'goal' and the file has 'joints'"),
         ({"joints": [2]}, "(3,) and the robot's 'joints' has (2,)"),
     ):

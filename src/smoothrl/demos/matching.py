@@ -123,7 +123,11 @@ def _candidates(key: str, names: Sequence[str]) -> list[str]:
     for wanted in usual:
         if found := [name for name in names if ".".join(_words(name)) == wanted]:
             return found
-    return [name for name in names if _words(name)[-1] == _words(key)[-1]]
+    return [name for name in names if _one_ends_the_other(_words(name), _words(key))]
+
+
+def _one_ends_the_other(first: list[str], second: list[str]) -> bool:
+    return all(a == b for a, b in zip(reversed(first), reversed(second), strict=False))
 
 
 def _state_order(dataset: Dataset, robot: Robot, keys: Sequence[str]) -> list[int]:
