@@ -151,6 +151,12 @@ def test_the_diagnosis_says_what_holds_learning_back(figures, expected):
     assert bool(said) == bool(expected)
 
 
+def test_a_wrecked_warm_up_without_noise_is_put_down_to_the_choice_of_candidates():
+    quiet = resolve([fake_settings(train={"noise": {"start": 0, "end": 0}})])
+    (said,) = _learning({"base": (80, 100), "warmup": (15, 50), "success": 0.3}, quiet)
+    assert said.endswith("80%; if the head chooses among samples, set model.candidates=1.")
+
+
 def test_a_served_head_still_corrects_though_it_sees_only_what_the_base_sees(tmp_path):
     short = {"train": {"warmup_episodes": 20, "episodes": 50}, "eval": {"episodes": 30}}
     config = merge(read_file(REACH), {**short, "python_path": [str(REACH.parent)]})

@@ -161,3 +161,37 @@ def test_a_stated_bound_never_gives_way_to_a_measured_one(tmp_path):
     for spec, is_taken in ((measured, True), (stated, False)):
         assert Slots(run.registry(), spec, config, events.append)._fetch(1) == is_taken
     assert "train.residual_bound" in events[-1]["alert"]
+
+
+def test_several_candidates_are_refused_where_they_would_corrupt_the_base_or_one_is_late():
+    with pytest.raises(InputError, match=r"keeps state .* set model.candidates=1"):
+        candidates(Remembering(), 2, latency_ms=10)
+    with pytest.raises(InputError, match=r"is 8, .* set model.candidates=1"):
+        candidates(Sampler(), 8, latency_ms=125)
+
+
+def test_a_head_gets_no_more_candidates_than_it_learned_with(tmp_path, capsys):
+    stated = fake_settings(model={"path": "fakes:Sampler"}, timing={"latency_ms": 30})
+    smoothrl.improve(config=stated, out=tmp_path, progress=False)
+    assert RunFolder(tmp_path).spec().robot["candidates"] == 3
+    for episodes, latency_ms, expected in ((3, 1, 3), (4, 45, 2)):
+        other = {"timing": {"latency_ms": latency_ms}, "train": {"episodes": episodes}}
+        smoothrl.improve(config=other, resume=tmp_path, progress=False)
+        assert RunFolder(tmp_path).spec().robot["candidates"] == expected
+        assert ("trained with 3 candidates" in capsys.readouterr().err) == (expected < 3)
+
+
+class Gripping(Sampler):
+    def infer(self, obs):
+        return {"actions": super().infer(obs)["actions"] * [0, 0.001, 0] + [0, 0, -1]}
+
+
+def test_check_names_a_gripper_and_the_candidates_of_each_clock():
+    robot = {"kwargs": {"limit": 1}, "action_mode": "position"}
+    stated = fake_settings(environment=robot, timing={"control_hz": 2})
+    findings = smoothrl.check(base=Gripping(), config=stated)["findings"]
+    texts = [f["text"] for f in findings if f["topic"] in ("gripper", "candidates")]
+    assert texts[0].startswith("action 2 is at an end of its range")
+    assert texts[1:] == [
+        "the head will choose among 8 in real time; on the virtual clock, model.candidates is 1"
+    ]

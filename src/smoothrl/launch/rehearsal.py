@@ -18,6 +18,7 @@ from smoothrl.robot.driver import Driver, make_env
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.orders import Orders
 from smoothrl.robot.preflight import with_samples
+from smoothrl.robot.sampling import limit_to_trained
 from smoothrl.serve.role import InferenceRole
 from smoothrl.wire.inline import InlineChannel
 
@@ -58,6 +59,7 @@ class Rehearsal:
         if not self._is_measured and isinstance(spec, ResidualSpec):
             self._loop.reset(0)
             with_samples(spec, self._loop, config, self._loop.probe().answer["about"])
+            limit_to_trained(self._loop, config, spec, lambda _: None)
             self._is_measured = True
         for index in range(config.release.gate.episodes):
             seed = seeds.start_seed(config.train.seed, _FIRST_START + index, training=False)

@@ -32,10 +32,15 @@ def _learning(figures: Message, config: Config) -> Iterator[str]:
     if warmup_high < base_low:
         base, warmup = (figures[name][0] / figures[name][1] for name in ("base", "warmup"))
         if warmup < _WRECKED * base:
+            fixes = []
+            if noise := config.train.noise.start:
+                fixes += ["lower train.residual_bound", f"set train.noise.start={noise / 2:.2g}"]
+            if config.train.algorithm == "residual" and config.model.candidates != 1:
+                fixes.append("if the head chooses among samples, set model.candidates=1")
+            advice = ", or ".join(fixes) or "see whether the scene has changed"
             yield (
                 f"Exploration is wrecking the warm-up: it succeeds in {warmup:.0%} of episodes, "
-                f"and the base alone in {base:.0%}; lower train.residual_bound, or set "
-                f"train.noise.start={config.train.noise.start / 2:.2g}."
+                f"and the base alone in {base:.0%}; {advice}."
             )
     if (figures.get("at_bound") or 0) > _AT_BOUND and (figures["success"] or 0) < _GOOD:
         yield (

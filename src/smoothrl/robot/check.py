@@ -93,7 +93,8 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
             note("demos", "ok", f"{len(demos.read_for(spec, config.train.demos))} fit the robot")
     committed = gate.clip(np.resize(answer["actions"], (rows, len(gate.low))))
     is_stated = isinstance(spec, ResidualSpec) and config.model.candidates != "auto"
-    latencies_ns = _measure(loop, committed, int(config.model.candidates) if is_stated else 1)
+    candidates = int(config.model.candidates) if is_stated else 1
+    latencies_ns = _measure(loop, committed, candidates)
     latency_ms = {
         "first": (first.answered_ns - first.asked_ns) / MILLISECOND_NS,
         "p50": float(np.median(latencies_ns)) / MILLISECOND_NS,
@@ -113,6 +114,8 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
             f"{timing.control_hz:g} Hz, and chunks have {horizon} rows; "
             f"{workable_timing(max(latencies_ns), horizon, timing)}"
         )
+        if candidates > 1:
+            text += f". That is the time of {candidates} candidates, so try model.candidates=auto"
         note("budget", "problem", text)
         return {"findings": findings, "latency_ms": latency_ms, "budget": None}
     advice = f"timing.budget={budget} is recommended"
@@ -146,16 +149,29 @@ def _sampling(
     typed = json.dumps(bound, separators=(",", ":"))
     text = f"train.residual_bound={typed} is recommended, from the action range and {basis}"
     yield "bound", "unknown" if is_blind else "ok", text + ", on a blank observation" * is_blind
-    if timing.budget:
-        try:
-            count = fitting_candidates(loop, config, about, len(samples) > 1)
-            yield (
-                "candidates",
-                "ok",
-                f"the head will choose among {count}" if count > 1 else "one chunk a request",
-            )
-        except InputError as error:
-            yield "candidates", "problem", str(error)
+    gate = loop.gate
+    at_an_end = ((samples <= gate.low) | (samples >= gate.high))[:, 0].all(axis=0)
+    for i in np.flatnonzero(at_an_end & ~gate.is_delta & (gate.low < gate.high)):
+        text = (
+            f"action {i} is at an end of its range; if it is a gripper that the head should open "
+            "and close, give it a bound of more than half that range"
+        )
+        yield "gripper", "unknown", text
+    if not timing.budget:
+        return
+    try:
+        count = simulated = fitting_candidates(loop, config, about, len(samples) > 1)
+    except InputError as error:
+        yield "candidates", "problem", str(error)
+        return
+    if config.environment.sim and config.model.candidates == "auto":
+        virtual = config.timing.model_copy(update={"clock": "virtual"})
+        in_simulation = config.model_copy(update={"timing": virtual})
+        simulated = fitting_candidates(loop, in_simulation, about, len(samples) > 1)
+    text = f"the head will choose among {count}" if count > 1 else "one chunk a request"
+    if simulated != count:
+        text += f" in real time; on the virtual clock, model.candidates is {simulated}"
+    yield "candidates", "ok", text
 
 
 def _measure(loop: ControlLoop, committed: Array, candidates: int) -> list[int]:

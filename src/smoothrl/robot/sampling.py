@@ -1,10 +1,13 @@
 """What the base's samples say: how many fit the budget, and how large a correction should be."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from smoothrl.control.gate import Gate
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
+from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.timing import MILLISECOND_NS
 from smoothrl.robot.loop import ControlLoop
@@ -49,7 +52,13 @@ def fitting_candidates(loop: ControlLoop, config: Config, about: Message, varies
     clock `auto` goes by the simulated latency alone, so that no machine decides the result.
     """
     stated, timing = config.model.candidates, config.timing
-    if stated == "auto" and about.get("keeps_state"):
+    if about.get("keeps_state"):
+        if stated not in ("auto", 1):
+            raise InputError(
+                f"model.candidates is {stated}, but the base keeps state between calls, and each "
+                "candidate would advance it; set model.candidates=1, or if that is wrong, declare "
+                "keeps_state: false in its metadata"
+            )
         return 1
     if stated != "auto" and not timing.budget:  # the robot waits for every chunk
         return stated
@@ -59,21 +68,26 @@ def fitting_candidates(loop: ControlLoop, config: Config, about: Message, varies
     if latency := timing.latency_ms:
         simulated_ns = round((latency.mean or latency.high or 0) * MILLISECOND_NS)
 
-    def cost_ns(count: int) -> float:
-        simulated, real = simulated_ns * (1 if about["can_batch"] else count), float("inf")
-        if is_virtual and is_auto:
-            return simulated
+    def measured_ns(count: int) -> float:
+        real = float("inf")
         for _ in range(_TRIES):
             call = loop.probe(candidates=count)
             took_ns = call.answer.get("took_ns", 0) * (MARGIN if is_auto else 1)
             if (real := min(real, took_ns)) <= allowed_ns or real > 4 * allowed_ns:
                 break
-        return max(simulated, real)
+        return real
 
     wanted = (_MOST if varies else 1) if stated == "auto" else stated
+    if wanted == 1:
+        return 1
+    # Where even one call is too slow, the simulation stands for a faster machine.
+    is_timed = not is_virtual or (not is_auto and measured_ns(1) <= allowed_ns)
+
+    def cost_ns(count: int) -> float:
+        simulated = simulated_ns * (1 if about["can_batch"] else count)
+        return max(simulated, measured_ns(count) if is_timed else 0)
+
     count, needed_ns = wanted, 0.0
-    if wanted > 1 and is_virtual and cost_ns(1) > allowed_ns:
-        return 1 if is_auto else wanted  # the simulation stands for a faster machine
     while count > 1 and (took_ns := cost_ns(count)) > allowed_ns:
         needed_ns = needed_ns or took_ns
         count = max(1, min(count - 1, int(count * allowed_ns / took_ns)))
@@ -84,6 +98,20 @@ def fitting_candidates(loop: ControlLoop, config: Config, about: Message, varies
             "or auto"
         )
     return count
+
+
+def limit_to_trained(
+    loop: ControlLoop, config: Config, trained: HeadSpec | None, warn: Callable[[str], None]
+) -> None:
+    """With more candidates than it learned with, a head is a policy that nobody has evaluated."""
+    if config.model.candidates != "auto" or not trained or "candidates" not in trained.robot:
+        return
+    if loop.candidates < (most := trained.robot["candidates"]):
+        warn(
+            f"the head was trained with {most} candidates, and here {loop.candidates} fit the "
+            "budget, so it may do worse than it was measured to"
+        )
+    loop.candidates = min(loop.candidates, most)
 
 
 def _sample(loop: ControlLoop, count: int) -> Array:

@@ -27,6 +27,7 @@ from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight import check_algorithm, check_camera, preflight
 from smoothrl.robot.review import Review, final_version, trust_if_better, warn_of_pin
 from smoothrl.robot.rounds import Rounds
+from smoothrl.robot.sampling import limit_to_trained
 from smoothrl.robot.shadow import ShadowDriver
 from smoothrl.robot.slots import Slots
 from smoothrl.robot.teleoperation import Teleoperation
@@ -205,7 +206,11 @@ class _Session:
             and (stored := self._job.run.spec())
         ):
             spec = replace(spec, seam_frames=stored.seam_frames)
-        spec = spec.with_bound_of(version.spec if version else self._job.run.spec())
+        trained = version.spec if version else self._job.run.spec()
+        spec = spec.with_bound_of(trained)
+        if isinstance(spec, ResidualSpec):
+            limit_to_trained(self._loop, config, trained, self._warn)
+            spec = replace(spec, robot={**spec.robot, "candidates": self._loop.candidates})
         if version and (difference := version.spec.difference(spec)):
             raise InputError(
                 f"head version {version.version} was trained with {difference}; "
