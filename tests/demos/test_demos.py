@@ -20,7 +20,7 @@ from pyarrow import parquet
 
 from smoothrl.core.errors import InputError
 from smoothrl.core.observation import state_of
-from smoothrl.demos import MAX_FRAMES, Robot, check_files, read
+from smoothrl.demos import MAX_FRAMES, Robot, check_files, described, doubts, read
 from smoothrl.export.dataset import export_dataset
 
 HERE = Path(__file__).parent
@@ -349,3 +349,38 @@ def test_what_lerobot_itself_writes():
             assert (seen["wrist"] == colour(episode, frame)).all()
             assert np.abs(seen["top"] - colour(episode, frame)).max() < 10
     refused("unfinalised", "finalize()", fits=robot({"state": [2]}))
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"episode_ends": [1, 3]},
+        {"traj_lengths": [2, 1]},
+        {"episode_index": [4, 4, 5]},
+        {"terminals": [False, True, False]},
+        {"timeouts": [1.0, 0.0, 1.0]},
+        {"episode_starts": [1, 0, 1]},
+    ],
+)
+def test_a_file_of_several_episodes_is_refused(marks):
+    refused(npz(**marks), f"'{min(marks)}' marks several episodes")
+
+
+def test_the_marks_of_one_episode_are_no_fault_but_a_stack_of_episodes_is():
+    marks = {"episode_ends": 3, "episode_index": [4] * 3, "dones": [0, 1, 1], "is_first": [1, 0, 0]}
+    (demo,) = read([npz(successes=[0, 0, 0], **marks)], robot(), False)
+    assert not demo.success
+    refused(npz(hz=10), "10 Hz", fits=robot())
+    stack = npz(observations=np.zeros((6, 21, 5)), actions=np.zeros((6, 20, 2)))
+    refused(stack, "shape (20, 2)", "each episode apart", fits=robot())
+
+
+@pytest.mark.parametrize(
+    ("scale", "success", "doubt"),
+    [(1, True, ""), (5, True, ""), (57, True, "units"), (1e-3, True, "units"), (1, False, "flags")],
+)
+def test_other_units_and_nothing_but_failures_are_warned_of(scale, success, doubt):
+    shown = read([npz(observations=STATES * scale, success=success)], robot(), False)
+    assert described(shown) == f"demonstrations: 1, of which {int(success)} succeeded"
+    found = doubts(shown, SimpleNamespace(robot={"largest_state": 1.5}))
+    assert [doubt in text for text in found] == [True] * bool(doubt)

@@ -1,6 +1,16 @@
 """The demonstrations that `train.demos` names, read into the robot's own form."""
 
+from smoothrl.demos.findings import described, doubts
 from smoothrl.demos.reading import MAX_FRAMES, check_files, read, read_for
 from smoothrl.demos.records import Demonstration, Robot
 
-__all__ = ["MAX_FRAMES", "Demonstration", "Robot", "check_files", "read", "read_for"]
+__all__ = [
+    "MAX_FRAMES",
+    "Demonstration",
+    "Robot",
+    "check_files",
+    "described",
+    "doubts",
+    "read",
+    "read_for",
+]

@@ -15,7 +15,7 @@ from smoothrl.core.imports import optional
 from smoothrl.core.text import printable
 from smoothrl.demos.records import Decoder, Shape
 
-SUCCESS_KEYS = ("success", "is_success", "next.success", "next.is_success")
+SUCCESS_KEYS = ("success", "successes", "is_success", "next.success", "next.is_success")
 
 
 @dataclass(frozen=True)

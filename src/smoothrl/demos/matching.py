@@ -23,6 +23,12 @@ class Match:
 
 
 def match(dataset: Dataset, robot: Robot, images: bool) -> Match:
+    if dataset.action.size != robot.action_size and len(dataset.action.shape) > 1:
+        raise refusal(
+            dataset.path,
+            f"a frame's action has shape {dataset.action.shape} and the robot's has "
+            f"{robot.action_size} dimensions; store each episode apart, with one action a frame",
+        )
     if dataset.action.size != robot.action_size:
         raise refusal(
             dataset.path,

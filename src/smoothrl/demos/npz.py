@@ -13,6 +13,12 @@ from smoothrl.demos.records import Shape, is_image_shape
 from smoothrl.demos.values import check_length, rate_of
 
 _LAYOUT = "save 'observations' as (T + 1, S) and 'actions' as (T, A)"
+_RATES = ("fps", "control_hz", "hz")
+# How files of several episodes mark them: once an episode, or at every frame.
+_LISTS = ("episode_ends", "episode_lengths", "traj_lengths")
+_NUMBERS = ("episode_index", "episode_ids")
+_ENDS = ("terminals", "timeouts", "dones", "terminated", "truncated")
+_STARTS = ("episode_starts", "is_first")
 
 
 class NpzFile(Dataset):
@@ -26,15 +32,16 @@ class NpzFile(Dataset):
             actions = self._shape(archive, "actions")
             rates = {
                 rate_of(self._load(archive, key), key, str(path))
-                for key in ("fps", "control_hz")
+                for key in _RATES
                 if key in self._keys
             }
+            self._check_is_one_episode(archive)
         for key, shape in (("observations", observations), ("actions", actions)):
             if not shape or is_image_shape(shape[1:]):
                 raise refusal(path, f"'{key}' has shape {shape}; {_LAYOUT}")
         if len(rates) > 1:
             both = " and ".join(f"{rate:g}" for rate in sorted(rates))
-            raise refusal(path, f"'fps' and 'control_hz' differ, at {both}; keep only one")
+            raise refusal(path, f"the rates that it states differ, at {both}; keep only one")
         check_length(observations[0], "observations", actions[0], str(path))
         self.frames, self.rate = actions[0], min(rates, default=None)
         self.action = Feature(actions[1:])
@@ -49,6 +56,21 @@ class NpzFile(Dataset):
                 {key: self._load(archive, key) for key in SUCCESS_KEYS if key in self._keys},
             )
         yield episode
+
+    def _check_is_one_episode(self, archive: ZipFile) -> None:
+        for key in (key for key in self._keys if key in (*_LISTS, *_NUMBERS, *_ENDS, *_STARTS)):
+            marks = self._load(archive, key).ravel()
+            if key in _LISTS:
+                has_several = len(marks) > 1
+            elif key in _NUMBERS:
+                has_several = bool((marks[1:] != marks[:-1]).any())
+            else:  # an end may stay marked to the last frame
+                is_set = marks.astype(bool)
+                has_several = any(is_set[1:] if key in _STARTS else is_set[:-1] & ~is_set[1:])
+            if has_several:
+                raise refusal(
+                    self.path, f"'{key}' marks several episodes; save each in a file of its own"
+                )
 
     def _shape(self, archive: ZipFile, key: str) -> Shape:
         if key not in self._keys:

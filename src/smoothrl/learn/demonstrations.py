@@ -21,8 +21,9 @@ class Demonstrations:
         self._spec, self._open_base = spec, open_base
         self._shown = demos.read_for(spec, paths)
 
-    def __len__(self) -> int:
-        return len(self._shown)
+    def events(self) -> list[Message]:
+        warnings = [{"warning": text} for text in demos.doubts(self._shown, self._spec)]
+        return [{"notice": demos.described(self._shown)}, *warnings]
 
     def episodes(self) -> Iterator[Episode]:
         infer = self._open_base() if self._spec.reads_base else None

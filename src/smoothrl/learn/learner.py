@@ -112,7 +112,8 @@ class Learner:
             self._take_over(self._train.init_from)
         if self._train.demos and self._open_base:
             self._demos = Demonstrations(self._train.demos, spec, self._open_base)
-            self._emit({"notice": f"learning from {len(self._demos)} demonstrations too"})
+            for event in self._demos.events():
+                self._emit(event)
             self._remember_demos()
         self._publisher.start(spec, self._config)
         if self._train.init_from and not self._publisher.latest:

@@ -1,0 +1,29 @@
+"""What a user should know of demonstrations that fit the robot's form."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from smoothrl.core.head_spec import HeadSpec
+from smoothrl.demos.records import Demonstration
+
+_OTHER_UNITS = 20.0  # a ratio of sizes; degrees are 57 times radians
+
+
+def described(shown: Sequence[Demonstration]) -> str:
+    return f"demonstrations: {len(shown)}, of which {sum(d.success for d in shown)} succeeded"
+
+
+def doubts(shown: Sequence[Demonstration], spec: HeadSpec) -> list[str]:
+    """Warnings. One state of the robot is too little to refuse anything by."""
+    found = []
+    if not any(demo.success for demo in shown):
+        found.append("every one is marked as a failure, so none is imitated; check their flags")
+    sizes = np.array([np.abs(demo.states[0]).max(initial=0) for demo in shown], float)
+    own = spec.robot.get("largest_state", 0)
+    if own and not sizes.min() / _OTHER_UNITS < own < sizes.max() * _OTHER_UNITS:
+        found.append(
+            f"the largest number in the first state of {shown[0].source} is {sizes[0]:.3g}, and "
+            f"in the robot's it is {own:.3g}; if their units differ, convert the demonstrations"
+        )
+    return [f"train.demos: {text}" for text in found]
