@@ -151,6 +151,17 @@ def test_the_diagnosis_says_what_holds_learning_back(figures, expected):
     assert bool(said) == bool(expected)
 
 
+def test_a_resumed_run_is_diagnosed_with_its_earlier_warm_up_and_trials(tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr("smoothrl.launch.jobs.diagnose", lambda figures, _: seen.append(figures))
+    stated = {"train": fake_settings()["train"], "eval": {"episodes": 3}}
+    smoothrl.improve("throw", config=stated, out=tmp_path, progress=False)
+    smoothrl.improve(config={"train": {"episodes": 3}}, resume=tmp_path, progress=False)
+    first, second = ([figures[name] for name in ("base", "warmup")] for figures in seen)
+    assert first == second
+    assert all(trials >= 2 for _, trials in second)
+
+
 def test_a_wrecked_warm_up_without_noise_is_put_down_to_the_choice_of_candidates():
     quiet = resolve([fake_settings(train={"noise": {"start": 0, "end": 0}})])
     (said,) = _learning({"base": (80, 100), "warmup": (15, 50), "success": 0.3}, quiet)

@@ -1,5 +1,6 @@
 """`model.candidates` and `train.residual_bound`, where they are left to us or cannot work."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from smoothrl.control.gate import Gate
 from smoothrl.core.errors import InputError
 from smoothrl.fleet.foreman import Foreman
 from smoothrl.launch.resolve import resolve
+from smoothrl.robot.check import _candidates
 from smoothrl.robot.orders import Orders
 from smoothrl.robot.preflight import preflight
 from smoothrl.robot.sampling import recommended_bound
@@ -174,10 +176,11 @@ def test_a_head_gets_no_more_candidates_than_it_learned_with(tmp_path, capsys):
     stated = fake_settings(model={"path": "fakes:Sampler"}, timing={"latency_ms": 30})
     smoothrl.improve(config=stated, out=tmp_path, progress=False)
     assert RunFolder(tmp_path).spec().robot["candidates"] == 3
-    for episodes, latency_ms, expected in ((3, 1, 3), (4, 45, 2)):
+    for episodes, latency_ms, expected in ((3, 1, 3), (4, 45, 2), (5, 30, 3)):
         other = {"timing": {"latency_ms": latency_ms}, "train": {"episodes": episodes}}
         smoothrl.improve(config=other, resume=tmp_path, progress=False)
-        assert RunFolder(tmp_path).spec().robot["candidates"] == expected
+        run = RunFolder(tmp_path)
+        assert len(run.training.read(episodes + 1).decisions[1].values) == expected
         assert ("trained with 3 candidates" in capsys.readouterr().err) == (expected < 3)
 
 
@@ -193,5 +196,46 @@ def test_check_names_a_gripper_and_the_candidates_of_each_clock():
     texts = [f["text"] for f in findings if f["topic"] in ("gripper", "candidates")]
     assert texts[0].startswith("action 2 is at an end of its range")
     assert texts[1:] == [
-        "the head will choose among 8 in real time; on the virtual clock, model.candidates is 1"
+        "the head will choose among 8 at timing.budget=3; "
+        "on the virtual clock, model.candidates is 1"
     ]
+
+
+def test_check_says_what_the_recommended_budget_costs_in_candidates():
+    bench = Bench(Counter(), Sampler(), timing={"latency_ms": 300, "control_hz": 3})
+    bench.loop.reset(0)
+    about = bench.loop.probe().answer["about"]
+    text = "the head will choose among 3 at timing.budget=3, but only 1 at 1"
+    assert _candidates(bench.loop, bench.config, about, True, recommended=1) == ("ok", text)
+
+
+def test_a_sampling_base_that_gets_one_candidate_is_told_how_to_get_more(tmp_path, capsys):
+    for base, is_told in (("Sampler", True), ("BatchSampler", False), ("Labeller", False)):
+        stated = fake_settings(model={"path": f"fakes:{base}"}, train={"episodes": 0})
+        smoothrl.improve(config=stated, out=tmp_path / base)
+        assert ("takes only one candidate" in capsys.readouterr().err) == is_told
+
+
+def test_a_resumed_run_may_state_the_bound_that_it_measured_and_no_other(tmp_path):
+    smoothrl.improve(config=fake_settings(), out=tmp_path, progress=False)
+    bound = RunFolder(tmp_path).spec().residual_bound
+    with pytest.raises(InputError, match=re.escape(f"trained with residual_bound {bound}")):
+        smoothrl.improve(config={"train": {"residual_bound": 0.7}}, resume=tmp_path, progress=False)
+    same = {"train": {"residual_bound": list(bound), "episodes": 3}}
+    assert smoothrl.improve(config=same, resume=tmp_path, progress=False)["episodes"] == 5
+
+
+@pytest.mark.parametrize("bound", [0.4, "auto", [0.1, 0, 0.1]])
+def test_a_run_starts_from_one_that_stated_another_bound(tmp_path, bound):
+    first = fake_settings(train={"residual_bound": 0.2})
+    smoothrl.improve(config=first, out=tmp_path / "a", progress=False)
+    train = {"residual_bound": bound, "start_from": str(tmp_path / "a"), "episodes": 1}
+    smoothrl.improve(config=fake_settings(train=train), out=tmp_path / "b", progress=False)
+    assert sum(digest.inherited for digest in RunFolder(tmp_path / "b").training.digests()) == 4
+
+
+def test_a_key_that_selects_the_papers_method_says_so(tmp_path, capsys):
+    for name, train in (("implied", {}), ("stated", {"algorithm": "smoothrl"})):
+        stated = fake_settings(train={"steadiness": 1, "episodes": 0, **train})
+        smoothrl.improve(config=stated, out=tmp_path / name, progress=False)
+        assert ("train.steadiness selects" in capsys.readouterr().err) == (name == "implied")

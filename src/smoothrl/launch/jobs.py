@@ -75,6 +75,11 @@ def _train(job: Job, wishes: Wishes, lock: int) -> Message:
     earlier: Message = {"wall_s": 0.0, "diagnosis": None}
     with suppress(OSError, ValueError):
         earlier |= json.loads(run.summary_file.read_bytes())
+    with suppress(SmoothRLError):  # a damaged recording is for the robot's recovery to report
+        for phase, recordings in (("base", run.evaluation(0)), ("train", run.training)):
+            for digest in recordings.digests():
+                if not digest.inherited:
+                    meter.count(digest, phase)
 
     def on_event(event: Message) -> None:
         nonlocal accepted, config

@@ -108,6 +108,17 @@ def without_effect(config: Config, is_fleet: bool, has_ray: bool) -> list[str]:
     ]
 
 
+def implied_algorithm(layers: Iterable[Settings]) -> str | None:
+    """A warning, if a key that only the paper's method reads is what selects that method."""
+    keys = flatten(reduce(settings.merge, layers, Settings())).keys()
+    if "train.algorithm" in keys or not (own := _SMOOTHRLS_OWN & keys):
+        return None
+    return (
+        f"{min(own)} selects train.algorithm smoothrl, the paper's method; leave it out to get "
+        "residual, which learns more on learned policies, or state train.algorithm"
+    )
+
+
 def _defaults_for(stated: Settings) -> Settings:
     """A task's own settings win over the hardware's, and those over the algorithm's."""
 
@@ -179,20 +190,20 @@ def check_resumable(before: Config, after: Config) -> list[str]:
         )
 
     for key in _FIXED_ON_RESUME:
-        if (old := value(before, key)) != (new := value(after, key)):
+        # What an `auto` came to is in the run's spec, which the robot is held to.
+        if (old := value(before, key)) not in (new := value(after, key), "auto"):
             raise InputError(
                 f"{key} cannot change from {old} to {new} in a resumed run; "
                 "keep it, or start a new run"
             )
     sources = ("environment.name", "environment.kwargs", "model.path", "model.kwargs")
+    choices = ("model.candidates", "train.demos", "reward_model.path")
     if bool(before.reward_model.path) != bool(after.reward_model.path):
         raise InputError(
             "a resumed run cannot gain or lose its reward model; start a new one, with "
             "train.start_from naming this one"
         )
-    return [
-        key for key in (*sources, "reward_model.path") if value(before, key) != value(after, key)
-    ]
+    return [key for key in (*sources, *choices) if value(before, key) != value(after, key)]
 
 
 def _found(name: str, folders: list[str]) -> str:

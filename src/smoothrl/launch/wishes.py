@@ -17,7 +17,7 @@ from smoothrl.core.observation import flatten
 from smoothrl.core.settings import Settings
 from smoothrl.launch import processes
 from smoothrl.launch.parts import Parts
-from smoothrl.launch.resolve import resolve, still_valid
+from smoothrl.launch.resolve import implied_algorithm, resolve, still_valid
 from smoothrl.launch.role_process import CHILD_VARIABLE
 from smoothrl.monitor.desk import Desk
 from smoothrl.robot.job import Job
@@ -86,7 +86,11 @@ class Wishes:
             )
         in_file = [settings.read_file(self.file)] if self.file else []
         layers = [*below, *in_file, *self.overrides, self.parts.settings()]
-        return [still_valid(stored, layers), *layers] if stored else layers
+        if stored:
+            return [still_valid(stored, layers), *layers]
+        if warning := implied_algorithm(layers):
+            print(f"warning: {warning}", file=sys.stderr)
+        return layers
 
     def _resolve(self, layers: list[Settings]) -> Config:
         beside = [self.file.parent] if self.file else []

@@ -51,6 +51,13 @@ class Meter:
             elif "digest" in event:
                 self._add(Digest(**event["digest"]), event["phase"])
 
+    def count(self, digest: Digest, phase: str) -> None:
+        """Toward the success of the base or of the warm-up, which a resumed run has had already."""
+        is_warmup = phase == "train" and not (digest.version or digest.human_ticks)
+        if (phase == "base" or is_warmup) and digest.has_outcome and digest.is_judged:
+            counts = self._outcomes["warmup" if is_warmup else "base"]
+            counts[:] = counts[0] + digest.success, counts[1] + 1
+
     def figures(self) -> Message | None:
         """None before the first episode."""
         with self._guard:
@@ -102,10 +109,7 @@ class Meter:
         before, self._phase = self._phase, phase
         if phase == "final" and self._recorded:
             return
-        is_warmup = phase == "train" and not (digest.version or digest.human_ticks)
-        if (phase == "base" or is_warmup) and digest.has_outcome and digest.is_judged:
-            counts = self._outcomes["warmup" if is_warmup else "base"]
-            counts[:] = counts[0] + digest.success, counts[1] + 1
+        self.count(digest, phase)
         if phase == "train":
             if before == "base" and not self._recorded:
                 self._marks.clear()

@@ -15,7 +15,7 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.observation import forms_of
 from smoothrl.core.residual_spec import ResidualSpec
-from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
+from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS, Timing
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight import (
     check_algorithm,
@@ -87,10 +87,14 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
         again = loop.probe()
         rows = min(timing.frames_in(MARGIN * (again.answered_ns - again.asked_ns)), horizon // 2)
     if isinstance(spec, ResidualSpec):
-        for finding in _sampling(loop, config, about, driver.is_blind):
+        samples = samples_of(loop)
+        for finding in _bound(samples, gate, timing, driver.is_blind):
             note(*finding)
         if config.train.demos:
-            note("demos", "ok", f"{len(demos.read_for(spec, config.train.demos))} fit the robot")
+            shown = demos.read_for(spec, config.train.demos)
+            note("demos", "ok", demos.described(shown))
+            for text in demos.doubts(shown, spec):
+                note("demos", "unknown", text)
     committed = gate.clip(np.resize(answer["actions"], (rows, len(gate.low))))
     is_stated = isinstance(spec, ResidualSpec) and config.model.candidates != "auto"
     candidates = int(config.model.candidates) if is_stated else 1
@@ -108,6 +112,8 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
     )
     needed = max(1, timing.frames_in(max(latencies_ns)))
     budget = max(1, min(timing.frames_in(MARGIN * max(latencies_ns)), horizon // 2))
+    if isinstance(spec, ResidualSpec):
+        note("candidates", *_candidates(loop, config, about, len(samples) > 1, budget))
     if needed > horizon // 2:
         text = (
             f"inference takes up to {latency_ms['max']:.0f} ms, which is {needed} frames at "
@@ -139,17 +145,14 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
     return {"findings": findings, "latency_ms": latency_ms, "budget": budget}
 
 
-def _sampling(
-    loop: ControlLoop, config: Config, about: Message, is_blind: bool
+def _bound(
+    samples: Array, gate: Gate, timing: Timing, is_blind: bool
 ) -> Iterator[tuple[str, str, str]]:
-    """Findings about the bound and the candidates."""
-    samples, timing = samples_of(loop), config.timing.frames
-    bound = recommended_bound(samples, loop.gate, max(timing.execution.stop, 2)).tolist()
+    bound = recommended_bound(samples, gate, max(timing.execution.stop, 2)).tolist()
     basis = "the base's spread" if len(samples) > 1 else "a base that does not sample"
     typed = json.dumps(bound, separators=(",", ":"))
     text = f"train.residual_bound={typed} is recommended, from the action range and {basis}"
     yield "bound", "unknown" if is_blind else "ok", text + ", on a blank observation" * is_blind
-    gate = loop.gate
     at_an_end = ((samples <= gate.low) | (samples >= gate.high))[:, 0].all(axis=0)
     for i in np.flatnonzero(at_an_end & ~gate.is_delta & (gate.low < gate.high)):
         text = (
@@ -157,21 +160,30 @@ def _sampling(
             "and close, give it a bound of more than half that range"
         )
         yield "gripper", "unknown", text
-    if not timing.budget:
-        return
+
+
+def _candidates(
+    loop: ControlLoop, config: Config, about: Message, varies: bool, recommended: int
+) -> tuple[str, str]:
+    """A verdict and a text, for the config's budget or, without one, the recommended one."""
+
+    def fitting(budget: int, clock: str = "wall") -> int:
+        timing = config.timing.model_copy(update={"budget": budget, "clock": clock})
+        return fitting_candidates(loop, config.model_copy(update={"timing": timing}), about, varies)
+
+    budget, is_auto = config.timing.budget or recommended, config.model.candidates == "auto"
     try:
-        count = simulated = fitting_candidates(loop, config, about, len(samples) > 1)
+        count = fitting(budget)
     except InputError as error:
-        yield "candidates", "problem", str(error)
-        return
-    if config.environment.sim and config.model.candidates == "auto":
-        virtual = config.timing.model_copy(update={"clock": "virtual"})
-        in_simulation = config.model_copy(update={"timing": virtual})
-        simulated = fitting_candidates(loop, in_simulation, about, len(samples) > 1)
+        return "problem", str(error)
     text = f"the head will choose among {count}" if count > 1 else "one chunk a request"
-    if simulated != count:
-        text += f" in real time; on the virtual clock, model.candidates is {simulated}"
-    yield "candidates", "ok", text
+    if is_auto and varies:
+        text += f" at timing.budget={budget}"
+    if is_auto and recommended < budget and (fewer := fitting(recommended)) < count:
+        text += f", but only {fewer} at {recommended}"
+    if is_auto and config.environment.sim and (simulated := fitting(budget, "virtual")) != count:
+        text += f"; on the virtual clock, model.candidates is {simulated}"
+    return "ok", text
 
 
 def _measure(loop: ControlLoop, committed: Array, candidates: int) -> list[int]:

@@ -69,6 +69,9 @@ def with_samples(spec: HeadSpec, loop: ControlLoop, config: Config, about: Messa
     if chooses:
         varies = samples is None or len(samples) > 1
         loop.candidates = fitting_candidates(loop, config, about, varies)
+        is_left_to_us = config.model.candidates == "auto" and not about.get("keeps_state")
+        if is_left_to_us and varies and loop.candidates == 1:
+            spec = replace(spec, robot={**spec.robot, "has_unused_samples": True})
     if samples is None or not is_auto:
         return spec
     bound = recommended_bound(samples, loop.gate, spec.budget + spec.stride)
@@ -149,7 +152,8 @@ def spec_of(probe: Call, config: Config, gate: Gate, declared: Message) -> HeadS
     if config.train.algorithm == "residual" and not (
         about.get("corrected") or isinstance(gate, ChoiceGate)
     ):
-        robot = {**spec.robot, "observation": shapes_of(probe.observation)}
+        largest = float(np.abs(state_of(probe.observation)).max(initial=0))
+        robot = spec.robot | {"observation": shapes_of(probe.observation), "largest_state": largest}
         return ResidualSpec(**{**vars(spec), "residual": "ramp", "robot": robot})
     if config.train.corrects or about.get("corrected"):
         return spec

@@ -102,16 +102,20 @@ def fitting_candidates(loop: ControlLoop, config: Config, about: Message, varies
 
 def limit_to_trained(
     loop: ControlLoop, config: Config, trained: HeadSpec | None, warn: Callable[[str], None]
-) -> None:
-    """With more candidates than it learned with, a head is a policy that nobody has evaluated."""
+) -> int:
+    """With more candidates than it learned with, a head is a policy that nobody has evaluated.
+
+    Returns the run's number, which one start on a slower machine does not lower.
+    """
     if config.model.candidates != "auto" or not trained or "candidates" not in trained.robot:
-        return
-    if loop.candidates < (most := trained.robot["candidates"]):
+        return loop.candidates
+    if loop.candidates < (most := int(trained.robot["candidates"])):
         warn(
             f"the head was trained with {most} candidates, and here {loop.candidates} fit the "
             "budget, so it may do worse than it was measured to"
         )
     loop.candidates = min(loop.candidates, most)
+    return most
 
 
 def _sample(loop: ControlLoop, count: int) -> Array:

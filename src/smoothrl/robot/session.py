@@ -209,8 +209,8 @@ class _Session:
         trained = version.spec if version else self._job.run.spec()
         spec = spec.with_bound_of(trained)
         if isinstance(spec, ResidualSpec):
-            limit_to_trained(self._loop, config, trained, self._warn)
-            spec = replace(spec, robot={**spec.robot, "candidates": self._loop.candidates})
+            candidates = limit_to_trained(self._loop, config, trained, self._warn)
+            spec = replace(spec, robot={**spec.robot, "candidates": candidates})
         if version and (difference := version.spec.difference(spec)):
             raise InputError(
                 f"head version {version.version} was trained with {difference}; "
@@ -240,6 +240,12 @@ class _Session:
         if chosen:
             text = " and ".join(f"{key} is {value}" for key, value in chosen.items())
             self._around.emit({"notice": f"from the base's samples, {text}"})
+        if spec.robot.get("has_unused_samples"):
+            advice = (
+                "the base samples, but a request takes only one candidate; more need a base with "
+                "infer_batch, a larger timing.budget, or on the virtual clock a timing.latency_ms"
+            )
+            self._around.emit({"notice": advice})
 
     def _warn_of_hardware(self) -> None:
         driver = self._driver

@@ -34,7 +34,8 @@ def inherit(run: RunFolder, sources: Sequence[str], spec: HeadSpec, is_scored: b
         if isinstance(spec, ResidualSpec) and not isinstance(stored, DirectSpec):
             # It learns from the commands, whatever head made them, and within whatever bound.
             stored = ResidualSpec(**asdict(replace(stored, residual="ramp")))
-            stored = stored.with_bound_of(spec)
+            if len(stored.residual_bound) == len(spec.residual_bound):
+                stored = replace(stored, residual_bound=spec.residual_bound)
         if difference := stored.difference(spec):
             raise InputError(
                 f"train.start_from: {source} was recorded with {difference}; keep its robot, "

@@ -146,7 +146,8 @@ class Config(Section):
             stated["timing.budget"] = "budget" in self.timing.model_fields_set
         if not (missing := [key for key, is_stated in stated.items() if not is_stated]):
             return None
-        hint = "; 'smoothrl check' recommends one" * (missing == ["train.residual_bound"])
+        hint = "; 'smoothrl check' recommends one, and a trained run has its own in spec.json"
+        hint *= missing == ["train.residual_bound"]
         return f"hardware (environment.sim: false) must state {', '.join(missing)}{hint}"
 
     def to_message(self) -> dict[str, Any]:
