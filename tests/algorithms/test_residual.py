@@ -8,12 +8,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fakes import BatchSampler, Counter, Labeller
+from fakes import BatchSampler, Camera, Counter, Embedder, Labeller
 from helpers import Bench
 from smoothrl.algorithms.residual.head import ResidualHead
 from smoothrl.algorithms.residual.learner import Residual
 from smoothrl.algorithms.residual.transitions import transitions
 from smoothrl.control.choice import Exploration
+from smoothrl.core import token
 from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.residual_spec import ResidualSpec
 from smoothrl.robot.preflight import preflight
@@ -269,11 +270,16 @@ def test_the_actor_follows_young_critics_less_than_older_ones():
     np.testing.assert_allclose(trust, [1 / 11, 1 / 6, 1], atol=0.02)
 
 
-@pytest.mark.parametrize(("base", "is_missed"), [(None, True), (Continuing(), False)])
-def test_a_demonstration_is_read_as_a_correction_unless_that_would_be_a_speed(base, is_missed):
-    bench = bench_for(base=base)
-    algorithm = algorithm_for(bench)
-    columns = transitions(bench.play(), bench.spec, "success", {})
+@pytest.mark.parametrize(
+    ("env", "base", "is_missed"),
+    [(Counter, Labeller, True), (Counter, Continuing, False), (Camera, Embedder, False)],
+)
+def test_a_miss_is_made_up_for_a_demonstration_but_not_for_a_speed_or_a_token(env, base, is_missed):
+    bench = bench_for(env(frames=24, info=succeeds), base())
+    algorithm, episode = Residual(bench.spec, bench.config.train), bench.play()
+    embeddings = [decision.embeddings for decision in episode.decisions]
+    encoder = token.fit(embeddings, bench.spec.token_size) if base is Embedder else {}
+    columns = transitions(episode, bench.spec, "success", encoder)
 
     def anchors(seed):
         marks = dict.fromkeys(("is_demo", "is_exemplary"), 1 + 0 * columns["own"])

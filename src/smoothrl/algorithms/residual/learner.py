@@ -63,7 +63,9 @@ class Residual(Algorithm):
         self.register_buffer("pace", torch.ones(()))
         self.register_buffer("limits", torch.tensor(spec.effect_limits), persistent=False)
         # A head that learns to undo misses of a speed works against the base's own acceleration.
-        spread = torch.tensor(_DEMO_SPREAD * ~spec.integrates, dtype=torch.float32)
+        # One that has only a token of what the base sees would overrule it with a worse guess.
+        is_missed = ~spec.integrates & (not spec.token_size)
+        spread = torch.tensor(_DEMO_SPREAD * is_missed, dtype=torch.float32)
         self.register_buffer("demo_spread", spread, persistent=False)
         self.to(config.device)
         self._averages: list[Tensor] = list(self.average_actor.parameters())
