@@ -77,20 +77,18 @@ def write(records: Records, out: Path) -> Path:
         )
         return _table(["Task", "Base", "Final", "While training", "Jerk"], rows)
 
-    compared = [
-        [
-            title,
-            *(results.cell(variant, task, part) for task in plan.COMPARED),
-            results.mean(variant, plan.COMPARED, part),
-        ]
-        for variant, title in {
-            "base": "The base",
-            "demos": "Ours",
-            **plan.PEERS,
-            **plan.ABLATIONS,
-        }.items()
-        for part in ["base" if variant == "base" else "final"]
-    ]
+    def compared(part: str, titles: dict[str, str]) -> str:
+        rows = (
+            [
+                title,
+                *(results.cell(variant, task, shown) for task in plan.COMPARED),
+                results.mean(variant, plan.COMPARED, shown),
+            ]
+            for variant, title in ({"base": "The base", "demos": "Ours"} | titles).items()
+            for shown in ["base" if variant == "base" else part]
+        )
+        return _table(["", *map(_named, plan.COMPARED), "Mean"], rows)
+
     clocks = [
         [
             clock.removesuffix("-clock"),
@@ -119,7 +117,10 @@ def write(records: Records, out: Path) -> Path:
         "## Other benchmarks, with demonstrations",
         plain(plan.OTHERS, "demos", "base"),
         "## Peers and ablations",
-        _table(["", *map(_named, plan.COMPARED), "Mean"], compared),
+        compared("final", plan.PEERS | plan.ABLATIONS),
+        "Final figures near 95% hide how quickly a variant learned. This is the success of the "
+        "same runs while they trained.",
+        compared("training", plan.PEERS | plan.ABLATIONS),
         "## In real time",
         "`pick-place` with its demonstrations, at 30 Hz with a 150 ms model, on one seed.",
         _table(["Clock", "Final", "Ticks", "Missed ticks", "Late chunks"], clocks),
@@ -132,7 +133,7 @@ def write(records: Records, out: Path) -> Path:
 
 
 def _named(task: str) -> str:
-    return task + " (held out)" * (task in _HELD_OUT or task == plan.PIXELS)
+    return task + " (held out)" * (task in _HELD_OUT)
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> str:

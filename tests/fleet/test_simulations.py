@@ -29,12 +29,18 @@ def batch_sizes(folder):
     return [int(d.features[0]) for i in range(len(base)) for d in base.read(i).decisions]
 
 
-def test_several_environments_learn_and_the_same_seed_gives_the_same_head():
-    short = {"train": {"warmup_episodes": 12, "episodes": 36}, "eval": {"episodes": 12}}
+@pytest.mark.parametrize(
+    ("algorithm", "warmup", "episodes"), [("smoothrl", 12, 36), ("residual", 20, 70)]
+)
+def test_several_environments_learn_and_the_same_seed_gives_the_same_head(
+    algorithm, warmup, episodes
+):
+    train = {"algorithm": algorithm, "warmup_episodes": warmup, "episodes": episodes}
+    short = {"train": train, "eval": {"episodes": 12}}
     config = merge(read_file(REACH), {**short, "environment": {"num_envs": 4}})
     config["python_path"] = [str(REACH.parent)]
     first, _ = (smoothrl.improve(config=config, out=out, progress=False) for out in "ab")
-    assert (first["episodes"], first["final"]["trials"]) == (48, 12)
+    assert (first["episodes"], first["final"]["trials"]) == (warmup + episodes, 12)
     assert first["final"]["success"] > first["base"]["success"] + 0.3
     heads = [sorted(Path(out, "heads").iterdir())[-1].read_bytes() for out in "ab"]
     assert heads[0] == heads[1]

@@ -131,7 +131,7 @@ def test_settings_change_while_running_only_if_valid_and_are_recorded():
             status, answer = live.http("/settings", body)
             assert status in (400, 413, 422) and message in answer["error"], answer
         result = cli("set", "run", "train.lr=1e-5", "train.noise.start=0", "release.note=slow")
-        assert "train.lr from 0.0012 to 1e-05" in result.stdout
+        assert "train.lr from 0.002 to 1e-05" in result.stdout
         registry = live.run.registry()
 
         def newest():

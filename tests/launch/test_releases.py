@@ -61,10 +61,8 @@ def test_versions_are_published_by_rule_and_once_more_at_the_end(release, episod
     assert [record["episodes"] for record in records] == episodes
     assert [record["parent"] for record in records] == list(range(len(episodes)))
     assert records[0].items() >= {"note": "trial", "frames": 20 * episodes[0]}.items()
-    assert (records[0]["settings"]["train"]["lr"], records[0]["device"]["learner"]) == (
-        1.2e-3,
-        "cpu",
-    )
+    assert records[0]["settings"]["train"]["lr"] == 2e-3
+    assert records[0]["device"]["learner"] == "cpu"
 
 
 def test_the_rule_of_gain_publishes_when_the_moving_average_has_risen():

@@ -149,8 +149,9 @@ def test_the_optimiser_takes_the_steps_that_pytorchs_does():
 
 
 def short_run(measure="success", algorithm="residual", **sections):
-    train = {"algorithm": algorithm, "warmup_episodes": 20}
-    train["episodes"] = 50 if algorithm == "residual" else 70
+    # `residual` is slower to cancel a steady error, and gets its default warm-up.
+    warmup = 50 if algorithm == "residual" else 20
+    train = {"algorithm": algorithm, "warmup_episodes": warmup, "episodes": 70}
     short = {"train": train, "eval": {"episodes": 40}}
     config = merge(merge(read_file(REACH), short), {"python_path": [str(REACH.parent)], **sections})
     summary = smoothrl.improve(config=config, progress=False)

@@ -92,7 +92,7 @@ _STAGED = ("lr", "critic_lr", "batch_size", "noise", "sampling")
 class TrainConfig(Section):
     algorithm: Literal["residual", "smoothrl", "ppo", "dqn"] = "residual"
     """`residual` [corrects a base's continuous actions](method.md). So does `smoothrl`, [the
-    paper's method](smoothrl.md), which is the default if a key that only it reads is set. `ppo` and
+    paper's method](smoothrl.md), which a key that only it reads selects, with a warning. `ppo` and
     `dqn` [learn from scratch](from-scratch.md)."""
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
     """Decides starts, noise, simulated latency and the networks."""
