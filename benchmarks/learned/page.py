@@ -77,14 +77,15 @@ def write(records: Records, out: Path) -> Path:
         )
         return _table(["Task", "Base", "Final", "While training", "Jerk"], rows)
 
-    def compared(part: str, titles: dict[str, str]) -> str:
+    def compared(part: str) -> str:
+        titles = {"base": "The base", "demos": "Ours", **plan.PEERS, **plan.ABLATIONS}
         rows = (
             [
                 title,
                 *(results.cell(variant, task, shown) for task in plan.COMPARED),
                 results.mean(variant, plan.COMPARED, shown),
             ]
-            for variant, title in ({"base": "The base", "demos": "Ours"} | titles).items()
+            for variant, title in titles.items()
             for shown in ["base" if variant == "base" else part]
         )
         return _table(["", *map(_named, plan.COMPARED), "Mean"], rows)
@@ -117,10 +118,10 @@ def write(records: Records, out: Path) -> Path:
         "## Other benchmarks, with demonstrations",
         plain(plan.OTHERS, "demos", "base"),
         "## Peers and ablations",
-        compared("final", plan.PEERS | plan.ABLATIONS),
+        compared("final"),
         "Final figures near 95% hide how quickly a variant learned. This is the success of the "
         "same runs while they trained.",
-        compared("training", plan.PEERS | plan.ABLATIONS),
+        compared("training"),
         "## In real time",
         "`pick-place` with its demonstrations, at 30 Hz with a 150 ms model, on one seed.",
         _table(["Clock", "Final", "Ticks", "Missed ticks", "Late chunks"], clocks),
