@@ -16,8 +16,8 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from smoothrl.core.config import AsyncConfig, ModelConfig
-from smoothrl.models.remote import RemoteBase
-from smoothrl.wire.codec import decode, encode
+from smoothrl.policies.remote import RemoteBase
+from smoothrl.transport.codec import decode, encode
 
 LIMIT = 2**18
 

@@ -10,8 +10,8 @@ import numpy as np
 from stand_ins import observation, our_server
 
 from smoothrl.core.config import AsyncConfig, ModelConfig
-from smoothrl.models.query import Query
-from smoothrl.models.remote import RemoteBase
+from smoothrl.policies.query import Query
+from smoothrl.policies.remote import RemoteBase
 
 PERIOD_SEC = 0.2  # between a robot's requests, and its budget
 

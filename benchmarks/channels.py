@@ -18,10 +18,10 @@ from websockets.sync.server import serve
 import smoothrl
 from smoothrl.core.errors import ChannelClosed
 from smoothrl.core.memory import keep_heap
-from smoothrl.wire.dial import dial
-from smoothrl.wire.shared import SharedChannel
-from smoothrl.wire.stream import StreamChannel
-from smoothrl.wire.websocket import SocketChannel
+from smoothrl.transport.dial import dial
+from smoothrl.transport.shared import SharedChannel
+from smoothrl.transport.stream import StreamChannel
+from smoothrl.transport.websocket import SocketChannel
 
 LOCAL = {"shared memory": SharedChannel, "socket pair": StreamChannel}
 ROUNDS, CALLS = 5, 400

@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 import smoothrl
 from browser import chromium
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 
 EPISODES = 10_000
 SMOOTHRL = [sys.executable, "-m", "smoothrl"]
@@ -51,12 +51,12 @@ def long_run(folder: Path) -> None:
     short = {"train": {"warmup_episodes": 2, "episodes": 1}, "eval": {"episodes": 2}}
     smoothrl.improve("throw", config=short, out=folder, progress=False)
     training, log = RunFolder(folder).training.folder, folder / "registry.jsonl"
-    digest, event = (json.loads(path.read_text()) for path in (training / "000002.json", log))
+    summary, event = (json.loads(path.read_text()) for path in (training / "000002.json", log))
     with log.open("a") as registry:
         for index in range(3, EPISODES):
             os.link(training / "000002.mcap", training / f"{index:06d}.mcap")
             changed = {"index": index, "version": index - 2, "success": index % 3 > 0}
-            (training / f"{index:06d}.json").write_text(json.dumps(digest | changed))
+            (training / f"{index:06d}.json").write_text(json.dumps(summary | changed))
             os.link(
                 folder / "heads/v000001.safetensors", folder / f"heads/v{index - 1:06d}.safetensors"
             )

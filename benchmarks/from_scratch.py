@@ -16,9 +16,9 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-from smoothrl.control.choice import best
-from smoothrl.control.head import forward
-from smoothrl.store.registry import Registry
+from smoothrl.algorithms.exploration import best
+from smoothrl.algorithms.smoothrl.head import forward
+from smoothrl.storage.registry import Registry
 
 EVERY, EPISODES = 1000, 20
 THRESHOLDS = {
@@ -99,7 +99,7 @@ ZOO = {
 }
 # The robot is given the version three before the current one.
 LAGGING = """
-from smoothrl.robot.slots import Slots
+from smoothrl.robot.head_selector import Slots
 choose = Slots.choose
 def older(self, index, release):
     self._registry.refresh()

@@ -19,8 +19,8 @@ from pathlib import Path
 
 from faulty import descendants, read_journal, settings
 
-from smoothrl.monitor import client
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.monitoring import client
+from smoothrl.storage.run_folder import RunFolder
 
 TRAIN = [sys.executable, "-m", "smoothrl", "train"]
 SAVES = {"learner": ("checkpoints", "heads"), "robot": ("recordings/train",)}
@@ -28,7 +28,7 @@ SAVES = {"learner": ("checkpoints", "heads"), "robot": ("recordings/train",)}
 
 def wait_until_learning(process: subprocess.Popen[bytes], run: RunFolder) -> None:
     """Until a new episode has been recorded, and a head learned from it."""
-    recorded, until = sum(d.is_trial for d in run.training.digests()) + 1, time.monotonic() + 300
+    recorded, until = sum(d.is_trial for d in run.training.summaries()) + 1, time.monotonic() + 300
     registry = run.registry()
     while registry.record(registry.latest).get("episodes", 0) <= recorded:
         if process.poll() is not None or time.monotonic() > until:
@@ -81,7 +81,7 @@ def main() -> None:
             client.call(str(run.path), "/pause", {})
             while client.call(str(run.path), "/status")["state"] != "paused":
                 time.sleep(0.1)
-            trials = sum(digest.is_trial for digest in run.training.digests())
+            trials = sum(summary.is_trial for summary in run.training.summaries())
             subprocess.run(
                 [sys.executable, "-m", "smoothrl", "stop", run.path], stdout=log, check=True
             )

@@ -16,7 +16,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from network import Host, certificate, join
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 
 ROBOT, SERVER, LEARNER = "10.77.0.1", "10.77.0.2", "10.77.0.3"
 DELAY_MS, JITTER_MS, LOSS_PERCENT, PARTITION_SEC = 50, 20, 5, 60

@@ -18,7 +18,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from smoothrl.store.files import append_line
+from smoothrl.storage.files import append_line
 
 Records = dict[str, dict[str, Any]]
 

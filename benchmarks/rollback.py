@@ -13,20 +13,20 @@ from pathlib import Path
 
 import smoothrl
 from smoothrl.algorithms.heads import make_head
-from smoothrl.core.digest import digest
+from smoothrl.core.episode import Episode
+from smoothrl.core.episode_summary import summarise_episode
 from smoothrl.core.head_version import HeadVersion
-from smoothrl.core.ledger import Episode
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.resolve import resolve
+from smoothrl.robot.commands import CommandState
 from smoothrl.robot.driver import Driver, make_env
+from smoothrl.robot.head_selector import HeadSelector
 from smoothrl.robot.loop import ControlLoop
-from smoothrl.robot.orders import Orders
-from smoothrl.robot.slots import Slots
-from smoothrl.serve.role import InferenceRole
-from smoothrl.store.registry import Registry
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.serving.inference import InferenceRole
+from smoothrl.storage.registry import Registry
+from smoothrl.storage.run_folder import RunFolder
 from smoothrl.tasks.throw.base import ThrowBase
-from smoothrl.wire.inline import InlineChannel
+from smoothrl.transport.inline import InlineChannel
 
 
 def train(folder: Path, seed: int) -> RunFolder:
@@ -53,8 +53,8 @@ def bad(folder: Path, seed: int, releases: int) -> None:
     run = train(folder / "run", seed)
     config, clock = resolve([run.read_settings()]), VirtualClock()
     inference = InlineChannel(InferenceRole(ThrowBase(), config).handle, clock)
-    orders = Orders(config, lambda _: None, can_wait=False)
-    loop = ControlLoop(config, Driver(make_env(config), config), inference, clock, orders)
+    commands = CommandState(config, lambda _: None, can_wait=False)
+    loop = ControlLoop(config, Driver(make_env(config), config), inference, clock, commands)
     final, starts = run.registry().load(run.registry().current), iter(range(1, 10**9, 2))
 
     def play(version: HeadVersion) -> Episode:
@@ -75,13 +75,13 @@ def bad(folder: Path, seed: int, releases: int) -> None:
     versions, outcomes, delays = [weakened(1, 0.9), weakened(2, 0.5)], {1: [], 2: []}, []
     for release in range(releases):
         registry = Registry(folder / str(release))
-        slots = Slots(registry, final.spec, config, lambda _: None)
+        slots = HeadSelector(registry, final.spec, config, lambda _: None)
         for version, episodes in zip(versions, (60, 20), strict=True):
             registry.publish(version, "current", {})
             for index in range(episodes):
                 episode = play(slots.choose(index, config.release))
                 outcomes[version.version].append(episode.success)
-                summary = digest(episode, 30, loop.gate.is_delta, ~loop.gate.is_delta)
+                summary = summarise_episode(episode, 30, loop.gate.is_delta, ~loop.gate.is_delta)
                 slots.report(episode, summary, config.release, 0)
                 if registry.current != version.version:
                     delays += [index + 1] * (registry.current == 1)

@@ -38,7 +38,7 @@ def client(kind: str, url: str) -> None:
         policy = WebsocketClientPolicy(url)
     else:
         from smoothrl.core.config import AsyncConfig, ModelConfig
-        from smoothrl.models.remote import RemoteBase
+        from smoothrl.policies.remote import RemoteBase
 
         policy = RemoteBase(ModelConfig(path=url), AsyncConfig(), print)
     measure(lambda: policy.infer(obs))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 from smoothrl.tasks.throw.base import ThrowBase
 
 HERE = Path(__file__).parent
@@ -68,10 +68,10 @@ def measure(until_episodes: int, *overrides: str) -> dict:
         finally:
             process.terminate()
             process.wait()
-        digests = training.digests()[marks[0][2] : marks[1][2]]
+        summaries = training.summaries()[marks[0][2] : marks[1][2]]
     seconds, cpu, _ = np.subtract(marks[1], marks[0])
-    ticks = sum(digest.ticks for digest in digests)
-    starved = sum(digest.starved_ticks + digest.missed_ticks for digest in digests)
+    ticks = sum(summary.ticks for summary in summaries)
+    starved = sum(summary.starved_ticks + summary.missed_ticks for summary in summaries)
     return {
         "rate": ticks / seconds,
         "cores": cpu / seconds,

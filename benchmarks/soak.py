@@ -14,7 +14,7 @@ from pathlib import Path
 
 from faulty import descendants, settings
 
-from smoothrl.monitor import client
+from smoothrl.monitoring import client
 
 
 def usage(pid: int) -> tuple[float, int]:

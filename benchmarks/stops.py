@@ -11,7 +11,7 @@ from pathlib import Path
 
 from faulty import descendants, is_alive, read_journal, settings
 
-from smoothrl.monitor import client
+from smoothrl.monitoring import client
 
 SIGNALS = {"Ctrl-C": signal.SIGINT, "SIGTERM": signal.SIGTERM, "a killed parent": signal.SIGKILL}
 CAUSES = ("POST /estop", "an input", "an exception", *SIGNALS)

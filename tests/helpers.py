@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from fakes import Counter, Labeller
-from smoothrl.control.head import ChunkHead
-from smoothrl.core.head_spec import HeadSpec
-from smoothrl.core.ledger import Episode
+from smoothrl.algorithms.smoothrl.head import ChunkHead
+from smoothrl.core.episode import Episode
 from smoothrl.core.settings import merge
+from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.resolve import resolve
+from smoothrl.robot.commands import CommandState
 from smoothrl.robot.driver import Driver
 from smoothrl.robot.loop import ControlLoop
-from smoothrl.robot.orders import Orders
-from smoothrl.serve.role import InferenceRole
-from smoothrl.wire.inline import InlineChannel
+from smoothrl.serving.inference import InferenceRole
+from smoothrl.transport.inline import InlineChannel
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -59,19 +59,28 @@ class Bench:
         self.config = config = resolve(
             [{"train": {"algorithm": "smoothrl"}}, fake_settings(**sections)]
         )
-        self.clock, self.orders = VirtualClock(), Orders(config, lambda _: None, can_wait=False)
+        self.clock, self.commands = (
+            VirtualClock(),
+            CommandState(config, lambda _: None, can_wait=False),
+        )
         channel = InlineChannel(InferenceRole(self.base, config).handle, self.clock)
-        self.loop = ControlLoop(config, Driver(self.env, config), channel, self.clock, self.orders)
-        self.link, gate = self.loop.link, self.loop.gate
+        self.loop = ControlLoop(
+            config, Driver(self.env, config), channel, self.clock, self.commands
+        )
+        self.link, safety_filter = self.loop.link, self.loop.safety_filter
         self.spec = HeadSpec(
             state_size=2,
             feature_size=0,
             **vars(config.timing.frames),
             residual=config.train.residual,
-            residual_bound=tuple(np.resize(config.train.residual_bound, len(gate.low)).tolist()),
+            residual_bound=tuple(
+                np.resize(config.train.residual_bound, len(safety_filter.low)).tolist()
+            ),
             accepts_committed=self.base.metadata["accepts_committed"],
             seam_frames=config.model.seam_frames or 0,
-            robot={name: getattr(gate, name).tolist() for name in ("low", "high", "is_delta")},
+            robot={
+                name: getattr(safety_filter, name).tolist() for name in ("low", "high", "is_delta")
+            },
         )
         self.head = head(self.spec)
 

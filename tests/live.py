@@ -8,7 +8,7 @@ from pathlib import Path
 
 from helpers import children_of, fake_settings, is_alive, start, wait_until
 from smoothrl.core.settings import merge
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 
 HARDWARE = {
     "environment": {"sim": False, "action_mode": "position"},

@@ -16,7 +16,7 @@ from websockets.sync import client
 from websockets.sync.server import serve
 
 from helpers import ROOT, TESTS, wait_until
-from smoothrl.wire.codec import decode, encode
+from smoothrl.transport.codec import decode, encode
 
 _DIRECT = urllib.request.ProxyHandler({})
 

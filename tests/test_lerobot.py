@@ -15,8 +15,8 @@ from helpers import ROOT, TESTS, cli, fake_settings
 from servers import Server
 from smoothrl.core.config import AsyncConfig, ModelConfig
 from smoothrl.core.errors import RequestError
-from smoothrl.models.remote import RemoteBase
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.policies.remote import RemoteBase
+from smoothrl.storage.run_folder import RunFolder
 
 pytestmark = pytest.mark.lerobot
 
@@ -31,7 +31,7 @@ GIVEN = {
 # A model folder that only seeds the noise before each chunk, as the reference does.
 SEEDED = """
 import torch
-from smoothrl.models.lerobot import LeRobotBase
+from smoothrl.policies.lerobot import LeRobotBase
 
 class Seeded(LeRobotBase):
     def infer(self, obs):
@@ -157,8 +157,8 @@ def test_the_example_trains_a_lerobot_robot_under_a_lerobot_policy(act):
 TELEOPERATE = """
 import collections, numpy as np
 from lerobot.teleoperators.gamepad import GamepadTeleop
-from smoothrl.robot.devices.jog import Rig
-from smoothrl.robot.devices.leader import Leader
+from smoothrl.adapters.teleoperators import Rig
+from smoothrl.adapters.leader_arm import Leader
 
 class Pad:  # in place of the device, under LeRobot's own teleoperator
     update = stop = get_episode_end_status = lambda self: None

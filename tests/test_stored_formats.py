@@ -9,14 +9,14 @@ import pytest
 import smoothrl
 from helpers import REACH, TESTS
 from smoothrl.core.settings import merge, read_file
-from smoothrl.fleet.allowance import Allowance
-from smoothrl.judge.classifier import Classifier
-from smoothrl.launch.member import _last_run
+from smoothrl.fleet.assignments import AssignmentQueue
+from smoothrl.launch.agent import _last_run
 from smoothrl.launch.sweep import run_sweep
-from smoothrl.store.mcap_episode import read_episode
-from smoothrl.store.recordings import Recordings
-from smoothrl.store.run_folder import RunFolder
-from smoothrl.store.spool import Spool
+from smoothrl.rewards.classifier import Classifier
+from smoothrl.storage.mcap_episode import read_episode
+from smoothrl.storage.recordings import Recordings
+from smoothrl.storage.run_folder import RunFolder
+from smoothrl.storage.spool import Spool
 
 HERE = {"python_path": [str(REACH.parent)]}
 
@@ -27,18 +27,18 @@ def run(request, tmp_path):
 
 
 def test_its_recordings_open_whole(run):
-    for digest in run.training.digests():
-        episode = run.training.read(digest.index)
-        assert len(episode.frames) == digest.ticks == 30
+    for summary in run.training.summaries():
+        episode = run.training.read(summary.index)
+        assert len(episode.frames) == summary.ticks == 30
         assert episode.decisions[0].observation["state"].shape == (5,)
     assert len(run.training) == 3
 
 
 def test_its_head_does_what_it_did(run):
-    (recorded,) = run.evaluation(1).digests()
+    (recorded,) = run.evaluation(1).summaries()
     again = smoothrl.evaluate(run.path, config=HERE, progress=False)["return"]
     assert again == pytest.approx(recorded.env_return, rel=1e-5)
-    assert again != pytest.approx(run.evaluation(0).digests()[0].env_return, rel=1e-4)
+    assert again != pytest.approx(run.evaluation(0).summaries()[0].env_return, rel=1e-4)
 
 
 def test_it_resumes_from_its_checkpoint(run):
@@ -75,10 +75,10 @@ def test_an_exported_head_an_agents_spool_and_a_sweep_open(tmp_path):
     place = samples / "agent"
     folder = RunFolder.open(place / _last_run(place, "ws://127.0.0.1:20001"))
     assert folder.registry().load(folder.registry().current)
-    (parcel,) = Spool(folder).parcels()
-    assert len(read_episode(parcel.path).frames) == parcel.digest.ticks
-    (allowance := Allowance(folder.path, 1, False)).write_own()
-    assert allowance.release(lambda _: True)[0].is_own
+    (spooled,) = Spool(folder).pending()
+    assert len(read_episode(spooled.path).frames) == spooled.summary.ticks
+    (queue := AssignmentQueue(folder.path, 1, False)).write_own()
+    assert queue.release(lambda _: True)[0].is_own
 
     assert run_sweep([], samples / "sweep", 1, 0, None)["rows"] == []
 

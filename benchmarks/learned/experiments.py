@@ -13,7 +13,7 @@ import suite
 
 import smoothrl
 from smoothrl.core.settings import merge, read_arguments, read_file
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 
 TRIALS = 100
 
@@ -60,7 +60,7 @@ def run(variant: str, task: str, seed: int) -> Figures:
         if variant == "base":
             return figures
         folder = RunFolder(Path(out))
-        outcomes = "".join(str(int(d.success)) for d in folder.training.digests())
+        outcomes = "".join(str(int(d.success)) for d in folder.training.summaries())
         return figures | {
             "final": trials(None),
             "outcomes": outcomes,

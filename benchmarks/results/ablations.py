@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from trial import Figures, trained
 
-from smoothrl.control.head import ChunkHead
-from smoothrl.control.proposal import Head, Proposal
+from smoothrl.algorithms.smoothrl import learner as update
+from smoothrl.algorithms.smoothrl import networks
+from smoothrl.algorithms.smoothrl.head import ChunkHead
+from smoothrl.control.head import Head, Proposal
 from smoothrl.control.scheduler import Seam
-from smoothrl.learn import networks
-from smoothrl.learn import smoothrl as update
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 from smoothrl.tasks.throw.base import ThrowBase
 from smoothrl.tasks.throw.env import ThrowEnv
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from smoothrl.monitor.chart import Chart
-from smoothrl.monitor.summary import wilson_interval
+from smoothrl.monitoring.chart import Chart
+from smoothrl.monitoring.summary import wilson_interval
 
 WINDOW = 25
 

@@ -7,9 +7,9 @@ from plan import LATENCIES_MS, METAWORLD, RACE_LENGTH, RACE_WARMUP
 from trial import Figures, trained
 
 from smoothrl.core.settings import read_arguments, read_file
-from smoothrl.judge import study
 from smoothrl.launch.resolve import resolve
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.rewards import evaluation
+from smoothrl.storage.run_folder import RunFolder
 
 VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 QUESTIONS = {
@@ -47,9 +47,9 @@ def race(seed: int, task: str, helper: str) -> Figures:
             if run.reaches(0.9, episodes, seed):
                 figures["episodes_to_90"] = episodes
                 break
-        digests = RunFolder(run.folder).training.digests()[:episodes]
+        summaries = RunFolder(run.folder).training.summaries()[:episodes]
         return figures | {
-            "touched": sum(d.human_ticks for d in digests) / sum(d.ticks for d in digests)
+            "touched": sum(d.human_ticks for d in summaries) / sum(d.ticks for d in summaries)
         }
 
 
@@ -94,7 +94,7 @@ def classifier(seed: int, name: str) -> Figures:
             trained(seed + 2000, *recorded, *_HELPED) as helped,
         ):
             sources = [RunFolder(source.folder) for source in (alone, helped)]
-            fit = study.train_classifier(sources, file, [], "facebook/dinov2-small", 112)
+            fit = evaluation.train_classifier(sources, file, [], "facebook/dinov2-small", 112)
         with trained(seed, *task, f"reward_model.path={file}") as run:
             truth = ("reward_model.path=null", "environment.kwargs.render_mode=null")
             question, count = QUESTIONS[name]
@@ -102,7 +102,7 @@ def classifier(seed: int, name: str) -> Figures:
             return {
                 "cross_validated": fit,
                 "classifier": run.summary["reward_model"],
-                "vlm": study.measure(
+                "vlm": evaluation.measure(
                     RunFolder(run.folder), resolve([read_arguments(asked)]), count
                 ),
                 "base": run.measure(*truth, version="base"),

@@ -9,7 +9,7 @@ from typing import Any
 
 import smoothrl
 from smoothrl.core.settings import merge, read_arguments
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 
 TRIALS = 200
 
@@ -33,7 +33,7 @@ class Run:
 
     def outcomes(self) -> str:
         """A 0 or a 1 for each training episode."""
-        return "".join(str(int(d.success)) for d in RunFolder(self.folder).training.digests())
+        return "".join(str(int(d.success)) for d in RunFolder(self.folder).training.summaries())
 
     def figures(self, with_base: bool = False) -> Figures:
         base = {"base": self.measure(version="base")} if with_base else {}

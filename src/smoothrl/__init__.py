@@ -5,8 +5,8 @@ The names in `__all__` are the public Python interface. The submodules are not.
 
 from importlib.metadata import version as _version
 
-from smoothrl import tasks as _tasks
 from smoothrl.api import check, deploy, evaluate, improve
+from smoothrl.core import tasks as _tasks
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
 
 __all__ = ["InputError", "SafetyStop", "SmoothRLError", "check", "deploy", "evaluate", "improve"]

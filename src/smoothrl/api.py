@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from smoothrl.launch.wishes import Wishes
+    from smoothrl.launch.options import RunOptions
 
 _Path = str | os.PathLike[str]
 _Config = _Path | Mapping[str, Any]
@@ -31,7 +31,7 @@ def improve(
     from smoothrl.launch import jobs
 
     paths = (Path(path) if path else None for path in (out, resume))
-    run, summary = jobs.train(_wishes(env, base, config, progress), *paths)
+    run, summary = jobs.train(_options(env, base, config, progress), *paths)
     return {**summary, "folder": str(run.path)}
 
 
@@ -49,8 +49,8 @@ def evaluate(
     """Measure a head version, by default the last, or "base". Returns a dict like `final`."""
     from smoothrl.launch import jobs
 
-    wishes = _wishes(env, base, config, progress)
-    return jobs.evaluate(wishes, Path(folder), version, episodes, seed)
+    options = _options(env, base, config, progress)
+    return jobs.evaluate(options, Path(folder), version, episodes, seed)
 
 
 def deploy(
@@ -71,20 +71,20 @@ def deploy(
     """
     from smoothrl.launch import jobs
 
-    wishes = _wishes(env, base, config, progress)
-    return jobs.deploy(wishes, Path(folder), version, episodes, seed, shadow)
+    options = _options(env, base, config, progress)
+    return jobs.deploy(options, Path(folder), version, episodes, seed, shadow)
 
 
 def check(env: Any = None, base: Any = None, config: _Config | None = None) -> dict[str, Any]:
     """Compare robot and base, moving nothing. Returns `findings`, `latency_ms`, `budget`."""
-    return _wishes(env, base, config, False).check()
+    return _options(env, base, config, False).check()
 
 
-def _wishes(env: Any, base: Any, config: _Config | None, progress: bool) -> "Wishes":
+def _options(env: Any, base: Any, config: _Config | None, progress: bool) -> "RunOptions":
     from smoothrl.core.settings import plain
+    from smoothrl.launch.options import RunOptions
     from smoothrl.launch.parts import Parts
-    from smoothrl.launch.wishes import Wishes
 
     if isinstance(config, Mapping):
-        return Wishes(None, [plain(config, "config")], Parts(env, base), progress)
-    return Wishes(Path(config) if config else None, [], Parts(env, base), progress)
+        return RunOptions(None, [plain(config, "config")], Parts(env, base), progress)
+    return RunOptions(Path(config) if config else None, [], Parts(env, base), progress)

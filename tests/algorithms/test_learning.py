@@ -16,8 +16,8 @@ from servers import Server
 from smoothrl.core.errors import InputError
 from smoothrl.core.settings import merge, read_file
 from smoothrl.launch.resolve import resolve
-from smoothrl.monitor.diagnosis import _learning
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.monitoring.diagnosis import _learning
+from smoothrl.storage.run_folder import RunFolder
 
 
 class Featured(Labeller):
@@ -126,7 +126,7 @@ def test_a_sampling_learned_base_is_improved_and_the_run_says_how(tmp_path):
     short = {"train": {"warmup_episodes": 20, "episodes": 45}, "eval": {"episodes": 40}}
     summary = smoothrl.improve("push-puck", config=short, out=tmp_path, progress=False)
     assert summary["final"]["success"] > summary["base"]["success"] + 0.2
-    outcomes = [digest.success for digest in RunFolder(tmp_path).training.digests()]
+    outcomes = [ended.success for ended in RunFolder(tmp_path).training.summaries()]
     assert summary["training"]["success"] == pytest.approx(np.mean(outcomes))
     assert summary["warmup"]["success"] == pytest.approx(np.mean(outcomes[:20]))
     events = EventAccumulator(str(tmp_path / "logs")).Reload()

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from fakes import BatchSampler, Camera, Counter, Embedder, Labeller
 from helpers import Bench
+from smoothrl.algorithms.exploration import Exploration
 from smoothrl.algorithms.residual.head import ResidualHead
 from smoothrl.algorithms.residual.learner import Residual
+from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.transitions import transitions
-from smoothrl.control.choice import Exploration
 from smoothrl.core import token
 from smoothrl.core.head_version import HeadVersion
-from smoothrl.core.residual_spec import ResidualSpec
 from smoothrl.robot.preflight import preflight
 
 
@@ -51,7 +51,7 @@ def algorithm_for(bench, episodes=3):
     torch.manual_seed(0)
     algorithm = Residual(bench.spec, bench.config.train)
     for _ in range(episodes):
-        algorithm.remember(bench.play(), {})
+        algorithm.add_episode(bench.play(), {})
     algorithm.fit_scales()
     return algorithm
 
@@ -62,7 +62,7 @@ def randomised(algorithm, bench):
         for weight in algorithm.actor.layers[-1].parameters():
             weight.normal_(0, 0.3)
     algorithm.average_actor.load_state_dict(algorithm.actor.state_dict())
-    bench.head = ResidualHead(bench.spec, HeadVersion(1, 1, bench.spec, algorithm.head_tensors()))
+    bench.head = ResidualHead(bench.spec, HeadVersion(1, 1, bench.spec, algorithm.head_weights()))
 
 
 def whole(algorithm, episode, spec):

@@ -15,7 +15,7 @@ from network import Relay
 from servers import Server
 from smoothrl.core.errors import InputError
 from smoothrl.launch import exports
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 
 RUN = Path("run")
 SEEING = {"environment": {"name": "fakes:Camera"}, "model": {"encoder": "none"}}
@@ -57,9 +57,9 @@ def test_an_agent_works_with_an_exported_head_until_its_learner_is_there():
             wait_until(lambda: len(live.run.training) >= 2)
         finally:
             agent.kill()
-    assert {digest.ending for digest in RunFolder(Path("head")).all_recordings()[0].digests()} == {
-        "terminated"
-    }
+    assert {
+        summary.ending for summary in RunFolder(Path("head")).all_recordings()[0].summaries()
+    } == {"terminated"}
 
 
 @pytest.mark.parametrize(("everything", "held"), [(False, 56), (True, 0)])

@@ -12,8 +12,8 @@ import smoothrl
 from helpers import ROOT, children_of, cli, start, wait_until
 from live import HARDWARE, Live, calls
 from network import Relay
-from smoothrl.store import latch
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage import latch
+from smoothrl.storage.run_folder import RunFolder
 
 WAITS = {"async": {"rollout_workers": 0}}
 
@@ -75,7 +75,7 @@ def test_robots_come_and_go_and_every_episode_arrives_once():
         before, a = spooled(), agent(relay.url, "a")  # which has to do without its learner
         wait_until(lambda: spooled() >= before + 3)
         waiting = RunFolder(next(Path("runs/agents/a").glob("run-*"))).training
-        assert all(waiting.digest(int(p.stem)).version for p in waiting.folder.glob("*.mcap"))
+        assert all(waiting.summary(int(p.stem)).version for p in waiting.folder.glob("*.mcap"))
 
         relay.is_cut, b = False, agent(live.url, "b")
         wait_until(lambda: robots(live)["a"]["state"] == "running" and spooled() <= 1)
@@ -128,7 +128,7 @@ def test_an_operator_runs_a_real_robots_round_from_the_learner():
         wait_until(is_judging)
         live.post("/mark", {"verdict": "success", "robot": "a"})
         wait_until(lambda: len(live.run.training))
-        assert live.run.training.digests()[0].success
+        assert live.run.training.summaries()[0].success
         a.terminate()
         assert a.wait(30) == 130
         assert robots(live)["a"]["state"] == "left"
@@ -145,7 +145,7 @@ def test_a_second_learner_reads_the_fleet_from_redis(redis_url):
     assert summary["episodes"] == 6
     assert summary["final"]["version"] > 0
     lead, second = (
-        [d.origin for d in RunFolder(Path(p)).training.digests()] for p in ("run", "second")
+        [d.origin for d in RunFolder(Path(p)).training.summaries()] for p in ("run", "second")
     )
     assert lead == second
     assert json.loads(live.run.summary_file.read_text())["final"]["trials"] == 2
@@ -164,6 +164,6 @@ def test_an_agent_of_the_first_release_works_with_this_learner():
         status, said = live.end()
     assert (status, "as an older agent does" in said) == (0, True), said
     assert AGENTS[-1].wait(30) == 0
-    assert live.run.evaluation(live.run.registry().current).digests()[0].version > 0
+    assert live.run.evaluation(live.run.registry().current).summaries()[0].version > 0
     assert live.run.read_settings()["train"]["critic_hidden"] == [32]
     assert smoothrl.evaluate("run", episodes=1, progress=False)["version"] > 0

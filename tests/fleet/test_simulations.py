@@ -17,7 +17,7 @@ from network import Host
 from servers import Server
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.settings import merge, read_file
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 
 
 def improve(out, **sections):
@@ -44,7 +44,7 @@ def test_several_environments_learn_and_the_same_seed_gives_the_same_head(
     assert first["final"]["success"] > first["base"]["success"] + 0.3
     heads = [sorted(Path(out, "heads").iterdir())[-1].read_bytes() for out in "ab"]
     assert heads[0] == heads[1]
-    assert {d.robot for d in RunFolder(Path("a")).training.digests()} == {
+    assert {d.robot for d in RunFolder(Path("a")).training.summaries()} == {
         f"sim/{i}" for i in range(4)
     }
     assert not Path("a/spool").exists()
@@ -62,7 +62,7 @@ def test_their_requests_are_one_batch_here_and_at_a_server():
 def test_one_simulations_failure_ends_them_all_and_keeps_what_ran():
     with pytest.raises(SmoothRLError, match="the bus is down"):
         improve("run", environment={"num_envs": 3, "kwargs": {"fail_at": 7}}, eval={"episodes": 3})
-    assert [d.ending for d in RunFolder(Path("run")).evaluation(0).digests()] == ["cut_short"] * 3
+    assert [d.ending for d in RunFolder(Path("run")).evaluation(0).summaries()] == ["cut_short"] * 3
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_a_run_from_one_process_goes_on_with_workers_and_every_kind_of_role_is_r
         assert [len(set(roles(live, name)) - {pid}) for name, pid in killed.items()] == [2, 2, 1, 1]
         live.post("/stop")
         assert live.end()[0] == 0
-    origins = [digest.origin for digest in live.run.training.digests()[4:]]
+    origins = [summary.origin for summary in live.run.training.summaries()[4:]]
     assert len(set(origins)) == len(origins)
 
 

@@ -26,7 +26,7 @@ def in_terminal(terminal):
 
 
 def endings(live):
-    return [digest.ending for digest in live.run.training.digests()]
+    return [summary.ending for summary in live.run.training.summaries()]
 
 
 def test_an_emergency_stop_latches_through_everything_but_a_reset_even_a_restart():
@@ -110,8 +110,8 @@ def test_on_hardware_nothing_moves_until_the_scene_is_reset_and_the_operator_jud
                 assert cli("mark", verdict, "run").returncode == 0
         live.wait_for("waiting")
         assert live.status()["episodes"] == 2
-        digests = live.run.training.digests()
-    assert [(d.ending, d.success, d.ticks < 75) for d in digests] == [
+        summaries = live.run.training.summaries()
+    assert [(d.ending, d.success, d.ticks < 75) for d in summaries] == [
         *(("terminated", True, True), ("discarded", False, True), ("terminated", False, False))
     ]
 

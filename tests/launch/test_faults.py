@@ -14,8 +14,8 @@ import smoothrl
 from fakes import Counter
 from helpers import fake_settings, start, wait_until
 from live import HARDWARE, Live, calls
-from smoothrl.monitor import client
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.monitoring import client
+from smoothrl.storage.run_folder import RunFolder
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_lost_inference_is_restarted_and_only_a_simulation_goes_on_by_itself(is_
             assert calls()[-1] == "safe_stop"
             live.post("/resume")
         live.wait_for_steps()
-        assert live.run.training.digests()[0].ending == "cut_short"
+        assert live.run.training.summaries()[0].ending == "cut_short"
 
 
 def test_a_killed_robot_is_not_restarted_and_its_open_episode_is_recovered():
@@ -120,7 +120,7 @@ def test_a_killed_robot_is_not_restarted_and_its_open_episode_is_recovered():
     short = {"environment": {"kwargs": {"frames": 10}}, "train": {"episodes": 1}}
     status, err = Live(short, command="train --resume run").end()
     assert (status, "recovered run/recordings/train/000000.mcap" in err) == (0, True), err
-    first, *rest = live.run.training.digests()
+    first, *rest = live.run.training.summaries()
     assert (first.ending, len(rest)) == ("cut_short", 3)
     assert 0 < first.ticks <= steps
 

@@ -13,7 +13,7 @@ import smoothrl
 from fakes import Counter, Labeller, Poisoned
 from helpers import REACH, fake_settings, files_in
 from smoothrl.core.settings import merge, read_file
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 
 
 def improve(env=None, base=None, out="run", **sections):
@@ -59,7 +59,7 @@ def test_a_run_that_failed_in_mid_episode_resumes_without_counting_that_one():
     assert env.calls[-1] == "safe_stop"
     assert json.loads(Path("run/summary.json").read_text())["episodes"] == 3
     assert smoothrl.improve(Counter(), resume="run", progress=False)["episodes"] == 4
-    endings = [digest.ending for digest in RunFolder(Path("run")).training.digests()]
+    endings = [summary.ending for summary in RunFolder(Path("run")).training.summaries()]
     assert endings == ["terminated"] * 3 + ["cut_short", "terminated"]
 
 
@@ -91,7 +91,7 @@ def test_evaluation_repeats_the_runs_own_figures_without_noise():
 def test_the_head_changes_between_episodes_and_each_says_which_it_had():
     improve(train={"episodes": 3})
     run = RunFolder(Path("run"))
-    assert [digest.version for digest in run.training.digests()] == [0, 0, 0, 1, 2]
+    assert [summary.version for summary in run.training.summaries()] == [0, 0, 0, 1, 2]
     assert run.evaluation(3).read(0).version == 3
 
 
@@ -226,7 +226,7 @@ def test_a_run_starts_from_earlier_recordings_without_a_warm_up_and_stands_alone
     config = reach(train={"start_from": "first", "episodes": 2})
     assert smoothrl.improve(config=config, out="run", progress=False)["episodes"] == 12
     first, run = RunFolder(Path("first")), RunFolder(Path("run"))
-    assert [digest.version for digest in run.training.digests()[10:]] == [1, 2]
+    assert [summary.version for summary in run.training.summaries()[10:]] == [1, 2]
     np.testing.assert_equal(run.registry().load(1).tensors, first.registry().load(6).tensors)
     shutil.rmtree("first")
     more = {"train": {"episodes": 3}}

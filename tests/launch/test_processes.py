@@ -10,7 +10,7 @@ import pytest
 import smoothrl
 from fakes import Counter, Labeller
 from helpers import children_of, cli, fake_settings, is_alive, start, wait_until
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 
 WALL = {"clock": "wall", "control_hz": 50}
 

@@ -14,7 +14,7 @@ from fakes import Counter, Lottery
 from helpers import cli, fake_settings, files_in, wait_until
 from live import HARDWARE, Live, calls
 from smoothrl.core.settings import merge
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 
 RUN = RunFolder(Path("run"))
 
@@ -106,7 +106,7 @@ def test_the_gate_keeps_a_version_that_does_worse_in_simulation_from_the_robot()
 def test_the_robot_rolls_back_a_bad_version_by_itself_and_holds_the_good_one(capsys):
     env = lottery_with_a_bad_version(75)
     improve(env, episodes=110, release={"every": 50, "hold_episodes": 40}, train=QUIET)
-    versions = [digest.version for digest in RUN.training.digests()]
+    versions = [summary.version for summary in RUN.training.summaries()]
     assert 4 <= versions.count(env.bad) <= 20
     assert set(versions[75 + versions.count(env.bad) :]) == {1}
     assert RUN.registry().latest > env.bad
@@ -117,7 +117,7 @@ def test_the_robot_rolls_back_a_bad_version_by_itself_and_holds_the_good_one(cap
 def test_a_canary_gets_its_share_and_is_promoted_or_dropped_by_comparison():
     env = lottery_with_a_bad_version(190, "canary")
     improve(env, episodes=300, release={"every": 100, "canary_share": 0.25}, train=QUIET)
-    versions = [digest.version for digest in RUN.training.digests()]
+    versions = [summary.version for summary in RUN.training.summaries()]
     assert (versions[102:178].count(1), versions[182:190]) == (19, [1] * 8)
     assert 4 <= versions.count(env.bad) <= 20
     history = json.loads(cli("versions", "run", "--json").stdout)["history"]
@@ -189,7 +189,7 @@ def test_a_resume_remembers_how_large_the_last_change_was():
     registry.promote(env.bad, "test")  # the end of training has published past it
     registry.mark_good(1)
     smoothrl.improve(Lottery(6), config={"train": {"episodes": 100}}, resume="run", progress=False)
-    assert [digest.version for digest in RUN.training.digests()].count(env.bad) <= 8
+    assert [summary.version for summary in RUN.training.summaries()].count(env.bad) <= 8
 
 
 def test_the_gate_never_takes_the_robot_for_its_simulation():
@@ -200,12 +200,12 @@ def test_the_gate_never_takes_the_robot_for_its_simulation():
 
 def test_a_lost_digest_or_recording_does_not_block_a_resume(capsys):
     improve(eval={"episodes": 2})
-    before = RUN.training.digests()
+    before = RUN.training.summaries()
     Path("run/recordings/train/000003.json").write_bytes(b"")
     Path("run/recordings/train/000004.mcap").unlink()
     for name in ("train/000007", "base/000000"):
         os.truncate(f"run/recordings/{name}.mcap", 800)
-    assert RUN.training.digests() == before
+    assert RUN.training.summaries() == before
     smoothrl.improve(config={"train": {"episodes": 7}}, resume="run", progress=False)
     assert "000004.mcap is not a readable recording" in capsys.readouterr().err
 

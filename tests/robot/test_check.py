@@ -9,7 +9,7 @@ import pytest
 import smoothrl
 from fakes import Camera, Counter, Labeller, Watchable
 from helpers import cli, fake_settings
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 
 HARDWARE = {
     "environment": {"sim": False, "action_mode": "position"},

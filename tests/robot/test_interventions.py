@@ -13,10 +13,10 @@ import fakes
 import smoothrl
 from fakes import Counter
 from helpers import Bench, Steady, fake_settings, wait_until
-from smoothrl.control.head import ChunkHead
+from smoothrl.algorithms.smoothrl.head import ChunkHead
+from smoothrl.algorithms.smoothrl.transitions import transitions
+from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError, SafetyStop
-from smoothrl.core.ledger import Episode
-from smoothrl.learn.transitions import transitions
 from smoothrl.robot.teleoperation import Teleoperation
 
 SPEED = 0.01
@@ -166,14 +166,16 @@ def test_an_intervention_that_is_no_action_never_reaches_the_robot(wish):
 
 def steered(source, events, mode="absolute", **kwargs):
     """How far each frame moved. `events` are called after their frames."""
-    env = Counter(16, info=lambda f, _: (f in events and events[f](bench.orders.keys) and {}) or {})
+    env = Counter(
+        16, info=lambda f, _: (f in events and events[f](bench.commands.keys) and {}) or {}
+    )
     stated = {"source": source, "mode": mode, "kwargs": kwargs, "speed": [0.1, -0.2, 0.3]}
     bench = Bench(env, Glide(True), intervention=stated)
     config = bench.config.model_copy(
         update={"timing": bench.config.timing.model_copy(update={"clock": "wall"})}
     )
-    is_delta, bound = bench.loop.gate.is_delta, np.array(bench.head.spec.residual_bound)
-    person = Teleoperation(config, bench.loop._driver, is_delta, bench.orders.keys, bound)
+    is_delta, bound = bench.loop.safety_filter.is_delta, np.array(bench.head.spec.residual_bound)
+    person = Teleoperation(config, bench.loop._driver, is_delta, bench.commands.keys, bound)
     try:
         bench.loop.run(
             episode := Episode(0, 0, 0, 0), bench.head, for_learning=False, teleoperator=person

@@ -9,8 +9,8 @@ from hypothesis.extra.numpy import arrays
 
 from fakes import Counter, Labeller, Poisoned
 from helpers import Bench, Steady
+from smoothrl.algorithms.smoothrl.transitions import transitions
 from smoothrl.core.errors import SafetyStop, SmoothRLError
-from smoothrl.learn.transitions import transitions
 
 
 def sources(episode):
@@ -166,7 +166,9 @@ def test_a_stalled_driver_costs_one_missed_tick_and_no_burst():
 
 def test_no_action_follows_a_stop():
     bench = Bench(
-        Counter(info=lambda frame, _: (frame == 4 and bench.orders.end(KeyboardInterrupt())) or {})
+        Counter(
+            info=lambda frame, _: (frame == 4 and bench.commands.end(KeyboardInterrupt())) or {}
+        )
     )
     with pytest.raises(KeyboardInterrupt):
         bench.play()
@@ -244,7 +246,7 @@ def test_no_base_person_or_delay_gets_a_command_past_the_limits(rows, person, la
 
 @given(st.integers(0, 19), st.lists(st.integers(0, 9), max_size=8))
 def test_no_command_follows_an_emergency_stop(frame, latencies):
-    bench = Bench(Counter(info=lambda now, _: (now == frame and bench.orders.estop("x")) or {}))
+    bench = Bench(Counter(info=lambda now, _: (now == frame and bench.commands.estop("x")) or {}))
     with pytest.raises(SafetyStop, match="emergency stop"):
         bench.script_latencies(latencies).play()
     assert len(bench.env.sent) == len(bench.episode.frames) == frame + 1

@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 import smoothrl
 from fakes import BatchSampler, Counter, Labeller, Sampler
 from helpers import Bench, fake_settings
-from smoothrl.control.gate import Gate
+from smoothrl.control.safety_filter import SafetyFilter
 from smoothrl.core.errors import InputError
-from smoothrl.fleet.foreman import Foreman
+from smoothrl.fleet.coordinator import Coordinator
 from smoothrl.launch.resolve import resolve
 from smoothrl.robot.check import _candidates
-from smoothrl.robot.orders import Orders
+from smoothrl.robot.commands import CommandState
+from smoothrl.robot.head_selector import HeadSelector
 from smoothrl.robot.preflight import preflight
 from smoothrl.robot.sampling import recommended_bound
-from smoothrl.robot.slots import Slots
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 
 
 def candidates(base, stated="auto", **timing):
@@ -73,7 +73,7 @@ def test_a_bad_value_is_named_with_what_would_do(section, key, value):
 def bound_for(samples, limit, is_delta):
     high = np.full(samples.shape[2], limit, np.float32)
     return recommended_bound(
-        samples, Gate(-high, high, high, high, np.full(len(high), is_delta)), 8
+        samples, SafetyFilter(-high, high, high, high, np.full(len(high), is_delta)), 8
     )
 
 
@@ -156,12 +156,14 @@ def test_a_stated_bound_never_gives_way_to_a_measured_one(tmp_path):
     config = resolve([run.read_settings()])
     measured = replace(run.spec(), residual_bound=(0.001, 0.001, 0))
     stated = replace(measured, robot={**measured.robot, "is_bound_measured": False})
-    foreman = Foreman(run, Orders(config, events.append, can_wait=False), events.append)
-    foreman.admit(measured)
+    coordinator = Coordinator(
+        run, CommandState(config, events.append, can_wait=False), events.append
+    )
+    coordinator.admit(measured)
     with pytest.raises(InputError, match="the learner's run has residual_bound"):
-        foreman.admit(stated)
+        coordinator.admit(stated)
     for spec, is_taken in ((measured, True), (stated, False)):
-        assert Slots(run.registry(), spec, config, events.append)._fetch(1) == is_taken
+        assert HeadSelector(run.registry(), spec, config, events.append)._fetch(1) == is_taken
     assert "train.residual_bound" in events[-1]["alert"]
 
 
@@ -231,7 +233,7 @@ def test_a_run_starts_from_one_that_stated_another_bound(tmp_path, bound):
     smoothrl.improve(config=first, out=tmp_path / "a", progress=False)
     train = {"residual_bound": bound, "start_from": str(tmp_path / "a"), "episodes": 1}
     smoothrl.improve(config=fake_settings(train=train), out=tmp_path / "b", progress=False)
-    assert sum(digest.inherited for digest in RunFolder(tmp_path / "b").training.digests()) == 4
+    assert sum(summary.inherited for summary in RunFolder(tmp_path / "b").training.summaries()) == 4
 
 
 def test_a_key_that_selects_the_papers_method_says_so(tmp_path, capsys):

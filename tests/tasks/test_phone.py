@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 import smoothrl
 from network import free_port
-from smoothrl.android import phone as phones
-from smoothrl.android.env import AndroidEnv
-from smoothrl.android.phone import Phone, typing_commands
+from smoothrl.adapters.android import phone as phones
+from smoothrl.adapters.android.env import AndroidEnv
+from smoothrl.adapters.android.phone import Phone, typing_commands
 from smoothrl.core.errors import InputError, SmoothRLError
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 from smoothrl.tasks.phone.env import PhoneEnv
 from smoothrl.tasks.phone.server import StandIn
 
@@ -136,7 +136,7 @@ def test_a_masked_region_is_neither_seen_nor_touched():
 def test_three_right_taps_succeed_and_a_wrong_one_takes_a_step_back():
     with PhoneEnv() as env:
         env.reset(seed=3)
-        home, listed, last = (order.index(0) for order in env.stand_in.app._orders)
+        home, listed, last = (order.index(0) for order in env.stand_in.app._commands)
         results = [env.step(action) for action in ((home + 1) % 8, 8, home, 2 * listed, last)]
     assert [round(3 * result[1]) for result in results] == [0, 0, 1, 1, 1]
     assert [result[2] for result in results] == [False] * 4 + [True]

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 
 import smoothrl
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.storage.run_folder import RunFolder
 from smoothrl.tasks.quadruped.env import QuadrupedEnv
 from smoothrl.tasks.quadruped.local import STANCE
 
@@ -48,5 +48,5 @@ def test_cartpoles_actors_share_the_calls_of_one_model():
         "version"
     ]
     run = RunFolder(Path("run"))
-    assert len({digest.robot for digest in run.training.digests()}) == 32
+    assert len({summary.robot for summary in run.training.summaries()}) == 32
     assert run.spec().feature_size == 8

@@ -3,11 +3,11 @@
 import numpy as np
 
 from smoothrl.algorithms.residual.head import ResidualHead
-from smoothrl.control.head import ChunkHead
-from smoothrl.control.proposal import Head
+from smoothrl.algorithms.smoothrl.head import ChunkHead
+from smoothrl.control.head import Head
 from smoothrl.core.config import TrainConfig
-from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.spec import HeadSpec
 
 _HEADS: dict[str, type[ResidualHead] | type[ChunkHead]] = {
     "residual": ResidualHead,

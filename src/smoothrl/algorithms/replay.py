@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smoothrl.core.config.learning import Sampling
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 
 Columns = dict[str, Array]
 

@@ -11,7 +11,7 @@ import typer
 from smoothrl.cli import output
 from smoothrl.cli.options import Json
 from smoothrl.core.errors import InputError, SmoothRLError, Unavailable
-from smoothrl.store import latch
+from smoothrl.storage import latch
 
 DEFAULT = "http://127.0.0.1:8001"
 
@@ -28,7 +28,7 @@ Robot = Annotated[
 @app.command()
 def status(run: Run = DEFAULT, as_json: Json = False) -> None:
     """Show what a run is doing, and why."""
-    from smoothrl.monitor import client
+    from smoothrl.monitoring import client
 
     try:
         answer = client.call(run, "/status")
@@ -47,19 +47,19 @@ def pause(
     as_json: Json = False,
 ) -> None:
     """Bring the robot to rest at the end of its episode."""
-    _order(run, "/pause", {"now": now, "robot": robot}, as_json)
+    _command(run, "/pause", {"now": now, "robot": robot}, as_json)
 
 
 @app.command()
 def resume(run: Run = DEFAULT, robot: Robot = None, as_json: Json = False) -> None:
     """Let a paused or halted robot go on. For a run that has ended, see train --resume."""
-    _order(run, "/resume", {"robot": robot}, as_json)
+    _command(run, "/resume", {"robot": robot}, as_json)
 
 
 @app.command()
 def stop(run: Run = DEFAULT, as_json: Json = False) -> None:
     """Bring the robot to rest at once, and end the run."""
-    _order(run, "/stop", {}, as_json)
+    _command(run, "/stop", {}, as_json)
 
 
 @app.command()
@@ -80,7 +80,7 @@ def estop(
         with contextlib.suppress(SmoothRLError):
             latch.engage(Path(run), reason[:200])
     try:
-        _order(run, f"/estop?reason={quote(reason[:200], errors='replace')}", {}, as_json)
+        _command(run, f"/estop?reason={quote(reason[:200], errors='replace')}", {}, as_json)
     except SmoothRLError as error:
         latched = "; the folder is latched" * bool(latch.reason(Path(run)))
         raise type(error)(
@@ -90,11 +90,11 @@ def estop(
 
 def _reset(run: str, as_json: bool) -> None:
     try:
-        _order(run, "/estop/reset", {}, as_json)
+        _command(run, "/estop/reset", {}, as_json)
     except Unavailable:
         if "://" in run:
             raise
-        from smoothrl.store.run_folder import RunFolder
+        from smoothrl.storage.run_folder import RunFolder
 
         with (folder := RunFolder.open(Path(run))).lock():
             latch.clear(folder.path)
@@ -104,7 +104,7 @@ def _reset(run: str, as_json: bool) -> None:
 @app.command()
 def ready(run: Run = DEFAULT, robot: Robot = None, as_json: Json = False) -> None:
     """Say that the scene is reset, which starts the next episode."""
-    _order(run, "/ready", {"robot": robot}, as_json)
+    _command(run, "/ready", {"robot": robot}, as_json)
 
 
 @app.command()
@@ -115,7 +115,7 @@ def mark(
     as_json: Json = False,
 ) -> None:
     """End the episode with a verdict."""
-    _order(run, "/mark", {"verdict": verdict, "robot": robot}, as_json)
+    _command(run, "/mark", {"verdict": verdict, "robot": robot}, as_json)
 
 
 @app.command("set")
@@ -125,7 +125,7 @@ def change(
 ) -> None:
     """Change settings of a live run, from its next episode on."""
     from smoothrl.core.settings import read_arguments
-    from smoothrl.monitor import changes, client
+    from smoothrl.monitoring import changes, client
 
     is_setting = "=" in arguments[0] and not Path(arguments[0]).exists()
     run, *stated = [DEFAULT, *arguments] if is_setting else arguments
@@ -136,13 +136,13 @@ def change(
 
 
 def _on_disk(run: str) -> dict[str, Any]:
-    from smoothrl.monitor.snapshot import status_on_disk
-    from smoothrl.store.run_folder import RunFolder
+    from smoothrl.monitoring.snapshot import status_on_disk
+    from smoothrl.storage.run_folder import RunFolder
 
     return status_on_disk(RunFolder.open(Path(run)))
 
 
-def _order(run: str, path: str, body: dict[str, Any], as_json: bool) -> None:
-    from smoothrl.monitor import client
+def _command(run: str, path: str, body: dict[str, Any], as_json: bool) -> None:
+    from smoothrl.monitoring import client
 
     output.print_status(client.call(run, path, body), as_json, brief=True)

@@ -12,15 +12,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import smoothrl
-from smoothrl.cli import control, looking, output, releases, reward
+from smoothrl.cli import control, output, releases, reward, viewing
 from smoothrl.cli.options import Folder, Json, Overrides, Ray, with_ray_address
 from smoothrl.cli.serve import serve
 from smoothrl.cli.sweep import sweep
 from smoothrl.core.errors import InputError, SmoothRLError
-from smoothrl.tasks import TASKS
+from smoothrl.core.tasks import TASKS
 
 if TYPE_CHECKING:
-    from smoothrl.launch.wishes import Wishes
+    from smoothrl.launch.options import RunOptions
+
 
 app = typer.Typer(
     help="Improve a frozen, slow robot policy online, while the robot keeps moving.",
@@ -53,7 +54,7 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _global_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
@@ -75,8 +76,8 @@ def demo(
         task, overrides = "throw", [task, *(overrides or [])]
     if task not in TASKS:
         raise InputError(f"there is no built-in task '{task}'; choose from {', '.join(TASKS)}")
-    wishes = _wishes(None, overrides, inference_url, {"environment": {"name": task}})
-    _train(replace(wishes, ray=ray), out, None, as_json)
+    options = _options(None, overrides, inference_url, {"environment": {"name": task}})
+    _train(replace(options, ray=ray), out, None, as_json)
 
 
 @app.command()
@@ -97,7 +98,7 @@ def train(
     """Train on your own robot and policy."""
     if not (config or resume or overrides):
         raise InputError("train needs --config FILE, or --resume DIR")
-    _train(replace(_wishes(config, overrides, inference_url), ray=ray), out, resume, as_json)
+    _train(replace(_options(config, overrides, inference_url), ray=ray), out, resume, as_json)
 
 
 @app.command("eval")
@@ -115,8 +116,8 @@ def evaluate(
     """Measure a trained policy, or its base, on start states that training never saw."""
     from smoothrl.launch import jobs
 
-    wishes = _wishes(None, overrides, inference_url)
-    _try(lambda: jobs.evaluate(wishes, folder, version, episodes, seed), as_json)
+    options = _options(None, overrides, inference_url)
+    _try(lambda: jobs.evaluate(options, folder, version, episodes, seed), as_json)
 
 
 @app.command()
@@ -147,8 +148,8 @@ def run(
         overrides, folder = [folder, *(overrides or [])], None
     if not (folder or config or overrides):
         raise InputError("run needs the folder of a training run, or --config FILE")
-    wishes, path = _wishes(config, overrides, inference_url), Path(folder) if folder else None
-    _try(lambda: jobs.deploy(wishes, path, version, episodes, seed, shadow), as_json)
+    options, path = _options(config, overrides, inference_url), Path(folder) if folder else None
+    _try(lambda: jobs.deploy(options, path, version, episodes, seed, shadow), as_json)
 
 
 @app.command()
@@ -162,7 +163,7 @@ def check(
     if not (config or overrides):
         raise InputError("check needs --config FILE")
     with output.reserved_stdout(as_json):
-        report = _wishes(config, overrides, inference_url).check()
+        report = _options(config, overrides, inference_url).check()
     output.print_check(report, as_json)
     for finding in report["findings"]:
         if finding["verdict"] == "problem":
@@ -190,13 +191,13 @@ def agent(
     as_json: Json = False,
 ) -> None:
     """Run a robot for a learner on another machine, until that run ends."""
-    from smoothrl.launch import member
+    from smoothrl.launch import agent
 
     if not (config or overrides or head):
         raise InputError("agent needs --config FILE, or --head DIR")
     with output.reserved_stdout(as_json):
-        wishes = _wishes(config, overrides, inference_url)
-        result = member.agent(wishes, learner, name, spool, head, output.warn)
+        options = _options(config, overrides, inference_url)
+        result = agent.agent(options, learner, name, spool, head, output.warn)
     output.print_agent(result, as_json)
 
 
@@ -204,27 +205,27 @@ app.command()(serve)
 app.command()(sweep)
 app.add_typer(control.app)
 app.add_typer(releases.app)
-app.add_typer(looking.app)
+app.add_typer(viewing.app)
 app.add_typer(reward.app, name="reward")
 
 
-def _wishes(
+def _options(
     file: Path | None, overrides: list[str] | None, url: str | None, *below: dict[str, Any]
-) -> "Wishes":
+) -> "RunOptions":
     from smoothrl.core.settings import read_arguments
-    from smoothrl.launch.wishes import Wishes
+    from smoothrl.launch.options import RunOptions
 
     if url is not None and "://" not in url:
         raise InputError(f"--inference-url must be an address, such as ws://{url or 'HOST:PORT'}")
     server = [{"model": {"path": url, "inference_backend": "auto"}}] if url else []
-    return Wishes(file, [*below, read_arguments(overrides or []), *server])
+    return RunOptions(file, [*below, read_arguments(overrides or []), *server])
 
 
-def _train(wishes: "Wishes", out: Path | None, resume: Path | None, as_json: bool) -> None:
+def _train(options: "RunOptions", out: Path | None, resume: Path | None, as_json: bool) -> None:
     from smoothrl.launch import jobs
 
     with output.reserved_stdout(as_json):
-        folder, summary = jobs.train(wishes, out, resume)
+        folder, summary = jobs.train(options, out, resume)
     output.print_run(summary, folder.path, as_json)
 
 

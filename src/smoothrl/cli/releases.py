@@ -10,7 +10,7 @@ from smoothrl.cli import output
 from smoothrl.cli.options import Folder, Json
 
 if TYPE_CHECKING:
-    from smoothrl.store.registry import Registry
+    from smoothrl.storage.registry import Registry
 
 _BY = "command"
 
@@ -27,8 +27,8 @@ def versions(
     as_json: Json = False,
 ) -> None:
     """List a run's head versions, with how each did."""
-    from smoothrl.monitor.versions import list_versions
-    from smoothrl.store.run_folder import RunFolder
+    from smoothrl.monitoring.versions import list_versions
+    from smoothrl.storage.run_folder import RunFolder
 
     listing = list_versions(RunFolder.open(folder))
     if as_json:
@@ -40,7 +40,7 @@ def versions(
 @app.command()
 def promote(folder: Folder, version: Version, note: Note = "") -> None:
     """Make a version current, until the next is released. This lifts a pin."""
-    from smoothrl.store.registry import version_number
+    from smoothrl.storage.registry import version_number
 
     (registry := _registry(folder)).promote(version_number(version), _BY, note)
     _tell(registry)
@@ -49,7 +49,7 @@ def promote(folder: Folder, version: Version, note: Note = "") -> None:
 @app.command()
 def pin(folder: Folder, version: Version, note: Note = "") -> None:
     """Make a version current, and let no release or rollback replace it."""
-    from smoothrl.store.registry import version_number
+    from smoothrl.storage.registry import version_number
 
     (registry := _registry(folder)).pin(version_number(version), _BY, note)
     _tell(registry)
@@ -70,7 +70,7 @@ def rollback(folder: Folder, note: Note = "") -> None:
 
 
 def _registry(folder: Path) -> "Registry":
-    from smoothrl.store.run_folder import RunFolder
+    from smoothrl.storage.run_folder import RunFolder
 
     return RunFolder.open(folder).registry()
 

@@ -32,9 +32,9 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a classifier on the last pictures of episodes whose outcome is known."""
-    from smoothrl.judge.study import train_classifier
-    from smoothrl.store.run_folder import RunFolder
-    from smoothrl.vision.encoder import DEFAULT_ENCODER
+    from smoothrl.policies.encoder import DEFAULT_ENCODER
+    from smoothrl.rewards.evaluation import train_classifier
+    from smoothrl.storage.run_folder import RunFolder
 
     runs = [RunFolder.open(folder) for folder in folders]
     with output.reserved_stdout(as_json):
@@ -51,12 +51,12 @@ def test(
 ) -> None:
     """Compare reward_model.path with the recorded outcomes of a run."""
     from smoothrl.core.settings import read_arguments
-    from smoothrl.judge.study import measure
-    from smoothrl.launch.wishes import Wishes
-    from smoothrl.store.run_folder import RunFolder
+    from smoothrl.launch.options import RunOptions
+    from smoothrl.rewards.evaluation import measure
+    from smoothrl.storage.run_folder import RunFolder
 
     run = RunFolder.open(folder)
-    config = Wishes(None, [read_arguments(overrides or [])]).config(run.read_settings())
+    config = RunOptions(None, [read_arguments(overrides or [])]).config(run.read_settings())
     with output.reserved_stdout(as_json):
         result = measure(run, config, episodes)
     _print(result, as_json, "reward model")

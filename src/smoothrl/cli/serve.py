@@ -45,7 +45,7 @@ def serve(
     """Serve a model on one port, over openpi's WebSocket protocol and HTTP."""
     from smoothrl.core.settings import read_arguments
     from smoothrl.launch import serving
-    from smoothrl.wire.endpoint import Endpoint
+    from smoothrl.transport.endpoint import Endpoint
 
     stated = {
         key: value for key, value in {"precision": precision, "device": device}.items() if value

@@ -30,7 +30,7 @@ def sweep(
     from smoothrl.core.settings import read_arguments
     from smoothrl.launch.sweep import run_sweep
     from smoothrl.launch.sweep_plan import read_plan
-    from smoothrl.monitor.comparison import table
+    from smoothrl.monitoring.comparison import table
 
     cells = read_plan(file, read_arguments(overrides or []))
     comparison = run_sweep(cells, out or Path("runs", file.stem), jobs, retries, ray)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from smoothrl.core.direct_spec import DirectSpec
-from smoothrl.core.head_spec import HeadSpec
-from smoothrl.core.interfaces import Message
+from smoothrl.algorithms.direct.spec import DirectSpec
 from smoothrl.core.observation import Observation, state_of
+from smoothrl.core.protocols import Message
+from smoothrl.core.spec import HeadSpec
 
 
 def fault_in(answer: Message, observation: Observation, spec: HeadSpec) -> str | None:

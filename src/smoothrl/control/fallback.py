@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 
 from smoothrl.core.config import LocalConfig
-from smoothrl.core.interfaces import Array
-from smoothrl.core.ledger import Controller
+from smoothrl.core.episode import Controller
+from smoothrl.core.protocols import Array
 
 Mode = Literal["remote", "fallback", "hold"]
 

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from smoothrl.control.gate import ChoiceGate, Gate
+from smoothrl.control.safety_filter import DiscreteFilter, SafetyFilter
 from smoothrl.core.config import Config, MonitorsConfig
 from smoothrl.core.config.fields import per_dimension
-from smoothrl.core.digest import Digest
+from smoothrl.core.episode import Frame
+from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError
-from smoothrl.core.interfaces import Array
-from smoothrl.core.ledger import Frame
 from smoothrl.core.observation import (
     Observation,
     as_numbers,
@@ -22,6 +21,7 @@ from smoothrl.core.observation import (
     is_image,
     state_of,
 )
+from smoothrl.core.protocols import Array
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
 
 _MOVED_STEPS = 2  # a command that has gone this many times safety.max_step must show on a sensor
@@ -30,11 +30,13 @@ _MOVED_STEPS = 2  # a command that has gone this many times safety.max_step must
 class FrameMonitors:
     """Time is counted in frames, so these behave alike on either clock."""
 
-    def __init__(self, config: Config, gate: Gate) -> None:
-        self._gate, self._hz = gate, config.timing.control_hz
+    def __init__(self, config: Config, safety_filter: SafetyFilter) -> None:
+        self._safety_filter, self._hz = safety_filter, config.timing.control_hz
         is_wall = config.timing.clock == "wall"
         self._stall_ns = config.safety.watchdog_sec * SECOND_NS if is_wall else np.inf
-        self._moved = _MOVED_STEPS * np.where(np.isfinite(gate.max_step), gate.max_step, 0)
+        self._moved = _MOVED_STEPS * np.where(
+            np.isfinite(safety_filter.max_step), safety_filter.max_step, 0
+        )
         self._idle: deque[bool] = deque()
         self._idle_count = 0
         self.configure(config.monitors)
@@ -42,12 +44,14 @@ class FrameMonitors:
 
     def configure(self, config: MonitorsConfig) -> None:
         self._config = config
-        self._idle_step = per_dimension(config.idle_step, len(self._gate.low), "monitors.idle_step")
+        self._idle_step = per_dimension(
+            config.idle_step, len(self._safety_filter.low), "monitors.idle_step"
+        )
 
     def reset(self) -> None:
         """An episode starts. Idleness is counted across episodes, which may be short."""
         self._last: Frame | None = None
-        self._position: Array = np.zeros_like(self._gate.low)
+        self._position: Array = np.zeros_like(self._safety_filter.low)
         self._readings: dict[str, tuple[int, int, Array]] = {}  # checksum, since, position then
 
     def tick(self, lateness_ns: int) -> str | None:
@@ -60,15 +64,20 @@ class FrameMonitors:
         return max(lateness_ns, step_ns - SECOND_NS / self._hz) > limit_ms * MILLISECOND_NS
 
     def frame(self, frame: Frame) -> str | None:
-        config, gate, last, self._last = self._config, self._gate, self._last, frame
+        config, safety_filter, last, self._last = (
+            self._config,
+            self._safety_filter,
+            self._last,
+            frame,
+        )
         if config.stuck_sec:
-            self._position = frame.executed + self._position * gate.is_delta
+            self._position = frame.executed + self._position * safety_filter.is_delta
         if not config.idle_share or last is None or frame.controller == "human":
             return None
-        if isinstance(gate, ChoiceGate):
-            is_idle = bool(frame.executed[0] == gate.idle)
+        if isinstance(safety_filter, DiscreteFilter):
+            is_idle = bool(frame.executed[0] == safety_filter.idle)
         else:  # by the reference, since exploration never stands still
-            step = frame.reference - last.reference * ~gate.is_delta
+            step = frame.reference - last.reference * ~safety_filter.is_delta
             is_idle = bool((np.abs(step) <= self._idle_step).all())
         window = max(2, round(config.idle_window_sec * self._hz))
         self._idle.append(is_idle)
@@ -134,15 +143,17 @@ class EpisodeMonitors:
     """One that has tripped starts afresh, so that the robot can be resumed."""
 
     def __init__(self) -> None:
-        self._recent: deque[Digest] = deque()
+        self._recent: deque[EpisodeSummary] = deque()
         self._under_floor = self._without_replay = self._unscored = 0
         self._has_worked = False
 
-    def episode(self, digest: Digest, config: MonitorsConfig, replay: int | None) -> str | None:
+    def episode(
+        self, summary: EpisodeSummary, config: MonitorsConfig, replay: int | None
+    ) -> str | None:
         """`replay` is the learner's number of transitions, where that is known."""
-        if not digest.is_trial:
+        if not summary.is_trial:
             return None
-        count = self._unscored = self._unscored + 1 if digest.is_unscored else 0
+        count = self._unscored = self._unscored + 1 if summary.is_unscored else 0
         if config.unscored_episodes and count >= config.unscored_episodes:
             self._unscored = 0
             return (
@@ -151,18 +162,18 @@ class EpisodeMonitors:
             )
         if count:
             return None
-        self._recent.append(digest)
+        self._recent.append(summary)
         while len(self._recent) > config.window:
             self._recent.popleft()
-        return self._floor(digest, config) or self._bands(config) or self._replay(replay, config)
+        return self._floor(summary, config) or self._bands(config) or self._replay(replay, config)
 
-    def _floor(self, digest: Digest, config: MonitorsConfig) -> str | None:
+    def _floor(self, summary: EpisodeSummary, config: MonitorsConfig) -> str | None:
         """Without a stated floor, the floor is success, once the robot has shown that it can."""
         self._has_worked |= 2 * sum(d.success for d in self._recent) >= max(config.window, 20)
         if config.floor is None:
-            is_under, what = self._has_worked and not digest.success, "failed"
+            is_under, what = self._has_worked and not summary.success, "failed"
         else:
-            is_under, what = digest.env_return < config.floor, f"returned under {config.floor:g}"
+            is_under, what = summary.env_return < config.floor, f"returned under {config.floor:g}"
         count = self._under_floor = self._under_floor + 1 if is_under else 0
         if not config.floor_episodes or count < config.floor_episodes:
             return None

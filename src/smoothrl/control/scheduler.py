@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from smoothrl.core.interfaces import Array, Mask
-from smoothrl.core.ledger import Controller
+from smoothrl.core.episode import Controller
+from smoothrl.core.protocols import Array, Mask
 from smoothrl.core.timing import Timing
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from smoothrl.core.interfaces import Array, Mask
+from smoothrl.core.protocols import Array, Mask
 
 _QUICK = 0.5  # what is left of a gap in speed after each frame
 

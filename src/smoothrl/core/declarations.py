@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from smoothrl.core.errors import InputError
-from smoothrl.core.interfaces import Message
+from smoothrl.core.protocols import Message
 
 
 def _as_list(value: Any) -> Any:

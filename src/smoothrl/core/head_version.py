@@ -7,8 +7,8 @@ import numpy as np
 
 from smoothrl.core import token
 from smoothrl.core.errors import SmoothRLError
-from smoothrl.core.head_spec import HeadSpec
-from smoothrl.core.interfaces import Array, Message
+from smoothrl.core.protocols import Array, Message
+from smoothrl.core.spec import HeadSpec
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 
 Observation = dict[str, Any]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from smoothrl.core.interfaces import Message
+from smoothrl.core.protocols import Message
 
 CLASSIFIER, CLASSIFIER_FORMAT = "reward classifier", 1  # the kind and the version of its file
 

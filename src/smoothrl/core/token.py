@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 
 MAX_EMBEDDINGS = 128
 _CHANNELS = 32

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from smoothrl.core.head_spec import HeadSpec
+from smoothrl.core.spec import HeadSpec
 from smoothrl.demos.records import Demonstration
 
 _OTHER_UNITS = 20.0  # a ratio of sizes; degrees are 57 times radians

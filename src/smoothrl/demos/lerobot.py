@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from smoothrl.core.interfaces import Message
+from smoothrl.core.protocols import Message
 from smoothrl.demos import parquet, video
 from smoothrl.demos.dataset import SUCCESS_KEYS, Dataset, Feature, StoredEpisode, reading, refusal
 from smoothrl.demos.records import Decoder, is_image_shape

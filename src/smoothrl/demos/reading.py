@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from smoothrl.core.head_spec import HeadSpec
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
+from smoothrl.core.spec import HeadSpec
 from smoothrl.demos import cameras, values
 from smoothrl.demos.dataset import Dataset, StoredEpisode, reading, refusal
 from smoothrl.demos.lerobot import LeRobotDataset

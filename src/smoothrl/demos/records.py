@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.images import Pixels
 from smoothrl.core.observation import Observation, flatten, is_image
-from smoothrl.vision.images import Pixels
+from smoothrl.core.protocols import Array
 
 Shape = tuple[int, ...]
 Decoder = Callable[[Sequence[int]], Iterator[Pixels]]  # one camera's images at increasing frames

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 from smoothrl.demos.dataset import Dataset, StoredEpisode, refusal
 from smoothrl.demos.records import Robot
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from smoothrl.core import images
 from smoothrl.core.config import Config
+from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError
 from smoothrl.core.imports import optional
-from smoothrl.core.interfaces import Message
-from smoothrl.core.ledger import Episode
 from smoothrl.core.observation import images_of, state_of
-from smoothrl.store.files import writing
-from smoothrl.vision import images
+from smoothrl.core.protocols import Message
+from smoothrl.storage.files import writing
 
 _DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 _CHUNK = 1000

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
-from smoothrl.core.interfaces import Message
-from smoothrl.store.files import writing
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.core.protocols import Message
+from smoothrl.storage.files import writing
+from smoothrl.storage.run_folder import RunFolder
 
 # What was about the machines that trained it, and any secret, stays behind.
 _LEFT_BEHIND = {

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 
 from smoothrl.core.errors import ChannelClosed
-from smoothrl.core.interfaces import Message
-from smoothrl.fleet.pieces import add_piece, arrived
-from smoothrl.store.run_folder import RunFolder
-from smoothrl.wire.calls import Caller
+from smoothrl.core.protocols import Message
+from smoothrl.fleet.file_transfer import add_piece, arrived
+from smoothrl.storage.run_folder import RunFolder
+from smoothrl.transport.calls import Caller
 
 _KEPT = 8  # besides those in use
 
 
-class Mirror:
+class RegistryMirror:
     def __init__(self, folder: RunFolder) -> None:
         self._registry, self._incoming = folder.registry(), folder.path / "incoming"
         self._followed: Message | None = None

@@ -15,16 +15,16 @@ from smoothrl.launch.parts import Parts
 from smoothrl.launch.role_process import CHILD_VARIABLE, grace_sec
 from smoothrl.launch.roles import play
 from smoothrl.robot.job import Job
-from smoothrl.wire.stream import StreamChannel
+from smoothrl.transport.stream import StreamChannel
 
 # The robot's ticks come first on a full machine, and the chunks that feed them second.
 _NICENESS = {"robot": 0, "worker": 0, "inference": 5, "learner": 19, "reward": 19}
 
 
 def worker(job: Job, launcher: StreamChannel) -> None:
-    from smoothrl.launch import member  # which the other roles need not wait for
+    from smoothrl.launch import agent
 
-    member.worker(job, launcher)
+    agent.worker(job, launcher)
 
 
 def main() -> None:

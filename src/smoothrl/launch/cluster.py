@@ -23,8 +23,8 @@ from smoothrl.launch.realtime import thread_caps
 from smoothrl.launch.role_process import RoleProcess, exit_cause, start_child
 from smoothrl.launch.roles import NODE_VARIABLE, Emit
 from smoothrl.robot.job import Job
-from smoothrl.store.run_folder import RunFolder
-from smoothrl.wire import access
+from smoothrl.storage.run_folder import RunFolder
+from smoothrl.transport import access
 
 _CPU = 0.25  # by default, so that a small cluster can hold every role
 _PLACING_SEC = 30.0

@@ -8,21 +8,21 @@ from pathlib import Path
 import numpy as np
 
 from smoothrl.core.config import Config
+from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.core.images import Pixels, viewable
 from smoothrl.core.imports import find
-from smoothrl.core.interfaces import Message
-from smoothrl.core.ledger import TRIAL_ENDINGS, Episode
 from smoothrl.core.observation import state_of
+from smoothrl.core.protocols import Message
 from smoothrl.export.dataset import export_dataset
-from smoothrl.export.film import SUFFIXES, Take, frames_filmed, write_film
 from smoothrl.export.head import export_head
+from smoothrl.export.video import SUFFIXES, Clip, frames_per_picture, write_video
+from smoothrl.launch.options import RunOptions
 from smoothrl.launch.parts import Parts
-from smoothrl.launch.wishes import Wishes
 from smoothrl.robot.driver import Driver
-from smoothrl.store.recordings import Recordings
-from smoothrl.store.registry import version_number
-from smoothrl.store.run_folder import RunFolder
-from smoothrl.vision.images import Pixels, viewable
+from smoothrl.storage.recordings import Recordings
+from smoothrl.storage.registry import version_number
+from smoothrl.storage.run_folder import RunFolder
 
 Warn = Callable[[str], None]
 
@@ -74,19 +74,19 @@ def replay(
         episodes = _pair(run.named_recordings("base"), recordings, index)
     else:
         episodes = [recordings.read_as_judged(len(recordings) - 1 if index is None else index)]
-    takes, is_bgr = [], run.declared().get("color_order") == "bgr"
+    clips, is_bgr = [], run.declared().get("color_order") == "bgr"
     for episode in episodes:
         if not episode.frames:
             raise InputError(episode.damage or "that episode has no frame")
         title = f"version {episode.version}" if episode.version else "base"
-        takes.append(
-            Take(
+        clips.append(
+            Clip(
                 f"{title}, episode {episode.index}",
                 episode,
                 _pictures(episode, config, camera, is_bgr, warn),
             )
         )
-    frames = write_film(takes, config.timing.control_hz, speed, out)
+    frames = write_video(clips, config.timing.control_hz, speed, out)
     return {
         "file": str(out),
         "set": recordings.folder.name,
@@ -97,22 +97,22 @@ def replay(
 
 def _opened(folder: Path) -> tuple[RunFolder, Config]:
     run = RunFolder.open(folder)
-    return run, Wishes().config(run.read_settings())
+    return run, RunOptions().config(run.read_settings())
 
 
 def _pair(base: Recordings, chosen: Recordings, index: int | None) -> list[Episode]:
     """From one start: by default the first on which the base failed, however the other did."""
-    starts = {d.index if d.ticket is None else d.ticket: d for d in base.digests() if d.is_trial}
+    starts = {d.index if d.ticket is None else d.ticket: d for d in base.summaries() if d.is_trial}
     pairs = [
-        (start, digest)
-        for digest in chosen.digests()
-        if (start := starts.get(digest.index if digest.ticket is None else digest.ticket))
-        and index in (None, digest.index)
+        (start, summary)
+        for summary in chosen.summaries()
+        if (start := starts.get(summary.index if summary.ticket is None else summary.ticket))
+        and index in (None, summary.index)
     ]
     damage = None
-    for start, digest in sorted(pairs, key=lambda pair: pair[0].success):
+    for start, summary in sorted(pairs, key=lambda pair: pair[0].success):
         try:
-            episodes = [base.read_as_judged(start.index), chosen.read_as_judged(digest.index)]
+            episodes = [base.read_as_judged(start.index), chosen.read_as_judged(summary.index)]
         except InputError as error:
             damage = str(error)
             continue
@@ -134,10 +134,10 @@ def _pictures(
         raise InputError(
             f"--camera must be one of that episode's: {', '.join(views) or 'it has none'}"
         )
-    if filmed := [
+    if recorded := [
         seen for name, seen in views.items() if name == camera or (not camera and len(seen) > 1)
     ]:
-        return [(frame, viewable(picture, is_bgr)) for frame, picture in filmed[0]]
+        return [(frame, viewable(picture, is_bgr)) for frame, picture in recorded[0]]
     if config.environment.sim:
         try:
             if pictures := _rendered(episode, config, warn):
@@ -158,7 +158,7 @@ def _rendered(episode: Episode, config: Config, warn: Warn) -> list[tuple[int, P
                 return []
     config = config.model_copy(update={"environment": stated.model_copy(update={"kwargs": kwargs})})
     states, pictures = {d.frame: d.state for d in episode.decisions}, []
-    step, is_true = frames_filmed(config.timing.control_hz), True
+    step, is_true = frames_per_picture(config.timing.control_hz), True
     with Parts().open_env(config) as env:
         (driver := Driver(env, config)).reset(episode.seed)
         for frame in episode.frames:

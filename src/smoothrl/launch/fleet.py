@@ -13,17 +13,17 @@ from pathlib import Path
 from smoothrl.core.config import Config
 from smoothrl.core.errors import ChannelClosed, Halt, InputError
 from smoothrl.core.imports import LIVE_OBJECT
-from smoothrl.core.interfaces import Message
-from smoothrl.fleet.hub import Hub
-from smoothrl.fleet.intake import open_stream
-from smoothrl.launch.helper import Helper
+from smoothrl.core.protocols import Message
+from smoothrl.fleet.receiver import open_stream
+from smoothrl.fleet.server import FleetServer
 from smoothrl.launch.parts import Parts
 from smoothrl.launch.role_process import RoleProcess
 from smoothrl.launch.roles import Emit
-from smoothrl.monitor.desk import Desk
+from smoothrl.launch.supervisor import Supervisor
+from smoothrl.monitoring.controller import RunController
 from smoothrl.robot.job import Job
-from smoothrl.store import latch
-from smoothrl.wire import access
+from smoothrl.storage import latch
+from smoothrl.transport import access
 
 Spawn = Callable[[str, Job], RoleProcess]
 
@@ -59,10 +59,17 @@ def check(config: Config) -> None:
         )
 
 
-def launch(job: Job, parts: Parts, emit: Emit, desk: Desk, hub: Hub, ray: str | None) -> None:
-    fleet, url = job.config.fleet, (desk.url or "").replace("http", "ws", 1)
+def launch(
+    job: Job,
+    parts: Parts,
+    emit: Emit,
+    controller: RunController,
+    server: FleetServer,
+    ray: str | None,
+) -> None:
+    fleet, url = job.config.fleet, (controller.url or "").replace("http", "ws", 1)
     with contextlib.ExitStack() as stack:
-        spawn: Spawn = lambda name, job: RoleProcess(name, job, parts, {}, desk)  # noqa: E731
+        spawn: Spawn = lambda name, job: RoleProcess(name, job, parts, {}, controller)  # noqa: E731
         inside = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
         if ray:
             from smoothrl.launch.cluster import Cluster
@@ -76,28 +83,43 @@ def launch(job: Job, parts: Parts, emit: Emit, desk: Desk, hub: Hub, ray: str | 
             except ChannelClosed as error:
                 raise InputError(f"fleet.redis_url: {error}; start Redis first") from None
             stack.callback(over.set)
-            threading.Thread(target=hub.intake.follow, args=(stream, over), daemon=True).start()
+            threading.Thread(
+                target=server.receiver.follow, args=(stream, over), daemon=True
+            ).start()
         stack.callback(_tidy, job.run.path)
-        staff = _Staff(job, emit, desk, hub, stack)
-        staff.start(spawn, inside)
-        stack.callback(staff.dismiss)
-        desk.connect(hub.order)
+        roles = _FleetRoles(job, emit, controller, server, stack)
+        roles.start(spawn, inside)
+        stack.callback(roles.dismiss)
+        controller.connect(server.command)
         if fleet.follow:
             emit({"notice": f"following {fleet.follow} at {fleet.redis_url}"})
         elif fleet.redis_url:
             emit({"notice": f"another learner can read this fleet with fleet.follow={job.run.id}"})
         if not (job.config.async_.rollout_workers or fleet.follow):
             emit({"prompt": f"waiting for robots: smoothrl agent --config FILE --learner {url}"})
-        staff.work()
+        roles.work()
         if fleet.redis_url and not fleet.follow:
             with contextlib.suppress(ChannelClosed):
                 stream.send({"done": True})
 
 
-class _Staff:
-    def __init__(self, job: Job, emit: Emit, desk: Desk, hub: Hub, stack: contextlib.ExitStack):
-        self._job, self._emit, self._desk, self._hub, self._stack = job, emit, desk, hub, stack
-        self._helpers: dict[str, Helper] = {}
+class _FleetRoles:
+    def __init__(
+        self,
+        job: Job,
+        emit: Emit,
+        controller: RunController,
+        server: FleetServer,
+        stack: contextlib.ExitStack,
+    ):
+        self._job, self._emit, self._controller, self._server, self._stack = (
+            job,
+            emit,
+            controller,
+            server,
+            stack,
+        )
+        self._supervisors: dict[str, Supervisor] = {}
         self._replicas: list[str | None] = []
         self._briefed: dict[str, tuple[RoleProcess, list[str | None]]] = {}
         self._news: Message = {}
@@ -124,48 +146,54 @@ class _Staff:
             self._add(f"worker-{i}", own, partial(spawn, "worker"), self._emit)
 
     def work(self) -> None:
-        hub, foreman, learner = self._hub, self._hub.foreman, self._helpers["learner"]
-        while foreman.phase != "done":
-            for helper in self._helpers.values():
-                helper.tend()
+        server, coordinator, learner = (
+            self._server,
+            self._server.coordinator,
+            self._supervisors["learner"],
+        )
+        while coordinator.phase != "done":
+            for supervisor in self._supervisors.values():
+                supervisor.tend()
             self._brief_workers()
-            with hub.guard:
+            with server.guard:
                 self._obey()
-                can_go_on = foreman.phase == "train" and not self._replicas
-                can_go_on = can_go_on and not all(m.is_paced for m in foreman.members.values())
+                can_go_on = coordinator.phase == "train" and not self._replicas
+                can_go_on = can_go_on and not all(m.is_paced for m in coordinator.agents.values())
                 if learner.failure and not can_go_on:
                     raise learner.failure from learner.failure.__cause__
-                if learner.role and (message := foreman.for_learner()):
+                if learner.role and (message := coordinator.for_learner()):
                     learner.role.channel.send(message)
                 self._announce()
-                hub.guard.wait(_POLL_SEC)
+                server.guard.wait(_POLL_SEC)
         if self._job.is_scored:
-            self._helpers["reward"].wait_for("caught_up", ask=True)
+            self._supervisors["reward"].wait_for("caught_up", ask=True)
 
     def dismiss(self) -> None:
         """Tell the robots that the run is over, and take what they still have."""
-        hub, until = self._hub, time.monotonic() + _PARTING_SEC
-        hub.is_over = True
-        with hub.guard:
-            while not hub.is_empty and time.monotonic() < until:
-                hub.announce(hub.news())
-                hub.guard.wait(0.5)
-        for helper in self._helpers.values():
-            helper.hang_up()
+        server, until = self._server, time.monotonic() + _PARTING_SEC
+        server.is_over = True
+        with server.guard:
+            while not server.is_empty and time.monotonic() < until:
+                server.announce(server.news())
+                server.guard.wait(0.5)
+        for supervisor in self._supervisors.values():
+            supervisor.hang_up()
 
-    def _add(self, name: str, job: Job, spawn: Callable[[Job], RoleProcess], hear: Emit) -> Helper:
-        helper = self._helpers[name] = Helper(name, job, spawn, hear, self._desk)
-        self._stack.callback(helper.end)
-        return helper
+    def _add(
+        self, name: str, job: Job, spawn: Callable[[Job], RoleProcess], hear: Emit
+    ) -> Supervisor:
+        supervisor = self._supervisors[name] = Supervisor(name, job, spawn, hear, self._controller)
+        self._stack.callback(supervisor.end)
+        return supervisor
 
     def _from_learner(self, event: Message) -> None:
-        with self._hub.guard:
+        with self._server.guard:
             if "learned" in event:
-                self._hub.foreman.from_learner(event)
+                self._server.coordinator.from_learner(event)
                 self._learned, self._looked_at = event["learned"], 0.0
                 return
             if "role" in event:
-                self._hub.foreman.learner_started()
+                self._server.coordinator.learner_started()
         self._emit(event)
 
     def _from_replica(self, number: int, event: Message) -> None:
@@ -177,34 +205,36 @@ class _Staff:
         """They start once every replica is there, so that each gets its own."""
         if not (self._briefed or all(self._replicas)):
             return
-        for name, helper in self._helpers.items():
-            brief = helper.role and (helper.role, list(self._replicas))
+        for name, supervisor in self._supervisors.items():
+            brief = supervisor.role and (supervisor.role, list(self._replicas))
             if name.startswith("worker") and brief and brief != self._briefed.get(name):
                 self._briefed[name] = brief
                 brief[0].channel.send({"replicas": brief[1]})
 
     def _obey(self) -> None:
-        orders, members = self._hub.orders, self._hub.foreman.members.values()
+        commands, agents = self._server.commands, self._server.coordinator.agents.values()
         if reason := latch.reason(self._job.run.path):  # it reaches the robots with the news
-            orders.estop(reason)
+            commands.estop(reason)
         try:
-            orders.check()
+            commands.check()
         except Halt:
-            orders.halted()
+            commands.halted()
         is_moving = any(
-            m.is_connected and m.report["state"] in ("running", "pausing") for m in members
+            m.is_connected and m.report["state"] in ("running", "pausing") for m in agents
         )
-        is_started = self._hub.foreman.phase != "starting"
-        orders.enter("running" if is_moving or (is_started and not orders.must_rest) else "resting")
+        is_started = self._server.coordinator.phase != "starting"
+        commands.enter(
+            "running" if is_moving or (is_started and not commands.must_rest) else "resting"
+        )
 
     def _announce(self) -> None:
         now = time.monotonic()
         if now - self._looked_at < _NEWS_SEC[0]:
             return
-        self._looked_at, news = now, {**self._hub.news(), "learned": self._learned}
+        self._looked_at, news = now, {**self._server.news(), "learned": self._learned}
         if news != self._news or now - self._announced_at >= _NEWS_SEC[1]:
             self._news, self._announced_at = news, now
-            self._hub.announce(news)
+            self._server.announce(news)
 
 
 def _tidy(run: Path) -> None:

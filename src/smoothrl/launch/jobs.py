@@ -12,19 +12,19 @@ from typing import Any
 from smoothrl import demos
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, Quit, SafetyStop, SmoothRLError
-from smoothrl.core.interfaces import Message
-from smoothrl.launch.attendance import launch
+from smoothrl.core.protocols import Message
+from smoothrl.launch.launcher import launch
+from smoothrl.launch.options import RunOptions
 from smoothrl.launch.resolve import check_resumable, resolve
-from smoothrl.launch.wishes import Wishes
-from smoothrl.monitor.diagnosis import diagnose
-from smoothrl.monitor.meter import Meter
-from smoothrl.monitor.report import render_report
-from smoothrl.monitor.summary import summarise_run, summarise_trials
+from smoothrl.monitoring.diagnosis import diagnose
+from smoothrl.monitoring.report import render_report
+from smoothrl.monitoring.run_stats import RunStats
+from smoothrl.monitoring.summary import summarise_run, summarise_trials
 from smoothrl.robot.job import Job, Trials
-from smoothrl.store.checkpoints import run_of
-from smoothrl.store.files import write_bytes
-from smoothrl.store.registry import version_number
-from smoothrl.store.run_folder import RunFolder, unused_path
+from smoothrl.storage.checkpoints import run_of
+from smoothrl.storage.files import write_bytes
+from smoothrl.storage.registry import version_number
+from smoothrl.storage.run_folder import RunFolder, unused_path
 
 _DIAGNOSED = 500  # the last so many episodes
 
@@ -37,7 +37,7 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
-def train(wishes: Wishes, out: Path | None, resume: Path | None) -> tuple[RunFolder, Message]:
+def train(options: RunOptions, out: Path | None, resume: Path | None) -> tuple[RunFolder, Message]:
     checkpoint = None
     if resume and resume.suffix == ".safetensors":
         if not resume.is_file():
@@ -50,18 +50,18 @@ def train(wishes: Wishes, out: Path | None, resume: Path | None) -> tuple[RunFol
             run = RunFolder.open(resume)
             if (registry := run.registry()).record(registry.latest).get("to") == "kept":
                 raise InputError(f"{resume} holds only heads; resume the run that learned them")
-            config = wishes.config(run.read_settings())
+            config = options.config(run.read_settings())
             for key in check_resumable(resolve([run.read_settings()]), config):
                 print(
                     f"warning: {key} changed; the episodes and trials so far had the old value",
                     file=sys.stderr,
                 )
         else:
-            config = wishes.config()
+            config = options.config()
             run = stack.enter_context(RunFolder.create(out or _new_path(config), config))
         demos.check_files(config.train.demos)
         lock = stack.enter_context(run.lock())
-        return run, _train(Job(config, run, checkpoint=checkpoint), wishes, lock)
+        return run, _train(Job(config, run, checkpoint=checkpoint), options, lock)
 
 
 def _new_path(config: Config) -> Path:
@@ -69,17 +69,17 @@ def _new_path(config: Config) -> Path:
     return unused_path(Path("runs"), "".join(c for c in name if c.isalnum() or c == "-"))
 
 
-def _train(job: Job, wishes: Wishes, lock: int) -> Message:
+def _train(job: Job, options: RunOptions, lock: int) -> Message:
     run, started, accepted = job.run, time.monotonic(), False
-    config, meter = job.config, Meter(_DIAGNOSED)
+    config, stats = job.config, RunStats(_DIAGNOSED)
     earlier: Message = {"wall_s": 0.0, "diagnosis": None}
     with suppress(OSError, ValueError):
         earlier |= json.loads(run.summary_file.read_bytes())
     with suppress(SmoothRLError):  # a damaged recording is for the robot's recovery to report
         for phase, recordings in (("base", run.evaluation(0)), ("train", run.training)):
-            for digest in recordings.digests():
-                if not digest.inherited:
-                    meter.count(digest, phase)
+            for ended in recordings.summaries():
+                if not ended.inherited:
+                    stats.count(ended, phase)
 
     def on_event(event: Message) -> None:
         nonlocal accepted, config
@@ -97,13 +97,13 @@ def _train(job: Job, wishes: Wishes, lock: int) -> Message:
             reason,
             config.train.warmup_episodes,
         )
-        summary["diagnosis"] = diagnose(meter.figures(), config) or earlier["diagnosis"]
+        summary["diagnosis"] = diagnose(stats.figures(), config) or earlier["diagnosis"]
         write_bytes(run.summary_file, json.dumps(summary, indent=2).encode() + b"\n")
         write_bytes(run.report_file, render_report(run, config, summary).encode())
         return summary
 
     try:
-        launch(job, wishes, lock, on_event, meter.note)
+        launch(job, options, lock, on_event, stats.note)
     except Quit:
         return conclude("stopped", "the operator stopped it")
     except BaseException as error:
@@ -114,7 +114,7 @@ def _train(job: Job, wishes: Wishes, lock: int) -> Message:
                     "interrupted" if isinstance(error, KeyboardInterrupt) else status,
                     str(error) or None,
                 )
-            if wishes.progress and isinstance(error, KeyboardInterrupt):
+            if options.progress and isinstance(error, KeyboardInterrupt):
                 folder = shlex.quote(str(run.path))
                 print(f"go on: smoothrl train --resume {folder}", file=sys.stderr)
         raise
@@ -122,17 +122,21 @@ def _train(job: Job, wishes: Wishes, lock: int) -> Message:
 
 
 def evaluate(
-    wishes: Wishes, folder: Path, version: int | str | None, episodes: int | None, seed: int | None
+    options: RunOptions,
+    folder: Path,
+    version: int | str | None,
+    episodes: int | None,
+    seed: int | None,
 ) -> Message:
     run = RunFolder.open(folder)
-    config = wishes.config(run.read_settings())
+    config = options.config(run.read_settings())
     if episodes is None:
         episodes = config.eval.episodes or (200 if config.environment.sim else 20)
-    return _try(run, config, wishes, "eval", version, episodes, seed)
+    return _try(run, config, options, "eval", version, episodes, seed)
 
 
 def deploy(
-    wishes: Wishes,
+    options: RunOptions,
     folder: Path | None,
     version: int | str | None,
     episodes: int | None,
@@ -143,17 +147,17 @@ def deploy(
     prefix, in_real_time = "shadow" if shadow else "run", {"timing": {"clock": "wall"}}
     if folder:
         run = RunFolder.open(folder)
-        config = wishes.config(run.read_settings(), in_real_time, {"timing": {"latency_ms": None}})
-        return _try(run, config, wishes, prefix, version, episodes, seed)
-    config = replace(wishes, overrides=[in_real_time, *wishes.overrides]).config()
+        config = options.config(run.read_settings(), in_real_time, {"timing": {"latency_ms": None}})
+        return _try(run, config, options, prefix, version, episodes, seed)
+    config = replace(options, overrides=[in_real_time, *options.overrides]).config()
     with RunFolder.create(_new_path(config), config) as run:
-        return _try(run, config, wishes, prefix, version, episodes, seed)
+        return _try(run, config, options, prefix, version, episodes, seed)
 
 
 def _try(
     run: RunFolder,
     config: Config,
-    wishes: Wishes,
+    options: RunOptions,
     prefix: str,
     version: int | str | None,
     episodes: int | None,
@@ -183,16 +187,18 @@ def _try(
         )
 
         def result() -> Message:
-            digests = recordings.digests()
+            summaries = recordings.summaries()
             extra: Message = (
                 {"shadow": True, "recordings": str(recordings.folder)} if shadow else {}
             )
-            if len(versions := sorted({digest.version for digest in digests})) > 1:
+            if len(versions := sorted({summary.version for summary in summaries})) > 1:
                 extra["versions"] = versions
-            return summarise_trials(digests, digests[-1].version if digests else number) | extra
+            return (
+                summarise_trials(summaries, summaries[-1].version if summaries else number) | extra
+            )
 
         try:
-            launch(Job(config, run, trials), wishes, lock)
+            launch(Job(config, run, trials), options, lock)
         except KeyboardInterrupt:
             raise Interrupted(result()) from None
         except Quit:

@@ -10,10 +10,10 @@ from typing import Any
 
 from smoothrl.core.config import Config
 from smoothrl.core.imports import LIVE_OBJECT, call
-from smoothrl.core.interfaces import BasePolicy
+from smoothrl.core.protocols import BasePolicy
 from smoothrl.core.settings import Settings
-from smoothrl.models.loading import Say, backend_of, load_base, make_base
-from smoothrl.models.precision import at_precision
+from smoothrl.policies.loading import Say, backend_of, load_base, make_base
+from smoothrl.policies.precision import at_precision
 from smoothrl.robot.driver import Env, make_env
 
 

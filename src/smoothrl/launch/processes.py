@@ -10,13 +10,13 @@ from smoothrl.core.errors import (
     Quit,
     SafetyStop,
 )
-from smoothrl.core.interfaces import Message
+from smoothrl.core.protocols import Message
 from smoothrl.core.timing import SECOND_NS
-from smoothrl.launch.helper import Helper
 from smoothrl.launch.parts import Parts
 from smoothrl.launch.role_process import RoleProcess, grace_sec
 from smoothrl.launch.roles import Emit
-from smoothrl.monitor.desk import Desk
+from smoothrl.launch.supervisor import Supervisor
+from smoothrl.monitoring.controller import RunController
 from smoothrl.robot.job import Job
 
 _POLL_NS = SECOND_NS // 20
@@ -24,56 +24,60 @@ _CLOSE_SEC = 30.0
 
 
 def _spawn(
-    name: str, door: socket.socket | None, parts: Parts, desk: Desk, job: Job
+    name: str, handover: socket.socket | None, parts: Parts, controller: RunController, job: Job
 ) -> RoleProcess:
     """The robot gets its end of each new role's socket through the `door`."""
-    if door is None:
-        return RoleProcess(name, job, parts, {}, desk)
+    if handover is None:
+        return RoleProcess(name, job, parts, {}, controller)
     robots, theirs = socket.socketpair()
     with robots, contextlib.suppress(OSError):  # a robot that has gone is noticed elsewhere
-        socket.send_fds(door, [b"."], [robots.fileno()])
-    return RoleProcess(name, job, parts, {"robot": theirs}, desk)
+        socket.send_fds(handover, [b"."], [robots.fileno()])
+    return RoleProcess(name, job, parts, {"robot": theirs}, controller)
 
 
-def _pass_on(door: socket.socket | None, emit: Emit, event: Message) -> None:
-    if door and event.get("is") == "gone":
-        door.close()
+def _pass_on(handover: socket.socket | None, emit: Emit, event: Message) -> None:
+    if handover and event.get("is") == "gone":
+        handover.close()
     emit(event)
 
 
-def launch(job: Job, parts: Parts, emit: Emit, desk: Desk) -> None:
+def launch(job: Job, parts: Parts, emit: Emit, controller: RunController) -> None:
     with contextlib.ExitStack() as stack:  # unwinds in reverse, so the robot is ended first
-        helpers: dict[str, Helper] = {}
-        doors: dict[str, socket.socket] = {}
+        supervisors: dict[str, Supervisor] = {}
+        handovers: dict[str, socket.socket] = {}
         is_scored = job.is_scored and not job.robot  # a fleet's learner does both for its members
         learns = job.learns and not job.robot
         for name in ("inference", *["learner"] * learns, *["reward"] * is_scored):
-            door = None
+            handover = None
             if name != "reward":
-                door, doors[name] = socket.socketpair()
-                stack.enter_context(door)
-            spawn = partial(_spawn, name, door, parts, desk)
-            helpers[name] = Helper(name, job, spawn, partial(_pass_on, door, emit), desk)
-            stack.callback(helpers[name].end)
-        for helper in helpers.values():
-            stack.callback(helper.hang_up)
+                handover, handovers[name] = socket.socketpair()
+                stack.enter_context(handover)
+            spawn = partial(_spawn, name, handover, parts, controller)
+            supervisors[name] = Supervisor(
+                name, job, spawn, partial(_pass_on, handover, emit), controller
+            )
+            stack.callback(supervisors[name].end)
+        for supervisor in supervisors.values():
+            stack.callback(supervisor.hang_up)
         if is_scored:
-            helpers["reward"].wait_for("ready")
-        robot = RoleProcess("robot", job, parts, doors, desk)
+            supervisors["reward"].wait_for("ready")
+        robot = RoleProcess("robot", job, parts, handovers, controller)
         stack.callback(lambda: emit({"alert": _KILLED}) if robot.was_killed else None)
         stack.callback(robot.end)
-        desk.connect(robot.channel.send)
+        controller.connect(robot.channel.send)
         if robot.is_thread and not job.check:
             emit({"warning": _THREAD_WARNING})
-        _supervise(robot, list(helpers.values()), emit, desk)
+        _supervise(robot, list(supervisors.values()), emit, controller)
         if is_scored:
-            helpers["reward"].wait_for("caught_up", ask=True)
+            supervisors["reward"].wait_for("caught_up", ask=True)
 
 
-def _supervise(robot: RoleProcess, helpers: list[Helper], emit: Emit, desk: Desk) -> None:
+def _supervise(
+    robot: RoleProcess, supervisors: list[Supervisor], emit: Emit, controller: RunController
+) -> None:
     heard_at = closing_at = None
     while True:
-        if desk.stopped_at and time.monotonic() - desk.stopped_at > grace_sec("robot"):
+        if controller.stopped_at and time.monotonic() - controller.stopped_at > grace_sec("robot"):
             raise Quit  # hanging up on the robot ends it, whatever it is stuck in
         if closing_at and time.monotonic() - closing_at > _CLOSE_SEC:
             emit({"alert": f"the robot's close() hung for {_CLOSE_SEC:g} s"})
@@ -81,20 +85,20 @@ def _supervise(robot: RoleProcess, helpers: list[Helper], emit: Emit, desk: Desk
         try:
             message = robot.receive(time.monotonic_ns() + _POLL_NS)
         except ChannelClosed:  # the robot lost a peer, who knows the cause
-            for helper in helpers:
-                helper.tend(time.monotonic_ns() + 2 * _POLL_NS)
-                if helper.failure:
-                    raise helper.failure from helper.failure.__cause__
+            for supervisor in supervisors:
+                supervisor.tend(time.monotonic_ns() + 2 * _POLL_NS)
+                if supervisor.failure:
+                    raise supervisor.failure from supervisor.failure.__cause__
             raise
-        for helper in helpers if message is None or "heartbeat" in message else ():
-            helper.tend()
+        for supervisor in supervisors if message is None or "heartbeat" in message else ():
+            supervisor.tend()
         if message is None:
-            limit_sec = desk.config.monitors.heartbeat_sec
+            limit_sec = controller.config.monitors.heartbeat_sec
             if heard_at and time.monotonic() - heard_at > limit_sec:
                 heard_at = None
                 reason = f"no heartbeat from the robot for {limit_sec:g} s (monitors.heartbeat_sec)"
-                desk.send({"order": "fault", "reason": reason})
-                if desk.status()["state"] != "estopped":
+                controller.send({"order": "fault", "reason": reason})
+                if controller.status()["state"] != "estopped":
                     emit({"state": "halted", "reason": reason})
                 emit({"alert": reason})
         elif "done" in message:
@@ -106,7 +110,7 @@ def _supervise(robot: RoleProcess, helpers: list[Helper], emit: Emit, desk: Desk
         else:
             if "heartbeat" in message:
                 heard_at = time.monotonic()
-                desk.send({"order": "heartbeat"})
+                controller.send({"order": "heartbeat"})
             emit(message)
 
 

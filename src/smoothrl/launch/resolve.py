@@ -19,7 +19,7 @@ from smoothrl.core.config.relevance import READ_BY
 from smoothrl.core.errors import InputError
 from smoothrl.core.observation import flatten
 from smoothrl.core.settings import Settings
-from smoothrl.tasks import TASKS
+from smoothrl.core.tasks import TASKS
 
 # What the recordings and the checkpoint of a run depend on.
 _FIXED_ON_RESUME = (

@@ -11,14 +11,14 @@ import time
 
 from smoothrl.core.errors import ChannelClosed, SmoothRLError
 from smoothrl.core.imports import LIVE_OBJECT
-from smoothrl.core.interfaces import Message
+from smoothrl.core.protocols import Message
 from smoothrl.launch.parts import Parts
 from smoothrl.launch.realtime import thread_caps
 from smoothrl.launch.roles import error_from, play
-from smoothrl.monitor.desk import Desk
+from smoothrl.monitoring.controller import RunController
 from smoothrl.robot.job import Job
 from smoothrl.robot.watchdog import STOP_SEC
-from smoothrl.wire.stream import StreamChannel
+from smoothrl.transport.stream import StreamChannel
 
 CHILD_VARIABLE = "SMOOTHRL_ROLE"
 
@@ -54,7 +54,12 @@ class RoleProcess:
     _thread: threading.Thread | None = None
 
     def __init__(
-        self, name: str, job: Job, parts: Parts, peers: dict[str, socket.socket], desk: Desk
+        self,
+        name: str,
+        job: Job,
+        parts: Parts,
+        peers: dict[str, socket.socket],
+        controller: RunController,
     ) -> None:
         """It takes over the `peers`, and shares the run's lock for as long as it lives."""
         theirs = self._open(name)
@@ -68,8 +73,10 @@ class RoleProcess:
             self._thread.start()
             return
         passed = {peer: end.fileno() for peer, end in ends.items()}
-        passed |= {} if desk.lock is None else {"lock": desk.lock}
-        self._process = start_child(name, passed, thread_caps(name, job.config), desk.has_keys)
+        passed |= {} if controller.lock is None else {"lock": controller.lock}
+        self._process = start_child(
+            name, passed, thread_caps(name, job.config), controller.has_keys
+        )
         for end in ends.values():
             end.close()
         self.channel.send(job.to_message())

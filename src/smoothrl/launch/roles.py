@@ -10,19 +10,19 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from smoothrl.core import errors
-from smoothrl.core.interfaces import Channel, Message
+from smoothrl.core.protocols import Channel, Message
 from smoothrl.core.timing import SECOND_NS, WallClock
 from smoothrl.launch.parts import Parts
-from smoothrl.launch.rehearsal import Rehearsal
-from smoothrl.robot.job import Job, Surroundings
-from smoothrl.robot.orders import Orders
+from smoothrl.launch.simulated_eval import SimulatedEvaluation
+from smoothrl.robot.commands import CommandState
+from smoothrl.robot.job import Job, RobotContext
 from smoothrl.robot.session import run_robot
-from smoothrl.serve.role import InferenceRole
-from smoothrl.wire.stream import StreamChannel, StreamLine, local_channel
+from smoothrl.serving.inference import InferenceRole
+from smoothrl.transport.stream import ReconnectingChannel, StreamChannel, local_channel
 
 if TYPE_CHECKING:
-    from smoothrl.judge.scorer import Scorer
-    from smoothrl.learn.learner import Learner
+    from smoothrl.rewards.scorer import Scorer
+    from smoothrl.training.trainer import Learner
 
 Emit = Callable[[Message], None]
 
@@ -41,22 +41,24 @@ def make_inference(job: Job, parts: Parts, emit: Emit) -> InferenceRole:
 
 def make_learner(job: Job, parts: Parts, emit: Emit) -> "Learner":
     try:
-        from smoothrl.learn.learner import Learner  # only this role may need torch
+        from smoothrl.training.trainer import Learner  # only this role may need torch
     except ModuleNotFoundError as error:
         raise errors.InputError(f"training needs {error.name}: pip install {error.name}") from None
-    rehearse = Rehearsal(job.config, parts).run if job.config.release.gate.episodes else None
+    evaluate = (
+        SimulatedEvaluation(job.config, parts).run if job.config.release.gate.episodes else None
+    )
     return Learner(
         job.config,
         job.run,
         emit,
-        rehearse,
+        evaluate,
         job.checkpoint,
         lambda: make_inference(job, parts, emit).handle,
     )
 
 
 def make_scorer(job: Job, emit: Emit) -> "Scorer":
-    from smoothrl.judge.scorer import Scorer
+    from smoothrl.rewards.scorer import Scorer
 
     return Scorer(job.config, emit)
 
@@ -76,7 +78,9 @@ def play(
                 work(job, launcher)
             elif role == "robot":
                 size = job.config.async_.queue_size
-                lines = {name: StreamLine(door, name, size) for name, door in peers.items()}
+                lines = {
+                    name: ReconnectingChannel(door, name, size) for name, door in peers.items()
+                }
                 for line in lines.values():
                     stack.callback(line.close)
                 _drive(job, parts, launcher, lines)
@@ -96,37 +100,41 @@ def play(
             launcher.close()  # before the others, so that it hears the cause first
 
 
-def _drive(job: Job, parts: Parts, launcher: StreamChannel, lines: dict[str, StreamLine]) -> None:
-    orders = Orders(job.config, launcher.send, not job.check, job.run.path if job.moves else None)
+def _drive(
+    job: Job, parts: Parts, launcher: StreamChannel, lines: dict[str, ReconnectingChannel]
+) -> None:
+    commands = CommandState(
+        job.config, launcher.send, not job.check, job.run.path if job.moves else None
+    )
 
-    def take(order: Message) -> None:
+    def take(command: Message) -> None:
         refusal = None
         try:
-            orders.give(order)
+            commands.give(command)
         except errors.SmoothRLError as error:
             refusal = str(error)
-        if "id" in order:
-            launcher.send({"ack": order["id"], "refusal": refusal})
+        if "id" in command:
+            launcher.send({"ack": command["id"], "refusal": refusal})
 
     def listen() -> None:
         with contextlib.suppress(errors.ChannelClosed):
-            while order := launcher.receive():
-                take(order)
+            while command := launcher.receive():
+                take(command)
 
     def end_with_launcher() -> None:
         launcher.closed.wait()
-        orders.end(KeyboardInterrupt())
+        commands.end(KeyboardInterrupt())
 
-    while order := launcher.receive(0):  # those given while this process was starting
-        take(order)
+    while command := launcher.receive(0):  # those given while this process was starting
+        take(command)
     for task in (listen, end_with_launcher):
         threading.Thread(target=task, daemon=True).start()
-    around = Surroundings(
-        WallClock(), lines["inference"], lines.get("learner"), launcher.send, orders
+    context = RobotContext(
+        WallClock(), lines["inference"], lines.get("learner"), launcher.send, commands
     )
     with parts.open_env(job.config) as env:
         try:  # the launcher hears the outcome first, in case closing hangs
-            run_robot(job, env, around)
+            run_robot(job, env, context)
             launcher.send({"closing": True})
         except BaseException as error:
             launcher.send({"error": _error_message("robot", error)})
@@ -146,12 +154,12 @@ def _answer(role: str, job: Job, parts: Parts, launcher: StreamChannel, robot: C
 
 
 def _share_inference(job: Job, parts: Parts, launcher: StreamChannel) -> None:
-    from smoothrl.serve import gatherer, replica
+    from smoothrl.serving import replica, run_batcher
 
     def fail(error: BaseException) -> None:
         launcher.send({"error": _error_message("inference", error)})
 
-    batches = gatherer.Gatherer(make_inference(job, parts, launcher.send))
+    batches = run_batcher.RunBatcher(make_inference(job, parts, launcher.send))
     host = os.environ.get(NODE_VARIABLE, "127.0.0.1")
     with replica.serving(batches, host, job.place["key"], fail) as url:
         launcher.send({"listening": url})

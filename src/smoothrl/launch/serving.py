@@ -12,19 +12,19 @@ import uvicorn
 
 from smoothrl.core.config import ActionsConfig, Config
 from smoothrl.core.errors import InputError
-from smoothrl.core.interfaces import Message
 from smoothrl.core.memory import keep_heap
+from smoothrl.core.protocols import Message
 from smoothrl.core.settings import Settings
 from smoothrl.launch.resolve import resolve
-from smoothrl.models.loading import load_base
-from smoothrl.models.pipeline import Pipeline
-from smoothrl.serve.app import make_app
-from smoothrl.serve.follower import Corrected, Follower
-from smoothrl.serve.service import Service
-from smoothrl.store.run_folder import RunFolder
-from smoothrl.wire import access
-from smoothrl.wire.codec import ENVELOPE, CodecError, encode
-from smoothrl.wire.endpoint import Endpoint
+from smoothrl.policies.loading import load_base
+from smoothrl.policies.pipeline import Pipeline
+from smoothrl.serving.app import make_app
+from smoothrl.serving.corrected import CorrectedPolicy, RegistryWatcher
+from smoothrl.serving.service import Service
+from smoothrl.storage.run_folder import RunFolder
+from smoothrl.transport import access
+from smoothrl.transport.codec import ENVELOPE, CodecError, encode
+from smoothrl.transport.endpoint import Endpoint
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,8 @@ def _configure(path: str, overrides: list[Settings]) -> tuple[Config, RunFolder 
 def _start(service: Service, config: Config, run: RunFolder | None, workers: int) -> None:
     pipelines = [Pipeline(load_base(config, _say), config.model) for _ in range(workers)]
     if run:
-        follower = Follower(run, _say)
-        models = [Corrected(pipeline, follower) for pipeline in pipelines]
+        watcher = RegistryWatcher(run, _say)
+        models = [CorrectedPolicy(pipeline, watcher) for pipeline in pipelines]
         timing = vars(config.timing.frames)
         service.start(models, {**models[0].declared, **timing, ENVELOPE: {"protocol": 1}})
         return

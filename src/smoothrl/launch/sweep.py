@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from smoothrl.core.errors import InputError, describe
-from smoothrl.core.interfaces import Message
 from smoothrl.core.observation import flatten
+from smoothrl.core.protocols import Message
 from smoothrl.launch.resolve import resolve
 from smoothrl.launch.sweep_plan import Cell
-from smoothrl.monitor.comparison import compare, table
-from smoothrl.store.files import check_format, try_lock, write_bytes
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.monitoring.comparison import compare, table
+from smoothrl.storage.files import check_format, try_lock, write_bytes
+from smoothrl.storage.run_folder import RunFolder
 
 FORMAT = 1
 

@@ -14,7 +14,7 @@ from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.observation import flatten
 from smoothrl.core.settings import Settings
-from smoothrl.launch.wishes import Wishes
+from smoothrl.launch.options import RunOptions
 
 MAX_RUNS = 10_000
 
@@ -78,7 +78,7 @@ def read_plan(file: Path, overrides: Settings) -> list[Cell]:
 
 def _config(folder: Path, source: Any, layers: list[Settings]) -> Config:
     file = folder / str(source) if source is not None else None
-    config = Wishes(file, layers, progress=False, folders=[folder]).config()
+    config = RunOptions(file, layers, progress=False, folders=[folder]).config()
     if not config.environment.sim or config.control.operator or not config.async_.rollout_workers:
         raise InputError("a sweep starts and restarts runs by itself, so it takes only simulations")
     return config

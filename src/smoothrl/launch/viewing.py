@@ -7,17 +7,17 @@ import threading
 from pathlib import Path
 
 from smoothrl.core.errors import RequestError
-from smoothrl.core.interfaces import Message
+from smoothrl.core.protocols import Message
 from smoothrl.launch.resolve import resolve
-from smoothrl.monitor import control_api
-from smoothrl.monitor.desk import Desk
-from smoothrl.monitor.snapshot import status_on_disk
-from smoothrl.store.run_folder import RunFolder
-from smoothrl.wire.endpoint import Endpoint
-from smoothrl.wire.prometheus import Figure
+from smoothrl.monitoring import control_api
+from smoothrl.monitoring.controller import RunController
+from smoothrl.monitoring.snapshot import status_on_disk
+from smoothrl.storage.run_folder import RunFolder
+from smoothrl.transport.endpoint import Endpoint
+from smoothrl.transport.prometheus import Metric
 
 
-class _Archive(Desk):
+class _Archive(RunController):
     """It has no robot to give orders to. Versions can still be promoted."""
 
     def status(self) -> Message:
@@ -33,24 +33,24 @@ class _Archive(Desk):
             }
         return status
 
-    def metrics(self) -> list[Figure]:
+    def metrics(self) -> list[Metric]:
         return []
 
-    def order(self, by: str, name: str, **details: object) -> Message:
+    def command(self, by: str, name: str, **details: object) -> Message:
         raise RequestError(
             "this only shows the folder; a live run takes orders on its own port", 409
         )
 
     def change(self, by: str, wanted: Message) -> Message:
-        return self.order(by, "settings")
+        return self.command(by, "settings")
 
 
 def view(folder: Path, endpoint: Endpoint, may_move: bool) -> None:
     """Until Ctrl-C. With `may_move`, a port that is taken gives way to any other."""
     run = RunFolder.open(folder)
-    desk = _Archive(resolve([run.read_settings()]), run, False)
+    controller = _Archive(resolve([run.read_settings()]), run, False)
     endpoint.check()
     listener = endpoint.listen(may_move)
-    with listener, control_api.serving(desk, endpoint, listener, {}):
+    with listener, control_api.serving(controller, endpoint, listener, {}):
         print(f"dashboard: {endpoint.url('http', listener)}", file=sys.stderr, flush=True)
         threading.Event().wait()

@@ -1,17 +1,17 @@
 """Every role in this process, on the virtual clock."""
 
-from smoothrl.core.interfaces import Message
+from smoothrl.core.protocols import Message
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.parts import Parts
 from smoothrl.launch.roles import Emit, make_inference, make_learner, make_scorer
-from smoothrl.robot.job import Job, Surroundings
-from smoothrl.robot.orders import Orders
+from smoothrl.robot.commands import CommandState
+from smoothrl.robot.job import Job, RobotContext
 from smoothrl.robot.session import run_robot
-from smoothrl.wire.inline import InlineChannel
+from smoothrl.transport.inline import InlineChannel
 
 
 def launch(job: Job, parts: Parts, emit: Emit) -> None:
-    clock, orders = VirtualClock(), Orders(job.config, emit, can_wait=False)
+    clock, commands = VirtualClock(), CommandState(job.config, emit, can_wait=False)
     scorer = make_scorer(job, emit) if job.is_scored else None
 
     def tell(event: Message) -> None:
@@ -24,4 +24,4 @@ def launch(job: Job, parts: Parts, emit: Emit) -> None:
         learner = (
             InlineChannel(make_learner(job, parts, emit).handle, clock) if job.learns else None
         )
-        run_robot(job, env, Surroundings(clock, inference, learner, tell, orders))
+        run_robot(job, env, RobotContext(clock, inference, learner, tell, commands))

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from smoothrl.control.fallback import Fallback, Mode
-from smoothrl.control.gate import Gate, Motion
+from smoothrl.control.safety_filter import Motion, SafetyFilter
 from smoothrl.core import imports
 from smoothrl.core.config import Config
+from smoothrl.core.episode import Controller
 from smoothrl.core.errors import InputError
-from smoothrl.core.interfaces import Array, Clock
-from smoothrl.core.ledger import Controller
+from smoothrl.core.protocols import Array, Clock
 from smoothrl.core.timing import SECOND_NS
 from smoothrl.robot.driver import Driver, Step
 
@@ -71,7 +71,7 @@ class ThroughLocal(Direct):
         driver: Driver,
         clock: Clock,
         on_tick: Callable[[int], None],
-        gate: Gate,
+        safety_filter: SafetyFilter,
     ) -> None:
         super().__init__(config, driver, clock, on_tick)
         if driver.is_discrete:
@@ -86,8 +86,10 @@ class ThroughLocal(Direct):
                 "act(observation, command)"
             )
         steps = np.float32(self._steps)
-        self._gate = replace(
-            gate, max_step=gate.max_step / steps, max_accel=gate.max_accel / steps**2
+        self._safety_filter = replace(
+            safety_filter,
+            max_step=safety_filter.max_step / steps,
+            max_accel=safety_filter.max_accel / steps**2,
         )
         self._fallback = Fallback(local, config.timing.control_hz, self._steps)
 
@@ -109,10 +111,10 @@ class ThroughLocal(Direct):
             if mode == "remote" and self._driver.is_emergency and not self._is_steered:
                 mode = "fallback"  # which does not wait for the next frame
             wanted, acted = self._act(action, mode)
-            admitted = self._gate.admit(wanted, self._motion)
+            admitted = self._safety_filter.admit(wanted, self._motion)
             parts.append(part := super().send(admitted, acted, deadline_ns))
             self._last = part.step.executed
-            self._motion = self._gate.after(self._motion, wanted, self._last)
+            self._motion = self._safety_filter.after(self._motion, wanted, self._last)
             deadline_ns += self.period_ns + part.slip_ns
             if part.step.terminated or part.step.truncated:
                 break
@@ -120,7 +122,7 @@ class ThroughLocal(Direct):
 
     def _act(self, command: Array, mode: Mode) -> tuple[Array, Mode]:
         """The action (A,) that is wanted, and whose it is."""
-        is_delta, answer = self._gate.is_delta, None
+        is_delta, answer = self._safety_filter.is_delta, None
         if mode != "hold":
             with self._driver.calling("local.policy"):
                 given = command.copy() if mode == "remote" else None
@@ -129,14 +131,14 @@ class ThroughLocal(Direct):
         if answer is None:
             held = command if self._last is None else self._last
             answer, mode = np.where(is_delta, np.float32(0), held), "hold"
-        return self._fallback.faded(self._gate.checked(answer), mode, self._last), mode
+        return self._fallback.faded(self._safety_filter.checked(answer), mode, self._last), mode
 
     def _joined(self, parts: list[Sent], command: Array) -> Sent:
         steps, modes = [part.step for part in parts], {part.mode for part in parts}
         rows = np.stack([step.executed for step in steps])
         by_human = any(step.by_human for step in steps)
         if by_human or modes != {"remote"}:
-            command = np.where(self._gate.is_delta, rows.sum(axis=0), rows[-1])
+            command = np.where(self._safety_filter.is_delta, rows.sum(axis=0), rows[-1])
         whole = replace(
             steps[-1],
             executed=command,

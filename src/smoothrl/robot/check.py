@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from smoothrl import demos
+from smoothrl.algorithms.direct.spec import DirectSpec
+from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.control.decisions import fault_in
-from smoothrl.control.gate import Gate
+from smoothrl.control.safety_filter import SafetyFilter
 from smoothrl.core.config import Config
-from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.errors import InputError
-from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.observation import forms_of
-from smoothrl.core.residual_spec import ResidualSpec
+from smoothrl.core.protocols import Array, Message
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS, Timing
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight import (
@@ -31,12 +31,14 @@ _CALLS = (5, 40)  # the fewest and the most, around this much time:
 _DURATION_NS = 8 * SECOND_NS
 
 
-def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -> Message:
+def check(
+    loop: ControlLoop, driver: ShadowDriver, safety_filter: SafetyFilter, config: Config
+) -> Message:
     """`findings` each have a `topic`, a `verdict` (ok, unknown or problem) and a `text`."""
-    check_algorithm(config, gate, learns=False)
+    check_algorithm(config, safety_filter, learns=False)
     loop.reset(0)
     first = loop.probe()
-    spec = spec_of(first, config, gate, driver.declared)
+    spec = spec_of(first, config, safety_filter, driver.declared)
     answer, timing = first.answer, config.timing.frames
     about, horizon = answer["about"], horizon_of(answer, spec)
     findings = []
@@ -49,7 +51,7 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
         raise InputError(fault)
     note("observation", "ok", f"the robot gives {_listed(forms_of(first.observation))}")
     note("inputs", "ok", f"the base took {_listed(about['sent'])}")
-    chunks = f"chunks of {len(answer['actions'])} rows and {len(gate.low)} dimensions"
+    chunks = f"chunks of {len(answer['actions'])} rows and {len(safety_filter.low)} dimensions"
     note("actions", "ok", "the head chooses them" if isinstance(spec, DirectSpec) else chunks)
     for kind in ("action_names", "state_names", "action_units"):
         silent = [
@@ -76,7 +78,7 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
             note("images", "unknown", f"'{key}' is {layout}; the base declares nothing to compare")
     if driver.is_blind:
         note("ranges", "unknown", "the robot has no get_observation(), so the base saw zeros")
-    elif problem := out_of_range(answer, gate):
+    elif problem := out_of_range(answer, safety_filter):
         note("ranges", "problem", problem)
     else:
         state = ", and the state in the base's range" if "state_low" in about else ""
@@ -88,14 +90,14 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
         rows = min(timing.frames_in(MARGIN * (again.answered_ns - again.asked_ns)), horizon // 2)
     if isinstance(spec, ResidualSpec):
         samples = samples_of(loop)
-        for finding in _bound(samples, gate, timing, driver.is_blind):
+        for finding in _bound(samples, safety_filter, timing, driver.is_blind):
             note(*finding)
         if config.train.demos:
             shown = demos.read_for(spec, config.train.demos)
             note("demos", "ok", demos.described(shown))
             for text in demos.doubts(shown, spec):
                 note("demos", "unknown", text)
-    committed = gate.clip(np.resize(answer["actions"], (rows, len(gate.low))))
+    committed = safety_filter.clip(np.resize(answer["actions"], (rows, len(safety_filter.low))))
     is_stated = isinstance(spec, ResidualSpec) and config.model.candidates != "auto"
     candidates = int(config.model.candidates) if is_stated else 1
     latencies_ns = _measure(loop, committed, candidates)
@@ -146,15 +148,17 @@ def check(loop: ControlLoop, driver: ShadowDriver, gate: Gate, config: Config) -
 
 
 def _bound(
-    samples: Array, gate: Gate, timing: Timing, is_blind: bool
+    samples: Array, safety_filter: SafetyFilter, timing: Timing, is_blind: bool
 ) -> Iterator[tuple[str, str, str]]:
-    bound = recommended_bound(samples, gate, max(timing.execution.stop, 2)).tolist()
+    bound = recommended_bound(samples, safety_filter, max(timing.execution.stop, 2)).tolist()
     basis = "the base's spread" if len(samples) > 1 else "a base that does not sample"
     typed = json.dumps(bound, separators=(",", ":"))
     text = f"train.residual_bound={typed} is recommended, from the action range and {basis}"
     yield "bound", "unknown" if is_blind else "ok", text + ", on a blank observation" * is_blind
-    at_an_end = ((samples <= gate.low) | (samples >= gate.high))[:, 0].all(axis=0)
-    for i in np.flatnonzero(at_an_end & ~gate.is_delta & (gate.low < gate.high)):
+    at_an_end = ((samples <= safety_filter.low) | (samples >= safety_filter.high))[:, 0].all(axis=0)
+    for i in np.flatnonzero(
+        at_an_end & ~safety_filter.is_delta & (safety_filter.low < safety_filter.high)
+    ):
         text = (
             f"action {i} is at an end of its range; if it is a gripper that the head should open "
             "and close, give it a bound of more than half that range"

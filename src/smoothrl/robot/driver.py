@@ -10,14 +10,14 @@ from typing import Any, cast
 import gymnasium
 import numpy as np
 
+from smoothrl.adapters.lerobot import LeRobotEnv
 from smoothrl.core import imports
 from smoothrl.core.config import Config
 from smoothrl.core.declarations import declarations
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError, describe
-from smoothrl.core.interfaces import Array
 from smoothrl.core.observation import images_of, map_images
-from smoothrl.robot.lerobot import LeRobotEnv
-from smoothrl.tasks import TASKS
+from smoothrl.core.protocols import Array
+from smoothrl.core.tasks import TASKS
 
 Env = gymnasium.Env[Any, Any]
 
@@ -29,7 +29,7 @@ def make_env(config: Config) -> Env:
         kwargs = {**kwargs, "action_mode": config.environment.action_mode}
         return cast(Env, imports.call(LeRobotEnv, kwargs, "environment.kwargs", name))
     if name == "android":
-        from smoothrl.android.env import AndroidEnv
+        from smoothrl.adapters.android.env import AndroidEnv
 
         return cast(Env, imports.call(AndroidEnv, kwargs, "environment.kwargs", name))
     if ":" in name and not re.search(r"-v\d+$", name):  # module:Name-v0 is Gymnasium's own form
@@ -113,7 +113,7 @@ class Driver:
         """Around the user's code while the robot may be moving. The watchdog looks on."""
         self.busy = name, time.monotonic()
         try:
-            with blame(name, failure):
+            with raising_as(name, failure):
                 yield
         finally:
             self.busy = None
@@ -127,7 +127,7 @@ class Driver:
         self.observation, self._steps, self._has_reset = result[0], 0, True
         info = result[1] if isinstance(result[1], Mapping) else {}
         self.legal, start = info.get("action_mask"), info.get("executed_action")
-        with blame("reset", InputError):
+        with raising_as("reset", InputError):
             self.is_emergency = bool(info.get("emergency"))
             self.start = None if start is None else self._as_action(start)
         if self.start is not None and not self._is_action(self.start):
@@ -141,9 +141,9 @@ class Driver:
             return None
         with self.calling("get_intervention"):
             wanted = self._intervention()
-            return None if wanted is None else self.as_wish(wanted)
+            return None if wanted is None else self.as_intervention(wanted)
 
-    def as_wish(self, wanted: Any) -> Array:
+    def as_intervention(self, wanted: Any) -> Array:
         """A person's action or offset, before anything is added to it."""
         if not self._is_action(action := self._as_action(wanted)):
             raise SafetyStop(
@@ -158,7 +158,7 @@ class Driver:
         command = int(action[0]) if self.is_discrete else action.astype(self.action_space.dtype)
         with self.calling("step"):
             result = self._env.step(command)
-        with blame("step", SmoothRLError):
+        with raising_as("step", SmoothRLError):
             self.observation, reward, terminated, truncated, info = result
             self._steps += 1
             self.legal, self.is_emergency = info.get("action_mask"), bool(info.get("emergency"))
@@ -216,7 +216,7 @@ class Driver:
     def force_stop(self) -> None:
         """From another thread, beside a call that does not return. `safe_stop` still follows it."""
         if self._safe_stop:
-            with blame("safe_stop", SmoothRLError):
+            with raising_as("safe_stop", SmoothRLError):
                 self._safe_stop()
 
     @property
@@ -258,7 +258,7 @@ def _copy(value: Any, key: str = "") -> Any:
 
 
 @contextlib.contextmanager
-def blame(method: str, failure: type[SmoothRLError]) -> Iterator[None]:
+def raising_as(method: str, failure: type[SmoothRLError]) -> Iterator[None]:
     try:
         yield
     except SmoothRLError:

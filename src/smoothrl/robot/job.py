@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from smoothrl.core.config import Config
-from smoothrl.core.interfaces import Clock, Line, Message
-from smoothrl.robot.orders import Orders
-from smoothrl.store.recordings import Recordings
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.core.protocols import Clock, Message, RestartableChannel
+from smoothrl.robot.commands import CommandState
+from smoothrl.storage.recordings import Recordings
+from smoothrl.storage.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -91,13 +91,13 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class RobotContext:
     """What a launcher gives the robot's role."""
 
     clock: Clock
-    inference: Line
-    learner: Line | None
+    inference: RestartableChannel
+    learner: RestartableChannel | None
     emit: Callable[[Message], None]  # progress, for whoever watches
-    orders: Orders
-    seat: int | None = None  # its number, if it shares its process with other simulations
+    commands: CommandState
+    env_index: int | None = None  # its number, if it shares its process with other simulations
     idle: Callable[[], None] | None = None  # how it waits there for a ticket

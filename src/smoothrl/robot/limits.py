@@ -5,19 +5,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.control.gate import ChoiceGate, Constraint, Gate
+from smoothrl.control.safety_filter import Constraint, DiscreteFilter, SafetyFilter
 from smoothrl.core import imports
 from smoothrl.core.config import Config
 from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.errors import InputError
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 from smoothrl.robot.driver import Driver
 
 
-def make_gate(config: Config, driver: Driver) -> Gate:
+def make_safety_filter(config: Config, driver: Driver) -> SafetyFilter:
     """Stated bounds can narrow the action space, and never widen it."""
     if driver.is_discrete:
-        return _choice_gate(config, driver)
+        return _discrete_filter(config, driver)
     if not config.environment.sim and (problem := config.unstated_for_hardware(False)):
         raise InputError(f"{problem} (safety.idle_action is only for Discrete actions)")
     space, size, safety = driver.action_space, driver.size, config.safety
@@ -42,10 +42,10 @@ def make_gate(config: Config, driver: Driver) -> Gate:
             "change environment.action_mode, safety.low or safety.high"
         )
     max_step, max_accel = (-_rounded_up(-limit(name, np.inf)) for name in ("max_step", "max_accel"))
-    return Gate(low, high, max_step, max_accel, is_delta, _constraint(config, driver))
+    return SafetyFilter(low, high, max_step, max_accel, is_delta, _constraint(config, driver))
 
 
-def _choice_gate(config: Config, driver: Driver) -> Gate:
+def _discrete_filter(config: Config, driver: Driver) -> SafetyFilter:
     space, idle = driver.action_space, config.safety.idle_action
     choices = range(int(space.start), int(space.start + space.n))
     if idle is not None and idle not in choices:
@@ -55,7 +55,7 @@ def _choice_gate(config: Config, driver: Driver) -> Gate:
         )
     free = np.array([np.inf], np.float32)
     constraint = _constraint(config, driver)
-    return ChoiceGate(-free, free, free, free, np.array([False]), constraint, choices, idle)
+    return DiscreteFilter(-free, free, free, free, np.array([False]), constraint, choices, idle)
 
 
 def _constraint(config: Config, driver: Driver) -> Constraint | None:

@@ -7,23 +7,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from smoothrl.control.arbiter import Arbiter
 from smoothrl.control.decisions import fault_in
-from smoothrl.control.gate import Motion
+from smoothrl.control.head import Head, Proposal
+from smoothrl.control.intervention import Arbiter
 from smoothrl.control.monitors import FrameMonitors
-from smoothrl.control.proposal import Head, Proposal
+from smoothrl.control.safety_filter import Motion
 from smoothrl.control.scheduler import Request, Scheduler
 from smoothrl.core.config import Config
+from smoothrl.core.episode import Episode, Frame
 from smoothrl.core.errors import SafetyStop
-from smoothrl.core.interfaces import Array, Clock, Line
-from smoothrl.core.ledger import Episode, Frame
 from smoothrl.core.observation import state_of
+from smoothrl.core.protocols import Array, Clock, RestartableChannel
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
 from smoothrl.robot.actuation import Direct, ThroughLocal
+from smoothrl.robot.commands import CommandState
 from smoothrl.robot.driver import Driver
-from smoothrl.robot.limits import make_gate
-from smoothrl.robot.link import Call, InferenceLink
-from smoothrl.robot.orders import Orders
+from smoothrl.robot.inference_client import Call, InferenceClient
+from smoothrl.robot.limits import make_safety_filter
 from smoothrl.robot.teleoperation import Teleoperation
 
 _POLL_NS = {"wall": 5 * MILLISECOND_NS, "virtual": SECOND_NS}  # for an order, while it waits
@@ -31,14 +31,19 @@ _POLL_NS = {"wall": 5 * MILLISECOND_NS, "virtual": SECOND_NS}  # for an order, w
 
 class ControlLoop:
     def __init__(
-        self, config: Config, driver: Driver, inference: Line, clock: Clock, orders: Orders
+        self,
+        config: Config,
+        driver: Driver,
+        inference: RestartableChannel,
+        clock: Clock,
+        commands: CommandState,
     ) -> None:
-        self.gate = make_gate(config, driver)
-        self.link = InferenceLink(inference, clock, config.timing, driver.declared)
-        self._driver, self._clock, self._orders = driver, clock, orders
+        self.safety_filter = make_safety_filter(config, driver)
+        self.link = InferenceClient(inference, clock, config.timing, driver.declared)
+        self._driver, self._clock, self._commands = driver, clock, commands
         self._timeouts, self._timing = config.async_, config.timing.frames
         self._output = (
-            ThroughLocal(config, driver, clock, self._on_step, self.gate)
+            ThroughLocal(config, driver, clock, self._on_step, self.safety_filter)
             if config.local.policy
             else Direct(config, driver, clock, self._on_tick)
         )
@@ -46,13 +51,13 @@ class ControlLoop:
         lead_ns = min(3 * MILLISECOND_NS, self._output.period_ns // 2)
         self._lead_ns = lead_ns if config.timing.clock == "wall" else 0
         self._poll_ns = _POLL_NS[config.timing.clock]
-        self._scheduler = Scheduler(self._timing, self.gate.is_delta)
-        self._arbiter = Arbiter(config.intervention, self._scheduler, self.gate)
+        self._scheduler = Scheduler(self._timing, self.safety_filter.is_delta)
+        self._arbiter = Arbiter(config.intervention, self._scheduler, self.safety_filter)
         self._motion, self._keeps_all = Motion(), config.logging.all_observations
         self._refusal: str | None = None  # why the newest chunk was refused, if it was
         self._early: Call | None = None  # a good reply that waits for its rows to start
         self.candidates = 1  # that the base samples for a head that takes several
-        self.monitors = FrameMonitors(config, self.gate)
+        self.monitors = FrameMonitors(config, self.safety_filter)
 
     def run(
         self,
@@ -66,7 +71,7 @@ class ControlLoop:
         """Fill in the episode, calling `record` after each frame. It keeps all that ran."""
         scheduler, clock, timing = self._scheduler, self._clock, self._timing
         self.link.begin(episode.seed)
-        self._orders.enter("resetting")
+        self._commands.enter("resetting")
         began_ns = time.monotonic_ns()
         self.reset(episode.seed)
         episode.reset_ns = time.monotonic_ns() - began_ns
@@ -74,14 +79,14 @@ class ControlLoop:
         candidates = self.candidates if head.takes_candidates else 1
         if teleoperator:
             teleoperator.reset()
-        self._orders.enter("running")
+        self._commands.enter("running")
         started_ns, origin_ns, origin_frame, starved = 0, 0, 0, 0
         while episode.ending == "cut_short":
             seq = scheduler.frame
             deadline_ns = origin_ns + timing.duration_ns(seq - origin_frame)
             while seq and (call := self._receive(deadline_ns - self._lead_ns)):
                 self._take(call, episode, head)
-            if seq and self._orders.judge(episode):
+            if seq and self._commands.judge(episode):
                 break
             state = self._state(head) if head.is_reactive else None
             waits = scheduler.will_wait
@@ -131,19 +136,19 @@ class ControlLoop:
         self, episode: Episode, person: Array | None, deadline_ns: int, starved: int
     ) -> tuple[Frame, int]:
         """One command, through the gate to the driver. Also by how much later ones are put off."""
-        scheduler, gate = self._scheduler, self.gate
+        scheduler, safety_filter = self._scheduler, self.safety_filter
         seq, (command, wanted) = scheduler.frame, self._arbiter.steer(person)
         mode = self._output.mode(command.controller if person is None else "human")
         if starved + (mode == "hold") > self._timeouts.sample_timeout_sec * self._timing.control_hz:
             raise self._starvation(self._timeouts.sample_timeout_sec, "sample_timeout_sec")
         if mode != "remote":
-            wanted = gate.resting(scheduler.hold().proposed)
-        action = gate.admit(wanted, self._motion, self._driver.legal)
+            wanted = safety_filter.resting(scheduler.hold().proposed)
+        action = safety_filter.admit(wanted, self._motion, self._driver.legal)
         sent = self._output.send(action, mode, deadline_ns)
 
         step, controller = sent.step, command.controller if sent.mode == "remote" else sent.mode
         by_human = step.by_human or person is not None
-        self._motion = gate.after(
+        self._motion = safety_filter.after(
             self._motion,
             step.executed if step.by_human or controller == "fallback" else wanted,
             step.executed,
@@ -182,7 +187,7 @@ class ControlLoop:
         self.link.collect(self._clock.now_ns())  # so that a reply's latency is not rounded up
 
     def reset(self, seed: int) -> None:
-        self._orders.check()
+        self._commands.check()
         self._scheduler.reset()
         self.link.cancel()
         self.monitors.reset()
@@ -202,7 +207,7 @@ class ControlLoop:
     ) -> None:
         committed = request.committed
         if committed is not None:
-            committed = self.gate.foresee(committed, self._motion)
+            committed = self.safety_filter.foresee(committed, self._motion)
         observation, now_ns = self._driver.observe(), self._clock.now_ns()
         legal = None if self._driver.legal is None else np.array(self._driver.legal)
         self.link.ask(
@@ -213,10 +218,10 @@ class ControlLoop:
 
     def _receive(self, until_ns: int) -> Call | None:
         while True:
-            self._orders.check()
+            self._commands.check()
             step_ns = min(until_ns, self._clock.now_ns() + self._poll_ns)
             if (call := self.link.receive(step_ns)) or step_ns == until_ns:
-                self._orders.check()
+                self._commands.check()
                 return call
 
     def _wait_for(self, request: Request, timeout_key: str = "first_chunk_timeout_sec") -> Call:
@@ -290,5 +295,5 @@ class ControlLoop:
 
     def _obey(self, fault: str | None) -> None:
         if fault:
-            self._orders.fault(fault)
-        self._orders.check()
+            self._commands.fault(fault)
+        self._commands.check()

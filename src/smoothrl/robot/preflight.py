@@ -6,21 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
+from smoothrl.algorithms.direct.spec import DirectSpec
+from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.control.decisions import fault_in
-from smoothrl.control.gate import ChoiceGate, Gate
+from smoothrl.control.safety_filter import DiscreteFilter, SafetyFilter
 from smoothrl.core.config import Config, RewardModelConfig
-from smoothrl.core.direct_spec import DirectSpec
 from smoothrl.core.errors import InputError
-from smoothrl.core.head_spec import HeadSpec
-from smoothrl.core.interfaces import Array, Message
 from smoothrl.core.observation import shapes_of, state_of
-from smoothrl.core.residual_spec import ResidualSpec
+from smoothrl.core.protocols import Array, Message
 from smoothrl.core.score import CLASSIFIER, CLASSIFIER_FORMAT
+from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import MILLISECOND_NS, Timing
-from smoothrl.robot.link import Call
+from smoothrl.robot.inference_client import Call
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.sampling import fitting_candidates, recommended_bound, samples_of
-from smoothrl.store.files import read_tensors
+from smoothrl.storage.files import read_tensors
 
 _CALLS = 4  # the first call may be slow for reasons that do not last
 _SEAM_STRIDES = 3
@@ -38,11 +38,11 @@ def preflight(
 
     What a base makes of a blank observation (`is_blind`) says nothing about its ranges.
     """
-    timing, gate = config.timing.frames, loop.gate
+    timing, safety_filter = config.timing.frames, loop.safety_filter
     latencies_ns = []
     for _ in range(_CALLS):
         call = loop.probe()
-        spec = spec_of(call, config, gate, declared)
+        spec = spec_of(call, config, safety_filter, declared)
         if fault := fault_in(call.answer, call.observation, spec):
             raise InputError(fault)
         latencies_ns.append(call.answered_ns - call.asked_ns)
@@ -50,7 +50,7 @@ def preflight(
             break
     else:
         warn(_too_slow(min(latencies_ns), horizon_of(call.answer, spec), timing))
-    if not is_blind and (problem := out_of_range(call.answer, gate)):
+    if not is_blind and (problem := out_of_range(call.answer, safety_filter)):
         if not config.environment.sim:
             raise InputError(problem)
         warn(problem)
@@ -60,7 +60,11 @@ def preflight(
 def with_samples(spec: HeadSpec, loop: ControlLoop, config: Config, about: Message) -> HeadSpec:
     """Settle an `auto` bound, and tell the loop how many candidates to ask for."""
     is_auto = config.train.residual_bound == "auto"
-    if isinstance(spec, DirectSpec) or isinstance(loop.gate, ChoiceGate) or about.get("corrected"):
+    if (
+        isinstance(spec, DirectSpec)
+        or isinstance(loop.safety_filter, DiscreteFilter)
+        or about.get("corrected")
+    ):
         return spec
     chooses = isinstance(spec, ResidualSpec)
     samples = None
@@ -74,7 +78,7 @@ def with_samples(spec: HeadSpec, loop: ControlLoop, config: Config, about: Messa
             spec = replace(spec, robot={**spec.robot, "has_unused_samples": True})
     if samples is None or not is_auto:
         return spec
-    bound = recommended_bound(samples, loop.gate, spec.budget + spec.stride)
+    bound = recommended_bound(samples, loop.safety_filter, spec.budget + spec.stride)
     robot = {**spec.robot, "is_bound_measured": True}
     return replace(spec, residual_bound=tuple(bound.tolist()), robot=robot)
 
@@ -84,8 +88,8 @@ def horizon_of(answer: Message, spec: HeadSpec) -> int:
     return _ANY_BUDGET if isinstance(spec, DirectSpec) else len(answer["actions"])
 
 
-def check_algorithm(config: Config, gate: Gate, learns: bool) -> None:
-    algorithm, is_discrete = config.train.algorithm, isinstance(gate, ChoiceGate)
+def check_algorithm(config: Config, safety_filter: SafetyFilter, learns: bool) -> None:
+    algorithm, is_discrete = config.train.algorithm, isinstance(safety_filter, DiscreteFilter)
     if config.train.corrects and is_discrete and learns:
         raise InputError(
             f"train.algorithm {algorithm} corrects the actions of a Box, and the robot's are "
@@ -96,7 +100,9 @@ def check_algorithm(config: Config, gate: Gate, learns: bool) -> None:
             "train.algorithm dqn needs Discrete actions, and the robot's are a Box; use ppo, or "
             "residual with a base"
         )
-    if algorithm == "ppo" and not (is_discrete or np.abs([gate.low, gate.high]).max() < 1e30):
+    if algorithm == "ppo" and not (
+        is_discrete or np.abs([safety_filter.low, safety_filter.high]).max() < 1e30
+    ):
         raise InputError(
             "ppo's actions span the robot's bounds, and it has none; state safety.low and "
             "safety.high"
@@ -123,18 +129,20 @@ def check_camera(pictures: Message, judge: RewardModelConfig) -> None:
             )
 
 
-def spec_of(probe: Call, config: Config, gate: Gate, declared: Message) -> HeadSpec:
+def spec_of(
+    probe: Call, config: Config, safety_filter: SafetyFilter, declared: Message
+) -> HeadSpec:
     answer, timing = probe.answer, config.timing.frames
     if "error" in answer:
         raise InputError(answer["error"])
     about, seam_frames = answer["about"], config.model.seam_frames
     if seam_frames is None:
         is_rough = about["is_foreign"] and timing.budget > 0 and not about.get("corrected")
-        is_rough = is_rough and not isinstance(gate, ChoiceGate)
+        is_rough = is_rough and not isinstance(safety_filter, DiscreteFilter)
         seam_frames = _SEAM_STRIDES * timing.stride * is_rough
-    if (bound := config.train.stated_bound(len(gate.low))) is None:
-        bound = np.ones(len(gate.low))  # until the base's samples have been seen
-    limits = {name: getattr(gate, name).tolist() for name in ("low", "high", "is_delta")}
+    if (bound := config.train.stated_bound(len(safety_filter.low))) is None:
+        bound = np.ones(len(safety_filter.low))  # until the base's samples have been seen
+    limits = {name: getattr(safety_filter, name).tolist() for name in ("low", "high", "is_delta")}
     spec = HeadSpec(
         state_size=len(state_of(probe.observation)),
         feature_size=len(answer["features"]),
@@ -150,14 +158,14 @@ def spec_of(probe: Call, config: Config, gate: Gate, declared: Message) -> HeadS
         robot={**limits, "declared": declared},
     )
     if config.train.algorithm == "residual" and not (
-        about.get("corrected") or isinstance(gate, ChoiceGate)
+        about.get("corrected") or isinstance(safety_filter, DiscreteFilter)
     ):
         largest = float(np.abs(state_of(probe.observation)).max(initial=0))
         robot = spec.robot | {"observation": shapes_of(probe.observation), "largest_state": largest}
         return ResidualSpec(**{**vars(spec), "residual": "ramp", "robot": robot})
     if config.train.corrects or about.get("corrected"):
         return spec
-    choices = gate.choices if isinstance(gate, ChoiceGate) else range(0)
+    choices = safety_filter.choices if isinstance(safety_filter, DiscreteFilter) else range(0)
     if range(about.get("choices", 0)) not in (range(0), choices):
         raise InputError(
             f"the base names {about['choices']} actions, so the robot's must be "
@@ -182,12 +190,14 @@ def spec_of(probe: Call, config: Config, gate: Gate, declared: Message) -> HeadS
     return direct
 
 
-def out_of_range(answer: Message, gate: Gate) -> str | None:
+def out_of_range(answer: Message, safety_filter: SafetyFilter) -> str | None:
     """Values that miss a range by more than its width are in other units, or of another joint."""
     about = answer["about"]
     # A delta is often meant to saturate, so only positions are judged.
-    positions = np.where(gate.is_delta, 0, answer["actions"].reshape(-1, len(gate.low)))
-    if found := _far_outside(positions, gate.low, gate.high):
+    positions = np.where(
+        safety_filter.is_delta, 0, answer["actions"].reshape(-1, len(safety_filter.low))
+    )
+    if found := _far_outside(positions, safety_filter.low, safety_filter.high):
         return (
             f"the base's action {found}, the robot's bounds; check units and order, and convert "
             "with model.actions"

@@ -5,42 +5,47 @@ from collections import deque
 from collections.abc import Callable
 from statistics import fmean
 
-from smoothrl.control.evidence import TRUSTED_AFTER
 from smoothrl.control.monitors import EpisodeMonitors
+from smoothrl.control.regression import TRUSTED_AFTER
 from smoothrl.core.config import Config
-from smoothrl.core.digest import Digest
+from smoothrl.core.episode import Episode
+from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import DiskFull
-from smoothrl.core.ledger import Episode
-from smoothrl.robot.slots import Slots
-from smoothrl.store.recordings import Recordings
-from smoothrl.store.registry import Registry
-from smoothrl.store.run_folder import RunFolder
+from smoothrl.robot.head_selector import HeadSelector
+from smoothrl.storage.recordings import Recordings
+from smoothrl.storage.registry import Registry
+from smoothrl.storage.run_folder import RunFolder
 
 _AWAITED_SCORES = 64
 
 
-class Review:
-    def __init__(self, recordings: Recordings, slots: Slots | None) -> None:
-        self._recordings, self._slots = recordings, slots
+class EpisodeReview:
+    def __init__(self, recordings: Recordings, selector: HeadSelector | None) -> None:
+        self._recordings, self._selector = recordings, selector
         self._monitors = EpisodeMonitors()
-        self._waiting: deque[tuple[Episode, Digest]] = deque(maxlen=_AWAITED_SCORES)
+        self._waiting: deque[tuple[Episode, EpisodeSummary]] = deque(maxlen=_AWAITED_SCORES)
 
     def add(
-        self, episode: Episode, digest: Digest, config: Config, done: int, replay: int | None
+        self,
+        episode: Episode,
+        summary: EpisodeSummary,
+        config: Config,
+        done: int,
+        replay: int | None,
     ) -> str | None:
         """Returns a reason to halt. With a reward model, an episode waits for its score."""
         waiting, fault = self._waiting, None
-        waiting.append((episode, digest))
+        waiting.append((episode, summary))
         while waiting and not fault:
-            episode, digest = waiting[0]
-            judged = self._recordings.as_scored(digest) if config.reward_model.path else digest
+            episode, summary = waiting[0]
+            judged = self._recordings.as_scored(summary) if config.reward_model.path else summary
             if judged is None:
                 break
             waiting.popleft()
             fault = self._monitors.episode(judged, config.monitors, replay)
             try:
-                if self._slots:
-                    self._slots.report(episode, judged, config.release, done)
+                if self._selector:
+                    self._selector.report(episode, judged, config.release, done)
             except DiskFull as error:
                 fault = str(error)
         return fault
@@ -70,7 +75,7 @@ def trust_if_better(run: RunFolder, registry: Registry, version: int, by_success
     before, after = (
         [
             d.success if by_success else d.env_return
-            for d in run.evaluation(number).digests()
+            for d in run.evaluation(number).summaries()
             if d.has_outcome
         ]
         for number in (0, version)

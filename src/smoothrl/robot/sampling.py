@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from smoothrl.control.gate import Gate
+from smoothrl.control.safety_filter import SafetyFilter
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
-from smoothrl.core.head_spec import HeadSpec
-from smoothrl.core.interfaces import Array, Message
+from smoothrl.core.protocols import Array, Message
+from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import MILLISECOND_NS
 from smoothrl.robot.loop import ControlLoop
 
@@ -27,10 +27,10 @@ def samples_of(loop: ControlLoop) -> Array:
     return pair[:1] if np.allclose(pair[0], pair[-1], 1e-4, 1e-6) else _sample(loop, _MOST)
 
 
-def recommended_bound(samples: Array, gate: Gate, rows: int) -> Array:
+def recommended_bound(samples: Array, safety_filter: SafetyFilter, rows: int) -> Array:
     """(A,): twice the spread of the samples' first rows, kept within shares of the range."""
-    samples, is_delta = gate.clip(samples), gate.is_delta
-    width = gate.high.astype(float) - gate.low
+    samples, is_delta = safety_filter.clip(samples), safety_filter.is_delta
+    width = safety_filter.high.astype(float) - safety_filter.low
     is_bounded = width < _UNBOUNDED
     width = np.where(is_bounded, width, 1.0)
     if (judged := is_delta & is_bounded & (width > 0)).any():
@@ -123,7 +123,7 @@ def _sample(loop: ControlLoop, count: int) -> Array:
     if "error" in answer:
         raise InputError(answer["error"])
     samples: Array = answer.get("candidates", answer["actions"][None])
-    if samples.shape[2:] != loop.gate.low.shape or not np.isfinite(samples).all():
+    if samples.shape[2:] != loop.safety_filter.low.shape or not np.isfinite(samples).all():
         raise InputError(
             "asked again about the same observation, the base gave actions with a NaN, an infinity "
             "or another size; it must give a usable chunk at every call"

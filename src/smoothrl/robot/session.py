@@ -9,71 +9,75 @@ import numpy as np
 
 from smoothrl import demos
 from smoothrl.algorithms.heads import exploring_head, make_head
-from smoothrl.control.evidence import TRUSTED_AFTER
+from smoothrl.algorithms.residual.spec import ResidualSpec
+from smoothrl.control.head import Head
 from smoothrl.control.monitors import EpisodeMonitors
-from smoothrl.control.proposal import Head
+from smoothrl.control.regression import TRUSTED_AFTER
 from smoothrl.core import seeds
 from smoothrl.core.errors import DiskFull, Halt, InputError
-from smoothrl.core.head_spec import HeadSpec
 from smoothrl.core.head_version import HeadVersion
-from smoothrl.core.interfaces import Array
-from smoothrl.core.residual_spec import ResidualSpec
-from smoothrl.core.ticket import Ticket
+from smoothrl.core.protocols import Array
+from smoothrl.core.schedule import Assignment
+from smoothrl.core.spec import HeadSpec
 from smoothrl.robot.check import check
 from smoothrl.robot.driver import Driver, Env
-from smoothrl.robot.job import Job, Surroundings, Trials
-from smoothrl.robot.learner_link import LearnerLink
+from smoothrl.robot.episodes import EpisodeRunner
+from smoothrl.robot.head_selector import HeadSelector
+from smoothrl.robot.job import Job, RobotContext, Trials
+from smoothrl.robot.learner_client import LearnerClient
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight import check_algorithm, check_camera, preflight
-from smoothrl.robot.review import Review, final_version, trust_if_better, warn_of_pin
-from smoothrl.robot.rounds import Rounds
+from smoothrl.robot.review import EpisodeReview, final_version, trust_if_better, warn_of_pin
 from smoothrl.robot.sampling import limit_to_trained
 from smoothrl.robot.shadow import ShadowDriver
-from smoothrl.robot.slots import Slots
 from smoothrl.robot.teleoperation import Teleoperation
 from smoothrl.robot.watchdog import Watchdog, overdue
-from smoothrl.store.inheritance import inherit
-from smoothrl.store.recordings import Recordings
-from smoothrl.store.registry import Registry
-from smoothrl.store.spool import new_key
+from smoothrl.storage.recordings import Recordings
+from smoothrl.storage.registry import Registry
+from smoothrl.storage.spool import new_key
+from smoothrl.storage.warm_start import inherit
 
 
-def run_robot(job: Job, env: Env, around: Surroundings) -> None:
+def run_robot(job: Job, env: Env, context: RobotContext) -> None:
     """However this ends, the robot's own safe stop is the last thing that it is sent."""
     driver = (Driver if job.moves else ShadowDriver)(env, job.config)
     cleanup = ExitStack()
     watching: AbstractContextManager[None] = nullcontext()
-    if around.seat is None or job.config.safety.estop_input:  # which one robot alone may have
-        watching = Watchdog(driver, around.orders, around.emit).watching()
+    if context.env_index is None or job.config.safety.estop_input:  # which one robot alone may have
+        watching = Watchdog(driver, context.commands, context.emit).watching()
     else:
-        around.orders.hung = lambda: overdue(driver.busy, job.config.safety)
+        context.commands.hung = lambda: overdue(driver.busy, job.config.safety)
     try:
         with watching:
-            _Session(job, driver, around).run(env, cleanup)
+            _Session(job, driver, context).run(env, cleanup)
     finally:
         with cleanup:
             driver.safe_stop()
 
 
 class _Session:
-    def __init__(self, job: Job, driver: Driver, around: Surroundings) -> None:
-        self._job, self._config, self._around = job, job.config, around
-        self._driver, self._orders = driver, around.orders
-        self._loop = ControlLoop(job.config, driver, around.inference, around.clock, around.orders)
-        self._rounds = Rounds(job, driver, self._loop, around)
+    def __init__(self, job: Job, driver: Driver, context: RobotContext) -> None:
+        self._job, self._config, self._context = job, job.config, context
+        self._driver, self._commands = driver, context.commands
+        self._loop = ControlLoop(
+            job.config, driver, context.inference, context.clock, context.commands
+        )
+        self._runner = EpisodeRunner(job, driver, self._loop, context)
 
     def run(self, env: Env, cleanup: ExitStack) -> None:
         job, driver = self._job, self._driver
         if isinstance(driver, ShadowDriver):
             if job.check:
-                self._around.emit({"check": check(self._loop, driver, self._loop.gate, job.config)})
+                self._context.emit(
+                    {"check": check(self._loop, driver, self._loop.safety_filter, job.config)}
+                )
                 return
             if driver.is_blind:
                 raise InputError(
                     "shadow mode must see the robot without moving it; give the environment a "
                     "get_observation() method"
                 )
-        check_algorithm(job.config, self._loop.gate, job.learns)
+        check_algorithm(job.config, self._loop.safety_filter, job.learns)
         is_helped = job.config.intervention.source and job.is_at_work
         if is_helped and (bound := job.config.train.stated_bound(driver.size)) is not None:
             self._connect_person(bound, cleanup)
@@ -85,11 +89,11 @@ class _Session:
             spec = self._try_at_rest(ShadowDriver(env, job.config, beside=driver))
             if shown and isinstance(spec, ResidualSpec):
                 demos.read_for(spec, shown)
-        spec = self._rounds.start_up(partial(self._prepare, version))
-        if is_helped and not self._rounds.teleoperator:  # only a simulation's bound is found late
+        spec = self._runner.start_up(partial(self._prepare, version))
+        if is_helped and not self._runner.teleoperator:  # only a simulation's bound is found late
             self._connect_person(np.array(spec.residual_bound), cleanup)
         if job.trials:
-            self._around.emit({"accepted": True})
+            self._context.emit({"accepted": True})
             self._work(job.trials, make_head(spec, version))
         elif job.robot:
             self._serve(spec)
@@ -97,29 +101,29 @@ class _Session:
             self._improve(spec)
 
     def _connect_person(self, bound: Array, cleanup: ExitStack) -> None:
-        is_delta, keys = self._loop.gate.is_delta, self._orders.keys
+        is_delta, keys = self._loop.safety_filter.is_delta, self._commands.keys
         person = Teleoperation(self._config, self._driver, is_delta, keys, bound)
         cleanup.callback(person.close)
-        self._rounds.teleoperator = person
+        self._runner.teleoperator = person
         if person.help:
-            self._around.emit({"notice": person.help})
+            self._context.emit({"notice": person.help})
 
     def _improve(self, spec: HeadSpec) -> None:
         run, trials, seed = self._job.run, self._config.eval.episodes, self._config.train.seed
         run.hold_to(spec)
         inherit(run, self._config.train.start_from, spec, self._job.is_scored)
-        self._rounds.recover()
-        self._around.emit({"recordings_changed": True})
-        assert self._around.learner is not None
-        learner = LearnerLink(self._around.learner, self._around.clock, spec, self._rounds.obey)
+        self._runner.recover()
+        self._context.emit({"recordings_changed": True})
+        assert self._context.learner is not None
+        learner = LearnerClient(self._context.learner, self._context.clock, spec, self._runner.obey)
         learner.connect()
-        inherited = sum(digest.inherited for digest in run.training.digests())
-        self._around.emit({"accepted": True, "inherited": inherited})
+        inherited = sum(summary.inherited for summary in run.training.summaries())
+        self._context.emit({"accepted": True, "inherited": inherited})
         self._tell_choices(spec)
         warn_of_pin(run, self._registry, self._warn)
         self._try(make_head(spec), "base", run.evaluation(0), trials, seed)
         self._train(spec, learner)
-        learner.finish(self._orders.config)
+        learner.finish(self._commands.config)
         if version := self._registry.load(final_version(run, self._registry, self._warn)):
             self._try(
                 make_head(spec, version), "final", run.evaluation(version.version), trials, seed
@@ -130,61 +134,65 @@ class _Session:
 
     def _serve(self, spec: HeadSpec) -> None:
         """As a fleet's member, until its orders end it. It judges heads only while cut off."""
-        run, orders = self._job.run, self._orders
-        if not self._around.seat:
+        run, commands = self._job.run, self._commands
+        if not self._context.env_index:
             run.write_spec(spec)
-            self._rounds.recover()
-        slots, monitors = (
-            Slots(self._registry, spec, self._config, self._around.emit),
+            self._runner.recover()
+        selector, monitors = (
+            HeadSelector(self._registry, spec, self._config, self._context.emit),
             EpisodeMonitors(),
         )
-        self._around.emit({"spec": spec.to_message(), "accepted": True})
-        if self._job.learns and not self._around.seat:
+        self._context.emit({"spec": spec.to_message(), "accepted": True})
+        if self._job.learns and not self._context.env_index:
             self._tell_choices(spec)
 
-        def choose(ticket: Ticket) -> Head:
+        def choose(assignment: Assignment) -> Head:
             # 0 is no canary's turn.
-            version = slots.choose(0, orders.config.release, ticket.version)
-            if ticket.phase != "train":
+            version = selector.choose(0, commands.config.release, assignment.version)
+            if assignment.phase != "train":
                 return make_head(spec, version)
-            return self._exploring(spec, version, ticket.number, (ticket.episodes, ticket.frames))
+            return self._exploring(
+                spec, version, assignment.number, (assignment.episodes, assignment.frames)
+            )
 
         while True:
-            ticket = self._rounds.await_ticket()
-            episode, digest = self._rounds.play(
-                partial(choose, ticket),
-                ticket.phase,
-                run.recordings(ticket.recordings),
+            assignment = self._runner.await_assignment()
+            episode, summary = self._runner.play(
+                partial(choose, assignment),
+                assignment.phase,
+                run.recordings(assignment.recordings),
                 new_key(),
-                orders.config.train.seed,
-                ticket.number,
+                commands.config.train.seed,
+                assignment.number,
             )
-            if ticket.phase == "train" and not self._job.is_scored:
-                if ticket.is_own:
+            if assignment.phase == "train" and not self._job.is_scored:
+                if assignment.is_own:
                     with suppress(DiskFull):  # which stops the next episode
-                        slots.report(episode, digest, orders.config.release, ticket.episodes)
+                        selector.report(
+                            episode, summary, commands.config.release, assignment.episodes
+                        )
                 elif self._config.timing.clock == "wall":
-                    slots.note(episode, digest)
-                self._halt_for(monitors.episode(digest, orders.config.monitors, None))
+                    selector.note(episode, summary)
+                self._halt_for(monitors.episode(summary, commands.config.monitors, None))
 
     def _exploring(
         self, spec: HeadSpec, version: HeadVersion | None, number: int, done: tuple[int, int]
     ) -> Head:
-        train = self._orders.config.train
+        train = self._commands.config.train
         rng = seeds.generator(train.seed, "noise", number)
         return exploring_head(spec, version, train, done, rng)
 
     def _try_at_rest(self, driver: ShadowDriver) -> HeadSpec:
         """Load the base and find bad input before the robot or the operator does anything."""
-        around = self._around
-        loop = ControlLoop(self._config, driver, around.inference, around.clock, self._orders)
+        context = self._context
+        loop = ControlLoop(self._config, driver, context.inference, context.clock, self._commands)
         while True:
             try:
                 loop.reset(0)
                 is_blind = driver.is_blind
                 return preflight(loop, self._config, driver.declared, lambda _: None, is_blind)[0]
             except Halt:
-                self._rounds.obey()
+                self._runner.obey()
 
     def _prepare(self, version: HeadVersion | None) -> HeadSpec:
         config = self._config
@@ -239,94 +247,99 @@ class _Session:
             chosen["model.candidates"] = self._loop.candidates
         if chosen:
             text = " and ".join(f"{key} is {value}" for key, value in chosen.items())
-            self._around.emit({"notice": f"from the base's samples, {text}"})
+            self._context.emit({"notice": f"from the base's samples, {text}"})
         if spec.robot.get("has_unused_samples"):
             advice = (
                 "the base samples, but a request takes only one candidate; more need a base with "
                 "infer_batch, a larger timing.budget, or on the virtual clock a timing.latency_ms"
             )
-            self._around.emit({"notice": advice})
+            self._context.emit({"notice": advice})
 
     def _warn_of_hardware(self) -> None:
         driver = self._driver
         if not driver.can_stop:
             self._warn("the robot has no safe_stop(), so stopping it only ends the commands")
-        if driver.start is None and not (driver.is_discrete or self._loop.gate.is_delta.all()):
+        if driver.start is None and not (
+            driver.is_discrete or self._loop.safety_filter.is_delta.all()
+        ):
             self._warn(
                 "safety.max_step cannot limit an episode's first command, since reset() does not "
                 "say where the robot is; return that action as info['executed_action']"
             )
 
-    def _train(self, spec: HeadSpec, learner: LearnerLink) -> None:
+    def _train(self, spec: HeadSpec, learner: LearnerClient) -> None:
         train, recordings = self._config.train, self._job.run.training
-        slots = Slots(self._registry, spec, self._config, self._around.emit)
-        digests, review = slots.recall_training(recordings), Review(recordings, slots)
-        done, ticks = (
-            sum(d.is_trial for d in digests),
-            sum(d.ticks for d in digests if not d.inherited),
+        selector = HeadSelector(self._registry, spec, self._config, self._context.emit)
+        summaries, review = (
+            selector.recall_training(recordings),
+            EpisodeReview(recordings, selector),
         )
-        total = train.total_episodes(sum(d.inherited for d in digests))
+        done, ticks = (
+            sum(d.is_trial for d in summaries),
+            sum(d.ticks for d in summaries if not d.inherited),
+        )
+        total = train.total_episodes(sum(d.inherited for d in summaries))
 
         def choose(index: int) -> Head:
-            version = slots.choose(index, self._orders.config.release)
+            version = selector.choose(index, self._commands.config.release)
             return self._exploring(spec, version, index, (done, ticks))
 
-        for index in itertools.count(len(digests)):
+        for index in itertools.count(len(summaries)):
             if done >= total if total else ticks >= (train.total_timesteps or 0):
                 return
-            episode, digest = self._rounds.play(
+            episode, summary = self._runner.play(
                 partial(choose, index), "train", recordings, index, train.seed
             )
-            done, ticks = done + digest.is_trial, ticks + digest.ticks
+            done, ticks = done + summary.is_trial, ticks + summary.ticks
             self._halt_for(
-                review.add(episode, digest, self._orders.config, done, learner.replay_size)
+                review.add(episode, summary, self._commands.config, done, learner.replay_size)
             )
-            learner.send(episode, self._orders.config)
+            learner.send(episode, self._commands.config)
 
     def _work(self, trials: Trials, head: Head) -> None:
         """Without a stated version, the robot follows the registry, and can roll back."""
-        run, slots = self._job.run, None
+        run, selector = self._job.run, None
         recordings = run.recordings(trials.recordings)
         if self._config.timing.clock == "wall":
-            self._rounds.recover()
+            self._runner.recover()
         if trials.version is None:
-            slots = Slots(self._registry, head.spec, self._config, self._around.emit)
+            selector = HeadSelector(self._registry, head.spec, self._config, self._context.emit)
             good = self._registry.last_good
             earlier = run.trials_of(good)
             if len(earlier) < TRUSTED_AFTER:  # exploration costs successes, so this errs low
-                earlier = [*run.training.digests(), *earlier]
-            slots.recall(earlier)
+                earlier = [*run.training.summaries(), *earlier]
+            selector.recall(earlier)
 
         def choose(index: int) -> Head:
-            if slots is None:
+            if selector is None:
                 return head
-            return make_head(head.spec, slots.choose(index, self._orders.config.release))
+            return make_head(head.spec, selector.choose(index, self._commands.config.release))
 
-        done, review = 0, Review(recordings, slots)
+        done, review = 0, EpisodeReview(recordings, selector)
         for index in itertools.count():
             if done == trials.episodes:
                 return
-            episode, digest = self._rounds.play(
+            episode, summary = self._runner.play(
                 partial(choose, index), trials.phase, recordings, index, trials.seed
             )
-            done += digest.is_trial or trials.shadow
+            done += summary.is_trial or trials.shadow
             if trials.is_deployed:
-                self._halt_for(review.add(episode, digest, self._orders.config, 0, None))
+                self._halt_for(review.add(episode, summary, self._commands.config, 0, None))
 
     def _try(
         self, head: Head, phase: str, recordings: Recordings, episodes: int, seed: int
     ) -> None:
-        digests = recordings.digests()
-        done = sum(d.is_trial for d in digests)
-        for index in itertools.count(len(digests)):
+        summaries = recordings.summaries()
+        done = sum(d.is_trial for d in summaries)
+        for index in itertools.count(len(summaries)):
             if done >= episodes:
                 return
-            done += self._rounds.play(lambda: head, phase, recordings, index, seed)[1].is_trial
+            done += self._runner.play(lambda: head, phase, recordings, index, seed)[1].is_trial
 
     def _halt_for(self, fault: str | None) -> None:
         if fault:
-            self._orders.fault(fault)
-            self._rounds.obey()
+            self._commands.fault(fault)
+            self._runner.obey()
 
     def _warn(self, text: str) -> None:
-        self._around.emit({"warning": text})
+        self._context.emit({"warning": text})

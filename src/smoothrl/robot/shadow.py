@@ -9,8 +9,8 @@ import numpy as np
 
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, SmoothRLError
-from smoothrl.core.interfaces import Array
-from smoothrl.robot.driver import Driver, Env, Step, blame
+from smoothrl.core.protocols import Array
+from smoothrl.robot.driver import Driver, Env, Step, raising_as
 
 _EPISODE_SEC = 10
 
@@ -39,7 +39,7 @@ class ShadowDriver(Driver):
             with self._calling("get_observation", InputError):
                 self.observation = self._look()
         else:
-            with blame("observation_space.sample", InputError):
+            with raising_as("observation_space.sample", InputError):
                 self.observation = _blank(self._env.observation_space.sample())
 
     def step(self, action: Array) -> Step:

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from smoothrl.adapters.leader_arm import Leader
+from smoothrl.adapters.teleoperators import Gamepad, Keyboard, RobotInfo
 from smoothrl.core import imports
 from smoothrl.core.config import Config
 from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.errors import InputError
-from smoothrl.core.interfaces import Array, Mask
-from smoothrl.robot.devices.jog import Gamepad, Keyboard, Rig
-from smoothrl.robot.devices.leader import Leader
+from smoothrl.core.protocols import Array, Mask
+from smoothrl.core.tasks import TASKS
 from smoothrl.robot.driver import Driver
-from smoothrl.tasks import TASKS
 
 _KEY = "intervention.source"
 _DEVICES: dict[str, Any] = {"keyboard": Keyboard, "gamepad": Gamepad, "lerobot": Leader}
@@ -34,7 +34,7 @@ class Teleoperation:
             raise InputError(f"{_KEY}={name} steers continuous actions, and these are discrete")
         # By default, as fast as the head can correct, so that it can copy what the person does.
         speed = stated.speed or np.where(is_delta, bound, bound / timing.stride).tolist()
-        self._rig = rig = Rig(
+        self._robot = robot = RobotInfo(
             is_absolute=stated.mode == "absolute",
             is_delta=is_delta,
             speed=per_dimension(speed, driver.size, "intervention.speed").astype(np.float32),
@@ -44,7 +44,7 @@ class Teleoperation:
             held=np.zeros(driver.size, np.float32),
         )
         if stated.is_device:
-            factory: Any = partial(_DEVICES[name], rig)
+            factory: Any = partial(_DEVICES[name], robot)
         else:
             target = _scripted(config) if name == "scripted" else name
             factory = imports.find(target, _KEY, config.python_path)
@@ -62,11 +62,11 @@ class Teleoperation:
         driver = self._driver
         if self._is_first:  # nothing has run yet, so there is no last action to hold
             start = proposed if driver.start is None else driver.start
-            held, self._is_first = np.where(self._rig.is_delta, np.float32(0), start), False
-        self._rig.held = held
+            held, self._is_first = np.where(self._robot.is_delta, np.float32(0), start), False
+        self._robot.held = held
         with driver.calling(_KEY):
             wanted = self._source.read(driver.observation, proposed.copy())
-            return None if wanted is None else driver.as_wish(wanted)
+            return None if wanted is None else driver.as_intervention(wanted)
 
     def close(self) -> None:
         self._optional("close")

@@ -10,10 +10,10 @@ from types import FrameType
 from smoothrl.core import imports
 from smoothrl.core.config import SafetyConfig
 from smoothrl.core.errors import SafetyStop, SmoothRLError, describe
-from smoothrl.core.interfaces import Message
+from smoothrl.core.protocols import Message
+from smoothrl.robot.commands import CommandState
 from smoothrl.robot.driver import Driver, named
-from smoothrl.robot.orders import Orders
-from smoothrl.store import latch
+from smoothrl.storage import latch
 
 STOP_SEC = 4.0  # the most that a safe stop may take
 
@@ -41,29 +41,31 @@ class Watchdog:
     so, `safe_stop` is called from here.
     """
 
-    def __init__(self, driver: Driver, orders: Orders, emit: Callable[[Message], None]) -> None:
-        self._driver, self._orders, self._emit = driver, orders, emit
-        self._safety = orders.config.safety
+    def __init__(
+        self, driver: Driver, commands: CommandState, emit: Callable[[Message], None]
+    ) -> None:
+        self._driver, self._commands, self._emit = driver, commands, emit
+        self._safety = commands.config.safety
         self._over = threading.Event()
         self._can_signal = threading.current_thread() is threading.main_thread()
         self._broken: tuple[str, float] | None = None  # the last call that was interrupted
         self._force_at: float | None = None
         self._input_at = time.monotonic()  # when the emergency input last answered
         self._read_input = self._safety.estop_input and imports.find(
-            self._safety.estop_input, "safety.estop_input", orders.config.python_path
+            self._safety.estop_input, "safety.estop_input", commands.config.python_path
         )
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             stack.callback(self._over.set)
-            if self._orders.folder:
+            if self._commands.folder:
                 self._poll_latch()
                 threading.Thread(target=self._follow_latch, daemon=True).start()
             if self._read_input:
                 self._poll_input()  # before anything moves
                 threading.Thread(target=self._follow_input, daemon=True).start()
-            if self._orders.config.timing.clock == "wall":
+            if self._commands.config.timing.clock == "wall":
                 if self._can_signal:
                     signal.signal(signal.SIGUSR2, self._break_off)
                     stack.callback(signal.signal, signal.SIGUSR2, signal.SIG_IGN)
@@ -72,15 +74,15 @@ class Watchdog:
 
     def _break_off(self, _: int, __: FrameType | None) -> None:
         if (call := self._driver.busy) and call[0] != "safe_stop":
-            self._orders.check()
+            self._commands.check()
 
     def _watch(self) -> None:
         beat_at = 0.0
-        woke_at = self._orders.heard_at = time.monotonic()
+        woke_at = self._commands.heard_at = time.monotonic()
         while not self._over.wait(_POLL_SEC):
             now = time.monotonic()
             if now - woke_at > _HEARTBEAT_SEC:  # it is this process that stood still
-                self._orders.heard_at = self._input_at = now
+                self._commands.heard_at = self._input_at = now
             woke_at = now
             if (call := self._driver.busy) and (hung := self._attend(call, now)):
                 self._emit({"hung": hung})  # the launcher ends this process
@@ -96,9 +98,9 @@ class Watchdog:
         if name == "safe_stop":  # which nothing interrupts
             return f"{named(name)} hung for {STOP_SEC:g} s" if now - since > STOP_SEC else None
         if hung := overdue(call, self._safety):
-            self._orders.end(SafetyStop(hung))
+            self._commands.end(SafetyStop(hung))
         if call is not self._broken:
-            if self._orders.urgent and (name == "reset" or now - since > _STEP_SEC):
+            if self._commands.urgent and (name == "reset" or now - since > _STEP_SEC):
                 self._broken, self._force_at = call, now + _RETURN_SEC
                 if self._can_signal:
                     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
@@ -110,16 +112,16 @@ class Watchdog:
         return None
 
     def _listen(self, now: float) -> None:
-        orders = self._orders
-        silence_sec = orders.config.monitors.heartbeat_sec
-        if now - orders.heard_at > silence_sec:
-            orders.heard_at = float("inf")
-            orders.fault(
+        commands = self._commands
+        silence_sec = commands.config.monitors.heartbeat_sec
+        if now - commands.heard_at > silence_sec:
+            commands.heard_at = float("inf")
+            commands.fault(
                 f"the run's own process was silent for {silence_sec:g} s (monitors.heartbeat_sec)"
             )
         if self._read_input and now - self._input_at > _INPUT_SEC:
-            orders.input_is_pressed = True
-            orders.estop("safety.estop_input does not answer")
+            commands.input_is_pressed = True
+            commands.estop("safety.estop_input does not answer")
 
     def _force_stop(self) -> None:
         try:
@@ -133,11 +135,11 @@ class Watchdog:
 
     def _poll_latch(self) -> None:
         """`smoothrl estop` latches the folder, which works even if the launcher does not."""
-        if self._orders.folder and (reason := latch.reason(self._orders.folder)):
-            self._orders.estop(reason)
+        if self._commands.folder and (reason := latch.reason(self._commands.folder)):
+            self._commands.estop(reason)
 
     def _follow_input(self) -> None:
-        period_sec = min(_POLL_SEC, 0.25 / self._orders.config.timing.control_hz)
+        period_sec = min(_POLL_SEC, 0.25 / self._commands.config.timing.control_hz)
         while not self._over.wait(period_sec):
             self._poll_input()
 
@@ -148,6 +150,6 @@ class Watchdog:
             reason = "safety.estop_input was pressed" if self._read_input() else None
         except Exception as error:
             reason = f"safety.estop_input failed: {describe(error)}"
-        self._input_at, self._orders.input_is_pressed = time.monotonic(), reason is not None
+        self._input_at, self._commands.input_is_pressed = time.monotonic(), reason is not None
         if reason:
-            self._orders.estop(reason)
+            self._commands.estop(reason)

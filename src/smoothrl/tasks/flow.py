@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 
 HORIZON = 16
 _EULER_STEPS = 8

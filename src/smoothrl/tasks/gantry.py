@@ -4,7 +4,7 @@ import gymnasium
 import mujoco
 import numpy as np
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 from smoothrl.tasks.camera import Scene
 from smoothrl.tasks.scripted import CONTROL_HZ
 

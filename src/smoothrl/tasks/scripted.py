@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 
 CONTROL_HZ = 30
 HORIZON = 32

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from smoothrl.control.choice import Exploration
-from smoothrl.control.proposal import Proposal
+from smoothrl.algorithms.exploration import Exploration
+from smoothrl.algorithms.residual.spec import ResidualSpec
+from smoothrl.control.head import Proposal
 from smoothrl.control.seams import smooth_seam
 from smoothrl.core.config import TrainConfig
-from smoothrl.core.head_spec import INPUT_LIMIT, HeadSpec
+from smoothrl.core.episode import Decision
 from smoothrl.core.head_version import HeadVersion, layers_of
-from smoothrl.core.interfaces import Array
-from smoothrl.core.ledger import Decision
 from smoothrl.core.observation import state_of
-from smoothrl.core.residual_spec import ResidualSpec
+from smoothrl.core.protocols import Array
+from smoothrl.core.spec import INPUT_LIMIT, HeadSpec
 
 # u passes two first-order filters. Each goes this far toward it in a frame, over the stride.
 _DELTA_RATE, _POSITION_RATE = 3.0, 2.0
@@ -184,7 +184,7 @@ class ResidualHead:
         spec = self.spec
         self._halfway = self._halfway + self._rates * (wanted.clip(-1, 1) - self._halfway)
         self._u = self._u + self._rates * (self._halfway - self._u)
-        self._history = spec.remembered(self._history, self._u)
+        self._history = spec.next_history(self._history, self._u)
         rows = np.where(spec.integrates, self._reached + self._steps * self._u, self._u).clip(-1, 1)
         self._reached = rows[0]
         return self._in_action_units(rows)

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from smoothrl.algorithms.algorithm import Algorithm, Batch, Counters, as_arrays, carried_back
 from smoothrl.algorithms.optimiser import AdamW
 from smoothrl.algorithms.replay import draw
 from smoothrl.algorithms.residual.experience import Experience
 from smoothrl.algorithms.residual.networks import Actor, Critics, Whitening
+from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.transitions import transitions
+from smoothrl.algorithms.torch_learner import Algorithm, Batch, Counters, as_arrays, carried_back
 from smoothrl.core.config import TrainConfig
+from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError
-from smoothrl.core.interfaces import Array
-from smoothrl.core.ledger import Episode
-from smoothrl.core.residual_spec import ResidualSpec
+from smoothrl.core.protocols import Array
 
 _ROUND = 40  # updates that share one set of targets, which stands in for a target network
 _SAMPLE = 8  # batches' worth of transitions that a round draws from
@@ -73,7 +73,7 @@ class Residual(Algorithm):
         self.actor_optimiser = AdamW(self.actor, _ACTOR_DECAY)
         self.delayed_optimiser = AdamW(self.delayed_actor, 0.0)
 
-    def remember(self, episode: Episode, encoder: Mapping[str, Array]) -> None:
+    def add_episode(self, episode: Episode, encoder: Mapping[str, Array]) -> None:
         config = self._config
         columns = transitions(episode, self._spec, config.reward, encoder, config.skip_outliers)
         is_success = config.reward == "success" and bool(episode.success)
@@ -81,17 +81,17 @@ class Residual(Algorithm):
         if is_success and episode.ending == "truncated":
             self.judged_at_limit = True
 
-    def remember_demos(self, episodes: Iterable[Episode], encoder: Mapping[str, Array]) -> None:
+    def add_demos(self, episodes: Iterable[Episode], encoder: Mapping[str, Array]) -> None:
         for episode in episodes:
             columns = transitions(episode, self._spec, "success", encoder)
             self.experience.add_demo(columns, bool(episode.success))
 
-    def remembered(self) -> int:
+    def replay_size(self) -> int:
         return len(self.experience.replay)
 
     def improve(self, counters: Counters, current: int, rng: np.random.Generator) -> None:
         config = self._config
-        if not self.remembered():
+        if not self.replay_size():
             raise InputError("the warm-up had no frame to learn from; let its episodes last longer")
         if counters["episodes"] == config.warmup_episodes:
             self.fit_scales()
@@ -233,7 +233,7 @@ class Residual(Algorithm):
         self.delayed_optimiser.descend(loss, _DELAYED_RATE * self._config.lr)
 
     @torch.no_grad()
-    def head_tensors(self) -> dict[str, Array]:
+    def head_weights(self) -> dict[str, Array]:
         whitening = self.whitening
         return as_arrays(
             {"mean": whitening.mean, "scale": whitening.scale}

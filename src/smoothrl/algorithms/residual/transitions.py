@@ -8,9 +8,9 @@ import numpy as np
 
 from smoothrl.algorithms.outcome import outcome
 from smoothrl.algorithms.replay import Columns
-from smoothrl.core.interfaces import Array
-from smoothrl.core.ledger import Episode
-from smoothrl.core.residual_spec import ResidualSpec
+from smoothrl.algorithms.residual.spec import ResidualSpec
+from smoothrl.core.episode import Episode
+from smoothrl.core.protocols import Array
 
 
 def transitions(
@@ -50,7 +50,7 @@ def transitions(
     contexts = {at: spec.context(d, encoder) for at, d in decisions.items()}
     executed = np.stack([frame.executed for frame in frames])
     effects, added = spec.effects(executed), _added(episode, spec)
-    history = list(accumulate(added.clip(-1, 1), spec.remembered, initial=0 * added[0]))
+    history = list(accumulate(added.clip(-1, 1), spec.next_history, initial=0 * added[0]))
 
     inputs, own = np.empty((count + 1, spec.input_size), np.float32), np.zeros(count + 1)
     delayed, is_start = np.zeros((count + 1, spec.input_size + len(spec.dims))), own.copy()

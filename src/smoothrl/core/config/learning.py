@@ -21,7 +21,7 @@ from smoothrl.core.config.fields import (
     or_auto,
     per_dimension,
 )
-from smoothrl.core.head_spec import ResidualShape
+from smoothrl.core.spec import ResidualShape
 
 Sampling = Literal["recency", "uniform", "priority", "robots"]
 BatchSize = Annotated[Whole, Field(ge=1, le=65_536)]

@@ -6,7 +6,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 from smoothrl.tasks.gantry import GantryEnv, hand
 
 PLACE_M = 0.02  # how far the seam's start may be to either side

@@ -6,7 +6,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 from smoothrl.tasks.gantry import GantryEnv, hand
 
 SEAT_M = 0.025  # how far from the middle of its hand the cap may sit, either way in y and z

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 from smoothrl.tasks.pen_cap.base import PenCapBase
 from smoothrl.tasks.scripted import ScriptedOperator
 

@@ -24,7 +24,7 @@ class App:
 
     def start(self, seed: int) -> None:
         rng = random.Random(seed)
-        self._orders = [rng.sample(range(len(names)), len(names)) for *_, names in _SCREENS]
+        self._commands = [rng.sample(range(len(names)), len(names)) for *_, names in _SCREENS]
         self.depth = 0
         self.stray: str | None = None  # the page that a wrong button opened
         self.typed = ""
@@ -64,7 +64,7 @@ class App:
     def _buttons(self, size: tuple[int, int], density: int) -> list[tuple[int, _Box]]:
         if self.stray or self.progress >= 1:
             return []
-        columns, order, dp = _SCREENS[self.depth][1], self._orders[self.depth], density / 160
+        columns, order, dp = _SCREENS[self.depth][1], self._commands[self.depth], density / 160
         top, gap = (_STATUS_DP + _TITLE_DP) * dp, _GAP_DP * dp
         width, height = size[0] / columns, (size[1] - top) / (len(order) // columns)
         corners = [(i % columns * width, top + i // columns * height) for i in range(len(order))]

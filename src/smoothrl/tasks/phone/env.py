@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from smoothrl.android.env import AndroidEnv
+from smoothrl.adapters.android.env import AndroidEnv
 from smoothrl.tasks.phone.server import StandIn
 
 _TASK = {

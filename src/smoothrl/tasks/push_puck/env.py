@@ -6,7 +6,7 @@ import gymnasium
 import mujoco
 import numpy as np
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 from smoothrl.tasks.camera import Scene
 
 FINGER_M, PUCK_M = 0.02, 0.04  # radii

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 from smoothrl.tasks.cloning import clone, demonstrate
 from smoothrl.tasks.push_puck.base import WEIGHTS
 from smoothrl.tasks.push_puck.env import FINGER_M, PUCK_M, PushPuckEnv

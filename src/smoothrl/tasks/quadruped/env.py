@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from smoothrl.core.errors import InputError
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 from smoothrl.tasks.camera import Scene
 from smoothrl.tasks.quadruped.local import REACH, STANCE, Attitude
 

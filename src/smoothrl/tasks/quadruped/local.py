@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 
 # For each leg (front left, front right, rear left, rear right): hip roll, hip pitch and knee.
 STANCE = np.tile(np.array([0, 0.9, -1.8], np.float32), 4)

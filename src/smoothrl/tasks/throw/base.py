@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 
 WEIGHTS = Path(__file__).with_name("base.safetensors")
 HORIZON = 32

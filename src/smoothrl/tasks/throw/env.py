@@ -7,7 +7,7 @@ import gymnasium
 import mujoco
 import numpy as np
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 from smoothrl.tasks.camera import Scene
 
 CONTROL_HZ = 30

@@ -13,7 +13,7 @@ import torch
 from safetensors.numpy import save_file
 from torch import nn
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
 from smoothrl.tasks.throw import base
 from smoothrl.tasks.throw.env import ThrowEnv
 from smoothrl.tasks.throw.plan import PLAN_FRAMES, plan

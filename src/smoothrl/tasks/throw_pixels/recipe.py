@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from safetensors.numpy import save_file
 
-from smoothrl.core.interfaces import Array
+from smoothrl.core.protocols import Array
+from smoothrl.policies.encoder import FrozenEncoder
 from smoothrl.tasks.camera import Camera
 from smoothrl.tasks.throw.env import ThrowEnv
 from smoothrl.tasks.throw.plan import plan
 from smoothrl.tasks.throw.recipe import collect
 from smoothrl.tasks.throw_pixels import base
 from smoothrl.tasks.throw_pixels.env import IMAGE_SIZE
-from smoothrl.vision.encoder import FrozenEncoder
 
 _RIDGE = 0.01
 

@@ -1,0 +1,161 @@
+"""A LeRobot `Robot` as a Gymnasium environment."""
+
+import dataclasses
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict
+
+from smoothrl.core import imports
+from smoothrl.core.config.fields import per_dimension
+from smoothrl.core.errors import InputError
+from smoothrl.core.observation import Observation
+from smoothrl.core.protocols import Array
+
+_KEY = "environment.kwargs"
+
+
+class LeRobotEnv(gymnasium.Env[Observation, Array]):
+    """`robot` is a robot's config, as LeRobot's commands take it, or a `module:callable`.
+
+    `success(observation)` says whether the task is done, and `reset(robot)` prepares an episode.
+    Both are `module:callable`.
+    """
+
+    def __init__(
+        self,
+        robot: Mapping[str, Any] | str,
+        success: str | None = None,
+        reset: str | None = None,
+        *,
+        action_mode: Sequence[str] = ("position",),
+    ) -> None:
+        # These come first, since importing their modules may register the robot's type.
+        self._success = _hook(success, "success")
+        self._reset = _hook(reset, "reset")
+        self.robot = (
+            imports.build(robot, {}, f"{_KEY}.robot", ())
+            if isinstance(robot, str)
+            else _make(robot)
+        )
+        features = self.robot.observation_features
+        self._actions = list(self.robot.action_features)
+        modes = per_dimension(action_mode, len(self._actions), "environment.action_mode")
+        pairs = zip(self._actions, modes, strict=True)
+        self._held = {
+            name for name, mode in pairs if mode == "position" and not name.endswith(".vel")
+        }
+        self._joints = [name for name, kind in features.items() if not isinstance(kind, tuple)]
+        self._cameras = {name: kind for name, kind in features.items() if isinstance(kind, tuple)}
+        self.metadata = {"action_names": self._actions, "state_names": self._joints}
+        cameras = getattr(getattr(self.robot, "config", None), "cameras", {}).values()
+        if cameras and all(getattr(camera, "color_mode", "") == "bgr" for camera in cameras):
+            self.metadata["color_order"] = "bgr"
+        self.action_space = Box(-np.inf, np.inf, (len(self._actions),), np.float32)
+        self.observation_space = Dict(
+            {"observation.state": Box(-np.inf, np.inf, (len(self._joints),), np.float32)}
+            | {
+                f"observation.images.{n}": Box(0, 255, shape, np.uint8)
+                for n, shape in self._cameras.items()
+            }
+        )
+        self._last_sent: dict[str, float] = {}
+        if not self.robot.is_connected:
+            self.robot.connect(calibrate=False)
+        if not self.robot.is_calibrated:
+            self.close()
+            raise InputError(f"{self.robot} is not calibrated; run lerobot-calibrate first")
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        if self._last_sent:  # or a velocity would go on while the next chunk is awaited
+            self.safe_stop()
+        if self._reset:
+            self._last_sent = dict.fromkeys(self._actions, np.nan)  # it moves, to where is unknown
+            self._reset(self.robot)
+        observation = self.get_observation()
+        # Where a joint is, is where its first command starts from.
+        seen = dict(zip(self._joints, observation["observation.state"].tolist(), strict=True))
+        if not self._held <= seen.keys():
+            return observation, {}
+        return observation, {
+            "executed_action": [seen[n] if n in self._held else 0 for n in self._actions]
+        }
+
+    def step(self, action: Array) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        self._last_sent = dict(zip(self._actions, action.tolist(), strict=True))
+        self._last_sent |= self.robot.send_action(dict(self._last_sent)) or {}
+        observation = self.get_observation()
+        info: dict[str, Any] = {
+            "executed_action": [self._last_sent[name] for name in self._actions]
+        }
+        if self._success:
+            info["is_success"] = bool(self._success(observation))
+        return observation, float(info.get("is_success", 0)), False, False, info
+
+    def get_observation(self) -> Observation:
+        seen = self.robot.get_observation()
+        state = np.array([seen[name] for name in self._joints], np.float32)
+        return {"observation.state": state} | {
+            f"observation.images.{n}": seen[n] for n in self._cameras
+        }
+
+    def safe_stop(self) -> None:
+        """Hold every position, and zero every delta and velocity."""
+        if not self._last_sent:
+            return
+        targets = self._last_sent
+        if np.isnan(list(targets.values())).any():
+            targets = self.robot.get_observation()
+        # The last target, and not the measured position, so that a gripper keeps its grip.
+        self.robot.send_action({n: targets[n] if n in self._held else 0.0 for n in self._actions})
+
+    def close(self) -> None:
+        if self.robot.is_connected:
+            self.robot.disconnect()
+
+
+def _hook(target: str | None, name: str) -> Callable[[Any], Any] | None:
+    return imports.find(target, f"{_KEY}.{name}", ()) if target else None
+
+
+def device_config(package: str, kind: str, settings: Mapping[str, Any], key: str) -> Any:
+    """The config of one of LeRobot's `robots` or `teleoperators`."""
+    imports.optional("lerobot", key, "lerobot (on Python 3.12 or newer)")
+    import draccus
+    from lerobot.utils.import_utils import register_third_party_plugins
+
+    for name in ("cameras", package):  # a type is known once its module has been imported
+        parent = importlib.import_module(f"lerobot.{name}")
+        for module in pkgutil.iter_modules(parent.__path__, f"{parent.__name__}."):
+            with suppress(ImportError):
+                importlib.import_module(module.name)
+    register_third_party_plugins()
+    known = getattr(parent, kind).get_known_choices()
+    if settings.get("type") not in known:
+        raise InputError(f"{key}.type must be one of {', '.join(sorted(known))}")
+    return draccus.decode(getattr(parent, kind), dict(settings))
+
+
+def _make(settings: Mapping[str, Any]) -> Any:
+    config = device_config("robots", "RobotConfig", settings, f"{_KEY}.robot")
+    from lerobot.robots import make_robot_from_config
+
+    _keep_torque(config, settings)
+    return make_robot_from_config(config)
+
+
+def _keep_torque(config: Any, stated: Mapping[str, Any]) -> None:
+    """LeRobot cuts the torque as it disconnects, and an arm then falls. Each arm has a config."""
+    for field in dataclasses.fields(config):
+        if field.name == "disable_torque_on_disconnect" and field.name not in stated:
+            setattr(config, field.name, False)
+        elif dataclasses.is_dataclass(inner := getattr(config, field.name)):
+            _keep_torque(inner, stated.get(field.name, {}))

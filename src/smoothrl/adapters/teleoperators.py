@@ -1,0 +1,152 @@
+"""Devices that set a speed: the keyboard and the gamepad."""
+
+import contextlib
+import os
+import struct
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from smoothrl.core.config.fields import per_dimension
+from smoothrl.core.errors import InputError, SafetyStop
+from smoothrl.core.protocols import Array, Mask
+
+TOGGLE_KEY = "i"
+
+_PAIRS = ("hl", "jk", "nm", "zx", "cv", "ty", "uo", "gb")
+_TAKEN = f" XsfdpPrq\n{TOGGLE_KEY}"
+_PRESS_SEC = 0.1  # a terminal reports no release, and repeats a held key more often than this
+_EVENT = struct.Struct("IhBB")  # Linux's js_event: time, value, type, number
+_BUTTON, _AXIS, _INITIAL = 1, 2, 0x80
+
+
+@dataclass
+class RobotInfo:
+    """What a device knows of the robot that it steers."""
+
+    is_absolute: bool
+    is_delta: Mask
+    speed: Array  # (A,), a frame's motion at full deflection
+    control_hz: float
+    action_names: Sequence[str]
+    keys: deque[str]  # typed in the run's terminal
+    held: Array  # (A,), the action that would keep the robot as it is
+
+
+class _Jog(ABC):
+    def __init__(self, robot: RobotInfo) -> None:
+        self._robot, self._offset = robot, np.zeros_like(robot.speed)
+
+    @abstractmethod
+    def deflection(self) -> Array | None:
+        """(A,) from -1 to 1, or None while the person is not steering."""
+
+    def reset(self) -> None:
+        self._offset = np.zeros_like(self._offset)
+
+    def read(self, observation: Any, proposed: Array) -> Array | None:
+        robot, deflection = self._robot, self.deflection()
+        if deflection is None:
+            _Jog.reset(self)
+            return None
+        start = robot.held if robot.is_absolute else np.where(robot.is_delta, 0, self._offset)
+        self._offset = start + robot.speed * deflection
+        return self._offset
+
+
+class Keyboard(_Jog):
+    """`keys` has two characters for each dimension, for down and for up, or null."""
+
+    def __init__(self, robot: RobotInfo, keys: Sequence[str | None] = _PAIRS) -> None:
+        super().__init__(robot)
+        pairs = {i: pair for i, pair in enumerate(keys[: len(robot.speed)]) if pair is not None}
+        typed = "".join(map(str, pairs.values()))
+        if any(not isinstance(pair, str) or len(pair) != 2 for pair in pairs.values()) or (
+            len(set(typed) - set(_TAKEN)) != len(typed)
+        ):
+            raise InputError(
+                "intervention.kwargs.keys must give two characters for each dimension, such as "
+                f"[hl, jk], all different and none of '{''.join(_TAKEN.split())}' or space"
+            )
+        self._moves = {
+            k: (i, sign) for i, p in pairs.items() for k, sign in zip(p, (-1, 1), strict=True)
+        }
+        self._frames = max(1, round(_PRESS_SEC * robot.control_hz))
+        self.reset()
+        self.help = f"steer with {', '.join('/'.join(pair) for pair in pairs.values())}" + (
+            f"; {TOGGLE_KEY} hands back" * robot.is_absolute
+        )
+
+    def reset(self) -> None:
+        super().reset()
+        self._robot.keys.clear()
+        self._left = np.zeros(len(self._offset), int)  # frames of motion, with its sign
+        self._has_taken_over = False
+
+    def deflection(self) -> Array | None:
+        while self._robot.keys:
+            if (key := self._robot.keys.popleft()) == TOGGLE_KEY:
+                self._has_taken_over = self._robot.is_absolute and not self._has_taken_over
+                self._left[:] = 0
+            elif key in self._moves:
+                dimension, sign = self._moves[key]
+                self._left[dimension] = sign * self._frames
+                self._has_taken_over = self._robot.is_absolute
+        signs = np.sign(self._left)
+        self._left -= signs
+        return signs.astype(np.float32) if signs.any() or self._has_taken_over else None
+
+
+class Gamepad(_Jog):
+    """A Linux joystick, which steers while `button` is held. `axes` has one for each dimension."""
+
+    def __init__(
+        self,
+        robot: RobotInfo,
+        device: str = "/dev/input/js0",
+        button: int = 5,
+        axes: Sequence[int | None] | None = None,
+        deadzone: float = 0.1,
+    ) -> None:
+        super().__init__(robot)
+        size = len(robot.speed)
+        sticks = [0, 1, 4, 3, *[None] * size][:size]  # on most pads, 2 and 5 are triggers
+        self._axes = per_dimension(axes or sticks, size, "intervention.kwargs.axes").tolist()
+        numbers = [button, *(axis for axis in self._axes if axis is not None)]
+        if not (all(n in range(256) for n in numbers) and 0 <= deadzone < 1):
+            raise InputError(
+                "in intervention.kwargs, button and axes must be numbers from 0 to 255, and "
+                "deadzone at least 0 and under 1"
+            )
+        self._device, self._button, self._deadzone = device, button, deadzone
+        self._values: dict[tuple[int, int | None], int] = {}
+        try:
+            self._descriptor = os.open(os.fspath(device), os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as error:
+            raise InputError(
+                f"cannot open the gamepad {device}: {error.strerror}; plug it in, or name it in "
+                "intervention.kwargs.device. Outside Linux, use LeRobot's gamepad"
+            ) from None
+        self.help = f"hold button {button} of the gamepad to steer"
+
+    def deflection(self) -> Array | None:
+        try:
+            with contextlib.suppress(BlockingIOError):
+                if not (events := os.read(self._descriptor, 1024 * _EVENT.size)):
+                    raise EOFError
+                for _, value, kind, number in _EVENT.iter_unpack(events):
+                    self._values[kind & ~_INITIAL, number] = value
+        except (OSError, EOFError):
+            raise SafetyStop(f"the gamepad {self._device} is gone; plug it in again") from None
+        if not self._values.get((_BUTTON, self._button)):
+            return None
+        tilt = np.array([self._values.get((_AXIS, axis), 0) for axis in self._axes]) / 32767
+        beyond = (np.abs(tilt) - self._deadzone).clip(0) / (1 - self._deadzone)
+        return np.asarray(np.sign(tilt) * beyond.clip(max=1), np.float32)
+
+    def close(self) -> None:
+        os.close(self._descriptor)

@@ -1,0 +1,105 @@
+"""What PPO and DQN share: their steps, their running scales, and their networks' form."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from smoothrl.algorithms.direct.scales import RewardScale, RunningNormaliser
+from smoothrl.algorithms.direct.spec import DirectSpec
+from smoothrl.algorithms.direct.transitions import steps
+from smoothrl.algorithms.replay import Columns, joined
+from smoothrl.algorithms.torch_learner import Algorithm, Counters, as_arrays
+from smoothrl.core.config import TrainConfig
+from smoothrl.core.episode import Episode
+from smoothrl.core.protocols import Array
+
+ILLEGAL = -1e9  # the score of a choice that is masked
+
+_LAST_RATE = 0.1  # the share of a learning rate that annealing leaves
+
+
+class Network(nn.Module):
+    """Its twin is control/head.py. It starts out as nearly zero."""
+
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
+        super().__init__()
+        linears = [nn.Linear(*pair) for pair in pairwise((inputs, *hidden, outputs))]
+        for layer in linears:
+            nn.init.normal_(layer.weight, std=(2 / layer.in_features) ** 0.5)
+        with torch.no_grad():
+            linears[-1].weight.mul_(0.01)
+            linears[-1].bias.zero_()
+        self.layers = nn.ModuleList(linears)
+        self._pairs = [(layer.weight, layer.bias) for layer in linears]
+
+    @property
+    def output_bias(self) -> Tensor:
+        return self._pairs[-1][1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        for i, (weight, bias) in enumerate(self._pairs):
+            x = functional.linear(functional.silu(x) if i else x, weight, bias)
+        return x
+
+
+class Direct(Algorithm):
+    taken_in: Tensor
+
+    def __init__(self, spec: DirectSpec, config: TrainConfig) -> None:
+        super().__init__(config)
+        self._spec = spec
+        self.normaliser, self.rewards = RunningNormaliser(spec), RewardScale()
+        # The recordings before this one are in the scales, and have had their updates.
+        self.register_buffer("taken_in", torch.zeros((), dtype=torch.int64))
+        self._new: list[tuple[Episode, Columns]] = []
+
+    def add_episode(self, episode: Episode, encoder: Mapping[str, Array]) -> None:
+        config = self._config
+        columns = steps(
+            episode, self._spec, config.gamma, config.reward, encoder, config.skip_outliers
+        )
+        self._keep(episode, columns)
+        if columns and episode.index >= self.taken_in:
+            about = Episode(episode.index, 0, episode.version, 0, episode.robot)
+            self._new.append((about, columns))
+
+    @abstractmethod
+    def _keep(self, episode: Episode, columns: Columns) -> None: ...
+
+    def _take_in(self, counters: Counters) -> bool:
+        """Move the new episodes into the scales. False if that is all that they are good for."""
+        columns, self._new = joined([columns for _, columns in self._new]), []
+        self.taken_in.fill_(counters["recordings"])
+        inputs = torch.from_numpy(columns["inputs"]).to(self._config.device)
+        if self._is_renormalising(counters):
+            self.normaliser.refit(inputs)
+            self._count(counters, 1)
+            return False
+        self.normaliser.fit(inputs)
+        self.rewards.fit(columns)
+        return True
+
+    def _is_renormalising(self, counters: Counters) -> bool:
+        return self._config.renormalise and counters["episodes"] == self._config.warmup_episodes
+
+    def _count(self, counters: Counters, updates: int) -> None:
+        counters["critic_updates"] += updates
+        counters["actor_updates"] += updates
+
+    def _annealed(self, counters: Counters) -> float:
+        """The share of the learning rates that holds now."""
+        config = self._config
+        if not config.anneal:
+            return 1.0
+        done = counters["episodes"] / max(1, config.warmup_episodes + config.episodes)
+        if config.total_timesteps:
+            done = counters["frames"] / config.total_timesteps
+        return max(_LAST_RATE, 1 - done)
+
+    def _head(self, network: Network) -> dict[str, Array]:
+        scales = {"mean": self.normaliser.mean, "scale": self.normaliser.scale}
+        return as_arrays(scales | network.state_dict())

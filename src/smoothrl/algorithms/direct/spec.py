@@ -1,0 +1,76 @@
+"""A head that chooses the action itself, as PPO's and DQN's do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smoothrl.core import token
+from smoothrl.core.episode import Decision
+from smoothrl.core.protocols import Array
+from smoothrl.core.spec import HeadSpec
+
+
+@dataclass(frozen=True)
+class DirectSpec(HeadSpec):
+    """Its action is held for a stride. Its output is a score for each choice, or else u (A,).
+
+    u spans the robot's bounds from -1 to 1. The fields about residuals mean nothing here.
+    """
+
+    algorithm: str = "ppo"
+    choices: int = 0  # of a discrete robot
+    first_choice: int = 0
+    is_advised: bool = False  # the base suggests an action, which is the last of the features
+
+    @property
+    def action_size(self) -> int:
+        """Of an action as the head sees one."""
+        return self.choices or len(self.residual_bound)
+
+    @property
+    def output_shape(self) -> tuple[int, int]:
+        return 1, self.action_size
+
+    @property
+    def input_size(self) -> int:
+        committed = self.action_size * (self.budget > 0)
+        return self.state_size + self.feature_size + self.token_size + committed
+
+    @property
+    def rows(self) -> int:
+        """For which an action is scheduled: up to a stride more, in case the next is late."""
+        return self.budget + self.stride * (1 + (self.budget > 0))
+
+    @cached_property
+    def dims(self) -> NDArray[np.intp]:
+        return np.arange(len(self.residual_bound))
+
+    def inputs(self, decision: Decision, encoder: Mapping[str, Array]) -> Array:
+        parts = [decision.state, decision.features]
+        if self.token_size:
+            parts.append(token.encode(encoder, decision.embeddings))
+        if self.budget:  # they are all one action, and an episode's first decision has none
+            parts.append(self.encoded(decision.committed[-1]) * bool(decision.frame))
+        return np.concatenate(parts, dtype=np.float32)
+
+    def encoded(self, action: Array) -> Array:
+        """(A,) to (action_size,): one-hot, or from -1 to 1."""
+        if self.choices:
+            chosen = np.arange(self.choices) + self.first_choice == np.rint(action[0])
+            return np.asarray(chosen, np.float32)
+        low, high = self._limits
+        u: Array = (2 * action - low - high) / np.maximum(high - low, np.float32(1e-30))
+        return u
+
+    def action(self, drawn: Array) -> Array:
+        """A choice's number (1,), or u (A,), to the action (A,)."""
+        if self.choices:
+            return drawn + np.float32(self.first_choice)
+        low, high = self._limits
+        return self.bounded((low + high + drawn * (high - low)) / 2)
+
+    def prolonged(self, correction: Array) -> Array:
+        return correction

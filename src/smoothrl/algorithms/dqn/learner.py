@@ -1,0 +1,91 @@
+"""Double DQN. docs/from-scratch.md has the equations."""
+
+import copy
+
+import numpy as np
+import torch
+
+from smoothrl.algorithms.direct.learner import ILLEGAL, Direct, Network
+from smoothrl.algorithms.direct.spec import DirectSpec
+from smoothrl.algorithms.optimiser import AdamW
+from smoothrl.algorithms.replay import Columns, Replay, draw
+from smoothrl.algorithms.torch_learner import Batch, Counters, carried_back
+from smoothrl.core.config import TrainConfig
+from smoothrl.core.episode import Episode
+from smoothrl.core.protocols import Array
+
+ROUND = 16  # updates that share one set of targets
+
+_TARGET_RATE = 0.3  # a round
+_MAX_NORM = 10.0
+
+
+class DQN(Direct):
+    def __init__(self, spec: DirectSpec, config: TrainConfig) -> None:
+        super().__init__(spec, config)
+        self.online = Network(spec.input_size, config.actor_hidden, spec.choices).to(config.device)
+        self.target = copy.deepcopy(self.online).requires_grad_(False)
+        self.to(config.device)
+        self.optimiser = AdamW(self.online, 0, _MAX_NORM)
+        self.replay = Replay(config.replay_size)
+
+    def replay_size(self) -> int:
+        return len(self.replay)
+
+    def improve(self, counters: Counters, current: int, rng: np.random.Generator) -> None:
+        config = self._config
+        due = config.updates_per_step * sum(len(columns["reward"]) for _, columns in self._new)
+        if not self._new or (due < ROUND and not self._is_renormalising(counters)):
+            return
+        if not self._take_in(counters):
+            return
+        rate = config.lr * self._annealed(counters)
+        for _ in range(rounds := round(due / ROUND)):
+            sample = self.replay.sample(ROUND * config.batch_size, rng, config.sampling)
+            prepared = self.prepare(sample)
+            errors = prepared.pop("error").cpu().numpy() if config.sampling == "priority" else None
+            rows, weights = draw(sample["share"], errors, (ROUND, config.batch_size), rng)
+            drawn = self._tensors({"rows": rows, "weight": weights})
+            batches = {name: column[drawn["rows"]] for name, column in prepared.items()}
+            for i in range(ROUND):
+                self.update(
+                    {k: v[i] for k, v in batches.items()} | {"weight": drawn["weight"][i]}, rate
+                )
+            with torch.no_grad():
+                torch._foreach_lerp_(
+                    list(self.target.parameters()), self.optimiser.weights, _TARGET_RATE
+                )
+        self._count(counters, rounds * ROUND)
+
+    @torch.no_grad()
+    def prepare(self, steps: Columns) -> Batch:
+        """The online network picks the next action, and the target network values it.
+
+        For as long as the actions that followed are the ones that it picks, their rewards count.
+        """
+        batch = self._tensors(steps)
+        inputs, following = self.normaliser(batch["inputs"]), self.normaliser(batch["next_inputs"])
+        scores = self.online(following).masked_fill(batch["next_legal"] == 0, ILLEGAL)
+        picked, ran = scores.argmax(dim=1, keepdim=True), batch["ran"].long()[:, None]
+        ahead = self.target(following).gather(1, picked).squeeze(1)
+        trace = self._config.trace * batch["goes_on"] * (picked == ran.roll(-1, 0)).squeeze(1)
+        target = batch["reward"] / self.rewards.size + batch["discount"] * (1 - trace) * ahead
+        prepared = {
+            "inputs": inputs,
+            "ran": ran,
+            "target": carried_back(target, batch["discount"] * trace),
+        }
+        if self._config.sampling == "priority":
+            prepared["error"] = self.online(inputs).gather(1, ran).squeeze(1) - prepared["target"]
+        return prepared
+
+    def update(self, batch: Batch, rate: float) -> None:
+        value = self.online(batch["inputs"]).gather(1, batch["ran"]).squeeze(1)
+        slope = (value.detach() - batch["target"]).clamp(-1, 1) * batch["weight"] / len(value)
+        self.optimiser.step(torch.autograd.grad(value, self.optimiser.weights, slope), rate)
+
+    def head_weights(self) -> dict[str, Array]:
+        return self._head(self.target)  # an average, and so steadier than the online network
+
+    def _keep(self, episode: Episode, columns: Columns) -> None:
+        self.replay.add(columns, episode.robot)

@@ -1,0 +1,124 @@
+"""Whether a change of version has made the robot worse. docs/releases.md explains the test."""
+
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Scores = NDArray[np.float64]
+
+BASELINE = 100  # the most episodes before a change that it is compared with
+TRUSTED_AFTER = 20  # the episodes without suspicion that make a version good
+_LEAST_BEFORE, _LEAST_AFTER, _MEMORY = 10, 4, 200
+_LARGE_CHANGE = 0.1  # of the residual bound
+_LEAST_WEIGHT = 1e-4
+_ODDS = 4.0
+_RATES = (np.arange(50) + 0.5) / 50
+
+
+@dataclass(frozen=True)
+class Regression:
+    before: float  # mean scores
+    after: float
+    episodes: int  # since the change
+
+
+@dataclass(frozen=True)
+class _Trial:
+    version: int
+    score: float
+    weight: float  # how much was at stake in the change just before it; 0 if there was none
+
+
+class RegressionTest:
+    """Weighs "it got worse at one of the recent changes" against "it is as it was".
+
+    A score is 0 or 1 for success, or else a return. A change weighs by how far it moved the
+    head's output. So one large step is suspected early, and the hundreds of small ones that
+    learning takes do not add up to a false alarm.
+    """
+
+    def __init__(self) -> None:
+        self._trials: deque[_Trial] = deque(maxlen=_MEMORY)
+        self._settled = 0  # the trials at the start that no longer count as recent
+
+    @property
+    def last_version(self) -> int | None:
+        return self._trials[-1].version if self._trials else None
+
+    def add(self, version: int, score: float, change: float = 1.0) -> None:
+        """`change` is the RMS distance from the last version's output, in units of the bound."""
+        weight = min(1.0, max(_LEAST_WEIGHT, (change / _LARGE_CHANGE) ** 2))
+        weight *= self.last_version not in (None, version)
+        self._settled = max(0, self._settled - (len(self._trials) == _MEMORY))
+        self._trials.append(_Trial(version, score, weight))
+
+    def regression(self, drop: float) -> Regression | None:
+        """A drop with enough evidence. Its episodes are forgotten, for the robot goes back."""
+        suspects = self._suspects(drop)
+        if sum(weight * odds for _, weight, odds in suspects) < _ODDS:
+            return None
+        start = max(suspects, key=lambda suspect: suspect[1] * suspect[2])[0]
+        before, after = _split(self._scores(), start)
+        if len(after) < _LEAST_AFTER or not is_worse(after.mean(), before.mean(), drop):
+            return None
+        for _ in after:
+            self._trials.pop()
+        return Regression(float(before.mean()), float(after.mean()), len(after))
+
+    def trusted(self, drop: float) -> int | None:
+        """A version that has stood for long enough, with no sign of a drop up to it."""
+        position = len(self._trials) - TRUSTED_AFTER
+        if position < self._settled or any(
+            odds > 1 for start, _, odds in self._suspects(drop) if start <= position
+        ):
+            return None
+        self._settled = position + 1
+        return self._trials[position].version
+
+    def _suspects(self, drop: float) -> list[tuple[int, float, float]]:
+        """For each recent change: its first trial, its weight, and the odds that it did harm."""
+        scores = self._scores()
+        return [
+            (start, trial.weight, _odds(*_split(scores, start), drop))
+            for start, trial in enumerate(self._trials)
+            if trial.weight and start >= max(self._settled, _LEAST_BEFORE)
+        ]
+
+    def _scores(self) -> _Scores:
+        return np.array([trial.score for trial in self._trials])
+
+
+def _split(scores: _Scores, start: int) -> tuple[_Scores, _Scores]:
+    return scores[max(0, start - BASELINE) : start], scores[start:]
+
+
+def is_plainly_worse(scores: list[float], baseline: list[float], drop: float) -> bool:
+    """With so much evidence that more episodes would only be wasted."""
+    if len(baseline) < _LEAST_BEFORE or len(scores) < _LEAST_AFTER:
+        return False
+    before, after = np.array(baseline[-BASELINE:]), np.array(scores[-BASELINE:])
+    return is_worse(after.mean(), before.mean(), drop) and _odds(before, after, drop) >= 10 * _ODDS
+
+
+def is_worse(score: float, baseline: float, drop: float) -> bool:
+    return score < baseline and score <= baseline - drop * abs(baseline)
+
+
+def _odds(before: _Scores, after: _Scores, drop: float) -> float:
+    """The Bayes factor of a rate that fell by `drop` or more, over one that stayed.
+
+    It is discounted where the rate was low, since there is less to lose and the count is noisier.
+    """
+    is_binary = ((before == 0) | (before == 1)).all()
+    bar = 1 if is_binary else np.quantile(before, 0.1)  # a return passes if it is not unusually low
+
+    def likelihood(scores: _Scores, rates: _Scores) -> _Scores:
+        passed = int((scores >= bar).sum())
+        return rates**passed * (1 - rates) ** (len(scores) - passed)
+
+    prior = likelihood(before, _RATES)
+    kept = np.linspace(0.4, 1, 5)[:, None] * (1 - drop)
+    fell = likelihood(after, kept * _RATES).mean(axis=0)
+    return float(prior @ (_RATES**2 * fell) / (prior @ likelihood(after, _RATES)))

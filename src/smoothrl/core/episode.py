@@ -1,0 +1,133 @@
+"""The record of what the robot did. Recordings, learning and reports all read this."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smoothrl.core.observation import images_of
+from smoothrl.core.protocols import Array, Message
+
+Controller = Literal["policy", "reserve", "hold", "human", "fallback"]
+Ending = Literal["terminated", "truncated", "cut_short", "discarded", "shadow"]
+TRIAL_ENDINGS = ("terminated", "truncated")  # the others say nothing about the policy
+
+
+@dataclass
+class Frame:
+    """One command sent to the robot. Actions are (A,)."""
+
+    seq: int
+    time_ns: int
+    lateness_ns: int
+    controller: Controller
+    chunk: int | None  # the frame at which the chunk was requested; None when there was no row
+    row: int | None
+    reference: Array  # from the base, within the bounds
+    proposed: Array  # with the head's correction
+    executed: Array  # after the gate, the driver and any person; in shadow, never sent
+    reward: float  # the environment's own
+    outcome_fixed: bool = False
+    goal_offset: Array | None = None
+    outlier: bool = False  # it was sent late, or the driver was slow over it
+    # With a local policy: the (steps, A) that it sent, and how many of them were missed ticks.
+    # `executed` is then the command that it was given, or where it went while it had none.
+    steps: Array | None = None
+    missed_steps: int = 0
+    step_ns: int = 0  # that a step of the driver took, in real time on either clock
+    state: Array | None = None  # (S,) before the command, where the head reads every frame's
+    observation: dict[str, Any] = field(default_factory=dict)  # with `logging.all_observations`
+
+
+@dataclass
+class Decision:
+    """One chunk that the base returned and the head corrected."""
+
+    frame: int  # the frame observed, to which row 0 belongs
+    latency_ns: int
+    state: Array  # (S,)
+    features: Array  # (F,)
+    committed: Array  # (budget, A)
+    reference: Array  # (H, A)
+    previous: Array  # (A,), where the last correction ended, or its pace if the ramp is of speed
+    history: Array  # (A,), a leaky sum of `previous` over the episode so far
+    correction: Array  # (stride, A), in action units
+    # (A,) or one 0: a person's, which is in `committed` and is added to the reference as it runs
+    offset: Array = field(default_factory=lambda: np.zeros(1, np.float32))
+    # Of a head that chooses: the number of its choice (1,) or its u (A,), and how likely that was.
+    # `reference` is then its action, held, and the correction is zero.
+    drawn: Array | None = None
+    logprob: float | None = None
+    legal: Array | None = None  # (choices,), where the robot masks some
+    values: Array | None = None  # (N,): the critics' for the candidates, of which the best ran
+    inference_ns: int = 0  # that the base took over its batch, in real time on either clock
+    batch: int = 1
+    server: str = ""  # which one answered, where there are several
+    observation: dict[str, Any] = field(default_factory=dict)
+    # (N, D), for the RL token. Only training records them.
+    embeddings: NDArray[Any] = field(default_factory=lambda: np.zeros((0, 0), np.float16))
+
+
+@dataclass
+class Episode:
+    """Frames and decisions in order of frame.
+
+    A truncated training episode ends with a decision on its last observation, of which no row
+    ran. The learner bootstraps from it.
+    """
+
+    index: int
+    seed: int
+    version: int  # of the head; 0 is the base alone
+    started_unix_ns: int
+    robot: str = ""  # its name in a fleet
+    ending: Ending = "cut_short"
+    success: bool | None = None  # None if the robot never said
+    is_marked: bool = False  # the operator has said how it ended
+    late_chunks: int = 0
+    refused_chunks: int = 0
+    reset_ns: int = 0  # in real time on either clock, as is the next
+    duration_ns: int = 0
+    damage: str | None = None  # why it was read only in part, if it was
+    frames: list[Frame] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
+    pictures: dict[str, Any] = field(default_factory=dict)  # of how it ended, by camera
+
+    def observations(self) -> list[tuple[int, dict[str, Any]]]:
+        """Those that were recorded, each with its frame, in order."""
+        seen = {decision.frame: decision.observation for decision in self.decisions}
+        return sorted((seen | {f.seq: f.observation for f in self.frames if f.observation}).items())
+
+    def views(self) -> dict[str, list[tuple[int, NDArray[Any]]]]:
+        """For each camera, its pictures with their frames."""
+        views: dict[str, list[tuple[int, NDArray[Any]]]] = {}
+        for frame, observation in [*self.observations(), (len(self.frames), self.pictures)]:
+            for camera, picture in images_of(observation).items():
+                if picture.ndim < 4:
+                    views.setdefault(camera, []).append((frame, picture))
+        return views
+
+    def to_message(self) -> Message:
+        """Everything but the observations and pictures, which only the recording keeps."""
+        return {
+            **vars(self),
+            "pictures": {},
+            "frames": [{**vars(frame), "observation": {}} for frame in self.frames],
+            "decisions": [{**vars(decision), "observation": {}} for decision in self.decisions],
+        }
+
+    @classmethod
+    def from_message(cls, message: Message) -> "Episode":
+        frames = [Frame(**_with_arrays(frame)) for frame in message["frames"]]
+        decisions = [Decision(**_with_arrays(decision)) for decision in message["decisions"]]
+        for decision in decisions:  # an empty list has lost its width
+            decision.committed = decision.committed.reshape(-1, len(decision.previous))
+        return cls(**{**message, "frames": frames, "decisions": decisions})
+
+
+def _with_arrays(record: Message) -> Message:
+    return {
+        key: np.array(value, np.float32) if isinstance(value, list) else value
+        for key, value in record.items()
+    }

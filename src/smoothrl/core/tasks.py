@@ -1,0 +1,47 @@
+"""The built-in tasks by name. Their code is in smoothrl.tasks, and is imported only when used."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import gymnasium
+
+
+@dataclass(frozen=True)
+class Task:
+    gym_id: str
+    env: str
+    base: str | None
+    config: Path
+    operator: str | None  # a script that stands in for a person who helps
+
+
+def _task(package: str, name: str, has_operator: bool = True, has_base: bool = True) -> Task:
+    module = f"smoothrl.tasks.{package}"
+    config = Path(__file__).parents[1] / "tasks" / package / "config.yaml"
+    operator = f"{module}.operator:{name}Operator" if has_operator else None
+    return Task(
+        f"smoothrl/{name}-v0",
+        f"{module}.env:{name}Env",
+        f"{module}.base:{name}Base" if has_base else None,
+        config,
+        operator,
+    )
+
+
+TASKS = {
+    "throw": _task("throw", "Throw"),
+    "throw-pixels": _task("throw_pixels", "ThrowPixels", has_operator=False),
+    "push-puck": _task("push_puck", "PushPuck", has_operator=False),
+    "pen-cap": _task("pen_cap", "PenCap"),
+    "box-open": _task("box_open", "BoxOpen"),
+    "cartpole": _task("cartpole", "Cartpole", has_operator=False),
+    "phone": _task("phone", "Phone", has_operator=False, has_base=False),
+    "quadruped": _task("quadruped", "Quadruped", has_operator=False, has_base=False),
+}
+
+
+def register() -> None:
+    """Make the tasks known to `gymnasium.make`. MuJoCo is not imported until one is made."""
+    for task in TASKS.values():
+        if task.gym_id not in gymnasium.registry:
+            gymnasium.register(task.gym_id, task.env)

@@ -1,0 +1,146 @@
+"""Episodes side by side as a GIF or a video: the camera, the actions, and who was in control."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from smoothrl.core import images
+from smoothrl.core.episode import TRIAL_ENDINGS, Episode
+from smoothrl.core.errors import InputError
+from smoothrl.core.imports import optional
+from smoothrl.storage.files import writing
+
+SUFFIXES = (".gif", ".mp4")
+MAX_GIF_FRAMES = 1500
+
+_WIDTH, _CAPTION, _BAR, _PLOT, _MOST_PLOTS, _MARGIN = 480, 30, 8, 34, 6, 8
+_MOST_FPS, _END_SEC = 30, 1.2
+_WHO = {
+    "policy": "#2b72d9",
+    "reserve": "#e5b32e",
+    "hold": "#d6453d",
+    "human": "#8e5bd0",
+    "fallback": "#1a9e96",
+}
+_LINES = {"reference": ("#8b95a5", 1), "proposed": ("#efb77c", 3), "executed": ("#2b72d9", 1)}
+
+
+@dataclass(frozen=True)
+class Clip:
+    title: str
+    episode: Episode
+    pictures: Sequence[tuple[int, images.Pixels]]  # each with its frame; there may be none
+
+
+def frames_per_picture(control_hz: float) -> int:
+    """One frame in so many is."""
+    return max(1, round(control_hz / _MOST_FPS))
+
+
+def write_video(clips: Sequence[Clip], control_hz: float, speed: float, out: Path) -> int:
+    """Returns the number of its frames."""
+    panels, step = [_Panel(clip) for clip in clips], frames_per_picture(control_hz * speed)
+    fps, length = control_hz * speed / step, max(len(clip.episode.frames) for clip in clips)
+    moments = [*range(0, length, step), length]
+    if out.suffix == ".gif" and len(moments) > MAX_GIF_FRAMES:
+        raise InputError(f"{len(moments)} frames are too many for a GIF; name a .mp4 in --out")
+
+    def film() -> Iterator[Image.Image]:
+        height = max(panel.height for panel in panels)
+        for moment in moments:
+            whole = Image.new("RGB", (_WIDTH * len(panels), height + height % 2), "white")
+            for i, panel in enumerate(panels):
+                whole.paste(panel.at(moment), (i * _WIDTH, 0))
+            yield whole
+
+    partial = out.with_name(f".{os.getpid()}.{out.name}")
+    try:
+        with writing(out):
+            out.parent.mkdir(parents=True, exist_ok=True)
+            (_write_gif if out.suffix == ".gif" else _write_video)(film(), fps, partial)
+            partial.replace(out)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    return len(moments)
+
+
+class _Panel:
+    def __init__(self, clip: Clip) -> None:
+        self._clip, self._font, frames = clip, ImageFont.load_default(15), clip.episode.frames
+        shape = images.to_hwc(clip.pictures[0][1]).shape if clip.pictures else (0, 1)
+        self._picture_height = min(360, round((_WIDTH - _MARGIN) * shape[0] / shape[1]))
+        self._top = _CAPTION + self._picture_height + 4
+        size = min(len(frames[0].executed), _MOST_PLOTS)
+        self.height = self._top + _BAR + size * _PLOT + 24
+        self._back = Image.new("RGB", (_WIDTH, self.height), "white")
+        pen, xs = ImageDraw.Draw(self._back), [self._x(frame.seq) for frame in frames]
+        for frame, x in zip(frames, xs, strict=True):
+            pen.rectangle(
+                (x, self._top, self._x(frame.seq + 1), self._top + _BAR - 2), _WHO[frame.controller]
+            )
+        for i in range(size):
+            values = np.array(
+                [[getattr(frame, kind)[i] for frame in frames] for kind in _LINES], float
+            )
+            shares = (values - values.min()) / (np.ptp(values) or 1)
+            for (colour, width), share in zip(_LINES.values(), shares, strict=True):
+                ys = self._top + _BAR + (i + 1) * _PLOT - 2 - share * (_PLOT - 6)
+                pen.line(list(zip(xs, ys.tolist(), strict=True)), colour, width)
+        for i, (kind, (colour, _)) in enumerate(_LINES.items()):
+            pen.text((_MARGIN + 80 * i, self.height - 19), kind, colour, ImageFont.load_default(13))
+
+    def at(self, moment: int) -> Image.Image:
+        panel, episode = self._back.copy(), self._clip.episode
+        pen, frames, width = ImageDraw.Draw(panel), episode.frames, _WIDTH - _MARGIN
+        if earlier := [p for frame, p in self._clip.pictures if frame <= moment] or [
+            p for _, p in self._clip.pictures[:1]
+        ]:
+            picture = images.viewable(earlier[-1])
+            fitted = max(
+                1, min(width, round(self._picture_height * picture.shape[1] / picture.shape[0]))
+            )
+            picture = images.resize(picture, (max(1, self._picture_height), fitted))
+            panel.paste(Image.fromarray(picture), ((_WIDTH - fitted) // 2, _CAPTION))
+        paid = sum(frame.reward for frame in frames[: moment + 1])
+        said, colour = f"return {paid:.3g}", "#1c2430"
+        if moment < len(frames):
+            said = f"{frames[moment].controller}, {said}"
+            pen.line([(self._x(moment), self._top), (self._x(moment), self.height - 22)], "#1c2430")
+        elif episode.ending not in TRIAL_ENDINGS:
+            said = episode.ending.replace("_", " ")
+        elif episode.success is not None:
+            said, colour = ("success", "#1d8649") if episode.success else ("failure", "#c9302c")
+        pen.text((_MARGIN, _CAPTION / 2), self._clip.title, "#1c2430", self._font, "lm")
+        pen.text((_WIDTH - _MARGIN, _CAPTION / 2), said, colour, self._font, "rm")
+        return panel
+
+    def _x(self, frame: int) -> float:
+        return _MARGIN + (_WIDTH - 2 * _MARGIN) * frame / len(self._clip.episode.frames)
+
+
+def _write_gif(frames: Iterable[Image.Image], fps: float, path: Path) -> None:
+    """One palette for all, so that what stands still is stored once."""
+    film = list(frames)
+    ends = Image.fromarray(np.vstack([np.asarray(film[i]) for i in (0, len(film) // 2, -1)]))
+    palette = ends.quantize(255, Image.Quantize.MAXCOVERAGE)
+    first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in film)
+    durations = [max(20, round(100 / fps) * 10)] * len(rest) + [round(1000 * _END_SEC)]
+    first.save(path, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
+
+
+def _write_video(frames: Iterable[Image.Image], fps: float, path: Path) -> None:
+    av = optional("av", "a video", "av")
+    with av.open(str(path), "w", format="mp4") as container:
+        stream = container.add_stream("h264", Fraction(fps).limit_denominator(1000))
+        for i, frame in enumerate(frames):
+            if i == 0:
+                stream.width, stream.height, stream.pix_fmt = *frame.size, "yuv420p"
+            container.mux(stream.encode(av.VideoFrame.from_image(frame)))
+        container.mux(stream.encode())

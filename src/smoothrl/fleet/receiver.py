@@ -1,0 +1,110 @@
+"""Episodes arriving in pieces, over a member's connection or from Redis."""
+
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+from pydantic import TypeAdapter
+
+from smoothrl.core.config import FleetConfig
+from smoothrl.core.episode_summary import EpisodeSummary
+from smoothrl.core.errors import InputError, NewerFormat, SmoothRLError
+from smoothrl.core.protocols import Message
+from smoothrl.core.spec import HeadSpec
+from smoothrl.core.waiting import Condition
+from smoothrl.fleet.coordinator import Coordinator
+from smoothrl.fleet.file_transfer import add_piece, arrived
+from smoothrl.storage.mcap_episode import read_episode
+from smoothrl.storage.run_folder import RunFolder
+from smoothrl.transport.redis import RedisChannel
+
+_SUMMARY = TypeAdapter(EpisodeSummary)
+_RETRY_SEC = 1.0
+_WRITERS = 64
+
+
+def open_stream(fleet: FleetConfig, run_id: str) -> RedisChannel:
+    name = f"smoothrl:{run_id}"
+    return RedisChannel(fleet.redis_url or "", name, name, fleet.redis_keep, fleet.ca_file)
+
+
+class EpisodeReceiver:
+    def __init__(
+        self,
+        run: RunFolder,
+        coordinator: Coordinator,
+        guard: Condition,
+        emit: Callable[[Message], None],
+    ) -> None:
+        self._folder, self._coordinator, self._guard = run.path / "incoming", coordinator, guard
+        self._emit = emit
+        # A piece from a connection that was lost may still be on its way into the file.
+        self._writers = [threading.Lock() for _ in range(_WRITERS)]
+
+    def has(self, origin: str) -> bool:
+        return (
+            self._coordinator.has(origin) or (self._folder / f"{_checked(origin)}.damaged").exists()
+        )
+
+    def put(self, message: Message) -> Message:
+        """Answers `done`, or the `offset` of the piece that is wanted next."""
+        summary = _SUMMARY.validate_python(message["digest"])
+        partial = self._folder / f"{_checked(summary.origin)}.partial"
+        with self._writers[hash(summary.origin) % _WRITERS]:
+            if self.has(summary.origin):
+                return {"done": True}
+            if not add_piece(partial, message):
+                return {"done": False, "offset": arrived(partial)}
+            try:
+                episode = read_episode(partial, observations=False)
+            except NewerFormat:
+                raise
+            except (InputError, TypeError, KeyError):
+                kept = partial.replace(partial.with_suffix(".damaged"))
+                self._emit({"alert": f"an episode of {summary.robot} is not readable; see {kept}"})
+                return {"done": True}
+            with self._guard:
+                self._coordinator.accept(message["recordings"], partial, summary, episode)
+                self._guard.notify_all()
+        return {"done": True}
+
+    def follow(self, stream: RedisChannel, over: threading.Event) -> None:
+        """A thread's work. Whatever it loses, the robot sends again until its learner has it."""
+        trouble, message = None, None
+        while not over.is_set():
+            try:
+                message = message or stream.receive()
+                self._take(message or {})
+                trouble, message = None, None
+            except (SmoothRLError, KeyError, TypeError, ValueError) as error:
+                if str(error) != trouble and not over.is_set():
+                    self._emit({"alert": f"reading episodes from Redis: {error}"})
+                trouble = str(error)
+                if not isinstance(error, SmoothRLError) or isinstance(error, InputError):
+                    message = None  # it is at fault itself, and would be again
+                else:
+                    over.wait(_RETRY_SEC)
+
+    def _take(self, message: Message) -> None:
+        coordinator = self._coordinator
+        if "done" in message:  # the run that leads is
+            if coordinator.config.fleet.follow:
+                with self._guard:
+                    coordinator.close_training()
+            return
+        if coordinator.config.fleet.follow:
+            with self._guard:
+                if message["recordings"] != "train" or coordinator.phase in ("learning", "done"):
+                    return
+            summary = replace(_SUMMARY.validate_python(message["digest"]), version=0)
+            message = {**message, "digest": vars(summary)}
+        with self._guard:
+            coordinator.admit(HeadSpec.from_message(message["spec"]))
+        self.put(message)
+
+
+def _checked(origin: str) -> str:
+    if not re.fullmatch(r"[\w-]{1,64}", origin, re.ASCII):
+        raise InputError("an episode's id must be letters and digits")
+    return origin

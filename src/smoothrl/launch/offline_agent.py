@@ -1,0 +1,56 @@
+"""An agent that has an exported head, and no learner yet."""
+
+import contextlib
+import threading
+from dataclasses import replace
+
+from smoothrl.core.errors import Quit, SmoothRLError
+from smoothrl.core.protocols import Message
+from smoothrl.fleet.connector import Connector, backoff
+from smoothrl.launch import launcher, processes
+from smoothrl.launch.options import RunOptions
+from smoothrl.robot.job import Job, Trials
+from smoothrl.storage.run_folder import RunFolder
+
+_REASON = "the learner is there"
+
+
+def work_until_reached(
+    folder: RunFolder, options: RunOptions, connector: Connector
+) -> Message | None:
+    """As `smoothrl run` does, but without a port. Returns the welcome, at the end of an episode."""
+    in_real_time = [*options.overrides, {"timing": {"clock": "wall"}}]
+    config = replace(options, overrides=in_real_time).config(folder.read_settings())
+    welcomes: list[Message] = []
+    over = threading.Event()
+
+    def watch() -> None:
+        for pause_sec in backoff():
+            if over.wait(0.1 if welcomes else pause_sec):
+                return
+            status = controller.status()
+            if not welcomes:
+                with contextlib.suppress(SmoothRLError):
+                    welcomes.extend(filter(None, [connector.first(lambda _: None, True)]))
+            elif status["state"] in ("running", "waiting"):  # a robot at rest is left at rest
+                controller.send({"order": "pause", "reason": _REASON, "now": False})
+            elif (status["state"], status["reason"]) == ("paused", _REASON):
+                is_handed_over.set()
+                controller.end()
+
+    is_handed_over = threading.Event()
+    with folder.lock() as lock, folder.new_recordings("run") as recordings:
+        job = Job(
+            config,
+            folder,
+            Trials(recordings.folder.name, None, None, config.train.seed, is_deployed=True),
+        )
+        with launcher.attending(job, options, lock, ()) as (controller, emit):
+            emit({"warning": f"the learner is unreachable; working with {folder.path} meanwhile"})
+            threading.Thread(target=watch, daemon=True).start()
+            try:
+                with contextlib.suppress(Quit):
+                    processes.launch(job, options.parts, emit, controller)
+            finally:
+                over.set()
+    return connector.first(lambda _: None, False) if is_handed_over.is_set() else None

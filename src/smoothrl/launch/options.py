@@ -1,0 +1,107 @@
+"""From all that the user said to one config, measuring the base if the budget is left to us."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
+
+from smoothrl import demos
+from smoothrl.core import settings
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError
+from smoothrl.core.observation import flatten
+from smoothrl.core.protocols import Message
+from smoothrl.core.settings import Settings
+from smoothrl.launch import processes
+from smoothrl.launch.parts import Parts
+from smoothrl.launch.resolve import implied_algorithm, resolve, still_valid
+from smoothrl.launch.role_process import CHILD_VARIABLE
+from smoothrl.monitoring.controller import RunController
+from smoothrl.robot.job import Job
+from smoothrl.storage.run_folder import RunFolder
+
+_UNDECIDED = {"timing": {"budget": 0, "stride": 1}}
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Everything that the user said about a run."""
+
+    file: Path | None = None
+    overrides: Sequence[Settings] = ()
+    parts: Parts = field(default_factory=Parts)
+    progress: bool = True
+    ray: str | None = None  # a cluster's address, or `local`
+    folders: Sequence[Path] = ()  # where else the user's modules are
+
+    def config(self, stored: Settings | None = None, *below: Settings) -> Config:
+        """`stored` is an existing run's config, whose budget `auto` then stands for."""
+        layers = self._layers(stored, below)
+        if not _is_auto(layers):
+            return self._resolve(layers)
+        if stored:
+            return self._resolve([*layers, {"timing": {"budget": stored["timing"]["budget"]}}])
+        self._resolve([*layers, {"timing": {"budget": 0}}])  # other mistakes are quicker to find
+        report = self._check(layers)
+        if report["budget"] is None:
+            raise InputError(report["findings"][-1]["text"])
+        if self.progress:
+            latency_ms = report["latency_ms"]["max"]
+            print(
+                f"inference takes up to {latency_ms:.0f} ms: timing.budget={report['budget']}",
+                file=sys.stderr,
+            )
+        return self._resolve([*layers, {"timing": {"budget": report["budget"]}}])
+
+    def check(self) -> Message:
+        """The report of robot/check.py, from real processes on the wall clock."""
+        return self._check(self._layers(None, ()))
+
+    def _check(self, layers: list[Settings]) -> Message:
+        layers = [*layers, *[_UNDECIDED] * _is_auto(layers)]
+        if _is_unbounded(layers):  # nothing moves, and the check is what recommends a bound
+            layers.append({"train": {"residual_bound": 1e-6}})
+        demos.check_files(self._resolve(layers).train.demos)
+        config = self._resolve([*layers, {"timing": {"clock": "wall"}}])
+        report: Message = {}
+
+        def note(event: Message) -> None:
+            report.update(event.get("check", {}))
+            if "warning" in event:
+                print(f"warning: {event['warning']}", file=sys.stderr)
+
+        with tempfile.TemporaryDirectory() as unused:
+            job = Job(config, RunFolder(Path(unused)), check=True)
+            processes.launch(job, self.parts, note, RunController(config, job.run, False))
+        return report
+
+    def _layers(self, stored: Settings | None, below: Sequence[Settings]) -> list[Settings]:
+        if role := os.environ.get(CHILD_VARIABLE):
+            raise InputError(
+                f"the {role} process imported your script, which started a run of its own; "
+                "put that call under 'if __name__ == \"__main__\":'"
+            )
+        in_file = [settings.read_file(self.file)] if self.file else []
+        layers = [*below, *in_file, *self.overrides, self.parts.settings()]
+        if stored:
+            return [still_valid(stored, layers), *layers]
+        if warning := implied_algorithm(layers):
+            print(f"warning: {warning}", file=sys.stderr)
+        return layers
+
+    def _resolve(self, layers: list[Settings]) -> Config:
+        beside = [self.file.parent] if self.file else []
+        return resolve(layers, [*beside, *self.folders, *self.parts.folders()])
+
+
+def _is_unbounded(layers: list[Settings]) -> bool:
+    stated: Settings = reduce(settings.merge, layers, {})
+    return bool(flatten(stated).get("train.residual_bound", "auto") == "auto")
+
+
+def _is_auto(layers: list[Settings]) -> bool:
+    stated: Settings = reduce(settings.merge, layers, {})
+    return isinstance(timing := stated.get("timing"), dict) and timing.get("budget") == "auto"

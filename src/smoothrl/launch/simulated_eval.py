@@ -1,0 +1,85 @@
+"""The release gate's trials: the same loop, in a simulation of its own, on the virtual clock."""
+
+import statistics
+
+from smoothrl.algorithms.heads import make_head
+from smoothrl.algorithms.residual.spec import ResidualSpec
+from smoothrl.core import seeds
+from smoothrl.core.config import Config
+from smoothrl.core.episode import Episode
+from smoothrl.core.errors import InputError, SafetyStop
+from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.imports import LIVE_OBJECT
+from smoothrl.core.protocols import Message
+from smoothrl.core.spec import HeadSpec
+from smoothrl.core.timing import VirtualClock
+from smoothrl.launch.parts import Parts
+from smoothrl.robot.commands import CommandState
+from smoothrl.robot.driver import Driver, make_env
+from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.preflight import with_samples
+from smoothrl.robot.sampling import limit_to_trained
+from smoothrl.serving.inference import InferenceRole
+from smoothrl.transport.inline import InlineChannel
+
+_FIRST_START = 2**29  # far from the starts of any evaluation, so that `final` is not picked on them
+
+
+class SimulatedEvaluation:
+    def __init__(self, config: Config, parts: Parts) -> None:
+        gate, stated = config.release.gate, config.to_message()
+        name = gate.environment or config.environment.name
+        if any(part.startswith(LIVE_OBJECT) for part in (name, config.model.path)):
+            raise InputError(
+                "release.gate needs a simulation and a base of its own; pass their classes, "
+                "and not objects"
+            )
+        kwargs = gate.kwargs
+        if kwargs is None:
+            kwargs = {} if gate.environment else config.environment.kwargs
+        own = config.environment
+        is_robot = not own.sim and name == own.name and gate.kwargs in (None, own.kwargs)
+        if is_robot or name == "lerobot":
+            raise InputError(
+                "release.gate.environment is the robot itself; name a simulation, or state the "
+                "release.gate.kwargs that make it one"
+            )
+        stated["environment"] |= {"name": name, "kwargs": kwargs, "sim": True}
+        stated["timing"]["clock"] = "virtual"
+        self._config = config = Config.model_validate(stated | {"monitors": {}, "control": {}})
+        base, is_foreign = parts.open_base(config, lambda _: None)
+        clock = VirtualClock()
+        inference = InlineChannel(InferenceRole(base, config, is_foreign).handle, clock)
+        commands = CommandState(config, lambda _: None, can_wait=False)
+        self._loop = ControlLoop(
+            config, Driver(make_env(config), config), inference, clock, commands
+        )
+        self._is_measured = False  # how many candidates fit
+
+    def run(self, spec: HeadSpec, version: HeadVersion | None) -> Message:
+        config, episodes = self._config, []
+        if not self._is_measured and isinstance(spec, ResidualSpec):
+            self._loop.reset(0)
+            with_samples(spec, self._loop, config, self._loop.probe().answer["about"])
+            limit_to_trained(self._loop, config, spec, lambda _: None)
+            self._is_measured = True
+        for index in range(config.release.gate.episodes):
+            seed = seeds.start_seed(config.train.seed, _FIRST_START + index, training=False)
+            episodes.append(episode := Episode(index, seed, 0, 0))
+            try:
+                self._loop.run(episode, make_head(spec, version), for_learning=False)
+            except SafetyStop as error:
+                if not episode.frames:
+                    raise InputError(f"release.gate cannot run its simulation: {error}") from None
+                episode.success = False
+        if config.train.reward == "success" and all(e.success is None for e in episodes):
+            raise InputError(
+                "release.gate's simulation must report 'is_success' itself; a reward model is "
+                "not asked there"
+            )
+        return {
+            "trials": len(episodes),
+            "judged": sum(episode.success is not None for episode in episodes),
+            "success": statistics.fmean(bool(episode.success) for episode in episodes),
+            "return": statistics.fmean(sum(f.reward for f in e.frames) for e in episodes),
+        }

@@ -1,0 +1,112 @@
+"""A role that is restarted when it crashes. A robot's own never is."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from smoothrl.core.errors import (
+    ChannelClosed,
+    DiskFull,
+    InputError,
+    Quit,
+    SafetyStop,
+    SmoothRLError,
+)
+from smoothrl.core.protocols import Message
+from smoothrl.launch.role_process import RoleProcess
+from smoothrl.monitoring.controller import RunController
+from smoothrl.robot.job import Job
+
+_POLL_SEC = 0.05
+_BACKOFF_SEC = (0.5, 30.0)  # the first, which doubles up to the second
+_FULL_DISK_SEC = 15.0
+_STABLE_SEC = 60.0  # a role that lived this long did not crash "in a row"
+
+
+class Supervisor:
+    def __init__(
+        self,
+        name: str,
+        job: Job,
+        spawn: Callable[[Job], RoleProcess],
+        emit: Callable[[Message], None],
+        controller: RunController,
+    ) -> None:
+        self._name, self._job, self._spawn, self._emit, self._controller = (
+            name,
+            job,
+            spawn,
+            emit,
+            controller,
+        )
+        self._crashes, self._is_first = 0, True
+        self._heard: set[str] = set()
+        self._restart_at: float | None = None
+        self.failure: SmoothRLError | None = None  # why it was given up
+        self.role: RoleProcess | None = None
+        self._start()
+
+    def tend(self, until_ns: int = 0) -> None:
+        if self._restart_at is not None and time.monotonic() >= self._restart_at:
+            self._job = replace(self._job, config=self._controller.config, checkpoint=None)
+            self._restart_at, self._is_first = None, False
+            self._start()
+            self._emit({"notice": f"restarted the {self._name} process"})
+        try:
+            while self.role and (event := self.role.receive(until_ns)):
+                self._heard |= event.keys()
+                self._emit(event)
+        except SmoothRLError as error:
+            is_stop = isinstance(error, SafetyStop) and not isinstance(error, DiskFull)
+            is_bad_input = self._is_first and isinstance(error, InputError)
+            if is_stop or is_bad_input or not self._controller.is_accepted:
+                raise
+            self._crash(error)
+
+    def wait_for(self, word: str, ask: bool = False) -> None:
+        """Until the role says that, asking each of its successors too."""
+        asked = None
+        while word not in self._heard:
+            if ask and self.role and self.role is not asked:
+                asked = self.role
+                with contextlib.suppress(ChannelClosed):
+                    asked.channel.send({"ask": word})
+            if self._controller.stopped_at:
+                raise Quit
+            self.tend()
+            time.sleep(_POLL_SEC)
+
+    def hang_up(self) -> None:
+        if self.role:
+            self.role.hang_up()
+
+    def end(self) -> None:
+        if self.role:
+            self.role.end()
+
+    def _start(self) -> None:
+        self.role = self._spawn(self._job)
+        self._emit({"role": self._name, "is": "running"})
+
+    def _crash(self, error: SmoothRLError) -> None:
+        assert self.role is not None
+        self.role.end()
+        has_lasted = time.monotonic() - self.role.started_at > _STABLE_SEC
+        self.role, self._crashes = None, 1 if has_lasted else self._crashes + 1
+        backoff_sec = min(_BACKOFF_SEC[0] * 2 ** min(self._crashes - 1, 16), _BACKOFF_SEC[1])
+        if isinstance(error, DiskFull):  # which is no fault of the role's
+            self._crashes, backoff_sec = self._crashes - 1, _FULL_DISK_SEC
+            self._controller.send({"order": "fault", "reason": str(error)})
+        elif self._crashes > self._job.config.async_.max_restarts:
+            if self._name != "learner":
+                raise error
+            self.failure = error
+            self._tell(error, "gone", "it is given up, and the robot carries on with its head")
+            return
+        self._restart_at = time.monotonic() + backoff_sec
+        self._tell(error, "restarting", f"restarting it in {backoff_sec:g} s")
+
+    def _tell(self, error: SmoothRLError, state: str, then: str) -> None:
+        self._emit({"role": self._name, "is": state})
+        self._emit({"alert": f"{error}; {then}", "traceback": str(error.__cause__ or "")})

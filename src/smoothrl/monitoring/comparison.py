@@ -1,0 +1,80 @@
+"""The runs of a sweep, side by side."""
+
+import contextlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import fmean, stdev
+
+from smoothrl.core.protocols import Message
+from smoothrl.core.text import printable
+from smoothrl.storage.run_folder import RunFolder
+
+
+def compare(runs: Iterable[tuple[str, int, Path, str | None]]) -> list[Message]:
+    """From each run's label, seed, folder and error, to a row for each label. The best is first."""
+    rows: dict[str, list[Message]] = {}
+    for label, seed, folder, error in runs:
+        run: Message = {"seed": seed, "folder": str(folder), "error": error, "summary": None}
+        with contextlib.suppress(OSError, ValueError):
+            run["summary"] = (
+                None if error else json.loads(RunFolder(folder).summary_file.read_bytes())
+            )
+        rows.setdefault(label, []).append(run)
+    compared = [{"label": label, **_figures(runs), "runs": runs} for label, runs in rows.items()]
+
+    def rank(row: Message) -> list[float]:
+        return [-row[key]["mean"] if row[key] else float("inf") for key in ("final", "return")]
+
+    return sorted(compared, key=rank)
+
+
+def table(comparison: Message) -> str:
+    """In Markdown. A spread is the standard deviation over seeds."""
+
+    def shown(figure: Message | None, style: str) -> str:
+        if not figure:
+            return "-"
+        spread = "" if figure["std"] is None else f" ± {figure['std']:{style}}"
+        return f"{figure['mean']:{style}}{spread}"
+
+    lines = [["Settings", "Seeds", "Base", "Final", "Lowest", "Return", "Seconds"]]
+    for row in comparison["rows"]:
+        base, final, style = row["base"], row["final"], ".1%"
+        if not final:  # nothing reports success
+            base, final, style = row["base_return"], row["return"], ".4g"
+        lines.append(
+            [
+                printable(row["label"]).replace("|", "\\|").replace("<", "\\<"),
+                f"{row['done']} of {len(row['runs'])}",
+                shown(base, style),
+                shown(final, style),
+                f"{final['lowest']:{style}}" if final else "-",
+                shown(row["return"], ".4g"),
+                f"{row['wall_s']['mean']:.0f}" if row["wall_s"] else "-",
+            ]
+        )
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
+
+
+def _figures(runs: list[Message]) -> Message:
+    summaries = [run["summary"] for run in runs if run["summary"]]
+    columns = {
+        **{
+            key: [summary[key]["success"] for summary in summaries if summary[key]["judged"]]
+            for key in ("base", "final")
+        },
+        "base_return": [summary["base"]["return"] for summary in summaries],
+        "return": [summary["final"]["return"] for summary in summaries],
+        "wall_s": [summary["wall_s"] for summary in summaries],
+    }
+    return {"done": len(summaries), **{key: _spread(values) for key, values in columns.items()}}
+
+
+def _spread(measured: list[float | None]) -> Message | None:
+    if not (values := [value for value in measured if value is not None]):
+        return None
+    spread = stdev(values) if len(values) > 1 else None
+    return {"mean": fmean(values), "std": spread, "lowest": min(values)}

@@ -1,0 +1,219 @@
+"""The control API's routes. docs/control.md lists them."""
+
+import asyncio
+import contextlib
+import socket
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from urllib.parse import urlsplit
+
+import uvicorn
+from pydantic_core import from_json
+from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocket
+
+from smoothrl.core.errors import DiskFull, InputError, RequestError, SmoothRLError
+from smoothrl.core.protocols import Message
+from smoothrl.core.settings import MAX_BYTES
+from smoothrl.core.text import printable
+from smoothrl.monitoring.controller import RunController
+from smoothrl.monitoring.dashboard import FILES, Dashboard
+from smoothrl.storage.registry import version_number
+from smoothrl.transport import access
+from smoothrl.transport.endpoint import Endpoint
+from smoothrl.transport.prometheus import MEDIA_TYPE, exposition
+
+SocketRoutes = dict[str, Callable[[WebSocket], Awaitable[None]]]  # WebSocket routes, by path
+
+_MAX_MESSAGE_BYTES = 4 << 20
+_BY = "the control API"
+_NO_AGENTS = "this run takes no agents; start it with async.rollout_workers=0"
+_VERDICTS = ("success", "failure", "discard")
+
+
+@contextlib.contextmanager
+def serving(
+    controller: RunController,
+    endpoint: Endpoint,
+    listener: socket.socket,
+    socket_routes: SocketRoutes,
+) -> Iterator[None]:
+    # On loopback there is no token, so that any shell on this machine can stop the robot.
+    token = None if access.is_loopback(endpoint.host) else access.token()
+    server = uvicorn.Server(
+        uvicorn.Config(
+            make_app(controller, token, socket_routes),
+            log_config=None,
+            log_level="critical",
+            lifespan="off",
+            loop="asyncio",
+            ws="websockets-sansio",
+            ws_max_size=_MAX_MESSAGE_BYTES,
+            ws_per_message_deflate=False,
+            ws_ping_interval=None,
+            proxy_headers=False,
+            timeout_graceful_shutdown=1,
+            ssl_certfile=endpoint.tls_cert,
+            ssl_keyfile=endpoint.tls_key,
+        )
+    )
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join(2)
+
+
+def make_app(controller: RunController, token: str | None, socket_routes: SocketRoutes) -> ASGIApp:
+    urgent = ThreadPoolExecutor(4)  # so that no number of other requests delays a stop
+
+    def status(_: Request) -> JSONResponse:
+        return JSONResponse(controller.status())
+
+    async def estop(request: Request) -> JSONResponse:
+        """Nothing in the request can make this fail, and its body is not waited for."""
+        stated = printable(request.query_params.get("reason", "")[:200])
+        reason = " ".join(stated.split()) or f"asked for through {_BY}"
+        give = partial(controller.command, _BY, "estop", reason=reason)
+        return JSONResponse(await asyncio.get_running_loop().run_in_executor(urgent, give))
+
+    def post(path: str, act: Callable[[Message], Message]) -> Route:
+        async def endpoint(request: Request) -> JSONResponse:
+            return JSONResponse(await asyncio.to_thread(act, await _fields(request)))
+
+        return Route(path, endpoint, methods=["POST"])
+
+    def plain(command: str, fields: Message) -> Message:
+        takes = ("robot",) * (command in ("resume", "ready"))
+        return controller.command(_BY, command, **_robot(_only(fields, *takes)))
+
+    def pause(fields: Message) -> Message:
+        now = _only(fields, "now", "robot").get("now", False)
+        if now not in (True, False, "true", "false"):
+            raise RequestError("'now' must be true or false")
+        return controller.command(
+            _BY,
+            "pause",
+            reason="the operator paused it",
+            now=now in (True, "true"),
+            **_robot(fields),
+        )
+
+    def mark(fields: Message) -> Message:
+        if (verdict := _only(fields, "verdict", "robot").get("verdict")) not in _VERDICTS:
+            raise RequestError(f"'verdict' must be one of {', '.join(_VERDICTS)}")
+        return controller.command(_BY, "verdict", verdict=verdict, **_robot(fields))
+
+    def release(action: str, fields: Message) -> Message:
+        needs_version = action in ("promote", "pin")
+        _only(fields, "note", *["version"] * needs_version)
+        version = version_number(fields.get("version", "")) if needs_version else None
+        return controller.release(_BY, action, version, str(fields.get("note", ""))[:1000])
+
+    def figures(_: Request) -> Response:
+        return Response(exposition(controller.metrics()), media_type=MEDIA_TYPE)
+
+    releases = {"promote": "promote", "pin": "pin", "unpin": "unpin", "rollback": "roll_back"}
+    routes = [
+        Route("/status", status),
+        Route("/metrics", figures),
+        Route("/estop", estop, methods=["POST"]),
+        post("/estop/reset", partial(plain, "reset")),
+        post("/pause", pause),
+        *(post(f"/{command}", partial(plain, command)) for command in ("resume", "stop", "ready")),
+        post("/mark", mark),
+        post("/settings", partial(controller.change, _BY)),
+        *(post(f"/{name}", partial(release, action)) for name, action in releases.items()),
+    ]
+
+    async def failed(_: Request, error: Exception) -> JSONResponse:
+        if isinstance(error, HTTPException):
+            posts = ", ".join(route.path for route in routes[2:])
+            text = f"{error.detail}; this server has GET /, /status, /metrics, and POST {posts}"
+            error = RequestError(text, error.status_code)
+        return _refusal(error)
+
+    inner = Starlette(
+        routes=[*routes, *Dashboard(controller.run, controller.config, controller.status).routes()],
+        exception_handlers={SmoothRLError: failed, HTTPException: failed},
+    )
+    run_id = controller.run.id.encode(errors="replace").hex()
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":  # a robot needs the token on loopback too, if there is one
+            socket, socket_route = WebSocket(scope, receive, send), socket_routes.get(scope["path"])
+            error = _access_error(socket.headers, access.token(), run_id)
+            if socket_route and not error:
+                await socket_route(socket)
+            else:
+                await socket.send_denial_response(_refusal(error or RequestError(_NO_AGENTS, 404)))
+            return
+        # The page itself holds nothing of the run's, and has to be there to ask for the token.
+        error = (
+            None if scope["path"] in FILES else _access_error(Headers(scope=scope), token, run_id)
+        )
+        await (_refusal(error) if error else inner)(scope, receive, send)
+
+    return guarded
+
+
+def _access_error(headers: Headers, token: str | None, run_id: str) -> RequestError | None:
+    host = headers.get("host", "")
+    try:
+        # A page can have its own name resolve to loopback, but cannot hide that name.
+        is_local = access.is_loopback(urlsplit(f"//{host}").hostname or "localhost")
+        is_own = "origin" not in headers or urlsplit(headers["origin"]).netloc == host
+    except ValueError:
+        is_local = is_own = False
+    if not is_own or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+        return RequestError("a page from another origin may not call the control API", 403)
+    if token and not access.authorises(headers.get("authorization", ""), token):
+        return RequestError("send the run's token as 'Authorization: Bearer TOKEN'", 401)
+    if not token and not is_local:
+        return RequestError("call the control API as 127.0.0.1 or localhost", 403)
+    if headers.get(access.RUN_HEADER, run_id) != run_id:
+        return RequestError("another run has this port now", 410)
+    return None
+
+
+async def _fields(request: Request) -> Message:
+    """From the query and a JSON body, either of which may be empty."""
+    data = b""
+    try:
+        async for piece in request.stream():
+            if len(data := data + piece) > MAX_BYTES:
+                raise RequestError(f"the body is larger than {MAX_BYTES // 1024} KiB", 413)
+        body = from_json(data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
+    except (ValueError, ClientDisconnect) as error:
+        raise RequestError(f"the body is not JSON: {error}", 400) from None
+    if not isinstance(body, dict):
+        raise RequestError("the body must be a JSON object", 400)
+    return {**request.query_params, **body}
+
+
+def _robot(fields: Message) -> Message:
+    if not isinstance(name := fields.get("robot"), str | None):
+        raise RequestError("'robot' must be a name")
+    return {"robot": name} if name else {}
+
+
+def _only(fields: Message, *known: str) -> Message:
+    if unknown := set(fields) - set(known):
+        takes = ", ".join(known) or "none"
+        raise RequestError(f"unknown field '{min(unknown)[:80]}'; this route takes {takes}", 400)
+    return fields
+
+
+def _refusal(error: Exception) -> JSONResponse:
+    status = 507 if isinstance(error, DiskFull) else 422 if isinstance(error, InputError) else 500
+    return JSONResponse({"error": str(error)[:2000]}, getattr(error, "status", status))

@@ -1,0 +1,102 @@
+"""report.html: one file that tells how a run went."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from smoothrl.core.config import Config
+from smoothrl.core.episode import Episode
+from smoothrl.core.episode_summary import EpisodeSummary
+from smoothrl.core.errors import InputError
+from smoothrl.core.protocols import Message
+from smoothrl.monitoring import plots
+from smoothrl.storage.recordings import Recordings
+from smoothrl.storage.run_folder import RunFolder
+
+_SECRET = re.compile(r"^(  webhook:)\s+.?http\S+", re.MULTILINE)
+_TRIALS_DRAWN = 40
+_DIMENSIONS_DRAWN = 8
+
+
+def render_report(run: RunFolder, config: Config, summary: Message) -> str:
+    training = [ended for ended in run.training.summaries() if ended.is_trial]
+    warmup = config.train.warmup_episodes
+    has_success = config.train.reward == "success" or any(d.is_judged for d in training)
+    window = max(20, len(training) // 10)
+    curves = [
+        plots.learning_curve(training, window, warmup, summary, of_return)
+        for of_return in (*[False] * has_success, *[True] * (config.train.reward == "env"))
+        if training
+    ]
+
+    version = summary["final"]["version"]
+    sets = {"base": run.evaluation(0), "final": run.evaluation(version)}
+    trials = {name: _read(recordings, recordings.summaries()) for name, recordings in sets.items()}
+    are_trials = bool(version) and all(trials.values())
+    if not are_trials:  # the next best comparison: the start of training, and its end
+        trials = {
+            "base": _read(run.training, training[: warmup or len(training) // 10]),
+            "final": _read(run.training, training[warmup:][-_TRIALS_DRAWN:]),
+        }
+    trials = {name: episodes for name, episodes in trials.items() if episodes}
+    example = _example(trials, are_trials)
+    size = len(next(iter(example.values())).frames[0].executed) if example else 0
+    # The dimensions that the head corrects come first.
+    dimensions = np.argsort(
+        np.resize(spec.residual_bound if (spec := run.spec()) else 1, size) == 0, kind="stable"
+    )
+
+    scheduled = _least_punctual(run.training if len(run.training) else sets["base"])
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return environment.get_template("report.html.jinja").render(
+        config=config,
+        timing=config.timing.frames,
+        config_text=_SECRET.sub(r"\1 (hidden)", run.config_file.read_text(encoding="utf-8")),
+        summary=summary,
+        window=window,
+        is_wall=config.timing.clock == "wall" or any(d.is_wall for d in training),
+        has_success=has_success,
+        curves=curves,
+        scheduled=scheduled,
+        timeline=scheduled and plots.timeline(scheduled, config.timing.frames),
+        trials=trials,
+        are_trials=are_trials,
+        approaches=plots.approaches(trials),
+        example=example,
+        commands=[
+            plots.commands(example, dimension, config.timing.control_hz)
+            for dimension in dimensions[:_DIMENSIONS_DRAWN]
+        ],
+    )
+
+
+def _read(recordings: Recordings, summaries: list[EpisodeSummary]) -> list[Episode]:
+    drawn = [summary for summary in summaries if summary.is_trial][:_TRIALS_DRAWN]
+    return [episode for summary in drawn if (episode := _whole(recordings, summary))]
+
+
+def _whole(recordings: Recordings, summary: EpisodeSummary) -> Episode | None:
+    with contextlib.suppress(InputError):
+        if not (episode := recordings.read(summary.index, observations=False)).damage:
+            return episode
+    return None
+
+
+def _example(trials: dict[str, list[Episode]], paired: bool) -> dict[str, Episode]:
+    """From the first start on which the base failed, however the final policy did there."""
+    base = trials.get("base", [])
+    first = next((i for i, episode in enumerate(base) if not episode.success), 0) if paired else 0
+    return {name: episodes[min(first, len(episodes) - 1)] for name, episodes in trials.items()}
+
+
+def _least_punctual(recordings: Recordings) -> Episode | None:
+    summaries = recordings.summaries()
+    worst = max(summaries, key=lambda d: (d.starved_ticks, d.late_chunks, d.index), default=None)
+    return _whole(recordings, worst) if worst else None

@@ -1,0 +1,123 @@
+"""From `model.path` to a base policy."""
+
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from smoothrl.core import imports
+from smoothrl.core.config import Config, ModelConfig
+from smoothrl.core.errors import InputError, describe
+from smoothrl.core.tasks import TASKS
+from smoothrl.policies.failover import Failover
+from smoothrl.policies.language import LanguageBase
+from smoothrl.policies.pipeline import NoBase
+from smoothrl.policies.precision import at_precision
+from smoothrl.policies.remote import RemoteBase
+
+Say = Callable[[str], None]
+
+_BASES = {name: task.base for name, task in TASKS.items() if task.base}
+
+
+def backend_of(model: ModelConfig) -> str:
+    if model.inference_backend != "auto":
+        return model.inference_backend
+    if not model.path:
+        return "none"
+    if model.path.startswith("http") and model.path.rstrip("/").endswith("/v1"):
+        return "openai"
+    if "://" in model.path:
+        return "openpi"
+    if model.path in _BASES:
+        return "callable"
+    folder = Path(model.path)
+    marks = {
+        "run.json": "run",
+        "policy.py": "folder",
+        "config.json": "lerobot",
+        "pretrained_model/config.json": "lerobot",
+    }
+    with suppress(OSError):
+        for mark, backend in marks.items():
+            if (folder / mark).is_file():
+                return backend
+        if folder.is_dir():
+            raise InputError(
+                f"model.path: {folder} has neither a policy.py nor a LeRobot config.json, and is "
+                "no run folder"
+            )
+    if ":" in model.path:
+        return "callable"
+    raise InputError(
+        f"model.path: '{model.path}' is no folder, module:callable, server (ws://HOST:PORT) or "
+        f"built-in base ({', '.join(_BASES)}). For a LeRobot checkpoint on the hub, add "
+        "model.inference_backend=lerobot, and for a language model, transformers"
+    )
+
+
+def load_base(config: Config, say: Say) -> Any:
+    model, backend = config.model, backend_of(config.model)
+    if backend == "none":
+        return NoBase()
+    if backend in ("openai", "transformers"):
+        return imports.call(
+            LanguageBase,
+            {"model": model, "say": say, **model.kwargs},
+            "model.kwargs",
+            "the language model",
+        )
+    if backend == "openpi":
+        if model.precision != "fp32":
+            raise InputError("a server's precision is its own; set it there, and use fp32 here")
+        return (Failover if model.standby else RemoteBase)(model, config.async_, say)
+    if backend == "run":
+        raise InputError(
+            f"model.path: {model.path} is a run folder, whose chunks are corrected already; "
+            "continue it with train --resume, or use eval, run or serve"
+        )
+    imports.search_first(config.python_path)
+    if backend == "lerobot":
+        from smoothrl.policies.lerobot import LeRobotBase
+
+        return make_base(LeRobotBase, model, path=model.path)
+    if backend == "folder":
+        return make_base(_loader_in(Path(model.path)), model, folder=Path(model.path))
+    target = _BASES.get(model.path, model.path)
+    return make_base(imports.find(target, "model.path", config.python_path), model)
+
+
+def make_base(factory: Callable[..., Any], model: ModelConfig, **given: Any) -> Any:
+    """A factory that has a `device` or a `precision` argument is told, and sees to it itself."""
+    takes: Any = ()
+    with suppress(ValueError, TypeError):
+        takes = inspect.signature(factory).parameters
+    stated = {"device": model.device != "auto", "precision": model.precision != "fp32"}
+    options = {key: getattr(model, key) for key in stated if stated[key] and key in takes}
+    if model.device not in ("auto", "cpu") and "device" not in takes:
+        raise InputError(
+            f"model.device is {model.device}, but {model.path} takes no 'device' argument; "
+            "add one, or leave the device out"
+        )
+    base = imports.call(factory, {**given, **options, **model.kwargs}, "model.path", model.path)
+    return base if "precision" in takes else at_precision(base, model.precision)
+
+
+def _loader_in(folder: Path) -> Callable[..., Any]:
+    """A model folder's policy.py defines load(folder), and may import its neighbours."""
+    file = folder / "policy.py"
+    spec = importlib.util.spec_from_file_location("smoothrl_model_folder", file)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    imports.search_first([str(folder.resolve())])
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise InputError(f"model.path: importing {file} failed: {describe(error)}") from error
+    if not callable(load := getattr(module, "load", None)):
+        raise InputError(f"model.path: {file} must define load(folder), which returns the base")
+    loader: Callable[..., Any] = load
+    return loader

@@ -1,0 +1,282 @@
+"""All that happens around a base's `infer`, for one robot's run and for a server alike."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from smoothrl.core import images, token
+from smoothrl.core.config import ModelConfig
+from smoothrl.core.declarations import declarations
+from smoothrl.core.errors import InputError, RequestError, SmoothRLError, describe
+from smoothrl.core.observation import (
+    Observation,
+    as_numbers,
+    flatten,
+    form_of,
+    forms_of,
+    images_of,
+    listed,
+)
+from smoothrl.core.protocols import Array, Message
+from smoothrl.policies.encoder import DEFAULT_ENCODER, FrozenEncoder
+from smoothrl.policies.language import LanguageBase
+from smoothrl.policies.mapping import Mapper
+from smoothrl.policies.query import Query
+from smoothrl.policies.remote import SERVER, RemoteBase
+
+# `actions` (H, A), `features` (F,), `embeddings` (N, D), `logprob` and `version`; or why not.
+Outcome = Message | SmoothRLError
+
+_LOGPROB_KEYS = ("action_logprob", "logprob", "log_prob")
+_STACKED_KEYS = ("actions", "features", "embeddings", *_LOGPROB_KEYS)
+
+
+class NoBase:
+    """Where the head has the observation alone."""
+
+    def infer(self, obs: Observation) -> Message:
+        return {}
+
+
+class Pipeline:
+    def __init__(self, base: Any, config: ModelConfig) -> None:
+        if not callable(getattr(base, "infer", None)):
+            raise InputError(
+                f"model.path gave a {type(base).__name__}, which has no method infer(obs)"
+            )
+        self.base, self._config = base, config
+        self.declared = declarations(base, "base")
+        self.can_batch = hasattr(base, "infer_batch")
+        if hasattr(base, "reset") and not self.can_batch:
+            self.declared.setdefault("keeps_state", True)
+        self._mappers: dict[str, Mapper] = {}
+        self._encoder: FrozenEncoder | None = None
+        self._embedded: tuple[Query | None, Array] = None, np.zeros(0, np.float32)
+        self._worked_with: dict[str, str] | None = None  # the forms of the last good request
+        if config.encoder not in ("auto", "none", "pixels"):
+            self._load_encoder()
+
+    def infer(self, queries: Sequence[Query], at_once: bool = False) -> list[Outcome]:
+        """One outcome for each query. One that fails does not take the others with it.
+
+        `at_once` asks a server over as many connections, so that it can batch them.
+        """
+        outcomes: dict[int, Any] = {}
+        prepared: dict[int, Observation] = {}
+        for i, query in enumerate(queries):
+            try:
+                is_again = i - 1 in prepared and query is queries[i - 1]
+                prepared[i] = dict(prepared[i - 1]) if is_again else self.prepare(query)
+            except Exception as error:
+                outcomes[i] = _as_outcome(error, query)
+        if at_once and isinstance(self.base, RemoteBase | LanguageBase):
+            asked = [(obs, queries[i]) for i, obs in prepared.items()]
+            results = dict(zip(prepared, self.base.infer_at_once(asked), strict=True))
+        else:
+            results = self._infer_together(queries, prepared)
+        for i, obs in prepared.items():
+            try:
+                result = results[i] if i in results else self._infer_alone(queries[i], obs)
+                is_error = isinstance(result, SmoothRLError)
+                outcomes[i] = result if is_error else self._finish(queries[i], result)
+            except Exception as error:
+                outcomes[i] = _as_outcome(error, queries[i])
+        return [outcomes[i] for i in range(len(queries))]
+
+    def prepare(self, query: Query) -> Observation:
+        """What the base is given."""
+        mapper = self._mapper(query)
+        obs = mapper.observation(query.observation)
+        if hasattr(self.base, "conform"):
+            obs = self.base.conform(obs)
+        elif not getattr(self.base, "is_ours", False):  # that server checks for itself
+            _check_inputs(obs, self.declared.get("inputs", {}))
+        committed = query.committed
+        if self.declared.get("accepts_committed") and committed is not None and len(committed):
+            obs["committed_actions"] = mapper.committed(committed, query.observation)
+        return obs
+
+    def _infer_together(
+        self, queries: Sequence[Query], batch: dict[int, Observation]
+    ) -> dict[int, Any]:
+        """The results of all that work in a batch. One that fails is split, and tried again."""
+        if not self.can_batch or len(batch) < 2:
+            return {}
+        with suppress(Exception):
+            self._reset_for([queries[i] for i in batch])
+            results = self.base.infer_batch([dict(obs) for obs in batch.values()])
+            if isinstance(results, Mapping):  # stacked
+                stacked = [name for name in _STACKED_KEYS if name in results]
+                results = [
+                    {**results, **{n: results[n][i] for n in stacked}} for i in range(len(batch))
+                ]
+            return dict(zip(batch, results, strict=True))
+        # An episode's first request has no committed actions, which a base may fail to stack.
+        shapes = {i: np.shape(obs.get("committed_actions", ())) for i, obs in batch.items()}
+        part = [i for i in batch if shapes[i] == min(shapes.values())]
+        part = part[: len(part) // 2] if len(part) == len(batch) else part
+        halves = (
+            {i: obs for i, obs in batch.items() if (i in part) == side} for side in (True, False)
+        )
+        return {i: r for half in halves for i, r in self._infer_together(queries, half).items()}
+
+    def _infer_alone(self, query: Query, obs: Observation) -> Any:
+        if isinstance(self.base, RemoteBase | LanguageBase):
+            return self.base.infer(obs, query)
+        forms = forms_of(obs)
+        try:
+            self._reset_for([query])
+            result = self.base.infer(obs)
+        except SmoothRLError:
+            raise
+        except Exception as error:
+            raise self._blame(error, forms) from error
+        self._worked_with = forms
+        return result
+
+    def _reset_for(self, queries: list[Query]) -> None:
+        if hasattr(self.base, "reset") and any(query.first for query in queries):
+            self.base.reset()
+
+    def _blame(self, error: Exception, forms: dict[str, str]) -> SmoothRLError:
+        """A request is at fault if it differs from one that worked, or if none has."""
+        failed, good = f"the base failed: {describe(error)}", self._worked_with
+        if good is None:
+            return RequestError(f"{failed}; it was given {listed(forms) or 'an empty observation'}")
+        # A prompt and committed actions come and go, so they are the last to be blamed.
+        for key in sorted(good | forms, key=lambda key: key in ("prompt", "committed_actions")):
+            if good.get(key) != forms.get(key) and (key in forms or key != "committed_actions"):
+                found, expected = (side.get(key, "absent") for side in (forms, good))
+                return RequestError(
+                    f"'{key}' is {found}, where the base has taken {expected}; {failed}"
+                )
+        return SmoothRLError(failed)
+
+    def _finish(self, query: Query, result: Any) -> Message:
+        try:
+            actions, features, embeddings = (
+                _array(part)
+                for part in (
+                    result.get("actions"),
+                    result.get("features"),
+                    result.get("embeddings"),
+                )
+            )
+            logprob = next(
+                (_array(result[k]) for k in _LOGPROB_KEYS if result.get(k) is not None), None
+            )
+            version = result.get("version")
+            if not (features.size or embeddings.size or isinstance(self.base, NoBase)):
+                result["actions"]
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            raise SmoothRLError(
+                "the base's infer(obs) must return a dict whose 'actions' are an array of shape "
+                f"(horizon, action size); it returned a {type(result).__name__} "
+                f"({type(error).__name__}: {error})"
+            ) from None
+        if result.get("actions") is None:  # features alone, for a head that chooses
+            actions = np.zeros((0, 0), np.float32)
+        elif actions.ndim != 2 or not actions.size:
+            raise SmoothRLError(
+                f"the base's actions must be (horizon, action size), not {actions.shape}"
+            )
+        if self._config.encoder == "pixels":
+            size = self._config.encoder_size
+            small = [images.colours(picture, size).ravel() for picture in _pictures(query)]
+            features = np.concatenate([features.ravel(), *small])
+        elif not (features.size or embeddings.size) and self._config.encoder != "none":
+            if self._embedded[0] is not query:  # several samples share one observation
+                self._embedded = query, self._embed(query)
+            embeddings = self._embedded[1]
+        if actions.size:
+            actions = self._mapper(query).actions(actions, query.observation)
+        return {
+            "actions": actions,
+            "features": features.ravel(),
+            "embeddings": token.compact(embeddings)
+            if embeddings.size
+            else np.zeros((0, 0), np.float16),
+            "logprob": logprob,
+            "server": result.get(SERVER, "") if isinstance(self.base, RemoteBase) else "",
+            "version": version if isinstance(version, int | str) else 0,
+        }
+
+    def _embed(self, query: Query) -> Array:
+        """(cameras, N, D), from the robot's own images, for a base that shows nothing."""
+        if not (pictures := _pictures(query)):
+            return np.zeros(0, np.float32)
+        encoder = self._encoder or self._load_encoder()
+        try:
+            return encoder.embed(pictures)
+        except Exception as error:
+            raise RequestError(
+                f"model.encoder cannot read {', '.join(images_of(query.observation))}: "
+                f"{describe(error)}; or do without it, with model.encoder=none"
+            ) from error
+
+    def _load_encoder(self) -> FrozenEncoder:
+        config = self._config
+        name = DEFAULT_ENCODER if config.encoder == "auto" else config.encoder
+        try:
+            self._encoder = FrozenEncoder(name, config.encoder_size, config.device)
+        except InputError as error:
+            raise InputError(
+                f"{error}; or keep images from the head with model.encoder=none"
+            ) from error
+        return self._encoder
+
+    def _mapper(self, query: Query) -> Mapper:
+        key = json.dumps(query.robot) if query.robot else ""
+        if key not in self._mappers:
+            self._mappers[key] = Mapper(self._config, query.robot, self.declared)
+        return self._mappers[key]
+
+
+def _pictures(query: Query) -> list[images.Pixels]:
+    pictures = list(images_of(query.observation).values())
+    pictures = [p for p in pictures if p.ndim < 4 and images.to_hwc(p).shape[2] in (1, 3, 4)]
+    if query.robot.get("color_order") == "bgr":
+        return [images.swap_red_and_blue(picture) for picture in pictures]
+    return pictures
+
+
+def _as_outcome(error: Exception, query: Query) -> SmoothRLError:
+    if isinstance(error, SmoothRLError):
+        return error
+    given = listed(forms_of(query.observation))
+    return RequestError(f"cannot map an observation with {given}: {describe(error)}")
+
+
+def _check_inputs(obs: Observation, declared: Message) -> None:
+    flat = flatten(obs) if declared else {}
+    for key, expected in declared.items():
+        shape, dtype, value = tuple(expected["shape"]), expected.get("dtype"), flat.get(key)
+        if value is None:
+            raise RequestError(
+                f"the base needs '{key}', and the observation has "
+                f"{', '.join(list(flat)[:16]) or 'nothing'}; map it in model.inputs"
+            )
+        if (array := as_numbers(value)) is not None:
+            value, dtype_fits = array, not dtype or (dtype == "uint8") == (array.dtype == np.uint8)
+            if array.shape == shape and dtype_fits:
+                continue
+        fix = ""
+        if len(shape) == 3:
+            chw = images.is_chw(np.broadcast_to(0, shape))
+            layout = (
+                f"size: {list(shape[1:] if chw else shape[:2])}, layout: {'chw' if chw else 'hwc'}"
+            )
+            fix = f"; in model.inputs, give it {layout}{f', dtype: {dtype}' if dtype else ''}"
+        raise RequestError(
+            f"'{key}' is {form_of(value)}, and the base takes {dtype or 'shape'} {shape}{fix}"
+        )
+
+
+def _array(value: Any) -> Array:
+    if hasattr(value, "detach"):  # a torch tensor, on any device and of any precision
+        value = value.detach().float().cpu().numpy()
+    with np.errstate(over="ignore"):  # too large is infinite, which the robot refuses
+        return np.asarray(() if value is None else value, np.float32)

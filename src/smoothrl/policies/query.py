@@ -1,0 +1,19 @@
+"""One question to a base."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from smoothrl.core.observation import Observation
+from smoothrl.core.protocols import Array, Message
+
+
+@dataclass(eq=False)
+class Query:
+    observation: Observation
+    committed: Array | None = None  # (budget, A)
+    first: bool = False  # of an episode
+    deadline_ms: float | None = None  # after which its chunk is late
+    patient: bool = False  # nothing is moving, so a slow server is worth waiting for
+    company: int = 1  # how many requests were sent along with it, itself included
+    robot: Message = field(default_factory=dict)  # what the robot declares of itself
+    memory: dict[str, Any] = field(default_factory=dict)  # lasts as long as the connection

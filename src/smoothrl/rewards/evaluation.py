@@ -1,0 +1,77 @@
+"""Training a classifier from recorded episodes, and testing any reward model on them."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from smoothrl.core.config import Config
+from smoothrl.core.episode import TRIAL_ENDINGS, Episode
+from smoothrl.core.errors import InputError
+from smoothrl.core.protocols import Message
+from smoothrl.core.score import Score, agreement
+from smoothrl.rewards.classifier import FOLDS, Classifier
+from smoothrl.rewards.scorer import Scorer
+from smoothrl.storage.run_folder import RunFolder
+
+MAX_EPISODES = 1000
+
+
+def train_classifier(
+    runs: Sequence[RunFolder], out: Path, cameras: Sequence[str], encoder: str, size: int
+) -> Message:
+    if out.suffix != ".safetensors" or out.exists():
+        raise InputError(f"--out must be a new file whose name ends in .safetensors, not {out}")
+    episodes = _labelled(runs, MAX_EPISODES)
+    first = next(episodes)
+    classifier = Classifier(encoder, size, cameras or list(first.pictures))
+    pairs = [
+        (classifier.features(e.pictures), e.success) for e in itertools.chain([first], episodes)
+    ]
+    features, labels = (np.array(column) for column in zip(*pairs, strict=True))
+    if min(labels.sum(), (~labels).sum()) < FOLDS:
+        raise InputError(
+            f"these recordings show {labels.sum()} successes and {(~labels).sum()} failures; "
+            f"record at least {FOLDS} of each"
+        )
+    held_out = zip(classifier.fit(features, labels).tolist(), labels.tolist(), strict=True)
+    classifier.save(out)
+    return agreement(Score(0, verdict, float(verdict), truth) for verdict, truth in held_out)
+
+
+def measure(run: RunFolder, config: Config, count: int) -> Message:
+    """Nothing is stored."""
+    if not config.reward_model.path:
+        raise InputError("name the model to test, as reward_model.path=MODEL")
+    episodes = _labelled([run], count)
+    first, scorer = next(episodes), Scorer(config, lambda _: None)
+    scores = [scorer.ask(episode) for episode in itertools.chain([first], episodes)]
+    if all(score.note for score in scores):
+        raise InputError(f"the reward model scored no episode: {scores[0].note}")
+    return agreement(scores)
+
+
+def _labelled(runs: Sequence[RunFolder], count: int) -> Iterator[Episode]:
+    """At most `count`, spread evenly, that the robot or the operator has judged."""
+    known = [
+        (recordings, summary.index)
+        for run in runs
+        for recordings in run.all_recordings()
+        for summary in recordings.summaries()
+        if summary.is_trial and summary.is_judged
+    ]
+    has_found = False
+    for position in np.linspace(0, len(known) - 1, min(count, len(known))).round():
+        recordings, index = known[int(position)]
+        with contextlib.suppress(InputError):
+            episode = recordings.read(index, observations=False)
+            if episode.pictures and episode.success is not None and episode.ending in TRIAL_ENDINGS:
+                has_found = True
+                yield episode
+    if not has_found:
+        raise InputError(
+            "no recorded episode has both a verdict and a picture of its end; record some with a "
+            "camera in the observation, or with environment.kwargs.render_mode=rgb_array"
+        )

@@ -1,1 +1,0 @@
-"""What a person steers the robot with."""

@@ -1,0 +1,261 @@
+"""The robot's round: wait at rest until it may move, run an episode, have it judged, record it."""
+
+import contextlib
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from smoothrl.control.head import Head
+from smoothrl.core import seeds
+from smoothrl.core.episode import TRIAL_ENDINGS, Ending, Episode
+from smoothrl.core.episode_summary import EpisodeSummary, summarise_episode
+from smoothrl.core.errors import ChannelClosed, DiskFull, Halt, SmoothRLError
+from smoothrl.core.memory import collection_held
+from smoothrl.core.schedule import Assignment
+from smoothrl.robot.driver import Driver
+from smoothrl.robot.job import Job, RobotContext
+from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.teleoperation import Teleoperation
+from smoothrl.storage.recorder import Recorder
+from smoothrl.storage.recordings import Recordings
+
+_Result = TypeVar("_Result")
+
+_READY_SEC = 10.0  # for how long "the scene is reset" holds, if the start-up takes it first
+_NO_VERDICT = (
+    "the first episode's info had no 'is_success' or 'success', and counts as a failure; report "
+    "one, or learn from the robot's reward with train.reward=env"
+)
+
+
+class EpisodeRunner:
+    def __init__(self, job: Job, driver: Driver, loop: ControlLoop, context: RobotContext) -> None:
+        self._job, self._driver, self._loop = job, driver, loop
+        self._commands, self._emit = context.commands, context.emit
+        config = job.config
+        bound = config.train.stated_bound(driver.size) if config.train.corrects else None
+        self._measured = np.ones(driver.size, bool) if bound is None else bound > 0
+        self._has_operator = config.control.operator and job.moves
+        self._ready_until = 0.0
+        self._has_base = True
+        self._assignment: int | None = None
+        is_numbered = context.env_index is not None and config.environment.num_envs > 1
+        self._name = f"{job.robot}/{context.env_index}" if is_numbered else job.robot
+        self._idle = context.idle or context.commands.wait
+        self.teleoperator: Teleoperation | None = None
+
+    def start_up(self, prepare: Callable[[], _Result]) -> _Result:
+        """Preparing resets the robot, so it waits its turn as an episode does."""
+        while True:
+            self._await_turn()
+            self._commands.enter("starting")
+            self._ready_until = time.monotonic() + _READY_SEC
+            try:
+                result = prepare()
+            except Halt:
+                self._halt()
+                continue
+            self._end_motion()
+            return result
+
+    def recover(self) -> None:
+        """Close any episode that a kill left open."""
+        for recordings in self._job.run.all_recordings():
+            while episode := recordings.recover(self._summary):
+                path = recordings.folder / f"{episode.index:06d}.mcap"
+                what = (
+                    "it had finished, and counts"
+                    if episode.ending in TRIAL_ENDINGS
+                    else "it does not count"
+                )
+                kept = f"up to its last whole record, at frame {len(episode.frames)}"
+                self._emit({"warning": f"recovered {path} {kept}; {what}"})
+
+    def play(
+        self,
+        choose: Callable[[], Head],
+        phase: str,
+        recordings: Recordings,
+        index: int,
+        seed: int,
+        assignment: int | None = None,
+    ) -> tuple[Episode, EpisodeSummary]:
+        """The next episode in which anything runs, however it ends. Any ticket picks its start."""
+        self._assignment = assignment
+        training, is_wall = phase == "train", self._job.config.timing.clock == "wall"
+        while True:
+            self._await_turn()
+            head, self._ready_until = choose(), 0.0
+            start_seed = seeds.start_seed(
+                seed, index if assignment is None else assignment, training=training
+            )
+            episode = Episode(index, start_seed, head.number, time.time_ns(), self._name)
+            recorder = Recorder(recordings, episode, threaded=is_wall, embeddings=training)
+            try:
+                self._run(episode, head, recorder, training)
+                if episode.frames:
+                    summary = self._close(episode, recorder)
+                    self._emit({"phase": phase, "digest": vars(summary)})
+                    if (
+                        0 in (index, assignment)
+                        and self._job.learns
+                        and self._lacks_verdict(episode)
+                    ):
+                        self._emit({"warning": _NO_VERDICT})
+                    return episode, summary
+            finally:
+                recorder.release()
+
+    def await_assignment(self) -> Assignment:
+        """At rest, if there is none."""
+        while True:
+            self.obey()
+            with contextlib.suppress(IndexError):
+                return self._commands.assignments.popleft()
+            self._driver.safe_stop()
+            self._commands.enter("idle")
+            self._idle()
+
+    def obey(self) -> None:
+        """Between episodes, while waiting for something else."""
+        try:
+            self._commands.check()
+        except Halt:
+            self._halt()
+
+    def _halt(self) -> None:
+        self._driver.safe_stop()
+        self._commands.halted()
+        self._ready_until = 0.0
+
+    def _await_turn(self) -> None:
+        commands = self._commands
+        self.obey()
+        is_ready = not self._has_operator or time.monotonic() < self._ready_until
+        while True:
+            if not commands.must_rest:
+                self._check_disk()
+            has_base = self._check_base()
+            self.obey()
+            if commands.must_rest:
+                is_ready = not self._has_operator
+            is_ready = commands.take_ready() or is_ready
+            if is_ready and has_base and not commands.must_rest:
+                break
+            self._driver.safe_stop()
+            commands.enter("resting" if is_ready or commands.must_rest else "waiting")
+            commands.wait()
+        monitors = commands.config.monitors
+        if not self._job.moves:  # nothing that it is not sent can show on its sensors
+            monitors = monitors.model_copy(update={"stuck_sec": None})
+        self._loop.monitors.configure(monitors)
+
+    def _run(self, episode: Episode, head: Head, recorder: Recorder, training: bool) -> None:
+        def record() -> None:
+            recorder.sync(self._provisional(episode))
+            if isinstance(failure := recorder.failure, DiskFull):
+                self._commands.fault(str(failure))
+            elif failure:
+                raise failure
+
+        try:
+            try:
+                # The trials of a training run measure the policy alone.
+                helper = self.teleoperator if training or not self._job.learns else None
+                with collection_held(self._job.config.realtime.hold_gc):
+                    self._loop.run(
+                        episode, head, for_learning=training, record=record, teleoperator=helper
+                    )
+                self._end_motion()
+                episode.pictures = self._driver.pictures()
+            except Halt:
+                self._halt()
+            except ChannelClosed:
+                self._driver.safe_stop()
+                self._lose_base()
+            self._end_motion()
+            while (
+                episode.frames
+                and not self._commands.judge(episode)
+                and self._needs_verdict(episode)
+            ):
+                self._driver.safe_stop()
+                self._commands.enter("judging")
+                self._commands.wait()
+            self._commands.enter("between")
+        except BaseException:
+            try:
+                self._driver.safe_stop()
+            finally:
+                if episode.frames:
+                    with contextlib.suppress(SmoothRLError):  # the next run recovers what it can
+                        recorder.close(self._conclude(episode))
+            raise
+
+    def _close(self, episode: Episode, recorder: Recorder) -> EpisodeSummary:
+        """On a full disk the episode waits in memory, and the robot at rest."""
+        summary = self._conclude(episode)
+        while True:
+            try:
+                recorder.close(summary)
+                return summary
+            except DiskFull as error:
+                self._driver.safe_stop()
+                self._commands.fault(str(error))
+            while self._commands.must_rest:
+                self._commands.wait()
+
+    def _end_motion(self) -> None:
+        if not self._job.config.environment.sim:  # its last command must not stand meanwhile
+            self._driver.safe_stop()
+
+    def _needs_verdict(self, episode: Episode) -> bool:
+        return self._has_operator and self._lacks_verdict(episode)
+
+    def _lacks_verdict(self, episode: Episode) -> bool:
+        config = self._job.config
+        by_success = config.train.reward == "success" and not config.reward_model.path
+        return by_success and episode.ending in TRIAL_ENDINGS and episode.success is None
+
+    def _provisional(self, episode: Episode) -> Ending:
+        if not self._job.moves:
+            return "shadow"
+        return "cut_short" if self._needs_verdict(episode) else episode.ending
+
+    def _conclude(self, episode: Episode) -> EpisodeSummary:
+        episode.ending = self._provisional(episode)
+        return self._summary(episode)
+
+    def _summary(self, episode: Episode) -> EpisodeSummary:
+        config = self._job.config
+        summary = summarise_episode(
+            episode, config.timing.control_hz, self._loop.safety_filter.is_delta, self._measured
+        )
+        is_unscored = self._job.is_scored and not summary.is_judged
+        is_wall = config.timing.clock == "wall"
+        return replace(summary, is_unscored=is_unscored, ticket=self._assignment, is_wall=is_wall)
+
+    def _check_base(self) -> bool:
+        if not (has_base := self._loop.link.is_ready()):
+            self._lose_base()
+        self._has_base = has_base
+        return has_base
+
+    def _lose_base(self) -> None:
+        if self._has_base and not self._job.config.environment.sim:
+            self._commands.fault(
+                "the inference process was lost, and a real robot does not restart by itself"
+            )
+        self._has_base = False
+
+    def _check_disk(self) -> None:
+        least_mb = self._commands.config.monitors.min_free_mb
+        if not self._job.check and shutil.disk_usage(self._job.run.path).free < least_mb * 2**20:
+            self._commands.fault(
+                f"the disk is full: {self._job.run.path} has under {least_mb:g} MB left "
+                "(monitors.min_free_mb); free some space"
+            )

@@ -1,0 +1,204 @@
+"""Which head the robot runs: the registry's current one or its canary, or else the last good."""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from smoothrl.algorithms.heads import make_head
+from smoothrl.control.regression import (
+    BASELINE,
+    TRUSTED_AFTER,
+    RegressionTest,
+    is_plainly_worse,
+    is_worse,
+)
+from smoothrl.core.config import Config, ReleaseConfig
+from smoothrl.core.episode import Episode
+from smoothrl.core.episode_summary import EpisodeSummary
+from smoothrl.core.errors import InputError
+from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.protocols import Message
+from smoothrl.core.spec import HeadSpec
+from smoothrl.storage.recordings import Recordings
+from smoothrl.storage.registry import Registry
+
+_MARK_EVERY = 10  # episodes
+_DROP = 0.2  # for a canary and the last good version, where automatic rollback is off
+
+
+class HeadSelector:
+    """Used only between episodes. It needs neither the learner nor the network."""
+
+    def __init__(
+        self, registry: Registry, spec: HeadSpec, config: Config, emit: Callable[[Message], None]
+    ) -> None:
+        self._registry, self._spec, self._emit = registry, spec, emit
+        self._by_success = config.train.reward == "success"
+        self._test = RegressionTest()
+        self._running = registry.current  # the last that could be loaded
+        self._heads: dict[int, HeadVersion | None] = {
+            0: None,
+            self._running: registry.load(self._running),
+        }
+        self._refused: set[int] = set()
+        self._canary: int | None = None
+        self._arms: dict[bool, list[float]] = {}  # the scores of the canary and of the rest
+        self._since_mark = 0
+
+    def recall(
+        self, earlier: Iterable[EpisodeSummary], recordings: Recordings | None = None
+    ) -> None:
+        """Episodes to compare the next ones with. `recordings` show what their versions changed."""
+        passed_over = {*self._registry.abandoned, self._registry.canary}
+        kept = [
+            d
+            for d in earlier
+            if _is_evidence(d) and not d.inherited and d.version not in passed_over
+        ][-BASELINE:]
+        for position, summary in enumerate(kept, -len(kept)):
+            change = 0.0
+            if recordings and position >= -2 * TRUSTED_AFTER:
+                with contextlib.suppress(InputError):
+                    change = self._change(recordings.read(summary.index, observations=False))
+            self._test.add(summary.version, self._score(summary), change)
+
+    def recall_training(self, recordings: Recordings) -> list[EpisodeSummary]:
+        """Returns their digests."""
+        summaries = recordings.summaries()
+        self._registry.refresh()
+        self.recall([recordings.as_scored(d) or d for d in summaries], recordings)
+        return summaries
+
+    def choose(
+        self, index: int, release: ReleaseConfig, stated: int | None = None
+    ) -> HeadVersion | None:
+        registry = self._registry
+        registry.refresh()
+        while registry.canary and not self._fetch(registry.canary):
+            registry.end_canary(False, "its file is damaged")
+        if registry.canary != self._canary:
+            self._canary, self._arms = registry.canary, {True: [], False: []}
+        if self._fetch(registry.current):
+            self._running = registry.current
+        self._fetch(registry.last_good)
+        share = release.canary_share
+        is_turn = int((index + 1) * share) > int(index * share)
+        canary = self._canary if is_turn else None
+        if stated is not None and stated not in self._heads:
+            self._heads[stated] = registry.load(stated)
+        kept = (
+            0,
+            stated,
+            self._running,
+            registry.last_good,
+            self._canary,
+            self._test.last_version,
+        )
+        self._heads = {number: head for number, head in self._heads.items() if number in kept}
+        return self._heads[(canary or self._running) if stated is None else stated]
+
+    def note(self, episode: Episode, summary: EpisodeSummary) -> None:
+        """Keep an episode as evidence, and leave any verdict to the learner's side."""
+        if _is_evidence(summary):
+            self._test.add(summary.version, self._score(summary), self._change(episode))
+
+    def report(
+        self, episode: Episode, summary: EpisodeSummary, release: ReleaseConfig, done: int
+    ) -> None:
+        """`done` counts the episodes that the learner has been given."""
+        if not _is_evidence(summary):
+            return
+        registry, score = self._registry, self._score(summary)
+        registry.refresh()
+        if self._canary and self._canary == registry.canary:
+            self._arms[summary.version == self._canary].append(score)
+            self._compare(release)
+        if summary.version == self._canary:
+            return
+        self._test.add(summary.version, score, self._change(episode))
+        drop, self._since_mark = release.rollback_drop, self._since_mark + 1
+        if drop and (fall := self._test.regression(drop)):
+            text = (
+                f"version {summary.version} scored {self._shown(fall.after)} in {fall.episodes} "
+                f"episodes, after {self._shown(fall.before)} before"
+            )
+            if registry.pinned or registry.last_good == registry.current:
+                self._emit(
+                    {
+                        "alert": (
+                            f"{text}; it is "
+                            f"{'pinned' if registry.pinned else 'the last good one'}, and stays"
+                        )
+                    }
+                )
+            elif self._fetch(registry.last_good):
+                registry.roll_back("robot", text, held_until=done + release.hold_episodes)
+                self._emit({"alert": f"{text}; rolled back to version {registry.current}"})
+        elif self._since_mark >= _MARK_EVERY:
+            good = self._test.trusted(drop or _DROP)
+            if good is None or good == registry.last_good or good in registry.abandoned:
+                return
+            if registry.has(good):  # an agent keeps only its last few heads
+                self._since_mark = 0
+                registry.mark_good(good)
+
+    def _compare(self, release: ReleaseConfig) -> None:
+        drop = release.rollback_drop or _DROP
+        is_over = min(map(len, self._arms.values())) >= release.canary_episodes
+        if not (is_over or is_plainly_worse(self._arms[True], self._arms[False], drop)):
+            return
+        canary, rest = (statistics.fmean(self._arms[arm]) for arm in (True, False))
+        passed = not is_worse(canary, rest, drop)
+        text = (
+            f"canary {self._canary} scored {self._shown(canary)} in {len(self._arms[True])} "
+            "episodes, and "
+            f"version {self._running} {self._shown(rest)} in {len(self._arms[False])}"
+        )
+        self._registry.end_canary(passed, text)
+        self._emit({"notice": f"{text}; promoted"} if passed else {"alert": f"{text}; dropped"})
+
+    def _fetch(self, version: int) -> bool:
+        if version not in self._heads and version not in self._refused:
+            try:
+                self._heads[version] = self._within_bound(self._registry.load(version))
+            except InputError as error:
+                self._refused.add(version)
+                self._emit({"alert": f"the robot keeps version {self._running}: {error}"})
+        return version in self._heads
+
+    def _within_bound(self, head: HeadVersion | None) -> HeadVersion | None:
+        """A head acts by its own bound, which must not take the place of a stated one."""
+        if head and head.spec.residual_bound != self._spec.with_bound_of(head.spec).residual_bound:
+            raise InputError(
+                f"version {head.version} was trained with train.residual_bound "
+                f"{head.spec.residual_bound}, and here it is {self._spec.residual_bound}"
+            )
+        return head
+
+    def _change(self, episode: Episode) -> float:
+        """How differently the last episode's head would have acted here, in units of the bound."""
+        last = self._test.last_version
+        if last is None or last == episode.version or not episode.decisions:
+            return 0.0
+        is_here = last in self._heads or self._registry.has(last)
+        if not (is_here and self._fetch(last) and self._fetch(episode.version)):
+            return 1.0
+        old, new = (
+            make_head(self._spec, self._heads[number]) for number in (last, episode.version)
+        )
+        sample = episode.decisions[:: 1 + len(episode.decisions) // 16]
+        gaps = [new.output(decision) - old.output(decision) for decision in sample]
+        return float(np.sqrt(np.mean(np.square(gaps))))
+
+    def _score(self, summary: EpisodeSummary) -> float:
+        return float(summary.success) if self._by_success else summary.env_return
+
+    def _shown(self, score: float) -> str:
+        return f"{score:.0%}" if self._by_success else f"{score:.3g}"
+
+
+def _is_evidence(summary: EpisodeSummary) -> bool:
+    """A success that a person helped with says nothing of the head."""
+    return summary.has_outcome and not summary.human_ticks

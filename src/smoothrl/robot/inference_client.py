@@ -1,0 +1,123 @@
+"""The robot's end of inference: one request at a time, the newest winning."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from smoothrl.control.scheduler import Request
+from smoothrl.core import seeds
+from smoothrl.core.config import LatencyConfig, TimingConfig
+from smoothrl.core.protocols import Array, Clock, Message, RestartableChannel
+from smoothrl.core.timing import MILLISECOND_NS
+
+
+@dataclass
+class Call:
+    """A request, what was observed for it, and in time its answer."""
+
+    request: Request
+    observation: dict[str, Any]
+    committed: Array | None  # the request's, as the gate will let them through
+    asked_ns: int
+    at_rest: bool = False  # the robot waits for it
+    probe: bool = False  # its answer says what the base is like
+    legal: Any = None  # a discrete robot's mask
+    candidates: int = 1
+    answer: Message = field(default_factory=dict)
+    answered_ns: int = 0
+
+
+class InferenceClient:
+    """A simulated latency holds a reply back until that long after its request left."""
+
+    def __init__(
+        self, channel: RestartableChannel, clock: Clock, timing: TimingConfig, robot: Message
+    ) -> None:
+        """`robot` is what the robot declares of itself."""
+        self._robot = robot
+        self._channel = channel
+        self._clock = clock
+        self._timing = timing
+        self._in_flight: Call | None = None
+        self._waiting: Call | None = None
+        self.begin(0)
+
+    def begin(self, seed: int) -> None:
+        """Start an episode's random streams: the latency's, and on the virtual clock the base's."""
+        self._rng = seeds.generator(seed, "latency")
+        self._seed = seed if self._timing.clock == "virtual" else None
+
+    def is_ready(self) -> bool:
+        """Whether the base's role is there, taking up with its successor if it was restarted."""
+        while not self._channel.is_up and self._channel.renew():
+            self._in_flight = self._waiting = None
+        return self._channel.is_up
+
+    def ask(self, call: Call) -> None:
+        self._waiting = call
+        self._send_if_free()
+
+    def cancel(self) -> None:
+        """Drop a request that has not left yet. One in flight is still answered."""
+        self._waiting = None
+
+    def collect(self, until_ns: int) -> None:
+        """Take a reply off the channel. It is not looked for before its simulated time."""
+        call = self._in_flight
+        if call is None or call.answered_ns > until_ns:
+            return
+        while not call.answer and (reply := self._channel.receive(until_ns)):
+            if reply["id"] == call.request.id:
+                call.answer = reply
+                call.answered_ns = max(call.answered_ns, self._clock.now_ns())
+
+    def receive(self, until_ns: int) -> Call | None:
+        """The next answered call, or None at the deadline."""
+        self.collect(until_ns)
+        call = self._in_flight
+        if call is None or not call.answer or call.answered_ns > until_ns:
+            self._clock.sleep_until(until_ns)
+            return None
+        self._clock.sleep_until(call.answered_ns)
+        self._in_flight = None
+        self._send_if_free()
+        return call
+
+    def _send_if_free(self) -> None:
+        if self._in_flight or not (call := self._waiting):
+            return
+        self._in_flight, self._waiting = call, None
+        call.answered_ns = self._clock.now_ns() + self._simulated_latency_ns()
+        self._channel.send(
+            {
+                "id": call.request.id,
+                "observation": call.observation,
+                "committed": call.committed,
+                "legal": call.legal,
+                "seed": self._seed,
+                "robot": self._robot,
+                "at_rest": call.at_rest,
+                "probe": call.probe,
+                "candidates": call.candidates,
+            }
+        )
+
+    def _simulated_latency_ns(self) -> int:
+        if self._timing.latency_ms:
+            return round(draw_ms(self._timing.latency_ms, self._rng) * MILLISECOND_NS)
+        if self._timing.clock == "virtual":  # on time, to the nanosecond
+            return self._timing.frames.duration_ns(self._timing.budget)
+        return 0
+
+
+def draw_ms(latency: LatencyConfig, rng: np.random.Generator) -> float:
+    if latency.mean is None:
+        drawn = rng.uniform(latency.low or 0, latency.high or 0)
+    elif latency.std:
+        variance = math.log1p((latency.std / latency.mean) ** 2)
+        drawn = rng.lognormal(math.log(latency.mean) - variance / 2, math.sqrt(variance))
+    else:
+        drawn = latency.mean
+    return drawn + (rng.uniform(0, latency.spike) if rng.random() < latency.spike_rate else 0)

@@ -1,0 +1,117 @@
+"""A run folder as a model: its base, and the current version of its head."""
+
+import copy
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from smoothrl.algorithms.direct.spec import DirectSpec
+from smoothrl.algorithms.heads import make_head
+from smoothrl.control.decisions import fault_in
+from smoothrl.control.head import Head, Proposal
+from smoothrl.control.scheduler import Seam
+from smoothrl.core.episode import Decision
+from smoothrl.core.errors import InputError, RequestError, SmoothRLError
+from smoothrl.core.protocols import Message
+from smoothrl.policies.pipeline import Outcome, Pipeline
+from smoothrl.policies.query import Query
+from smoothrl.storage.run_folder import RunFolder
+
+_POLL_SEC = 0.5
+
+
+class RegistryWatcher:
+    """Follows the registry from a thread of its own. All workers share one."""
+
+    def __init__(self, run: RunFolder, say: Callable[[str], None]) -> None:
+        self._registry, self._say = run.registry(), say
+        if (spec := run.spec()) is None:
+            raise InputError(f"{run.path} has not started training yet; try again once it has")
+        self._seen = self._registry.current
+        self.head = make_head(spec, self._registry.load(self._seen))
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def _follow(self) -> None:
+        while True:
+            time.sleep(_POLL_SEC)
+            try:
+                self._registry.refresh()
+                if self._seen != self._registry.current:
+                    self._seen = self._registry.current
+                    self.head = make_head(self.head.spec, self._registry.load(self._seen))
+                    self._say(f"serving version {self._seen}")
+            except SmoothRLError as error:
+                self._say(f"still serving version {self.head.number}: {error}")
+
+
+class CorrectedPolicy:
+    """Decides as the robot would have. The head's memory is kept for each connection."""
+
+    def __init__(self, pipeline: Pipeline, watcher: RegistryWatcher) -> None:
+        self._pipeline, self._watcher = pipeline, watcher
+        self.can_batch = pipeline.can_batch
+        robot = watcher.head.spec.robot["declared"]
+        self.declared = {**robot, "accepts_committed": True, "corrected": True}
+
+    def infer(self, queries: Sequence[Query]) -> list[Outcome]:
+        for query in queries:
+            query.robot = self._watcher.head.spec.robot["declared"]
+        masks = {query: query.observation.pop("legal_actions", None) for query in queries}
+        answers = self._pipeline.infer(queries)
+        return [
+            answer
+            if isinstance(answer, SmoothRLError)
+            else self._correct(query, answer, masks[query])
+            for query, answer in zip(queries, answers, strict=True)
+        ]
+
+    def _correct(self, query: Query, answer: Message, legal: Any) -> Outcome:
+        # A client that marks its episodes keeps one version for the whole of each.
+        memory, committed = query.memory, query.committed
+        if query.first:
+            memory.clear()
+            memory["is_marked"] = True
+        if memory.get("followed") is not (newest := self._watcher.head) and not (
+            memory.get("is_marked") and "head" in memory
+        ):
+            memory["followed"], memory["head"] = newest, copy.copy(newest)  # it has a state
+        head: Head = memory["head"]
+        spec, rows = head.spec, slice(head.spec.budget, head.spec.budget + head.spec.stride)
+        shape = (spec.budget, len(spec.residual_bound))
+        if committed is not None and committed.shape != shape:
+            return RequestError(
+                f"'committed_actions' has shape {committed.shape}, and the head takes {shape}"
+            )
+        if fault := fault_in(answer, query.observation, spec):
+            return RequestError(fault) if "state" in fault else SmoothRLError(fault)
+
+        nothing = {"features": np.zeros(0), "embeddings": np.zeros(0), "logprob": None}
+        if isinstance(spec, DirectSpec):
+            if legal is not None and not (np.shape(legal) == (spec.choices,) and np.any(legal)):
+                return RequestError(f"'legal_actions' must be {spec.choices} flags, not all 0")
+            frame = int(committed is not None)
+            chosen = head.decide(
+                Proposal(answer, query.observation, frame, committed, None, None, legal=legal)
+            )
+            if committed is not None:
+                chosen.reference[: spec.budget] = committed
+            return {**nothing, "actions": chosen.reference, "version": head.number}
+        earlier: Decision | None = memory.get("decision")
+        seam = None
+        if earlier:
+            last_two = [max(0, spec.stride - 2), -1]
+            # Without committed actions, nothing says where the client is in the last chunk.
+            row = len(answer["actions"]) if committed is None else spec.budget
+            seam = Seam(row, earlier.reference[rows][last_two], earlier.correction[last_two])
+        memory["decision"] = decision = head.decide(
+            Proposal(answer, query.observation, 0, committed, seam, earlier)
+        )
+        actions = decision.reference.copy()
+        actions[: rows.start] = decision.committed
+        actions[rows] += decision.correction
+        actions[rows.stop :] += decision.correction[-1]
+        decision.observation = {}
+        return {**nothing, "actions": spec.bounded(actions), "version": head.number}

@@ -1,0 +1,136 @@
+"""The inference role of one run: it answers that run's robot."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from smoothrl.core import seeds
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError, RequestError, SmoothRLError, Unavailable
+from smoothrl.core.images import is_chw
+from smoothrl.core.observation import forms_of, images_of
+from smoothrl.core.protocols import Array, Message
+from smoothrl.core.timing import MILLISECOND_NS
+from smoothrl.policies.consensus import consensus
+from smoothrl.policies.mapping import STATE_KEYS
+from smoothrl.policies.pipeline import Outcome, Pipeline
+from smoothrl.policies.query import Query
+from smoothrl.policies.remote import RemoteBase
+
+
+class InferenceRole:
+    def __init__(self, base: object, config: Config, is_foreign: bool = False) -> None:
+        """A foreign base is a server or a LeRobot checkpoint, whose seams are smoothed."""
+        self._pipeline = Pipeline(base, config.model)
+        self._timing = config.timing
+        self._model = config.model
+        self._is_foreign = is_foreign
+        self._has_answered = False
+        self._memories: defaultdict[str, Message] = defaultdict(dict)  # by robot
+
+    def handle(self, request: Message) -> Message:
+        """The pipeline's answer under the request's `id`, or an `error` that may pass.
+
+        A request without committed actions is an episode's first.
+        """
+        return self.handle_many([request])[0]
+
+    def handle_many(self, requests: list[Message]) -> list[Message]:
+        """From different robots, in one batch."""
+        queries, model = [self._query(request) for request in requests], self._model
+        abouts = [
+            {} if self._has_answered and not request["probe"] else {"about": self._about(query)}
+            for request, query in zip(requests, queries, strict=True)
+        ]
+        counts = [
+            max(model.samples, model.first_samples * (query.first and not request["probe"]))
+            for request, query in zip(requests, queries, strict=True)
+        ]
+        wanted = [request.get("candidates", 1) for request in requests]
+        batch = [q for q, k, n in zip(queries, counts, wanted, strict=True) for _ in range(k * n)]
+        began_ns = time.monotonic_ns()
+        outcomes = iter(self._pipeline.infer(batch, at_once=len(requests) > 1))
+        cost = {"took_ns": time.monotonic_ns() - began_ns, "batch": len(requests)}
+        return [
+            self._reply(request, _offered([_agreed(*islice(outcomes, k)) for _ in range(n)]), about)
+            | cost
+            for request, k, n, about in zip(requests, counts, wanted, abouts, strict=True)
+        ]
+
+    def is_patient(self, request: Message) -> bool:
+        return bool(request["at_rest"] or self._timing.clock == "virtual")
+
+    def _query(self, request: Message) -> Query:
+        frames = self._timing.frames
+        if request["committed"] is None and request["seed"] is not None:
+            seeds.seed_globals(request["seed"])
+        is_masked = request["legal"] is not None and self._pipeline.declared.get("corrected")
+        return Query(
+            request["observation"] | ({"legal_actions": request["legal"]} if is_masked else {}),
+            request["committed"],
+            first=request["committed"] is None,
+            deadline_ms=frames.duration_ns(frames.budget) / MILLISECOND_NS,
+            patient=self.is_patient(request),
+            robot=request["robot"],
+            memory=self._memories[request.get("name", "")],
+        )
+
+    def _reply(self, request: Message, outcome: Outcome, about: Message) -> Message:
+        if not isinstance(outcome, SmoothRLError):
+            self._has_answered = True
+            return {"id": request["id"], **outcome, **about}
+        is_remote = isinstance(self._pipeline.base, RemoteBase)
+        if not self._has_answered:  # a base that has never worked is bad input
+            hint = ""
+            if is_remote and isinstance(outcome, RequestError):
+                hint = (
+                    f"; it was sent {', '.join(about['about']['sent'])}, which model.inputs can map"
+                )
+            raise InputError(f"{outcome}{hint}") from outcome
+        if is_remote and isinstance(outcome, Unavailable | RequestError):
+            return {"id": request["id"], "error": str(outcome)}
+        raise SmoothRLError(str(outcome)) from outcome
+
+    def _about(self, query: Query) -> Message:
+        """What the base declares, and what it is sent."""
+        sent = self._pipeline.prepare(query)
+        state = next((sent[key] for key in STATE_KEYS if key in sent), None)
+        pictures = {
+            key: (f"{'CHW' if is_chw(image) else 'HWC'} {image.dtype}", float(image.max(initial=0)))
+            for key, image in images_of(sent).items()
+        }
+        seen = {"sent": forms_of(sent), "state": state, "images": pictures}
+        return {
+            **self._pipeline.declared,
+            **seen,
+            "is_foreign": self._is_foreign,
+            "can_batch": self._pipeline.can_batch,
+        }
+
+
+def _agreed(outcome: Outcome, *others: Outcome) -> Outcome:
+    """One outcome from several samples."""
+    if isinstance(outcome, SmoothRLError) or not (others and (chunks := _usable(outcome, others))):
+        return outcome
+    return {**outcome, "actions": consensus(np.stack(chunks))}
+
+
+def _offered(outcomes: list[Outcome]) -> Outcome:
+    """The first outcome, with all usable chunks as its `candidates` (N, H, A)."""
+    first, *others = outcomes
+    if isinstance(first, SmoothRLError) or not (others and (chunks := _usable(first, others))):
+        return first
+    return {**first, "actions": chunks[0], "candidates": np.stack(chunks)}
+
+
+def _usable(first: Message, others: Sequence[Outcome]) -> list[Array]:
+    return [
+        answer["actions"]
+        for answer in (first, *others)
+        if not isinstance(answer, SmoothRLError)
+        and answer["actions"].shape == first["actions"].shape
+        and np.isfinite(answer["actions"]).all()
+    ]

@@ -1,0 +1,139 @@
+"""Recording one episode while it happens, without holding up a tick."""
+
+import contextlib
+import io
+import os
+import queue
+import threading
+from dataclasses import replace
+from typing import IO, Any, cast
+
+from smoothrl.core.episode import Decision, Episode, Frame
+from smoothrl.core.episode_summary import EpisodeSummary
+from smoothrl.core.errors import SmoothRLError
+from smoothrl.core.protocols import Message
+from smoothrl.storage.files import try_lock, writing
+from smoothrl.storage.mcap_episode import EpisodeWriter, fields_of
+from smoothrl.storage.recordings import Recordings
+
+
+class _Spool:
+    """A file that keeps what the disk will not take, and offers it again with each flush."""
+
+    def __init__(self, recordings: Recordings, index: int) -> None:
+        self.path = recordings.open_path(index)
+        self.failure: SmoothRLError | None = None
+        self.file: io.FileIO | None = None
+        self._pending, self._size = bytearray(), 0
+
+    def write(self, data: bytes) -> None:
+        self._pending += data
+        self._size += len(data)
+
+    def tell(self) -> int:
+        return self._size
+
+    def flush(self) -> None:
+        try:
+            with writing(self.path):
+                if self.file is None:
+                    self.path.parent.mkdir(parents=True, exist_ok=True)
+                    self.file = io.FileIO(self.path, "w")
+                    try_lock(self.file.fileno())
+                while self._pending:
+                    del self._pending[: os.write(self.file.fileno(), self._pending)]
+            self.failure = None
+        except SmoothRLError as error:
+            self.failure = error
+
+
+class Recorder:
+    """Takes over each decision's observation, so that a long episode's images are not in memory."""
+
+    def __init__(
+        self, recordings: Recordings, episode: Episode, *, threaded: bool, embeddings: bool
+    ) -> None:
+        self._recordings, self._episode, self._embeddings = recordings, episode, embeddings
+        self._spool = _Spool(recordings, episode.index)
+        self._writer: EpisodeWriter | None = None
+        self._frames = self._decisions = 0
+        self._ending: str | None = None
+        self._is_finished = False
+        self._crash: Exception | None = None
+        self._queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._work, daemon=True) if threaded else None
+        if self._thread:
+            self._thread.start()
+
+    @property
+    def failure(self) -> Exception | None:
+        return self._crash or self._spool.failure
+
+    def sync(self, ending: str | None = None) -> None:
+        """Record what the episode has gained. `ending` stands in for one that is not final."""
+        episode = self._episode
+        if not episode.frames:
+            return
+        if self._ending is None:
+            self._put(fields_of(episode) | {"ending": "cut_short"})
+            self._ending = "cut_short"
+        for decision in episode.decisions[self._decisions :]:
+            embeddings = decision.embeddings if self._embeddings else decision.embeddings[:0, :0]
+            self._put(replace(decision, embeddings=embeddings))
+            decision.observation = {}
+        for frame in episode.frames[self._frames :]:
+            self._put(replace(frame) if frame.observation else frame)
+            frame.observation = frame.observation and {}
+        self._frames, self._decisions = len(episode.frames), len(episode.decisions)
+        if (ending := ending or episode.ending) != self._ending:
+            self._ending = ending
+            self._put(fields_of(episode) | {"ending": ending})
+
+    def close(self, summary: EpisodeSummary) -> None:
+        """Wait until all of it is on the disk. After a DiskFull, call this again."""
+        if not self._is_finished:
+            self.sync()
+            self._put(fields_of(self._episode))
+            self._drain()
+            self._is_finished = True
+            if self._writer and not self._crash:
+                self._writer.finish(self._episode.pictures)
+        self._spool.flush()
+        if self.failure:
+            raise self.failure
+        assert self._spool.file is not None
+        with writing(self._spool.path):
+            os.fsync(self._spool.file.fileno())
+        self._recordings.close(summary)
+
+    def release(self) -> None:
+        """Let go of the file. Unless it was closed, the next run in this folder recovers it."""
+        self._drain()
+        if self._spool.file:
+            with contextlib.suppress(OSError):
+                self._spool.file.close()
+
+    def _put(self, item: Frame | Decision | Message) -> None:
+        if self._thread:
+            self._queue.put(item)
+        else:
+            self._write(item)
+
+    def _write(self, item: Frame | Decision | Message) -> None:
+        if self._writer is None:
+            file = cast(IO[bytes], self._spool)
+            self._writer = EpisodeWriter(file, self._episode.started_unix_ns)
+        self._writer.add(item)
+
+    def _work(self) -> None:
+        try:
+            while (item := self._queue.get()) is not None:
+                self._write(item)
+        except Exception as error:
+            self._crash = error
+
+    def _drain(self) -> None:
+        if self._thread:
+            self._queue.put(None)
+            self._thread.join()
+            self._thread = None

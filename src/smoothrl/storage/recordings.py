@@ -1,0 +1,134 @@
+"""A set of recorded episodes: one MCAP file and one digest each, and perhaps a score."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from smoothrl.core.episode import Episode
+from smoothrl.core.episode_summary import EpisodeSummary
+from smoothrl.core.errors import InputError
+from smoothrl.core.score import Score
+from smoothrl.storage.files import check_format, settle, try_lock, write_bytes, writing
+from smoothrl.storage.mcap_episode import read_episode, write_episode
+
+FORMAT = 1  # of digests and scores
+
+
+class Recordings:
+    """Episodes are numbered from 0 without gaps. One counts once its MCAP file is there."""
+
+    def __init__(self, folder: Path, summarise: Callable[[Episode], EpisodeSummary | None]) -> None:
+        """`digest_of` makes a digest again if its file is damaged."""
+        self.folder, self._summarise = folder, summarise
+
+    def __len__(self) -> int:
+        return max(
+            (
+                int(path.stem) + 1
+                for path in self.folder.glob(f"{'[0-9]' * 6}*.mcap")
+                if path.stem.isdecimal()
+            ),
+            default=0,
+        )
+
+    def add(self, episode: Episode, summary: EpisodeSummary) -> None:
+        """An episode that is over already."""
+        self._write_summary(summary)
+        write_episode(self._path(episode.index, "mcap"), episode)
+
+    def open_path(self, index: int) -> Path:
+        """Where an episode is written while it happens."""
+        return self._path(index, "open")
+
+    def close(self, summary: EpisodeSummary) -> None:
+        """Make the open episode count."""
+        self.adopt(self.open_path(summary.index), summary)
+
+    def adopt(self, file: Path, summary: EpisodeSummary) -> None:
+        """Move in a whole recording from the same file system."""
+        self._write_summary(summary)
+        with writing(path := self._path(summary.index, "mcap")):
+            settle(file, path)
+
+    def recover(self, summarise: Callable[[Episode], EpisodeSummary | None]) -> Episode | None:
+        """Close the episode that a kill left open, if there is one and anything ran in it."""
+        for path in sorted(self.folder.glob("[0-9]*.open")):
+            with writing(path), path.open("rb") as file:
+                if not try_lock(file.fileno()):
+                    continue  # somebody is still writing it
+                try:
+                    episode = read_episode(path)
+                except InputError:
+                    episode = None
+                if episode and episode.frames and not path.with_suffix(".mcap").exists():
+                    episode.damage = None  # it is whole, and as long as it got
+                    summary = summarise(episode)
+                    assert summary is not None
+                    self.add(episode, summary)
+                    path.unlink()
+                    return episode
+                path.unlink()
+        return None
+
+    def read(self, index: int, *, observations: bool = True) -> Episode:
+        """Its place here is its index, whatever a robot of a fleet called it."""
+        return replace(read_episode(self._path(index, "mcap"), observations), index=index)
+
+    def read_as_judged(self, index: int) -> Episode:
+        """With a reward model's word, where nobody else said how it ended."""
+        episode, score = self.read(index), self.score(index)
+        return (
+            replace(episode, success=score.success)
+            if score and episode.success is None
+            else episode
+        )
+
+    def without_score(self) -> set[int]:
+        scored = (path.stem for path in self.folder.glob("*.score"))
+        return set(range(len(self))) - {int(stem) for stem in scored if stem.isdecimal()}
+
+    def summaries(self) -> list[EpisodeSummary]:
+        """A reward model's word counts where nobody else said how an episode ended."""
+        summaries = [self.summary(index) for index in range(len(self))]
+        return [d if d.is_judged else self.as_scored(d) or d for d in summaries]
+
+    def as_scored(self, summary: EpisodeSummary) -> EpisodeSummary | None:
+        """With the reward model's word for its success. None until that has been asked."""
+        if (score := self.score(summary.index)) is None:
+            return None
+        return replace(summary, success=bool(score.success), is_unscored=score.success is None)
+
+    def add_score(self, index: int, score: Score) -> None:
+        write_bytes(
+            self._path(index, "score"), json.dumps({"format": FORMAT, **vars(score)}).encode()
+        )
+
+    def score(self, index: int) -> Score | None:
+        """None if it is missing or damaged, and so has to be asked for."""
+        path = self._path(index, "score")
+        try:
+            record = json.loads(path.read_bytes())
+            check_format(path, record.pop("format"), FORMAT)
+            return Score(**record)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            return None
+
+    def _write_summary(self, summary: EpisodeSummary) -> None:
+        """This goes first, so that no recording is ever without one."""
+        text = json.dumps({"format": FORMAT, **vars(summary)})
+        write_bytes(self._path(summary.index, "json"), text.encode())
+
+    def summary(self, index: int) -> EpisodeSummary:
+        path = self._path(index, "json")
+        try:
+            record = json.loads(path.read_bytes())
+            check_format(path, record.pop("format"), FORMAT)
+            return EpisodeSummary(**record)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            if summary := self._summarise(self.read(index, observations=False)):
+                return summary
+            raise InputError(f"{path} is not a readable digest: {error}") from None
+
+    def _path(self, index: int, suffix: str) -> Path:
+        return self.folder / f"{index:06d}.{suffix}"

@@ -1,0 +1,262 @@
+"""The layout of a run folder, and the guarantee that one is never overwritten."""
+
+import io
+import itertools
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from secrets import token_hex
+
+import numpy as np
+from ruamel.yaml import YAML
+
+from smoothrl.core import settings
+from smoothrl.core.config import Config
+from smoothrl.core.episode import Episode
+from smoothrl.core.episode_summary import EpisodeSummary, summarise_episode
+from smoothrl.core.errors import InputError
+from smoothrl.core.protocols import Message
+from smoothrl.core.spec import HeadSpec
+from smoothrl.storage import latch
+from smoothrl.storage.checkpoints import Checkpoints
+from smoothrl.storage.files import check_format, try_lock, write_bytes
+from smoothrl.storage.recordings import Recordings
+from smoothrl.storage.registry import Registry
+
+FORMAT = 1
+SPEC_FORMAT = 2
+
+LATE = "late"  # the set of a fleet's training episodes that arrived once learning was over
+EXPLORING = ("train", LATE)
+
+_ORPHAN_SEC = 6.0  # the roles of a run that was killed have gone by then
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config_file = path / "config.yaml"
+        self.summary_file = path / "summary.json"
+        self.report_file = path / "report.html"
+        self.changes_file = path / "changes.jsonl"
+        self.control_file = path / "control.json"
+        self.status_file = path / "status.json"
+        self.training = self.recordings("train")
+        self._spec_file = path / "spec.json"
+        self._marker = path / "run.json"
+
+    @classmethod
+    def open(cls, path: Path) -> "RunFolder":
+        run = cls(path)
+        try:
+            found = json.loads(run._marker.read_bytes())["format"]
+        except (OSError, ValueError, KeyError, TypeError):
+            problem = "is not a run folder" if path.exists() else "does not exist"
+            raise InputError(
+                f"{path} {problem}; give the folder that a training run made"
+            ) from None
+        check_format(run._marker, found, FORMAT)
+        return run
+
+    @classmethod
+    @contextmanager
+    def create(cls, path: Path, config: Config) -> Iterator["RunFolder"]:
+        """Take a new or empty folder. It is left as found if the run fails before an episode."""
+        run, existed = cls(path), path.exists()
+        try:
+            if existed and (path.is_file() or any(path.iterdir())):
+                raise FileExistsError
+            path.mkdir(parents=True, exist_ok=True)
+            with run._marker.open("x") as marker:
+                json.dump({"format": FORMAT, "id": f"{path.resolve().name}-{token_hex(4)}"}, marker)
+        except FileExistsError:
+            raise InputError(
+                f"{path} already exists and is never overwritten; choose another --out, "
+                "or continue a run with train --resume"
+            ) from None
+        except OSError as error:
+            with suppress(OSError):
+                if not run._marker.stat().st_size:  # the disk would not take it
+                    run._marker.unlink()
+            raise InputError(f"cannot create {path}: {error.strerror}") from None
+        try:
+            run.write_config(config)
+            yield run
+        except BaseException:
+            if not (any(path.glob("recordings/*/*")) or latch.reason(path)):
+                shutil.rmtree(path)
+                if existed:
+                    path.mkdir()
+            raise
+
+    @classmethod
+    def own(cls, path: Path, config: Config, spec: HeadSpec | None) -> "RunFolder":
+        """The folder of a fleet's member, new or as it left it. `spec` is its learner's."""
+        run = cls(path)
+        if not run._marker.exists():
+            with cls.create(path, config):
+                pass
+        cls.open(path).write_config(config)
+        if spec:
+            run.write_spec(spec)
+        return run
+
+    @contextmanager
+    def lock(self) -> Iterator[int]:
+        """Keep a second run out. The system drops the lock when its holders have died.
+
+        Yields a descriptor for the run's other processes to hold, since they outlive a kill of
+        this one by a moment. Those are waited for.
+        """
+        with self._marker.open("rb") as marker, ExitStack() as stack:
+            stack.callback(os.close, shared := os.open(self.path, os.O_RDONLY))
+            for descriptor, wait_sec in ((marker.fileno(), 0), (shared, _ORPHAN_SEC)):
+                until = time.monotonic() + wait_sec
+                while not try_lock(descriptor):
+                    if time.monotonic() >= until:
+                        raise InputError(f"another run is using {self.path}; stop it first")
+                    time.sleep(0.05)
+            yield shared
+
+    def is_in_use(self) -> bool:
+        """This takes the lock that a starting run waits for, so it never turns one away."""
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            return not try_lock(descriptor, is_shared=True)
+        finally:
+            os.close(descriptor)
+
+    @property
+    def id(self) -> str:
+        return Path(json.loads(self._marker.read_bytes()).get("id", "run")).name
+
+    def registry(self) -> Registry:
+        return Registry(self.path)
+
+    def read_settings(self) -> settings.Settings:
+        stored = settings.read_file(self.config_file)
+        timing = stored.get("timing")
+        if isinstance(timing, dict) and timing.get("stride") == (timing.get("budget") or 1):
+            timing["stride"] = None  # so that it follows an overridden budget
+        return stored
+
+    def write_config(self, config: Config) -> None:
+        yaml, text = YAML(typ="safe", pure=True), io.BytesIO()
+        yaml.default_flow_style = False
+        yaml.representer.sort_base_mapping_type_on_output = False
+        resolved = config.to_message()
+        resolved["timing"]["stride"] = config.timing.frames.stride
+        yaml.dump(resolved, text)
+        write_bytes(self.config_file, text.getvalue())
+
+    def spec(self) -> HeadSpec | None:
+        """What the run's heads are built for, once training has started."""
+        path = self._spec_file
+        try:
+            stored = json.loads(path.read_bytes())
+            check_format(path, stored.pop("format"), SPEC_FORMAT)
+            return HeadSpec.from_message(stored)
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is not readable: {error}") from None
+
+    def declared(self) -> Message:
+        """What its robot says of itself."""
+        return dict(spec.robot.get("declared", {})) if (spec := self.spec()) else {}
+
+    def hold_to(self, spec: HeadSpec) -> None:
+        """Note what the run's episodes are like, and refuse a change once there are some."""
+        stored = self.spec() if len(self.training) else None
+        if stored and (difference := stored.difference(spec)):
+            raise InputError(
+                f"this run was trained with {difference}; keep its robot, base and settings, "
+                "or start a new run"
+            )
+        self.write_spec(spec)
+
+    def write_spec(self, spec: HeadSpec) -> None:
+        write_bytes(
+            self._spec_file, json.dumps({"format": spec.format, **spec.to_message()}).encode()
+        )
+
+    def recordings(self, name: str) -> Recordings:
+        return Recordings(self.path / "recordings" / name, self.summarise)
+
+    @contextmanager
+    def new_recordings(self, prefix: str) -> Iterator[Recordings]:
+        """A set that no other command writes to. It is removed again if it stays empty."""
+        while True:
+            folder = unused_path(self.path / "recordings", prefix)
+            try:
+                folder.mkdir(parents=True)
+                break
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise InputError(f"cannot record in {folder.parent}: {error.strerror}") from None
+        try:
+            yield self.recordings(folder.name)
+        finally:
+            with suppress(OSError):
+                folder.rmdir()
+
+    def evaluation(self, version: int) -> Recordings:
+        """The training run's own trials of a version."""
+        return self.recordings(f"final-v{version}" if version else "base")
+
+    def named_recordings(self, name: str | None) -> Recordings:
+        """`final` is the newest final set. None is that, or else the last that was written to."""
+        sets = {s.folder.name: s for s in self.all_recordings() if any(s.folder.glob("*.mcap"))}
+        finals = sorted((n for n in sets if n.startswith("final-v")), key=lambda n: (len(n), n))
+        if finals and name in (None, "final"):
+            name = finals[-1]
+        elif sets and name is None:
+            name = max(sets, key=lambda other: sets[other].folder.stat().st_mtime_ns)
+        if not sets:
+            raise InputError(f"{self.path} has no recorded episode")
+        if name not in sets:
+            raise InputError(
+                f"{self.path} has no recordings {str(name)[:64]!r}; it has {', '.join(sets)}"
+            )
+        return sets[name]
+
+    def all_recordings(self) -> list[Recordings]:
+        return [self.recordings(folder.name) for folder in sorted(self.path.glob("recordings/*"))]
+
+    def trials_of(self, version: int) -> list[EpisodeSummary]:
+        """Its episodes without exploration: those measured first, then those at work."""
+        sets = [s for s in self.all_recordings() if s.folder.name not in EXPLORING]
+        return [
+            d for found in sets for d in found.summaries() if d.version == version and d.is_trial
+        ]
+
+    def checkpoints(self, config: Config) -> Checkpoints:
+        return Checkpoints(self._own(config.logging.checkpoint_dir, "checkpoints"), self.path)
+
+    def log_file(self, config: Config) -> Path:
+        return self._own(config.logging.log_dir, "logs") / "run.log"
+
+    def summarise(self, episode: Episode) -> EpisodeSummary | None:
+        if (spec := self.spec()) is None:
+            return None
+        return summarise_episode(
+            episode, spec.control_hz, spec.is_delta, np.array(spec.residual_bound) > 0
+        )
+
+    def _own(self, shared: str | None, default: str) -> Path:
+        """Several runs may be pointed at one folder, so each takes a subfolder of it."""
+        if not shared:
+            return self.path / default
+        return Path(shared, self.id)
+
+
+def unused_path(parent: Path, prefix: str) -> Path:
+    """`parent/prefix-DATE-TIME`, with a number after it if that is taken."""
+    stem = f"{prefix}-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    return next(parent / name for name in names if not (parent / name).exists())

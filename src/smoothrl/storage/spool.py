@@ -1,0 +1,54 @@
+"""The episodes in a robot's own folder that the learner has yet to confirm."""
+
+import threading
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from smoothrl.core.episode_summary import EpisodeSummary
+from smoothrl.core.errors import InputError
+from smoothrl.storage.run_folder import RunFolder
+
+_guard, _last_key = threading.Lock(), 0
+
+
+def new_key() -> int:
+    """What a spooled episode has in place of its index, which the learner gives it."""
+    global _last_key
+    with _guard:
+        _last_key = max(_last_key + 1, time.time_ns() // 1000)
+        return _last_key
+
+
+@dataclass(frozen=True)
+class SpooledEpisode:
+    recordings: str
+    path: Path
+    summary: EpisodeSummary
+
+
+class Spool:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, self._id = folder, folder.id[-8:]
+        self._known: dict[Path, SpooledEpisode] = {}
+        self._guard = threading.Lock()
+
+    def pending(self) -> list[SpooledEpisode]:
+        """The oldest first. One that cannot be read at all is set aside as `.damaged`."""
+        with self._guard:
+            for path in set(self._folder.path.glob("recordings/*/*.mcap")) - self._known.keys():
+                name = path.parent.name
+                try:
+                    summary = self._folder.recordings(name).summary(int(path.stem))
+                except (InputError, ValueError):
+                    path.replace(path.with_suffix(".damaged"))
+                    continue
+                origin = f"{self._id}-{path.stem}"
+                self._known[path] = SpooledEpisode(name, path, replace(summary, origin=origin))
+            return sorted(self._known.values(), key=lambda spooled: spooled.summary.index)
+
+    def remove(self, spooled: SpooledEpisode) -> None:
+        with self._guard:
+            spooled.path.unlink(missing_ok=True)
+            spooled.path.with_suffix(".json").unlink(missing_ok=True)
+            del self._known[spooled.path]

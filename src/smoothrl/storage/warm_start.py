@@ -1,0 +1,49 @@
+"""Starting a run from the training episodes of earlier ones."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from smoothrl.algorithms.direct.spec import DirectSpec
+from smoothrl.algorithms.residual.spec import ResidualSpec
+from smoothrl.core.errors import InputError
+from smoothrl.core.spec import HeadSpec
+from smoothrl.storage.run_folder import RunFolder
+
+
+def inherit(run: RunFolder, sources: Sequence[str], spec: HeadSpec, is_scored: bool) -> None:
+    """Copy them in as the run's first, so that it stands without their folders.
+
+    A copy that a kill cut off is continued. Once the run has an episode of its own, it is over.
+    An old reward model's word is kept only where there is neither a new model nor another verdict.
+    """
+    present = run.training.summaries()
+    if not sources or not all(summary.inherited for summary in present):
+        return
+    wanted = []
+    for source in sources:
+        try:
+            earlier = RunFolder.open(Path(source))
+        except InputError as error:
+            raise InputError(f"train.start_from: {error}") from None
+        stored, trials = earlier.spec(), [d for d in earlier.training.summaries() if d.is_trial]
+        if not (stored and trials):
+            raise InputError(f"train.start_from: {source} has no training episodes")
+        # A token is fitted afresh, from the recorded embeddings.
+        stored = replace(stored, token_size=spec.token_size)
+        if isinstance(spec, ResidualSpec) and not isinstance(stored, DirectSpec):
+            # It learns from the commands, whatever head made them, and within whatever bound.
+            stored = ResidualSpec(**asdict(replace(stored, residual="ramp")))
+            if len(stored.residual_bound) == len(spec.residual_bound):
+                stored = replace(stored, residual_bound=spec.residual_bound)
+        if difference := stored.difference(spec):
+            raise InputError(
+                f"train.start_from: {source} was recorded with {difference}; keep its robot, "
+                "base and timing"
+            )
+        wanted += [(earlier.training, summary) for summary in trials]
+    for index, (recordings, summary) in list(enumerate(wanted))[len(present) :]:
+        episode = replace(recordings.read(summary.index), index=index, version=0)
+        if not (is_scored or summary.is_judged) and (score := recordings.score(summary.index)):
+            run.training.add_score(index, score)
+        run.training.add(episode, replace(summary, index=index, version=0, inherited=True))

@@ -1,0 +1,67 @@
+"""`train.demos` as episodes, which an algorithm reads as it does the robot's."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from smoothrl import demos
+from smoothrl.core.episode import Decision, Episode, Frame
+from smoothrl.core.errors import InputError
+from smoothrl.core.protocols import Message
+from smoothrl.core.spec import HeadSpec
+
+# Loads the base, and returns what answers a robot's request.
+OpenBase = Callable[[], Callable[[Message], Message]]
+
+
+class Demonstrations:
+    """They are read and checked at once. The base is asked only if the head reads its features."""
+
+    def __init__(self, paths: Sequence[str], spec: HeadSpec, open_base: OpenBase) -> None:
+        self._spec, self._open_base = spec, open_base
+        self._shown = demos.read_for(spec, paths)
+
+    def events(self) -> list[Message]:
+        warnings = [{"warning": text} for text in demos.doubts(self._shown, self._spec)]
+        return [{"notice": demos.described(self._shown)}, *warnings]
+
+    def episodes(self) -> Iterator[Episode]:
+        infer = self._open_base() if self._spec.reads_base else None
+        return (self._episode(shown, infer) for shown in self._shown)
+
+    def _episode(
+        self, shown: demos.Demonstration, infer: Callable[[Message], Message] | None
+    ) -> Episode:
+        """As if the base had proposed just what was done, at the run's own timing."""
+        spec, actions = self._spec, self._spec.bounded(shown.actions)
+        episode = Episode(0, 0, 0, 0, ending="terminated", success=shown.success)
+        starts = range(0, max(1, len(actions) - spec.budget), spec.stride)
+        observations = shown.observations(starts) if infer else iter(())
+        nothing = np.zeros_like(actions[0])
+        for start in starts:
+            rows = actions[start : start + spec.budget + 2 * spec.stride]
+            committed = rows[np.minimum(np.arange(spec.budget), len(rows) - 1)]
+            decision = Decision(
+                start, 0, shown.states[start], nothing[:0], committed, rows, *[nothing] * 3
+            )
+            if infer:
+                request: Message = {
+                    "id": 0,
+                    "seed": start,
+                    "legal": None,
+                    "probe": False,
+                    "at_rest": True,
+                }
+                request |= {"observation": next(observations), "robot": spec.robot["declared"]}
+                answer = infer(request | {"committed": committed if start else None})
+                if "error" in answer:
+                    raise InputError(f"train.demos: on {shown.source}, {answer['error']}")
+                decision.features, decision.embeddings = answer["features"], answer["embeddings"]
+            episode.decisions.append(decision)
+        for t, (state, action) in enumerate(zip(shown.states, actions, strict=True)):
+            chunk = max(0, t - spec.budget) // spec.stride * spec.stride
+            episode.frames.append(
+                Frame(t, 0, 0, "policy", chunk, t - chunk, action, action, action, 0)
+            )
+            episode.frames[t].state = None if shown.held[t] else state
+        return episode

@@ -1,0 +1,77 @@
+"""The channel that any number of readers can follow: a Redis stream."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from smoothrl.core.config.deployment import REDIS_PASSWORD_VARIABLE
+from smoothrl.core.errors import ChannelClosed, InputError
+from smoothrl.core.imports import optional
+from smoothrl.core.protocols import Message
+from smoothrl.core.timing import MILLISECOND_NS
+from smoothrl.transport.codec import decode, encode
+
+_BLOCK_MS = 1000
+_SILENCE_SEC = 10
+
+
+class RedisChannel:
+    """It adds to one stream and reads another from its start. Each keeps about `keep` messages.
+
+    ChannelClosed means that Redis is not there just now. The next call tries again.
+    """
+
+    def __init__(
+        self, url: str, sends_to: str, reads: str, keep: int, ca_file: str | None = None
+    ) -> None:
+        self._redis = redis = optional("redis", "fleet.redis_url", "redis")
+        self._client = redis.Redis.from_url(
+            url,
+            password=os.environ.get(REDIS_PASSWORD_VARIABLE) or None,
+            protocol=2,
+            socket_timeout=_SILENCE_SEC,
+            socket_connect_timeout=_SILENCE_SEC,
+            retry=redis.retry.Retry(redis.backoff.NoBackoff(), 0),
+            **({"ssl_ca_certs": ca_file} if ca_file and url.startswith("rediss:") else {}),
+        )
+        self._url, self._sends_to, self._reads, self._keep = url, sends_to, reads, keep
+        self._position = b"0"
+        self._unread: deque[bytes] = deque()
+
+    def check(self) -> None:
+        with self._talking():
+            self._client.ping()
+
+    def send(self, message: Message) -> None:
+        with self._talking():
+            self._client.xadd(self._sends_to, {"message": encode(message)}, maxlen=self._keep)
+
+    def receive(self, until_ns: int | None = None) -> Message | None:
+        while not self._unread:
+            left_ms = _BLOCK_MS
+            if until_ns is not None:
+                left_ms = min(left_ms, -((time.monotonic_ns() - until_ns) // MILLISECOND_NS))
+            with self._talking():
+                block = left_ms if left_ms > 0 else None
+                found = self._client.xread({self._reads: self._position}, 16, block)
+            for self._position, fields in found[0][1] if found else ():
+                self._unread.append(fields.get(b"message", b""))
+            if not found and block is None:
+                return None
+        return decode(self._unread.popleft())
+
+    def close(self, flush_sec: float = 0.0) -> None:
+        self._client.close()
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        try:
+            yield
+        except self._redis.AuthenticationError:
+            raise InputError(
+                f"{self._url} refused the password; set {REDIS_PASSWORD_VARIABLE} to the server's"
+            ) from None
+        except self._redis.RedisError as error:
+            raise ChannelClosed(f"cannot use {self._url} ({error})") from None

@@ -1,1 +1,0 @@
-"""Images, and the frozen models that read them."""

@@ -1,0 +1,33 @@
+"""The adapter's own rules. tests/test_lerobot.py has it under the real LeRobot."""
+
+import numpy as np
+import pytest
+
+from smoothrl.adapters.lerobot import LeRobotEnv
+from smoothrl.core.errors import InputError
+
+
+@pytest.fixture
+def env():
+    return LeRobotEnv("fakes:Cart")
+
+
+def test_a_safe_stop_keeps_the_last_target_and_stops_the_wheels(env):
+    env.reset()
+    env.safe_stop()
+    assert env.robot.sent == []  # nothing has moved yet
+    *_, info = env.step(np.float32([3, 2]))
+    env.safe_stop()
+    assert (info["executed_action"], env.robot.sent[-1]) == ([1, 2], {"arm.pos": 1, "x.vel": 0})
+
+
+def test_the_action_mode_and_not_the_name_says_what_is_held():
+    env = LeRobotEnv("fakes:Cart", action_mode=["delta"])
+    env.step(np.float32([1, 1]))
+    env.safe_stop()
+    assert env.robot.sent[-1] == {"arm.pos": 0, "x.vel": 0}
+
+
+def test_an_uncalibrated_robot_is_refused():
+    with pytest.raises(InputError, match="lerobot-calibrate"):
+        LeRobotEnv("fakes:UncalibratedCart")

@@ -1,0 +1,260 @@
+"""A real hub and real uplinks over sockets, with no robot and no learner behind them."""
+
+import contextlib
+import errno
+import threading
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from helpers import Bench, fake_settings, wait_until
+from network import Relay, certificate, free_port
+from servers import connect
+from smoothrl.core.episode_summary import summarise_episode
+from smoothrl.core.errors import InputError, Unavailable
+from smoothrl.fleet import file_transfer
+from smoothrl.fleet.agent_state import ROUTE, AgentState
+from smoothrl.fleet.client import FleetClient
+from smoothrl.fleet.connector import Connector
+from smoothrl.fleet.route import make_route
+from smoothrl.fleet.server import FleetServer
+from smoothrl.launch.resolve import resolve
+from smoothrl.monitoring import control_api
+from smoothrl.monitoring.controller import RunController
+from smoothrl.storage.files import sha256_of
+from smoothrl.storage.run_folder import RunFolder
+from smoothrl.transport.codec import decode, encode
+from smoothrl.transport.endpoint import Endpoint
+
+BENCH = Bench()
+EPISODE = BENCH.play()
+DIGEST = summarise_episode(EPISODE, 30, BENCH.spec.is_delta, ~BENCH.spec.is_delta)
+
+
+def config_of(**sections):
+    return resolve([fake_settings(eval={"episodes": 0}, timing={"clock": "wall"}, **sections)])
+
+
+class Rig:
+    def __init__(self, folder, stack, tls=(None, None), **sections):
+        self.folder, self.stack, self.config = folder, stack, config_of(**sections)
+        self.run, self.events = RunFolder.own(folder / "run", self.config, None), []
+        self.server = FleetServer(self.config, self.run, self.events.append)
+        self.coordinator = self.server.coordinator
+        endpoint = Endpoint("127.0.0.1", 0, *tls, False)
+        listener = stack.enter_context(endpoint.listen())
+        socket_routes = {ROUTE: make_route(self.server)}
+        stack.enter_context(
+            control_api.serving(
+                RunController(self.config, self.run, True), endpoint, listener, socket_routes
+            )
+        )
+        self.url, self.relay = endpoint.url("ws", listener), Relay(listener.getsockname()[1])
+
+    def start_training(self):
+        self.coordinator.admit(BENCH.spec)
+        self.coordinator.from_learner({"learned": 0, "replay": 0})
+        return self
+
+    def agent(self, spec=BENCH.spec):
+        self.own, self.heard = RunFolder.own(self.folder / "agent", self.config, None), []
+        controller = RunController(self.config, self.own, True)
+        client = FleetClient(
+            Connector(self.relay.url, self.config), self.run.id, "a", controller, self.heard.append
+        )
+        client.start()
+        self.stack.callback(client.close, 0)
+        client.note({"spec": spec.to_message()})
+        return client
+
+    def spool(self, key, **changes):
+        self.own.training.add(replace(EPISODE, index=key, **changes), replace(DIGEST, index=key))
+        return sha256_of(self.own.training.folder / f"{key:06d}.mcap")
+
+    def deliver(self, assignment, ending="terminated"):
+        arrived = replace(
+            DIGEST, origin=f"x-{assignment.number}", ticket=assignment.number, ending=ending
+        )
+        (path := self.folder / "arrived").touch()
+        self.coordinator.accept(assignment.recordings, path, arrived, EPISODE)
+
+    def agent_state(self, name, **about):
+        return self.coordinator.agents.setdefault(name, AgentState(name, name, **about))
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield lambda *arguments, **sections: Rig(tmp_path, stack, *arguments, **sections)
+
+
+@pytest.mark.parametrize("what", ["head", "episode"])
+def test_100_mb_cut_five_times_do_not_start_over(rig, what):
+    rig, size = rig().start_training(), 100_000_000
+    noise = np.random.default_rng(0).integers(256, size=size, dtype=np.uint8)
+    rig.relay.cut_at = [size * i // 6 for i in range(1, 6)]
+    if what == "head":
+        (file := rig.folder / "head").write_bytes(noise)
+        rig.coordinator.registry.adopt(1, file, sent := sha256_of(file), 0)
+        rig.coordinator.registry.follow(1, 0, False)
+    client = rig.agent()
+    if what == "head":
+        wait_until(lambda: rig.own.registry().current == 1)
+        assert sha256_of(rig.own.path / "heads" / "v000001.safetensors") == sent
+    else:
+        sent = rig.spool(1, pictures={"noise": noise})
+        client.note({"digest": {}})
+        wait_until(lambda: len(rig.run.training) and not len(rig.own.training))
+        assert sha256_of(rig.run.training.folder / "000000.mcap") == sent
+    assert not rig.relay.cut_at
+    assert size < rig.relay.bytes < 1.04 * size
+
+
+def test_pieces_are_compressed_and_a_changed_one_is_found(tmp_path):
+    (source := tmp_path / "source").write_bytes(bytes(300_000))
+    first, last = (
+        file_transfer.piece_of(source, at, sha256_of(source))
+        for at in (0, file_transfer.PIECE_BYTES)
+    )
+    assert len(first["data"]) < 3000
+    partial = tmp_path / "partial"
+    assert [file_transfer.add_piece(partial, piece) for piece in (last, first, first)] == [
+        False
+    ] * 3
+    partial.write_bytes(b"!" + partial.read_bytes()[1:])
+    with pytest.raises(Unavailable, match="SHA-256"):
+        file_transfer.add_piece(partial, last)
+    assert [file_transfer.add_piece(partial, piece) for piece in (first, last)] == [False, True]
+
+
+def test_an_episode_whose_confirmation_was_lost_is_not_doubled_even_after_a_restart(rig):
+    rig = rig().start_training()
+    rig.agent()
+    for _ in range(2):
+        rig.spool(7)
+        wait_until(lambda: not len(rig.own.training))
+        assert len(rig.run.training) == 1
+    origin = rig.run.training.summaries()[0].origin
+    assert FleetServer(rig.config, rig.run, lambda _: None).coordinator.has(origin)
+
+
+def test_an_episode_that_is_deleted_from_the_spool_holds_up_no_other(rig):
+    (rig := rig().start_training()).relay.cut()
+    client = rig.agent()
+    rig.spool(1), rig.spool(2)
+    client.note({"digest": {}})
+    (rig.own.training.folder / "000001.mcap").unlink()
+    rig.relay.is_cut = False
+    wait_until(lambda: len(rig.run.training) == 1)
+    assert any("000001.mcap was deleted" in event.get("alert", "") for event in rig.heard)
+
+
+def test_a_full_disk_at_the_learner_is_named_and_nothing_is_lost(rig, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "")
+
+    rig = rig().start_training()
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            file_transfer, "os", type("os", (), {**vars(file_transfer.os), "fsync": full})
+        )
+        rig.agent()
+        rig.spool(1)
+        wait_until(lambda: "at the learner, the disk is full" in str(rig.heard))
+        assert len(rig.own.training)
+    wait_until(lambda: len(rig.run.training) == 1 and not len(rig.own.training))
+
+
+def test_unreachable_unauthorised_and_untrusted_are_told_apart(rig, tmp_path, monkeypatch):
+    monkeypatch.setenv("SMOOTHRL_TOKEN", "0123456789abcdef")
+    cert, key = certificate(tmp_path, "127.0.0.1")
+    rig, trusting = (
+        rig((cert, key)),
+        config_of(fleet={"ca_file": str(cert), "connect_timeout_sec": 0.2}),
+    )
+    for connector, text in (
+        (Connector(f"ws://127.0.0.1:{free_port()}", trusting), "unreachable"),
+        (Connector(rig.url, trusting, "another token"), "unauthorised"),
+        (Connector(rig.url, rig.config), "certificate .* fleet.ca_file"),
+    ):
+        with pytest.raises(InputError, match=text):
+            connector.first(lambda _: None, can_do_without=False)
+    assert Connector(rig.url, trusting).first(print, False)["run"] == rig.run.id
+
+
+def test_a_robot_of_another_shape_is_refused_and_the_run_goes_on(rig):
+    rig = rig().start_training()
+    client = rig.agent(replace(BENCH.spec, state_size=9))
+    wait_until(lambda: client.failure)
+    assert "state_size 2, but here it is 9" in str(client.failure)
+    assert (rig.coordinator.spec, rig.server.robots()) == (BENCH.spec, [])
+    assert "a is refused: the learner's run has state_size" in rig.events[-1]["alert"]
+
+
+def test_malformed_calls_are_refused_one_by_one(rig):
+    connection = connect(rig().start_training().url + ROUTE)
+    joining = {"call": "join", "member": "m", "name": "\x1b[2J", "robots": 1, "is_paced": False}
+    escaping = {"call": "put", "digest": {**vars(DIGEST), "origin": "../x"}}
+
+    def fails(call):
+        connection.send(encode({**call, "id": 0}))
+        return "failure" in next(m for m in map(decode, connection) if "id" in m)
+
+    calls = [
+        {},
+        {"call": "ask"},
+        joining,
+        {**joining, "device": {}},
+        escaping,
+        {"call": "get", "version": 9},
+    ]
+    assert [fails(call) for call in calls] == [True, True, True, False, True, True]
+
+
+def test_a_silent_connection_is_dropped_on_both_sides(rig):
+    rig = rig(fleet={"silence_sec": 2})
+    caller, _ = Connector(rig.url, rig.config).connect(lambda _: None)
+    caller.call("join", agent_state="m", name="a", robots=1, is_paced=False, device={})
+    caller.close = threading.Event().set  # so that the hub has to notice by itself
+    wait_until(lambda: rig.server.robots()[0]["state"] == "cut off", 10)
+    assert time.monotonic() - caller.heard_at > 1
+
+
+@pytest.mark.parametrize("change", [{"link": "cut off"}, {"report": {"state": "halted"}}])
+def test_tickets_add_up_to_the_episodes_wanted_and_a_lost_robots_go_to_others(rig, change):
+    rig = rig().start_training()
+    one, other, grant = rig.agent_state("one"), rig.agent_state("other"), rig.coordinator.grant
+    first, second = grant(one, set(), 3), grant(other, set(), 3)
+    assert [assignment.number for assignment in first + second] == [0, 1, 2, 3]
+    rig.deliver(first[0])
+    rig.deliver(first[1], "cut_short")
+    third = grant(other, other.held, 3)
+    vars(one).update(change)
+    fourth = grant(other, other.held, 3)
+    assert len(third) == len(fourth) == 1
+    for assignment in second + third + fourth + first[2:]:
+        rig.deliver(assignment)
+    assert rig.coordinator.phase == "learning"
+    assert (len(rig.run.training), len(rig.run.recordings("late"))) == (5, 1)
+
+
+def test_a_simulation_does_not_outrun_the_learner(rig):
+    rig = rig(train={"episodes": 50}).start_training()
+    agent_state = rig.agent_state("sim", is_paced=True)
+    while assignments := rig.coordinator.grant(agent_state, set(), 1):
+        rig.deliver(assignments[0])
+    assert len(rig.run.training) == 2
+    rig.coordinator.from_learner({"learned": 1, "replay": 1})
+    assert rig.coordinator.grant(agent_state, set(), 1)
+
+
+@pytest.mark.parametrize(("robots", "expected"), [(4, [8, 0, 0, 0]), (2, [2, 2])])
+def test_a_canary_goes_to_its_share_of_the_robots_or_else_of_the_episodes(rig, robots, expected):
+    rig = rig(train={"episodes": 50}, release={"canary_share": 0.25}).start_training()
+    agents, rig.coordinator.registry.canary = [rig.agent_state(str(i)) for i in range(robots)], 5
+    granted = [rig.coordinator.grant(agent_state, set(), 8) for agent_state in agents]
+    assert [
+        sum(assignment.version == 5 for assignment in assignments) for assignments in granted
+    ] == expected

@@ -1,0 +1,22 @@
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from helpers import Bench
+from smoothrl.core.episode_summary import summarise_episode
+from smoothrl.monitoring.progress import Plan, Progress
+
+
+def test_it_shows_episodes_success_missed_ticks_and_the_time_left(capsys, monkeypatch):
+    episode = summarise_episode(Bench().play(), 30, np.zeros(3, bool), np.ones(3, bool))
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    plan = Plan(trials=10, training=30, done={"base": 10}, phases=("base", "train", "final"))
+    with Progress(plan, shown=True) as progress:
+        for i in range(4):
+            now[0] += 3
+            noted = replace(episode, success=i == 0, missed_ticks=2)
+            progress.note({"phase": "train", "digest": vars(noted)})
+    line = " ".join(capsys.readouterr().err.splitlines()[0].split())
+    assert line == "train 4/30 episodes success 25% missed ticks 8 1:48 left"

@@ -1,0 +1,30 @@
+import pytest
+
+from helpers import Bench
+from smoothrl.core.errors import Halt
+from smoothrl.robot.commands import CommandState
+
+
+@pytest.fixture
+def commands():
+    return CommandState(Bench().config, lambda _: None, can_wait=True)
+
+
+def test_a_doubled_ready_starts_only_one_episode(commands):
+    commands.enter("waiting")
+    commands.give({"order": "ready"})
+    assert commands.take_ready()
+    commands.give({"order": "ready"})
+    commands.enter("resetting")
+    commands.enter("waiting")
+    assert not commands.take_ready()
+
+
+def test_a_halt_stands_until_the_robot_is_at_rest_even_if_it_was_resumed_meanwhile(commands):
+    commands.pause("x", now=True)
+    commands.give({"order": "resume"})
+    for _ in range(2):
+        with pytest.raises(Halt):
+            commands.check()
+    commands.halted()
+    assert not (commands.urgent or commands.must_rest)
