@@ -16,8 +16,8 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-from smoothrl.algorithms.exploration import best
-from smoothrl.algorithms.smoothrl.head import forward
+from smoothrl.algorithms import mlp
+from smoothrl.algorithms.direct.head import DirectHead
 from smoothrl.storage.registry import Registry
 
 EVERY, EPISODES = 1000, 20
@@ -99,12 +99,12 @@ ZOO = {
 }
 # The robot is given the version three before the current one.
 LAGGING = """
-from smoothrl.robot.head_selector import Slots
-choose = Slots.choose
-def older(self, index, release):
+from smoothrl.robot.head_selector import HeadSelector
+choose = HeadSelector.choose
+def older(self, index, release, stated=None):
     self._registry.refresh()
-    return choose(self, index, release, max(0, self._registry.current - 3))
-Slots.choose = older
+    return choose(self, index, release, max(0, self._registry.current - 3) if stated is None else stated)
+HeadSelector.choose = older
 """
 
 
@@ -127,9 +127,14 @@ def ours(
     space, score, due, version = gymnasium.make(task).observation_space, -np.inf, EVERY, 0
 
     def act(observations):
-        spec, legal = head.spec, np.ones(head.spec.choices, bool)
+        spec, legal, layers = (
+            head.spec,
+            np.ones(head.spec.choices, bool),
+            mlp.layers_of(head.weights),
+        )
         flat = (gymnasium.spaces.flatten(space, seen) for seen in observations)
-        actions = [spec.action(best(spec, forward(head, x)[0], legal)) for x in flat]
+        outputs = (mlp.forward(layers, mlp.normalised(x, head.weights)) for x in flat)
+        actions = [spec.action(head.greedy(output, legal)) for output in outputs]
         return [int(action[0]) for action in actions] if spec.choices else actions
 
     with tempfile.TemporaryDirectory() as folder:
@@ -156,7 +161,8 @@ def ours(
                     version < registry.latest
                     and (frames := registry.record(version := version + 1)["frames"]) >= due
                 ):
-                    head, due = registry.load(version), (frames // EVERY + 1) * EVERY
+                    loaded, due = registry.load(version), (frames // EVERY + 1) * EVERY
+                    head = DirectHead(loaded.spec, loaded)
                     if (score := mean_return(task, act)) >= THRESHOLDS[task]:
                         return frames, score
             assert process.returncode == 0, "the run failed"

@@ -12,16 +12,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import smoothrl
-from smoothrl.algorithms.heads import make_head
+from smoothrl.algorithms.table import find_algorithm
 from smoothrl.core.episode import Episode
 from smoothrl.core.episode_summary import summarise_episode
-from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.spec import HeadVersion
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.resolve import resolve
 from smoothrl.robot.commands import CommandState
-from smoothrl.robot.driver import Driver, make_env
+from smoothrl.robot.driver import make_env
 from smoothrl.robot.head_selector import HeadSelector
-from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.job import RobotContext
+from smoothrl.robot.startup import make_driver, make_loop
 from smoothrl.serving.inference import InferenceRole
 from smoothrl.storage.registry import Registry
 from smoothrl.storage.run_folder import RunFolder
@@ -52,14 +53,19 @@ def healthy(folder: Path, seeds: list[int]) -> None:
 def bad(folder: Path, seed: int, releases: int) -> None:
     run = train(folder / "run", seed)
     config, clock = resolve([run.read_settings()]), VirtualClock()
-    inference = InlineChannel(InferenceRole(ThrowBase(), config).handle, clock)
+    inference = InlineChannel(InferenceRole(ThrowBase(), config.model, config.timing).handle, clock)
     commands = CommandState(config, lambda _: None, can_wait=False)
-    loop = ControlLoop(config, Driver(make_env(config), config), inference, clock, commands)
+    context = RobotContext(clock, inference, None, lambda _: None, commands)
+    loop = make_loop(config, make_driver(make_env(config.environment), config), context)
     final, starts = run.registry().load(run.registry().current), iter(range(1, 10**9, 2))
 
     def play(version: HeadVersion) -> Episode:
         episode = Episode(0, next(starts), version.version, 0)
-        loop.run(episode, make_head(final.spec, version), for_learning=False)
+        loop.run(
+            episode,
+            find_algorithm(config.train.algorithm).head(final.spec, version),
+            for_learning=False,
+        )
         return episode
 
     def weakened(number: int, success: float) -> HeadVersion:
@@ -75,7 +81,7 @@ def bad(folder: Path, seed: int, releases: int) -> None:
     versions, outcomes, delays = [weakened(1, 0.9), weakened(2, 0.5)], {1: [], 2: []}, []
     for release in range(releases):
         registry = Registry(folder / str(release))
-        slots = HeadSelector(registry, final.spec, config, lambda _: None)
+        slots = HeadSelector(registry, final.spec, config.train, lambda _: None)
         for version, episodes in zip(versions, (60, 20), strict=True):
             registry.publish(version, "current", {})
             for index in range(episodes):

@@ -12,15 +12,15 @@ import torch
 from stable_baselines3 import TD3
 from stable_baselines3.common.logger import Logger
 
+from smoothrl.algorithms.smoothrl import ALGORITHM
 from smoothrl.algorithms.smoothrl.learner import SmoothRL
+from smoothrl.algorithms.smoothrl.spec import ChunkSpec
 from smoothrl.core.config import TrainConfig
-from smoothrl.core.config.defaults import ALGORITHM_DEFAULTS
 from smoothrl.core.memory import keep_heap
-from smoothrl.core.spec import HeadSpec
 
-SPEC = HeadSpec(10, 16, 30, 6, 6, "ramp", (0.02, 0.05, 0.05, 0), True)  # the throw's
+SPEC = ChunkSpec(10, 16, 30, 6, 6, "ramp", (0.02, 0.05, 0.05, 0), True)  # the throw's
 UPDATES, EPISODES, DECISIONS = 200, 2000, 10
-DEFAULTS = ALGORITHM_DEFAULTS["smoothrl"]["train"]
+DEFAULTS = dict(ALGORITHM.defaults)
 
 
 def ours(config: TrainConfig) -> Callable[[], object]:

@@ -16,13 +16,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from smoothrl.algorithms.table import ALGORITHMS, unread_keys
 from smoothrl.core.config import Config, LatencyConfig
-from smoothrl.core.config.defaults import ALGORITHM_DEFAULTS, HARDWARE_DEFAULTS
-from smoothrl.core.config.relevance import READ_BY
+from smoothrl.core.config.defaults import HARDWARE_DEFAULTS
 from smoothrl.core.settings import section_of
 
 PAGE = Path(__file__).with_name("configuration.md")
-LAYERS = {**ALGORITHM_DEFAULTS, "hardware": HARDWARE_DEFAULTS}
+LAYERS = {name: {"train": algorithm.defaults} for name, algorithm in ALGORITHMS.items()}
+LAYERS["hardware"] = HARDWARE_DEFAULTS
 
 
 def rows(section: type[BaseModel] = Config, prefix: str = "") -> Iterator[tuple[str, str, str]]:
@@ -42,8 +43,9 @@ def rows(section: type[BaseModel] = Config, prefix: str = "") -> Iterator[tuple[
         for layer, stated in LAYERS.items():
             value = reduce(lambda at, part: at.get(part, {}), key.split("."), stated)
             default += f"; {layer}: {shown(value)}" * (value != {})
-        readers = " and ".join(f"`{algorithm}`" for algorithm in READ_BY.get(key, ()))
-        yield key, default, meanings[name] + f" Only for {readers}." * bool(readers)
+        readers = [f"`{n}`" for n, one in ALGORITHMS.items() if key not in unread_keys(one)]
+        only = f" Only for {' and '.join(readers)}." * (len(readers) < len(ALGORITHMS))
+        yield key, default, meanings[name] + only
 
 
 def shown(value: Any) -> str:

@@ -8,14 +8,14 @@ import numpy as np
 
 from fakes import Counter, Labeller
 from smoothrl.algorithms.smoothrl.head import ChunkHead
+from smoothrl.algorithms.smoothrl.spec import ChunkSpec
 from smoothrl.core.episode import Episode
 from smoothrl.core.settings import merge
-from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.resolve import resolve
 from smoothrl.robot.commands import CommandState
-from smoothrl.robot.driver import Driver
-from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.job import RobotContext
+from smoothrl.robot.startup import make_driver, make_loop
 from smoothrl.serving.inference import InferenceRole
 from smoothrl.transport.inline import InlineChannel
 
@@ -46,7 +46,7 @@ def fake_settings(**sections):
 class Steady(ChunkHead):
     """A head whose u is the same for every chunk."""
 
-    def correct(self, decision):
+    def correct(self, decision, row, state):
         u = np.full(self.spec.output_shape, 0.5, np.float32)
         return self.spec.correction(u, decision.previous)
 
@@ -63,12 +63,14 @@ class Bench:
             VirtualClock(),
             CommandState(config, lambda _: None, can_wait=False),
         )
-        channel = InlineChannel(InferenceRole(self.base, config).handle, self.clock)
-        self.loop = ControlLoop(
-            config, Driver(self.env, config), channel, self.clock, self.commands
+        channel = InlineChannel(
+            InferenceRole(self.base, config.model, config.timing).handle, self.clock
         )
-        self.link, safety_filter = self.loop.link, self.loop.safety_filter
-        self.spec = HeadSpec(
+        context = RobotContext(self.clock, channel, None, lambda _: None, self.commands)
+        self.loop = make_loop(config, make_driver(self.env, config), context)
+        self.link, safety_filter = self.loop.inference, self.loop.safety_filter
+        self.spec = ChunkSpec(
+            algorithm="smoothrl",
             state_size=2,
             feature_size=0,
             **vars(config.timing.frames),

@@ -3,13 +3,52 @@
 The names in `__all__` are the public Python interface. The submodules are not.
 """
 
+import importlib as _importlib
+import typing as _typing
 from importlib.metadata import version as _version
 
 from smoothrl.api import check, deploy, evaluate, improve
 from smoothrl.core import tasks as _tasks
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
 
-__all__ = ["InputError", "SafetyStop", "SmoothRLError", "check", "deploy", "evaluate", "improve"]
+if _typing.TYPE_CHECKING:
+    from smoothrl.algorithms.algorithm import Algorithm
+    from smoothrl.algorithms.learner import Learner
+    from smoothrl.control.head import Head
+    from smoothrl.core import events
+    from smoothrl.core.events import Logger
+
+__all__ = [
+    "Algorithm",
+    "Head",
+    "InputError",
+    "Learner",
+    "Logger",
+    "SafetyStop",
+    "SmoothRLError",
+    "check",
+    "deploy",
+    "evaluate",
+    "events",
+    "improve",
+]
 __version__ = _version("smoothrl")
+
+# These are imported when first used, so that `smoothrl estop` starts quickly and needs no torch.
+_MODULES = {
+    "Algorithm": "algorithms.algorithm",
+    "Learner": "algorithms.learner",
+    "Head": "control.head",
+    "Logger": "core.events",
+    "events": "core.events",
+}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'smoothrl' has no attribute '{name}'")
+    module = _importlib.import_module(f"smoothrl.{_MODULES[name]}")
+    return module if name == "events" else getattr(module, name)
+
 
 _tasks.register()

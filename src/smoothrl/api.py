@@ -83,8 +83,7 @@ def check(env: Any = None, base: Any = None, config: _Config | None = None) -> d
 def _options(env: Any, base: Any, config: _Config | None, progress: bool) -> "RunOptions":
     from smoothrl.core.settings import plain
     from smoothrl.launch.options import RunOptions
-    from smoothrl.launch.parts import Parts
 
     if isinstance(config, Mapping):
-        return RunOptions(None, [plain(config, "config")], Parts(env, base), progress)
-    return RunOptions(Path(config) if config else None, [], Parts(env, base), progress)
+        return RunOptions(None, [plain(config, "config")], env, base, progress)
+    return RunOptions(Path(config) if config else None, [], env, base, progress)

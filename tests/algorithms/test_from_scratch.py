@@ -1,4 +1,4 @@
-"""PPO and DQN, from the ledger to the weights."""
+"""PPO and DQN, from the episode record to the weights."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,16 +13,16 @@ from helpers import TESTS, cli
 from servers import Server
 from smoothrl.algorithms.direct.transitions import steps
 from smoothrl.algorithms.dqn.learner import DQN
-from smoothrl.algorithms.exploration import Sampler
+from smoothrl.algorithms.learner import Counters
+from smoothrl.algorithms.ppo.head import PPOHead
 from smoothrl.algorithms.ppo.learner import MAX_WEIGHT, PPO
-from smoothrl.algorithms.smoothrl.head import ChunkHead
+from smoothrl.control.head import Exploration
 from smoothrl.core.errors import InputError
-from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.settings import merge
+from smoothrl.core.spec import HeadVersion
 from smoothrl.core.tasks import TASKS
 from smoothrl.launch import jobs
 from smoothrl.launch.options import RunOptions
-from smoothrl.launch.parts import Parts
 from smoothrl.launch.resolve import resolve, without_effect
 from smoothrl.monitoring.comparison import compare, table
 from smoothrl.storage.run_folder import RunFolder
@@ -48,7 +48,7 @@ def recorded(algorithm, env=None, **sections):
     run = RunFolder(Path("run"))
     config, spec, episode = resolve([run.read_settings()]).train, run.spec(), run.training.read(0)
     learner = (PPO if algorithm == "ppo" else DQN)(spec, config)
-    return learner, steps(episode, spec, 0.5, "env", {}), episode, spec
+    return learner, steps(episode, learner.spec, 0.5, "env", {}), episode, spec
 
 
 QUICK = {"episodes": 120, "lr": 5e-3, "gamma": 0.5, "noise": {"timesteps": 500}}
@@ -94,10 +94,10 @@ def test_the_robots_log_probabilities_are_the_learners(is_continuous):
     ppo, columns, _, spec = recorded("ppo", Signs(is_continuous))
     for weight in ppo.policy.parameters():
         torch.nn.init.normal_(weight, std=0.5)
-    head = ChunkHead(
+    head = PPOHead(
         spec,
         HeadVersion(1, 0, spec, ppo.head_weights()),
-        Sampler(9 * is_continuous, False, np.random.default_rng(0)),
+        Exploration(9 * is_continuous, 0, np.random.default_rng(0)),
     )
     decisions = RunFolder(Path("run")).training.read(0).decisions
     for decision in decisions:
@@ -115,10 +115,9 @@ def test_early_episodes_hold_their_course_with_the_same_odds_and_later_ones_do_n
     legal = np.ones(spec.choices, bool)
 
     def draws(frames):
-        chances = (ChunkHead.exploring(spec, None, train, (1, frames), rng) for _ in range(3000))
-        return np.array(
-            [[h.exploration.draw(spec, None, None, legal)[0][0] for _ in "ab"] for h in chances]
-        ).T
+        noises = (PPOHead.explore(spec, train.noise, (1, frames), rng) for _ in range(3000))
+        heads = (PPOHead(spec, None, noise) for noise in noises)
+        return np.array([[h.draw(h.exploration, None, legal)[0][0] for _ in "ab"] for h in heads]).T
 
     early, late = draws(0), draws(train.noise.timesteps)
     assert [np.corrcoef(pair)[0, 1] for pair in (early, late)] == pytest.approx([0.45, 0], abs=0.06)
@@ -135,9 +134,9 @@ def test_a_reward_that_never_differs_leaves_ppo_undecided():
 
 
 def test_steps_weigh_by_how_much_likelier_they_have_become_and_a_persons_not_at_all():
-    ppo, columns, episode, spec = recorded("ppo")
+    ppo, columns, episode, _ = recorded("ppo")
     episode.frames[3].controller = "human"
-    columns = steps(episode, spec, 0.5, "env", {})
+    columns = steps(episode, ppo.spec, 0.5, "env", {})
     columns["logprob"][:3] += np.log([4, 1 / 1.5, 1e-3], dtype=np.float32)
     np.testing.assert_allclose(
         ppo.prepare(columns)["weight"][:5], [0.25, 1.5, MAX_WEIGHT, 0, 1], atol=0.03
@@ -146,15 +145,13 @@ def test_steps_weigh_by_how_much_likelier_they_have_become_and_a_persons_not_at_
 
 def test_episodes_past_the_threshold_are_dropped_and_counted():
     ppo, _, episode, _ = recorded("ppo")
-    counters = dict.fromkeys(
-        ["recordings", "episodes", "frames", "critic_updates", "actor_updates", "stale_episodes"], 0
-    )
+    counters = Counters(version=10)
     used = []
     ppo.prepare = lambda steps: used.append(len(steps["reward"])) or PPO.prepare(ppo, steps)
     for version in (6, 2, 7, 9, 10):
-        ppo.add_episode(replace(episode, version=version), {})
-        ppo.improve(counters, 10, np.random.default_rng(0))
-    assert (counters["stale_episodes"], used) == (2, [30])
+        ppo.add_episode(replace(episode, version=version))
+        ppo.update(counters, np.random.default_rng(0))
+    assert (counters.stale_episodes, used) == (2, [30])
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
@@ -225,9 +222,7 @@ def test_a_policy_moves_to_a_device_whose_sensor_is_off_and_can_be_served():
         assert server.http("/infer", {"obs": {"state": [1, 0, 0], "legal_actions": [2]}})[0] == 422
         client = merge(settings("dqn"), {"model": {"path": server.url}, "control": {"port": 0}})
         client["timing"] = {"control_hz": 200}
-        jobs.deploy(
-            RunOptions(None, [client], Parts(env := Signs(masked=True))), None, None, 3, None
-        )
+        jobs.deploy(RunOptions(None, [client], env := Signs(masked=True)), None, None, 3, None)
     assert env.chosen == {5, 7}
     assert answers == [[5], [6], [7]]
 

@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 
 from fakes import BatchSampler, Camera, Counter, Embedder, Labeller
 from helpers import Bench
-from smoothrl.algorithms.exploration import Exploration
+from smoothrl.algorithms.learner import Counters
 from smoothrl.algorithms.residual.head import ResidualHead
 from smoothrl.algorithms.residual.learner import Residual
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.transitions import transitions
+from smoothrl.control.head import Exploration
 from smoothrl.core import token
-from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.spec import HeadVersion
 from smoothrl.robot.preflight import preflight
 
 
@@ -40,7 +41,7 @@ def bench_for(env=None, base=None, seed=0, noise=0.3, train=(), **sections):
     train = {"algorithm": "residual", "residual_bound": 0.5, **dict(train)}
     bench = Bench(env or Counter(24, info=succeeds), base, train=train, **sections)
     bench.loop.reset(0)
-    bench.spec, _ = preflight(bench.loop, bench.config, {}, print)
+    bench.spec = ResidualSpec.of(preflight(bench.loop, bench.config, {}, print)[0])
     bench.head = ResidualHead(
         bench.spec, None, Exploration(noise, 0.5, np.random.default_rng(seed))
     )
@@ -51,7 +52,7 @@ def algorithm_for(bench, episodes=3):
     torch.manual_seed(0)
     algorithm = Residual(bench.spec, bench.config.train)
     for _ in range(episodes):
-        algorithm.add_episode(bench.play(), {})
+        algorithm.add_episode(bench.play())
     algorithm.fit_scales()
     return algorithm
 
@@ -171,7 +172,7 @@ def test_no_correction_passes_its_bound_and_the_learner_reads_back_the_heads_u(
 @pytest.mark.parametrize("latencies", [(), (0, 0, 5, 1, 4)])
 def test_a_base_that_continues_keeps_corrections_made_after_it_was_asked(latencies):
     bench = bench_for(base=Continuing(), noise=0)
-    bench.head._noise = type("Steady", (), {"sample": lambda *_: np.full((1, 3), 0.4, "f")})()
+    bench.head.exploration = type("Steady", (), {"sample": lambda *_: np.full((1, 3), 0.4, "f")})()
     steps = np.diff([f.executed[0] for f in bench.script_latencies(latencies).play().frames])
     assert (np.diff(steps) > -1e-5).all()  # no seam takes anything back
     assert steps[-1] == pytest.approx(0.1 + 0.4 * 0.5 / 3, abs=1e-4)
@@ -264,8 +265,7 @@ def test_the_actor_follows_young_critics_less_than_older_ones():
     algorithm = algorithm_for(bench_for(train={"warmup_episodes": 3}))
     trust = []
     for episodes in (4, 53, 503):
-        counters = {"episodes": episodes, "critic_updates": 0, "actor_updates": 0}
-        algorithm.improve(counters, 0, np.random.default_rng(0))
+        algorithm.update(Counters(episodes=episodes), np.random.default_rng(0))
         trust.append(algorithm._trust)
     np.testing.assert_allclose(trust, [1 / 11, 1 / 6, 1], atol=0.02)
 

@@ -3,11 +3,12 @@ import pytest
 import torch
 
 from helpers import Bench
-from smoothrl.algorithms.exploration import Exploration
-from smoothrl.algorithms.smoothrl.head import ChunkHead, forward
+from smoothrl.algorithms.mlp import forward, layers_of, normalised
+from smoothrl.algorithms.smoothrl.head import ChunkHead
 from smoothrl.algorithms.smoothrl.learner import SmoothRL
+from smoothrl.control.head import Exploration
 from smoothrl.core.config import NoiseConfig
-from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.spec import HeadVersion
 from smoothrl.storage.registry import Registry
 
 
@@ -25,7 +26,11 @@ def test_the_numpy_head_read_from_its_file_equals_the_torch_head(tmp_path, resid
     inputs = torch.randn(100, bench.spec.input_size) * torch.logspace(-1, 2, 100)[:, None]
     expected = algorithm.average_actor(algorithm.normaliser(inputs)).numpy()
     assert expected.std() > 0.05
-    np.testing.assert_allclose([forward(version, x) for x in inputs.numpy()], expected, atol=2e-5)
+    np.testing.assert_allclose(
+        np.tanh(forward(layers_of(version.tensors), normalised(inputs.numpy(), version.tensors))),
+        expected.reshape(100, -1),
+        atol=2e-5,
+    )
 
 
 @pytest.mark.parametrize("residual", ["ramp", "per_frame"])

@@ -1,4 +1,4 @@
-"""A real hub and real uplinks over sockets, with no robot and no learner behind them."""
+"""A real fleet server and real clients over sockets, with no robot and no learner behind them."""
 
 import contextlib
 import errno
@@ -14,10 +14,13 @@ from network import Relay, certificate, free_port
 from servers import connect
 from smoothrl.core.episode_summary import summarise_episode
 from smoothrl.core.errors import InputError, Unavailable
+from smoothrl.core.events import Alert, EpisodeEnded
+from smoothrl.core.signals import RobotReady
 from smoothrl.fleet import file_transfer
-from smoothrl.fleet.agent_state import ROUTE, AgentState
+from smoothrl.fleet.agent_state import AgentState
 from smoothrl.fleet.client import FleetClient
 from smoothrl.fleet.connector import Connector
+from smoothrl.fleet.protocol import ROUTE
 from smoothrl.fleet.route import make_route
 from smoothrl.fleet.server import FleetServer
 from smoothrl.launch.resolve import resolve
@@ -25,12 +28,13 @@ from smoothrl.monitoring import control_api
 from smoothrl.monitoring.controller import RunController
 from smoothrl.storage.files import sha256_of
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.storage.schemas import EPISODE_SUMMARY
 from smoothrl.transport.codec import decode, encode
 from smoothrl.transport.endpoint import Endpoint
 
 BENCH = Bench()
 EPISODE = BENCH.play()
-DIGEST = summarise_episode(EPISODE, 30, BENCH.spec.is_delta, ~BENCH.spec.is_delta)
+SUMMARY = summarise_episode(EPISODE, 30, BENCH.spec.is_delta, ~BENCH.spec.is_delta)
 
 
 def config_of(**sections):
@@ -55,7 +59,7 @@ class Rig:
 
     def start_training(self):
         self.coordinator.admit(BENCH.spec)
-        self.coordinator.from_learner({"learned": 0, "replay": 0})
+        self.coordinator.from_learner(0, 0)
         return self
 
     def agent(self, spec=BENCH.spec):
@@ -65,17 +69,17 @@ class Rig:
             Connector(self.relay.url, self.config), self.run.id, "a", controller, self.heard.append
         )
         client.start()
-        self.stack.callback(client.close, 0)
-        client.note({"spec": spec.to_message()})
+        self.stack.callback(client.leave, 0)
+        client.log(RobotReady(spec))
         return client
 
     def spool(self, key, **changes):
-        self.own.training.add(replace(EPISODE, index=key, **changes), replace(DIGEST, index=key))
+        self.own.training.add(replace(EPISODE, index=key, **changes), replace(SUMMARY, index=key))
         return sha256_of(self.own.training.folder / f"{key:06d}.mcap")
 
     def deliver(self, assignment, ending="terminated"):
         arrived = replace(
-            DIGEST, origin=f"x-{assignment.number}", ticket=assignment.number, ending=ending
+            SUMMARY, origin=f"x-{assignment.number}", assignment=assignment.number, ending=ending
         )
         (path := self.folder / "arrived").touch()
         self.coordinator.accept(assignment.recordings, path, arrived, EPISODE)
@@ -105,7 +109,7 @@ def test_100_mb_cut_five_times_do_not_start_over(rig, what):
         assert sha256_of(rig.own.path / "heads" / "v000001.safetensors") == sent
     else:
         sent = rig.spool(1, pictures={"noise": noise})
-        client.note({"digest": {}})
+        client.log(EpisodeEnded("train", SUMMARY))
         wait_until(lambda: len(rig.run.training) and not len(rig.own.training))
         assert sha256_of(rig.run.training.folder / "000000.mcap") == sent
     assert not rig.relay.cut_at
@@ -144,11 +148,13 @@ def test_an_episode_that_is_deleted_from_the_spool_holds_up_no_other(rig):
     (rig := rig().start_training()).relay.cut()
     client = rig.agent()
     rig.spool(1), rig.spool(2)
-    client.note({"digest": {}})
+    client.log(EpisodeEnded("train", SUMMARY))
     (rig.own.training.folder / "000001.mcap").unlink()
     rig.relay.is_cut = False
     wait_until(lambda: len(rig.run.training) == 1)
-    assert any("000001.mcap was deleted" in event.get("alert", "") for event in rig.heard)
+    assert any(
+        "000001.mcap was deleted" in event.text for event in rig.heard if isinstance(event, Alert)
+    )
 
 
 def test_a_full_disk_at_the_learner_is_named_and_nothing_is_lost(rig, monkeypatch):
@@ -190,13 +196,13 @@ def test_a_robot_of_another_shape_is_refused_and_the_run_goes_on(rig):
     wait_until(lambda: client.failure)
     assert "state_size 2, but here it is 9" in str(client.failure)
     assert (rig.coordinator.spec, rig.server.robots()) == (BENCH.spec, [])
-    assert "a is refused: the learner's run has state_size" in rig.events[-1]["alert"]
+    assert "a is refused: the learner's run has state_size" in rig.events[-1].text
 
 
 def test_malformed_calls_are_refused_one_by_one(rig):
     connection = connect(rig().start_training().url + ROUTE)
     joining = {"call": "join", "member": "m", "name": "\x1b[2J", "robots": 1, "is_paced": False}
-    escaping = {"call": "put", "digest": {**vars(DIGEST), "origin": "../x"}}
+    escaping = {"call": "put", "digest": {**EPISODE_SUMMARY.of(SUMMARY), "origin": "../x"}}
 
     def fails(call):
         connection.send(encode({**call, "id": 0}))
@@ -216,8 +222,8 @@ def test_malformed_calls_are_refused_one_by_one(rig):
 def test_a_silent_connection_is_dropped_on_both_sides(rig):
     rig = rig(fleet={"silence_sec": 2})
     caller, _ = Connector(rig.url, rig.config).connect(lambda _: None)
-    caller.call("join", agent_state="m", name="a", robots=1, is_paced=False, device={})
-    caller.close = threading.Event().set  # so that the hub has to notice by itself
+    caller.call("join", agent_id="m", name="a", robots=1, is_paced=False, device={})
+    caller.close = threading.Event().set  # so that the server has to notice by itself
     wait_until(lambda: rig.server.robots()[0]["state"] == "cut off", 10)
     assert time.monotonic() - caller.heard_at > 1
 
@@ -246,7 +252,7 @@ def test_a_simulation_does_not_outrun_the_learner(rig):
     while assignments := rig.coordinator.grant(agent_state, set(), 1):
         rig.deliver(assignments[0])
     assert len(rig.run.training) == 2
-    rig.coordinator.from_learner({"learned": 1, "replay": 1})
+    rig.coordinator.from_learner(1, 1)
     assert rig.coordinator.grant(agent_state, set(), 1)
 
 

@@ -12,6 +12,7 @@ import smoothrl
 from helpers import ROOT, cli, fake_settings, start, wait_until
 from live import Live
 from servers import Server
+from smoothrl.core.events import EpisodeEnded
 from smoothrl.launch.resolve import resolve
 from smoothrl.monitoring.diagnosis import diagnose
 from smoothrl.monitoring.run_stats import RunStats
@@ -92,7 +93,7 @@ def test_a_fleet_is_diagnosed_by_its_robots_clock():
     stats = RunStats()
     for summary in RunFolder(Path("run")).training.summaries():
         slow = replace(summary, is_wall=True, step_us={"90000": summary.ticks})
-        stats.note({"phase": "train", "digest": vars(slow)})
+        stats.log(EpisodeEnded("train", slow))
     assert "a step takes up to 90 ms" in diagnose(stats.figures(), resolve([stated]))["text"]
 
 

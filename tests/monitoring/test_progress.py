@@ -5,6 +5,7 @@ import numpy as np
 
 from helpers import Bench
 from smoothrl.core.episode_summary import summarise_episode
+from smoothrl.core.events import EpisodeEnded
 from smoothrl.monitoring.progress import Plan, Progress
 
 
@@ -17,6 +18,6 @@ def test_it_shows_episodes_success_missed_ticks_and_the_time_left(capsys, monkey
         for i in range(4):
             now[0] += 3
             noted = replace(episode, success=i == 0, missed_ticks=2)
-            progress.note({"phase": "train", "digest": vars(noted)})
+            progress.log(EpisodeEnded("train", noted))
     line = " ".join(capsys.readouterr().err.splitlines()[0].split())
     assert line == "train 4/30 episodes success 25% missed ticks 8 1:48 left"

@@ -17,7 +17,8 @@ from smoothrl.launch.resolve import resolve
 from smoothrl.monitoring.summary import summarise_trials
 from smoothrl.rewards.scorer import Scorer
 from smoothrl.storage.run_folder import RunFolder
-from smoothrl.training.trainer import Learner
+from smoothrl.storage.schemas import spec_record
+from smoothrl.training.trainer import Trainer
 
 
 def settings(path=None, mute=False, **sections):
@@ -30,12 +31,12 @@ def improve(out, *arguments, **sections):
     return smoothrl.improve(config=settings(*arguments, **sections), out=out, progress=False)
 
 
-def replay_size(folder):
+def replayed(folder):
     """For each episode in the replay of a learner that resumes: whether it paid, and is open."""
     run = RunFolder(Path(folder))
-    learner = Learner(resolve([run.read_settings()]), run, lambda _: None)
-    learner.handle({"spec": run.spec().to_message()})
-    episodes = learner._algorithm.experience.replay._episodes
+    trainer = Trainer(resolve([run.read_settings()]), run, lambda _: None)
+    trainer.handle({"spec": spec_record(run.spec())})
+    episodes = trainer._learner.experience.replay._episodes
     return [(e["reward"].any(), e["is_open"][-1] > 0) for e in episodes]
 
 
@@ -83,7 +84,7 @@ def endpoint():
 def test_the_learner_goes_by_the_model_and_the_summary_by_the_truth(tmp_path):
     summary = improve(tmp_path, "fakes:sees_dark", eval={"episodes": 3})
     truth = [ended.success for ended in RunFolder(tmp_path).training.summaries()]
-    assert [paid for paid, _ in replay_size(tmp_path)] == [not success for success in truth]
+    assert [paid for paid, _ in replayed(tmp_path)] == [not success for success in truth]
     assert summary["base"]["success"] == pytest.approx(2 / 3)
     assert summary["reward_model"] == {
         "scored": 4,
@@ -100,7 +101,7 @@ def test_an_endpoint_judges_a_robot_that_says_nothing(tmp_path, endpoint, monkey
     monkeypatch.setenv("SMOOTHRL_API_KEY", "secret")
     summary = improve(tmp_path, endpoint.url, mute=True)
     assert [summary[name]["success"] for name in ("base", "final")] == [0.5, 0.5]
-    assert [paid for paid, _ in replay_size(tmp_path)] == [True, False, True, False]
+    assert [paid for paid, _ in replayed(tmp_path)] == [True, False, True, False]
     path, key, request = endpoint.requests[-1]
     assert (path, key, request["model"]) == ("/v1/chat/completions", "Bearer secret", "seer")
     assert request["messages"][0]["content"][1]["text"] == "Is <b>it</b> lit? Answer yes or no."
@@ -116,7 +117,7 @@ def test_no_answer_leaves_one_episode_unscored_and_not_failed(tmp_path, endpoint
     }
     summary = improve(tmp_path, endpoint.url, mute=True, **sections)
     assert [summary["reward_model"][key] for key in ("scored", "unscored")] == [3, 1]
-    assert replay_size(tmp_path) == [(False, True), (False, False), (True, False), (False, False)]
+    assert replayed(tmp_path) == [(False, True), (False, False), (True, False), (False, False)]
 
 
 def test_unscored_trials_count_neither_way(tmp_path, endpoint):
@@ -192,7 +193,7 @@ def test_a_missing_recording_does_not_hold_up_the_scores_after_it(tmp_path):
 def test_an_earlier_runs_model_does_not_outvote_the_robot_or_a_new_model(tmp_path, model):
     improve(tmp_path / "old", "fakes:sees_dark")
     improve(tmp_path / "new", model, train={"start_from": str(tmp_path / "old")})
-    assert [paid for paid, _ in replay_size(tmp_path / "new")[:4]] == [True, False, True, False]
+    assert [paid for paid, _ in replayed(tmp_path / "new")[:4]] == [True, False, True, False]
 
 
 def test_a_trial_that_awaits_its_score_is_no_failure(tmp_path):
@@ -243,7 +244,7 @@ def test_one_command_trains_a_classifier_that_then_judges_other_episodes(tmp_pat
 @pytest.mark.large
 def test_a_real_vision_language_model_answers():
     judge = {"path": "HuggingFaceTB/SmolVLM-256M-Instruct", "question": "Is this picture red?"}
-    scorer = Scorer(resolve([fake_settings(reward_model=judge)]), print)
+    scorer = Scorer(resolve([fake_settings(reward_model=judge)]).reward_model, None, print)
     pictures = (np.full((64, 64, 3), colour, np.uint8) for colour in ((255, 0, 0), (0, 0, 255)))
     scores = [scorer.ask(Episode(0, 0, 0, 0, pictures={"top": picture})) for picture in pictures]
     assert [score.success for score in scores] == [True, False]

@@ -2,6 +2,7 @@ import pytest
 
 from helpers import Bench
 from smoothrl.core.errors import Halt
+from smoothrl.core.signals import RunCommand
 from smoothrl.robot.commands import CommandState
 
 
@@ -12,9 +13,9 @@ def commands():
 
 def test_a_doubled_ready_starts_only_one_episode(commands):
     commands.enter("waiting")
-    commands.give({"order": "ready"})
+    commands.give(RunCommand("ready"))
     assert commands.take_ready()
-    commands.give({"order": "ready"})
+    commands.give(RunCommand("ready"))
     commands.enter("resetting")
     commands.enter("waiting")
     assert not commands.take_ready()
@@ -22,7 +23,7 @@ def test_a_doubled_ready_starts_only_one_episode(commands):
 
 def test_a_halt_stands_until_the_robot_is_at_rest_even_if_it_was_resumed_meanwhile(commands):
     commands.pause("x", now=True)
-    commands.give({"order": "resume"})
+    commands.give(RunCommand("resume"))
     for _ in range(2):
         with pytest.raises(Halt):
             commands.check()

@@ -6,11 +6,11 @@ from fakes import Counter, Labeller
 from helpers import Bench
 from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.core.observation import state_of
-from smoothrl.robot.driver import Driver
+from smoothrl.robot.startup import make_driver
 
 
 def driver_of(env, **sections):
-    driver = Driver(env, Bench(**sections).config)
+    driver = make_driver(env, Bench(**sections).config)
     driver.reset(0)
     return driver
 

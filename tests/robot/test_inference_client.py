@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from smoothrl.core.config import LatencyConfig
-from smoothrl.robot.inference_client import draw_ms
+from smoothrl.robot.clients import draw_ms
 
 
 @pytest.mark.parametrize(

@@ -163,8 +163,8 @@ def test_a_stated_bound_never_gives_way_to_a_measured_one(tmp_path):
     with pytest.raises(InputError, match="the learner's run has residual_bound"):
         coordinator.admit(stated)
     for spec, is_taken in ((measured, True), (stated, False)):
-        assert HeadSelector(run.registry(), spec, config, events.append)._fetch(1) == is_taken
-    assert "train.residual_bound" in events[-1]["alert"]
+        assert HeadSelector(run.registry(), spec, config.train, events.append)._fetch(1) == is_taken
+    assert "train.residual_bound" in events[-1].text
 
 
 def test_several_candidates_are_refused_where_they_would_corrupt_the_base_or_one_is_late():

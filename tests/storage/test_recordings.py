@@ -72,7 +72,7 @@ def test_a_damaged_recording_opens_as_far_as_it_is_whole_and_says_so(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(mcap_episode, "FORMAT", 3)
+        patch.setattr(mcap_episode.EPISODE, "version", 3)
         write_episode(tmp_path / "e.mcap", an_episode())
     with pytest.raises(InputError, match="format version 3"):
         read_episode(tmp_path / "e.mcap")

@@ -9,7 +9,7 @@ from helpers import Bench
 from smoothrl.algorithms.smoothrl.learner import SmoothRL
 from smoothrl.core.episode_summary import summarise_episode
 from smoothrl.core.errors import InputError, SmoothRLError
-from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.spec import HeadVersion
 from smoothrl.robot.head_selector import HeadSelector
 from smoothrl.storage.files import atomic, write_bytes
 from smoothrl.storage.registry import Registry
@@ -119,7 +119,10 @@ def test_a_save_that_is_cut_off_leaves_the_old_file(tmp_path):
 
 def test_an_agent_that_is_cut_off_rolls_back_to_a_head_that_it_still_has(tmp_path):
     bench, alerts, registry = Bench(release={"rollback_drop": 0.2}), [], Registry(tmp_path)
-    slots, episode = HeadSelector(registry, bench.spec, bench.config, alerts.append), bench.play()
+    slots, episode = (
+        HeadSelector(registry, bench.spec, bench.config.train, alerts.append),
+        bench.play(),
+    )
     release = bench.config.release
     usual = summarise_episode(episode, 30, bench.spec.is_delta, ~bench.spec.is_delta)
 
@@ -131,7 +134,7 @@ def test_an_agent_that_is_cut_off_rolls_back_to_a_head_that_it_still_has(tmp_pat
         registry.publish(a_head(version), "current", {})
         registry.follow(version, 1, False)
         registry.prune({version, 1}, 1)
-        slots.note(*play(True))
+        slots.add(*play(True))
     for count in range(30):
         slots.report(*play(count < 10 or registry.current == 1), release, 60)
     assert registry.current == 1

@@ -97,7 +97,7 @@ class Leader:
 
 def _make(teleop: Mapping[str, Any] | str) -> Any:
     if isinstance(teleop, str):
-        return imports.build(teleop, {}, f"{_KEY}.teleop", ())
+        return imports.build(teleop, {}, f"{_KEY}.teleop")
     config = device_config("teleoperators", "TeleoperatorConfig", teleop, f"{_KEY}.teleop")
     from lerobot.teleoperators import make_teleoperator_from_config
 

@@ -39,9 +39,7 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         self._success = _hook(success, "success")
         self._reset = _hook(reset, "reset")
         self.robot = (
-            imports.build(robot, {}, f"{_KEY}.robot", ())
-            if isinstance(robot, str)
-            else _make(robot)
+            imports.build(robot, {}, f"{_KEY}.robot") if isinstance(robot, str) else _make(robot)
         )
         features = self.robot.observation_features
         self._actions = list(self.robot.action_features)
@@ -123,7 +121,7 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
 
 
 def _hook(target: str | None, name: str) -> Callable[[Any], Any] | None:
-    return imports.find(target, f"{_KEY}.{name}", ()) if target else None
+    return imports.find(target, f"{_KEY}.{name}") if target else None
 
 
 def device_config(package: str, kind: str, settings: Mapping[str, Any], key: str) -> Any:

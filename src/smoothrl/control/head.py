@@ -1,13 +1,17 @@
-"""The seam between a head and whatever applies it: the control loop, or a server."""
+"""The Head seam, and the one way in which the control loop and the server both apply a head."""
 
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from smoothrl.control.scheduler import Seam
+import numpy as np
+
+from smoothrl.control.scheduler import Seam, held
+from smoothrl.control.seams import smooth_seam
+from smoothrl.core.config import NoiseConfig
 from smoothrl.core.episode import Decision
-from smoothrl.core.observation import Observation
+from smoothrl.core.observation import Observation, state_of
 from smoothrl.core.protocols import Array, Message
-from smoothrl.core.spec import HeadSpec
+from smoothrl.core.spec import HeadSpec, HeadVersion, Weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,29 +29,118 @@ class Proposal:
     legal: Any = None  # a discrete robot's mask
 
 
-class Head(Protocol):
-    """A head at work, for one episode at a time."""
+@dataclass
+class Exploration:
+    """The noise of one training episode. `level` is where `train.noise` stands by now."""
 
-    @property
-    def spec(self) -> HeadSpec: ...
+    level: float
+    correlation: float | Array
+    rng: np.random.Generator
+    is_warmup: bool = False
+    _last: Array | None = field(default=None, init=False)
 
-    @property
-    def number(self) -> int:
-        """Its version. 0 is the base alone."""
+    def sample(self, shape: tuple[int, ...]) -> Array:
+        """Gaussian noise with `level` as its deviation, correlated with the last call's."""
+        noise = self.rng.standard_normal(shape, np.float32)
+        if self._last is not None:
+            noise = self.correlation * self._last + (1 - self.correlation**2) ** 0.5 * noise
+        self._last = noise
+        return np.float32(self.level) * noise
 
-    @property
-    def takes_candidates(self) -> bool:
-        """Whether the base should sample several chunks for it."""
 
-    @property
-    def is_reactive(self) -> bool:
-        """If so, it decides when a chunk's rows start, and `react` is called at each of them."""
+class Head:
+    """The part of a policy that learns. It runs beside the robot, in NumPy, within a tick.
+
+    Most heads override only `correct`. As it stands, this one runs the base unchanged.
+    """
+
+    is_reactive = False  # if so, `correct` is called at every frame, and not once a chunk
+    spec_type = HeadSpec  # or a subclass with the algorithm's own arithmetic
+    takes_candidates = False  # if so, `decide` gets several samples of the base to choose from
+
+    def __init__(
+        self,
+        spec: HeadSpec,
+        version: HeadVersion | None = None,
+        exploration: Exploration | None = None,
+    ) -> None:
+        """Without a version nothing is learned yet. Without exploration it is not training."""
+        if version and version.spec.residual_bound != spec.residual_bound:
+            # Robots that each measured an `auto` bound all act by the one that was learned with.
+            spec = replace(spec, residual_bound=version.spec.residual_bound)
+        self.spec, self.exploration = self.spec_type.of(spec), exploration
+        self.version = version.version if version else 0
+        self.weights: Weights = version.tensors if version else {}
+
+    @classmethod
+    def explore(
+        cls, spec: HeadSpec, noise: NoiseConfig, done: tuple[int, int], rng: np.random.Generator
+    ) -> Exploration:
+        """For a training episode. `done` counts episodes since the warm-up, and all frames."""
+        return Exploration(noise.level(*done), noise.correlation, rng, done[0] < 0)
+
+    def correct(self, decision: Decision, row: int, state: Array) -> Array:
+        """What to add to `decision.reference` from this row on: (A,), or (N, A) row by row.
+
+        `state` (S,) is the newest that is known. The result is clipped to the residual bound.
+        """
+        return np.zeros(len(self.spec.residual_bound), np.float32)
 
     def decide(self, proposal: Proposal) -> Decision:
-        """Which rows to run, with a correction for the execution region."""
+        """Which rows to run, with a correction (stride, A) for the execution region."""
+        decision = self.record(proposal, self.joined(proposal))
+        if not self.is_reactive or proposal.state is None:
+            first = correction_at(self, decision, self.spec.budget, decision.state)
+            decision.correction = held(first, self.spec.stride)
+        return decision
 
-    def react(self, row: int, state: Array) -> Array:
-        """The correction (N, A) of the newest decision's rows from this one on."""
+    def with_reserve(self, decision: Decision) -> Array:
+        """The correction (N, A) from the execution region on, in case the next chunk is late."""
+        return decision.correction
 
     def output(self, decision: Decision) -> Array:
-        """What it would have made of a recorded decision, without noise, to compare versions."""
+        """What it would make of a recorded decision, in units of the bound, to compare versions."""
+        return self.spec.scaled(correction_at(self, decision, self.spec.budget, decision.state)[0])
+
+    def joined(self, proposal: Proposal, carries_on: bool = False) -> Array:
+        """The base's chunk (H, A) within the robot's limits, with its seam smoothed.
+
+        With `carries_on` it starts from the corrected actions, so that corrections add up.
+        """
+        spec, seam = self.spec, proposal.seam
+        reference = spec.bounded(proposal.answer["actions"])
+        if seam and (frames := spec.seam_frames or proposal.rejoining):
+            lead_in = seam.reference + seam.correction * carries_on
+            smoothed = smooth_seam(reference, seam.row, lead_in, frames, spec.is_delta)
+            dims = slice(None) if proposal.rejoining else spec.dims
+            reference[:, dims] = spec.bounded(smoothed)[:, dims]
+        return reference
+
+    def record(self, proposal: Proposal, reference: Array) -> Decision:
+        """The decision to run these rows (H, A), with no correction yet."""
+        committed, nothing = proposal.committed, np.zeros_like(reference[0])
+        return Decision(
+            frame=proposal.frame,
+            latency_ns=0,
+            state=state_of(proposal.observation),
+            features=proposal.answer["features"],
+            committed=reference[: self.spec.budget] if committed is None else committed,
+            reference=reference,
+            previous=nothing,
+            history=nothing,
+            correction=np.tile(nothing, (self.spec.stride, 1)),
+            observation=proposal.observation,
+            embeddings=proposal.answer["embeddings"],
+        )
+
+
+def apply_head(head: Head, proposal: Proposal) -> tuple[Decision, Array]:
+    """The decision, and the correction (H - budget, A) of its execution and reserve rows."""
+    decision = head.decide(proposal)
+    return decision, held(head.with_reserve(decision), len(decision.reference) - head.spec.budget)
+
+
+def correction_at(head: Head, decision: Decision, row: int, state: Array) -> Array:
+    """(N, A): the head's `correct`, held to the residual bound whoever wrote it."""
+    bound = np.array(head.spec.residual_bound, np.float32)
+    return np.array(head.correct(decision, row, state), np.float32, ndmin=2).clip(-bound, bound)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from smoothrl.control.safety_filter import DiscreteFilter, SafetyFilter
-from smoothrl.core.config import Config, MonitorsConfig
+from smoothrl.core.config import MonitorsConfig, TimingConfig
 from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.episode import Frame
 from smoothrl.core.episode_summary import EpisodeSummary
@@ -30,16 +30,22 @@ _MOVED_STEPS = 2  # a command that has gone this many times safety.max_step must
 class FrameMonitors:
     """Time is counted in frames, so these behave alike on either clock."""
 
-    def __init__(self, config: Config, safety_filter: SafetyFilter) -> None:
-        self._safety_filter, self._hz = safety_filter, config.timing.control_hz
-        is_wall = config.timing.clock == "wall"
-        self._stall_ns = config.safety.watchdog_sec * SECOND_NS if is_wall else np.inf
+    def __init__(
+        self,
+        config: MonitorsConfig,
+        timing: TimingConfig,
+        watchdog_sec: float,
+        safety_filter: SafetyFilter,
+    ) -> None:
+        self._safety_filter, self._hz = safety_filter, timing.control_hz
+        is_wall = timing.clock == "wall"
+        self._stall_ns = watchdog_sec * SECOND_NS if is_wall else np.inf
         self._moved = _MOVED_STEPS * np.where(
             np.isfinite(safety_filter.max_step), safety_filter.max_step, 0
         )
         self._idle: deque[bool] = deque()
         self._idle_count = 0
-        self.configure(config.monitors)
+        self.configure(config)
         self.reset()
 
     def configure(self, config: MonitorsConfig) -> None:

@@ -142,9 +142,9 @@ class Scheduler:
         """
         if not self.wants(request):
             return
-        corrections = np.zeros_like(reference)
-        _fill(corrections[self._timing.budget :], correction)
-        first_frame = 0 if request.frame == 0 else request.frame + self._timing.budget
+        corrections, budget = np.zeros_like(reference), self._timing.budget
+        corrections[budget:] = held(correction, len(reference) - budget)
+        first_frame = 0 if request.frame == 0 else request.frame + budget
         self._chunks = [
             *self._chunks[-1:],
             _Chunk(request.frame, first_frame, reference, corrections, self._absorbed(request)),
@@ -165,7 +165,8 @@ class Scheduler:
     def revise(self, correction: Array) -> None:
         """Replace that chunk's correction from this frame on. Later rows keep the last."""
         chunk = self._chunks[-1]
-        _fill(chunk.correction[self.frame - chunk.frame :], correction)
+        rows = chunk.correction[self.frame - chunk.frame :]
+        rows[:] = held(correction, len(rows))
 
     def command(self) -> Command:
         return self._command_at(self.frame, self._last_executed)
@@ -193,8 +194,8 @@ class Scheduler:
         return None
 
     def _hold(self, last: Array) -> Command:
-        held = np.where(self._is_delta, np.float32(0), last)
-        return Command("hold", None, None, held, np.zeros_like(held))
+        still = np.where(self._is_delta, np.float32(0), last)
+        return Command("hold", None, None, still, np.zeros_like(still))
 
     def _command_at(self, frame: int, last: Array) -> Command:
         chunk = self._chunk_at(frame)
@@ -206,6 +207,6 @@ class Scheduler:
         return Command(controller, chunk.frame, row, reference, chunk.correction[row])
 
 
-def _fill(rows: Array, correction: Array) -> None:
-    rows[:] = correction[-1]
-    rows[: len(correction)] = correction[: len(rows)]
+def held(correction: Array, rows: int) -> Array:
+    """(N, A) to (rows, A). Rows past the last keep its value."""
+    return correction[np.minimum(np.arange(rows), len(correction) - 1)]

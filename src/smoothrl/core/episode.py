@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smoothrl.core.observation import images_of
-from smoothrl.core.protocols import Array, Message
+from smoothrl.core.protocols import Array
 
 Controller = Literal["policy", "reserve", "hold", "human", "fallback"]
 Ending = Literal["terminated", "truncated", "cut_short", "discarded", "shadow"]
@@ -107,27 +107,3 @@ class Episode:
                 if picture.ndim < 4:
                     views.setdefault(camera, []).append((frame, picture))
         return views
-
-    def to_message(self) -> Message:
-        """Everything but the observations and pictures, which only the recording keeps."""
-        return {
-            **vars(self),
-            "pictures": {},
-            "frames": [{**vars(frame), "observation": {}} for frame in self.frames],
-            "decisions": [{**vars(decision), "observation": {}} for decision in self.decisions],
-        }
-
-    @classmethod
-    def from_message(cls, message: Message) -> "Episode":
-        frames = [Frame(**_with_arrays(frame)) for frame in message["frames"]]
-        decisions = [Decision(**_with_arrays(decision)) for decision in message["decisions"]]
-        for decision in decisions:  # an empty list has lost its width
-            decision.committed = decision.committed.reshape(-1, len(decision.previous))
-        return cls(**{**message, "frames": frames, "decisions": decisions})
-
-
-def _with_arrays(record: Message) -> Message:
-    return {
-        key: np.array(value, np.float32) if isinstance(value, list) else value
-        for key, value in record.items()
-    }

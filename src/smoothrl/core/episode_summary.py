@@ -47,7 +47,7 @@ class EpisodeSummary:
     fallback_ticks: int = 0
     robot: str = ""
     origin: str = ""  # in a fleet: an id that no other episode has, so that it arrives only once
-    ticket: int | None = None  # and the number that decided its start
+    assignment: int | None = None  # and the number that decided its start
     latency_us: Histogram = field(default_factory=dict)  # but for the first, which is waited for
     step_us: Histogram = field(default_factory=dict)
     decisions: int = 0

@@ -12,12 +12,12 @@ from smoothrl.core.errors import InputError, SmoothRLError, describe
 LIVE_OBJECT = "<object>"
 
 
-def build(target: str, kwargs: Mapping[str, Any], key: str, python_path: Sequence[str]) -> Any:
+def build(target: str, kwargs: Mapping[str, Any], key: str) -> Any:
     """Import `target` and call it. `key` is the config key that named it."""
-    return call(find(target, key, python_path), kwargs, key, target)
+    return call(find(target, key), kwargs, key, target)
 
 
-def find(target: str, key: str, python_path: Sequence[str]) -> Callable[..., Any]:
+def find(target: str, key: str) -> Callable[..., Any]:
     module_name, _, attribute = target.partition(":")
     if module_name == LIVE_OBJECT:
         raise InputError(
@@ -31,7 +31,6 @@ def find(target: str, key: str, python_path: Sequence[str]) -> Callable[..., Any
             f"{key}: '{target}' is not module:callable; for make() in my_robot.py, "
             "write my_robot:make"
         )
-    search_first(python_path)
     try:
         module = importlib.import_module(module_name)
     except SmoothRLError:
@@ -60,6 +59,7 @@ def call(factory: Callable[..., Any], kwargs: Mapping[str, Any], key: str, name:
 
 
 def search_first(folders: Sequence[str]) -> None:
+    """Each process calls this with `python_path` as soon as it has its config."""
     sys.path[:] = dict.fromkeys([*folders, *sys.path])
     importlib.invalidate_caches()
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 from smoothrl.core.protocols import Message
 
-CLASSIFIER, CLASSIFIER_FORMAT = "reward classifier", 1  # the kind and the version of its file
-
 
 @dataclass(frozen=True)
 class Score:
@@ -16,11 +14,10 @@ class Score:
     truth: bool | None = None  # what the robot or the operator said
     note: str = ""  # why the model did not answer
 
-
-def sole_verdict(event: Message) -> list[bool]:
-    """The success that a `score` event brings, if nobody else had judged that episode."""
-    score = event.get("score")
-    return [score["success"]] if score and score["truth"] is None and not score["note"] else []
+    @property
+    def sole_verdict(self) -> list[bool]:
+        """The model's success, if nobody else had judged the episode."""
+        return [bool(self.success)] if self.truth is None and not self.note else []
 
 
 def agreement(scores: Iterable[Score]) -> Message:

@@ -1,29 +1,28 @@
-"""What a head reads and what its output means. The robot and the learner share this."""
+"""What a head is built for, and one trained version of it. The robot and the learner share both."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from smoothrl.core import token
 from smoothrl.core.episode import Decision
+from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.protocols import Array, Mask, Message
 
 ResidualShape = Literal["ramp", "per_frame"]
-
-# Normalised inputs are clipped to this many standard deviations of the warm-up.
-INPUT_LIMIT = 10.0
-HISTORY_DECAY = 0.9
+Weights = Mapping[str, Array]
+_Spec = TypeVar("_Spec", bound="HeadSpec")
 
 
 @dataclass(frozen=True)
 class HeadSpec:
-    """A head's output u is (knots, J) in [-1, 1], for the J dimensions whose bound is not 0.
+    """The sizes and timing of a robot and its base, as they were found before the first episode.
 
-    The execution region's correction, in units of the bound, is `basis @ u + fade * previous`.
+    An action has A dimensions. The head may correct the J of them whose bound is not 0.
     """
 
     state_size: int
@@ -31,27 +30,49 @@ class HeadSpec:
     control_hz: float
     budget: int
     stride: int
-    residual: ResidualShape
-    residual_bound: tuple[float, ...]
+    residual: ResidualShape  # `train.residual`, for an algorithm that reads it
+    residual_bound: tuple[float, ...]  # (A,), in action units
     accepts_committed: bool
     seam_frames: int = 0
     embedding_shape: tuple[int, ...] = (0, 0)
     token_size: int = 0
-    # `low`, `high`, `is_delta` and `declared`, for a server that applies the head.
+    # The robot's `low`, `high`, `is_delta` and `declared` metadata, and what was measured on it.
     robot: Message = field(default_factory=dict, compare=False)
+    algorithm: str = ""  # empty where only the base can run
+    corrects: bool = True  # false if the head chooses the action itself, as the rest are for
+    choices: int = 0  # the number of a discrete robot's actions
+    first_choice: int = 0
+    is_advised: bool = False  # the base suggests an action, which is the last of the features
 
-    @property
-    def algorithm_name(self) -> str:
-        return getattr(self, "algorithm", "smoothrl")
-
-    @property
-    def format(self) -> int:
-        """Of the files that hold it: the oldest that can, so that older agents still read them."""
-        return 1
+    @classmethod
+    def of(cls: type[_Spec], spec: "HeadSpec") -> _Spec:
+        """The same values in a subclass, which adds an algorithm's own arithmetic."""
+        return cls(**{f.name: getattr(spec, f.name) for f in fields(spec)})
 
     @cached_property
     def is_delta(self) -> Mask:
+        """(A,)"""
         return np.array(self.robot["is_delta"], bool)
+
+    @cached_property
+    def limits(self) -> Array:
+        """(2, A): the robot's lowest and highest command."""
+        return np.array([self.robot["low"], self.robot["high"]], np.float32)
+
+    @cached_property
+    def dims(self) -> NDArray[np.intp]:
+        """(J,): the action dimensions that the head corrects."""
+        return np.flatnonzero(self.residual_bound)
+
+    @cached_property
+    def bound(self) -> Array:
+        """(J,)"""
+        return np.array(self.residual_bound, np.float32)[self.dims]
+
+    @property
+    def action_size(self) -> int:
+        """A, or for a discrete robot the size of a one-hot action."""
+        return self.choices or len(self.residual_bound)
 
     @property
     def reads_base(self) -> bool:
@@ -67,102 +88,25 @@ class HeadSpec:
         """Whether a reference goes on from the corrected actions, and so carries them on."""
         return self.seam_frames > 0 or self.follows_committed
 
-    @cached_property
-    def dims(self) -> NDArray[np.intp]:
-        """(J,): the action dimensions that the head corrects."""
-        return np.flatnonzero(self.residual_bound)
-
-    @cached_property
-    def bound(self) -> Array:
-        """(J,)"""
-        return np.array(self.residual_bound, np.float32)[self.dims]
-
-    @property
-    def ramps_speed(self) -> bool:
-        """Where corrections add up, u is a speed, and it is the speed that must not jump."""
-        return self.residual == "ramp" and self.absorbs_corrections
-
-    @cached_property
-    def basis(self) -> Array:
-        """(stride, knots)"""
-        if self.residual == "per_frame":
-            return np.eye(self.stride, dtype=np.float32)
-        return self._ramp(np.arange(1, self.stride + 1))
-
-    @cached_property
-    def fade(self) -> Array:
-        """(stride, 1): how much of the previous correction each row keeps."""
-        return self._ramp(np.arange(self.stride)[::-1] * (self.residual == "ramp"))
-
-    @cached_property
-    def projection(self) -> Array:
-        """(knots, stride)"""
-        return np.asarray(np.linalg.pinv(self.basis), np.float32)
-
-    def _ramp(self, steps: NDArray[np.int_]) -> Array:
-        shares = (steps[:, None] / self.stride).astype(np.float32)
-        return shares.cumsum(axis=0) / np.float32(self.stride) if self.ramps_speed else shares
-
-    def pace(self, correction: Array) -> Array:
-        """(stride, A) to (A,): how far it would go in a stride, at the speed with which it ends."""
-        before = correction[-2] if self.stride > 1 else 0
-        pace: Array = (correction[-1] - before) * np.float32(self.stride)
-        return pace
-
-    @property
-    def output_shape(self) -> tuple[int, int]:
-        return self.basis.shape[1], len(self.dims)
-
-    @cached_property
-    def seen_rows(self) -> list[int]:
-        """The rows that the head reads. For a ramp, the two ends of each region say enough."""
-        rows = range(self.budget + self.stride)
-        ends = (0, self.budget - 1, self.budget, rows[-1])
-        return [row for row in rows if row in ends or self.residual == "per_frame"]
-
-    @property
-    def input_size(self) -> int:
-        actions = len(self.seen_rows) * len(self.residual_bound)
-        features = self.feature_size + self.token_size
-        return self.state_size + features + actions + 2 * len(self.dims)
+    def features(self, decision: Decision, encoder: Weights) -> Array:
+        """(feature_size + token_size,): the base's features and the RL token."""
+        if not self.token_size:
+            return decision.features
+        return np.concatenate([decision.features, token.encode(encoder, decision.embeddings)])
 
     def scaled(self, actions: Array) -> Array:
         """(..., A) in action units to (..., J) in units of the bound."""
         return actions[..., self.dims] / self.bound
 
+    def unscaled(self, u: Array) -> Array:
+        """(..., J) in units of the bound to (..., A) in action units."""
+        actions = np.zeros((*u.shape[:-1], len(self.residual_bound)), np.float32)
+        actions[..., self.dims] = u * self.bound
+        return actions
+
     def bounded(self, actions: Array) -> Array:
-        """(..., A) within the robot's bounds."""
-        return actions.clip(*self._limits)
-
-    @cached_property
-    def _limits(self) -> Array:
-        return np.array([self.robot["low"], self.robot["high"]], np.float32)
-
-    def inputs(self, decision: Decision, encoder: Mapping[str, Array]) -> Array:
-        """(input_size,), not yet normalised. The discarded rows are no part of it."""
-        execution = decision.reference[self.budget : self.budget + self.stride]
-        seen = [token.encode(encoder, decision.embeddings)] if self.token_size else []
-        rows = np.concatenate([decision.committed, execution])[self.seen_rows]
-        parts = (decision.state, decision.features, *seen, rows)
-        earlier = self.scaled(np.stack([decision.previous, decision.history]))
-        return np.concatenate([part.ravel() for part in (*parts, earlier)])
-
-    def correction(self, u: Array, previous: Array) -> Array:
-        """(knots, J) and (A,) to the (stride, A) that is added to the execution region."""
-        rows = np.zeros((self.stride, len(self.residual_bound)), np.float32)
-        rows[:, self.dims] = (self.basis @ u + self.fade * self.scaled(previous)) * self.bound
-        return rows
-
-    def prolonged(self, correction: Array) -> Array:
-        """The correction (stride, A), and a stride more at its pace in case the next is late."""
-        if not self.ramps_speed:
-            return correction
-        shares = np.arange(1, self.stride + 1, dtype=np.float32)[:, None] / self.stride
-        return np.concatenate([correction, correction[-1] + shares * self.pace(correction)])
-
-    def nearest(self, executed: Array, previous: Array) -> Array:
-        """The u (..., knots, J) nearest to a correction (..., stride, J), in units of the bound."""
-        return self.projection @ (executed - self.fade * previous[..., None, :])
+        """(..., A) within the robot's limits."""
+        return actions.clip(*self.limits)
 
     def with_bound_of(self, other: "HeadSpec | None") -> "HeadSpec":
         """A bound that was measured gives way to the run's. One that was stated never does."""
@@ -172,28 +116,25 @@ class HeadSpec:
             return self
         return replace(self, residual_bound=other.residual_bound)
 
-    def to_message(self) -> Message:
-        return asdict(self)
-
-    @classmethod
-    def from_message(cls, message: Message) -> "HeadSpec":
-        fields: Message = {k: tuple(v) if isinstance(v, list) else v for k, v in message.items()}
-        if fields.get("algorithm") == "residual":
-            from smoothrl.algorithms.residual.spec import ResidualSpec
-
-            return ResidualSpec(**fields)
-        if "algorithm" in fields:
-            from smoothrl.algorithms.direct.spec import DirectSpec
-
-            return DirectSpec(**fields)
-        return cls(**fields)
-
     def difference(self, other: "HeadSpec") -> str | None:
         """Name the first way in which `other` does not fit, if there is one."""
-        algorithms = [spec.algorithm_name for spec in (self, other)]
-        if algorithms[0] != algorithms[1]:
-            return "train.algorithm {}, but here it is {}".format(*algorithms)
-        for name, mine in asdict(self).items():
-            if name != "robot" and mine != getattr(other, name):
-                return f"{name} {mine}, but here it is {getattr(other, name)}"
+        if self.algorithm != other.algorithm:
+            return f"train.algorithm {self.algorithm}, but here it is {other.algorithm}"
+        for name in (f.name for f in fields(self) if f.compare):
+            if getattr(self, name) != getattr(other, name):
+                return f"{name} {getattr(self, name)}, but here it is {getattr(other, name)}"
         return None
+
+
+@dataclass(frozen=True, eq=False)
+class HeadVersion:
+    """`tensors` holds the learner's `head_weights`, and the RL token's encoder as `token.*`."""
+
+    version: int
+    episodes: int  # that it was learned from
+    spec: HeadSpec
+    tensors: dict[str, Array]
+
+    def __post_init__(self) -> None:
+        if not all(np.isfinite(tensor).all() for tensor in self.tensors.values()):
+            raise SmoothRLError(f"head version {self.version} has weights that are not finite")

@@ -1,10 +1,12 @@
-"""A condition and a semaphore for a thread that Ctrl-C may interrupt.
+"""Pauses between retries, and a condition and a semaphore that Ctrl-C may interrupt.
 
 Those of `threading` take their lock inside a Python function. A KeyboardInterrupt there leaves
 it held, and the process then hangs as it ends.
 """
 
+import random
 import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 
@@ -34,3 +36,11 @@ class Semaphore:
         with self._changed:
             self._count += 1
             self._changed.notify_all()
+
+
+def backoff(first_sec: float = 0.1, most_sec: float = 10.0) -> Iterator[float]:
+    """Pauses that double, and are spread so that many robots do not come back all at once."""
+    spread = random.Random()
+    while True:
+        yield first_sec * spread.uniform(0.5, 1)
+        first_sec = min(2 * first_sec, most_sec)

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from smoothrl.core import images
-from smoothrl.core.config import Config
+from smoothrl.core.config import EnvironmentConfig
 from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError
 from smoothrl.core.imports import optional
@@ -35,13 +35,17 @@ _TASK_IS_INDEX = {
 
 
 def export_dataset(
-    episodes: Iterable[Episode], config: Config, declared: Message, out: Path
+    episodes: Iterable[Episode],
+    robot: EnvironmentConfig,
+    control_hz: float,
+    declared: Message,
+    out: Path,
 ) -> Message:
     """The folder appears only once it is whole. `declared` is what the robot says of itself."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} already exists and is never overwritten; choose another --out")
     partial = out.resolve().with_name(f".{out.resolve().name}.{os.getpid()}.partial")
-    writer = _Writer(config, declared, partial)
+    writer = _Writer(robot, control_hz, declared, partial)
     try:
         with writing(out):
             for episode in episodes:
@@ -54,11 +58,13 @@ def export_dataset(
 
 
 class _Writer:
-    def __init__(self, config: Config, declared: Message, folder: Path) -> None:
+    def __init__(
+        self, robot: EnvironmentConfig, control_hz: float, declared: Message, folder: Path
+    ) -> None:
         self._parquet = optional("pyarrow.parquet", "a LeRobot dataset", "pyarrow")
         self._arrow = optional("pyarrow", "a LeRobot dataset", "pyarrow")
-        self._config, self._declared, self._folder = config, declared, folder
-        self._fps = max(1, round(config.timing.control_hz))
+        self._robot, self._declared, self._folder = robot, declared, folder
+        self._fps = max(1, round(control_hz))
         self._tasks: dict[str, int] = {}
         self._episodes: list[Message] = []
         self._features: Message = {}
@@ -68,7 +74,7 @@ class _Writer:
     def add(self, episode: Episode) -> None:
         frames, number, seen = episode.frames, len(self._episodes), episode.observations()
         at = np.searchsorted([frame for frame, _ in seen], range(len(frames)), "right") - 1
-        task = str(seen[0][1].get("prompt") or self._config.environment.name)
+        task = str(seen[0][1].get("prompt") or self._robot.name)
         last, ones = np.arange(len(frames)) == len(frames) - 1, np.ones(len(frames), np.int64)
         columns = {
             "action": np.array([frame.executed for frame in frames], np.float32),
@@ -150,7 +156,7 @@ class _Writer:
         )
         info = {
             "codebase_version": "v3.0",
-            "robot_type": self._config.environment.name,
+            "robot_type": self._robot.name,
             "fps": self._fps,
             "total_episodes": count,
             "total_frames": self._frames,

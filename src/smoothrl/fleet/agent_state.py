@@ -4,9 +4,8 @@ import time
 from dataclasses import dataclass, field
 
 from smoothrl.core.protocols import Message
+from smoothrl.core.signals import RunCommand
 
-PROTOCOL = 1
-ROUTE = "/agent"
 RESTING = ("paused", "pausing", "halted", "estopped")
 
 
@@ -20,7 +19,7 @@ class AgentState:
     link: str = "connected"  # or "cut off", or "left"
     held: set[tuple[str, int]] = field(default_factory=set)  # the tickets that it owes episodes for
     report: Message = field(default_factory=lambda: {"state": "starting", "reason": None})
-    missed: Message | None = None  # a pause of its own, which came while it was cut off
+    missed: RunCommand | None = None  # a pause of its own, which came while it was cut off
     episodes: int = 0
     version: int | None = None
     heard_at: float = field(default_factory=time.monotonic)

@@ -1,7 +1,6 @@
 """The tickets that one member has, from being given them until the learner has their episodes."""
 
 import contextlib
-import json
 import random
 import threading
 from collections.abc import Callable
@@ -10,10 +9,9 @@ from pathlib import Path
 from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.protocols import Message
 from smoothrl.core.schedule import OWN_NUMBERS, Assignment
-from smoothrl.storage.files import check_format, write_bytes
+from smoothrl.storage.files import read_record, write_record
+from smoothrl.storage.schemas import SHARE
 from smoothrl.storage.spool import SpooledEpisode
-
-FORMAT = 1
 
 _Key = tuple[str, int]
 
@@ -28,10 +26,8 @@ class AssignmentQueue:
         self._unfinished: set[_Key] = set()
         self._waiting: list[Assignment] = []  # for their head
         self._share: Message = {"count": 0}
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            stored = json.loads(self._file.read_bytes())
-            check_format(self._file, stored.pop("format"), FORMAT)
-            self._share = stored
+        with contextlib.suppress(OSError, ValueError):
+            self._share = read_record(self._file, SHARE)
 
     def request(self) -> Message:
         with self._guard:
@@ -40,7 +36,7 @@ class AssignmentQueue:
     def receive(self, assignments: list[Assignment], share: Message) -> None:
         with self._guard:
             self._add(assignments)
-        self._store(share)
+        self._store(SHARE.read(share))
 
     @property
     def rest(self) -> str | None:
@@ -54,7 +50,7 @@ class AssignmentQueue:
         with self._writing, contextlib.suppress(SmoothRLError):  # the recorder tells of a full disk
             before, self._share = self._share, self._share | changes
             if any(before.get(key) != self._share.get(key) for key in ("count", "rest")):
-                write_bytes(self._file, json.dumps({"format": FORMAT, **self._share}).encode())
+                write_record(self._file, SHARE, self._share)
 
     def write_own(self) -> None:
         """While cut off: go on training, up to its share of what was left."""
@@ -73,9 +69,9 @@ class AssignmentQueue:
         with self._guard:
             return {assignment.version for assignment in self._waiting if assignment.version}
 
-    def release(self, can_run: Callable[[Assignment], bool]) -> list[Assignment]:
+    def release(self, has_head: Callable[[int | None], bool]) -> list[Assignment]:
         with self._guard:
-            ready = [assignment for assignment in self._waiting if can_run(assignment)]
+            ready = [assignment for assignment in self._waiting if has_head(assignment.version)]
             self._waiting = [assignment for assignment in self._waiting if assignment not in ready]
             return ready
 
@@ -83,15 +79,17 @@ class AssignmentQueue:
         """Their episodes have run, in this process or an earlier one."""
         with self._guard:
             keys = {
-                (p.recordings, p.summary.ticket) for p in pending if p.summary.ticket is not None
+                (p.recordings, p.summary.assignment)
+                for p in pending
+                if p.summary.assignment is not None
             }
             self._held |= keys
             self._unfinished -= keys
 
     def delivered(self, spooled: SpooledEpisode) -> None:
         with self._guard:
-            if spooled.summary.ticket is not None:
-                self._held.discard(key := (spooled.recordings, spooled.summary.ticket))
+            if spooled.summary.assignment is not None:
+                self._held.discard(key := (spooled.recordings, spooled.summary.assignment))
                 self._unfinished.discard(key)
 
     def _add(self, assignments: list[Assignment]) -> None:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from smoothrl.core import settings
+from smoothrl.core import events, settings, signals
 from smoothrl.core.errors import (
     ChannelClosed,
     DiskFull,
@@ -16,15 +16,20 @@ from smoothrl.core.errors import (
     Unavailable,
     describe,
 )
+from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Message
 from smoothrl.core.schedule import Assignment
+from smoothrl.core.signals import RunCommand
+from smoothrl.core.waiting import backoff
+from smoothrl.fleet import protocol
 from smoothrl.fleet.agent_state import RESTING
 from smoothrl.fleet.assignments import AssignmentQueue
-from smoothrl.fleet.connector import Connector, backoff, device_details
+from smoothrl.fleet.connector import Connector, device_details
 from smoothrl.fleet.mirror import RegistryMirror
 from smoothrl.fleet.receiver import open_stream
 from smoothrl.fleet.uploader import RedisUploader, Uploader
 from smoothrl.monitoring.controller import RunController
+from smoothrl.storage.schemas import spec_record
 from smoothrl.storage.spool import Spool
 from smoothrl.transport.calls import Caller
 
@@ -32,13 +37,9 @@ _HEARTBEAT_SEC = 1.0
 _QUIET_SEC = 3.0  # without a word from the learner, after which the robot goes on by itself
 _POLL_SEC = 0.1
 _BY = "the learner"
-# All that a learner can have a robot do. Nothing in these, or in its settings, names any code.
-_COMMANDS = ("estop", "reset", "pause", "resume", "fault", "ready", "verdict")
-_DETAILS = ("reason", "now", "verdict")
-_NOT_SHARED = ("residual_bound", "webhook", "gate")
 
 
-class FleetClient:
+class FleetClient(events.Logger):
     """Four threads: one asks, one delivers episodes, one fetches heads, one hands out tickets."""
 
     def __init__(
@@ -47,17 +48,13 @@ class FleetClient:
         run_id: str,
         name: str,
         controller: RunController,
-        emit: Callable[[Message], None],
+        emit: Emit,
     ) -> None:
-        self._connector, self._run_id, self._controller, self._emit = (
-            connector,
-            run_id,
-            controller,
-            emit,
-        )
+        self._connector, self._run_id = connector, run_id
+        self._controller, self._emit = controller, emit
         config, folder = connector.config, controller.run
         robots, self._is_paced = config.environment.num_envs, config.timing.clock == "virtual"
-        self._joining = {"member": folder.id, "name": name, "robots": robots}
+        self._joining = {"agent_id": folder.id, "name": name, "robots": robots}
         self._joining |= {"is_paced": self._is_paced, "device": device_details(config, folder.path)}
         self._spool, self._mirror = Spool(folder), RegistryMirror(folder)
         self._uploader = Uploader(self._spool)
@@ -68,7 +65,7 @@ class FleetClient:
         self._caller: Caller | None = None  # once the learner has taken the robot's spec
         self._spec: Message | None = None
         self._state: Message = {"state": "starting", "reason": None}
-        self._news: Message = {}
+        self._broadcast: Message = {}
         self._slots: Message | None = None
         self._alerts: deque[str] = deque(maxlen=20)
         self._is_closed, self._has_left = threading.Event(), threading.Event()
@@ -79,33 +76,32 @@ class FleetClient:
     def start(self, standing: Message | None = None) -> None:
         """Before the robot does, so that an order that stands is there before its first reset."""
         if reason := self._queue.rest:
-            self._controller.send({"order": "pause", "reason": reason, "now": False})
+            self._controller.send(RunCommand("pause", reason=reason))
         if standing:
-            self._controller.send(_allowed(standing))
+            self._controller.send(protocol.read_command(standing))
         jobs = {"deliver": self._deliver, "fetch": self._fetch, "hand": self._hand_out}
         for work in (self._stay_connected, *(partial(self._repeat, *job) for job in jobs.items())):
             threading.Thread(target=self._guarded, args=(work,), daemon=True).start()
 
-    def note(self, event: Message) -> None:
-        """From the robot."""
-        if "spec" in event:
+    def log(self, event: events.Event) -> None:
+        if isinstance(event, signals.RobotReady):
             self._queue.spooled(self._spool.pending())
-            self._spec = event["spec"]
-        elif "state" in event:
-            self._state = event
-            if event["state"] in RESTING:
+            self._spec = spec_record(event.spec)
+        elif isinstance(event, events.StateChanged):
+            self._state = {"state": event.state, "reason": event.reason}
+            if event.state in RESTING:
                 self._queue.note_rest("it was at rest when its agent ended; resume to go on")
-            elif event["state"] != "starting":
+            elif event.state != "starting":
                 self._queue.note_rest(None)
-        elif "digest" in event:
+        elif isinstance(event, events.EpisodeEnded):
             self._queue.spooled(self._spool.pending())
-        elif "alert" in event:
-            self._alerts.append(event["alert"])
+        elif isinstance(event, events.Alert):
+            self._alerts.append(event.text)
         else:
             return
         self._wake(*self._wakes)
 
-    def close(self, flush_sec: float) -> int:
+    def leave(self, flush_sec: float) -> int:
         """Deliver what it can in this time, and leave. Returns how many episodes stay behind."""
         until = time.monotonic() + flush_sec
         self._wake("deliver")
@@ -128,16 +124,16 @@ class FleetClient:
         while not self._is_closed.is_set():
             caller = None
             try:
-                caller, welcome = self._connector.connect(self._hear)
+                caller, welcome = self._connector.connect(self._on_push)
                 if welcome["run"] != self._run_id:
                     self._give_up(
                         f"another run, {welcome['run']}, listens at {self._connector.url} now"
                     )
                     return
-                self._news, self._joined = {}, caller
+                self._broadcast, self._joined = {}, caller
                 caller.call("join", **self._joining)
                 if trouble:
-                    self._emit({"notice": "connected to the learner again"})
+                    self._emit(events.Notice("connected to the learner again"))
                 pauses, trouble, self._is_away = backoff(), None, False
                 self._keep_asking(caller)
             except SmoothRLError as error:
@@ -151,7 +147,7 @@ class FleetClient:
                 if trouble != (trouble := "away" if is_away else str(error)):
                     cause = "is unreachable" if is_away else "cannot be used"
                     text = f"the learner {cause}: {error}; episodes wait on this disk meanwhile"
-                    self._emit({"warning": text})
+                    self._emit(events.Warning(text))
             finally:
                 self._caller = self._joined = None
                 if caller:
@@ -167,45 +163,46 @@ class FleetClient:
             report = {**self._state, "spooled": len(self._spool.pending())}
             reply = caller.call("ask", **request, **report, spec=None if self._caller else spec)
             self._caller, self._slots = caller if spec else None, reply["slots"]
-            self._queue.receive([Assignment(**t) for t in reply["tickets"]], reply["share"])
+            self._queue.receive(
+                [Assignment(**protocol.ASSIGNMENT.read(a)) for a in reply["assignments"]],
+                reply["share"],
+            )
             self._wake("deliver", "fetch", "hand")
             while self._alerts:
                 caller.call("tell", text=self._alerts.popleft())
             self._wakes["ask"].wait(_HEARTBEAT_SEC)
-        self._has_left.wait()  # `close` has the connection now
+        self._has_left.wait()  # `leave` has the connection now
 
-    def _hear(self, message: Message) -> None:
-        if command := message.get("order"):
+    def _on_push(self, message: Message) -> None:
+        pushed = protocol.PUSH.read(message)
+        if "command" in pushed:
+            command = protocol.read_command(pushed["command"])
             threading.Thread(target=self._obey, args=(command,), daemon=True).start()
+        if "broadcast" not in pushed:
             return
-        news, before = message["news"], self._news
-        if news["settings"] != before.get("settings"):
-            shared = {
-                section: {
-                    k: v for k, v in news["settings"][section].items() if k not in _NOT_SHARED
-                }
-                for section in ("train", "release", "monitors")
-            }
+        broadcast, before = protocol.BROADCAST.read(pushed["broadcast"]), self._broadcast
+        if broadcast["settings"] != before.get("settings"):
+            shared = protocol.shared_settings(broadcast["settings"])
             config = settings.validate(settings.merge(self._connector.config.to_message(), shared))
-            self._controller.send({"order": "settings", "config": config.to_message()})
-        if news["standing"] and news["standing"] != before.get("standing"):
-            self._controller.send(_allowed(news["standing"]))
-        if news["over"] and not self.is_over:
+            self._controller.send(RunCommand("settings", config=config.to_message()))
+        if broadcast["standing"] and broadcast["standing"] != before.get("standing"):
+            self._controller.send(protocol.read_command(broadcast["standing"]))
+        if broadcast["over"] and not self.is_over:
             self.is_over = True
             self._controller.end()
-        self._news = news
-        if news != before:
+        self._broadcast = broadcast
+        if broadcast != before:
             self._wake("ask")
 
-    def _obey(self, command: Message) -> None:
-        refusal, details = None, _allowed(command)
+    def _obey(self, command: RunCommand) -> None:
+        refusal = None
         try:
-            self._controller.command(_BY, details.pop("order"), **details)
+            self._controller.command(_BY, command)
         except SmoothRLError as error:
             refusal = str(error)
         with contextlib.suppress(SmoothRLError):
             if self._joined:
-                self._joined.call("confirm", command=command["id"], refusal=refusal)
+                self._joined.call("confirm", command=command.id, refusal=refusal)
 
     def _guarded(self, work: Callable[[], None]) -> None:
         try:
@@ -232,7 +229,7 @@ class FleetClient:
                 if str(error) != trouble:
                     what = "a head cannot be fetched" if name == "fetch" else "episodes wait here"
                     side = "at the learner, " * (name == "deliver" and isinstance(error, DiskFull))
-                    self._emit({"alert": f"{what}: {side}{error}"})
+                    self._emit(events.Alert(f"{what}: {side}{error}"))
                 trouble = str(error)
                 self._is_closed.wait(next(pauses))
 
@@ -241,7 +238,7 @@ class FleetClient:
             pending = self._uploader.deliver(self._caller, self._spec) if self._spec else []
         except FileNotFoundError as error:  # or it would hold up all the others
             pending = [spooled for spooled in self._spool.pending() if not spooled.path.exists()]
-            self._emit({"alert": f"{error.filename} was deleted before the learner had it"})
+            self._emit(events.Alert(f"{error.filename} was deleted before the learner had it"))
         for spooled in pending:
             self._spool.remove(spooled)
             self._queue.delivered(spooled)
@@ -264,19 +261,10 @@ class FleetClient:
             self._queue.write_own()
         if self._is_paced and not (self._slots and self._mirror.is_at(self._slots)):
             return False
-        if assignments := self._queue.release(
-            lambda assignment: self._mirror.has(assignment.version)
-        ):
-            self._controller.send(
-                {"order": "tickets", "tickets": [vars(assignment) for assignment in assignments]}
-            )
+        if assignments := self._queue.release(self._mirror.has):
+            self._controller.send(RunCommand("assignments", assignments=tuple(assignments)))
         return False
 
     def _wake(self, *jobs: str) -> None:
         for job in jobs:
             self._wakes[job].set()
-
-
-def _allowed(command: Message) -> Message:
-    name = command["order"] if command["order"] in _COMMANDS else "heartbeat"
-    return {"order": name, **{key: command[key] for key in _DETAILS if key in command}}

@@ -2,11 +2,10 @@
 
 import os
 import platform
-import random
 import shutil
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -15,21 +14,13 @@ from urllib.parse import urlsplit
 from smoothrl.core.config import Config
 from smoothrl.core.errors import ChannelClosed, InputError, SmoothRLError, Unavailable
 from smoothrl.core.protocols import Message
-from smoothrl.fleet.agent_state import PROTOCOL, ROUTE
+from smoothrl.core.waiting import backoff
+from smoothrl.fleet.protocol import CALLS, PROTOCOL, ROUTE
 from smoothrl.transport.calls import Caller
 from smoothrl.transport.dial import Peer, dial, websocket_url
 from smoothrl.transport.websocket import SocketChannel
 
-_BACKOFF_SEC = (0.1, 10.0)
 _HANDSHAKE_SEC = 10.0
-
-
-def backoff() -> Iterator[float]:
-    """Pauses that double, and are spread so that a fleet does not come back all at once."""
-    pause_sec, spread = _BACKOFF_SEC[0], random.Random()
-    while True:
-        yield pause_sec * spread.uniform(0.5, 1)
-        pause_sec = min(2 * pause_sec, _BACKOFF_SEC[1])
 
 
 @dataclass(frozen=True)
@@ -46,7 +37,7 @@ class Connector:
         url = urlsplit(websocket_url(self.url))._replace(path=ROUTE, query="").geturl()
         peer = Peer("learner that takes robots", "fleet.ca_file", self.token, self.pinned)
         connection = dial(url, ca_file, _HANDSHAKE_SEC, peer)
-        caller = Caller(SocketChannel(connection, self.url), hear, fleet.silence_sec)
+        caller = Caller(SocketChannel(connection, self.url), hear, fleet.silence_sec, CALLS)
         try:
             return caller, caller.call(
                 "welcome",

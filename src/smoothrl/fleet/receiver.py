@@ -2,24 +2,22 @@
 
 import re
 import threading
-from collections.abc import Callable
-from dataclasses import replace
 
-from pydantic import TypeAdapter
-
+from smoothrl.core import events
 from smoothrl.core.config import FleetConfig
 from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError, NewerFormat, SmoothRLError
+from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Message
-from smoothrl.core.spec import HeadSpec
 from smoothrl.core.waiting import Condition
 from smoothrl.fleet.coordinator import Coordinator
 from smoothrl.fleet.file_transfer import add_piece, arrived
+from smoothrl.fleet.protocol import UPLOAD
 from smoothrl.storage.mcap_episode import read_episode
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.storage.schemas import EPISODE_SUMMARY, read_spec
 from smoothrl.transport.redis import RedisChannel
 
-_SUMMARY = TypeAdapter(EpisodeSummary)
 _RETRY_SEC = 1.0
 _WRITERS = 64
 
@@ -35,7 +33,7 @@ class EpisodeReceiver:
         run: RunFolder,
         coordinator: Coordinator,
         guard: Condition,
-        emit: Callable[[Message], None],
+        emit: Emit,
     ) -> None:
         self._folder, self._coordinator, self._guard = run.path / "incoming", coordinator, guard
         self._emit = emit
@@ -49,7 +47,7 @@ class EpisodeReceiver:
 
     def put(self, message: Message) -> Message:
         """Answers `done`, or the `offset` of the piece that is wanted next."""
-        summary = _SUMMARY.validate_python(message["digest"])
+        summary = EpisodeSummary(**EPISODE_SUMMARY.read(message["summary"]))
         partial = self._folder / f"{_checked(summary.origin)}.partial"
         with self._writers[hash(summary.origin) % _WRITERS]:
             if self.has(summary.origin):
@@ -62,7 +60,9 @@ class EpisodeReceiver:
                 raise
             except (InputError, TypeError, KeyError):
                 kept = partial.replace(partial.with_suffix(".damaged"))
-                self._emit({"alert": f"an episode of {summary.robot} is not readable; see {kept}"})
+                self._emit(
+                    events.Alert(f"an episode of {summary.robot} is not readable; see {kept}")
+                )
                 return {"done": True}
             with self._guard:
                 self._coordinator.accept(message["recordings"], partial, summary, episode)
@@ -79,7 +79,7 @@ class EpisodeReceiver:
                 trouble, message = None, None
             except (SmoothRLError, KeyError, TypeError, ValueError) as error:
                 if str(error) != trouble and not over.is_set():
-                    self._emit({"alert": f"reading episodes from Redis: {error}"})
+                    self._emit(events.Alert(f"reading episodes from Redis: {error}"))
                 trouble = str(error)
                 if not isinstance(error, SmoothRLError) or isinstance(error, InputError):
                     message = None  # it is at fault itself, and would be again
@@ -91,16 +91,16 @@ class EpisodeReceiver:
         if "done" in message:  # the run that leads is
             if coordinator.config.fleet.follow:
                 with self._guard:
-                    coordinator.close_training()
+                    coordinator.schedule.close_training()
             return
+        message = UPLOAD.read(message)
         if coordinator.config.fleet.follow:
             with self._guard:
                 if message["recordings"] != "train" or coordinator.phase in ("learning", "done"):
                     return
-            summary = replace(_SUMMARY.validate_python(message["digest"]), version=0)
-            message = {**message, "digest": vars(summary)}
+            message["summary"]["version"] = 0
         with self._guard:
-            coordinator.admit(HeadSpec.from_message(message["spec"]))
+            coordinator.admit(read_spec(message["spec"]))
         self.put(message)
 
 

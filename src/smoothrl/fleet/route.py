@@ -20,7 +20,7 @@ _GONE = (WebSocketDisconnect, RuntimeError, OSError, asyncio.TimeoutError, Codec
 
 def make_route(server: FleetServer) -> Callable[[WebSocket], Awaitable[None]]:
     # Files have threads of their own, so that no number of them delays a heartbeat.
-    carriers, clerks = ThreadPoolExecutor(4), ThreadPoolExecutor(2)
+    transfers, others = ThreadPoolExecutor(4), ThreadPoolExecutor(2)
 
     def answer(connection: Connection, call: Message) -> Message:
         try:
@@ -56,13 +56,13 @@ def make_route(server: FleetServer) -> Callable[[WebSocket], Awaitable[None]]:
                     call = decode(
                         await asyncio.wait_for(socket.receive_bytes(), silence_sec) or b""
                     )
-                    pool = carriers if call.get("call") in ("put", "get") else clerks
+                    pool = transfers if call.get("call") in ("put", "get") else others
                     pool.submit(answer, connection, call).add_done_callback(
                         lambda f: push(f.result())
                     )
         finally:
             writer.cancel()
             with contextlib.suppress(RuntimeError):
-                clerks.submit(server.part, connection)
+                others.submit(server.disconnect, connection)
 
     return serve

@@ -1,58 +1,44 @@
-"""The learner's end of every member's connection. docs/fleet.md describes what passes over it."""
+"""The learner's end of every member's connection. protocol.py has what passes over it."""
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic import BaseModel, Field
-
+from smoothrl.core import events, signals
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError
+from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Message
-from smoothrl.core.spec import HeadSpec
+from smoothrl.core.signals import RunCommand
 from smoothrl.core.text import printable
 from smoothrl.core.waiting import Condition
-from smoothrl.fleet.agent_state import PROTOCOL, AgentState
+from smoothrl.fleet import protocol
+from smoothrl.fleet.agent_state import AgentState
 from smoothrl.fleet.coordinator import Coordinator
 from smoothrl.fleet.file_transfer import piece_of
 from smoothrl.fleet.receiver import EpisodeReceiver
 from smoothrl.robot.commands import CommandState
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.storage.schemas import read_spec, spec_record
 
 _MAX_AGENTS = 10_000
 _FOR_ONE = ("ready", "verdict")
 
-# An agent has no use for these, and one of the first release would refuse them.
-_LEARNERS_OWN = {"algorithm", "demos"}
-
-
-class _Joining(BaseModel):
-    agent: str = Field(max_length=300)
-    name: str = Field(min_length=1, max_length=64)
-    robots: int = Field(ge=1, le=1024)
-    is_paced: bool
-    device: dict[str, str | int | float | None] = Field(max_length=32)
-
-
-class _Report(BaseModel):
-    state: str = Field(max_length=32)
-    reason: str | None = Field(max_length=2000)
-    spooled: int
-
 
 @dataclass(eq=False)
 class Connection:
-    """One connection."""
-
-    push: Callable[[Message], None]  # from any thread, without waiting
+    send: Callable[[Message], None]  # from any thread, without waiting
     agent: AgentState | None = None
+
+    def push(self, **content: Message | None) -> None:
+        self.send(protocol.PUSH.write(content))
 
 
 class FleetServer:
     """Any thread may call it. `guard` is notified whenever the foreman may have work."""
 
-    def __init__(self, config: Config, run: RunFolder, emit: Callable[[Message], None]) -> None:
+    def __init__(self, config: Config, run: RunFolder, emit: Emit) -> None:
         self.guard, self._emit, self._id = Condition(), emit, run.id
         self.commands = CommandState(config, emit, can_wait=True, folder=run.path)
         self.coordinator = Coordinator(run, self.commands, emit)
@@ -63,11 +49,17 @@ class FleetServer:
         self._unconfirmed: dict[int, tuple[set[str], list[str]]] = {}  # by whom, and refusals
 
     def answer(self, connection: Connection, call: Message) -> Message:
-        name, agent = call["call"], connection.agent
+        if (name := call["call"]) not in protocol.CALLS:
+            raise InputError(f"there is no call {str(name)[:40]!r}")
+        request, reply = protocol.CALLS[name]
+        return reply.write(self._answer(connection, name, request.read(call)))
+
+    def _answer(self, connection: Connection, name: str, call: Message) -> Message:
         if name == "welcome":
             return self._welcome(call)
         if name == "join":
-            return self._join(connection, _Joining.model_validate(call))
+            return self._join(connection, call)
+        agent = connection.agent
         if agent is None or self._connections.get(agent.id) is not connection:
             raise SmoothRLError("this connection has not joined, or a newer one has its place")
         agent.heard_at = time.monotonic()
@@ -76,9 +68,8 @@ class FleetServer:
         if name == "get":
             with self.guard:
                 path, record = self.coordinator.registry.file_of(call["version"])
-            return piece_of(path, call["offset"], record["sha256"]) | {
-                "episodes": record["episodes"]
-            }
+            piece = piece_of(path, call["offset"], record["sha256"])
+            return piece | {"episodes": record["episodes"]}
         with self.guard:
             match name:
                 case "ask":
@@ -86,16 +77,14 @@ class FleetServer:
                 case "has":
                     return {"has": [o for o in call["origins"] if self.receiver.has(o)]}
                 case "confirm":
-                    self._confirm(call["order"], agent, call["refusal"])
+                    self._confirm(call["command"], agent, call["refusal"])
                 case "tell":
-                    self._emit({"alert": f"{agent.name}: {printable(call['text'][:2000])}"})
+                    self._emit(events.Alert(f"{agent.name}: {printable(call['text'][:2000])}"))
                 case "leave":
-                    self.part(connection, "left")
-                case _:
-                    raise InputError(f"there is no call {str(name)[:40]!r}")
+                    self.disconnect(connection, "left")
         return {}
 
-    def part(self, connection: Connection, how: str = "cut off") -> None:
+    def disconnect(self, connection: Connection, how: str = "cut off") -> None:
         with self.guard:
             if not (agent := connection.agent) or self._connections.get(agent.id) is not connection:
                 return
@@ -104,65 +93,62 @@ class FleetServer:
             for number in list(self._unconfirmed):
                 self._confirm(number, agent, f"is {how}" if how != "left" else None)
             if not self.is_over:
-                kind, verb = ("notice", "has") if how == "left" else ("alert", "is")
-                self._emit({kind: f"{agent.name} {verb} {how}"})
+                left, lost = events.Notice(f"{agent.name} has left"), f"{agent.name} is {how}"
+                self._emit(left if how == "left" else events.Alert(lost))
             self.guard.notify_all()
 
-    def news(self) -> Message:
+    def broadcast(self) -> Message:
         """What every member must know. It is sent when it changes, and as the heartbeat."""
         with self.guard:
             coordinator, config = self.coordinator, self.commands.config
             coordinator.registry.refresh()
-            monitors = config.monitors.model_dump(mode="json")
-            changed = {k: v for k, v in monitors.items() if v != self._first_monitors[k]}
+            shared, first = protocol.shared_settings(config.to_message()), self._first_monitors
+            shared["monitors"] = {k: v for k, v in shared["monitors"].items() if v != first[k]}
             return {
                 "phase": coordinator.phase,
                 "slots": coordinator.registry.slots(),
-                "standing": self.commands.standing,
+                "standing": protocol.command_record(self.commands.standing),
                 "over": self.is_over,
-                "settings": {
-                    "train": config.train.model_dump(mode="json", exclude=_LEARNERS_OWN),
-                    "release": config.release.model_dump(
-                        include={"rollback_drop", "hold_episodes"}
-                    ),
-                    "monitors": changed,
-                },
+                "settings": shared,
+                "learned": coordinator.learned,
             }
 
-    def announce(self, news: Message) -> None:
+    def announce(self, broadcast: Message) -> None:
         with self.guard:
             for connection in self._connections.values():
-                connection.push({"news": news})
+                connection.push(broadcast=protocol.BROADCAST.write(broadcast))
 
-    def command(self, command: Message) -> None:
+    def command(self, command: RunCommand) -> None:
         """From the desk, for all robots or the one that it names. It is confirmed by an event."""
-        if command["order"] in ("heartbeat", "key"):
+        if command.name in ("heartbeat", "key"):
             return
         with self.guard:
-            number, refusals = command.get("id", -1), []
+            number, refusals = -1 if command.id is None else command.id, []
             try:
                 targets = self._targets(command)
-                if not command.get("robot") and command["order"] not in _FOR_ONE:
+                if not command.robot and command.name not in _FOR_ONE:
                     self.commands.give(command)
             except SmoothRLError as error:
                 targets, refusals = [], [str(error)]
             reached = {agent.id for agent in targets if agent.is_connected}
-            if command["order"] in ("estop", "pause") or command.get("robot"):
+            if command.name in ("estop", "pause") or command.robot:
                 refusals += [
                     f"{agent.name} is cut off, and the order has not reached it"
                     for agent in targets
                     if agent.id not in reached
                 ]
             for agent in targets:
-                if command["order"] == "resume":
+                if command.name == "resume":
                     agent.missed = None
-                elif command["order"] == "pause" and agent.id not in reached:
+                elif command.name == "pause" and agent.id not in reached:
                     agent.missed = command
-            if command["order"] in ("settings", "stop"):  # these travel with the news
+            if command.name in ("settings", "stop"):  # these travel with the news
                 reached = set()
             for agent_id in reached:
-                self._connections[agent_id].push({"order": {**command, "id": number}})
-            if "id" in command:
+                self._connections[agent_id].push(
+                    command=protocol.command_record(replace(command, id=number))
+                )
+            if command.id is not None:
                 self._unconfirmed[number] = reached, refusals
                 self._confirm(number, None, None)
             self.guard.notify_all()
@@ -176,10 +162,10 @@ class FleetServer:
         return not self._connections
 
     def _welcome(self, call: Message) -> Message:
-        if call["protocol"] != PROTOCOL:
+        if call["protocol"] != protocol.PROTOCOL:
             raise InputError(
                 f"the agent speaks version {call['protocol']} of the fleet's protocol, and the "
-                f"learner {PROTOCOL}; install the same smoothrl on both"
+                f"learner {protocol.PROTOCOL}; install the same smoothrl on both"
             )
         fleet, spec = self.commands.config.fleet, self.coordinator.spec
         if fleet.follow:
@@ -197,56 +183,52 @@ class FleetServer:
             )
         return {
             "run": self._id,
-            "spec": spec and spec.to_message(),
-            "standing": self.commands.standing,
+            "spec": spec and spec_record(spec),
+            "standing": protocol.command_record(self.commands.standing),
         }
 
-    def _join(self, connection: Connection, joining: _Joining) -> Message:
+    def _join(self, connection: Connection, call: Message) -> Message:
         with self.guard:
-            agents, name = self.coordinator.agents, printable(joining.name)
-            earlier = agents.pop(joining.agent, None)
+            agents, name, key = self.coordinator.agents, printable(call["name"]), call["agent_id"]
+            earlier = agents.pop(key, None)
             for other in [m for m in agents.values() if m.name == name and not m.is_connected]:
                 del agents[other.id]  # this is its replacement
             if len(agents) >= _MAX_AGENTS:
                 raise InputError(f"a run takes at most {_MAX_AGENTS} agents")
             if any(other.name == name for other in agents.values()):
-                name = f"{name}-{printable(joining.agent[-4:])}"
-            agent = AgentState(
-                joining.agent, name, joining.robots, joining.is_paced, joining.device
-            )
+                name = f"{name}-{printable(key[-4:])}"
+            agent = AgentState(key, name, call["robots"], call["is_paced"], call["device"])
             if earlier:
                 agent.episodes, agent.version = earlier.episodes, earlier.version
                 agent.held = earlier.held
                 if earlier.missed:
-                    connection.push({"order": {**earlier.missed, "id": -1}})
-            agents[agent.id], self._connections[agent.id], connection.agent = (
-                agent,
-                connection,
-                agent,
-            )
-            self._emit({"notice": f"{name} {'is back' if earlier else 'has joined'}"})
-            connection.push({"news": self.news()})
+                    connection.push(command=protocol.command_record(replace(earlier.missed, id=-1)))
+            agents[key], self._connections[key], connection.agent = agent, connection, agent
+            self._emit(events.Notice(f"{name} {'is back' if earlier else 'has joined'}"))
+            connection.push(broadcast=protocol.BROADCAST.write(self.broadcast()))
         return {}
 
     def _ask(self, agent: AgentState, call: Message) -> Message:
-        before, agent.report = agent.report, _Report.model_validate(call).model_dump()
+        before, agent.report = (
+            agent.report,
+            {key: call[key] for key in ("state", "reason", "spooled")},
+        )
         if before["state"] != agent.report["state"]:
-            self._emit({"robot": agent.name, "robot_state": agent.report["state"]})
+            self._emit(signals.AgentStateChanged(agent.name, call["state"]))
         if call["spec"]:
             try:
-                self.coordinator.admit(HeadSpec.from_message(call["spec"]))
+                self.coordinator.admit(read_spec(call["spec"]))
             except InputError as error:
                 del self._connections[agent.id], self.coordinator.agents[agent.id]
                 for number in list(self._unconfirmed):
                     self._confirm(number, agent, None)
-                self._emit({"alert": f"{agent.name} is refused: {printable(str(error))[:500]}"})
+                self._emit(events.Alert(f"{agent.name} is refused: {printable(str(error))[:500]}"))
                 raise
             self.guard.notify_all()
-        held = {(str(name), int(number)) for name, number in call["held"]}
-        wants = 0 if self.is_over else min(int(call["wants"]), 2 * agent.robots)
-        assignments = self.coordinator.grant(agent, held, wants)
+        wants = 0 if self.is_over else min(call["wants"], 2 * agent.robots)
+        assignments = self.coordinator.grant(agent, set(call["held"]), wants)
         return {
-            "tickets": [vars(assignment) for assignment in assignments],
+            "assignments": [protocol.ASSIGNMENT.of(assignment) for assignment in assignments],
             "share": self.coordinator.share(agent),
             "slots": self.coordinator.registry.slots(),
         }
@@ -256,15 +238,12 @@ class FleetServer:
             raise SmoothRLError("an episode came before its robot's description")
         return self.receiver.put(call)
 
-    def _targets(self, command: Message) -> list[AgentState]:
+    def _targets(self, command: RunCommand) -> list[AgentState]:
         agents = [m for m in self.coordinator.agents.values() if m.link != "left"]
-        names, name = (
-            ", ".join(agent.name for agent in agents[:20]) or "none",
-            command.get("robot"),
-        )
+        names, name = ", ".join(agent.name for agent in agents[:20]) or "none", command.robot
         if name and not (agents := [agent for agent in agents if agent.name == name]):
             raise RequestError(f"there is no robot '{name[:64]}'; the robots are {names}")
-        if command["order"] in _FOR_ONE and len(agents) != 1:
+        if command.name in _FOR_ONE and len(agents) != 1:
             raise RequestError(f"say which robot that is for, with --robot; they are {names}")
         return agents
 
@@ -277,4 +256,4 @@ class FleetServer:
             refusals += [f"{agent.name}: {printable(str(refusal)[:500])}"] * bool(refusal)
         if not awaited:
             del self._unconfirmed[number]
-            self._emit({"ack": number, "refusal": "; ".join(refusals[:10]) or None})
+            self._emit(signals.Ack(number, "; ".join(refusals[:10]) or None))

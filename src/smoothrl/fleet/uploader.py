@@ -5,7 +5,9 @@ import time
 from smoothrl.core.errors import ChannelClosed
 from smoothrl.core.protocols import Message
 from smoothrl.fleet.file_transfer import PIECE_BYTES, piece_of
+from smoothrl.fleet.protocol import UPLOAD
 from smoothrl.storage.files import sha256_of
+from smoothrl.storage.schemas import EPISODE_SUMMARY
 from smoothrl.storage.spool import Spool, SpooledEpisode
 from smoothrl.transport.calls import Caller
 from smoothrl.transport.redis import RedisChannel
@@ -56,7 +58,7 @@ class RedisUploader(Uploader):
         sha256 = sha256_of(spooled.path)
         try:
             for offset in range(0, spooled.path.stat().st_size, PIECE_BYTES):
-                self._stream.send({**_piece(spooled, offset, sha256), "spec": spec})
+                self._stream.send(UPLOAD.write({**_piece(spooled, offset, sha256), "spec": spec}))
         except ChannelClosed as error:
             raise RedisDown(str(error)) from None
 
@@ -66,5 +68,5 @@ class RedisDown(OSError):
 
 
 def _piece(spooled: SpooledEpisode, offset: int, sha256: str) -> Message:
-    about = {"recordings": spooled.recordings, "digest": vars(spooled.summary)}
+    about = {"recordings": spooled.recordings, "summary": EPISODE_SUMMARY.of(spooled.summary)}
     return piece_of(spooled.path, offset, sha256) | about

@@ -1,7 +1,6 @@
 """A fleet's member, from its first contact with the learner to its last episode's delivery."""
 
 import contextlib
-import json
 import os
 import re
 import shutil
@@ -13,28 +12,28 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+from smoothrl.core import events
 from smoothrl.core.errors import ChannelClosed, InputError, Quit, SafetyStop
+from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Message
-from smoothrl.core.spec import HeadSpec
+from smoothrl.core.signals import RunCommand
 from smoothrl.fleet.client import FleetClient
 from smoothrl.fleet.connector import Connector
 from smoothrl.launch import launcher, processes
 from smoothrl.launch.env_pool import EnvPool, Inference
+from smoothrl.launch.objects import make_inference
 from smoothrl.launch.offline_agent import work_until_reached
 from smoothrl.launch.options import RunOptions
-from smoothrl.launch.parts import Parts
-from smoothrl.launch.roles import Emit, make_inference
 from smoothrl.monitoring.controller import RunController
 from smoothrl.robot.job import Job
 from smoothrl.serving.replica import Replicas
 from smoothrl.serving.run_batcher import RunBatcher
 from smoothrl.storage import latch
-from smoothrl.storage.files import check_format, try_lock, write_bytes
+from smoothrl.storage.files import read_record, try_lock, write_record
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.storage.schemas import LAST_RUN, read_spec
 from smoothrl.transport.dial import websocket_url
 from smoothrl.transport.stream import StreamChannel
-
-FORMAT = 1
 
 _FLUSH_SEC = 5.0
 
@@ -51,7 +50,7 @@ def agent(
     websocket_url(url)
     exported = RunFolder.open(head) if head else None
     config = options.config(exported.read_settings() if exported else None)
-    with _own_place(spool, name) as (name, place):
+    with _own_folder(spool, name) as (name, place):
         connector, last = Connector(url, config), _last_run(place, url)
         welcome = connector.first(warn, can_do_without=bool(last or exported))
         if exported and not (welcome or last):
@@ -62,24 +61,23 @@ def agent(
         folder = _folder_for(
             welcome, place / re.sub(r"[^\w-]", "_", welcome["run"])[-80:], connector
         )
-        note = {"format": FORMAT, "url": url, "run": welcome["run"]}
-        write_bytes(place / "last.json", json.dumps(note).encode())
-        job, listeners = Job(config, folder, robot=name), list[Emit]()
+        write_record(place / "last.json", LAST_RUN, {"url": url, "run": welcome["run"]})
+        job, loggers = Job(config, folder, robot=name), list[events.Logger]()
         with (
             contextlib.ExitStack() as stack,
             folder.lock() as lock,
-            launcher.attending(job, options, lock, listeners) as (controller, emit),
+            launcher.monitored(job, lock, options.progress, loggers) as (controller, emit),
         ):
             client = FleetClient(connector, welcome["run"], name, controller, emit)
-            listeners.append(client.note)
+            loggers.append(client)
             stack.callback(_forget_if_over, client, place)
-            emit({"notice": f"{name} works for {welcome['run']}, and spools in {folder.path}"})
-            with _linked(client, welcome, folder, warn) as result:
+            emit(events.Notice(f"{name} works for {welcome['run']}, and spools in {folder.path}"))
+            with _connected(client, welcome, folder, warn) as result:
                 if config.timing.clock == "wall" and config.environment.num_envs == 1:
-                    processes.launch(job, options.parts, emit, controller)
+                    processes.launch(job, emit, controller)
                 else:
                     batcher = RunBatcher(
-                        make_inference(job, options.parts, emit), config.environment.num_envs
+                        make_inference(job.config, job.base, emit), config.environment.num_envs
                     )
                     _run_pool(job, batcher, controller, emit)
         return {**result, "episodes": controller.status()["episodes"], "folder": str(folder.path)}
@@ -87,7 +85,7 @@ def agent(
 
 def worker(job: Job, launcher: StreamChannel) -> None:
     """A role that the learner's own launcher started, here or on a cluster."""
-    place, config = job.place, job.config
+    place, config = job.peers, job.config
     connector = Connector(place["url"], config, place["token"], place["certificate"])
     welcome = connector.first(lambda _: None, can_do_without=False) or {}
     with contextlib.ExitStack() as stack:
@@ -98,15 +96,14 @@ def worker(job: Job, launcher: StreamChannel) -> None:
         folder = _folder_for(welcome, home / job.robot, connector)
         replicas = Replicas(place["number"], config.environment.num_envs, place["key"])
 
-        def emit(event: Message) -> None:
-            controller.note(event)
-            client.note(event)
-            if "warning" in event and not client.is_over:
-                launcher.send(event)
-            if event.get("state") == "halted" and config.timing.clock == "virtual":
-                threading.Thread(
-                    target=controller.end
-                ).start()  # as in one process: nobody is watching
+        def emit(event: events.Event) -> None:
+            controller.log(event)
+            client.log(event)
+            if isinstance(event, events.Warning) and not client.is_over:
+                launcher.emit(event)
+            if getattr(event, "state", None) == "halted" and config.timing.clock == "virtual":
+                # As in one process: nobody is watching.
+                threading.Thread(target=controller.end).start()
 
         def listen() -> None:
             with contextlib.suppress(ChannelClosed):
@@ -119,7 +116,7 @@ def worker(job: Job, launcher: StreamChannel) -> None:
         client = FleetClient(connector, welcome["run"], job.robot, controller, emit)
         controller.latches = False  # the run's own folder does
         threading.Thread(target=listen, daemon=True).start()
-        with _linked(client, welcome, folder, lambda _: None):
+        with _connected(client, welcome, folder, lambda _: None):
             _run_pool(replace(job, run=folder), replicas, controller, emit)
     launcher.closed.wait()
 
@@ -127,16 +124,16 @@ def worker(job: Job, launcher: StreamChannel) -> None:
 def _run_pool(job: Job, inference: Inference, controller: RunController, emit: Emit) -> None:
     def watch_latch() -> bool:
         if reason := latch.reason(job.run.path):
-            pool.give({"order": "estop", "reason": reason})
+            pool.give(RunCommand("estop", reason=reason))
         return False
 
     pool = EnvPool(job, inference, emit, can_wait=True)
     controller.connect(pool.give)
-    pool.run(Parts(), watch_latch)
+    pool.run(watch_latch)
 
 
 @contextlib.contextmanager
-def _linked(
+def _connected(
     client: FleetClient, welcome: Message, folder: RunFolder, warn: Callable[[str], None]
 ) -> Iterator[Message]:
     result: Message = {}
@@ -149,18 +146,18 @@ def _linked(
         if isinstance(ending, SafetyStop):
             raise
     finally:
-        result["undelivered"] = left = client.close(_FLUSH_SEC)
+        result["undelivered"] = left = client.leave(_FLUSH_SEC)
         if left:
             warn(f"{left} episodes wait in {folder.path}, until this agent reaches their run again")
 
 
 def _folder_for(welcome: Message, path: Path, connector: Connector) -> RunFolder:
-    spec = welcome["spec"] and HeadSpec.from_message(welcome["spec"])
+    spec = welcome["spec"] and read_spec(welcome["spec"])
     return RunFolder.own(path, connector.config, spec)
 
 
 @contextlib.contextmanager
-def _own_place(spool: Path, name: str | None) -> Iterator[tuple[str, Path]]:
+def _own_folder(spool: Path, name: str | None) -> Iterator[tuple[str, Path]]:
     """A folder for each name. Without one, it is the host's, numbered if that is in use here."""
     if name is not None and not (0 < len(name) <= 64 and name.isprintable() and name.strip()):
         raise InputError("--name must be 1 to 64 printable characters")
@@ -190,8 +187,7 @@ def _forget_if_over(client: FleetClient, place: Path) -> None:
 
 def _last_run(place: Path, url: str) -> str | None:
     """The unfinished run that it last worked for at this address."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        note = json.loads((place / "last.json").read_bytes())
-        check_format(place / "last.json", note["format"], FORMAT)
-        return str(note["run"]) if note["url"] == url else None
+    with contextlib.suppress(OSError, ValueError):
+        last = read_record(place / "last.json", LAST_RUN)
+        return str(last["run"]) if last["url"] == url else None
     return None

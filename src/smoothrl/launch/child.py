@@ -9,11 +9,11 @@ import sys
 import threading
 import time
 
+from smoothrl.core import events, imports
 from smoothrl.core.errors import ChannelClosed
 from smoothrl.launch import realtime
-from smoothrl.launch.parts import Parts
 from smoothrl.launch.role_process import CHILD_VARIABLE, grace_sec
-from smoothrl.launch.roles import play
+from smoothrl.launch.roles import run_role
 from smoothrl.robot.job import Job
 from smoothrl.transport.stream import StreamChannel
 
@@ -45,9 +45,10 @@ def main() -> None:
         job = Job.from_message(launcher.receive() or {})
     except ChannelClosed:
         return
-    realtime.settle(role, job.config, lambda text: launcher.send({"warning": text}))
+    imports.search_first(job.config.python_path)
+    realtime.settle(role, job.config, lambda text: launcher.emit(events.Warning(text)))
     gc.freeze()  # a collection in mid-episode need not walk through the imported modules
-    play(role, job, Parts(), launcher, sockets, worker if role == "worker" else None)
+    run_role(role, job, launcher, sockets, worker if role == "worker" else None)
 
 
 def _die_with(launcher: StreamChannel, role: str) -> None:

@@ -17,11 +17,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from smoothrl.core import events
 from smoothrl.core.errors import InputError, describe
+from smoothrl.core.events import Emit
 from smoothrl.core.imports import optional
 from smoothrl.launch.realtime import thread_caps
 from smoothrl.launch.role_process import RoleProcess, exit_cause, start_child
-from smoothrl.launch.roles import NODE_VARIABLE, Emit
+from smoothrl.launch.roles import NODE_VARIABLE
 from smoothrl.robot.job import Job
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.transport import access
@@ -203,8 +205,8 @@ class _RayRole(RoleProcess):
             stack.callback(end.shutdown, socket.SHUT_RDWR)  # even while `tell` is reading
             started = actor.start.remote(self.name, thread_caps(self.name, job.config), is_spread)
             if not ray.wait([started], timeout=_PLACING_SEC)[0]:
-                emit({"warning": f"{label} is waiting for the cluster to have room"})
-            emit({"notice": f"{label} runs on {ray.get(started)}"})
+                emit(events.Warning(f"{label} is waiting for the cluster to have room"))
+            emit(events.Notice(f"{label} runs on {ray.get(started)}"))
             threading.Thread(target=tell, daemon=True).start()
             while isinstance(data := ray.get(actor.hear.remote()), bytes):
                 end.sendall(data)

@@ -6,14 +6,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
+from smoothrl.core import events
 from smoothrl.core.errors import SafetyStop, SmoothRLError
+from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Clock, Message
 from smoothrl.core.schedule import Assignment
+from smoothrl.core.signals import RobotReady, RunCommand
 from smoothrl.core.timing import SECOND_NS, VirtualClock, WallClock
 from smoothrl.core.waiting import Condition, Semaphore
-from smoothrl.launch.parts import Parts
+from smoothrl.launch.objects import open_env
 from smoothrl.robot.commands import CommandState
 from smoothrl.robot.driver import Env
 from smoothrl.robot.job import Job, RobotContext
@@ -23,6 +27,7 @@ from smoothrl.serving.run_batcher import Deliver
 from smoothrl.transport.codec import decode, encode
 
 _POLL_SEC = 0.05
+_STATES = ("idle", "paused", "starting", "running", "pausing", "halted", "estopped")
 
 
 class Inference(Protocol):
@@ -43,7 +48,7 @@ class _EnvChannel:
         self.is_finished = False
 
     def send(self, message: Message) -> None:
-        self._submit([decode(encode({**message, "seat": self.number}))])
+        self._submit([decode(encode({**message, "env": self.number}))])
 
     def receive(self, until_ns: int | None = None) -> Message | None:
         timeout = None if until_ns is None else max(0, until_ns - time.monotonic_ns()) / SECOND_NS
@@ -95,9 +100,7 @@ class _LockstepChannel(_EnvChannel):
 
 
 class EnvPool:
-    def __init__(
-        self, job: Job, inference: Inference, emit: Callable[[Message], None], can_wait: bool
-    ) -> None:
+    def __init__(self, job: Job, inference: Inference, emit: Emit, can_wait: bool) -> None:
         config = job.config
         self._job, self._inference, self._emit = job, inference, emit
         self._in_turns = config.timing.clock == "virtual"
@@ -107,8 +110,8 @@ class EnvPool:
         self._changed = Condition()
         self._failure: BaseException | None = None
         self._said: set[str] = set()
-        self._states: dict[int, Message] = {}
-        self._state: Message = {}
+        self._states: dict[int, events.StateChanged] = {}
+        self._state: events.StateChanged | None = None
         kind, submit = (
             (_LockstepChannel, self._asked.extend)
             if self._in_turns
@@ -117,37 +120,40 @@ class EnvPool:
         self._channels = [
             kind(
                 i,
-                CommandState(config, self._teller(i), can_wait, job.run.path, self.assignments),
+                CommandState(
+                    config, partial(self._emit_for, i), can_wait, job.run.path, self.assignments
+                ),
                 submit,
             )
             for i in range(config.environment.num_envs)
         ]
 
-    def give(self, command: Message) -> None:
-        """An order for every robot, confirmed by an event as one robot's is."""
-        refusal = None
-        for channel in self._channels:
-            is_taken = channel.number > 0 and command["order"] == "tickets"
-            try:
-                channel.commands.give({"order": "heartbeat"} if is_taken else command)
-            except SmoothRLError as error:
-                refusal = str(error)
-        if "id" in command:
-            self._emit({"ack": command["id"], "refusal": refusal})
+    def give(self, command: RunCommand) -> None:
+        """A command for every robot, confirmed by an event as one robot's is."""
+        is_shared = command.name == "assignments"  # they all take from one queue
+        answers = [
+            channel.commands.acknowledge(RunCommand("heartbeat") if i and is_shared else command)
+            for i, channel in enumerate(self._channels)
+        ]
+        if command.id is not None:
+            self._emit(max(answers, key=lambda answer: bool(answer.refusal)))
         with self._changed:
             self._changed.notify_all()
 
-    def run(self, parts: Parts, between: Callable[[], bool]) -> None:
+    def run(self, between: Callable[[], bool]) -> None:
         """Until a robot's orders end it, or `between`, which is called while none has a turn."""
         with contextlib.ExitStack() as stack:
-            envs = [stack.enter_context(parts.open_env(self._job.config)) for _ in self._channels]
+            envs = [
+                stack.enter_context(open_env(self._job.config.environment, self._job.env))
+                for _ in self._channels
+            ]
             threads = [
                 threading.Thread(target=self._work, args=pair, daemon=True)
                 for pair in zip(self._channels, envs, strict=True)
             ]
             for thread in threads:
                 thread.start()
-            stack.callback(self._dismiss, threads)
+            stack.callback(self._shut_down, threads)
             while not (self._round(between) if self._in_turns else self._watch(between)):
                 if self._failure:
                     raise self._failure
@@ -187,7 +193,7 @@ class EnvPool:
         try:
             if isinstance(channel, _LockstepChannel):
                 channel.turn.acquire()
-            emit = self._teller(channel.number)
+            emit = partial(self._emit_for, channel.number)
             context = RobotContext(
                 channel.clock, channel, None, emit, channel.commands, channel.number, channel.idle
             )
@@ -200,7 +206,7 @@ class EnvPool:
                 channel.can_go_on = False
                 channel.back.release()
 
-    def _dismiss(self, threads: list[threading.Thread]) -> None:
+    def _shut_down(self, threads: list[threading.Thread]) -> None:
         for channel in self._channels:
             channel.commands.end(SafetyStop("the run has ended"))
             if isinstance(channel, _LockstepChannel):
@@ -212,7 +218,7 @@ class EnvPool:
 
     def _submit(self, requests: list[Message]) -> None:
         for request in requests:
-            request["name"] = f"{self._job.robot}/{request['seat']}"
+            request["name"] = f"{self._job.robot}/{request['env']}"
         with self._changed:
             self._unanswered += len(requests)
         self._inference.submit(requests, self._deliver)
@@ -224,34 +230,27 @@ class EnvPool:
             else:
                 self._unanswered -= len(replies)
                 for reply in replies:  # a copy, since a base may write to its arrays again
-                    self._channels[reply["seat"]].replies.put(decode(encode(reply)))
+                    self._channels[reply["env"]].replies.put(decode(encode(reply)))
             self._changed.notify_all()
 
-    def _teller(self, number: int) -> Callable[[Message], None]:
-        def tell(event: Message) -> None:
-            with self._changed:
-                if (told := self._as_one(number, event)) is None:
-                    return
-            self._emit(told)
+    def _emit_for(self, number: int, event: events.Event) -> None:
+        with self._changed:
+            merged = self._as_one(number, event)
+        if merged:
+            self._emit(merged)
 
-        return tell
-
-    def _as_one(self, number: int, event: Message) -> Message | None:
-        """The crew speaks as one robot: it is ready once all are, and halted once any is."""
-        if "spec" in event:
+    def _as_one(self, number: int, event: events.Event) -> events.Event | None:
+        """The pool speaks as one robot: it is ready once all are, and halted once any is."""
+        if isinstance(event, RobotReady):
             self._ready += 1
             return event if self._ready == len(self._channels) else None
-        if "state" in event:
-            self._states[number] = event
-            ranks = ("idle", "paused", "starting", "running", "pausing", "halted", "estopped")
-            before, self._state = (
-                self._state,
-                max(self._states.values(), key=lambda s: ranks.index(s["state"])),
-            )
+        if isinstance(event, events.StateChanged):
+            before, self._states[number] = self._state, event
+            self._state = max(self._states.values(), key=lambda s: _STATES.index(s.state))
             return self._state if self._state != before else None
-        if "warning" in event:
-            is_new = event["warning"] not in self._said
-            self._said.add(event["warning"])
+        if isinstance(event, events.Warning):
+            is_new = event.text not in self._said
+            self._said.add(event.text)
             return event if is_new else None
-        is_echo = number > 0 and event.get("alert", "").startswith("emergency stop")
-        return None if is_echo else event
+        is_estop = isinstance(event, events.Alert) and event.text.startswith("emergency stop")
+        return None if number and is_estop else event

@@ -17,9 +17,9 @@ from smoothrl.core.protocols import Message
 from smoothrl.export.dataset import export_dataset
 from smoothrl.export.head import export_head
 from smoothrl.export.video import SUFFIXES, Clip, frames_per_picture, write_video
+from smoothrl.launch.objects import open_env
 from smoothrl.launch.options import RunOptions
-from smoothrl.launch.parts import Parts
-from smoothrl.robot.driver import Driver
+from smoothrl.robot.startup import make_driver
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.registry import version_number
 from smoothrl.storage.run_folder import RunFolder
@@ -49,7 +49,9 @@ def dataset(folder: Path, names: list[str], only_successes: bool, out: Path, war
                 if episode.ending in TRIAL_ENDINGS and (episode.success or not only_successes):
                     yield episode
 
-    return export_dataset(episodes(), config, run.declared(), out)
+    return export_dataset(
+        episodes(), config.environment, config.timing.control_hz, run.declared(), out
+    )
 
 
 def replay(
@@ -102,11 +104,15 @@ def _opened(folder: Path) -> tuple[RunFolder, Config]:
 
 def _pair(base: Recordings, chosen: Recordings, index: int | None) -> list[Episode]:
     """From one start: by default the first on which the base failed, however the other did."""
-    starts = {d.index if d.ticket is None else d.ticket: d for d in base.summaries() if d.is_trial}
+    starts = {
+        d.index if d.assignment is None else d.assignment: d for d in base.summaries() if d.is_trial
+    }
     pairs = [
         (start, summary)
         for summary in chosen.summaries()
-        if (start := starts.get(summary.index if summary.ticket is None else summary.ticket))
+        if (
+            start := starts.get(summary.index if summary.assignment is None else summary.assignment)
+        )
         and index in (None, summary.index)
     ]
     damage = None
@@ -151,16 +157,13 @@ def _rendered(episode: Episode, config: Config, warn: Warn) -> list[tuple[int, P
     stated, kwargs = config.environment, {**config.environment.kwargs, "render_mode": "rgb_array"}
     if ":" in stated.name:
         with contextlib.suppress(InputError, ValueError):
-            if (
-                "render_mode"
-                not in inspect.signature(find(stated.name, "", config.python_path)).parameters
-            ):
+            if "render_mode" not in inspect.signature(find(stated.name, "")).parameters:
                 return []
     config = config.model_copy(update={"environment": stated.model_copy(update={"kwargs": kwargs})})
     states, pictures = {d.frame: d.state for d in episode.decisions}, []
     step, is_true = frames_per_picture(config.timing.control_hz), True
-    with Parts().open_env(config) as env:
-        (driver := Driver(env, config)).reset(episode.seed)
+    with open_env(config.environment) as env:
+        (driver := make_driver(env, config)).reset(episode.seed)
         for frame in episode.frames:
             if frame.seq in states:
                 is_true &= np.allclose(state_of(driver.observe()), states[frame.seq], atol=1e-3)

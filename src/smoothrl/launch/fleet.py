@@ -10,15 +10,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from smoothrl.core import events, signals
 from smoothrl.core.config import Config
 from smoothrl.core.errors import ChannelClosed, Halt, InputError
+from smoothrl.core.events import Emit
 from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.core.protocols import Message
 from smoothrl.fleet.receiver import open_stream
 from smoothrl.fleet.server import FleetServer
-from smoothrl.launch.parts import Parts
 from smoothrl.launch.role_process import RoleProcess
-from smoothrl.launch.roles import Emit
 from smoothrl.launch.supervisor import Supervisor
 from smoothrl.monitoring.controller import RunController
 from smoothrl.robot.job import Job
@@ -28,7 +28,7 @@ from smoothrl.transport import access
 Spawn = Callable[[str, Job], RoleProcess]
 
 _POLL_SEC = 0.01
-_NEWS_SEC = (0.1, 1.0)  # between looks at what has changed, and between heartbeats
+_BROADCAST_SEC = (0.1, 1.0)  # between looks at what has changed, and between heartbeats
 _PARTING_SEC = 10.0
 
 
@@ -61,7 +61,6 @@ def check(config: Config) -> None:
 
 def launch(
     job: Job,
-    parts: Parts,
     emit: Emit,
     controller: RunController,
     server: FleetServer,
@@ -69,7 +68,7 @@ def launch(
 ) -> None:
     fleet, url = job.config.fleet, (controller.url or "").replace("http", "ws", 1)
     with contextlib.ExitStack() as stack:
-        spawn: Spawn = lambda name, job: RoleProcess(name, job, parts, {}, controller)  # noqa: E731
+        spawn: Spawn = lambda name, job: RoleProcess(name, job, {}, controller)  # noqa: E731
         inside = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
         if ray:
             from smoothrl.launch.cluster import Cluster
@@ -89,14 +88,16 @@ def launch(
         stack.callback(_tidy, job.run.path)
         roles = _FleetRoles(job, emit, controller, server, stack)
         roles.start(spawn, inside)
-        stack.callback(roles.dismiss)
+        stack.callback(roles.shut_down)
         controller.connect(server.command)
         if fleet.follow:
-            emit({"notice": f"following {fleet.follow} at {fleet.redis_url}"})
+            emit(events.Notice(f"following {fleet.follow} at {fleet.redis_url}"))
         elif fleet.redis_url:
-            emit({"notice": f"another learner can read this fleet with fleet.follow={job.run.id}"})
+            emit(
+                events.Notice(f"another learner can read this fleet with fleet.follow={job.run.id}")
+            )
         if not (job.config.async_.rollout_workers or fleet.follow):
-            emit({"prompt": f"waiting for robots: smoothrl agent --config FILE --learner {url}"})
+            emit(events.Prompt(f"waiting for robots: smoothrl agent --config FILE --learner {url}"))
         roles.work()
         if fleet.redis_url and not fleet.follow:
             with contextlib.suppress(ChannelClosed):
@@ -112,37 +113,31 @@ class _FleetRoles:
         server: FleetServer,
         stack: contextlib.ExitStack,
     ):
-        self._job, self._emit, self._controller, self._server, self._stack = (
-            job,
-            emit,
-            controller,
-            server,
-            stack,
-        )
+        self._job, self._emit, self._stack = job, emit, stack
+        self._controller, self._server = controller, server
         self._supervisors: dict[str, Supervisor] = {}
         self._replicas: list[str | None] = []
-        self._briefed: dict[str, tuple[RoleProcess, list[str | None]]] = {}
-        self._news: Message = {}
+        self._sent: dict[str, tuple[RoleProcess, list[str | None]]] = {}
+        self._broadcast: Message = {}
         self._looked_at = self._announced_at = 0.0
-        self._learned = 0
 
     def start(self, spawn: Spawn, url: str) -> None:
         job, config = self._job, self._job.config
         certificate = config.control.tls_cert
-        place = {"url": url, "token": access.token(), "key": secrets.token_hex(16)}
-        place["certificate"] = certificate and Path(certificate).read_text()
+        peers = {"url": url, "token": access.token(), "key": secrets.token_hex(16)}
+        peers["certificate"] = certificate and Path(certificate).read_text()
         self._add("learner", job, partial(spawn, "learner"), self._from_learner)
         if job.is_scored:
-            self._add("reward", job, partial(spawn, "reward"), self._emit).wait_for("ready")
+            self._add("reward", job, partial(spawn, "reward"), self._emit).wait_for(signals.Loaded)
         workers = config.async_.rollout_workers
         self._replicas = [None for _ in range(config.async_.inference_workers if workers else 0)]
         for i in range(len(self._replicas)):
             hear = partial(self._from_replica, i)
             self._add(
-                f"inference-{i}", replace(job, place=place), partial(spawn, "inference"), hear
+                f"inference-{i}", replace(job, peers=peers), partial(spawn, "inference"), hear
             )
         for i in range(workers):
-            own = replace(job, robot=f"worker-{i}", place={**place, "number": i})
+            own = replace(job, robot=f"worker-{i}", peers={**peers, "number": i})
             self._add(f"worker-{i}", own, partial(spawn, "worker"), self._emit)
 
     def work(self) -> None:
@@ -153,8 +148,8 @@ class _FleetRoles:
         )
         while coordinator.phase != "done":
             for supervisor in self._supervisors.values():
-                supervisor.tend()
-            self._brief_workers()
+                supervisor.poll()
+            self._send_replicas()
             with server.guard:
                 self._obey()
                 can_go_on = coordinator.phase == "train" and not self._replicas
@@ -166,15 +161,15 @@ class _FleetRoles:
                 self._announce()
                 server.guard.wait(_POLL_SEC)
         if self._job.is_scored:
-            self._supervisors["reward"].wait_for("caught_up", ask=True)
+            self._supervisors["reward"].wait_for(signals.CaughtUp, ask=True)
 
-    def dismiss(self) -> None:
+    def shut_down(self) -> None:
         """Tell the robots that the run is over, and take what they still have."""
         server, until = self._server, time.monotonic() + _PARTING_SEC
         server.is_over = True
         with server.guard:
             while not server.is_empty and time.monotonic() < until:
-                server.announce(server.news())
+                server.announce(server.broadcast())
                 server.guard.wait(0.5)
         for supervisor in self._supervisors.values():
             supervisor.hang_up()
@@ -186,34 +181,34 @@ class _FleetRoles:
         self._stack.callback(supervisor.end)
         return supervisor
 
-    def _from_learner(self, event: Message) -> None:
+    def _from_learner(self, event: events.Event) -> None:
         with self._server.guard:
-            if "learned" in event:
-                self._server.coordinator.from_learner(event)
-                self._learned, self._looked_at = event["learned"], 0.0
+            if isinstance(event, signals.LearnerReply):
+                self._server.coordinator.from_learner(event.learned, event.replay)
+                self._looked_at = 0.0
                 return
-            if "role" in event:
+            if isinstance(event, signals.RoleChanged):
                 self._server.coordinator.learner_started()
         self._emit(event)
 
-    def _from_replica(self, number: int, event: Message) -> None:
-        if "listening" in event or "role" in event:
-            self._replicas[number] = event.get("listening")
+    def _from_replica(self, number: int, event: events.Event) -> None:
+        if isinstance(event, signals.Listening | signals.RoleChanged):
+            self._replicas[number] = event.url if isinstance(event, signals.Listening) else None
         self._emit(event)
 
-    def _brief_workers(self) -> None:
+    def _send_replicas(self) -> None:
         """They start once every replica is there, so that each gets its own."""
-        if not (self._briefed or all(self._replicas)):
+        if not (self._sent or all(self._replicas)):
             return
         for name, supervisor in self._supervisors.items():
-            brief = supervisor.role and (supervisor.role, list(self._replicas))
-            if name.startswith("worker") and brief and brief != self._briefed.get(name):
-                self._briefed[name] = brief
-                brief[0].channel.send({"replicas": brief[1]})
+            known = supervisor.role and (supervisor.role, list(self._replicas))
+            if name.startswith("worker") and known and known != self._sent.get(name):
+                self._sent[name] = known
+                known[0].channel.send({"replicas": known[1]})
 
     def _obey(self) -> None:
         commands, agents = self._server.commands, self._server.coordinator.agents.values()
-        if reason := latch.reason(self._job.run.path):  # it reaches the robots with the news
+        if reason := latch.reason(self._job.run.path):  # it reaches the robots with the broadcast
             commands.estop(reason)
         try:
             commands.check()
@@ -229,12 +224,12 @@ class _FleetRoles:
 
     def _announce(self) -> None:
         now = time.monotonic()
-        if now - self._looked_at < _NEWS_SEC[0]:
+        if now - self._looked_at < _BROADCAST_SEC[0]:
             return
-        self._looked_at, news = now, {**self._server.news(), "learned": self._learned}
-        if news != self._news or now - self._announced_at >= _NEWS_SEC[1]:
-            self._news, self._announced_at = news, now
-            self._server.announce(news)
+        self._looked_at, broadcast = now, self._server.broadcast()
+        if broadcast != self._broadcast or now - self._announced_at >= _BROADCAST_SEC[1]:
+            self._broadcast, self._announced_at = broadcast, now
+            self._server.announce(broadcast)
 
 
 def _tidy(run: Path) -> None:

@@ -1,7 +1,5 @@
 """Training, evaluation and deployment from start to end, for the API and the CLI alike."""
 
-import json
-import shlex
 import sys
 import time
 from contextlib import ExitStack, suppress
@@ -10,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from smoothrl import demos
+from smoothrl.core import events, signals
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, Quit, SafetyStop, SmoothRLError
 from smoothrl.core.protocols import Message
@@ -22,9 +21,10 @@ from smoothrl.monitoring.run_stats import RunStats
 from smoothrl.monitoring.summary import summarise_run, summarise_trials
 from smoothrl.robot.job import Job, Trials
 from smoothrl.storage.checkpoints import run_of
-from smoothrl.storage.files import write_bytes
+from smoothrl.storage.files import write_bytes, write_record
 from smoothrl.storage.registry import version_number
 from smoothrl.storage.run_folder import RunFolder, unused_path
+from smoothrl.storage.schemas import RUN_SUMMARY
 
 _DIAGNOSED = 500  # the last so many episodes
 
@@ -61,7 +61,8 @@ def train(options: RunOptions, out: Path | None, resume: Path | None) -> tuple[R
             run = stack.enter_context(RunFolder.create(out or _new_path(config), config))
         demos.check_files(config.train.demos)
         lock = stack.enter_context(run.lock())
-        return run, _train(Job(config, run, checkpoint=checkpoint), options, lock)
+        job = Job(config, run, checkpoint=checkpoint, env=options.env, base=options.base)
+        return run, _train(job, options, lock)
 
 
 def _new_path(config: Config) -> Path:
@@ -69,56 +70,52 @@ def _new_path(config: Config) -> Path:
     return unused_path(Path("runs"), "".join(c for c in name if c.isalnum() or c == "-"))
 
 
-def _train(job: Job, options: RunOptions, lock: int) -> Message:
-    run, started, accepted = job.run, time.monotonic(), False
-    config, stats = job.config, RunStats(_DIAGNOSED)
-    earlier: Message = {"wall_s": 0.0, "diagnosis": None}
-    with suppress(OSError, ValueError):
-        earlier |= json.loads(run.summary_file.read_bytes())
-    with suppress(SmoothRLError):  # a damaged recording is for the robot's recovery to report
-        for phase, recordings in (("base", run.evaluation(0)), ("train", run.training)):
-            for ended in recordings.summaries():
-                if not ended.inherited:
-                    stats.count(ended, phase)
+class _Outcome(events.Logger):
+    """Writes a training run's config once its input is accepted, and its summary at the end."""
 
-    def on_event(event: Message) -> None:
-        nonlocal accepted, config
-        if "config" in event:  # a fleet's first robot has changed it
-            config = Config.model_validate(event["config"])
-        if "accepted" in event:  # not before: a resume with bad input must change nothing
-            accepted = True
-            run.write_config(config)
+    def __init__(self, config: Config, run: RunFolder) -> None:
+        self._config, self._run, self._started = config, run, time.monotonic()
+        self._earlier, self._stats, self.is_accepted = run.result(), RunStats(_DIAGNOSED), False
+        with suppress(SmoothRLError):  # a damaged recording is for the robot's recovery to report
+            for phase, recordings in (("base", run.evaluation(0)), ("train", run.training)):
+                for summary in recordings.summaries():
+                    if not summary.inherited:
+                        self._stats.count(summary, phase)
 
-    def conclude(status: str, reason: str | None = None) -> Message:
-        summary = summarise_run(
-            run,
-            earlier["wall_s"] + time.monotonic() - started,
-            status,
-            reason,
-            config.train.warmup_episodes,
-        )
-        summary["diagnosis"] = diagnose(stats.figures(), config) or earlier["diagnosis"]
-        write_bytes(run.summary_file, json.dumps(summary, indent=2).encode() + b"\n")
+    def log(self, event: events.Event) -> None:
+        self._stats.log(event)
+        if isinstance(event, signals.ConfigChanged):  # by a fleet's first robot
+            self._config = Config.model_validate(event.config)
+        elif isinstance(event, signals.Accepted):  # a resume with bad input must change nothing
+            self.is_accepted = True
+            self._run.write_config(self._config)
+
+    def write(self, status: str, reason: str | None = None) -> Message:
+        run, config, earlier = self._run, self._config, self._earlier
+        wall_sec = earlier.get("wall_s", 0) + time.monotonic() - self._started
+        summary = summarise_run(run, wall_sec, status, reason, config.train.warmup_episodes)
+        summary["diagnosis"] = diagnose(self._stats.figures(), config) or earlier.get("diagnosis")
+        write_record(run.summary_file, RUN_SUMMARY, summary, indent=2)
         write_bytes(run.report_file, render_report(run, config, summary).encode())
-        return summary
+        return {"format": RUN_SUMMARY.version, **summary}
 
+
+def _train(job: Job, options: RunOptions, lock: int) -> Message:
+    run, outcome = job.run, _Outcome(job.config, job.run)
     try:
-        launch(job, options, lock, on_event, stats.note)
+        launch(job, lock, options.progress, options.ray, [outcome])
     except Quit:
-        return conclude("stopped", "the operator stopped it")
+        return outcome.write("stopped", "the operator stopped it")
     except BaseException as error:
         status = "stopped" if isinstance(error, SafetyStop) else "failed"
-        if accepted:
+        status = "interrupted" if isinstance(error, KeyboardInterrupt) else status
+        if outcome.is_accepted:
             with suppress(SmoothRLError):  # on a full disk, say, the first error is the one to tell
-                conclude(
-                    "interrupted" if isinstance(error, KeyboardInterrupt) else status,
-                    str(error) or None,
-                )
+                outcome.write(status, str(error) or None)
             if options.progress and isinstance(error, KeyboardInterrupt):
-                folder = shlex.quote(str(run.path))
-                print(f"go on: smoothrl train --resume {folder}", file=sys.stderr)
+                print(f"go on: smoothrl train --resume {run.quoted}", file=sys.stderr)
         raise
-    return conclude("done")
+    return outcome.write("done")
 
 
 def evaluate(
@@ -198,7 +195,9 @@ def _try(
             )
 
         try:
-            launch(Job(config, run, trials), options, lock)
+            launch(
+                Job(config, run, trials, env=options.env, base=options.base), lock, options.progress
+            )
         except KeyboardInterrupt:
             raise Interrupted(result()) from None
         except Quit:

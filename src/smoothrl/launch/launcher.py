@@ -1,107 +1,102 @@
 """Launching a job, with everything that watches and steers it."""
 
 import contextlib
-import json
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from smoothrl.core import events
 from smoothrl.core.config import ControlConfig
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
-from smoothrl.core.protocols import Message
-from smoothrl.fleet.agent_state import ROUTE
-from smoothrl.fleet.server import FleetServer
+from smoothrl.core.events import Emit, Logger
+from smoothrl.fleet.protocol import ROUTE
 from smoothrl.launch import fleet, processes, vectorised, virtual
-from smoothrl.launch.options import RunOptions
 from smoothrl.launch.resolve import without_effect
-from smoothrl.launch.roles import Emit
 from smoothrl.monitoring import keys
+from smoothrl.monitoring.backends import Backends
 from smoothrl.monitoring.controller import RunController
 from smoothrl.monitoring.log import RunLog
 from smoothrl.monitoring.progress import Plan, Progress
-from smoothrl.monitoring.snapshot import Snapshots
-from smoothrl.monitoring.tensorboard import EventLog
+from smoothrl.monitoring.snapshot import StatusFile
 from smoothrl.monitoring.webhook import Webhook
 from smoothrl.robot.job import Job
 from smoothrl.storage import latch
-from smoothrl.storage.files import write_bytes
+from smoothrl.storage.files import write_record
+from smoothrl.storage.schemas import CONTROL
 from smoothrl.transport.endpoint import Endpoint
 
 if TYPE_CHECKING:
     from smoothrl.monitoring.control_api import SocketRoutes
 
-CONTROL_FORMAT = 1
 
-
-def launch(job: Job, options: RunOptions, lock: int | None, *observers: Emit) -> None:
+def launch(
+    job: Job,
+    lock: int | None,
+    progress: bool,
+    ray: str | None = None,
+    loggers: Sequence[Logger] = (),
+) -> None:
+    """Choose where the roles run: in a fleet, in processes of their own, or all in this one."""
     config = job.config
-    if has_fleet := job.learns and (fleet.is_fleet(config) or bool(options.ray)):
+    if has_fleet := job.learns and (fleet.is_fleet(config) or bool(ray)):
         fleet.check(config)
-    with attending(job, options, lock, observers, has_fleet) as (controller, emit):
+    with monitored(job, lock, progress, loggers, has_fleet) as (controller, emit):
+        for text in without_effect(config, has_fleet, bool(ray)) if job.learns else ():
+            emit(events.Warning(text))
         if has_fleet:
             from smoothrl.fleet.route import make_route
+            from smoothrl.fleet.server import FleetServer
 
             server = FleetServer(config, job.run, emit)
             controller.robots = server.robots
             with _control_api(job, controller, emit, {ROUTE: make_route(server)}):
-                fleet.launch(job, options.parts, emit, controller, server, options.ray)
+                fleet.launch(job, emit, controller, server, ray)
         elif config.timing.clock == "wall":
             with _control_api(job, controller, emit, {}):
-                processes.launch(job, options.parts, emit, controller)
+                processes.launch(job, emit, controller)
         elif job.learns and config.environment.num_envs > 1:
-            vectorised.launch(job, options.parts, emit)
+            vectorised.launch(job, emit)
         else:
-            virtual.launch(job, options.parts, emit)
+            virtual.launch(job, emit)
 
 
 @contextlib.contextmanager
-def attending(
+def monitored(
     job: Job,
-    options: RunOptions,
     lock: int | None,
-    observers: Sequence[Emit],
+    progress: bool,
+    others: Sequence[Logger] = (),
     has_fleet: bool = False,
 ) -> Iterator[tuple[RunController, Emit]]:
-    """The log, the progress line, the webhook and the keys, around a desk."""
+    """The run's controller, and the function that takes an event to it and to every logger."""
     config, run = job.config, job.run
     if job.moves and (latched := latch.reason(run.path)):
         raise SafetyStop(
             f"{run.path} is latched by an emergency stop ({latched}); once the robot is safe, run "
-            f"'smoothrl estop --reset {shlex.quote(str(run.path))}'"
+            f"'smoothrl estop --reset {run.quoted}'"
         )
     if job.trials:
         plan = Plan(job.trials.episodes, phases=(job.trials.phase,))
     elif job.robot:
         plan = Plan(None, None, phases=("base", "train", "final"))
     else:
-        plan = Plan.of_training(config, run)
+        plan = Plan.of_training(config.train, config.eval.episodes, run)
     with contextlib.ExitStack() as stack:
-        log = stack.enter_context(RunLog(run.log_file(config), config.logging))
-        webhook = stack.enter_context(Webhook(config.monitors.webhook, run.id, log.note))
-        progress = stack.enter_context(Progress(plan, options.progress))
 
-        def emit(event: Message) -> None:
-            for observer in (
-                *observers,
-                log.note,
-                progress.note,
-                webhook.note,
-                controller.note,
-                *later,
-            ):
-                observer(event)
+        def emit(event: events.Event) -> None:
+            for logger in (*others, *loggers):
+                logger.log(event)
 
-        controller = RunController(config, run, job.learns, emit, lock)
-        stack.callback(controller.close)
-        later: list[Emit] = []
+        log = stack.enter_context(RunLog(log_file := run.log_file(config.logging), config.logging))
+        webhook = stack.enter_context(Webhook(config.monitors.webhook, run.id, log.log))
+        terminal = stack.enter_context(Progress(plan, progress))
+        controller = stack.enter_context(RunController(config, run, job.learns, emit, lock))
+        loggers: list[Logger] = [log, terminal, webhook, controller]
         if job.learns and not job.robot:
-            events = EventLog(run.log_file(config).parent, controller.metrics)
-            later.append(stack.enter_context(contextlib.closing(events)).note)
+            about = events.RunInfo(run.id, run.path, log_file.parent, config.to_message())
+            backends = Backends(config.logging.backends, about, controller.metrics, emit)
+            loggers.append(stack.enter_context(backends))
             if config.timing.clock == "virtual" and not has_fleet:
-                snapshots = Snapshots(run, controller.status)
-                later.append(stack.enter_context(contextlib.closing(snapshots)).note)
-            for text in without_effect(config, has_fleet, bool(options.ray)):
-                emit({"warning": text})
+                loggers.append(stack.enter_context(StatusFile(run, controller.status)))
         try:
             if config.timing.clock == "wall" or has_fleet:
                 controller.has_keys = config.control.keys and stack.enter_context(
@@ -116,7 +111,7 @@ def attending(
             yield controller, emit
         except SmoothRLError as error:
             if controller.is_accepted:
-                webhook.note({"alert": f"the run has ended: {error}"})
+                webhook.log(events.Alert(f"the run has ended: {error}"))
             raise
 
 
@@ -136,11 +131,10 @@ def _control_api(
     may_move = bool(job.config.fleet.follow) or (job.config.environment.sim and not is_awaited)
     listener = endpoint.listen(may_move and control.port == ControlConfig().port)
     if control.port not in (0, listener.getsockname()[1]):
-        emit({"warning": f"control.port {control.port} is taken, so this run has another"})
+        emit(events.Warning(f"control.port {control.port} is taken, so this run has another"))
     url = endpoint.url("http", listener)
     with listener, control_api.serving(controller, endpoint, listener, socket_routes):
-        note = {"format": CONTROL_FORMAT, "url": url, "certificate": control.tls_cert}
-        write_bytes(run.control_file, json.dumps(note).encode())
+        write_record(run.control_file, CONTROL, {"url": url, "certificate": control.tls_cert})
         try:
             controller.url = url
             yield

@@ -4,9 +4,12 @@ import contextlib
 import threading
 from dataclasses import replace
 
+from smoothrl.core import events
 from smoothrl.core.errors import Quit, SmoothRLError
 from smoothrl.core.protocols import Message
-from smoothrl.fleet.connector import Connector, backoff
+from smoothrl.core.signals import RunCommand
+from smoothrl.core.waiting import backoff
+from smoothrl.fleet.connector import Connector
 from smoothrl.launch import launcher, processes
 from smoothrl.launch.options import RunOptions
 from smoothrl.robot.job import Job, Trials
@@ -33,24 +36,23 @@ def work_until_reached(
                 with contextlib.suppress(SmoothRLError):
                     welcomes.extend(filter(None, [connector.first(lambda _: None, True)]))
             elif status["state"] in ("running", "waiting"):  # a robot at rest is left at rest
-                controller.send({"order": "pause", "reason": _REASON, "now": False})
+                controller.send(RunCommand("pause", reason=_REASON))
             elif (status["state"], status["reason"]) == ("paused", _REASON):
                 is_handed_over.set()
                 controller.end()
 
     is_handed_over = threading.Event()
     with folder.lock() as lock, folder.new_recordings("run") as recordings:
-        job = Job(
-            config,
-            folder,
-            Trials(recordings.folder.name, None, None, config.train.seed, is_deployed=True),
-        )
-        with launcher.attending(job, options, lock, ()) as (controller, emit):
-            emit({"warning": f"the learner is unreachable; working with {folder.path} meanwhile"})
+        trials = Trials(recordings.folder.name, None, None, config.train.seed, is_deployed=True)
+        job = Job(config, folder, trials)
+        with launcher.monitored(job, lock, options.progress) as (controller, emit):
+            emit(
+                events.Warning(f"the learner is unreachable; working with {folder.path} meanwhile")
+            )
             threading.Thread(target=watch, daemon=True).start()
             try:
                 with contextlib.suppress(Quit):
-                    processes.launch(job, options.parts, emit, controller)
+                    processes.launch(job, emit, controller)
             finally:
                 over.set()
     return connector.first(lambda _: None, False) if is_handed_over.is_set() else None

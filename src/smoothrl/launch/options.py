@@ -4,19 +4,20 @@ import os
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 from smoothrl import demos
-from smoothrl.core import settings
+from smoothrl.core import events, settings, signals
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.observation import flatten
 from smoothrl.core.protocols import Message
 from smoothrl.core.settings import Settings
 from smoothrl.launch import processes
-from smoothrl.launch.parts import Parts
+from smoothrl.launch.objects import as_settings, folders_of
 from smoothrl.launch.resolve import implied_algorithm, resolve, still_valid
 from smoothrl.launch.role_process import CHILD_VARIABLE
 from smoothrl.monitoring.controller import RunController
@@ -28,11 +29,12 @@ _UNDECIDED = {"timing": {"budget": 0, "stride": 1}}
 
 @dataclass(frozen=True)
 class RunOptions:
-    """Everything that the user said about a run."""
+    """Everything that the user said about a run. It becomes a Job, and goes no further."""
 
     file: Path | None = None
     overrides: Sequence[Settings] = ()
-    parts: Parts = field(default_factory=Parts)
+    env: Any = None  # from Python; see objects.py
+    base: Any = None
     progress: bool = True
     ray: str | None = None  # a cluster's address, or `local`
     folders: Sequence[Path] = ()  # where else the user's modules are
@@ -68,14 +70,15 @@ class RunOptions:
         config = self._resolve([*layers, {"timing": {"clock": "wall"}}])
         report: Message = {}
 
-        def note(event: Message) -> None:
-            report.update(event.get("check", {}))
-            if "warning" in event:
-                print(f"warning: {event['warning']}", file=sys.stderr)
+        def note(event: events.Event) -> None:
+            if isinstance(event, signals.Checked):
+                report.update(event.report)
+            elif isinstance(event, events.Warning):
+                print(f"warning: {event.text}", file=sys.stderr)
 
         with tempfile.TemporaryDirectory() as unused:
-            job = Job(config, RunFolder(Path(unused)), check=True)
-            processes.launch(job, self.parts, note, RunController(config, job.run, False))
+            job = Job(config, RunFolder(Path(unused)), check=True, env=self.env, base=self.base)
+            processes.launch(job, note, RunController(config, job.run, False))
         return report
 
     def _layers(self, stored: Settings | None, below: Sequence[Settings]) -> list[Settings]:
@@ -85,7 +88,7 @@ class RunOptions:
                 "put that call under 'if __name__ == \"__main__\":'"
             )
         in_file = [settings.read_file(self.file)] if self.file else []
-        layers = [*below, *in_file, *self.overrides, self.parts.settings()]
+        layers = [*below, *in_file, *self.overrides, as_settings(self.env, self.base)]
         if stored:
             return [still_valid(stored, layers), *layers]
         if warning := implied_algorithm(layers):
@@ -94,7 +97,7 @@ class RunOptions:
 
     def _resolve(self, layers: list[Settings]) -> Config:
         beside = [self.file.parent] if self.file else []
-        return resolve(layers, [*beside, *self.folders, *self.parts.folders()])
+        return resolve(layers, [*beside, *self.folders, *folders_of(self.env, self.base)])
 
 
 def _is_unbounded(layers: list[Settings]) -> bool:

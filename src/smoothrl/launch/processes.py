@@ -5,16 +5,16 @@ import socket
 import time
 from functools import partial
 
+from smoothrl.core import events, signals
 from smoothrl.core.errors import (
     ChannelClosed,
     Quit,
     SafetyStop,
 )
-from smoothrl.core.protocols import Message
+from smoothrl.core.events import Emit
+from smoothrl.core.signals import RunCommand
 from smoothrl.core.timing import SECOND_NS
-from smoothrl.launch.parts import Parts
 from smoothrl.launch.role_process import RoleProcess, grace_sec
-from smoothrl.launch.roles import Emit
 from smoothrl.launch.supervisor import Supervisor
 from smoothrl.monitoring.controller import RunController
 from smoothrl.robot.job import Job
@@ -24,24 +24,24 @@ _CLOSE_SEC = 30.0
 
 
 def _spawn(
-    name: str, handover: socket.socket | None, parts: Parts, controller: RunController, job: Job
+    name: str, handover: socket.socket | None, controller: RunController, job: Job
 ) -> RoleProcess:
     """The robot gets its end of each new role's socket through the `door`."""
     if handover is None:
-        return RoleProcess(name, job, parts, {}, controller)
+        return RoleProcess(name, job, {}, controller)
     robots, theirs = socket.socketpair()
     with robots, contextlib.suppress(OSError):  # a robot that has gone is noticed elsewhere
         socket.send_fds(handover, [b"."], [robots.fileno()])
-    return RoleProcess(name, job, parts, {"robot": theirs}, controller)
+    return RoleProcess(name, job, {"robot": theirs}, controller)
 
 
-def _pass_on(handover: socket.socket | None, emit: Emit, event: Message) -> None:
-    if handover and event.get("is") == "gone":
+def _pass_on(handover: socket.socket | None, emit: Emit, event: events.Event) -> None:
+    if handover and isinstance(event, signals.RoleChanged) and event.state == "gone":
         handover.close()
     emit(event)
 
 
-def launch(job: Job, parts: Parts, emit: Emit, controller: RunController) -> None:
+def launch(job: Job, emit: Emit, controller: RunController) -> None:
     with contextlib.ExitStack() as stack:  # unwinds in reverse, so the robot is ended first
         supervisors: dict[str, Supervisor] = {}
         handovers: dict[str, socket.socket] = {}
@@ -52,7 +52,7 @@ def launch(job: Job, parts: Parts, emit: Emit, controller: RunController) -> Non
             if name != "reward":
                 handover, handovers[name] = socket.socketpair()
                 stack.enter_context(handover)
-            spawn = partial(_spawn, name, handover, parts, controller)
+            spawn = partial(_spawn, name, handover, controller)
             supervisors[name] = Supervisor(
                 name, job, spawn, partial(_pass_on, handover, emit), controller
             )
@@ -60,16 +60,16 @@ def launch(job: Job, parts: Parts, emit: Emit, controller: RunController) -> Non
         for supervisor in supervisors.values():
             stack.callback(supervisor.hang_up)
         if is_scored:
-            supervisors["reward"].wait_for("ready")
-        robot = RoleProcess("robot", job, parts, handovers, controller)
-        stack.callback(lambda: emit({"alert": _KILLED}) if robot.was_killed else None)
+            supervisors["reward"].wait_for(signals.Loaded)
+        robot = RoleProcess("robot", job, handovers, controller)
+        stack.callback(lambda: emit(events.Alert(_KILLED)) if robot.was_killed else None)
         stack.callback(robot.end)
-        controller.connect(robot.channel.send)
+        controller.connect(robot.channel.emit)
         if robot.is_thread and not job.check:
-            emit({"warning": _THREAD_WARNING})
+            emit(events.Warning(_THREAD_WARNING))
         _supervise(robot, list(supervisors.values()), emit, controller)
         if is_scored:
-            supervisors["reward"].wait_for("caught_up", ask=True)
+            supervisors["reward"].wait_for(signals.CaughtUp, ask=True)
 
 
 def _supervise(
@@ -80,38 +80,38 @@ def _supervise(
         if controller.stopped_at and time.monotonic() - controller.stopped_at > grace_sec("robot"):
             raise Quit  # hanging up on the robot ends it, whatever it is stuck in
         if closing_at and time.monotonic() - closing_at > _CLOSE_SEC:
-            emit({"alert": f"the robot's close() hung for {_CLOSE_SEC:g} s"})
+            emit(events.Alert(f"the robot's close() hung for {_CLOSE_SEC:g} s"))
             return
         try:
-            message = robot.receive(time.monotonic_ns() + _POLL_NS)
+            event = robot.receive(time.monotonic_ns() + _POLL_NS)
         except ChannelClosed:  # the robot lost a peer, who knows the cause
             for supervisor in supervisors:
-                supervisor.tend(time.monotonic_ns() + 2 * _POLL_NS)
+                supervisor.poll(time.monotonic_ns() + 2 * _POLL_NS)
                 if supervisor.failure:
                     raise supervisor.failure from supervisor.failure.__cause__
             raise
-        for supervisor in supervisors if message is None or "heartbeat" in message else ():
-            supervisor.tend()
-        if message is None:
+        for supervisor in supervisors if isinstance(event, signals.Heartbeat | None) else ():
+            supervisor.poll()
+        if event is None:
             limit_sec = controller.config.monitors.heartbeat_sec
             if heard_at and time.monotonic() - heard_at > limit_sec:
                 heard_at = None
                 reason = f"no heartbeat from the robot for {limit_sec:g} s (monitors.heartbeat_sec)"
-                controller.send({"order": "fault", "reason": reason})
+                controller.send(RunCommand("fault", reason=reason))
                 if controller.status()["state"] != "estopped":
-                    emit({"state": "halted", "reason": reason})
-                emit({"alert": reason})
-        elif "done" in message:
+                    emit(events.StateChanged("halted", reason))
+                emit(events.Alert(reason))
+        elif isinstance(event, signals.Done):
             return
-        elif "closing" in message:
+        elif isinstance(event, signals.Closing):
             heard_at, closing_at = None, time.monotonic()
-        elif "hung" in message:
-            raise SafetyStop(message["hung"])
+        elif isinstance(event, signals.Hung):
+            raise SafetyStop(event.reason)
         else:
-            if "heartbeat" in message:
+            if isinstance(event, signals.Heartbeat):
                 heard_at = time.monotonic()
-                controller.send({"order": "heartbeat"})
-            emit(message)
+                controller.send(RunCommand("heartbeat"))
+            emit(event)
 
 
 _KILLED = (

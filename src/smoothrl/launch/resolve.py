@@ -7,15 +7,15 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from smoothrl.core import settings
-from smoothrl.core.config import Config
+from smoothrl.algorithms.smoothrl import first_release
+from smoothrl.algorithms.table import check_config, find_algorithm, unread_keys
+from smoothrl.core import imports, settings
+from smoothrl.core.config import Config, TrainConfig
 from smoothrl.core.config.defaults import (
-    ALGORITHM_DEFAULTS,
     ANDROID_DEFAULTS,
     FROM_SCRATCH_IN_SIMULATION,
     HARDWARE_DEFAULTS,
 )
-from smoothrl.core.config.relevance import READ_BY
 from smoothrl.core.errors import InputError
 from smoothrl.core.observation import flatten
 from smoothrl.core.settings import Settings
@@ -34,29 +34,31 @@ _ASSUMED_IN_SIMULATION = (
     ("timing", "latency_ms"),
     *((section, key) for section, keys in HARDWARE_DEFAULTS.items() for key in keys),
 )
-_SMOOTHRLS_OWN = {key for key, readers in READ_BY.items() if readers == ("smoothrl",)}
 
 
 def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
     """Later layers win. Modules are looked for in `python_path`, the current folder, `folders`."""
     stated: Settings = reduce(settings.merge, map(_by_episodes, layers), {})
+    only_path = {"environment": {"name": "none"}, "python_path": stated.get("python_path", [])}
+    here = [os.getcwd(), *map(os.path.abspath, folders)]
+    first = [os.path.abspath(_found(f, here)) for f in settings.validate(only_path).python_path]
+    search = list(dict.fromkeys([*first, *here]))
+    if ":" in str(_section(stated, "train").get("algorithm")):  # its defaults are needed first
+        imports.search_first(search)
     config = settings.validate(settings.merge(_defaults_for(stated), stated))
+    check_config(config)
 
     # Absolute paths let `eval` and `run` find the same things from any other folder.
     resolved = config.to_message()
-    here = [os.getcwd(), *map(os.path.abspath, folders)]
-    stated_path = [os.path.abspath(_found(folder, here)) for folder in config.python_path]
-    search = list(dict.fromkeys([*stated_path, *here]))
     hooks = (config.safety.constraint, config.safety.estop_input, config.release.gate.environment)
     names = (config.environment.name, config.model.path, config.reward_model.path or "")
     if (
-        ":" in "".join(names)
-        or config.intervention.source
+        ":" in "".join((*names, config.train.algorithm, *config.logging.backends))
         or config.environment.name in ("lerobot", "android")
-        or any(hooks)
-        or config.local.policy
+        or any((*hooks, config.intervention.source, config.local.policy))
     ):
         resolved["python_path"] = search
+    imports.search_first(resolved["python_path"])
     for key in ("path", "encoder", "ca_file"):
         if (name := resolved["model"][key]) and name not in (*TASKS, "auto", "none", "pixels"):
             resolved["model"][key] = _found(name, search)
@@ -94,9 +96,7 @@ def without_effect(config: Config, is_fleet: bool, has_ray: bool) -> list[str]:
     defaults = flatten(settings.merge(plain, _defaults_for(stated)))
     changed = [key for key, value in flatten(stated).items() if value != defaults.get(key)]
     unread = {
-        f"with train.algorithm {algorithm}": tuple(
-            key for key, readers in READ_BY.items() if algorithm not in readers
-        ),
+        f"with train.algorithm {algorithm}": unread_keys(find_algorithm(algorithm)),
         "without --ray": ("fleet.resources",) * (not has_ray),
         "on the virtual clock": ("realtime.priority", "realtime.cpus", "realtime.threads")
         * (config.timing.clock == "virtual" and not is_fleet),
@@ -110,51 +110,40 @@ def without_effect(config: Config, is_fleet: bool, has_ray: bool) -> list[str]:
 
 def implied_algorithm(layers: Iterable[Settings]) -> str | None:
     """A warning, if a key that only the paper's method reads is what selects that method."""
-    keys = flatten(reduce(settings.merge, layers, Settings())).keys()
-    if "train.algorithm" in keys or not (own := _SMOOTHRLS_OWN & keys):
-        return None
-    return (
-        f"{min(own)} selects train.algorithm smoothrl, the paper's method; leave it out to get "
+    train = _section(reduce(settings.merge, layers, Settings()), "train")
+    return (key := first_release.selecting_key(train)) and (
+        f"{key} selects train.algorithm smoothrl, the paper's method; leave it out to get "
         "residual, which learns more on learned policies, or state train.algorithm"
     )
 
 
 def _defaults_for(stated: Settings) -> Settings:
     """A task's own settings win over the hardware's, and those over the algorithm's."""
-
-    def section(layer: Settings, name: str) -> Settings:
-        return found if isinstance(found := layer.get(name), dict) else {}
-
-    environment, train = section(stated, "environment"), section(stated, "train")
+    environment = _section(stated, "environment")
     layers: list[Settings] = [
         settings.read_file(task.config)
         for name, task in TASKS.items()
         if environment.get("name") in (name, task.gym_id)
     ]
-    is_android = environment.get("name") == "android"
     if is_hardware := _says_hardware(environment):
-        layers += [HARDWARE_DEFAULTS, *[ANDROID_DEFAULTS] * is_android]
+        layers += [HARDWARE_DEFAULTS, *[ANDROID_DEFAULTS] * (environment.get("name") == "android")]
     own = reduce(settings.merge, layers, Settings())
-    train = section(own, "train") | train
-    keys = flatten({"train": train})
-    if train.get("algorithm", "smoothrl" if _SMOOTHRLS_OWN & keys.keys() else None) == "smoothrl":
-        paper = {"algorithm": "smoothrl", **ALGORITHM_DEFAULTS["smoothrl"]["train"]}
-        if is_hardware:
-            del paper["residual_bound"]
-        return settings.merge({"train": paper}, own)
-    if not (algorithm := ALGORITHM_DEFAULTS.get(str(train.get("algorithm")))):
-        return own
-    implied: Settings = {"reward": "success"} if section(stated, "reward_model").get("path") else {}
-    if train.get("init_from"):  # it knows its way already
-        least = algorithm["train"]["noise"]["end"]
-        implied["noise"] = {"start": least} if train["algorithm"] == "dqn" else {"correlation": 0}
-    layers = [
-        algorithm,
-        {"train": implied},
-        {} if is_hardware else FROM_SCRATCH_IN_SIMULATION,
-        own,
-    ]
-    return reduce(settings.merge, layers, {})
+    train = _section(own, "train") | _section(stated, "train")
+    name = first_release.NAME if first_release.selecting_key(train) else TrainConfig().algorithm
+    algorithm = find_algorithm(name := str(train.get("algorithm", name)))
+    defaults = {"algorithm": name, **algorithm.defaults}
+    if algorithm.corrects and is_hardware:
+        defaults.pop("residual_bound", None)
+    if _section(stated, "reward_model").get("path"):
+        defaults["reward"] = "success"
+    if train.get("init_from"):
+        defaults = settings.merge(defaults, dict(algorithm.pretrained_defaults))
+    scratch = {} if algorithm.corrects or is_hardware else FROM_SCRATCH_IN_SIMULATION
+    return reduce(settings.merge, (scratch, own), {"train": defaults})
+
+
+def _section(layer: Settings, name: str) -> Settings:
+    return found if isinstance(found := layer.get(name), dict) else {}
 
 
 def still_valid(stored: Settings, above: Iterable[Settings]) -> Settings:

@@ -10,11 +10,11 @@ import threading
 import time
 
 from smoothrl.core.errors import ChannelClosed, SmoothRLError
+from smoothrl.core.events import Event
 from smoothrl.core.imports import LIVE_OBJECT
-from smoothrl.core.protocols import Message
-from smoothrl.launch.parts import Parts
+from smoothrl.core.signals import RoleFailed, unpack
 from smoothrl.launch.realtime import thread_caps
-from smoothrl.launch.roles import error_from, play
+from smoothrl.launch.roles import error_from, run_role
 from smoothrl.monitoring.controller import RunController
 from smoothrl.robot.job import Job
 from smoothrl.robot.watchdog import STOP_SEC
@@ -57,7 +57,6 @@ class RoleProcess:
         self,
         name: str,
         job: Job,
-        parts: Parts,
         peers: dict[str, socket.socket],
         controller: RunController,
     ) -> None:
@@ -68,7 +67,7 @@ class RoleProcess:
         self.is_thread = source.get(name, "").startswith(LIVE_OBJECT)
         if self.is_thread:  # without pickle, an object cannot leave the process that made it
             launcher = StreamChannel(theirs, "launcher")
-            self._thread = threading.Thread(target=play, args=(name, job, parts, launcher, peers))
+            self._thread = threading.Thread(target=run_role, args=(name, job, launcher, peers))
             self._thread.daemon = True
             self._thread.start()
             return
@@ -81,16 +80,16 @@ class RoleProcess:
             end.close()
         self.channel.send(job.to_message())
 
-    def receive(self, until_ns: int) -> Message | None:
-        """The role's next message. Its failure, or its death, is raised here."""
+    def receive(self, until_ns: int) -> Event | None:
+        """The role's next event. Its failure, or its death, is raised here."""
         try:
             message = self.channel.receive(until_ns)
         except ChannelClosed:
             self.end()
             raise SmoothRLError(f"the {self.name} process died ({self._cause()})") from None
-        if message and "error" in message:
-            raise error_from(message["error"])
-        return message
+        if isinstance(event := unpack(message) if message else None, RoleFailed):
+            raise error_from(event)
+        return event
 
     def hang_up(self) -> None:
         if self._ends_at is None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import uvicorn
 
+from smoothrl.algorithms.table import find_algorithm
 from smoothrl.core.config import ActionsConfig, Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.memory import keep_heap
@@ -89,9 +90,11 @@ def _configure(path: str, overrides: list[Settings]) -> tuple[Config, RunFolder 
 
 
 def _start(service: Service, config: Config, run: RunFolder | None, workers: int) -> None:
-    pipelines = [Pipeline(load_base(config, _say), config.model) for _ in range(workers)]
+    pipelines = [
+        Pipeline(load_base(config.model, config.async_, _say), config.model) for _ in range(workers)
+    ]
     if run:
-        watcher = RegistryWatcher(run, _say)
+        watcher = RegistryWatcher(run, find_algorithm(config.train.algorithm).head, _say)
         models = [CorrectedPolicy(pipeline, watcher) for pipeline in pipelines]
         timing = vars(config.timing.frames)
         service.start(models, {**models[0].declared, **timing, ENVELOPE: {"protocol": 1}})

@@ -1,32 +1,31 @@
-"""The release gate's trials: the same loop, in a simulation of its own, on the virtual clock."""
+"""The evaluation gate's trials: the same loop, in a simulation of its own, on the virtual clock."""
 
 import statistics
+from typing import Any
 
-from smoothrl.algorithms.heads import make_head
-from smoothrl.algorithms.residual.spec import ResidualSpec
+from smoothrl.algorithms.table import find_algorithm
 from smoothrl.core import seeds
 from smoothrl.core.config import Config
 from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError, SafetyStop
-from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.core.protocols import Message
-from smoothrl.core.spec import HeadSpec
+from smoothrl.core.spec import HeadSpec, HeadVersion
 from smoothrl.core.timing import VirtualClock
-from smoothrl.launch.parts import Parts
+from smoothrl.launch.objects import make_inference
 from smoothrl.robot.commands import CommandState
-from smoothrl.robot.driver import Driver, make_env
-from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.driver import make_env
+from smoothrl.robot.job import RobotContext
 from smoothrl.robot.preflight import with_samples
 from smoothrl.robot.sampling import limit_to_trained
-from smoothrl.serving.inference import InferenceRole
+from smoothrl.robot.startup import make_driver, make_loop
 from smoothrl.transport.inline import InlineChannel
 
 _FIRST_START = 2**29  # far from the starts of any evaluation, so that `final` is not picked on them
 
 
 class SimulatedEvaluation:
-    def __init__(self, config: Config, parts: Parts) -> None:
+    def __init__(self, config: Config, base: Any) -> None:
         gate, stated = config.release.gate, config.to_message()
         name = gate.environment or config.environment.name
         if any(part.startswith(LIVE_OBJECT) for part in (name, config.model.path)):
@@ -47,27 +46,25 @@ class SimulatedEvaluation:
         stated["environment"] |= {"name": name, "kwargs": kwargs, "sim": True}
         stated["timing"]["clock"] = "virtual"
         self._config = config = Config.model_validate(stated | {"monitors": {}, "control": {}})
-        base, is_foreign = parts.open_base(config, lambda _: None)
-        clock = VirtualClock()
-        inference = InlineChannel(InferenceRole(base, config, is_foreign).handle, clock)
-        commands = CommandState(config, lambda _: None, can_wait=False)
-        self._loop = ControlLoop(
-            config, Driver(make_env(config), config), inference, clock, commands
-        )
+        clock, commands = VirtualClock(), CommandState(config, lambda _: None, can_wait=False)
+        inference = InlineChannel(make_inference(config, base, lambda _: None).handle, clock)
+        context = RobotContext(clock, inference, None, lambda _: None, commands)
+        self._loop = make_loop(config, make_driver(make_env(config.environment), config), context)
         self._is_measured = False  # how many candidates fit
 
     def run(self, spec: HeadSpec, version: HeadVersion | None) -> Message:
         config, episodes = self._config, []
-        if not self._is_measured and isinstance(spec, ResidualSpec):
+        head_type = find_algorithm(config.train.algorithm).head
+        if not self._is_measured and head_type.takes_candidates:
             self._loop.reset(0)
             with_samples(spec, self._loop, config, self._loop.probe().answer["about"])
-            limit_to_trained(self._loop, config, spec, lambda _: None)
+            limit_to_trained(self._loop, config.model.candidates, spec, lambda _: None)
             self._is_measured = True
         for index in range(config.release.gate.episodes):
             seed = seeds.start_seed(config.train.seed, _FIRST_START + index, training=False)
             episodes.append(episode := Episode(index, seed, 0, 0))
             try:
-                self._loop.run(episode, make_head(spec, version), for_learning=False)
+                self._loop.run(episode, head_type(spec, version), for_learning=False)
             except SafetyStop as error:
                 if not episode.frames:
                     raise InputError(f"release.gate cannot run its simulation: {error}") from None

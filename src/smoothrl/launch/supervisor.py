@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from smoothrl.core import events
 from smoothrl.core.errors import (
     ChannelClosed,
     DiskFull,
@@ -13,7 +14,8 @@ from smoothrl.core.errors import (
     SafetyStop,
     SmoothRLError,
 )
-from smoothrl.core.protocols import Message
+from smoothrl.core.events import Emit
+from smoothrl.core.signals import RoleChanged, RunCommand
 from smoothrl.launch.role_process import RoleProcess
 from smoothrl.monitoring.controller import RunController
 from smoothrl.robot.job import Job
@@ -30,7 +32,7 @@ class Supervisor:
         name: str,
         job: Job,
         spawn: Callable[[Job], RoleProcess],
-        emit: Callable[[Message], None],
+        emit: Emit,
         controller: RunController,
     ) -> None:
         self._name, self._job, self._spawn, self._emit, self._controller = (
@@ -41,21 +43,21 @@ class Supervisor:
             controller,
         )
         self._crashes, self._is_first = 0, True
-        self._heard: set[str] = set()
+        self._heard: set[type] = set()
         self._restart_at: float | None = None
         self.failure: SmoothRLError | None = None  # why it was given up
         self.role: RoleProcess | None = None
         self._start()
 
-    def tend(self, until_ns: int = 0) -> None:
+    def poll(self, until_ns: int = 0) -> None:
         if self._restart_at is not None and time.monotonic() >= self._restart_at:
             self._job = replace(self._job, config=self._controller.config, checkpoint=None)
             self._restart_at, self._is_first = None, False
             self._start()
-            self._emit({"notice": f"restarted the {self._name} process"})
+            self._emit(events.Notice(f"restarted the {self._name} process"))
         try:
             while self.role and (event := self.role.receive(until_ns)):
-                self._heard |= event.keys()
+                self._heard.add(type(event))
                 self._emit(event)
         except SmoothRLError as error:
             is_stop = isinstance(error, SafetyStop) and not isinstance(error, DiskFull)
@@ -64,17 +66,17 @@ class Supervisor:
                 raise
             self._crash(error)
 
-    def wait_for(self, word: str, ask: bool = False) -> None:
-        """Until the role says that, asking each of its successors too."""
+    def wait_for(self, kind: type, ask: bool = False) -> None:
+        """Until the role sends that signal, asking each of its successors too."""
         asked = None
-        while word not in self._heard:
+        while kind not in self._heard:
             if ask and self.role and self.role is not asked:
                 asked = self.role
                 with contextlib.suppress(ChannelClosed):
-                    asked.channel.send({"ask": word})
+                    asked.channel.send({"ask": True})
             if self._controller.stopped_at:
                 raise Quit
-            self.tend()
+            self.poll()
             time.sleep(_POLL_SEC)
 
     def hang_up(self) -> None:
@@ -87,7 +89,7 @@ class Supervisor:
 
     def _start(self) -> None:
         self.role = self._spawn(self._job)
-        self._emit({"role": self._name, "is": "running"})
+        self._emit(RoleChanged(self._name, "running"))
 
     def _crash(self, error: SmoothRLError) -> None:
         assert self.role is not None
@@ -97,16 +99,16 @@ class Supervisor:
         backoff_sec = min(_BACKOFF_SEC[0] * 2 ** min(self._crashes - 1, 16), _BACKOFF_SEC[1])
         if isinstance(error, DiskFull):  # which is no fault of the role's
             self._crashes, backoff_sec = self._crashes - 1, _FULL_DISK_SEC
-            self._controller.send({"order": "fault", "reason": str(error)})
+            self._controller.send(RunCommand("fault", reason=str(error)))
         elif self._crashes > self._job.config.async_.max_restarts:
             if self._name != "learner":
                 raise error
             self.failure = error
-            self._tell(error, "gone", "it is given up, and the robot carries on with its head")
+            self._report(error, "gone", "it is given up, and the robot carries on with its head")
             return
         self._restart_at = time.monotonic() + backoff_sec
-        self._tell(error, "restarting", f"restarting it in {backoff_sec:g} s")
+        self._report(error, "restarting", f"restarting it in {backoff_sec:g} s")
 
-    def _tell(self, error: SmoothRLError, state: str, then: str) -> None:
-        self._emit({"role": self._name, "is": state})
-        self._emit({"alert": f"{error}; {then}", "traceback": str(error.__cause__ or "")})
+    def _report(self, error: SmoothRLError, state: str, then: str) -> None:
+        self._emit(RoleChanged(self._name, state))
+        self._emit(events.Alert(f"{error}; {then}", str(error.__cause__ or "")))

@@ -18,10 +18,9 @@ from smoothrl.core.protocols import Message
 from smoothrl.launch.resolve import resolve
 from smoothrl.launch.sweep_plan import Cell
 from smoothrl.monitoring.comparison import compare, table
-from smoothrl.storage.files import check_format, try_lock, write_bytes
+from smoothrl.storage.files import read_record, try_lock, write_bytes, write_record
 from smoothrl.storage.run_folder import RunFolder
-
-FORMAT = 1
+from smoothrl.storage.schemas import COMPARISON, SWEEP
 
 _FINAL = (0, 2, 3)  # another try would end the same way
 # It ends with whoever started it, however that ends, since its input is then closed.
@@ -71,10 +70,10 @@ def run_sweep(
                 is_stopped.set()
                 place.stop()
         runs = [(c.label, c.seed, out / c.name, errors.get(c.name) or None) for c in cells]
-        comparison = {"format": FORMAT, "folder": str(out), "rows": compare(runs)}
-        write_bytes(out / "comparison.json", json.dumps(comparison, indent=2).encode() + b"\n")
+        comparison = {"folder": str(out), "rows": compare(runs)}
+        write_record(out / "comparison.json", COMPARISON, comparison, indent=2)
         write_bytes(out / "comparison.md", table(comparison).encode())
-        return comparison
+        return {"format": COMPARISON.version, **comparison}
 
 
 def train(
@@ -158,10 +157,10 @@ def _claim(out: Path, stack: contextlib.ExitStack) -> None:
         if not marker.exists():
             if out.exists() and any(out.iterdir()):
                 raise InputError(f"{out} holds something else than a sweep; choose another --out")
-            write_bytes(marker, json.dumps({"format": FORMAT}).encode())
+            write_record(marker, SWEEP, {})
         file = stack.enter_context(marker.open("rb"))
-        check_format(marker, json.load(file)["format"], FORMAT)
-    except (OSError, ValueError, KeyError) as error:
+        read_record(marker, SWEEP)
+    except (OSError, ValueError) as error:
         raise InputError(f"cannot use {out}: {error}; choose another --out") from None
     if not try_lock(file.fileno()):
         raise InputError(f"another sweep is using {out}; stop it first")
@@ -183,6 +182,4 @@ def _is_done(cell: Cell, folder: Path) -> bool:
     )
     if changed := [key for key in now | before if now.get(key) != before.get(key)]:
         raise InputError(f"{folder} was run with another {changed[0]}; choose another --out")
-    with contextlib.suppress(OSError, ValueError, KeyError):
-        return bool(json.loads(run.summary_file.read_bytes())["status"] == "done")
-    return False
+    return run.result().get("status") == "done"

@@ -2,16 +2,17 @@
 
 import contextlib
 import shutil
+from dataclasses import replace
 
+from smoothrl.core import events, signals
 from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.core.events import Emit
 from smoothrl.core.imports import LIVE_OBJECT
-from smoothrl.core.protocols import Message
-from smoothrl.core.spec import HeadSpec
 from smoothrl.fleet.agent_state import AgentState
 from smoothrl.fleet.coordinator import Coordinator
 from smoothrl.launch.env_pool import EnvPool
-from smoothrl.launch.parts import Parts
-from smoothrl.launch.roles import Emit, make_inference, make_learner, make_scorer
+from smoothrl.launch.objects import make_inference
+from smoothrl.launch.roles import make_scorer, make_trainer
 from smoothrl.robot.commands import CommandState
 from smoothrl.robot.job import Job
 from smoothrl.serving.run_batcher import RunBatcher
@@ -22,16 +23,16 @@ from smoothrl.storage.spool import Spool
 _NAME = "sim"
 
 
-def launch(job: Job, parts: Parts, emit: Emit) -> None:
+def launch(job: Job, emit: Emit) -> None:
     config, run, robots = job.config, job.run, job.config.environment.num_envs
-    if config.environment.name.startswith(LIVE_OBJECT) and not callable(parts.env):
+    if config.environment.name.startswith(LIVE_OBJECT) and not callable(job.env):
         raise InputError("environment.num_envs needs the robot's class, and not an object")
     folder = RunFolder.own(run.path / "spool" / _NAME, config, run.spec())
     spool, commands = Spool(folder), CommandState(config, emit, can_wait=False)
     scorer = make_scorer(job, emit) if job.is_scored else None
-    learner, coordinator = make_learner(job, parts, emit), Coordinator(run, commands, emit)
+    learner, coordinator = make_trainer(job, emit), Coordinator(run, commands, emit)
     agent = coordinator.agents[_NAME] = AgentState(_NAME, _NAME, robots, is_paced=True)
-    news: list[Message] = []
+    unhandled: list[events.Event] = []
     is_ready = False
 
     def take_in() -> None:
@@ -39,36 +40,39 @@ def launch(job: Job, parts: Parts, emit: Emit) -> None:
             episode = read_episode(spooled.path, observations=False)
             coordinator.accept(spooled.recordings, spooled.path, spooled.summary, episode)
             spool.remove(spooled)
-            agent.held.discard((spooled.recordings, spooled.summary.ticket or 0))
+            agent.held.discard((spooled.recordings, spooled.summary.assignment or 0))
 
     def between() -> bool:
         nonlocal is_ready
-        if not news:
+        if not unhandled:
             return False
-        for event in news:
-            if "spec" in event:
-                coordinator.admit(HeadSpec.from_message(event["spec"]))
-        news.clear()
+        for event in unhandled:
+            if isinstance(event, signals.RobotReady):
+                coordinator.admit(event.spec)
+        unhandled.clear()
         is_ready = True
         take_in()
         if scorer:
             scorer.catch_up(job.recordings())
         commands.check()
         while message := coordinator.for_learner():
-            coordinator.from_learner(learner.handle(message))
+            reply = learner.handle(message)
+            coordinator.from_learner(reply["learned"], reply["replay"])
         pool.assignments.extend(coordinator.grant(agent, agent.held, 2 * robots - len(agent.held)))
         return coordinator.phase == "done"
 
-    def hear(event: Message) -> None:
-        if "spec" in event or "digest" in event:
-            news.append(event)
-        elif "state" not in event:
+    def on_event(event: events.Event) -> None:
+        if isinstance(event, signals.RobotReady | events.EpisodeEnded):
+            unhandled.append(event)
+        elif not isinstance(event, events.StateChanged):
             emit(event)
 
-    batcher = RunBatcher(make_inference(job, parts, emit))
-    pool = EnvPool(Job(config, folder, robot=_NAME, heads=run.path), batcher, hear, can_wait=False)
+    batcher = RunBatcher(make_inference(job.config, job.base, emit))
+    pool = EnvPool(
+        replace(job, run=folder, robot=_NAME, heads=run.path), batcher, on_event, can_wait=False
+    )
     try:
-        pool.run(parts, between)
+        pool.run(between)
     finally:
         batcher.close()
         with contextlib.suppress(SmoothRLError, OSError):  # or else a resume finds them

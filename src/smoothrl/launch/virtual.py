@@ -1,27 +1,26 @@
 """Every role in this process, on the virtual clock."""
 
-from smoothrl.core.protocols import Message
+from smoothrl.core import events, signals
+from smoothrl.core.events import Emit
 from smoothrl.core.timing import VirtualClock
-from smoothrl.launch.parts import Parts
-from smoothrl.launch.roles import Emit, make_inference, make_learner, make_scorer
+from smoothrl.launch.objects import make_inference, open_env
+from smoothrl.launch.roles import make_scorer, make_trainer
 from smoothrl.robot.commands import CommandState
 from smoothrl.robot.job import Job, RobotContext
 from smoothrl.robot.session import run_robot
 from smoothrl.transport.inline import InlineChannel
 
 
-def launch(job: Job, parts: Parts, emit: Emit) -> None:
+def launch(job: Job, emit: Emit) -> None:
     clock, commands = VirtualClock(), CommandState(job.config, emit, can_wait=False)
     scorer = make_scorer(job, emit) if job.is_scored else None
 
-    def tell(event: Message) -> None:
+    def emit_and_score(event: events.Event) -> None:
         emit(event)
-        if scorer and ("digest" in event or "recordings_changed" in event):
+        if scorer and isinstance(event, events.EpisodeEnded | signals.RecordingsChanged):
             scorer.catch_up(job.recordings())
 
-    with parts.open_env(job.config) as env:
-        inference = InlineChannel(make_inference(job, parts, emit).handle, clock)
-        learner = (
-            InlineChannel(make_learner(job, parts, emit).handle, clock) if job.learns else None
-        )
-        run_robot(job, env, RobotContext(clock, inference, learner, tell, commands))
+    with open_env(job.config.environment, job.env) as env:
+        inference = InlineChannel(make_inference(job.config, job.base, emit).handle, clock)
+        learner = InlineChannel(make_trainer(job, emit).handle, clock) if job.learns else None
+        run_robot(job, env, RobotContext(clock, inference, learner, emit_and_score, commands))

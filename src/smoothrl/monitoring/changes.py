@@ -9,8 +9,6 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.observation import flatten
 from smoothrl.core.protocols import Message
 
-FORMAT = 1
-
 _ALWAYS = (
     *("monitors.window", "monitors.reward_mean", "monitors.reward_variance", "monitors.floor"),
     *("monitors.floor_episodes", "monitors.idle_share", "monitors.idle_window_sec"),

@@ -1,7 +1,5 @@
 """The runs of a sweep, side by side."""
 
-import contextlib
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean, stdev
@@ -15,11 +13,8 @@ def compare(runs: Iterable[tuple[str, int, Path, str | None]]) -> list[Message]:
     """From each run's label, seed, folder and error, to a row for each label. The best is first."""
     rows: dict[str, list[Message]] = {}
     for label, seed, folder, error in runs:
-        run: Message = {"seed": seed, "folder": str(folder), "error": error, "summary": None}
-        with contextlib.suppress(OSError, ValueError):
-            run["summary"] = (
-                None if error else json.loads(RunFolder(folder).summary_file.read_bytes())
-            )
+        summary = None if error else RunFolder(folder).result() or None
+        run = {"seed": seed, "folder": str(folder), "error": error, "summary": summary}
         rows.setdefault(label, []).append(run)
     compared = [{"label": label, **_figures(runs), "runs": runs} for label, runs in rows.items()]
 

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -23,6 +24,7 @@ from starlette.websockets import WebSocket
 from smoothrl.core.errors import DiskFull, InputError, RequestError, SmoothRLError
 from smoothrl.core.protocols import Message
 from smoothrl.core.settings import MAX_BYTES
+from smoothrl.core.signals import RunCommand
 from smoothrl.core.text import printable
 from smoothrl.monitoring.controller import RunController
 from smoothrl.monitoring.dashboard import FILES, Dashboard
@@ -84,8 +86,8 @@ def make_app(controller: RunController, token: str | None, socket_routes: Socket
         """Nothing in the request can make this fail, and its body is not waited for."""
         stated = printable(request.query_params.get("reason", "")[:200])
         reason = " ".join(stated.split()) or f"asked for through {_BY}"
-        give = partial(controller.command, _BY, "estop", reason=reason)
-        return JSONResponse(await asyncio.get_running_loop().run_in_executor(urgent, give))
+        stop = partial(give, "estop", {}, reason=reason)
+        return JSONResponse(await asyncio.get_running_loop().run_in_executor(urgent, stop))
 
     def post(path: str, act: Callable[[Message], Message]) -> Route:
         async def endpoint(request: Request) -> JSONResponse:
@@ -93,26 +95,28 @@ def make_app(controller: RunController, token: str | None, socket_routes: Socket
 
         return Route(path, endpoint, methods=["POST"])
 
-    def plain(command: str, fields: Message) -> Message:
-        takes = ("robot",) * (command in ("resume", "ready"))
-        return controller.command(_BY, command, **_robot(_only(fields, *takes)))
+    def give(name: str, fields: Message, **details: Any) -> Message:
+        if not isinstance(robot := fields.get("robot"), str | None):
+            raise RequestError("'robot' must be a name")
+        return controller.command(_BY, RunCommand(name, robot=robot or None, **details))
+
+    def plain(name: str, fields: Message) -> Message:
+        return give(name, _only(fields, *["robot"] * (name in ("resume", "ready"))))
 
     def pause(fields: Message) -> Message:
-        now = _only(fields, "now", "robot").get("now", False)
-        if now not in (True, False, "true", "false"):
+        if (now := _only(fields, "now", "robot").get("now", False)) not in (
+            True,
+            False,
+            "true",
+            "false",
+        ):
             raise RequestError("'now' must be true or false")
-        return controller.command(
-            _BY,
-            "pause",
-            reason="the operator paused it",
-            now=now in (True, "true"),
-            **_robot(fields),
-        )
+        return give("pause", fields, reason="the operator paused it", now=now in (True, "true"))
 
     def mark(fields: Message) -> Message:
         if (verdict := _only(fields, "verdict", "robot").get("verdict")) not in _VERDICTS:
             raise RequestError(f"'verdict' must be one of {', '.join(_VERDICTS)}")
-        return controller.command(_BY, "verdict", verdict=verdict, **_robot(fields))
+        return give("verdict", fields, verdict=verdict)
 
     def release(action: str, fields: Message) -> Message:
         needs_version = action in ("promote", "pin")
@@ -199,12 +203,6 @@ async def _fields(request: Request) -> Message:
     if not isinstance(body, dict):
         raise RequestError("the body must be a JSON object", 400)
     return {**request.query_params, **body}
-
-
-def _robot(fields: Message) -> Message:
-    if not isinstance(name := fields.get("robot"), str | None):
-        raise RequestError("'robot' must be a name")
-    return {"robot": name} if name else {}
 
 
 def _only(fields: Message, *known: str) -> Message:

@@ -1,4 +1,4 @@
-"""The operator's desk: what is known of a live run, and the one way to give it orders."""
+"""What is known of a live run, and the one way to give it commands."""
 
 import concurrent.futures
 import contextlib
@@ -8,14 +8,17 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
+from smoothrl.core import events, signals
 from smoothrl.core.config import Config
-from smoothrl.core.episode_summary import COUNTS, EpisodeSummary
+from smoothrl.core.episode_summary import COUNTS
 from smoothrl.core.errors import RequestError, SmoothRLError
+from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Message
-from smoothrl.core.score import sole_verdict
 from smoothrl.core.settings import Settings
+from smoothrl.core.signals import RunCommand
 from smoothrl.monitoring import changes
 from smoothrl.monitoring.diagnosis import diagnose
 from smoothrl.monitoring.metrics import metrics
@@ -24,6 +27,7 @@ from smoothrl.storage import latch
 from smoothrl.storage.files import append_line, stamp
 from smoothrl.storage.registry import Registry
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.storage.schemas import CHANGE
 from smoothrl.transport.prometheus import Metric
 
 _CONFIRM_SEC = 5.0
@@ -38,7 +42,7 @@ _NEXT = {
 }
 
 
-class RunController:
+class RunController(events.Logger):
     """The control API and the keys use it from their own threads."""
 
     def __init__(
@@ -46,7 +50,7 @@ class RunController:
         config: Config,
         run: RunFolder,
         learns: bool,
-        emit: Callable[[Message], None] = lambda _: None,
+        emit: Emit = lambda _: None,
         lock: int | None = None,
     ) -> None:
         self.config, self.run, self.lock = config, run, lock
@@ -58,8 +62,8 @@ class RunController:
         self._learns, self._emit = learns, emit
         self._guard = threading.RLock()
         self._changing, self._sending = threading.Lock(), threading.RLock()
-        self._send: Callable[[Message], None] | None = None
-        self._unsent: list[Message] = []
+        self._send: Callable[[RunCommand], None] | None = None
+        self._unsent: list[RunCommand] = []
         self._ids = itertools.count()
         self._pending: dict[int, concurrent.futures.Future[str | None]] = {}
         self._state: Message = {"state": "starting", "reason": None}
@@ -75,7 +79,7 @@ class RunController:
     def _registry(self) -> Registry:
         return self.run.registry()
 
-    def connect(self, send: Callable[[Message], None]) -> None:
+    def connect(self, send: Callable[[RunCommand], None]) -> None:
         with self._sending:
             self._send = send
             while self._unsent:
@@ -88,7 +92,7 @@ class RunController:
                 if not answer.done():
                     answer.set_result(_ENDED)
 
-    def send(self, command: Message) -> None:
+    def send(self, command: RunCommand) -> None:
         """Without waiting for the robot's answer."""
         with self._sending:
             (self._send or self._unsent.append)(command)
@@ -96,22 +100,22 @@ class RunController:
     def end(self) -> None:
         """Stop the run, without waiting."""
         self.stopped_at = self.stopped_at or time.monotonic()
-        self.send({"order": "stop"})
+        self.send(RunCommand("stop"))
 
-    def command(self, by: str, name: str, **details: object) -> Message:
+    def command(self, by: str, command: RunCommand) -> Message:
         """The status, once the robot has taken the order. Raises RequestError if it will not."""
-        if details.get("robot") and not self.robots:
+        if command.robot and not self.robots:
             raise RequestError("this run has one robot, and no fleet; leave out the robot's name")
-        number = next(self._ids)
+        number, name = next(self._ids), command.name
         with self._guard:
             answer = self._pending[number] = concurrent.futures.Future()
         try:
-            self.send({"order": name, "id": number, **details})
-            self._emit({"ordered": f"{details.get('verdict', name)}, by {by}"})
+            self.send(replace(command, id=number))
+            self._emit(events.CommandGiven(f"{command.verdict or name}, by {by}"))
             if name == "stop":
                 self.stopped_at = self.stopped_at or time.monotonic()
             if name == "estop":  # it stays latched even if the robot never answers
-                self._latch(str(details["reason"]))
+                self._latch(command.reason)
             refusal = answer.result(_CONFIRM_SEC)
         except concurrent.futures.TimeoutError:
             raise RequestError(
@@ -134,12 +138,12 @@ class RunController:
             config, changed = changes.apply(self.config, wanted, self._learns)
             if changed:
                 record = {"time": stamp(), "by": by, **self._last, "changed": changed}
-                append_line(self.run.changes_file, {"format": changes.FORMAT, **record})
+                append_line(self.run.changes_file, CHANGE, record)
                 if self._learns:
                     self.run.write_config(config)
                 self.config = config
-                self.send({"order": "settings", "config": config.to_message()})
-                self._emit({"notice": f"changed by {by}: {changes.listed(changed)}"})
+                self.send(RunCommand("settings", config=config.to_message()))
+                self._emit(events.Notice(f"changed by {by}: {changes.listed(changed)}"))
         return {"changed": changed}
 
     def status(self) -> Message:
@@ -170,67 +174,61 @@ class RunController:
         """Promote or pin a version, roll back, or unpin. Robots follow at their next episode."""
         registry = self.run.registry()
         getattr(registry, action)(*[version] * (version is not None), by, note)
-        self._emit({"notice": f"version {registry.current} is current, by {by}"})
+        self._emit(events.Notice(f"version {registry.current} is current, by {by}"))
         return registry.slots()
 
-    def note(self, event: Message) -> None:
-        self._stats.note(event)
-        if "state" in event:
-            self._enter(event)
-        elif event.get("robot_state") in ("waiting", "judging", "halted"):
-            what, _, command = _NEXT[event["robot_state"]]
-            how = f"smoothrl {command} {self._quoted} --robot {shlex.quote(event['robot'])}"
-            self._emit({"prompt": f"{event['robot']}: {what} run '{how}'"})
-        elif "config" in event:
-            self.config = Config.model_validate(event["config"])
-        elif "accepted" in event:
-            self.is_accepted = True
-            if self.url:
-                keys = "; the space bar is an emergency stop" * self.has_keys
-                self._emit({"notice": f"dashboard and control API: {self.url}{keys}"})
-        with self._guard:
-            self._outcomes.extend(sole_verdict(event))
-            if "heartbeat" in event:
+    def log(self, event: events.Event) -> None:
+        self._stats.log(event)
+        match event:
+            case events.StateChanged():
+                self._enter(event)
+            case signals.AgentStateChanged(name, "waiting" | "judging" | "halted" as state):
+                what, _, command = _NEXT[state]
+                how = f"smoothrl {command} {self.run.quoted} --robot {shlex.quote(name)}"
+                self._emit(events.Prompt(f"{name}: {what} run '{how}'"))
+            case signals.ConfigChanged(config):
+                self.config = Config.model_validate(config)
+            case signals.Accepted() | signals.RobotReady():
+                self.is_accepted = True
+                if self.url:
+                    keys = "; the space bar is an emergency stop" * self.has_keys
+                    self._emit(events.Notice(f"dashboard and control API: {self.url}{keys}"))
+            case _:
+                with self._guard:
+                    self._count(event)
+
+    def _count(self, event: events.Event) -> None:
+        match event:
+            case signals.Heartbeat():
                 self._heard_at = time.monotonic()
-            elif "ack" in event and (answer := self._pending.get(event["ack"])):
-                answer.set_result(event["refusal"])
-            elif "learner" in event:
-                self._counts["stale_episodes"] = event["learner"]["stale_episodes"]
-            elif "role" in event:
-                self._roles[event["role"]] = event["is"]
-            elif "alert" in event:
-                self._alerts.append({"time": round(time.time(), 3), "text": event["alert"]})
-            elif "digest" in event:
-                summary = EpisodeSummary(**event["digest"])
-                self._last = {
-                    "phase": event["phase"],
-                    "episode": summary.index,
-                    "version": summary.version,
-                }
-                self._counts.update(
-                    {name: getattr(summary, name) for name in COUNTS}, episodes=summary.is_trial
-                )
-                self._outcomes.extend([summary.success] * (summary.is_trial and summary.is_judged))
+            case signals.Ack(number, refusal) if number in self._pending:
+                self._pending[number].set_result(refusal)
+            case signals.RoleChanged(role, state):
+                self._roles[role] = state
+            case events.LearnerUpdated():
+                self._counts["stale_episodes"] = event.stale_episodes
+            case events.Alert(text):
+                self._alerts.append({"time": round(time.time(), 3), "text": text})
+            case events.EpisodeScored(_, score):
+                self._outcomes.extend(score.sole_verdict)
+            case events.EpisodeEnded(phase, ended):
+                self._last = {"phase": phase, "episode": ended.index, "version": ended.version}
+                self._counts.update({n: getattr(ended, n) for n in COUNTS}, episodes=ended.is_trial)
+                self._outcomes.extend([ended.success] * (ended.is_trial and ended.is_judged))
 
-    def _enter(self, event: Message) -> None:
-        before, self._state = self._state["state"], event
-        if event["state"] == "estopped":
-            self._latch(event["reason"].removeprefix("emergency stop: "))
-        if event["state"] in _NEXT and event["state"] != before:
-            what, key, command = _NEXT[event["state"]]
-            ways = [key] * self.has_keys + [f"run 'smoothrl {command} {self._quoted}'"] * bool(
-                self.url
-            )
-            if ways:
-                self._emit({"prompt": f"{what} {' or '.join(ways)}"})
-
-    @property
-    def _quoted(self) -> str:
-        return shlex.quote(str(self.run.path))
+    def _enter(self, event: events.StateChanged) -> None:
+        before, self._state = self._state["state"], {"state": event.state, "reason": event.reason}
+        if event.state == "estopped":
+            self._latch((event.reason or "").removeprefix("emergency stop: "))
+        if event.state in _NEXT and event.state != before:
+            what, key, command = _NEXT[event.state]
+            typed = f"run 'smoothrl {command} {self.run.quoted}'"
+            if ways := [key] * self.has_keys + [typed] * bool(self.url):
+                self._emit(events.Prompt(f"{what} {' or '.join(ways)}"))
 
     def _latch(self, reason: str) -> None:
         try:
             if self.latches:
                 latch.engage(self.run.path, reason)
         except SmoothRLError as error:
-            self._emit({"warning": f"the emergency stop will not outlast this run: {error}"})
+            self._emit(events.Warning(f"the emergency stop will not outlast this run: {error}"))

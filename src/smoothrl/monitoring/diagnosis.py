@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+from smoothrl.algorithms.algorithm import Algorithm
+from smoothrl.algorithms.table import find_algorithm
 from smoothrl.core.config import Config
 from smoothrl.core.protocols import Message
 from smoothrl.monitoring.summary import wilson_interval
@@ -10,18 +12,17 @@ from smoothrl.monitoring.summary import wilson_interval
 _LATE, _MISSED = 0.05, 0.01  # the shares of chunks and of ticks that count as trouble
 _WRECKED = 0.6  # of the base's success
 _AT_BOUND, _GOOD = 0.3, 0.9  # a share of frames, and the success from which it does not matter
-_LIGHTER = {"ppo": "epochs", "dqn": "updates_per_step"}
 
 
 def diagnose(figures: Message | None, config: Config) -> Message | None:
-    """From a meter's figures to a `stage` and a `text`. The stage is None if all keep up.
+    """From RunStats's figures to a `stage` and a `text`. The stage is None if all keep up.
 
     The text ends with the sentences of `learning`, which say what holds the head back.
     """
     if figures is None:
         return None
     speed = _bottleneck(figures, config)
-    learning = list(_learning(figures, config)) if config.train.corrects else []
+    learning = list(_learning(figures, config)) if _algorithm(config).corrects else []
     return speed | {"text": " ".join([speed["text"], *learning]), "learning": learning}
 
 
@@ -35,7 +36,7 @@ def _learning(figures: Message, config: Config) -> Iterator[str]:
             fixes = []
             if noise := config.train.noise.start:
                 fixes += ["lower train.residual_bound", f"set train.noise.start={noise / 2:.2g}"]
-            if config.train.algorithm == "residual" and config.model.candidates != 1:
+            if _algorithm(config).head.takes_candidates and config.model.candidates != 1:
                 fixes.append("if the head chooses among samples, set model.candidates=1")
             advice = ", or ".join(fixes) or "see whether the scene has changed"
             yield (
@@ -156,12 +157,16 @@ def _budget(frames: int, config: Config) -> str:
     stride = max(frames, config.timing.frames.stride)
     stated = f" timing.stride={stride}" * (config.timing.stride is not None and stride == frames)
     rows = f" (with chunks of {frames + stride} rows or more)"
-    return f"timing.budget={frames}{stated}{rows * config.train.corrects}"
+    return f"timing.budget={frames}{stated}{rows * _algorithm(config).corrects}"
 
 
 def _lighten(config: Config) -> str:
-    key = _LIGHTER.get(config.train.algorithm, "updates_per_episode")
+    key = _algorithm(config).effort_key
     return f"lower train.{key}, or give it a faster train.device"
+
+
+def _algorithm(config: Config) -> Algorithm:
+    return find_algorithm(config.train.algorithm)
 
 
 def _ms(duration_ms: float) -> str:

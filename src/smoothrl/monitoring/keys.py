@@ -7,28 +7,28 @@ import sys
 import termios
 import threading
 import tty
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from smoothrl.core import events
 from smoothrl.core.errors import SmoothRLError
-from smoothrl.core.protocols import Message
+from smoothrl.core.events import Emit
+from smoothrl.core.signals import RunCommand
 from smoothrl.monitoring.controller import RunController
 
-_COMMANDS: dict[str, tuple[str, Message]] = {
-    " ": ("estop", {"reason": "the space bar was pressed"}),
-    "X": ("reset", {}),
-    "\n": ("ready", {}),
-    "s": ("verdict", {"verdict": "success"}),
-    "f": ("verdict", {"verdict": "failure"}),
-    "d": ("verdict", {"verdict": "discard"}),
-    "p": ("pause", {"reason": "the operator paused it", "now": False}),
-    "P": ("pause", {"reason": "the operator paused it", "now": True}),
-    "r": ("resume", {}),
-    "q": ("stop", {}),
+_COMMANDS = {
+    " ": RunCommand("estop", reason="the space bar was pressed"),
+    "X": RunCommand("reset"),
+    "\n": RunCommand("ready"),
+    **{word[0]: RunCommand("verdict", verdict=word) for word in ("success", "failure", "discard")},
+    "p": RunCommand("pause", reason="the operator paused it"),
+    "P": RunCommand("pause", reason="the operator paused it", now=True),
+    "r": RunCommand("resume"),
+    "q": RunCommand("stop"),
 }
 
 
 @contextlib.contextmanager
-def listening(controller: RunController, emit: Callable[[Message], None]) -> Iterator[bool]:
+def listening(controller: RunController, emit: Emit) -> Iterator[bool]:
     """Yields whether there is a terminal to listen to."""
     try:
         terminal = sys.stdin.fileno()
@@ -40,11 +40,11 @@ def listening(controller: RunController, emit: Callable[[Message], None]) -> Ite
         return
     over = threading.Event()
 
-    def give(name: str, details: Message) -> None:
+    def give(command: RunCommand) -> None:
         try:
-            controller.command("key", name, **details)
+            controller.command("key", command)
         except SmoothRLError as error:
-            emit({"warning": str(error)})
+            emit(events.Warning(str(error)))
 
     def listen() -> None:
         with contextlib.suppress(OSError):
@@ -57,11 +57,11 @@ def listening(controller: RunController, emit: Callable[[Message], None]) -> Ite
                 # Several at once are an arrow key or a paste, in which only a stop counts.
                 if command := _COMMANDS.get(" " if " " in typed else typed):
                     # An order that waits for its answer must not delay an emergency stop.
-                    threading.Thread(target=give, args=command, daemon=True).start()
+                    threading.Thread(target=give, args=[command], daemon=True).start()
                 elif (
                     len(set(typed)) == 1 and controller.config.intervention.is_device
                 ):  # a held key
-                    controller.send({"order": "key", "key": typed[0]})
+                    controller.send(RunCommand("key", key=typed[0]))
 
     tty.setcbreak(terminal)
     mode = termios.tcgetattr(terminal)

@@ -5,12 +5,18 @@ import logging
 import traceback
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
-from types import TracebackType
+from typing import Any
 
+from smoothrl.core import events
 from smoothrl.core.config import LoggingConfig
-from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError, Quit
-from smoothrl.core.protocols import Message
+
+_KINDS: dict[type, str] = {
+    events.Warning: "warning",
+    events.Alert: "alert",
+    events.Notice: "notice",
+    events.CommandGiven: "ordered",
+}
 
 
 class _Handler(RotatingFileHandler):
@@ -18,7 +24,7 @@ class _Handler(RotatingFileHandler):
         """A full disk is reported by those who cannot do without it."""
 
 
-class RunLog:
+class RunLog(events.Logger):
     def __init__(self, path: Path, config: LoggingConfig) -> None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,26 +36,24 @@ class RunLog:
             ) from None
         self._handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
 
-    def note(self, event: Message) -> None:
-        if kind := next((k for k in ("warning", "alert", "notice", "ordered") if k in event), None):
-            self._write(f"{kind}: {event[kind]}\n{event.get('traceback', '')}".rstrip())
-        elif "state" in event:
-            self._write(": ".join(filter(None, ("state", event["state"], event["reason"]))))
-        elif "digest" in event:
-            summary = EpisodeSummary(**event["digest"])
+    def log(self, event: events.Event) -> None:
+        if isinstance(event, events.Text) and (kind := _KINDS.get(type(event))):
+            self._write(f"{kind}: {event.text}\n{getattr(event, 'traceback', '')}".rstrip())
+        elif isinstance(event, events.StateChanged):
+            self._write(": ".join(filter(None, ("state", event.state, event.reason))))
+        elif isinstance(event, events.EpisodeEnded):
+            ended = event.summary
             self._write(
-                f"{event['phase']} episode={summary.index} version={summary.version} "
-                f"ending={summary.ending} "
-                f"success={summary.success} ticks={summary.ticks} missed={summary.missed_ticks} "
-                f"starved={summary.starved_ticks} late={summary.late_chunks} "
-                f"refused={summary.refused_chunks}{f' robot={summary.robot}' * bool(summary.robot)}"
+                f"{event.phase} episode={ended.index} version={ended.version} "
+                f"ending={ended.ending} success={ended.success} ticks={ended.ticks} "
+                f"missed={ended.missed_ticks} starved={ended.starved_ticks} "
+                f"late={ended.late_chunks} refused={ended.refused_chunks}"
+                + f" robot={ended.robot}"
+                * bool(ended.robot)
             )
 
-    def __enter__(self) -> "RunLog":
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        failure = None if isinstance(error, Quit) else error
+    def __exit__(self, *raised: Any) -> None:
+        failure = None if isinstance(raised[1], Quit) else raised[1]
         self._write("".join(traceback.format_exception(failure)).rstrip() if failure else "done")
         with contextlib.suppress(OSError):
             self._handler.close()

@@ -11,10 +11,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from smoothrl.core.config import Config
+from smoothrl.core import events
+from smoothrl.core.config import TrainConfig
 from smoothrl.core.episode_summary import EpisodeSummary
-from smoothrl.core.protocols import Message
-from smoothrl.core.score import sole_verdict
+from smoothrl.core.signals import Accepted
 from smoothrl.storage.run_folder import RunFolder
 
 _WINDOW = 50  # the episodes over which success is shown while training
@@ -33,13 +33,12 @@ class Plan:
     phases: tuple[str, ...] = ("trials",)
 
     @classmethod
-    def of_training(cls, config: Config, run: RunFolder) -> "Plan":
-        train = config.train
+    def of_training(cls, train: TrainConfig, trials: int, run: RunFolder) -> "Plan":
         trained = [summary for summary in run.training.summaries() if not summary.inherited]
         base = run.evaluation(0).summaries()
         frames = train.total_timesteps
         return cls(
-            trials=config.eval.episodes,
+            trials=trials,
             training=None if frames else train.warmup_episodes + train.episodes,
             warmup=train.warmup_episodes,
             ticks_left=frames - sum(summary.ticks for summary in trained) if frames else None,
@@ -51,11 +50,11 @@ class Plan:
         return self.training if phase == "train" else self.trials
 
 
-class Progress:
+class Progress(events.Logger):
     def __init__(self, plan: Plan, shown: bool) -> None:
         self._plan = plan
         self._console = Console(stderr=True, highlight=False)
-        self._shown = shown
+        self._shown, self._printed = shown, (events.Prompt, *[events.Notice] * shown)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._done = dict.fromkeys(plan.phases, 0) | plan.done
         self._phase = ""
@@ -72,32 +71,34 @@ class Progress:
             self._live.start(refresh=True)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._live.stop()
         self._end_phase()
 
-    def note(self, event: Message) -> None:
-        if "warning" in event:
-            self._console.print(Text(f"warning: {event['warning']}", "yellow"), soft_wrap=True)
-        elif "alert" in event:
-            self._console.print(Text(f"alert: {event['alert']}", "bold red"), soft_wrap=True)
-        elif "prompt" in event or ("notice" in event and self._shown):
-            self._console.print(Text(event.get("prompt") or event["notice"]), soft_wrap=True)
-        if (inherited := event.get("inherited")) and self._plan.training:
-            skipped = min(inherited, self._plan.warmup)
-            plan = self._plan
-            self._plan = replace(
-                plan, training=self._plan.training - skipped, warmup=plan.warmup - skipped
-            )
-        self._outcomes.extend(sole_verdict(event))
-        if "digest" not in event:
-            return
-        summary, now = EpisodeSummary(**event["digest"]), time.monotonic()
+    def log(self, event: events.Event) -> None:
+        match event:
+            case events.Warning(text):
+                self._console.print(Text(f"warning: {text}", "yellow"), soft_wrap=True)
+            case events.Alert(text):
+                self._console.print(Text(f"alert: {text}", "bold red"), soft_wrap=True)
+            case events.Text(text) if isinstance(event, self._printed):
+                self._console.print(Text(text), soft_wrap=True)
+            case Accepted(inherited) if training := self._plan.training:
+                skipped, plan = min(inherited, self._plan.warmup), self._plan
+                self._plan = replace(
+                    plan, training=training - skipped, warmup=plan.warmup - skipped
+                )
+            case events.EpisodeScored(_, score):
+                self._outcomes.extend(score.sole_verdict)
+            case events.EpisodeEnded(phase, summary):
+                self._add(phase, summary, time.monotonic())
+
+    def _add(self, phase: str, summary: EpisodeSummary, now: float) -> None:
         if not (summary.is_trial or summary.ending == "shadow"):
             return
-        if event["phase"] != self._phase:
+        if phase != self._phase:
             self._end_phase()
-            self._phase = event["phase"]
+            self._phase = phase
             self._outcomes = deque(maxlen=_WINDOW if self._phase == "train" else None)
             self._returns = deque(maxlen=self._outcomes.maxlen or 10_000)
         self._done[self._phase] += 1

@@ -57,6 +57,7 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
     )
     return environment.get_template("report.html.jinja").render(
         config=config,
+        corrects=not spec or spec.corrects,
         timing=config.timing.frames,
         config_text=_SECRET.sub(r"\1 (hidden)", run.config_file.read_text(encoding="utf-8")),
         summary=summary,

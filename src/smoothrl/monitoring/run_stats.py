@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 from statistics import fmean
 
+from smoothrl.core import events
 from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.histogram import quantiles_ms
 from smoothrl.core.protocols import Message
@@ -26,30 +27,23 @@ class _Mark:
     staleness: int
 
 
-class RunStats:
+class RunStats(events.Logger):
     """It looks at the last so many episodes, which are those of training if there were any."""
 
     def __init__(self, episodes: int = RECENT) -> None:
         self._marks: deque[_Mark] = deque(maxlen=episodes)
-        self._learner: Message = {
-            "busy_sec": 0.0,
-            "updates": 0,
-            "learned": 0,
-            "replay": 0,
-            "version": 0,
-        }
+        self._learner = events.LearnerUpdated(0, 0, 0, 0, 0, {}, 0.0)
         self._busy_sec, self._recorded = 0.0, 0
         self._phase = ""
         self._outcomes = {"base": [0, 0], "warmup": [0, 0]}  # successes, and trials
         self._guard = threading.Lock()
 
-    def note(self, event: Message) -> None:
+    def log(self, event: events.Event) -> None:
         with self._guard:
-            if "learner" in event:
-                self._learner = event["learner"]
-                self._busy_sec += event["learner"]["busy_sec"]
-            elif "digest" in event:
-                self._add(EpisodeSummary(**event["digest"]), event["phase"])
+            if isinstance(event, events.LearnerUpdated):
+                self._learner, self._busy_sec = event, self._busy_sec + event.busy_sec
+            elif isinstance(event, events.EpisodeEnded):
+                self._add(event.summary, event.phase)
 
     def count(self, summary: EpisodeSummary, phase: str) -> None:
         """Toward the success of the base or of the warm-up, which a resumed run has had already."""
@@ -62,7 +56,7 @@ class RunStats:
         """None before the first episode."""
         with self._guard:
             marks, learner, busy_sec = list(self._marks), self._learner, self._busy_sec
-            backlog = max(0, self._recorded - learner["learned"])
+            backlog = max(0, self._recorded - learner.learned)
         if not marks:
             return None
         summaries, first, last = [mark.summary for mark in marks], marks[0], marks[-1]
@@ -93,16 +87,16 @@ class RunStats:
             "lateness_ms": quantiles_ms(summary.lateness_us for summary in summaries),
             "batch_size": total("batched") / max(1, total("decisions")),
             "frames_per_sec": (total("ticks") - first.summary.ticks) / span_sec,
-            "updates_per_sec": (learner["updates"] - first.updates) / span_sec,
+            "updates_per_sec": (learner.updates - first.updates) / span_sec,
             "learner_idle": max(0.0, 1 - (busy_sec - first.busy_sec) / span_sec)
             if backlog < 3
             else 0.0,
             "backlog": backlog,
             "mean_backlog": fmean(mark.backlog for mark in marks),
-            "replay": learner["replay"] or 0,
+            "replay": learner.replay,
             "staleness": fmean(mark.staleness for mark in marks),
             **dict.fromkeys(UPDATE_FIGURES),
-            **learner.get("update", {}),
+            **{name: value for name, value in learner.metrics.items() if name in UPDATE_FIGURES},
             **{name: tuple(counts) for name, counts in self._outcomes.items()},
             "robots": len({summary.robot for summary in summaries}),
         }
@@ -117,8 +111,8 @@ class RunStats:
                 self._marks.clear()
             self._recorded = summary.index + 1
         learner, is_training = self._learner, phase == "train"
-        backlog = max(0, summary.index - learner["learned"]) * is_training
-        staleness = max(0, learner["version"] - summary.version) * is_training
+        backlog = max(0, summary.index - learner.learned) * is_training
+        staleness = max(0, learner.version - summary.version) * is_training
         self._marks.append(
-            _Mark(summary, time.monotonic(), self._busy_sec, learner["updates"], backlog, staleness)
+            _Mark(summary, time.monotonic(), self._busy_sec, learner.updates, backlog, staleness)
         )

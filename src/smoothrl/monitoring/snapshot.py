@@ -1,33 +1,37 @@
 """The status of a run that does not listen, in a file of its folder."""
 
 import contextlib
-import json
 import time
 from collections.abc import Callable
 
+from smoothrl.core import events
+from smoothrl.core.errors import NewerFormat
 from smoothrl.core.protocols import Message
 from smoothrl.storage import latch
+from smoothrl.storage.files import dumped, read_record
 from smoothrl.storage.run_folder import RunFolder
-
-FORMAT = 1
+from smoothrl.storage.schemas import STATUS
 
 _EVERY_SEC = 1.0
 _DEAF = "on the virtual clock, where it takes no orders"
 
 
-class Snapshots:
+class StatusFile(events.Logger):
     """The file means something only while the folder is in use, so it need not outlast a crash."""
 
     def __init__(self, run: RunFolder, status: Callable[[], Message]) -> None:
         self._file, self._status, self._written_at = run.status_file, status, 0.0
         self.close()
 
-    def note(self, event: Message) -> None:
-        if "digest" in event and time.monotonic() - self._written_at >= _EVERY_SEC:
+    def log(self, event: events.Event) -> None:
+        if (
+            isinstance(event, events.EpisodeEnded)
+            and time.monotonic() - self._written_at >= _EVERY_SEC
+        ):
             self._written_at, partial = time.monotonic(), self._file.with_suffix(".partial")
-            status = {"format": FORMAT, **self._status(), "state": "running", "reason": _DEAF}
+            status = {**self._status(), "state": "running", "reason": _DEAF}
             with contextlib.suppress(OSError):
-                partial.write_text(json.dumps(status))
+                partial.write_bytes(dumped(STATUS, STATUS.write(status)))
                 partial.replace(self._file)
 
     def close(self) -> None:
@@ -38,13 +42,12 @@ class Snapshots:
 def status_on_disk(run: RunFolder) -> Message:
     """Once it has `ended`, `outcome` is the summary's status, or None if there is no summary."""
     status: Message = {"state": "starting", "reason": None, "folder": str(run.path)}
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+    with contextlib.suppress(OSError, ValueError, KeyError, NewerFormat):
         if run.is_in_use():
-            if (stored := json.loads(run.status_file.read_bytes())).pop("format") == FORMAT:
-                status = stored | {"folder": status["folder"]}
+            status = read_record(run.status_file, STATUS) | {"folder": status["folder"]}
         else:
             status |= {"state": "ended", "outcome": None}
-            summary = json.loads(run.summary_file.read_bytes())
+            summary = run.result()
             status |= {"outcome": summary["status"], "diagnosis": summary["diagnosis"]}
             if summary["status"] != "done":
                 status["reason"] = summary["reason"] or f"training was {summary['status']}"

@@ -9,8 +9,6 @@ from smoothrl.core.protocols import Message
 from smoothrl.core.score import agreement
 from smoothrl.storage.run_folder import RunFolder
 
-FORMAT = 1
-
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     """The 95% interval of a success rate, which stays sensible at 0% and 100%."""
@@ -57,7 +55,6 @@ def summarise_run(
     ]
     scores = [s for d in training if d.is_trial and (s := run.training.score(d.index))]
     return {
-        "format": FORMAT,
         "status": status,
         "reason": reason,
         "episodes": sum(summary.is_trial for summary in training),

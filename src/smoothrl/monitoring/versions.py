@@ -25,7 +25,6 @@ def list_versions(run: RunFolder) -> Message:
     records: dict[int, Message] = {0: {"version": 0, "fate": None}}
     history = []
     for event in registry.events():
-        del event["format"]
         if event["action"] == "publish":
             del event["action"]
             records[event["version"]] = event | {"fate": None if event.pop("to") else "rejected"}

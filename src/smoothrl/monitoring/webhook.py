@@ -5,9 +5,9 @@ import queue
 import threading
 import time
 import urllib.request
-from collections.abc import Callable
 from urllib.parse import urlsplit
 
+from smoothrl.core import events
 from smoothrl.core.protocols import Message
 from smoothrl.transport.access import is_loopback
 
@@ -17,10 +17,10 @@ _FLUSH_SEC = 2.0
 _BACKLOG = 100
 
 
-class Webhook:
+class Webhook(events.Logger):
     """Without an address it does nothing. The address is often a secret, so no message has it."""
 
-    def __init__(self, url: str | None, run: str, log: Callable[[Message], None]) -> None:
+    def __init__(self, url: str | None, run: str, log: events.Emit) -> None:
         self._url, self._run, self._log = url, run, log
         self._queue: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self._closing = threading.Event()
@@ -31,15 +31,15 @@ class Webhook:
             self._thread.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._url:
             self._closing.set()
             self._queue.put(None)
             self._thread.join(_FLUSH_SEC)
 
-    def note(self, event: Message) -> None:
-        if self._url and "alert" in event:
-            text = event["alert"]
+    def log(self, event: events.Event) -> None:
+        if self._url and isinstance(event, events.Alert):
+            text = event.text
             body = {
                 "text": f"{self._run}: {text}",
                 "run": self._run,
@@ -62,5 +62,7 @@ class Webhook:
                     break
                 except Exception as error:
                     if not pause_sec:
-                        self._log({"warning": f"monitors.webhook did not take an alert: {error}"})
+                        self._log(
+                            events.Warning(f"monitors.webhook did not take an alert: {error}")
+                        )
                     self._closing.wait(pause_sec)

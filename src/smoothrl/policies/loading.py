@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from smoothrl.core import imports
-from smoothrl.core.config import Config, ModelConfig
+from smoothrl.core.config import AsyncConfig, ModelConfig
 from smoothrl.core.errors import InputError, describe
 from smoothrl.core.tasks import TASKS
 from smoothrl.policies.failover import Failover
@@ -59,8 +59,8 @@ def backend_of(model: ModelConfig) -> str:
     )
 
 
-def load_base(config: Config, say: Say) -> Any:
-    model, backend = config.model, backend_of(config.model)
+def load_base(model: ModelConfig, timeouts: AsyncConfig, say: Say) -> Any:
+    backend = backend_of(model)
     if backend == "none":
         return NoBase()
     if backend in ("openai", "transformers"):
@@ -73,13 +73,12 @@ def load_base(config: Config, say: Say) -> Any:
     if backend == "openpi":
         if model.precision != "fp32":
             raise InputError("a server's precision is its own; set it there, and use fp32 here")
-        return (Failover if model.standby else RemoteBase)(model, config.async_, say)
+        return (Failover if model.standby else RemoteBase)(model, timeouts, say)
     if backend == "run":
         raise InputError(
             f"model.path: {model.path} is a run folder, whose chunks are corrected already; "
             "continue it with train --resume, or use eval, run or serve"
         )
-    imports.search_first(config.python_path)
     if backend == "lerobot":
         from smoothrl.policies.lerobot import LeRobotBase
 
@@ -87,7 +86,7 @@ def load_base(config: Config, say: Say) -> Any:
     if backend == "folder":
         return make_base(_loader_in(Path(model.path)), model, folder=Path(model.path))
     target = _BASES.get(model.path, model.path)
-    return make_base(imports.find(target, "model.path", config.python_path), model)
+    return make_base(imports.find(target, "model.path"), model)
 
 
 def make_base(factory: Callable[..., Any], model: ModelConfig, **given: Any) -> Any:

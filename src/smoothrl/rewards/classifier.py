@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from smoothrl.core.errors import InputError
 from smoothrl.core.images import Pixels
 from smoothrl.core.protocols import Array, Mask
-from smoothrl.core.score import CLASSIFIER, CLASSIFIER_FORMAT
 from smoothrl.policies.encoder import FrozenEncoder
 from smoothrl.storage.files import read_tensors, write_tensors
+from smoothrl.storage.schemas import CLASSIFIER
 
 FOLDS = 5
 
@@ -31,13 +31,13 @@ class Classifier:
 
     @classmethod
     def load(cls, path: Path) -> "Classifier":
-        tensors, about = read_tensors(path, CLASSIFIER, CLASSIFIER_FORMAT)
+        tensors, about = read_tensors(path, CLASSIFIER)
         classifier = cls(**about)
         classifier._tensors = tensors
         return classifier
 
     def save(self, path: Path) -> None:
-        write_tensors(path, CLASSIFIER, CLASSIFIER_FORMAT, self._tensors, self._about)
+        write_tensors(path, CLASSIFIER, self._tensors, self._about)
 
     def __call__(self, pictures: Mapping[str, Pixels]) -> float:
         """The probability of success."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from smoothrl.core.config import Config
+from smoothrl.core.config import RewardModelConfig
 from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
@@ -41,12 +41,12 @@ def train_classifier(
     return agreement(Score(0, verdict, float(verdict), truth) for verdict, truth in held_out)
 
 
-def measure(run: RunFolder, config: Config, count: int) -> Message:
+def measure(run: RunFolder, config: RewardModelConfig, task: str | None, count: int) -> Message:
     """Nothing is stored."""
-    if not config.reward_model.path:
+    if not config.path:
         raise InputError("name the model to test, as reward_model.path=MODEL")
     episodes = _labelled([run], count)
-    first, scorer = next(episodes), Scorer(config, lambda _: None)
+    first, scorer = next(episodes), Scorer(config, task, lambda _: None)
     scores = [scorer.ask(episode) for episode in itertools.chain([first], episodes)]
     if all(score.note for score in scores):
         raise InputError(f"the reward model scored no episode: {scores[0].note}")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from smoothrl.core import imports
-from smoothrl.core.config import Config
+from smoothrl.core.config import RewardModelConfig
 from smoothrl.core.errors import InputError, Unavailable
 from smoothrl.core.images import Pixels, to_rgb
 from smoothrl.policies.chat import open_chat
@@ -21,20 +21,20 @@ _KEY = "reward_model.path"
 _MAX_TOKENS = 4
 
 
-def load_reward_model(config: Config) -> RewardModel:
-    path = config.reward_model.path or ""
+def load_reward_model(config: RewardModelConfig, task: str | None) -> RewardModel:
+    """`task` is the robot's prompt."""
+    path = config.path or ""
     if path.endswith(".safetensors"):
         return Classifier.load(Path(path))
     if ":" in path and "/" not in path:
-        return imports.find(path, _KEY, config.python_path)
-    return Question(config)
+        return imports.find(path, _KEY)
+    return Question(config, task)
 
 
 class Question:
     """A vision-language model, asked for a yes or a no."""
 
-    def __init__(self, config: Config) -> None:
-        stated, task = config.reward_model, config.environment.prompt
+    def __init__(self, stated: RewardModelConfig, task: str | None) -> None:
         if not (stated.question or task):
             raise InputError("reward_model.question must say what to ask, such as 'Is the lid on?'")
         question = stated.question or f"A robot was told: {task}. Has it done that?"

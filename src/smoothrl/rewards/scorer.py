@@ -2,14 +2,15 @@
 
 import concurrent.futures
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from smoothrl.core.config import Config
+from smoothrl.core import events
+from smoothrl.core.config import RewardModelConfig
 from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.errors import InputError, NewerFormat, SmoothRLError, Unavailable, describe
-from smoothrl.core.protocols import Message
+from smoothrl.core.events import Emit
 from smoothrl.core.score import Score
 from smoothrl.rewards.models import load_reward_model
 from smoothrl.storage.recordings import Recordings
@@ -20,9 +21,9 @@ _MAX_OVERDUE = 4  # calls that ran out of time and have still not returned
 class Scorer:
     """It reads recordings and writes scores beside them, so the robot never meets it."""
 
-    def __init__(self, config: Config, emit: Callable[[Message], None]) -> None:
-        self._config, self._emit = config.reward_model, emit
-        self._model = load_reward_model(config)
+    def __init__(self, config: RewardModelConfig, task: str | None, emit: Emit) -> None:
+        self._config, self._emit = config, emit
+        self._model = load_reward_model(config, task)
         self._checked: dict[str, int] = {}
         self._calls: list[threading.Thread] = []
 
@@ -65,10 +66,10 @@ class Scorer:
             score = self.ask(episode)
         recordings.add_score(index, score)
         if is_trial:
-            self._emit({"score": vars(score), "recordings": recordings.folder.name})
+            self._emit(events.EpisodeScored(recordings.folder.name, score))
         if score.note:
             where = f"episode {index} of {recordings.folder.name}"
-            self._emit({"warning": f"the reward model left {where} unscored: {score.note}"})
+            self._emit(events.Warning(f"the reward model left {where} unscored: {score.note}"))
 
     def _in_time(self, pictures: Mapping[str, Any]) -> float:
         """Each call has its own answer, so one that comes late reaches no other episode."""

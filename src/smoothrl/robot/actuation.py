@@ -10,7 +10,7 @@ import numpy as np
 from smoothrl.control.fallback import Fallback, Mode
 from smoothrl.control.safety_filter import Motion, SafetyFilter
 from smoothrl.core import imports
-from smoothrl.core.config import Config
+from smoothrl.core.config import LocalConfig
 from smoothrl.core.episode import Controller
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Clock
@@ -33,15 +33,15 @@ class Sent:
     rows: Array | None = None  # (steps, A), from a local policy
 
 
-class Direct:
+class Actuator:
     """One command a frame."""
 
     def __init__(
-        self, config: Config, driver: Driver, clock: Clock, on_tick: Callable[[int], None]
+        self, period_ns: int, driver: Driver, clock: Clock, on_tick: Callable[[int], None]
     ) -> None:
         """`on_tick` is told how late each command is, and raises if it must not be sent."""
         self._driver, self._clock, self._on_tick = driver, clock, on_tick
-        self.period_ns = int(SECOND_NS / config.timing.control_hz / config.steps_per_frame)
+        self.period_ns = period_ns
 
     def reset(self) -> None:
         pass
@@ -62,24 +62,23 @@ class Direct:
         return Sent(step, mode, sent_ns, lateness_ns, *took_ns, lateness_ns * is_missed, is_missed)
 
 
-class ThroughLocal(Direct):
-    """The local policy carries out each command, or acts alone. A gate checks every step."""
+class LocalActuator(Actuator):
+    """The local policy carries out each command, or acts alone. A safety filter checks every step."""
 
     def __init__(
         self,
-        config: Config,
+        local: LocalConfig,
+        control_hz: float,
         driver: Driver,
         clock: Clock,
         on_tick: Callable[[int], None],
         safety_filter: SafetyFilter,
     ) -> None:
-        super().__init__(config, driver, clock, on_tick)
+        self._steps = local.steps_per_frame(control_hz)
+        super().__init__(int(SECOND_NS / control_hz / self._steps), driver, clock, on_tick)
         if driver.is_discrete:
             raise InputError("local.policy needs a robot whose actions are a Box; leave it out")
-        local, self._steps = config.local, config.steps_per_frame
-        self._policy: Any = imports.build(
-            local.policy or "", local.kwargs, "local.policy", config.python_path
-        )
+        self._policy: Any = imports.build(local.policy or "", local.kwargs, "local.policy")
         if not callable(getattr(self._policy, "act", None)):
             raise InputError(
                 f"local.policy gave a {type(self._policy).__name__}, which has no method "
@@ -91,7 +90,7 @@ class ThroughLocal(Direct):
             max_step=safety_filter.max_step / steps,
             max_accel=safety_filter.max_accel / steps**2,
         )
-        self._fallback = Fallback(local, config.timing.control_hz, self._steps)
+        self._fallback = Fallback(local, control_hz, self._steps)
 
     def reset(self) -> None:
         start = self._driver.start

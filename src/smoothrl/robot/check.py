@@ -7,9 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from smoothrl import demos
-from smoothrl.algorithms.direct.spec import DirectSpec
-from smoothrl.algorithms.residual.spec import ResidualSpec
-from smoothrl.control.decisions import fault_in
+from smoothrl.control.answers import fault_in
 from smoothrl.control.safety_filter import SafetyFilter
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
@@ -22,6 +20,7 @@ from smoothrl.robot.preflight import (
     horizon_of,
     out_of_range,
     spec_of,
+    takes_candidates,
     workable_timing,
 )
 from smoothrl.robot.sampling import MARGIN, fitting_candidates, recommended_bound, samples_of
@@ -31,11 +30,10 @@ _CALLS = (5, 40)  # the fewest and the most, around this much time:
 _DURATION_NS = 8 * SECOND_NS
 
 
-def check(
-    loop: ControlLoop, driver: ShadowDriver, safety_filter: SafetyFilter, config: Config
-) -> Message:
+def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
     """`findings` each have a `topic`, a `verdict` (ok, unknown or problem) and a `text`."""
-    check_algorithm(config, safety_filter, learns=False)
+    safety_filter = loop.safety_filter
+    check_algorithm(config.train.algorithm, safety_filter, learns=False)
     loop.reset(0)
     first = loop.probe()
     spec = spec_of(first, config, safety_filter, driver.declared)
@@ -52,7 +50,7 @@ def check(
     note("observation", "ok", f"the robot gives {_listed(forms_of(first.observation))}")
     note("inputs", "ok", f"the base took {_listed(about['sent'])}")
     chunks = f"chunks of {len(answer['actions'])} rows and {len(safety_filter.low)} dimensions"
-    note("actions", "ok", "the head chooses them" if isinstance(spec, DirectSpec) else chunks)
+    note("actions", "ok", chunks if spec.corrects else "the head chooses them")
     for kind in ("action_names", "state_names", "action_units"):
         silent = [
             n for n, side in (("robot", driver.declared), ("base", about)) if kind not in side
@@ -88,7 +86,7 @@ def check(
     if not rows:  # about as many committed rows as there will be
         again = loop.probe()
         rows = min(timing.frames_in(MARGIN * (again.answered_ns - again.asked_ns)), horizon // 2)
-    if isinstance(spec, ResidualSpec):
+    if spec.algorithm and spec.corrects:
         samples = samples_of(loop)
         for finding in _bound(samples, safety_filter, timing, driver.is_blind):
             note(*finding)
@@ -98,7 +96,7 @@ def check(
             for text in demos.doubts(shown, spec):
                 note("demos", "unknown", text)
     committed = safety_filter.clip(np.resize(answer["actions"], (rows, len(safety_filter.low))))
-    is_stated = isinstance(spec, ResidualSpec) and config.model.candidates != "auto"
+    is_stated = takes_candidates(spec) and config.model.candidates != "auto"
     candidates = int(config.model.candidates) if is_stated else 1
     latencies_ns = _measure(loop, committed, candidates)
     latency_ms = {
@@ -114,7 +112,7 @@ def check(
     )
     needed = max(1, timing.frames_in(max(latencies_ns)))
     budget = max(1, min(timing.frames_in(MARGIN * max(latencies_ns)), horizon // 2))
-    if isinstance(spec, ResidualSpec):
+    if takes_candidates(spec):
         note("candidates", *_candidates(loop, config, about, len(samples) > 1, budget))
     if needed > horizon // 2:
         text = (
@@ -173,7 +171,7 @@ def _candidates(
 
     def fitting(budget: int, clock: str = "wall") -> int:
         timing = config.timing.model_copy(update={"budget": budget, "clock": clock})
-        return fitting_candidates(loop, config.model_copy(update={"timing": timing}), about, varies)
+        return fitting_candidates(loop, config.model.candidates, timing, about, varies)
 
     budget, is_auto = config.timing.budget or recommended, config.model.candidates == "auto"
     try:

@@ -1,4 +1,4 @@
-"""What people and monitors have told the robot. Any thread gives orders, and the loop obeys."""
+"""What people and monitors have told the robot. Any thread gives commands, and the loop obeys."""
 
 import time
 from collections import deque
@@ -6,11 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
+from smoothrl.core import events
 from smoothrl.core.config import Config
 from smoothrl.core.episode import Episode
-from smoothrl.core.errors import Halt, Quit, RequestError, SafetyStop
-from smoothrl.core.protocols import Message
+from smoothrl.core.errors import Halt, Quit, RequestError, SafetyStop, SmoothRLError
+from smoothrl.core.events import Emit
 from smoothrl.core.schedule import Assignment
+from smoothrl.core.signals import Ack, RunCommand
 from smoothrl.core.waiting import Condition
 from smoothrl.storage import latch
 
@@ -25,7 +27,7 @@ class CommandState:
     def __init__(
         self,
         config: Config,
-        emit: Callable[[Message], None],
+        emit: Emit,
         can_wait: bool,
         folder: Path | None = None,
         assignments: deque[Assignment] | None = None,
@@ -47,21 +49,29 @@ class CommandState:
         self._end: BaseException | None = None
         self._verdict: str | None = None
         self._is_ready = False
-        self._told: Message = {}
+        self._published: events.StateChanged | None = None
 
-    def give(self, command: Message) -> None:
-        """An order from the launcher. Raises RequestError if it makes no sense just now."""
+    def acknowledge(self, command: RunCommand) -> Ack:
+        """Give it, and say why if it is refused."""
+        try:
+            self.give(command)
+        except SmoothRLError as error:
+            return Ack(command.id or 0, str(error))
+        return Ack(command.id or 0, None)
+
+    def give(self, command: RunCommand) -> None:
+        """From the launcher. Raises RequestError if it makes no sense just now."""
         self.heard_at = time.monotonic()
         with self._changed:
-            match command["order"]:
+            match command.name:
                 case "estop":
-                    self.estop(command["reason"])
+                    self.estop(command.reason)
                 case "reset":
                     self._reset()
                 case "fault":
-                    self.fault(command["reason"], alert=False)
+                    self.fault(command.reason, alert=False)
                 case "pause":
-                    self.pause(command["reason"], command["now"])
+                    self.pause(command.reason, command.now)
                 case "resume":
                     self._refuse_if_latched()
                     self._fault = self._pause = None
@@ -73,23 +83,21 @@ class CommandState:
                 case "verdict":
                     if self._activity not in ("running", "judging") or self._verdict:
                         raise RequestError("no episode is running or waiting for a verdict", 409)
-                    self._verdict = command["verdict"]
+                    self._verdict = command.verdict
                 case "key":
-                    self.keys.append(command["key"])
-                case "tickets":
-                    self.assignments.extend(
-                        Assignment(**assignment) for assignment in command["tickets"]
-                    )
+                    self.keys.append(command.key)
+                case "assignments":
+                    self.assignments.extend(command.assignments)
                 case "settings":
-                    self.config = Config.model_validate(command["config"])
-            self._tell()
+                    self.config = Config.model_validate(command.config)
+            self._publish()
 
     def estop(self, reason: str) -> None:
         with self._changed:
             if self._estop is None:
                 self._estop, self._halt = f"emergency stop: {reason}", True
-                self._emit({"alert": self._estop})
-                self._tell()
+                self._emit(events.Alert(self._estop))
+                self._publish()
 
     def fault(self, reason: str, alert: bool = True) -> None:
         """Stop at once, until a person resumes."""
@@ -97,13 +105,13 @@ class CommandState:
             is_new = reason != self._fault
             self._fault, self._halt = reason, True
             if alert and is_new and self._can_wait:
-                self._emit({"alert": reason})
-            self._tell()
+                self._emit(events.Alert(reason))
+            self._publish()
 
     def pause(self, reason: str, now: bool) -> None:
         with self._changed:
             self._pause, self._halt = reason, now or self._halt
-            self._tell()
+            self._publish()
 
     def end(self, cause: BaseException) -> None:
         with self._changed:
@@ -120,13 +128,13 @@ class CommandState:
         return bool(self._estop or self._fault or self._pause)
 
     @property
-    def standing(self) -> Message | None:
+    def standing(self) -> RunCommand | None:
         """The order that a robot which joins now must obey too."""
         if self._estop:
-            return {"order": "estop", "reason": self._estop.removeprefix("emergency stop: ")}
+            return RunCommand("estop", reason=self._estop.removeprefix("emergency stop: "))
         if self._fault:
-            return {"order": "fault", "reason": self._fault}
-        return {"order": "pause", "reason": self._pause, "now": False} if self._pause else None
+            return RunCommand("fault", reason=self._fault)
+        return RunCommand("pause", reason=self._pause) if self._pause else None
 
     def check(self) -> None:
         """Raises for as long as the order stands, in case a driver has swallowed it once."""
@@ -146,9 +154,9 @@ class CommandState:
             self._is_ready &= activity == "waiting"
             if activity not in ("running", "judging"):
                 self._verdict = None
-            self._tell()
+            self._publish()
 
-    def judge(self, episode: Episode) -> bool:
+    def apply_verdict(self, episode: Episode) -> bool:
         """End the episode as the operator has said, if they have."""
         if (verdict := self._verdict) is None:
             return False
@@ -195,7 +203,7 @@ class CommandState:
         if self._estop:
             raise RequestError(f"latched by an {self._estop}; reset that first", 409)
 
-    def _tell(self) -> None:
+    def _publish(self) -> None:
         self._changed.notify_all()
         state: str = self._activity
         if self._estop or self._fault:
@@ -206,7 +214,7 @@ class CommandState:
             state = "running"
         elif state == "resting":  # it is about to go on, or its base is being restarted
             state = "starting"
-        status = {"state": state, "reason": self._estop or self._fault or self._pause}
-        if status != self._told:
-            self._told = status
+        status = events.StateChanged(state, self._estop or self._fault or self._pause)
+        if status != self._published:
+            self._published = status
             self._emit(status)

@@ -12,7 +12,7 @@ import numpy as np
 
 from smoothrl.adapters.lerobot import LeRobotEnv
 from smoothrl.core import imports
-from smoothrl.core.config import Config
+from smoothrl.core.config import EnvironmentConfig
 from smoothrl.core.declarations import declarations
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError, describe
 from smoothrl.core.observation import images_of, map_images
@@ -22,18 +22,17 @@ from smoothrl.core.tasks import TASKS
 Env = gymnasium.Env[Any, Any]
 
 
-def make_env(config: Config) -> Env:
-    name, kwargs = config.environment.name, config.environment.kwargs
-    imports.search_first(config.python_path)
+def make_env(config: EnvironmentConfig) -> Env:
+    name, kwargs = config.name, config.kwargs
     if name == "lerobot":
-        kwargs = {**kwargs, "action_mode": config.environment.action_mode}
+        kwargs = {**kwargs, "action_mode": config.action_mode}
         return cast(Env, imports.call(LeRobotEnv, kwargs, "environment.kwargs", name))
     if name == "android":
         from smoothrl.adapters.android.env import AndroidEnv
 
         return cast(Env, imports.call(AndroidEnv, kwargs, "environment.kwargs", name))
     if ":" in name and not re.search(r"-v\d+$", name):  # module:Name-v0 is Gymnasium's own form
-        env: Env = imports.build(name, kwargs, "environment.name", config.python_path)
+        env: Env = imports.build(name, kwargs, "environment.name")
         return env
     try:
         return gymnasium.make(TASKS[name].gym_id if name in TASKS else name, **kwargs)
@@ -63,7 +62,9 @@ class Step:
 class Driver:
     """After `safe_stop`, the only thing that it sends is another `reset`."""
 
-    def __init__(self, env: Env, config: Config) -> None:
+    def __init__(
+        self, env: Env, config: EnvironmentConfig, has_base: bool, steps_per_frame: int
+    ) -> None:
         space = getattr(env, "action_space", None)
         self.is_discrete = isinstance(space, gymnasium.spaces.Discrete)
         if not (
@@ -78,10 +79,6 @@ class Driver:
             raise InputError(
                 f"the robot's actions are {space.dtype}, and rounding to that could break a limit; "
                 "give its action_space float32, and convert in step()"
-            )
-        if self.is_discrete and config.intervention.mode == "residual":
-            raise InputError(
-                "nothing can be added to a discrete action; set intervention.mode=absolute"
             )
         self.action_space = cast(Any, space)
         self.size = 1 if self.is_discrete else len(self.action_space.low)
@@ -99,9 +96,9 @@ class Driver:
         # With no base to interpret it, the number of a state becomes one-hot.
         seen, spaces = getattr(env, "observation_space", None), gymnasium.spaces
         is_counted = isinstance(seen, spaces.Discrete | spaces.MultiDiscrete | spaces.Tuple)
-        self._flattened = seen if is_counted and not config.model.path else None
-        self._config = config.environment
-        self._most_steps = config.environment.max_frames * config.steps_per_frame
+        self._flattened = seen if is_counted and not has_base else None
+        self.config = config
+        self._most_steps = config.max_frames * steps_per_frame
         self._safe_stop, self._intervention = (
             _method(env, n) for n in ("safe_stop", "get_intervention")
         )
@@ -173,7 +170,7 @@ class Driver:
                 executed=executed,
                 by_human=human is not None,
                 reward=float(reward),
-                terminated=bool(terminated or (success and self._config.end_on_success)),
+                terminated=bool(terminated or (success and self.config.end_on_success)),
                 truncated=bool(truncated or self._steps >= self._most_steps),
                 success=None if success is None else bool(success),
                 outcome_fixed=bool(info.get("outcome_fixed")),
@@ -194,8 +191,8 @@ class Driver:
         if self._flattened is not None:
             seen = np.asarray(gymnasium.spaces.flatten(self._flattened, seen), np.float32)
         observation: dict[str, Any] = _copy(seen if isinstance(seen, Mapping) else {"state": seen})
-        if self._config.prompt is not None:
-            observation["prompt"] = self._config.prompt
+        if self.config.prompt is not None:
+            observation["prompt"] = self.config.prompt
         return observation
 
     def pictures(self) -> dict[str, Any]:

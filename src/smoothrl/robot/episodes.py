@@ -1,4 +1,4 @@
-"""The robot's round: wait at rest until it may move, run an episode, have it judged, record it."""
+"""One episode after another: wait at rest until it may move, run an episode, have it judged, record it."""
 
 import contextlib
 import shutil
@@ -9,8 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from smoothrl.algorithms.table import find_algorithm
 from smoothrl.control.head import Head
-from smoothrl.core import seeds
+from smoothrl.core import events, seeds
 from smoothrl.core.episode import TRIAL_ENDINGS, Ending, Episode
 from smoothrl.core.episode_summary import EpisodeSummary, summarise_episode
 from smoothrl.core.errors import ChannelClosed, DiskFull, Halt, SmoothRLError
@@ -37,7 +38,11 @@ class EpisodeRunner:
         self._job, self._driver, self._loop = job, driver, loop
         self._commands, self._emit = context.commands, context.emit
         config = job.config
-        bound = config.train.stated_bound(driver.size) if config.train.corrects else None
+        bound = (
+            config.train.stated_bound(driver.size)
+            if find_algorithm(config.train.algorithm).corrects
+            else None
+        )
         self._measured = np.ones(driver.size, bool) if bound is None else bound > 0
         self._has_operator = config.control.operator and job.moves
         self._ready_until = 0.0
@@ -62,20 +67,7 @@ class EpisodeRunner:
             self._end_motion()
             return result
 
-    def recover(self) -> None:
-        """Close any episode that a kill left open."""
-        for recordings in self._job.run.all_recordings():
-            while episode := recordings.recover(self._summary):
-                path = recordings.folder / f"{episode.index:06d}.mcap"
-                what = (
-                    "it had finished, and counts"
-                    if episode.ending in TRIAL_ENDINGS
-                    else "it does not count"
-                )
-                kept = f"up to its last whole record, at frame {len(episode.frames)}"
-                self._emit({"warning": f"recovered {path} {kept}; {what}"})
-
-    def play(
+    def run(
         self,
         choose: Callable[[], Head],
         phase: str,
@@ -84,7 +76,7 @@ class EpisodeRunner:
         seed: int,
         assignment: int | None = None,
     ) -> tuple[Episode, EpisodeSummary]:
-        """The next episode in which anything runs, however it ends. Any ticket picks its start."""
+        """The next episode in which anything runs, however it ends. Any assignment picks its start."""
         self._assignment = assignment
         training, is_wall = phase == "train", self._job.config.timing.clock == "wall"
         while True:
@@ -93,19 +85,19 @@ class EpisodeRunner:
             start_seed = seeds.start_seed(
                 seed, index if assignment is None else assignment, training=training
             )
-            episode = Episode(index, start_seed, head.number, time.time_ns(), self._name)
+            episode = Episode(index, start_seed, head.version, time.time_ns(), self._name)
             recorder = Recorder(recordings, episode, threaded=is_wall, embeddings=training)
             try:
-                self._run(episode, head, recorder, training)
+                self._drive(episode, head, recorder, training)
                 if episode.frames:
                     summary = self._close(episode, recorder)
-                    self._emit({"phase": phase, "digest": vars(summary)})
+                    self._emit(events.EpisodeEnded(phase, summary))
                     if (
                         0 in (index, assignment)
                         and self._job.learns
                         and self._lacks_verdict(episode)
                     ):
-                        self._emit({"warning": _NO_VERDICT})
+                        self._emit(events.Warning(_NO_VERDICT))
                     return episode, summary
             finally:
                 recorder.release()
@@ -126,6 +118,11 @@ class EpisodeRunner:
             self._commands.check()
         except Halt:
             self._halt()
+
+    def halt_for(self, fault: str | None) -> None:
+        if fault:
+            self._commands.fault(fault)
+            self.obey()
 
     def _halt(self) -> None:
         self._driver.safe_stop()
@@ -154,7 +151,7 @@ class EpisodeRunner:
             monitors = monitors.model_copy(update={"stuck_sec": None})
         self._loop.monitors.configure(monitors)
 
-    def _run(self, episode: Episode, head: Head, recorder: Recorder, training: bool) -> None:
+    def _drive(self, episode: Episode, head: Head, recorder: Recorder, training: bool) -> None:
         def record() -> None:
             recorder.sync(self._provisional(episode))
             if isinstance(failure := recorder.failure, DiskFull):
@@ -165,10 +162,10 @@ class EpisodeRunner:
         try:
             try:
                 # The trials of a training run measure the policy alone.
-                helper = self.teleoperator if training or not self._job.learns else None
+                person = self.teleoperator if training or not self._job.learns else None
                 with collection_held(self._job.config.realtime.hold_gc):
                     self._loop.run(
-                        episode, head, for_learning=training, record=record, teleoperator=helper
+                        episode, head, for_learning=training, record=record, teleoperator=person
                     )
                 self._end_motion()
                 episode.pictures = self._driver.pictures()
@@ -180,7 +177,7 @@ class EpisodeRunner:
             self._end_motion()
             while (
                 episode.frames
-                and not self._commands.judge(episode)
+                and not self._commands.apply_verdict(episode)
                 and self._needs_verdict(episode)
             ):
                 self._driver.safe_stop()
@@ -228,19 +225,21 @@ class EpisodeRunner:
 
     def _conclude(self, episode: Episode) -> EpisodeSummary:
         episode.ending = self._provisional(episode)
-        return self._summary(episode)
+        return self.summarise(episode)
 
-    def _summary(self, episode: Episode) -> EpisodeSummary:
+    def summarise(self, episode: Episode) -> EpisodeSummary:
         config = self._job.config
         summary = summarise_episode(
             episode, config.timing.control_hz, self._loop.safety_filter.is_delta, self._measured
         )
         is_unscored = self._job.is_scored and not summary.is_judged
         is_wall = config.timing.clock == "wall"
-        return replace(summary, is_unscored=is_unscored, ticket=self._assignment, is_wall=is_wall)
+        return replace(
+            summary, is_unscored=is_unscored, assignment=self._assignment, is_wall=is_wall
+        )
 
     def _check_base(self) -> bool:
-        if not (has_base := self._loop.link.is_ready()):
+        if not (has_base := self._loop.inference.is_ready()):
             self._lose_base()
         self._has_base = has_base
         return has_base

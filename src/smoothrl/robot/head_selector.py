@@ -2,11 +2,13 @@
 
 import contextlib
 import statistics
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Iterable
 
 import numpy as np
 
-from smoothrl.algorithms.heads import make_head
+from smoothrl.algorithms.table import head_type
+from smoothrl.control.monitors import EpisodeMonitors
 from smoothrl.control.regression import (
     BASELINE,
     TRUSTED_AFTER,
@@ -14,16 +16,17 @@ from smoothrl.control.regression import (
     is_plainly_worse,
     is_worse,
 )
-from smoothrl.core.config import Config, ReleaseConfig
+from smoothrl.core import events
+from smoothrl.core.config import MonitorsConfig, ReleaseConfig, TrainConfig
 from smoothrl.core.episode import Episode
 from smoothrl.core.episode_summary import EpisodeSummary
-from smoothrl.core.errors import InputError
-from smoothrl.core.head_version import HeadVersion
-from smoothrl.core.protocols import Message
-from smoothrl.core.spec import HeadSpec
+from smoothrl.core.errors import DiskFull, InputError
+from smoothrl.core.events import Emit
+from smoothrl.core.spec import HeadSpec, HeadVersion
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.registry import Registry
 
+_AWAITED_SCORES = 64
 _MARK_EVERY = 10  # episodes
 _DROP = 0.2  # for a canary and the last good version, where automatic rollback is off
 
@@ -31,11 +34,10 @@ _DROP = 0.2  # for a canary and the last good version, where automatic rollback 
 class HeadSelector:
     """Used only between episodes. It needs neither the learner nor the network."""
 
-    def __init__(
-        self, registry: Registry, spec: HeadSpec, config: Config, emit: Callable[[Message], None]
-    ) -> None:
+    def __init__(self, registry: Registry, spec: HeadSpec, train: TrainConfig, emit: Emit) -> None:
         self._registry, self._spec, self._emit = registry, spec, emit
-        self._by_success = config.train.reward == "success"
+        self._by_success = train.reward == "success"
+        self._head_type = head_type(train.algorithm, spec)
         self._test = RegressionTest()
         self._running = registry.current  # the last that could be loaded
         self._heads: dict[int, HeadVersion | None] = {
@@ -64,12 +66,10 @@ class HeadSelector:
                     change = self._change(recordings.read(summary.index, observations=False))
             self._test.add(summary.version, self._score(summary), change)
 
-    def recall_training(self, recordings: Recordings) -> list[EpisodeSummary]:
-        """Returns their digests."""
+    def recall_training(self, recordings: Recordings) -> None:
         summaries = recordings.summaries()
         self._registry.refresh()
         self.recall([recordings.as_scored(d) or d for d in summaries], recordings)
-        return summaries
 
     def choose(
         self, index: int, release: ReleaseConfig, stated: int | None = None
@@ -99,7 +99,7 @@ class HeadSelector:
         self._heads = {number: head for number, head in self._heads.items() if number in kept}
         return self._heads[(canary or self._running) if stated is None else stated]
 
-    def note(self, episode: Episode, summary: EpisodeSummary) -> None:
+    def add(self, episode: Episode, summary: EpisodeSummary) -> None:
         """Keep an episode as evidence, and leave any verdict to the learner's side."""
         if _is_evidence(summary):
             self._test.add(summary.version, self._score(summary), self._change(episode))
@@ -125,17 +125,11 @@ class HeadSelector:
                 f"episodes, after {self._shown(fall.before)} before"
             )
             if registry.pinned or registry.last_good == registry.current:
-                self._emit(
-                    {
-                        "alert": (
-                            f"{text}; it is "
-                            f"{'pinned' if registry.pinned else 'the last good one'}, and stays"
-                        )
-                    }
-                )
+                why = "pinned" if registry.pinned else "the last good one"
+                self._emit(events.Alert(f"{text}; it is {why}, and stays"))
             elif self._fetch(registry.last_good):
                 registry.roll_back("robot", text, held_until=done + release.hold_episodes)
-                self._emit({"alert": f"{text}; rolled back to version {registry.current}"})
+                self._emit(events.Alert(f"{text}; rolled back to version {registry.current}"))
         elif self._since_mark >= _MARK_EVERY:
             good = self._test.trusted(drop or _DROP)
             if good is None or good == registry.last_good or good in registry.abandoned:
@@ -157,7 +151,9 @@ class HeadSelector:
             f"version {self._running} {self._shown(rest)} in {len(self._arms[False])}"
         )
         self._registry.end_canary(passed, text)
-        self._emit({"notice": f"{text}; promoted"} if passed else {"alert": f"{text}; dropped"})
+        self._emit(
+            events.Notice(f"{text}; promoted") if passed else events.Alert(f"{text}; dropped")
+        )
 
     def _fetch(self, version: int) -> bool:
         if version not in self._heads and version not in self._refused:
@@ -165,7 +161,7 @@ class HeadSelector:
                 self._heads[version] = self._within_bound(self._registry.load(version))
             except InputError as error:
                 self._refused.add(version)
-                self._emit({"alert": f"the robot keeps version {self._running}: {error}"})
+                self._emit(events.Alert(f"the robot keeps version {self._running}: {error}"))
         return version in self._heads
 
     def _within_bound(self, head: HeadVersion | None) -> HeadVersion | None:
@@ -186,7 +182,7 @@ class HeadSelector:
         if not (is_here and self._fetch(last) and self._fetch(episode.version)):
             return 1.0
         old, new = (
-            make_head(self._spec, self._heads[number]) for number in (last, episode.version)
+            self._head_type(self._spec, self._heads[number]) for number in (last, episode.version)
         )
         sample = episode.decisions[:: 1 + len(episode.decisions) // 16]
         gaps = [new.output(decision) - old.output(decision) for decision in sample]
@@ -202,3 +198,40 @@ class HeadSelector:
 def _is_evidence(summary: EpisodeSummary) -> bool:
     """A success that a person helped with says nothing of the head."""
     return summary.has_outcome and not summary.human_ticks
+
+
+class EpisodeReview:
+    """After an episode, the monitors look at it, and it counts for or against its head."""
+
+    def __init__(
+        self, recordings: Recordings, selector: HeadSelector | None, is_scored: bool
+    ) -> None:
+        self._recordings, self._selector, self._is_scored = recordings, selector, is_scored
+        self._monitors = EpisodeMonitors()
+        self._waiting: deque[tuple[Episode, EpisodeSummary]] = deque(maxlen=_AWAITED_SCORES)
+
+    def add(
+        self,
+        episode: Episode,
+        summary: EpisodeSummary,
+        monitors: MonitorsConfig,
+        release: ReleaseConfig,
+        done: int = 0,
+        replay: int | None = None,
+    ) -> str | None:
+        """Returns a reason to halt. With a reward model, an episode waits for its score."""
+        waiting, fault = self._waiting, None
+        waiting.append((episode, summary))
+        while waiting and not fault:
+            episode, summary = waiting[0]
+            judged = self._recordings.as_scored(summary) if self._is_scored else summary
+            if judged is None:
+                break
+            waiting.popleft()
+            fault = self._monitors.episode(judged, monitors, replay)
+            try:
+                if self._selector:
+                    self._selector.report(episode, judged, release, done)
+            except DiskFull as error:
+                fault = str(error)
+        return fault

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from smoothrl.core.config import Config
+from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Clock, Message, RestartableChannel
 from smoothrl.robot.commands import CommandState
 from smoothrl.storage.recordings import Recordings
-from smoothrl.storage.run_folder import RunFolder
+from smoothrl.storage.run_folder import LATE, RunFolder
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,10 @@ class Job:
     checkpoint: Path | None = None  # to resume from, in place of the newest
     robot: str = ""  # its name, if it trains as a fleet's member. `run` is then its own folder.
     heads: Path | None = None  # the folder with the registry, if that is not `run`
-    place: Message = field(default_factory=dict)  # how a worker or a replica finds its peers
+    # The robot and the base, or what makes them, where Python gave them. They stay in this process.
+    env: Any = None
+    base: Any = None
+    peers: Message = field(default_factory=dict)  # how a worker or a replica finds its peers
 
     @property
     def learns(self) -> bool:
@@ -61,33 +66,21 @@ class Job:
         """The sets that it writes to."""
         if self.trials:
             return [self.run.recordings(self.trials.recordings)]
-        sets = self.run.all_recordings()
-        return [s for s in sets if s.folder.name.split("-")[0] in ("base", "train", "final")]
+        return [s for s in self.run.scheduled_recordings() if s.folder.name != LATE]
 
     def to_message(self) -> Message:
-        trials = self.trials and vars(self.trials)
-        parts = {"config": self.config.to_message(), "run": str(self.run.path), "trials": trials}
-        return {
-            **parts,
-            "check": self.check,
-            "robot": self.robot,
-            "place": self.place,
-            "checkpoint": self.checkpoint and str(self.checkpoint),
-        }
+        paths = {"run": str(self.run.path), "checkpoint": self.checkpoint and str(self.checkpoint)}
+        nested = {"config": self.config.to_message(), "trials": self.trials and vars(self.trials)}
+        return {"check": self.check, "robot": self.robot, "peers": self.peers, **paths, **nested}
 
     @classmethod
     def from_message(cls, message: Message) -> "Job":
-        config, run = Config.model_validate(message["config"]), RunFolder(Path(message["run"]))
-        trials, checkpoint = message["trials"], message["checkpoint"]
-        return cls(
-            config,
-            run,
-            trials and Trials(**trials),
-            message["check"],
-            checkpoint and Path(checkpoint),
-            message["robot"],
-            place=message["place"],
-        )
+        kinds: Message = {
+            "config": Config.model_validate,
+            "run": lambda path: RunFolder(Path(path)),
+        }
+        kinds |= {"checkpoint": Path, "trials": lambda trials: Trials(**trials)}
+        return cls(**message | {k: make(message[k]) for k, make in kinds.items() if message[k]})
 
 
 @dataclass(frozen=True)
@@ -97,7 +90,7 @@ class RobotContext:
     clock: Clock
     inference: RestartableChannel
     learner: RestartableChannel | None
-    emit: Callable[[Message], None]  # progress, for whoever watches
+    emit: Emit  # progress, for whoever watches
     commands: CommandState
     env_index: int | None = None  # its number, if it shares its process with other simulations
     idle: Callable[[], None] | None = None  # how it waits there for a ticket

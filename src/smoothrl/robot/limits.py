@@ -1,5 +1,6 @@
 """The config's per-dimension settings, checked against the robot's action space."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,20 +8,18 @@ from numpy.typing import NDArray
 
 from smoothrl.control.safety_filter import Constraint, DiscreteFilter, SafetyFilter
 from smoothrl.core import imports
-from smoothrl.core.config import Config
+from smoothrl.core.config import SafetyConfig
 from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
 from smoothrl.robot.driver import Driver
 
 
-def make_safety_filter(config: Config, driver: Driver) -> SafetyFilter:
+def make_safety_filter(safety: SafetyConfig, modes: Sequence[str], driver: Driver) -> SafetyFilter:
     """Stated bounds can narrow the action space, and never widen it."""
     if driver.is_discrete:
-        return _discrete_filter(config, driver)
-    if not config.environment.sim and (problem := config.unstated_for_hardware(False)):
-        raise InputError(f"{problem} (safety.idle_action is only for Discrete actions)")
-    space, size, safety = driver.action_space, driver.size, config.safety
+        return _discrete_filter(safety, driver)
+    space, size = driver.action_space, driver.size
 
     def limit(name: str, default: float) -> NDArray[Any]:
         stated = getattr(safety, name)
@@ -33,20 +32,18 @@ def make_safety_filter(config: Config, driver: Driver) -> SafetyFilter:
             f"safety.low and safety.high leave no allowed value in dimension {empty[0]}, "
             f"where the robot takes {space.low[empty[0]]:g} to {space.high[empty[0]]:g}"
         )
-    is_delta = (
-        per_dimension(config.environment.action_mode, size, "environment.action_mode") == "delta"
-    )
+    is_delta = per_dimension(modes, size, "environment.action_mode") == "delta"
     if moving := np.flatnonzero(is_delta & ((low > 0) | (high < 0))).tolist():
         raise InputError(
             f"dimension {moving[0]} is a delta, which holds still at 0, but its bounds exclude 0; "
             "change environment.action_mode, safety.low or safety.high"
         )
     max_step, max_accel = (-_rounded_up(-limit(name, np.inf)) for name in ("max_step", "max_accel"))
-    return SafetyFilter(low, high, max_step, max_accel, is_delta, _constraint(config, driver))
+    return SafetyFilter(low, high, max_step, max_accel, is_delta, _constraint(safety, driver))
 
 
-def _discrete_filter(config: Config, driver: Driver) -> SafetyFilter:
-    space, idle = driver.action_space, config.safety.idle_action
+def _discrete_filter(safety: SafetyConfig, driver: Driver) -> SafetyFilter:
+    space, idle = driver.action_space, safety.idle_action
     choices = range(int(space.start), int(space.start + space.n))
     if idle is not None and idle not in choices:
         raise InputError(
@@ -54,14 +51,14 @@ def _discrete_filter(config: Config, driver: Driver) -> SafetyFilter:
             f"{choices[-1]}"
         )
     free = np.array([np.inf], np.float32)
-    constraint = _constraint(config, driver)
+    constraint = _constraint(safety, driver)
     return DiscreteFilter(-free, free, free, free, np.array([False]), constraint, choices, idle)
 
 
-def _constraint(config: Config, driver: Driver) -> Constraint | None:
-    if not (target := config.safety.constraint):
+def _constraint(safety: SafetyConfig, driver: Driver) -> Constraint | None:
+    if not (target := safety.constraint):
         return None
-    function = imports.find(target, "safety.constraint", config.python_path)
+    function = imports.find(target, "safety.constraint")
 
     def constraint(action: Array) -> Array | None:
         with driver.calling("safety.constraint"):

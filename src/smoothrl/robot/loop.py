@@ -7,57 +7,60 @@ from dataclasses import replace
 
 import numpy as np
 
-from smoothrl.control.decisions import fault_in
-from smoothrl.control.head import Head, Proposal
+from smoothrl.control.answers import fault_in
+from smoothrl.control.head import Head, Proposal, apply_head, correction_at
 from smoothrl.control.intervention import Arbiter
 from smoothrl.control.monitors import FrameMonitors
-from smoothrl.control.safety_filter import Motion
+from smoothrl.control.safety_filter import Motion, SafetyFilter
 from smoothrl.control.scheduler import Request, Scheduler
-from smoothrl.core.config import Config
+from smoothrl.core.config import AsyncConfig, InterventionConfig, LocalConfig, TimingConfig
 from smoothrl.core.episode import Episode, Frame
 from smoothrl.core.errors import SafetyStop
 from smoothrl.core.observation import state_of
-from smoothrl.core.protocols import Array, Clock, RestartableChannel
+from smoothrl.core.protocols import Array
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
-from smoothrl.robot.actuation import Direct, ThroughLocal
-from smoothrl.robot.commands import CommandState
+from smoothrl.robot.actuation import Actuator, LocalActuator
+from smoothrl.robot.clients import Call, InferenceClient
 from smoothrl.robot.driver import Driver
-from smoothrl.robot.inference_client import Call, InferenceClient
-from smoothrl.robot.limits import make_safety_filter
+from smoothrl.robot.job import RobotContext
 from smoothrl.robot.teleoperation import Teleoperation
 
-_POLL_NS = {"wall": 5 * MILLISECOND_NS, "virtual": SECOND_NS}  # for an order, while it waits
+_POLL_NS = {"wall": 5 * MILLISECOND_NS, "virtual": SECOND_NS}  # for a command, while it waits
 
 
 class ControlLoop:
     def __init__(
         self,
-        config: Config,
         driver: Driver,
-        inference: RestartableChannel,
-        clock: Clock,
-        commands: CommandState,
+        safety_filter: SafetyFilter,
+        monitors: FrameMonitors,
+        context: RobotContext,
+        timing: TimingConfig,
+        timeouts: AsyncConfig,
+        local: LocalConfig,
+        intervention: InterventionConfig,
+        all_observations: bool,
     ) -> None:
-        self.safety_filter = make_safety_filter(config, driver)
-        self.link = InferenceClient(inference, clock, config.timing, driver.declared)
-        self._driver, self._clock, self._commands = driver, clock, commands
-        self._timeouts, self._timing = config.async_, config.timing.frames
+        self._driver, self.safety_filter, self.monitors = driver, safety_filter, monitors
+        clock = self._clock = context.clock
+        self._commands = context.commands
+        self._timeouts, self._timing = timeouts, timing.frames
+        self.inference = InferenceClient(context.inference, clock, timing, driver.declared)
         self._output = (
-            ThroughLocal(config, driver, clock, self._on_step, self.safety_filter)
-            if config.local.policy
-            else Direct(config, driver, clock, self._on_tick)
+            LocalActuator(local, timing.control_hz, driver, clock, self._on_step, safety_filter)
+            if local.policy
+            else Actuator(int(SECOND_NS / timing.control_hz), driver, clock, self._on_tick)
         )
         # A frame's work starts this early, so that only the command is left for its deadline.
         lead_ns = min(3 * MILLISECOND_NS, self._output.period_ns // 2)
-        self._lead_ns = lead_ns if config.timing.clock == "wall" else 0
-        self._poll_ns = _POLL_NS[config.timing.clock]
+        self._lead_ns = lead_ns if timing.clock == "wall" else 0
+        self._poll_ns = _POLL_NS[timing.clock]
         self._scheduler = Scheduler(self._timing, self.safety_filter.is_delta)
-        self._arbiter = Arbiter(config.intervention, self._scheduler, self.safety_filter)
-        self._motion, self._keeps_all = Motion(), config.logging.all_observations
+        self._arbiter = Arbiter(intervention, self._scheduler, self.safety_filter)
+        self._motion, self._keeps_all = Motion(), all_observations
         self._refusal: str | None = None  # why the newest chunk was refused, if it was
         self._early: Call | None = None  # a good reply that waits for its rows to start
         self.candidates = 1  # that the base samples for a head that takes several
-        self.monitors = FrameMonitors(config, self.safety_filter)
 
     def run(
         self,
@@ -70,13 +73,14 @@ class ControlLoop:
     ) -> None:
         """Fill in the episode, calling `record` after each frame. It keeps all that ran."""
         scheduler, clock, timing = self._scheduler, self._clock, self._timing
-        self.link.begin(episode.seed)
+        self.inference.begin(episode.seed)
         self._commands.enter("resetting")
         began_ns = time.monotonic_ns()
         self.reset(episode.seed)
         episode.reset_ns = time.monotonic_ns() - began_ns
         self._arbiter.begin(head.spec)
-        candidates = self.candidates if head.takes_candidates else 1
+        chooses = head.takes_candidates and (head.version or head.exploration)
+        candidates = self.candidates if chooses else 1
         if teleoperator:
             teleoperator.reset()
         self._commands.enter("running")
@@ -86,7 +90,7 @@ class ControlLoop:
             deadline_ns = origin_ns + timing.duration_ns(seq - origin_frame)
             while seq and (call := self._receive(deadline_ns - self._lead_ns)):
                 self._take(call, episode, head)
-            if seq and self._commands.judge(episode):
+            if seq and self._commands.apply_verdict(episode):
                 break
             state = self._state(head) if head.is_reactive else None
             waits = scheduler.will_wait
@@ -128,14 +132,14 @@ class ControlLoop:
                 if self._early:
                     self._decide(self._early, episode, head, self._state(head))
         # The last command has its period too, before a reset may follow it.
-        self.link.cancel()
+        self.inference.cancel()
         while self._receive(origin_ns + timing.duration_ns(scheduler.frame - origin_frame)):
             pass
 
     def _send(
         self, episode: Episode, person: Array | None, deadline_ns: int, starved: int
     ) -> tuple[Frame, int]:
-        """One command, through the gate to the driver. Also by how much later ones are put off."""
+        """One command, through the safety filter to the driver. Also by how much later ones are put off."""
         scheduler, safety_filter = self._scheduler, self.safety_filter
         seq, (command, wanted) = scheduler.frame, self._arbiter.steer(person)
         mode = self._output.mode(command.controller if person is None else "human")
@@ -184,12 +188,12 @@ class ControlLoop:
 
     def _on_step(self, lateness_ns: int) -> None:
         self._on_tick(lateness_ns)
-        self.link.collect(self._clock.now_ns())  # so that a reply's latency is not rounded up
+        self.inference.collect(self._clock.now_ns())  # so that a reply's latency is not rounded up
 
     def reset(self, seed: int) -> None:
         self._commands.check()
         self._scheduler.reset()
-        self.link.cancel()
+        self.inference.cancel()
         self.monitors.reset()
         self._driver.reset(seed)
         self._output.reset()
@@ -210,7 +214,7 @@ class ControlLoop:
             committed = self.safety_filter.foresee(committed, self._motion)
         observation, now_ns = self._driver.observe(), self._clock.now_ns()
         legal = None if self._driver.legal is None else np.array(self._driver.legal)
-        self.link.ask(
+        self.inference.ask(
             Call(request, observation, committed, now_ns, at_rest, probe, legal, candidates)
         )
         if not probe:
@@ -220,7 +224,7 @@ class ControlLoop:
         while True:
             self._commands.check()
             step_ns = min(until_ns, self._clock.now_ns() + self._poll_ns)
-            if (call := self.link.receive(step_ns)) or step_ns == until_ns:
+            if (call := self.inference.receive(step_ns)) or step_ns == until_ns:
                 self._commands.check()
                 return call
 
@@ -254,7 +258,7 @@ class ControlLoop:
             if scheduler.wants(call.request):
                 self._decide(call, episode, head, state)
         if (row := scheduler.newest_row()) is not None:
-            scheduler.revise(head.react(row, state))
+            scheduler.revise(correction_at(head, episode.decisions[-1], row, state))
 
     def _state(self, head: Head) -> Array | None:
         """None if the head cannot read it. The last correction then stands, and no chunk starts."""
@@ -264,32 +268,29 @@ class ControlLoop:
     def _decide(self, call: Call, episode: Episode, head: Head, state: Array | None) -> None:
         """Have the head choose and correct a chunk, and schedule it."""
         request, seam = call.request, self._scheduler.seam(call.request)
-        decision = head.decide(
-            Proposal(
-                answer=call.answer,
-                observation=call.observation,
-                frame=request.frame,
-                committed=call.committed,
-                seam=seam,
-                earlier=episode.decisions[-1] if episode.decisions else None,
-                state=state,
-                rejoining=self._arbiter.rejoining(request.frame + seam.row) if seam else 0,
-                legal=call.legal,
-            )
+        proposal = Proposal(
+            answer=call.answer,
+            observation=call.observation,
+            frame=request.frame,
+            committed=call.committed,
+            seam=seam,
+            earlier=episode.decisions[-1] if episode.decisions else None,
+            state=state,
+            rejoining=self._arbiter.rejoining(request.frame + seam.row) if seam else 0,
+            legal=call.legal,
         )
+        decision, correction = apply_head(head, proposal)
         decision.latency_ns = call.answered_ns - call.asked_ns
         decision.inference_ns, decision.batch = call.answer["took_ns"], call.answer["batch"]
         decision.server = call.answer.get("server", "")
         if not self._scheduler.absorbs_offsets:
             decision.offset = np.zeros_like(decision.previous) + request.offset
         episode.decisions.append(decision)
-        self._scheduler.accept(
-            request, decision.reference, head.spec.prolonged(decision.correction)
-        )
+        self._scheduler.accept(request, decision.reference, correction)
 
     def _starvation(self, timeout_sec: float, key: str) -> SafetyStop:
         cause = self._refusal or "the base did not answer in time"
-        if isinstance(self._output, ThroughLocal):
+        if isinstance(self._output, LocalActuator):
             cause += ", or local.policy gave no action"
         return SafetyStop(f"stopped after {timeout_sec:g} s without a chunk (async.{key}): {cause}")
 

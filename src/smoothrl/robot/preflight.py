@@ -6,21 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from smoothrl.algorithms.direct.spec import DirectSpec
-from smoothrl.algorithms.residual.spec import ResidualSpec
-from smoothrl.control.decisions import fault_in
+from smoothrl.algorithms.table import find_algorithm, head_type, unread_keys
+from smoothrl.control.answers import fault_in
 from smoothrl.control.safety_filter import DiscreteFilter, SafetyFilter
 from smoothrl.core.config import Config, RewardModelConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.observation import shapes_of, state_of
 from smoothrl.core.protocols import Array, Message
-from smoothrl.core.score import CLASSIFIER, CLASSIFIER_FORMAT
 from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import MILLISECOND_NS, Timing
-from smoothrl.robot.inference_client import Call
+from smoothrl.robot.clients import Call
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.sampling import fitting_candidates, recommended_bound, samples_of
 from smoothrl.storage.files import read_tensors
+from smoothrl.storage.schemas import CLASSIFIER
 
 _CALLS = 4  # the first call may be slow for reasons that do not last
 _SEAM_STRIDES = 3
@@ -59,20 +58,17 @@ def preflight(
 
 def with_samples(spec: HeadSpec, loop: ControlLoop, config: Config, about: Message) -> HeadSpec:
     """Settle an `auto` bound, and tell the loop how many candidates to ask for."""
-    is_auto = config.train.residual_bound == "auto"
-    if (
-        isinstance(spec, DirectSpec)
-        or isinstance(loop.safety_filter, DiscreteFilter)
-        or about.get("corrected")
-    ):
+    is_auto, chooses = config.train.residual_bound == "auto", takes_candidates(spec)
+    if not (spec.algorithm and spec.corrects):
         return spec
-    chooses = isinstance(spec, ResidualSpec)
     samples = None
     if is_auto or (chooses and config.model.candidates == "auto"):
         samples = samples_of(loop)
     if chooses:
         varies = samples is None or len(samples) > 1
-        loop.candidates = fitting_candidates(loop, config, about, varies)
+        loop.candidates = fitting_candidates(
+            loop, config.model.candidates, config.timing, about, varies
+        )
         is_left_to_us = config.model.candidates == "auto" and not about.get("keeps_state")
         if is_left_to_us and varies and loop.candidates == 1:
             spec = replace(spec, robot={**spec.robot, "has_unused_samples": True})
@@ -85,32 +81,36 @@ def with_samples(spec: HeadSpec, loop: ControlLoop, config: Config, about: Messa
 
 def horizon_of(answer: Message, spec: HeadSpec) -> int:
     """An action that is held lasts for any budget."""
-    return _ANY_BUDGET if isinstance(spec, DirectSpec) else len(answer["actions"])
+    return len(answer["actions"]) if spec.corrects else _ANY_BUDGET
 
 
-def check_algorithm(config: Config, safety_filter: SafetyFilter, learns: bool) -> None:
-    algorithm, is_discrete = config.train.algorithm, isinstance(safety_filter, DiscreteFilter)
-    if config.train.corrects and is_discrete and learns:
+def takes_candidates(spec: HeadSpec) -> bool:
+    """For a spec that was made here, from the config."""
+    return head_type(spec.algorithm, spec).takes_candidates
+
+
+def check_algorithm(name: str, safety_filter: SafetyFilter, learns: bool) -> None:
+    algorithm, is_discrete = find_algorithm(name), isinstance(safety_filter, DiscreteFilter)
+    if algorithm.corrects and is_discrete and learns:
         raise InputError(
-            f"train.algorithm {algorithm} corrects the actions of a Box, and the robot's are "
+            f"train.algorithm {name} corrects the actions of a Box, and the robot's are "
             "Discrete; use ppo or dqn"
         )
-    if algorithm == "dqn" and not is_discrete:
+    if algorithm.is_discrete and not is_discrete:
         raise InputError(
-            "train.algorithm dqn needs Discrete actions, and the robot's are a Box; use ppo, or "
-            "residual with a base"
+            f"train.algorithm {name} needs Discrete actions, and the robot's are a Box; use ppo, "
+            "or residual with a base"
         )
-    if algorithm == "ppo" and not (
-        is_discrete or np.abs([safety_filter.low, safety_filter.high]).max() < 1e30
-    ):
+    is_bounded = np.abs([safety_filter.low, safety_filter.high]).max() < 1e30
+    if not (algorithm.corrects or is_discrete or is_bounded):
         raise InputError(
-            "ppo's actions span the robot's bounds, and it has none; state safety.low and "
+            f"{name}'s actions span the robot's bounds, and it has none; state safety.low and "
             "safety.high"
         )
 
 
-def check_camera(pictures: Message, judge: RewardModelConfig) -> None:
-    camera, path = judge.camera, Path(judge.path or "")
+def check_camera(pictures: Message, model: RewardModelConfig) -> None:
+    camera, path = model.camera, Path(model.path or "")
     if not pictures:
         raise InputError(
             "a reward model needs a picture; put a camera in the robot's observation, or have it "
@@ -120,9 +120,7 @@ def check_camera(pictures: Message, judge: RewardModelConfig) -> None:
         raise InputError(f"reward_model.camera is {camera}; choose from {', '.join(pictures)}")
     if path.suffix == ".safetensors" and path.is_file():  # an agent need not have it
         shown = [camera] if camera else list(pictures)
-        if missing := set(read_tensors(path, CLASSIFIER, CLASSIFIER_FORMAT)[1]["cameras"]) - set(
-            shown
-        ):
+        if missing := set(read_tensors(path, CLASSIFIER)[1]["cameras"]) - set(shown):
             raise InputError(
                 f"the classifier looks through '{min(missing)}', and would be shown "
                 f"{', '.join(shown)}; train one on this robot's recordings"
@@ -157,13 +155,16 @@ def spec_of(
         token_size=config.train.token_size * bool(answer["embeddings"].size),
         robot={**limits, "declared": declared},
     )
-    if config.train.algorithm == "residual" and not (
-        about.get("corrected") or isinstance(safety_filter, DiscreteFilter)
-    ):
+    algorithm = find_algorithm(config.train.algorithm)
+    if about.get("corrected") or (algorithm.corrects and isinstance(safety_filter, DiscreteFilter)):
+        return spec  # only the base can run
+    spec = replace(spec, algorithm=config.train.algorithm)
+    if "train.residual" in unread_keys(algorithm):
+        spec = replace(spec, residual="ramp")
+    if algorithm.uses_demos:  # what they are compared with
         largest = float(np.abs(state_of(probe.observation)).max(initial=0))
-        robot = spec.robot | {"observation": shapes_of(probe.observation), "largest_state": largest}
-        return ResidualSpec(**{**vars(spec), "residual": "ramp", "robot": robot})
-    if config.train.corrects or about.get("corrected"):
+        spec.robot.update(observation=shapes_of(probe.observation), largest_state=largest)
+    if algorithm.corrects:
         return spec
     choices = safety_filter.choices if isinstance(safety_filter, DiscreteFilter) else range(0)
     if range(about.get("choices", 0)) not in (range(0), choices):
@@ -171,14 +172,15 @@ def spec_of(
             f"the base names {about['choices']} actions, so the robot's must be "
             f"Discrete({about['choices']}); correct model.kwargs.actions, or use subgoals"
         )
-    unused = {"residual": "ramp", "residual_bound": (1.0,) * len(bound), "seam_frames": 0}
-    direct = DirectSpec(
-        **{**vars(spec), **unused, "accepts_committed": False},
-        algorithm=config.train.algorithm,
-        choices=len(choices),
-        first_choice=choices.start,
-        is_advised=bool(answer["actions"].size),
+    unused: Message = {
+        "residual_bound": (1.0,) * len(bound),
+        "seam_frames": 0,
+        "accepts_committed": False,
+    }
+    direct = replace(
+        spec, **unused, corrects=False, choices=len(choices), first_choice=choices.start
     )
+    direct = replace(direct, is_advised=bool(answer["actions"].size))
     direct = replace(
         direct, feature_size=spec.feature_size + direct.action_size * direct.is_advised
     )

@@ -1,11 +1,12 @@
 """What the base's samples say: how many fit the budget, and how large a correction should be."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
 from smoothrl.control.safety_filter import SafetyFilter
-from smoothrl.core.config import Config
+from smoothrl.core.config import TimingConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.spec import HeadSpec
@@ -45,13 +46,18 @@ def recommended_bound(samples: Array, safety_filter: SafetyFilter, rows: int) ->
     return np.array([float(f"{value:.2g}") for value in bound])
 
 
-def fitting_candidates(loop: ControlLoop, config: Config, about: Message, varies: bool) -> int:
+def fitting_candidates(
+    loop: ControlLoop,
+    stated: int | Literal["auto"],
+    timing: TimingConfig,
+    about: Message,
+    varies: bool,
+) -> int:
     """`model.candidates`, worked out if it is `auto`, and refused if it cannot fit the budget.
 
     `about` is what the base says of itself, and `varies` whether it samples at all. On the virtual
     clock `auto` goes by the simulated latency alone, so that no machine decides the result.
     """
-    stated, timing = config.model.candidates, config.timing
     if about.get("keeps_state"):
         if stated not in ("auto", 1):
             raise InputError(
@@ -101,13 +107,13 @@ def fitting_candidates(loop: ControlLoop, config: Config, about: Message, varies
 
 
 def limit_to_trained(
-    loop: ControlLoop, config: Config, trained: HeadSpec | None, warn: Callable[[str], None]
+    loop: ControlLoop, stated: int | str, trained: HeadSpec | None, warn: Callable[[str], None]
 ) -> int:
     """With more candidates than it learned with, a head is a policy that nobody has evaluated.
 
     Returns the run's number, which one start on a slower machine does not lower.
     """
-    if config.model.candidates != "auto" or not trained or "candidates" not in trained.robot:
+    if stated != "auto" or not trained or "candidates" not in trained.robot:
         return loop.candidates
     if loop.candidates < (most := int(trained.robot["candidates"])):
         warn(

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from smoothrl.core.config import Config
+from smoothrl.core.config import EnvironmentConfig
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.protocols import Array
 from smoothrl.robot.driver import Driver, Env, Step, raising_as
@@ -22,21 +22,27 @@ class ShadowDriver(Driver):
     and for hardware there is only a blank observation of the right shape.
     """
 
-    def __init__(self, env: Env, config: Config, beside: Driver | None = None) -> None:
-        """`beside` is the driver that the watchdog looks at, if that is another."""
-        super().__init__(env, config)
-        self._calling = (beside or self).calling
+    def __init__(
+        self,
+        env: Env,
+        config: EnvironmentConfig,
+        has_base: bool,
+        steps_per_frame: int,
+        control_hz: float,
+    ) -> None:
+        super().__init__(env, config, has_base, steps_per_frame)
+        self.watched: Driver = self  # the driver that the watchdog looks at
         self._look = _looker(env)
-        in_episode = _EPISODE_SEC * config.timing.control_hz * config.steps_per_frame
+        in_episode = _EPISODE_SEC * control_hz * steps_per_frame
         self._most_steps = min(self._most_steps, math.ceil(in_episode))
-        self.is_blind = not (self._look or config.environment.sim)
+        self.is_blind = not (self._look or config.sim)
 
     def reset(self, seed: int) -> None:
         self._steps = 0
-        if self._config.sim:
+        if self.config.sim:
             super().reset(seed)
         elif self._look:
-            with self._calling("get_observation", InputError):
+            with self.watched.calling("get_observation", InputError):
                 self.observation = self._look()
         else:
             with raising_as("observation_space.sample", InputError):
@@ -44,7 +50,7 @@ class ShadowDriver(Driver):
 
     def step(self, action: Array) -> Step:
         if self._look:
-            with self._calling("get_observation", SmoothRLError):
+            with self.watched.calling("get_observation", SmoothRLError):
                 self.observation = self._look()
         self._steps += 1
         return Step(action, False, 0.0, False, self._steps >= self._most_steps, None, False, None)

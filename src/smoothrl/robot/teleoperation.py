@@ -9,7 +9,7 @@ import numpy as np
 from smoothrl.adapters.leader_arm import Leader
 from smoothrl.adapters.teleoperators import Gamepad, Keyboard, RobotInfo
 from smoothrl.core import imports
-from smoothrl.core.config import Config
+from smoothrl.core.config import InterventionConfig, TimingConfig
 from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Mask
@@ -24,16 +24,21 @@ class Teleoperation:
     """A source has `read(observation, proposed)`, and may have `reset()` and `close()`."""
 
     def __init__(
-        self, config: Config, driver: Driver, is_delta: Mask, keys: deque[str], bound: Array
+        self,
+        stated: InterventionConfig,
+        timing: TimingConfig,
+        driver: Driver,
+        is_delta: Mask,
+        keys: deque[str],
+        bound: Array,
     ) -> None:
-        stated, timing, self._driver = config.intervention, config.timing.frames, driver
-        name = stated.source or ""
-        if stated.is_device and config.timing.clock != "wall":
+        self._driver, name = driver, stated.source or ""
+        if stated.is_device and timing.clock != "wall":
             raise InputError(f"{_KEY}={name} steers in real time; set timing.clock=wall")
         if driver.is_discrete and stated.is_device:
             raise InputError(f"{_KEY}={name} steers continuous actions, and these are discrete")
         # By default, as fast as the head can correct, so that it can copy what the person does.
-        speed = stated.speed or np.where(is_delta, bound, bound / timing.stride).tolist()
+        speed = stated.speed or np.where(is_delta, bound, bound / timing.frames.stride).tolist()
         self._robot = robot = RobotInfo(
             is_absolute=stated.mode == "absolute",
             is_delta=is_delta,
@@ -46,8 +51,8 @@ class Teleoperation:
         if stated.is_device:
             factory: Any = partial(_DEVICES[name], robot)
         else:
-            target = _scripted(config) if name == "scripted" else name
-            factory = imports.find(target, _KEY, config.python_path)
+            target = _scripted(driver.config.name, stated.mode) if name == "scripted" else name
+            factory = imports.find(target, _KEY)
         self._source = imports.call(factory, stated.kwargs, _KEY, name)
         if not hasattr(self._source, "read"):
             raise InputError(f"{_KEY}: {name} must give an object with read(observation, proposed)")
@@ -76,10 +81,10 @@ class Teleoperation:
             getattr(self._source, method, lambda: None)()
 
 
-def _scripted(config: Config) -> str:
+def _scripted(environment: str, mode: str) -> str:
     for name, task in TASKS.items():
-        if config.environment.name in (name, task.gym_id) and task.operator:
-            if config.intervention.mode != "residual":
+        if environment in (name, task.gym_id) and task.operator:
+            if mode != "residual":
                 raise InputError("a scripted operator nudges; set intervention.mode=residual")
             return task.operator
     names = ", ".join(name for name, task in TASKS.items() if task.operator)

@@ -4,13 +4,13 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import FrameType
 
-from smoothrl.core import imports
+from smoothrl.core import events, imports, signals
 from smoothrl.core.config import SafetyConfig
 from smoothrl.core.errors import SafetyStop, SmoothRLError, describe
-from smoothrl.core.protocols import Message
+from smoothrl.core.events import Emit
 from smoothrl.robot.commands import CommandState
 from smoothrl.robot.driver import Driver, named
 from smoothrl.storage import latch
@@ -41,9 +41,7 @@ class Watchdog:
     so, `safe_stop` is called from here.
     """
 
-    def __init__(
-        self, driver: Driver, commands: CommandState, emit: Callable[[Message], None]
-    ) -> None:
+    def __init__(self, driver: Driver, commands: CommandState, emit: Emit) -> None:
         self._driver, self._commands, self._emit = driver, commands, emit
         self._safety = commands.config.safety
         self._over = threading.Event()
@@ -52,7 +50,7 @@ class Watchdog:
         self._force_at: float | None = None
         self._input_at = time.monotonic()  # when the emergency input last answered
         self._read_input = self._safety.estop_input and imports.find(
-            self._safety.estop_input, "safety.estop_input", commands.config.python_path
+            self._safety.estop_input, "safety.estop_input"
         )
 
     @contextlib.contextmanager
@@ -84,15 +82,15 @@ class Watchdog:
             if now - woke_at > _HEARTBEAT_SEC:  # it is this process that stood still
                 self._commands.heard_at = self._input_at = now
             woke_at = now
-            if (call := self._driver.busy) and (hung := self._attend(call, now)):
-                self._emit({"hung": hung})  # the launcher ends this process
+            if (call := self._driver.busy) and (hung := self._supervise(call, now)):
+                self._emit(signals.Hung(hung))  # the launcher ends this process
                 return
             self._listen(now)
             if now - beat_at > _HEARTBEAT_SEC:
                 beat_at = now
-                self._emit({"heartbeat": True})
+                self._emit(signals.Heartbeat())
 
-    def _attend(self, call: tuple[str, float], now: float) -> str | None:
+    def _supervise(self, call: tuple[str, float], now: float) -> str | None:
         """Returns the reason once there is nothing more to try."""
         name, since = call
         if name == "safe_stop":  # which nothing interrupts
@@ -127,7 +125,7 @@ class Watchdog:
         try:
             self._driver.force_stop()
         except SmoothRLError as error:
-            self._emit({"alert": str(error)})
+            self._emit(events.Alert(str(error)))
 
     def _follow_latch(self) -> None:
         while not self._over.wait(_LATCH_SEC):

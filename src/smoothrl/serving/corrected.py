@@ -1,6 +1,5 @@
 """A run folder as a model: its base, and the current version of its head."""
 
-import copy
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -8,12 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from smoothrl.algorithms.direct.spec import DirectSpec
-from smoothrl.algorithms.heads import make_head
-from smoothrl.control.decisions import fault_in
-from smoothrl.control.head import Head, Proposal
+from smoothrl.control.answers import fault_in
+from smoothrl.control.head import Head, Proposal, apply_head
 from smoothrl.control.scheduler import Seam
-from smoothrl.core.episode import Decision
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError
 from smoothrl.core.protocols import Message
 from smoothrl.policies.pipeline import Outcome, Pipeline
@@ -26,12 +22,12 @@ _POLL_SEC = 0.5
 class RegistryWatcher:
     """Follows the registry from a thread of its own. All workers share one."""
 
-    def __init__(self, run: RunFolder, say: Callable[[str], None]) -> None:
+    def __init__(self, run: RunFolder, head_type: type[Head], say: Callable[[str], None]) -> None:
         self._registry, self._say = run.registry(), say
         if (spec := run.spec()) is None:
             raise InputError(f"{run.path} has not started training yet; try again once it has")
         self._seen = self._registry.current
-        self.head = make_head(spec, self._registry.load(self._seen))
+        self.spec, self.head_type, self.version = spec, head_type, self._registry.load(self._seen)
         threading.Thread(target=self._follow, daemon=True).start()
 
     def _follow(self) -> None:
@@ -41,10 +37,12 @@ class RegistryWatcher:
                 self._registry.refresh()
                 if self._seen != self._registry.current:
                     self._seen = self._registry.current
-                    self.head = make_head(self.head.spec, self._registry.load(self._seen))
+                    self.version = self._registry.load(self._seen)
                     self._say(f"serving version {self._seen}")
             except SmoothRLError as error:
-                self._say(f"still serving version {self.head.number}: {error}")
+                self._say(
+                    f"still serving version {self.version.version if self.version else 0}: {error}"
+                )
 
 
 class CorrectedPolicy:
@@ -53,12 +51,12 @@ class CorrectedPolicy:
     def __init__(self, pipeline: Pipeline, watcher: RegistryWatcher) -> None:
         self._pipeline, self._watcher = pipeline, watcher
         self.can_batch = pipeline.can_batch
-        robot = watcher.head.spec.robot["declared"]
+        robot = watcher.spec.robot["declared"]
         self.declared = {**robot, "accepts_committed": True, "corrected": True}
 
     def infer(self, queries: Sequence[Query]) -> list[Outcome]:
         for query in queries:
-            query.robot = self._watcher.head.spec.robot["declared"]
+            query.robot = self._watcher.spec.robot["declared"]
         masks = {query: query.observation.pop("legal_actions", None) for query in queries}
         answers = self._pipeline.infer(queries)
         return [
@@ -74,12 +72,11 @@ class CorrectedPolicy:
         if query.first:
             memory.clear()
             memory["is_marked"] = True
-        if memory.get("followed") is not (newest := self._watcher.head) and not (
-            memory.get("is_marked") and "head" in memory
-        ):
-            memory["followed"], memory["head"] = newest, copy.copy(newest)  # it has a state
+        watcher, newest = self._watcher, self._watcher.version
+        if "head" not in memory or not (memory["version"] is newest or memory.get("is_marked")):
+            memory["version"], memory["head"] = newest, watcher.head_type(watcher.spec, newest)
         head: Head = memory["head"]
-        spec, rows = head.spec, slice(head.spec.budget, head.spec.budget + head.spec.stride)
+        spec = head.spec
         shape = (spec.budget, len(spec.residual_bound))
         if committed is not None and committed.shape != shape:
             return RequestError(
@@ -88,30 +85,25 @@ class CorrectedPolicy:
         if fault := fault_in(answer, query.observation, spec):
             return RequestError(fault) if "state" in fault else SmoothRLError(fault)
 
-        nothing = {"features": np.zeros(0), "embeddings": np.zeros(0), "logprob": None}
-        if isinstance(spec, DirectSpec):
-            if legal is not None and not (np.shape(legal) == (spec.choices,) and np.any(legal)):
-                return RequestError(f"'legal_actions' must be {spec.choices} flags, not all 0")
-            frame = int(committed is not None)
-            chosen = head.decide(
-                Proposal(answer, query.observation, frame, committed, None, None, legal=legal)
-            )
-            if committed is not None:
-                chosen.reference[: spec.budget] = committed
-            return {**nothing, "actions": chosen.reference, "version": head.number}
-        earlier: Decision | None = memory.get("decision")
-        seam = None
+        if (
+            spec.choices
+            and legal is not None
+            and not (np.shape(legal) == (spec.choices,) and np.any(legal))
+        ):
+            return RequestError(f"'legal_actions' must be {spec.choices} flags, not all 0")
+        earlier, seam = memory.get("decision"), None
         if earlier:
-            last_two = [max(0, spec.stride - 2), -1]
             # Without committed actions, nothing says where the client is in the last chunk.
             row = len(answer["actions"]) if committed is None else spec.budget
-            seam = Seam(row, earlier.reference[rows][last_two], earlier.correction[last_two])
-        memory["decision"] = decision = head.decide(
-            Proposal(answer, query.observation, 0, committed, seam, earlier)
-        )
-        actions = decision.reference.copy()
-        actions[: rows.start] = decision.committed
-        actions[rows] += decision.correction
-        actions[rows.stop :] += decision.correction[-1]
-        decision.observation = {}
-        return {**nothing, "actions": spec.bounded(actions), "version": head.number}
+            seam = Seam(row, *memory["lead_in"])
+        frame = int(committed is not None)
+        proposal = Proposal(answer, query.observation, frame, committed, seam, earlier, legal=legal)
+        decision, correction = apply_head(head, proposal)
+        last_two, actions = [max(0, spec.stride - 2), spec.stride - 1], decision.reference.copy()
+        memory["lead_in"] = actions[spec.budget :][last_two], correction[last_two]
+        memory["decision"], decision.observation = decision, {}
+        actions[spec.budget :] += correction
+        if committed is not None:
+            actions[: spec.budget] = committed
+        nothing = {"features": np.zeros(0), "embeddings": np.zeros(0), "logprob": None}
+        return {**nothing, "actions": spec.bounded(actions), "version": head.version}

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from smoothrl.core import seeds
-from smoothrl.core.config import Config
+from smoothrl.core.config import ModelConfig, TimingConfig
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError, Unavailable
 from smoothrl.core.images import is_chw
 from smoothrl.core.observation import forms_of, images_of
@@ -22,11 +22,13 @@ from smoothrl.policies.remote import RemoteBase
 
 
 class InferenceRole:
-    def __init__(self, base: object, config: Config, is_foreign: bool = False) -> None:
+    def __init__(
+        self, base: object, model: ModelConfig, timing: TimingConfig, is_foreign: bool = False
+    ) -> None:
         """A foreign base is a server or a LeRobot checkpoint, whose seams are smoothed."""
-        self._pipeline = Pipeline(base, config.model)
-        self._timing = config.timing
-        self._model = config.model
+        self._pipeline = Pipeline(base, model)
+        self._timing = timing
+        self._model = model
         self._is_foreign = is_foreign
         self._has_answered = False
         self._memories: defaultdict[str, Message] = defaultdict(dict)  # by robot

@@ -69,7 +69,7 @@ class Replicas:
 
     def submit(self, requests: list[Message], deliver: Deliver) -> None:
         with self._guard:
-            self._unanswered |= {request["seat"]: (request, deliver) for request in requests}
+            self._unanswered |= {request["env"]: (request, deliver) for request in requests}
             if self._channel:
                 self._channel.send({"requests": requests, "robots": self._robots})
 
@@ -90,7 +90,7 @@ class Replicas:
                     channel.send({"requests": requests, "robots": self._robots})
             while message := channel.receive():
                 for reply in message["replies"]:
-                    self._unanswered.pop(reply["seat"])[1]([reply])
+                    self._unanswered.pop(reply["env"])[1]([reply])
         finally:
             self._channel = None
             channel.close(flush_sec=0)

@@ -9,7 +9,7 @@ from smoothrl.core.protocols import Message
 from smoothrl.core.waiting import Condition
 from smoothrl.serving.inference import InferenceRole
 
-# Takes the replies, each with its request's `seat`; or the error that ends the run.
+# Takes the replies, each with its request's `env`; or the error that ends the run.
 Deliver = Callable[[list[Message] | BaseException], None]
 
 _GAP, _LONGEST = 0.15, 0.5  # shares of a batch's time: between two arrivals, and in all
@@ -56,7 +56,7 @@ class RunBatcher:
             took_sec = time.monotonic() - started
             self._batch_sec = min(took_sec, 2 * self._batch_sec + 0.05)  # a first call is slow
             for group in groups:
-                group.deliver([{**next(replies), "seat": r["seat"]} for r in group.requests])
+                group.deliver([{**next(replies), "env": r["env"]} for r in group.requests])
 
     def _take(self) -> list[_Group]:
         with self._changed:

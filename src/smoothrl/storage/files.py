@@ -17,6 +17,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from smoothrl.core.errors import DiskFull, InputError, NewerFormat, SmoothRLError
+from smoothrl.core.protocols import Message
+from smoothrl.core.schema import Schema
 
 Tensors = dict[str, NDArray[Any]]
 
@@ -67,12 +69,12 @@ def try_lock(descriptor: int, is_shared: bool = False) -> bool:
     return True
 
 
-def append_line(path: Path, record: dict[str, Any]) -> None:
+def append_line(path: Path, schema: Schema, values: Message) -> None:
     """One write, so that several processes can append without a lock."""
     with writing(path), path.open("a+b", buffering=0) as file:
         size = file.seek(0, os.SEEK_END)
         is_torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
-        line = b"\n" * is_torn + json.dumps(record).encode() + b"\n"
+        line = b"\n" * is_torn + dumped(schema, schema.write(values)) + b"\n"
         if file.write(line) != len(line):
             raise OSError(errno.ENOSPC, "")
         os.fsync(file.fileno())
@@ -86,6 +88,25 @@ def stamp() -> str:
 def write_bytes(path: Path, data: bytes) -> None:
     with atomic(path) as file:
         file.write(data)
+
+
+def dumped(schema: Schema, record: Message, indent: int | None = None) -> bytes:
+    """JSON, with the format version first."""
+    text = json.dumps({"format": schema.version, **record}, indent=indent)
+    return text.encode() + b"\n" * bool(indent)
+
+
+def write_record(path: Path, schema: Schema, values: Message, indent: int | None = None) -> None:
+    write_bytes(path, dumped(schema, schema.write(values), indent))
+
+
+def read_record(path: Path, schema: Schema, data: bytes | None = None) -> Message:
+    """From the file, or from this part of it. Raises OSError, ValueError or NewerFormat."""
+    record = json.loads(path.read_bytes() if data is None else data)
+    if not isinstance(record, dict) or "format" not in record:
+        raise ValueError("it has no format version")
+    check_format(path, record["format"], schema.version)
+    return schema.read(record)
 
 
 def sha256_of(path: Path) -> str:
@@ -104,26 +125,33 @@ def check_format(path: Path, found: Any, supported: int) -> None:
         )
 
 
-def write_tensors(path: Path, kind: str, version: int, tensors: Tensors, about: Any) -> None:
+def write_tensors(
+    path: Path, schema: Schema, tensors: Tensors, about: Message, version: int = 0
+) -> None:
     """A safetensors file whose metadata says what it is, and holds a checksum of it all."""
     packed = {name: np.require(value, requirements="C") for name, value in tensors.items()}
-    header = {"kind": kind, "format": version, "about": about, "sha256": _checksum(packed, about)}
+    header = {
+        "kind": schema.name,
+        "format": version or schema.version,
+        "about": schema.write(about),
+    }
+    header["sha256"] = _checksum(packed, header["about"])
     write_bytes(path, save(packed, {"smoothrl": json.dumps(header)}))
 
 
-def read_tensors(path: Path, kind: str, version: int) -> tuple[Tensors, Any]:
+def read_tensors(path: Path, schema: Schema) -> tuple[Tensors, Message]:
     try:
         with safe_open(path, "np") as file:
             header = json.loads((file.metadata() or {})["smoothrl"])
             tensors = {name: file.get_tensor(name) for name in list(file.keys())}
-        if header["kind"] != kind:
+        if header["kind"] != schema.name:
             raise ValueError(f"it is a {header['kind']}")
-        check_format(path, header["format"], version)
+        check_format(path, header["format"], schema.version)
         if header["sha256"] != _checksum(tensors, header["about"]):
             raise ValueError("its checksum does not match")
+        return tensors, schema.read(header["about"])
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a readable {kind}: {error}") from None
-    return tensors, header["about"]
+        raise InputError(f"{path} is not a readable {schema.name}: {error}") from None
 
 
 def _checksum(tensors: Tensors, about: Any) -> str:

@@ -1,4 +1,4 @@
-"""One episode of the ledger as one MCAP file, written while it happens.
+"""One episode as one MCAP file, written while it happens.
 
 `/frame`, `/decision` and `/episode` are JSON, which any MCAP viewer plots. `/observation` and
 `/embeddings` are msgpack, for their arrays, and come just before their decision. So is `/pictures`,
@@ -9,7 +9,6 @@ so a reader knows how far it can trust a file.
 """
 
 import json
-from dataclasses import fields
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,41 +20,19 @@ from mcap.writer import Writer
 from smoothrl.core.episode import Decision, Episode, Frame
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
+from smoothrl.core.schema import Matrix, Schema, Vector
 from smoothrl.storage.files import atomic, check_format
+from smoothrl.storage.schemas import DECISION, EPISODE, FRAME, read_episode_record
 from smoothrl.transport.codec import decode, encode
 
-FORMAT = 2  # which adds a frame's `state` and a decision's `values`
-
-_ACTION = {"type": "array", "items": {"type": "number"}}
-_ROWS = {"type": "array", "items": _ACTION}
-_TYPES: dict[tuple[type, str], Any] = {
-    (Frame, "controller"): {"type": "string"},
-    (Frame, "steps"): _ROWS,
-    (Decision, "server"): {"type": "string"},
-    **{(Frame, name): {"type": "boolean"} for name in ("outcome_fixed", "outlier")},
-    **{(Episode, name): {"type": "string"} for name in ("robot", "ending", "damage")},
-    **{(Episode, name): {"type": "boolean"} for name in ("success", "is_marked")},
-    **{
-        (Frame, name): _ACTION
-        for name in ("reference", "proposed", "executed", "goal_offset", "state")
-    },
-    **{
-        (Decision, name): _ACTION
-        for name in (
-            "state",
-            "features",
-            "previous",
-            "history",
-            "offset",
-            "drawn",
-            "legal",
-            "values",
-        )
-    },
-    **{(Decision, name): _ROWS for name in ("committed", "reference", "correction")},
+_VECTOR = {"type": "array", "items": {"type": "number"}}
+_JSON_TYPES: dict[Any, Message] = {
+    **{kind: {"type": "string"} for kind in (str, str | None)},
+    **{kind: {"type": "boolean"} for kind in (bool, bool | None)},
+    Vector: _VECTOR,
+    Matrix: {"type": "array", "items": _VECTOR},
 }
 _ARRAYS = ("observation", "embeddings", "pictures", "seen")
-_LISTS = ("frames", "decisions", "pictures")
 
 
 class EpisodeWriter:
@@ -63,28 +40,26 @@ class EpisodeWriter:
         self._writer = writer = Writer(file, enable_data_crcs=True)
         writer.start(library="smoothrl")
         self._channels = {
-            name: writer.register_channel(f"/{name}", "json", _register_schema(writer, kind))
-            for name, kind in (("frame", Frame), ("decision", Decision), ("episode", Episode))
+            kind.name: writer.register_channel(f"/{kind.name}", "json", _register(writer, kind))
+            for kind in (FRAME, DECISION, EPISODE)
         } | {name: writer.register_channel(f"/{name}", "msgpack", 0) for name in _ARRAYS}
         self._started_ns = self._time_ns = started_unix_ns
         self._count = 0
 
     def add(self, item: Frame | Decision | Message) -> None:
-        """A frame, a decision, or `fields_of` the episode. The last two end a chunk."""
+        """A frame, a decision, or the episode's own record. The last two end a chunk."""
         if isinstance(item, Frame):
             self._time_ns = self._started_ns + item.time_ns
-            record = dict(vars(item))
-            if observation := record.pop("observation"):
-                self._add("seen", encode({"seq": item.seq, "observation": observation}))
-            self._add("frame", _json(record))
+            if item.observation:
+                self._add("seen", encode({"seq": item.seq, "observation": item.observation}))
+            self._add("frame", _json(FRAME.of(item)))
             return
         if isinstance(item, Decision):
-            record = dict(vars(item))
-            self._add("observation", encode(record.pop("observation")))
-            self._add("embeddings", encode({"embeddings": record.pop("embeddings")}))
-            self._add("decision", _json(record))
+            self._add("observation", encode(item.observation))
+            self._add("embeddings", encode({"embeddings": item.embeddings}))
+            self._add("decision", _json(DECISION.of(item)))
         else:
-            self._add("episode", _json({"format": FORMAT, **item}))
+            self._add("episode", _json({"format": EPISODE.version, **item}))
         self._writer.flush()  # type: ignore[no-untyped-call]
 
     def finish(self, pictures: Message) -> None:
@@ -98,19 +73,15 @@ class EpisodeWriter:
         self._count += 1
 
 
-def fields_of(episode: Episode) -> Message:
-    return {name: value for name, value in vars(episode).items() if name not in _LISTS}
-
-
 def write_episode(path: Path, episode: Episode) -> None:
     """All at once."""
     with atomic(path) as file:
         writer = EpisodeWriter(file, episode.started_unix_ns)
-        writer.add(fields_of(episode) | {"ending": "cut_short"})
+        writer.add(EPISODE.of(episode) | {"ending": "cut_short"})
         items: list[Frame | Decision] = [*episode.decisions, *episode.frames]
         for item in sorted(items, key=lambda i: i.seq if isinstance(i, Frame) else i.frame):
             writer.add(item)
-        writer.add(fields_of(episode))
+        writer.add(EPISODE.of(episode))
         writer.finish(episode.pictures)
 
 
@@ -131,7 +102,10 @@ def read_episode(path: Path, observations: bool = True) -> Episode:
             f"{len(data['frame'])}"
         )
     lists = {"frames": data["frame"], "decisions": data["decision"]}
-    episode = Episode.from_message(data["episode"][-1] | lists)
+    try:
+        episode = read_episode_record(data["episode"][-1] | lists)
+    except ValueError as error:
+        raise InputError(f"{path} is not a readable recording: {error}") from None
     episode.damage, episode.pictures = damage or episode.damage, (data["pictures"] or [{}])[0]
     arrays = zip(episode.decisions, data["observation"], data["embeddings"], strict=False)
     for decision, observation, embeddings in arrays:
@@ -158,17 +132,16 @@ def _read_into(data: dict[str, list[Any]], path: Path, observations: bool) -> No
                     continue
                 item = decode(record.data) if topic in _ARRAYS else json.loads(record.data)
                 if topic == "episode":
-                    check_format(path, item.pop("format"), FORMAT)
+                    check_format(path, item["format"], EPISODE.version)
                 data[topic].append(item)
     if not data["episode"]:
         raise ValueError("it holds no episode")
 
 
-def _register_schema(writer: Writer, kind: type) -> int:
-    names = [field.name for field in fields(kind) if field.name not in (*_ARRAYS, *_LISTS)]
-    properties = {name: _TYPES.get((kind, name), {"type": "number"}) for name in names}
+def _register(writer: Writer, kind: Schema) -> int:
+    properties = {key: _JSON_TYPES.get(t, {"type": "number"}) for key, t in kind.types.items()}
     schema = json.dumps({"type": "object", "properties": properties}).encode()
-    return int(writer.register_schema(f"smoothrl.{kind.__name__}", "jsonschema", schema))
+    return int(writer.register_schema(f"smoothrl.{kind.name.title()}", "jsonschema", schema))
 
 
 def _json(record: Message) -> bytes:

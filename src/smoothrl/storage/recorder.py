@@ -13,11 +13,12 @@ from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.protocols import Message
 from smoothrl.storage.files import try_lock, writing
-from smoothrl.storage.mcap_episode import EpisodeWriter, fields_of
+from smoothrl.storage.mcap_episode import EpisodeWriter
 from smoothrl.storage.recordings import Recordings
+from smoothrl.storage.schemas import EPISODE
 
 
-class _Spool:
+class _BufferedFile:
     """A file that keeps what the disk will not take, and offers it again with each flush."""
 
     def __init__(self, recordings: Recordings, index: int) -> None:
@@ -54,7 +55,7 @@ class Recorder:
         self, recordings: Recordings, episode: Episode, *, threaded: bool, embeddings: bool
     ) -> None:
         self._recordings, self._episode, self._embeddings = recordings, episode, embeddings
-        self._spool = _Spool(recordings, episode.index)
+        self._file = _BufferedFile(recordings, episode.index)
         self._writer: EpisodeWriter | None = None
         self._frames = self._decisions = 0
         self._ending: str | None = None
@@ -67,7 +68,7 @@ class Recorder:
 
     @property
     def failure(self) -> Exception | None:
-        return self._crash or self._spool.failure
+        return self._crash or self._file.failure
 
     def sync(self, ending: str | None = None) -> None:
         """Record what the episode has gained. `ending` stands in for one that is not final."""
@@ -75,7 +76,7 @@ class Recorder:
         if not episode.frames:
             return
         if self._ending is None:
-            self._put(fields_of(episode) | {"ending": "cut_short"})
+            self._put(EPISODE.of(episode) | {"ending": "cut_short"})
             self._ending = "cut_short"
         for decision in episode.decisions[self._decisions :]:
             embeddings = decision.embeddings if self._embeddings else decision.embeddings[:0, :0]
@@ -87,31 +88,31 @@ class Recorder:
         self._frames, self._decisions = len(episode.frames), len(episode.decisions)
         if (ending := ending or episode.ending) != self._ending:
             self._ending = ending
-            self._put(fields_of(episode) | {"ending": ending})
+            self._put(EPISODE.of(episode) | {"ending": ending})
 
     def close(self, summary: EpisodeSummary) -> None:
         """Wait until all of it is on the disk. After a DiskFull, call this again."""
         if not self._is_finished:
             self.sync()
-            self._put(fields_of(self._episode))
+            self._put(EPISODE.of(self._episode))
             self._drain()
             self._is_finished = True
             if self._writer and not self._crash:
                 self._writer.finish(self._episode.pictures)
-        self._spool.flush()
+        self._file.flush()
         if self.failure:
             raise self.failure
-        assert self._spool.file is not None
-        with writing(self._spool.path):
-            os.fsync(self._spool.file.fileno())
+        assert self._file.file is not None
+        with writing(self._file.path):
+            os.fsync(self._file.file.fileno())
         self._recordings.close(summary)
 
     def release(self) -> None:
         """Let go of the file. Unless it was closed, the next run in this folder recovers it."""
         self._drain()
-        if self._spool.file:
+        if self._file.file:
             with contextlib.suppress(OSError):
-                self._spool.file.close()
+                self._file.file.close()
 
     def _put(self, item: Frame | Decision | Message) -> None:
         if self._thread:
@@ -121,7 +122,7 @@ class Recorder:
 
     def _write(self, item: Frame | Decision | Message) -> None:
         if self._writer is None:
-            file = cast(IO[bytes], self._spool)
+            file = cast(IO[bytes], self._file)
             self._writer = EpisodeWriter(file, self._episode.started_unix_ns)
         self._writer.add(item)
 

@@ -1,6 +1,5 @@
 """A set of recorded episodes: one MCAP file and one digest each, and perhaps a score."""
 
-import json
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +8,9 @@ from smoothrl.core.episode import Episode
 from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError
 from smoothrl.core.score import Score
-from smoothrl.storage.files import check_format, settle, try_lock, write_bytes, writing
+from smoothrl.storage.files import dumped, read_record, settle, try_lock, write_bytes, writing
 from smoothrl.storage.mcap_episode import read_episode, write_episode
-
-FORMAT = 1  # of digests and scores
+from smoothrl.storage.schemas import EPISODE_SUMMARY, SCORE
 
 
 class Recordings:
@@ -100,32 +98,25 @@ class Recordings:
         return replace(summary, success=bool(score.success), is_unscored=score.success is None)
 
     def add_score(self, index: int, score: Score) -> None:
-        write_bytes(
-            self._path(index, "score"), json.dumps({"format": FORMAT, **vars(score)}).encode()
-        )
+        write_bytes(self._path(index, "score"), dumped(SCORE, SCORE.of(score)))
 
     def score(self, index: int) -> Score | None:
         """None if it is missing or damaged, and so has to be asked for."""
-        path = self._path(index, "score")
         try:
-            record = json.loads(path.read_bytes())
-            check_format(path, record.pop("format"), FORMAT)
-            return Score(**record)
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            return Score(**read_record(self._path(index, "score"), SCORE))
+        except (OSError, ValueError):
             return None
 
     def _write_summary(self, summary: EpisodeSummary) -> None:
         """This goes first, so that no recording is ever without one."""
-        text = json.dumps({"format": FORMAT, **vars(summary)})
-        write_bytes(self._path(summary.index, "json"), text.encode())
+        record = EPISODE_SUMMARY.of(summary)
+        write_bytes(self._path(summary.index, "json"), dumped(EPISODE_SUMMARY, record))
 
     def summary(self, index: int) -> EpisodeSummary:
         path = self._path(index, "json")
         try:
-            record = json.loads(path.read_bytes())
-            check_format(path, record.pop("format"), FORMAT)
-            return EpisodeSummary(**record)
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            return EpisodeSummary(**read_record(path, EPISODE_SUMMARY))
+        except (OSError, ValueError) as error:
             if summary := self._summarise(self.read(index, observations=False)):
                 return summary
             raise InputError(f"{path} is not a readable digest: {error}") from None

@@ -6,18 +6,17 @@ use it at once, and none of them waits for another.
 """
 
 import itertools
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from smoothrl.core.errors import InputError, SmoothRLError
-from smoothrl.core.head_version import HeadVersion
 from smoothrl.core.protocols import Message
+from smoothrl.core.spec import HeadVersion
 from smoothrl.storage.files import (
     append_line,
-    check_format,
+    read_record,
     read_tensors,
     settle,
     sha256_of,
@@ -25,9 +24,7 @@ from smoothrl.storage.files import (
     write_tensors,
     writing,
 )
-
-FORMAT = 1
-HEAD_FORMAT = 2
+from smoothrl.storage.schemas import HEAD, RELEASE, read_spec, spec_format, spec_record
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,10 +89,11 @@ class Registry:
 
     def publish(self, head: HeadVersion, to: str | None, about: Message) -> None:
         """`to` is "current", "canary", or None for a version that is only kept."""
-        path, message = self._path(head.version), head.to_message()
+        path, spec = self._path(head.version), spec_record(head.spec)
         if head.version in self._entries:
             raise SmoothRLError(f"version {head.version} exists, and a version never changes")
-        write_tensors(path, "head", head.spec.format, message.pop("tensors"), message)
+        header = {"version": head.version, "episodes": head.episodes, "spec": spec}
+        write_tensors(path, HEAD, head.tensors, header, spec_format(head.spec))
         path.chmod(0o444)
         self._append(
             "publish", head.version, to=to, sha256=sha256_of(path), episodes=head.episodes, **about
@@ -212,8 +210,8 @@ class Registry:
             self._waiting = version
 
     def _append(self, action: str, version: int, **details: Any) -> None:
-        event = {"format": FORMAT, "time": stamp(), "action": action, "version": version}
-        append_line(self._log, event | details)
+        event = {"time": stamp(), "action": action, "version": version}
+        append_line(self._log, RELEASE, event | details)
         self.refresh()
 
     def _read(self, offset: int) -> Iterator[tuple[int, int, Message]]:
@@ -224,14 +222,10 @@ class Registry:
                 for line in log:
                     start, offset = offset, offset + len(line)
                     try:
-                        event = json.loads(line)
+                        yield start, offset, read_record(self._log, RELEASE, line)
                     except ValueError:
                         if line.endswith(b"\n") and line.strip():
                             yield start, offset, {}
-                        continue
-                    if isinstance(event, dict) and {"format", "action", "version"} <= set(event):
-                        check_format(self._log, event["format"], FORMAT)
-                        yield start, offset, event
         except FileNotFoundError:
             return
         except OSError as error:
@@ -244,12 +238,14 @@ class Registry:
 
     def _load(self, version: int) -> HeadVersion:
         path = self._path(version)
-        tensors, about = read_tensors(path, "head", HEAD_FORMAT)
+        tensors, about = read_tensors(path, HEAD)
         try:
             if sha256_of(path) != self._entries[version].sha256:
                 raise SmoothRLError("its SHA-256 is not the one that was published")
-            return HeadVersion.from_message({**about, "tensors": tensors})
-        except (SmoothRLError, KeyError, TypeError) as error:
+            return HeadVersion(
+                about["version"], about["episodes"], read_spec(about["spec"]), tensors
+            )
+        except (SmoothRLError, ValueError) as error:
             raise InputError(f"{path} is damaged ({error})") from None
 
     def _offer(self, damaged: int) -> str:

@@ -2,11 +2,11 @@
 
 import io
 import itertools
-import json
 import os
+import shlex
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
@@ -14,21 +14,19 @@ from secrets import token_hex
 import numpy as np
 from ruamel.yaml import YAML
 
-from smoothrl.core import settings
-from smoothrl.core.config import Config
-from smoothrl.core.episode import Episode
+from smoothrl.core import events, settings
+from smoothrl.core.config import Config, LoggingConfig
+from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.episode_summary import EpisodeSummary, summarise_episode
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
+from smoothrl.core.schedule import evaluation_set
 from smoothrl.core.spec import HeadSpec
-from smoothrl.storage import latch
+from smoothrl.storage import latch, schemas
 from smoothrl.storage.checkpoints import Checkpoints
-from smoothrl.storage.files import check_format, try_lock, write_bytes
+from smoothrl.storage.files import dumped, read_record, try_lock, write_bytes
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.registry import Registry
-
-FORMAT = 1
-SPEC_FORMAT = 2
 
 LATE = "late"  # the set of a fleet's training episodes that arrived once learning was over
 EXPLORING = ("train", LATE)
@@ -38,7 +36,7 @@ _ORPHAN_SEC = 6.0  # the roles of a run that was killed have gone by then
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.quoted = path, shlex.quote(str(path))
         self.config_file = path / "config.yaml"
         self.summary_file = path / "summary.json"
         self.report_file = path / "report.html"
@@ -53,13 +51,12 @@ class RunFolder:
     def open(cls, path: Path) -> "RunFolder":
         run = cls(path)
         try:
-            found = json.loads(run._marker.read_bytes())["format"]
-        except (OSError, ValueError, KeyError, TypeError):
+            read_record(run._marker, schemas.RUN)
+        except (OSError, ValueError):
             problem = "is not a run folder" if path.exists() else "does not exist"
             raise InputError(
                 f"{path} {problem}; give the folder that a training run made"
             ) from None
-        check_format(run._marker, found, FORMAT)
         return run
 
     @classmethod
@@ -71,8 +68,8 @@ class RunFolder:
             if existed and (path.is_file() or any(path.iterdir())):
                 raise FileExistsError
             path.mkdir(parents=True, exist_ok=True)
-            with run._marker.open("x") as marker:
-                json.dump({"format": FORMAT, "id": f"{path.resolve().name}-{token_hex(4)}"}, marker)
+            with run._marker.open("xb") as marker:
+                marker.write(dumped(schemas.RUN, {"id": f"{path.resolve().name}-{token_hex(4)}"}))
         except FileExistsError:
             raise InputError(
                 f"{path} already exists and is never overwritten; choose another --out, "
@@ -132,7 +129,7 @@ class RunFolder:
 
     @property
     def id(self) -> str:
-        return Path(json.loads(self._marker.read_bytes()).get("id", "run")).name
+        return Path(read_record(self._marker, schemas.RUN).get("id", "run")).name
 
     def registry(self) -> Registry:
         return Registry(self.path)
@@ -157,13 +154,18 @@ class RunFolder:
         """What the run's heads are built for, once training has started."""
         path = self._spec_file
         try:
-            stored = json.loads(path.read_bytes())
-            check_format(path, stored.pop("format"), SPEC_FORMAT)
-            return HeadSpec.from_message(stored)
+            return schemas.read_spec(read_record(path, schemas.SPEC))
         except FileNotFoundError:
             return None
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError) as error:
             raise InputError(f"{path} is not readable: {error}") from None
+
+    def result(self) -> Message:
+        """The content of summary.json. It is empty if that is missing or damaged."""
+        with suppress(OSError, ValueError):
+            stored = read_record(self.summary_file, schemas.RUN_SUMMARY)
+            return {"format": schemas.RUN_SUMMARY.version, **stored}
+        return {}
 
     def declared(self) -> Message:
         """What its robot says of itself."""
@@ -180,9 +182,8 @@ class RunFolder:
         self.write_spec(spec)
 
     def write_spec(self, spec: HeadSpec) -> None:
-        write_bytes(
-            self._spec_file, json.dumps({"format": spec.format, **spec.to_message()}).encode()
-        )
+        record = {"format": schemas.spec_format(spec), **schemas.spec_record(spec)}
+        write_bytes(self._spec_file, dumped(schemas.SPEC, record))
 
     def recordings(self, name: str) -> Recordings:
         return Recordings(self.path / "recordings" / name, self.summarise)
@@ -207,7 +208,7 @@ class RunFolder:
 
     def evaluation(self, version: int) -> Recordings:
         """The training run's own trials of a version."""
-        return self.recordings(f"final-v{version}" if version else "base")
+        return self.recordings(evaluation_set(version))
 
     def named_recordings(self, name: str | None) -> Recordings:
         """`final` is the newest final set. None is that, or else the last that was written to."""
@@ -228,6 +229,23 @@ class RunFolder:
     def all_recordings(self) -> list[Recordings]:
         return [self.recordings(folder.name) for folder in sorted(self.path.glob("recordings/*"))]
 
+    def recover(
+        self, summarise: Callable[[Episode], EpisodeSummary | None], emit: events.Emit
+    ) -> None:
+        """Close any episode that a kill left open."""
+        for recordings in self.all_recordings():
+            while episode := recordings.recover(summarise):
+                path = recordings.folder / f"{episode.index:06d}.mcap"
+                kept = f"up to its last whole record, at frame {len(episode.frames)}"
+                counts = episode.ending in TRIAL_ENDINGS
+                what = "it had finished, and counts" if counts else "it does not count"
+                emit(events.Warning(f"recovered {path} {kept}; {what}"))
+
+    def scheduled_recordings(self) -> list[Recordings]:
+        """The sets that a training run fills."""
+        phases = ("base", "final", *EXPLORING)
+        return [s for s in self.all_recordings() if s.folder.name.split("-")[0] in phases]
+
     def trials_of(self, version: int) -> list[EpisodeSummary]:
         """Its episodes without exploration: those measured first, then those at work."""
         sets = [s for s in self.all_recordings() if s.folder.name not in EXPLORING]
@@ -235,11 +253,11 @@ class RunFolder:
             d for found in sets for d in found.summaries() if d.version == version and d.is_trial
         ]
 
-    def checkpoints(self, config: Config) -> Checkpoints:
-        return Checkpoints(self._own(config.logging.checkpoint_dir, "checkpoints"), self.path)
+    def checkpoints(self, config: LoggingConfig) -> Checkpoints:
+        return Checkpoints(self._own(config.checkpoint_dir, "checkpoints"), self.path)
 
-    def log_file(self, config: Config) -> Path:
-        return self._own(config.logging.log_dir, "logs") / "run.log"
+    def log_file(self, config: LoggingConfig) -> Path:
+        return self._own(config.log_dir, "logs") / "run.log"
 
     def summarise(self, episode: Episode) -> EpisodeSummary | None:
         if (spec := self.spec()) is None:

@@ -1,21 +1,22 @@
 """Starting a run from the training episodes of earlier ones."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
-from smoothrl.algorithms.direct.spec import DirectSpec
-from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.core.errors import InputError
 from smoothrl.core.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
 
 
-def inherit(run: RunFolder, sources: Sequence[str], spec: HeadSpec, is_scored: bool) -> None:
+def inherit(
+    run: RunFolder, sources: Sequence[str], spec: HeadSpec, is_scored: bool, any_head: bool
+) -> None:
     """Copy them in as the run's first, so that it stands without their folders.
 
     A copy that a kill cut off is continued. Once the run has an episode of its own, it is over.
     An old reward model's word is kept only where there is neither a new model nor another verdict.
+    With `any_head`, the learner needs only the commands, whatever head and bound made them.
     """
     present = run.training.summaries()
     if not sources or not all(summary.inherited for summary in present):
@@ -31,9 +32,8 @@ def inherit(run: RunFolder, sources: Sequence[str], spec: HeadSpec, is_scored: b
             raise InputError(f"train.start_from: {source} has no training episodes")
         # A token is fitted afresh, from the recorded embeddings.
         stored = replace(stored, token_size=spec.token_size)
-        if isinstance(spec, ResidualSpec) and not isinstance(stored, DirectSpec):
-            # It learns from the commands, whatever head made them, and within whatever bound.
-            stored = ResidualSpec(**asdict(replace(stored, residual="ramp")))
+        if any_head and stored.corrects:
+            stored = replace(stored, algorithm=spec.algorithm, residual=spec.residual)
             if len(stored.residual_bound) == len(spec.residual_bound):
                 stored = replace(stored, residual_bound=spec.residual_bound)
         if difference := stored.difference(spec):

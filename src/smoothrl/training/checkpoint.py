@@ -1,39 +1,51 @@
 """The learner's networks, optimisers and counters in one file. Replay is the recordings."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import torch
 
-from smoothrl.algorithms.torch_learner import Algorithm
+from smoothrl.algorithms.learner import Counters, Learner
 from smoothrl.core.errors import InputError
-from smoothrl.core.protocols import Array
 from smoothrl.storage.files import read_tensors, write_tensors
-
-FORMAT = 1
-
-
-def save_checkpoint(
-    path: Path, algorithm: Algorithm, counters: dict[str, int], encoder: dict[str, Array], run: str
-) -> None:
-    tensors = {f"model/{name}": tensor for name, tensor in algorithm.state_dict().items()}
-    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()} | encoder
-    write_tensors(path, "checkpoint", FORMAT, arrays, {"counters": counters, "run": run})
+from smoothrl.storage.schemas import CHECKPOINT, COUNTERS
 
 
-def load_checkpoint(
-    path: Path, algorithm: Algorithm, run: str
-) -> tuple[dict[str, int], dict[str, Array]]:
-    """Restore the algorithm, and return the counters and the token's encoder."""
-    arrays, about = read_tensors(path, "checkpoint", FORMAT)
+def save_checkpoint(path: Path, learner: Learner, counters: Counters, run: str) -> None:
+    tensors = {f"model/{name}": tensor for name, tensor in learner.state_dict().items()}
+    for name, optimiser in _optimisers(learner).items():
+        for number, state in optimiser.state_dict()["state"].items():
+            tensors |= {f"{name}/{number}/{k}": v for k, v in state.items() if torch.is_tensor(v)}
+    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()} | dict(
+        learner.encoder
+    )
+    write_tensors(path, CHECKPOINT, arrays, {"counters": COUNTERS.of(counters), "run": run})
+
+
+def load_checkpoint(path: Path, learner: Learner, run: str) -> Counters:
+    arrays, about = read_tensors(path, CHECKPOINT)
     if about["run"] != run:
         raise InputError(f"{path} is a checkpoint of another run, {about['run']}")
 
-    model = {k.removeprefix("model/"): torch.tensor(v) for k, v in arrays.items() if "/" in k}
+    def under(folder: str) -> dict[str, torch.Tensor]:
+        start = f"{folder}/"
+        return {k[len(start) :]: torch.tensor(v) for k, v in arrays.items() if k.startswith(start)}
+
     try:
-        algorithm.load_state_dict(model)
+        learner.load_state_dict(under("model"))
     except RuntimeError:
         raise InputError(
             f"{path} has networks of other sizes than the config asks for; keep "
-            "train.actor_hidden, train.critic_hidden and train.critics as they were"
+            "train.actor_hidden, train.critic_hidden, train.critics and train.kwargs as they were"
         ) from None
-    return about["counters"], {k: array for k, array in arrays.items() if k.startswith("token.")}
+    for name, optimiser in _optimisers(learner).items():
+        state: defaultdict[int, dict[str, torch.Tensor]] = defaultdict(dict)
+        for key, tensor in under(name).items():
+            state[int(key.split("/")[0])][key.split("/")[1]] = tensor
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+    learner.encoder = {key: array for key, array in arrays.items() if key.startswith("token.")}
+    return Counters(**COUNTERS.read(about["counters"]))
+
+
+def _optimisers(learner: Learner) -> dict[str, torch.optim.Optimizer]:
+    return {k: v for k, v in vars(learner).items() if isinstance(v, torch.optim.Optimizer)}

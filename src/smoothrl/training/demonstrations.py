@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from smoothrl import demos
+from smoothrl.core import events
 from smoothrl.core.episode import Decision, Episode, Frame
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
@@ -17,13 +18,14 @@ OpenBase = Callable[[], Callable[[Message], Message]]
 class Demonstrations:
     """They are read and checked at once. The base is asked only if the head reads its features."""
 
-    def __init__(self, paths: Sequence[str], spec: HeadSpec, open_base: OpenBase) -> None:
+    def __init__(
+        self, paths: Sequence[str], spec: HeadSpec, open_base: OpenBase, emit: events.Emit
+    ) -> None:
         self._spec, self._open_base = spec, open_base
         self._shown = demos.read_for(spec, paths)
-
-    def events(self) -> list[Message]:
-        warnings = [{"warning": text} for text in demos.doubts(self._shown, self._spec)]
-        return [{"notice": demos.described(self._shown)}, *warnings]
+        emit(events.Notice(demos.described(self._shown)))
+        for text in demos.doubts(self._shown, spec):
+            emit(events.Warning(text))
 
     def episodes(self) -> Iterator[Episode]:
         infer = self._open_base() if self._spec.reads_base else None

@@ -6,12 +6,14 @@ import statistics
 from collections import deque
 from collections.abc import Callable
 
-from smoothrl.core.config import Config
+from smoothrl.algorithms.learner import Counters
+from smoothrl.core import events
+from smoothrl.core.config import EnvironmentConfig, ReleaseConfig, TrainConfig
 from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.errors import InputError, SmoothRLError
-from smoothrl.core.head_version import HeadVersion
+from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Array, Message
-from smoothrl.core.spec import HeadSpec
+from smoothrl.core.spec import HeadSpec, HeadVersion
 from smoothrl.storage.registry import Registry
 
 # A head's `success` and `return` over the gate's `trials`. None is the base alone.
@@ -22,33 +24,43 @@ _WINDOW = 20  # the episodes of the moving average
 
 class Publisher:
     def __init__(
-        self, registry: Registry, evaluate: Evaluate | None, emit: Callable[[Message], None]
+        self,
+        registry: Registry,
+        robot: EnvironmentConfig,
+        is_scored: bool,
+        evaluate: Evaluate | None,
+        emit: Emit,
     ) -> None:
-        self._registry, self._evaluate, self._emit = registry, evaluate, emit
+        self._registry, self._robot, self._is_scored = registry, robot, is_scored
+        self._evaluate, self._emit = evaluate, emit
         self._recent: deque[Message] = deque(maxlen=_WINDOW)
         self._last = registry.record(registry.latest)
         self._episodes = 0
         self._lowest = float("inf")  # the moving average, since the last version
         self._best = float("-inf")  # at the gate
 
-    def start(self, spec: HeadSpec, config: Config) -> None:
-        measure = _measure(config)
+    def configure(self, train: TrainConfig, release: ReleaseConfig) -> None:
+        self._train, self._release = train, release
+        self._measure = "success" if train.reward == "success" else "return"
+
+    def start(self, spec: HeadSpec) -> None:
+        self._spec, measure = spec, self._measure
         if self._evaluate:
             self._best = self._evaluate(spec, None)[measure]
         for event in self._registry.events():
             if event["action"] == "publish" and event["to"]:
                 self._best = max(self._best, (event["gate"] or {}).get(measure, self._best))
 
-    def note(self, episode: Episode, config: Config) -> None:
+    def add(self, episode: Episode) -> None:
         if episode.ending in TRIAL_ENDINGS:
             score = sum(frame.reward for frame in episode.frames)
-            if episode.success is not None or not config.reward_model.path:
+            if episode.success is not None or not self._is_scored:
                 self._recent.append({"success": bool(episode.success), "return": score})
             self._episodes += 1
             if self._episodes == self._last.get("episodes"):  # as a resume passes the last version
-                self._lowest = self._average(_measure(config))
+                self._lowest = self._average(self._measure)
             elif len(self._recent) == _WINDOW:
-                self._lowest = min(self._lowest, self._average(_measure(config)))
+                self._lowest = min(self._lowest, self._average(self._measure))
 
     @property
     def latest(self) -> int:
@@ -59,75 +71,68 @@ class Publisher:
         self._registry.refresh()
         return self._registry.current_before(episodes)
 
-    def is_due(self, counters: dict[str, int], config: Config, is_final: bool) -> bool:
-        release = config.release
-        episodes = counters["episodes"] - self._last.get(
-            "episodes",
-            max(0, config.train.warmup_episodes - (not config.train.corrects)),
-        )
-        updates = counters["critic_updates"] - self._last.get("updates", 0)
-        if not counters["actor_updates"] or episodes <= 0 or updates <= 0:
+    def is_due(self, counters: Counters, is_final: bool) -> bool:
+        release = self._release
+        warmup = max(0, self._train.warmup_episodes - (not self._spec.corrects))
+        episodes = counters.episodes - self._last.get("episodes", warmup)
+        updates = counters.updates - self._last.get("updates", 0)
+        if episodes <= 0 or updates <= 0:
             return False
         if is_final:
             return True
         if release.rule == "gain":  # against the lowest, or a lucky peak would end all releases
             return (
-                not self._last
-                or self._average(_measure(config)) - self._lowest >= release.gain - 1e-9
+                not self._last or self._average(self._measure) - self._lowest >= release.gain - 1e-9
             )
         return bool((episodes if release.rule == "episodes" else updates) >= release.every)
 
-    def publish(
-        self, spec: HeadSpec, tensors: dict[str, Array], counters: dict[str, int], config: Config
-    ) -> None:
-        registry, release = self._registry, config.release
+    def publish(self, tensors: dict[str, Array], counters: Counters) -> None:
+        registry, release = self._registry, self._release
         registry.refresh()
         parent = registry.newest_kept()
         try:
             tensors = self._blended(tensors, parent, release.blend)
-            head = HeadVersion(registry.next_version(), counters["episodes"], spec, tensors)
+            head = HeadVersion(registry.next_version(), counters.episodes, self._spec, tensors)
         except SmoothRLError as error:
             raise SmoothRLError(
                 f"learning diverged: {error}, and was not published; "
                 "lower train.lr and train.critic_lr"
             ) from None
-        gate = self._evaluate(spec, head) if self._evaluate else None
-        passed = gate is None or self._passes(head.version, gate[_measure(config)], config)
+        gate = self._evaluate(self._spec, head) if self._evaluate else None
+        passed = gate is None or self._passes(head.version, gate[self._measure])
         about = {
             "parent": parent,
-            "frames": counters["frames"],
-            "updates": counters["critic_updates"],
-            "stale_episodes": counters["stale_episodes"],
+            "frames": counters.frames,
+            "updates": counters.updates,
+            "stale_episodes": counters.stale_episodes,
             "training": {
                 "trials": len(self._recent),
                 **{name: self._average(name) for name in ("success", "return")},
             },
             "gate": gate,
             "device": {
-                "learner": config.train.device,
+                "learner": self._train.device,
                 "machine": platform.machine(),
-                "robot": config.environment.name,
-                "sim": config.environment.sim,
+                "robot": self._robot.name,
+                "sim": self._robot.sim,
             },
             "note": release.note,
-            "settings": {"train": config.train.model_dump(mode="json"), "blend": release.blend},
+            "settings": {"train": self._train.model_dump(mode="json"), "blend": release.blend},
         }
         registry.publish(
             head, ("canary" if release.canary_share else "current") if passed else None, about
         )
-        self._last, self._lowest = registry.record(head.version), self._average(_measure(config))
+        self._last, self._lowest = registry.record(head.version), self._average(self._measure)
 
-    def _passes(self, version: int, score: float, config: Config) -> bool:
+    def _passes(self, version: int, score: float) -> bool:
         """Against the best so far, so that small losses cannot add up."""
-        scale = 1.0 if config.train.reward == "success" else abs(self._best)
-        if score < self._best - config.release.gate.tolerance * scale - 1e-9:
+        scale = 1.0 if self._train.reward == "success" else abs(self._best)
+        if score < self._best - self._release.gate.tolerance * scale - 1e-9:
             self._emit(
-                {
-                    "notice": (
-                        f"the gate rejected version {version}: {score:.3g}, and the best is "
-                        f"{self._best:.3g}"
-                    )
-                }
+                events.Notice(
+                    f"the gate rejected version {version}: {score:.3g}, and the best is "
+                    f"{self._best:.3g}"
+                )
             )
             return False
         self._best = max(self._best, score)
@@ -146,7 +151,3 @@ class Publisher:
 
     def _average(self, measure: str) -> float:
         return statistics.fmean([episode[measure] for episode in self._recent] or [0])
-
-
-def _measure(config: Config) -> str:
-    return "success" if config.train.reward == "success" else "return"

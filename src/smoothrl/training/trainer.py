@@ -1,30 +1,27 @@
 """The learner's role: episodes in, head versions out."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
 import torch
 
-from smoothrl.algorithms.direct.learner import Direct
-from smoothrl.algorithms.direct.spec import DirectSpec
-from smoothrl.algorithms.dqn.learner import DQN
-from smoothrl.algorithms.ppo.learner import PPO
-from smoothrl.algorithms.residual.learner import Residual
-from smoothrl.algorithms.residual.spec import ResidualSpec
-from smoothrl.algorithms.smoothrl.learner import SmoothRL
-from smoothrl.algorithms.torch_learner import Algorithm
-from smoothrl.core import seeds, settings, token
+from smoothrl.algorithms.learner import Counters, Learner
+from smoothrl.algorithms.table import find_algorithm
+from smoothrl.core import events, imports, seeds, settings, signals, token
 from smoothrl.core.config import Config, TrainConfig
 from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.errors import InputError, NewerFormat
+from smoothrl.core.events import Emit
 from smoothrl.core.memory import keep_heap
-from smoothrl.core.protocols import Array, Message
+from smoothrl.core.protocols import Message
 from smoothrl.core.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.storage.schemas import read_episode_record, read_spec
 from smoothrl.training.checkpoint import load_checkpoint, save_checkpoint
 from smoothrl.training.demonstrations import Demonstrations, OpenBase
 from smoothrl.training.publishing import Evaluate, Publisher
@@ -33,7 +30,7 @@ _TOKEN_SAMPLES = 1000
 _TOKEN_EPISODES = 20  # that it is fitted to where there is no warm-up
 
 
-class Learner:
+class Trainer:
     """Answers each message of the robot's: its `spec` first, then each `episode`, then `finish`.
 
     A fleet's foreman sends no episode, but the number of `recordings` that are on the disk.
@@ -47,126 +44,123 @@ class Learner:
         self,
         config: Config,
         run: RunFolder,
-        emit: Callable[[Message], None],
+        emit: Emit,
         evaluate: Evaluate | None = None,
         checkpoint: Path | None = None,
         open_base: OpenBase | None = None,
     ) -> None:
         keep_heap()
         self._open_base = open_base
-        self._demos: Demonstrations | None = None  # until the algorithm has them
-        self._config, self._train, self._run, self._emit = config, config.train, run, emit
-        self._checkpoints, self._resume_from = run.checkpoints(config), checkpoint
-        self._publisher = Publisher(run.registry(), evaluate, emit)
+        self._demos: Demonstrations | None = None  # until the learner has them
+        self._run, self._emit, self._counters = run, emit, Counters()
+        self._checkpoints, self._resume_from = run.checkpoints(config.logging), checkpoint
+        self._is_scored = bool(config.reward_model.path)
+        self._publisher = Publisher(
+            run.registry(), config.environment, self._is_scored, evaluate, emit
+        )
+        self._configure(config)
         _check_device(config.train.device)
-        names = ("recordings", "episodes", "frames", "critic_updates", "actor_updates")
-        self._counters = dict.fromkeys((*names, "stale_episodes"), 0)
-        self._encoder: dict[str, Array] = {}  # of the RL token, once the warm-up has fitted it
         self._saved_at, self._saved_recordings = time.monotonic(), 0
 
     def handle(self, message: Message) -> Message:
         self._busy_since = time.monotonic()
         if "config" in message:
-            self._config = Config.model_validate(message["config"])
-            self._train = self._config.train
+            self._configure(Config.model_validate(message["config"]))
         with _threads(self._train.actor_hidden + self._train.critic_hidden):
             if "spec" in message:
-                self._start(HeadSpec.from_message(message["spec"]))
+                self._start(read_spec(message["spec"]))
             elif "episode" in message:
-                episode = Episode.from_message(message["episode"])
+                episode = read_episode_record(message["episode"])
                 self._catch_up(episode.index)
-                if episode.index == self._counters["recordings"] and self._is_ready(episode.index):
+                if episode.index == self._counters.recordings and self._is_ready(episode.index):
                     self._learn(self._as_scored(episode))
-            elif "recordings" in message:
-                self._catch_up(
-                    self._await_scores(self._counters["recordings"], message["recordings"])
-                )
-            elif "finish" in message:
-                self._catch_up(self._await_scores(self._counters["recordings"]))
-            if self._publisher.is_due(self._counters, self._config, "finish" in message):
+            else:
+                count = message.get("recordings")
+                self._catch_up(self._await_scores(self._counters.recordings, count))
+            if self._publisher.is_due(self._counters, "finish" in message):
                 self._publish()
-        overdue = time.monotonic() - self._saved_at >= self._config.logging.save_interval_sec
+        overdue = time.monotonic() - self._saved_at >= self._logging.save_interval_sec
         if "finish" in message or overdue:
             self.save()
-        self._tell()
-        is_filling = self._encoder or not self._spec.token_size
-        replay = self._algorithm.replay_size() if is_filling else None
-        return {"replay": replay, "learned": self._counters["recordings"]}
+        self._report()
+        replay = self._learner.replay_size() if self._takes_episodes else None
+        return signals.pack(signals.LearnerReply(self._counters.recordings, replay))
 
     def save(self) -> None:
-        if (recordings := self._counters["recordings"]) != self._saved_recordings:
+        if (recordings := self._counters.recordings) != self._saved_recordings:
             path = self._checkpoints.path_for(recordings)
-            save_checkpoint(path, self._algorithm, self._counters, self._encoder, self._run.id)
-            self._checkpoints.prune(self._config.logging.keep_checkpoints)
+            save_checkpoint(path, self._learner, self._counters, self._run.id)
+            self._checkpoints.prune(self._logging.keep_checkpoints)
         self._saved_at, self._saved_recordings = time.monotonic(), recordings
 
+    @property
+    def _takes_episodes(self) -> bool:
+        """Where there is an RL token, episodes and demonstrations wait for its encoder."""
+        return bool(self._learner.encoder or not self._spec.token_size)
+
+    def _configure(self, config: Config) -> None:
+        self._train, self._logging = config.train, config.logging
+        self._publisher.configure(config.train, config.release)
+
     def _start(self, spec: HeadSpec) -> None:
-        self._spec = spec
-        with torch.random.fork_rng(devices=[]):  # leave the base's random stream alone
-            torch.default_generator.manual_seed(self._train.seed)
-            self._algorithm = _algorithm_for(spec, self._train)
+        self._spec, self._learner = spec, _make_learner(spec, self._train)
         saved = self._checkpoints.all()
         if checkpoint := self._resume_from or (saved[-1] if saved else None):
             self._restore(checkpoint, [path for path in saved if path.name < checkpoint.name])
         elif self._train.init_from:
             self._take_over(self._train.init_from)
         if self._train.demos and self._open_base:
-            self._demos = Demonstrations(self._train.demos, spec, self._open_base)
-            for event in self._demos.events():
-                self._emit(event)
+            self._demos = Demonstrations(self._train.demos, spec, self._open_base, self._emit)
             self._add_demos()
-        self._publisher.start(spec, self._config)
+        self._publisher.start(spec)
         if self._train.init_from and not self._publisher.latest:
             self._publish()
         recordings = self._await_scores(0)
-        for index in range(self._counters["recordings"]):
+        for index in range(self._counters.recordings):
             episode = self._read(index)
             self._add_episode(episode)
-            self._publisher.note(episode, self._config)
+            self._publisher.add(episode)
         self._catch_up(recordings)
         if self._resume_from:  # so that a restart does not take a newer one that was passed over
             self.save()
 
-    def _tell(self) -> None:
-        """What it has done since it last told."""
-        counters, now = self._counters, time.monotonic()
-        figures: Message = {
-            "updates": counters["critic_updates"],
-            "learned": counters["recordings"],
-        }
-        figures |= {"replay": self._algorithm.replay_size(), "version": self._publisher.latest}
-        figures["stale_episodes"] = counters["stale_episodes"]
-        figures["update"] = self._algorithm.figures
-        self._emit({"learner": {**figures, "busy_sec": now - self._busy_since}})
+    def _report(self) -> None:
+        counters, learner, now = self._counters, self._learner, time.monotonic()
+        metrics = {name: float(value) for name, value in learner.metrics.items()}
+        sizes = (counters.updates, counters.recordings, learner.replay_size())
+        self._emit(
+            events.LearnerUpdated(
+                *sizes,
+                self._publisher.latest,
+                counters.stale_episodes,
+                metrics,
+                now - self._busy_since,
+            )
+        )
         self._busy_since = now
 
     def _publish(self) -> None:
-        tensors = self._algorithm.head_weights() | self._encoder
-        self._publisher.publish(self._spec, tensors, self._counters, self._config)
+        weights = self._learner.head_weights() | dict(self._learner.encoder)
+        self._publisher.publish(weights, self._counters)
 
     def _take_over(self, source: str) -> None:
         """Start from the networks and the scales that another run ended with."""
         try:
             earlier = RunFolder.open(Path(source))
-            stored, saved = (
-                earlier.spec(),
-                earlier.checkpoints(settings.validate(earlier.read_settings())).all(),
-            )
+            logging = settings.validate(earlier.read_settings()).logging
+            stored, saved = earlier.spec(), earlier.checkpoints(logging).all()
             if not (stored and saved):
                 raise InputError(f"{source} has no checkpoint")
             if difference := stored.difference(self._spec):
                 raise InputError(f"{source} was trained with {difference}")
-            self._encoder = load_checkpoint(saved[-1], self._algorithm, earlier.id)[1]
+            load_checkpoint(saved[-1], self._learner, earlier.id)
         except InputError as error:
             raise InputError(f"train.init_from: {error}") from None
-        assert isinstance(self._algorithm, Direct)
-        self._algorithm.taken_in.zero_()
+        self._learner.on_pretrained()
 
     def _restore(self, checkpoint: Path, older: list[Path]) -> None:
         try:
-            self._counters, self._encoder = load_checkpoint(
-                checkpoint, self._algorithm, self._run.id
-            )
+            self._counters = load_checkpoint(checkpoint, self._learner, self._run.id)
         except InputError as error:
             offer = (
                 f"go on from the one before it with --resume {older[-1]}"
@@ -174,13 +168,13 @@ class Learner:
                 else "delete it, to learn again from the recordings"
             )
             raise InputError(f"{error}; {offer}") from None
-        self._saved_recordings = self._counters["recordings"]
+        self._saved_recordings = self._counters.recordings
 
     def _catch_up(self, recordings: int) -> None:
         """It stops at one that the reward model has yet to see."""
-        for index in takewhile(self._is_ready, range(self._counters["recordings"], recordings)):
+        for index in takewhile(self._is_ready, range(self._counters.recordings, recordings)):
             self._learn(self._read(index))
-            self._tell()
+            self._report()
 
     def _await_scores(self, first: int, count: int | None = None) -> int:
         """Returns the number of recordings, once they are ready from this one on."""
@@ -191,7 +185,7 @@ class Learner:
         return count
 
     def _is_ready(self, index: int) -> bool:
-        return not self._config.reward_model.path or bool(self._run.training.score(index))
+        return not self._is_scored or bool(self._run.training.score(index))
 
     def _as_scored(self, episode: Episode) -> Episode:
         """A reward model's word replaces the robot's."""
@@ -208,7 +202,7 @@ class Learner:
         except InputError as error:
             episode = Episode(index, 0, 0, 0, damage=f"{error}; it is left out")
         if episode.damage:
-            self._emit({"warning": episode.damage})
+            self._emit(events.Warning(episode.damage))
         return self._as_scored(episode)
 
     def _add_episode(self, episode: Episode) -> None:
@@ -218,53 +212,62 @@ class Learner:
             and self._run.training.score(episode.index)
         ):
             episode = replace(episode, ending="cut_short")  # unscored, so its end is unknown
-        if self._encoder or not self._spec.token_size:
-            self._algorithm.add_episode(episode, self._encoder)
+        if self._takes_episodes:
+            self._learner.add_episode(episode)
 
     def _add_demos(self) -> None:
-        """Like episodes, they wait for the token's encoder."""
-        if self._demos and (self._encoder or not self._spec.token_size):
-            self._algorithm.add_demos(self._demos.episodes(), self._encoder)
+        if self._demos and self._takes_episodes:
+            self._learner.add_demos(self._demos.episodes())
             self._demos = None
 
     def _learn(self, episode: Episode) -> None:
-        train, counters, algorithm = self._train, self._counters, self._algorithm
-        algorithm.configure(train.at(counters["episodes"], counters["frames"]))
+        train, counters = self._train, self._counters
+        self._learner.config = train.at(counters.episodes, counters.frames)
         self._add_episode(episode)
-        self._publisher.note(episode, self._config)
-        counters["recordings"] += 1
+        self._publisher.add(episode)
+        counters.recordings += 1
         if episode.ending not in TRIAL_ENDINGS:
             return
-        counters["episodes"] += 1
+        counters.episodes += 1
         if not (train.start_from and self._run.training.summary(episode.index).inherited):
-            counters["frames"] += len(episode.frames)
-        if counters["episodes"] < train.warmup_episodes:
+            counters.frames += len(episode.frames)
+        if counters.episodes < train.warmup_episodes:
             return
-        if self._spec.token_size and not self._encoder:
-            if counters["episodes"] < (train.warmup_episodes or _TOKEN_EPISODES):
+        if not self._takes_episodes:
+            if counters.episodes < (train.warmup_episodes or _TOKEN_EPISODES):
                 return
             self._fit_token()
         rng = seeds.generator(train.seed, "learner", episode.index)
-        algorithm.improve(counters, self._publisher.current_at(counters["episodes"]), rng)
+        counters.version = self._publisher.current_at(counters.episodes)
+        counters.updates += self._learner.update(counters, rng)
 
     def _fit_token(self) -> None:
         """Fit the encoder to the warm-up's recordings, which can only then enter replay."""
-        warmup, samples = range(self._counters["recordings"]), []
+        warmup, samples = range(self._counters.recordings), []
         for index in warmup:
             episode = self._read(index)
             fixed_at = next((f.seq for f in episode.frames if f.outcome_fixed), len(episode.frames))
             useful = [d.embeddings for d in episode.decisions if d.frame <= fixed_at]
             samples += useful[:: 1 + len(useful) * len(warmup) // _TOKEN_SAMPLES]
-        self._encoder = token.fit(samples, self._spec.token_size)
+        self._learner.encoder = token.fit(samples, self._spec.token_size)
         self._add_demos()
         for index in warmup:
             self._add_episode(self._read(index))
 
 
-def _algorithm_for(spec: HeadSpec, train: TrainConfig) -> Algorithm:
-    if isinstance(spec, DirectSpec):
-        return (PPO if spec.algorithm == "ppo" else DQN)(spec, train)
-    return Residual(spec, train) if isinstance(spec, ResidualSpec) else SmoothRL(spec, train)
+def _make_learner(spec: HeadSpec, train: TrainConfig) -> Learner:
+    kind = find_algorithm(train.algorithm).learner
+    make = partial(
+        imports.find(kind, "train.algorithm") if isinstance(kind, str) else kind, spec, train
+    )
+    with torch.random.fork_rng(devices=[]):  # leave the base's random stream alone
+        torch.default_generator.manual_seed(train.seed)
+        learner = imports.call(
+            make, train.kwargs, "train.kwargs", f"the learner of {train.algorithm}"
+        )
+    if not isinstance(learner, Learner):
+        raise InputError(f"the learner of {train.algorithm} must be a subclass of smoothrl.Learner")
+    return learner
 
 
 def _check_device(name: str) -> None:

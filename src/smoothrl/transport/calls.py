@@ -3,11 +3,12 @@
 import itertools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 
 from smoothrl.core import errors
 from smoothrl.core.protocols import Message
+from smoothrl.core.schema import Schema
 from smoothrl.core.timing import SECOND_NS
 from smoothrl.transport.websocket import SocketChannel
 
@@ -24,8 +25,14 @@ class Caller:
     """A message that answers no call goes to `hear`. Silence for too long closes the channel."""
 
     def __init__(
-        self, channel: SocketChannel, hear: Callable[[Message], None], silence_sec: float
+        self,
+        channel: SocketChannel,
+        hear: Callable[[Message], None],
+        silence_sec: float,
+        schemas: Mapping[str, tuple[Schema, Schema]],
     ) -> None:
+        """`schemas` has the request's and the reply's for each call."""
+        self._schemas = schemas
         self._channel, self._hear, self._silence_sec = channel, hear, silence_sec
         self._numbers, self._guard = itertools.count(), threading.Lock()
         self._waiting: dict[int, Future[Message]] = {}
@@ -40,11 +47,11 @@ class Caller:
                 raise errors.ChannelClosed(self._lost)
             number = next(self._numbers)
             answer = self._waiting[number] = Future()
-        self._channel.send({"call": name, "id": number, **arguments})
+        self._channel.send({"call": name, "id": number, **self._schemas[name][0].write(arguments)})
         if "failure" in (reply := answer.result()):
             kind = next((k for k in _KINDS if k.__name__ == reply["kind"]), errors.SmoothRLError)
             raise kind(reply["failure"])
-        return reply
+        return self._schemas[name][1].read(reply)
 
     def close(self) -> None:
         self._channel.close(flush_sec=0)

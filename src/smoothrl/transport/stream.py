@@ -8,7 +8,9 @@ import threading
 import time
 
 from smoothrl.core.errors import ChannelClosed
+from smoothrl.core.events import Event
 from smoothrl.core.protocols import Message
+from smoothrl.core.signals import pack
 from smoothrl.core.timing import SECOND_NS
 from smoothrl.core.waiting import Semaphore
 from smoothrl.transport.codec import decode, encode
@@ -39,6 +41,9 @@ class StreamChannel:
         data = encode(message)
         self._room_out.acquire()
         self._outbox.put(data)
+
+    def emit(self, event: Event) -> None:
+        self.send(pack(event))
 
     def receive(self, until_ns: int | None = None) -> Message | None:
         timeout = None if until_ns is None else max(0, until_ns - time.monotonic_ns()) / SECOND_NS

@@ -1,7 +1,7 @@
 """What PPO and DQN share: their steps, their running scales, and their networks' form."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -11,11 +11,12 @@ from torch.nn import functional
 from smoothrl.algorithms.direct.scales import RewardScale, RunningNormaliser
 from smoothrl.algorithms.direct.spec import DirectSpec
 from smoothrl.algorithms.direct.transitions import steps
+from smoothrl.algorithms.learner import Counters, Learner, as_arrays
 from smoothrl.algorithms.replay import Columns, joined
-from smoothrl.algorithms.torch_learner import Algorithm, Counters, as_arrays
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.episode import Episode
 from smoothrl.core.protocols import Array
+from smoothrl.core.spec import HeadSpec
 
 ILLEGAL = -1e9  # the score of a choice that is masked
 
@@ -23,7 +24,7 @@ _LAST_RATE = 0.1  # the share of a learning rate that annealing leaves
 
 
 class Network(nn.Module):
-    """Its twin is control/head.py. It starts out as nearly zero."""
+    """The network that mlp.forward runs in NumPy. It starts out as nearly zero."""
 
     def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
         super().__init__()
@@ -46,26 +47,29 @@ class Network(nn.Module):
         return x
 
 
-class Direct(Algorithm):
+class Direct(Learner):
+    spec: DirectSpec
     taken_in: Tensor
 
-    def __init__(self, spec: DirectSpec, config: TrainConfig) -> None:
-        super().__init__(config)
-        self._spec = spec
+    def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
+        super().__init__(spec := DirectSpec.of(spec), config)
         self.normaliser, self.rewards = RunningNormaliser(spec), RewardScale()
         # The recordings before this one are in the scales, and have had their updates.
         self.register_buffer("taken_in", torch.zeros((), dtype=torch.int64))
         self._new: list[tuple[Episode, Columns]] = []
 
-    def add_episode(self, episode: Episode, encoder: Mapping[str, Array]) -> None:
-        config = self._config
+    def add_episode(self, episode: Episode) -> None:
+        config = self.config
         columns = steps(
-            episode, self._spec, config.gamma, config.reward, encoder, config.skip_outliers
+            episode, self.spec, config.gamma, config.reward, self.encoder, config.skip_outliers
         )
         self._keep(episode, columns)
         if columns and episode.index >= self.taken_in:
             about = Episode(episode.index, 0, episode.version, 0, episode.robot)
             self._new.append((about, columns))
+
+    def on_pretrained(self) -> None:
+        self.taken_in.zero_()
 
     @abstractmethod
     def _keep(self, episode: Episode, columns: Columns) -> None: ...
@@ -73,31 +77,26 @@ class Direct(Algorithm):
     def _take_in(self, counters: Counters) -> bool:
         """Move the new episodes into the scales. False if that is all that they are good for."""
         columns, self._new = joined([columns for _, columns in self._new]), []
-        self.taken_in.fill_(counters["recordings"])
-        inputs = torch.from_numpy(columns["inputs"]).to(self._config.device)
+        self.taken_in.fill_(counters.recordings)
+        inputs = torch.from_numpy(columns["inputs"]).to(self.config.device)
         if self._is_renormalising(counters):
             self.normaliser.refit(inputs)
-            self._count(counters, 1)
             return False
         self.normaliser.fit(inputs)
         self.rewards.fit(columns)
         return True
 
     def _is_renormalising(self, counters: Counters) -> bool:
-        return self._config.renormalise and counters["episodes"] == self._config.warmup_episodes
-
-    def _count(self, counters: Counters, updates: int) -> None:
-        counters["critic_updates"] += updates
-        counters["actor_updates"] += updates
+        return self.config.renormalise and counters.episodes == self.config.warmup_episodes
 
     def _annealed(self, counters: Counters) -> float:
         """The share of the learning rates that holds now."""
-        config = self._config
+        config = self.config
         if not config.anneal:
             return 1.0
-        done = counters["episodes"] / max(1, config.warmup_episodes + config.episodes)
+        done = counters.episodes / max(1, config.warmup_episodes + config.episodes)
         if config.total_timesteps:
-            done = counters["frames"] / config.total_timesteps
+            done = counters.frames / config.total_timesteps
         return max(_LAST_RATE, 1 - done)
 
     def _head(self, network: Network) -> dict[str, Array]:

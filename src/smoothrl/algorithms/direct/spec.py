@@ -1,38 +1,19 @@
-"""A head that chooses the action itself, as PPO's and DQN's do."""
+"""What a head that chooses the action itself reads, and how its output becomes an action."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from smoothrl.core import token
 from smoothrl.core.episode import Decision
 from smoothrl.core.protocols import Array
 from smoothrl.core.spec import HeadSpec
 
 
-@dataclass(frozen=True)
 class DirectSpec(HeadSpec):
     """Its action is held for a stride. Its output is a score for each choice, or else u (A,).
 
     u spans the robot's bounds from -1 to 1. The fields about residuals mean nothing here.
     """
-
-    algorithm: str = "ppo"
-    choices: int = 0  # of a discrete robot
-    first_choice: int = 0
-    is_advised: bool = False  # the base suggests an action, which is the last of the features
-
-    @property
-    def action_size(self) -> int:
-        """Of an action as the head sees one."""
-        return self.choices or len(self.residual_bound)
-
-    @property
-    def output_shape(self) -> tuple[int, int]:
-        return 1, self.action_size
 
     @property
     def input_size(self) -> int:
@@ -44,14 +25,8 @@ class DirectSpec(HeadSpec):
         """For which an action is scheduled: up to a stride more, in case the next is late."""
         return self.budget + self.stride * (1 + (self.budget > 0))
 
-    @cached_property
-    def dims(self) -> NDArray[np.intp]:
-        return np.arange(len(self.residual_bound))
-
     def inputs(self, decision: Decision, encoder: Mapping[str, Array]) -> Array:
-        parts = [decision.state, decision.features]
-        if self.token_size:
-            parts.append(token.encode(encoder, decision.embeddings))
+        parts = [decision.state, self.features(decision, encoder)]
         if self.budget:  # they are all one action, and an episode's first decision has none
             parts.append(self.encoded(decision.committed[-1]) * bool(decision.frame))
         return np.concatenate(parts, dtype=np.float32)
@@ -61,7 +36,7 @@ class DirectSpec(HeadSpec):
         if self.choices:
             chosen = np.arange(self.choices) + self.first_choice == np.rint(action[0])
             return np.asarray(chosen, np.float32)
-        low, high = self._limits
+        low, high = self.limits
         u: Array = (2 * action - low - high) / np.maximum(high - low, np.float32(1e-30))
         return u
 
@@ -69,8 +44,5 @@ class DirectSpec(HeadSpec):
         """A choice's number (1,), or u (A,), to the action (A,)."""
         if self.choices:
             return drawn + np.float32(self.first_choice)
-        low, high = self._limits
+        low, high = self.limits
         return self.bounded((low + high + drawn * (high - low)) / 2)
-
-    def prolonged(self, correction: Array) -> Array:
-        return correction

@@ -1,4 +1,4 @@
-"""Double DQN. docs/from-scratch.md has the equations."""
+"""DQN's update."""
 
 import copy
 
@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from smoothrl.algorithms.direct.learner import ILLEGAL, Direct, Network
-from smoothrl.algorithms.direct.spec import DirectSpec
+from smoothrl.algorithms.learner import Batch, Counters, carried_back
 from smoothrl.algorithms.optimiser import AdamW
 from smoothrl.algorithms.replay import Columns, Replay, draw
-from smoothrl.algorithms.torch_learner import Batch, Counters, carried_back
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.episode import Episode
 from smoothrl.core.protocols import Array
+from smoothrl.core.spec import HeadSpec
 
 ROUND = 16  # updates that share one set of targets
 
@@ -21,9 +21,9 @@ _MAX_NORM = 10.0
 
 
 class DQN(Direct):
-    def __init__(self, spec: DirectSpec, config: TrainConfig) -> None:
+    def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__(spec, config)
-        self.online = Network(spec.input_size, config.actor_hidden, spec.choices).to(config.device)
+        self.online = Network(self.spec.input_size, config.actor_hidden, spec.choices)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self.to(config.device)
         self.optimiser = AdamW(self.online, 0, _MAX_NORM)
@@ -32,13 +32,13 @@ class DQN(Direct):
     def replay_size(self) -> int:
         return len(self.replay)
 
-    def improve(self, counters: Counters, current: int, rng: np.random.Generator) -> None:
-        config = self._config
+    def update(self, counters: Counters, rng: np.random.Generator) -> int:
+        config = self.config
         due = config.updates_per_step * sum(len(columns["reward"]) for _, columns in self._new)
         if not self._new or (due < ROUND and not self._is_renormalising(counters)):
-            return
+            return 0
         if not self._take_in(counters):
-            return
+            return 1  # the new normalisation is published
         rate = config.lr * self._annealed(counters)
         for _ in range(rounds := round(due / ROUND)):
             sample = self.replay.sample(ROUND * config.batch_size, rng, config.sampling)
@@ -48,14 +48,14 @@ class DQN(Direct):
             drawn = self._tensors({"rows": rows, "weight": weights})
             batches = {name: column[drawn["rows"]] for name, column in prepared.items()}
             for i in range(ROUND):
-                self.update(
+                self.descend(
                     {k: v[i] for k, v in batches.items()} | {"weight": drawn["weight"][i]}, rate
                 )
             with torch.no_grad():
                 torch._foreach_lerp_(
                     list(self.target.parameters()), self.optimiser.weights, _TARGET_RATE
                 )
-        self._count(counters, rounds * ROUND)
+        return rounds * ROUND
 
     @torch.no_grad()
     def prepare(self, steps: Columns) -> Batch:
@@ -68,18 +68,18 @@ class DQN(Direct):
         scores = self.online(following).masked_fill(batch["next_legal"] == 0, ILLEGAL)
         picked, ran = scores.argmax(dim=1, keepdim=True), batch["ran"].long()[:, None]
         ahead = self.target(following).gather(1, picked).squeeze(1)
-        trace = self._config.trace * batch["goes_on"] * (picked == ran.roll(-1, 0)).squeeze(1)
+        trace = self.config.trace * batch["goes_on"] * (picked == ran.roll(-1, 0)).squeeze(1)
         target = batch["reward"] / self.rewards.size + batch["discount"] * (1 - trace) * ahead
         prepared = {
             "inputs": inputs,
             "ran": ran,
             "target": carried_back(target, batch["discount"] * trace),
         }
-        if self._config.sampling == "priority":
+        if self.config.sampling == "priority":
             prepared["error"] = self.online(inputs).gather(1, ran).squeeze(1) - prepared["target"]
         return prepared
 
-    def update(self, batch: Batch, rate: float) -> None:
+    def descend(self, batch: Batch, rate: float) -> None:
         value = self.online(batch["inputs"]).gather(1, batch["ran"]).squeeze(1)
         slope = (value.detach() - batch["target"]).clamp(-1, 1) * batch["weight"] / len(value)
         self.optimiser.step(torch.autograd.grad(value, self.optimiser.weights, slope), rate)

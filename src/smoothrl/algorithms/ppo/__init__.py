@@ -1,0 +1,25 @@
+"""PPO, on episodes that older versions may have run. docs/from-scratch.md has the equations."""
+
+from smoothrl.algorithms import direct
+from smoothrl.algorithms.algorithm import CRITIC_KEYS, Algorithm
+from smoothrl.algorithms.ppo.head import PPOHead
+
+_NOISE = {"start": 0.8, "end": 0, "timesteps": 30_000, "correlation": 0.9}
+
+ALGORITHM = Algorithm(
+    PPOHead,
+    f"{__name__}.learner:PPO",
+    defaults={**direct.DEFAULTS, "lr": 5e-4, "gamma": 0.98, "noise": _NOISE},
+    corrects=False,
+    is_on_policy=True,
+    reads=(
+        "rollout_steps",
+        "epochs",
+        "clip",
+        "entropy_weight",
+        "policy_stale_threshold",
+        *CRITIC_KEYS,
+    ),
+    effort_key="epochs",
+    pretrained_defaults={"noise": {"correlation": 0}},
+)

@@ -1,4 +1,4 @@
-"""PPO, on episodes that older versions may have run. docs/from-scratch.md has the equations."""
+"""PPO's update."""
 
 import math
 from collections import deque
@@ -9,13 +9,14 @@ from torch import Tensor, nn
 
 from smoothrl.algorithms.direct.learner import ILLEGAL, Direct, Network
 from smoothrl.algorithms.direct.spec import DirectSpec
-from smoothrl.algorithms.exploration import LEAST_STD
+from smoothrl.algorithms.learner import Batch, Counters, as_arrays, carried_back
 from smoothrl.algorithms.optimiser import AdamW
+from smoothrl.algorithms.ppo.head import LEAST_STD
 from smoothrl.algorithms.replay import Columns, joined
-from smoothrl.algorithms.torch_learner import Batch, Counters, as_arrays, carried_back
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.episode import Episode
 from smoothrl.core.protocols import Array
+from smoothrl.core.spec import HeadSpec
 
 MAX_WEIGHT = 2.0  # of one step, however much likelier its action has become
 
@@ -46,8 +47,9 @@ class Policy(nn.Module):
 
 
 class PPO(Direct):
-    def __init__(self, spec: DirectSpec, config: TrainConfig) -> None:
+    def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__(spec, config)
+        spec = self.spec
         self.policy = Policy(spec, config)
         self.critic = Network(spec.input_size, config.critic_hidden, 1)
         self.to(config.device)
@@ -59,18 +61,21 @@ class PPO(Direct):
     def replay_size(self) -> int:
         return self._seen
 
-    def improve(self, counters: Counters, current: int, rng: np.random.Generator) -> None:
+    def update(self, counters: Counters, rng: np.random.Generator) -> int:
         """An update waits for as many episodes as there are robots, or most would be stale."""
-        config = self._config
+        config = self.config
         if self._is_renormalising(counters) and self._new:
             self._take_in(counters)
+            return 1
         fresh = [
-            new for new in self._new if current - new[0].version <= config.policy_stale_threshold
+            new
+            for new in self._new
+            if counters.version - new[0].version <= config.policy_stale_threshold
         ]
         rows = sum(len(columns["reward"]) for _, columns in fresh)
         if rows < config.rollout_steps or len(fresh) < len(set(self._robots)):
-            return
-        counters["stale_episodes"] += len(self._new) - len(fresh)
+            return 0
+        counters.stale_episodes += len(self._new) - len(fresh)
         self._take_in(counters)
         rollout, share = self.prepare(joined([c for _, c in fresh])), self._annealed(counters)
         parts = max(1, round(rows / config.batch_size))
@@ -78,8 +83,8 @@ class PPO(Direct):
             order = torch.from_numpy(rng.permutation(rows)).to(config.device)
             shuffled = {name: column[order].tensor_split(parts) for name, column in rollout.items()}
             for i in range(parts):
-                self.update({name: column[i] for name, column in shuffled.items()}, share)
-        self._count(counters, config.epochs * parts)
+                self.descend({name: column[i] for name, column in shuffled.items()}, share)
+        return config.epochs * parts
 
     @torch.no_grad()
     def prepare(self, steps: Columns) -> Batch:
@@ -93,7 +98,7 @@ class PPO(Direct):
         proximal = self.policy(batch)[0]
         ratio = torch.where(batch["own"] > 0, (proximal - batch["logprob"]).exp(), 1.0)
         error = batch["reward"] / self.rewards.size + batch["discount"] * ahead - value
-        carry = batch["discount"] * batch["goes_on"] * self._config.trace
+        carry = batch["discount"] * batch["goes_on"] * self.config.trace
         advantage = carried_back(error, carry * ratio.clamp(max=1).roll(-1))
         spread = advantage.std(correction=0) + _LEAST_SPREAD
         return {
@@ -104,8 +109,8 @@ class PPO(Direct):
             "advantage": (advantage - advantage.mean()) / spread,
         }
 
-    def update(self, batch: Batch, share: float) -> None:
-        config, advantage = self._config, batch["advantage"]
+    def descend(self, batch: Batch, share: float) -> None:
+        config, advantage = self.config, batch["advantage"]
         logprob, entropy = self.policy(batch)
         ratio = (logprob - batch["proximal"]).clamp(max=5).exp()
         clipped = ratio.clamp(1 - config.clip, 1 + config.clip)

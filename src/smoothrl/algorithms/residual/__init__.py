@@ -1,1 +1,11 @@
 """Residual RL with best-of-N: the default. docs/method.md has the equations."""
+
+from smoothrl.algorithms import algorithm
+from smoothrl.algorithms.residual.head import ResidualHead
+
+ALGORITHM = algorithm.Algorithm(
+    ResidualHead,
+    f"{__name__}.learner:Residual",
+    uses_demos=True,
+    reads=algorithm.RESIDUAL_KEYS + algorithm.CRITIC_KEYS + algorithm.REPLAY_KEYS,
+)

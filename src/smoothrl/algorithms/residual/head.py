@@ -1,19 +1,17 @@
 """The head: it picks one of the base's candidates, and corrects it at every frame."""
 
-from collections.abc import Mapping
+import copy
 
 import numpy as np
 
-from smoothrl.algorithms.exploration import Exploration
+from smoothrl.algorithms import mlp
 from smoothrl.algorithms.residual.spec import ResidualSpec
-from smoothrl.control.head import Proposal
+from smoothrl.control.head import Exploration, Head, Proposal
 from smoothrl.control.seams import smooth_seam
-from smoothrl.core.config import TrainConfig
+from smoothrl.core.config import NoiseConfig
 from smoothrl.core.episode import Decision
-from smoothrl.core.head_version import HeadVersion, layers_of
-from smoothrl.core.observation import state_of
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import INPUT_LIMIT, HeadSpec
+from smoothrl.core.spec import HeadSpec, HeadVersion
 
 # u passes two first-order filters. Each goes this far toward it in a frame, over the stride.
 _DELTA_RATE, _POSITION_RATE = 3.0, 2.0
@@ -22,24 +20,23 @@ _CAUTION = 0.5  # of the critics' disagreement, which counts against a candidate
 _COHERENCE = 1.0  # in logits: what an average miss of the committed actions counts against one
 
 
-class ResidualHead:
+class ResidualHead(Head):
     """Without a version it has no critics to ask, and u is zero but for the noise."""
 
-    is_reactive = True
+    is_reactive = takes_candidates = True
+    spec_type = ResidualSpec
+    spec: ResidualSpec
     _u: Array  # (J,), after smoothing
 
     def __init__(
-        self, spec: HeadSpec, version: HeadVersion | None = None, noise: Exploration | None = None
+        self,
+        spec: HeadSpec,
+        version: HeadVersion | None = None,
+        exploration: Exploration | None = None,
     ) -> None:
-        # Robots that each measured an `auto` bound all act by the one that was learned with.
-        spec = version.spec if version else spec
-        assert isinstance(spec, ResidualSpec)
-        self.spec, self._noise = spec, noise
-        self.number = version.version if version else 0
-        self.takes_candidates = bool(version or noise)
-        self._tensors: Mapping[str, Array] = version.tensors if version else {}
+        super().__init__(spec := version.spec if version else spec, version, exploration)
         self._networks = {
-            name: layers_of(self._tensors, name) for name in ("layers", "critic", "delayed")
+            n: mlp.layers_of(self.weights, n) for n in ("layers", "critic", "delayed")
         }
         rates = np.where(spec.is_delta[spec.dims], _DELTA_RATE, _POSITION_RATE) / spec.stride
         self._rates = rates.clip(max=1).astype(np.float32)
@@ -47,74 +44,62 @@ class ResidualHead:
         self._begin()
 
     @classmethod
-    def exploring(
-        cls,
-        spec: HeadSpec,
-        version: HeadVersion | None,
-        train: TrainConfig,
-        done: tuple[int, int],
-        rng: np.random.Generator,
-    ) -> "ResidualHead":
-        noise = train.at(*done).noise
-        level = noise.level(done[0] - train.warmup_episodes, done[1])
-        acting = version.spec if version else spec
-        assert isinstance(acting, ResidualSpec)
-        # Noise on a speed moves the robot only if it lasts.
-        lasting = noise.correlation ** np.where(acting.integrates, 1 / _PERSISTENCE, 1)
-        return cls(spec, version, Exploration(level, lasting.astype(np.float32), rng))
+    def explore(
+        cls, spec: HeadSpec, noise: NoiseConfig, done: tuple[int, int], rng: np.random.Generator
+    ) -> Exploration:
+        """Noise on a speed moves the robot only if it lasts."""
+        lasting = noise.correlation ** np.where(
+            ResidualSpec.of(spec).integrates, 1 / _PERSISTENCE, 1
+        )
+        return Exploration(noise.level(*done), lasting.astype(np.float32), rng)
 
     def decide(self, proposal: Proposal) -> Decision:
-        spec, answer, seam = self.spec, proposal.answer, proposal.seam
+        spec, seam = self.spec, proposal.seam
         if proposal.earlier is None:
             self._begin()
         candidates = self._joined(proposal)
-        decision = Decision(
-            frame=proposal.frame,
-            latency_ns=0,
-            state=state_of(proposal.observation),
-            features=answer["features"],
-            committed=candidates[0, : spec.budget]
-            if proposal.committed is None
-            else proposal.committed,
-            reference=candidates[0],
-            previous=self._in_action_units(self._u),
-            history=self._in_action_units(self._history),
-            correction=np.zeros((spec.stride, candidates.shape[2]), np.float32),
-            observation=proposal.observation,
-            embeddings=answer["embeddings"],
-        )
-        if self._noise:
-            self._offset = self._noise.sample(spec.output_shape)[0]
+        decision = self.record(proposal, candidates[0])
+        decision.previous, decision.history = spec.unscaled(self._u), spec.unscaled(self._history)
+        if self.exploration:
+            self._offset = self.exploration.sample((1, len(spec.dims)))[0]
+        self._delayed: Array | None = None  # a server's one u for the whole chunk
         self._reached = np.zeros_like(self._u)
-        if self.number:
-            self._context = spec.context(decision, self._tensors)
+        if self.version:
+            self._context = spec.features(decision, self.weights)
         plans = spec.ahead(spec.effects(candidates))
         self._plan = plans[0]
         if proposal.state is None:
             decision.correction = self._correct_ahead(decision)
         elif len(candidates) > 1:
             decision.values = -_COHERENCE * self._misses(proposal)
-            if self.number:
+            if self.version:
                 row = min(seam.row, candidates.shape[1] - 1) if seam else 0
                 decision.values += self._values(proposal.state, plans[:, row])
             best = int(decision.values.argmax())
             decision.reference, self._plan = candidates[best], plans[best]
         return decision
 
-    def react(self, row: int, state: Array) -> Array:
+    def correct(self, decision: Decision, row: int, state: Array) -> Array:
         u = self._offset
-        if self.number:
+        if self.version:
             u = u + self._act("layers", self._inputs(state, self._context, self._plan[row]))
         return self._advance(u)
 
+    def with_reserve(self, decision: Decision) -> Array:
+        """On a server, the reserve is corrected as the robot would do it if nothing changed."""
+        if (u := self._delayed) is None:
+            return decision.correction
+        late, rows = copy.copy(self), len(decision.reference) - self.spec.budget - self.spec.stride
+        return np.stack([*decision.correction, *(late._advance(u)[0] for _ in range(rows))])
+
     def output(self, decision: Decision) -> Array:
         spec = self.spec
-        if not self.number:
-            return np.zeros(spec.output_shape, np.float32)
+        if not self.version:
+            return np.zeros(len(spec.dims), np.float32)
         self._history = spec.scaled(decision.history)
         plan = spec.ahead(spec.effects(decision.reference))[0]
-        inputs = self._inputs(decision.state, spec.context(decision, self._tensors), plan)
-        return self._act("layers", inputs)[None]
+        inputs = self._inputs(decision.state, spec.features(decision, self.weights), plan)
+        return self._act("layers", inputs)
 
     def _begin(self) -> None:
         zeros = np.zeros(len(self.spec.dims), np.float32)
@@ -159,10 +144,8 @@ class ResidualHead:
 
     def _values(self, state: Array, plans: Array) -> Array:
         """(N,): what the critics make of each plan (N, J), with its own correction."""
-        inputs, (least, greatest) = (
-            self._inputs(state, self._context, plans),
-            self.spec.effect_limits,
-        )
+        inputs = self._inputs(state, self._context, plans)
+        least, greatest = self.spec.effect_limits
         u = self._act("layers", inputs).clip(least - plans, greatest - plans)
         values = critics(self._networks["critic"], np.concatenate([inputs, u], axis=1))
         return np.asarray(values.mean(axis=0) - _CAUTION * values.std(axis=0))
@@ -170,13 +153,13 @@ class ResidualHead:
     def _correct_ahead(self, decision: Decision) -> Array:
         """A server sees nothing newer than the base did, so one u has to last for the chunk."""
         spec = self.spec
-        if not self.number:
+        if not self.version:
             return decision.correction
         inputs = self._inputs(decision.state, self._context, self._plan[spec.budget])
         rows = np.concatenate([decision.committed, decision.reference[spec.budget :]])
         pending = spec.ahead(spec.effects(rows))[0]
-        mean, scale = (self._tensors[name][-len(pending) :] for name in ("mean", "scale"))
-        u = self._act("delayed", np.concatenate([inputs, (pending - mean) / scale]))
+        mean, scale = (self.weights[name][-len(pending) :] for name in ("mean", "scale"))
+        u = self._delayed = self._act("delayed", np.concatenate([inputs, (pending - mean) / scale]))
         return np.stack([self._advance(u)[0] for _ in range(spec.stride)])
 
     def _advance(self, wanted: Array) -> Array:
@@ -187,37 +170,24 @@ class ResidualHead:
         self._history = spec.next_history(self._history, self._u)
         rows = np.where(spec.integrates, self._reached + self._steps * self._u, self._u).clip(-1, 1)
         self._reached = rows[0]
-        return self._in_action_units(rows)
+        return spec.unscaled(rows)
 
     def _inputs(self, state: Array, context: Array, plans: Array) -> Array:
         """(..., input_size), normalised, for plans (..., J)."""
         inputs = np.empty((*plans.shape[:-1], self.spec.input_size), np.float32)
         inputs[..., : -plans.shape[-1]] = np.concatenate([state, context, self._history])
         inputs[..., -plans.shape[-1] :] = plans
-        normalised = (inputs - self._tensors["mean"]) / self._tensors["scale"]
-        return normalised.clip(-INPUT_LIMIT, INPUT_LIMIT)
+        return mlp.normalised(inputs, self.weights)
 
     def _act(self, network: str, x: Array) -> Array:
-        for i, (weight, bias) in enumerate(self._networks[network]):
-            x = (_silu(x) if i else x) @ weight.T + bias
-        return np.tanh(x)
-
-    def _in_action_units(self, u: Array) -> Array:
-        actions = np.zeros((*u.shape[:-1], len(self.spec.residual_bound)), np.float32)
-        actions[..., self.spec.dims] = u * self.spec.bound
-        return actions
+        return np.tanh(mlp.forward(self._networks[network], x))
 
 
-def critics(layers: list[tuple[Array, Array]], x: Array) -> Array:
-    """(N, input_size + J) to (members, N). The twin of networks.Critics."""
+def critics(layers: mlp.Layers, x: Array) -> Array:
+    """(N, input_size + J) to (members, N), as networks.Critics computes it."""
     for i, (weight, bias) in enumerate(layers):
         if i:
             x = x - x.mean(axis=-1, keepdims=True)
-            x = _silu(x / np.sqrt(np.square(x).mean(axis=-1, keepdims=True) + 1e-5))
+            x = mlp.silu(x / np.sqrt(np.square(x).mean(axis=-1, keepdims=True) + 1e-5))
         x = x @ weight + bias
     return x[..., 0]
-
-
-def _silu(x: Array) -> Array:
-    """In a form that cannot overflow."""
-    return np.asarray(x * (0.5 + 0.5 * np.tanh(x / 2)))

@@ -1,24 +1,25 @@
 """The update, in the order of its equations in docs/method.md."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from smoothrl.algorithms.learner import Batch, Counters, Learner, as_arrays, carried_back
 from smoothrl.algorithms.optimiser import AdamW
 from smoothrl.algorithms.replay import draw
 from smoothrl.algorithms.residual.experience import Experience
 from smoothrl.algorithms.residual.networks import Actor, Critics, Whitening
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.transitions import transitions
-from smoothrl.algorithms.torch_learner import Algorithm, Batch, Counters, as_arrays, carried_back
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
+from smoothrl.core.spec import HeadSpec
 
 _ROUND = 40  # updates that share one set of targets, which stands in for a target network
 _SAMPLE = 8  # batches' worth of transitions that a round draws from
@@ -36,15 +37,16 @@ _DISTRUST, _AVERAGE_RATE, _SLOWEST_AVERAGE = 10.0, 0.03, 6
 _BLUR = 0.2  # of the bound: the actor follows the critics' slope over this much, and no ripple
 
 
-class Residual(Algorithm):
+class Residual(Learner):
+    spec: ResidualSpec
     value_scale: Tensor
     pace: Tensor  # the power of the discount and of the trace that one stride has
     limits: Tensor
     demo_spread: Tensor
 
-    def __init__(self, spec: ResidualSpec, config: TrainConfig) -> None:
-        super().__init__(config)
-        self._spec, self._dims = spec, len(spec.dims)
+    def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
+        super().__init__(spec := ResidualSpec.of(spec), config)
+        self._dims = len(spec.dims)
         self.experience = Experience(config.replay_size, spec.stride)
         # Set once a success has run to the time limit. The limit is then the moment at which
         # the task is judged, not an interruption, and nothing lies beyond it to bootstrap from.
@@ -73,53 +75,51 @@ class Residual(Algorithm):
         self.actor_optimiser = AdamW(self.actor, _ACTOR_DECAY)
         self.delayed_optimiser = AdamW(self.delayed_actor, 0.0)
 
-    def add_episode(self, episode: Episode, encoder: Mapping[str, Array]) -> None:
-        config = self._config
-        columns = transitions(episode, self._spec, config.reward, encoder, config.skip_outliers)
+    def add_episode(self, episode: Episode) -> None:
+        config = self.config
+        columns = transitions(episode, self.spec, config.reward, self.encoder, config.skip_outliers)
         is_success = config.reward == "success" and bool(episode.success)
         self.experience.add(columns, episode.robot, is_success)
         if is_success and episode.ending == "truncated":
             self.judged_at_limit = True
 
-    def add_demos(self, episodes: Iterable[Episode], encoder: Mapping[str, Array]) -> None:
+    def add_demos(self, episodes: Iterable[Episode]) -> None:
         for episode in episodes:
-            columns = transitions(episode, self._spec, "success", encoder)
+            columns = transitions(episode, self.spec, "success", self.encoder)
             self.experience.add_demo(columns, bool(episode.success))
 
     def replay_size(self) -> int:
         return len(self.experience.replay)
 
-    def improve(self, counters: Counters, current: int, rng: np.random.Generator) -> None:
-        config = self._config
+    def update(self, counters: Counters, rng: np.random.Generator) -> int:
+        config = self.config
         if not self.replay_size():
             raise InputError("the warm-up had no frame to learn from; let its episodes last longer")
-        if counters["episodes"] == config.warmup_episodes:
+        if counters.episodes == config.warmup_episodes:
             self.fit_scales()
             self.learn(range(config.critic_warmup_updates), rng, actor=False)
-            return
-        age = (counters["episodes"] - config.warmup_episodes) / _YOUTH
+            return 0
+        age = (counters.episodes - config.warmup_episodes) / _YOUTH
         self._trust = 1 / (1 + _DISTRUST * 0.5**age)
         self._average_rate = _AVERAGE_RATE / min(1 + age, _SLOWEST_AVERAGE)
         count = config.updates_after(self.experience.replay.newest_size)
-        updates = range(done := counters["critic_updates"], done + count)
-        counters["critic_updates"] = updates.stop
-        counters["actor_updates"] += self.learn(updates, rng, actor=True)
+        return self.learn(range(counters.updates, counters.updates + count), rng, actor=True)
 
     def fit_scales(self) -> None:
         seen = self._tensors(self.experience.everything())
         self.whitening.fit(seen["inputs"])
         own = seen["is_demo"] == 0
-        strides = own.sum() / (seen["strides"][own] == 0).sum() / self._spec.stride  # an episode's
+        strides = own.sum() / (seen["strides"][own] == 0).sum() / self.spec.stride  # an episode's
         self.pace.copy_((_STRIDES / strides).clamp(max=1))
-        if self._config.reward == "env":
+        if self.config.reward == "env":
             # About the size of a return, so that values are of order 1 as they are for success.
-            lasting = strides.minimum(1 / (1.001 - self._config.gamma**self.pace))
+            lasting = strides.minimum(1 / (1.001 - self.config.gamma**self.pace))
             size = seen["reward"].square().mean().sqrt() * lasting
             self.value_scale.copy_(torch.where(size > 0, size, 1.0))
 
     def learn(self, updates: range, rng: np.random.Generator, actor: bool) -> int:
-        """These updates of the critics, by their numbers. Returns how many the actor had."""
-        config, count = self._config, 0
+        """These updates of the critics, by their numbers. Returns how many there were."""
+        config, count = self.config, 0
         shape = (config.critics, -(-config.batch_size // config.critics))  # each is dealt its own
         for first in range(0, len(updates), _ROUND):
             numbers, losses = updates[first : first + _ROUND], {}
@@ -137,19 +137,20 @@ class Residual(Algorithm):
                 batch = {name: column[i] for name, column in batches.items()}
                 losses["critic_loss"] = self.update_critics(batch)
                 if actor and number % _ACTOR_EVERY == 0:
-                    losses["actor_loss"], count = self.update_actor(batch), count + 1
+                    losses["actor_loss"] = self.update_actor(batch)
                 if actor and number % _DELAYED_EVERY == 0 and len(starts["inputs"]):
                     picked = rng.integers(len(starts["inputs"]), size=config.batch_size)
                     self.update_delayed_actor(
                         self._tensors({k: v[picked] for k, v in starts.items()})
                     )
-            self._note(losses, {k: prepared[k][sample["is_demo"] == 0] for k in ("u", "value")})
+            count += len(numbers)
+            self._measure(losses, {k: prepared[k][sample["is_demo"] == 0] for k in ("u", "value")})
         return count
 
     @torch.no_grad()
     def prepare(self, sample: Batch, rng: np.random.Generator) -> Batch:
         """All that the updates need of a sample, worked out once."""
-        config, whitening, dims = self._config, self.whitening, self._dims
+        config, whitening, dims = self.config, self.whitening, self._dims
         context, plan = sample["inputs"][:, :-dims], sample["inputs"][:, -dims:]
         miss, blur = torch.from_numpy(rng.standard_normal((2, *plan.shape), "f")).to(plan.device)
         # A demonstration has no base. It is read as the correction of a reference that was near.
@@ -188,7 +189,7 @@ class Residual(Algorithm):
 
     def targets(self, sample: Batch, value: Tensor) -> Tensor:
         """(N,): the λ-return, which mixes the next row's value with what really followed."""
-        config, goes_on = self._config, sample["strides"] > 0
+        config, goes_on = self.config, sample["strides"] > 0
         is_success = config.reward == "success"
         lost = sample["at_limit"] * (1 if self.judged_at_limit else _LOST_AT_LIMIT * is_success)
         value = torch.where(goes_on, value, value * sample["is_open"] * (1 - lost))
@@ -200,7 +201,7 @@ class Residual(Algorithm):
     def update_critics(self, batch: Batch) -> Tensor:
         """Fit the target. Predicting the state's change too teaches them what an action does."""
         outputs, change = self.critics(batch["taken"])
-        if self._config.reward == "success":
+        if self.config.reward == "success":
             error = functional.binary_cross_entropy_with_logits(
                 outputs, batch["target"], reduction="none"
             )
@@ -208,14 +209,14 @@ class Residual(Algorithm):
             error = (outputs - batch["target"]).square()
         surprise = functional.smooth_l1_loss(change, batch["change"], reduction="none").sum(dim=-1)
         loss = batch["weight"] * (error + _PREDICTION_WEIGHT * surprise / max(1, change.shape[-1]))
-        return self.critic_optimiser.descend(loss.mean(), self._config.critic_lr)
+        return self.critic_optimiser.descend(loss.mean(), self.config.critic_lr)
 
     def update_actor(self, batch: Batch) -> Tensor:
         """Raise the value, and stay near no correction, or near what a person did."""
         u = self.actor(batch["features"])
         value = self._trust * batch["credit"] * self.judge(batch, u + batch["blur"])
         distance = (batch["pull"] * (u - batch["anchor"]).square()).sum(dim=-1)
-        loss = self.actor_optimiser.descend((distance - value).mean(), self._config.lr)
+        loss = self.actor_optimiser.descend((distance - value).mean(), self.config.lr)
         with torch.no_grad():
             torch._foreach_lerp_(self._averages, self.actor_optimiser.weights, self._average_rate)
         return loss
@@ -230,7 +231,7 @@ class Residual(Algorithm):
                 -dims:
             ]
         loss = functional.mse_loss(self.delayed_actor(torch.cat([earlier, pending], dim=1)), wanted)
-        self.delayed_optimiser.descend(loss, _DELAYED_RATE * self._config.lr)
+        self.delayed_optimiser.descend(loss, _DELAYED_RATE * self.config.lr)
 
     @torch.no_grad()
     def head_weights(self) -> dict[str, Array]:
@@ -242,14 +243,14 @@ class Residual(Algorithm):
             | self.critics.tensors(whitening.for_critics)
         )
 
-    def _note(self, losses: Batch, own: Batch) -> None:
+    def _measure(self, losses: Batch, own: Batch) -> None:
         """`own` is of the robot's episodes in the sample."""
         figures = {
             "value": own["value"].mean() * self.value_scale,
             "correction": own["u"].abs().mean(),
             "at_bound": (own["u"].abs() > _AT_BOUND).any(dim=1).float().mean(),
         }
-        self.figures = {name: float(figure) for name, figure in (losses | figures).items()}
+        self.metrics = {name: float(figure) for name, figure in (losses | figures).items()}
 
     @torch.no_grad()
     def _errors(self, prepared: Batch) -> Array:
@@ -257,4 +258,4 @@ class Residual(Algorithm):
         return (values - prepared["target"]).cpu().numpy()
 
     def _value(self, output: Tensor) -> Tensor:
-        return output.sigmoid() if self._config.reward == "success" else output
+        return output.sigmoid() if self.config.reward == "success" else output

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from smoothrl.algorithms.mlp import INPUT_LIMIT
 from smoothrl.algorithms.residual.spec import ResidualSpec
-from smoothrl.core.spec import INPUT_LIMIT
 
 _CONSTANT = 1e-4  # an input that varied less than this in the warm-up is not magnified
 _FAINTEST = 0.01  # whitening magnifies a direction by at most the inverse root of this

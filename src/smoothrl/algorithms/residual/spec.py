@@ -1,18 +1,14 @@
 """What the head of the `residual` algorithm reads, and what its output means."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from smoothrl.core import token
-from smoothrl.core.episode import Decision
+from smoothrl.algorithms.mlp import HISTORY_DECAY
 from smoothrl.core.protocols import Array, Mask
-from smoothrl.core.spec import HISTORY_DECAY, HeadSpec
+from smoothrl.core.spec import HeadSpec
 
 
-@dataclass(frozen=True)
 class ResidualSpec(HeadSpec):
     """At every frame the head gives u (J,) in [-1, 1], for the J dimensions whose bound is not 0.
 
@@ -21,31 +17,15 @@ class ResidualSpec(HeadSpec):
     or there its speed, in units of the bound.
     """
 
-    algorithm: str = "residual"
-
-    @property
-    def format(self) -> int:
-        return 2
-
     @cached_property
     def integrates(self) -> Mask:
         """(J,): where u is a speed."""
         return ~self.is_delta[self.dims] & self.absorbs_corrections
 
     @property
-    def output_shape(self) -> tuple[int, int]:
-        return 1, len(self.dims)
-
-    @property
     def input_size(self) -> int:
         """The state, the base's features, the token, the history, and the reference's effect."""
         return self.state_size + self.feature_size + self.token_size + 2 * len(self.dims)
-
-    def context(self, decision: Decision, encoder: Mapping[str, Array]) -> Array:
-        """The base's features and the token, which are as old as the decision's observation."""
-        if not self.token_size:
-            return decision.features
-        return np.concatenate([decision.features, token.encode(encoder, decision.embeddings)])
 
     def effects(self, actions: Array) -> Array:
         """Consecutive commands (..., T, A) to (..., T, J). The first has the second's speed."""
@@ -76,4 +56,4 @@ class ResidualSpec(HeadSpec):
         """(2, J): the least and the greatest effect that the robot's bounds allow."""
         unlimited = np.array([[-np.inf], [np.inf]], np.float32)
         with np.errstate(over="ignore"):
-            return np.where(self.integrates, unlimited, self.scaled(self._limits))
+            return np.where(self.integrates, unlimited, self.scaled(self.limits))

@@ -47,7 +47,7 @@ def transitions(
         return {}
 
     plans = {at: spec.ahead(spec.effects(d.reference)) for at, d in decisions.items()}
-    contexts = {at: spec.context(d, encoder) for at, d in decisions.items()}
+    contexts = {at: spec.features(d, encoder) for at, d in decisions.items()}
     executed = np.stack([frame.executed for frame in frames])
     effects, added = spec.effects(executed), _added(episode, spec)
     history = list(accumulate(added.clip(-1, 1), spec.next_history, initial=0 * added[0]))

@@ -1,18 +1,18 @@
 """The SmoothRL update. docs/smoothrl.md has the equations."""
 
 import copy
-from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from smoothrl.algorithms.learner import Batch, Counters, Learner, as_arrays, carried_back
 from smoothrl.algorithms.optimiser import AdamW
 from smoothrl.algorithms.replay import Columns, Replay, draw
 from smoothrl.algorithms.smoothrl.networks import Actor, Critics, Normaliser
+from smoothrl.algorithms.smoothrl.spec import ChunkSpec
 from smoothrl.algorithms.smoothrl.transitions import LEAD_IN, transitions
-from smoothrl.algorithms.torch_learner import Algorithm, Batch, Counters, as_arrays, carried_back
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError
@@ -29,15 +29,16 @@ _LOST_AT_LIMIT = 0.5  # of a chance of success, or stalling would look safer tha
 _DRAWS = 2.5  # how often a round draws each transition of its sample, on average
 
 
-class SmoothRL(Algorithm):
+class SmoothRL(Learner):
+    spec: ChunkSpec
     basis: Tensor
     fade: Tensor
     projection: Tensor
     value_scale: Tensor
 
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
-        super().__init__(config)
-        self._spec, self.replay = spec, Replay(config.replay_size)
+        super().__init__(spec := ChunkSpec.of(spec), config)
+        self.replay = Replay(config.replay_size)
         # Set once a success has run to the time limit. The limit is then the moment at which
         # the task is judged, not an interruption, and nothing lies beyond it to bootstrap from.
         self.judged_at_limit = False
@@ -54,10 +55,10 @@ class SmoothRL(Algorithm):
         self.actor_optimiser = AdamW(self.actor, ACTOR_DECAY)
         self.critic_optimiser = AdamW(self.critics, CRITIC_DECAY)
 
-    def add_episode(self, episode: Episode, encoder: Mapping[str, Array]) -> None:
-        config = self._config
+    def add_episode(self, episode: Episode) -> None:
+        config = self.config
         columns = transitions(
-            episode, self._spec, config.gamma, config.reward, encoder, config.skip_outliers
+            episode, self.spec, config.gamma, config.reward, self.encoder, config.skip_outliers
         )
         self.replay.add(columns, episode.robot)
         if config.reward == "success" and episode.success and episode.ending == "truncated":
@@ -66,39 +67,37 @@ class SmoothRL(Algorithm):
     def replay_size(self) -> int:
         return len(self.replay)
 
-    def improve(self, counters: Counters, current: int, rng: np.random.Generator) -> None:
-        config = self._config
+    def update(self, counters: Counters, rng: np.random.Generator) -> int:
+        config = self.config
         if not len(self.replay):
             raise InputError(
                 "no correction ran in the warm-up: every episode was over, or its outcome fixed, "
-                f"within timing.budget ({self._spec.budget} frames); lower the budget"
+                f"within timing.budget ({self.spec.budget} frames); lower the budget"
             )
-        if counters["episodes"] == config.warmup_episodes:
+        if counters.episodes == config.warmup_episodes:
             self.fit_scales(self.replay.everything())
             self.learn(range(config.critic_warmup_updates), rng, actor=False)
-            return
-        done = counters["critic_updates"]
-        counters["critic_updates"] += config.updates_after(self.replay.newest_size)
-        counters["actor_updates"] += self.learn(
-            range(done, counters["critic_updates"]), rng, actor=True
-        )
+            return 0
+        count = config.updates_after(self.replay.newest_size)
+        self.learn(range(counters.updates, counters.updates + count), rng, actor=True)
+        return count
 
     def fit_scales(self, warmup: Columns) -> None:
         batch = self._tensors(warmup)
         self.normaliser.fit(batch["inputs"])
-        if self._config.reward == "env":
+        if self.config.reward == "env":
             # About the size of a return, so that values are of order 1 as they are for success.
             size = batch["reward"].square().mean().sqrt() / (1 - batch["discount"].mean() + 1e-3)
             self.value_scale.copy_(torch.where(size > 0, size, 1.0))
 
-    def learn(self, updates: range, rng: np.random.Generator, actor: bool) -> int:
-        """These updates of the critics, by their numbers. Returns how many the actor had."""
-        size, count = self._config.batch_size, 0
+    def learn(self, updates: range, rng: np.random.Generator, actor: bool) -> None:
+        """These updates of the critics, by their numbers."""
+        size = self.config.batch_size
         for first in range(0, len(updates), ROUND):
             numbers = updates[first : first + ROUND]
-            sample = self.replay.sample(round(ROUND * size / _DRAWS), rng, self._config.sampling)
+            sample = self.replay.sample(round(ROUND * size / _DRAWS), rng, self.config.sampling)
             prepared = self.prepare(sample)
-            errors = self._errors(prepared) if self._config.sampling == "priority" else None
+            errors = self._errors(prepared) if self.config.sampling == "priority" else None
             drawn, weights = draw(sample["share"], errors, (len(numbers), size), rng)
             rows = torch.from_numpy(drawn).to(self.basis.device).flatten()
             weighed = None if errors is None else torch.from_numpy(weights).to(self.basis.device)
@@ -114,8 +113,6 @@ class SmoothRL(Algorithm):
                 )
                 if actor and number % ACTOR_EVERY == 0:
                     self.update_actor({name: column[i] for name, column in batches.items()})
-                    count += 1
-        return count
 
     @torch.no_grad()
     def prepare(self, episodes: Columns) -> Batch:
@@ -135,9 +132,9 @@ class SmoothRL(Algorithm):
             "reach": reach,
             "fixed": self.projection @ ((1 - own) * (batch["executed"] - carried)),
             "anchor": (human > 0) * u.clamp(-1, 1),
-            "pull": human * self._config.clone_weight + (1 - human) * self._config.anchor_weight,
+            "pull": human * self.config.clone_weight + (1 - human) * self.config.anchor_weight,
         }
-        if any(dict(self._config.smoothness).values()):
+        if any(dict(self.config.smoothness).values()):
             prepared["path"] = batch["path"] + functional.pad(carried, (0, 0, LEAD_IN, 0))
         return prepared
 
@@ -145,10 +142,10 @@ class SmoothRL(Algorithm):
         """(N,): the λ-return, which mixes the next decision's value with what really followed."""
         following = self.normaliser(batch["next_inputs"])
         ahead = self._value(self.critics(_joined(following, self.actor(following)))).mean(dim=0)
-        is_success = self._config.reward == "success"
+        is_success = self.config.reward == "success"
         lost = 1 if self.judged_at_limit else _LOST_AT_LIMIT * is_success
         discount = batch["discount"] * (1 - lost * batch["at_limit"])
-        trace = self._config.trace * batch["goes_on"]
+        trace = self.config.trace * batch["goes_on"]
         target = batch["reward"] / self.value_scale + discount * (1 - trace) * ahead
         target = carried_back(target, discount * trace)
         # A critic that is never sure keeps a slope for the actor.
@@ -160,11 +157,11 @@ class SmoothRL(Algorithm):
         # The gradient of cross-entropy for a logit, and of half the squared error otherwise.
         error = (self._value(trace.output) - target) / trace.output.numel()
         error = error if weights is None else error * weights
-        self.critic_optimiser.step(self.critics.gradient(trace, error), self._config.critic_lr)
+        self.critic_optimiser.step(self.critics.gradient(trace, error), self.config.critic_lr)
 
     def update_actor(self, batch: Batch) -> None:
         """The loss is the mean squared distance from the anchor and the last u, less the value."""
-        u, config, weights = self.actor(batch["inputs"]), self._config, self.actor_optimiser.weights
+        u, config, weights = self.actor(batch["inputs"]), self.config, self.actor_optimiser.weights
         with torch.no_grad():
             slope = batch["pull"] * (u - batch["anchor"])
             slope.add_(u - batch["previous"], alpha=config.steadiness).mul_(2 / u.numel())
@@ -180,7 +177,7 @@ class SmoothRL(Algorithm):
         inputs, reach = batch["inputs"], batch["reach"]
         trace = self.critics.trace(_joined(inputs, torch.baddbmm(batch["fixed"], reach, u)))
         slope = torch.full_like(trace.output, ACTION_GAIN / trace.output.numel())
-        if self._config.reward == "success":
+        if self.config.reward == "success":
             slope = torch.ops.aten.sigmoid_backward.default(slope, trace.output.sigmoid())
         as_run = self.critics.input_gradient(trace, slope, slice(inputs.shape[1], None))
         return torch.bmm(reach.mT, as_run.view_as(u))
@@ -188,7 +185,7 @@ class SmoothRL(Algorithm):
     def roughness(self, u: Tensor, batch: Batch) -> Tensor:
         """Squared differences of orders 1 to 3, across the seam and the execution region."""
         path = batch["path"] + functional.pad(self.basis @ u, (0, 0, LEAD_IN, 0))
-        total, weights = path.new_zeros(()), self._config.smoothness
+        total, weights = path.new_zeros(()), self.config.smoothness
         for order, weight in enumerate((weights.velocity, weights.acceleration, weights.jerk), 1):
             total = total + weight * path[:, LEAD_IN - order :].diff(order, dim=1).square().mean()
         return total
@@ -202,7 +199,7 @@ class SmoothRL(Algorithm):
         return errors.cpu().numpy()
 
     def _value(self, output: Tensor) -> Tensor:
-        return output.sigmoid() if self._config.reward == "success" else output
+        return output.sigmoid() if self.config.reward == "success" else output
 
 
 def _joined(inputs: Tensor, u: Tensor) -> Tensor:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from smoothrl.core.spec import INPUT_LIMIT, HeadSpec
+from smoothrl.algorithms.mlp import INPUT_LIMIT
+from smoothrl.algorithms.smoothrl.spec import ChunkSpec
 
 # An input that varied less than this in the warm-up is centred but not magnified.
 CONSTANT = 1e-4
@@ -37,7 +38,7 @@ class Normaliser(nn.Module):
 class Actor(nn.Module):
     """Normalised inputs (B, input_size) to u (B, knots, J), which starts out as zero."""
 
-    def __init__(self, spec: HeadSpec, hidden: Sequence[int]) -> None:
+    def __init__(self, spec: ChunkSpec, hidden: Sequence[int]) -> None:
         super().__init__()
         self._shape = spec.output_shape
         sizes = (spec.input_size, *hidden, self._shape[0] * self._shape[1])

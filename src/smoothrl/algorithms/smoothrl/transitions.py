@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from smoothrl.algorithms.mlp import HISTORY_DECAY
 from smoothrl.algorithms.outcome import outcome
 from smoothrl.algorithms.replay import Columns
+from smoothrl.algorithms.smoothrl.spec import ChunkSpec
 from smoothrl.core.episode import Decision, Episode
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HISTORY_DECAY, HeadSpec
 
 # The rows before the execution region that its jerk depends on.
 LEAD_IN = 3
@@ -19,7 +20,7 @@ LEAD_IN = 3
 
 def transitions(
     episode: Episode,
-    spec: HeadSpec,
+    spec: ChunkSpec,
     gamma: float,
     reward: Literal["success", "env"],
     encoder: Mapping[str, Array] = MappingProxyType({}),
@@ -77,7 +78,7 @@ def transitions(
     return {key: np.array([row[key] for row in rows], np.float32) for key in (rows or [{}])[0]}
 
 
-def _in_hindsight(episode: Episode, spec: HeadSpec) -> list[Decision]:
+def _in_hindsight(episode: Episode, spec: ChunkSpec) -> list[Decision]:
     """The decisions as they would have been, had the head itself done what a person did."""
     if all(frame.controller != "human" for frame in episode.frames):
         return episode.decisions
@@ -101,7 +102,7 @@ def _in_hindsight(episode: Episode, spec: HeadSpec) -> list[Decision]:
     return retold
 
 
-def _what_ran(decision: Decision, episode: Episode, spec: HeadSpec) -> Columns:
+def _what_ran(decision: Decision, episode: Episode, spec: ChunkSpec) -> Columns:
     reference = decision.reference[spec.budget : spec.budget + spec.stride]
     executed = decision.correction.copy()  # stands for any frames past the episode's end
     own, human = np.zeros(spec.stride, np.float32), 0.0

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
+# ruff: noqa: F401 (the sections are imported from here)
 from smoothrl.core.config.deployment import FleetConfig, LocalConfig, RealtimeConfig
 from smoothrl.core.config.fields import PER_DIMENSION, Name, Section
 from smoothrl.core.config.guidance import InterventionConfig, RewardModelConfig
@@ -23,27 +24,6 @@ from smoothrl.core.config.parts import (
     ModelConfig,
     TimingConfig,
 )
-
-__all__ = [
-    "ActionsConfig",
-    "AsyncConfig",
-    "Config",
-    "ControlConfig",
-    "FleetConfig",
-    "InputConfig",
-    "InterventionConfig",
-    "LatencyConfig",
-    "LocalConfig",
-    "LoggingConfig",
-    "ModelConfig",
-    "MonitorsConfig",
-    "NoiseConfig",
-    "ReleaseConfig",
-    "RewardModelConfig",
-    "SafetyConfig",
-    "TimingConfig",
-    "TrainConfig",
-]
 
 
 class Config(Section):
@@ -70,7 +50,7 @@ class Config(Section):
     @property
     def steps_per_frame(self) -> int:
         """More than one where a local policy runs at a rate of its own."""
-        return max(1, round((self.local.control_hz or 0) / self.timing.control_hz))
+        return self.local.steps_per_frame(self.timing.control_hz)
 
     @model_validator(mode="after")
     def _local_steps_fill_a_frame(self) -> "Config":
@@ -81,20 +61,6 @@ class Config(Section):
             raise ValueError(
                 "local.control_hz must be a whole multiple of timing.control_hz, such as "
                 f"{fitting:g}"
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _algorithm_has_its_parts(self) -> "Config":
-        if self.train.corrects and not self.model.path:
-            raise ValueError(
-                "model.path is missing; add it to the config, or learn without a base, with "
-                "train.algorithm ppo (Box or Discrete actions) or dqn (Discrete ones)"
-            )
-        if self.train.algorithm == "ppo" and (self.fleet.follow or self.train.start_from):
-            raise ValueError(
-                "ppo learns only from its own recent versions, so it takes neither "
-                "train.start_from nor fleet.follow; train.init_from starts from a run's weights"
             )
         return self
 
@@ -122,16 +88,15 @@ class Config(Section):
             return self
         if self.timing.clock != "wall":
             raise ValueError("hardware (environment.sim: false) needs timing.clock: wall")
-        is_discrete = self.environment.name == "android" or self.safety.idle_action is not None
-        if problem := self.unstated_for_hardware(is_discrete):
-            raise ValueError(problem)
         if self.release.gate.episodes and not self.release.gate.environment:
             raise ValueError(
                 "release.gate runs off the robot; name a simulation in release.gate.environment"
             )
         return self
 
-    def unstated_for_hardware(self, is_discrete: bool) -> str | None:
+    def unstated_for_hardware(self, is_discrete: bool, corrects: bool) -> str | None:
+        if self.environment.sim:
+            return None
         stated = {
             "environment.action_mode": "action_mode" in self.environment.model_fields_set,
             "safety.low": self.safety.low is not None,
@@ -141,7 +106,7 @@ class Config(Section):
         }
         if is_discrete:
             stated = {}  # none of them means anything for discrete actions
-        if not self.train.corrects:
+        if not corrects:
             stated.pop("train.residual_bound", None)
             stated["timing.budget"] = "budget" in self.timing.model_fields_set
         if not (missing := [key for key, is_stated in stated.items() if not is_stated]):

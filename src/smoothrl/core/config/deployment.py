@@ -46,6 +46,9 @@ class LocalConfig(Section):
     fade_sec: Annotated[NonNegative, Field(le=60)] = 0.3
     """The length of a hand-back."""
 
+    def steps_per_frame(self, frame_hz: float) -> int:
+        return max(1, round((self.control_hz or 0) / frame_hz))
+
 
 class ResourcesConfig(Section):
     worker: dict[str, NonNegative] = {}

@@ -90,10 +90,12 @@ _STAGED = ("lr", "critic_lr", "batch_size", "noise", "sampling")
 
 
 class TrainConfig(Section):
-    algorithm: Literal["residual", "smoothrl", "ppo", "dqn"] = "residual"
+    algorithm: Name = "residual"
     """`residual` [corrects a base's continuous actions](method.md). So does `smoothrl`, [the
     paper's method](smoothrl.md), which a key that only it reads selects, with a warning. `ppo` and
     `dqn` [learn from scratch](from-scratch.md)."""
+    kwargs: dict[str, Any] = {}
+    """Passed to the learner of an algorithm that `module:attribute` names."""
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
     """Decides starts, noise, simulated latency and the networks."""
     device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
@@ -188,11 +190,6 @@ class TrainConfig(Section):
     updates_per_step: Annotated[Positive, Field(le=100)] = 0.5
     """Updates for each new step."""
 
-    @property
-    def corrects(self) -> bool:
-        """Whether the head adds to a base's actions, and does not choose its own."""
-        return self.algorithm in ("residual", "smoothrl")
-
     def stated_bound(self, size: int) -> NDArray[Any] | None:
         """(size,), or None for `auto`."""
         bound = self.residual_bound
@@ -224,20 +221,6 @@ class TrainConfig(Section):
     def _something_to_correct(self) -> "TrainConfig":
         if not any(self.residual_bound):
             raise ValueError("train.residual_bound must be above 0 in at least one dimension")
-        if self.corrects and not self.warmup_episodes:
-            raise ValueError(
-                f"train.warmup_episodes must be at least 1 for train.algorithm {self.algorithm}"
-            )
-        if self.demos and (self.algorithm, self.reward) != ("residual", "success"):
-            raise ValueError(
-                "train.demos needs train.algorithm=residual and train.reward=success, and here "
-                f"they are {self.algorithm} and {self.reward}; set those, or leave it out"
-            )
-        if self.corrects and (self.init_from or self.anneal):
-            raise ValueError(
-                "train.init_from and train.anneal are for ppo and dqn; use train.start_from and "
-                "train.stages"
-            )
         if self.renormalise and not (self.init_from and self.warmup_episodes):
             raise ValueError(
                 "train.renormalise measures the inputs of train.init_from's head in the warm-up; "

@@ -126,6 +126,8 @@ class ControlConfig(Section):
 
 
 class LoggingConfig(Section):
+    backends: Annotated[list[Name], PER_DIMENSION, Field(max_length=16)] = ["tensorboard"]
+    """The loggers of a training run: `tensorboard`, or your own as `module:attribute`."""
     log_dir: Name | None = None
     """Each run takes a subfolder of a stated one. Without it: `logs/` in the run folder."""
     max_log_mb: Annotated[Positive, Field(le=10**6)] = 10.0

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from smoothrl.algorithms.direct.spec import DirectSpec
 from smoothrl.core.observation import Observation, state_of
 from smoothrl.core.protocols import Message
 from smoothrl.core.spec import HeadSpec
@@ -15,7 +14,7 @@ def fault_in(answer: Message, observation: Observation, spec: HeadSpec) -> str |
     actions, features, state = answer["actions"], answer["features"], state_of(observation)
     size, rows = len(spec.residual_bound), spec.budget + spec.stride
     advice = 0
-    if isinstance(spec, DirectSpec):
+    if not spec.corrects:
         rows, advice = 0, spec.action_size * spec.is_advised
         if bool(actions.size) != spec.is_advised:
             return "the base returns actions only some of the time, or did not in training"

@@ -1,0 +1,67 @@
+"""A head that chooses the action itself, and holds it for a stride."""
+
+import zlib
+
+import numpy as np
+
+from smoothrl.algorithms import mlp
+from smoothrl.algorithms.direct.spec import DirectSpec
+from smoothrl.control.head import Exploration, Head, Proposal
+from smoothrl.core.episode import Decision
+from smoothrl.core.protocols import Array, Mask
+
+
+class DirectHead(Head):
+    """Its action is the decision's reference, from the first row to the last."""
+
+    spec_type = DirectSpec
+    spec: DirectSpec
+
+    def draw(
+        self, noise: Exploration, output: Array | None, legal: Mask
+    ) -> tuple[Array, float | None]:
+        """While exploring: a choice's number (1,) or u (A,), and its log-probability."""
+        raise NotImplementedError
+
+    def decide(self, proposal: Proposal) -> Decision:
+        spec, suggested, legal = self.spec, proposal.answer["actions"], proposal.legal
+        nothing = np.zeros((spec.rows, len(spec.residual_bound)), np.float32)
+        decision, advice = self.record(proposal, nothing), None
+        decision.correction = nothing[:1]
+        if spec.is_advised:
+            row = min(spec.budget if proposal.frame else 0, len(suggested) - 1)
+            advice = spec.encoded(spec.bounded(suggested[row]))
+            decision.features = np.concatenate([decision.features, advice])
+        if spec.choices and np.shape(legal) == (spec.choices,) and np.any(legal):
+            decision.legal = np.array(legal, bool).astype(np.float32)
+        decision.reference = np.tile(self.choose(decision, advice), (spec.rows, 1))
+        return decision
+
+    def choose(self, decision: Decision, advice: Array | None) -> Array:
+        """The action (A,). The decision gets `drawn` and `logprob`.
+
+        Without a version and without exploration it is the base's `advice`, or else arbitrary.
+        """
+        spec = self.spec
+        legal = np.ones(spec.choices, bool) if decision.legal is None else decision.legal > 0
+        output = self.output(decision) if self.version else None
+        if self.exploration:
+            decision.drawn, decision.logprob = self.draw(self.exploration, output, legal)
+            return spec.action(decision.drawn)
+        if output is None and (output := advice) is None:
+            scores = np.random.default_rng([decision.frame, zlib.crc32(decision.state.tobytes())])
+            output = scores.random(spec.action_size, np.float32) * bool(spec.choices)
+        decision.drawn = self.greedy(output, legal)
+        return spec.action(decision.drawn)
+
+    def greedy(self, output: Array, legal: Mask) -> Array:
+        if not self.spec.choices:
+            return output
+        return np.array([np.where(legal, output, -np.inf).argmax()], np.float32)
+
+    def output(self, decision: Decision) -> Array:
+        """(action_size,): a score for each choice, or else u."""
+        if not self.version:
+            return np.zeros(self.spec.action_size, np.float32)
+        inputs = mlp.normalised(self.spec.inputs(decision, self.weights), self.weights)
+        return mlp.forward(mlp.layers_of(self.weights), inputs)

@@ -1,0 +1,32 @@
+"""The built-in heads' networks, in NumPy. Their weights are `NAME.N.weight` and `NAME.N.bias`."""
+
+import numpy as np
+
+from smoothrl.core.protocols import Array
+from smoothrl.core.spec import Weights
+
+INPUT_LIMIT = 10.0  # normalised inputs are clipped to this many standard deviations
+HISTORY_DECAY = 0.9  # each stride, of the leaky sum of earlier corrections that a head reads
+
+Layers = list[tuple[Array, Array]]
+
+
+def layers_of(weights: Weights, name: str = "layers") -> Layers:
+    count = sum(key.startswith(f"{name}.") for key in weights) // 2
+    return [(weights[f"{name}.{i}.weight"], weights[f"{name}.{i}.bias"]) for i in range(count)]
+
+
+def normalised(inputs: Array, weights: Weights) -> Array:
+    return ((inputs - weights["mean"]) / weights["scale"]).clip(-INPUT_LIMIT, INPUT_LIMIT)
+
+
+def forward(layers: Layers, x: Array) -> Array:
+    """(..., inputs) to (..., outputs)."""
+    for i, (weight, bias) in enumerate(layers):
+        x = (silu(x) if i else x) @ weight.T + bias
+    return x
+
+
+def silu(x: Array) -> Array:
+    """In a form that cannot overflow."""
+    return np.asarray(x * (0.5 + 0.5 * np.tanh(x / 2)))

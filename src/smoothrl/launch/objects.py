@@ -1,0 +1,81 @@
+"""The robot and the base of a run: from its config, or as given from Python.
+
+What is given is None (the config says), a name, a class or function that makes it, or the object.
+"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from smoothrl.core import events
+from smoothrl.core.config import Config, EnvironmentConfig
+from smoothrl.core.imports import LIVE_OBJECT, call
+from smoothrl.core.settings import Settings
+from smoothrl.policies.loading import backend_of, load_base, make_base
+from smoothrl.policies.precision import at_precision
+from smoothrl.robot.driver import Env, make_env
+from smoothrl.serving.inference import InferenceRole
+
+
+def as_settings(env: Any, base: Any) -> Settings:
+    stated: Settings = {} if env is None else {"environment": {"name": _name(env, "step")}}
+    return stated if base is None else stated | {"model": {"path": _name(base, "infer")}}
+
+
+def folders_of(*given: Any) -> list[Path]:
+    """Where another process finds the factories that are not installed."""
+    modules = [sys.modules.get(getattr(part, "__module__", "")) for part in given]
+    files = [getattr(m, "__file__", None) for m in modules if m and "." not in m.__name__]
+    return [Path(file).parent for file in files if file and not file.endswith("__init__.py")]
+
+
+@contextmanager
+def open_env(config: EnvironmentConfig, given: Any = None) -> Iterator[Env]:
+    """An environment made here is closed here. One that was given is left open."""
+    if _is_object(given, "step"):
+        yield given
+        return
+    env = call(given, config.kwargs, "env", config.name) if callable(given) else make_env(config)
+    try:
+        yield env
+    finally:
+        if hasattr(env, "close"):
+            env.close()
+
+
+def make_inference(config: Config, given: Any, emit: events.Emit) -> InferenceRole:
+    model, is_foreign = config.model, False
+    if _is_object(given, "infer"):
+        base = at_precision(given, model.precision)
+    elif callable(given):
+        base = make_base(given, model)
+    else:
+        base = load_base(model, config.async_, lambda text: emit(events.Warning(text)))
+        is_foreign = backend_of(model) in ("openpi", "lerobot")
+    return InferenceRole(base, model, config.timing, is_foreign)
+
+
+def _is_object(part: Any, method: str) -> bool:
+    if part is None or isinstance(part, str | type):
+        return False
+    return hasattr(part, method) or not callable(part)
+
+
+def _name(part: Any, method: str) -> str:
+    """`module:callable` if another process could import that and build the same."""
+    if isinstance(part, str):
+        return part
+    name = getattr(part, "__qualname__", type(part).__name__)
+    module = sys.modules.get(getattr(part, "__module__", ""))
+    file = getattr(module, "__file__", None)
+    found = reduce(
+        lambda owner, attribute: getattr(owner, attribute, None), name.split("."), module
+    )
+    if module and file and found is part and not _is_object(part, method):
+        module_name = module.__spec__.name if module.__spec__ else Path(file).stem
+        if module_name.replace(".", "_").isidentifier():
+            return f"{module_name}:{name}"
+    return f"{LIVE_OBJECT}:{name}"

@@ -1,0 +1,181 @@
+"""From a config to a control loop that has been tried with its base, before any episode."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from smoothrl import demos
+from smoothrl.algorithms.table import find_algorithm
+from smoothrl.control.monitors import FrameMonitors
+from smoothrl.core import events, seeds
+from smoothrl.core.config import Config
+from smoothrl.core.errors import Halt, InputError
+from smoothrl.core.protocols import Array
+from smoothrl.core.spec import HeadSpec, HeadVersion
+from smoothrl.robot.driver import Driver, Env
+from smoothrl.robot.episodes import EpisodeRunner
+from smoothrl.robot.job import Job, RobotContext
+from smoothrl.robot.limits import make_safety_filter
+from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.preflight import check_algorithm, check_camera, preflight, takes_candidates
+from smoothrl.robot.sampling import limit_to_trained
+from smoothrl.robot.shadow import ShadowDriver
+from smoothrl.robot.teleoperation import Teleoperation
+
+
+def make_driver(env: Env, config: Config, moves: bool = True) -> Driver:
+    sections = (env, config.environment, bool(config.model.path), config.steps_per_frame)
+    driver = Driver(*sections) if moves else ShadowDriver(*sections, config.timing.control_hz)
+    if driver.is_discrete and config.intervention.mode == "residual":
+        raise InputError(
+            "nothing can be added to a discrete action; set intervention.mode=absolute"
+        )
+    return driver
+
+
+def make_loop(config: Config, driver: Driver, context: RobotContext) -> ControlLoop:
+    corrects = find_algorithm(config.train.algorithm).corrects
+    if not driver.is_discrete and (problem := config.unstated_for_hardware(False, corrects)):
+        raise InputError(f"{problem} (safety.idle_action is only for Discrete actions)")
+    safety_filter = make_safety_filter(config.safety, config.environment.action_mode, driver)
+    monitors = FrameMonitors(
+        config.monitors, config.timing, config.safety.watchdog_sec, safety_filter
+    )
+    sections = (config.timing, config.async_, config.local, config.intervention)
+    return ControlLoop(
+        driver, safety_filter, monitors, context, *sections, config.logging.all_observations
+    )
+
+
+class Startup:
+    """Finds bad input as early as it can be found, and settles what the config left to `auto`."""
+
+    def __init__(self, job: Job, driver: Driver, context: RobotContext) -> None:
+        self._job, self._config, self._context, self._driver = job, job.config, context, driver
+        self._loop = make_loop(job.config, driver, context)
+        self.runner = EpisodeRunner(job, driver, self._loop, context)
+
+    def run(self, env: Env, version: HeadVersion | None, cleanup: ExitStack) -> HeadSpec:
+        """What the head must be like. `version` is the one that the robot will start with."""
+        job, config, driver = self._job, self._config, self._driver
+        if isinstance(driver, ShadowDriver) and driver.is_blind:
+            raise InputError(
+                "shadow mode must see the robot without moving it; give the environment a "
+                "get_observation() method"
+            )
+        check_algorithm(config.train.algorithm, self._loop.safety_filter, job.learns)
+        is_helped = config.intervention.source and job.is_at_work
+        if is_helped and (bound := config.train.stated_bound(driver.size)) is not None:
+            self._connect_person(bound, cleanup)
+        shown = config.train.demos if job.learns and not job.robot else []
+        if job.moves and (config.control.operator or shown) and not config.environment.sim:
+            spec = self._try_at_rest(env)
+            if shown and spec.algorithm:
+                demos.read_for(spec, shown)
+        spec = self.runner.start_up(partial(self._prepare, version))
+        if is_helped and not self.runner.teleoperator:  # only a simulation's bound is found late
+            self._connect_person(np.array(spec.residual_bound), cleanup)
+        return spec
+
+    def report_choices(self, spec: HeadSpec) -> None:
+        """What each `auto` has come to."""
+        if not takes_candidates(spec):
+            return
+        chosen: dict[str, object] = {}
+        if self._config.train.residual_bound == "auto":
+            chosen["train.residual_bound"] = list(spec.residual_bound)
+        if self._config.model.candidates == "auto" and (chosen or self._loop.candidates > 1):
+            chosen["model.candidates"] = self._loop.candidates
+        if chosen:
+            text = " and ".join(f"{key} is {value}" for key, value in chosen.items())
+            self._context.emit(events.Notice(f"from the base's samples, {text}"))
+        if spec.robot.get("has_unused_samples"):
+            advice = (
+                "the base samples, but a request takes only one candidate; more need a base with "
+                "infer_batch, a larger timing.budget, or on the virtual clock a timing.latency_ms"
+            )
+            self._context.emit(events.Notice(advice))
+
+    def _connect_person(self, bound: Array, cleanup: ExitStack) -> None:
+        is_delta, keys = self._loop.safety_filter.is_delta, self._context.commands.keys
+        person = Teleoperation(
+            self._config.intervention, self._config.timing, self._driver, is_delta, keys, bound
+        )
+        cleanup.callback(person.close)
+        self.runner.teleoperator = person
+        if person.help:
+            self._context.emit(events.Notice(person.help))
+
+    def _try_at_rest(self, env: Env) -> HeadSpec:
+        """Load the base and find bad input before the robot or the operator does anything."""
+        driver = make_driver(env, self._config, moves=False)
+        assert isinstance(driver, ShadowDriver)
+        driver.watched = self._driver
+        loop = make_loop(self._config, driver, self._context)
+        while True:
+            try:
+                loop.reset(0)
+                return preflight(
+                    loop, self._config, driver.declared, lambda _: None, driver.is_blind
+                )[0]
+            except Halt:
+                self.runner.obey()
+
+    def _prepare(self, version: HeadVersion | None) -> HeadSpec:
+        config = self._config
+        self._loop.reset(seeds.start_seed(config.train.seed, 0, training=True))
+        if config.monitors.sensors:
+            list(self._loop.monitors.watched(self._driver.observe()))
+        if config.reward_model.path and self._job.moves:
+            check_camera(self._driver.pictures(), config.reward_model)
+        spec, base = preflight(self._loop, config, self._driver.declared, self._warn)
+        if base.get("corrected") and (version or self._job.learns):
+            raise InputError(
+                f"{config.model.path} applies a head already, and its chunks must not be corrected "
+                "twice; serve the base itself, or use 'smoothrl run --config FILE'"
+            )
+        # A run keeps its seams as they were, wherever its base is now.
+        if (
+            config.model.seam_frames is None
+            and not base.get("corrected")
+            and (stored := self._job.run.spec())
+        ):
+            spec = replace(spec, seam_frames=stored.seam_frames)
+        trained = version.spec if version else self._job.run.spec()
+        spec = spec.with_bound_of(trained)
+        if takes_candidates(spec):
+            candidates = limit_to_trained(self._loop, config.model.candidates, trained, self._warn)
+            spec = replace(spec, robot={**spec.robot, "candidates": candidates})
+        if version and (difference := version.spec.difference(spec)):
+            raise InputError(
+                f"head version {version.version} was trained with {difference}; "
+                "keep the settings that it was trained with"
+            )
+        if self._job.learns and not (spec.state_size or spec.reads_base):
+            self._warn("the head sees only actions: there is no state, and no features")
+        is_held = config.timing.frames.execution.stop > 1 and config.safety.idle_action is None
+        if is_held and self._driver.legal is not None:
+            self._warn(
+                "an action runs after the mask that it was chosen under, and one that is illegal "
+                "by then stops the robot; set safety.idle_action, or timing.budget=0"
+            )
+        if self._job.moves and not config.environment.sim:
+            self._warn_of_hardware()
+        return spec
+
+    def _warn_of_hardware(self) -> None:
+        driver = self._driver
+        if not driver.can_stop:
+            self._warn("the robot has no safe_stop(), so stopping it only ends the commands")
+        if driver.start is None and not (
+            driver.is_discrete or self._loop.safety_filter.is_delta.all()
+        ):
+            self._warn(
+                "safety.max_step cannot limit an episode's first command, since reset() does not "
+                "say where the robot is; return that action as info['executed_action']"
+            )
+
+    def _warn(self, text: str) -> None:
+        self._context.emit(events.Warning(text))
