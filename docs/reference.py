@@ -1,51 +1,74 @@
-"""Write the tables of configuration.md from the schema: make docs
+"""Refresh the defaults in configuration.md from the code: make docs
 
-A key's meaning is the string under its field. A comment above each table names its keys.
+A key's meaning is written by hand, in its row of the page. This script rewrites only the row's
+Default column, and the closing sentence that names the algorithms that read the key.
 """
 
-import ast
-import inspect
-import itertools
 import json
 import re
-import textwrap
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from smoothrl.algorithms.table import ALGORITHMS, unread_keys
 from smoothrl.core.config import Config, LatencyConfig
-from smoothrl.core.config.defaults import HARDWARE_DEFAULTS
+from smoothrl.core.config.defaults import FROM_SCRATCH_IN_SIMULATION, HARDWARE_DEFAULTS
+from smoothrl.core.observation import flatten
 from smoothrl.core.settings import section_of
 
 PAGE = Path(__file__).with_name("configuration.md")
-LAYERS = {name: {"train": algorithm.defaults} for name, algorithm in ALGORITHMS.items()}
-LAYERS["hardware"] = HARDWARE_DEFAULTS
+
+_ROW = re.compile(r"^\| `(?P<key>[a-z_.]+)` \|[^|\n]*\| (?P<meaning>.*) \|$", re.MULTILINE)
+_READERS = re.compile(r" Only [^.]* reads? this key\.$")
 
 
-def rows(section: type[BaseModel] = Config, prefix: str = "") -> Iterator[tuple[str, str, str]]:
-    """Each key, its default and its meaning."""
-    body = ast.parse(textwrap.dedent(inspect.getsource(section))).body[0].body
-    meanings = {
-        above.target.id: " ".join(below.value.value.split())
-        for above, below in itertools.pairwise(body)
-        if isinstance(above, ast.AnnAssign) and isinstance(below, ast.Expr)
-    }
-    for name, field in section.model_fields.items():
-        key, inner = prefix + (field.alias or name), section_of(section, field.alias or name)
+def fields(section: type[BaseModel] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Each dotted key with its field. A latency distribution counts as one value."""
+    for attribute, field in section.model_fields.items():
+        name = field.alias or attribute
+        inner = section_of(section, name)
         if inner and inner is not LatencyConfig:
-            yield from rows(inner, f"{key}.")
-            continue
-        default = "required" if field.is_required() else shown(field.default)
-        for layer, stated in LAYERS.items():
-            value = reduce(lambda at, part: at.get(part, {}), key.split("."), stated)
-            default += f"; {layer}: {shown(value)}" * (value != {})
-        readers = [f"`{n}`" for n, one in ALGORITHMS.items() if key not in unread_keys(one)]
-        only = f" Only for {' and '.join(readers)}." * (len(readers) < len(ALGORITHMS))
-        yield key, default, meanings[name] + only
+            yield from fields(inner, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def readers(key: str) -> list[str]:
+    """The built-in algorithms that read the key."""
+    return [name for name, algorithm in ALGORITHMS.items() if key not in unread_keys(algorithm)]
+
+
+def default_cell(key: str, field: FieldInfo) -> str:
+    """The schema's default, followed by those of the algorithms and of hardware."""
+    by_value = defaultdict(list)
+    for name in readers(key):
+        if key in (own := flatten({"train": ALGORITHMS[name].defaults})):
+            by_value[shown(own[key])].append(name)
+    parts = ["required" if field.is_required() else shown(field.default)]
+    parts += [f"{listed(names)}: {value}" for value, names in by_value.items()]
+    if key in (scratch := flatten(FROM_SCRATCH_IN_SIMULATION)):
+        names = [name for name in readers(key) if not ALGORITHMS[name].corrects]
+        parts.append(f"{listed(names)} in a simulation: {shown(scratch[key])}")
+    if key in (hardware := flatten(HARDWARE_DEFAULTS)):
+        parts.append(f"hardware: {shown(hardware[key])}")
+    return "; ".join(parts)
+
+
+def readers_sentence(key: str) -> str:
+    """Empty if every algorithm reads the key."""
+    names = readers(key)
+    if len(names) == len(ALGORITHMS):
+        return ""
+    return f" Only {listed(names)} {'reads' if len(names) == 1 else 'read'} this key."
+
+
+def listed(names: list[str]) -> str:
+    *others, last = (f"`{name}`" for name in names)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def shown(value: Any) -> str:
@@ -57,14 +80,15 @@ def shown(value: Any) -> str:
 
 
 def render(page: str) -> str:
-    def table(found: re.Match) -> str:
-        names = found[1].split()
-        chosen = [row for name in names for row in every if f"{row[0]}.".startswith(f"{name}.")]
-        lines = "".join("| `{}` | {} | {} |\n".format(*row) for row in chosen)
-        return f"<!-- keys: {found[1]} -->\n\n| Key | Default | Meaning |\n|---|---|---|\n{lines}"
+    known = dict(fields())
 
-    every = list(rows())
-    return re.sub(r"<!-- keys: (.*) -->\n\n(?:\|.*\n)*", table, page)
+    def refreshed(row: re.Match[str]) -> str:
+        if (key := row["key"]) not in known:
+            raise ValueError(f"{PAGE.name} has a row for {key}, which is not a config key")
+        meaning = _READERS.sub("", row["meaning"]) + readers_sentence(key)
+        return f"| `{key}` | {default_cell(key, known[key])} | {meaning} |"
+
+    return _ROW.sub(refreshed, page)
 
 
 if __name__ == "__main__":
