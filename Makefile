@@ -38,7 +38,7 @@ format: install
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-docs: install ## The tables of docs/configuration.md, from the schema.
+docs: install ## The defaults in docs/configuration.md, from the schema.
 	$(BIN)/python docs/reference.py
 
 test-install: install ## The wheel, a git URL and the light install, each in a new environment; and a released agent.

@@ -103,7 +103,8 @@ from smoothrl.robot.head_selector import HeadSelector
 choose = HeadSelector.choose
 def older(self, index, release, stated=None):
     self._registry.refresh()
-    return choose(self, index, release, max(0, self._registry.current - 3) if stated is None else stated)
+    lagging = max(0, self._registry.current - 3)
+    return choose(self, index, release, lagging if stated is None else stated)
 HeadSelector.choose = older
 """
 

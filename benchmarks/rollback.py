@@ -13,6 +13,7 @@ from pathlib import Path
 
 import smoothrl
 from smoothrl.algorithms.table import find_algorithm
+from smoothrl.core.config import TimingConfig
 from smoothrl.core.episode import Episode
 from smoothrl.core.episode_summary import summarise_episode
 from smoothrl.core.spec import HeadVersion
@@ -87,7 +88,9 @@ def bad(folder: Path, seed: int, releases: int) -> None:
             for index in range(episodes):
                 episode = play(slots.choose(index, config.release))
                 outcomes[version.version].append(episode.success)
-                summary = summarise_episode(episode, 30, loop.gate.is_delta, ~loop.gate.is_delta)
+                summary = summarise_episode(
+                    episode, TimingConfig(control_hz=30), loop.gate.is_delta, ~loop.gate.is_delta
+                )
                 slots.report(episode, summary, config.release, 0)
                 if registry.current != version.version:
                     delays += [index + 1] * (registry.current == 1)

@@ -50,8 +50,8 @@ def test_the_light_install_lists_every_dependency_but_torch_and_mujoco():
 
 def test_the_public_names_are_these():
     assert smoothrl.__all__ == [
-        *("Algorithm", "Head", "InputError", "Learner", "Logger", "SafetyStop", "SmoothRLError"),
-        *("check", "deploy", "evaluate", "events", "improve"),
+        *("InputError", "SafetyStop", "SmoothRLError", "check", "deploy", "evaluate", "improve"),
+        *("Algorithm", "Head", "Learner", "Logger", "events"),
     ]
     assert all(getattr(smoothrl, name) for name in smoothrl.__all__)
 

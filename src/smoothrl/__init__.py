@@ -18,30 +18,13 @@ if _typing.TYPE_CHECKING:
     from smoothrl.core import events
     from smoothrl.core.events import Logger
 
-__all__ = [
-    "Algorithm",
-    "Head",
-    "InputError",
-    "Learner",
-    "Logger",
-    "SafetyStop",
-    "SmoothRLError",
-    "check",
-    "deploy",
-    "evaluate",
-    "events",
-    "improve",
-]
+__all__ = ["InputError", "SafetyStop", "SmoothRLError", "check", "deploy", "evaluate", "improve"]
+__all__ += ["Algorithm", "Head", "Learner", "Logger", "events"]
 __version__ = _version("smoothrl")
 
 # These are imported when first used, so that `smoothrl estop` starts quickly and needs no torch.
-_MODULES = {
-    "Algorithm": "algorithms.algorithm",
-    "Learner": "algorithms.learner",
-    "Head": "control.head",
-    "Logger": "core.events",
-    "events": "core.events",
-}
+_MODULES = {"Algorithm": "algorithms.algorithm", "Learner": "algorithms.learner"}
+_MODULES |= {"Head": "control.head", "Logger": "core.events", "events": "core.events"}
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -67,7 +67,7 @@ def randomised(algorithm, bench):
 
 
 def whole(algorithm, episode, spec):
-    columns = transitions(episode, spec, algorithm._config.reward, {})
+    columns = transitions(episode, spec, algorithm.config.reward, {})
     sample = algorithm._tensors(
         columns | dict.fromkeys(("is_demo", "is_exemplary"), 0 * columns["own"])
     )
@@ -152,13 +152,13 @@ def test_no_correction_passes_its_bound_and_the_learner_reads_back_the_heads_u(
         environment={"action_mode": "delta" if kind == "delta" else "position"},
         model={"seam_frames": 6 * (kind == "smoothed")},
     )
-    used, react = {}, bench.head.react
+    used, correct = {}, bench.head.correct
 
-    def watched(row, state):
-        rows, used[int(state[1])] = react(row, state), bench.head._u
+    def watched(decision, row, state):
+        rows, used[int(state[1])] = correct(decision, row, state), bench.head._u
         return rows
 
-    bench.head.react = watched
+    bench.head.correct = watched
     episode = bench.script_latencies(latencies).play()
     assert (np.abs(corrections(episode)) <= np.array([0.5, 0.2, 0]) + 1e-5).all()
     if all(frame.controller == "policy" for frame in episode.frames):
@@ -219,7 +219,7 @@ def test_frames_after_the_outcome_is_fixed_are_left_out_and_the_last_one_is_paid
 
 def chain(algorithm, bench, value):
     """Targets along every third row of one episode, with critics that give this output."""
-    columns = transitions(bench.play(), bench.spec, algorithm._config.reward, {})
+    columns = transitions(bench.play(), bench.spec, algorithm.config.reward, {})
     sample = algorithm._tensors({name: column[::3].copy() for name, column in columns.items()})
     return algorithm.targets(sample, torch.full_like(sample["reward"], value)).numpy(), columns
 

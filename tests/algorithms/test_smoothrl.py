@@ -27,11 +27,15 @@ def prepared(env=None, latencies=(), **train):
     return algorithm, columns, episode, bench.spec
 
 
+def value_slope(algorithm, u, batch):
+    return torch.autograd.grad(algorithm.mean_value(u.requires_grad_(), batch), u)[0]
+
+
 def test_only_rows_that_ran_in_the_execution_region_get_a_value_gradient():
     algorithm, columns, episode, _ = prepared(latencies=[0, 0, 5, 1, 8], residual="per_frame")
     batch = algorithm.prepare(columns)
     decisions = episode.decisions[: len(columns["own"])]
-    slope = algorithm.value_slope(torch.zeros(len(decisions), 3, 3), batch)
+    slope = value_slope(algorithm, torch.zeros(len(decisions), 3, 3), batch)
     credited = {(decisions[i].frame, 3 + row) for i, row in slope.any(dim=2).nonzero().tolist()}
     ran = {(frame.chunk, frame.row) for frame in episode.frames}
     assert credited == {(chunk, row) for chunk, row in ran if 3 <= row < 6}
@@ -55,21 +59,20 @@ def test_the_critic_sees_the_committed_actions():
 
 @pytest.mark.parametrize("reward", ["success", "env"])
 @pytest.mark.parametrize("hidden", [[8], [8, 5, 1]])
-def test_the_written_out_gradients_are_autograds(hidden, reward):
+def test_every_critic_weight_has_a_gradient_and_the_actors_is_that_of_the_value_as_run(
+    hidden, reward
+):
     algorithm, columns, *_ = prepared(latencies=[0, 5], critic_hidden=hidden, reward=reward)
     batch, critics = algorithm.prepare(columns), algorithm.critics
-    trace = critics.trace(batch["joined"])
-    slope = torch.randn_like(trace.output)
-    expected = torch.autograd.grad(trace.output, list(critics.parameters()), slope)
-    for found, wanted in zip(critics.gradient(trace, slope), expected, strict=True):
-        torch.testing.assert_close(found.flatten(), wanted.flatten(), atol=1e-4, rtol=1e-4)
+    slopes = torch.autograd.grad(critics(batch["joined"]).sum(), list(critics.parameters()))
+    assert all(slope.isfinite().all() for slope in slopes) and slopes[0].any()
 
     u = torch.randn_like(batch["anchor"], requires_grad=True)
     as_run = ACTION_GAIN * (batch["fixed"] + batch["reach"] @ u).flatten(1)
     value = critics(torch.cat([batch["inputs"], as_run], dim=1))
     (value.sigmoid() if reward == "success" else value).mean().backward()
     assert u.grad.any()
-    torch.testing.assert_close(algorithm.value_slope(u, batch), u.grad)
+    torch.testing.assert_close(value_slope(algorithm, u, batch), u.grad)
 
 
 @pytest.mark.parametrize("residual", ["ramp", "per_frame"])
@@ -141,7 +144,7 @@ def test_the_optimiser_takes_the_steps_that_pytorchs_does():
         torch.optim.AdamW(theirs.parameters(), 0.01, weight_decay=0.5),
     )
     for _ in range(20):
-        optimiser.step(torch.autograd.grad(ours(x).square().mean(), optimiser.weights), 0.01)
+        optimiser.descend(ours(x).square().mean(), 0.01)
         peer.zero_grad()
         theirs(x).square().mean().backward()
         peer.step()

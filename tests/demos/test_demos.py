@@ -324,10 +324,7 @@ def test_an_export_is_read_back_with_its_held_observations_marked():
         observations=lambda: [(0, seen[0]), (2, seen[1])],
         success=True,
     )
-    config = SimpleNamespace(
-        timing=SimpleNamespace(control_hz=12.5), environment=SimpleNamespace(name="arm")
-    )
-    export_dataset([episode], config, {}, Path("set"))
+    export_dataset([episode], SimpleNamespace(name="arm"), 12.5, {}, Path("set"))
     (demo,) = read(["set"], replace(robot(form), control_hz=12.5), True)
     assert demo.success and demo.held.tolist() == [False, True, False]
     np.testing.assert_equal(list(demo.observations([0, 2])), seen)

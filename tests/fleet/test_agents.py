@@ -158,7 +158,8 @@ def test_an_agent_of_the_first_release_works_with_this_learner():
         pytest.skip("this copy has no git history to take the first release from")
     subprocess.run(["tar", "-x"], input=archive.stdout, check=True)
     released = {**os.environ, "PYTHONPATH": str(Path("src").resolve())}
-    with Live(WAITS, {"train": {"episodes": 3}, "eval": {"episodes": 1}}) as live:
+    newer = "train --out run model.candidates=1 logging.backends=[] train.updates_per_episode=auto"
+    with Live(WAITS, {"train": {"episodes": 3}, "eval": {"episodes": 1}}, command=newer) as live:
         same = ("--learner", live.url.replace("http", "ws"), "--config", "config.yaml", "--json")
         AGENTS.append(start("agent", *same, env=released))
         status, said = live.end()

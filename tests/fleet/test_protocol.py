@@ -12,6 +12,7 @@ import pytest
 from helpers import Bench, fake_settings, wait_until
 from network import Relay, certificate, free_port
 from servers import connect
+from smoothrl.core.config import TimingConfig
 from smoothrl.core.episode_summary import summarise_episode
 from smoothrl.core.errors import InputError, Unavailable
 from smoothrl.core.events import Alert, EpisodeEnded
@@ -20,7 +21,7 @@ from smoothrl.fleet import file_transfer
 from smoothrl.fleet.agent_state import AgentState
 from smoothrl.fleet.client import FleetClient
 from smoothrl.fleet.connector import Connector
-from smoothrl.fleet.protocol import ROUTE
+from smoothrl.fleet.protocol import ROUTE, read_command
 from smoothrl.fleet.route import make_route
 from smoothrl.fleet.server import FleetServer
 from smoothrl.launch.resolve import resolve
@@ -34,7 +35,9 @@ from smoothrl.transport.endpoint import Endpoint
 
 BENCH = Bench()
 EPISODE = BENCH.play()
-SUMMARY = summarise_episode(EPISODE, 30, BENCH.spec.is_delta, ~BENCH.spec.is_delta)
+SUMMARY = summarise_episode(
+    EPISODE, TimingConfig(control_hz=30), BENCH.spec.is_delta, ~BENCH.spec.is_delta
+)
 
 
 def config_of(**sections):
@@ -264,3 +267,15 @@ def test_a_canary_goes_to_its_share_of_the_robots_or_else_of_the_episodes(rig, r
     assert [
         sum(assignment.version == 5 for assignment in assignments) for assignments in granted
     ] == expected
+
+
+def test_an_agent_ignores_what_only_a_newer_learner_knows(rig):
+    client, given = rig().start_training().agent(), []
+    client._controller.connect(given.append)
+    settings = {"train": {"seed": 7, "algorithm": "os:abort", "new": 1}, "newer": {"key": 1}}
+    news = {"phase": "train", "slots": {}, "standing": None, "over": False, "settings": settings}
+    client._on_push({"news": {**news, "newest": 1}, "unknown": {}})
+    client._on_push({"unknown": {}})
+    trains = [command.config["train"] for command in given if command.name == "settings"]
+    assert (7, "residual") in [(train["seed"], train["algorithm"]) for train in trains]
+    assert read_command({"order": "settings", "id": 1, "config": {}}).name == "heartbeat"

@@ -5,6 +5,7 @@ import pytest
 
 from fakes import Counter, Labeller
 from helpers import Bench
+from smoothrl.core.config import TimingConfig
 from smoothrl.core.episode_summary import summarise_episode
 from smoothrl.core.errors import InputError, SafetyStop
 
@@ -42,7 +43,9 @@ def test_the_chain_is_remote_reserve_local_hold_stop():
         bench.play()
     assert spells(bench.episode) == [("policy", 6), ("reserve", 2), ("fallback", 9), ("hold", 6)]
     assert (sent(bench)[4 * 8 :] == -7).all()
-    counted = summarise_episode(bench.episode, 30, bench.spec.is_delta, ~bench.spec.is_delta)
+    counted = summarise_episode(
+        bench.episode, TimingConfig(control_hz=30), bench.spec.is_delta, ~bench.spec.is_delta
+    )
     assert (counted.fallback_ticks, counted.starved_ticks, counted.clipped_ticks) == (9, 6, 0)
 
 

@@ -175,7 +175,9 @@ def steered(source, events, mode="absolute", **kwargs):
         update={"timing": bench.config.timing.model_copy(update={"clock": "wall"})}
     )
     is_delta, bound = bench.loop.safety_filter.is_delta, np.array(bench.head.spec.residual_bound)
-    person = Teleoperation(config, bench.loop._driver, is_delta, bench.commands.keys, bound)
+    person = Teleoperation(
+        config.intervention, config.timing, bench.loop._driver, is_delta, bench.commands.keys, bound
+    )
     try:
         bench.loop.run(
             episode := Episode(0, 0, 0, 0), bench.head, for_learning=False, teleoperator=person

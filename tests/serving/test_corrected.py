@@ -81,3 +81,18 @@ def test_its_chunks_are_never_corrected_twice():
     assert served["rms_jerk"] == pytest.approx(
         smoothrl.evaluate("run", progress=False)["rms_jerk"], 1e-4
     )
+
+
+def test_the_server_and_the_robot_agree_on_the_reserve_that_runs_while_a_chunk_is_late():
+    improve("smoothrl", kwargs={"accepts_committed": True})
+    late = {"timing": {"latency_ms": 150}}  # of a budget of 100
+    smoothrl.evaluate("run", config=late, episodes=1, progress=False)
+    with Server("run") as server:
+        remote = {"model": {"path": server.url, "encoder": "none"}, **late}
+        smoothrl.evaluate("run", config=remote, version="base", episodes=1, progress=False)
+    sets = [s for s in RunFolder(Path("run")).all_recordings() if "eval" in s.folder.name]
+    own, served = (recordings.read(0).frames[:8] for recordings in sets)
+    assert [frame.controller for frame in own[6:]] == ["reserve"] * 2
+    steps = np.diff([frame.proposed - frame.reference for frame in own[5:]], axis=0)
+    assert np.abs(steps).min() > 1e-5  # the correction keeps its speed, and is not just held
+    np.testing.assert_allclose(*([f.executed for f in run] for run in (own, served)), atol=1e-5)

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from helpers import Bench
+from smoothrl.algorithms.smoothrl.head import ChunkHead
 from smoothrl.algorithms.smoothrl.learner import SmoothRL
+from smoothrl.core.config import TimingConfig
 from smoothrl.core.episode_summary import summarise_episode
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.spec import HeadVersion
@@ -34,7 +36,7 @@ def a_head(version=1, episodes=10, **changes):
 )
 def test_a_head_that_is_not_finite_or_the_wrong_size_cannot_exist(changes):
     with pytest.raises(SmoothRLError, match="head version 1"):
-        a_head(**changes)
+        ChunkHead(Bench().spec, a_head(**changes))
 
 
 @pytest.fixture
@@ -124,7 +126,9 @@ def test_an_agent_that_is_cut_off_rolls_back_to_a_head_that_it_still_has(tmp_pat
         bench.play(),
     )
     release = bench.config.release
-    usual = summarise_episode(episode, 30, bench.spec.is_delta, ~bench.spec.is_delta)
+    usual = summarise_episode(
+        episode, TimingConfig(control_hz=30), bench.spec.is_delta, ~bench.spec.is_delta
+    )
 
     def play(success):
         version = slots.choose(0, release).version
@@ -138,4 +142,4 @@ def test_an_agent_that_is_cut_off_rolls_back_to_a_head_that_it_still_has(tmp_pat
     for count in range(30):
         slots.report(*play(count < 10 or registry.current == 1), release, 60)
     assert registry.current == 1
-    assert [alert["alert"].split("; ")[-1] for alert in alerts] == ["rolled back to version 1"]
+    assert [alert.text.split("; ")[-1] for alert in alerts] == ["rolled back to version 1"]

@@ -1,14 +1,14 @@
 """The half of an algorithm that learns, and the arithmetic that the built-in ones share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from smoothrl.algorithms.replay import Columns
+from smoothrl.algorithms.replay import Columns, draw
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.episode import Episode
 from smoothrl.core.protocols import Array
@@ -63,13 +63,55 @@ class Learner(nn.Module, ABC):
 
     @abstractmethod
     def head_weights(self) -> dict[str, Array]:
-        """The arrays that the head gets as its `weights`."""
+        """Arrays or tensors, by name. The head gets copies of them as its `weights`."""
 
     def on_pretrained(self) -> None:
         """Called once `train.init_from` has loaded another run's checkpoint into it."""
 
     def _tensors(self, columns: Columns) -> Batch:
         return {k: torch.from_numpy(v).to(self.config.device) for k, v in columns.items()}
+
+    def _minibatches(
+        self, sample: Batch, odds: Array, shape: tuple[int, ...], rng: np.random.Generator
+    ) -> Iterator[Batch]:
+        """shape[0] of them. A sample's `error` sets the priority of its rows."""
+        errors = sample.pop("error").cpu().numpy() if "error" in sample else None
+        rows, weights = draw(odds, errors, shape, rng)
+        drawn = {k: column[rows] for k, column in sample.items()} | self._tensors(
+            {"weight": weights}
+        )
+        return ({k: column[i] for k, column in drawn.items()} for i in range(shape[0]))
+
+
+class ActorCritic(Learner):
+    """Its critics give the logit of success, or with `train.reward: env` a scaled return."""
+
+    value_scale: Tensor
+    # Set once a success has run to the time limit. The limit is then the moment at which the task
+    # is judged, not an interruption, and nothing lies beyond it to bootstrap from.
+    judged_at_limit = False
+
+    def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
+        super().__init__(spec, config)
+        self.register_buffer("value_scale", torch.ones(()))
+
+    @property
+    def lost_at_limit(self) -> float:
+        """A share of the value. Without a loss, stalling would look safer than trying."""
+        return 1 if self.judged_at_limit else 0.5 * (self.config.reward == "success")
+
+    def _note_limit(self, episode: Episode) -> None:
+        if self.config.reward == "success" and episode.success and episode.ending == "truncated":
+            self.judged_at_limit = True
+
+    def _value(self, output: Tensor) -> Tensor:
+        return output.sigmoid() if self.config.reward == "success" else output
+
+    def _error(self, output: Tensor, target: Tensor, squared: float = 1.0) -> Tensor:
+        """Cross-entropy for a logit, and otherwise this multiple of the squared error."""
+        if self.config.reward == "success":
+            return nn.functional.binary_cross_entropy_with_logits(output, target, reduction="none")
+        return squared * (output - target).square()
 
 
 def carried_back(values: Tensor, carry: Tensor) -> Tensor:

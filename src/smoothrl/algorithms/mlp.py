@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import Weights
+from smoothrl.core.spec import HeadVersion, Weights
 
 INPUT_LIMIT = 10.0  # normalised inputs are clipped to this many standard deviations
 HISTORY_DECAY = 0.9  # each stride, of the leaky sum of earlier corrections that a head reads
@@ -14,6 +15,16 @@ Layers = list[tuple[Array, Array]]
 def layers_of(weights: Weights, name: str = "layers") -> Layers:
     count = sum(key.startswith(f"{name}.") for key in weights) // 2
     return [(weights[f"{name}.{i}.weight"], weights[f"{name}.{i}.bias"]) for i in range(count)]
+
+
+def check_sizes(version: HeadVersion, inputs: int, outputs: int) -> None:
+    weights = version.tensors
+    fits = weights["mean"].shape == weights["scale"].shape == (inputs,)
+    fits &= bool(weights["scale"].all())
+    for weight, bias in layers_of(weights):
+        fits, inputs = fits and weight.shape == (len(bias), inputs), len(bias)
+    if not fits or inputs != outputs:
+        raise SmoothRLError(f"head version {version.version} has weights of the wrong size")
 
 
 def normalised(inputs: Array, weights: Weights) -> Array:

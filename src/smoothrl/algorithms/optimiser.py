@@ -1,19 +1,21 @@
-"""AdamW for networks so small that PyTorch's own optimiser costs as much as they do."""
+"""PyTorch's AdamW, called so that it costs little beside networks as small as a head's."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
-_BETAS, _EPSILON = (0.9, 0.999), 1e-8
+_SETTINGS: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "fused": True}
+_SETTINGS |= {"amsgrad": False, "maximize": False}
 
 
 class AdamW(nn.Module):
-    """The network's parameters become views of one vector. Move it to its device first."""
+    """The network's parameters become views of one vector. Move it to its device first.
 
-    mean: Tensor
-    square: Tensor
-    steps: Tensor
+    This is the function behind `torch.optim.AdamW`. That class takes a second to import, and
+    several times as long for a step.
+    """
 
     def __init__(self, network: nn.Module, decay: float, max_norm: float | None = None) -> None:
         super().__init__()
@@ -21,22 +23,20 @@ class AdamW(nn.Module):
         self._decay, self._max_norm = decay, max_norm
         self._vector = nn.utils.parameters_to_vector(self.weights).detach()
         nn.utils.vector_to_parameters(self._vector, self.weights)
-        for name in ("mean", "square"):
-            self.register_buffer(name, torch.zeros_like(self._vector))
-        self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
+        self.mean, self.square = (nn.Buffer(torch.zeros_like(self._vector)) for _ in range(2))
+        self.steps = nn.Buffer(self._vector.new_zeros(()))
 
     def descend(self, loss: Tensor, rate: float) -> Tensor:
         """One step down this loss, which is returned without its graph."""
-        self.step(torch.autograd.grad(loss, self.weights), rate)
+        vector, parts = self._vector, torch.autograd.grad(loss, self.weights)
+        vector.grad = torch.cat([part.flatten() for part in parts])
+        if self._max_norm:
+            nn.utils.clip_grad_norm_(vector, self._max_norm, foreach=False)
+        state: Any = [vector], [vector.grad], [self.mean], [self.square], [], [self.steps]
+        adamw(*state, lr=rate, weight_decay=self._decay, **_SETTINGS)
         return loss.detach()
 
-    def step(self, parts: Sequence[Tensor], rate: float) -> None:
-        """Descend a gradient, given for each of `weights`."""
-        gradient, steps = torch.cat([part.flatten() for part in parts]), int(self.steps.add_(1))
-        if self._max_norm:
-            gradient.mul_(self._max_norm / gradient.norm().clamp(min=self._max_norm))
-        self.mean.lerp_(gradient, 1 - _BETAS[0])
-        self.square.lerp_(gradient.square_(), 1 - _BETAS[1])
-        size = (self.square / (1 - _BETAS[1] ** steps)).sqrt_().add_(_EPSILON)
-        self._vector.mul_(1 - rate * self._decay)
-        self._vector.addcdiv_(self.mean, size, value=-rate / (1 - _BETAS[0] ** steps))
+    @torch.no_grad()
+    def average_into(self, averages: list[Tensor], rate: float) -> None:
+        """Move a target network's parameters this share of the way to the network's."""
+        torch._foreach_lerp_(averages, self.weights, rate)

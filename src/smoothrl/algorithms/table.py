@@ -19,9 +19,8 @@ ALGORITHMS = {
 def find_algorithm(name: str) -> Algorithm:
     """`name` may import code, so it comes from the user's config, never from a head or a peer."""
     if ":" not in name and name not in ALGORITHMS:
-        raise InputError(
-            f"train.algorithm must be {', '.join(ALGORITHMS)} or module:attribute, not '{name[:80]}'"
-        )
+        names = ", ".join(ALGORITHMS)
+        raise InputError(f"train.algorithm must be {names} or module:attribute, not '{name[:80]}'")
     found: object = ALGORITHMS.get(name) or imports.find(name, "train.algorithm")
     if not isinstance(found, Algorithm):
         raise InputError(

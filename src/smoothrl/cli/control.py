@@ -1,4 +1,4 @@
-"""The commands that steer a live run: each is a twin of a route of the control API."""
+"""The commands that steer a live run: each calls one route of the control API."""
 
 import contextlib
 import json
@@ -9,7 +9,7 @@ from urllib.parse import quote
 import typer
 
 from smoothrl.cli import output
-from smoothrl.cli.options import Json
+from smoothrl.cli.options import Json, argument, flag, option
 from smoothrl.core.errors import InputError, SmoothRLError, Unavailable
 from smoothrl.storage import latch
 
@@ -17,12 +17,8 @@ DEFAULT = "http://127.0.0.1:8001"
 
 app = typer.Typer()
 
-Run = Annotated[
-    str, typer.Argument(metavar="[DIR|URL]", help="A live run's folder, or its control API.")
-]
-Robot = Annotated[
-    str | None, typer.Option(metavar="NAME", help="One robot of a fleet, as status names it.")
-]
+Run = Annotated[str, argument("[DIR|URL]", "A live run's folder, or its control API.")]
+Robot = Annotated[str | None, option("NAME", "One robot of a fleet, as status names it.")]
 
 
 @app.command()
@@ -42,7 +38,7 @@ def status(run: Run = DEFAULT, as_json: Json = False) -> None:
 @app.command()
 def pause(
     run: Run = DEFAULT,
-    now: Annotated[bool, typer.Option("--now", help="Cut the episode short.")] = False,
+    now: Annotated[bool, flag("--now", "Cut the episode short.")] = False,
     robot: Robot = None,
     as_json: Json = False,
 ) -> None:
@@ -65,10 +61,8 @@ def stop(run: Run = DEFAULT, as_json: Json = False) -> None:
 @app.command()
 def estop(
     run: Run = DEFAULT,
-    reset: Annotated[
-        bool, typer.Option("--reset", help="Clear it. The robot stays paused.")
-    ] = False,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="For the log.")] = "",
+    reset: Annotated[bool, flag("--reset", "Clear it. The robot stays paused.")] = False,
+    reason: Annotated[str, option("TEXT", "For the log.")] = "",
     as_json: Json = False,
 ) -> None:
     """Stop the robot at once, and latch. This is no substitute for a physical stop."""

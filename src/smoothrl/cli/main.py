@@ -13,7 +13,16 @@ import typer
 
 import smoothrl
 from smoothrl.cli import control, output, releases, reward, viewing
-from smoothrl.cli.options import Folder, Json, Overrides, Ray, with_ray_address
+from smoothrl.cli.options import (
+    Folder,
+    Json,
+    Overrides,
+    Ray,
+    argument,
+    flag,
+    option,
+    with_ray_address,
+)
 from smoothrl.cli.serve import serve
 from smoothrl.cli.sweep import sweep
 from smoothrl.core.errors import InputError, SmoothRLError
@@ -32,19 +41,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Out = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="A new run folder. Default: one under runs/.")
-]
-Version = Annotated[
-    str | None, typer.Option(metavar="N|base", help="The head version. Default: the current one.")
-]
-Seed = Annotated[
-    int | None, typer.Option(metavar="N", help="Picks the start states. Default: train.seed.")
-]
-ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="The YAML config.")]
-Url = Annotated[
-    str | None, typer.Option(metavar="URL", help="An inference server, in place of model.path.")
-]
+Out = Annotated[Path | None, option("DIR", "A new run folder. Default: one under runs/.")]
+Version = Annotated[str | None, option("N|base", "The head version. Default: the current one.")]
+Seed = Annotated[int | None, option("N", "Picks the start states. Default: train.seed.")]
+ConfigFile = Annotated[Path | None, option("FILE", "The YAML config.")]
+Url = Annotated[str | None, option("URL", "An inference server, in place of model.path.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -86,10 +87,7 @@ def train(
     config: ConfigFile = None,
     out: Out = None,
     resume: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR", help="Continue the run in this folder, or from a checkpoint of it."
-        ),
+        Path | None, option("DIR", "Continue the run in this folder, or from a checkpoint of it.")
     ] = None,
     inference_url: Url = None,
     ray: Ray = None,
@@ -106,9 +104,7 @@ def evaluate(
     folder: Folder,
     overrides: Overrides = None,
     version: Version = None,
-    episodes: Annotated[
-        int | None, typer.Option(metavar="N", help="Default: eval.episodes.")
-    ] = None,
+    episodes: Annotated[int | None, option("N", "Default: eval.episodes.")] = None,
     seed: Seed = None,
     inference_url: Url = None,
     as_json: Json = False,
@@ -122,21 +118,16 @@ def evaluate(
 
 @app.command()
 def run(
-    folder: Annotated[
-        str | None, typer.Argument(metavar="[DIR]", help="The folder of a training run.")
-    ] = None,
+    folder: Annotated[str | None, argument("[DIR]", "The folder of a training run.")] = None,
     overrides: Overrides = None,
     config: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Without DIR, this config's base runs alone."),
+        Path | None, option("FILE", "Without DIR, this config's base runs alone.")
     ] = None,
     shadow: Annotated[
-        bool, typer.Option("--shadow", help="Send nothing, and record what would have been sent.")
+        bool, flag("--shadow", "Send nothing, and record what would have been sent.")
     ] = False,
     version: Version = None,
-    episodes: Annotated[
-        int | None, typer.Option(metavar="N", help="Default: until Ctrl-C.")
-    ] = None,
+    episodes: Annotated[int | None, option("N", "Default: until Ctrl-C.")] = None,
     seed: Seed = None,
     inference_url: Url = None,
     as_json: Json = False,
@@ -172,21 +163,16 @@ def check(
 
 @app.command()
 def agent(
-    learner: Annotated[str, typer.Option(metavar="URL", help="Its control port: ws://HOST:PORT.")],
+    learner: Annotated[str, option("URL", "Its control port: ws://HOST:PORT.")],
     overrides: Overrides = None,
     config: ConfigFile = None,
     head: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR", help="An exported head, to work with until the learner is there."
-        ),
+        Path | None, option("DIR", "An exported head, to work with until the learner is there.")
     ] = None,
-    name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="Default: this machine's.")
-    ] = None,
-    spool: Annotated[
-        Path, typer.Option(metavar="DIR", help="Where episodes wait, and heads are kept.")
-    ] = Path("runs/agents"),
+    name: Annotated[str | None, option("NAME", "Default: this machine's.", "--name")] = None,
+    spool: Annotated[Path, option("DIR", "Where episodes wait, and heads are kept.")] = Path(
+        "runs/agents"
+    ),
     inference_url: Url = None,
     as_json: Json = False,
 ) -> None:
@@ -197,7 +183,7 @@ def agent(
         raise InputError("agent needs --config FILE, or --head DIR")
     with output.reserved_stdout(as_json):
         options = _options(config, overrides, inference_url)
-        result = agent.agent(options, learner, name, spool, head, output.warn)
+        result = agent.agent(options, learner, name, spool, head)
     output.print_agent(result, as_json)
 
 

@@ -2,29 +2,34 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a training run.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+
+def option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, **limits)
+
+
+def flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text)
+
+
+Folder = Annotated[Path, argument("DIR", "The folder of a training run.")]
+Json = Annotated[bool, flag("--json", "Print one JSON object and nothing else.")]
 Overrides = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.episodes=100."),
+    list[str] | None, argument("[KEY=VALUE]...", "Settings, such as train.episodes=100.")
 ]
-Host = Annotated[
-    str, typer.Option(metavar="H", help="Beyond loopback, set SMOOTHRL_TOKEN and use TLS.")
-]
-TlsCert = Annotated[Path | None, typer.Option(metavar="FILE", help="A PEM certificate.")]
-TlsKey = Annotated[Path | None, typer.Option(metavar="FILE", help="Its PEM key.")]
-NoTls = Annotated[
-    bool, typer.Option("--no-tls", help="Do without TLS beyond loopback, as inside a VPN.")
-]
+Host = Annotated[str, option("H", "Beyond loopback, set SMOOTHRL_TOKEN and use TLS.")]
+TlsCert = Annotated[Path | None, option("FILE", "A PEM certificate.")]
+TlsKey = Annotated[Path | None, option("FILE", "Its PEM key.")]
+NoTls = Annotated[bool, flag("--no-tls", "Do without TLS beyond loopback, as inside a VPN.")]
 Ray = Annotated[
-    str | None,
-    typer.Option(
-        metavar="[ADDRESS]", help="Run on a Ray cluster. Without an address, start one here."
-    ),
+    str | None, option("[ADDRESS]", "Run on a Ray cluster. Without an address, start one here.")
 ]
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from smoothrl.core.text import printable
+from smoothrl.core.text import printable, warn
 
 
 @contextmanager
@@ -39,15 +39,12 @@ def print_trials(result: dict[str, Any], as_json: bool) -> None:
         print(json.dumps(result))
     elif result.get("shadow"):
         print(
-            f"{name}, in shadow: nothing was sent, and the gate clipped {result['clipped_ticks']} "
-            f"commands\n{_ticks(result)}\nrecordings: {result['recordings']}"
+            f"{name}, in shadow: nothing was sent, and the safety filter clipped "
+            f"{result['clipped_ticks']} commands\n{_ticks(result)}\n"
+            f"recordings: {result['recordings']}"
         )
     else:
         print(f"{name}: {_rate(result)}\n{_ticks(result)}")
-
-
-def warn(text: str) -> None:
-    print(f"warning: {text}", file=sys.stderr, flush=True)
 
 
 def print_agent(result: dict[str, Any], as_json: bool) -> None:
@@ -87,7 +84,7 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
 def print_status(status: dict[str, Any], as_json: bool, brief: bool = False) -> None:
     lines = [": ".join(filter(None, (status["state"], status["reason"])))]
     if brief and (away := [r["name"] for r in status.get("robots", ()) if r["state"] == "cut off"]):
-        warn(f"the order has not reached {', '.join(away)}, which the learner is cut off from")
+        warn(f"the command has not reached {', '.join(away)}, which the learner is cut off from")
     if not brief and "roles" in status:
         success = status["recent_success"]
         lines += [

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from smoothrl.cli import output
-from smoothrl.cli.options import Folder, Json
+from smoothrl.cli.options import Folder, Json, flag, option
 
 if TYPE_CHECKING:
     from smoothrl.storage.registry import Registry
@@ -17,13 +17,13 @@ _BY = "command"
 app = typer.Typer()
 
 Version = Annotated[str, typer.Argument(metavar="N|base")]
-Note = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the registry's log.")]
+Note = Annotated[str, option("TEXT", "Why, for the registry's log.")]
 
 
 @app.command()
 def versions(
     folder: Folder,
-    everything: Annotated[bool, typer.Option("--all", help="Not only the last 20.")] = False,
+    everything: Annotated[bool, flag("--all", "Not only the last 20.")] = False,
     as_json: Json = False,
 ) -> None:
     """List a run's head versions, with how each did."""
@@ -43,7 +43,7 @@ def promote(folder: Folder, version: Version, note: Note = "") -> None:
     from smoothrl.storage.registry import version_number
 
     (registry := _registry(folder)).promote(version_number(version), _BY, note)
-    _tell(registry)
+    _print_slots(registry)
 
 
 @app.command()
@@ -52,21 +52,21 @@ def pin(folder: Folder, version: Version, note: Note = "") -> None:
     from smoothrl.storage.registry import version_number
 
     (registry := _registry(folder)).pin(version_number(version), _BY, note)
-    _tell(registry)
+    _print_slots(registry)
 
 
 @app.command()
 def unpin(folder: Folder, note: Note = "") -> None:
     """Let the next release replace the pinned version."""
     (registry := _registry(folder)).unpin(_BY, note)
-    _tell(registry)
+    _print_slots(registry)
 
 
 @app.command()
 def rollback(folder: Folder, note: Note = "") -> None:
     """Go back to the last good version, and pin it."""
     (registry := _registry(folder)).roll_back(_BY, note)
-    _tell(registry)
+    _print_slots(registry)
 
 
 def _registry(folder: Path) -> "Registry":
@@ -75,5 +75,5 @@ def _registry(folder: Path) -> "Registry":
     return RunFolder.open(folder).registry()
 
 
-def _tell(registry: "Registry") -> None:
+def _print_slots(registry: "Registry") -> None:
     print(output.slots_line(registry.slots()))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from smoothrl.cli import output
-from smoothrl.cli.options import Folder, Json, Overrides
+from smoothrl.cli.options import Folder, Json, Overrides, argument, option
 
 app = typer.Typer(
     help="Train or test a model that judges success from pictures.",
@@ -18,17 +18,11 @@ app = typer.Typer(
 
 @app.command()
 def train(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Run folders.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A new .safetensors file.")],
-    camera: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="May be repeated. Default: all.")
-    ] = None,
-    encoder: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Default: facebook/dinov2-small.")
-    ] = None,
-    size: Annotated[
-        int, typer.Option(metavar="N", min=16, max=1024, help="The pictures' side, in pixels.")
-    ] = 224,
+    folders: Annotated[list[Path], argument("DIR...", "Run folders.")],
+    out: Annotated[Path, option("FILE", "A new .safetensors file.")],
+    camera: Annotated[list[str] | None, option("NAME", "May be repeated. Default: all.")] = None,
+    encoder: Annotated[str | None, option("MODEL", "Default: facebook/dinov2-small.")] = None,
+    size: Annotated[int, option("N", "The pictures' side, in pixels.", min=16, max=1024)] = 224,
     as_json: Json = False,
 ) -> None:
     """Train a classifier on the last pictures of episodes whose outcome is known."""
@@ -46,7 +40,7 @@ def train(
 def test(
     folder: Folder,
     overrides: Overrides = None,
-    episodes: Annotated[int, typer.Option(metavar="N", min=1, help="At most so many.")] = 100,
+    episodes: Annotated[int, option("N", "At most so many.", min=1)] = 100,
     as_json: Json = False,
 ) -> None:
     """Compare reward_model.path with the recorded outcomes of a run."""

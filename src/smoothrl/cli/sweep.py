@@ -4,25 +4,18 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from smoothrl.cli.options import Json, Overrides, Ray
+from smoothrl.cli.options import Json, Overrides, Ray, argument, option
 from smoothrl.core.errors import SmoothRLError
 
 
 def sweep(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The YAML file of the sweep.")],
+    file: Annotated[Path, argument("FILE", "The YAML file of the sweep.")],
     overrides: Overrides = None,
     out: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR", help="Goes on with the sweep there. Default: runs/FILE's name."
-        ),
+        Path | None, option("DIR", "Goes on with the sweep there. Default: runs/FILE's name.")
     ] = None,
-    jobs: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Runs at once. Default: one a core.")
-    ] = None,
-    retries: Annotated[int, typer.Option(metavar="N", min=0, help="For a run that crashes.")] = 2,
+    jobs: Annotated[int | None, option("N", "Runs at once. Default: one a core.", min=1)] = None,
+    retries: Annotated[int, option("N", "For a run that crashes.", min=0)] = 2,
     ray: Ray = None,
     as_json: Json = False,
 ) -> None:

@@ -9,6 +9,7 @@ from smoothrl.control.scheduler import Seam, held
 from smoothrl.control.seams import smooth_seam
 from smoothrl.core.config import NoiseConfig
 from smoothrl.core.episode import Decision
+from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.observation import Observation, state_of
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.spec import HeadSpec, HeadVersion, Weights
@@ -71,6 +72,11 @@ class Head:
         self.spec, self.exploration = self.spec_type.of(spec), exploration
         self.version = version.version if version else 0
         self.weights: Weights = version.tensors if version else {}
+        if version:
+            self.check(version)
+
+    def check(self, version: HeadVersion) -> None:
+        """Raise if these weights cannot run. A version is tried so before it is published."""
 
     @classmethod
     def explore(
@@ -143,4 +149,10 @@ def apply_head(head: Head, proposal: Proposal) -> tuple[Decision, Array]:
 def correction_at(head: Head, decision: Decision, row: int, state: Array) -> Array:
     """(N, A): the head's `correct`, held to the residual bound whoever wrote it."""
     bound = np.array(head.spec.residual_bound, np.float32)
-    return np.array(head.correct(decision, row, state), np.float32, ndmin=2).clip(-bound, bound)
+    rows = np.array(head.correct(decision, row, state), np.float32, ndmin=2)
+    if rows.shape[1:] != bound.shape or not len(rows):
+        name = type(head).__name__
+        raise SmoothRLError(
+            f"{name}.correct gave shape {rows.shape}; actions have size {len(bound)}"
+        )
+    return rows.clip(-bound, bound)

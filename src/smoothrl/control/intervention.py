@@ -24,7 +24,7 @@ class Arbiter:
         self, config: InterventionConfig, scheduler: Scheduler, safety_filter: SafetyFilter
     ) -> None:
         self._is_absolute, self._fade_frames = config.mode == "absolute", config.fade_frames
-        self._scheduler, self._safety_filter = scheduler, safety_filter
+        self._scheduler, self._filter = scheduler, safety_filter
         self._is_continuous = not isinstance(safety_filter, DiscreteFilter)
         self._can_hold = (
             not isinstance(safety_filter, DiscreteFilter) or safety_filter.idle is not None
@@ -35,7 +35,7 @@ class Arbiter:
         self._scheduler.absorbs_offsets = spec.follows_committed
         self._rejoin_frames = spec.seam_frames or self._fade_frames
         self._is_steered = self._is_reported = False
-        self._added = self._nudge = np.zeros_like(self._safety_filter.low)
+        self._added = self._nudge = np.zeros_like(self._filter.low)
         self._rejoined_at: int | None = 0  # None until the first chunk after a takeover
 
     def rejoining(self, frame: int) -> int:
@@ -46,7 +46,7 @@ class Arbiter:
 
     def steer(self, person: Array | None) -> tuple[Command, Array]:
         """Before a frame: the plan's command, and the action (A,) that is wanted."""
-        scheduler, clip = self._scheduler, self._safety_filter.clip
+        scheduler, clip = self._scheduler, self._filter.clip
         if person is None and self._is_steered:
             self._hand_back()
         self._is_steered = person is not None
@@ -63,7 +63,7 @@ class Arbiter:
         # What would pass a bound is not added, and so is not taken back later either.
         start = clip(command.proposed)
         wanted = clip(start + person - self._added)
-        self._nudge = np.where(self._safety_filter.is_delta, np.float32(0), wanted - start)
+        self._nudge = np.where(self._filter.is_delta, np.float32(0), wanted - start)
         self._added = self._added + self._nudge
         return command, wanted
 

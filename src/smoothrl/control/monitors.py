@@ -37,7 +37,7 @@ class FrameMonitors:
         watchdog_sec: float,
         safety_filter: SafetyFilter,
     ) -> None:
-        self._safety_filter, self._hz = safety_filter, timing.control_hz
+        self._filter, self._hz = safety_filter, timing.control_hz
         is_wall = timing.clock == "wall"
         self._stall_ns = watchdog_sec * SECOND_NS if is_wall else np.inf
         self._moved = _MOVED_STEPS * np.where(
@@ -51,13 +51,13 @@ class FrameMonitors:
     def configure(self, config: MonitorsConfig) -> None:
         self._config = config
         self._idle_step = per_dimension(
-            config.idle_step, len(self._safety_filter.low), "monitors.idle_step"
+            config.idle_step, len(self._filter.low), "monitors.idle_step"
         )
 
     def reset(self) -> None:
         """An episode starts. Idleness is counted across episodes, which may be short."""
         self._last: Frame | None = None
-        self._position: Array = np.zeros_like(self._safety_filter.low)
+        self._position: Array = np.zeros_like(self._filter.low)
         self._readings: dict[str, tuple[int, int, Array]] = {}  # checksum, since, position then
 
     def tick(self, lateness_ns: int) -> str | None:
@@ -70,12 +70,8 @@ class FrameMonitors:
         return max(lateness_ns, step_ns - SECOND_NS / self._hz) > limit_ms * MILLISECOND_NS
 
     def frame(self, frame: Frame) -> str | None:
-        config, safety_filter, last, self._last = (
-            self._config,
-            self._safety_filter,
-            self._last,
-            frame,
-        )
+        config, safety_filter = self._config, self._filter
+        last, self._last = self._last, frame
         if config.stuck_sec:
             self._position = frame.executed + self._position * safety_filter.is_delta
         if not config.idle_share or last is None or frame.controller == "human":

@@ -1,1 +1,1 @@
-"""What every role shares: the config, the ledger, timing, errors and interfaces."""
+"""What every role shares: the config, the episode record, timing, errors and events."""

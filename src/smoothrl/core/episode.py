@@ -26,7 +26,7 @@ class Frame:
     row: int | None
     reference: Array  # from the base, within the bounds
     proposed: Array  # with the head's correction
-    executed: Array  # after the gate, the driver and any person; in shadow, never sent
+    executed: Array  # after the safety filter, the driver and any person; in shadow, never sent
     reward: float  # the environment's own
     outcome_fixed: bool = False
     goal_offset: Array | None = None

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from smoothrl.core.config import TimingConfig
 from smoothrl.core.episode import TRIAL_ENDINGS, Ending, Episode
 from smoothrl.core.histogram import Histogram, histogram
 from smoothrl.core.protocols import Array, Mask
 from smoothrl.core.timing import SECOND_NS
 
-# The fields of a digest that add up over episodes.
+# The fields of a summary that add up over episodes.
 COUNTS = (
     "ticks",
     "missed_ticks",
@@ -60,6 +61,11 @@ class EpisodeSummary:
     seconds: float = 0.0
 
     @property
+    def number(self) -> int:
+        """The one that decided its start."""
+        return self.index if self.assignment is None else self.assignment
+
+    @property
     def is_trial(self) -> bool:
         return self.ending in TRIAL_ENDINGS
 
@@ -70,10 +76,11 @@ class EpisodeSummary:
 
 
 def summarise_episode(
-    episode: Episode, control_hz: float, is_delta: Mask, measured: Mask
+    episode: Episode, timing: TimingConfig, is_delta: Mask, measured: Mask, is_scored: bool = False
 ) -> EpisodeSummary:
     """Smoothness is that of the executed commands, over the `measured` dimensions."""
-    frames, decisions, period_ns = episode.frames, episode.decisions, SECOND_NS / control_hz
+    frames, decisions, control_hz = episode.frames, episode.decisions, timing.control_hz
+    period_ns = SECOND_NS / control_hz
     actions = np.reshape([frame.executed for frame in frames], (len(frames), len(is_delta)))
     proposed = np.reshape([frame.proposed for frame in frames], actions.shape)
     human = np.array([frame.controller == "human" for frame in frames], bool)
@@ -96,6 +103,8 @@ def summarise_episode(
         fallback_ticks=int(local.sum()),
         robot=episode.robot,
         is_judged=episode.success is not None,
+        is_unscored=is_scored and episode.success is None,
+        is_wall=timing.clock == "wall",
         mean_square_accel=_mean_square_derivative(path, 2, control_hz),
         mean_square_jerk=_mean_square_derivative(path, 3, control_hz),
         lateness_us=histogram(frame.lateness_ns for frame in frames),

@@ -32,12 +32,8 @@ def images_of(observation: Mapping[str, Any]) -> Observation:
 
 
 def map_images(observation: Mapping[str, Any], change: Callable[[Any], Any]) -> Observation:
-    return {
-        key: map_images(value, change)
-        if isinstance(value, Mapping)
-        else (change(value) if is_image(value) else value)
-        for key, value in observation.items()
-    }
+    nested = {k: map_images(v, change) for k, v in observation.items() if isinstance(v, Mapping)}
+    return {k: change(v) if is_image(v) else nested.get(k, v) for k, v in observation.items()}
 
 
 def state_of(observation: Mapping[str, Any]) -> Array:

@@ -36,10 +36,3 @@ class RestartableChannel(Channel, Protocol):
 
     @property
     def is_up(self) -> bool: ...
-
-
-class BasePolicy(Protocol):
-    """A frozen policy. It may also have `reset()` and a `metadata` dict."""
-
-    def infer(self, obs: dict[str, Any]) -> dict[str, Any]:
-        """Return `actions` (H, A), and optionally `features` (F,)."""

@@ -74,8 +74,8 @@ class Schedule:
         tally.inherited += summary.inherited
         tally.length += (summary.ticks - tally.length) / min(tally.count, _LENGTH_MEMORY)
         tally.numbers.add(summary.assignment)
-        number = summary.index if summary.assignment is None else summary.assignment
-        tally.next_number = max(tally.next_number, (number not in OWN_NUMBERS) * (number + 1))
+        if summary.number not in OWN_NUMBERS:
+            tally.next_number = max(tally.next_number, summary.number + 1)
         self.origins.add(summary.origin)
         self._enter(self.phase)
 
@@ -106,10 +106,8 @@ class Schedule:
     def assignment(self, number: int, canary: int | None = None) -> Assignment:
         """An episode of this phase."""
         assert self.recordings
-        version, done = (
-            canary if self.phase == "train" else self.final_version,
-            self.tallies["train"],
-        )
+        version = canary if self.phase == "train" else self.final_version
+        done = self.tallies["train"]
         return Assignment(self.recordings, number, version, done.trials, done.frames)
 
     def _enter(self, phase: str) -> None:

@@ -1,6 +1,23 @@
-"""Other people's text, on its way to a terminal or a log."""
+"""Other people's text: addresses, and what is on its way to a terminal or a log."""
+
+import sys
+from contextlib import suppress
+from urllib.parse import SplitResult, urlsplit
 
 
 def printable(text: str) -> str:
     """On one line, and without anything that a terminal would obey."""
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+def split_address(text: str, *schemes: str) -> SplitResult | None:
+    """None unless it is SCHEME://HOST with one of these schemes, and any port is a real one."""
+    with suppress(ValueError):
+        if (parts := urlsplit(text)).scheme in schemes and parts.hostname and parts.port != 0:
+            return parts
+    return None
+
+
+def warn(text: str) -> None:
+    """For where there is no run yet, or no longer, to give an event to."""
+    print(f"warning: {text}", file=sys.stderr, flush=True)

@@ -47,13 +47,3 @@ def encode(encoder: Mapping[str, Array], embeddings: NDArray[Any]) -> Array:
     reduced = embeddings.astype(np.float32) @ encoder["token.channels"]
     token: Array = encoder["token.weight"] @ reduced.ravel() + encoder["token.bias"]
     return token
-
-
-def shapes(embedding_shape: Sequence[int], size: int) -> dict[str, tuple[int, ...]]:
-    count, width = embedding_shape
-    channels = min(width, _CHANNELS)
-    return {
-        "token.channels": (width, channels),
-        "token.weight": (size, count * channels),
-        "token.bias": (size,),
-    }

@@ -102,24 +102,16 @@ class _Writer:
                     "names": names,
                 }
                 flat = self._arrow.array(rows.ravel())
-                table[name] = (
-                    flat
-                    if rows.shape[1] == 1
-                    else self._arrow.FixedSizeListArray.from_arrays(flat, rows.shape[1])
-                )
+                width, nest = rows.shape[1], self._arrow.FixedSizeListArray.from_arrays
+                table[name] = flat if width == 1 else nest(flat, width)
                 self._count(name, rows)
         for camera in images_of(seen[0][1]):
             name = _CAMERA + camera.rpartition("images.")[2].replace("/", ".")
             pictures = [self._rgb(images_of(observation)[camera]) for _, observation in seen]
-            features[name] = {
-                "dtype": "image",
-                "shape": list(pictures[0].shape),
-                "names": ["height", "width", "channels"],
-            }
+            axes = ["height", "width", "channels"]
+            features[name] = {"dtype": "image", "shape": list(pictures[0].shape), "names": axes}
             encoded = [_png(picture) for picture in pictures]
-            kind = self._arrow.struct(
-                [("bytes", self._arrow.binary()), ("path", self._arrow.string())]
-            )
+            kind = self._arrow.struct({"bytes": self._arrow.binary(), "path": self._arrow.string()})
             table[name] = self._arrow.array([{"bytes": encoded[i], "path": None} for i in at], kind)
             self._count(name, np.array(pictures)[:, ::4, ::4].reshape(-1, 3, 1, 1) / 255)
         if features != (self._features or features):
@@ -145,15 +137,11 @@ class _Writer:
     def finish(self) -> Message:
         if not (count := len(self._episodes)):
             raise InputError("there is no such episode to export; change --set or --successes")
-        self._write(
-            "meta/episodes/chunk-000/file-000.parquet",
-            self._arrow.Table.from_pylist(self._episodes),
-        )
+        episodes = self._arrow.Table.from_pylist(self._episodes)
+        self._write("meta/episodes/chunk-000/file-000.parquet", episodes)
         tasks = {"task_index": list(self._tasks.values()), "task": list(self._tasks)}
-        self._write(
-            "meta/tasks.parquet",
-            self._arrow.table(tasks, metadata={"pandas": json.dumps(_TASK_IS_INDEX)}),
-        )
+        metadata = {"pandas": json.dumps(_TASK_IS_INDEX)}
+        self._write("meta/tasks.parquet", self._arrow.table(tasks, metadata=metadata))
         info = {
             "codebase_version": "v3.0",
             "robot_type": self._robot.name,
@@ -170,24 +158,15 @@ class _Writer:
         stats = {name: _statistics(*moments) for name, moments in self._moments.items()}
         for name, content in (("info", info), ("stats", stats)):
             (self._folder / "meta" / f"{name}.json").write_text(json.dumps(content, indent=2))
-        return {
-            "episodes": count,
-            "frames": self._frames,
-            "frames_with_held_observation": self._held,
-        }
+        totals = {"episodes": count, "frames": self._frames}
+        return totals | {"frames_with_held_observation": self._held}
 
     def _rgb(self, picture: images.Pixels) -> images.Pixels:
         return images.viewable(picture, self._declared.get("color_order") == "bgr")
 
     def _count(self, name: str, rows: Any) -> None:
         rows = rows.astype(float)
-        new = [
-            rows.min(axis=0),
-            rows.max(axis=0),
-            rows.sum(axis=0),
-            (rows**2).sum(axis=0),
-            len(rows),
-        ]
+        new = [rows.min(0), rows.max(0), rows.sum(0), (rows**2).sum(0), len(rows)]
         joins: list[Callable[..., Any]] = [np.minimum, np.maximum, np.add, np.add, np.add]
         if (old := self._moments.get(name)) and np.shape(old[0]) == np.shape(new[0]):
             new = [join(a, b) for join, a, b in zip(joins, old, new, strict=True)]
@@ -200,12 +179,8 @@ class _Writer:
 
 def _statistics(low: Any, high: Any, total: Any, squares: Any, count: int) -> Message:
     mean = total / count
-    figures = {
-        "min": low,
-        "max": high,
-        "mean": mean,
-        "std": np.sqrt(np.maximum(0, squares / count - mean**2)),
-    }
+    spread = np.sqrt(np.maximum(0, squares / count - mean**2))
+    figures = {"min": low, "max": high, "mean": mean, "std": spread}
     return {**{name: value.tolist() for name, value in figures.items()}, "count": [int(count)]}
 
 

@@ -82,13 +82,10 @@ class _Panel:
         self._back = Image.new("RGB", (_WIDTH, self.height), "white")
         pen, xs = ImageDraw.Draw(self._back), [self._x(frame.seq) for frame in frames]
         for frame, x in zip(frames, xs, strict=True):
-            pen.rectangle(
-                (x, self._top, self._x(frame.seq + 1), self._top + _BAR - 2), _WHO[frame.controller]
-            )
+            box = (x, self._top, self._x(frame.seq + 1), self._top + _BAR - 2)
+            pen.rectangle(box, _WHO[frame.controller])
         for i in range(size):
-            values = np.array(
-                [[getattr(frame, kind)[i] for frame in frames] for kind in _LINES], float
-            )
+            values = np.array([[getattr(f, kind)[i] for f in frames] for kind in _LINES], float)
             shares = (values - values.min()) / (np.ptp(values) or 1)
             for (colour, width), share in zip(_LINES.values(), shares, strict=True):
                 ys = self._top + _BAR + (i + 1) * _PLOT - 2 - share * (_PLOT - 6)
@@ -103,9 +100,8 @@ class _Panel:
             p for _, p in self._clip.pictures[:1]
         ]:
             picture = images.viewable(earlier[-1])
-            fitted = max(
-                1, min(width, round(self._picture_height * picture.shape[1] / picture.shape[0]))
-            )
+            fitted = round(self._picture_height * picture.shape[1] / picture.shape[0])
+            fitted = max(1, min(width, fitted))
             picture = images.resize(picture, (max(1, self._picture_height), fitted))
             panel.paste(Image.fromarray(picture), ((_WIDTH - fitted) // 2, _CAPTION))
         paid = sum(frame.reward for frame in frames[: moment + 1])

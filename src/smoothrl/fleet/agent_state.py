@@ -17,7 +17,7 @@ class AgentState:
     is_paced: bool = False  # it is on the virtual clock, and can wait for the learner
     device: Message = field(default_factory=dict)
     link: str = "connected"  # or "cut off", or "left"
-    held: set[tuple[str, int]] = field(default_factory=set)  # the tickets that it owes episodes for
+    held: set[tuple[str, int]] = field(default_factory=set)  # assignments that owe episodes
     report: Message = field(default_factory=lambda: {"state": "starting", "reason": None})
     missed: RunCommand | None = None  # a pause of its own, which came while it was cut off
     episodes: int = 0

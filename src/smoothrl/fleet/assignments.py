@@ -1,4 +1,4 @@
-"""The tickets that one member has, from being given them until the learner has their episodes."""
+"""One agent's assignments, from being given them until the learner has their episodes."""
 
 import contextlib
 import random
@@ -18,7 +18,7 @@ _Key = tuple[str, int]
 
 class AssignmentQueue:
     def __init__(self, folder: Path, robots: int, is_paced: bool) -> None:
-        # On the wall clock the next ticket is there before it is needed.
+        # On the wall clock the next assignment is there before it is needed.
         self._robots, self._most = robots, robots if is_paced else 2 * robots
         self._file, self._guard = folder / "share.json", threading.Lock()
         self._writing = threading.Lock()
@@ -56,10 +56,8 @@ class AssignmentQueue:
         """While cut off: go on training, up to its share of what was left."""
         with self._guard:
             share, numbers = self._share, random.Random()
-            count = min(
-                self._robots - len(self._unfinished) + len(self._waiting),
-                share["count"] - len(self._held),
-            )
+            idle = self._robots - len(self._unfinished) + len(self._waiting)
+            count = min(idle, share["count"] - len(self._held))
             for _ in range(count):
                 episodes = share["episodes"] + len(self._held)
                 number = numbers.choice(OWN_NUMBERS)
@@ -78,11 +76,7 @@ class AssignmentQueue:
     def spooled(self, pending: list[SpooledEpisode]) -> None:
         """Their episodes have run, in this process or an earlier one."""
         with self._guard:
-            keys = {
-                (p.recordings, p.summary.assignment)
-                for p in pending
-                if p.summary.assignment is not None
-            }
+            keys = {(p.recordings, n) for p in pending if (n := p.summary.assignment) is not None}
             self._held |= keys
             self._unfinished -= keys
 

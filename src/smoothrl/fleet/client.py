@@ -1,4 +1,4 @@
-"""A member's one connection to the learner. It runs beside the robot's process, never in it."""
+"""An agent's one connection to the learner. It runs beside the robot's process, never in it."""
 
 import contextlib
 import threading
@@ -40,15 +40,10 @@ _BY = "the learner"
 
 
 class FleetClient(events.Logger):
-    """Four threads: one asks, one delivers episodes, one fetches heads, one hands out tickets."""
+    """Four threads, which ask, upload episodes, fetch heads and hand out assignments."""
 
     def __init__(
-        self,
-        connector: Connector,
-        run_id: str,
-        name: str,
-        controller: RunController,
-        emit: Emit,
+        self, connector: Connector, run_id: str, name: str, controller: RunController, emit: Emit
     ) -> None:
         self._connector, self._run_id = connector, run_id
         self._controller, self._emit = controller, emit
@@ -74,7 +69,7 @@ class FleetClient(events.Logger):
         self.is_over = self._is_away = False
 
     def start(self, standing: Message | None = None) -> None:
-        """Before the robot does, so that an order that stands is there before its first reset."""
+        """Before the robot does, so that a command that stands is there before its first reset."""
         if reason := self._queue.rest:
             self._controller.send(RunCommand("pause", reason=reason))
         if standing:
@@ -126,9 +121,8 @@ class FleetClient(events.Logger):
             try:
                 caller, welcome = self._connector.connect(self._on_push)
                 if welcome["run"] != self._run_id:
-                    self._give_up(
-                        f"another run, {welcome['run']}, listens at {self._connector.url} now"
-                    )
+                    other = welcome["run"]
+                    self._give_up(f"another run, {other}, listens at {self._connector.url} now")
                     return
                 self._broadcast, self._joined = {}, caller
                 caller.call("join", **self._joining)
@@ -163,10 +157,8 @@ class FleetClient(events.Logger):
             report = {**self._state, "spooled": len(self._spool.pending())}
             reply = caller.call("ask", **request, **report, spec=None if self._caller else spec)
             self._caller, self._slots = caller if spec else None, reply["slots"]
-            self._queue.receive(
-                [Assignment(**protocol.ASSIGNMENT.read(a)) for a in reply["assignments"]],
-                reply["share"],
-            )
+            granted = [Assignment(**protocol.ASSIGNMENT.read(a)) for a in reply["assignments"]]
+            self._queue.receive(granted, reply["share"])
             self._wake("deliver", "fetch", "hand")
             while self._alerts:
                 caller.call("tell", text=self._alerts.popleft())

@@ -30,21 +30,20 @@ class Connector:
     token: str | None = None  # in place of the environment's
     pinned: str | None = None  # the learner's own certificate, which is trusted under any name
 
-    def connect(self, hear: Callable[[Message], None]) -> tuple[Caller, Message]:
+    def connect(self, on_message: Callable[[Message], None]) -> tuple[Caller, Message]:
         """The connection, and the learner's `run` and `spec`."""
         fleet, own = self.config.fleet, self.config.control.tls_cert
         ca_file = fleet.ca_file or (own if own and os.path.isfile(own) else None)
         url = urlsplit(websocket_url(self.url))._replace(path=ROUTE, query="").geturl()
         peer = Peer("learner that takes robots", "fleet.ca_file", self.token, self.pinned)
         connection = dial(url, ca_file, _HANDSHAKE_SEC, peer)
-        caller = Caller(SocketChannel(connection, self.url), hear, fleet.silence_sec, CALLS)
+        caller = Caller(SocketChannel(connection, self.url), on_message, fleet.silence_sec, CALLS)
         try:
-            return caller, caller.call(
-                "welcome",
-                protocol=PROTOCOL,
-                by_redis=bool(fleet.redis_url),
-                is_scored=bool(self.config.reward_model.path),
-            )
+            about = {
+                "by_redis": bool(fleet.redis_url),
+                "is_scored": bool(self.config.reward_model.path),
+            }
+            return caller, caller.call("welcome", protocol=PROTOCOL, **about)
         except SmoothRLError as error:
             caller.close()
             if isinstance(error, ChannelClosed):

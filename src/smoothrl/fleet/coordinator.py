@@ -35,9 +35,7 @@ class Coordinator:
         self.registry = run.registry()
         self.agents: dict[str, AgentState] = {}
         self.spec: HeadSpec | None = None
-        self.schedule = Schedule(
-            self.config.train, 0
-        )  # which stays `starting` until it is replaced
+        self.schedule = Schedule(self.config.train, 0)  # until a robot is admitted
         self.learned = 0  # the recordings that the learner has taken in
         self._replay: int | None = None
         self.learner_started()
@@ -65,9 +63,8 @@ class Coordinator:
             )
         if not self.spec:
             run = self._run
-            self._training = TrainingRun(
-                self.config, run, self.registry, spec, self._emit, run.summarise
-            )
+            parts = (self.config, run, self.registry, spec, self._emit, run.summarise)
+            self._training = TrainingRun(*parts)
             self.spec, self.schedule = spec, self._training.schedule
 
     def grant(self, agent: AgentState, held: set[tuple[str, int]], wants: int) -> list[Assignment]:

@@ -21,14 +21,14 @@ class RegistryMirror:
         return self._registry.has(version or 0)
 
     def is_at(self, slots: Message) -> bool:
-        return _essence(slots) == self._followed
+        return _followed_part(slots) == self._followed
 
     def update(self, caller: Caller, slots: Message, others: Iterable[int]) -> None:
         """Fetch these versions, and only then give the robot the learner's slots.
 
         Slots whose transfer was cut are finished first, or a slow link would never get a head.
         """
-        wanted, self._unfinished = self._unfinished or _essence(slots), None
+        wanted, self._unfinished = self._unfinished or _followed_part(slots), None
         needed = {wanted["current"], wanted["last_good"], *others}
         try:
             for version in sorted(needed, reverse=True):
@@ -53,5 +53,5 @@ class RegistryMirror:
                 return
 
 
-def _essence(slots: Message) -> Message:
+def _followed_part(slots: Message) -> Message:
     return {key: slots[key] for key in ("current", "last_good", "pinned")}

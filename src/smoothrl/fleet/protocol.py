@@ -53,16 +53,13 @@ _CALLS: dict[str, tuple[Message, Message]] = {
 }
 CALLS = {name: (_schema(name, keys[0]), _schema(name, keys[1])) for name, keys in _CALLS.items()}
 UPLOAD = CALLS["put"][0]  # which is also an entry of the Redis stream
-ASSIGNMENT = _schema(
-    "assignment", {"recordings": str, "number episodes frames": int, "version": int | None}
-)
+_ASSIGNMENT = {"recordings": str, "number episodes frames": int, "version": int | None}
+ASSIGNMENT = _schema("assignment", _ASSIGNMENT)
 
 # What the learner sends unasked.
 PUSH = _schema("push", {"news=broadcast? order=command?": dict})
-BROADCAST = _schema(
-    "broadcast",
-    {"phase": str, "slots settings": dict, "standing": Any, "over": bool, "learned?": int},
-)
+_BROADCAST = {"phase": str, "slots settings": dict, "standing": Any, "over": bool, "learned?": int}
+BROADCAST = _schema("broadcast", _BROADCAST)
 _COMMAND = _schema("command", {"order=name reason? verdict?": str, "id?": int, "now?": bool})
 
 # All that a learner can have a robot do or change. None of it names any code.
@@ -80,11 +77,8 @@ _SHARED_KEYS = """
 
 def shared_settings(settings: Any, prefix: str = "") -> Any:
     """The part of a config that passes from a learner to its agents. Both ends keep to it."""
-    inside = {
-        key.removeprefix(prefix).split(".")[0]
-        for key in _SHARED_KEYS.split()
-        if key.startswith(prefix)
-    }
+    below = (key for key in _SHARED_KEYS.split() if key.startswith(prefix))
+    inside = {key.removeprefix(prefix).split(".")[0] for key in below}
     if not inside:
         return settings
     if isinstance(settings, list):

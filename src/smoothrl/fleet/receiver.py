@@ -1,4 +1,4 @@
-"""Episodes arriving in pieces, over a member's connection or from Redis."""
+"""Episodes arriving in pieces, over an agent's connection or from Redis."""
 
 import re
 import threading
@@ -29,11 +29,7 @@ def open_stream(fleet: FleetConfig, run_id: str) -> RedisChannel:
 
 class EpisodeReceiver:
     def __init__(
-        self,
-        run: RunFolder,
-        coordinator: Coordinator,
-        guard: Condition,
-        emit: Emit,
+        self, run: RunFolder, coordinator: Coordinator, guard: Condition, emit: Emit
     ) -> None:
         self._folder, self._coordinator, self._guard = run.path / "incoming", coordinator, guard
         self._emit = emit
@@ -41,9 +37,8 @@ class EpisodeReceiver:
         self._writers = [threading.Lock() for _ in range(_WRITERS)]
 
     def has(self, origin: str) -> bool:
-        return (
-            self._coordinator.has(origin) or (self._folder / f"{_checked(origin)}.damaged").exists()
-        )
+        damaged = self._folder / f"{_checked(origin)}.damaged"
+        return self._coordinator.has(origin) or damaged.exists()
 
     def put(self, message: Message) -> Message:
         """Answers `done`, or the `offset` of the piece that is wanted next."""
@@ -60,9 +55,8 @@ class EpisodeReceiver:
                 raise
             except (InputError, TypeError, KeyError):
                 kept = partial.replace(partial.with_suffix(".damaged"))
-                self._emit(
-                    events.Alert(f"an episode of {summary.robot} is not readable; see {kept}")
-                )
+                text = f"an episode of {summary.robot} is not readable; see {kept}"
+                self._emit(events.Alert(text))
                 return {"done": True}
             with self._guard:
                 self._coordinator.accept(message["recordings"], partial, summary, episode)

@@ -1,4 +1,4 @@
-"""The WebSocket route by which agents reach the hub."""
+"""The WebSocket route by which agents reach the fleet server."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from smoothrl.fleet.server import Connection, FleetServer
 from smoothrl.transport.calls import failure
 from smoothrl.transport.codec import CodecError, decode, encode
 
-_MOST_CALLS = 16  # unanswered, from one member
+_MOST_CALLS = 16  # unanswered, from one agent
 _MOST_UNSENT = 256
 _GONE = (WebSocketDisconnect, RuntimeError, OSError, asyncio.TimeoutError, CodecError, KeyError)
 
@@ -53,13 +53,11 @@ def make_route(server: FleetServer) -> Callable[[WebSocket], Awaitable[None]]:
         try:
             with contextlib.suppress(*_GONE):
                 while await asyncio.wait_for(room.acquire(), silence_sec):
-                    call = decode(
-                        await asyncio.wait_for(socket.receive_bytes(), silence_sec) or b""
-                    )
+                    data = await asyncio.wait_for(socket.receive_bytes(), silence_sec)
+                    call = decode(data or b"")
                     pool = transfers if call.get("call") in ("put", "get") else others
-                    pool.submit(answer, connection, call).add_done_callback(
-                        lambda f: push(f.result())
-                    )
+                    reply = pool.submit(answer, connection, call)
+                    reply.add_done_callback(lambda done: push(done.result()))
         finally:
             writer.cancel()
             with contextlib.suppress(RuntimeError):

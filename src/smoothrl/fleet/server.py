@@ -1,4 +1,4 @@
-"""The learner's end of every member's connection. protocol.py has what passes over it."""
+"""The learner's end of every agent's connection. protocol.py has what passes over it."""
 
 import time
 from collections.abc import Callable
@@ -36,7 +36,7 @@ class Connection:
 
 
 class FleetServer:
-    """Any thread may call it. `guard` is notified whenever the foreman may have work."""
+    """Any thread may call it. `guard` is notified whenever the coordinator may have work."""
 
     def __init__(self, config: Config, run: RunFolder, emit: Emit) -> None:
         self.guard, self._emit, self._id = Condition(), emit, run.id
@@ -98,7 +98,7 @@ class FleetServer:
             self.guard.notify_all()
 
     def broadcast(self) -> Message:
-        """What every member must know. It is sent when it changes, and as the heartbeat."""
+        """What every agent must know. It is sent when it changes, and as the heartbeat."""
         with self.guard:
             coordinator, config = self.coordinator, self.commands.config
             coordinator.registry.refresh()
@@ -119,7 +119,7 @@ class FleetServer:
                 connection.push(broadcast=protocol.BROADCAST.write(broadcast))
 
     def command(self, command: RunCommand) -> None:
-        """From the desk, for all robots or the one that it names. It is confirmed by an event."""
+        """For all robots, or the one that it names. It is confirmed by an event."""
         if command.name in ("heartbeat", "key"):
             return
         with self.guard:
@@ -132,11 +132,8 @@ class FleetServer:
                 targets, refusals = [], [str(error)]
             reached = {agent.id for agent in targets if agent.is_connected}
             if command.name in ("estop", "pause") or command.robot:
-                refusals += [
-                    f"{agent.name} is cut off, and the order has not reached it"
-                    for agent in targets
-                    if agent.id not in reached
-                ]
+                away = [agent.name for agent in targets if agent.id not in reached]
+                refusals += [f"{n} is cut off, and the command has not reached it" for n in away]
             for agent in targets:
                 if command.name == "resume":
                     agent.missed = None
@@ -145,9 +142,8 @@ class FleetServer:
             if command.name in ("settings", "stop"):  # these travel with the news
                 reached = set()
             for agent_id in reached:
-                self._connections[agent_id].push(
-                    command=protocol.command_record(replace(command, id=number))
-                )
+                record = protocol.command_record(replace(command, id=number))
+                self._connections[agent_id].push(command=record)
             if command.id is not None:
                 self._unconfirmed[number] = reached, refusals
                 self._confirm(number, None, None)
@@ -181,11 +177,8 @@ class FleetServer:
                 "reward_model.path must be set for the learner and its robots, or for none; only "
                 "the learner loads it"
             )
-        return {
-            "run": self._id,
-            "spec": spec and spec_record(spec),
-            "standing": protocol.command_record(self.commands.standing),
-        }
+        standing = protocol.command_record(self.commands.standing)
+        return {"run": self._id, "spec": spec and spec_record(spec), "standing": standing}
 
     def _join(self, connection: Connection, call: Message) -> Message:
         with self.guard:
@@ -209,10 +202,8 @@ class FleetServer:
         return {}
 
     def _ask(self, agent: AgentState, call: Message) -> Message:
-        before, agent.report = (
-            agent.report,
-            {key: call[key] for key in ("state", "reason", "spooled")},
-        )
+        before = agent.report
+        agent.report = {key: call[key] for key in ("state", "reason", "spooled")}
         if before["state"] != agent.report["state"]:
             self._emit(signals.AgentStateChanged(agent.name, call["state"]))
         if call["spec"]:
@@ -227,11 +218,9 @@ class FleetServer:
             self.guard.notify_all()
         wants = 0 if self.is_over else min(call["wants"], 2 * agent.robots)
         assignments = self.coordinator.grant(agent, set(call["held"]), wants)
-        return {
-            "assignments": [protocol.ASSIGNMENT.of(assignment) for assignment in assignments],
-            "share": self.coordinator.share(agent),
-            "slots": self.coordinator.registry.slots(),
-        }
+        records = [protocol.ASSIGNMENT.of(assignment) for assignment in assignments]
+        share, slots = self.coordinator.share(agent), self.coordinator.registry.slots()
+        return {"assignments": records, "share": share, "slots": slots}
 
     def _put(self, call: Message) -> Message:
         if self.coordinator.spec is None:

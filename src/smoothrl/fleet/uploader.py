@@ -17,7 +17,7 @@ _ASKED_AT_ONCE = 1000
 
 
 class Uploader:
-    """Over the member's own connection."""
+    """Over the agent's own connection."""
 
     def __init__(self, spool: Spool) -> None:
         self.spool = spool

@@ -1,4 +1,4 @@
-"""A fleet's member, from its first contact with the learner to its last episode's delivery."""
+"""A fleet's agent, from its first contact with the learner to its last episode's delivery."""
 
 import contextlib
 import os
@@ -17,6 +17,7 @@ from smoothrl.core.errors import ChannelClosed, InputError, Quit, SafetyStop
 from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Message
 from smoothrl.core.signals import RunCommand
+from smoothrl.core.text import warn
 from smoothrl.fleet.client import FleetClient
 from smoothrl.fleet.connector import Connector
 from smoothrl.launch import launcher, processes
@@ -39,12 +40,7 @@ _FLUSH_SEC = 5.0
 
 
 def agent(
-    options: RunOptions,
-    url: str,
-    name: str | None,
-    spool: Path,
-    head: Path | None,
-    warn: Callable[[str], None],
+    options: RunOptions, url: str, name: str | None, spool: Path, head: Path | None
 ) -> Message:
     """`smoothrl agent`. Returns its `folder`, its `episodes`, and how many are `undelivered`."""
     websocket_url(url)
@@ -58,9 +54,8 @@ def agent(
             if welcome is None:  # the operator has stopped it
                 return {"episodes": 0, "undelivered": 0, "folder": str(head)}
         welcome = welcome or {"run": last, "spec": None}
-        folder = _folder_for(
-            welcome, place / re.sub(r"[^\w-]", "_", welcome["run"])[-80:], connector
-        )
+        run_name = re.sub(r"[^\w-]", "_", welcome["run"])[-80:]
+        folder = _folder_for(welcome, place / run_name, connector)
         write_record(place / "last.json", LAST_RUN, {"url": url, "run": welcome["run"]})
         job, loggers = Job(config, folder, robot=name), list[events.Logger]()
         with (
@@ -76,9 +71,8 @@ def agent(
                 if config.timing.clock == "wall" and config.environment.num_envs == 1:
                     processes.launch(job, emit, controller)
                 else:
-                    batcher = RunBatcher(
-                        make_inference(job.config, job.base, emit), config.environment.num_envs
-                    )
+                    inference = make_inference(config, None, emit)
+                    batcher = RunBatcher(inference, config.environment.num_envs)
                     _run_pool(job, batcher, controller, emit)
         return {**result, "episodes": controller.status()["episodes"], "folder": str(folder.path)}
 

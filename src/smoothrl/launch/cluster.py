@@ -45,9 +45,8 @@ def connect(address: str) -> Any:
             raise InputError(
                 f"--ray: cannot reach {address} ({error}); give the head node's HOST:PORT"
             ) from None
-    own = (
-        {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
-    )
+    local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    own = local if address == "local" else {}
     handler = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
@@ -75,7 +74,7 @@ def options_for(resources: dict[str, float]) -> dict[str, Any]:
 class Cluster:
     def __init__(self, address: str, job: Job, emit: Emit) -> None:
         self._ray, self._job, self._emit = connect(address), job, emit
-        self._host = self._ray.remote(max_concurrency=2)(Host)
+        self._host = self._ray.remote(max_concurrency=2)(RoleActor)
         config = job.config
         devices = {"learner": config.train.device, "inference": config.model.device}
         self._needs = {
@@ -97,7 +96,7 @@ class Cluster:
         self._ray.shutdown()
 
     def reach(self, url: str) -> str | None:
-        """The hub's address for workers on other machines. None if there are no others."""
+        """The fleet server's address for workers on other machines. None if there are no others."""
         if not (self._is_spread and self._job.config.async_.rollout_workers):
             return None
         if access.is_loopback(host := urlsplit(url).hostname or ""):
@@ -147,7 +146,7 @@ class Cluster:
             )
 
 
-class Host:
+class RoleActor:
     """The actor. If it dies, its role sees the launcher hang up, and ends."""
 
     def start(self, name: str, threads: dict[str, str], is_spread: bool) -> str:
@@ -159,12 +158,12 @@ class Host:
             self._process = start_child(name, {"launcher": theirs.fileno()}, threads | node, True)
         return f"{socket.gethostname()}, node {ray.get_runtime_context().get_node_id()[:8]}"
 
-    def tell(self, data: bytes) -> None:
+    def send(self, data: bytes) -> None:
         """No data hangs up."""
         with contextlib.suppress(OSError):
             self._socket.sendall(data) if data else self._socket.shutdown(socket.SHUT_WR)
 
-    def hear(self) -> bytes | int:
+    def receive(self) -> bytes | int:
         """The role's next bytes, or at the end its exit status."""
         with contextlib.suppress(OSError):
             if data := self._socket.recv(1 << 20):
@@ -194,21 +193,21 @@ class _RayRole(RoleProcess):
     def _pass_on(self, job: Job, end: socket.socket, is_spread: bool, emit: Emit) -> None:
         ray, actor, label = self._ray, self._actor, job.robot or self.name
 
-        def tell() -> None:
+        def forward() -> None:
             with contextlib.suppress(Exception):
                 while data := end.recv(1 << 20):
-                    ray.get(actor.tell.remote(data))
-                actor.tell.remote(b"")
+                    ray.get(actor.send.remote(data))
+                actor.send.remote(b"")
 
         with contextlib.suppress(Exception), contextlib.ExitStack() as stack:
             stack.enter_context(end)
-            stack.callback(end.shutdown, socket.SHUT_RDWR)  # even while `tell` is reading
+            stack.callback(end.shutdown, socket.SHUT_RDWR)  # even while `forward` is reading
             started = actor.start.remote(self.name, thread_caps(self.name, job.config), is_spread)
             if not ray.wait([started], timeout=_PLACING_SEC)[0]:
                 emit(events.Warning(f"{label} is waiting for the cluster to have room"))
             emit(events.Notice(f"{label} runs on {ray.get(started)}"))
-            threading.Thread(target=tell, daemon=True).start()
-            while isinstance(data := ray.get(actor.hear.remote()), bytes):
+            threading.Thread(target=forward, daemon=True).start()
+            while isinstance(data := ray.get(actor.receive.remote()), bytes):
                 end.sendall(data)
             self._exit = exit_cause(data)
 

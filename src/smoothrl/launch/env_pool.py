@@ -112,21 +112,13 @@ class EnvPool:
         self._said: set[str] = set()
         self._states: dict[int, events.StateChanged] = {}
         self._state: events.StateChanged | None = None
-        kind, submit = (
-            (_LockstepChannel, self._asked.extend)
-            if self._in_turns
-            else (_EnvChannel, self._submit)
-        )
-        self._channels = [
-            kind(
-                i,
-                CommandState(
-                    config, partial(self._emit_for, i), can_wait, job.run.path, self.assignments
-                ),
-                submit,
-            )
-            for i in range(config.environment.num_envs)
-        ]
+        kind = _LockstepChannel if self._in_turns else _EnvChannel
+        submit = self._asked.extend if self._in_turns else self._submit
+        self._channels = []
+        for i in range(config.environment.num_envs):
+            own = partial(self._emit_for, i)
+            commands = CommandState(config, own, can_wait, job.run.path, self.assignments)
+            self._channels.append(kind(i, commands, submit))
 
     def give(self, command: RunCommand) -> None:
         """A command for every robot, confirmed by an event as one robot's is."""
@@ -141,16 +133,12 @@ class EnvPool:
             self._changed.notify_all()
 
     def run(self, between: Callable[[], bool]) -> None:
-        """Until a robot's orders end it, or `between`, which is called while none has a turn."""
+        """Until a robot's commands end it, or `between`, which is called while none has a turn."""
         with contextlib.ExitStack() as stack:
-            envs = [
-                stack.enter_context(open_env(self._job.config.environment, self._job.env))
-                for _ in self._channels
-            ]
-            threads = [
-                threading.Thread(target=self._work, args=pair, daemon=True)
-                for pair in zip(self._channels, envs, strict=True)
-            ]
+            config, given = self._job.config.environment, self._job.env
+            envs = [stack.enter_context(open_env(config, given)) for _ in self._channels]
+            pairs = zip(self._channels, envs, strict=True)
+            threads = [threading.Thread(target=self._work, args=p, daemon=True) for p in pairs]
             for thread in threads:
                 thread.start()
             stack.callback(self._shut_down, threads)
@@ -194,9 +182,8 @@ class EnvPool:
             if isinstance(channel, _LockstepChannel):
                 channel.turn.acquire()
             emit = partial(self._emit_for, channel.number)
-            context = RobotContext(
-                channel.clock, channel, None, emit, channel.commands, channel.number, channel.idle
-            )
+            own = (channel.commands, channel.number, channel.idle)
+            context = RobotContext(channel.clock, channel, None, emit, *own)
             run_robot(self._job, env, context)
         except BaseException as error:
             self._failure = self._failure or error

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from smoothrl.core.images import Pixels, viewable
 from smoothrl.core.imports import find
 from smoothrl.core.observation import state_of
 from smoothrl.core.protocols import Message
+from smoothrl.core.text import warn
 from smoothrl.export.dataset import export_dataset
 from smoothrl.export.head import export_head
 from smoothrl.export.video import SUFFIXES, Clip, frames_per_picture, write_video
@@ -24,15 +25,13 @@ from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.registry import version_number
 from smoothrl.storage.run_folder import RunFolder
 
-Warn = Callable[[str], None]
-
 
 def head(folder: Path, version: str | None, out: Path) -> Message:
     run, config = _opened(folder)
     return export_head(run, config, None if version is None else version_number(version), out)
 
 
-def dataset(folder: Path, names: list[str], only_successes: bool, out: Path, warn: Warn) -> Message:
+def dataset(folder: Path, names: list[str], only_successes: bool, out: Path) -> Message:
     """Episodes that were cut short, discarded or damaged are left out."""
     run, config = _opened(folder)
     sets = [run.named_recordings(name) for name in names]
@@ -49,9 +48,8 @@ def dataset(folder: Path, names: list[str], only_successes: bool, out: Path, war
                 if episode.ending in TRIAL_ENDINGS and (episode.success or not only_successes):
                     yield episode
 
-    return export_dataset(
-        episodes(), config.environment, config.timing.control_hz, run.declared(), out
-    )
+    control_hz = config.timing.control_hz
+    return export_dataset(episodes(), config.environment, control_hz, run.declared(), out)
 
 
 def replay(
@@ -62,7 +60,6 @@ def replay(
     camera: str | None,
     speed: float,
     out: Path,
-    warn: Warn,
 ) -> Message:
     if out.suffix not in SUFFIXES:
         raise InputError(f"--out must end in {' or '.join(SUFFIXES)}")
@@ -81,20 +78,11 @@ def replay(
         if not episode.frames:
             raise InputError(episode.damage or "that episode has no frame")
         title = f"version {episode.version}" if episode.version else "base"
-        clips.append(
-            Clip(
-                f"{title}, episode {episode.index}",
-                episode,
-                _pictures(episode, config, camera, is_bgr, warn),
-            )
-        )
+        pictures = _pictures(episode, config, camera, is_bgr)
+        clips.append(Clip(f"{title}, episode {episode.index}", episode, pictures))
     frames = write_video(clips, config.timing.control_hz, speed, out)
-    return {
-        "file": str(out),
-        "set": recordings.folder.name,
-        "episode": episodes[-1].index,
-        "frames": frames,
-    }
+    chosen = {"set": recordings.folder.name, "episode": episodes[-1].index}
+    return {"file": str(out), **chosen, "frames": frames}
 
 
 def _opened(folder: Path) -> tuple[RunFolder, Config]:
@@ -104,17 +92,9 @@ def _opened(folder: Path) -> tuple[RunFolder, Config]:
 
 def _pair(base: Recordings, chosen: Recordings, index: int | None) -> list[Episode]:
     """From one start: by default the first on which the base failed, however the other did."""
-    starts = {
-        d.index if d.assignment is None else d.assignment: d for d in base.summaries() if d.is_trial
-    }
-    pairs = [
-        (start, summary)
-        for summary in chosen.summaries()
-        if (
-            start := starts.get(summary.index if summary.assignment is None else summary.assignment)
-        )
-        and index in (None, summary.index)
-    ]
+    starts = {summary.number: summary for summary in base.summaries() if summary.is_trial}
+    wanted = [summary for summary in chosen.summaries() if index in (None, summary.index)]
+    pairs = [(starts[summary.number], summary) for summary in wanted if summary.number in starts]
     damage = None
     for start, summary in sorted(pairs, key=lambda pair: pair[0].success):
         try:
@@ -132,7 +112,7 @@ def _pair(base: Recordings, chosen: Recordings, index: int | None) -> list[Episo
 
 
 def _pictures(
-    episode: Episode, config: Config, camera: str | None, is_bgr: bool, warn: Warn
+    episode: Episode, config: Config, camera: str | None, is_bgr: bool
 ) -> list[tuple[int, Pixels]]:
     """A recorded camera's. Without one, a simulation is put through the same commands again."""
     views = episode.views()
@@ -140,20 +120,19 @@ def _pictures(
         raise InputError(
             f"--camera must be one of that episode's: {', '.join(views) or 'it has none'}"
         )
-    if recorded := [
-        seen for name, seen in views.items() if name == camera or (not camera and len(seen) > 1)
-    ]:
-        return [(frame, viewable(picture, is_bgr)) for frame, picture in recorded[0]]
+    named = [seen for n, seen in views.items() if n == camera or (not camera and len(seen) > 1)]
+    if named:
+        return [(frame, viewable(picture, is_bgr)) for frame, picture in named[0]]
     if config.environment.sim:
         try:
-            if pictures := _rendered(episode, config, warn):
+            if pictures := _rendered(episode, config):
                 return pictures
         except SmoothRLError as error:
             warn(f"the film has no picture, since the simulation does not render: {error}")
     return next(iter(views.values()), [])
 
 
-def _rendered(episode: Episode, config: Config, warn: Warn) -> list[tuple[int, Pixels]]:
+def _rendered(episode: Episode, config: Config) -> list[tuple[int, Pixels]]:
     stated, kwargs = config.environment, {**config.environment.kwargs, "render_mode": "rgb_array"}
     if ":" in stated.name:
         with contextlib.suppress(InputError, ValueError):

@@ -1,4 +1,4 @@
-"""The learner's side of a fleet: the hub, the learner, and any workers that it starts."""
+"""The learner's side of a fleet: the fleet server, the learner, and any workers that it starts."""
 
 import contextlib
 import secrets
@@ -32,14 +32,6 @@ _BROADCAST_SEC = (0.1, 1.0)  # between looks at what has changed, and between he
 _PARTING_SEC = 10.0
 
 
-def is_fleet(config: Config) -> bool:
-    """Whether robots reach the learner through its control port."""
-    workers, is_wall = config.async_, config.timing.clock == "wall"
-    if workers.rollout_workers != 1 or workers.inference_workers > 1 or config.fleet.redis_url:
-        return True
-    return config.environment.num_envs > 1 and is_wall
-
-
 def check(config: Config) -> None:
     if config.async_.rollout_workers == 0:
         return
@@ -60,11 +52,7 @@ def check(config: Config) -> None:
 
 
 def launch(
-    job: Job,
-    emit: Emit,
-    controller: RunController,
-    server: FleetServer,
-    ray: str | None,
+    job: Job, emit: Emit, controller: RunController, server: FleetServer, ray: str | None
 ) -> None:
     fleet, url = job.config.fleet, (controller.url or "").replace("http", "ws", 1)
     with contextlib.ExitStack() as stack:
@@ -82,9 +70,8 @@ def launch(
             except ChannelClosed as error:
                 raise InputError(f"fleet.redis_url: {error}; start Redis first") from None
             stack.callback(over.set)
-            threading.Thread(
-                target=server.receiver.follow, args=(stream, over), daemon=True
-            ).start()
+            follow = partial(server.receiver.follow, stream, over)
+            threading.Thread(target=follow, daemon=True).start()
         stack.callback(_tidy, job.run.path)
         roles = _FleetRoles(job, emit, controller, server, stack)
         roles.start(spawn, inside)
@@ -93,9 +80,8 @@ def launch(
         if fleet.follow:
             emit(events.Notice(f"following {fleet.follow} at {fleet.redis_url}"))
         elif fleet.redis_url:
-            emit(
-                events.Notice(f"another learner can read this fleet with fleet.follow={job.run.id}")
-            )
+            text = f"another learner can read this fleet with fleet.follow={job.run.id}"
+            emit(events.Notice(text))
         if not (job.config.async_.rollout_workers or fleet.follow):
             emit(events.Prompt(f"waiting for robots: smoothrl agent --config FILE --learner {url}"))
         roles.work()
@@ -132,20 +118,16 @@ class _FleetRoles:
         workers = config.async_.rollout_workers
         self._replicas = [None for _ in range(config.async_.inference_workers if workers else 0)]
         for i in range(len(self._replicas)):
-            hear = partial(self._from_replica, i)
-            self._add(
-                f"inference-{i}", replace(job, peers=peers), partial(spawn, "inference"), hear
-            )
+            on_event = partial(self._from_replica, i)
+            replica = replace(job, peers=peers)
+            self._add(f"inference-{i}", replica, partial(spawn, "inference"), on_event)
         for i in range(workers):
             own = replace(job, robot=f"worker-{i}", peers={**peers, "number": i})
             self._add(f"worker-{i}", own, partial(spawn, "worker"), self._emit)
 
     def work(self) -> None:
-        server, coordinator, learner = (
-            self._server,
-            self._server.coordinator,
-            self._supervisors["learner"],
-        )
+        server, coordinator = self._server, self._server.coordinator
+        learner = self._supervisors["learner"]
         while coordinator.phase != "done":
             for supervisor in self._supervisors.values():
                 supervisor.poll()
@@ -175,9 +157,11 @@ class _FleetRoles:
             supervisor.hang_up()
 
     def _add(
-        self, name: str, job: Job, spawn: Callable[[Job], RoleProcess], hear: Emit
+        self, name: str, job: Job, spawn: Callable[[Job], RoleProcess], on_event: Emit
     ) -> Supervisor:
-        supervisor = self._supervisors[name] = Supervisor(name, job, spawn, hear, self._controller)
+        supervisor = self._supervisors[name] = Supervisor(
+            name, job, spawn, on_event, self._controller
+        )
         self._stack.callback(supervisor.end)
         return supervisor
 
@@ -214,13 +198,11 @@ class _FleetRoles:
             commands.check()
         except Halt:
             commands.halted()
-        is_moving = any(
-            m.is_connected and m.report["state"] in ("running", "pausing") for m in agents
-        )
+        states = {agent.report["state"] for agent in agents if agent.is_connected}
+        is_moving = bool(states & {"running", "pausing"})
         is_started = self._server.coordinator.phase != "starting"
-        commands.enter(
-            "running" if is_moving or (is_started and not commands.must_rest) else "resting"
-        )
+        is_running = is_moving or (is_started and not commands.must_rest)
+        commands.enter("running" if is_running else "resting")
 
     def _announce(self) -> None:
         now = time.monotonic()

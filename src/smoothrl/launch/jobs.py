@@ -12,6 +12,7 @@ from smoothrl.core import events, signals
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, Quit, SafetyStop, SmoothRLError
 from smoothrl.core.protocols import Message
+from smoothrl.core.text import warn
 from smoothrl.launch.launcher import launch
 from smoothrl.launch.options import RunOptions
 from smoothrl.launch.resolve import check_resumable, resolve
@@ -52,10 +53,7 @@ def train(options: RunOptions, out: Path | None, resume: Path | None) -> tuple[R
                 raise InputError(f"{resume} holds only heads; resume the run that learned them")
             config = options.config(run.read_settings())
             for key in check_resumable(resolve([run.read_settings()]), config):
-                print(
-                    f"warning: {key} changed; the episodes and trials so far had the old value",
-                    file=sys.stderr,
-                )
+                warn(f"{key} changed; the episodes and trials so far had the old value")
         else:
             config = options.config()
             run = stack.enter_context(RunFolder.create(out or _new_path(config), config))
@@ -174,14 +172,8 @@ def _try(
         is_aside = prefix == "eval" and config.timing.clock == "virtual"
         lock = None if is_aside else stack.enter_context(run.lock())
         recordings, shadow = stack.enter_context(run.new_recordings(prefix)), prefix == "shadow"
-        trials = Trials(
-            recordings.folder.name,
-            None if follows else number,
-            episodes,
-            int(seed),
-            shadow,
-            prefix == "run",
-        )
+        stated, name = None if follows else number, recordings.folder.name
+        trials = Trials(name, stated, episodes, int(seed), shadow, is_deployed=prefix == "run")
 
         def result() -> Message:
             summaries = recordings.summaries()
@@ -190,14 +182,12 @@ def _try(
             )
             if len(versions := sorted({summary.version for summary in summaries})) > 1:
                 extra["versions"] = versions
-            return (
-                summarise_trials(summaries, summaries[-1].version if summaries else number) | extra
-            )
+            last = summaries[-1].version if summaries else number
+            return summarise_trials(summaries, last) | extra
 
         try:
-            launch(
-                Job(config, run, trials, env=options.env, base=options.base), lock, options.progress
-            )
+            job = Job(config, run, trials, env=options.env, base=options.base)
+            launch(job, lock, options.progress)
         except KeyboardInterrupt:
             raise Interrupted(result()) from None
         except Quit:

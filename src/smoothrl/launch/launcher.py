@@ -9,7 +9,7 @@ from smoothrl.core.config import ControlConfig
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
 from smoothrl.core.events import Emit, Logger
 from smoothrl.fleet.protocol import ROUTE
-from smoothrl.launch import fleet, processes, vectorised, virtual
+from smoothrl.launch import processes, vectorised, virtual
 from smoothrl.launch.resolve import without_effect
 from smoothrl.monitoring import keys
 from smoothrl.monitoring.backends import Backends
@@ -37,7 +37,9 @@ def launch(
 ) -> None:
     """Choose where the roles run: in a fleet, in processes of their own, or all in this one."""
     config = job.config
-    if has_fleet := job.learns and (fleet.is_fleet(config) or bool(ray)):
+    if has_fleet := job.learns and (config.is_fleet or bool(ray)):
+        from smoothrl.launch import fleet
+
         fleet.check(config)
     with monitored(job, lock, progress, loggers, has_fleet) as (controller, emit):
         for text in without_effect(config, has_fleet, bool(ray)) if job.learns else ():
@@ -99,9 +101,8 @@ def monitored(
                 loggers.append(stack.enter_context(StatusFile(run, controller.status)))
         try:
             if config.timing.clock == "wall" or has_fleet:
-                controller.has_keys = config.control.keys and stack.enter_context(
-                    keys.listening(controller, emit)
-                )
+                if config.control.keys:
+                    controller.has_keys = stack.enter_context(keys.listening(controller, emit))
                 needs_keys = config.intervention.source == "keyboard" and job.is_at_work
                 if needs_keys and not (controller.has_keys or has_fleet):
                     raise InputError(
@@ -122,9 +123,8 @@ def _control_api(
     from smoothrl.monitoring import control_api
 
     control, run = job.config.control, job.run
-    endpoint = Endpoint(
-        control.host, control.port, control.tls_cert, control.tls_key, control.no_tls, "control"
-    )
+    tls = (control.tls_cert, control.tls_key, control.no_tls)
+    endpoint = Endpoint(control.host, control.port, *tls, "control")
     endpoint.check()
     # On hardware an emergency stop must be where the operator expects it, as must a learner.
     is_awaited = job.learns and not job.config.async_.rollout_workers

@@ -71,9 +71,7 @@ def _name(part: Any, method: str) -> str:
     name = getattr(part, "__qualname__", type(part).__name__)
     module = sys.modules.get(getattr(part, "__module__", ""))
     file = getattr(module, "__file__", None)
-    found = reduce(
-        lambda owner, attribute: getattr(owner, attribute, None), name.split("."), module
-    )
+    found = reduce(lambda owner, key: getattr(owner, key, None), name.split("."), module)
     if module and file and found is part and not _is_object(part, method):
         module_name = module.__spec__.name if module.__spec__ else Path(file).stem
         if module_name.replace(".", "_").isidentifier():

@@ -46,9 +46,8 @@ def work_until_reached(
         trials = Trials(recordings.folder.name, None, None, config.train.seed, is_deployed=True)
         job = Job(config, folder, trials)
         with launcher.monitored(job, lock, options.progress) as (controller, emit):
-            emit(
-                events.Warning(f"the learner is unreachable; working with {folder.path} meanwhile")
-            )
+            text = f"the learner is unreachable; working with {folder.path} meanwhile"
+            emit(events.Warning(text))
             threading.Thread(target=watch, daemon=True).start()
             try:
                 with contextlib.suppress(Quit):

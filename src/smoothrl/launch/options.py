@@ -16,6 +16,7 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.observation import flatten
 from smoothrl.core.protocols import Message
 from smoothrl.core.settings import Settings
+from smoothrl.core.text import warn
 from smoothrl.launch import processes
 from smoothrl.launch.objects import as_settings, folders_of
 from smoothrl.launch.resolve import implied_algorithm, resolve, still_valid
@@ -52,10 +53,8 @@ class RunOptions:
             raise InputError(report["findings"][-1]["text"])
         if self.progress:
             latency_ms = report["latency_ms"]["max"]
-            print(
-                f"inference takes up to {latency_ms:.0f} ms: timing.budget={report['budget']}",
-                file=sys.stderr,
-            )
+            text = f"inference takes up to {latency_ms:.0f} ms: timing.budget={report['budget']}"
+            print(text, file=sys.stderr)
         return self._resolve([*layers, {"timing": {"budget": report["budget"]}}])
 
     def check(self) -> Message:
@@ -74,7 +73,7 @@ class RunOptions:
             if isinstance(event, signals.Checked):
                 report.update(event.report)
             elif isinstance(event, events.Warning):
-                print(f"warning: {event.text}", file=sys.stderr)
+                warn(event.text)
 
         with tempfile.TemporaryDirectory() as unused:
             job = Job(config, RunFolder(Path(unused)), check=True, env=self.env, base=self.base)
@@ -92,7 +91,7 @@ class RunOptions:
         if stored:
             return [still_valid(stored, layers), *layers]
         if warning := implied_algorithm(layers):
-            print(f"warning: {warning}", file=sys.stderr)
+            warn(warning)
         return layers
 
     def _resolve(self, layers: list[Settings]) -> Config:

@@ -6,11 +6,7 @@ import time
 from functools import partial
 
 from smoothrl.core import events, signals
-from smoothrl.core.errors import (
-    ChannelClosed,
-    Quit,
-    SafetyStop,
-)
+from smoothrl.core.errors import ChannelClosed, Quit, SafetyStop
 from smoothrl.core.events import Emit
 from smoothrl.core.signals import RunCommand
 from smoothrl.core.timing import SECOND_NS
@@ -26,7 +22,7 @@ _CLOSE_SEC = 30.0
 def _spawn(
     name: str, handover: socket.socket | None, controller: RunController, job: Job
 ) -> RoleProcess:
-    """The robot gets its end of each new role's socket through the `door`."""
+    """The robot gets its end of each new role's socket through the `handover`."""
     if handover is None:
         return RoleProcess(name, job, {}, controller)
     robots, theirs = socket.socketpair()
@@ -45,7 +41,7 @@ def launch(job: Job, emit: Emit, controller: RunController) -> None:
     with contextlib.ExitStack() as stack:  # unwinds in reverse, so the robot is ended first
         supervisors: dict[str, Supervisor] = {}
         handovers: dict[str, socket.socket] = {}
-        is_scored = job.is_scored and not job.robot  # a fleet's learner does both for its members
+        is_scored = job.is_scored and not job.robot  # a fleet's learner does both for its agents
         learns = job.learns and not job.robot
         for name in ("inference", *["learner"] * learns, *["reward"] * is_scored):
             handover = None
@@ -53,9 +49,8 @@ def launch(job: Job, emit: Emit, controller: RunController) -> None:
                 handover, handovers[name] = socket.socketpair()
                 stack.enter_context(handover)
             spawn = partial(_spawn, name, handover, controller)
-            supervisors[name] = Supervisor(
-                name, job, spawn, partial(_pass_on, handover, emit), controller
-            )
+            on_event = partial(_pass_on, handover, emit)
+            supervisors[name] = Supervisor(name, job, spawn, on_event, controller)
             stack.callback(supervisors[name].end)
         for supervisor in supervisors.values():
             stack.callback(supervisor.hang_up)

@@ -45,9 +45,12 @@ def thread_caps(role: str, config: Config) -> dict[str, str]:
     if config.realtime.threads:
         names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
         return dict.fromkeys(names, str(config.realtime.threads))
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    threads = 1 if role in ("robot", "worker") else max(1, cores - 1)
+    threads = 1 if role in ("robot", "worker") else max(1, cores() - 1)
     return {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(threads))}
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _pin(cpus: set[int]) -> None:

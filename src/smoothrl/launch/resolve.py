@@ -118,7 +118,7 @@ def implied_algorithm(layers: Iterable[Settings]) -> str | None:
 
 
 def _defaults_for(stated: Settings) -> Settings:
-    """A task's own settings win over the hardware's, and those over the algorithm's."""
+    """The hardware's settings win over a task's own, and those over the algorithm's."""
     environment = _section(stated, "environment")
     layers: list[Settings] = [
         settings.read_file(task.config)
@@ -159,11 +159,8 @@ def still_valid(stored: Settings, above: Iterable[Settings]) -> Settings:
         old.pop("sim", None)
     # A base that has moved to a server is loaded there.
     model, old = merged.get("model"), stored.get("model", {})
-    if (
-        isinstance(model, dict)
-        and "://" in str(model.get("path"))
-        and "://" not in old.get("path", "")
-    ):
+    is_served = isinstance(model, dict) and "://" in str(model.get("path"))
+    if is_served and "://" not in old.get("path", ""):
         for key in ("kwargs", "precision", "inference_backend"):
             old.pop(key, None)
     return stored
@@ -174,9 +171,8 @@ def check_resumable(before: Config, after: Config) -> list[str]:
 
     def value(config: Config, key: str) -> Any:
         section, name = key.split(".")
-        return getattr(
-            config.timing.frames if section == "timing" else getattr(config, section), name
-        )
+        values = config.timing.frames if section == "timing" else getattr(config, section)
+        return getattr(values, name)
 
     for key in _FIXED_ON_RESUME:
         # What an `auto` came to is in the run's spec, which the robot is held to.

@@ -29,12 +29,12 @@ def grace_sec(role: str) -> float:
 
 
 def start_child(
-    role: str, descriptors: dict[str, int], variables: dict[str, str], is_deaf: bool
+    role: str, descriptors: dict[str, int], variables: dict[str, str], without_stdin: bool
 ) -> subprocess.Popen[bytes]:
     passed = (f"{peer}={descriptor}" for peer, descriptor in descriptors.items())
     return subprocess.Popen(
         [sys.executable, "-m", "smoothrl.launch.child", role, *passed],
-        stdin=subprocess.DEVNULL if is_deaf else None,  # or it might take the space bar
+        stdin=subprocess.DEVNULL if without_stdin else None,  # or it might take the space bar
         pass_fds=list(descriptors.values()),
         env={**os.environ, **variables, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         start_new_session=True,  # Ctrl-C reaches only the launcher, which stops the robot first
@@ -54,11 +54,7 @@ class RoleProcess:
     _thread: threading.Thread | None = None
 
     def __init__(
-        self,
-        name: str,
-        job: Job,
-        peers: dict[str, socket.socket],
-        controller: RunController,
+        self, name: str, job: Job, peers: dict[str, socket.socket], controller: RunController
     ) -> None:
         """It takes over the `peers`, and shares the run's lock for as long as it lives."""
         theirs = self._open(name)
@@ -73,9 +69,8 @@ class RoleProcess:
             return
         passed = {peer: end.fileno() for peer, end in ends.items()}
         passed |= {} if controller.lock is None else {"lock": controller.lock}
-        self._process = start_child(
-            name, passed, thread_caps(name, job.config), controller.has_keys
-        )
+        caps = thread_caps(name, job.config)
+        self._process = start_child(name, passed, caps, controller.has_keys)
         for end in ends.values():
             end.close()
         self.channel.send(job.to_message())

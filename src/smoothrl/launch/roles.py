@@ -7,6 +7,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from smoothrl.core import errors, signals
@@ -38,17 +39,10 @@ def make_trainer(job: Job, emit: Emit) -> "Trainer":
         from smoothrl.training.trainer import Trainer  # only this role may need torch
     except ModuleNotFoundError as error:
         raise errors.InputError(f"training needs {error.name}: pip install {error.name}") from None
-    evaluate = (
-        SimulatedEvaluation(job.config, job.base).run if job.config.release.gate.episodes else None
-    )
-    return Trainer(
-        job.config,
-        job.run,
-        emit,
-        evaluate,
-        job.checkpoint,
-        lambda: make_inference(job.config, job.base, emit).handle,
-    )
+    config = job.config
+    evaluate = SimulatedEvaluation(config, job.base).run if config.release.gate.episodes else None
+    open_base = partial(make_inference, config, job.base, emit)
+    return Trainer(config, job.run, emit, evaluate, job.checkpoint, lambda: open_base().handle)
 
 
 def make_scorer(job: Job, emit: Emit) -> "Scorer":
@@ -71,9 +65,7 @@ def run_role(
                 work(job, launcher)
             elif role == "robot":
                 size = job.config.async_.queue_size
-                lines = {
-                    name: ReconnectingChannel(door, name, size) for name, door in peers.items()
-                }
+                lines = {name: ReconnectingChannel(end, name, size) for name, end in peers.items()}
                 for line in lines.values():
                     stack.callback(line.close)
                 _drive(job, launcher, lines)
@@ -94,9 +86,8 @@ def run_role(
 
 
 def _drive(job: Job, launcher: StreamChannel, lines: dict[str, ReconnectingChannel]) -> None:
-    commands = CommandState(
-        job.config, launcher.emit, not job.check, job.run.path if job.moves else None
-    )
+    folder = job.run.path if job.moves else None
+    commands = CommandState(job.config, launcher.emit, not job.check, folder)
 
     def take(message: Message) -> None:
         command = signals.unpack(message)
@@ -118,9 +109,8 @@ def _drive(job: Job, launcher: StreamChannel, lines: dict[str, ReconnectingChann
         take(command)
     for task in (listen, end_with_launcher):
         threading.Thread(target=task, daemon=True).start()
-    context = RobotContext(
-        WallClock(), lines["inference"], lines.get("learner"), launcher.emit, commands
-    )
+    inference, learner = lines["inference"], lines.get("learner")
+    context = RobotContext(WallClock(), inference, learner, launcher.emit, commands)
     with open_env(job.config.environment, job.env) as env:
         try:  # the launcher hears the outcome first, in case closing hangs
             run_robot(job, env, context)

@@ -4,11 +4,8 @@ import os
 import sys
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import uvicorn
 
 from smoothrl.algorithms.table import find_algorithm
 from smoothrl.core.config import ActionsConfig, Config
@@ -26,44 +23,23 @@ from smoothrl.storage.run_folder import RunFolder
 from smoothrl.transport import access
 from smoothrl.transport.codec import ENVELOPE, CodecError, encode
 from smoothrl.transport.endpoint import Endpoint
+from smoothrl.transport.http import make_server
 
 
-@dataclass(frozen=True)
-class Listening:
-    endpoint: Endpoint
-    workers: int
-    max_batch: int
-    queue_size: int
-    max_request_mb: float
-
-
-def serve(path: str, overrides: list[Settings], options: Listening) -> None:
+def serve(
+    path: str, overrides: list[Settings], endpoint: Endpoint, service: Service, workers: int
+) -> None:
     config, run = _configure(path, overrides)
-    token = access.token()
-    endpoint = options.endpoint
+    token, max_bytes = access.token(), service.max_bytes
     endpoint.check()
-    max_bytes = int(options.max_request_mb * 2**20)
-    service = Service(options.queue_size, options.max_batch, max_bytes)
-    server = uvicorn.Server(
-        uvicorn.Config(
-            make_app(service, token),
-            log_level="error",
-            lifespan="off",
-            ws="websockets-sansio",
-            ws_max_size=2 * max_bytes,  # between the two, the client is told why
-            ws_per_message_deflate=False,
-            ws_ping_timeout=60,
-            proxy_headers=False,
-            timeout_graceful_shutdown=2,
-            ssl_certfile=endpoint.tls_cert,
-            ssl_keyfile=endpoint.tls_key,
-        )
-    )
+    # A message of between one and two times the limit is read, so that its client is told why.
+    limits = {"ws_max_size": 2 * max_bytes, "ws_ping_timeout": 60, "timeout_graceful_shutdown": 2}
+    server = make_server(make_app(service, token), endpoint, log_level="error", **limits)
     failures: list[BaseException] = []
 
     def load() -> None:
         try:
-            _start(service, config, run, options.workers)
+            _start(service, config, run, workers)
             _say("ready")
         except BaseException as error:
             failures.append(error)
@@ -90,9 +66,8 @@ def _configure(path: str, overrides: list[Settings]) -> tuple[Config, RunFolder 
 
 
 def _start(service: Service, config: Config, run: RunFolder | None, workers: int) -> None:
-    pipelines = [
-        Pipeline(load_base(config.model, config.async_, _say), config.model) for _ in range(workers)
-    ]
+    bases = [load_base(config.model, config.async_, _say) for _ in range(workers)]
+    pipelines = [Pipeline(base, config.model) for base in bases]
     if run:
         watcher = RegistryWatcher(run, find_algorithm(config.train.algorithm).head, _say)
         models = [CorrectedPolicy(pipeline, watcher) for pipeline in pipelines]

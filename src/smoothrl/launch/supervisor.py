@@ -35,13 +35,9 @@ class Supervisor:
         emit: Emit,
         controller: RunController,
     ) -> None:
-        self._name, self._job, self._spawn, self._emit, self._controller = (
-            name,
-            job,
-            spawn,
-            emit,
-            controller,
-        )
+        self._name, self._job = name, job
+        self._spawn, self._emit = spawn, emit
+        self._controller = controller
         self._crashes, self._is_first = 0, True
         self._heard: set[type] = set()
         self._restart_at: float | None = None

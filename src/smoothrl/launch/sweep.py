@@ -12,9 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, describe
 from smoothrl.core.observation import flatten
 from smoothrl.core.protocols import Message
+from smoothrl.launch.realtime import cores
 from smoothrl.launch.resolve import resolve
 from smoothrl.launch.sweep_plan import Cell
 from smoothrl.monitoring.comparison import compare, table
@@ -55,9 +57,8 @@ def run_sweep(
                 status, errors[cell.name] = place.train(out / cell.name)
                 is_last = status in _FINAL or attempt == retries
                 if not is_stopped.is_set():
-                    outcome = (
-                        errors[cell.name] + "; trying again" * (not is_last) if status else "done"
-                    )
+                    failure = errors[cell.name] + "; trying again" * (not is_last)
+                    outcome = failure if status else "done"
                     print(f"{cell.label}, seed {cell.seed}: {outcome}", file=sys.stderr, flush=True)
                 if is_last:
                     return
@@ -82,11 +83,8 @@ def train(
     """Its exit status, and any error. Its config and its output are beside its folder."""
     config, log = (folder.with_name(folder.name + suffix) for suffix in (".yaml", ".log"))
     if not config.exists():
-        return (
-            2,
-            f"a node of the cluster does not see {folder.parent}; put --out on a shared file "
-            "system",
-        )
+        fix = "put --out on a shared file system"
+        return 2, f"a node of the cluster does not see {folder.parent}; {fix}"
     is_begun = RunFolder(folder).config_file.exists()
     arguments = ["--resume", folder] if is_begun else ["--config", config, "--out", folder]
     with log.open("ab") as output:
@@ -110,9 +108,7 @@ def train(
 
 class _Here:
     def __init__(self) -> None:
-        self.slots = (
-            len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        )
+        self.slots = cores()
         self._processes: list[subprocess.Popen[bytes]] = []
 
     def train(self, folder: Path) -> tuple[int, str]:
@@ -166,20 +162,16 @@ def _claim(out: Path, stack: contextlib.ExitStack) -> None:
         raise InputError(f"another sweep is using {out}; stop it first")
 
 
+def _compared(config: Config) -> Message:
+    timing = vars(config.timing) | vars(config.timing.frames)
+    return flatten({**config.to_message(), "python_path": None, "timing": timing})
+
+
 def _is_done(cell: Cell, folder: Path) -> bool:
     run = RunFolder(folder)
     if not run.config_file.exists():
         return False
-    before, now = (
-        flatten(
-            {
-                **c.to_message(),
-                "python_path": None,
-                "timing": {**vars(c.timing), **vars(c.timing.frames)},
-            }
-        )
-        for c in (resolve([run.read_settings()]), cell.config)
-    )
+    before, now = _compared(resolve([run.read_settings()])), _compared(cell.config)
     if changed := [key for key in now | before if now.get(key) != before.get(key)]:
         raise InputError(f"{folder} was run with another {changed[0]}; choose another --out")
     return run.result().get("status") == "done"

@@ -48,11 +48,8 @@ def read_plan(file: Path, overrides: Settings) -> list[Cell]:
         raise InputError(f"{file}: give train.seed as seeds, such as 'seeds: [0, 1, 2]'")
     varied = {key for entry in listed for key in flatten(entry)}
     given = set(flatten(overrides))
-    if twice := (grid.keys() & varied) | given & {
-        *grid,
-        *varied,
-        *["train.seed"] * (seeds != [None]),
-    }:
+    planned = {*grid, *varied, *["train.seed"] * (seeds != [None])}
+    if twice := (grid.keys() & varied) | (given & planned):
         raise InputError(
             f"{file}: {min(twice)} is in two of grid, list, seeds and the arguments; keep one"
         )

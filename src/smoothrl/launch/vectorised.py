@@ -68,9 +68,8 @@ def launch(job: Job, emit: Emit) -> None:
             emit(event)
 
     batcher = RunBatcher(make_inference(job.config, job.base, emit))
-    pool = EnvPool(
-        replace(job, run=folder, robot=_NAME, heads=run.path), batcher, on_event, can_wait=False
-    )
+    own = replace(job, run=folder, robot=_NAME, heads=run.path)
+    pool = EnvPool(own, batcher, on_event, can_wait=False)
     try:
         pool.run(between)
     finally:

@@ -17,7 +17,7 @@ from smoothrl.transport.prometheus import Metric
 
 
 class _Archive(RunController):
-    """It has no robot to give orders to. Versions can still be promoted."""
+    """It has no robot to give commands to. Versions can still be promoted."""
 
     def status(self) -> Message:
         status = {**status_on_disk(self.run), "is_archive": True}
@@ -32,7 +32,7 @@ class _Archive(RunController):
 
     def command(self, by: str, command: RunCommand) -> Message:
         raise RequestError(
-            "this only shows the folder; a live run takes orders on its own port", 409
+            "this only shows the folder; a live run takes commands on its own port", 409
         )
 
     def change(self, by: str, wanted: Message) -> Message:

@@ -21,10 +21,8 @@ _EVERY_SEC = 1.0  # between readings of the run's own metrics
 class Background(events.Logger):
     """Runs a logger in a thread of its own. One that raises, or falls far behind, is dropped."""
 
-    def __init__(
-        self, name: str, logger: events.Logger, emit: events.Emit, close_sec: float = _CLOSE_SEC
-    ) -> None:
-        self._name, self._logger, self._emit, self._close_sec = name, logger, emit, close_sec
+    def __init__(self, name: str, logger: events.Logger, emit: events.Emit) -> None:
+        self._name, self._logger, self._emit = name, logger, emit
         self._queue: queue.SimpleQueue[events.Event | None] = queue.SimpleQueue()
         self._is_dropped = False
         self._thread = threading.Thread(target=self._work, daemon=True)
@@ -38,9 +36,9 @@ class Background(events.Logger):
 
     def close(self) -> None:
         self._queue.put(None)
-        self._thread.join(self._close_sec)
+        self._thread.join(_CLOSE_SEC)
         if self._thread.is_alive():
-            self._drop(f"it has not finished in {self._close_sec:g} s")
+            self._drop(f"it has not finished in {_CLOSE_SEC:g} s")
 
     def _work(self) -> None:
         try:
@@ -104,9 +102,8 @@ class Backends(events.Logger):
 def _make(name: str, run: events.RunInfo) -> events.Logger:
     if ":" not in name and name not in BACKENDS:
         raise InputError(f"{_KEY} takes {', '.join(BACKENDS)} or module:attribute, not '{name}'")
-    logger = imports.call(
-        partial(imports.find(BACKENDS.get(name, name), _KEY), run), {}, _KEY, name
-    )
+    make = partial(imports.find(BACKENDS.get(name, name), _KEY), run)
+    logger = imports.call(make, {}, _KEY, name)
     if not isinstance(logger, events.Logger):
         raise InputError(f"{_KEY}: {name} gave a {type(logger).__name__}; subclass smoothrl.Logger")
     return logger

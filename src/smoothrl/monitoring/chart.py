@@ -76,10 +76,8 @@ class Chart:
     def _at(self, x: float, y: float) -> tuple[float, float]:
         across = (x - self._x[0]) / (self._x[1] - self._x[0])
         down = (self._y[1] - y) / (self._y[1] - self._y[0])
-        return (
-            _LEFT + across * (self._width - _LEFT - _RIGHT),
-            _TOP + down * (self._height - _TOP - _BOTTOM),
-        )
+        width, height = self._width - _LEFT - _RIGHT, self._height - _TOP - _BOTTOM
+        return _LEFT + across * width, _TOP + down * height
 
     def _path(self, points: Points) -> str:
         return " ".join("{:.1f},{:.1f}".format(*self._at(x, y)) for x, y in points)

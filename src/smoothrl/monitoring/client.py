@@ -55,11 +55,8 @@ def _find(folder: Path) -> tuple[str, str | None, dict[str, str]]:
         raise Unavailable(
             f"no run is listening in {folder}; only one on the wall clock does"
         ) from None
-    return (
-        note["url"],
-        note["certificate"],
-        {access.RUN_HEADER: run_id.encode(errors="replace").hex()},
-    )
+    headers = {access.RUN_HEADER: run_id.encode(errors="replace").hex()}
+    return note["url"], note["certificate"], headers
 
 
 def _connection(url: str, certificate: str | None) -> http.client.HTTPConnection:

@@ -38,17 +38,11 @@ def table(comparison: Message) -> str:
         base, final, style = row["base"], row["final"], ".1%"
         if not final:  # nothing reports success
             base, final, style = row["base_return"], row["return"], ".4g"
-        lines.append(
-            [
-                printable(row["label"]).replace("|", "\\|").replace("<", "\\<"),
-                f"{row['done']} of {len(row['runs'])}",
-                shown(base, style),
-                shown(final, style),
-                f"{final['lowest']:{style}}" if final else "-",
-                shown(row["return"], ".4g"),
-                f"{row['wall_s']['mean']:.0f}" if row["wall_s"] else "-",
-            ]
-        )
+        label = printable(row["label"]).replace("|", "\\|").replace("<", "\\<")
+        lowest = f"{final['lowest']:{style}}" if final else "-"
+        scores = (shown(base, style), shown(final, style), lowest, shown(row["return"], ".4g"))
+        seconds = f"{row['wall_s']['mean']:.0f}" if row["wall_s"] else "-"
+        lines.append([label, f"{row['done']} of {len(row['runs'])}", *scores, seconds])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
@@ -57,10 +51,7 @@ def table(comparison: Message) -> str:
 def _figures(runs: list[Message]) -> Message:
     summaries = [run["summary"] for run in runs if run["summary"]]
     columns = {
-        **{
-            key: [summary[key]["success"] for summary in summaries if summary[key]["judged"]]
-            for key in ("base", "final")
-        },
+        **{k: [s[k]["success"] for s in summaries if s[k]["judged"]] for k in ("base", "final")},
         "base_return": [summary["base"]["return"] for summary in summaries],
         "return": [summary["final"]["return"] for summary in summaries],
         "wall_s": [summary["wall_s"] for summary in summaries],

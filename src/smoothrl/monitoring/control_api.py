@@ -10,15 +10,14 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-import uvicorn
 from pydantic_core import from_json
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.routing import Route, WebSocketRoute
+from starlette.types import ASGIApp, Scope
 from starlette.websockets import WebSocket
 
 from smoothrl.core.errors import DiskFull, InputError, RequestError, SmoothRLError
@@ -31,6 +30,7 @@ from smoothrl.monitoring.dashboard import FILES, Dashboard
 from smoothrl.storage.registry import version_number
 from smoothrl.transport import access
 from smoothrl.transport.endpoint import Endpoint
+from smoothrl.transport.http import guarded, make_server, read_body
 from smoothrl.transport.prometheus import MEDIA_TYPE, exposition
 
 SocketRoutes = dict[str, Callable[[WebSocket], Awaitable[None]]]  # WebSocket routes, by path
@@ -50,23 +50,10 @@ def serving(
 ) -> Iterator[None]:
     # On loopback there is no token, so that any shell on this machine can stop the robot.
     token = None if access.is_loopback(endpoint.host) else access.token()
-    server = uvicorn.Server(
-        uvicorn.Config(
-            make_app(controller, token, socket_routes),
-            log_config=None,
-            log_level="critical",
-            lifespan="off",
-            loop="asyncio",
-            ws="websockets-sansio",
-            ws_max_size=_MAX_MESSAGE_BYTES,
-            ws_per_message_deflate=False,
-            ws_ping_interval=None,
-            proxy_headers=False,
-            timeout_graceful_shutdown=1,
-            ssl_certfile=endpoint.tls_cert,
-            ssl_keyfile=endpoint.tls_key,
-        )
-    )
+    options: Message = {"log_config": None, "log_level": "critical", "loop": "asyncio"}
+    options |= {"ws_max_size": _MAX_MESSAGE_BYTES, "ws_ping_interval": None}
+    app = make_app(controller, token, socket_routes)
+    server = make_server(app, endpoint, timeout_graceful_shutdown=1, **options)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     try:
@@ -104,12 +91,8 @@ def make_app(controller: RunController, token: str | None, socket_routes: Socket
         return give(name, _only(fields, *["robot"] * (name in ("resume", "ready"))))
 
     def pause(fields: Message) -> Message:
-        if (now := _only(fields, "now", "robot").get("now", False)) not in (
-            True,
-            False,
-            "true",
-            "false",
-        ):
+        now = _only(fields, "now", "robot").get("now", False)
+        if now not in (True, False, "true", "false"):
             raise RequestError("'now' must be true or false")
         return give("pause", fields, reason="the operator paused it", now=now in (True, "true"))
 
@@ -147,28 +130,23 @@ def make_app(controller: RunController, token: str | None, socket_routes: Socket
             error = RequestError(text, error.status_code)
         return _refusal(error)
 
-    inner = Starlette(
-        routes=[*routes, *Dashboard(controller.run, controller.config, controller.status).routes()],
-        exception_handlers={SmoothRLError: failed, HTTPException: failed},
-    )
+    pages = Dashboard(controller.run, controller.config, controller.status).routes()
+    sockets = [WebSocketRoute(path, serve) for path, serve in socket_routes.items()]
+    handlers = {SmoothRLError: failed, HTTPException: failed}
     run_id = controller.run.id.encode(errors="replace").hex()
 
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+    def check(scope: Scope) -> Response | None:
         if scope["type"] == "websocket":  # a robot needs the token on loopback too, if there is one
-            socket, socket_route = WebSocket(scope, receive, send), socket_routes.get(scope["path"])
-            error = _access_error(socket.headers, access.token(), run_id)
-            if socket_route and not error:
-                await socket_route(socket)
-            else:
-                await socket.send_denial_response(_refusal(error or RequestError(_NO_AGENTS, 404)))
-            return
-        # The page itself holds nothing of the run's, and has to be there to ask for the token.
-        error = (
-            None if scope["path"] in FILES else _access_error(Headers(scope=scope), token, run_id)
-        )
-        await (_refusal(error) if error else inner)(scope, receive, send)
+            error = _access_error(Headers(scope=scope), access.token(), run_id)
+            if not error and scope["path"] not in socket_routes:
+                error = RequestError(_NO_AGENTS, 404)
+        else:  # the page itself holds nothing of the run's, and has to ask for the token
+            is_page = scope["path"] in FILES
+            error = None if is_page else _access_error(Headers(scope=scope), token, run_id)
+        return _refusal(error) if error else None
 
-    return guarded
+    app = Starlette(routes=[*routes, *pages, *sockets], exception_handlers=handlers)
+    return guarded(app, check)
 
 
 def _access_error(headers: Headers, token: str | None, run_id: str) -> RequestError | None:
@@ -192,13 +170,15 @@ def _access_error(headers: Headers, token: str | None, run_id: str) -> RequestEr
 
 async def _fields(request: Request) -> Message:
     """From the query and a JSON body, either of which may be empty."""
-    data = b""
+
+    def check_size(size: int) -> None:
+        if size > MAX_BYTES:
+            raise RequestError(f"the body is larger than {MAX_BYTES // 1024} KiB", 413)
+
+    data = await read_body(request, check_size)
     try:
-        async for piece in request.stream():
-            if len(data := data + piece) > MAX_BYTES:
-                raise RequestError(f"the body is larger than {MAX_BYTES // 1024} KiB", 413)
         body = from_json(data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
-    except (ValueError, ClientDisconnect) as error:
+    except ValueError as error:
         raise RequestError(f"the body is not JSON: {error}", 400) from None
     if not isinstance(body, dict):
         raise RequestError("the body must be a JSON object", 400)

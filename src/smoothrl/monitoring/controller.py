@@ -103,7 +103,7 @@ class RunController(events.Logger):
         self.send(RunCommand("stop"))
 
     def command(self, by: str, command: RunCommand) -> Message:
-        """The status, once the robot has taken the order. Raises RequestError if it will not."""
+        """The status, once the robot has taken the command. Raises RequestError if it will not."""
         if command.robot and not self.robots:
             raise RequestError("this run has one robot, and no fleet; leave out the robot's name")
         number, name = next(self._ids), command.name
@@ -119,7 +119,7 @@ class RunController(events.Logger):
             refusal = answer.result(_CONFIRM_SEC)
         except concurrent.futures.TimeoutError:
             raise RequestError(
-                f"the robot has not confirmed within {_CONFIRM_SEC:g} s; the order stands, but "
+                f"the robot has not confirmed within {_CONFIRM_SEC:g} s; the command stands, but "
                 "use the physical stop if it must not move",
                 504,
             ) from None

@@ -21,14 +21,9 @@ from smoothrl.monitoring.history import History
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.tail import Tail
 
-FILES = {
-    "/": ("index.html", "text/html"),
-    "/dashboard/style.css": ("style.css", "text/css"),
-    **{
-        f"/dashboard/{n}.js": (f"{n}.js", "text/javascript")
-        for n in ("app", "parts", "charts", "viewer")
-    },
-}
+FILES = {"/": ("index.html", "text/html"), "/dashboard/style.css": ("style.css", "text/css")}
+_SCRIPTS = ("app.js", "parts.js", "charts.js", "viewer.js")
+FILES |= {f"/dashboard/{name}": (name, "text/javascript") for name in _SCRIPTS}
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors "
@@ -49,7 +44,7 @@ class Dashboard:
         self._reading, self._viewing = threading.Lock(), threading.Lock()
 
     def routes(self) -> list[Route]:
-        readers = ThreadPoolExecutor(4)  # of their own, so that no order waits for a page
+        readers = ThreadPoolExecutor(4)  # of their own, so that no command waits for a page
 
         def route(path: str, answer: Callable[[Request], Response]) -> Route:
             async def endpoint(request: Request) -> Response:
@@ -122,23 +117,18 @@ class Dashboard:
     def _episodes(self, request: Request) -> Response:
         asked = request.query_params
         with self._reading:
-            return _json(
-                self._fresh().page(
-                    asked.get("set", ""), _number(request, "skip"), asked.get("only", "")
-                )
-            )
+            name, only = asked.get("set", ""), asked.get("only", "")
+            return _json(self._fresh().page(name, _number(request, "skip"), only))
 
     def _episode(self, request: Request) -> Response:
         episode = self._open(request)
         frames = episode.frames[:: 1 + len(episode.frames) // _MOST_FRAMES]
         rewards = np.cumsum([frame.reward for frame in episode.frames])
         views = episode.views()
-        actions = {
-            name: np.nan_to_num(np.array([getattr(f, name) for f in frames], float).T)
-            .round(5)
-            .tolist()
-            for name in ("reference", "proposed", "executed")
-        }
+        actions = {}
+        for name in ("reference", "proposed", "executed"):
+            rows = np.array([getattr(frame, name) for frame in frames], float)
+            actions[name] = np.nan_to_num(rows.T).round(5).tolist()
         return _json(
             {
                 **{
@@ -163,9 +153,8 @@ class Dashboard:
         is_bgr = self._run.declared().get("color_order") == "bgr" and camera != "render"
         picture = images.viewable(seen[number][1], is_bgr)
         shrink = max(1.0, max(picture.shape[:2]) / _SIDE)
-        picture = images.resize(
-            picture, [max(1, round(side / shrink)) for side in picture.shape[:2]]
-        )
+        size = [max(1, round(side / shrink)) for side in picture.shape[:2]]
+        picture = images.resize(picture, size)
         return Response(images.to_jpeg(picture, 88), headers=_HEADERS, media_type="image/jpeg")
 
     def _open(self, request: Request) -> Episode:
@@ -190,9 +179,8 @@ def _curve_set(history: History, request: Request, status: Message) -> str:
 
 def _file(request: Request) -> Response:
     name, media_type = FILES[request.scope["path"]]
-    return Response(
-        (Path(__file__).with_name("page") / name).read_bytes(), 200, _HEADERS, media_type
-    )
+    content = (Path(__file__).with_name("page") / name).read_bytes()
+    return Response(content, 200, _HEADERS, media_type)
 
 
 def _json(content: Message) -> Response:

@@ -27,9 +27,8 @@ def diagnose(figures: Message | None, config: Config) -> Message | None:
 
 
 def _learning(figures: Message, config: Config) -> Iterator[str]:
-    (base_low, _), (_, warmup_high) = (
-        wilson_interval(*figures.get(name, (0, 0))) for name in ("base", "warmup")
-    )
+    base_low = wilson_interval(*figures.get("base", (0, 0)))[0]
+    warmup_high = wilson_interval(*figures.get("warmup", (0, 0)))[1]
     if warmup_high < base_low:
         base, warmup = (figures[name][0] / figures[name][1] for name in ("base", "warmup"))
         if warmup < _WRECKED * base:
@@ -118,7 +117,7 @@ def _backlog(figures: Message, config: Config) -> tuple[str, str] | None:
     behind = f"learning is on average {figures['mean_backlog']:.0f} episodes behind"
     if config.reward_model.path and figures["learner_sec"] < figures["span_sec"] / 2:
         return "reward model", f"{behind}; name a faster one in reward_model.path"
-    return "learner", f"{behind}; {_lighten(config)}"
+    return "learner", f"{behind}; {_less_learning(config)}"
 
 
 def _resets(figures: Message, _: Config) -> tuple[str, str] | None:
@@ -148,7 +147,7 @@ def _shares(figures: Message, config: Config) -> tuple[str, str] | None:
             "raise environment.num_envs if the model batches, or else async.inference_workers"
         ),
         "environment": "raise async.rollout_workers",
-        "learner": _lighten(config),
+        "learner": _less_learning(config),
     }
     return stage, f"it takes {share:.0%} of the time; {fixes[stage]}"
 
@@ -160,7 +159,7 @@ def _budget(frames: int, config: Config) -> str:
     return f"timing.budget={frames}{stated}{rows * _algorithm(config).corrects}"
 
 
-def _lighten(config: Config) -> str:
+def _less_learning(config: Config) -> str:
     key = _algorithm(config).effort_key
     return f"lower train.{key}, or give it a faster train.device"
 

@@ -2,9 +2,9 @@
 
 import contextlib
 import json
-import math
 import os
 from collections import defaultdict
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,8 +14,8 @@ from smoothrl.core.episode import TRIAL_ENDINGS
 from smoothrl.core.errors import RequestError, SmoothRLError
 from smoothrl.core.histogram import Histogram, quantiles_ms
 from smoothrl.core.protocols import Message
-from smoothrl.monitoring.summary import wilson_interval
-from smoothrl.storage.run_folder import EXPLORING, RunFolder
+from smoothrl.monitoring.summary import mean_with_interval, wilson_interval
+from smoothrl.storage.run_folder import EXPLORING, RunFolder, newest_final
 
 _POINTS, _PAGE, _VERSIONS, _LATENCIES = 240, 12, 12, 60
 
@@ -53,13 +53,10 @@ class History:
             while os.path.exists(f"{folder}/{len(rows):06d}.mcap"):
                 rows.append(self._row(name, folder, len(rows)))
             if self._is_scored:
-                rows[-64:] = [
-                    self._row(name, folder, r.number) if r.success is None else r
-                    for r in rows[-64:]
-                ]
-        self.newest = max(
-            (n for n in written if self.sets[n]), key=written.__getitem__, default=None
-        )
+                again = partial(self._row, name, folder)
+                rows[-64:] = [again(r.number) if r.success is None else r for r in rows[-64:]]
+        filled = [name for name in written if self.sets[name]]
+        self.newest = max(filled, key=written.__getitem__, default=None)
 
     def curve(self, name: str) -> Message:
         """The moving average with its 95% interval, and where the version changed."""
@@ -68,14 +65,10 @@ class History:
         rows = [row for row in rows if not (by_success and self._is_scored and row.success is None)]
         values = np.array([bool(r.success) if by_success else r.env_return for r in rows], float)
         window, points = max(20, len(rows) // 20), []
-        for end in np.unique(
-            np.linspace(1, len(rows), min(_POINTS, len(rows))).round().astype(int)
-        ):
-            recent = values[max(0, end - window) : end]
-            half = 1.96 * recent.std() / math.sqrt(max(1, len(recent) - 1))
-            band = (recent.mean() - half, recent.mean() + half)
-            band = wilson_interval(int(recent.sum()), len(recent)) if by_success else band
-            points.append([rows[end - 1].number + 1, recent.mean(), *band])
+        ends = np.linspace(1, len(rows), min(_POINTS, len(rows))).round().astype(int)
+        for end in np.unique(ends):
+            recent = mean_with_interval(values[max(0, end - window) : end], by_success)
+            points.append([rows[end - 1].number + 1, *recent])
         changes = [
             [row.number, row.version, row.version < before.version and row.robot == before.robot]
             for before, row in pairwise(rows)
@@ -92,13 +85,8 @@ class History:
 
     def evaluations(self) -> list[Message]:
         """The base's, and the newest final one."""
-        finals = sorted(
-            (n for n in self.sets if n.startswith("final-v")), key=lambda n: (len(n), n)
-        )
-        named = {"Base": "base", "Final": finals[-1] if finals else ""}
-        found = [
-            {"name": title, **self._score(self.sets.get(name, []))} for title, name in named.items()
-        ]
+        named = {"Base": "base", "Final": newest_final(self.sets) or ""}
+        found = [{"name": k, **self._score(self.sets.get(name, []))} for k, name in named.items()]
         return [result for result in found if result["trials"]]
 
     def latencies(self) -> list[list[float]]:
@@ -122,9 +110,8 @@ class History:
                 about = {"episodes": record.get("episodes", 0), "note": record.get("note", "")}
                 about["abandoned"] = version in registry.abandoned
                 about["is_explored"] = is_explored = not ran[version, False]
-                listed.append(
-                    {"version": version, **about, **self._score(ran[version, is_explored])}
-                )
+                score = self._score(ran[version, is_explored])
+                listed.append({"version": version, **about, **score})
         return listed
 
     def page(self, name: str, skip: int, only: str) -> Message:
@@ -140,16 +127,13 @@ class History:
         return {"total": len(rows), "size": _PAGE, "rows": shown}
 
     def _row(self, name: str, folder: str, number: int) -> Row:
-        """Without Path and Digest, which would take most of the time for thousands."""
+        """Without Path and EpisodeSummary, which would take most of the time for thousands."""
         try:
             with open(f"{folder}/{number:06d}.json", "rb") as file:
                 d = json.loads(file.read())
             success = d["success"] if d["is_judged"] else None
-            if (
-                success is None
-                and self._is_scored
-                and (score := self._run.recordings(name).score(number))
-            ):
+            is_unknown = success is None and self._is_scored
+            if is_unknown and (score := self._run.recordings(name).score(number)):
                 success = score.success
             trouble = d["late_chunks"] + d["missed_ticks"] + d["starved_ticks"]
             about = (
@@ -166,10 +150,8 @@ class History:
     def _score(self, rows: list[Row]) -> Message:
         trials = [row for row in rows if row.ending in TRIAL_ENDINGS]
         trials = [row for row in trials if not (self._is_scored and row.success is None)]
-        successes, is_judged = (
-            sum(bool(row.success) for row in trials),
-            any(r.success is not None for r in trials),
-        )
+        successes = sum(bool(row.success) for row in trials)
+        is_judged = any(r.success is not None for r in trials)
         return {
             "trials": len(trials),
             "success": successes / len(trials) if is_judged else None,

@@ -1,4 +1,4 @@
-"""Orders from single keys, while a run has a terminal to itself."""
+"""Commands from single keys, while a run has a terminal to itself."""
 
 import contextlib
 import os
@@ -56,11 +56,9 @@ def listening(controller: RunController, emit: Emit) -> Iterator[bool]:
                     over.wait(0.05)
                 # Several at once are an arrow key or a paste, in which only a stop counts.
                 if command := _COMMANDS.get(" " if " " in typed else typed):
-                    # An order that waits for its answer must not delay an emergency stop.
+                    # A command that waits for its answer must not delay an emergency stop.
                     threading.Thread(target=give, args=[command], daemon=True).start()
-                elif (
-                    len(set(typed)) == 1 and controller.config.intervention.is_device
-                ):  # a held key
+                elif len(set(typed)) == 1 and controller.config.intervention.is_device:  # held down
                     controller.send(RunCommand("key", key=typed[0]))
 
     tty.setcbreak(terminal)

@@ -1,4 +1,4 @@
-"""The run's log: a line for each episode, alert and order, and the traceback of what ended it."""
+"""The run's log: a line for each episode, alert and command, and the traceback of what ended it."""
 
 import contextlib
 import logging
@@ -11,12 +11,8 @@ from smoothrl.core import events
 from smoothrl.core.config import LoggingConfig
 from smoothrl.core.errors import InputError, Quit
 
-_KINDS: dict[type, str] = {
-    events.Warning: "warning",
-    events.Alert: "alert",
-    events.Notice: "notice",
-    events.CommandGiven: "ordered",
-}
+_KINDS: dict[type, str] = {events.Warning: "warning", events.Alert: "alert"}
+_KINDS |= {events.Notice: "notice", events.CommandGiven: "ordered"}
 
 
 class _Handler(RotatingFileHandler):

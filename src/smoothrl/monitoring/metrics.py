@@ -12,7 +12,7 @@ _COUNTERS = {
     "missed_ticks": ("missed_ticks", "Frames more than a period late."),
     "starved_ticks": ("starved_ticks", "Frames with no row to run."),
     "late_chunks": ("late_chunks", "Chunks that overran the budget."),
-    "clipped_commands": ("clipped_ticks", "Commands that the gate or the driver changed."),
+    "clipped_commands": ("clipped_ticks", "Commands that the safety filter or the driver changed."),
     "intervention_ticks": ("human_ticks", "Frames that a person steered."),
     "fallback_ticks": ("fallback_ticks", "Frames that the local policy had alone."),
     "stale_episodes": ("stale_episodes", "Episodes too old for PPO to learn from."),
@@ -38,10 +38,7 @@ _DURATIONS = {
     "step_seconds": ("step_ms", "The time that the environment's step takes."),
     "tick_lateness_seconds": ("lateness_ms", "How long after its deadline a command is sent."),
 }
-_AT_THE_START: Message = {
-    "learner_idle": 1,
-    **dict.fromkeys(("success", "return", *UPDATE_FIGURES)),
-}
+_AT_THE_START: Message = {"learner_idle": 1} | dict.fromkeys(("success", "return", *UPDATE_FIGURES))
 
 
 def metrics(counts: Mapping[str, int], figures: Message | None) -> list[Metric]:

@@ -1,4 +1,4 @@
-"""The report's figures. They know the ledger, and nothing about any one task."""
+"""The report's figures. They know the episode record, and nothing about any one task."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.timing import SECOND_NS, Timing
 from smoothrl.monitoring.chart import Chart, span_of
-from smoothrl.monitoring.summary import wilson_interval
+from smoothrl.monitoring.summary import mean_with_interval
 
 MAX_POINTS = 300  # of one line
 TIMELINE_CHUNKS = 12
@@ -24,19 +24,8 @@ def learning_curve(
     values = np.array([d.env_return if of_return else d.success for d in summaries], float)
     count = len(values)
     ends = np.unique(np.linspace(min(window, count, 10), count, MAX_POINTS).round().astype(int))
-    means, lows, highs = [], [], []
-    for end in ends:
-        recent = values[max(0, end - window) : end]
-        half = 1.96 * recent.std() / math.sqrt(max(len(recent) - 1, 1))
-        low, high = (
-            (recent.mean() - half, recent.mean() + half)
-            if of_return
-            else wilson_interval(int(recent.sum()), len(recent))
-        )
-        means.append((end, recent.mean()))
-        lows.append((end, low))
-        highs.append((end, high))
-
+    points = [mean_with_interval(values[max(0, end - window) : end], not of_return) for end in ends]
+    means, lows, highs = (list(zip(ends, line, strict=True)) for line in zip(*points, strict=True))
     y = span_of(value for _, value in lows + highs) if of_return else (0, 1.04)
     chart = Chart((-0.04 * count, 1.04 * count), y)
     chart.box((0, min(warmup, count)), y, "shade")

@@ -85,9 +85,8 @@ class Progress(events.Logger):
                 self._console.print(Text(text), soft_wrap=True)
             case Accepted(inherited) if training := self._plan.training:
                 skipped, plan = min(inherited, self._plan.warmup), self._plan
-                self._plan = replace(
-                    plan, training=training - skipped, warmup=plan.warmup - skipped
-                )
+                warmup = plan.warmup - skipped
+                self._plan = replace(plan, training=training - skipped, warmup=warmup)
             case events.EpisodeScored(_, score):
                 self._outcomes.extend(score.sole_verdict)
             case events.EpisodeEnded(phase, summary):
@@ -108,9 +107,8 @@ class Progress(events.Logger):
         self._starved += summary.starved_ticks
         self._training_ticks += summary.ticks * (self._phase == "train")
         self._recent.append((now, summary.ticks))
-        if self._shown and now - self._shown_at >= (
-            0.1 if self._live.is_started else _LINE_EVERY_SEC
-        ):
+        every_sec = 0.1 if self._live.is_started else _LINE_EVERY_SEC
+        if self._shown and now - self._shown_at >= every_sec:
             self._shown_at = now
             self._show()
 

@@ -45,15 +45,13 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
     example = _example(trials, are_trials)
     size = len(next(iter(example.values())).frames[0].executed) if example else 0
     # The dimensions that the head corrects come first.
-    dimensions = np.argsort(
-        np.resize(spec.residual_bound if (spec := run.spec()) else 1, size) == 0, kind="stable"
-    )
+    bound = np.resize(spec.residual_bound if (spec := run.spec()) else 1, size)
+    dimensions = np.argsort(bound == 0, kind="stable")
 
     scheduled = _least_punctual(run.training if len(run.training) else sets["base"])
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
     )
     return environment.get_template("report.html.jinja").render(
         config=config,

@@ -67,9 +67,7 @@ class RunStats(events.Logger):
         def total(name: str) -> float:
             return float(sum(getattr(summary, name) for summary in summaries))
 
-        outcomes = [
-            summary.success for summary in summaries if summary.has_outcome and summary.is_judged
-        ]
+        outcomes = [s.success for s in summaries if s.has_outcome and s.is_judged]
         return {
             "episodes": len(marks),
             "is_wall": any(summary.is_wall for summary in summaries),
@@ -113,6 +111,5 @@ class RunStats(events.Logger):
         learner, is_training = self._learner, phase == "train"
         backlog = max(0, summary.index - learner.learned) * is_training
         staleness = max(0, learner.version - summary.version) * is_training
-        self._marks.append(
-            _Mark(summary, time.monotonic(), self._busy_sec, learner.updates, backlog, staleness)
-        )
+        mark = _Mark(summary, time.monotonic(), self._busy_sec, learner.updates, backlog, staleness)
+        self._marks.append(mark)

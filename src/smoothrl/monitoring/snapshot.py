@@ -13,7 +13,7 @@ from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import STATUS
 
 _EVERY_SEC = 1.0
-_DEAF = "on the virtual clock, where it takes no orders"
+_NOT_LISTENING = "on the virtual clock, where it takes no commands"
 
 
 class StatusFile(events.Logger):
@@ -24,12 +24,10 @@ class StatusFile(events.Logger):
         self.close()
 
     def log(self, event: events.Event) -> None:
-        if (
-            isinstance(event, events.EpisodeEnded)
-            and time.monotonic() - self._written_at >= _EVERY_SEC
-        ):
+        is_due = time.monotonic() - self._written_at >= _EVERY_SEC
+        if is_due and isinstance(event, events.EpisodeEnded):
             self._written_at, partial = time.monotonic(), self._file.with_suffix(".partial")
-            status = {**self._status(), "state": "running", "reason": _DEAF}
+            status = {**self._status(), "state": "running", "reason": _NOT_LISTENING}
             with contextlib.suppress(OSError):
                 partial.write_bytes(dumped(STATUS, STATUS.write(status)))
                 partial.replace(self._file)

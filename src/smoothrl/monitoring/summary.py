@@ -1,7 +1,11 @@
-"""The figures of summary.json, all from the recorded digests."""
+"""The figures of summary.json, all from the episode summaries."""
 
 import math
 from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+from numpy.typing import NDArray
 
 from smoothrl.core.episode_summary import COUNTS, EpisodeSummary
 from smoothrl.core.histogram import quantiles_ms
@@ -19,6 +23,13 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     half = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
     low = 0.0 if successes == 0 else middle - half
     return low, 1.0 if successes == trials else middle + half
+
+
+def mean_with_interval(values: NDArray[Any], are_successes: bool) -> tuple[float, float, float]:
+    """The mean, and the two ends of its 95% interval."""
+    mean, half = values.mean(), 1.96 * values.std() / math.sqrt(max(1, len(values) - 1))
+    band = wilson_interval(int(values.sum()), len(values)) if are_successes else None
+    return mean, *(band or (mean - half, mean + half))
 
 
 def summarise_trials(summaries: Sequence[EpisodeSummary], version: int) -> Message:
@@ -49,10 +60,7 @@ def summarise_run(
     version = registry.current
     training = run.training.summaries()
     trials = {number: run.evaluation(number).summaries() for number in (0, version)}
-    everything = [
-        *(d for d in training if not d.inherited),
-        *(summary for summaries in trials.values() for summary in summaries),
-    ]
+    everything = [summary for summary in chain(training, *trials.values()) if not summary.inherited]
     scores = [s for d in training if d.is_trial and (s := run.training.score(d.index))]
     return {
         "status": status,

@@ -37,9 +37,5 @@ def list_versions(run: RunFolder) -> Message:
     for version, record in records.items():
         record.pop("to", None)
         record |= {"explored": figures(version, True), "evaluation": figures(version, False)}
-    return {
-        **registry.slots(),
-        "versions": list(records.values()),
-        "history": history,
-        "damaged_lines": registry.damaged_lines,
-    }
+    listing = {"versions": list(records.values()), "history": history}
+    return registry.slots() | listing | {"damaged_lines": registry.damaged_lines}

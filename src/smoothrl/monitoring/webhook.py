@@ -62,7 +62,6 @@ class Webhook(events.Logger):
                     break
                 except Exception as error:
                     if not pause_sec:
-                        self._log(
-                            events.Warning(f"monitors.webhook did not take an alert: {error}")
-                        )
+                        text = f"monitors.webhook did not take an alert: {error}"
+                        self._log(events.Warning(text))
                     self._closing.wait(pause_sec)

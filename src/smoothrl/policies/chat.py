@@ -8,7 +8,6 @@ import urllib.error
 import urllib.request
 from collections.abc import Sequence
 from typing import Any, Protocol
-from urllib.parse import urlsplit
 
 import numpy as np
 from PIL import Image
@@ -17,7 +16,8 @@ from smoothrl.core import images
 from smoothrl.core.errors import InputError, Unavailable, describe
 from smoothrl.core.imports import optional
 from smoothrl.core.protocols import Array
-from smoothrl.policies.devices import torch_device
+from smoothrl.core.text import split_address
+from smoothrl.policies.precision import torch_device
 from smoothrl.transport.access import is_loopback
 
 KEY_VARIABLE = "SMOOTHRL_API_KEY"
@@ -114,20 +114,13 @@ class EndpointChat:
     sees = True
 
     def __init__(self, url: str, name: str | None, timeout_sec: float, section: str) -> None:
-        try:
-            parts = urlsplit(url)
-            is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            is_usable = False
-        if not is_usable or "@" in url:
+        if not (parts := split_address(url, "http", "https")) or "@" in url:
             raise InputError(
                 f"{section}.path must be an address such as http://127.0.0.1:8000/v1, with any key "
                 f"in {KEY_VARIABLE}"
             )
-        self._url, self._timeout_sec = (
-            url.rstrip("/").removesuffix("/chat/completions"),
-            timeout_sec,
-        )
+        self._url = url.rstrip("/").removesuffix("/chat/completions")
+        self._timeout_sec = timeout_sec
         proxies = urllib.request.ProxyHandler({} if is_loopback(parts.hostname or "") else None)
         self._opener = urllib.request.build_opener(proxies, _NoRedirects)
         self._headers = {"Content-Type": "application/json"}
@@ -139,18 +132,12 @@ class EndpointChat:
 
     def ask(self, text: str, pictures: Sequence[images.Pixels], max_tokens: int) -> str:
         encoded = (base64.b64encode(images.to_jpeg(picture, 90)).decode() for picture in pictures)
-        content = [
-            *(
-                {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{e}"}}
-                for e in encoded
-            ),
-            {"type": "text", "text": text},
-        ]
+        urls = [{"url": f"data:image/jpeg;base64,{data}"} for data in encoded]
+        content: list[Any] = [{"type": "image_url", "image_url": url} for url in urls]
+        content.append({"type": "text", "text": text})
         request = {"model": self._name, "max_tokens": max_tokens, "temperature": 0}
-        reply = self._call(
-            "chat/completions",
-            {**request, "messages": [{"role": "user", "content": content if pictures else text}]},
-        )
+        message = {"role": "user", "content": content if pictures else text}
+        reply = self._call("chat/completions", {**request, "messages": [message]})
         try:
             return str(reply["choices"][0]["message"]["content"])
         except (LookupError, TypeError):

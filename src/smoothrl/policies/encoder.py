@@ -11,7 +11,7 @@ from smoothrl.core import images
 from smoothrl.core.errors import InputError, describe
 from smoothrl.core.imports import optional
 from smoothrl.core.protocols import Array
-from smoothrl.policies.devices import torch_device
+from smoothrl.policies.precision import torch_device
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 
@@ -35,21 +35,18 @@ class FrozenEncoder:
         stated = {}
         with contextlib.suppress(OSError):
             stated, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
-        self._mean, self._std = (
-            np.array(stated.get(key) or _IMAGENET[key], np.float32) for key in _IMAGENET
-        )
+        scales = [np.array(stated.get(key) or _IMAGENET[key], np.float32) for key in _IMAGENET]
+        self._mean, self._std = scales
         option = "interpolate_pos_encoding"
-        self._options = (
-            {option: True} if option in inspect.signature(model.forward).parameters else {}
-        )
+        takes = inspect.signature(model.forward).parameters
+        self._options = {option: True} if option in takes else {}
 
     def embed(self, pictures: Sequence[images.Pixels]) -> Array:
         """B images of any size and layout to (B, N, D)."""
         import torch
 
-        rgb = np.stack(
-            [images.resize(images.to_rgb(p), (self._size, self._size)) for p in pictures]
-        )
+        size = (self._size, self._size)
+        rgb = np.stack([images.resize(images.to_rgb(picture), size) for picture in pictures])
         pixels = torch.from_numpy((images.to_float(rgb) - self._mean) / self._std)
         with torch.inference_mode():
             inputs = pixels.permute(0, 3, 1, 2).to(self._device)

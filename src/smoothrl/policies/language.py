@@ -52,15 +52,14 @@ class LanguageBase:
         self._refresh_sec = refresh_sec
         self._pool = ThreadPoolExecutor(_AT_ONCE if "://" in model.path else 1)
         self._answers: OrderedDict[bytes, int | None] = OrderedDict()
-        self._liking: Array | None = None
+        self._prior: Array | None = None
         self._guard, self._trouble, self._has_answered = threading.Lock(), "", False
 
     def infer(self, obs: Observation, query: Query | None = None) -> Message:
         query = query or Query(obs)
         choice = self._choose(obs) if self._refresh_sec is None else self._plan(obs, query)
-        features = np.arange(len(self._choices) + 1) == (
-            len(self._choices) if choice is None else choice
-        )
+        none = len(self._choices)
+        features = np.arange(none + 1) == (none if choice is None else choice)
         if not self._are_actions:
             return {"features": features}
         return {"features": features[-1:], "actions": [[choice or 0]]}
@@ -91,10 +90,8 @@ class LanguageBase:
             answer, asked = asked.result(), None
             memory["plan"] = memory["plan"] if answer is None else answer
         if not asked and now >= memory["due"]:
-            asked, memory["due"] = (
-                self._pool.submit(self._choose, obs),
-                now + (self._refresh_sec or 0),
-            )
+            asked = self._pool.submit(self._choose, obs)
+            memory["due"] = now + (self._refresh_sec or 0)
         memory["asked"] = asked
         plan: int | None = memory["plan"]
         return plan
@@ -102,9 +99,8 @@ class LanguageBase:
     def _choose(self, obs: Observation) -> int | None:
         """None if it did not answer, or named no choice or several."""
         text, pictures = self._describe(obs)
-        key = hashlib.sha256(
-            b"".join([text.encode(errors="replace"), *map(np.ndarray.tobytes, pictures)])
-        ).digest()
+        seen = b"".join([text.encode(errors="replace"), *map(np.ndarray.tobytes, pictures)])
+        key = hashlib.sha256(seen).digest()
         with self._guard:
             if key in self._answers:
                 return self._answers[key]
@@ -128,14 +124,11 @@ class LanguageBase:
         """A small model has a favourite whatever it is shown, so here that liking is taken off."""
         if not isinstance(self._chat, LocalChat):
             return named_in(self._chat.ask(text, pictures, _MAX_TOKENS), self._choices)
-        if self._liking is None:
-            blank = [
-                f"{line.partition(': ')[0]}: N/A" for line in text.splitlines()[:-1] if ": " in line
-            ]
-            self._liking = self._chat.weigh(
-                "\n".join([*blank, text.splitlines()[-1]]), [], self._choices
-            )
-        return int((self._chat.weigh(text, pictures, self._choices) - self._liking).argmax())
+        if self._prior is None:
+            *lines, question = text.splitlines()
+            blank = [f"{line.partition(': ')[0]}: N/A" for line in lines if ": " in line]
+            self._prior = self._chat.weigh("\n".join([*blank, question]), [], self._choices)
+        return int((self._chat.weigh(text, pictures, self._choices) - self._prior).argmax())
 
     def _describe(self, obs: Observation) -> tuple[str, list[Pixels]]:
         flat = flatten(obs)
@@ -144,9 +137,7 @@ class LanguageBase:
                 f"model.kwargs.shown: the observation has no '{missing[0]}'; choose from "
                 f"{', '.join(flat)}"
             )
-        flat = {
-            key: value for key, value in flat.items() if key in ("prompt", *(self._shown or flat))
-        }
+        flat = {k: value for k, value in flat.items() if k in ("prompt", *(self._shown or flat))}
         pictures = images_of(flat)
         lines = [str(flat.pop("prompt"))] if "prompt" in flat else []
         for key, value in flat.items():

@@ -11,7 +11,7 @@ from smoothrl.core.errors import InputError, RequestError
 from smoothrl.core.imports import optional
 from smoothrl.core.observation import Observation, flatten, form_of, is_image
 from smoothrl.core.protocols import Message
-from smoothrl.policies.devices import torch_device
+from smoothrl.policies.precision import torch_device
 
 _STATE = "observation.state"
 _STATISTICS = {
@@ -67,9 +67,8 @@ class LeRobotBase:
         """Find each input by its full name or its last word, with images as float (C, h, w)."""
         flat, frame = flatten(obs), {"task": str(obs.get("prompt", obs.get("task", "")))}
         config = self._config
-        resizes = any(
-            getattr(config, n, 0) for n in ("resize_imgs_with_padding", "image_resolution")
-        )
+        keys = ("resize_imgs_with_padding", "image_resolution")
+        resizes = any(getattr(config, key, 0) for key in keys)
         found = {key: _find(flat, key) for key in self._inputs}
         has_camera = any(is_image(value) for value in found.values())
         for key, feature in self._inputs.items():
@@ -104,9 +103,8 @@ class LeRobotBase:
             return len(batch[i].get("committed_actions", ()))
 
         results: dict[int, Message] = {}
-        for _, group in itertools.groupby(
-            sorted(range(len(batch)), key=prefix_length), prefix_length
-        ):
+        by_prefix = sorted(range(len(batch)), key=prefix_length)
+        for _, group in itertools.groupby(by_prefix, prefix_length):
             rows = list(group)
             results |= zip(rows, self._predict([batch[i] for i in rows]), strict=True)
         return [results[i] for i in range(len(batch))]
@@ -122,13 +120,10 @@ class LeRobotBase:
             # The preprocessor normalises the prefix, as it does targets in training.
             inputs, options = self._pre(frame), {}
             if (prefix := inputs.pop("action", None)) is not None:
-                options = {
-                    "inference_delay": prefix.shape[1],
-                    "prev_chunk_left_over": prefix.clamp(-100, 100),
-                }
-            if (
-                steps := self._config.n_obs_steps
-            ) > 1:  # a request has one observation, so repeat it
+                left_over = prefix.clamp(-100, 100)
+                options = {"inference_delay": prefix.shape[1], "prev_chunk_left_over": left_over}
+            # A request has one observation, so it is repeated.
+            if (steps := self._config.n_obs_steps) > 1:
                 for key in self._config.input_features.keys() & inputs.keys():
                     inputs[key] = torch.stack([inputs[key]] * steps, dim=1)
             self.policy.reset()  # one model serves many robots, so it must remember none

@@ -64,12 +64,8 @@ def load_base(model: ModelConfig, timeouts: AsyncConfig, say: Say) -> Any:
     if backend == "none":
         return NoBase()
     if backend in ("openai", "transformers"):
-        return imports.call(
-            LanguageBase,
-            {"model": model, "say": say, **model.kwargs},
-            "model.kwargs",
-            "the language model",
-        )
+        kwargs = {"model": model, "say": say, **model.kwargs}
+        return imports.call(LanguageBase, kwargs, "model.kwargs", "the language model")
     if backend == "openpi":
         if model.precision != "fp32":
             raise InputError("a server's precision is its own; set it there, and use fp32 here")

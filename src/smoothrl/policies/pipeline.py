@@ -68,8 +68,7 @@ class Pipeline:
         prepared: dict[int, Observation] = {}
         for i, query in enumerate(queries):
             try:
-                is_again = i - 1 in prepared and query is queries[i - 1]
-                prepared[i] = dict(prepared[i - 1]) if is_again else self.prepare(query)
+                prepared[i] = self.prepare(query)
             except Exception as error:
                 outcomes[i] = _as_outcome(error, query)
         if at_once and isinstance(self.base, RemoteBase | LanguageBase):
@@ -87,7 +86,9 @@ class Pipeline:
         return [outcomes[i] for i in range(len(queries))]
 
     def prepare(self, query: Query) -> Observation:
-        """What the base is given."""
+        """What the base is given. It is mapped once, however many samples it is for."""
+        if query.prepared is not None:
+            return dict(query.prepared)
         mapper = self._mapper(query)
         obs = mapper.observation(query.observation)
         if hasattr(self.base, "conform"):
@@ -97,7 +98,8 @@ class Pipeline:
         committed = query.committed
         if self.declared.get("accepts_committed") and committed is not None and len(committed):
             obs["committed_actions"] = mapper.committed(committed, query.observation)
-        return obs
+        query.prepared = obs
+        return dict(obs)
 
     def _infer_together(
         self, queries: Sequence[Query], batch: dict[int, Observation]
@@ -110,17 +112,14 @@ class Pipeline:
             results = self.base.infer_batch([dict(obs) for obs in batch.values()])
             if isinstance(results, Mapping):  # stacked
                 stacked = [name for name in _STACKED_KEYS if name in results]
-                results = [
-                    {**results, **{n: results[n][i] for n in stacked}} for i in range(len(batch))
-                ]
+                rows = range(len(batch))
+                results = [{**results, **{n: results[n][i] for n in stacked}} for i in rows]
             return dict(zip(batch, results, strict=True))
         # An episode's first request has no committed actions, which a base may fail to stack.
         shapes = {i: np.shape(obs.get("committed_actions", ())) for i, obs in batch.items()}
         part = [i for i in batch if shapes[i] == min(shapes.values())]
         part = part[: len(part) // 2] if len(part) == len(batch) else part
-        halves = (
-            {i: obs for i, obs in batch.items() if (i in part) == side} for side in (True, False)
-        )
+        halves = ({i: batch[i] for i in batch if (i in part) == side} for side in (True, False))
         return {i: r for half in halves for i, r in self._infer_together(queries, half).items()}
 
     def _infer_alone(self, query: Query, obs: Observation) -> Any:
@@ -133,7 +132,7 @@ class Pipeline:
         except SmoothRLError:
             raise
         except Exception as error:
-            raise self._blame(error, forms) from error
+            raise self._attribute(error, forms) from error
         self._worked_with = forms
         return result
 
@@ -141,7 +140,7 @@ class Pipeline:
         if hasattr(self.base, "reset") and any(query.first for query in queries):
             self.base.reset()
 
-    def _blame(self, error: Exception, forms: dict[str, str]) -> SmoothRLError:
+    def _attribute(self, error: Exception, forms: dict[str, str]) -> SmoothRLError:
         """A request is at fault if it differs from one that worked, or if none has."""
         failed, good = f"the base failed: {describe(error)}", self._worked_with
         if good is None:
@@ -150,24 +149,15 @@ class Pipeline:
         for key in sorted(good | forms, key=lambda key: key in ("prompt", "committed_actions")):
             if good.get(key) != forms.get(key) and (key in forms or key != "committed_actions"):
                 found, expected = (side.get(key, "absent") for side in (forms, good))
-                return RequestError(
-                    f"'{key}' is {found}, where the base has taken {expected}; {failed}"
-                )
+                differs = f"'{key}' is {found}, where the base has taken {expected}"
+                return RequestError(f"{differs}; {failed}")
         return SmoothRLError(failed)
 
     def _finish(self, query: Query, result: Any) -> Message:
         try:
-            actions, features, embeddings = (
-                _array(part)
-                for part in (
-                    result.get("actions"),
-                    result.get("features"),
-                    result.get("embeddings"),
-                )
-            )
-            logprob = next(
-                (_array(result[k]) for k in _LOGPROB_KEYS if result.get(k) is not None), None
-            )
+            actions, features, embeddings = (_array(result.get(key)) for key in _STACKED_KEYS[:3])
+            stated = [result[key] for key in _LOGPROB_KEYS if result.get(key) is not None]
+            logprob = _array(stated[0]) if stated else None
             version = result.get("version")
             if not (features.size or embeddings.size or isinstance(self.base, NoBase)):
                 result["actions"]
@@ -266,9 +256,8 @@ def _check_inputs(obs: Observation, declared: Message) -> None:
         fix = ""
         if len(shape) == 3:
             chw = images.is_chw(np.broadcast_to(0, shape))
-            layout = (
-                f"size: {list(shape[1:] if chw else shape[:2])}, layout: {'chw' if chw else 'hwc'}"
-            )
+            size, layout = list(shape[1:] if chw else shape[:2]), "chw" if chw else "hwc"
+            layout = f"size: {size}, layout: {layout}"
             fix = f"; in model.inputs, give it {layout}{f', dtype: {dtype}' if dtype else ''}"
         raise RequestError(
             f"'{key}' is {form_of(value)}, and the base takes {dtype or 'shape'} {shape}{fix}"

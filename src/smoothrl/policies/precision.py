@@ -1,4 +1,4 @@
-"""Running a PyTorch base at a lower precision, without changing its code."""
+"""A PyTorch base's device, and running it at a lower precision without changing its code."""
 
 import sys
 import warnings
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from smoothrl.core.errors import InputError
+from smoothrl.core.imports import optional
 
 
 class _Autocast:
@@ -53,3 +54,15 @@ def _networks(value: Any, torch: Any, depth: int, owner: Any = None, name: str =
     elif depth and not isinstance(value, type | type(sys)):
         for attribute, inner in list(getattr(value, "__dict__", {}).items()):
             yield from _networks(inner, torch, depth - 1, value, attribute)
+
+
+def torch_device(name: str) -> str:
+    """`auto` is CUDA where there is one."""
+    found = optional("torch", "this model", "torch").cuda.device_count()
+    if name == "auto":
+        return "cuda" if found else "cpu"
+    if name.startswith("cuda") and int(name.partition(":")[2] or 0) >= found:
+        raise InputError(
+            f"model.device is {name}, but PyTorch finds {found} CUDA devices; use cpu or auto"
+        )
+    return name

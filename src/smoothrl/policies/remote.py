@@ -18,13 +18,13 @@ from smoothrl.core.errors import InputError, RequestError, SmoothRLError, Unavai
 from smoothrl.core.memory import keep_heap
 from smoothrl.core.observation import Observation, map_images
 from smoothrl.core.protocols import Message
+from smoothrl.core.waiting import backoff
 from smoothrl.policies.query import Query
 from smoothrl.transport.codec import ENVELOPE, JPEG, Encoder, decode
 from smoothrl.transport.dial import dial, websocket_url
 
 SERVER = f"{ENVELOPE}.server"  # in a result: which one answered, where there are several
 
-_RETRY_SEC = (0.05, 0.1, 0.25, 0.5, 1.0)
 _HANDSHAKE_SEC = 10.0
 
 
@@ -35,7 +35,7 @@ class RemoteBase:
         self._model, self._timeouts, self._say = model, timeouts, say
         self._connection: ClientConnection | None = None
         self._ids, self._encoder = itertools.count(), Encoder()
-        self._twins: list[RemoteBase] = []
+        self._clones: list[RemoteBase] = []
         self._pool = ThreadPoolExecutor(1024)  # which starts its threads as they are needed
         keep_heap()
         try:
@@ -64,9 +64,9 @@ class RemoteBase:
     def infer_at_once(
         self, asked: list[tuple[Observation, Query]]
     ) -> list[Message | SmoothRLError]:
-        while len(self._twins) < len(asked) - 1:
-            self._twins.append(twin := copy.copy(self))
-            twin._connection, twin._encoder, twin._say = None, Encoder(), lambda _: None
+        while len(self._clones) < len(asked) - 1:
+            self._clones.append(clone := copy.copy(self))
+            clone._connection, clone._encoder, clone._say = None, Encoder(), lambda _: None
 
         def ask(base: RemoteBase, pair: tuple[Observation, Query]) -> Message | SmoothRLError:
             try:
@@ -74,7 +74,7 @@ class RemoteBase:
             except SmoothRLError as error:
                 return error
 
-        return list(self._pool.map(ask, [self, *self._twins], asked))
+        return list(self._pool.map(ask, [self, *self._clones], asked))
 
     def _patience_sec(self, query: Query) -> float:
         timeouts = self._timeouts
@@ -151,18 +151,15 @@ class RemoteBase:
 
     def _connect(self, until: float, patient: bool) -> Message:
         """The server's metadata, once it is there and its model has loaded."""
-        for attempt in itertools.count():
+        for attempt, pause_sec in enumerate(backoff(0.05, 1.0)):
             left_sec = max(0.1, until - time.monotonic())
             try:
-                self._connection = dial(
-                    self.url, self._model.ca_file, min(left_sec, _HANDSHAKE_SEC)
-                )
-                return self._greeting(
-                    self._timeouts.first_chunk_timeout_sec if patient else left_sec
-                )
+                handshake_sec = min(left_sec, _HANDSHAKE_SEC)
+                self._connection = dial(self.url, self._model.ca_file, handshake_sec)
+                wait_sec = self._timeouts.first_chunk_timeout_sec if patient else left_sec
+                return self._greeting(wait_sec)
             except Unavailable as error:
                 self.close()
-                pause_sec = _RETRY_SEC[min(attempt, len(_RETRY_SEC) - 1)]
                 if not patient or time.monotonic() + pause_sec > until:
                     raise
                 if attempt == 0:

@@ -64,9 +64,8 @@ class Classifier:
         logits = np.zeros((len(_PENALTIES), len(x)))
         for row, penalty in zip(logits, _PENALTIES, strict=True):
             for out in (fold == k for k in range(FOLDS)):
-                row[out] = kernel[out][:, ~out] @ _solve(
-                    kernel[~out][:, ~out], labels[~out], penalty
-                )
+                solution = _solve(kernel[~out][:, ~out], labels[~out], penalty)
+                row[out] = kernel[out][:, ~out] @ solution
         best = int((np.logaddexp(0, np.where(labels, -logits, logits)) @ _balance(labels)).argmin())
         shares = _solve(kernel, labels, _PENALTIES[best])
         weights = shares @ x / scale

@@ -49,9 +49,8 @@ class Scorer:
             return replace(score, note=str(error))
         except Exception as error:
             return replace(score, note=describe(error))
-        return replace(
-            score, success=probability >= self._config.threshold, probability=probability
-        )
+        success = probability >= self._config.threshold
+        return replace(score, success=success, probability=probability)
 
     def _score_recording(self, recordings: Recordings, index: int) -> None:
         try:

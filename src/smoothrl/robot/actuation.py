@@ -63,7 +63,7 @@ class Actuator:
 
 
 class LocalActuator(Actuator):
-    """The local policy carries out each command, or acts alone. A safety filter checks every step."""
+    """The local policy carries out each command, or acts alone. Every step is filtered."""
 
     def __init__(
         self,
@@ -85,11 +85,8 @@ class LocalActuator(Actuator):
                 "act(observation, command)"
             )
         steps = np.float32(self._steps)
-        self._safety_filter = replace(
-            safety_filter,
-            max_step=safety_filter.max_step / steps,
-            max_accel=safety_filter.max_accel / steps**2,
-        )
+        max_step, max_accel = safety_filter.max_step / steps, safety_filter.max_accel / steps**2
+        self._filter = replace(safety_filter, max_step=max_step, max_accel=max_accel)
         self._fallback = Fallback(local, control_hz, self._steps)
 
     def reset(self) -> None:
@@ -110,10 +107,10 @@ class LocalActuator(Actuator):
             if mode == "remote" and self._driver.is_emergency and not self._is_steered:
                 mode = "fallback"  # which does not wait for the next frame
             wanted, acted = self._act(action, mode)
-            admitted = self._safety_filter.admit(wanted, self._motion)
+            admitted = self._filter.admit(wanted, self._motion)
             parts.append(part := super().send(admitted, acted, deadline_ns))
             self._last = part.step.executed
-            self._motion = self._safety_filter.after(self._motion, wanted, self._last)
+            self._motion = self._filter.after(self._motion, wanted, self._last)
             deadline_ns += self.period_ns + part.slip_ns
             if part.step.terminated or part.step.truncated:
                 break
@@ -121,7 +118,7 @@ class LocalActuator(Actuator):
 
     def _act(self, command: Array, mode: Mode) -> tuple[Array, Mode]:
         """The action (A,) that is wanted, and whose it is."""
-        is_delta, answer = self._safety_filter.is_delta, None
+        is_delta, answer = self._filter.is_delta, None
         if mode != "hold":
             with self._driver.calling("local.policy"):
                 given = command.copy() if mode == "remote" else None
@@ -130,14 +127,14 @@ class LocalActuator(Actuator):
         if answer is None:
             held = command if self._last is None else self._last
             answer, mode = np.where(is_delta, np.float32(0), held), "hold"
-        return self._fallback.faded(self._safety_filter.checked(answer), mode, self._last), mode
+        return self._fallback.faded(self._filter.checked(answer), mode, self._last), mode
 
     def _joined(self, parts: list[Sent], command: Array) -> Sent:
         steps, modes = [part.step for part in parts], {part.mode for part in parts}
         rows = np.stack([step.executed for step in steps])
         by_human = any(step.by_human for step in steps)
         if by_human or modes != {"remote"}:
-            command = np.where(self._safety_filter.is_delta, rows.sum(axis=0), rows[-1])
+            command = np.where(self._filter.is_delta, rows.sum(axis=0), rows[-1])
         whole = replace(
             steps[-1],
             executed=command,

@@ -52,9 +52,8 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
     chunks = f"chunks of {len(answer['actions'])} rows and {len(safety_filter.low)} dimensions"
     note("actions", "ok", chunks if spec.corrects else "the head chooses them")
     for kind in ("action_names", "state_names", "action_units"):
-        silent = [
-            n for n, side in (("robot", driver.declared), ("base", about)) if kind not in side
-        ]
+        sides = {"robot": driver.declared, "base": about}
+        silent = [name for name, declared in sides.items() if kind not in declared]
         verdict, text = "ok", "matched"
         if silent:
             verdict, text = "unknown", f"not declared by the {' or the '.join(silent)}"
@@ -65,11 +64,8 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
         note(kind.replace("_", " "), verdict, text)
     for key, (layout, brightest) in about["images"].items():
         if "float" in layout and brightest > 10:
-            note(
-                "images",
-                "problem",
-                f"'{key}' is {layout}, up to {brightest:.0f}; give uint8, or 0 to 1",
-            )
+            text = f"'{key}' is {layout}, up to {brightest:.0f}; give uint8, or 0 to 1"
+            note("images", "problem", text)
         elif key in about.get("inputs", ()):
             note("images", "ok", f"'{key}' is {layout}, which the base declares that it takes")
         else:
@@ -105,11 +101,8 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
         "max": max(latencies_ns) / MILLISECOND_NS,
         "calls": len(latencies_ns),
     }
-    note(
-        "latency",
-        "ok",
-        "{p50:.1f} ms, and at most {max:.1f} ms, in {calls} calls".format(**latency_ms),
-    )
+    text = "{p50:.1f} ms, and at most {max:.1f} ms, in {calls} calls".format(**latency_ms)
+    note("latency", "ok", text)
     needed = max(1, timing.frames_in(max(latencies_ns)))
     budget = max(1, min(timing.frames_in(MARGIN * max(latencies_ns)), horizon // 2))
     if takes_candidates(spec):
@@ -128,18 +121,11 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
     if budget < timing.frames_in(MARGIN * max(latencies_ns)):
         advice += f", the most that chunks of {horizon} rows allow, with little to spare"
     if timing.budget + timing.stride > horizon:
-        note(
-            "budget",
-            "problem",
-            f"budget + stride is {timing.budget + timing.stride}, "
-            f"and chunks have {horizon} rows; {advice}",
-        )
+        text = f"budget + stride is {timing.budget + timing.stride}, and chunks have {horizon} rows"
+        note("budget", "problem", f"{text}; {advice}")
     elif 0 < timing.budget < timing.frames_in(np.median(latencies_ns)):
-        note(
-            "budget",
-            "problem",
-            f"at the config's {timing.budget} most chunks would be late; {advice}",
-        )
+        text = f"at the config's {timing.budget} most chunks would be late"
+        note("budget", "problem", f"{text}; {advice}")
     else:
         note("budget", "ok", advice)
     return {"findings": findings, "latency_ms": latency_ms, "budget": budget}
@@ -154,9 +140,8 @@ def _bound(
     text = f"train.residual_bound={typed} is recommended, from the action range and {basis}"
     yield "bound", "unknown" if is_blind else "ok", text + ", on a blank observation" * is_blind
     at_an_end = ((samples <= safety_filter.low) | (samples >= safety_filter.high))[:, 0].all(axis=0)
-    for i in np.flatnonzero(
-        at_an_end & ~safety_filter.is_delta & (safety_filter.low < safety_filter.high)
-    ):
+    is_position = ~safety_filter.is_delta & (safety_filter.low < safety_filter.high)
+    for i in np.flatnonzero(at_an_end & is_position):
         text = (
             f"action {i} is at an end of its range; if it is a gripper that the head should open "
             "and close, give it a bound of more than half that range"

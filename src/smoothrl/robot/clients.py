@@ -18,6 +18,7 @@ from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
 from smoothrl.storage.schemas import episode_record, spec_record
 
+_SENT = ("observation", "committed", "legal", "at_rest", "probe", "candidates")  # of a Call
 _POLL_NS = SECOND_NS // 50
 _BACKLOG = 16  # unanswered messages, beyond which the learner reads episodes from the disk
 
@@ -99,18 +100,9 @@ class InferenceClient:
             return
         self._in_flight, self._waiting = call, None
         call.answered_ns = self._clock.now_ns() + self._simulated_latency_ns()
+        request = {name: getattr(call, name) for name in _SENT}
         self._channel.send(
-            {
-                "id": call.request.id,
-                "observation": call.observation,
-                "committed": call.committed,
-                "legal": call.legal,
-                "seed": self._seed,
-                "robot": self._robot,
-                "at_rest": call.at_rest,
-                "probe": call.probe,
-                "candidates": call.candidates,
-            }
+            request | {"id": call.request.id, "seed": self._seed, "robot": self._robot}
         )
 
     def _simulated_latency_ns(self) -> int:

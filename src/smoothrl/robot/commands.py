@@ -36,7 +36,7 @@ class CommandState:
         self.heard_at = time.monotonic()  # when the launcher last spoke
         self.input_is_pressed = False
         self.keys: deque[str] = deque(maxlen=64)  # typed for a teleoperator, which takes them
-        self.assignments = deque() if assignments is None else assignments  # of a fleet's member
+        self.assignments = deque() if assignments is None else assignments  # of a fleet's agent
         self.hung: Callable[[], str | None] = lambda: None  # where it has no watchdog of its own
         self.folder = folder  # whose latch the robot obeys
         self._emit, self._can_wait = emit, can_wait
@@ -129,7 +129,7 @@ class CommandState:
 
     @property
     def standing(self) -> RunCommand | None:
-        """The order that a robot which joins now must obey too."""
+        """The command that a robot which joins now must obey too."""
         if self._estop:
             return RunCommand("estop", reason=self._estop.removeprefix("emergency stop: "))
         if self._fault:
@@ -137,7 +137,7 @@ class CommandState:
         return RunCommand("pause", reason=self._pause) if self._pause else None
 
     def check(self) -> None:
-        """Raises for as long as the order stands, in case a driver has swallowed it once."""
+        """Raises for as long as the command stands, in case a driver has swallowed it once."""
         if self._end:
             raise self._end
         if self._halt:
@@ -174,7 +174,7 @@ class CommandState:
             return was_ready
 
     def wait(self, seconds: float = 0.1) -> None:
-        """At rest, for the next order. Raises what ends the run."""
+        """At rest, for the next command. Raises what ends the run."""
         with self._changed:
             if not (self._end or self._halt):
                 self._changed.wait(seconds)

@@ -67,9 +67,8 @@ class Driver:
     ) -> None:
         space = getattr(env, "action_space", None)
         self.is_discrete = isinstance(space, gymnasium.spaces.Discrete)
-        if not (
-            self.is_discrete or (isinstance(space, gymnasium.spaces.Box) and len(space.shape) == 1)
-        ):
+        is_vector = isinstance(space, gymnasium.spaces.Box) and len(space.shape) == 1
+        if not (self.is_discrete or is_vector):
             found = f"its action_space is {space}" if space else f"it is a {type(env).__name__}"
             raise InputError(
                 f"environment.name must give a Gymnasium environment whose actions are a "
@@ -99,9 +98,8 @@ class Driver:
         self._flattened = seen if is_counted and not has_base else None
         self.config = config
         self._most_steps = config.max_frames * steps_per_frame
-        self._safe_stop, self._intervention = (
-            _method(env, n) for n in ("safe_stop", "get_intervention")
-        )
+        self._safe_stop = _method(env, "safe_stop")
+        self._intervention = _method(env, "get_intervention")
         self._steps = 0
         self._has_reset = self._is_stopped = False
 

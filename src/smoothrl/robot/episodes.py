@@ -1,4 +1,4 @@
-"""One episode after another: wait at rest until it may move, run an episode, have it judged, record it."""
+"""Around each episode: waiting at rest until the robot may move, a verdict, and the recording."""
 
 import contextlib
 import shutil
@@ -38,11 +38,8 @@ class EpisodeRunner:
         self._job, self._driver, self._loop = job, driver, loop
         self._commands, self._emit = context.commands, context.emit
         config = job.config
-        bound = (
-            config.train.stated_bound(driver.size)
-            if find_algorithm(config.train.algorithm).corrects
-            else None
-        )
+        corrects = find_algorithm(config.train.algorithm).corrects
+        bound = config.train.stated_bound(driver.size) if corrects else None
         self._measured = np.ones(driver.size, bool) if bound is None else bound > 0
         self._has_operator = config.control.operator and job.moves
         self._ready_until = 0.0
@@ -76,15 +73,14 @@ class EpisodeRunner:
         seed: int,
         assignment: int | None = None,
     ) -> tuple[Episode, EpisodeSummary]:
-        """The next episode in which anything runs, however it ends. Any assignment picks its start."""
+        """The next episode in which a frame runs, however it ends. A job may pick its start."""
         self._assignment = assignment
         training, is_wall = phase == "train", self._job.config.timing.clock == "wall"
         while True:
             self._await_turn()
             head, self._ready_until = choose(), 0.0
-            start_seed = seeds.start_seed(
-                seed, index if assignment is None else assignment, training=training
-            )
+            number = index if assignment is None else assignment
+            start_seed = seeds.start_seed(seed, number, training=training)
             episode = Episode(index, start_seed, head.version, time.time_ns(), self._name)
             recorder = Recorder(recordings, episode, threaded=is_wall, embeddings=training)
             try:
@@ -92,11 +88,8 @@ class EpisodeRunner:
                 if episode.frames:
                     summary = self._close(episode, recorder)
                     self._emit(events.EpisodeEnded(phase, summary))
-                    if (
-                        0 in (index, assignment)
-                        and self._job.learns
-                        and self._lacks_verdict(episode)
-                    ):
+                    is_first = 0 in (index, assignment)
+                    if is_first and self._job.learns and self._lacks_verdict(episode):
                         self._emit(events.Warning(_NO_VERDICT))
                     return episode, summary
             finally:
@@ -175,11 +168,8 @@ class EpisodeRunner:
                 self._driver.safe_stop()
                 self._lose_base()
             self._end_motion()
-            while (
-                episode.frames
-                and not self._commands.apply_verdict(episode)
-                and self._needs_verdict(episode)
-            ):
+            verdict = self._commands.apply_verdict
+            while episode.frames and not verdict(episode) and self._needs_verdict(episode):
                 self._driver.safe_stop()
                 self._commands.enter("judging")
                 self._commands.wait()
@@ -228,15 +218,10 @@ class EpisodeRunner:
         return self.summarise(episode)
 
     def summarise(self, episode: Episode) -> EpisodeSummary:
-        config = self._job.config
-        summary = summarise_episode(
-            episode, config.timing.control_hz, self._loop.safety_filter.is_delta, self._measured
-        )
-        is_unscored = self._job.is_scored and not summary.is_judged
-        is_wall = config.timing.clock == "wall"
-        return replace(
-            summary, is_unscored=is_unscored, assignment=self._assignment, is_wall=is_wall
-        )
+        job, is_delta = self._job, self._loop.safety_filter.is_delta
+        timing = job.config.timing
+        summary = summarise_episode(episode, timing, is_delta, self._measured, job.is_scored)
+        return replace(summary, assignment=self._assignment)
 
     def _check_base(self) -> bool:
         if not (has_base := self._loop.inference.is_ready()):

@@ -40,10 +40,8 @@ class HeadSelector:
         self._head_type = head_type(train.algorithm, spec)
         self._test = RegressionTest()
         self._running = registry.current  # the last that could be loaded
-        self._heads: dict[int, HeadVersion | None] = {
-            0: None,
-            self._running: registry.load(self._running),
-        }
+        self._heads: dict[int, HeadVersion | None] = {0: None}
+        self._heads[self._running] = registry.load(self._running)
         self._refused: set[int] = set()
         self._canary: int | None = None
         self._arms: dict[bool, list[float]] = {}  # the scores of the canary and of the rest
@@ -88,14 +86,7 @@ class HeadSelector:
         canary = self._canary if is_turn else None
         if stated is not None and stated not in self._heads:
             self._heads[stated] = registry.load(stated)
-        kept = (
-            0,
-            stated,
-            self._running,
-            registry.last_good,
-            self._canary,
-            self._test.last_version,
-        )
+        kept = (0, stated, self._running, registry.last_good, self._canary, self._test.last_version)
         self._heads = {number: head for number, head in self._heads.items() if number in kept}
         return self._heads[(canary or self._running) if stated is None else stated]
 
@@ -151,9 +142,8 @@ class HeadSelector:
             f"version {self._running} {self._shown(rest)} in {len(self._arms[False])}"
         )
         self._registry.end_canary(passed, text)
-        self._emit(
-            events.Notice(f"{text}; promoted") if passed else events.Alert(f"{text}; dropped")
-        )
+        kind, fate = (events.Notice, "promoted") if passed else (events.Alert, "dropped")
+        self._emit(kind(f"{text}; {fate}"))
 
     def _fetch(self, version: int) -> bool:
         if version not in self._heads and version not in self._refused:
@@ -181,9 +171,7 @@ class HeadSelector:
         is_here = last in self._heads or self._registry.has(last)
         if not (is_here and self._fetch(last) and self._fetch(episode.version)):
             return 1.0
-        old, new = (
-            self._head_type(self._spec, self._heads[number]) for number in (last, episode.version)
-        )
+        old, new = (self._head_type(self._spec, self._heads[n]) for n in (last, episode.version))
         sample = episode.decisions[:: 1 + len(episode.decisions) // 16]
         gaps = [new.output(decision) - old.output(decision) for decision in sample]
         return float(np.sqrt(np.mean(np.square(gaps))))

@@ -38,7 +38,7 @@ class Job:
     trials: Trials | None = None
     check: bool = False
     checkpoint: Path | None = None  # to resume from, in place of the newest
-    robot: str = ""  # its name, if it trains as a fleet's member. `run` is then its own folder.
+    robot: str = ""  # its name, if it trains as a fleet's agent. `run` is then its own folder.
     heads: Path | None = None  # the folder with the registry, if that is not `run`
     # The robot and the base, or what makes them, where Python gave them. They stay in this process.
     env: Any = None
@@ -75,10 +75,7 @@ class Job:
 
     @classmethod
     def from_message(cls, message: Message) -> "Job":
-        kinds: Message = {
-            "config": Config.model_validate,
-            "run": lambda path: RunFolder(Path(path)),
-        }
+        kinds: Message = {"config": Config.model_validate, "run": lambda p: RunFolder(Path(p))}
         kinds |= {"checkpoint": Path, "trials": lambda trials: Trials(**trials)}
         return cls(**message | {k: make(message[k]) for k, make in kinds.items() if message[k]})
 
@@ -93,4 +90,4 @@ class RobotContext:
     emit: Emit  # progress, for whoever watches
     commands: CommandState
     env_index: int | None = None  # its number, if it shares its process with other simulations
-    idle: Callable[[], None] | None = None  # how it waits there for a ticket
+    idle: Callable[[], None] | None = None  # how it waits there for an assignment

@@ -109,11 +109,8 @@ class ControlLoop:
             person = self._driver.intervention()
             if teleoperator and person is None:
                 person = teleoperator.read(scheduler.command().proposed, scheduler.hold().proposed)
-            seen = (
-                self._driver.observe()
-                if self._keeps_all and not (request and self._timing.budget == 0)
-                else {}
-            )
+            keeps = self._keeps_all and not (request and self._timing.budget == 0)
+            seen = self._driver.observe() if keeps else {}
             frame, slip_ns = self._send(episode, person, deadline_ns, starved)
             frame.observation, episode.duration_ns = seen, time.monotonic_ns() - began_ns
             frame.state = state
@@ -139,7 +136,7 @@ class ControlLoop:
     def _send(
         self, episode: Episode, person: Array | None, deadline_ns: int, starved: int
     ) -> tuple[Frame, int]:
-        """One command, through the safety filter to the driver. Also by how much later ones are put off."""
+        """One command, through the safety filter. Also returns how far later ones are put off."""
         scheduler, safety_filter = self._scheduler, self.safety_filter
         seq, (command, wanted) = scheduler.frame, self._arbiter.steer(person)
         mode = self._output.mode(command.controller if person is None else "human")
@@ -152,11 +149,8 @@ class ControlLoop:
 
         step, controller = sent.step, command.controller if sent.mode == "remote" else sent.mode
         by_human = step.by_human or person is not None
-        self._motion = safety_filter.after(
-            self._motion,
-            step.executed if step.by_human or controller == "fallback" else wanted,
-            step.executed,
-        )
+        meant = step.executed if step.by_human or controller == "fallback" else wanted
+        self._motion = safety_filter.after(self._motion, meant, step.executed)
         self._arbiter.settle(step.executed, step.by_human)
         scheduler.advance(step.executed)
         episode.late_chunks = scheduler.late_chunks
@@ -214,9 +208,8 @@ class ControlLoop:
             committed = self.safety_filter.foresee(committed, self._motion)
         observation, now_ns = self._driver.observe(), self._clock.now_ns()
         legal = None if self._driver.legal is None else np.array(self._driver.legal)
-        self.inference.ask(
-            Call(request, observation, committed, now_ns, at_rest, probe, legal, candidates)
-        )
+        call = Call(request, observation, committed, now_ns, at_rest, probe, legal, candidates)
+        self.inference.ask(call)
         if not probe:
             self._obey(self.monitors.observation(observation, request.frame))
 

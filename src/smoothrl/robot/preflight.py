@@ -66,9 +66,8 @@ def with_samples(spec: HeadSpec, loop: ControlLoop, config: Config, about: Messa
         samples = samples_of(loop)
     if chooses:
         varies = samples is None or len(samples) > 1
-        loop.candidates = fitting_candidates(
-            loop, config.model.candidates, config.timing, about, varies
-        )
+        stated = config.model.candidates
+        loop.candidates = fitting_candidates(loop, stated, config.timing, about, varies)
         is_left_to_us = config.model.candidates == "auto" and not about.get("keeps_state")
         if is_left_to_us and varies and loop.candidates == 1:
             spec = replace(spec, robot={**spec.robot, "has_unused_samples": True})
@@ -172,18 +171,11 @@ def spec_of(
             f"the base names {about['choices']} actions, so the robot's must be "
             f"Discrete({about['choices']}); correct model.kwargs.actions, or use subgoals"
         )
-    unused: Message = {
-        "residual_bound": (1.0,) * len(bound),
-        "seam_frames": 0,
-        "accepts_committed": False,
-    }
-    direct = replace(
-        spec, **unused, corrects=False, choices=len(choices), first_choice=choices.start
-    )
+    spec = replace(spec, residual_bound=(1.0,) * len(bound), seam_frames=0, accepts_committed=False)
+    direct = replace(spec, corrects=False, choices=len(choices), first_choice=choices.start)
     direct = replace(direct, is_advised=bool(answer["actions"].size))
-    direct = replace(
-        direct, feature_size=spec.feature_size + direct.action_size * direct.is_advised
-    )
+    advice = direct.action_size * direct.is_advised
+    direct = replace(direct, feature_size=spec.feature_size + advice)
     if not direct.state_size + direct.feature_size + direct.token_size:
         raise InputError(
             "the head would see nothing: the observation has no numbers, and there are no "
@@ -196,9 +188,8 @@ def out_of_range(answer: Message, safety_filter: SafetyFilter) -> str | None:
     """Values that miss a range by more than its width are in other units, or of another joint."""
     about = answer["about"]
     # A delta is often meant to saturate, so only positions are judged.
-    positions = np.where(
-        safety_filter.is_delta, 0, answer["actions"].reshape(-1, len(safety_filter.low))
-    )
+    rows = answer["actions"].reshape(-1, len(safety_filter.low))
+    positions = np.where(safety_filter.is_delta, 0, rows)
     if found := _far_outside(positions, safety_filter.low, safety_filter.high):
         return (
             f"the base's action {found}, the robot's bounds; check units and order, and convert "
@@ -206,9 +197,7 @@ def out_of_range(answer: Message, safety_filter: SafetyFilter) -> str | None:
         )
     state, low, high = (about.get(key) for key in ("state", "state_low", "state_high"))
     comparable = low and high and np.shape(state) == (len(low),) == (len(high),)
-    if comparable and (
-        found := _far_outside(np.asarray(state)[None], np.array(low), np.array(high))
-    ):
+    if comparable and (found := _far_outside(np.asarray(state)[None], *np.array([low, high]))):
         return (
             f"the robot's state {found}, the range that the base knows; check units and order, "
             "and convert with model.inputs"

@@ -39,7 +39,7 @@ def recommended_bound(samples: Array, safety_filter: SafetyFilter, rows: int) ->
         used = np.median(2 * np.abs(samples).max(axis=(0, 1))[judged] / width[judged])
         width = np.where(judged, width * np.clip(3 * used, 0.1, 1), width)
     least, most = (
-        np.where(is_delta, *shares) * width for shares in zip(_DELTA, _POSITION, strict=True)
+        np.where(is_delta, *pair) * width for pair in zip(_DELTA, _POSITION, strict=True)
     )
     spread = _SPREADS * np.sqrt(samples[:, :rows].var(axis=0).mean(axis=0))
     bound = np.where(is_bounded, spread.clip(least, most), spread.clip(min=_BOUND_WITHOUT_RANGE))

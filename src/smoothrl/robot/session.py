@@ -67,9 +67,8 @@ class Session:
         """Follow the schedule from the base's evaluation to the final one."""
         job, context, runner = self._job, self._context, self._runner
         assert context.learner is not None
-        run = TrainingRun(
-            job.config, job.run, self._registry, self._spec, context.emit, runner.summarise
-        )
+        parts = (job.config, job.run, self._registry, self._spec, context.emit, runner.summarise)
+        run = TrainingRun(*parts)
         learner = LearnerClient(context.learner, context.clock, self._spec, runner.obey)
         learner.connect()
         run.start()
@@ -82,16 +81,8 @@ class Session:
             assignment = schedule.assignment(schedule.tallies[schedule.recordings].count)
             episode, summary = self._run(assignment, run.selector)
             config = self._commands.config
-            runner.halt_for(
-                run.add(
-                    assignment.recordings,
-                    episode,
-                    summary,
-                    config.monitors,
-                    config.release,
-                    learner.replay_size,
-                )
-            )
+            rules = (config.monitors, config.release, learner.replay_size)
+            runner.halt_for(run.add(assignment.recordings, episode, summary, *rules))
             if assignment.phase == "train":
                 learner.send(episode, config)
 
@@ -132,18 +123,16 @@ class Session:
 
         def choose(index: int) -> Head:
             release = self._commands.config.release
-            return self._head_type(
-                self._spec, selector.choose(index, release) if selector else version
-            )
+            chosen = selector.choose(index, release) if selector else version
+            return self._head_type(self._spec, chosen)
 
         recordings, done = run.recordings(trials.recordings), 0
         review = EpisodeReview(recordings, selector, self._job.is_scored)
         for index in itertools.count():
             if done == trials.episodes:
                 return
-            episode, summary = self._runner.run(
-                partial(choose, index), trials.phase, recordings, index, trials.seed
-            )
+            head = partial(choose, index)
+            episode, summary = self._runner.run(head, trials.phase, recordings, index, trials.seed)
             done += summary.is_trial or trials.shadow
             if trials.is_deployed:
                 config = self._commands.config
@@ -162,15 +151,12 @@ class Session:
                 noise = config.train.at(assignment.episodes, assignment.frames).noise
                 done = assignment.episodes - config.train.warmup_episodes, assignment.frames
                 rng = seeds.generator(config.train.seed, "noise", number)
-                exploration = self._head_type.explore(
-                    version.spec if version else self._spec, noise, done, rng
-                )
+                spec = version.spec if version else self._spec
+                exploration = self._head_type.explore(spec, noise, done, rng)
             return self._head_type(self._spec, version, exploration)
 
-        recordings, seed = (
-            self._job.run.recordings(assignment.recordings),
-            self._commands.config.train.seed,
-        )
+        recordings = self._job.run.recordings(assignment.recordings)
+        seed = self._commands.config.train.seed
         index, assigned = (new_key(), number) if in_fleet else (number, None)
         return self._runner.run(choose, assignment.phase, recordings, index, seed, assigned)
 

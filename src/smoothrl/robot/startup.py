@@ -40,13 +40,10 @@ def make_loop(config: Config, driver: Driver, context: RobotContext) -> ControlL
     if not driver.is_discrete and (problem := config.unstated_for_hardware(False, corrects)):
         raise InputError(f"{problem} (safety.idle_action is only for Discrete actions)")
     safety_filter = make_safety_filter(config.safety, config.environment.action_mode, driver)
-    monitors = FrameMonitors(
-        config.monitors, config.timing, config.safety.watchdog_sec, safety_filter
-    )
+    watchdog_sec, keeps_all = config.safety.watchdog_sec, config.logging.all_observations
+    monitors = FrameMonitors(config.monitors, config.timing, watchdog_sec, safety_filter)
     sections = (config.timing, config.async_, config.local, config.intervention)
-    return ControlLoop(
-        driver, safety_filter, monitors, context, *sections, config.logging.all_observations
-    )
+    return ControlLoop(driver, safety_filter, monitors, context, *sections, keeps_all)
 
 
 class Startup:
@@ -100,9 +97,8 @@ class Startup:
 
     def _connect_person(self, bound: Array, cleanup: ExitStack) -> None:
         is_delta, keys = self._loop.safety_filter.is_delta, self._context.commands.keys
-        person = Teleoperation(
-            self._config.intervention, self._config.timing, self._driver, is_delta, keys, bound
-        )
+        sections = (self._config.intervention, self._config.timing)
+        person = Teleoperation(*sections, self._driver, is_delta, keys, bound)
         cleanup.callback(person.close)
         self.runner.teleoperator = person
         if person.help:
@@ -117,9 +113,8 @@ class Startup:
         while True:
             try:
                 loop.reset(0)
-                return preflight(
-                    loop, self._config, driver.declared, lambda _: None, driver.is_blind
-                )[0]
+                is_blind = driver.is_blind
+                return preflight(loop, self._config, driver.declared, lambda _: None, is_blind)[0]
             except Halt:
                 self.runner.obey()
 
@@ -137,11 +132,8 @@ class Startup:
                 "twice; serve the base itself, or use 'smoothrl run --config FILE'"
             )
         # A run keeps its seams as they were, wherever its base is now.
-        if (
-            config.model.seam_frames is None
-            and not base.get("corrected")
-            and (stored := self._job.run.spec())
-        ):
+        is_left_to_us = config.model.seam_frames is None and not base.get("corrected")
+        if is_left_to_us and (stored := self._job.run.spec()):
             spec = replace(spec, seam_frames=stored.seam_frames)
         trained = version.spec if version else self._job.run.spec()
         spec = spec.with_bound_of(trained)
@@ -169,9 +161,8 @@ class Startup:
         driver = self._driver
         if not driver.can_stop:
             self._warn("the robot has no safe_stop(), so stopping it only ends the commands")
-        if driver.start is None and not (
-            driver.is_discrete or self._loop.safety_filter.is_delta.all()
-        ):
+        has_positions = not (driver.is_discrete or self._loop.safety_filter.is_delta.all())
+        if driver.start is None and has_positions:
             self._warn(
                 "safety.max_step cannot limit an episode's first command, since reset() does not "
                 "say where the robot is; return that action as info['executed_action']"

@@ -1,4 +1,4 @@
-"""A training run's schedule, tied to its folder. One robot and a fleet's coordinator both use it."""
+"""A training run's schedule, tied to its folder. One robot and a coordinator both use it."""
 
 from collections.abc import Callable
 from statistics import fmean
@@ -29,11 +29,8 @@ class TrainingRun:
     ) -> None:
         """It takes up where the folder left off. `summarise` is for an episode left open."""
         self._run, self._registry, self._emit = run, registry, emit
-        train, is_scored, follows = (
-            config.train,
-            bool(config.reward_model.path),
-            config.fleet.follow,
-        )
+        train, is_scored = config.train, bool(config.reward_model.path)
+        follows = config.fleet.follow
         self._by_success = train.reward == "success"
         run.hold_to(spec)
         inherit(run, train.start_from, spec, is_scored, find_algorithm(train.algorithm).uses_demos)
@@ -52,9 +49,8 @@ class TrainingRun:
         self._emit(signals.Accepted(self.schedule.tallies["train"].inherited))
         if self._registry.pinned:
             text = f"version {self._registry.current} is pinned, so the robot gets no new one"
-            self._emit(
-                events.Warning(f"{text}; lift that with 'smoothrl unpin {self._run.quoted}'")
-            )
+            fix = f"lift that with 'smoothrl unpin {self._run.quoted}'"
+            self._emit(events.Warning(f"{text}; {fix}"))
         self.schedule.start()
 
     def add(
@@ -72,12 +68,9 @@ class TrainingRun:
         if was_final:
             self._trust_if_better()
         done = self.schedule.tallies["train"].trials
-        is_training = recordings == "train"
-        return (
-            self._review.add(episode, summary, monitors, release, done, replay)
-            if is_training
-            else None
-        )
+        if recordings == "train":
+            return self._review.add(episode, summary, monitors, release, done, replay)
+        return None
 
     def finish_learning(self) -> None:
         """Once the learner has published its last version. The current one is then evaluated."""

@@ -35,7 +35,7 @@ def overdue(call: tuple[str, float] | None, safety: SafetyConfig) -> str | None:
 
 
 class Watchdog:
-    """Breaks off a call to the driver that hangs, or that an order cannot wait for.
+    """Breaks off a call to the driver that hangs, or that a command cannot wait for.
 
     A signal raises in the call if it is in Python or in a system call. If it does not return even
     so, `safe_stop` is called from here.
@@ -49,9 +49,8 @@ class Watchdog:
         self._broken: tuple[str, float] | None = None  # the last call that was interrupted
         self._force_at: float | None = None
         self._input_at = time.monotonic()  # when the emergency input last answered
-        self._read_input = self._safety.estop_input and imports.find(
-            self._safety.estop_input, "safety.estop_input"
-        )
+        target = self._safety.estop_input
+        self._read_input = target and imports.find(target, "safety.estop_input")
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -114,9 +113,8 @@ class Watchdog:
         silence_sec = commands.config.monitors.heartbeat_sec
         if now - commands.heard_at > silence_sec:
             commands.heard_at = float("inf")
-            commands.fault(
-                f"the run's own process was silent for {silence_sec:g} s (monitors.heartbeat_sec)"
-            )
+            silent = f"the run's own process was silent for {silence_sec:g} s"
+            commands.fault(f"{silent} (monitors.heartbeat_sec)")
         if self._read_input and now - self._input_at > _INPUT_SEC:
             commands.input_is_pressed = True
             commands.estop("safety.estop_input does not answer")

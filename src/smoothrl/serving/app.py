@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Scope
 from starlette.websockets import WebSocket
 
 from smoothrl.core.errors import RequestError, SmoothRLError
@@ -16,6 +16,7 @@ from smoothrl.serving.http import Routes, refusal
 from smoothrl.serving.service import Service
 from smoothrl.serving.websocket import Connection
 from smoothrl.transport import access
+from smoothrl.transport.http import guarded
 from smoothrl.transport.prometheus import MEDIA_TYPE, exposition
 
 _HEALTH = ("/health", "/healthz")
@@ -47,16 +48,12 @@ def make_app(service: Service, token: str | None) -> ASGIApp:
         exception_handlers={SmoothRLError: failed, HTTPException: failed},
     )
 
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+    def check(scope: Scope) -> Response | None:
         is_open = scope["type"] == "http" and scope["path"] in _HEALTH
-        if is_open or not (error := _access_error(Headers(scope=scope), token)):
-            await inner(scope, receive, send)
-        elif scope["type"] == "websocket":
-            await WebSocket(scope, receive, send).send_denial_response(refusal(error))
-        else:
-            await refusal(error)(scope, receive, send)
+        error = None if is_open else _access_error(Headers(scope=scope), token)
+        return refusal(error) if error else None
 
-    return guarded
+    return guarded(inner, check)
 
 
 def _access_error(headers: Headers, token: str | None) -> RequestError | None:

@@ -40,9 +40,8 @@ class QueuedRequest:
     def __post_init__(self) -> None:
         stated = self.query.deadline_ms
         self.due = time.monotonic() + (_DEFAULT_DEADLINE_MS if stated is None else stated) / 1000
-        self.kind = tuple(
-            item for item in forms_of(self.query.observation).items() if item[0] != "prompt"
-        )
+        forms = forms_of(self.query.observation)
+        self.kind = tuple(item for item in forms.items() if item[0] != "prompt")
 
 
 class Batcher:
@@ -57,9 +56,8 @@ class Batcher:
     def metrics(self) -> list[Metric]:
         with self._changed:
             seconds, sizes = np.reshape(self._recent, (-1, 2)).T
-        quantiles = {
-            q: float(np.quantile(seconds, float(q))) for q in ("0.5", "0.99") if len(seconds)
-        }
+        shares = ("0.5", "0.99") if len(seconds) else ()
+        quantiles = {share: float(np.quantile(seconds, float(share))) for share in shares}
         return [
             Metric("queue_depth", "Requests that wait for a worker.", len(self)),
             Metric("inference_seconds", "From the queue to the answer.", quantiles),

@@ -40,9 +40,8 @@ class RegistryWatcher:
                     self.version = self._registry.load(self._seen)
                     self._say(f"serving version {self._seen}")
             except SmoothRLError as error:
-                self._say(
-                    f"still serving version {self.version.version if self.version else 0}: {error}"
-                )
+                number = self.version.version if self.version else 0
+                self._say(f"still serving version {number}: {error}")
 
 
 class CorrectedPolicy:
@@ -79,17 +78,13 @@ class CorrectedPolicy:
         spec = head.spec
         shape = (spec.budget, len(spec.residual_bound))
         if committed is not None and committed.shape != shape:
-            return RequestError(
-                f"'committed_actions' has shape {committed.shape}, and the head takes {shape}"
-            )
+            found = f"'committed_actions' has shape {committed.shape}"
+            return RequestError(f"{found}, and the head takes {shape}")
         if fault := fault_in(answer, query.observation, spec):
             return RequestError(fault) if "state" in fault else SmoothRLError(fault)
 
-        if (
-            spec.choices
-            and legal is not None
-            and not (np.shape(legal) == (spec.choices,) and np.any(legal))
-        ):
+        is_mask = np.shape(legal) == (spec.choices,) and np.any(legal)
+        if spec.choices and legal is not None and not is_mask:
             return RequestError(f"'legal_actions' must be {spec.choices} flags, not all 0")
         earlier, seam = memory.get("decision"), None
         if earlier:

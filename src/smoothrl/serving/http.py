@@ -3,9 +3,10 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from smoothrl.core.errors import RequestError, SmoothRLError
@@ -13,6 +14,7 @@ from smoothrl.core.protocols import Message
 from smoothrl.policies.query import Query
 from smoothrl.serving import requests
 from smoothrl.serving.service import Service, status_of
+from smoothrl.transport.http import read_body
 
 _Parsed = TypeVar("_Parsed")
 
@@ -48,11 +50,8 @@ class Routes:
         if isinstance(outcome, SmoothRLError):
             return refusal(outcome, "obs")
         actions = outcome["actions"].tolist()
-        answer = {
-            "action": actions[0] if actions else None,
-            "actions": actions,
-            "version": outcome["version"],
-        }
+        answer = {"action": actions[0] if actions else None, "actions": actions}
+        answer["version"] = outcome["version"]
         if not actions:
             answer["features"] = outcome["features"].tolist()
         if body.get("return_action_logprob"):
@@ -66,9 +65,7 @@ class Routes:
                 raise RequestError("'obs' must be a list of one or more observations")
             if len(batch) > (limit := self._service.queue_size):
                 raise RequestError(f"'obs' has more entries than the queue holds ({limit})", 413)
-            return body, [
-                requests.make_query(obs, f"obs[{i}]", body) for i, obs in enumerate(batch)
-            ]
+            return body, [requests.make_query(o, f"obs[{i}]", body) for i, o in enumerate(batch)]
 
         body, queries = await self._read(request, parse)
         outcomes = []
@@ -77,26 +74,16 @@ class Routes:
             if isinstance(outcome, SmoothRLError):
                 return refusal(outcome, f"obs[{i}]")
             outcomes.append(outcome)
-        answer = {
-            "actions": [outcome["actions"].tolist() for outcome in outcomes],
-            "version": outcomes[-1]["version"],
-        }
+        chunks = [outcome["actions"].tolist() for outcome in outcomes]
+        answer = {"actions": chunks, "version": outcomes[-1]["version"]}
         if body.get("return_action_logprob"):
             answer["action_logprob"] = [_logprob(outcome) for outcome in outcomes]
         return JSONResponse(answer)
 
     async def _read(self, request: Request, parse: Callable[[bytes], _Parsed]) -> _Parsed:
-        limit, data = self._service.max_bytes, bytearray()
-        requests.check_size(int(request.headers.get("content-length", 0)), limit)
-        try:
-            async for piece in request.stream():
-                data += piece
-                requests.check_size(len(data), limit)
-        except ClientDisconnect:
-            raise RequestError("the body ended early", 400) from None
-        if len(data) <= _INLINE_BYTES:
-            return parse(bytes(data))
-        return await asyncio.to_thread(parse, bytes(data))
+        limit = self._service.max_bytes
+        data = await read_body(request, partial(requests.check_size, max_bytes=limit))
+        return parse(data) if len(data) <= _INLINE_BYTES else await asyncio.to_thread(parse, data)
 
 
 def refusal(error: SmoothRLError, field: str = "") -> JSONResponse:

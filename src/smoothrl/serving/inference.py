@@ -88,9 +88,8 @@ class InferenceRole:
         if not self._has_answered:  # a base that has never worked is bad input
             hint = ""
             if is_remote and isinstance(outcome, RequestError):
-                hint = (
-                    f"; it was sent {', '.join(about['about']['sent'])}, which model.inputs can map"
-                )
+                sent = ", ".join(about["about"]["sent"])
+                hint = f"; it was sent {sent}, which model.inputs can map"
             raise InputError(f"{outcome}{hint}") from outcome
         if is_remote and isinstance(outcome, Unavailable | RequestError):
             return {"id": request["id"], "error": str(outcome)}
@@ -105,12 +104,8 @@ class InferenceRole:
             for key, image in images_of(sent).items()
         }
         seen = {"sent": forms_of(sent), "state": state, "images": pictures}
-        return {
-            **self._pipeline.declared,
-            **seen,
-            "is_foreign": self._is_foreign,
-            "can_batch": self._pipeline.can_batch,
-        }
+        kind = {"is_foreign": self._is_foreign, "can_batch": self._pipeline.can_batch}
+        return self._pipeline.declared | seen | kind
 
 
 def _agreed(outcome: Outcome, *others: Outcome) -> Outcome:
@@ -129,10 +124,5 @@ def _offered(outcomes: list[Outcome]) -> Outcome:
 
 
 def _usable(first: Message, others: Sequence[Outcome]) -> list[Array]:
-    return [
-        answer["actions"]
-        for answer in (first, *others)
-        if not isinstance(answer, SmoothRLError)
-        and answer["actions"].shape == first["actions"].shape
-        and np.isfinite(answer["actions"]).all()
-    ]
+    chunks = [a["actions"] for a in (first, *others) if not isinstance(a, SmoothRLError)]
+    return [c for c in chunks if c.shape == first["actions"].shape and np.isfinite(c).all()]

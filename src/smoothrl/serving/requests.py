@@ -66,11 +66,8 @@ def read_json(data: bytes, keys: tuple[str, ...]) -> Message:
     try:
         body = from_json(data.removeprefix(b"\xef\xbb\xbf"), cache_strings=False)
     except ValueError as error:
-        problem = (
-            f"nested deeper than {MAX_DEPTH} levels"
-            if "recursion" in str(error)
-            else f"not JSON: {error}"
-        )
+        too_deep = f"nested deeper than {MAX_DEPTH} levels"
+        problem = too_deep if "recursion" in str(error) else f"not JSON: {error}"
         raise RequestError(f"the body is {problem}", 400) from None
     if not isinstance(body, dict) or "obs" not in body:
         raise RequestError("the body must be an object with the field 'obs'", 400)
@@ -101,17 +98,13 @@ def make_query(obs: Any, name: str, options: Message, max_bytes: int = 0) -> Que
         observation["prompt"] = options["task"]
     committed = observation.pop("committed_actions", None)
     if committed is not None:
-        if (
-            not isinstance(committed, np.ndarray)
-            or committed.ndim != 2
-            or committed.dtype.kind not in "iuf"
-        ):
+        is_numbers = isinstance(committed, np.ndarray) and committed.dtype.kind in "iuf"
+        if not is_numbers or committed.ndim != 2:
             raise RequestError("'committed_actions' must be numbers, of shape (rows, action size)")
         committed = committed.astype(np.float32)
     deadline_ms = options.get("deadline_ms")
-    if deadline_ms is not None and not (
-        isinstance(deadline_ms, int | float) and 0 <= deadline_ms <= _MAX_DEADLINE_MS
-    ):
+    is_number = isinstance(deadline_ms, int | float)
+    if deadline_ms is not None and not (is_number and 0 <= deadline_ms <= _MAX_DEADLINE_MS):
         raise RequestError(f"'deadline_ms' must be a number from 0 to {_MAX_DEADLINE_MS}")
     first = observation.pop("reset", None) is True or options.get("reset") is True
     if not isinstance(company := options.get("company", 1), int):
@@ -143,9 +136,8 @@ class _Reader:
                 f"'{path or 'the request'}' is malformed: {problem[:200]}", 400
             ) from None
         is_real = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f"
-        if (is_real or isinstance(value, float)) and not float(
-            np.abs(value).max(initial=0)
-        ) <= _LARGEST:
+        is_real = is_real or isinstance(value, float)
+        if is_real and not float(np.abs(value).max(initial=0)) <= _LARGEST:
             raise RequestError(f"'{path}' has a value that is not a finite number")
         return value
 
@@ -181,11 +173,8 @@ class _Reader:
                 array = np.asarray(np.array(items, object) + 0, np.float32)
         except (ValueError, TypeError):
             raise ValueError("it must hold only numbers, in rows of equal length") from None
-        if (
-            array.ndim == 3
-            and isinstance(leaf, int)
-            and (array == array.clip(0, 255).round()).all()
-        ):
+        may_be_image = array.ndim == 3 and isinstance(leaf, int)
+        if may_be_image and (array == array.clip(0, 255).round()).all():
             return array.astype(np.uint8)
         return array
 

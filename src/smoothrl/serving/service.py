@@ -32,9 +32,8 @@ class Service:
             raise RequestError("the model is still loading; wait for /health", 503)
         futures = [asyncio.get_running_loop().create_future() for _ in requests]
         pairs = zip(requests, futures, strict=True)
-        self.batcher.submit(
-            [QueuedRequest(*request, _resolver(future)) for request, future in pairs]
-        )
+        queued = [QueuedRequest(*request, _resolver(future)) for request, future in pairs]
+        self.batcher.submit(queued)
         return futures
 
 
@@ -54,11 +53,7 @@ def _finite(outcome: Outcome) -> Outcome:
     if isinstance(outcome, SmoothRLError):
         return outcome
     for name in ("actions", "features", "embeddings", "logprob"):
-        if (
-            outcome[name] is not None
-            and outcome[name].size
-            and not np.isfinite(outcome[name]).all()
-        ):
+        if outcome[name] is not None and not np.isfinite(outcome[name]).all():
             return SmoothRLError(f"there is a NaN or an infinity in the base's {name}")
     return outcome
 

@@ -84,9 +84,8 @@ class Connection:
                 raise outcome
             about |= {"error": str(outcome), "status": status_of(outcome)}
         else:
-            reply = {
-                k: outcome[k] for k in ("actions", "features", "embeddings") if outcome[k].size
-            }
+            arrays = ("actions", "features", "embeddings")
+            reply = {name: outcome[name] for name in arrays if outcome[name].size}
             if outcome["logprob"] is not None:
                 reply["action_logprob"] = outcome["logprob"]
             reply["version"] = outcome["version"]

@@ -130,11 +130,8 @@ def write_tensors(
 ) -> None:
     """A safetensors file whose metadata says what it is, and holds a checksum of it all."""
     packed = {name: np.require(value, requirements="C") for name, value in tensors.items()}
-    header = {
-        "kind": schema.name,
-        "format": version or schema.version,
-        "about": schema.write(about),
-    }
+    header: Message = {"kind": schema.name, "format": version or schema.version}
+    header["about"] = schema.write(about)
     header["sha256"] = _checksum(packed, header["about"])
     write_bytes(path, save(packed, {"smoothrl": json.dumps(header)}))
 

@@ -97,10 +97,8 @@ def read_episode(path: Path, observations: bool = True) -> Episode:
         if not data["episode"]:
             reason = getattr(error, "strerror", None) or str(error) or "it ends too early"
             raise InputError(f"{path} is not a readable recording: {reason}") from None
-        damage = (
-            f"{path} is torn; it was read up to its last whole record, at frame "
-            f"{len(data['frame'])}"
-        )
+        frames = len(data["frame"])
+        damage = f"{path} is torn; it was read up to its last whole record, at frame {frames}"
     lists = {"frames": data["frame"], "decisions": data["decision"]}
     try:
         episode = read_episode_record(data["episode"][-1] | lists)

@@ -1,4 +1,4 @@
-"""A set of recorded episodes: one MCAP file and one digest each, and perhaps a score."""
+"""A set of recorded episodes: one MCAP file and one summary each, and perhaps a score."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,18 +17,12 @@ class Recordings:
     """Episodes are numbered from 0 without gaps. One counts once its MCAP file is there."""
 
     def __init__(self, folder: Path, summarise: Callable[[Episode], EpisodeSummary | None]) -> None:
-        """`digest_of` makes a digest again if its file is damaged."""
+        """`summarise` makes a summary again if its file is damaged."""
         self.folder, self._summarise = folder, summarise
 
     def __len__(self) -> int:
-        return max(
-            (
-                int(path.stem) + 1
-                for path in self.folder.glob(f"{'[0-9]' * 6}*.mcap")
-                if path.stem.isdecimal()
-            ),
-            default=0,
-        )
+        stems = (path.stem for path in self.folder.glob(f"{'[0-9]' * 6}*.mcap"))
+        return max((int(stem) + 1 for stem in stems if stem.isdecimal()), default=0)
 
     def add(self, episode: Episode, summary: EpisodeSummary) -> None:
         """An episode that is over already."""
@@ -76,11 +70,9 @@ class Recordings:
     def read_as_judged(self, index: int) -> Episode:
         """With a reward model's word, where nobody else said how it ended."""
         episode, score = self.read(index), self.score(index)
-        return (
-            replace(episode, success=score.success)
-            if score and episode.success is None
-            else episode
-        )
+        if score and episode.success is None:
+            episode.success = score.success
+        return episode
 
     def without_score(self) -> set[int]:
         scored = (path.stem for path in self.folder.glob("*.score"))
@@ -119,7 +111,7 @@ class Recordings:
         except (OSError, ValueError) as error:
             if summary := self._summarise(self.read(index, observations=False)):
                 return summary
-            raise InputError(f"{path} is not a readable digest: {error}") from None
+            raise InputError(f"{path} is not a readable episode summary: {error}") from None
 
     def _path(self, index: int, suffix: str) -> Path:
         return self.folder / f"{index:06d}.{suffix}"

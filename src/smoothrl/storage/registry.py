@@ -95,9 +95,8 @@ class Registry:
         header = {"version": head.version, "episodes": head.episodes, "spec": spec}
         write_tensors(path, HEAD, head.tensors, header, spec_format(head.spec))
         path.chmod(0o444)
-        self._append(
-            "publish", head.version, to=to, sha256=sha256_of(path), episodes=head.episodes, **about
-        )
+        about = {"sha256": sha256_of(path), "episodes": head.episodes, **about}
+        self._append("publish", head.version, to=to, **about)
 
     def file_of(self, version: int) -> tuple[Path, Message]:
         """A version's file and its record."""
@@ -242,16 +241,14 @@ class Registry:
         try:
             if sha256_of(path) != self._entries[version].sha256:
                 raise SmoothRLError("its SHA-256 is not the one that was published")
-            return HeadVersion(
-                about["version"], about["episodes"], read_spec(about["spec"]), tensors
-            )
+            spec = read_spec(about["spec"])
+            return HeadVersion(about["version"], about["episodes"], spec, tensors)
         except (SmoothRLError, ValueError) as error:
             raise InputError(f"{path} is damaged ({error})") from None
 
     def _offer(self, damaged: int) -> str:
-        for version in sorted(
-            (v for v in self._entries.keys() - self.abandoned if v < damaged), reverse=True
-        ):
+        older = (version for version in self._entries.keys() - self.abandoned if version < damaged)
+        for version in sorted(older, reverse=True):
             try:
                 self._load(version)
             except InputError:

@@ -6,7 +6,7 @@ import os
 import shlex
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
@@ -92,7 +92,7 @@ class RunFolder:
 
     @classmethod
     def own(cls, path: Path, config: Config, spec: HeadSpec | None) -> "RunFolder":
-        """The folder of a fleet's member, new or as it left it. `spec` is its learner's."""
+        """The folder of a fleet's agent, new or as it left it. `spec` is its learner's."""
         run = cls(path)
         if not run._marker.exists():
             with cls.create(path, config):
@@ -213,9 +213,8 @@ class RunFolder:
     def named_recordings(self, name: str | None) -> Recordings:
         """`final` is the newest final set. None is that, or else the last that was written to."""
         sets = {s.folder.name: s for s in self.all_recordings() if any(s.folder.glob("*.mcap"))}
-        finals = sorted((n for n in sets if n.startswith("final-v")), key=lambda n: (len(n), n))
-        if finals and name in (None, "final"):
-            name = finals[-1]
+        if name in (None, "final") and newest_final(sets):
+            name = newest_final(sets)
         elif sets and name is None:
             name = max(sets, key=lambda other: sets[other].folder.stat().st_mtime_ns)
         if not sets:
@@ -249,9 +248,7 @@ class RunFolder:
     def trials_of(self, version: int) -> list[EpisodeSummary]:
         """Its episodes without exploration: those measured first, then those at work."""
         sets = [s for s in self.all_recordings() if s.folder.name not in EXPLORING]
-        return [
-            d for found in sets for d in found.summaries() if d.version == version and d.is_trial
-        ]
+        return [s for one in sets for s in one.summaries() if s.version == version and s.is_trial]
 
     def checkpoints(self, config: LoggingConfig) -> Checkpoints:
         return Checkpoints(self._own(config.checkpoint_dir, "checkpoints"), self.path)
@@ -262,15 +259,20 @@ class RunFolder:
     def summarise(self, episode: Episode) -> EpisodeSummary | None:
         if (spec := self.spec()) is None:
             return None
-        return summarise_episode(
-            episode, spec.control_hz, spec.is_delta, np.array(spec.residual_bound) > 0
-        )
+        config = settings.validate(self.read_settings())
+        measured, is_scored = np.array(spec.residual_bound) > 0, bool(config.reward_model.path)
+        return summarise_episode(episode, config.timing, spec.is_delta, measured, is_scored)
 
     def _own(self, shared: str | None, default: str) -> Path:
         """Several runs may be pointed at one folder, so each takes a subfolder of it."""
         if not shared:
             return self.path / default
         return Path(shared, self.id)
+
+
+def newest_final(names: Iterable[str]) -> str | None:
+    finals = (name for name in names if name.startswith("final-v"))
+    return max(finals, key=lambda name: (len(name), name), default=None)
 
 
 def unused_path(parent: Path, prefix: str) -> Path:

@@ -13,128 +13,94 @@ from smoothrl.core.spec import HeadSpec
 _COUNTS = "ticks missed_ticks starved_ticks clipped_ticks outlier_ticks late_chunks refused_chunks"
 _LATER_COUNTS = "human_ticks? fallback_ticks?"
 
+# fmt: off
 RUN = Schema("run", 1, {"id?": str})
-SPEC = Schema(
-    "spec",
-    2,
-    {
-        "state_size feature_size budget stride seam_frames? token_size? choices? first_choice?": int,
-        "control_hz": float,
-        "residual algorithm?": str,
-        "residual_bound": tuple[float, ...],
-        "embedding_shape?": tuple[int, ...],
-        "accepts_committed is_advised?": bool,
-        "robot?": dict,
-    },
-)
+SPEC = Schema("spec", 2, {
+    "state_size feature_size budget stride seam_frames? token_size? choices? first_choice?": int,
+    "control_hz": float,
+    "residual algorithm?": str,
+    "residual_bound": tuple[float, ...],
+    "embedding_shape?": tuple[int, ...],
+    "accepts_committed is_advised?": bool,
+    "robot?": dict,
+})
 
 # A recording. Version 2 adds a frame's `state` and a decision's `values`.
-EPISODE = Schema(
-    "episode",
-    2,
-    {
-        "index seed version started_unix_ns late_chunks? refused_chunks? reset_ns? duration_ns?": int,
-        "ending robot?": str,
-        "damage?": str | None,
-        "success": bool | None,
-        "is_marked?": bool,
-    },
-)
-FRAME = Schema(
-    "frame",
-    EPISODE.version,
-    {
-        "seq time_ns lateness_ns missed_steps? step_ns?": int,
-        "chunk row": int | None,
-        "controller": str,
-        "reward": float,
-        "outcome_fixed? outlier?": bool,
-        "reference proposed executed goal_offset? state?": Vector,
-        "steps?": Matrix,
-    },
-)
-DECISION = Schema(
-    "decision",
-    EPISODE.version,
-    {
-        "frame latency_ns inference_ns? batch?": int,
-        "logprob?": float | None,
-        "server?": str,
-        "state features previous history offset? drawn? legal? values?": Vector,
-        "committed reference correction": Matrix,
-    },
-)
-EPISODE_SUMMARY = Schema(
-    "episode summary",
-    1,
-    {
-        f"index version {_COUNTS} {_LATER_COUNTS} decisions? batched?": int,
-        "ticket=assignment?": int | None,
-        "env_return mean_square_accel mean_square_jerk": float,
-        "inference_sec? step_sec? reset_sec? seconds?": float,
-        "ending robot? origin?": str,
-        "success inherited? is_judged? is_unscored? is_wall?": bool,
-        "lateness_us latency_us? step_us?": dict[str, int],
-    },
-)
-SCORE = Schema(
-    "score",
-    1,
-    {"episode": int, "success truth?": bool | None, "probability?": float | None, "note?": str},
-)
+EPISODE = Schema("episode", 2, {
+    "index seed version started_unix_ns late_chunks? refused_chunks? reset_ns? duration_ns?": int,
+    "ending robot?": str,
+    "damage?": str | None,
+    "success": bool | None,
+    "is_marked?": bool,
+})
+FRAME = Schema("frame", EPISODE.version, {
+    "seq time_ns lateness_ns missed_steps? step_ns?": int,
+    "chunk row": int | None,
+    "controller": str,
+    "reward": float,
+    "outcome_fixed? outlier?": bool,
+    "reference proposed executed goal_offset? state?": Vector,
+    "steps?": Matrix,
+})
+DECISION = Schema("decision", EPISODE.version, {
+    "frame latency_ns inference_ns? batch?": int,
+    "logprob?": float | None,
+    "server?": str,
+    "state features previous history offset? drawn? legal? values?": Vector,
+    "committed reference correction": Matrix,
+})
+EPISODE_SUMMARY = Schema("episode summary", 1, {
+    f"index version {_COUNTS} {_LATER_COUNTS} decisions? batched?": int,
+    "ticket=assignment?": int | None,
+    "env_return mean_square_accel mean_square_jerk": float,
+    "inference_sec? step_sec? reset_sec? seconds?": float,
+    "ending robot? origin?": str,
+    "success inherited? is_judged? is_unscored? is_wall?": bool,
+    "lateness_us latency_us? step_us?": dict[str, int],
+})
+SCORE = Schema("score", 1, {
+    "episode": int, "success truth?": bool | None, "probability?": float | None, "note?": str,
+})
 
 # The metadata of safetensors files.
 HEAD = Schema("head", SPEC.version, {"version episodes": int, "spec": dict})
 CHECKPOINT = Schema("checkpoint", 2, {"counters": dict, "run": str})  # 2 adds torch optimisers
-COUNTERS = Schema(
-    "counters",
-    CHECKPOINT.version,
-    {"recordings episodes frames critic_updates=updates stale_episodes?": int},
-)
+COUNTERS = Schema("counters", CHECKPOINT.version, {
+    "recordings episodes frames critic_updates=updates stale_episodes?": int,
+})
 CLASSIFIER = Schema("reward classifier", 1, {"cameras": list[str], "encoder": str, "size": int})
 
 # A line of registry.jsonl, and one of changes.jsonl.
-RELEASE = Schema(
-    "registry entry",
-    1,
-    {
-        "version episodes? good? from? parent? frames? updates? stale_episodes?": int,
-        "held_until?": int | None,
-        "action time? sha256? by? reason? note?": str,
-        "to?": str | None,
-        "pinned? passed?": bool,
-        "training? gate? device? settings?": dict | None,
-    },
-)
+RELEASE = Schema("registry entry", 1, {
+    "version episodes? good? from? parent? frames? updates? stale_episodes?": int,
+    "held_until?": int | None,
+    "action time? sha256? by? reason? note?": str,
+    "to?": str | None,
+    "pinned? passed?": bool,
+    "training? gate? device? settings?": dict | None,
+})
 CHANGE = Schema("change", 1, {"time by": str, "phase episode version": Any, "changed": dict})
 
-RUN_SUMMARY = Schema(
-    "summary",
-    1,
-    {
-        f"episodes stale_episodes? {_COUNTS} {_LATER_COUNTS}": int,
-        "wall_s": float,
-        "status reason?": str | None,
-        "base final warmup? training? tick_lateness_ms reward_model? diagnosis?": dict | None,
-    },
-)
-STATUS = Schema(
-    "status",
-    1,
-    {
-        f"episodes stale_episodes {_COUNTS} {_LATER_COUNTS}": int,
-        "episode version": int | None,
-        "recent_success heartbeat_age_sec": float | None,
-        "state reason folder phase": str | None,
-        "roles versions diagnosis": dict | None,
-        "alerts": list,
-    },
-)
+RUN_SUMMARY = Schema("summary", 1, {
+    f"episodes stale_episodes? {_COUNTS} {_LATER_COUNTS}": int,
+    "wall_s": float,
+    "status reason?": str | None,
+    "base final warmup? training? tick_lateness_ms reward_model? diagnosis?": dict | None,
+})
+STATUS = Schema("status", 1, {
+    f"episodes stale_episodes {_COUNTS} {_LATER_COUNTS}": int,
+    "episode version": int | None,
+    "recent_success heartbeat_age_sec": float | None,
+    "state reason folder phase": str | None,
+    "roles versions diagnosis": dict | None,
+    "alerts": list,
+})
 CONTROL = Schema("control address", 1, {"url": str, "certificate": str | None})
 LAST_RUN = Schema("last run", 1, {"url run": str})
 SHARE = Schema("share", 1, {"count episodes? frames?": int, "rest?": str | None})
 SWEEP = Schema("sweep", 1, {})
 COMPARISON = Schema("comparison", 1, {"folder": str, "rows": list})
+# fmt: on
 
 _UNNAMED = "smoothrl"  # the algorithm of a spec that names none
 _OF_FORMAT_1 = (_UNNAMED, "ppo", "dqn")
@@ -160,10 +126,8 @@ def read_spec(record: Message) -> HeadSpec:
 def episode_record(episode: Episode) -> Message:
     """For the learner: everything but the observations and pictures."""
     decisions = [DECISION.of(d) | {"embeddings": d.embeddings} for d in episode.decisions]
-    return EPISODE.of(episode) | {
-        "frames": list(map(FRAME.of, episode.frames)),
-        "decisions": decisions,
-    }
+    frames = [FRAME.of(frame) for frame in episode.frames]
+    return EPISODE.of(episode) | {"frames": frames, "decisions": decisions}
 
 
 def read_episode_record(record: Message) -> Episode:

@@ -67,10 +67,8 @@ class Camera:
     def look(self) -> NDArray[np.uint8]:
         """(height, width, 3), RGB"""
         self._gl.make_current()
-        everything, window = (
-            mujoco.mjtCatBit.mjCAT_ALL,
-            mujoco.MjrRect(0, 0, self._width, self._height),
-        )
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        window = mujoco.MjrRect(0, 0, self._width, self._height)
         mujoco.mjv_updateScene(
             self._model, self._data, self._options, None, self._camera, everything, self._scene
         )

@@ -16,9 +16,8 @@ def save_checkpoint(path: Path, learner: Learner, counters: Counters, run: str) 
     for name, optimiser in _optimisers(learner).items():
         for number, state in optimiser.state_dict()["state"].items():
             tensors |= {f"{name}/{number}/{k}": v for k, v in state.items() if torch.is_tensor(v)}
-    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()} | dict(
-        learner.encoder
-    )
+    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+    arrays.update(learner.encoder)
     write_tensors(path, CHECKPOINT, arrays, {"counters": COUNTERS.of(counters), "run": run})
 
 

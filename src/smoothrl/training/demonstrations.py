@@ -43,17 +43,11 @@ class Demonstrations:
         for start in starts:
             rows = actions[start : start + spec.budget + 2 * spec.stride]
             committed = rows[np.minimum(np.arange(spec.budget), len(rows) - 1)]
-            decision = Decision(
-                start, 0, shown.states[start], nothing[:0], committed, rows, *[nothing] * 3
-            )
+            state, features = shown.states[start], nothing[:0]
+            decision = Decision(start, 0, state, features, committed, rows, *[nothing] * 3)
             if infer:
-                request: Message = {
-                    "id": 0,
-                    "seed": start,
-                    "legal": None,
-                    "probe": False,
-                    "at_rest": True,
-                }
+                request: Message = {"id": 0, "seed": start, "legal": None}
+                request |= {"probe": False, "at_rest": True}
                 request |= {"observation": next(observations), "robot": spec.robot["declared"]}
                 answer = infer(request | {"committed": committed if start else None})
                 if "error" in answer:
@@ -62,8 +56,7 @@ class Demonstrations:
             episode.decisions.append(decision)
         for t, (state, action) in enumerate(zip(shown.states, actions, strict=True)):
             chunk = max(0, t - spec.budget) // spec.stride * spec.stride
-            episode.frames.append(
-                Frame(t, 0, 0, "policy", chunk, t - chunk, action, action, action, 0)
-            )
-            episode.frames[t].state = None if shown.held[t] else state
+            frame = Frame(t, 0, 0, "policy", chunk, t - chunk, action, action, action, 0)
+            frame.state = None if shown.held[t] else state
+            episode.frames.append(frame)
         return episode

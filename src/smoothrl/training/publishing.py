@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 
 from smoothrl.algorithms.learner import Counters
+from smoothrl.algorithms.table import find_algorithm
 from smoothrl.core import events
 from smoothrl.core.config import EnvironmentConfig, ReleaseConfig, TrainConfig
 from smoothrl.core.episode import TRIAL_ENDINGS, Episode
@@ -81,9 +82,8 @@ class Publisher:
         if is_final:
             return True
         if release.rule == "gain":  # against the lowest, or a lucky peak would end all releases
-            return (
-                not self._last or self._average(self._measure) - self._lowest >= release.gain - 1e-9
-            )
+            gain = self._average(self._measure) - self._lowest
+            return not self._last or gain >= release.gain - 1e-9
         return bool((episodes if release.rule == "episodes" else updates) >= release.every)
 
     def publish(self, tensors: dict[str, Array], counters: Counters) -> None:
@@ -98,6 +98,7 @@ class Publisher:
                 f"learning diverged: {error}, and was not published; "
                 "lower train.lr and train.critic_lr"
             ) from None
+        find_algorithm(self._train.algorithm).head(self._spec, head)  # which checks it
         gate = self._evaluate(self._spec, head) if self._evaluate else None
         passed = gate is None or self._passes(head.version, gate[self._measure])
         about = {
@@ -119,21 +120,16 @@ class Publisher:
             "note": release.note,
             "settings": {"train": self._train.model_dump(mode="json"), "blend": release.blend},
         }
-        registry.publish(
-            head, ("canary" if release.canary_share else "current") if passed else None, about
-        )
+        slot = "canary" if release.canary_share else "current"
+        registry.publish(head, slot if passed else None, about)
         self._last, self._lowest = registry.record(head.version), self._average(self._measure)
 
     def _passes(self, version: int, score: float) -> bool:
         """Against the best so far, so that small losses cannot add up."""
         scale = 1.0 if self._train.reward == "success" else abs(self._best)
         if score < self._best - self._release.gate.tolerance * scale - 1e-9:
-            self._emit(
-                events.Notice(
-                    f"the gate rejected version {version}: {score:.3g}, and the best is "
-                    f"{self._best:.3g}"
-                )
-            )
+            scores = f"{score:.3g}, and the best is {self._best:.3g}"
+            self._emit(events.Notice(f"the gate rejected version {version}: {scores}"))
             return False
         self._best = max(self._best, score)
         return True
@@ -141,12 +137,8 @@ class Publisher:
     def _blended(self, tensors: dict[str, Array], version: int, blend: float) -> dict[str, Array]:
         with contextlib.suppress(InputError):  # a damaged parent is the robot's to report
             if blend < 1 and (parent := self._registry.load(version)):
-                return {
-                    name: parent.tensors[name] + blend * (new - parent.tensors[name])
-                    if name.startswith("layers.")
-                    else new
-                    for name, new in tensors.items()
-                }
+                old = {k: parent.tensors[k] for k in tensors if k.startswith("layers.")}
+                return tensors | {k: v + blend * (tensors[k] - v) for k, v in old.items()}
         return tensors
 
     def _average(self, measure: str) -> float:

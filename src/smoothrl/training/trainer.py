@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from smoothrl.algorithms.learner import Counters, Learner
+from smoothrl.algorithms.learner import Counters, Learner, as_arrays
 from smoothrl.algorithms.table import find_algorithm
 from smoothrl.core import events, imports, seeds, settings, signals, token
 from smoothrl.core.config import Config, TrainConfig
@@ -33,7 +33,7 @@ _TOKEN_EPISODES = 20  # that it is fitted to where there is no warm-up
 class Trainer:
     """Answers each message of the robot's: its `spec` first, then each `episode`, then `finish`.
 
-    A fleet's foreman sends no episode, but the number of `recordings` that are on the disk.
+    A fleet's coordinator sends no episode, but the number of `recordings` that are on the disk.
     Any of them may bring a changed `config`. Heads go to the run's registry.
 
     What it learns depends only on the seed and the episodes, so a resumed run can replay the
@@ -128,19 +128,13 @@ class Trainer:
         counters, learner, now = self._counters, self._learner, time.monotonic()
         metrics = {name: float(value) for name, value in learner.metrics.items()}
         sizes = (counters.updates, counters.recordings, learner.replay_size())
-        self._emit(
-            events.LearnerUpdated(
-                *sizes,
-                self._publisher.latest,
-                counters.stale_episodes,
-                metrics,
-                now - self._busy_since,
-            )
-        )
+        version, stale = self._publisher.latest, counters.stale_episodes
+        self._emit(events.LearnerUpdated(*sizes, version, stale, metrics, now - self._busy_since))
         self._busy_since = now
 
     def _publish(self) -> None:
-        weights = self._learner.head_weights() | dict(self._learner.encoder)
+        own = {**self._learner.head_weights(), **self._learner.encoder}  # arrays, or tensors
+        weights = as_arrays({name: torch.as_tensor(value) for name, value in own.items()})
         self._publisher.publish(weights, self._counters)
 
     def _take_over(self, source: str) -> None:
@@ -172,9 +166,11 @@ class Trainer:
 
     def _catch_up(self, recordings: int) -> None:
         """It stops at one that the reward model has yet to see."""
-        for index in takewhile(self._is_ready, range(self._counters.recordings, recordings)):
+        first = self._counters.recordings
+        for index in takewhile(self._is_ready, range(first, recordings)):
+            if index > first:
+                self._report()
             self._learn(self._read(index))
-            self._report()
 
     def _await_scores(self, first: int, count: int | None = None) -> int:
         """Returns the number of recordings, once they are ready from this one on."""
@@ -257,16 +253,13 @@ class Trainer:
 
 def _make_learner(spec: HeadSpec, train: TrainConfig) -> Learner:
     kind = find_algorithm(train.algorithm).learner
-    make = partial(
-        imports.find(kind, "train.algorithm") if isinstance(kind, str) else kind, spec, train
-    )
+    make = imports.find(kind, "train.algorithm") if isinstance(kind, str) else kind
+    name = f"the learner of {train.algorithm}"
     with torch.random.fork_rng(devices=[]):  # leave the base's random stream alone
         torch.default_generator.manual_seed(train.seed)
-        learner = imports.call(
-            make, train.kwargs, "train.kwargs", f"the learner of {train.algorithm}"
-        )
+        learner = imports.call(partial(make, spec, train), train.kwargs, "train.kwargs", name)
     if not isinstance(learner, Learner):
-        raise InputError(f"the learner of {train.algorithm} must be a subclass of smoothrl.Learner")
+        raise InputError(f"{name} must be a subclass of smoothrl.Learner")
     return learner
 
 

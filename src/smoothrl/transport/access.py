@@ -7,7 +7,7 @@ import os
 from smoothrl.core.errors import InputError
 
 TOKEN_VARIABLE = "SMOOTHRL_TOKEN"
-RUN_HEADER = "smoothrl-run"  # says which run an order is for, since ports are reused
+RUN_HEADER = "smoothrl-run"  # says which run a command is for, since ports are reused
 
 
 def token() -> str | None:

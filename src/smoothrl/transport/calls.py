@@ -22,18 +22,18 @@ def failure(number: object, error: errors.SmoothRLError) -> Message:
 
 
 class Caller:
-    """A message that answers no call goes to `hear`. Silence for too long closes the channel."""
+    """A message that answers no call goes to `on_message`. A long silence closes the channel."""
 
     def __init__(
         self,
         channel: SocketChannel,
-        hear: Callable[[Message], None],
+        on_message: Callable[[Message], None],
         silence_sec: float,
         schemas: Mapping[str, tuple[Schema, Schema]],
     ) -> None:
         """`schemas` has the request's and the reply's for each call."""
         self._schemas = schemas
-        self._channel, self._hear, self._silence_sec = channel, hear, silence_sec
+        self._channel, self._on_message, self._silence_sec = channel, on_message, silence_sec
         self._numbers, self._guard = itertools.count(), threading.Lock()
         self._waiting: dict[int, Future[Message]] = {}
         self._lost: str | None = None
@@ -63,7 +63,7 @@ class Caller:
             while message := self._channel.receive(time.monotonic_ns() + silence_ns):
                 self.heard_at = time.monotonic()
                 if "id" not in message:
-                    self._hear(message)
+                    self._on_message(message)
                 elif answer := self._waiting.pop(message["id"], None):
                     answer.set_result(message)
         except errors.SmoothRLError as error:

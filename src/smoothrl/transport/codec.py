@@ -24,12 +24,17 @@ class CodecError(SmoothRLError):
     """A message that cannot be written or read."""
 
 
-def encode(message: Message) -> bytes:
+@contextmanager
+def _sending() -> Iterator[None]:
     try:
-        data: bytes = msgpack.packb(message, default=_pack, buf_size=1 << 20)
+        yield
     except (TypeError, ValueError, OverflowError) as error:
         raise CodecError(f"cannot send {error}") from None
-    return data
+
+
+def encode(message: Message) -> bytes:
+    with _sending():
+        return bytes(msgpack.packb(message, default=_pack, buf_size=1 << 20))
 
 
 class Encoder:
@@ -41,10 +46,8 @@ class Encoder:
     @contextmanager
     def encoded(self, message: Message) -> Iterator[memoryview]:
         self._packer.reset()
-        try:
+        with _sending():
             self._packer.pack(message)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise CodecError(f"cannot send {error}") from None
         with self._packer.getbuffer() as data:
             yield data
 
@@ -61,10 +64,8 @@ def encode_apart(message: Message, start: int) -> tuple[bytes, list[tuple[int, A
         start += -(-value.nbytes // 64) * 64
         return {_APART: offset, b"dtype": _dtype(value.dtype.str).str, b"shape": value.shape}
 
-    try:
+    with _sending():
         return msgpack.packb(message, default=pack, buf_size=2 * _LARGE), arrays, start
-    except (TypeError, ValueError, OverflowError) as error:
-        raise CodecError(f"cannot send {error}") from None
 
 
 def decode(data: bytes, memory: Any = None) -> Message:

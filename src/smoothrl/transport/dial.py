@@ -5,12 +5,12 @@ import socket
 import ssl
 import struct
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from smoothrl.core.errors import InputError, Unavailable
+from smoothrl.core.text import split_address
 from smoothrl.transport import access
 
 _SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
@@ -29,13 +29,9 @@ class Peer:
 
 
 def websocket_url(address: str) -> str:
-    try:
-        parts = urlsplit(address)
-        if parts.scheme in _SCHEMES and parts.hostname and parts.port != 0 and not parts.username:
-            path = "" if parts.path == "/infer" else parts.path
-            return parts._replace(scheme=_SCHEMES[parts.scheme], path=path, fragment="").geturl()
-    except ValueError:
-        pass
+    if (parts := split_address(address, *_SCHEMES)) and not parts.username:
+        path = "" if parts.path == "/infer" else parts.path
+        return parts._replace(scheme=_SCHEMES[parts.scheme], path=path, fragment="").geturl()
     raise InputError(
         f"'{address}' is not a server's address; write ws://HOST:PORT, or wss, http or https, "
         f"with any token in {access.TOKEN_VARIABLE}"
@@ -47,10 +43,8 @@ def dial(
 ) -> ClientConnection:
     """Raises Unavailable where trying again may help, and InputError where it will not."""
     peer = peer or Peer()
-    token, tls = (
-        peer.token or access.token(),
-        _tls(ca_file, peer) if url.startswith("wss") else None,
-    )
+    token = peer.token or access.token()
+    tls = _tls(ca_file, peer) if url.startswith("wss") else None
     try:
         connection = connect(
             url,
@@ -108,10 +102,7 @@ def _notice_silence(connection: socket.socket) -> None:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         timeout = struct.pack("ll", _SILENCE_SEC, 0)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeout)
-        for name, value in {
-            "TCP_KEEPIDLE": _SILENCE_SEC,
-            "TCP_KEEPINTVL": 1,
-            "TCP_KEEPCNT": 5,
-        }.items():
+        keepalive = {"TCP_KEEPIDLE": _SILENCE_SEC, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 5}
+        for name, value in keepalive.items():
             if hasattr(socket, name):
                 connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

@@ -1,4 +1,4 @@
-"""The channel between the robot and its inference process: shared memory, and a socket to ring.
+"""The channel between the robot and its inference process: shared memory, and a socket for notices.
 
 A message is written into a slot, and only then announced. The slot stays the reader's until the
 last of its arrays is let go of, so no read is torn. The memory has no name, so the system takes it
@@ -22,7 +22,7 @@ from smoothrl.core.protocols import Message
 from smoothrl.core.timing import MILLISECOND_NS, WallClock
 from smoothrl.transport.codec import decode, encode_apart
 
-_BELL = struct.Struct("!HQQ")  # the slot, and where in it the message's msgpack starts and ends
+_NOTICE = struct.Struct("!HQQ")  # the slot, and where in it the message's msgpack starts and ends
 _START = 64  # a slot's first byte is 0 while it is free, or else one of these:
 _SENT, _LENT = 1, 2
 _SMALLEST = 1 << 16
@@ -65,20 +65,20 @@ class SharedChannel:
         slot[start:end], slot[0] = packed, _SENT
         try:
             if descriptor is None:
-                self._socket.send(_BELL.pack(number, start, end))
+                self._socket.send(_NOTICE.pack(number, start, end))
             else:
-                socket.send_fds(self._socket, [_BELL.pack(number, start, end)], [descriptor])
+                socket.send_fds(self._socket, [_NOTICE.pack(number, start, end)], [descriptor])
         except OSError:
             pass
         if descriptor is not None:
             os.close(descriptor)
 
     def receive(self, until_ns: int | None = None) -> Message | None:
-        if not self._watch(until_ns) and until_ns is not None and not self._is_rung(until_ns):
+        if not (self._watch(until_ns) or until_ns is None or self._wait_for_notice(until_ns)):
             return None
         try:
-            bell, descriptors, *_ = socket.recv_fds(self._socket, _BELL.size, 1)
-            number, start, end = _BELL.unpack(bell)
+            notice, descriptors, *_ = socket.recv_fds(self._socket, _NOTICE.size, 1)
+            number, start, end = _NOTICE.unpack(notice)
         except (OSError, struct.error):
             raise ChannelClosed(f"the {self._peer} process has gone") from None
         for descriptor in descriptors:
@@ -116,7 +116,7 @@ class SharedChannel:
                 return False
         return True
 
-    def _is_rung(self, until_ns: int) -> bool:
+    def _wait_for_notice(self, until_ns: int) -> bool:
         """Polling counts whole milliseconds, so the rest is slept."""
         if self._poll.poll(max(0, until_ns - time.monotonic_ns()) // MILLISECOND_NS):
             return True

@@ -93,7 +93,7 @@ def local_channel(role: str, connection: socket.socket, peer: str, queue_size: i
 
 
 class ReconnectingChannel:
-    """The launcher passes a new socket through `door` each time that it starts the peer."""
+    """The launcher passes a new socket through `handover` each time that it starts the peer."""
 
     def __init__(self, handover: socket.socket, peer: str, queue_size: int) -> None:
         self._handover, self._peer, self._queue_size = handover, peer, queue_size

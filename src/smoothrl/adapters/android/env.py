@@ -76,10 +76,8 @@ class AndroidEnv(gymnasium.Env[Any, Any]):
         self.observation_space = gymnasium.spaces.Dict(
             {"screen": gymnasium.spaces.Box(0, 255, (*stated.size, 3), np.uint8)}
         )
-        self.render_mode, self.phone = (
-            stated.render_mode,
-            Phone(stated.serial, stated.host, stated.port),
-        )
+        self.render_mode = stated.render_mode
+        self.phone = Phone(stated.serial, stated.host, stated.port)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

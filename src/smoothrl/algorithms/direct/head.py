@@ -9,6 +9,7 @@ from smoothrl.algorithms.direct.spec import DirectSpec
 from smoothrl.control.head import Exploration, Head, Proposal
 from smoothrl.core.episode import Decision
 from smoothrl.core.protocols import Array, Mask
+from smoothrl.core.spec import HeadVersion
 
 
 class DirectHead(Head):
@@ -16,6 +17,9 @@ class DirectHead(Head):
 
     spec_type = DirectSpec
     spec: DirectSpec
+
+    def check(self, version: HeadVersion) -> None:
+        mlp.check_sizes(version, self.spec.input_size, self.spec.action_size)
 
     def draw(
         self, noise: Exploration, output: Array | None, legal: Mask

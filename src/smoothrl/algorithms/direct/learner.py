@@ -2,16 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from smoothrl.algorithms.direct.scales import RewardScale, RunningNormaliser
 from smoothrl.algorithms.direct.spec import DirectSpec
 from smoothrl.algorithms.direct.transitions import steps
 from smoothrl.algorithms.learner import Counters, Learner, as_arrays
+from smoothrl.algorithms.networks import MLP
 from smoothrl.algorithms.replay import Columns, joined
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.episode import Episode
@@ -23,28 +22,15 @@ ILLEGAL = -1e9  # the score of a choice that is masked
 _LAST_RATE = 0.1  # the share of a learning rate that annealing leaves
 
 
-class Network(nn.Module):
-    """The network that mlp.forward runs in NumPy. It starts out as nearly zero."""
+class Network(MLP):
+    """It starts out as nearly zero."""
 
     def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
-        super().__init__()
-        linears = [nn.Linear(*pair) for pair in pairwise((inputs, *hidden, outputs))]
-        for layer in linears:
-            nn.init.normal_(layer.weight, std=(2 / layer.in_features) ** 0.5)
-        with torch.no_grad():
-            linears[-1].weight.mul_(0.01)
-            linears[-1].bias.zero_()
-        self.layers = nn.ModuleList(linears)
-        self._pairs = [(layer.weight, layer.bias) for layer in linears]
-
-    @property
-    def output_bias(self) -> Tensor:
-        return self._pairs[-1][1]
-
-    def forward(self, x: Tensor) -> Tensor:
-        for i, (weight, bias) in enumerate(self._pairs):
-            x = functional.linear(functional.silu(x) if i else x, weight, bias)
-        return x
+        super().__init__(inputs, hidden, outputs)
+        for weight, _ in self.pairs:
+            nn.init.normal_(weight, std=(2 / weight.shape[1]) ** 0.5)
+        self.pairs[-1][0].data.mul_(0.01)
+        self.pairs[-1][1].data.zero_()
 
 
 class Direct(Learner):

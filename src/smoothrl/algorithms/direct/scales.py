@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from smoothrl.algorithms.direct.spec import DirectSpec
+from smoothrl.algorithms.networks import CONSTANT, Normaliser
 from smoothrl.algorithms.replay import Columns
-from smoothrl.algorithms.smoothrl.networks import CONSTANT, Normaliser
 
 _WIDE = 64  # so many features are of one kind, such as pixels
 _RECENT = 2000  # rows

@@ -1,4 +1,4 @@
-"""From the ledger to what PPO and DQN learn from: one pure function."""
+"""From the episode record to what PPO and DQN learn from: one pure function."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -25,7 +25,7 @@ def steps(
     inputs, next_inputs   (N, input_size)
     legal, next_legal     (N, choices)
     drawn, logprob        (N, 1 or A) and (N,): what the head chose, and how likely that was
-    ran        (N,): the number of the choice that ran, be it a person's or the gate's
+    ran        (N,): the number of the choice that ran, be it a person's or the safety filter's
     own        (N,): 1 unless a person or a local policy had any of its frames, or none ran
     reward, discount   (N,): the discount is 0 after a termination, and not after a time limit
     goes_on    (N,): 1 where the next row is the next decision's

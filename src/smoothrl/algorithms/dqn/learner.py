@@ -4,11 +4,12 @@ import copy
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from smoothrl.algorithms.direct.learner import ILLEGAL, Direct, Network
 from smoothrl.algorithms.learner import Batch, Counters, carried_back
 from smoothrl.algorithms.optimiser import AdamW
-from smoothrl.algorithms.replay import Columns, Replay, draw
+from smoothrl.algorithms.replay import Columns, Replay
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.episode import Episode
 from smoothrl.core.protocols import Array
@@ -42,19 +43,11 @@ class DQN(Direct):
         rate = config.lr * self._annealed(counters)
         for _ in range(rounds := round(due / ROUND)):
             sample = self.replay.sample(ROUND * config.batch_size, rng, config.sampling)
-            prepared = self.prepare(sample)
-            errors = prepared.pop("error").cpu().numpy() if config.sampling == "priority" else None
-            rows, weights = draw(sample["share"], errors, (ROUND, config.batch_size), rng)
-            drawn = self._tensors({"rows": rows, "weight": weights})
-            batches = {name: column[drawn["rows"]] for name, column in prepared.items()}
-            for i in range(ROUND):
-                self.descend(
-                    {k: v[i] for k, v in batches.items()} | {"weight": drawn["weight"][i]}, rate
-                )
-            with torch.no_grad():
-                torch._foreach_lerp_(
-                    list(self.target.parameters()), self.optimiser.weights, _TARGET_RATE
-                )
+            prepared, shape = self.prepare(sample), (ROUND, config.batch_size)
+            for batch in self._minibatches(prepared, sample["share"], shape, rng):
+                loss = self.descend(batch, rate)
+            self.metrics = {"critic_loss": float(loss)}
+            self.optimiser.average_into(list(self.target.parameters()), _TARGET_RATE)
         return rounds * ROUND
 
     @torch.no_grad()
@@ -70,19 +63,16 @@ class DQN(Direct):
         ahead = self.target(following).gather(1, picked).squeeze(1)
         trace = self.config.trace * batch["goes_on"] * (picked == ran.roll(-1, 0)).squeeze(1)
         target = batch["reward"] / self.rewards.size + batch["discount"] * (1 - trace) * ahead
-        prepared = {
-            "inputs": inputs,
-            "ran": ran,
-            "target": carried_back(target, batch["discount"] * trace),
-        }
+        target = carried_back(target, batch["discount"] * trace)
+        prepared = {"inputs": inputs, "ran": ran, "target": target}
         if self.config.sampling == "priority":
-            prepared["error"] = self.online(inputs).gather(1, ran).squeeze(1) - prepared["target"]
+            prepared["error"] = self.online(inputs).gather(1, ran).squeeze(1) - target
         return prepared
 
-    def descend(self, batch: Batch, rate: float) -> None:
+    def descend(self, batch: Batch, rate: float) -> torch.Tensor:
         value = self.online(batch["inputs"]).gather(1, batch["ran"]).squeeze(1)
-        slope = (value.detach() - batch["target"]).clamp(-1, 1) * batch["weight"] / len(value)
-        self.optimiser.step(torch.autograd.grad(value, self.optimiser.weights, slope), rate)
+        error = functional.huber_loss(value, batch["target"], reduction="none")
+        return self.optimiser.descend((batch["weight"] * error).mean(), rate)
 
     def head_weights(self) -> dict[str, Array]:
         return self._head(self.target)  # an average, and so steadier than the online network

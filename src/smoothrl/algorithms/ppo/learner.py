@@ -67,23 +67,21 @@ class PPO(Direct):
         if self._is_renormalising(counters) and self._new:
             self._take_in(counters)
             return 1
-        fresh = [
-            new
-            for new in self._new
-            if counters.version - new[0].version <= config.policy_stale_threshold
-        ]
-        rows = sum(len(columns["reward"]) for _, columns in fresh)
+        oldest = counters.version - config.policy_stale_threshold
+        fresh = [columns for episode, columns in self._new if episode.version >= oldest]
+        rows = sum(len(columns["reward"]) for columns in fresh)
         if rows < config.rollout_steps or len(fresh) < len(set(self._robots)):
             return 0
         counters.stale_episodes += len(self._new) - len(fresh)
         self._take_in(counters)
-        rollout, share = self.prepare(joined([c for _, c in fresh])), self._annealed(counters)
+        rollout, share = self.prepare(joined(fresh)), self._annealed(counters)
         parts = max(1, round(rows / config.batch_size))
         for _ in range(config.epochs):
             order = torch.from_numpy(rng.permutation(rows)).to(config.device)
             shuffled = {name: column[order].tensor_split(parts) for name, column in rollout.items()}
             for i in range(parts):
-                self.descend({name: column[i] for name, column in shuffled.items()}, share)
+                losses = self.descend({name: column[i] for name, column in shuffled.items()}, share)
+        self.metrics = {name: float(loss) for name, loss in losses.items()}
         return config.epochs * parts
 
     @torch.no_grad()
@@ -109,24 +107,20 @@ class PPO(Direct):
             "advantage": (advantage - advantage.mean()) / spread,
         }
 
-    def descend(self, batch: Batch, share: float) -> None:
+    def descend(self, batch: Batch, share: float) -> Batch:
         config, advantage = self.config, batch["advantage"]
         logprob, entropy = self.policy(batch)
         ratio = (logprob - batch["proximal"]).clamp(max=5).exp()
         clipped = ratio.clamp(1 - config.clip, 1 + config.clip)
         gain = (batch["weight"] * torch.minimum(ratio * advantage, clipped * advantage)).mean()
-        loss, optimiser = -gain - config.entropy_weight * entropy, self.policy_optimiser
-        optimiser.step(torch.autograd.grad(loss, optimiser.weights), share * config.lr)
+        loss = -gain - config.entropy_weight * entropy
+        self.policy_optimiser.descend(loss, share * config.lr)
         if self.policy.log_std is not None:
-            self.policy.log_std.data.clamp_(
-                math.log(LEAST_STD), math.log(max(config.noise.start, LEAST_STD))
-            )
-
-        value, optimiser = self.critic(batch["inputs"]), self.critic_optimiser
-        slope = (value.detach() - batch["target"][:, None]) / len(value)
-        optimiser.step(
-            torch.autograd.grad(value, optimiser.weights, slope), share * config.critic_lr
-        )
+            most = max(config.noise.start, LEAST_STD)
+            self.policy.log_std.data.clamp_(math.log(LEAST_STD), math.log(most))
+        error = (self.critic(batch["inputs"]).squeeze(1) - batch["target"]).square().mean()
+        self.critic_optimiser.descend(error / 2, share * config.critic_lr)
+        return {"actor_loss": loss.detach(), "critic_loss": error.detach()}
 
     def head_weights(self) -> dict[str, Array]:
         spread = {} if self.policy.log_std is None else {"log_std": self.policy.log_std}
@@ -139,7 +133,7 @@ class PPO(Direct):
         or worse than others, and the policy follows that before it has seen any reward differ.
         """
         ending = (1 - batch["discount"].mean()).clamp(min=1e-3)
-        self.critic.output_bias.fill_(batch["reward"].mean() / self.rewards.size / ending)
+        self.critic.pairs[-1][1].fill_(batch["reward"].mean() / self.rewards.size / ending)
 
     def _keep(self, episode: Episode, columns: Columns) -> None:
         self._seen += len(columns.get("reward", ()))

@@ -43,6 +43,9 @@ class ResidualHead(Head):
         self._steps = np.arange(1, spec.stride + 1, dtype=np.float32)[:, None] / spec.stride
         self._begin()
 
+    def check(self, version: HeadVersion) -> None:
+        mlp.check_sizes(version, self.spec.input_size, len(self.spec.dims))
+
     @classmethod
     def explore(
         cls, spec: HeadSpec, noise: NoiseConfig, done: tuple[int, int], rng: np.random.Generator

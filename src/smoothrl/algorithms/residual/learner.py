@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from smoothrl.algorithms.learner import Batch, Counters, Learner, as_arrays, carried_back
+from smoothrl.algorithms.learner import ActorCritic, Batch, Counters, as_arrays, carried_back
+from smoothrl.algorithms.networks import Actor
 from smoothrl.algorithms.optimiser import AdamW
-from smoothrl.algorithms.replay import draw
+from smoothrl.algorithms.replay import Columns
 from smoothrl.algorithms.residual.experience import Experience
-from smoothrl.algorithms.residual.networks import Actor, Critics, Whitening
+from smoothrl.algorithms.residual.networks import Critics, Whitening, folded
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.transitions import transitions
 from smoothrl.core.config import TrainConfig
@@ -29,7 +30,6 @@ _ACTOR_DECAY, _CRITIC_DECAY = 0.3, 0.3
 _PREDICTION_WEIGHT = 1.0
 _DEMO_WEIGHT, _DEMO_SPREAD = 1.0, 0.45  # the pull toward one, and its references' miss in bounds
 _STRIDES = 30  # in a longer episode, the discount and the trace are for this share of it
-_LOST_AT_LIMIT = 0.5  # of a chance of success, or stalling would look safer than trying
 _DOUBT = 0.01  # a critic that is never sure keeps a slope for the actor
 _AT_BOUND = 0.9
 _YOUTH = 50  # episodes, in which the distrust of the critics halves, and the average slows by one
@@ -37,9 +37,8 @@ _DISTRUST, _AVERAGE_RATE, _SLOWEST_AVERAGE = 10.0, 0.03, 6
 _BLUR = 0.2  # of the bound: the actor follows the critics' slope over this much, and no ripple
 
 
-class Residual(Learner):
+class Residual(ActorCritic):
     spec: ResidualSpec
-    value_scale: Tensor
     pace: Tensor  # the power of the discount and of the trace that one stride has
     limits: Tensor
     demo_spread: Tensor
@@ -48,20 +47,15 @@ class Residual(Learner):
         super().__init__(spec := ResidualSpec.of(spec), config)
         self._dims = len(spec.dims)
         self.experience = Experience(config.replay_size, spec.stride)
-        # Set once a success has run to the time limit. The limit is then the moment at which
-        # the task is judged, not an interruption, and nothing lies beyond it to bootstrap from.
-        self.judged_at_limit = False
         self._trust = 1.0  # the weight of the critics in the actor's loss
         self._average_rate = _AVERAGE_RATE
         size, dims = spec.input_size, self._dims
         self.whitening = Whitening(spec)
-        self.critics = Critics(
-            size + 2 * dims, config.critic_hidden, config.critics, size - 2 * dims
-        )
+        hidden = config.critic_hidden
+        self.critics = Critics(size + 2 * dims, hidden, config.critics, size - 2 * dims)
         self.actor = Actor(size, config.actor_hidden, dims)
         self.average_actor = copy.deepcopy(self.actor).requires_grad_(False)
         self.delayed_actor = Actor(size + dims, config.actor_hidden, dims)
-        self.register_buffer("value_scale", torch.ones(()))
         self.register_buffer("pace", torch.ones(()))
         self.register_buffer("limits", torch.tensor(spec.effect_limits), persistent=False)
         # A head that learns to undo misses of a speed works against the base's own acceleration.
@@ -80,8 +74,7 @@ class Residual(Learner):
         columns = transitions(episode, self.spec, config.reward, self.encoder, config.skip_outliers)
         is_success = config.reward == "success" and bool(episode.success)
         self.experience.add(columns, episode.robot, is_success)
-        if is_success and episode.ending == "truncated":
-            self.judged_at_limit = True
+        self._note_limit(episode)
 
     def add_demos(self, episodes: Iterable[Episode]) -> None:
         for episode in episodes:
@@ -129,20 +122,14 @@ class Residual(Learner):
             if not (odds := sample["share"] * sample["counts"]).any():
                 continue
             prepared = self.prepare(self._tensors(sample), rng)
-            errors = self._errors(prepared) if config.sampling == "priority" else None
-            rows, weights = draw(odds, errors, (len(numbers), *shape), rng)
-            batches = {name: column[rows] for name, column in prepared.items()}
-            batches |= self._tensors({"weight": weights})
-            for i, number in enumerate(numbers):
-                batch = {name: column[i] for name, column in batches.items()}
+            batches = self._minibatches(prepared, odds, (len(numbers), *shape), rng)
+            for number, batch in zip(numbers, batches, strict=True):
                 losses["critic_loss"] = self.update_critics(batch)
                 if actor and number % _ACTOR_EVERY == 0:
                     losses["actor_loss"] = self.update_actor(batch)
                 if actor and number % _DELAYED_EVERY == 0 and len(starts["inputs"]):
                     picked = rng.integers(len(starts["inputs"]), size=config.batch_size)
-                    self.update_delayed_actor(
-                        self._tensors({k: v[picked] for k, v in starts.items()})
-                    )
+                    self.update_delayed_actor({k: v[picked] for k, v in starts.items()})
             count += len(numbers)
             self._measure(losses, {k: prepared[k][sample["is_demo"] == 0] for k in ("u", "value")})
         return count
@@ -177,21 +164,22 @@ class Residual(Learner):
             "blur": _BLUR * blur,
         }
         value = self._value(self.judge(prepared, prepared["u"])).mean(dim=0)
-        return prepared | {"value": value, "target": self.targets(sample, value)}
+        prepared |= {"value": value, "target": (target := self.targets(sample, value))}
+        if config.sampling == "priority":
+            prepared["error"] = self._value(self.critics(prepared["taken"])[0]).mean(dim=0) - target
+        return prepared
 
     def judge(self, batch: Batch, u: Tensor) -> Tensor:
         """(members, B): the critics' outputs for the planned references with this correction."""
         u = u.clamp(batch["least"], batch["greatest"])
-        outputs: Tensor = self.critics(
-            batch["planned"] + u @ self.whitening.for_critics[-self._dims :]
-        )[0]
-        return outputs
+        corrected = batch["planned"] + u @ self.whitening.for_critics[-self._dims :]
+        return self.critics.forward(corrected)[0]
 
     def targets(self, sample: Batch, value: Tensor) -> Tensor:
         """(N,): the λ-return, which mixes the next row's value with what really followed."""
         config, goes_on = self.config, sample["strides"] > 0
         is_success = config.reward == "success"
-        lost = sample["at_limit"] * (1 if self.judged_at_limit else _LOST_AT_LIMIT * is_success)
+        lost = sample["at_limit"] * self.lost_at_limit
         value = torch.where(goes_on, value, value * sample["is_open"] * (1 - lost))
         discount, trace = config.gamma ** (self.pace * sample["strides"]), config.trace**self.pace
         step = discount * (sample["reward"] / self.value_scale + (1 - trace) * value.roll(-1))
@@ -201,12 +189,7 @@ class Residual(Learner):
     def update_critics(self, batch: Batch) -> Tensor:
         """Fit the target. Predicting the state's change too teaches them what an action does."""
         outputs, change = self.critics(batch["taken"])
-        if self.config.reward == "success":
-            error = functional.binary_cross_entropy_with_logits(
-                outputs, batch["target"], reduction="none"
-            )
-        else:
-            error = (outputs - batch["target"]).square()
+        error = self._error(outputs, batch["target"])
         surprise = functional.smooth_l1_loss(change, batch["change"], reduction="none").sum(dim=-1)
         loss = batch["weight"] * (error + _PREDICTION_WEIGHT * surprise / max(1, change.shape[-1]))
         return self.critic_optimiser.descend(loss.mean(), self.config.critic_lr)
@@ -217,19 +200,17 @@ class Residual(Learner):
         value = self._trust * batch["credit"] * self.judge(batch, u + batch["blur"])
         distance = (batch["pull"] * (u - batch["anchor"]).square()).sum(dim=-1)
         loss = self.actor_optimiser.descend((distance - value).mean(), self.config.lr)
-        with torch.no_grad():
-            torch._foreach_lerp_(self._averages, self.actor_optimiser.weights, self._average_rate)
+        self.actor_optimiser.average_into(self._averages, self._average_rate)
         return loss
 
-    def update_delayed_actor(self, batch: Batch) -> None:
+    def update_delayed_actor(self, starts: Columns) -> None:
         """A server's actor imitates the robot's, from the observation of a budget earlier."""
-        whitening, dims = self.whitening, self._dims
+        batch, whitening, dims = self._tensors(starts), self.whitening, self._dims
         with torch.no_grad():
             wanted = self.average_actor(whitening(batch["inputs"]) @ whitening.for_actor)
             earlier = whitening(batch["delayed"][:, :-dims]) @ whitening.for_actor
-            pending = (batch["delayed"][:, -dims:] - whitening.mean[-dims:]) / whitening.scale[
-                -dims:
-            ]
+            mean, scale = whitening.mean[-dims:], whitening.scale[-dims:]
+            pending = (batch["delayed"][:, -dims:] - mean) / scale
         loss = functional.mse_loss(self.delayed_actor(torch.cat([earlier, pending], dim=1)), wanted)
         self.delayed_optimiser.descend(loss, _DELAYED_RATE * self.config.lr)
 
@@ -238,8 +219,8 @@ class Residual(Learner):
         whitening = self.whitening
         return as_arrays(
             {"mean": whitening.mean, "scale": whitening.scale}
-            | self.average_actor.tensors("layers", whitening.for_actor)
-            | self.delayed_actor.tensors("delayed", whitening.for_actor)
+            | folded(self.average_actor, "layers", whitening.for_actor)
+            | folded(self.delayed_actor, "delayed", whitening.for_actor)
             | self.critics.tensors(whitening.for_critics)
         )
 
@@ -251,11 +232,3 @@ class Residual(Learner):
             "at_bound": (own["u"].abs() > _AT_BOUND).any(dim=1).float().mean(),
         }
         self.metrics = {name: float(figure) for name, figure in (losses | figures).items()}
-
-    @torch.no_grad()
-    def _errors(self, prepared: Batch) -> Array:
-        values = self._value(self.critics(prepared["taken"])[0]).mean(dim=0)
-        return (values - prepared["target"]).cpu().numpy()
-
-    def _value(self, output: Tensor) -> Tensor:
-        return output.sigmoid() if self.config.reward == "success" else output

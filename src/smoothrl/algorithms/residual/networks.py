@@ -1,4 +1,4 @@
-"""The actors and the critics, and the fixed linear maps in front of them. head.py has the twins."""
+"""The critics, and the fixed linear maps in front of them and of the actors."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -7,16 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from smoothrl.algorithms.mlp import INPUT_LIMIT
+from smoothrl.algorithms.networks import Actor, Normaliser
 from smoothrl.algorithms.residual.spec import ResidualSpec
 
-_CONSTANT = 1e-4  # an input that varied less than this in the warm-up is not magnified
 _FAINTEST = 0.01  # whitening magnifies a direction by at most the inverse root of this
 _VISIBLE = 2.0  # in bounds: the spread of the base's effect beside which a correction still shows
 _ACTION_GAIN = 3.0
 
 
-class Whitening(nn.Module):
+class Whitening(Normaliser):
     """Normalises the inputs, and turns them into the features of the actor and of the critics.
 
     Decorrelating the state makes a small difference between two positions, such as from the hand
@@ -24,28 +23,20 @@ class Whitening(nn.Module):
     in its first layers.
     """
 
-    mean: Tensor
-    scale: Tensor
     for_actor: Tensor  # (input_size, input_size)
     for_critics: Tensor  # (input_size + J, input_size + 2 J)
 
     def __init__(self, spec: ResidualSpec) -> None:
-        super().__init__()
-        size, self._spec = spec.input_size, spec
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("scale", torch.ones(size))
+        super().__init__(size := spec.input_size)
+        self._spec = spec
         self.register_buffer("for_actor", torch.eye(size))
         dims = len(spec.dims)
         self.register_buffer("for_critics", torch.eye(size + dims, size + 2 * dims))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return ((inputs - self.mean) / self.scale).clamp(-INPUT_LIMIT, INPUT_LIMIT)
-
     def fit(self, inputs: Tensor) -> None:
         """(N, input_size), of which the last J are the reference's effect."""
-        dims, spread = len(self._spec.dims), inputs.std(dim=0, correction=0)
-        self.mean.copy_(inputs.mean(dim=0))
-        self.scale.copy_(torch.where(spread < _CONSTANT, 1.0, spread))
+        super().fit(inputs)
+        dims = len(self._spec.dims)
         self.scale[-dims:].clamp_(min=0.5)  # in bounds
         normalised, eye = self(inputs).double().cpu(), torch.eye(inputs.shape[1]).double()
         state, plan = normalised[:, :-dims], normalised[:, -dims:]
@@ -69,25 +60,11 @@ class Whitening(nn.Module):
         self.for_critics.copy_(torch.cat(rows))
 
 
-class Actor(nn.Module):
-    """Features (B, size) to u (B, J), which starts out as zero."""
-
-    def __init__(self, size: int, hidden: Sequence[int], dims: int) -> None:
-        super().__init__()
-        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise((size, *hidden, dims)))
-        for parameter in self.layers[-1].parameters():
-            nn.init.zeros_(parameter)
-
-    def forward(self, x: Tensor) -> Tensor:
-        for i, layer in enumerate(self.layers):
-            x = layer(functional.silu(x) if i else x)
-        return x.tanh()
-
-    def tensors(self, name: str, before: Tensor) -> dict[str, Tensor]:
-        """Its weights, with the linear map that comes `before` its first inputs folded in."""
-        tensors = {f"{name}.{key}": value for key, value in self.layers.state_dict().items()}
-        mapped, rest = tensors[f"{name}.0.weight"].tensor_split([len(before)], dim=1)
-        return tensors | {f"{name}.0.weight": torch.cat([mapped @ before.T, rest], dim=1)}
+def folded(actor: Actor, name: str, before: Tensor) -> dict[str, Tensor]:
+    """Its weights, with the linear map that comes `before` its first inputs folded in."""
+    tensors = {f"{name}.{key}": value for key, value in actor.layers.state_dict().items()}
+    mapped, rest = tensors[f"{name}.0.weight"].tensor_split([len(before)], dim=1)
+    return tensors | {f"{name}.0.weight": torch.cat([mapped @ before.T, rest], dim=1)}
 
 
 class Critics(nn.Module):

@@ -26,7 +26,7 @@ def transitions(
 
     inputs      (N, input_size): what the head read. They end with the effect that was planned.
     ran         (N, J): the effect of the references that really ran in the stride
-    action      (N, J): what was added to those, by the head, its noise, the gate or a person
+    action      (N, J): what was added to those, by the head, its noise, the limits or a person
     reward      (N,): the stride's
     strides     (N,): its length, which is under 1 at the end, and 0 for the last row
     frame       (N,)
@@ -116,7 +116,7 @@ def _added(episode: Episode, spec: ResidualSpec) -> Array:
     )
     gaps = spec.scaled(executed - rows)
     before = np.roll(gaps, 1, axis=0)
-    # A new chunk has taken in all that was proposed, but not a person's offset or the gate's lag.
+    # A new chunk has taken in all that was proposed, but not a person's offset or a limit's lag.
     is_steered = np.array([frame.controller == "human" for frame in frames])[:, None]
     lag = np.roll(spec.scaled(executed - proposed) * ~is_steered, 1, axis=0)
     lag[0] = 0

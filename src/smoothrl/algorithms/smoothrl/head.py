@@ -1,5 +1,7 @@
 """The paper's head: one correction for each chunk, made as the chunk arrives."""
 
+import math
+
 import numpy as np
 
 from smoothrl.algorithms import mlp
@@ -7,6 +9,7 @@ from smoothrl.algorithms.smoothrl.spec import ChunkSpec
 from smoothrl.control.head import Head, Proposal
 from smoothrl.core.episode import Decision
 from smoothrl.core.protocols import Array
+from smoothrl.core.spec import HeadVersion
 
 
 class ChunkHead(Head):
@@ -14,6 +17,9 @@ class ChunkHead(Head):
 
     spec_type = ChunkSpec
     spec: ChunkSpec
+
+    def check(self, version: HeadVersion) -> None:
+        mlp.check_sizes(version, self.spec.input_size, math.prod(self.spec.output_shape))
 
     def decide(self, proposal: Proposal) -> Decision:
         spec, seam, earlier = self.spec, proposal.seam, proposal.earlier

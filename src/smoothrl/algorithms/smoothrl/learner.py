@@ -1,4 +1,4 @@
-"""The SmoothRL update. docs/smoothrl.md has the equations."""
+"""The paper's update, in the order of its equations in docs/smoothrl.md."""
 
 import copy
 
@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from smoothrl.algorithms.learner import Batch, Counters, Learner, as_arrays, carried_back
+from smoothrl.algorithms.learner import ActorCritic, Batch, Counters, as_arrays, carried_back
+from smoothrl.algorithms.networks import Actor, Normaliser
 from smoothrl.algorithms.optimiser import AdamW
-from smoothrl.algorithms.replay import Columns, Replay, draw
-from smoothrl.algorithms.smoothrl.networks import Actor, Critics, Normaliser
+from smoothrl.algorithms.replay import Columns, Replay
+from smoothrl.algorithms.smoothrl.networks import Critics
 from smoothrl.algorithms.smoothrl.spec import ChunkSpec
 from smoothrl.algorithms.smoothrl.transitions import LEAD_IN, transitions
 from smoothrl.core.config import TrainConfig
@@ -25,29 +26,23 @@ ACTOR_DECAY, CRITIC_DECAY = 1.0, 0.7
 ACTOR_EVERY = 2  # critic updates
 ROUND = 40  # updates that share one set of targets, which stands in for a target network
 _DOUBT = 0.03
-_LOST_AT_LIMIT = 0.5  # of a chance of success, or stalling would look safer than trying
 _DRAWS = 2.5  # how often a round draws each transition of its sample, on average
 
 
-class SmoothRL(Learner):
+class SmoothRL(ActorCritic):
     spec: ChunkSpec
     basis: Tensor
     fade: Tensor
     projection: Tensor
-    value_scale: Tensor
 
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__(spec := ChunkSpec.of(spec), config)
         self.replay = Replay(config.replay_size)
-        # Set once a success has run to the time limit. The limit is then the moment at which
-        # the task is judged, not an interruption, and nothing lies beyond it to bootstrap from.
-        self.judged_at_limit = False
         self.normaliser = Normaliser(spec.input_size)
-        self.actor = Actor(spec, config.actor_hidden)
+        self.actor = Actor(spec.input_size, config.actor_hidden, *spec.output_shape)
         size = spec.input_size + spec.output_shape[0] * spec.output_shape[1]
         self.critics = Critics(size, config.critic_hidden, config.critics)
         self.average_actor = copy.deepcopy(self.actor).requires_grad_(False)
-        self.register_buffer("value_scale", torch.ones(()))
         for name in ("basis", "fade", "projection"):
             self.register_buffer(name, torch.tensor(getattr(spec, name)), persistent=False)
         self.to(config.device)
@@ -61,8 +56,7 @@ class SmoothRL(Learner):
             episode, self.spec, config.gamma, config.reward, self.encoder, config.skip_outliers
         )
         self.replay.add(columns, episode.robot)
-        if config.reward == "success" and episode.success and episode.ending == "truncated":
-            self.judged_at_limit = True
+        self._note_limit(episode)
 
     def replay_size(self) -> int:
         return len(self.replay)
@@ -96,23 +90,13 @@ class SmoothRL(Learner):
         for first in range(0, len(updates), ROUND):
             numbers = updates[first : first + ROUND]
             sample = self.replay.sample(round(ROUND * size / _DRAWS), rng, self.config.sampling)
-            prepared = self.prepare(sample)
-            errors = self._errors(prepared) if self.config.sampling == "priority" else None
-            drawn, weights = draw(sample["share"], errors, (len(numbers), size), rng)
-            rows = torch.from_numpy(drawn).to(self.basis.device).flatten()
-            weighed = None if errors is None else torch.from_numpy(weights).to(self.basis.device)
-            batches = {
-                name: torch.split(column.index_select(0, rows), size)
-                for name, column in prepared.items()
-            }
-            for i, number in enumerate(numbers):
-                self.update_critics(
-                    batches["joined"][i],
-                    batches["target"][i],
-                    None if weighed is None else weighed[i],
-                )
+            prepared, losses = self.prepare(sample), {}
+            batches = self._minibatches(prepared, sample["share"], (len(numbers), size), rng)
+            for number, batch in zip(numbers, batches, strict=True):
+                losses["critic_loss"] = self.update_critics(batch)
                 if actor and number % ACTOR_EVERY == 0:
-                    self.update_actor({name: column[i] for name, column in batches.items()})
+                    losses["actor_loss"] = self.update_actor(batch)
+            self.metrics = {name: float(loss) for name, loss in losses.items()}
 
     @torch.no_grad()
     def prepare(self, episodes: Columns) -> Batch:
@@ -136,6 +120,9 @@ class SmoothRL(Learner):
         }
         if any(dict(self.config.smoothness).values()):
             prepared["path"] = batch["path"] + functional.pad(carried, (0, 0, LEAD_IN, 0))
+        if self.config.sampling == "priority":
+            values = self._value(self.critics(prepared["joined"])).mean(dim=0)
+            prepared["error"] = values - prepared["target"]
         return prepared
 
     def targets(self, batch: Batch) -> Tensor:
@@ -143,44 +130,35 @@ class SmoothRL(Learner):
         following = self.normaliser(batch["next_inputs"])
         ahead = self._value(self.critics(_joined(following, self.actor(following)))).mean(dim=0)
         is_success = self.config.reward == "success"
-        lost = 1 if self.judged_at_limit else _LOST_AT_LIMIT * is_success
-        discount = batch["discount"] * (1 - lost * batch["at_limit"])
+        discount = batch["discount"] * (1 - self.lost_at_limit * batch["at_limit"])
         trace = self.config.trace * batch["goes_on"]
         target = batch["reward"] / self.value_scale + discount * (1 - trace) * ahead
         target = carried_back(target, discount * trace)
         # A critic that is never sure keeps a slope for the actor.
         return target.lerp(target.new_tensor(0.5), _DOUBT * is_success)
 
-    @torch.no_grad()
-    def update_critics(self, joined: Tensor, target: Tensor, weights: Tensor | None) -> None:
-        trace = self.critics.trace(joined)
-        # The gradient of cross-entropy for a logit, and of half the squared error otherwise.
-        error = (self._value(trace.output) - target) / trace.output.numel()
-        error = error if weights is None else error * weights
-        self.critic_optimiser.step(self.critics.gradient(trace, error), self.config.critic_lr)
+    def update_critics(self, batch: Batch) -> Tensor:
+        outputs = self.critics(batch["joined"])
+        error = self._error(outputs, batch["target"].expand_as(outputs), squared=0.5)
+        loss = (batch["weight"] * error).mean()
+        return self.critic_optimiser.descend(loss, self.config.critic_lr)
 
-    def update_actor(self, batch: Batch) -> None:
-        """The loss is the mean squared distance from the anchor and the last u, less the value."""
-        u, config, weights = self.actor(batch["inputs"]), self.config, self.actor_optimiser.weights
-        with torch.no_grad():
-            slope = batch["pull"] * (u - batch["anchor"])
-            slope.add_(u - batch["previous"], alpha=config.steadiness).mul_(2 / u.numel())
-            slope -= self.value_slope(u, batch)
+    def update_actor(self, batch: Batch) -> Tensor:
+        """Raise the value, and stay near the anchor and the last u."""
+        u, config = self.actor(batch["inputs"]), self.config
+        distance = batch["pull"] * (u - batch["anchor"]).square()
+        distance += config.steadiness * (u - batch["previous"]).square()
+        loss = distance.mean() - self.mean_value(u, batch)
         if "path" in batch:
-            slope += torch.autograd.grad(self.roughness(u, batch), u)[0]
-        self.actor_optimiser.step(torch.autograd.grad(u, weights, slope), config.lr)
-        with torch.no_grad():
-            torch._foreach_lerp_(self._averages, weights, AVERAGE_RATE)
+            loss = loss + self.roughness(u, batch)
+        loss = self.actor_optimiser.descend(loss, config.lr)
+        self.actor_optimiser.average_into(self._averages, AVERAGE_RATE)
+        return loss
 
-    def value_slope(self, u: Tensor, batch: Batch) -> Tensor:
-        """Of the mean Q at u (B, knots, J). The committed rows are inputs, and have no part."""
-        inputs, reach = batch["inputs"], batch["reach"]
-        trace = self.critics.trace(_joined(inputs, torch.baddbmm(batch["fixed"], reach, u)))
-        slope = torch.full_like(trace.output, ACTION_GAIN / trace.output.numel())
-        if self.config.reward == "success":
-            slope = torch.ops.aten.sigmoid_backward.default(slope, trace.output.sigmoid())
-        as_run = self.critics.input_gradient(trace, slope, slice(inputs.shape[1], None))
-        return torch.bmm(reach.mT, as_run.view_as(u))
+    def mean_value(self, u: Tensor, batch: Batch) -> Tensor:
+        """The mean Q at u (B, knots, J). The committed rows are inputs, and pass no gradient."""
+        as_run = torch.baddbmm(batch["fixed"], batch["reach"], u)
+        return self._value(self.critics(_joined(batch["inputs"], as_run))).mean()
 
     def roughness(self, u: Tensor, batch: Batch) -> Tensor:
         """Squared differences of orders 1 to 3, across the seam and the execution region."""
@@ -192,14 +170,6 @@ class SmoothRL(Learner):
 
     def head_weights(self) -> dict[str, Array]:
         return as_arrays(self.normaliser.state_dict() | self.average_actor.state_dict())
-
-    @torch.no_grad()
-    def _errors(self, prepared: Batch) -> Array:
-        errors = self._value(self.critics(prepared["joined"])).mean(dim=0) - prepared["target"]
-        return errors.cpu().numpy()
-
-    def _value(self, output: Tensor) -> Tensor:
-        return output.sigmoid() if self.config.reward == "success" else output
 
 
 def _joined(inputs: Tensor, u: Tensor) -> Tensor:

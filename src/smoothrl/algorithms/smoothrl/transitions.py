@@ -1,4 +1,4 @@
-"""From the ledger to what the critic learns from: one pure function."""
+"""From the episode record to what the critic learns from: one pure function."""
 
 from collections.abc import Mapping
 from dataclasses import replace

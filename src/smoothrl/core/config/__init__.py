@@ -1,4 +1,4 @@
-"""The one config schema. docs/configuration.md describes every key."""
+"""The one config schema. What each key means is in docs/configuration.md, and only there."""
 
 from typing import Annotated, Any
 
@@ -7,12 +7,13 @@ from pydantic import Field, model_validator
 # ruff: noqa: F401 (the sections are imported from here)
 from smoothrl.core.config.deployment import FleetConfig, LocalConfig, RealtimeConfig
 from smoothrl.core.config.fields import PER_DIMENSION, Name, Section
-from smoothrl.core.config.guidance import InterventionConfig, RewardModelConfig
 from smoothrl.core.config.learning import EvalConfig, NoiseConfig, ReleaseConfig, TrainConfig
 from smoothrl.core.config.operation import (
     ControlConfig,
+    InterventionConfig,
     LoggingConfig,
     MonitorsConfig,
+    RewardModelConfig,
     SafetyConfig,
 )
 from smoothrl.core.config.parts import (
@@ -44,13 +45,18 @@ class Config(Section):
     control: ControlConfig = ControlConfig()
     logging: LoggingConfig = LoggingConfig()
     python_path: Annotated[list[Name], PER_DIMENSION] = []
-    """Folders in which to find `module:callable` and a model's files, ahead of the current folder
-    and the config's."""
 
     @property
     def steps_per_frame(self) -> int:
         """More than one where a local policy runs at a rate of its own."""
         return self.local.steps_per_frame(self.timing.control_hz)
+
+    @property
+    def is_fleet(self) -> bool:
+        """Whether robots reach the learner through its control port."""
+        workers = self.async_.rollout_workers, self.async_.inference_workers
+        is_many = self.environment.num_envs > 1 and self.timing.clock == "wall"
+        return workers != (1, 1) or is_many or bool(self.fleet.redis_url)
 
     @model_validator(mode="after")
     def _local_steps_fill_a_frame(self) -> "Config":

@@ -25,23 +25,13 @@ from smoothrl.core.timing import Timing
 
 class EnvironmentConfig(Section):
     name: Name
-    """A built-in task, a Gymnasium id, `module:callable`, [`lerobot`](lerobot.md) or
-    [`android`](android.md)."""
     kwargs: dict[str, Any] = {}
-    """Passed to whatever makes the environment."""
     num_envs: Annotated[Whole, Field(ge=1, le=1024)] = 1
-    """[Simulations](deployment.md#many-simulations) in each worker, up to 1024."""
     sim: bool = True
-    """Must be stated for `module:callable` and `lerobot`. See [hardware](#hardware)."""
     action_mode: Annotated[list[Literal["position", "delta"]], PER_DIMENSION] = ["position"]
-    """`position` or `delta`, per dimension. A position holds still by repeating itself, a delta by
-    being 0."""
     prompt: str | None = None
-    """Given to the base as `prompt`."""
     max_frames: Annotated[Whole, Field(ge=1, le=10**6)] = 10_000
-    """Truncates an episode that has not ended."""
     end_on_success: bool = False
-    """Ends an episode at its first success. Otherwise the last report counts."""
 
     @model_validator(mode="after")
     def _custom_robot_says_what_it_is(self) -> "EnvironmentConfig":
@@ -70,16 +60,10 @@ class ActionsConfig(Section):
     """The robot's action is scale * the base's columns + offset, plus the state where relative."""
 
     columns: list[Count] = []
-    """The base's column for each of the robot's dimensions. Without it: all."""
     scale: Numbers = [1]
-    """Multiplies those, per dimension."""
     offset: Numbers = [0]
-    """Is then added."""
     relative_to: Name | None = None
-    """The key of an observation that is added too, for a base whose actions are relative to what it
-    observed."""
     relative: Annotated[list[bool], PER_DIMENSION] = [True]
-    """Per dimension, whether it is."""
 
     @model_validator(mode="after")
     def _invertible(self) -> "ActionsConfig":
@@ -90,53 +74,28 @@ class ActionsConfig(Section):
 
 class ModelConfig(Section):
     path: str = ""  # no base
-    """`module:callable`, a folder, a server's address, or a built-in task's name for its base. See
-    [Bring your model](your-model.md). Only `ppo` and `dqn` can do without."""
     kwargs: dict[str, Any] = {}
-    """Passed to whatever makes the base."""
     precision: Literal["fp32", "fp16", "bf16", "int8"] = "fp32"
-    """Or `fp16`, `bf16`, `int8`. A server's is set on the server."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
-    """Of the base and the image encoder: `cpu`, `cuda` or `cuda:N`."""
     inference_backend: Literal[
         "auto", "openpi", "lerobot", "folder", "callable", "openai", "transformers"
     ] = "auto"
-    """`callable`, `folder`, `lerobot`, `openpi`, or for [a language model](language-models.md)
-    `openai` or `transformers`. `auto` goes by the path."""
     inputs: dict[str, Any] = {}
-    """[Builds the base's observation](your-model.md#when-keys-layout-or-units-differ) from the
-    robot's. By default it gets the robot's own."""
     actions: ActionsConfig = ActionsConfig()
     seam_frames: Annotated[Whole, Field(ge=0, le=1000)] | None = None
-    """The frames over which [a seam](openpi.md#seams) is smoothed. For a server or LeRobot the
-    default is three strides. Otherwise it is 0, for none."""
     samples: Annotated[Whole, Field(ge=1, le=64)] = 1
-    """[Samples averaged](openpi.md#sampling-noise) into each chunk. Each takes an inference."""
     candidates: Annotated[
         Annotated[Whole, Field(ge=1, le=64)] | Literal["auto"],
         or_auto("model.candidates", "a whole number"),
     ] = "auto"
-    """The chunks that the base samples for [the head to choose from](method.md#candidates). `auto`
-    is as many as fit the budget, up to 8."""
     first_samples: Annotated[Whole, Field(ge=1, le=64)] = 1
-    """The same, if more, for an episode's first chunk, while the robot is at rest."""
     encoder: Name = "auto"
-    """The frozen image model for a base that returns neither features nor embeddings: a hub name, a
-    folder or `none`. `auto` is `facebook/dinov2-small`, if there are images. `pixels` is no model,
-    but [a grid of colours](from-scratch.md#what-the-head-sees)."""
     encoder_size: Annotated[Side, Field(ge=4)] = 112
-    """The side of the square that it sees."""
     jpeg_quality: Annotated[Whole, Field(ge=1, le=100)] | None = None
-    """1 to 100. Compresses images on the way to a server of ours."""
     ca_file: Name | None = None
-    """The certificate that signed a server's. Without it: the system's."""
     connect_timeout_sec: Seconds = 120.0
-    """How long to wait for a server that is not up yet."""
     standby: Annotated[list[Name], PER_DIMENSION, Field(max_length=16)] = []
-    """[Other servers](deployment.md#standby-servers) of the same model."""
     failover_sec: Seconds | None = None
-    """The silence after which the next is asked. Without it: twice the budget and at least 0.25 s,
-    or at budget 0 `async.sample_timeout_sec`."""
 
     @property
     def flat_inputs(self) -> dict[tuple[str, ...], InputConfig]:
@@ -211,18 +170,10 @@ class LatencyConfig(Section):
 
 class TimingConfig(Section):
     clock: Literal["virtual", "wall"] = "virtual"
-    """`virtual` is one process, repeatable and as fast as the CPU allows. `wall` is real time."""
     control_hz: Annotated[Number, Field(ge=0.01, le=2000)] = 30.0
-    """Frames a second."""
     budget: Annotated[Whole, Field(ge=0, le=1000)] = 6
-    """The frames that an inference may take, or [`auto`](your-robot.md#before-it-moves). At 0 the
-    loop waits for every chunk. That is the default for `ppo` and `dqn` in a simulation."""
     stride: Annotated[Whole, Field(ge=1, le=1000)] | None = None
-    """The frames between requests; at least the budget. A chunk needs budget + stride rows. Without
-    it: the budget, or 1."""
     latency_ms: LatencyConfig | None = None
-    """A simulated latency, below. Without it a chunk comes just on time (virtual), or when it is
-    ready (wall)."""
 
     @model_validator(mode="after")
     def _stride_covers_budget(self) -> "TimingConfig":
@@ -240,14 +191,8 @@ class TimingConfig(Section):
 
 class AsyncConfig(Section):
     queue_size: Some = 1024
-    """Messages queued between two roles. When it is full the sender waits."""
     rollout_workers: Annotated[Whole, Field(ge=0, le=1024)] = 1
-    """Processes of simulations. 0 waits for agents."""
     inference_workers: Annotated[Whole, Field(ge=1, le=64)] = 1
-    """Replicas of the base, which those workers share."""
     sample_timeout_sec: Seconds = 2.0
-    """How long the robot holds without a row to run, before it stops with exit status 3."""
     first_chunk_timeout_sec: Seconds = 300.0
-    """How long it waits at rest for an episode's first chunk."""
     max_restarts: Count = 5
-    """The crashes in a row after which a role is [given up](recovery.md#when-a-process-crashes)."""

@@ -1,4 +1,4 @@
-// Polls the run, shows it, and gives its orders.
+// Polls the run, shows it, and gives its commands.
 
 import * as charts from "./charts.js";
 import { $, element, fill, json, key, number, percent, pill, refuse, table, versionName } from "./parts.js";
@@ -8,7 +8,7 @@ const POLL_MS = 500;
 const SILENCE_MS = 3000;
 // A button's id, its key, its route and body, and the states in which it makes sense.
 const MOVING = ["running", "pausing", "judging"];
-const ORDERS = [
+const COMMANDS = [
   ["estop", " ", "estop?reason=pressed+in+the+dashboard", {}],
   ["reset", "X", "estop/reset", {}, ["estopped"]],
   ["pause", "p", "pause", {}, ["starting", "running", "waiting", "judging", "idle"]],
@@ -21,9 +21,9 @@ const ORDERS = [
   ["unpin", null, "unpin", {}],
 ];
 let heardAt = null;
-let robot = ""; // the one of a fleet that orders are for
+let robot = ""; // the one of a fleet that commands are for
 
-async function order(route, body) {
+async function command(route, body) {
   const isForOne = robot && ["pause", "resume", "ready", "mark"].includes(route);
   try {
     await json(route, isForOne ? { ...body, robot } : body);
@@ -39,10 +39,10 @@ function showHeader({ name, prompt, algorithm, timing, status, slots }) {
   $("name").textContent = name;
   $("state").textContent = $("state").dataset.state = state;
   $("about").textContent = [prompt && `“${prompt}”`, algorithm, `${timing.control_hz} Hz`, !status.robots && `${timing.clock} clock`, status.folder].filter(Boolean).join(" · ");
-  $("orders").hidden = $("estop").hidden = Boolean(status.is_archive);
+  $("commands").hidden = $("estop").hidden = Boolean(status.is_archive);
   const chosen = status.robots?.filter((one) => !robot || one.name === robot) ?? [];
   const states = [...(robot ? [] : [status.state]), ...chosen.map((one) => one.state)];
-  for (const [id, , , , sensible] of ORDERS) $(id).disabled = Boolean(sensible) && !sensible.some((s) => states.includes(s));
+  for (const [id, , , , sensible] of COMMANDS) $(id).disabled = Boolean(sensible) && !sensible.some((s) => states.includes(s));
   for (const id of ["reset", "ready"]) $(id).hidden = $(id).disabled;
   $("rollback").disabled = slots.current === slots.last_good;
   $("unpin").hidden = !slots.pinned;
@@ -122,10 +122,10 @@ async function poll() {
   setTimeout(poll, POLL_MS);
 }
 
-for (const [id, , route, body] of ORDERS) $(id).onclick = () => order(route, body);
+for (const [id, , route, body] of COMMANDS) $(id).onclick = () => command(route, body);
 $("versions").onclick = async ({ target }) => {
   if (!target.value) return;
-  await order("promote", { version: Number(target.value) });
+  await command("promote", { version: Number(target.value) });
   delete $("versions").dataset.slots;
 };
 $("robots").onclick = ({ target }) => target.value && (robot = target.value === robot ? "" : target.value);
@@ -139,7 +139,7 @@ addEventListener("keyup", (event) => event.key === " " && !$("estop").hidden && 
 addEventListener("keydown", (event) => {
   const isBusy = event.target === $("token") || (event.key !== " " && event.target.matches("select"));
   if (isBusy || event.ctrlKey || event.metaKey || event.altKey || (event.key === "Enter" && $("ready").hidden)) return;
-  const id = event.key === "k" ? "play" : ORDERS.find((entry) => entry[1] === event.key)?.[0];
+  const id = event.key === "k" ? "play" : COMMANDS.find((entry) => entry[1] === event.key)?.[0];
   if (!id || !$(id).offsetParent) return;
   event.preventDefault();
   if (!event.repeat) $(id).click();

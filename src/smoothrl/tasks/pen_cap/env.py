@@ -52,15 +52,15 @@ class PenCapEnv(GantryEnv):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
-        """`options` may fix `env` or `cue_frame`."""
+        """`options` may fix `seat` or `cue_frame`."""
         super().reset(seed=seed)
         start = {
-            "env": self.np_random.uniform(-SEAT_M, SEAT_M, 2),
+            "seat": self.np_random.uniform(-SEAT_M, SEAT_M, 2),
             "cue_frame": self.np_random.integers(*CUE_FRAMES, endpoint=True),
             **(options or {}),
         }
         self._restart(int(start["cue_frame"]))
-        self.model.body("cap").pos[1:] = self._seat = start["env"]
+        self.model.body("cap").pos[1:] = self._seat = start["seat"]
         mujoco.mj_forward(self.model, self.data)
         return self._observe(), {"executed_action": np.zeros(6, np.float32)}
 

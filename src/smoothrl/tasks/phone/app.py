@@ -24,7 +24,7 @@ class App:
 
     def start(self, seed: int) -> None:
         rng = random.Random(seed)
-        self._commands = [rng.sample(range(len(names)), len(names)) for *_, names in _SCREENS]
+        self._orders = [rng.sample(range(len(names)), len(names)) for *_, names in _SCREENS]
         self.depth = 0
         self.stray: str | None = None  # the page that a wrong button opened
         self.typed = ""
@@ -48,13 +48,8 @@ class App:
         title = self.stray or (_SCREENS[self.depth][0] if self.progress < 1 else "Connected")
         pen.rectangle((0, 0, size[0], (_STATUS_DP + _TITLE_DP) * dp), "#1f5fa8")
         pen.text((size[0] - 8 * dp, _STATUS_DP * dp / 2), clock, "white", font, "rm")
-        pen.text(
-            (16 * dp, (_STATUS_DP + _TITLE_DP / 2) * dp),
-            f"{title} {self.typed}",
-            "white",
-            font,
-            "lm",
-        )
+        place = 16 * dp, (_STATUS_DP + _TITLE_DP / 2) * dp
+        pen.text(place, f"{title} {self.typed}", "white", font, "lm")
         for number, box in self._buttons(size, density):
             pen.rounded_rectangle(box, 12 * dp, _COLOURS[(number + 3 * self.depth) % len(_COLOURS)])
             middle = ((box[0] + box[2]) / 2, (box[1] + box[3]) / 2)
@@ -64,7 +59,7 @@ class App:
     def _buttons(self, size: tuple[int, int], density: int) -> list[tuple[int, _Box]]:
         if self.stray or self.progress >= 1:
             return []
-        columns, order, dp = _SCREENS[self.depth][1], self._commands[self.depth], density / 160
+        columns, order, dp = _SCREENS[self.depth][1], self._orders[self.depth], density / 160
         top, gap = (_STATUS_DP + _TITLE_DP) * dp, _GAP_DP * dp
         width, height = size[0] / columns, (size[1] - top) / (len(order) // columns)
         corners = [(i % columns * width, top + i // columns * height) for i in range(len(order))]

@@ -109,13 +109,8 @@ class QuadrupedEnv(Scene):
             1 - 2 * max(0, 1 - trunk[8]) ** 0.5
         ) * self._steps_a_call / STEPS_A_FRAME - 10 * has_fallen
         is_over = self._step >= EPISODE_STEPS
-        return (
-            self._observe(),
-            float(reward),
-            has_fallen,
-            is_over,
-            {"is_success": is_over and not has_fallen},
-        )
+        info = {"is_success": is_over and not has_fallen}
+        return self._observe(), float(reward), has_fallen, is_over, info
 
     def _observe(self) -> Array:
         """Gravity, turning and velocity in the trunk's frame; the joints, and their speeds."""

@@ -17,14 +17,8 @@ class Attitude:
 
     def __init__(self, stiffness: float = 1.5, damping: float = 0.1) -> None:
         zero = np.zeros(4)
-        legs = (
-            stiffness * _FRONT,
-            stiffness * _LEFT,
-            zero,
-            -damping * _LEFT,
-            damping * _FRONT,
-            zero,
-        )
+        by_tilt = stiffness * _FRONT, stiffness * _LEFT, zero
+        legs = *by_tilt, -damping * _LEFT, damping * _FRONT, zero
         self._gain = np.stack(
             [np.outer(leg, _STRETCH).ravel() for leg in legs], 1, dtype=np.float32
         )

@@ -1,0 +1,57 @@
+"""The networks that the built-in learners share. mlp.py runs the same in NumPy."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from smoothrl.algorithms.mlp import INPUT_LIMIT
+
+CONSTANT = 1e-4  # an input that varied less than this is centred, but not magnified
+
+
+class Normaliser(nn.Module):
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def fit(self, inputs: Tensor) -> None:
+        """(N, size)"""
+        spread = inputs.std(dim=0, correction=0)
+        self.mean.copy_(inputs.mean(dim=0))
+        self.scale.copy_(torch.where(spread < CONSTANT, 1.0, spread))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return ((inputs - self.mean) / self.scale).clamp(-INPUT_LIMIT, INPUT_LIMIT)
+
+
+class MLP(nn.Module):
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
+        super().__init__()
+        linears = [nn.Linear(*pair) for pair in pairwise((inputs, *hidden, outputs))]
+        self.layers = nn.ModuleList(linears)
+        self.pairs = [(layer.weight, layer.bias) for layer in linears]
+
+    def forward(self, x: Tensor) -> Tensor:
+        for i, (weight, bias) in enumerate(self.pairs):
+            x = functional.linear(functional.silu(x) if i else x, weight, bias)
+        return x
+
+
+class Actor(MLP):
+    """Its output u is in [-1, 1], and starts out as zero."""
+
+    def __init__(self, inputs: int, hidden: Sequence[int], *shape: int) -> None:
+        super().__init__(inputs, hidden, (size := torch.Size(shape)).numel())
+        self._shape = size
+        for parameter in self.pairs[-1]:
+            nn.init.zeros_(parameter)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).tanh().reshape(*x.shape[:-1], *self._shape)
