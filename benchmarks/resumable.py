@@ -18,8 +18,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from smoothrl.storage.files import append_line
-
 Records = dict[str, dict[str, Any]]
 
 
@@ -53,7 +51,10 @@ def main(
         started = time.monotonic()
         figures = getattr(importlib.import_module(module), function)(*rest)
         seconds = round(time.monotonic() - started)
-        append_line(Path(raw), {"run": name, **figures, "seconds": seconds})
+        with open(raw, "a+b", buffering=0) as file:  # one write, since other runs append too
+            is_torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+            line = json.dumps({"run": name, **figures, "seconds": seconds})
+            file.write(b"\n" * is_torn + line.encode() + b"\n")
         return
     chosen = [name for name in runs if any(word in name for word in arguments.only)]
     if not chosen or arguments.jobs < 1:

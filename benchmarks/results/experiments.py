@@ -99,11 +99,12 @@ def classifier(seed: int, name: str) -> Figures:
             truth = ("reward_model.path=null", "environment.kwargs.render_mode=null")
             question, count = QUESTIONS[name]
             asked = [task[0], f"reward_model.path={VLM}", f"reward_model.question={question}"]
+            config = resolve([read_arguments(asked)])
             return {
                 "cross_validated": fit,
                 "classifier": run.summary["reward_model"],
                 "vlm": evaluation.measure(
-                    RunFolder(run.folder), resolve([read_arguments(asked)]), count
+                    RunFolder(run.folder), config.reward_model, config.environment.prompt, count
                 ),
                 "base": run.measure(*truth, version="base"),
                 "final": run.measure(*truth),
