@@ -103,6 +103,7 @@ def test_a_correction_of_the_wrong_size_is_named():
         ("train.algorithm=nowhere:ALGORITHM", "there is no module 'nowhere'"),
         ("train.algorithm=imitation:Imitation", r"name a smoothrl.Algorithm\(head"),
         ("train.kwargs.memry=3", "train.kwargs: .* unexpected keyword argument 'memry'"),
+        ("train.memory=3", "write train.kwargs.memory"),
         ("train.demos=[somewhere]", "train.demos needs"),
         ("logging.backends=wandbb", "takes tensorboard or module:attribute, not 'wandbb'"),
         ("logging.backends=builtins:str", "gave a str; subclass smoothrl.Logger"),
@@ -128,3 +129,56 @@ def test_a_logger_that_fails_or_hangs_stops_neither_the_run_nor_the_others(capsy
     assert said.count("loggers:Broken gets no more events: ZeroDivisionError") == 1
     assert "loggers:Slow gets no more events: it has not finished" in said
     assert len(logged("episode/return")) == 4
+
+
+MISTAKES = """
+import smoothrl, torch
+from imitation import ALGORITHM
+
+def variant(**new):
+    head = type("H", (ALGORITHM.head,), {})
+    return smoothrl.Algorithm(head, type("L", (ALGORITHM.learner,), new))
+
+def noisy(self, counters, rng):
+    self.metrics = {"loss": torch.tensor([1.0, 3.0], requires_grad=True) * 1}
+    return 0
+
+IDLE = smoothrl.Algorithm(type("H", (smoothrl.Head,), {}), ALGORITHM.learner)
+NO_COUNT = variant(update=lambda *_: {"loss": 1})
+NO_UPDATE = variant(update=noisy)
+OTHER_NAMES = variant(update=lambda *_: 1, head_weights=lambda _: {"w": torch.ones(2)})
+NAN = variant(update=lambda *_: 1, head_weights=lambda _: {"w": torch.tensor(torch.nan)})
+BUG = variant(add_episode=lambda *_: 1 / 0)
+"""
+
+
+def mistaken(name):
+    Path("mistakes.py").write_text(MISTAKES)
+    return f"train.algorithm=mistakes:{name}", *SHORT
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("IDLE", "H would never act; give it a method correct"),
+        ("NO_COUNT", "L.update must return the number of updates, not {'loss': 1}"),
+        ("OTHER_NAMES", "H cannot run the weights w, so they are not published: KeyError"),
+        ("NAN", "version 1 is not finite in 'w'"),
+    ],
+)
+def test_a_mistake_in_an_algorithm_is_named_and_nothing_is_published(name, message):
+    with pytest.raises(smoothrl.SmoothRLError, match=message):
+        improve(*mistaken(name))
+    assert not list(Path().glob("run/heads/*.safetensors"))
+
+
+def test_a_learner_that_never_updates_is_pointed_out_and_a_metric_may_be_a_tensor(capsys):
+    improve(*mistaken("NO_UPDATE"))
+    assert "the learner has made no update" in capsys.readouterr().err
+    assert logged("learner/loss")[-1][1] == 2
+
+
+def test_a_bug_in_a_learner_is_one_line_that_says_where():
+    result = cli("train", "--config", EXAMPLE / "config.yaml", *mistaken("BUG"))
+    assert (result.returncode, "Traceback" in result.stderr) == (1, False)
+    assert "ZeroDivisionError" in result.stderr and "mistakes.py:" in result.stderr

@@ -24,7 +24,11 @@ def test_the_token_keeps_what_varies_among_the_embeddings_of_unseen_samples():
         np.abs(tokens @ np.linalg.lstsq(tokens, causes[100:], rcond=None)[0] - causes[100:]).max()
         < 0.5
     )
-    assert {name: array.shape for name, array in encoder.items()} == token.shapes((10, 48), 2)
+    assert {name: array.shape for name, array in encoder.items()} == {
+        "token.channels": (48, 32),
+        "token.weight": (2, 320),
+        "token.bias": (2,),
+    }
 
 
 def test_embeddings_that_never_vary_give_a_token_of_zeros():

@@ -25,8 +25,8 @@ def improve(**sections):
     return smoothrl.improve(config=fake_settings(**sections), out=RUN, progress=False)
 
 
-def replay(out, name=None, index=None, compare=False, camera=None, warn=print):
-    return exports.replay(RUN, name, index, compare, camera, 1.0, Path(out), warn)
+def replay(out, name=None, index=None, compare=False, camera=None):
+    return exports.replay(RUN, name, index, compare, camera, 1.0, Path(out))
 
 
 def test_an_exported_head_does_what_it_did_in_eval_run_and_serve():
@@ -65,7 +65,7 @@ def test_an_agent_works_with_an_exported_head_until_its_learner_is_there():
 @pytest.mark.parametrize(("everything", "held"), [(False, 56), (True, 0)])
 def test_a_dataset_has_every_frame_and_says_which_observations_are_held(everything, held):
     improve(**SEEING, logging={"all_observations": everything})
-    result = exports.dataset(RUN, ["train"], False, Path("data"), print)
+    result = exports.dataset(RUN, ["train"], False, Path("data"))
     assert (result["frames"], result["frames_with_held_observation"]) == (80, held)
     table = parquet.read_table("data/data/chunk-000/file-001.parquet").to_pydict()
     np.testing.assert_array_equal(
@@ -79,9 +79,9 @@ def test_a_dataset_has_every_frame_and_says_which_observations_are_held(everythi
     )
     assert table["index"][0] == 20
     with pytest.raises(InputError, match="never overwritten"):
-        exports.dataset(RUN, ["train"], False, Path("data"), print)
+        exports.dataset(RUN, ["train"], False, Path("data"))
     with pytest.raises(InputError, match="no such episode"):
-        exports.dataset(RUN, ["train"], True, Path("none"), print)
+        exports.dataset(RUN, ["train"], True, Path("none"))
     assert sorted(path.name for path in Path().iterdir()) == ["data", "run"]
 
 
@@ -122,13 +122,13 @@ def test_a_comparison_passes_over_a_damaged_episode():
         replay("b.gif", index=0, compare=True)
 
 
-def test_a_simulation_without_a_camera_is_rendered_from_the_recorded_commands():
+def test_a_simulation_without_a_camera_is_rendered_from_the_recorded_commands(capsys):
     short = {"train": {"warmup_episodes": 1, "episodes": 0}, "eval": {"episodes": 0}}
     smoothrl.improve("throw", config=short, out=RUN, progress=False)
-    warnings = []
-    replay("a.gif", warn=warnings.append)
+    capsys.readouterr()
+    replay("a.gif")
     with Image.open("a.gif") as film:
         first = np.array(film.convert("RGB"))[30:290]
         film.seek(film.n_frames - 1)
         assert (np.array(film.convert("RGB"))[30:290] != first).any(axis=2).mean() > 0.002
-    assert not warnings
+    assert not capsys.readouterr().err

@@ -136,7 +136,7 @@ def test_a_masked_region_is_neither_seen_nor_touched():
 def test_three_right_taps_succeed_and_a_wrong_one_takes_a_step_back():
     with PhoneEnv() as env:
         env.reset(seed=3)
-        home, listed, last = (order.index(0) for order in env.stand_in.app._commands)
+        home, listed, last = (order.index(0) for order in env.stand_in.app._orders)
         results = [env.step(action) for action in ((home + 1) % 8, 8, home, 2 * listed, last)]
     assert [round(3 * result[1]) for result in results] == [0, 0, 1, 1, 1]
     assert [result[2] for result in results] == [False] * 4 + [True]

@@ -23,12 +23,13 @@ def find_algorithm(name: str) -> Algorithm:
         raise InputError(f"train.algorithm must be {names} or module:attribute, not '{name[:80]}'")
     found: object = ALGORITHMS.get(name) or imports.find(name, "train.algorithm")
     if not isinstance(found, Algorithm):
-        raise InputError(
-            f"train.algorithm: {name} is a {type(found).__name__}; name a "
-            "smoothrl.Algorithm(head=..., learner=...)"
-        )
-    if not (isinstance(found.head, type) and issubclass(found.head, Head)):
+        fix = "name a smoothrl.Algorithm(head=..., learner=...)"
+        raise InputError(f"train.algorithm: {name} is not an algorithm; {fix}")
+    if not (isinstance(head := found.head, type) and issubclass(head, Head)):
         raise InputError(f"train.algorithm: the head of {name} must be a subclass of smoothrl.Head")
+    if head.correct is Head.correct and head.decide is Head.decide:
+        fix = "give it a method correct(self, decision, row, state)"
+        raise InputError(f"train.algorithm: {head.__name__} would never act; {fix}")
     return found
 
 

@@ -25,7 +25,7 @@ from smoothrl.cli.options import (
 )
 from smoothrl.cli.serve import serve
 from smoothrl.cli.sweep import sweep
-from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.core.errors import InputError, SmoothRLError, describe
 from smoothrl.core.tasks import TASKS
 
 if TYPE_CHECKING:
@@ -235,8 +235,10 @@ def main(arguments: list[str] | None = None) -> None:
         app(
             with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="smoothrl"
         )
-    except SmoothRLError as error:
+    except Exception as error:
         if os.environ.get("SMOOTHRL_TRACEBACK"):
             traceback.print_exc()
+        if not isinstance(error, SmoothRLError):
+            error = SmoothRLError(f"{describe(error)}; SMOOTHRL_TRACEBACK=1 shows the traceback")
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -137,6 +137,9 @@ def _explain(error: Any, settings: Settings) -> str:
     names = [part for part in error["loc"] if isinstance(part, str)]
     key = ".".join(names)
     if error["type"] == "extra_forbidden":
+        if names[:-1] == ["train"] and ":" in str(settings["train"].get("algorithm")):
+            own = f"if it is an argument of your learner, write train.kwargs.{names[1]}"
+            return f"unknown key {key}; {own}, and otherwise {_nearest(names)}"
         return f"unknown key {key}; {_nearest(names)}"
     if error["type"] == "missing":
         key = {"environment": "environment.name", "model": "model.path"}.get(key, key)

@@ -136,5 +136,5 @@ class HeadVersion:
     tensors: dict[str, Array]
 
     def __post_init__(self) -> None:
-        if not all(np.isfinite(tensor).all() for tensor in self.tensors.values()):
-            raise SmoothRLError(f"head version {self.version} has weights that are not finite")
+        if bad := next((name for name, x in self.tensors.items() if not np.isfinite(x).all()), ""):
+            raise SmoothRLError(f"head version {self.version} is not finite in '{bad[:80]}'")

@@ -11,6 +11,10 @@ from smoothrl.storage.files import read_tensors, write_tensors
 from smoothrl.storage.schemas import CHECKPOINT, COUNTERS
 
 
+class OtherSizes(InputError):
+    """The checkpoint is whole, and the learner has changed."""
+
+
 def save_checkpoint(path: Path, learner: Learner, counters: Counters, run: str) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in learner.state_dict().items()}
     for name, optimiser in _optimisers(learner).items():
@@ -32,10 +36,10 @@ def load_checkpoint(path: Path, learner: Learner, run: str) -> Counters:
 
     try:
         learner.load_state_dict(under("model"))
-    except RuntimeError:
-        raise InputError(
-            f"{path} has networks of other sizes than the config asks for; keep "
-            "train.actor_hidden, train.critic_hidden, train.critics and train.kwargs as they were"
+    except RuntimeError as error:
+        raise OtherSizes(
+            f"{path} has networks of other sizes ({str(error).splitlines()[1].strip()}); keep "
+            "train.actor_hidden, train.critic_hidden, train.critics and the learner as they were"
         ) from None
     for name, optimiser in _optimisers(learner).items():
         state: defaultdict[int, dict[str, torch.Tensor]] = defaultdict(dict)

@@ -10,8 +10,8 @@ from smoothrl.algorithms.learner import Counters
 from smoothrl.algorithms.table import find_algorithm
 from smoothrl.core import events
 from smoothrl.core.config import EnvironmentConfig, ReleaseConfig, TrainConfig
-from smoothrl.core.episode import TRIAL_ENDINGS, Episode
-from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.core.episode import TRIAL_ENDINGS, Decision, Episode
+from smoothrl.core.errors import InputError, SmoothRLError, describe
 from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.spec import HeadSpec, HeadVersion
@@ -86,7 +86,8 @@ class Publisher:
             return not self._last or gain >= release.gain - 1e-9
         return bool((episodes if release.rule == "episodes" else updates) >= release.every)
 
-    def publish(self, tensors: dict[str, Array], counters: Counters) -> None:
+    def publish(self, tensors: dict[str, Array], counters: Counters, trial: list[Decision]) -> None:
+        """The head has to run these weights on the `trial` decisions first."""
         registry, release = self._registry, self._release
         registry.refresh()
         parent = registry.newest_kept()
@@ -94,11 +95,17 @@ class Publisher:
             tensors = self._blended(tensors, parent, release.blend)
             head = HeadVersion(registry.next_version(), counters.episodes, self._spec, tensors)
         except SmoothRLError as error:
+            fix = "lower the learning rates, such as train.lr"
+            raise SmoothRLError(f"learning diverged, and {error}; {fix}") from None
+        acting = find_algorithm(self._train.algorithm).head(self._spec, head)  # which checks it
+        try:
+            for decision in trial:
+                acting.output(decision)
+        except Exception as error:
+            problem = f"{type(acting).__name__} cannot run the weights {', '.join(tensors)}"
             raise SmoothRLError(
-                f"learning diverged: {error}, and was not published; "
-                "lower train.lr and train.critic_lr"
-            ) from None
-        find_algorithm(self._train.algorithm).head(self._spec, head)  # which checks it
+                f"{problem}, so they are not published: {describe(error)}"
+            ) from error
         gate = self._evaluate(self._spec, head) if self._evaluate else None
         passed = gate is None or self._passes(head.version, gate[self._measure])
         about = {

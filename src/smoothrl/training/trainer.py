@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
+from numbers import Integral
 from pathlib import Path
 
 import torch
@@ -22,7 +23,7 @@ from smoothrl.core.protocols import Message
 from smoothrl.core.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import read_episode_record, read_spec
-from smoothrl.training.checkpoint import load_checkpoint, save_checkpoint
+from smoothrl.training.checkpoint import OtherSizes, load_checkpoint, save_checkpoint
 from smoothrl.training.demonstrations import Demonstrations, OpenBase
 from smoothrl.training.publishing import Evaluate, Publisher
 
@@ -80,6 +81,8 @@ class Trainer:
             if self._publisher.is_due(self._counters, "finish" in message):
                 self._publish()
         overdue = time.monotonic() - self._saved_at >= self._logging.save_interval_sec
+        if "finish" in message and self._train.episodes and not self._counters.updates:
+            self._emit(events.Warning("the learner has made no update, so nothing was learned"))
         if "finish" in message or overdue:
             self.save()
         self._report()
@@ -126,7 +129,7 @@ class Trainer:
 
     def _report(self) -> None:
         counters, learner, now = self._counters, self._learner, time.monotonic()
-        metrics = {name: float(value) for name, value in learner.metrics.items()}
+        metrics = {k: torch.as_tensor(v).double().mean().item() for k, v in learner.metrics.items()}
         sizes = (counters.updates, counters.recordings, learner.replay_size())
         version, stale = self._publisher.latest, counters.stale_episodes
         self._emit(events.LearnerUpdated(*sizes, version, stale, metrics, now - self._busy_since))
@@ -135,7 +138,9 @@ class Trainer:
     def _publish(self) -> None:
         own = {**self._learner.head_weights(), **self._learner.encoder}  # arrays, or tensors
         weights = as_arrays({name: torch.as_tensor(value) for name, value in own.items()})
-        self._publisher.publish(weights, self._counters)
+        is_first = self._counters.recordings and not self._publisher.latest
+        decisions = self._read(0, observations=True).decisions[:1] if is_first else []
+        self._publisher.publish(weights, self._counters, decisions)
 
     def _take_over(self, source: str) -> None:
         """Start from the networks and the scales that another run ended with."""
@@ -155,13 +160,13 @@ class Trainer:
     def _restore(self, checkpoint: Path, older: list[Path]) -> None:
         try:
             self._counters = load_checkpoint(checkpoint, self._learner, self._run.id)
+        except OtherSizes:
+            raise
         except InputError as error:
-            offer = (
-                f"go on from the one before it with --resume {older[-1]}"
-                if older
-                else "delete it, to learn again from the recordings"
-            )
-            raise InputError(f"{error}; {offer}") from None
+            fix = "delete it, to learn again from the recordings"
+            if older:
+                fix = f"go on from the one before it with --resume {older[-1]}"
+            raise InputError(f"{error}; {fix}") from None
         self._saved_recordings = self._counters.recordings
 
     def _catch_up(self, recordings: int) -> None:
@@ -190,9 +195,9 @@ class Trainer:
         is_known = score.episode == episode.started_unix_ns and score.success is not None
         return replace(episode, success=score.success if is_known else None)
 
-    def _read(self, index: int) -> Episode:
+    def _read(self, index: int, observations: bool = False) -> Episode:
         try:
-            episode = self._run.training.read(index, observations=False)
+            episode = self._run.training.read(index, observations=observations)
         except NewerFormat:
             raise
         except InputError as error:
@@ -202,11 +207,8 @@ class Trainer:
         return self._as_scored(episode)
 
     def _add_episode(self, episode: Episode) -> None:
-        if (
-            episode.success is None
-            and episode.ending in TRIAL_ENDINGS
-            and self._run.training.score(episode.index)
-        ):
+        is_unjudged = episode.success is None and episode.ending in TRIAL_ENDINGS
+        if is_unjudged and self._run.training.score(episode.index):
             episode = replace(episode, ending="cut_short")  # unscored, so its end is unknown
         if self._takes_episodes:
             self._learner.add_episode(episode)
@@ -235,7 +237,10 @@ class Trainer:
             self._fit_token()
         rng = seeds.generator(train.seed, "learner", episode.index)
         counters.version = self._publisher.current_at(counters.episodes)
-        counters.updates += self._learner.update(counters, rng)
+        if not isinstance(count := self._learner.update(counters, rng), Integral):
+            method = f"{type(self._learner).__name__}.update"
+            raise InputError(f"{method} must return the number of updates, not {count!r:.80}")
+        counters.updates += int(count)
 
     def _fit_token(self) -> None:
         """Fit the encoder to the warm-up's recordings, which can only then enter replay."""
@@ -254,10 +259,10 @@ class Trainer:
 def _make_learner(spec: HeadSpec, train: TrainConfig) -> Learner:
     kind = find_algorithm(train.algorithm).learner
     make = imports.find(kind, "train.algorithm") if isinstance(kind, str) else kind
-    name = f"the learner of {train.algorithm}"
+    name, key = f"the learner of {train.algorithm}", "kwargs" if train.kwargs else "algorithm"
     with torch.random.fork_rng(devices=[]):  # leave the base's random stream alone
         torch.default_generator.manual_seed(train.seed)
-        learner = imports.call(partial(make, spec, train), train.kwargs, "train.kwargs", name)
+        learner = imports.call(partial(make, spec, train), train.kwargs, f"train.{key}", name)
     if not isinstance(learner, Learner):
         raise InputError(f"{name} must be a subclass of smoothrl.Learner")
     return learner
