@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test install lint format docs test-install test-large test-metaworld test-lerobot test-manual
+.PHONY: test-environments bench-sizes
 .PHONY: base results bench-learned bench-head
 .PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
 .PHONY: bench-deployment bench-fleet bench-scratch bench-dashboard
@@ -81,10 +82,14 @@ results: $(VENV)/.peers .venv-metaworld/.installed ## The learning results, in r
 .venv-learned/.installed: pyproject.toml constraints.txt
 	test -x .venv-learned/bin/python || $(PYTHON) -m venv .venv-learned
 	.venv-learned/bin/python $(PIP_INSTALL) "$$(grep ^torch== constraints.txt)" metaworld==3.1.2 ogbench==1.2.2 \
-		gym-pusht==0.1.8 "pymunk<7" zarr stable-baselines3==2.9.2 --editable ".[vision]"
-# Neither is needed whole: gym-hil's other packages are for gamepads, and openpi-client pins NumPy.
-	.venv-learned/bin/python $(PIP_INSTALL) --no-deps gym-hil==0.1.14 openpi-client==0.1.2
+		gym-pusht==0.1.8 "pymunk<7" zarr stable-baselines3==2.9.2 pettingzoo imageio --editable ".[vision]"
+# None is needed whole: gym-hil's other packages are for gamepads, and the rest pin NumPy or MuJoCo.
+	.venv-learned/bin/python $(PIP_INSTALL) --no-deps gym-hil==0.1.14 openpi-client==0.1.2 gym-aloha==0.1.5 \
+		gymnasium-robotics==1.4.2
 	touch $@
+
+test-environments: install .venv-learned/.installed ## gym-hil, gym-aloha, gym-pusht and Fetch, each with a config alone.
+	$(BIN)/pytest -m environments tests/test_environments.py
 
 $(LEROBOT_VENV)/.learned: $(LEROBOT_VENV)/.installed
 	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) accelerate metaworld==3.1.2
@@ -97,6 +102,9 @@ bench-learned: .venv-learned/.installed $(LEROBOT_VENV)/.learned ## Learned poli
 
 bench-head: install ## The head's time at a frame. Run it on an idle machine.
 	$(BIN)/python benchmarks/head.py
+
+bench-sizes: install ## Memory and disk with large embeddings, and the time to resume a long run.
+	$(BIN)/python benchmarks/sizes.py
 
 bench-updates: $(VENV)/.peers ## The learner's speed beside Stable-Baselines3's. Run it on an idle machine.
 	$(BIN)/python benchmarks/updates.py

@@ -89,7 +89,10 @@ def bad(folder: Path, seed: int, releases: int) -> None:
                 episode = play(slots.choose(index, config.release))
                 outcomes[version.version].append(episode.success)
                 summary = summarise_episode(
-                    episode, TimingConfig(control_hz=30), final.spec.is_delta, ~final.spec.is_delta
+                    episode,
+                    TimingConfig(control_hz=30),
+                    final.spec.space,
+                    ~final.spec.space.is_delta,
                 )
                 slots.report(episode, summary, config.release, 0)
                 if registry.current != version.version:

@@ -9,6 +9,7 @@ import numpy as np
 from fakes import Counter, Labeller
 from smoothrl.algorithms.smoothrl.head import ChunkHead
 from smoothrl.algorithms.smoothrl.spec import ChunkSpec
+from smoothrl.core.actions import ActionSpace
 from smoothrl.core.episode import Episode
 from smoothrl.core.settings import merge
 from smoothrl.core.timing import VirtualClock
@@ -76,13 +77,11 @@ class Bench:
             **vars(config.timing.frames),
             residual=config.train.residual,
             residual_bound=tuple(
-                np.resize(config.train.residual_bound, len(safety_filter.low)).tolist()
+                np.resize(config.train.residual_bound, len(safety_filter.space.low)).tolist()
             ),
             accepts_committed=self.base.metadata["accepts_committed"],
             seam_frames=config.model.seam_frames or 0,
-            robot={
-                name: getattr(safety_filter, name).tolist() for name in ("low", "high", "is_delta")
-            },
+            robot=safety_filter.space.record(),
         )
         self.head = head(self.spec)
 
@@ -132,3 +131,8 @@ def is_alive(pid):
 def files_in(folder):
     paths = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def space_of(*modes, limit=np.inf, size=3):
+    high = np.resize(np.float32(limit), max(size, len(modes)))
+    return ActionSpace(-high, high, np.resize(modes, len(high)).tolist())

@@ -14,6 +14,7 @@ from trial import TRIALS, Figures
 
 from smoothrl.control.scheduler import Scheduler
 from smoothrl.core import seeds
+from smoothrl.core.actions import ActionSpace
 from smoothrl.core.timing import Timing
 from smoothrl.tasks.throw.base import ThrowBase
 from smoothrl.tasks.throw.env import CONTROL_HZ, ThrowEnv
@@ -29,7 +30,8 @@ class Residual(gymnasium.Env[Any, Any]):
 
     def __init__(self, seed: int, training: bool) -> None:
         self._env, self._base = ThrowEnv(), ThrowBase()
-        self._scheduler = Scheduler(Timing(CONTROL_HZ, BUDGET, BUDGET), np.zeros(4, bool))
+        space = ActionSpace(*np.full((2, 4), [[-np.inf], [np.inf]], np.float32), ["position"] * 4)
+        self._scheduler = Scheduler(Timing(CONTROL_HZ, BUDGET, BUDGET), space)
         self._scheduler.absorbs_offsets = True
         self._seed, self._training, self.outcomes = seed, training, ""
 

@@ -2,6 +2,7 @@
 
 `env` and `base` may each be an object, a class or function that makes one, or a name as in the
 config. Left out, they come from the config. `config` is a YAML file, or its content as a dict.
+`accept_changes` lets a head run on a robot or a base that it was not trained with.
 """
 
 import os
@@ -26,12 +27,13 @@ def improve(
     out: _Path | None = None,
     resume: _Path | None = None,
     progress: bool = True,
+    accept_changes: bool = False,
 ) -> dict[str, Any]:
     """Train a head on top of `base`. Returns summary.json's content, and the run's `folder`."""
     from smoothrl.launch import jobs
 
     paths = (Path(path) if path else None for path in (out, resume))
-    run, summary = jobs.train(_options(env, base, config, progress), *paths)
+    run, summary = jobs.train(_options(env, base, config, progress, accept_changes), *paths)
     return {**summary, "folder": str(run.path)}
 
 
@@ -45,11 +47,12 @@ def evaluate(
     episodes: int | None = None,
     seed: int | None = None,
     progress: bool = True,
+    accept_changes: bool = False,
 ) -> dict[str, Any]:
     """Measure a head version, by default the last, or "base". Returns a dict like `final`."""
     from smoothrl.launch import jobs
 
-    options = _options(env, base, config, progress)
+    options = _options(env, base, config, progress, accept_changes)
     return jobs.evaluate(options, Path(folder), version, episodes, seed)
 
 
@@ -64,6 +67,7 @@ def deploy(
     seed: int | None = None,
     shadow: bool = False,
     progress: bool = True,
+    accept_changes: bool = False,
 ) -> dict[str, Any]:
     """Run a head version on the wall clock without learning, for `episodes` or until Ctrl-C.
 
@@ -71,7 +75,7 @@ def deploy(
     """
     from smoothrl.launch import jobs
 
-    options = _options(env, base, config, progress)
+    options = _options(env, base, config, progress, accept_changes)
     return jobs.deploy(options, Path(folder), version, episodes, seed, shadow)
 
 
@@ -80,10 +84,16 @@ def check(env: Any = None, base: Any = None, config: _Config | None = None) -> d
     return _options(env, base, config, False).check()
 
 
-def _options(env: Any, base: Any, config: _Config | None, progress: bool) -> "RunOptions":
+def _options(
+    env: Any, base: Any, config: _Config | None, progress: bool, accept_changes: bool = False
+) -> "RunOptions":
     from smoothrl.core.settings import plain
     from smoothrl.launch.options import RunOptions
 
     if isinstance(config, Mapping):
-        return RunOptions(None, [plain(config, "config")], env, base, progress)
-    return RunOptions(Path(config) if config else None, [], env, base, progress)
+        return RunOptions(
+            None, [plain(config, "config")], env, base, progress, accepts_changes=accept_changes
+        )
+    return RunOptions(
+        Path(config) if config else None, [], env, base, progress, accepts_changes=accept_changes
+    )

@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from helpers import space_of
 from smoothrl.control.safety_filter import DiscreteFilter, Motion, SafetyFilter
+from smoothrl.core.actions import ActionSpace
 from smoothrl.core.errors import SafetyStop
 
 
@@ -16,7 +18,8 @@ def floats(*values):
 
 FREE = floats(np.inf, np.inf, np.inf)
 IS_DELTA = np.array([0, 0, 1], bool)
-GATE = SafetyFilter(floats(-1, 0, -2), floats(1, 3, 2), floats(0.25, np.inf, 0.5), FREE, IS_DELTA)
+SPACE = ActionSpace(floats(-1, 0, -2), floats(1, 3, 2), ["position", "position", "delta"])
+GATE = SafetyFilter(SPACE, floats(0.25, np.inf, 0.5), FREE)
 GENTLE = replace(GATE, max_accel=floats(0.03, 0.2, 0.1))
 
 
@@ -44,7 +47,7 @@ def test_whatever_passes_is_finite_and_within_bounds_rate_and_acceleration(
 ):
     finite = [action for action in actions if np.isfinite(action).all()]
     sent = drive(safety_filter, np.repeat([*finite, floats(0, 0, 0)], repeats, axis=0))
-    assert ((safety_filter.low <= sent) & (sent <= safety_filter.high)).all()
+    assert ((SPACE.low <= sent) & (sent <= SPACE.high)).all()
     assert (np.abs(steps(sent)) <= safety_filter.max_step).all()
     assert (np.abs(np.diff(steps(sent), axis=0, prepend=0)) <= safety_filter.max_accel + 1e-5).all()
     if len(finite) < len(actions):
@@ -97,7 +100,9 @@ def test_a_constraint_can_change_an_action_but_not_past_the_limits():
 )
 def test_an_illegal_choice_becomes_the_idle_action_or_is_refused(wanted, legal, idle):
     free = floats(np.inf)
-    safety_filter = DiscreteFilter(-free, free, free, free, IS_DELTA[:1], None, range(1, 5), idle)
+    safety_filter = DiscreteFilter(
+        space_of("position", size=1), free, free, None, range(1, 5), idle
+    )
     allowed = [c for c in (round(wanted), idle) if c in range(1, 5) and legal[c - 1]]
     if allowed:
         assert safety_filter.admit(floats(wanted), Motion(), legal).tolist() == allowed[:1]

@@ -3,10 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from helpers import space_of
 from smoothrl.control.scheduler import Scheduler
 from smoothrl.core.timing import Timing
 
-IS_DELTA = np.array([False, False, True])
+SPACE = space_of("position", "position", "delta")
 
 
 def chunk(frame, horizon):
@@ -48,7 +49,7 @@ def schedules(draw):
 def test_every_frame_runs_the_specified_row_under_any_latency_sequence(schedule):
     budget, stride, horizon, latencies = schedule
     arrivals = {i * stride: i * stride + latency for i, latency in enumerate(latencies)}
-    scheduler, requests, last = Scheduler(Timing(30, budget, stride), IS_DELTA), {}, None
+    scheduler, requests, last = Scheduler(Timing(30, budget, stride), SPACE), {}, None
     frames = len(latencies) * stride
 
     for frame in range(frames):
@@ -90,7 +91,7 @@ def test_every_frame_runs_the_specified_row_under_any_latency_sequence(schedule)
 
 
 def started(budget=2):
-    scheduler = Scheduler(Timing(30, budget, max(budget, 1)), IS_DELTA)
+    scheduler = Scheduler(Timing(30, budget, max(budget, 1)), SPACE)
     scheduler.accept(scheduler.request(), chunk(0, 8), correction(max(budget, 1)))
     return scheduler
 

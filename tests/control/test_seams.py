@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from fakes import Counter, Labeller
-from helpers import Bench, Steady
+from helpers import Bench, Steady, space_of
 from smoothrl.control.seams import smooth_seam
 
-POSITION = np.zeros(1, bool)
+POSITION = space_of("position", size=1)
 LINE = 0.1 * np.arange(15, dtype=np.float32)[:, None]
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fakes import Counter
-from helpers import Bench
+from helpers import Bench, space_of
 from smoothrl.core.config import TimingConfig
 from smoothrl.core.episode_summary import summarise_episode
 from smoothrl.core.seeds import start_seed
@@ -15,7 +15,7 @@ def test_smoothness_is_that_of_the_path_whether_it_is_sent_as_positions_or_delta
     result = summarise_episode(
         episode,
         TimingConfig(control_hz=10),
-        np.array([False, True, False]),
+        space_of("position", "delta", "position"),
         np.array([True, True, False]),
     )
     assert result.mean_square_accel == pytest.approx(2 * 200**2)
@@ -27,7 +27,7 @@ def test_lateness_is_rounded_up_and_a_missed_tick_is_more_than_a_period_late():
     for frame, lateness_ns in zip(episode.frames, (0, 1_000_001, 10**8, 10**8 + 1), strict=True):
         frame.lateness_ns = lateness_ns
     result = summarise_episode(
-        episode, TimingConfig(control_hz=10), np.zeros(3, bool), np.ones(3, bool)
+        episode, TimingConfig(control_hz=10), space_of("position"), np.ones(3, bool)
     )
     assert result.lateness_us == {"0": 1, "1100": 1, "100000": 1, "110000": 1}
     assert result.missed_ticks == 1

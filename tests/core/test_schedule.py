@@ -9,7 +9,9 @@ from smoothrl.core.episode_summary import summarise_episode
 from smoothrl.core.schedule import Schedule
 
 BENCH = Bench()
-SUMMARY = summarise_episode(BENCH.play(), TimingConfig(), BENCH.spec.is_delta, ~BENCH.spec.is_delta)
+SUMMARY = summarise_episode(
+    BENCH.play(), TimingConfig(), BENCH.spec.space, ~BENCH.spec.space.is_delta
+)
 COUNTS = st.integers(0, 4)
 
 

@@ -36,7 +36,7 @@ from smoothrl.transport.endpoint import Endpoint
 BENCH = Bench()
 EPISODE = BENCH.play()
 SUMMARY = summarise_episode(
-    EPISODE, TimingConfig(control_hz=30), BENCH.spec.is_delta, ~BENCH.spec.is_delta
+    EPISODE, TimingConfig(control_hz=30), BENCH.spec.space, ~BENCH.spec.space.is_delta
 )
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from helpers import Bench
+from helpers import Bench, space_of
 from smoothrl.core.config import TimingConfig
 from smoothrl.core.episode_summary import summarise_episode
 from smoothrl.core.events import EpisodeEnded
@@ -12,7 +12,7 @@ from smoothrl.monitoring.progress import Plan, Progress
 
 def test_it_shows_episodes_success_missed_ticks_and_the_time_left(capsys, monkeypatch):
     episode = summarise_episode(
-        Bench().play(), TimingConfig(control_hz=30), np.zeros(3, bool), np.ones(3, bool)
+        Bench().play(), TimingConfig(control_hz=30), space_of("position"), np.ones(3, bool)
     )
     now = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])

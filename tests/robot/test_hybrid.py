@@ -44,7 +44,7 @@ def test_the_chain_is_remote_reserve_local_hold_stop():
     assert spells(bench.episode) == [("policy", 6), ("reserve", 2), ("fallback", 9), ("hold", 6)]
     assert (sent(bench)[4 * 8 :] == -7).all()
     counted = summarise_episode(
-        bench.episode, TimingConfig(control_hz=30), bench.spec.is_delta, ~bench.spec.is_delta
+        bench.episode, TimingConfig(control_hz=30), bench.spec.space, ~bench.spec.space.is_delta
     )
     assert (counted.fallback_ticks, counted.starved_ticks, counted.clipped_ticks) == (9, 6, 0)
 

@@ -174,9 +174,9 @@ def steered(source, events, mode="absolute", **kwargs):
     config = bench.config.model_copy(
         update={"timing": bench.config.timing.model_copy(update={"clock": "wall"})}
     )
-    is_delta, bound = bench.loop.safety_filter.is_delta, np.array(bench.head.spec.residual_bound)
+    space, bound = bench.loop.safety_filter.space, np.array(bench.head.spec.residual_bound)
     person = Teleoperation(
-        config.intervention, config.timing, bench.loop._driver, is_delta, bench.commands.keys, bound
+        config.intervention, config.timing, bench.loop._driver, space, bench.commands.keys, bound
     )
     try:
         bench.loop.run(

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 import smoothrl
 from fakes import BatchSampler, Counter, Labeller, Sampler
-from helpers import Bench, fake_settings
-from smoothrl.control.safety_filter import SafetyFilter
+from helpers import Bench, fake_settings, space_of
 from smoothrl.core.errors import InputError
 from smoothrl.fleet.coordinator import Coordinator
 from smoothrl.launch.resolve import resolve
@@ -73,7 +72,7 @@ def test_a_bad_value_is_named_with_what_would_do(section, key, value):
 def bound_for(samples, limit, is_delta):
     high = np.full(samples.shape[2], limit, np.float32)
     return recommended_bound(
-        samples, SafetyFilter(-high, high, high, high, np.full(len(high), is_delta)), 8
+        samples, space_of("delta" if is_delta else "position", limit=high, size=len(high)), 8
     )
 
 

@@ -127,7 +127,7 @@ def test_an_agent_that_is_cut_off_rolls_back_to_a_head_that_it_still_has(tmp_pat
     )
     release = bench.config.release
     usual = summarise_episode(
-        episode, TimingConfig(control_hz=30), bench.spec.is_delta, ~bench.spec.is_delta
+        episode, TimingConfig(control_hz=30), bench.spec.space, ~bench.spec.space.is_delta
     )
 
     def play(success):

@@ -12,8 +12,10 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 from smoothrl.core import imports
+from smoothrl.core.actions import is_named_as_speed
 from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.errors import InputError
+from smoothrl.core.flags import read_flag
 from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Array
 
@@ -45,9 +47,8 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         self._actions = list(self.robot.action_features)
         modes = per_dimension(action_mode, len(self._actions), "environment.action_mode")
         pairs = zip(self._actions, modes, strict=True)
-        self._held = {
-            name for name, mode in pairs if mode == "position" and not name.endswith(".vel")
-        }
+        targets = (name for name, mode in pairs if mode not in ("delta", "velocity"))
+        self._held = {name for name in targets if not is_named_as_speed(name)}
         self._joints = [name for name, kind in features.items() if not isinstance(kind, tuple)]
         self._cameras = {name: kind for name, kind in features.items() if isinstance(kind, tuple)}
         self.metadata = {"action_names": self._actions, "state_names": self._joints}
@@ -95,8 +96,14 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
             "executed_action": [self._last_sent[name] for name in self._actions]
         }
         if self._success:
-            info["is_success"] = bool(self._success(observation))
-        return observation, float(info.get("is_success", 0)), False, False, info
+            info["is_success"] = self._success(observation)
+        return (
+            observation,
+            float(bool(read_flag(info.get("is_success"), f"{_KEY}.success"))),
+            False,
+            False,
+            info,
+        )
 
     def get_observation(self) -> Observation:
         seen = self.robot.get_observation()

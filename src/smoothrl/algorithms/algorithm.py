@@ -29,5 +29,6 @@ class Algorithm:
     uses_demos: bool = False  # it learns from commands alone, whoever or whatever gave them
     # Which it reads of the `train` keys that not every algorithm does. The others draw a warning.
     reads: tuple[str, ...] | None = None
+    max_inputs: int | None = None  # numbers in the state and the base's features together
     effort_key: str = "updates_per_episode"  # the `train` key to lower if the learner is too slow
     pretrained_defaults: Mapping[str, Any] = field(default_factory=dict)  # with `train.init_from`

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,8 +33,8 @@ class Counters:
 class Learner(nn.Module, ABC):
     """It runs in the learner's process, so it may take its time, and may use a GPU.
 
-    A checkpoint holds its `state_dict` and any torch optimiser among its attributes. Its replay
-    buffer is not saved: a resumed run adds every recorded episode again.
+    A checkpoint holds its `state_dict` and any torch optimiser among its attributes. Unless it
+    has a `saved_replay`, a resumed run adds every recorded episode again.
     """
 
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
@@ -65,6 +66,13 @@ class Learner(nn.Module, ABC):
     def head_weights(self) -> dict[str, Array]:
         """Arrays or tensors, by name. The head gets copies of them as its `weights`."""
 
+    def saved_replay(self) -> dict[str, Any] | None:
+        """Arrays of all that `add_episode` has built. With None, a resume calls that again."""
+        return None
+
+    def load_replay(self, arrays: Mapping[str, Any]) -> None:
+        """Take back what `saved_replay` gave."""
+
     def on_pretrained(self) -> None:
         """Called once `train.init_from` has loaded another run's checkpoint into it."""
 
@@ -87,6 +95,7 @@ class ActorCritic(Learner):
     """Its critics give the logit of success, or with `train.reward: env` a scaled return."""
 
     value_scale: Tensor
+    _buffer: Any  # a Replay, or whatever else has its `arrays` and `restore`
     # Set once a success has run to the time limit. The limit is then the moment at which the task
     # is judged, not an interruption, and nothing lies beyond it to bootstrap from.
     judged_at_limit = False
@@ -99,6 +108,16 @@ class ActorCritic(Learner):
     def lost_at_limit(self) -> float:
         """A share of the value. Without a loss, stalling would look safer than trying."""
         return 1 if self.judged_at_limit else 0.5 * (self.config.reward == "success")
+
+    def saved_replay(self) -> dict[str, Any] | None:
+        return {
+            "judged_at_limit": np.array([self.judged_at_limit]),
+            **self._buffer.arrays("replay"),
+        }
+
+    def load_replay(self, arrays: Mapping[str, Any]) -> None:
+        self.judged_at_limit = bool(arrays["judged_at_limit"][0])
+        self._buffer.restore(arrays, "replay")
 
     def _note_limit(self, episode: Episode) -> None:
         if self.config.reward == "success" and episode.success and episode.ending == "truncated":

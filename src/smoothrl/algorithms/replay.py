@@ -1,7 +1,9 @@
 """The most recent episodes' transitions."""
 
+import json
 import math
 from collections import Counter, deque
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from smoothrl.core.protocols import Array
 
 Columns = dict[str, Array]
 
+_MOST_SAVED = 512 << 20  # bytes
 _HALF_LIFE = 100  # episodes, or a quarter of them all if that is more
 _PRIORITY, _CORRECTION = 0.6, 0.5  # the exponents of prioritised replay
 
@@ -28,6 +31,10 @@ class Replay:
     def __len__(self) -> int:
         return self._size
 
+    def __iter__(self) -> Iterator[tuple[Columns, str]]:
+        """Each episode, and its robot."""
+        return zip(self._episodes, self._robots, strict=True)
+
     @property
     def newest_size(self) -> int:
         return len(self._episodes[-1]["reward"])
@@ -40,6 +47,27 @@ class Replay:
         while self._size > self._capacity or len(self._episodes) > self._most_episodes:
             self._size -= len(self._episodes.popleft()["reward"])
             self._robots.popleft()
+
+    def arrays(self, name: str) -> dict[str, Any]:
+        """All of it, under keys that start with this name."""
+        sizes = np.array([len(columns["reward"]) for columns in self._episodes], np.int64)
+        robots = np.frombuffer(json.dumps(list(self._robots)).encode(), np.uint8)
+        if sum(v.nbytes for columns in self._episodes for v in columns.values()) > _MOST_SAVED:
+            raise MemoryError("saving it would take several times its size")
+        columns = {
+            f"{name}/{key}": v for key, v in (self.everything() if len(sizes) else {}).items()
+        }
+        return columns | {f"{name}.sizes": sizes, f"{name}.robots": robots}
+
+    def restore(self, arrays: Mapping[str, Any], name: str) -> None:
+        columns = {
+            k.removeprefix(f"{name}/"): v for k, v in arrays.items() if k.startswith(f"{name}/")
+        }
+        sizes, start = arrays[f"{name}.sizes"].tolist(), 0
+        for size, robot in zip(sizes, json.loads(arrays[f"{name}.robots"].tobytes()), strict=True):
+            # Copies, or the whole would stay in memory until the last of these had gone.
+            self.add({key: v[start : start + size].copy() for key, v in columns.items()}, robot)
+            start += size
 
     def everything(self) -> Columns:
         return joined(list(self._episodes))

@@ -26,6 +26,7 @@ from smoothrl.cli.options import (
 from smoothrl.cli.serve import serve
 from smoothrl.cli.sweep import sweep
 from smoothrl.core.errors import InputError, SmoothRLError, describe
+from smoothrl.core.redaction import redact
 from smoothrl.core.tasks import TASKS
 
 if TYPE_CHECKING:
@@ -45,6 +46,10 @@ Out = Annotated[Path | None, option("DIR", "A new run folder. Default: one under
 Version = Annotated[str | None, option("N|base", "The head version. Default: the current one.")]
 Seed = Annotated[int | None, option("N", "Picks the start states. Default: train.seed.")]
 ConfigFile = Annotated[Path | None, option("FILE", "The YAML config.")]
+Accept = Annotated[
+    bool,
+    flag("--accept-changes", "Go on with a robot or a base that the head was not trained with."),
+]
 Url = Annotated[str | None, option("URL", "An inference server, in place of model.path.")]
 
 
@@ -77,7 +82,7 @@ def demo(
         task, overrides = "throw", [task, *(overrides or [])]
     if task not in TASKS:
         raise InputError(f"there is no built-in task '{task}'; choose from {', '.join(TASKS)}")
-    options = _options(None, overrides, inference_url, {"environment": {"name": task}})
+    options = _options(None, overrides, inference_url, False, {"environment": {"name": task}})
     _train(replace(options, ray=ray), out, None, as_json)
 
 
@@ -91,12 +96,14 @@ def train(
     ] = None,
     inference_url: Url = None,
     ray: Ray = None,
+    accept_changes: Accept = False,
     as_json: Json = False,
 ) -> None:
     """Train on your own robot and policy."""
     if not (config or resume or overrides):
         raise InputError("train needs --config FILE, or --resume DIR")
-    _train(replace(_options(config, overrides, inference_url), ray=ray), out, resume, as_json)
+    options = _options(config, overrides, inference_url, accept_changes)
+    _train(replace(options, ray=ray), out, resume, as_json)
 
 
 @app.command("eval")
@@ -107,12 +114,13 @@ def evaluate(
     episodes: Annotated[int | None, option("N", "Default: eval.episodes.")] = None,
     seed: Seed = None,
     inference_url: Url = None,
+    accept_changes: Accept = False,
     as_json: Json = False,
 ) -> None:
     """Measure a trained policy, or its base, on start states that training never saw."""
     from smoothrl.launch import jobs
 
-    options = _options(None, overrides, inference_url)
+    options = _options(None, overrides, inference_url, accept_changes)
     _try(lambda: jobs.evaluate(options, folder, version, episodes, seed), as_json)
 
 
@@ -130,6 +138,7 @@ def run(
     episodes: Annotated[int | None, option("N", "Default: until Ctrl-C.")] = None,
     seed: Seed = None,
     inference_url: Url = None,
+    accept_changes: Accept = False,
     as_json: Json = False,
 ) -> None:
     """Deploy a trained policy on the wall clock, without learning."""
@@ -139,7 +148,8 @@ def run(
         overrides, folder = [folder, *(overrides or [])], None
     if not (folder or config or overrides):
         raise InputError("run needs the folder of a training run, or --config FILE")
-    options, path = _options(config, overrides, inference_url), Path(folder) if folder else None
+    options = _options(config, overrides, inference_url, accept_changes)
+    path = Path(folder) if folder else None
     _try(lambda: jobs.deploy(options, path, version, episodes, seed, shadow), as_json)
 
 
@@ -174,6 +184,7 @@ def agent(
         "runs/agents"
     ),
     inference_url: Url = None,
+    accept_changes: Accept = False,
     as_json: Json = False,
 ) -> None:
     """Run a robot for a learner on another machine, until that run ends."""
@@ -182,7 +193,7 @@ def agent(
     if not (config or overrides or head):
         raise InputError("agent needs --config FILE, or --head DIR")
     with output.reserved_stdout(as_json):
-        options = _options(config, overrides, inference_url)
+        options = _options(config, overrides, inference_url, accept_changes)
         result = agent.agent(options, learner, name, spool, head)
     output.print_agent(result, as_json)
 
@@ -196,7 +207,11 @@ app.add_typer(reward.app, name="reward")
 
 
 def _options(
-    file: Path | None, overrides: list[str] | None, url: str | None, *below: dict[str, Any]
+    file: Path | None,
+    overrides: list[str] | None,
+    url: str | None,
+    accept: bool = False,
+    *below: dict[str, Any],
 ) -> "RunOptions":
     from smoothrl.core.settings import read_arguments
     from smoothrl.launch.options import RunOptions
@@ -204,7 +219,9 @@ def _options(
     if url is not None and "://" not in url:
         raise InputError(f"--inference-url must be an address, such as ws://{url or 'HOST:PORT'}")
     server = [{"model": {"path": url, "inference_backend": "auto"}}] if url else []
-    return RunOptions(file, [*below, read_arguments(overrides or []), *server])
+    return RunOptions(
+        file, [*below, read_arguments(overrides or []), *server], accepts_changes=accept
+    )
 
 
 def _train(options: "RunOptions", out: Path | None, resume: Path | None, as_json: bool) -> None:
@@ -237,7 +254,7 @@ def main(arguments: list[str] | None = None) -> None:
         )
     except Exception as error:
         if os.environ.get("SMOOTHRL_TRACEBACK"):
-            traceback.print_exc()
+            print(redact(traceback.format_exc()), end="", file=sys.stderr)
         if not isinstance(error, SmoothRLError):
             error = SmoothRLError(f"{describe(error)}; SMOOTHRL_TRACEBACK=1 shows the traceback")
         print(f"error: {error}", file=sys.stderr)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from smoothrl.core.observation import Observation, state_of
+from smoothrl.core.actions import LEAST_NORM
+from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Message
 from smoothrl.core.spec import HeadSpec
 
@@ -11,7 +12,7 @@ def fault_in(answer: Message, observation: Observation, spec: HeadSpec) -> str |
     """Why an answer must not run, if it must not."""
     if "error" in answer:
         return str(answer["error"])
-    actions, features, state = answer["actions"], answer["features"], state_of(observation)
+    actions, features, state = answer["actions"], answer["features"], spec.reads.state(observation)
     size, rows = len(spec.residual_bound), spec.budget + spec.stride
     advice = 0
     if not spec.corrects:
@@ -32,10 +33,15 @@ def fault_in(answer: Message, observation: Observation, spec: HeadSpec) -> str |
             f"{spec.budget} + {spec.stride} = {rows}; lengthen the chunk, or set "
             f"timing.budget={len(actions) // 2} timing.stride={max(len(actions) // 2, 1)}"
         )
-    parts = {f"base's {name}": answer[name] for name in ("actions", "features", "embeddings")}
-    for name, values in {**parts, "robot's state": state}.items():
-        if not np.isfinite(values).all():
-            return f"there is a NaN or an infinity in the {name}"
+    if problem := spec.reads.not_finite(observation):  # first, since the base may have read it too
+        return problem
+    for name in ("actions", "features", "embeddings"):
+        if not np.isfinite(answer[name]).all():
+            return f"there is a NaN or an infinity in the base's {name}"
+    for dims in spec.space.rotations if actions.size else ():
+        chunks = np.asarray(answer.get("candidates", actions))
+        if np.linalg.norm(chunks[..., dims], axis=-1).min() < LEAST_NORM:
+            return f"the base's quaternion at dimension {dims.start} is zero, which is no rotation"
     sizes = {
         "state": (spec.state_size, len(state)),
         "features": (spec.feature_size, len(features) + advice),

@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from smoothrl.core.actions import ActionSpace
 from smoothrl.core.config import LocalConfig
 from smoothrl.core.episode import Controller
 from smoothrl.core.protocols import Array
@@ -34,12 +35,12 @@ class Fallback:
             return "hold"
         return "fallback" if (is_lost or is_emergency) and controller != "human" else "remote"
 
-    def faded(self, action: Array, mode: Mode, last: Array | None) -> Array:
+    def faded(self, action: Array, mode: Mode, last: Array | None, space: ActionSpace) -> Array:
         """Once a step. After a hand-back, the gap to the last action closes along an S-curve."""
         if mode != "remote":
             self._gap = None
         elif not self._was_remote and last is not None:
-            self._gap, self._faded = last - action, 0
+            self._gap, self._faded = space.difference(last, action) * ~space.is_binary, 0
         self._was_remote = mode == "remote"
         if self._gap is None or self._faded == self._fade_steps:
             return action

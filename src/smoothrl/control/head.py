@@ -7,10 +7,11 @@ import numpy as np
 
 from smoothrl.control.scheduler import Seam, held
 from smoothrl.control.seams import smooth_seam
+from smoothrl.core.actions import ActionSpace
 from smoothrl.core.config import NoiseConfig
 from smoothrl.core.episode import Decision
 from smoothrl.core.errors import SmoothRLError
-from smoothrl.core.observation import Observation, state_of
+from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.spec import HeadSpec, HeadVersion, Weights
 
@@ -114,12 +115,12 @@ class Head:
         With `carries_on` it starts from the corrected actions, so that corrections add up.
         """
         spec, seam = self.spec, proposal.seam
-        reference = spec.bounded(proposal.answer["actions"])
+        reference = spec.space.clip(proposal.answer["actions"])
         if seam and (frames := spec.seam_frames or proposal.rejoining):
             lead_in = seam.reference + seam.correction * carries_on
-            smoothed = smooth_seam(reference, seam.row, lead_in, frames, spec.is_delta)
+            smoothed = smooth_seam(reference, seam.row, lead_in, frames, spec.space)
             dims = slice(None) if proposal.rejoining else spec.dims
-            reference[:, dims] = spec.bounded(smoothed)[:, dims]
+            reference[:, dims] = spec.space.clip(smoothed)[:, dims]
         return reference
 
     def record(self, proposal: Proposal, reference: Array) -> Decision:
@@ -128,7 +129,7 @@ class Head:
         return Decision(
             frame=proposal.frame,
             latency_ns=0,
-            state=state_of(proposal.observation),
+            state=self.spec.reads.state(proposal.observation),
             features=proposal.answer["features"],
             committed=reference[: self.spec.budget] if committed is None else committed,
             reference=reference,
@@ -142,8 +143,27 @@ class Head:
 
 def apply_head(head: Head, proposal: Proposal) -> tuple[Decision, Array]:
     """The decision, and the correction (H - budget, A) of its execution and reserve rows."""
-    decision = head.decide(proposal)
+    decision = head.decide(_aligned(proposal, head.spec.space))
     return decision, held(head.with_reserve(decision), len(decision.reference) - head.spec.budget)
+
+
+def _aligned(proposal: Proposal, space: ActionSpace) -> Proposal:
+    """With its angles and quaternions written so that they go on from what has just run."""
+    if space.is_linear:
+        return proposal
+    answer, seam, committed = dict(proposal.answer), proposal.seam, proposal.committed
+    anchor, row = (seam.reference[-1], seam.row - 1) if seam else (None, 0)
+    for key in answer.keys() & {"actions", "candidates"}:
+        answer[key] = space.aligned(answer[key], anchor, row)
+    if committed is not None and answer["actions"].size:
+        committed = space.aligned(
+            committed, answer["actions"][0] if anchor is None else anchor, row
+        )
+    if seam:
+        lead_in = space.nearest(seam.reference, seam.reference[-1])
+        foreseen = None if seam.foreseen is None else space.nearest(seam.foreseen, lead_in[-1])
+        seam = replace(seam, reference=lead_in, foreseen=foreseen)
+    return replace(proposal, answer=answer, committed=committed, seam=seam)
 
 
 def correction_at(head: Head, decision: Decision, row: int, state: Array) -> Array:

@@ -35,7 +35,7 @@ class Arbiter:
         self._scheduler.absorbs_offsets = spec.follows_committed
         self._rejoin_frames = spec.seam_frames or self._fade_frames
         self._is_steered = self._is_reported = False
-        self._added = self._nudge = np.zeros_like(self._filter.low)
+        self._added = self._nudge = np.zeros_like(self._filter.space.low)
         self._rejoined_at: int | None = 0  # None until the first chunk after a takeover
 
     def rejoining(self, frame: int) -> int:
@@ -46,7 +46,7 @@ class Arbiter:
 
     def steer(self, person: Array | None) -> tuple[Command, Array]:
         """Before a frame: the plan's command, and the action (A,) that is wanted."""
-        scheduler, clip = self._scheduler, self._filter.clip
+        scheduler, clip = self._scheduler, self._filter.space.clip
         if person is None and self._is_steered:
             self._hand_back()
         self._is_steered = person is not None
@@ -63,7 +63,7 @@ class Arbiter:
         # What would pass a bound is not added, and so is not taken back later either.
         start = clip(command.proposed)
         wanted = clip(start + person - self._added)
-        self._nudge = np.where(self._filter.is_delta, np.float32(0), wanted - start)
+        self._nudge = np.where(self._filter.space.accumulates, wanted - start, np.float32(0))
         self._added = self._added + self._nudge
         return command, wanted
 
@@ -77,7 +77,7 @@ class Arbiter:
             if self._is_reported:
                 self._hand_back()
         elif self._is_absolute and self._is_continuous:
-            scheduler.shift(executed - scheduler.command().proposed)
+            scheduler.shift(self._filter.space.difference(executed, scheduler.command().proposed))
         elif self._is_steered and self._is_continuous:
             scheduler.shift(self._nudge)
         self._is_reported = is_reported and not self._is_steered

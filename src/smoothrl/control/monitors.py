@@ -13,13 +13,14 @@ from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.episode import Frame
 from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError
+from smoothrl.core.head_inputs import HeadInputs
+from smoothrl.core.images import could_be_colour
 from smoothrl.core.observation import (
     Observation,
     as_numbers,
     flatten,
     images_of,
     is_image,
-    state_of,
 )
 from smoothrl.core.protocols import Array
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
@@ -45,19 +46,20 @@ class FrameMonitors:
         )
         self._idle: deque[bool] = deque()
         self._idle_count = 0
+        self.inputs = HeadInputs()  # what it ignores does not count as a sensor that changes
         self.configure(config)
         self.reset()
 
     def configure(self, config: MonitorsConfig) -> None:
         self._config = config
         self._idle_step = per_dimension(
-            config.idle_step, len(self._filter.low), "monitors.idle_step"
+            config.idle_step, len(self._filter.space.low), "monitors.idle_step"
         )
 
     def reset(self) -> None:
         """An episode starts. Idleness is counted across episodes, which may be short."""
         self._last: Frame | None = None
-        self._position: Array = np.zeros_like(self._filter.low)
+        self._position: Array = np.zeros_like(self._filter.space.low)
         self._readings: dict[str, tuple[int, int, Array]] = {}  # checksum, since, position then
 
     def tick(self, lateness_ns: int) -> str | None:
@@ -71,15 +73,16 @@ class FrameMonitors:
 
     def frame(self, frame: Frame) -> str | None:
         config, safety_filter = self._config, self._filter
-        last, self._last = self._last, frame
+        last, self._last, space = self._last, frame, safety_filter.space
         if config.stuck_sec:
-            self._position = frame.executed + self._position * safety_filter.is_delta
+            executed = space.nearest(frame.executed, self._position)
+            self._position = executed + self._position * space.is_delta
         if not config.idle_share or last is None or frame.controller == "human":
             return None
         if isinstance(safety_filter, DiscreteFilter):
             is_idle = bool(frame.executed[0] == safety_filter.idle)
         else:  # by the reference, since exploration never stands still
-            step = frame.reference - last.reference * ~safety_filter.is_delta
+            step = space.difference(frame.reference, last.reference * ~space.is_delta)
             is_idle = bool((np.abs(step) <= self._idle_step).all())
         window = max(2, round(config.idle_window_sec * self._hz))
         self._idle.append(is_idle)
@@ -121,11 +124,23 @@ class FrameMonitors:
                 )
         return None
 
+    def keys_watched(self, observation: Observation) -> list[str]:
+        config, flat = self._config, flatten(observation)
+        keys = [name if name in flat else name.rpartition(".")[0] for name in config.sensors]
+        keys = keys or [*self._cameras(observation), *self.inputs.state_parts(observation)]
+        limits = {True: config.stale_frame_sec, False: config.stuck_sec}
+        return [key for key in keys if limits[is_image(flat.get(key))]]
+
+    def _cameras(self, observation: Observation) -> Observation:
+        """An ignored picture may still be the base's eyes, but a map or a mask need not change."""
+        large = images_of(observation).items()
+        return {k: v for k, v in large if not self.inputs.ignores(k) or could_be_colour(v)}
+
     def watched(self, observation: Observation) -> Iterator[tuple[str, Array]]:
-        """By default each image, and all other numbers together."""
+        """By default each image, and the rest of the state together."""
         if not self._config.sensors:
-            yield from ((f"'{key}'", image) for key, image in images_of(observation).items())
-            if (state := state_of(observation)).size:
+            yield from ((f"'{key}'", image) for key, image in self._cameras(observation).items())
+            if (state := self.inputs.state(observation)).size:
                 yield "state", state
         flat = flatten(observation)
         for name in self._config.sensors:

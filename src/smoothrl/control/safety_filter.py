@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from smoothrl.core.actions import ActionSpace, unit
 from smoothrl.core.errors import SafetyStop
-from smoothrl.core.protocols import Array, Mask
+from smoothrl.core.protocols import Array
 
 _Exact = NDArray[np.float64]
+_ROUNDING = 1e-5
 
 # The user's own rule: the action (A,) that may be sent in place of this one, or None if none may.
 Constraint = Callable[[Array], Array | None]
@@ -30,16 +32,14 @@ class Motion:
 class SafetyFilter:
     """Limits per action dimension, each (A,) and possibly infinite.
 
-    `max_step` limits one frame's motion: the change of a position, or the size of a delta.
+    `max_step` limits one frame's motion: a target's change, or the size of a delta or velocity.
     `max_accel` limits how much that motion differs from the last frame's. Where a person or the
     driver has left the robot too fast to keep all three, the bounds and `max_step` win.
     """
 
-    low: Array
-    high: Array
+    space: ActionSpace
     max_step: Array
     max_accel: Array
-    is_delta: Mask
     constraint: Constraint | None = None
 
     def admit(self, action: Array, motion: Motion, legal: Any = None) -> Array:
@@ -61,7 +61,7 @@ class SafetyFilter:
     def foresee(self, actions: Array, motion: Motion) -> Array:
         """What the limits will make of these consecutive actions (N, A)."""
         if not self._limits_motion:
-            return self.clip(actions)
+            return self.space.canonical(actions)
         admitted = np.empty_like(actions)
         for i, action in enumerate(actions):
             admitted[i] = self._limit(action, motion, None)
@@ -71,39 +71,39 @@ class SafetyFilter:
     def after(self, motion: Motion, wanted: Array, executed: Array) -> Motion:
         if not self._limits_motion:
             return motion
-        start = executed if motion.last is None else motion.last
-        step = executed.astype(float) - np.where(self.is_delta, 0, start)
-        return Motion(executed, self.clip(wanted), step)
+        space, start = self.space, executed if motion.last is None else motion.last
+        step = executed.astype(float) - np.where(space.is_delta, 0, space.nearest(start, executed))
+        return Motion(executed, space.nearest(space.clip(wanted), executed), step)
 
     def resting(self, held: Array) -> Array:
         """What to send while there is nothing to do, given the action that holds still."""
         return held
 
-    def clip(self, actions: Array) -> Array:
-        """(..., A) within the bounds."""
-        return actions.clip(self.low, self.high)
-
     @cached_property
     def _limits_motion(self) -> bool:
-        return bool(np.isfinite([self.max_step, self.max_accel]).any())
+        return bool(np.isfinite([self.max_step, self.max_accel]).any() or self.space.rotations)
 
     def checked(self, action: Array) -> Array:
-        if np.shape(action) != self.low.shape:
+        if np.shape(action) != (shape := self.space.low.shape):
             raise SafetyStop(
-                f"refused an action of shape {np.shape(action)}; the robot takes {self.low.shape}"
+                f"refused an action of shape {np.shape(action)}; the robot takes {shape}"
             )
         if not np.isfinite(action).all():
             raise SafetyStop(f"refused an action that is not finite: {action.tolist()}")
         return action
 
     def _limit(self, action: Array, motion: Motion, legal: Any) -> Array:
-        action = self.clip(action)
+        space = self.space
         if not self._limits_motion:
-            return action
-        origin = np.where(self.is_delta, 0, action if motion.last is None else motion.last)
-        origin = origin.astype(float)
-        lowest = np.maximum(self.low, origin - self.max_step)
-        highest = np.minimum(self.high, origin + self.max_step)
+            return space.canonical(action)
+        action = space.clip(action)
+        last = action if motion.last is None else motion.last
+        action, origin = (
+            space.nearest(action, last),
+            np.where(space.is_delta, 0, last).astype(float),
+        )
+        lowest = np.maximum(space.limits[0], origin - self.max_step)
+        highest = np.minimum(space.limits[1], origin + self.max_step)
         if outside := np.flatnonzero(lowest > highest).tolist():
             raise SafetyStop(
                 f"dimension {outside[0]} is at {origin[outside[0]]:g}, further outside its bounds "
@@ -113,8 +113,38 @@ class SafetyFilter:
         # The nearest float32 may lie just past a limit, and then the next one does not.
         rounded = exact.astype(np.float32)
         is_past = (rounded < lowest) | (rounded > highest)
-        return self.clip(
-            np.where(is_past, np.nextafter(rounded, origin.astype(np.float32)), rounded)
+        rounded = np.where(is_past, np.nextafter(rounded, origin.astype(np.float32)), rounded)
+        admitted = space.canonical(rounded)
+        if not space.is_linear:  # bounds of ±3.14 leave a gap, which an angle may not jump
+            is_far = np.abs(space.difference(admitted, last)) > self.max_step + _ROUNDING
+            admitted = np.where(space.wraps & is_far, space.canonical(last), admitted)
+        for dims in space.rotations:
+            admitted[dims] = self._rotate(rounded[dims], dims, motion)
+        return admitted
+
+    def _rotate(self, wanted: Array, dims: slice, motion: Motion) -> Array:
+        """A unit quaternion (4,) as far toward this one as the limits on its components allow."""
+        low, high = self.space.low[dims], self.space.high[dims]
+
+        def fits(q: Array) -> bool:
+            return bool(
+                abs(np.linalg.norm(q) - 1) < 1e-3 and (low <= q).all() and (q <= high).all()
+            )
+
+        def is_within(limit: Array, around: Array) -> Callable[[Array], bool]:
+            return lambda q: bool((np.abs(q - around) <= limit[dims]).all())
+
+        wanted = unit(wanted)
+        if motion.last is not None and fits(last := unit(motion.last[dims])):
+            coasting = last + np.broadcast_to(motion.step, motion.last.shape)[dims]
+            wanted = _furthest(unit(coasting), wanted, is_within(self.max_accel, coasting))
+            is_near = is_within(self.max_step, last)
+            return _furthest(last, wanted, lambda q: fits(q) and is_near(q))
+        for quaternion in filter(fits, (wanted, -wanted)):
+            return quaternion
+        raise SafetyStop(
+            f"the quaternion {wanted.tolist()} at dimension {dims.start} is no rotation within "
+            "safety.low and safety.high"
         )
 
     def _accelerate(self, action: _Exact, origin: _Exact, motion: Motion) -> _Exact:
@@ -125,9 +155,20 @@ class SafetyFilter:
         accel = np.where(limited, self.max_accel, 1).astype(float)
         gap = origin * 0 if motion.wanted is None else motion.wanted - origin
         step = action - origin - gap + np.sign(gap) * _fastest(np.abs(gap), accel)
-        step = step.clip(-_fastest(origin - self.low, accel), _fastest(self.high - origin, accel))
-        step = np.where(self.is_delta, action, step).clip(motion.step - accel, motion.step + accel)
+        (low, high), is_delta = self.space.limits, self.space.is_delta
+        step = step.clip(-_fastest(origin - low, accel), _fastest(high - origin, accel))
+        step = np.where(is_delta, action, step).clip(motion.step - accel, motion.step + accel)
         return np.where(limited, origin + step, action)
+
+
+def _furthest(start: Array, end: Array, is_allowed: Callable[[Array], bool]) -> Array:
+    """The last allowed point on the arc between two unit quaternions, or else the start."""
+    if is_allowed(end):
+        return end
+    for _ in range(12):
+        middle = unit((start + end) / 2)
+        start, end = (middle, end) if is_allowed(middle) else (start, middle)
+    return start
 
 
 def _fastest(distance: _Exact, accel: _Exact) -> _Exact:

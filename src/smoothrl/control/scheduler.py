@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from smoothrl.core.actions import ActionSpace
 from smoothrl.core.episode import Controller
-from smoothrl.core.protocols import Array, Mask
+from smoothrl.core.protocols import Array
 from smoothrl.core.timing import Timing
 
 
@@ -59,9 +60,9 @@ class Scheduler:
     `accept` may come at any time between those. Frames are counted, never timed.
     """
 
-    def __init__(self, timing: Timing, is_delta: Mask) -> None:
+    def __init__(self, timing: Timing, space: ActionSpace) -> None:
         self._timing = timing
-        self._is_delta = is_delta
+        self._space = space
         self._next_id = 0
         self.absorbs_offsets = False  # a chunk goes on from the committed actions
         self.reset()
@@ -70,7 +71,7 @@ class Scheduler:
         """Begin an episode."""
         self.frame = 0
         self.late_chunks = 0
-        self._last_executed = np.zeros(len(self._is_delta), np.float32)
+        self._last_executed = np.zeros(len(self._space.low), np.float32)
         self.void()
 
     def void(self) -> None:
@@ -82,8 +83,8 @@ class Scheduler:
         self._recent = [self.command()] * 2
 
     def shift(self, nudge: Array) -> None:
-        """Move every row that is scheduled, or in flight, by (A,). Deltas do not add up."""
-        nudge = np.where(self._is_delta, np.float32(0), nudge)
+        """Move every row that is scheduled, or in flight, by (A,). Only some kinds add up."""
+        nudge = np.where(self._space.accumulates, nudge, np.float32(0))
         self.offset = self.offset + nudge
         self._recent = [replace(c, reference=c.reference + nudge) for c in self._recent]
 
@@ -99,7 +100,7 @@ class Scheduler:
         self._next_id += 1
         if self.frame == 0:
             return Request(self._next_id - 1, 0, None)
-        committed = np.empty((self._timing.budget, len(self._is_delta)), np.float32)
+        committed = np.empty((self._timing.budget, len(self._space.low)), np.float32)
         last = self._last_executed
         for i in range(self._timing.budget):
             committed[i] = last = self._command_at(self.frame + i, last).proposed
@@ -181,7 +182,7 @@ class Scheduler:
         if due > 0 and due % self._timing.stride == 0 and newest is not None and newest < due:
             self.late_chunks += 1
         self._recent = [self._recent[-1], self.command()]
-        self._last_executed = executed
+        self._last_executed = self._space.nearest(executed, self._recent[-1].proposed)
         self.frame += 1
 
     def _absorbed(self, request: Request) -> Array | float:
@@ -194,7 +195,7 @@ class Scheduler:
         return None
 
     def _hold(self, last: Array) -> Command:
-        still = np.where(self._is_delta, np.float32(0), last)
+        still = self._space.held(last)
         return Command("hold", None, None, still, np.zeros_like(still))
 
     def _command_at(self, frame: int, last: Array) -> Command:

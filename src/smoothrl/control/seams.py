@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from smoothrl.core.protocols import Array, Mask
+from smoothrl.core.actions import ActionSpace
+from smoothrl.core.protocols import Array
 
 _QUICK = 0.5  # what is left of a gap in speed after each frame
 
 
-def smooth_seam(chunk: Array, row: int, lead_in: Array, frames: int, is_delta: Mask) -> Array:
+def smooth_seam(chunk: Array, row: int, lead_in: Array, frames: int, space: ActionSpace) -> Array:
     """The chunk (..., H, A), going on at `row` from the two actions (2, A) that run just before it.
 
     The chunk's speed is taken up within a few frames. A gap in position fades slowly, to 1/e in
@@ -21,12 +22,12 @@ def smooth_seam(chunk: Array, row: int, lead_in: Array, frames: int, is_delta: M
     first = chunk[..., :1, :]
     slope = chunk[..., [min(1, horizon - 1)], :] - first
     own = np.concatenate([first - 2 * slope, first - slope, chunk], axis=-2)[..., row : row + 2, :]
-    gaps = lead_in - own
+    gaps = (lead_in - own) * ~space.is_binary  # a gripper has no way to fade
     before, last = gaps[..., :1, :], gaps[..., 1:, :]
     # Two decays, whose sum passes through both gaps. A delta, being a speed, has only one.
     slow = math.exp(-1 / frames)
     quick = min(_QUICK, slow**2)
-    passing = np.where(is_delta, last, (before - last / slow) / (1 / quick - 1 / slow))
+    passing = np.where(space.is_delta, last, (before - last / slow) / (1 / quick - 1 / slow))
     steps = np.arange(1, horizon - row + 1)[:, None]
     smoothed = chunk.copy()
     smoothed[..., row:, :] += (last - passing) * slow**steps + passing * quick**steps

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.core.observation import images_of
+from smoothrl.core.observation import views_of
 from smoothrl.core.protocols import Array
 
 Controller = Literal["policy", "reserve", "hold", "human", "fallback"]
@@ -85,6 +85,7 @@ class Episode:
     ending: Ending = "cut_short"
     success: bool | None = None  # None if the robot never said
     is_marked: bool = False  # the operator has said how it ended
+    had_success: bool = False  # at some frame, whether or not at the last
     late_chunks: int = 0
     refused_chunks: int = 0
     reset_ns: int = 0  # in real time on either clock, as is the next
@@ -103,7 +104,6 @@ class Episode:
         """For each camera, its pictures with their frames."""
         views: dict[str, list[tuple[int, NDArray[Any]]]] = {}
         for frame, observation in [*self.observations(), (len(self.frames), self.pictures)]:
-            for camera, picture in images_of(observation).items():
-                if picture.ndim < 4:
-                    views.setdefault(camera, []).append((frame, picture))
+            for camera, picture in views_of(observation).items():
+                views.setdefault(camera, []).append((frame, picture))
         return views

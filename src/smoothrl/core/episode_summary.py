@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from smoothrl.core.actions import ActionSpace
 from smoothrl.core.config import TimingConfig
 from smoothrl.core.episode import TRIAL_ENDINGS, Ending, Episode
 from smoothrl.core.histogram import Histogram, histogram
@@ -45,6 +46,7 @@ class EpisodeSummary:
     human_ticks: int = 0
     is_judged: bool = True  # false if neither the robot nor the operator said how it ended
     is_unscored: bool = False  # and a reward model was to, but has not
+    lost_success: bool = False  # the robot reported success, and by the end no longer did
     fallback_ticks: int = 0
     robot: str = ""
     origin: str = ""  # in a fleet: an id that no other episode has, so that it arrives only once
@@ -76,16 +78,21 @@ class EpisodeSummary:
 
 
 def summarise_episode(
-    episode: Episode, timing: TimingConfig, is_delta: Mask, measured: Mask, is_scored: bool = False
+    episode: Episode,
+    timing: TimingConfig,
+    space: ActionSpace,
+    measured: Mask,
+    is_scored: bool = False,
 ) -> EpisodeSummary:
     """Smoothness is that of the executed commands, over the `measured` dimensions."""
     frames, decisions, control_hz = episode.frames, episode.decisions, timing.control_hz
     period_ns = SECOND_NS / control_hz
-    actions = np.reshape([frame.executed for frame in frames], (len(frames), len(is_delta)))
+    actions = np.reshape([frame.executed for frame in frames], (len(frames), len(space.low)))
     proposed = np.reshape([frame.proposed for frame in frames], actions.shape)
     human = np.array([frame.controller == "human" for frame in frames], bool)
     local = np.array([frame.controller == "fallback" for frame in frames], bool)
-    path = np.where(is_delta, actions.cumsum(axis=0), actions)[:, measured]
+    path = space.path(actions)[:, measured]
+    is_changed = ~np.isclose(proposed, space.as_proposed(actions, proposed), atol=1e-6).all(axis=1)
     return EpisodeSummary(
         index=episode.index,
         version=episode.version,
@@ -97,12 +104,13 @@ def summarise_episode(
         starved_ticks=sum(frame.controller == "hold" for frame in frames),
         late_chunks=episode.late_chunks,
         refused_chunks=episode.refused_chunks,
-        clipped_ticks=int((~np.isclose(proposed, actions).all(axis=1) & ~human & ~local).sum()),
+        clipped_ticks=int((is_changed & ~human & ~local).sum()),
         outlier_ticks=sum(frame.outlier for frame in frames),
         human_ticks=int(human.sum()),
         fallback_ticks=int(local.sum()),
         robot=episode.robot,
         is_judged=episode.success is not None,
+        lost_success=episode.had_success and not (episode.success or episode.is_marked),
         is_unscored=is_scored and episode.success is None,
         is_wall=timing.clock == "wall",
         mean_square_accel=_mean_square_derivative(path, 2, control_hz),

@@ -4,6 +4,8 @@ import os
 import sysconfig
 import traceback
 
+from smoothrl.core.redaction import redact
+
 _NOT_THE_USERS = (
     os.path.dirname(os.path.dirname(__file__)),
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
@@ -14,6 +16,9 @@ class SmoothRLError(Exception):
     """A failure whose message says all that the user needs."""
 
     exit_status = 1
+
+    def __str__(self) -> str:
+        return redact(super().__str__())
 
 
 class InputError(SmoothRLError):
@@ -44,8 +49,16 @@ class SafetyStop(SmoothRLError):
     exit_status = 3
 
 
+class OtherModel(SafetyStop):
+    """A server has come back with a model that the run has not checked."""
+
+
 class DiskFull(SafetyStop):
     """Nothing more can be recorded."""
+
+
+class FolderGone(SafetyStop):
+    """A live run's folder has been moved or deleted."""
 
 
 class Halt(BaseException):
@@ -69,4 +82,4 @@ def describe(error: BaseException) -> str:
     called_by_us = len(frames) < 2 or isinstance(error, SyntaxError)
     frames = [f for f in frames if not f.filename.startswith(_NOT_THE_USERS)] or frames
     place = "" if called_by_us else f" (at {frames[-1].filename}:{frames[-1].lineno})"
-    return f"{type(error).__name__}: {' '.join(str(error).split())}{place}"
+    return f"{type(error).__name__}: {redact(' '.join(str(error).split()))}{place}"

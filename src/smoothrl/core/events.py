@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from typing_extensions import dataclass_transform
 
 from smoothrl.core.episode_summary import EpisodeSummary
+from smoothrl.core.redaction import redact
 from smoothrl.core.score import Score
 
 _Logger = TypeVar("_Logger", bound="Logger")
@@ -25,6 +26,10 @@ class Text(Event):
     """A line for a person to read."""
 
     text: str
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, redact(value))
 
 
 class Notice(Text):
@@ -97,7 +102,7 @@ class RunInfo:
     id: str
     folder: Path
     log_dir: Path
-    config: dict[str, Any]  # every setting, as in the run's config.yaml
+    config: dict[str, Any]  # every setting, as in the run's config.yaml, but for its secrets
 
 
 class Logger:

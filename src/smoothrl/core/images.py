@@ -11,6 +11,7 @@ from PIL import Image
 Pixels = NDArray[Any]
 
 _CHANNELS = (1, 3, 4)
+_LEAST_SIDE = 10  # a narrower table is a list of points
 
 
 def is_chw(image: Pixels) -> bool:
@@ -19,6 +20,37 @@ def is_chw(image: Pixels) -> bool:
 
 def to_hwc(image: Pixels) -> Pixels:
     return image.transpose(1, 2, 0) if is_chw(image) else np.atleast_3d(image)
+
+
+def is_grey(image: Pixels) -> bool:
+    return bool(to_hwc(image).shape[2] == 1)
+
+
+def unstacked(images: Pixels) -> list[Pixels]:
+    """One picture, or those along the leading axes of several cameras or frames."""
+    return list(images.reshape(-1, *images.shape[-3:])) if images.ndim > 3 else [images]
+
+
+def could_be_colour(array: Pixels) -> bool:
+    """It has the shape of a colour picture, and nothing negative, as a point cloud would."""
+    return is_viewable(array) and not is_grey(unstacked(array)[0]) and bool(array.min() >= 0)
+
+
+def is_viewable(array: Pixels) -> bool:
+    """Whether it has the shape of a picture, or of a stack of them. A depth map has."""
+    if not array.size:
+        return False
+    height, width, channels = to_hwc(unstacked(array)[0]).shape
+    return channels in _CHANNELS and min(height, width) >= (_LEAST_SIDE if array.ndim == 2 else 2)
+
+
+def is_picture(array: Pixels) -> bool:
+    """Whether it holds what an image encoder can read, as depth and point clouds do not."""
+    if not is_viewable(array):
+        return False
+    if array.dtype.kind == "f":
+        return bool(array.min() >= -1 / 255 and array.max() <= 256 / 255)
+    return bool(array.dtype == np.uint8 or (could_be_colour(array) and array.max() < 256))
 
 
 def to_uint8(image: Pixels) -> Pixels:
@@ -55,8 +87,11 @@ def to_float(image: Pixels) -> Pixels:
 
 
 def swap_red_and_blue(image: Pixels) -> Pixels:
-    axis = 0 if is_chw(image) else -1
-    return np.flip(image, axis).copy() if image.ndim > 2 and image.shape[axis] == 3 else image
+    """In one picture or a stack of them. An alpha channel stays last."""
+    axis = -3 if image.size and is_chw(unstacked(image)[0]) else -1
+    if image.ndim < 3 or image.shape[axis] not in (3, 4):
+        return image
+    return image.take([2, 1, 0, 3][: image.shape[axis]], axis)
 
 
 def resize(image: Pixels, size: Sequence[int], pad: bool = False) -> Pixels:

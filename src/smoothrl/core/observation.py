@@ -1,5 +1,6 @@
 """An observation is a dict, perhaps nested, of arrays, numbers and text."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from smoothrl.core.images import is_viewable, unstacked
 from smoothrl.core.protocols import Array
 
 Observation = dict[str, Any]
@@ -31,9 +33,23 @@ def images_of(observation: Mapping[str, Any]) -> Observation:
     return {key: value for key, value in flatten(observation).items() if is_image(value)}
 
 
-def map_images(observation: Mapping[str, Any], change: Callable[[Any], Any]) -> Observation:
-    nested = {k: map_images(v, change) for k, v in observation.items() if isinstance(v, Mapping)}
-    return {k: change(v) if is_image(v) else nested.get(k, v) for k, v in observation.items()}
+def views_of(observation: Mapping[str, Any]) -> Observation:
+    """Each picture or depth map by itself. Those of a stack are KEY.0, KEY.1 and so on."""
+    stacks = {k: unstacked(v) for k, v in images_of(observation).items() if is_viewable(v)}
+    return {
+        f"{key}.{i}" if len(stack) > 1 else key: picture
+        for key, stack in stacks.items()
+        for i, picture in enumerate(stack)
+    }
+
+
+def map_images(
+    observation: Mapping[str, Any], change: Callable[[Any], Any], spared: str = "(?!)"
+) -> Observation:
+    """Keys that match the pattern `spared` stay as they are."""
+    own = {k: v for k, v in observation.items() if not re.search(spared, k)}
+    changed = {k: map_images(v, change, spared) for k, v in own.items() if isinstance(v, Mapping)}
+    return {**observation, **changed, **{k: change(v) for k, v in own.items() if is_image(v)}}
 
 
 def state_of(observation: Mapping[str, Any]) -> Array:
@@ -74,11 +90,14 @@ def _is_numeric(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
 
 
-def shapes_of(observation: Mapping[str, Any]) -> Observation:
-    """The same keys, with each array's shape in its place. Text stays."""
+def shapes_of(
+    observation: Mapping[str, Any], omits: Callable[[str], bool], at: str = ""
+) -> Observation:
+    """The same keys but those that it `omits`, with each array's shape in its place. Text stays."""
     return {
-        key: shapes_of(value)
+        key: shapes_of(value, omits, f"{at}{key}.")
         if isinstance(value, Mapping)
         else (str(value) if (array := as_numbers(value)) is None else list(array.shape))
         for key, value in observation.items()
+        if not omits(at + key)
     }

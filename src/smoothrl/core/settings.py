@@ -1,6 +1,7 @@
 """From a user's YAML and KEY=VALUE arguments to a Config, or to one clear message."""
 
 import difflib
+import io
 import json
 import os
 import re
@@ -54,6 +55,8 @@ def read_arguments(arguments: Iterable[str]) -> Settings:
         if not equals or not all(names) or len(names) > MAX_DEPTH:
             raise InputError(f"'{argument}' is not KEY=VALUE, such as train.episodes=100")
         value = text if key == "environment.prompt" else _parse(text, key)
+        if not text.strip() or (value is None and text.strip().lower() not in ("null", "~")):
+            raise InputError(f"{key} is given no value; give one, or write {key}=null to unset it")
         section = settings
         for name in names[:-1]:
             section = section.setdefault(name, {})
@@ -63,6 +66,14 @@ def read_arguments(arguments: Iterable[str]) -> Settings:
             raise InputError(f"{key} is given twice; keep one")
         section[names[-1]] = value
     return settings
+
+
+def dumped(settings: Settings) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(settings, text)
+    return text.getvalue()
 
 
 def merge(below: Settings, above: Settings) -> Settings:

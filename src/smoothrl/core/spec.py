@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smoothrl.core import token
+from smoothrl.core.actions import ActionSpace
 from smoothrl.core.episode import Decision
 from smoothrl.core.errors import SmoothRLError
-from smoothrl.core.protocols import Array, Mask, Message
+from smoothrl.core.head_inputs import HeadInputs
+from smoothrl.core.protocols import Array, Message
 
 ResidualShape = Literal["ramp", "per_frame"]
 Weights = Mapping[str, Array]
@@ -36,7 +38,7 @@ class HeadSpec:
     seam_frames: int = 0
     embedding_shape: tuple[int, ...] = (0, 0)
     token_size: int = 0
-    # The robot's `low`, `high`, `is_delta` and `declared` metadata, and what was measured on it.
+    # The record of the robot's `space`, its `declared` metadata, and what was measured on it.
     robot: Message = field(default_factory=dict, compare=False)
     algorithm: str = ""  # empty where only the base can run
     corrects: bool = True  # false if the head chooses the action itself, as the rest are for
@@ -50,14 +52,19 @@ class HeadSpec:
         return cls(**{f.name: getattr(spec, f.name) for f in fields(spec)})
 
     @cached_property
-    def is_delta(self) -> Mask:
-        """(A,)"""
-        return np.array(self.robot["is_delta"], bool)
+    def space(self) -> ActionSpace:
+        """The robot's bounds, and the kind of each action dimension."""
+        return ActionSpace.read(self.robot)
 
     @cached_property
-    def limits(self) -> Array:
-        """(2, A): the robot's lowest and highest command."""
-        return np.array([self.robot["low"], self.robot["high"]], np.float32)
+    def reads(self) -> HeadInputs:
+        """Which keys of an observation the head reads."""
+        return HeadInputs.read(self.robot.get("inputs", {}))
+
+    @property
+    def declared(self) -> Message:
+        """What a request to the base says of the robot."""
+        return {**self.robot["declared"], "inputs": self.robot.get("inputs", {})}
 
     @cached_property
     def dims(self) -> NDArray[np.intp]:
@@ -103,10 +110,6 @@ class HeadSpec:
         actions = np.zeros((*u.shape[:-1], len(self.residual_bound)), np.float32)
         actions[..., self.dims] = u * self.bound
         return actions
-
-    def bounded(self, actions: Array) -> Array:
-        """(..., A) within the robot's limits."""
-        return actions.clip(*self.limits)
 
     def with_bound_of(self, other: "HeadSpec | None") -> "HeadSpec":
         """A bound that was measured gives way to the run's. One that was stated never does."""

@@ -4,6 +4,8 @@ import sys
 from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
 
+from smoothrl.core.redaction import redact
+
 
 def printable(text: str) -> str:
     """On one line, and without anything that a terminal would obey."""
@@ -20,4 +22,4 @@ def split_address(text: str, *schemes: str) -> SplitResult | None:
 
 def warn(text: str) -> None:
     """For where there is no run yet, or no longer, to give an event to."""
-    print(f"warning: {text}", file=sys.stderr, flush=True)
+    print(f"warning: {redact(text)}", file=sys.stderr, flush=True)

@@ -17,11 +17,15 @@ MAX_EMBEDDINGS = 128
 _CHANNELS = 32
 
 
-def compact(embeddings: Array) -> NDArray[np.float16]:
-    """(..., D) to (N, D) in half precision, averaging neighbours until N is within the limit."""
+def compact(embeddings: Array, size: int | None = None) -> NDArray[np.float16]:
+    """(..., D) to (N, D) in half precision, averaging neighbours until N is within the limit.
+
+    `size` limits N times D. It comes second, so that a server may do the first step alone.
+    """
     rows = embeddings.reshape(-1, embeddings.shape[-1])
-    if len(rows) > MAX_EMBEDDINGS:
-        rows = np.stack([group.mean(axis=0) for group in np.array_split(rows, MAX_EMBEDDINGS)])
+    for most in (MAX_EMBEDDINGS, max(1, size // rows.shape[1]) if size else MAX_EMBEDDINGS):
+        if len(rows) > most:
+            rows = np.stack([group.mean(axis=0) for group in np.array_split(rows, most)])
     largest = np.finfo(np.float16).max
     return np.where(np.isfinite(rows), rows.clip(-largest, largest), rows).astype(np.float16)
 

@@ -32,9 +32,12 @@ _FORMATS = (
 
 def read_for(spec: HeadSpec, paths: Sequence[str]) -> list[Demonstration]:
     """With images only if the head reads what the base makes of them."""
+    return read(paths, robot_of(spec), images=spec.reads_base)
+
+
+def robot_of(spec: HeadSpec) -> Robot:
     stated = {name: spec.robot[name] for name in ("observation", "low", "high", "declared")}
-    robot = Robot(action_size=len(spec.residual_bound), control_hz=spec.control_hz, **stated)
-    return read(paths, robot, images=spec.reads_base)
+    return Robot(action_size=len(spec.residual_bound), control_hz=spec.control_hz, **stated)
 
 
 def read(paths: Sequence[str], robot: Robot, images: bool) -> list[Demonstration]:

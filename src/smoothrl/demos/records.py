@@ -39,6 +39,16 @@ class Robot:
     def camera_shapes(self) -> dict[str, Shape]:
         return {key: shape for key, shape in self._shapes().items() if is_image_shape(shape)}
 
+    def split(self, state: Array) -> Observation:
+        """A state (S,) by flat key."""
+        shapes = self.state_shapes
+        parts = np.split(state, np.cumsum([math.prod(s) for s in shapes.values()], dtype=int))
+        return {key: parts[i].reshape(shape) for i, (key, shape) in enumerate(shapes.items())}
+
+    def numbered(self) -> Observation:
+        """With each number's place in the state as its value."""
+        return self.split(np.arange(sum(map(math.prod, self.state_shapes.values())), dtype="f"))
+
     def _shapes(self) -> dict[str, Shape]:
         flat = flatten(self.observation)
         return {key: tuple(value) for key, value in flat.items() if _is_shape(value)}
@@ -60,11 +70,8 @@ class Demonstration:
         if any(a >= b for a, b in pairwise([-1, *frames, len(self.actions)])):
             raise ValueError(f"frames must increase, from 0 to at most {len(self.actions) - 1}")
         pictures = {key: decode(frames) for key, decode in self._cameras.items()}
-        shapes = self._robot.state_shapes
-        ends = np.cumsum([math.prod(shape) for shape in shapes.values()], dtype=int)
         for frame in frames:
-            parts = np.split(self.states[frame].copy(), ends)
-            values = {key: parts[i].reshape(shapes[key]) for i, key in enumerate(shapes)}
+            values = self._robot.split(self.states[frame].copy())
             values |= {key: next(stream) for key, stream in pictures.items()}
             yield _filled(self._robot.observation, values)
 

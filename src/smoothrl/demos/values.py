@@ -1,17 +1,19 @@
 """Checks of the numbers in an episode, whatever its format."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from smoothrl.core.errors import InputError
+from smoothrl.core.flags import read_flag
 from smoothrl.core.protocols import Array
 from smoothrl.demos.dataset import Dataset, StoredEpisode, refusal
 from smoothrl.demos.records import Robot
 
 _RATE_TOLERANCE = 0.01  # 29.97 Hz is 30 Hz
-_FLAGS = {True: True, False: False, "true": True, "false": False}
 
 
 def finite_rows(values: NDArray[Any], name: str, source: str) -> Array:
@@ -90,8 +92,7 @@ def success_of(episode: StoredEpisode) -> bool:
 
 
 def _flag(value: Any, name: str, source: str) -> bool:
-    key = value.decode(errors="replace") if isinstance(value, bytes) else value
-    key = key.strip().lower() if isinstance(key, str) else key
-    if isinstance(key, str | int | float) and key in _FLAGS:
-        return _FLAGS[key]
+    with suppress(InputError):
+        if (flag := read_flag(value, name)) is not None:
+            return flag
     raise refusal(source, f"'{name}' holds {value!r:.40}; store true or false, or 1 or 0")

@@ -16,7 +16,7 @@ from smoothrl.core.config import EnvironmentConfig
 from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError
 from smoothrl.core.imports import optional
-from smoothrl.core.observation import images_of, state_of
+from smoothrl.core.observation import state_of, views_of
 from smoothrl.core.protocols import Message
 from smoothrl.storage.files import writing
 
@@ -105,9 +105,9 @@ class _Writer:
                 width, nest = rows.shape[1], self._arrow.FixedSizeListArray.from_arrays
                 table[name] = flat if width == 1 else nest(flat, width)
                 self._count(name, rows)
-        for camera in images_of(seen[0][1]):
+        for camera in views_of(seen[0][1]):
             name = _CAMERA + camera.rpartition("images.")[2].replace("/", ".")
-            pictures = [self._rgb(images_of(observation)[camera]) for _, observation in seen]
+            pictures = [self._rgb(views_of(observation)[camera]) for _, observation in seen]
             axes = ["height", "width", "channels"]
             features[name] = {"dtype": "image", "shape": list(pictures[0].shape), "names": axes}
             encoded = [_png(picture) for picture in pictures]

@@ -3,13 +3,14 @@
 import shutil
 from pathlib import Path
 
+from smoothrl.core import secrets
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
 from smoothrl.storage.files import writing
 from smoothrl.storage.run_folder import RunFolder
 
-# What was about the machines that trained it, and any secret, stays behind.
+# What was about the machines that trained it, stays behind. So does any secret.
 _LEFT_BEHIND = {
     "async": ("rollout_workers", "inference_workers"),
     "environment": ("num_envs",),
@@ -27,7 +28,7 @@ def export_head(run: RunFolder, config: Config, version: int | None, out: Path) 
         raise InputError(
             f"that is the base alone, which has no head; 'smoothrl versions {run.path}' lists them"
         )
-    stated = config.to_message()
+    stated = secrets.hidden(config.to_message(), secrets.as_variable)
     for section, keys in _LEFT_BEHIND.items():
         stated[section] = {key: value for key, value in stated[section].items() if key not in keys}
     file, record = registry.file_of(head.version)

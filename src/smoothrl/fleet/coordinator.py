@@ -9,7 +9,7 @@ import numpy as np
 
 from smoothrl.algorithms.smoothrl.first_release import config_for_agent
 from smoothrl.algorithms.table import find_algorithm, unread_keys
-from smoothrl.core import events, signals
+from smoothrl.core import changes, events, signals
 from smoothrl.core.config import Config
 from smoothrl.core.episode import Episode
 from smoothrl.core.episode_summary import EpisodeSummary
@@ -56,7 +56,9 @@ class Coordinator:
             spec = spec.with_bound_of(self.spec)
         if not self.spec and (changed := config_for_agent(self.config, spec)):
             self._change_algorithm(changed)
-        if difference := (self.spec or spec).difference(spec) or self._against_config(spec):
+        first = self.spec or spec
+        difference = first.difference(spec) or changes.in_robot(first.robot, spec.robot)
+        if difference := difference or self._against_config(spec):
             raise InputError(
                 f"the learner's run has {difference}; give every robot the learner's "
                 "train.algorithm, timing, train.residual_bound and kind of base"
@@ -131,7 +133,7 @@ class Coordinator:
         if self._asked or self.spec is None:
             return None
         if self._told is None:
-            message, self._told = {"spec": spec_record(self.spec)}, self.config
+            message = {"spec": spec_record(self.spec)}  # the config may be new to it too
         elif self.phase == "learning":
             message = {"finish": True}
         elif self.learned < (count := self.schedule.tallies["train"].count):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from smoothrl.core.errors import InputError, Unavailable
 from smoothrl.core.protocols import Message
-from smoothrl.storage.files import sha256_of, writing
+from smoothrl.storage.files import make_folder, sha256_of, writing
 
 PIECE_BYTES = 256 << 10
 MAX_FILE_BYTES = 16 << 30
@@ -36,7 +36,7 @@ def add_piece(partial: Path, piece: Message) -> bool:
     except zlib.error:
         raise Unavailable("a piece arrived damaged") from None
     with writing(partial):
-        partial.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(partial.parent)
         with partial.open("ab") as file:
             if piece["offset"] == file.tell():
                 file.write(data)

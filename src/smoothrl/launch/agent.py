@@ -57,7 +57,7 @@ def agent(
         run_name = re.sub(r"[^\w-]", "_", welcome["run"])[-80:]
         folder = _folder_for(welcome, place / run_name, connector)
         write_record(place / "last.json", LAST_RUN, {"url": url, "run": welcome["run"]})
-        job, loggers = Job(config, folder, robot=name), list[events.Logger]()
+        job, loggers = options.job(config, folder, robot=name), list[events.Logger]()
         with (
             contextlib.ExitStack() as stack,
             folder.lock() as lock,

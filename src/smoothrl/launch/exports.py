@@ -10,9 +10,9 @@ import numpy as np
 from smoothrl.core.config import Config
 from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.core.head_inputs import HeadInputs
 from smoothrl.core.images import Pixels, viewable
 from smoothrl.core.imports import find
-from smoothrl.core.observation import state_of
 from smoothrl.core.protocols import Message
 from smoothrl.core.text import warn
 from smoothrl.export.dataset import export_dataset
@@ -87,7 +87,7 @@ def replay(
 
 def _opened(folder: Path) -> tuple[RunFolder, Config]:
     run = RunFolder.open(folder)
-    return run, RunOptions().config(run.read_settings())
+    return run, RunOptions(runs=False).config(run.read_settings())
 
 
 def _pair(base: Recordings, chosen: Recordings, index: int | None) -> list[Episode]:
@@ -140,12 +140,13 @@ def _rendered(episode: Episode, config: Config) -> list[tuple[int, Pixels]]:
                 return []
     config = config.model_copy(update={"environment": stated.model_copy(update={"kwargs": kwargs})})
     states, pictures = {d.frame: d.state for d in episode.decisions}, []
+    reads = HeadInputs(config.train.ignore)
     step, is_true = frames_per_picture(config.timing.control_hz), True
     with open_env(config.environment) as env:
         (driver := make_driver(env, config)).reset(episode.seed)
         for frame in episode.frames:
             if frame.seq in states:
-                is_true &= np.allclose(state_of(driver.observe()), states[frame.seq], atol=1e-3)
+                is_true &= np.allclose(reads.state(driver.observe()), states[frame.seq], atol=1e-3)
             if frame.seq % step == 0:
                 pictures.append((frame.seq, driver.pictures().get("render")))
             for action in [frame.executed] if frame.steps is None else frame.steps:

@@ -12,10 +12,10 @@ from smoothrl.core import events, signals
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, Quit, SafetyStop, SmoothRLError
 from smoothrl.core.protocols import Message
-from smoothrl.core.text import warn
 from smoothrl.launch.launcher import launch
 from smoothrl.launch.options import RunOptions
-from smoothrl.launch.resolve import check_resumable, resolve
+from smoothrl.launch.overrides import Overrides
+from smoothrl.launch.resolve import check_resumable
 from smoothrl.monitoring.diagnosis import diagnose
 from smoothrl.monitoring.report import render_report
 from smoothrl.monitoring.run_stats import RunStats
@@ -39,7 +39,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def train(options: RunOptions, out: Path | None, resume: Path | None) -> tuple[RunFolder, Message]:
-    checkpoint = None
+    checkpoint = overrides = None
     if resume and resume.suffix == ".safetensors":
         if not resume.is_file():
             raise InputError(f"there is no checkpoint {resume}; give one, or the run's folder")
@@ -52,15 +52,16 @@ def train(options: RunOptions, out: Path | None, resume: Path | None) -> tuple[R
             if (registry := run.registry()).record(registry.latest).get("to") == "kept":
                 raise InputError(f"{resume} holds only heads; resume the run that learned them")
             config = options.config(run.read_settings())
-            for key in check_resumable(resolve([run.read_settings()]), config):
-                warn(f"{key} changed; the episodes and trials so far had the old value")
+            overrides = Overrides(run, config, "resume")
+            check_resumable(overrides.before, config)
         else:
             config = options.config()
             run = stack.enter_context(RunFolder.create(out or _new_path(config), config))
         demos.check_files(config.train.demos)
         lock = stack.enter_context(run.lock())
-        job = Job(config, run, checkpoint=checkpoint, env=options.env, base=options.base)
-        return run, _train(job, options, lock)
+        run.take_own_checkpoints(config.logging)
+        job = options.job(config, run, checkpoint=checkpoint)
+        return run, _train(job, options, lock, overrides)
 
 
 def _new_path(config: Config) -> Path:
@@ -98,10 +99,10 @@ class _Outcome(events.Logger):
         return {"format": RUN_SUMMARY.version, **summary}
 
 
-def _train(job: Job, options: RunOptions, lock: int) -> Message:
+def _train(job: Job, options: RunOptions, lock: int, overrides: Overrides | None) -> Message:
     run, outcome = job.run, _Outcome(job.config, job.run)
     try:
-        launch(job, lock, options.progress, options.ray, [outcome])
+        launch(job, lock, options.progress, options.ray, [outcome], overrides)
     except Quit:
         return outcome.write("stopped", "the operator stopped it")
     except BaseException as error:
@@ -186,8 +187,8 @@ def _try(
             return summarise_trials(summaries, last) | extra
 
         try:
-            job = Job(config, run, trials, env=options.env, base=options.base)
-            launch(job, lock, options.progress)
+            job = options.job(config, run, trials=trials)
+            launch(job, lock, options.progress, overrides=Overrides(run, config, prefix))
         except KeyboardInterrupt:
             raise Interrupted(result()) from None
         except Quit:

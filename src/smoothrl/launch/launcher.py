@@ -8,8 +8,10 @@ from smoothrl.core import events
 from smoothrl.core.config import ControlConfig
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
 from smoothrl.core.events import Emit, Logger
+from smoothrl.core.secrets import hidden
 from smoothrl.fleet.protocol import ROUTE
 from smoothrl.launch import processes, vectorised, virtual
+from smoothrl.launch.overrides import Overrides
 from smoothrl.launch.resolve import without_effect
 from smoothrl.monitoring import keys
 from smoothrl.monitoring.backends import Backends
@@ -20,7 +22,7 @@ from smoothrl.monitoring.snapshot import StatusFile
 from smoothrl.monitoring.webhook import Webhook
 from smoothrl.robot.job import Job
 from smoothrl.storage import latch
-from smoothrl.storage.files import write_record
+from smoothrl.storage.files import check_not_moved, write_record
 from smoothrl.storage.schemas import CONTROL
 from smoothrl.transport.endpoint import Endpoint
 
@@ -34,15 +36,17 @@ def launch(
     progress: bool,
     ray: str | None = None,
     loggers: Sequence[Logger] = (),
+    overrides: Overrides | None = None,
 ) -> None:
     """Choose where the roles run: in a fleet, in processes of their own, or all in this one."""
-    config = job.config
+    config, loggers = job.config, [*filter(None, [overrides]), *loggers]
     if has_fleet := job.learns and (config.is_fleet or bool(ray)):
         from smoothrl.launch import fleet
 
         fleet.check(config)
     with monitored(job, lock, progress, loggers, has_fleet) as (controller, emit):
-        for text in without_effect(config, has_fleet, bool(ray)) if job.learns else ():
+        unread = without_effect(config, has_fleet, bool(ray)) if job.learns else []
+        for text in [*(overrides.warnings() if overrides else ()), *unread]:
             emit(events.Warning(text))
         if has_fleet:
             from smoothrl.fleet.route import make_route
@@ -94,7 +98,7 @@ def monitored(
         controller = stack.enter_context(RunController(config, run, job.learns, emit, lock))
         loggers: list[Logger] = [log, terminal, webhook, controller]
         if job.learns and not job.robot:
-            about = events.RunInfo(run.id, run.path, log_file.parent, config.to_message())
+            about = events.RunInfo(run.id, run.path, log_file.parent, hidden(config.to_message()))
             backends = Backends(config.logging.backends, about, controller.metrics, emit)
             loggers.append(stack.enter_context(backends))
             if config.timing.clock == "virtual" and not has_fleet:
@@ -110,9 +114,10 @@ def monitored(
                         "the foreground of one, with control.keys=true"
                     )
             yield controller, emit
-        except SmoothRLError as error:
-            if controller.is_accepted:
+        except Exception as error:
+            if controller.is_accepted and isinstance(error, SmoothRLError):
                 webhook.log(events.Alert(f"the run has ended: {error}"))
+            check_not_moved(run.path)  # which is then the cause, whatever has failed first
             raise
 
 

@@ -12,7 +12,7 @@ from smoothrl.core.waiting import backoff
 from smoothrl.fleet.connector import Connector
 from smoothrl.launch import launcher, processes
 from smoothrl.launch.options import RunOptions
-from smoothrl.robot.job import Job, Trials
+from smoothrl.robot.job import Trials
 from smoothrl.storage.run_folder import RunFolder
 
 _REASON = "the learner is there"
@@ -44,7 +44,7 @@ def work_until_reached(
     is_handed_over = threading.Event()
     with folder.lock() as lock, folder.new_recordings("run") as recordings:
         trials = Trials(recordings.folder.name, None, None, config.train.seed, is_deployed=True)
-        job = Job(config, folder, trials)
+        job = options.job(config, folder, trials=trials)
         with launcher.monitored(job, lock, options.progress) as (controller, emit):
             text = f"the learner is unreachable; working with {folder.path} meanwhile"
             emit(events.Warning(text))

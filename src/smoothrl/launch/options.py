@@ -38,6 +38,8 @@ class RunOptions:
     base: Any = None
     progress: bool = True
     ray: str | None = None  # a cluster's address, or `local`
+    accepts_changes: bool = False
+    runs: bool = True  # false for a command that only reads a run
     folders: Sequence[Path] = ()  # where else the user's modules are
 
     def config(self, stored: Settings | None = None, *below: Settings) -> Config:
@@ -56,6 +58,10 @@ class RunOptions:
             text = f"inference takes up to {latency_ms:.0f} ms: timing.budget={report['budget']}"
             print(text, file=sys.stderr)
         return self._resolve([*layers, {"timing": {"budget": report["budget"]}}])
+
+    def job(self, config: Config, run: RunFolder, **details: Any) -> Job:
+        given = {"env": self.env, "base": self.base, "accepts_changes": self.accepts_changes}
+        return Job(config, run, **given, **details)
 
     def check(self) -> Message:
         """The report of robot/check.py, from real processes on the wall clock."""
@@ -76,7 +82,7 @@ class RunOptions:
                 warn(event.text)
 
         with tempfile.TemporaryDirectory() as unused:
-            job = Job(config, RunFolder(Path(unused)), check=True, env=self.env, base=self.base)
+            job = self.job(config, RunFolder(Path(unused)), check=True)
             processes.launch(job, note, RunController(config, job.run, False))
         return report
 
@@ -96,7 +102,9 @@ class RunOptions:
 
     def _resolve(self, layers: list[Settings]) -> Config:
         beside = [self.file.parent] if self.file else []
-        return resolve(layers, [*beside, *self.folders, *folders_of(self.env, self.base)])
+        return resolve(
+            layers, [*beside, *self.folders, *folders_of(self.env, self.base)], self.runs
+        )
 
 
 def _is_unbounded(layers: list[Settings]) -> bool:

@@ -3,13 +3,16 @@
 import copy
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from smoothrl.algorithms.smoothrl import first_release
 from smoothrl.algorithms.table import check_config, find_algorithm, unread_keys
-from smoothrl.core import imports, settings
+from smoothrl.core import imports, secrets, settings
 from smoothrl.core.config import Config, TrainConfig
 from smoothrl.core.config.defaults import (
     ANDROID_DEFAULTS,
@@ -23,22 +26,27 @@ from smoothrl.core.tasks import TASKS
 
 # What the recordings and the checkpoint of a run depend on.
 _FIXED_ON_RESUME = (
-    *("environment.action_mode", "timing.control_hz", "timing.budget", "timing.stride"),
+    *("timing.control_hz", "timing.budget", "timing.stride"),
     *("train.algorithm", "train.seed", "train.warmup_episodes", "train.reward", "train.residual"),
     *("train.residual_bound", "train.actor_hidden", "train.critic_hidden", "train.critics"),
     *("train.token_size", "train.renormalise"),
 )
 _ASSUMED_IN_SIMULATION = (
-    ("environment", "action_mode"),
+    *(("environment", key) for key in ("action_mode", "action_low", "action_high")),
     ("train", "residual_bound"),
     ("timing", "latency_ms"),
     *((section, key) for section, keys in HARDWARE_DEFAULTS.items() for key in keys),
 )
 
 
-def resolve(layers: Iterable[Settings], folders: Iterable[Path] = ()) -> Config:
-    """Later layers win. Modules are looked for in `python_path`, the current folder, `folders`."""
-    stated: Settings = reduce(settings.merge, map(_by_episodes, layers), {})
+def resolve(layers: Iterable[Settings], folders: Iterable[Path] = (), runs: bool = True) -> Config:
+    """Later layers win. Modules are looked for in `python_path`, the current folder, `folders`.
+
+    A config that nothing `runs` with can do without its environment variables.
+    """
+    stated: Settings = secrets.expand(
+        reduce(settings.merge, map(_by_episodes, layers), Settings()), runs
+    )
     only_path = {"environment": {"name": "none"}, "python_path": stated.get("python_path", [])}
     here = [os.getcwd(), *map(os.path.abspath, folders)]
     first = [os.path.abspath(_found(f, here)) for f in settings.validate(only_path).python_path]
@@ -166,8 +174,8 @@ def still_valid(stored: Settings, above: Iterable[Settings]) -> Settings:
     return stored
 
 
-def check_resumable(before: Config, after: Config) -> list[str]:
-    """Refuse what the run cannot go on with. Returns the changes that deserve a warning."""
+def check_resumable(before: Config, after: Config) -> None:
+    """Refuse what the run cannot go on with."""
 
     def value(config: Config, key: str) -> Any:
         section, name = key.split(".")
@@ -181,14 +189,11 @@ def check_resumable(before: Config, after: Config) -> list[str]:
                 f"{key} cannot change from {old} to {new} in a resumed run; "
                 "keep it, or start a new run"
             )
-    sources = ("environment.name", "environment.kwargs", "model.path", "model.kwargs")
-    choices = ("model.candidates", "train.demos", "reward_model.path")
     if bool(before.reward_model.path) != bool(after.reward_model.path):
         raise InputError(
             "a resumed run cannot gain or lose its reward model; start a new one, with "
             "train.start_from naming this one"
         )
-    return [key for key in (*sources, *choices) if value(before, key) != value(after, key)]
 
 
 def _found(name: str, folders: list[str]) -> str:
@@ -199,4 +204,6 @@ def _found(name: str, folders: list[str]) -> str:
 
 def _says_hardware(environment: Settings) -> bool:
     is_sim = environment.get("sim", environment.get("name") != "android")
-    return str(is_sim).lower() in ("false", "no", "off", "0", "f", "n")
+    with suppress(ValidationError):  # just as the config will read it
+        return not TypeAdapter(bool).validate_python(is_sim)
+    return False

@@ -12,8 +12,10 @@ from smoothrl.core.config import ActionsConfig, Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.memory import keep_heap
 from smoothrl.core.protocols import Message
+from smoothrl.core.redaction import redact
 from smoothrl.core.settings import Settings
 from smoothrl.launch.resolve import resolve
+from smoothrl.policies.identity import identity
 from smoothrl.policies.loading import load_base
 from smoothrl.policies.pipeline import Pipeline
 from smoothrl.serving.app import make_app
@@ -79,7 +81,8 @@ def _start(service: Service, config: Config, run: RunFolder | None, workers: int
     hidden = ["inputs", "state_names", "state_low", "state_high"] * bool(config.model.inputs)
     hidden += ["action_names", "action_units"] * (config.model.actions != ActionsConfig())
     metadata = {key: value for key, value in metadata.items() if key not in hidden}
-    service.start(pipelines, {**metadata, ENVELOPE: {"protocol": 1}})
+    envelope = {"protocol": 1, "base": identity(bases[0], config.model)}
+    service.start(pipelines, {**metadata, ENVELOPE: envelope})
 
 
 def _sendable(metadata: Mapping[str, Any]) -> Message:
@@ -94,4 +97,4 @@ def _sendable(metadata: Mapping[str, Any]) -> Message:
 
 
 def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    print(redact(text), file=sys.stderr, flush=True)

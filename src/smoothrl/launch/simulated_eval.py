@@ -55,11 +55,13 @@ class SimulatedEvaluation:
     def run(self, spec: HeadSpec, version: HeadVersion | None) -> Message:
         config, episodes = self._config, []
         head_type = find_algorithm(config.train.algorithm).head
-        if not self._is_measured and head_type.takes_candidates:
+        if not self._is_measured:
             self._loop.reset(0)
+            self._loop.choose_inputs(spec.reads.ignore, spec)
+        if not self._is_measured and head_type.takes_candidates:
             with_samples(spec, self._loop, config, self._loop.probe().answer["about"])
             limit_to_trained(self._loop, config.model.candidates, spec, lambda _: None)
-            self._is_measured = True
+        self._is_measured = True
         for index in range(config.release.gate.episodes):
             seed = seeds.start_seed(config.train.seed, _FIRST_START + index, training=False)
             episodes.append(episode := Episode(index, seed, 0, 0))

@@ -16,6 +16,7 @@ from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, describe
 from smoothrl.core.observation import flatten
 from smoothrl.core.protocols import Message
+from smoothrl.core.secrets import as_stated
 from smoothrl.launch.realtime import cores
 from smoothrl.launch.resolve import resolve
 from smoothrl.launch.sweep_plan import Cell
@@ -49,7 +50,7 @@ def run_sweep(
         stack.callback(place.close)
 
         def work(cell: Cell) -> None:
-            config = json.dumps(cell.config.to_message(), indent=1)
+            config = json.dumps(as_stated(cell.config.to_message()), indent=1)
             write_bytes(out / f"{cell.name}.yaml", config.encode())
             for attempt in range(1 + retries):
                 if is_stopped.is_set():

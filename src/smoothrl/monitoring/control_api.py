@@ -133,23 +133,24 @@ def make_app(controller: RunController, token: str | None, socket_routes: Socket
     pages = Dashboard(controller.run, controller.config, controller.status).routes()
     sockets = [WebSocketRoute(path, serve) for path, serve in socket_routes.items()]
     handlers = {SmoothRLError: failed, HTTPException: failed}
-    run_id = controller.run.id.encode(errors="replace").hex()
+    own = {access.RUN_HEADER: controller.run.id.encode(errors="replace").hex()}
+    own[access.FOLDER_HEADER] = str(controller.run.path.stat().st_ino)
 
     def check(scope: Scope) -> Response | None:
         if scope["type"] == "websocket":  # a robot needs the token on loopback too, if there is one
-            error = _access_error(Headers(scope=scope), access.token(), run_id)
+            error = _access_error(Headers(scope=scope), access.token(), own)
             if not error and scope["path"] not in socket_routes:
                 error = RequestError(_NO_AGENTS, 404)
         else:  # the page itself holds nothing of the run's, and has to ask for the token
             is_page = scope["path"] in FILES
-            error = None if is_page else _access_error(Headers(scope=scope), token, run_id)
+            error = None if is_page else _access_error(Headers(scope=scope), token, own)
         return _refusal(error) if error else None
 
     app = Starlette(routes=[*routes, *pages, *sockets], exception_handlers=handlers)
     return guarded(app, check)
 
 
-def _access_error(headers: Headers, token: str | None, run_id: str) -> RequestError | None:
+def _access_error(headers: Headers, token: str | None, own: dict[str, str]) -> RequestError | None:
     host = headers.get("host", "")
     try:
         # A page can have its own name resolve to loopback, but cannot hide that name.
@@ -163,7 +164,7 @@ def _access_error(headers: Headers, token: str | None, run_id: str) -> RequestEr
         return RequestError("send the run's token as 'Authorization: Bearer TOKEN'", 401)
     if not token and not is_local:
         return RequestError("call the control API as 127.0.0.1 or localhost", 403)
-    if headers.get(access.RUN_HEADER, run_id) != run_id:
+    if any(headers.get(name, value) != value for name, value in own.items()):
         return RequestError("another run has this port now", 410)
     return None
 

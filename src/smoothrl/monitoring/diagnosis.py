@@ -10,6 +10,7 @@ from smoothrl.core.protocols import Message
 from smoothrl.monitoring.summary import wilson_interval
 
 _LATE, _MISSED = 0.05, 0.01  # the shares of chunks and of ticks that count as trouble
+_LOST = 0.1  # the share of episodes
 _WRECKED = 0.6  # of the base's success
 _AT_BOUND, _GOOD = 0.3, 0.9  # a share of frames, and the success from which it does not matter
 
@@ -23,6 +24,12 @@ def diagnose(figures: Message | None, config: Config) -> Message | None:
         return None
     speed = _bottleneck(figures, config)
     learning = list(_learning(figures, config)) if _algorithm(config).corrects else []
+    if (lost := figures.get("lost_success", 0)) >= _LOST:
+        learning.append(
+            f"In {lost:.0%} of episodes the robot reported success and then took it back, which "
+            "counts as a failure; if reaching it once is enough, set "
+            "environment.end_on_success=true."
+        )
     return speed | {"text": " ".join([speed["text"], *learning]), "learning": learning}
 
 
@@ -72,6 +79,7 @@ def _bottleneck(figures: Message, config: Config) -> Message:
 def _steps(figures: Message, config: Config) -> tuple[str, str] | None:
     """First, since a reply that is looked at late seems slow too."""
     period_ms, step = 1000 / config.timing.control_hz / config.steps_per_frame, figures["step_ms"]
+    period_ms *= 1.2 if config.environment.paces_itself else 1
     is_missing = figures["missed_ticks"] > _MISSED * figures["ticks"]
     if step["p50"] <= period_ms and not (is_missing and step["p99"] > period_ms):
         return None

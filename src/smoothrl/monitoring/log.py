@@ -10,6 +10,7 @@ from typing import Any
 from smoothrl.core import events
 from smoothrl.core.config import LoggingConfig
 from smoothrl.core.errors import InputError, Quit
+from smoothrl.core.redaction import redact
 
 _KINDS: dict[type, str] = {events.Warning: "warning", events.Alert: "alert"}
 _KINDS |= {events.Notice: "notice", events.CommandGiven: "ordered"}
@@ -55,4 +56,4 @@ class RunLog(events.Logger):
             self._handler.close()
 
     def _write(self, text: str) -> None:
-        self._handler.handle(logging.makeLogRecord({"msg": text}))
+        self._handler.handle(logging.makeLogRecord({"msg": redact(text)}))

@@ -1,12 +1,12 @@
 """report.html: one file that tells how a run went."""
 
 import contextlib
-import re
 from pathlib import Path
 
 import jinja2
 import numpy as np
 
+from smoothrl.core import secrets, settings
 from smoothrl.core.config import Config
 from smoothrl.core.episode import Episode
 from smoothrl.core.episode_summary import EpisodeSummary
@@ -16,7 +16,6 @@ from smoothrl.monitoring import plots
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
 
-_SECRET = re.compile(r"^(  webhook:)\s+.?http\S+", re.MULTILINE)
 _TRIALS_DRAWN = 40
 _DIMENSIONS_DRAWN = 8
 
@@ -54,10 +53,10 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
     )
     return environment.get_template("report.html.jinja").render(
-        config=config,
+        config=secrets.hidden(config.to_message()),
         corrects=not spec or spec.corrects,
         timing=config.timing.frames,
-        config_text=_SECRET.sub(r"\1 (hidden)", run.config_file.read_text(encoding="utf-8")),
+        config_text=settings.dumped(secrets.hidden(settings.read_file(run.config_file))),
         summary=summary,
         window=window,
         is_wall=config.timing.clock == "wall" or any(d.is_wall for d in training),

@@ -79,6 +79,7 @@ class RunStats(events.Logger):
                 for name in ("ticks", "missed_ticks", "starved_ticks", "late_chunks", "decisions")
             },
             **{name: total(name) for name in ("inference_sec", "step_sec", "reset_sec", "seconds")},
+            "lost_success": total("lost_success") / len(marks),
             "learner_sec": busy_sec - first.busy_sec,
             "inference_ms": quantiles_ms(summary.latency_us for summary in summaries),
             "step_ms": quantiles_ms(summary.step_us for summary in summaries),

@@ -9,6 +9,7 @@ from smoothrl.core.config import AsyncConfig, ModelConfig
 from smoothrl.core.errors import RequestError, Unavailable
 from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Message
+from smoothrl.core.redaction import redact
 from smoothrl.policies.query import Query
 from smoothrl.policies.remote import SERVER, RemoteBase
 from smoothrl.transport.dial import websocket_url
@@ -35,7 +36,7 @@ class Failover(RemoteBase):
                 left_sec = max(_LEAST_SEC, until - time.monotonic())
                 result = self._ask(obs, replace(query, patient=False), min(wait_sec, left_sec))
                 self._has_answered = True
-                return {**result, SERVER: self.url}
+                return {**result, SERVER: redact(self.url)}
             except (Unavailable, RequestError) as error:
                 if isinstance(error, RequestError) and not self._has_answered:
                     raise

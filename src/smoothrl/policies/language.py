@@ -12,8 +12,8 @@ import numpy as np
 
 from smoothrl.core.config import ModelConfig
 from smoothrl.core.errors import InputError, SmoothRLError, Unavailable
-from smoothrl.core.images import Pixels, to_rgb
-from smoothrl.core.observation import Observation, as_numbers, flatten, images_of
+from smoothrl.core.images import Pixels, viewable
+from smoothrl.core.observation import Observation, as_numbers, flatten, images_of, views_of
 from smoothrl.core.protocols import Array, Message
 from smoothrl.policies.chat import LocalChat, open_chat
 from smoothrl.policies.query import Query
@@ -146,7 +146,9 @@ class LanguageBase:
             elif key not in pictures and numbers.size <= _MAX_NUMBERS:
                 lines.append(f"{key}: {', '.join(f'{float(n):.3g}' for n in numbers.ravel())}")
         lines.append(f"{self._question} Answer with one of: {', '.join(self._choices)}.")
-        return "\n".join(lines), [to_rgb(p) for p in pictures.values() if self._chat.sees]
+        return "\n".join(lines), [
+            viewable(p) for p in views_of(pictures).values() if self._chat.sees
+        ]
 
 
 def named_in(answer: str, choices: Sequence[str]) -> int | None:

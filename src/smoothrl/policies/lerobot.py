@@ -93,6 +93,10 @@ class LeRobotBase:
             frame[key] = np.asarray(value, np.float32)  # type: ignore[assignment]
         return frame
 
+    def keys_taken(self, flat: Observation) -> list[str]:
+        names = {key: key for key in flat}
+        return [*filter(None, (_find(names, key) for key in self._inputs)), "prompt", "task"]
+
     def infer(self, obs: Observation) -> Message:
         return self.infer_batch([obs])[0]
 

@@ -11,6 +11,7 @@ from smoothrl.core import images, token
 from smoothrl.core.config import ModelConfig
 from smoothrl.core.declarations import declarations
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError, describe
+from smoothrl.core.head_inputs import MAX_FEATURES, HeadInputs
 from smoothrl.core.observation import (
     Observation,
     as_numbers,
@@ -101,6 +102,18 @@ class Pipeline:
         query.prepared = obs
         return dict(obs)
 
+    def keys_taken(self, query: Query) -> list[str]:
+        """The robot's keys that reach the base, less those that it is known to pass over."""
+        flat, config = flatten(query.observation), self._config
+        if isinstance(self.base, NoBase):
+            return []
+        anchor = [config.actions.relative_to] if config.actions.relative_to else []
+        if recipes := config.flat_inputs.values():
+            return [*(key for recipe in recipes for key in recipe.source), "prompt", *anchor]
+        if hasattr(self.base, "keys_taken"):
+            return [*self.base.keys_taken(flat), *anchor]
+        return list(flat)
+
     def _infer_together(
         self, queries: Sequence[Query], batch: dict[int, Observation]
     ) -> dict[int, Any]:
@@ -173,22 +186,29 @@ class Pipeline:
             raise SmoothRLError(
                 f"the base's actions must be (horizon, action size), not {actions.shape}"
             )
-        if self._config.encoder == "pixels":
+        if features.size > MAX_FEATURES:
+            raise InputError(
+                f"the base's 'features' have {features.size:,} numbers, and the limit is "
+                f"{MAX_FEATURES:,}; return them as 'embeddings', which are compressed into a token"
+            )
+        is_encoded = self._config.encoder == "pixels"
+        if is_encoded:
             size = self._config.encoder_size
             small = [images.colours(picture, size).ravel() for picture in _pictures(query)]
             features = np.concatenate([features.ravel(), *small])
         elif not (features.size or embeddings.size) and self._config.encoder != "none":
             if self._embedded[0] is not query:  # several samples share one observation
                 self._embedded = query, self._embed(query)
-            embeddings = self._embedded[1]
+            embeddings, is_encoded = self._embedded[1], True
         if actions.size:
             actions = self._mapper(query).actions(actions, query.observation)
         return {
             "actions": actions,
             "features": features.ravel(),
-            "embeddings": token.compact(embeddings)
+            "embeddings": token.compact(embeddings, _head_inputs(query).embedding_size)
             if embeddings.size
             else np.zeros((0, 0), np.float16),
+            "is_encoded": is_encoded,  # the robot's pictures went through our encoder
             "logprob": logprob,
             "server": result.get(SERVER, "") if isinstance(self.base, RemoteBase) else "",
             "version": version if isinstance(version, int | str) else 0,
@@ -225,9 +245,13 @@ class Pipeline:
         return self._mappers[key]
 
 
+def _head_inputs(query: Query) -> HeadInputs:
+    """A client that says nothing of its head gets the first release's choice."""
+    return HeadInputs.read(query.robot.get("inputs", {}))
+
+
 def _pictures(query: Query) -> list[images.Pixels]:
-    pictures = list(images_of(query.observation).values())
-    pictures = [p for p in pictures if p.ndim < 4 and images.to_hwc(p).shape[2] in (1, 3, 4)]
+    pictures = _head_inputs(query).pictures(query.observation)
     if query.robot.get("color_order") == "bgr":
         return [images.swap_red_and_blue(picture) for picture in pictures]
     return pictures

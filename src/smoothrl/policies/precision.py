@@ -20,6 +20,10 @@ class _Autocast:
         return self._scope()(found) if name in ("infer", "infer_batch") else found
 
 
+def unwrapped(base: Any) -> Any:
+    return base._base if isinstance(base, _Autocast) else base
+
+
 def at_precision(base: Any, precision: str) -> Any:
     if precision == "fp32":
         return base

@@ -6,15 +6,17 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import ClientConnection
 
-from smoothrl.core import images
+from smoothrl.core import changes, images
 from smoothrl.core.config import AsyncConfig, ModelConfig
-from smoothrl.core.errors import InputError, RequestError, SmoothRLError, Unavailable
+from smoothrl.core.declarations import declarations
+from smoothrl.core.errors import InputError, OtherModel, RequestError, SmoothRLError, Unavailable
 from smoothrl.core.memory import keep_heap
 from smoothrl.core.observation import Observation, map_images
 from smoothrl.core.protocols import Message
@@ -35,6 +37,7 @@ class RemoteBase:
         self._model, self._timeouts, self._say = model, timeouts, say
         self._connection: ClientConnection | None = None
         self._ids, self._encoder = itertools.count(), Encoder()
+        self.reconnections = [0]  # which its clones share
         self._clones: list[RemoteBase] = []
         self._pool = ThreadPoolExecutor(1024)  # which starts its threads as they are needed
         keep_heap()
@@ -55,6 +58,11 @@ class RemoteBase:
     @property
     def is_ours(self) -> bool:
         return ENVELOPE in self.metadata
+
+    @property
+    def identity(self) -> Message:
+        """Of the base behind it, which only a server of ours tells."""
+        return dict(_described(self.metadata)["identity"])
 
     def infer(self, obs: Observation, query: Query | None = None) -> Message:
         """Raises Unavailable if no answer comes in time. The next call tries afresh."""
@@ -143,11 +151,10 @@ class RemoteBase:
 
     def _reconnect(self, until: float, patient: bool) -> None:
         metadata = self._connect(until, patient)
-        for key in ("accepts_committed", "action_names", "corrected"):
-            if not np.array_equal(metadata.get(key, 0), self.metadata.get(key, 0)):
-                self.close()
-                raise SmoothRLError(f"{self.url} came back with another model: its {key} changed")
-        self.metadata = metadata
+        if change := changes.in_declarations(_described(self.metadata), _described(metadata)):
+            self.close()
+            raise OtherModel(f"{self.url} came back with another model: {change}")
+        self.reconnections[0] += 1
 
     def _connect(self, until: float, patient: bool) -> Message:
         """The server's metadata, once it is there and its model has loaded."""
@@ -185,3 +192,8 @@ class RemoteBase:
             self.close()
             raise InputError(f"{self.url} does not speak openpi's protocol; check the address")
         return metadata
+
+
+def _described(metadata: Message) -> Message:
+    declared = declarations(SimpleNamespace(metadata=metadata), "base")
+    return declared | {"identity": metadata.get(ENVELOPE, {}).get("base", {})}

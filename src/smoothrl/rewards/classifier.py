@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smoothrl.core.errors import InputError
-from smoothrl.core.images import Pixels
+from smoothrl.core.images import Pixels, viewable
 from smoothrl.core.protocols import Array, Mask
 from smoothrl.policies.encoder import FrozenEncoder
 from smoothrl.storage.files import read_tensors, write_tensors
@@ -50,7 +50,7 @@ class Classifier:
                 f"the classifier looks through '{missing[0]}', and the robot's cameras are "
                 f"{', '.join(pictures)}; train one on this robot's recordings"
             )
-        embeddings = self._encoder.embed([pictures[name] for name in self.cameras])
+        embeddings = self._encoder.embed([viewable(pictures[name]) for name in self.cameras])
         regions = np.array_split(embeddings, min(_REGIONS, embeddings.shape[1]), axis=1)
         return np.concatenate([region.mean(axis=1).ravel() for region in regions])
 

@@ -10,7 +10,7 @@ import numpy as np
 from smoothrl.core import imports
 from smoothrl.core.config import RewardModelConfig
 from smoothrl.core.errors import InputError, Unavailable
-from smoothrl.core.images import Pixels, to_rgb
+from smoothrl.core.images import Pixels, viewable
 from smoothrl.policies.chat import open_chat
 from smoothrl.rewards.classifier import Classifier
 
@@ -46,7 +46,7 @@ class Question:
             raise InputError(f"{_KEY}: {error}") from None
 
     def __call__(self, pictures: Mapping[str, Pixels]) -> float:
-        answer = self._chat.ask(self._text, [to_rgb(p) for p in pictures.values()], _MAX_TOKENS)
+        answer = self._chat.ask(self._text, [viewable(p) for p in pictures.values()], _MAX_TOKENS)
         # "No idea" and "yes or no" are no verdicts, so the word must end its clause.
         found = re.match(r"\W*(?:answer\W+)?(yes|no)\s*($|[^\w\s/'-])", answer[:200], re.IGNORECASE)
         if not found:

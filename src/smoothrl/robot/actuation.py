@@ -85,7 +85,12 @@ class LocalActuator(Actuator):
                 "act(observation, command)"
             )
         steps = np.float32(self._steps)
-        max_step, max_accel = safety_filter.max_step / steps, safety_filter.max_accel / steps**2
+        # A velocity is the same at any rate, where a motion is shared out among the steps.
+        shares = np.where(safety_filter.space.is_velocity, 1, steps).astype(np.float32)
+        max_step, max_accel = (
+            safety_filter.max_step / shares,
+            safety_filter.max_accel / (shares * steps),
+        )
         self._filter = replace(safety_filter, max_step=max_step, max_accel=max_accel)
         self._fallback = Fallback(local, control_hz, self._steps)
 
@@ -118,7 +123,7 @@ class LocalActuator(Actuator):
 
     def _act(self, command: Array, mode: Mode) -> tuple[Array, Mode]:
         """The action (A,) that is wanted, and whose it is."""
-        is_delta, answer = self._filter.is_delta, None
+        space, answer = self._filter.space, None
         if mode != "hold":
             with self._driver.calling("local.policy"):
                 given = command.copy() if mode == "remote" else None
@@ -126,15 +131,15 @@ class LocalActuator(Actuator):
                 answer = None if answer is None else np.array(answer, np.float32)
         if answer is None:
             held = command if self._last is None else self._last
-            answer, mode = np.where(is_delta, np.float32(0), held), "hold"
-        return self._fallback.faded(self._filter.checked(answer), mode, self._last), mode
+            answer, mode = space.held(held), "hold"
+        return self._fallback.faded(self._filter.checked(answer), mode, self._last, space), mode
 
     def _joined(self, parts: list[Sent], command: Array) -> Sent:
         steps, modes = [part.step for part in parts], {part.mode for part in parts}
         rows = np.stack([step.executed for step in steps])
         by_human = any(step.by_human for step in steps)
         if by_human or modes != {"remote"}:
-            command = np.where(self._filter.is_delta, rows.sum(axis=0), rows[-1])
+            command = self._filter.space.over_steps(rows)
         whole = replace(
             steps[-1],
             executed=command,

@@ -8,12 +8,16 @@ import numpy as np
 
 from smoothrl import demos
 from smoothrl.control.answers import fault_in
-from smoothrl.control.safety_filter import SafetyFilter
+from smoothrl.control.monitors import FrameMonitors
+from smoothrl.core.actions import ActionSpace
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
-from smoothrl.core.observation import forms_of
+from smoothrl.core.observation import flatten, forms_of
 from smoothrl.core.protocols import Array, Message
+from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS, Timing
+from smoothrl.robot import advice
+from smoothrl.robot.clients import Call
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight import (
     check_algorithm,
@@ -32,11 +36,12 @@ _DURATION_NS = 8 * SECOND_NS
 
 def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
     """`findings` each have a `topic`, a `verdict` (ok, unknown or problem) and a `text`."""
-    safety_filter = loop.safety_filter
+    safety_filter, space = loop.safety_filter, loop.safety_filter.space
     check_algorithm(config.train.algorithm, safety_filter, learns=False)
     loop.reset(0)
+    inputs = loop.choose_inputs(config.train.ignore, None)
     first = loop.probe()
-    spec = spec_of(first, config, safety_filter, driver.declared)
+    spec = spec_of(first, config, safety_filter, driver.declared, inputs)
     answer, timing = first.answer, config.timing.frames
     about, horizon = answer["about"], horizon_of(answer, spec)
     findings = []
@@ -48,8 +53,15 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
     if fault := fault_in(answer, first.observation, replace(spec, budget=0, stride=1)):
         raise InputError(fault)
     note("observation", "ok", f"the robot gives {_listed(forms_of(first.observation))}")
+    readers = readers_of(first, spec, loop.monitors)
+    for key, form in forms_of(first.observation).items():
+        note("key", "ok", f"{key}: {form}, read by {', '.join(readers[key]) or 'nobody'}")
+    for text in advice.about_observation(first.observation, inputs):
+        note("unread", "unknown", text)
+    if clocks := advice.about_clocks(inputs.clocks(first.observation)):
+        note("timestamp", "unknown", clocks)
     note("inputs", "ok", f"the base took {_listed(about['sent'])}")
-    chunks = f"chunks of {len(answer['actions'])} rows and {len(safety_filter.low)} dimensions"
+    chunks = f"chunks of {len(answer['actions'])} rows and {len(space.low)} dimensions"
     note("actions", "ok", chunks if spec.corrects else "the head chooses them")
     for kind in ("action_names", "state_names", "action_units"):
         sides = {"robot": driver.declared, "base": about}
@@ -72,8 +84,12 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
             note("images", "unknown", f"'{key}' is {layout}; the base declares nothing to compare")
     if driver.is_blind:
         note("ranges", "unknown", "the robot has no get_observation(), so the base saw zeros")
-    elif problem := out_of_range(answer, safety_filter):
+    elif (problem := out_of_range(answer, space)) or (
+        problem := advice.clipped_pose(inputs.state_parts(first.observation), space, driver)
+    ):
         note("ranges", "problem", problem)
+    elif problem := advice.clipped_chunk(answer["actions"], space, driver):
+        note("ranges", "unknown", problem)
     else:
         state = ", and the state in the base's range" if "state_low" in about else ""
         note("ranges", "ok", f"positions are near the robot's bounds or within them{state}")
@@ -84,14 +100,14 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
         rows = min(timing.frames_in(MARGIN * (again.answered_ns - again.asked_ns)), horizon // 2)
     if spec.algorithm and spec.corrects:
         samples = samples_of(loop)
-        for finding in _bound(samples, safety_filter, timing, driver.is_blind):
+        for finding in _bound(samples, space, timing, driver.is_blind):
             note(*finding)
         if config.train.demos:
             shown = demos.read_for(spec, config.train.demos)
             note("demos", "ok", demos.described(shown))
             for text in demos.doubts(shown, spec):
                 note("demos", "unknown", text)
-    committed = safety_filter.clip(np.resize(answer["actions"], (rows, len(safety_filter.low))))
+    committed = space.canonical(np.resize(answer["actions"], (rows, len(space.low))))
     is_stated = takes_candidates(spec) and config.model.candidates != "auto"
     candidates = int(config.model.candidates) if is_stated else 1
     latencies_ns = _measure(loop, committed, candidates)
@@ -117,34 +133,49 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
             text += f". That is the time of {candidates} candidates, so try model.candidates=auto"
         note("budget", "problem", text)
         return {"findings": findings, "latency_ms": latency_ms, "budget": None}
-    advice = f"timing.budget={budget} is recommended"
+    fix = f"timing.budget={budget} is recommended"
     if budget < timing.frames_in(MARGIN * max(latencies_ns)):
-        advice += f", the most that chunks of {horizon} rows allow, with little to spare"
+        fix += f", the most that chunks of {horizon} rows allow, with little to spare"
     if timing.budget + timing.stride > horizon:
         text = f"budget + stride is {timing.budget + timing.stride}, and chunks have {horizon} rows"
-        note("budget", "problem", f"{text}; {advice}")
+        note("budget", "problem", f"{text}; {fix}")
     elif 0 < timing.budget < timing.frames_in(np.median(latencies_ns)):
         text = f"at the config's {timing.budget} most chunks would be late"
-        note("budget", "problem", f"{text}; {advice}")
+        note("budget", "problem", f"{text}; {fix}")
     else:
-        note("budget", "ok", advice)
-    return {"findings": findings, "latency_ms": latency_ms, "budget": budget}
+        note("budget", "ok", fix)
+    return {"findings": findings, "latency_ms": latency_ms, "budget": budget, "readers": readers}
+
+
+def readers_of(probe: Call, spec: HeadSpec, monitors: FrameMonitors) -> dict[str, list[str]]:
+    """For each key of the observation: base, head, encoder and monitors, or none of them."""
+    seen, about, reads = probe.observation, probe.answer["about"], spec.reads
+    keys = {
+        "base": about["takes"],
+        "head": [
+            key for key, part in reads.state_parts(seen).items() if len(part) and spec.algorithm
+        ],
+        "encoder": reads.cameras if probe.answer["is_encoded"] else (),
+        "monitors": monitors.keys_watched(seen),
+    }
+    return {key: [name for name in keys if key in (keys[name] or ())] for key in flatten(seen)}
 
 
 def _bound(
-    samples: Array, safety_filter: SafetyFilter, timing: Timing, is_blind: bool
+    samples: Array, space: ActionSpace, timing: Timing, is_blind: bool
 ) -> Iterator[tuple[str, str, str]]:
-    bound = recommended_bound(samples, safety_filter, max(timing.execution.stop, 2)).tolist()
+    bound = recommended_bound(samples, space, max(timing.execution.stop, 2)).tolist()
     basis = "the base's spread" if len(samples) > 1 else "a base that does not sample"
     typed = json.dumps(bound, separators=(",", ":"))
     text = f"train.residual_bound={typed} is recommended, from the action range and {basis}"
     yield "bound", "unknown" if is_blind else "ok", text + ", on a blank observation" * is_blind
-    at_an_end = ((samples <= safety_filter.low) | (samples >= safety_filter.high))[:, 0].all(axis=0)
-    is_position = ~safety_filter.is_delta & (safety_filter.low < safety_filter.high)
+    at_an_end = ((samples <= space.low) | (samples >= space.high))[:, 0].all(axis=0)
+    is_position = space.accumulates & (space.low < space.high)
     for i in np.flatnonzero(at_an_end & is_position):
         text = (
             f"action {i} is at an end of its range; if it is a gripper that the head should open "
-            "and close, give it a bound of more than half that range"
+            "and close, make it binary in environment.action_mode, or give it a bound of more "
+            "than half that range"
         )
         yield "gripper", "unknown", text
 

@@ -43,10 +43,10 @@ class InferenceClient:
     """One request at a time, and the newest wins. A simulated latency holds each reply back."""
 
     def __init__(
-        self, channel: RestartableChannel, clock: Clock, timing: TimingConfig, robot: Message
+        self, channel: RestartableChannel, clock: Clock, timing: TimingConfig, about: Message
     ) -> None:
-        """`robot` is what the robot declares of itself."""
-        self._robot = robot
+        """`about` goes with every request: what the `robot` declares, and its action `space`."""
+        self.about = about
         self._channel = channel
         self._clock = clock
         self._timing = timing
@@ -101,9 +101,7 @@ class InferenceClient:
         self._in_flight, self._waiting = call, None
         call.answered_ns = self._clock.now_ns() + self._simulated_latency_ns()
         request = {name: getattr(call, name) for name in _SENT}
-        self._channel.send(
-            request | {"id": call.request.id, "seed": self._seed, "robot": self._robot}
-        )
+        self._channel.send(request | {"id": call.request.id, "seed": self._seed} | self.about)
 
     def _simulated_latency_ns(self) -> int:
         if self._timing.latency_ms:

@@ -1,9 +1,10 @@
 """The user's Gymnasium environment, as the loop needs it."""
 
 import contextlib
+import copy
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -13,11 +14,16 @@ import numpy as np
 from smoothrl.adapters.lerobot import LeRobotEnv
 from smoothrl.core import imports
 from smoothrl.core.config import EnvironmentConfig
+from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.declarations import declarations
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError, describe
-from smoothrl.core.observation import images_of, map_images
+from smoothrl.core.observation import Observation, views_of
 from smoothrl.core.protocols import Array
 from smoothrl.core.tasks import TASKS
+from smoothrl.robot.brake import Brake
+from smoothrl.robot.info import by_name, flag, success_in
+from smoothrl.robot.layout import Layout, as_observation
+from smoothrl.robot.wrappers import ReportedActions
 
 Env = gymnasium.Env[Any, Any]
 
@@ -86,12 +92,18 @@ class Driver:
             raise InputError(
                 f"the robot's metadata must have {self.size} action_names, as its actions do"
             )
-        self.observation: Any = None
+        self.observation: Any = None  # as the robot gave it
+        self.layout = Layout()
+        self.info_keys: set[str] = set()  # that its steps have had
+        self.brake: Brake | None = None  # for where it has no safe stop of its own
         self.legal: Any = None  # the latest `action_mask`
         self.is_emergency = False  # the robot has asked for its local policy
         self.start: Array | None = None  # the action that holds the robot where `reset` left it
         self.busy: tuple[str, float] | None = None  # the call that is going on, and since when
-        self._env = env
+        self._env, self._reported = env, ReportedActions(env)
+        self.seen: Observation = {}
+        self._change: str | None = None  # in the observation's form, after which nothing is sent
+        self._standing: Array | None = None  # the last command, for as long as it may act
         # With no base to interpret it, the number of a state becomes one-hot.
         seen, spaces = getattr(env, "observation_space", None), gymnasium.spaces
         is_counted = isinstance(seen, spaces.Discrete | spaces.MultiDiscrete | spaces.Tuple)
@@ -102,6 +114,17 @@ class Driver:
         self._intervention = _method(env, "get_intervention")
         self._steps = 0
         self._has_reset = self._is_stopped = False
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        """The lowest and highest action: its space's, unless the config corrects them."""
+        low, high = (
+            getattr(self.action_space, end)
+            if (stated := getattr(self.config, f"action_{end}")) is None
+            else per_dimension(stated, self.size, f"environment.action_{end}")
+            for end in ("low", "high")
+        )
+        return low, high
 
     @contextlib.contextmanager
     def calling(self, name: str, failure: type[SmoothRLError] = SmoothRLError) -> Iterator[None]:
@@ -119,11 +142,13 @@ class Driver:
             result = self._env.reset(seed=seed)
         if not isinstance(result, tuple) or len(result) != 2:
             raise InputError("the robot's reset() must return (observation, info)")
-        self.observation, self._steps, self._has_reset = result[0], 0, True
-        info = result[1] if isinstance(result[1], Mapping) else {}
-        self.legal, start = info.get("action_mask"), info.get("executed_action")
+        self._steps, self._has_reset, self._standing, info = 0, True, None, by_name(result[1])
+        self._see(result[0])
+        self._refuse_if_changed()
+        self.legal = info.get("action_mask")
         with raising_as("reset", InputError):
-            self.is_emergency = bool(info.get("emergency"))
+            self.is_emergency = flag(info, "emergency")
+            start = self._reported.read(info, "executed_action")
             self.start = None if start is None else self._as_action(start)
         if self.start is not None and not self._is_action(self.start):
             raise InputError(
@@ -150,55 +175,95 @@ class Driver:
     def step(self, action: Array) -> Step:
         if self._is_stopped:
             raise SafetyStop("refused a command after the robot's safe stop")
+        self._refuse_if_changed()
         command = int(action[0]) if self.is_discrete else action.astype(self.action_space.dtype)
+        self._standing = action
         with self.calling("step"):
             result = self._env.step(command)
         with raising_as("step", SmoothRLError):
-            self.observation, reward, terminated, truncated, info = result
+            observation, reward, terminated, truncated, info = result
             self._steps += 1
-            self.legal, self.is_emergency = info.get("action_mask"), bool(info.get("emergency"))
-            # HIL-SERL's form, and then gym-hil's.
-            human = info.get("intervene_action")
-            if human is None and info.get("is_intervention"):
-                human = info.get("teleop_action", action)
-            changed = info.get("executed_action", human)
-            executed = action if changed is None else self._as_action(changed)
-            success = info.get("is_success", info.get("success"))
-            step = Step(
-                executed=executed,
-                by_human=human is not None,
-                reward=float(reward),
-                terminated=bool(terminated or (success and self.config.end_on_success)),
-                truncated=bool(truncated or self._steps >= self._most_steps),
-                success=None if success is None else bool(success),
-                outcome_fixed=bool(info.get("outcome_fixed")),
-                goal_offset=_point(info.get("goal_offset")),
-            )
-        if not (self._is_action(executed) and np.isfinite(step.reward)):
+            step = self._read(action, reward, terminated, truncated, by_name(dict(info)))
+        if not (self._is_action(step.executed) and np.isfinite(step.reward)):
             raise SafetyStop(
-                f"the robot reported the action {executed.tolist()} and the reward {step.reward}; "
-                f"these must be {len(action)} finite numbers and one"
+                f"the robot reported the action {step.executed.tolist()} and the reward "
+                f"{step.reward}; these must be {len(action)} finite numbers and one"
             )
+        self._see(observation, is_last=step.terminated)
+        is_over = self.config.sim and (step.terminated or step.truncated)
+        self._standing = None if is_over else step.executed
         return step
 
-    def observe(self, images: bool = True) -> dict[str, Any]:
+    def _read(
+        self, action: Array, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]
+    ) -> Step:
+        self.info_keys.update(info)
+        self.legal, self.is_emergency = info.get("action_mask"), flag(info, "emergency")
+        # HIL-SERL's form, and then gym-hil's.
+        by_human = info.get("intervene_action") is not None
+        keys = ["executed_action", "intervene_action"]
+        if not by_human and flag(info, "is_intervention"):
+            by_human, keys[1] = True, "teleop_action"
+        key = next((key for key in keys if info.get(key) is not None), None)
+        executed = self._as_action(self._reported.read(info, key, action)) if key else action
+        if key and self._is_action(executed) and not self.is_discrete:
+            self._check_units(executed, key)
+        success = success_in(info, self.config.success_key)
+        return Step(
+            executed=executed,
+            by_human=by_human,
+            reward=float(np.asarray(reward).item() if hasattr(reward, "shape") else reward),
+            terminated=bool(terminated or (success and self.config.end_on_success)),
+            truncated=bool(truncated or self._steps >= self._most_steps),
+            success=success,
+            outcome_fixed=flag(info, "outcome_fixed"),
+            goal_offset=_point(info.get("goal_offset")),
+        )
+
+    def _check_units(self, executed: Array, key: str) -> None:
+        """A wrapper that converts actions need not have an action space of its own to show it."""
+        low, high = (np.asarray(bound, float) for bound in self.bounds)
+        margin = np.where(high > low, high - low, np.inf)
+        for i in np.flatnonzero((executed < low - margin) | (executed > high + margin)):
+            raise InputError(
+                f"the robot's info['{key}'] is {executed[i]:g} in dimension {i}, where its actions "
+                f"run from {low[i]:g} to {high[i]:g}; report it in the units of the commands"
+            )
+
+    def _see(self, observation: Any, is_last: bool = False) -> None:
+        """Nothing acts on an episode's last observation, so one of another form is passed over."""
+        self.observation = seen = observation
+        try:
+            if self._flattened is not None:
+                seen = np.asarray(gymnasium.spaces.flatten(self._flattened, seen), np.float32)
+            seen = as_observation(seen)
+            change = self.layout.change(seen, self._steps)
+        except InputError as error:
+            if not self.seen:
+                raise
+            change = str(error)
+        self.seen, self._change = self.seen if change else seen, None if is_last else change
+
+    def _refuse_if_changed(self) -> None:
+        if self._change:
+            raise SafetyStop(f"the robot's observation has changed its form: {self._change}")
+
+    def observe(self) -> Observation:
         """A copy of the latest observation, in the form that the base gets."""
-        seen = self.observation
-        if not images and isinstance(seen, Mapping):
-            seen = map_images(seen, lambda _: "")
-        if self._flattened is not None:
-            seen = np.asarray(gymnasium.spaces.flatten(self._flattened, seen), np.float32)
-        observation: dict[str, Any] = _copy(seen if isinstance(seen, Mapping) else {"state": seen})
-        if self.config.prompt is not None:
-            observation["prompt"] = self.config.prompt
-        return observation
+        prompt = {} if self.config.prompt is None else {"prompt": self.config.prompt}
+        return copy.deepcopy(self.peek()) | prompt
+
+    def peek(self) -> Observation:
+        """The latest observation itself, which the robot may write over."""
+        self._refuse_if_changed()
+        return self.seen
 
     def pictures(self) -> dict[str, Any]:
         """The latest camera images, and `render` if the environment renders to an array."""
-        pictures = images_of(self.observe())
+        pictures = copy.deepcopy(views_of(self.seen))
         if getattr(self._env, "render_mode", None) == "rgb_array":
             with self.calling("render"):
-                pictures["render"] = _copy(self._env.render(), "render")
+                pictures |= copy.deepcopy(as_observation({"render": self._env.render()}))
         return pictures
 
     def safe_stop(self) -> None:
@@ -207,6 +272,9 @@ class Driver:
             self._is_stopped = True
             with self.calling("safe_stop"):
                 self.force_stop()
+                if self.brake and not self._safe_stop and self._standing is not None:
+                    for command in self.brake.commands(self._standing):
+                        self._env.step(command.astype(self.action_space.dtype))
 
     def force_stop(self) -> None:
         """From another thread, beside a call that does not return. `safe_stop` still follows it."""
@@ -237,19 +305,6 @@ def _point(value: Any) -> Array | None:
         if value is not None and np.isfinite(point := np.array(value, np.float32).reshape(3)).all():
             return point
     return None
-
-
-def _copy(value: Any, key: str = "") -> Any:
-    if isinstance(value, Mapping):
-        return {str(name): _copy(item, str(name)) for name, item in value.items()}
-    if isinstance(value, str | bytes):
-        return value
-    with contextlib.suppress(ValueError, TypeError):
-        if (array := np.asarray(value).copy()).dtype.kind in "biufSU":
-            return array
-    raise InputError(
-        f"the observation '{key}' is a {type(value).__name__}; give an array, a number or text"
-    )
 
 
 @contextlib.contextmanager

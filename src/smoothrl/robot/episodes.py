@@ -17,20 +17,18 @@ from smoothrl.core.episode_summary import EpisodeSummary, summarise_episode
 from smoothrl.core.errors import ChannelClosed, DiskFull, Halt, SmoothRLError
 from smoothrl.core.memory import collection_held
 from smoothrl.core.schedule import Assignment
+from smoothrl.robot.advice import Advice
 from smoothrl.robot.driver import Driver
 from smoothrl.robot.job import Job, RobotContext
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.teleoperation import Teleoperation
+from smoothrl.storage.files import check_not_moved
 from smoothrl.storage.recorder import Recorder
 from smoothrl.storage.recordings import Recordings
 
 _Result = TypeVar("_Result")
 
 _READY_SEC = 10.0  # for how long "the scene is reset" holds, if the start-up takes it first
-_NO_VERDICT = (
-    "the first episode's info had no 'is_success' or 'success', and counts as a failure; report "
-    "one, or learn from the robot's reward with train.reward=env"
-)
 
 
 class EpisodeRunner:
@@ -49,6 +47,10 @@ class EpisodeRunner:
         self._name = f"{job.robot}/{context.env_index}" if is_numbered else job.robot
         self._idle = context.idle or context.commands.wait
         self.teleoperator: Teleoperation | None = None
+        # Simulations that share a process are all alike, so the first speaks for them.
+        emit = (lambda _: None) if context.env_index else context.emit
+        self.advice = Advice(driver, loop.safety_filter.space, config.timing, emit)
+        self._has_verdicts, loop.on_chunk = False, self.advice.chunk
 
     def start_up(self, prepare: Callable[[], _Result]) -> _Result:
         """Preparing resets the robot, so it waits its turn as an episode does."""
@@ -88,12 +90,18 @@ class EpisodeRunner:
                 if episode.frames:
                     summary = self._close(episode, recorder)
                     self._emit(events.EpisodeEnded(phase, summary))
-                    is_first = 0 in (index, assignment)
-                    if is_first and self._job.learns and self._lacks_verdict(episode):
-                        self._emit(events.Warning(_NO_VERDICT))
+                    self._advise(episode, head)
                     return episode, summary
             finally:
                 recorder.release()
+
+    def _advise(self, episode: Episode, head: Head) -> None:
+        if episode.ending not in TRIAL_ENDINGS:
+            return
+        self._has_verdicts |= episode.success is not None
+        if self._lacks_verdict(episode) and not self._has_verdicts:
+            self.advice.no_verdict()
+        self.advice.episode(episode, head.spec.reads if self._job.learns else None)
 
     def await_assignment(self) -> Assignment:
         """At rest, if there is none."""
@@ -147,6 +155,7 @@ class EpisodeRunner:
     def _drive(self, episode: Episode, head: Head, recorder: Recorder, training: bool) -> None:
         def record() -> None:
             recorder.sync(self._provisional(episode))
+            self.advice.frame(episode)
             if isinstance(failure := recorder.failure, DiskFull):
                 self._commands.fault(str(failure))
             elif failure:
@@ -218,9 +227,9 @@ class EpisodeRunner:
         return self.summarise(episode)
 
     def summarise(self, episode: Episode) -> EpisodeSummary:
-        job, is_delta = self._job, self._loop.safety_filter.is_delta
+        job, space = self._job, self._loop.safety_filter.space
         timing = job.config.timing
-        summary = summarise_episode(episode, timing, is_delta, self._measured, job.is_scored)
+        summary = summarise_episode(episode, timing, space, self._measured, job.is_scored)
         return replace(summary, assignment=self._assignment)
 
     def _check_base(self) -> bool:
@@ -237,6 +246,7 @@ class EpisodeRunner:
         self._has_base = False
 
     def _check_disk(self) -> None:
+        check_not_moved(self._job.run.path)
         least_mb = self._commands.config.monitors.min_free_mb
         if not self._job.check and shutil.disk_usage(self._job.run.path).free < least_mb * 2**20:
             self._commands.fault(

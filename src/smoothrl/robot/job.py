@@ -37,6 +37,7 @@ class Job:
     run: RunFolder
     trials: Trials | None = None
     check: bool = False
+    accepts_changes: bool = False  # of the robot or the base, since its head was trained
     checkpoint: Path | None = None  # to resume from, in place of the newest
     robot: str = ""  # its name, if it trains as a fleet's agent. `run` is then its own folder.
     heads: Path | None = None  # the folder with the registry, if that is not `run`
@@ -71,7 +72,8 @@ class Job:
     def to_message(self) -> Message:
         paths = {"run": str(self.run.path), "checkpoint": self.checkpoint and str(self.checkpoint)}
         nested = {"config": self.config.to_message(), "trials": self.trials and vars(self.trials)}
-        return {"check": self.check, "robot": self.robot, "peers": self.peers, **paths, **nested}
+        plain = {key: getattr(self, key) for key in ("check", "accepts_changes", "robot", "peers")}
+        return plain | paths | nested
 
     @classmethod
     def from_message(cls, message: Message) -> "Job":

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,8 +16,10 @@ from smoothrl.control.scheduler import Request, Scheduler
 from smoothrl.core.config import AsyncConfig, InterventionConfig, LocalConfig, TimingConfig
 from smoothrl.core.episode import Episode, Frame
 from smoothrl.core.errors import SafetyStop
-from smoothrl.core.observation import state_of
-from smoothrl.core.protocols import Array
+from smoothrl.core.head_inputs import HeadInputs
+from smoothrl.core.observation import flatten
+from smoothrl.core.protocols import Array, Message
+from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
 from smoothrl.robot.actuation import Actuator, LocalActuator
 from smoothrl.robot.clients import Call, InferenceClient
@@ -25,6 +27,8 @@ from smoothrl.robot.driver import Driver
 from smoothrl.robot.job import RobotContext
 from smoothrl.robot.teleoperation import Teleoperation
 
+_BLIND_SEC = 0.25  # for which a velocity may stand while the robot waits for its next action
+_SOONEST = 0.9  # of a period after the last command, for a robot that is its own clock
 _POLL_NS = {"wall": 5 * MILLISECOND_NS, "virtual": SECOND_NS}  # for a command, while it waits
 
 
@@ -45,7 +49,10 @@ class ControlLoop:
         clock = self._clock = context.clock
         self._commands = context.commands
         self._timeouts, self._timing = timeouts, timing.frames
-        self.inference = InferenceClient(context.inference, clock, timing, driver.declared)
+        space = safety_filter.space
+        about = {"robot": driver.declared, "space": space.record()}
+        self.inference = InferenceClient(context.inference, clock, timing, about)
+        self._keeps_moving = bool(space.drives.any()) and timing.clock == "wall"
         self._output = (
             LocalActuator(local, timing.control_hz, driver, clock, self._on_step, safety_filter)
             if local.policy
@@ -53,13 +60,16 @@ class ControlLoop:
         )
         # A frame's work starts this early, so that only the command is left for its deadline.
         lead_ns = min(3 * MILLISECOND_NS, self._output.period_ns // 2)
-        self._lead_ns = lead_ns if timing.clock == "wall" else 0
+        self._follows_robot = driver.config.paces_itself and timing.clock == "wall"
+        self._lead_ns = lead_ns if timing.clock == "wall" and not self._follows_robot else 0
         self._poll_ns = _POLL_NS[timing.clock]
-        self._scheduler = Scheduler(self._timing, self.safety_filter.is_delta)
+        self._scheduler = Scheduler(self._timing, space)
         self._arbiter = Arbiter(intervention, self._scheduler, self.safety_filter)
         self._motion, self._keeps_all = Motion(), all_observations
         self._refusal: str | None = None  # why the newest chunk was refused, if it was
         self._early: Call | None = None  # a good reply that waits for its rows to start
+        self.recheck: Callable[[Message], str | None] = lambda _: None  # why a new base won't do
+        self.on_chunk: Callable[[Array], None] = lambda _: None  # it gets the base's own rows
         self.candidates = 1  # that the base samples for a head that takes several
 
     def run(
@@ -99,7 +109,7 @@ class ControlLoop:
             if request := scheduler.request():
                 self._ask(request, candidates, at_rest=waits)
             if request and waits:
-                self._take(self._wait_for(request), episode, head)
+                self._take(self._wait_for(request, is_moving=seq > 0), episode, head)
                 self._react(episode, head, state)
                 if scheduler.must_wait:
                     raise SafetyStop(f"stopped at rest: {self._refusal}")
@@ -114,6 +124,10 @@ class ControlLoop:
             frame, slip_ns = self._send(episode, person, deadline_ns, starved)
             frame.observation, episode.duration_ns = seen, time.monotonic_ns() - began_ns
             frame.state = state
+            if self._follows_robot:  # the next frame starts now, unless its step did not wait
+                self.inference.collect(clock.now_ns())
+                soonest_ns = frame.time_ns + int(_SOONEST * timing.duration_ns(1))
+                origin_ns, origin_frame, slip_ns = max(clock.now_ns(), soonest_ns), seq + 1, 0
             frame.time_ns, origin_ns = frame.time_ns - started_ns, origin_ns + slip_ns
             starved = starved + 1 if frame.controller == "hold" else 0
             episode.frames.append(frame)
@@ -123,6 +137,8 @@ class ControlLoop:
         if episode.ending == "truncated" and for_learning:
             # The last command stands meanwhile, so this gets no more time than a hold does.
             self._ask(request := scheduler.look_ahead())
+            if self._keeps_moving and not self._driver.config.sim:
+                self._driver.safe_stop()
             with contextlib.suppress(SafetyStop):
                 self._early = None
                 self._take(self._wait_for(request, "sample_timeout_sec"), episode, head)
@@ -155,6 +171,7 @@ class ControlLoop:
         scheduler.advance(step.executed)
         episode.late_chunks = scheduler.late_chunks
         episode.success = episode.success if step.success is None else step.success
+        episode.had_success |= bool(step.success)
         if step.terminated or step.truncated:
             episode.ending = "terminated" if step.terminated else "truncated"
         frame = Frame(
@@ -194,6 +211,16 @@ class ControlLoop:
         self._motion, self._refusal = Motion(self._driver.start, self._driver.start), None
         self._early = None
 
+    def choose_inputs(self, ignore: Sequence[str], trained: HeadSpec | None) -> HeadInputs:
+        """After a reset, settle what the head reads, and tell those who need to know."""
+        seen = self._driver.peek()
+        inputs = HeadInputs.choose(seen, ignore, trained.reads if trained else None)
+        self.inference.about["robot"] = {**self._driver.declared, "inputs": vars(inputs)}
+        self.monitors.inputs = replace(inputs, ignore=[*ignore, *inputs.clocks(seen)])
+        unread = filter(inputs.ignores, flatten(seen))
+        self._driver.layout.unread = {*unread, *inputs.left_out}
+        return inputs
+
     def probe(self, committed: Array | None = None, candidates: int = 1) -> Call:
         """Ask the base about the present observation and wait, sending the robot nothing."""
         request = replace(self._scheduler.look_ahead(), committed=committed)
@@ -221,22 +248,41 @@ class ControlLoop:
                 self._commands.check()
                 return call
 
-    def _wait_for(self, request: Request, timeout_key: str = "first_chunk_timeout_sec") -> Call:
+    def _wait_for(
+        self,
+        request: Request,
+        timeout_key: str = "first_chunk_timeout_sec",
+        is_moving: bool = False,
+    ) -> Call:
         timeout_sec = getattr(self._timeouts, timeout_key)
+        if is_blind := is_moving and self._keeps_moving:
+            timeout_sec = max(_BLIND_SEC, 2 / self._timing.control_hz)
         until_ns = self._clock.now_ns() + round(timeout_sec * SECOND_NS)
         while call := self._receive(until_ns):
             if call.request is request:
                 return call
+        if is_blind:
+            raise SafetyStop(
+                f"the base took over {timeout_sec:g} s, and at timing.budget=0 the last velocity "
+                "stands meanwhile; set a timing.budget that covers its latency"
+            )
         raise self._starvation(timeout_sec, timeout_key)
 
     def _take(self, call: Call, episode: Episode, head: Head) -> None:
         """Check a reply. A reactive head gets it when its rows start, and any other at once."""
         if not self._scheduler.wants(call.request):
             return
+        if call.answer.get("halts"):
+            self._obey(call.answer["error"])
         self._refusal = fault_in(call.answer, call.observation, head.spec)
         if self._refusal:
             episode.refused_chunks += 1
-        elif head.is_reactive:
+            return
+        if session := call.answer.get("session"):
+            self._obey(self.recheck(call.answer))
+            self.inference.about["checked"] = session
+        self.on_chunk(call.answer["actions"])
+        if head.is_reactive:
             self._early = call
         else:
             self._decide(call, episode, head, None)
@@ -255,8 +301,11 @@ class ControlLoop:
 
     def _state(self, head: Head) -> Array | None:
         """None if the head cannot read it. The last correction then stands, and no chunk starts."""
-        state = state_of(self._driver.observe(images=False))
-        return state if len(state) == head.spec.state_size and np.isfinite(state).all() else None
+        state = head.spec.reads.state(seen := self._driver.peek())
+        if len(state) == head.spec.state_size and np.isfinite(state).all():
+            return state
+        self._refusal = head.spec.reads.not_finite(seen) or self._refusal
+        return None
 
     def _decide(self, call: Call, episode: Episode, head: Head, state: Array | None) -> None:
         """Have the head choose and correct a chunk, and schedule it."""

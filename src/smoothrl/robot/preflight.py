@@ -9,9 +9,12 @@ import numpy as np
 from smoothrl.algorithms.table import find_algorithm, head_type, unread_keys
 from smoothrl.control.answers import fault_in
 from smoothrl.control.safety_filter import DiscreteFilter, SafetyFilter
+from smoothrl.core import changes
+from smoothrl.core.actions import ActionSpace
 from smoothrl.core.config import Config, RewardModelConfig
 from smoothrl.core.errors import InputError
-from smoothrl.core.observation import shapes_of, state_of
+from smoothrl.core.head_inputs import HeadInputs
+from smoothrl.core.observation import shapes_of
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import MILLISECOND_NS, Timing
@@ -30,6 +33,7 @@ def preflight(
     loop: ControlLoop,
     config: Config,
     declared: Message,
+    inputs: HeadInputs,
     warn: Callable[[str], None],
     is_blind: bool = False,
 ) -> tuple[HeadSpec, Message]:
@@ -41,7 +45,7 @@ def preflight(
     latencies_ns = []
     for _ in range(_CALLS):
         call = loop.probe()
-        spec = spec_of(call, config, safety_filter, declared)
+        spec = spec_of(call, config, safety_filter, declared, inputs)
         if fault := fault_in(call.answer, call.observation, spec):
             raise InputError(fault)
         latencies_ns.append(call.answered_ns - call.asked_ns)
@@ -49,11 +53,33 @@ def preflight(
             break
     else:
         warn(_too_slow(min(latencies_ns), horizon_of(call.answer, spec), timing))
-    if not is_blind and (problem := out_of_range(call.answer, safety_filter)):
+    if problem := not is_blind and out_of_range(call.answer, safety_filter.space):
         if not config.environment.sim:
             raise InputError(problem)
         warn(problem)
+    loop.recheck = rechecker(call.answer["about"], safety_filter.space, is_strict=not problem)
+    loop.inference.about["checked"] = call.answer.get(
+        "session", loop.inference.about.get("checked")
+    )
+    if not problem:
+        loop.on_chunk(call.answer["actions"])
     return with_samples(spec, loop, config, call.answer["about"]), call.answer["about"]
+
+
+def rechecker(
+    first: Message, space: ActionSpace, is_strict: bool
+) -> Callable[[Message], str | None]:
+    """The start's checks, for a base's first answer after a restart or a reconnection.
+
+    A simulation may have started out of range, with a warning, and is not strict about it then.
+    """
+
+    def recheck(answer: Message) -> str | None:
+        problem = changes.in_declarations(first, answer["about"])
+        problem = problem or (out_of_range(answer, space) if is_strict else None)
+        return problem and f"the base is not the one that was checked at the start: {problem}"
+
+    return recheck
 
 
 def with_samples(spec: HeadSpec, loop: ControlLoop, config: Config, about: Message) -> HeadSpec:
@@ -73,7 +99,7 @@ def with_samples(spec: HeadSpec, loop: ControlLoop, config: Config, about: Messa
             spec = replace(spec, robot={**spec.robot, "has_unused_samples": True})
     if samples is None or not is_auto:
         return spec
-    bound = recommended_bound(samples, loop.safety_filter, spec.budget + spec.stride)
+    bound = recommended_bound(samples, spec.space, spec.budget + spec.stride)
     robot = {**spec.robot, "is_bound_measured": True}
     return replace(spec, residual_bound=tuple(bound.tolist()), robot=robot)
 
@@ -100,7 +126,7 @@ def check_algorithm(name: str, safety_filter: SafetyFilter, learns: bool) -> Non
             f"train.algorithm {name} needs Discrete actions, and the robot's are a Box; use ppo, "
             "or residual with a base"
         )
-    is_bounded = np.abs([safety_filter.low, safety_filter.high]).max() < 1e30
+    is_bounded = np.abs([safety_filter.space.low, safety_filter.space.high]).max() < 1e30
     if not (algorithm.corrects or is_discrete or is_bounded):
         raise InputError(
             f"{name}'s actions span the robot's bounds, and it has none; state safety.low and "
@@ -127,7 +153,7 @@ def check_camera(pictures: Message, model: RewardModelConfig) -> None:
 
 
 def spec_of(
-    probe: Call, config: Config, safety_filter: SafetyFilter, declared: Message
+    probe: Call, config: Config, safety_filter: SafetyFilter, declared: Message, inputs: HeadInputs
 ) -> HeadSpec:
     answer, timing = probe.answer, config.timing.frames
     if "error" in answer:
@@ -137,11 +163,13 @@ def spec_of(
         is_rough = about["is_foreign"] and timing.budget > 0 and not about.get("corrected")
         is_rough = is_rough and not isinstance(safety_filter, DiscreteFilter)
         seam_frames = _SEAM_STRIDES * timing.stride * is_rough
-    if (bound := config.train.stated_bound(len(safety_filter.low))) is None:
-        bound = np.ones(len(safety_filter.low))  # until the base's samples have been seen
-    limits = {name: getattr(safety_filter, name).tolist() for name in ("low", "high", "is_delta")}
+    if (bound := config.train.stated_bound(size := len(safety_filter.space.low))) is None:
+        bound = np.ones(size)  # until the base's samples have been seen
+    sizes = {key: len(part) for key, part in inputs.state_parts(probe.observation).items()}
+    # Pairs, since their order matters.
+    known = {"state_keys": [list(pair) for pair in sizes.items()], "base": about["identity"]}
     spec = HeadSpec(
-        state_size=len(state_of(probe.observation)),
+        state_size=sum(sizes.values()),
         feature_size=len(answer["features"]),
         control_hz=timing.control_hz,
         budget=timing.budget,
@@ -152,7 +180,12 @@ def spec_of(
         seam_frames=seam_frames,
         embedding_shape=answer["embeddings"].shape,
         token_size=config.train.token_size * bool(answer["embeddings"].size),
-        robot={**limits, "declared": declared},
+        robot={
+            **safety_filter.space.record(),
+            "declared": declared,
+            "inputs": vars(inputs),
+            **known,
+        },
     )
     algorithm = find_algorithm(config.train.algorithm)
     if about.get("corrected") or (algorithm.corrects and isinstance(safety_filter, DiscreteFilter)):
@@ -160,9 +193,15 @@ def spec_of(
     spec = replace(spec, algorithm=config.train.algorithm)
     if "train.residual" in unread_keys(algorithm):
         spec = replace(spec, residual="ramp")
+    if (size := spec.state_size + spec.feature_size) > (most := algorithm.max_inputs or size):
+        raise InputError(
+            f"the state and the base's features have {size:,} numbers, and {spec.algorithm} takes "
+            f"{most:,}; return large features as 'embeddings', or leave keys out with train.ignore"
+        )
     if algorithm.uses_demos:  # what they are compared with
-        largest = float(np.abs(state_of(probe.observation)).max(initial=0))
-        spec.robot.update(observation=shapes_of(probe.observation), largest_state=largest)
+        largest = float(np.abs(inputs.state(probe.observation)).max(initial=0))
+        shapes = shapes_of(probe.observation, inputs.ignores)
+        spec.robot.update(observation=shapes, largest_state=largest)
     if algorithm.corrects:
         return spec
     choices = safety_filter.choices if isinstance(safety_filter, DiscreteFilter) else range(0)
@@ -184,13 +223,13 @@ def spec_of(
     return direct
 
 
-def out_of_range(answer: Message, safety_filter: SafetyFilter) -> str | None:
+def out_of_range(answer: Message, space: ActionSpace) -> str | None:
     """Values that miss a range by more than its width are in other units, or of another joint."""
     about = answer["about"]
     # A delta is often meant to saturate, so only positions are judged.
-    rows = answer["actions"].reshape(-1, len(safety_filter.low))
-    positions = np.where(safety_filter.is_delta, 0, rows)
-    if found := _far_outside(positions, safety_filter.low, safety_filter.high):
+    rows = answer["actions"].reshape(-1, len(space.low))
+    positions = np.where(space.is_delta, 0, rows)
+    if found := _far_outside(positions, space.low, space.high):
         return (
             f"the base's action {found}, the robot's bounds; check units and order, and convert "
             "with model.actions"

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from smoothrl.control.safety_filter import SafetyFilter
+from smoothrl.core.actions import TURN, ActionSpace
 from smoothrl.core.config import TimingConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Message
@@ -19,6 +19,7 @@ _MOST = 8  # candidates that `auto` takes
 _TRIES = 3  # a call may be slow for reasons that do not last
 _UNBOUNDED, _BOUND_WITHOUT_RANGE = 1e4, 0.05
 _DELTA, _POSITION = (0.25, 0.5), (0.01, 0.03)  # the least and the most, as shares of the range
+_BINARY = 0.75  # of the range: a strong correction flips a gripper, and the usual noise does not
 _SPREADS = 2.0
 
 
@@ -28,10 +29,12 @@ def samples_of(loop: ControlLoop) -> Array:
     return pair[:1] if np.allclose(pair[0], pair[-1], 1e-4, 1e-6) else _sample(loop, _MOST)
 
 
-def recommended_bound(samples: Array, safety_filter: SafetyFilter, rows: int) -> Array:
+def recommended_bound(samples: Array, space: ActionSpace, rows: int) -> Array:
     """(A,): twice the spread of the samples' first rows, kept within shares of the range."""
-    samples, is_delta = safety_filter.clip(samples), safety_filter.is_delta
-    width = safety_filter.high.astype(float) - safety_filter.low
+    samples, is_delta = space.clip(space.aligned(samples)), space.is_delta
+    width = np.where(space.wraps, TURN, space.high.astype(float) - space.low)
+    for dims in space.rotations:
+        width[dims] = min(2, width[dims].max())
     is_bounded = width < _UNBOUNDED
     width = np.where(is_bounded, width, 1.0)
     if (judged := is_delta & is_bounded & (width > 0)).any():
@@ -43,6 +46,7 @@ def recommended_bound(samples: Array, safety_filter: SafetyFilter, rows: int) ->
     )
     spread = _SPREADS * np.sqrt(samples[:, :rows].var(axis=0).mean(axis=0))
     bound = np.where(is_bounded, spread.clip(least, most), spread.clip(min=_BOUND_WITHOUT_RANGE))
+    bound = np.where(space.is_binary, _BINARY * width, bound)
     return np.array([float(f"{value:.2g}") for value in bound])
 
 
@@ -129,7 +133,7 @@ def _sample(loop: ControlLoop, count: int) -> Array:
     if "error" in answer:
         raise InputError(answer["error"])
     samples: Array = answer.get("candidates", answer["actions"][None])
-    if samples.shape[2:] != loop.safety_filter.low.shape or not np.isfinite(samples).all():
+    if samples.shape[2:] != loop.safety_filter.space.low.shape or not np.isfinite(samples).all():
         raise InputError(
             "asked again about the same observation, the base gave actions with a NaN, an infinity "
             "or another size; it must give a usable chunk at every call"

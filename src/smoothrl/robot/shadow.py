@@ -43,16 +43,16 @@ class ShadowDriver(Driver):
             super().reset(seed)
         elif self._look:
             with self.watched.calling("get_observation", InputError):
-                self.observation = self._look()
+                self._see(self._look())
         else:
             with raising_as("observation_space.sample", InputError):
-                self.observation = _blank(self._env.observation_space.sample())
+                self._see(_blank(self._env.observation_space.sample()))
 
     def step(self, action: Array) -> Step:
+        self._steps += 1
         if self._look:
             with self.watched.calling("get_observation", SmoothRLError):
-                self.observation = self._look()
-        self._steps += 1
+                self._see(self._look())
         return Step(action, False, 0.0, False, self._steps >= self._most_steps, None, False, None)
 
     def force_stop(self) -> None:
@@ -72,4 +72,6 @@ def _looker(env: Any) -> Callable[[], Any] | None:
 def _blank(sample: Any) -> Any:
     if isinstance(sample, Mapping):
         return {key: _blank(value) for key, value in sample.items()}
+    if isinstance(sample, tuple):
+        return tuple(map(_blank, sample))
     return sample if isinstance(sample, str) else np.zeros_like(sample)

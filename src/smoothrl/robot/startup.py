@@ -1,5 +1,6 @@
 """From a config to a control loop that has been tried with its base, before any episode."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -9,11 +10,15 @@ import numpy as np
 from smoothrl import demos
 from smoothrl.algorithms.table import find_algorithm
 from smoothrl.control.monitors import FrameMonitors
-from smoothrl.core import events, seeds
+from smoothrl.core import changes, events, seeds
+from smoothrl.core.changes import named_in
 from smoothrl.core.config import Config
 from smoothrl.core.errors import Halt, InputError
+from smoothrl.core.head_inputs import HeadInputs
 from smoothrl.core.protocols import Array
 from smoothrl.core.spec import HeadSpec, HeadVersion
+from smoothrl.robot import advice
+from smoothrl.robot.brake import Brake
 from smoothrl.robot.driver import Driver, Env
 from smoothrl.robot.episodes import EpisodeRunner
 from smoothrl.robot.job import Job, RobotContext
@@ -39,7 +44,9 @@ def make_loop(config: Config, driver: Driver, context: RobotContext) -> ControlL
     corrects = find_algorithm(config.train.algorithm).corrects
     if not driver.is_discrete and (problem := config.unstated_for_hardware(False, corrects)):
         raise InputError(f"{problem} (safety.idle_action is only for Discrete actions)")
-    safety_filter = make_safety_filter(config.safety, config.environment.action_mode, driver)
+    safety_filter = make_safety_filter(config.safety, driver)
+    period_sec = (config.timing.clock == "wall") / config.timing.control_hz
+    driver.brake = Brake(safety_filter, period_sec, config.steps_per_frame)
     watchdog_sec, keeps_all = config.safety.watchdog_sec, config.logging.all_observations
     monitors = FrameMonitors(config.monitors, config.timing, watchdog_sec, safety_filter)
     sections = (config.timing, config.async_, config.local, config.intervention)
@@ -68,7 +75,7 @@ class Startup:
             self._connect_person(bound, cleanup)
         shown = config.train.demos if job.learns and not job.robot else []
         if job.moves and (config.control.operator or shown) and not config.environment.sim:
-            spec = self._try_at_rest(env)
+            spec = self._try_at_rest(env, version)
             if shown and spec.algorithm:
                 demos.read_for(spec, shown)
         spec = self.runner.start_up(partial(self._prepare, version))
@@ -96,15 +103,15 @@ class Startup:
             self._context.emit(events.Notice(advice))
 
     def _connect_person(self, bound: Array, cleanup: ExitStack) -> None:
-        is_delta, keys = self._loop.safety_filter.is_delta, self._context.commands.keys
+        space, keys = self._loop.safety_filter.space, self._context.commands.keys
         sections = (self._config.intervention, self._config.timing)
-        person = Teleoperation(*sections, self._driver, is_delta, keys, bound)
+        person = Teleoperation(*sections, self._driver, space, keys, bound)
         cleanup.callback(person.close)
         self.runner.teleoperator = person
         if person.help:
             self._context.emit(events.Notice(person.help))
 
-    def _try_at_rest(self, env: Env) -> HeadSpec:
+    def _try_at_rest(self, env: Env, version: HeadVersion | None) -> HeadSpec:
         """Load the base and find bad input before the robot or the operator does anything."""
         driver = make_driver(env, self._config, moves=False)
         assert isinstance(driver, ShadowDriver)
@@ -113,8 +120,10 @@ class Startup:
         while True:
             try:
                 loop.reset(0)
-                is_blind = driver.is_blind
-                return preflight(loop, self._config, driver.declared, lambda _: None, is_blind)[0]
+                parts = (loop, self._config, driver.declared, self._inputs(loop, version))
+                spec = preflight(*parts, lambda _: None, driver.is_blind)[0]
+                self._hold_to_trained(spec, version, lambda _: None)
+                return spec
             except Halt:
                 self.runner.obey()
 
@@ -125,7 +134,9 @@ class Startup:
             list(self._loop.monitors.watched(self._driver.observe()))
         if config.reward_model.path and self._job.moves:
             check_camera(self._driver.pictures(), config.reward_model)
-        spec, base = preflight(self._loop, config, self._driver.declared, self._warn)
+        inputs = self._inputs(self._loop, version)
+        spec, base = preflight(self._loop, config, self._driver.declared, inputs, self._warn)
+        self._advise(inputs)
         if base.get("corrected") and (version or self._job.learns):
             raise InputError(
                 f"{config.model.path} applies a head already, and its chunks must not be corrected "
@@ -145,6 +156,7 @@ class Startup:
                 f"head version {version.version} was trained with {difference}; "
                 "keep the settings that it was trained with"
             )
+        self._hold_to_trained(spec, version, self._warn)
         if self._job.learns and not (spec.state_size or spec.reads_base):
             self._warn("the head sees only actions: there is no state, and no features")
         is_held = config.timing.frames.execution.stop > 1 and config.safety.idle_action is None
@@ -153,15 +165,67 @@ class Startup:
                 "an action runs after the mask that it was chosen under, and one that is illegal "
                 "by then stops the robot; set safety.idle_action, or timing.budget=0"
             )
+        for i in spec.space.named_speeds:
+            self._warn(
+                f"the action '{self._driver.declared['action_names'][i]}' is named as a speed, so "
+                "it is held at 0; state it as a velocity in environment.action_mode"
+            )
         if self._job.moves and not config.environment.sim:
             self._warn_of_hardware()
         return spec
 
+    def _trained(self, version: HeadVersion | None) -> HeadSpec | None:
+        """A run that learns is held to its episodes so far, and any other to its head."""
+        job = self._job
+        if not job.learns:
+            return version.spec if version else None
+        return job.run.spec() if job.robot or len(job.run.training) else None
+
+    def _inputs(self, loop: ControlLoop, version: HeadVersion | None) -> HeadInputs:
+        trained, ignore = self._trained(version), self._config.train.ignore
+        if trained and self._job.robot:  # an agent's config need not repeat its learner's
+            ignore = ignore or list(trained.reads.ignore)
+        return loop.choose_inputs(ignore, trained)
+
+    def _hold_to_trained(
+        self, spec: HeadSpec, version: HeadVersion | None, warn: Callable[[str], None]
+    ) -> None:
+        if (trained := self._trained(version)) is None:
+            return
+        base = trained.robot.get("base")
+        if base is None and not self._job.robot:  # the first release noted only the name
+            base = named_in(self._job.run.read_settings()["model"]["path"])
+        change = changes.in_robot(trained.robot, spec.robot)
+        if not (change := change or changes.in_base(base or {}, spec.robot["base"])):
+            return
+        who = f"head version {version.version}" if version and not self._job.learns else "this run"
+        if not self._job.accepts_changes:
+            raise InputError(
+                f"{who} was trained with {change}; use what it was trained with, or if the change "
+                "is meant, add --accept-changes"
+            )
+        warn(f"{who} was trained with {change}, and that change was accepted")
+
+    def _advise(self, inputs: HeadInputs) -> None:
+        say, driver, space = self.runner.advice.say, self._driver, self._loop.safety_filter.space
+        say("clipping", advice.clipped_pose(inputs.state_parts(driver.seen), space, driver))
+        if self._job.learns:
+            for text in advice.about_observation(driver.seen, inputs):
+                say(text, text)
+            say("clock", advice.about_clocks(inputs.clocks(driver.seen)))
+
     def _warn_of_hardware(self) -> None:
         driver = self._driver
         if not driver.can_stop:
-            self._warn("the robot has no safe_stop(), so stopping it only ends the commands")
-        has_positions = not (driver.is_discrete or self._loop.safety_filter.is_delta.all())
+            brakes = "brakes its velocities and " * bool(
+                self._loop.safety_filter.space.drives.any()
+            )
+            self._warn(
+                f"the robot has no safe_stop(), so stopping it only {brakes}ends the commands"
+            )
+        has_positions = not (
+            driver.is_discrete or not self._loop.safety_filter.space.accumulates.any()
+        )
         if driver.start is None and has_positions:
             self._warn(
                 "safety.max_step cannot limit an episode's first command, since reset() does not "

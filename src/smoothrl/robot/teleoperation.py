@@ -9,10 +9,11 @@ import numpy as np
 from smoothrl.adapters.leader_arm import Leader
 from smoothrl.adapters.teleoperators import Gamepad, Keyboard, RobotInfo
 from smoothrl.core import imports
+from smoothrl.core.actions import ActionSpace
 from smoothrl.core.config import InterventionConfig, TimingConfig
 from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.errors import InputError
-from smoothrl.core.protocols import Array, Mask
+from smoothrl.core.protocols import Array
 from smoothrl.core.tasks import TASKS
 from smoothrl.robot.driver import Driver
 
@@ -28,7 +29,7 @@ class Teleoperation:
         stated: InterventionConfig,
         timing: TimingConfig,
         driver: Driver,
-        is_delta: Mask,
+        space: ActionSpace,
         keys: deque[str],
         bound: Array,
     ) -> None:
@@ -38,10 +39,12 @@ class Teleoperation:
         if driver.is_discrete and stated.is_device:
             raise InputError(f"{_KEY}={name} steers continuous actions, and these are discrete")
         # By default, as fast as the head can correct, so that it can copy what the person does.
-        speed = stated.speed or np.where(is_delta, bound, bound / timing.frames.stride).tolist()
+        usual = np.where(space.is_delta, bound, bound / timing.frames.stride)
+        usual[space.is_binary] = space.high[space.is_binary] - space.low[space.is_binary]
+        speed, self._space = stated.speed or usual.tolist(), space
         self._robot = robot = RobotInfo(
             is_absolute=stated.mode == "absolute",
-            is_delta=is_delta,
+            is_delta=space.is_delta,
             speed=per_dimension(speed, driver.size, "intervention.speed").astype(np.float32),
             control_hz=timing.control_hz,
             action_names=driver.declared.get("action_names") or (),
@@ -67,7 +70,7 @@ class Teleoperation:
         driver = self._driver
         if self._is_first:  # nothing has run yet, so there is no last action to hold
             start = proposed if driver.start is None else driver.start
-            held, self._is_first = np.where(self._robot.is_delta, np.float32(0), start), False
+            held, self._is_first = self._space.held(start), False
         self._robot.held = held
         with driver.calling(_KEY):
             wanted = self._source.read(driver.observation, proposed.copy())

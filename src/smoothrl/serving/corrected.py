@@ -55,7 +55,7 @@ class CorrectedPolicy:
 
     def infer(self, queries: Sequence[Query]) -> list[Outcome]:
         for query in queries:
-            query.robot = self._watcher.spec.robot["declared"]
+            query.robot = self._watcher.spec.declared
         masks = {query: query.observation.pop("legal_actions", None) for query in queries}
         answers = self._pipeline.infer(queries)
         return [
@@ -101,4 +101,4 @@ class CorrectedPolicy:
         if committed is not None:
             actions[: spec.budget] = committed
         nothing = {"features": np.zeros(0), "embeddings": np.zeros(0), "logprob": None}
-        return {**nothing, "actions": spec.bounded(actions), "version": head.version}
+        return {**nothing, "actions": spec.space.canonical(actions), "version": head.version}

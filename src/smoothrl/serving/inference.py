@@ -4,17 +4,20 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import islice
+from secrets import token_hex
 
 import numpy as np
 
 from smoothrl.core import seeds
+from smoothrl.core.actions import ActionSpace
 from smoothrl.core.config import ModelConfig, TimingConfig
-from smoothrl.core.errors import InputError, RequestError, SmoothRLError, Unavailable
-from smoothrl.core.images import is_chw
+from smoothrl.core.errors import InputError, OtherModel, RequestError, SmoothRLError, Unavailable
+from smoothrl.core.images import could_be_colour, is_chw, is_picture
 from smoothrl.core.observation import forms_of, images_of
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.timing import MILLISECOND_NS
 from smoothrl.policies.consensus import consensus
+from smoothrl.policies.identity import identity
 from smoothrl.policies.mapping import STATE_KEYS
 from smoothrl.policies.pipeline import Outcome, Pipeline
 from smoothrl.policies.query import Query
@@ -31,6 +34,7 @@ class InferenceRole:
         self._model = model
         self._is_foreign = is_foreign
         self._has_answered = False
+        self._identity, self._instance = identity(base, model), token_hex(4)
         self._memories: defaultdict[str, Message] = defaultdict(dict)  # by robot
 
     def handle(self, request: Message) -> Message:
@@ -56,11 +60,18 @@ class InferenceRole:
         began_ns = time.monotonic_ns()
         outcomes = iter(self._pipeline.infer(batch, at_once=len(requests) > 1))
         cost = {"took_ns": time.monotonic_ns() - began_ns, "batch": len(requests)}
-        return [
-            self._reply(request, _offered([_agreed(*islice(outcomes, k)) for _ in range(n)]), about)
-            | cost
-            for request, k, n, about in zip(requests, counts, wanted, abouts, strict=True)
-        ]
+        replies = []
+        session = f"{self._instance}-{getattr(self._pipeline.base, 'reconnections', '')}"
+        for request, query, k, n, about in zip(
+            requests, queries, counts, wanted, abouts, strict=True
+        ):
+            samples = [_agreed(request["space"], *islice(outcomes, k)) for _ in range(n)]
+            reply = self._reply(request, _offered(samples), about) | cost
+            # After a restart or a reconnection, each robot checks the base again before using it.
+            if "error" not in reply and request.get("checked") != session:
+                reply |= (about or {"about": self._about(query)}) | {"session": session}
+            replies.append(reply)
+        return replies
 
     def is_patient(self, request: Message) -> bool:
         return bool(request["at_rest"] or self._timing.clock == "virtual")
@@ -91,8 +102,9 @@ class InferenceRole:
                 sent = ", ".join(about["about"]["sent"])
                 hint = f"; it was sent {sent}, which model.inputs can map"
             raise InputError(f"{outcome}{hint}") from outcome
-        if is_remote and isinstance(outcome, Unavailable | RequestError):
-            return {"id": request["id"], "error": str(outcome)}
+        if is_remote and isinstance(outcome, Unavailable | RequestError | OtherModel):
+            halts = isinstance(outcome, OtherModel)
+            return {"id": request["id"], "error": str(outcome), "halts": halts}
         raise SmoothRLError(str(outcome)) from outcome
 
     def _about(self, query: Query) -> Message:
@@ -102,17 +114,21 @@ class InferenceRole:
         pictures = {
             key: (f"{'CHW' if is_chw(image) else 'HWC'} {image.dtype}", float(image.max(initial=0)))
             for key, image in images_of(sent).items()
+            if could_be_colour(image) or is_picture(image)
         }
         seen = {"sent": forms_of(sent), "state": state, "images": pictures}
         kind = {"is_foreign": self._is_foreign, "can_batch": self._pipeline.can_batch}
-        return self._pipeline.declared | seen | kind
+        kind_of_base = {"identity": self._identity, "takes": self._pipeline.keys_taken(query)}
+        return self._pipeline.declared | seen | kind | kind_of_base
 
 
-def _agreed(outcome: Outcome, *others: Outcome) -> Outcome:
+def _agreed(space: Message, outcome: Outcome, *others: Outcome) -> Outcome:
     """One outcome from several samples."""
     if isinstance(outcome, SmoothRLError) or not (others and (chunks := _usable(outcome, others))):
         return outcome
-    return {**outcome, "actions": consensus(np.stack(chunks))}
+    if chunks[0].shape[1] != len(space["low"]):  # which the robot refuses
+        return outcome
+    return {**outcome, "actions": consensus(np.stack(chunks), ActionSpace.read(space))}
 
 
 def _offered(outcomes: list[Outcome]) -> Outcome:

@@ -1,4 +1,4 @@
-"""Where a run's checkpoints are. learn/checkpoint.py knows what is in them."""
+"""Where a run's checkpoints are. training/checkpoint.py knows what is in them."""
 
 import os
 from contextlib import suppress
@@ -23,6 +23,18 @@ class Checkpoints:
         if self.folder.parent != self._run:
             write_bytes(self.folder / _OWNER, os.fsencode(self._run.resolve()))
         return self.folder / f"episode-{recordings:09d}.safetensors"
+
+    @property
+    def replay(self) -> Path:
+        """The replay buffer as of the newest checkpoint, which saves reading the recordings."""
+        return self.folder / "replay.safetensors"
+
+    def copy_from(self, other: "Checkpoints", recordings: int) -> None:
+        """Those that have taken in no more than so many recordings."""
+        for path in other.all():
+            if (count := int(path.stem.removeprefix("episode-"))) <= recordings:
+                with suppress(OSError):  # its run may just have pruned it
+                    write_bytes(self.path_for(count), path.read_bytes())
 
     def prune(self, keep: int) -> None:
         for path in [*self.all()[:-keep], *self.folder.glob(".*.partial")]:

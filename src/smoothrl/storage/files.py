@@ -16,11 +16,33 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from smoothrl.core.errors import DiskFull, InputError, NewerFormat, SmoothRLError
+from smoothrl.core.errors import DiskFull, FolderGone, InputError, NewerFormat, SmoothRLError
 from smoothrl.core.protocols import Message
 from smoothrl.core.schema import Schema
 
 Tensors = dict[str, NDArray[Any]]
+
+_runs: set[Path] = set()  # the run folders that this process has seen
+
+
+def never_recreate(run: Path) -> None:
+    _runs.add(run.absolute())
+
+
+def check_not_moved(path: Path) -> None:
+    """Raise if this is in a run folder that is no longer there."""
+    for run in _runs.intersection([path := path.absolute(), *path.parents]):
+        if not run.exists():
+            raise FolderGone(
+                f"the run's folder {run} was moved or deleted, so the run has stopped; if it was "
+                "moved, its episodes are in it, and train --resume goes on from the new place"
+            ) from None
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        check_not_moved(folder)
+        folder.mkdir(parents=True, exist_ok=True)
 
 
 @contextmanager
@@ -29,6 +51,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        check_not_moved(path)
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise DiskFull(f"the disk is full: cannot write {path}; free some space") from error
         raise SmoothRLError(f"cannot write {path}: {error.strerror}") from error
@@ -39,7 +62,7 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{path.name}.partial")
     try:
         with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(path.parent)
             with partial.open("wb") as file:
                 yield file
                 file.flush()

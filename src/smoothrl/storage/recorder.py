@@ -12,7 +12,7 @@ from smoothrl.core.episode import Decision, Episode, Frame
 from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.protocols import Message
-from smoothrl.storage.files import try_lock, writing
+from smoothrl.storage.files import make_folder, try_lock, writing
 from smoothrl.storage.mcap_episode import EpisodeWriter
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.schemas import EPISODE
@@ -38,7 +38,7 @@ class _BufferedFile:
         try:
             with writing(self.path):
                 if self.file is None:
-                    self.path.parent.mkdir(parents=True, exist_ok=True)
+                    make_folder(self.path.parent)
                     self.file = io.FileIO(self.path, "w")
                     try_lock(self.file.fileno())
                 while self._pending:

@@ -1,5 +1,7 @@
 """A set of recorded episodes: one MCAP file and one summary each, and perhaps a score."""
 
+import hashlib
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -73,6 +75,16 @@ class Recordings:
         if score and episode.success is None:
             episode.success = score.success
         return episode
+
+    def signature(self, count: int) -> str:
+        """It changes if one of the first so many recordings is cut or replaced, or scored again."""
+        digest = hashlib.sha256()
+        for entry in sorted(os.scandir(self.folder), key=lambda entry: entry.name):
+            stem, _, suffix = entry.name.partition(".")
+            if suffix in ("mcap", "score") and stem.isdecimal() and int(stem) < count:
+                mark = Path(entry).read_bytes() if suffix == "score" else entry.stat().st_size
+                digest.update(f"{entry.name} {mark!r}".encode())
+        return digest.hexdigest()
 
     def without_score(self) -> set[int]:
         scored = (path.stem for path in self.folder.glob("*.score"))

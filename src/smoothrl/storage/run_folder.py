@@ -1,6 +1,5 @@
 """The layout of a run folder, and the guarantee that one is never overwritten."""
 
-import io
 import itertools
 import os
 import shlex
@@ -12,9 +11,8 @@ from pathlib import Path
 from secrets import token_hex
 
 import numpy as np
-from ruamel.yaml import YAML
 
-from smoothrl.core import events, settings
+from smoothrl.core import events, secrets, settings
 from smoothrl.core.config import Config, LoggingConfig
 from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.episode_summary import EpisodeSummary, summarise_episode
@@ -24,7 +22,15 @@ from smoothrl.core.schedule import evaluation_set
 from smoothrl.core.spec import HeadSpec
 from smoothrl.storage import latch, schemas
 from smoothrl.storage.checkpoints import Checkpoints
-from smoothrl.storage.files import dumped, read_record, try_lock, write_bytes
+from smoothrl.storage.files import (
+    dumped,
+    make_folder,
+    never_recreate,
+    read_record,
+    try_lock,
+    write_bytes,
+)
+from smoothrl.storage.home import Home
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.registry import Registry
 
@@ -46,6 +52,8 @@ class RunFolder:
         self.training = self.recordings("train")
         self._spec_file = path / "spec.json"
         self._marker = path / "run.json"
+        if os.path.exists(self._marker):
+            never_recreate(path)
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
@@ -81,10 +89,11 @@ class RunFolder:
                     run._marker.unlink()
             raise InputError(f"cannot create {path}: {error.strerror}") from None
         try:
+            never_recreate(path)
             run.write_config(config)
             yield run
         except BaseException:
-            if not (any(path.glob("recordings/*/*")) or latch.reason(path)):
+            if path.exists() and not (any(path.glob("recordings/*/*")) or latch.reason(path)):
                 shutil.rmtree(path)
                 if existed:
                     path.mkdir()
@@ -136,19 +145,32 @@ class RunFolder:
 
     def read_settings(self) -> settings.Settings:
         stored = settings.read_file(self.config_file)
+        stored = self._home(stored).moved(stored, self.path)
         timing = stored.get("timing")
         if isinstance(timing, dict) and timing.get("stride") == (timing.get("budget") or 1):
             timing["stride"] = None  # so that it follows an overridden budget
         return stored
 
     def write_config(self, config: Config) -> None:
-        yaml, text = YAML(typ="safe", pure=True), io.BytesIO()
-        yaml.default_flow_style = False
-        yaml.representer.sort_base_mapping_type_on_output = False
-        resolved = config.to_message()
+        resolved = secrets.as_stated(config.to_message())
         resolved["timing"]["stride"] = config.timing.frames.stride
-        yaml.dump(resolved, text)
-        write_bytes(self.config_file, text.getvalue())
+        home = self._home().at(self.path, self.id)
+        write_bytes(self.config_file, settings.dumped(resolved).encode())
+        home.write(self.path)
+
+    def take_own_checkpoints(self, config: LoggingConfig) -> None:
+        """A copy of a run gets copies of the checkpoints that lie outside the folder."""
+        own, home = self.checkpoints(config), self._home()
+        if config.checkpoint_dir and own.folder.name != home.subfolder and not own.all():
+            earlier = Checkpoints(Path(config.checkpoint_dir, home.subfolder), self.path)
+            own.copy_from(earlier, len(self.training))
+
+    def _home(self, stored: settings.Settings | None = None) -> Home:
+        def read() -> settings.Settings:
+            is_written = self.config_file.exists()
+            return stored or (settings.read_file(self.config_file) if is_written else {})
+
+        return Home.read(self.path, self.id, read)
 
     def spec(self) -> HeadSpec | None:
         """What the run's heads are built for, once training has started."""
@@ -194,7 +216,8 @@ class RunFolder:
         while True:
             folder = unused_path(self.path / "recordings", prefix)
             try:
-                folder.mkdir(parents=True)
+                make_folder(folder.parent)
+                folder.mkdir()
                 break
             except FileExistsError:
                 continue
@@ -261,13 +284,13 @@ class RunFolder:
             return None
         config = settings.validate(self.read_settings())
         measured, is_scored = np.array(spec.residual_bound) > 0, bool(config.reward_model.path)
-        return summarise_episode(episode, config.timing, spec.is_delta, measured, is_scored)
+        return summarise_episode(episode, config.timing, spec.space, measured, is_scored)
 
     def _own(self, shared: str | None, default: str) -> Path:
         """Several runs may be pointed at one folder, so each takes a subfolder of it."""
         if not shared:
             return self.path / default
-        return Path(shared, self.id)
+        return Path(shared, self._home().at(self.path, self.id).subfolder)
 
 
 def newest_final(names: Iterable[str]) -> str | None:

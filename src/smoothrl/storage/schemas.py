@@ -15,6 +15,7 @@ _LATER_COUNTS = "human_ticks? fallback_ticks?"
 
 # fmt: off
 RUN = Schema("run", 1, {"id?": str})
+HOME = Schema("home", 1, {"path subfolder": str, "inode": int})
 SPEC = Schema("spec", 2, {
     "state_size feature_size budget stride seam_frames? token_size? choices? first_choice?": int,
     "control_hz": float,
@@ -31,7 +32,7 @@ EPISODE = Schema("episode", 2, {
     "ending robot?": str,
     "damage?": str | None,
     "success": bool | None,
-    "is_marked?": bool,
+    "is_marked? had_success?": bool,
 })
 FRAME = Schema("frame", EPISODE.version, {
     "seq time_ns lateness_ns missed_steps? step_ns?": int,
@@ -55,7 +56,7 @@ EPISODE_SUMMARY = Schema("episode summary", 1, {
     "env_return mean_square_accel mean_square_jerk": float,
     "inference_sec? step_sec? reset_sec? seconds?": float,
     "ending robot? origin?": str,
-    "success inherited? is_judged? is_unscored? is_wall?": bool,
+    "success inherited? is_judged? is_unscored? is_wall? lost_success?": bool,
     "lateness_us latency_us? step_us?": dict[str, int],
 })
 SCORE = Schema("score", 1, {
@@ -68,6 +69,7 @@ CHECKPOINT = Schema("checkpoint", 2, {"counters": dict, "run": str})  # 2 adds t
 COUNTERS = Schema("counters", CHECKPOINT.version, {
     "recordings episodes frames critic_updates=updates stale_episodes?": int,
 })
+REPLAY = Schema("replay", 1, {"made_from progress": dict})
 CLASSIFIER = Schema("reward classifier", 1, {"cameras": list[str], "encoder": str, "size": int})
 
 # A line of registry.jsonl, and one of changes.jsonl.

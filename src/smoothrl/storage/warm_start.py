@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from smoothrl.core import changes
 from smoothrl.core.errors import InputError
 from smoothrl.core.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
@@ -36,7 +37,7 @@ def inherit(
             stored = replace(stored, algorithm=spec.algorithm, residual=spec.residual)
             if len(stored.residual_bound) == len(spec.residual_bound):
                 stored = replace(stored, residual_bound=spec.residual_bound)
-        if difference := stored.difference(spec):
+        if difference := stored.difference(spec) or changes.in_robot(stored.robot, spec.robot):
             raise InputError(
                 f"train.start_from: {source} was recorded with {difference}; keep its robot, "
                 "base and timing"

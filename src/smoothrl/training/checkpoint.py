@@ -1,4 +1,4 @@
-"""The learner's networks, optimisers and counters in one file. Replay is the recordings."""
+"""The learner's networks, optimisers and counters in one file."""
 
 from collections import defaultdict
 from pathlib import Path

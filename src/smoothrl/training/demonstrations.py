@@ -23,6 +23,7 @@ class Demonstrations:
     ) -> None:
         self._spec, self._open_base = spec, open_base
         self._shown = demos.read_for(spec, paths)
+        self._kept = spec.reads.state(demos.robot_of(spec).numbered()).astype(int)
         emit(events.Notice(demos.described(self._shown)))
         for text in demos.doubts(self._shown, spec):
             emit(events.Warning(text))
@@ -35,26 +36,28 @@ class Demonstrations:
         self, shown: demos.Demonstration, infer: Callable[[Message], Message] | None
     ) -> Episode:
         """As if the base had proposed just what was done, at the run's own timing."""
-        spec, actions = self._spec, self._spec.bounded(shown.actions)
+        spec, actions = self._spec, self._spec.space.clip(self._spec.space.aligned(shown.actions))
         episode = Episode(0, 0, 0, 0, ending="terminated", success=shown.success)
         starts = range(0, max(1, len(actions) - spec.budget), spec.stride)
         observations = shown.observations(starts) if infer else iter(())
-        nothing = np.zeros_like(actions[0])
+        nothing, states = np.zeros_like(actions[0]), shown.states[:, self._kept]
         for start in starts:
             rows = actions[start : start + spec.budget + 2 * spec.stride]
             committed = rows[np.minimum(np.arange(spec.budget), len(rows) - 1)]
-            state, features = shown.states[start], nothing[:0]
+            state, features = states[start], nothing[:0]
             decision = Decision(start, 0, state, features, committed, rows, *[nothing] * 3)
             if infer:
                 request: Message = {"id": 0, "seed": start, "legal": None}
-                request |= {"probe": False, "at_rest": True}
-                request |= {"observation": next(observations), "robot": spec.robot["declared"]}
-                answer = infer(request | {"committed": committed if start else None})
+                request |= {"probe": False, "at_rest": True, "space": spec.space.record()}
+                request |= {"observation": next(observations), "robot": spec.declared}
+                answer = infer(
+                    request | {"committed": spec.space.canonical(committed) if start else None}
+                )
                 if "error" in answer:
                     raise InputError(f"train.demos: on {shown.source}, {answer['error']}")
                 decision.features, decision.embeddings = answer["features"], answer["embeddings"]
             episode.decisions.append(decision)
-        for t, (state, action) in enumerate(zip(shown.states, actions, strict=True)):
+        for t, (state, action) in enumerate(zip(states, actions, strict=True)):
             chunk = max(0, t - spec.budget) // spec.stride * spec.stride
             frame = Frame(t, 0, 0, "policy", chunk, t - chunk, action, action, action, 0)
             frame.state = None if shown.held[t] else state

@@ -64,6 +64,17 @@ class Publisher:
                 self._lowest = min(self._lowest, self._average(self._measure))
 
     @property
+    def progress(self) -> Message:
+        """All that `add` has built."""
+        lowest = None if self._lowest == float("inf") else self._lowest
+        return {"recent": list(self._recent), "episodes": self._episodes, "lowest": lowest}
+
+    def go_on_from(self, progress: Message) -> None:
+        self._recent.extend(progress["recent"])
+        self._episodes = progress["episodes"]
+        self._lowest = float("inf") if progress["lowest"] is None else progress["lowest"]
+
+    @property
     def latest(self) -> int:
         return self._registry.latest
 

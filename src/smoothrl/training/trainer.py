@@ -1,5 +1,6 @@
 """The learner's role: episodes in, head versions out."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,8 @@ import torch
 
 from smoothrl.algorithms.learner import Counters, Learner, as_arrays
 from smoothrl.algorithms.table import find_algorithm
-from smoothrl.core import events, imports, seeds, settings, signals, token
+from smoothrl.core import changes, events, imports, seeds, settings, signals, token
+from smoothrl.core.actions import ActionSpace
 from smoothrl.core.config import Config, TrainConfig
 from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.errors import InputError, NewerFormat
@@ -26,8 +28,9 @@ from smoothrl.storage.schemas import read_episode_record, read_spec
 from smoothrl.training.checkpoint import OtherSizes, load_checkpoint, save_checkpoint
 from smoothrl.training.demonstrations import Demonstrations, OpenBase
 from smoothrl.training.publishing import Evaluate, Publisher
+from smoothrl.training.saved_replay import SavedReplay
 
-_TOKEN_SAMPLES = 1000
+_TOKEN_SAMPLES, _TOKEN_NUMBERS = 1000, 2**26  # the most that it is fitted to
 _TOKEN_EPISODES = 20  # that it is fitted to where there is no warm-up
 
 
@@ -93,6 +96,7 @@ class Trainer:
         if (recordings := self._counters.recordings) != self._saved_recordings:
             path = self._checkpoints.path_for(recordings)
             save_checkpoint(path, self._learner, self._counters, self._run.id)
+            self._saved_replay().save(self._learner, self._publisher.progress)
             self._checkpoints.prune(self._logging.keep_checkpoints)
         self._saved_at, self._saved_recordings = time.monotonic(), recordings
 
@@ -119,13 +123,20 @@ class Trainer:
         if self._train.init_from and not self._publisher.latest:
             self._publish()
         recordings = self._await_scores(0)
-        for index in range(self._counters.recordings):
-            episode = self._read(index)
-            self._add_episode(episode)
-            self._publisher.add(episode)
+        if self._counters.recordings and (progress := self._saved_replay().load(self._learner)):
+            self._publisher.go_on_from(progress)
+        else:
+            for index in range(self._counters.recordings):
+                self._add_episode(episode := self._read(index))
+                self._publisher.add(episode)
         self._catch_up(recordings)
         if self._resume_from:  # so that a restart does not take a newer one that was passed over
             self.save()
+
+    def _saved_replay(self) -> SavedReplay:
+        return SavedReplay(
+            self._checkpoints.replay, self._run, self._train, self._counters.recordings
+        )
 
     def _report(self) -> None:
         counters, learner, now = self._counters, self._learner, time.monotonic()
@@ -150,7 +161,8 @@ class Trainer:
             stored, saved = earlier.spec(), earlier.checkpoints(logging).all()
             if not (stored and saved):
                 raise InputError(f"{source} has no checkpoint")
-            if difference := stored.difference(self._spec):
+            change = changes.in_robot(stored.robot, self._spec.robot)
+            if difference := stored.difference(self._spec) or change:
                 raise InputError(f"{source} was trained with {difference}")
             load_checkpoint(saved[-1], self._learner, earlier.id)
         except InputError as error:
@@ -211,7 +223,7 @@ class Trainer:
         if is_unjudged and self._run.training.score(episode.index):
             episode = replace(episode, ending="cut_short")  # unscored, so its end is unknown
         if self._takes_episodes:
-            self._learner.add_episode(episode)
+            self._learner.add_episode(_as_proposed(episode, self._spec.space))
 
     def _add_demos(self) -> None:
         if self._demos and self._takes_episodes:
@@ -245,15 +257,26 @@ class Trainer:
     def _fit_token(self) -> None:
         """Fit the encoder to the warm-up's recordings, which can only then enter replay."""
         warmup, samples = range(self._counters.recordings), []
+        most = min(_TOKEN_SAMPLES, _TOKEN_NUMBERS // math.prod(self._spec.embedding_shape))
         for index in warmup:
             episode = self._read(index)
             fixed_at = next((f.seq for f in episode.frames if f.outcome_fixed), len(episode.frames))
             useful = [d.embeddings for d in episode.decisions if d.frame <= fixed_at]
-            samples += useful[:: 1 + len(useful) * len(warmup) // _TOKEN_SAMPLES]
+            samples += useful[:: 1 + len(useful) * len(warmup) // most]
         self._learner.encoder = token.fit(samples, self._spec.token_size)
         self._add_demos()
         for index in warmup:
             self._add_episode(self._read(index))
+
+
+def _as_proposed(episode: Episode, space: ActionSpace) -> Episode:
+    """So that `executed - reference` is the correction that ran, whatever the kind of action."""
+    if space.is_linear:
+        return episode
+    frames = [
+        replace(f, executed=space.as_proposed(f.executed, f.proposed)) for f in episode.frames
+    ]
+    return replace(episode, frames=frames)
 
 
 def _make_learner(spec: HeadSpec, train: TrainConfig) -> Learner:

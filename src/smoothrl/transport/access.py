@@ -7,6 +7,7 @@ import os
 from smoothrl.core.errors import InputError
 
 TOKEN_VARIABLE = "SMOOTHRL_TOKEN"
+FOLDER_HEADER = "smoothrl-folder"  # the inode of its folder, which a copy of that does not have
 RUN_HEADER = "smoothrl-run"  # says which run a command is for, since ports are reused
 
 

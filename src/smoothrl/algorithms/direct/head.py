@@ -34,7 +34,7 @@ class DirectHead(Head):
         decision.correction = nothing[:1]
         if spec.is_advised:
             row = min(spec.budget if proposal.frame else 0, len(suggested) - 1)
-            advice = spec.encoded(spec.bounded(suggested[row]))
+            advice = spec.encoded(spec.space.clip(suggested[row]))
             decision.features = np.concatenate([decision.features, advice])
         if spec.choices and np.shape(legal) == (spec.choices,) and np.any(legal):
             decision.legal = np.array(legal, bool).astype(np.float32)

@@ -1,8 +1,10 @@
 """What PPO and DQN share: their steps, their running scales, and their networks' form."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +13,7 @@ from smoothrl.algorithms.direct.spec import DirectSpec
 from smoothrl.algorithms.direct.transitions import steps
 from smoothrl.algorithms.learner import Counters, Learner, as_arrays
 from smoothrl.algorithms.networks import MLP
-from smoothrl.algorithms.replay import Columns, joined
+from smoothrl.algorithms.replay import Columns, Replay, joined
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.episode import Episode
 from smoothrl.core.protocols import Array
@@ -53,6 +55,20 @@ class Direct(Learner):
         if columns and episode.index >= self.taken_in:
             about = Episode(episode.index, 0, episode.version, 0, episode.robot)
             self._new.append((about, columns))
+
+    def saved_replay(self) -> dict[str, Any]:
+        waiting = Replay(2**62)
+        for about, columns in self._new:
+            waiting.add(columns, about.robot)
+        numbers = np.array([(about.index, about.version) for about, _ in self._new], np.int64)
+        return waiting.arrays("new") | {"new.numbers": numbers}
+
+    def load_replay(self, arrays: Mapping[str, Any]) -> None:
+        (waiting := Replay(2**62)).restore(arrays, "new")
+        for (index, version), (columns, robot) in zip(
+            arrays["new.numbers"].tolist(), waiting, strict=True
+        ):
+            self._new.append((Episode(index, 0, version, 0, robot), columns))
 
     def on_pretrained(self) -> None:
         self.taken_in.zero_()

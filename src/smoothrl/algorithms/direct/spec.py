@@ -36,13 +36,15 @@ class DirectSpec(HeadSpec):
         if self.choices:
             chosen = np.arange(self.choices) + self.first_choice == np.rint(action[0])
             return np.asarray(chosen, np.float32)
-        low, high = self.limits
-        u: Array = (2 * action - low - high) / np.maximum(high - low, np.float32(1e-30))
+        low, high = self.space.low, self.space.high
+        u: Array = (2 * self.space.canonical(action) - low - high) / np.maximum(
+            high - low, np.float32(1e-30)
+        )
         return u
 
     def action(self, drawn: Array) -> Array:
         """A choice's number (1,), or u (A,), to the action (A,)."""
         if self.choices:
             return drawn + np.float32(self.first_choice)
-        low, high = self.limits
-        return self.bounded((low + high + drawn * (high - low)) / 2)
+        low, high = self.space.low, self.space.high
+        return self.space.clip((low + high + drawn * (high - low)) / 2)

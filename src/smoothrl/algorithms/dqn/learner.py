@@ -1,6 +1,8 @@
 """DQN's update."""
 
 import copy
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,6 +34,13 @@ class DQN(Direct):
 
     def replay_size(self) -> int:
         return len(self.replay)
+
+    def saved_replay(self) -> dict[str, Any]:
+        return super().saved_replay() | self.replay.arrays("replay")
+
+    def load_replay(self, arrays: Mapping[str, Any]) -> None:
+        super().load_replay(arrays)
+        self.replay.restore(arrays, "replay")
 
     def update(self, counters: Counters, rng: np.random.Generator) -> int:
         config = self.config

@@ -1,7 +1,10 @@
 """PPO's update."""
 
+import json
 import math
 from collections import deque
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -60,6 +63,15 @@ class PPO(Direct):
 
     def replay_size(self) -> int:
         return self._seen
+
+    def saved_replay(self) -> dict[str, Any]:
+        seen = json.dumps([self._seen, list(self._robots)]).encode()
+        return super().saved_replay() | {"seen": np.frombuffer(seen, np.uint8)}
+
+    def load_replay(self, arrays: Mapping[str, Any]) -> None:
+        super().load_replay(arrays)
+        self._seen, robots = json.loads(arrays["seen"].tobytes())
+        self._robots.extend(robots)
 
     def update(self, counters: Counters, rng: np.random.Generator) -> int:
         """An update waits for as many episodes as there are robots, or most would be stale."""

@@ -1,6 +1,8 @@
 """The replay buffer of the robot's episodes, with demonstrations to imitate beside it."""
 
 from collections import deque
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +34,16 @@ class Experience:
 
     def add_demo(self, columns: Columns, success: bool) -> None:
         self._demos.add(columns and _marked(columns, True, success))
+
+    def arrays(self, name: str) -> dict[str, Any]:
+        """All but the user's demonstrations, which are read afresh."""
+        own = self.replay.arrays(name) | self._successes.arrays("successes")
+        return own | {"lengths": np.array(self._lengths, np.int64)}
+
+    def restore(self, arrays: Mapping[str, Any], name: str) -> None:
+        self.replay.restore(arrays, name)
+        self._successes.restore(arrays, "successes")
+        self._lengths.extend(arrays["lengths"].tolist())
 
     def everything(self) -> Columns:
         return joined([part.everything() for part in (self.replay, self._demos) if len(part)])

@@ -38,7 +38,8 @@ class ResidualHead(Head):
         self._networks = {
             n: mlp.layers_of(self.weights, n) for n in ("layers", "critic", "delayed")
         }
-        rates = np.where(spec.is_delta[spec.dims], _DELTA_RATE, _POSITION_RATE) / spec.stride
+        is_target = spec.space.accumulates[spec.dims]
+        rates = np.where(is_target, _POSITION_RATE, _DELTA_RATE) / spec.stride
         self._rates = rates.clip(max=1).astype(np.float32)
         self._steps = np.arange(1, spec.stride + 1, dtype=np.float32)[:, None] / spec.stride
         self._begin()
@@ -111,14 +112,14 @@ class ResidualHead(Head):
     def _joined(self, proposal: Proposal) -> Array:
         """(N, H, A): the candidates, within the bounds, each going on from what has just run."""
         spec, seam, answer = self.spec, proposal.seam, proposal.answer
-        candidates = spec.bounded(answer.get("candidates", answer["actions"][None]))
+        candidates = spec.space.clip(answer.get("candidates", answer["actions"][None]))
         if seam is None or seam.row >= candidates.shape[1]:
             return candidates
-        integrates = np.zeros(len(spec.is_delta), bool)
+        integrates = np.zeros(len(spec.residual_bound), bool)
         integrates[spec.dims] = spec.integrates
         lead_in = seam.reference + seam.correction * integrates
         if frames := spec.seam_frames or proposal.rejoining:
-            smoothed = smooth_seam(candidates, seam.row, lead_in, frames, spec.is_delta)
+            smoothed = smooth_seam(candidates, seam.row, lead_in, frames, spec.space)
             dims = slice(None) if proposal.rejoining else spec.dims
             candidates[..., dims] = smoothed[..., dims]
         elif integrates.any() and seam.foreseen is not None:
@@ -131,7 +132,7 @@ class ResidualHead(Head):
             candidates += (lead_in[-1] - seam.foreseen - motion).clip(-most, most)[:, None]
         if seam.row and integrates.any():  # this row never runs, and gives the next one its speed
             candidates[:, seam.row - 1, integrates] = lead_in[-1, integrates]
-        return spec.bounded(candidates)
+        return spec.space.clip(candidates)
 
     def _misses(self, proposal: Proposal) -> Array:
         """(N,): how far each candidate's first rows are from the committed actions, over the mean.
@@ -141,7 +142,7 @@ class ResidualHead(Head):
         spec, candidates = self.spec, proposal.answer["candidates"]
         if proposal.committed is None or not spec.budget:
             return np.zeros(len(candidates), np.float32)
-        gaps = spec.scaled(spec.bounded(candidates[:, : spec.budget]) - proposal.committed)
+        gaps = spec.scaled(spec.space.clip(candidates[:, : spec.budget]) - proposal.committed)
         misses = np.square(gaps).mean(axis=(1, 2))
         return np.asarray(misses / (misses.mean() + 1e-4), np.float32)
 

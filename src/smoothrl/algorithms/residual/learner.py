@@ -46,7 +46,7 @@ class Residual(ActorCritic):
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__(spec := ResidualSpec.of(spec), config)
         self._dims = len(spec.dims)
-        self.experience = Experience(config.replay_size, spec.stride)
+        self.experience = self._buffer = Experience(config.replay_size, spec.stride)
         self._trust = 1.0  # the weight of the critics in the actor's loss
         self._average_rate = _AVERAGE_RATE
         size, dims = spec.input_size, self._dims

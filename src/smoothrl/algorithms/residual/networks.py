@@ -43,7 +43,9 @@ class Whitening(Normaliser):
         white = eye[:, :-dims] @ _inverse_root(state.T @ state / len(state))
 
         # A target position says little until what the state predicts of it is taken away.
-        is_position = torch.tensor(~(self._spec.is_delta[self._spec.dims] | self._spec.integrates))
+        is_position = torch.tensor(
+            self._spec.space.accumulates[self._spec.dims] & ~self._spec.integrates
+        )
         features = normalised @ white
         gram = features.T @ features / len(state) + 1e-3 * eye[:-dims, :-dims]
         predicted = white @ torch.linalg.solve(gram, features.T @ plan / len(state))

@@ -20,7 +20,7 @@ class ResidualSpec(HeadSpec):
     @cached_property
     def integrates(self) -> Mask:
         """(J,): where u is a speed."""
-        return ~self.is_delta[self.dims] & self.absorbs_corrections
+        return self.space.accumulates[self.dims] & self.absorbs_corrections
 
     @property
     def input_size(self) -> int:
@@ -56,4 +56,4 @@ class ResidualSpec(HeadSpec):
         """(2, J): the least and the greatest effect that the robot's bounds allow."""
         unlimited = np.array([[-np.inf], [np.inf]], np.float32)
         with np.errstate(over="ignore"):
-            return np.where(self.integrates, unlimited, self.scaled(self.limits))
+            return np.where(self.integrates, unlimited, self.scaled(self.space.limits))

@@ -37,7 +37,7 @@ class SmoothRL(ActorCritic):
 
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__(spec := ChunkSpec.of(spec), config)
-        self.replay = Replay(config.replay_size)
+        self.replay = self._buffer = Replay(config.replay_size)
         self.normaliser = Normaliser(spec.input_size)
         self.actor = Actor(spec.input_size, config.actor_hidden, *spec.output_shape)
         size = spec.input_size + spec.output_shape[0] * spec.output_shape[1]

@@ -88,7 +88,7 @@ def _in_hindsight(episode: Episode, spec: ChunkSpec) -> list[Decision]:
         is_moved = decision.offset.any() or any(f.controller == "human" for f in frames)
         if len(frames) == spec.budget > 0 and is_moved:
             committed = np.stack([frame.executed for frame in frames])
-            gap = ((committed - decision.committed)[-1] + decision.offset) * ~spec.is_delta
+            gap = ((committed - decision.committed)[-1] + decision.offset) * spec.space.accumulates
             reference = decision.reference + gap * spec.absorbs_corrections
             decision = replace(decision, committed=committed, reference=reference)
         if retold:

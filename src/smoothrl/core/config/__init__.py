@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
+from smoothrl.core import secrets
+
 # ruff: noqa: F401 (the sections are imported from here)
 from smoothrl.core.config.deployment import FleetConfig, LocalConfig, RealtimeConfig
 from smoothrl.core.config.fields import PER_DIMENSION, Name, Section
@@ -58,9 +60,19 @@ class Config(Section):
         is_many = self.environment.num_envs > 1 and self.timing.clock == "wall"
         return workers != (1, 1) or is_many or bool(self.fleet.redis_url)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _its_secrets_stay_unseen(cls, stated: Any) -> Any:
+        secrets.remember(stated)
+        return stated
+
     @model_validator(mode="after")
     def _local_steps_fill_a_frame(self) -> "Config":
         stated, fitting = self.local.control_hz, self.steps_per_frame * self.timing.control_hz
+        if self.local.policy and self.environment.paces_itself:
+            raise ValueError(
+                "local.policy sets the rate of steps; leave out environment.paces_itself"
+            )
         if stated and not self.local.policy:
             raise ValueError("local.control_hz is the rate of local.policy; name one")
         if stated and abs(stated - fitting) > 1e-6 * stated:

@@ -86,6 +86,7 @@ class TrainConfig(Section):
         Annotated[list[NonNegative], PER_DIMENSION] | Literal["auto"],
         or_auto("train.residual_bound", "numbers"),
     ] = "auto"
+    ignore: Annotated[list[Name], PER_DIMENSION] = []
     token_size: Annotated[Whole, Field(ge=0, le=1024)] = 16
     noise: NoiseConfig = NoiseConfig()
     anchor_weight: NonNegative = 0.1

@@ -18,6 +18,7 @@ from smoothrl.core.config.fields import (
     Some,
     Whole,
 )
+from smoothrl.core.secrets import VARIABLE
 from smoothrl.core.text import split_address
 
 _Band = Annotated[list[Number | None], Field(min_length=2, max_length=2)]
@@ -63,7 +64,7 @@ class MonitorsConfig(Section):
                 raise ValueError(f"monitors.{key} must be [LOW, HIGH], with null for no limit")
         parts = split_address(url := self.webhook or "", "http", "https")
         is_plain = url.isascii() and url.isprintable() and " " not in url
-        if url and not (parts and is_plain and not parts.username):
+        if url and not VARIABLE.search(url) and not (parts and is_plain and not parts.username):
             raise ValueError("monitors.webhook must be an http:// or https:// address")
         return self
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, model_validator
 
+from smoothrl.core.actions import ActionMode
 from smoothrl.core.config.fields import (
     PER_DIMENSION,
     Count,
@@ -28,10 +29,15 @@ class EnvironmentConfig(Section):
     kwargs: dict[str, Any] = {}
     num_envs: Annotated[Whole, Field(ge=1, le=1024)] = 1
     sim: bool = True
-    action_mode: Annotated[list[Literal["position", "delta"]], PER_DIMENSION] = ["position"]
+    action_mode: Annotated[list[ActionMode], PER_DIMENSION] = ["position"]
+    quaternions: Annotated[list[Count], PER_DIMENSION] = []
+    action_low: Numbers | None = None
+    action_high: Numbers | None = None
     prompt: str | None = None
     max_frames: Annotated[Whole, Field(ge=1, le=10**6)] = 10_000
     end_on_success: bool = False
+    success_key: Name | None = None
+    paces_itself: bool = False
 
     @model_validator(mode="after")
     def _custom_robot_says_what_it_is(self) -> "EnvironmentConfig":

@@ -1,0 +1,123 @@
+"""Which keys of an observation the head reads: as its state, as pictures, or not at all."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from smoothrl.core import images
+from smoothrl.core.errors import InputError
+from smoothrl.core.observation import as_numbers, flatten, images_of, is_image
+from smoothrl.core.protocols import Array, Message
+
+MAX_FEATURES = 16_384  # numbers in a base's features
+
+_EMBEDDING_SIZE = 65_536  # numbers that are kept of a decision's embeddings
+_CLOCK_NAME = re.compile(r"stamp|(^|[._/])(clock|uptime|wall_?time|time_[nm]?s)$", re.IGNORECASE)
+_EPOCH = 1e9  # seconds since 1970 are past this, and no position or speed is
+
+
+@dataclass(frozen=True)
+class HeadInputs:
+    """The defaults describe a run of the first release."""
+
+    ignore: Sequence[str] = ()  # `train.ignore`: a key, a group of keys, or KEY.INDEX
+    cameras: Sequence[str] | None = None
+    left_out: Sequence[str] = ()  # large arrays that are no pictures, such as depth
+    embedding_size: int | None = None
+
+    @classmethod
+    def choose(
+        cls, observation: Mapping[str, Any], ignore: Sequence[str], trained: "HeadInputs | None"
+    ) -> "HeadInputs":
+        """From a first observation. A key that a trained head knows stays what it was to that."""
+        flat, inputs = flatten(observation), trained or cls((), (), (), _EMBEDDING_SIZE)
+        for name in ignore:
+            key, _, index = name.rpartition(".")
+            value = None if is_image(flat.get(key)) else as_numbers(flat.get(key))
+            is_number = value is not None and index.isdecimal() and int(index) < value.size
+            if not (is_number or any(_is_under(key, name) for key in flat)):
+                raise InputError(
+                    f"train.ignore: the observation has no '{name}'; give one of "
+                    f"{', '.join(flat)}, or one number of it as KEY.INDEX"
+                )
+        inputs = replace(inputs, ignore=list(ignore))
+        if inputs.cameras is None:
+            return inputs
+        large = {k: v for k, v in images_of(observation).items() if not inputs.ignores(k)}
+        known = dict.fromkeys(inputs.cameras, True) | dict.fromkeys(inputs.left_out, False)
+        cameras = [key for key, value in large.items() if known.get(key, images.is_picture(value))]
+        return replace(inputs, cameras=cameras, left_out=[k for k in large if k not in cameras])
+
+    @classmethod
+    def read(cls, record: Message) -> "HeadInputs":
+        return cls(**{key: record[key] for key in vars(cls()) if key in record})
+
+    def ignores(self, key: str) -> bool:
+        return any(_is_under(key, name) for name in self.ignore)
+
+    def state_parts(self, observation: Mapping[str, Any]) -> dict[str, Array]:
+        """Each key's numbers, in order of key."""
+        parts = {}
+        for key, value in flatten(observation).items():
+            array = as_numbers(value)
+            if array is None or is_image(array) or key in self.left_out or self.ignores(key):
+                continue
+            places = (name.rpartition(".") for name in self.ignore)
+            skipped = [int(i) for own, _, i in places if own == key and i.isdecimal()]
+            parts[key] = np.delete(array, skipped) if skipped else array.ravel()
+        return parts
+
+    def state(self, observation: Mapping[str, Any]) -> Array:
+        """(S,)"""
+        parts = self.state_parts(observation).values()
+        return np.concatenate([np.zeros(0, np.float32), *parts], dtype=np.float32)
+
+    def names(self, observation: Mapping[str, Any]) -> list[str]:
+        """Of each number of the state, as `train.ignore` would name it."""
+        sizes = {key: np.size(flatten(observation)[key]) for key in self.state_parts(observation)}
+        names = (f"{k}.{i}" if size > 1 else k for k, size in sizes.items() for i in range(size))
+        return [name for name in names if name not in self.ignore]
+
+    def not_finite(self, observation: Mapping[str, Any]) -> str | None:
+        """Says which key of the state has a NaN or an infinity, if one has."""
+        with np.errstate(over="ignore"):
+            for key, part in self.state_parts(observation).items():
+                if not np.isfinite(part.astype(np.float32)).all():
+                    return (
+                        f"there is a NaN or an infinity in the robot's state, in '{key}'; replace "
+                        f"it, or keep that key from the head with train.ignore=[{key}]"
+                    )
+        return None
+
+    def clocks(self, observation: Mapping[str, Any]) -> list[str]:
+        """The parts of the state that look like timestamps, as `train.ignore` would name them."""
+        found = []
+        for key in self.state_parts(observation):
+            values = np.ravel(flatten(observation)[key])
+            is_late = np.isfinite(values) & (values > _EPOCH)
+            if _CLOCK_NAME.search(key) or (values.size == 1 and is_late.all()):
+                found.append(key)
+            elif is_late.sum() <= 2:  # more would be a sensor's way to say "out of range"
+                found += [f"{key}.{i}" for i in np.flatnonzero(is_late)]
+        return [name for name in found if name not in self.ignore]
+
+    def pictures(self, observation: Mapping[str, Any]) -> list[images.Pixels]:
+        """For the encoder. An array of several cameras or frames gives a picture for each."""
+        large = {k: v for k, v in images_of(observation).items() if not self.ignores(k)}
+        if self.cameras is None:
+            single = (image for image in large.values() if image.ndim < 4)
+            return [image for image in single if images.to_hwc(image).shape[2] in (1, 3, 4)]
+        seen = [
+            p
+            for key, value in large.items()
+            if key in self.cameras
+            for p in images.unstacked(value)
+        ]
+        return [p.clip(0, 1) if p.dtype.kind == "f" and images.is_grey(p) else p for p in seen]
+
+
+def _is_under(key: str, name: str) -> bool:
+    return key == name or key.startswith(f"{name}.")

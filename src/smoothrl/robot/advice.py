@@ -1,0 +1,139 @@
+"""What a robot's set-up is probably getting wrong, though the run can go on. Each is said once."""
+
+import statistics
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from smoothrl.core import events
+from smoothrl.core.actions import ActionSpace
+from smoothrl.core.config import TimingConfig
+from smoothrl.core.episode import Episode
+from smoothrl.core.head_inputs import HeadInputs
+from smoothrl.core.images import could_be_colour
+from smoothrl.core.observation import Observation, flatten, form_of, images_of
+from smoothrl.core.protocols import Array
+from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
+from smoothrl.robot.driver import Driver
+from smoothrl.robot.info import SUCCESS_KEYS
+
+_BEYOND = 0.04  # of a range; a learned base overshoots a bound by less
+_SLOW, _PACED, _QUICK = 1.2, 0.95, 0.5  # a step's time, in periods
+_EPISODES = 8  # so many random starts hardly ever come in rising order
+_STEPS = 7  # that are timed together
+_WIDEN = (
+    "if its action_space understates what it takes, state environment.action_low and action_high, "
+    "and if its actions are motions, set environment.action_mode=delta"
+)
+
+
+def about_observation(observation: Observation, inputs: HeadInputs) -> Iterator[str]:
+    flat = flatten(observation)
+    unread = [key for key, array in images_of(flat).items() if array.ndim > 3]
+    for key in unread if inputs.cameras is None else inputs.left_out:
+        cause = "is no picture" if inputs.cameras is not None else "was not read in training"
+        if inputs.cameras is not None and could_be_colour(flat[key]):
+            cause = f"is up to {flat[key].max():g}, and a picture is uint8, or floats from 0 to 1"
+        if not inputs.ignores(key):
+            yield (
+                f"the head does not read '{key}', which as {form_of(flat[key])} {cause}; the base "
+                f"still gets it. To confirm that, add it to train.ignore"
+            )
+
+
+def about_clocks(names: list[str]) -> str | None:
+    if not names:
+        return None
+    return (
+        f"'{names[0]}' looks like a timestamp, which the head would learn from; keep it from the "
+        f"head with train.ignore=[{','.join(names)}]"
+    )
+
+
+def clipped_chunk(rows: Array, space: ActionSpace, driver: Driver) -> str | None:
+    """Says so if the robot's own declared bounds cut off the base's targets."""
+    found = _beyond(rows, space, driver) if rows.size and not driver.is_discrete else None
+    return found and f"the base's action {found}, so it is clipped; {_WIDEN}"
+
+
+def clipped_pose(parts: dict[str, Array], space: ActionSpace, driver: Driver) -> str | None:
+    """Says so if the robot stands where, by its declared bounds, it could not be told to stay."""
+    for key, part in parts.items() if not driver.is_discrete else ():
+        is_pose = any(word in key.lower() for word in ("agent_pos", "qpos", "joint_pos", "joints"))
+        if is_pose and len(part) == driver.size and (found := _beyond(part[None], space, driver)):
+            return f"in the robot's own '{key}', number {found}; {_WIDEN}"
+    return None
+
+
+def _beyond(rows: Array, space: ActionSpace, driver: Driver) -> str | None:
+    low, high = driver.bounds
+    margin = _BEYOND * (high.astype(float) - low)
+    is_target = space.accumulates & ~space.wraps & (margin > 0)
+    for row, i in np.argwhere(is_target & ((rows < low - margin) | (rows > high + margin))):
+        return f"{i} is {rows[row, i]:.3g}, and the robot declares {low[i]:.3g} to {high[i]:.3g}"
+    return None
+
+
+class Advice:
+    def __init__(
+        self, driver: Driver, space: ActionSpace, timing: TimingConfig, emit: events.Emit
+    ) -> None:
+        self._driver, self._space, self._timing, self._emit = driver, space, timing, emit
+        self._said: set[str] = set()
+        self._states: list[Array] = []  # at the decisions of the first episodes
+        self._episodes = 0
+
+    def say(self, topic: str, text: str | None, kind: type[events.Text] = events.Warning) -> None:
+        if text and topic not in self._said:
+            self._said.add(topic)
+            self._emit(kind(text))
+
+    def chunk(self, rows: Array) -> None:
+        if "clipping" not in self._said:
+            self.say("clipping", clipped_chunk(rows, self._space, self._driver))
+
+    def frame(self, episode: Episode) -> None:
+        frames, control_hz = episode.frames, self._timing.control_hz
+        if self._timing.clock != "wall" or len(frames) % _STEPS or frames[-1].steps is not None:
+            return
+        step_ns = statistics.median(frame.step_ns for frame in frames[-_STEPS:])
+        periods, paces_itself = step_ns * control_hz / SECOND_NS, self._driver.config.paces_itself
+        took = f"the robot's step() takes {step_ns / MILLISECOND_NS:.3g} ms, at {control_hz:g} Hz"
+        own_clock = "if it sleeps to keep its own rate, set environment.paces_itself=true"
+        if periods > _SLOW:
+            fix = f"have it return sooner, or set timing.control_hz={control_hz / periods:.2g}"
+            text = f"{took}, so the robot runs at {1 / periods:.0%} of its speed; {fix}"
+            self.say("slow", text + f", and {own_clock}" * (not paces_itself), events.Alert)
+        elif periods > _PACED and not paces_itself:
+            self.say("pace", f"{took}, which is all of the period; {own_clock}")
+        elif periods < _QUICK and paces_itself:
+            self.say("pace", f"{took}, so it is no clock; leave out environment.paces_itself")
+
+    def no_verdict(self) -> None:
+        stated, seen = self._driver.config.success_key, sorted(self._driver.info_keys)
+        wanted = " or ".join(f"'{key}'" for key in ([stated] if stated else SUCCESS_KEYS))
+        self.say(
+            "verdict",
+            f"the first episode's info had no {wanted}, and counts as a failure; its keys were "
+            f"{', '.join(seen[:32])[:600] or 'none'}. Name the right one in "
+            "environment.success_key, or learn from the robot's reward with train.reward=env",
+        )
+
+    def episode(self, episode: Episode, inputs: HeadInputs | None) -> None:
+        """A number that never falls or stands still, even across resets, is a clock."""
+        if episode.had_success and not episode.success and episode.ending != "cut_short":
+            self.say(
+                "lost",
+                "the robot reported success and then took it back, which counts as a failure; if "
+                "reaching it once is enough, set environment.end_on_success=true",
+                events.Notice,
+            )
+        if self._episodes >= _EPISODES or not (inputs and episode.decisions):
+            return
+        self._states += [decision.state for decision in episode.decisions]
+        self._episodes += 1
+        if self._episodes == _EPISODES and len(self._states) > _EPISODES:
+            is_rising = np.all([b > a for a, b in pairwise(self._states)], axis=0)
+            names = inputs.names(self._driver.seen)
+            self.say("clock", about_clocks([names[i] for i in np.flatnonzero(is_rising)]))

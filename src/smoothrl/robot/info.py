@@ -1,0 +1,31 @@
+"""The `info` dict of a robot's reset or step."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from smoothrl.core.flags import name_of, read_flag
+
+SUCCESS_KEYS = ("is_success", "success")
+
+
+def by_name(info: Any) -> dict[str, Any]:
+    return {name_of(key): value for key, value in info.items()} if isinstance(info, Mapping) else {}
+
+
+def flag(info: Mapping[str, Any], key: str) -> bool:
+    return bool(read_flag(info.get(key), f"the robot's info['{key}']"))
+
+
+def success_in(info: Mapping[str, Any], stated_key: str | None) -> bool | None:
+    for key in (stated_key,) if stated_key else SUCCESS_KEYS:
+        if (value := _find(info, key)) is not None:
+            return read_flag(value, f"the robot's info['{key}']")
+    return None
+
+
+def _find(info: Mapping[str, Any], key: str) -> Any:
+    """A dot may be part of a key, or lead into a dict."""
+    for outer in info if key not in info else ():
+        if key.startswith(f"{outer}."):
+            return _find(by_name(info[outer]), key.removeprefix(f"{outer}."))
+    return info.get(key)

@@ -1,0 +1,83 @@
+"""No secret reaches a report, an export, a log, an error or a page."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import smoothrl
+from fakes import Counter, Labeller
+from helpers import cli, fake_settings, files_in
+from smoothrl.core import redaction, secrets
+from smoothrl.core.errors import InputError
+
+GIVEN = {}
+
+
+def robot(**kwargs):
+    GIVEN.update(kwargs)
+    return Counter(4, info=lambda *_: int(kwargs["password"]) if kwargs["fails"] else {})
+
+
+def base(api_key, **_):
+    GIVEN["api_key"] = api_key
+    return Labeller()
+
+
+def improve(fails=False):
+    camera = {"urls": ["rtsp://admin:s3cr@t/1@camera", "ws://host/?size=2&token=s3cret2"]}
+    kwargs = {"password": "s3cret3", "camera": camera, "fails": fails, "port": "${env:ROBOT_PORT}"}
+    model = {"api_key": "s3cret4", "headers": {"Authorization": "Bearer s3cret5"}, "max_tokens": 77}
+    config = fake_settings(environment={"kwargs": kwargs}, model={"kwargs": model})
+    return smoothrl.improve(robot, base, config, out="run", progress=False)
+
+
+def test_only_the_runs_own_config_holds_them_and_not_those_from_the_environment(monkeypatch):
+    monkeypatch.setenv("ROBOT_PORT", "s3cret-port")
+    improve()
+    assert (GIVEN["port"], GIVEN["api_key"]) == ("s3cret-port", "s3cret4")
+    monkeypatch.delenv("ROBOT_PORT")
+    assert cli("export", "run", "--out", "head").returncode == 0
+    assert [name for name, data in files_in(".").items() if b"s3cr" in data] == ["run/config.yaml"]
+    assert "${env:ROBOT_PORT}" in (stored := Path("run/config.yaml").read_text())
+    assert "s3cret-port" not in stored
+    report = Path("run/report.html").read_text()
+    assert "rtsp://admin:(hidden)@camera" in report and "max_tokens: 77" in report
+    with pytest.raises(InputError, match="needs the environment variable SMOOTHRL_"):
+        smoothrl.evaluate("head", robot, base, progress=False)
+    for name in secrets.VARIABLE.findall(Path("head/config.yaml").read_text()):
+        monkeypatch.setenv(name, "given again")
+    assert smoothrl.evaluate("head", robot, base, progress=False)["trials"] == 2
+    assert GIVEN["api_key"] == "given again"
+
+
+def test_an_error_of_the_robots_that_quotes_one_does_not(monkeypatch):
+    monkeypatch.setenv("ROBOT_PORT", "s3cret-port")
+    with pytest.raises(smoothrl.SmoothRLError, match=r"base 10: '\(hidden\)'"):
+        improve(fails=True)
+
+
+@pytest.mark.parametrize(
+    "stated",
+    ["model.path=ws://admin:s3cret@127.0.0.1:9", "model.path=ws://127.0.0.1:9/?token=s3cret"],
+)
+def test_an_address_is_never_echoed_with_its_password(stated, monkeypatch):
+    monkeypatch.setenv("SMOOTHRL_TRACEBACK", "1")
+    result = cli("train", "environment.name=Pendulum-v1", stated, "model.connect_timeout_sec=0.1")
+    assert result.returncode == 2 and "(hidden)" in result.stderr and "s3cret" not in result.stderr
+
+
+def test_a_variable_is_for_kwargs_and_addresses():
+    with pytest.raises(InputError, match=r"safety\.max_step cannot come from the environment"):
+        secrets.expand({"safety": {"max_step": "${env:HOME}"}})
+    shell = {"environment": {"kwargs": {"command": "echo ${HOME} $PATH"}}}
+    assert secrets.expand(shell) == shell
+
+
+@given(
+    st.text("abcXYZ019!$%*+-._~@:", min_size=1),
+    st.sampled_from(["rtsp://me:{}@host/a", "see https://h:80/?a=1&api_key={}z, then"]),
+)
+def test_the_rest_of_an_address_stays(secret, text):
+    assert redaction.redact(text.format(secret)) == text.replace("}z", "}").format(redaction.MASK)
