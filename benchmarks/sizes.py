@@ -68,7 +68,7 @@ def resume(folder: Path) -> dict:
         for runs in figures.values():
             runs.append(train("--resume", runs[0])["seconds"])
     medians = {name: statistics.median(runs[1:]) for name, runs in figures.items()}
-    (out / "checkpoints" / "replay.safetensors").unlink()
+    (out / "replay.safetensors").unlink()
     return medians | {"3000 episodes, read from the recordings": train("--resume", out)["seconds"]}
 
 

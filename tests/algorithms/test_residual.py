@@ -17,6 +17,7 @@ from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.transitions import transitions
 from smoothrl.control.head import Exploration
 from smoothrl.core import token
+from smoothrl.core.head_inputs import HeadInputs
 from smoothrl.core.spec import HeadVersion
 from smoothrl.robot.preflight import preflight
 
@@ -41,7 +42,7 @@ def bench_for(env=None, base=None, seed=0, noise=0.3, train=(), **sections):
     train = {"algorithm": "residual", "residual_bound": 0.5, **dict(train)}
     bench = Bench(env or Counter(24, info=succeeds), base, train=train, **sections)
     bench.loop.reset(0)
-    bench.spec = ResidualSpec.of(preflight(bench.loop, bench.config, {}, print)[0])
+    bench.spec = ResidualSpec.of(preflight(bench.loop, bench.config, {}, HeadInputs(), print)[0])
     bench.head = ResidualHead(
         bench.spec, None, Exploration(noise, 0.5, np.random.default_rng(seed))
     )

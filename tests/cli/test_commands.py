@@ -54,7 +54,7 @@ def test_json_is_alone_on_standard_output_whatever_the_base_prints(run, command)
 
 
 def test_run_goes_on_until_interrupted_and_learns_nothing(run):
-    process = start("run", run, "model.path=fakes:Labeller")
+    process = start("run", run, "model.path=fakes:Labeller", "--accept-changes")
     wait_until(lambda: list(Path(run).glob("recordings/run-*/000001.mcap")))
     process.send_signal(signal.SIGINT)
     assert process.wait(30) == 130

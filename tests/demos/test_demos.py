@@ -172,7 +172,7 @@ def test_success_is_read_where_it_is_unambiguous(flag, success):
 @pytest.mark.parametrize(
     ("arrays", "words"),
     [
-        ({"success": "failed"}, "'success' holds 'failed'"),
+        ({"success": "partly"}, "'success' holds 'partly'"),
         ({"success": np.nan}, "'success' holds nan"),
         ({"success": 0.5}, "'success' holds 0.5"),
         ({"success": True, "is_success": False}, "make them agree"),

@@ -235,7 +235,7 @@ def test_a_resume_reads_no_recording_again_and_reaches_the_same_head(algorithm, 
         config = {"environment": {"name": "CartPole-v1"}, "train": train, "eval": {"episodes": 0}}
     smoothrl.improve(config=config, out="run", **QUIET)
     shutil.copytree("run", "reread")
-    Path("reread/checkpoints/replay.safetensors").write_bytes(b"damaged")
+    Path("reread/replay.safetensors").write_bytes(b"damaged")
     resume("train.episodes=8", folder="reread")
     monkeypatch.setattr("smoothrl.training.trainer.Trainer._read", None)
     resume("train.episodes=8")

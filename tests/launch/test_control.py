@@ -119,6 +119,7 @@ def test_on_hardware_nothing_moves_until_the_scene_is_reset_and_the_operator_jud
 def test_settings_change_while_running_only_if_valid_and_are_recorded():
     with Live() as live:
         live.wait_for_steps()
+        live.wait_for("running")
         for body, message in [
             ({"train.lr": 5}, "train.lr must be"),
             ({"train.lrr": 1e-4}, "did you mean train.lr"),

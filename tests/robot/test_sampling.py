@@ -12,6 +12,7 @@ import smoothrl
 from fakes import BatchSampler, Counter, Labeller, Sampler
 from helpers import Bench, fake_settings, space_of
 from smoothrl.core.errors import InputError
+from smoothrl.core.head_inputs import HeadInputs
 from smoothrl.fleet.coordinator import Coordinator
 from smoothrl.launch.resolve import resolve
 from smoothrl.robot.check import _candidates
@@ -26,7 +27,7 @@ def candidates(base, stated="auto", **timing):
     sections = {"train": {"algorithm": "residual"}, "model": {"candidates": stated}}
     bench = Bench(Counter(), base, timing=timing, **sections)
     bench.loop.reset(0)
-    preflight(bench.loop, bench.config, {}, print)
+    preflight(bench.loop, bench.config, {}, HeadInputs(), print)
     return bench.loop.candidates
 
 

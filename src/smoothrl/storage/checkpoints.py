@@ -24,11 +24,6 @@ class Checkpoints:
             write_bytes(self.folder / _OWNER, os.fsencode(self._run.resolve()))
         return self.folder / f"episode-{recordings:09d}.safetensors"
 
-    @property
-    def replay(self) -> Path:
-        """The replay buffer as of the newest checkpoint, which saves reading the recordings."""
-        return self.folder / "replay.safetensors"
-
     def copy_from(self, other: "Checkpoints", recordings: int) -> None:
         """Those that have taken in no more than so many recordings."""
         for path in other.all():

@@ -48,6 +48,7 @@ class RunFolder:
         self.report_file = path / "report.html"
         self.changes_file = path / "changes.jsonl"
         self.control_file = path / "control.json"
+        self.replay_file = path / "replay.safetensors"
         self.status_file = path / "status.json"
         self.training = self.recordings("train")
         self._spec_file = path / "spec.json"

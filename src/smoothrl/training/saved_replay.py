@@ -1,10 +1,9 @@
-"""The replay buffer beside the newest checkpoint, so that a resume need not read every recording.
+"""The replay buffer as of the newest checkpoint, so that a resume need not read every recording.
 
 The recordings stay the one record. If this file is missing, damaged or out of date, they are read.
 """
 
 from contextlib import suppress
-from pathlib import Path
 
 from smoothrl.algorithms.learner import Learner
 from smoothrl.core.config import TrainConfig
@@ -19,8 +18,8 @@ _SETTINGS = ("gamma", "skip_outliers", "replay_size", "kwargs")  # that its rows
 
 
 class SavedReplay:
-    def __init__(self, path: Path, run: RunFolder, train: TrainConfig, recordings: int) -> None:
-        self._path = path
+    def __init__(self, run: RunFolder, train: TrainConfig, recordings: int) -> None:
+        self._path = run.replay_file
         self._made_from = {key: redact(str(getattr(train, key))) for key in _SETTINGS}
         self._made_from |= {"run": run.id, "recordings": run.training.signature(recordings)}
 

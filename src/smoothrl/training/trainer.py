@@ -134,9 +134,7 @@ class Trainer:
             self.save()
 
     def _saved_replay(self) -> SavedReplay:
-        return SavedReplay(
-            self._checkpoints.replay, self._run, self._train, self._counters.recordings
-        )
+        return SavedReplay(self._run, self._train, self._counters.recordings)
 
     def _report(self) -> None:
         counters, learner, now = self._counters, self._learner, time.monotonic()
