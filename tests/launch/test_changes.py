@@ -242,3 +242,17 @@ def test_a_resume_reads_no_recording_again_and_reaches_the_same_head(algorithm, 
     heads = [(r := RunFolder(Path(name)).registry()).load(r.latest) for name in ("run", "reread")]
     assert heads[0].episodes > 4
     np.testing.assert_equal(heads[0].tensors, heads[1].tensors)
+
+
+def test_a_stored_run_with_every_new_part_evaluates_the_same_and_resumes(monkeypatch):
+    run = RunFolder.open(shutil.copytree(TESTS / "samples" / "kinds-2", Path("run")))
+    here, env = {"python_path": [str(TESTS)], "environment": {"sim": True}}, Counter(7, limit=4)
+    env.episode = 3  # so that it observes what it did in the stored trial
+    smoothrl.evaluate("run", env, config=here, **QUIET)
+    then, now = (
+        run.named_recordings(name).read(0)
+        for name in ("final", next(run.path.glob("*/eval-*")).name)
+    )
+    np.testing.assert_allclose(*([f.executed for f in e.frames] for e in (then, now)), atol=1e-5)
+    monkeypatch.setattr("smoothrl.training.trainer.Trainer._read", None)
+    assert resume("train.episodes=2", f"python_path={TESTS}")["final"]["version"] == 2
