@@ -1,5 +1,6 @@
 """No secret reaches a report, an export, a log, an error or a page."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,9 @@ from fakes import Counter, Labeller
 from helpers import cli, fake_settings, files_in
 from smoothrl.core import redaction, secrets
 from smoothrl.core.errors import InputError
+from smoothrl.core.settings import read_arguments
+from smoothrl.launch.resolve import resolve
+from smoothrl.launch.sweep_plan import read_plan
 
 GIVEN = {}
 
@@ -81,3 +85,34 @@ def test_a_variable_is_for_kwargs_and_addresses():
 )
 def test_the_rest_of_an_address_stays(secret, text):
     assert redaction.redact(text.format(secret)) == text.replace("}z", "}").format(redaction.MASK)
+
+
+NAMES = ["openai_key", "api_keys", "tokens", "jwt", "access_code", "userpassword", "password_desk"]
+TEXTS = ["Authorization: Bearer s3cret", "host=db password=s3cret", "rtspsrc user-pw=s3cret"]
+TEXTS += ["rtsp://cam:554/user=admin_password=s3cret_channel=1", ["--api-key", "s3cret"]]
+
+
+def test_secrets_are_known_by_many_names_and_forms_and_ordinary_settings_are_not():
+    stated = dict.fromkeys(NAMES, "s3cret") | {str(i): text for i, text in enumerate(TEXTS)}
+    assert "s3cret" not in str(secrets.hidden({"model": {"kwargs": stated}}))
+    ordinary = {"render_pass": "color", "reset_pin": "GPIO17", "auth": "none", "image_key": "top"}
+    ordinary = {"model": {"kwargs": ordinary | {"pad_token": "<pad>", "token_file": "a.txt"}}}
+    assert secrets.hidden(ordinary) == ordinary
+    for typed in ("model.kwargs=api_key=s3cret", "model.kwargs.api_key:s3cret"):
+        with pytest.raises(InputError) as raised:
+            resolve([fake_settings(), read_arguments([typed])])
+        assert "s3cret" not in str(raised.value)
+
+
+def test_a_known_secret_is_found_when_it_is_quoted_and_a_plain_word_only_as_a_value(monkeypatch):
+    monkeypatch.setattr(redaction, "_known", {})
+    secrets.remember({"model": {"kwargs": {"password": "robot", "token": "a\\b c"}}})
+    said = redaction.redact(r"the robot refused 'robot', 'a\\b c' and a%5Cb%20c")
+    assert said == "the robot refused '(hidden)', '(hidden)' and (hidden)"
+
+
+def test_a_sweep_names_its_runs_without_them():
+    grid = {"environment.kwargs.camera": ["rtsp://me:s3cret1@cam", "rtsp://me:s3cret2@cam"]}
+    Path("sweep.yaml").write_text(json.dumps({"settings": fake_settings(), "grid": grid}))
+    names = {f"{cell.label} {cell.name}" for cell in read_plan(Path("sweep.yaml"), {})}
+    assert len(names) == 2 and "s3cret" not in str(names)

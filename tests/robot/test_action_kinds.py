@@ -207,6 +207,7 @@ def test_a_lerobot_stop_never_keeps_a_base_driving(name, monkeypatch):
     env.safe_stop()
     assert env.robot.sent[-1] == {"arm.pos": pytest.approx(0.3), name: 0}
     assert not any(map(is_named_as_speed, ["level.pos", "speed_knob.pos", "swivel", "ee.x"]))
+    assert not any(map(is_named_as_speed, ["vx300s_waist", "wrist_twist", "remote_arm_joint1"]))
 
 
 @pytest.mark.parametrize(
@@ -291,6 +292,28 @@ def test_a_report_that_its_owner_has_converted_is_left_alone():
     assert executed(Converting(RescaleAction(reporting("executed_action"), -1, 1)))[0][
         0
     ] == pytest.approx(0.2)
+
+
+def test_a_report_is_followed_through_a_copy_and_may_be_converted_in_place():
+    class Changing(gymnasium.Wrapper):
+        def __init__(self, env, change):
+            super().__init__(env)
+            self.change = change
+
+        def step(self, action):
+            *rest, info = self.env.step(action)
+            return *rest, {**info, "executed_action": self.change(info["executed_action"])}
+
+    for change in (np.copy, lambda report: np.divide(report, 300, out=report)):
+        env = Changing(RescaleAction(reporting("executed_action"), -1, 1), change)
+        assert executed(env)[0][0] == pytest.approx(0.2)
+
+
+def test_a_transform_that_keeps_the_space_may_limit_but_not_scale_what_is_reported():
+    limited = TransformAction(reporting("executed_action"), lambda a: a.clip(0.5, 99), None)
+    assert executed(limited)[0][0] == 0.5
+    with pytest.raises(InputError, match="from inside TransformAction"):
+        executed(TransformAction(reporting("executed_action"), lambda a: a / 10, None))
 
 
 def test_a_report_that_cannot_be_converted_is_refused_with_the_cause():

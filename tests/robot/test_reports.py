@@ -81,7 +81,7 @@ def test_a_setting_names_the_key_and_enum_keys_are_read():
 
 
 def test_the_other_flags_are_not_read_by_truthiness_either():
-    info = {"is_intervention": "False", "outcome_fixed": "no"}
+    info = {"is_intervention": "False", "outcome_fixed": "no", "emergency": ""}
     frames = Bench(Counter(4, info=lambda *_: info)).play().frames
     assert {(frame.controller, frame.outcome_fixed) for frame in frames} == {("policy", False)}
 
@@ -154,20 +154,33 @@ def test_what_python_does_to_numbers_is_no_change_of_form():
     def sense(state, frame):
         note = {"note": "odd"} if frame % 2 else {}
         position = np.array([0, 5]) if frame == 0 else state.astype("fd"[frame % 2])
-        return {"q": position, "force": max(0, frame - 5.5) if frame % 3 else 0, **note}
+        return {"q": position, "force": min(100, frame * 15.5), **note}
 
     assert improve(Sensing(sense))["status"] == "done"
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 16, 16, 3), (2, 16, 16, 3), (2, 3, 16, 16), (1, 2, 16, 16, 4)]
+    "shape", [(1, 16, 16, 3), (2, 16, 16, 3), (2, 3, 16, 16), (1, 2, 16, 16, 4), (2, 16, 16)]
 )
 def test_the_head_sees_every_picture_of_a_stack(shape):
     env = Sensing(lambda state, _: {"state": state, "cams": picture(*shape)})
     improve(env, model={"encoder": "pixels", "encoder_size": 4})
-    run, count = RunFolder(Path("run")), int(np.prod(shape[:-3]))
+    run, count = RunFolder(Path("run")), int(np.prod(shape[:-3] or shape[:1]))
     assert run.spec().feature_size == count * 4 * 4 * 27
     assert len(run.training.read(0).views()) == count
+
+
+@pytest.mark.parametrize("shape", [(1, 310), (2, 348)])
+def test_a_batched_or_stacked_vector_is_state(shape):
+    improve(Sensing(lambda state, _: {"policy": np.resize(state, shape)}), train={"episodes": 0})
+    assert RunFolder(Path("run")).spec().state_size == np.prod(shape)
+
+
+def test_no_frame_of_four_is_taken_for_an_alpha_channel():
+    frames = {"pixels": picture(4, 16, 16)}
+    np.testing.assert_equal(
+        HeadInputs.choose(frames, [], None).pictures(frames), list(frames["pixels"])
+    )
 
 
 ARRAYS = {

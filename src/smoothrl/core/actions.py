@@ -21,14 +21,16 @@ TURN = 2 * np.pi
 LEAST_NORM = 1e-3  # of a quaternion that still says which way to point
 
 _NEARLY_A_TURN = TURN - 0.01  # bounds of ±3.14 are meant as ±π
-_SPEED_WORDS = {"vel", "velocity", "speed", "throttle", "twist", "omega", "remote"}
-_SPEED_WORDS |= {"vx", "vy", "vz", "vtheta", "vyaw", "wx", "wy", "wz"}
+_SPEED = re.compile(
+    r"\b(vel|velocity|speed)\b|\btwist (linear|angular)\b"
+    r"|\b(v[xyz]|vtheta|vyaw|w[xyz]|omega|throttle|remote [lr][xy])$"
+)
 
 
 def is_named_as_speed(name: str) -> bool:
-    """Such as x.vel, linear_velocity, mobile_base.vx or angularSpeed."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    return bool(_SPEED_WORDS.intersection(words)) and words[-1] not in ("pos", "position")
+    """Such as x.vel, mobile_base.vx or angularSpeed, but not wrist_twist or vx300s_waist."""
+    words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return bool(_SPEED.search(" ".join(words))) and words[-1] not in ("pos", "position")
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from smoothrl.core.protocols import Array, Message
 
 MAX_FEATURES = 16_384  # numbers in a base's features
 
+_MOST_STACKED = 4096
 _EMBEDDING_SIZE = 65_536  # numbers that are kept of a decision's embeddings
 _CLOCK_NAME = re.compile(r"stamp|(^|[._/])(clock|uptime|wall_?time|time_[nm]?s)$", re.IGNORECASE)
 _EPOCH = 1e9  # seconds since 1970 are past this, and no position or speed is
@@ -27,6 +28,7 @@ class HeadInputs:
     cameras: Sequence[str] | None = None
     left_out: Sequence[str] = ()  # large arrays that are no pictures, such as depth
     embedding_size: int | None = None
+    stacked: Sequence[str] = ()  # a few long vectors in one array, which are part of the state
 
     @classmethod
     def choose(
@@ -47,7 +49,10 @@ class HeadInputs:
         if inputs.cameras is None:
             return inputs
         large = {k: v for k, v in images_of(observation).items() if not inputs.ignores(k)}
-        known = dict.fromkeys(inputs.cameras, True) | dict.fromkeys(inputs.left_out, False)
+        stacked = [key for key, value in large.items() if _is_stacked(value)]
+        large = {key: value for key, value in large.items() if key not in stacked}
+        inputs = replace(inputs, stacked=stacked)
+        known = dict.fromkeys(inputs.cameras or (), True) | dict.fromkeys(inputs.left_out, False)
         cameras = [key for key, value in large.items() if known.get(key, images.is_picture(value))]
         return replace(inputs, cameras=cameras, left_out=[k for k in large if k not in cameras])
 
@@ -63,7 +68,8 @@ class HeadInputs:
         parts = {}
         for key, value in flatten(observation).items():
             array = as_numbers(value)
-            if array is None or is_image(array) or key in self.left_out or self.ignores(key):
+            is_unread = key in self.left_out or self.ignores(key)
+            if array is None or is_unread or (is_image(array) and key not in self.stacked):
                 continue
             places = (name.rpartition(".") for name in self.ignore)
             skipped = [int(i) for own, _, i in places if own == key and i.isdecimal()]
@@ -116,7 +122,14 @@ class HeadInputs:
             if key in self.cameras
             for p in images.unstacked(value)
         ]
+        # Four planes first are as likely to be frames as RGBA, and so none of them is dropped.
+        seen = [q for p in seen for q in (p if images.is_chw(p) and len(p) == 4 else [p])]
         return [p.clip(0, 1) if p.dtype.kind == "f" and images.is_grey(p) else p for p in seen]
+
+
+def _is_stacked(array: Any) -> bool:
+    """As a batch of one or a stack of frames makes of a vector."""
+    return bool(array.ndim == 2 and len(array) < 10 and array.size <= _MOST_STACKED)
 
 
 def _is_under(key: str, name: str) -> bool:

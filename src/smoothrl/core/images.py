@@ -28,6 +28,8 @@ def is_grey(image: Pixels) -> bool:
 
 def unstacked(images: Pixels) -> list[Pixels]:
     """One picture, or those along the leading axes of several cameras or frames."""
+    if images.ndim == 3 and len(images) < _LEAST_SIDE <= images.shape[2] and not is_chw(images):
+        return list(images)  # grey frames
     return list(images.reshape(-1, *images.shape[-3:])) if images.ndim > 3 else [images]
 
 

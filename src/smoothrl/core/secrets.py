@@ -57,7 +57,7 @@ def hidden(settings: Any, mask: Callable[[str], str] = lambda _: redaction.MASK)
             return mask(key)
         if not isinstance(value, str):
             return value
-        return redaction.in_addresses(
+        return redaction.in_text(
             value, lambda name, was: was if "${env:" in was else mask(f"{key}.{name}")
         )
 
@@ -75,7 +75,7 @@ def remember(settings: Any) -> None:
         if value is not None and _is_secret(key, value):
             redaction.remember(str(value))
         elif isinstance(value, str):
-            redaction.in_addresses(value, lambda _, secret: redaction.remember(secret))
+            redaction.in_text(value, lambda _, secret: redaction.remember(secret))
 
     _mapped(settings, note)
 
@@ -83,6 +83,8 @@ def remember(settings: Any) -> None:
 def _is_secret(key: str, value: Any) -> bool:
     if key in _WHOLLY_SECRET:
         return True
+    if str(value).lower() in ("", "none", "basic", "digest"):  # a kind of authentication
+        return False
     names = key.partition(".kwargs.")[2].split(".")
     return any(redaction.is_secret_name(name, isinstance(value, str)) for name in names)
 
@@ -90,6 +92,14 @@ def _is_secret(key: str, value: Any) -> bool:
 def _mapped(value: Any, change: Callable[[str, Any], Any], key: str = "") -> Any:
     if isinstance(value, dict):
         return {k: _mapped(v, change, f"{key}.{k}" if key else k) for k, v in value.items()}
-    if isinstance(value, list):
-        return [_mapped(item, change, key) for item in value]
+    if isinstance(value, list):  # in which a name may come just before its value, as --token does
+        names = [
+            f".{v}" if isinstance(v, str) and re.fullmatch(r"[\w-]+", v) else "" for v in value
+        ]
+        names = [
+            name * (".kwargs." in key and redaction.is_secret_name(name[1:])) for name in names
+        ]
+        return [
+            _mapped(v, change, key + name) for v, name in zip(value, ["", *names], strict=False)
+        ]
     return change(key, value)

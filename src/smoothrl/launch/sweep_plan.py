@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from smoothrl.core import settings
+from smoothrl.core import secrets, settings
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.observation import flatten
@@ -57,9 +57,15 @@ def read_plan(file: Path, overrides: Settings) -> list[Cell]:
     if not 0 < count <= MAX_RUNS:
         raise InputError(f"{file} has {count} runs; a sweep takes 1 to {MAX_RUNS}")
     shared, cells = _nested(_shaped(plan, "settings", dict, file)), {}
+    numbers: dict[str, int] = {}
     for entry, values, seed in itertools.product(listed, itertools.product(*grid.values()), seeds):
         own = {**flatten(entry), **dict(zip(grid, values, strict=True))}
-        label = " ".join(f"{key}={_shown(value)}" for key, value in own.items()) or "default"
+        label = (
+            " ".join(
+                f"{key}={_shown(value)}" for key, value in _without_secrets(own, numbers).items()
+            )
+            or "default"
+        )
         source = own.pop("config", plan.get("config"))
         seeded = {} if seed is None else {"train": {"seed": seed}}
         fixed = {"control": {"port": 0, "keys": False}}
@@ -71,6 +77,16 @@ def read_plan(file: Path, overrides: Settings) -> list[Cell]:
         cell = Cell(label, config.train.seed, config)
         cells[cell.name] = cell
     return list(cells.values())
+
+
+def _without_secrets(own: Settings, numbers: dict[str, int]) -> Settings:
+    """A label names folders and rows. Each value with a secret gets a number, to tell it apart."""
+    shown = {}
+    for key, value in own.items():
+        if (masked := secrets.hidden({key: value})[key]) != value:
+            masked = f"{_shown(masked)}#{numbers.setdefault(_shown(value), len(numbers) + 1)}"
+        shown[key] = masked
+    return shown
 
 
 def _config(folder: Path, source: Any, layers: list[Settings]) -> Config:

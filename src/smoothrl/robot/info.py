@@ -1,8 +1,12 @@
 """The `info` dict of a robot's reset or step."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
+from smoothrl.core.errors import InputError
 from smoothrl.core.flags import name_of, read_flag
 
 SUCCESS_KEYS = ("is_success", "success")
@@ -13,7 +17,12 @@ def by_name(info: Any) -> dict[str, Any]:
 
 
 def flag(info: Mapping[str, Any], key: str) -> bool:
-    return bool(read_flag(info.get(key), f"the robot's info['{key}']"))
+    value = info.get(key)
+    if key == "emergency" and not isinstance(value, bool | None):
+        with suppress(InputError):
+            return bool(read_flag(value, key))
+        return bool(value if isinstance(value, str) else np.any(value))  # its reason, or a code
+    return bool(read_flag(value, f"the robot's info['{key}']"))
 
 
 def success_in(info: Mapping[str, Any], stated_key: str | None) -> bool | None:

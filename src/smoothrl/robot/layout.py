@@ -76,6 +76,8 @@ class Layout:
         return None
 
     def _has_shape(self, key: str, value: Any, before: Any) -> bool:
+        if key in self.unread and 0 in (value.size, before.size):
+            return True
         if key in self.unread and value.ndim in (1, 2) and value.shape[1:] < (_MOST_COLUMNS,):
             return bool(value.shape[1:] == before.shape[1:])
         is_vector = value.ndim < 2 and before.ndim < 2  # a lone number may come in a list
@@ -83,11 +85,11 @@ class Layout:
 
 
 def _has_kind(value: Any, before: Any, steps: int) -> bool:
-    """Python makes integers of a start such as [0, 5], and of a number clipped to 0 or 1."""
+    """Python makes integers of a start such as [0, 5], and of a number that is clipped."""
     if value.dtype == before.dtype or value.dtype.kind == before.dtype.kind == "f":
         return True
     if is_image(value):
         return False
     if before.dtype.kind != "f":
         return bool(value.dtype.kind != "f" or steps <= 1 or before.dtype == np.int64)
-    return bool(value.dtype == np.int64 and np.abs(value).max(initial=0) <= 1)
+    return bool(value.dtype == np.int64 and (not value.ndim or np.abs(value).max(initial=0) <= 1))

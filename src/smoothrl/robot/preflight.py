@@ -200,7 +200,8 @@ def spec_of(
         )
     if algorithm.uses_demos:  # what they are compared with
         largest = float(np.abs(inputs.state(probe.observation)).max(initial=0))
-        shapes = shapes_of(probe.observation, inputs.ignores)
+        flat = {k: v.ravel() for k, v in probe.observation.items() if k in inputs.stacked}
+        shapes = shapes_of(probe.observation | flat, inputs.ignores)
         spec.robot.update(observation=shapes, largest_state=largest)
     if algorithm.corrects:
         return spec

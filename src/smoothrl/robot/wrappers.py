@@ -1,5 +1,6 @@
 """Actions that a robot reports from inside a wrapper, and so in that wrapper's inner units."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,12 +15,12 @@ REPORTS = ("executed_action", "intervene_action", "teleop_action")
 
 
 class _Tap(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """It sits just inside a wrapper that has an action space of its own, and changes nothing."""
+    """It sits just inside a wrapper that may convert actions, and changes nothing."""
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
         self.given: Any = None  # the last action that came in
-        self.reports: list[Any] = []  # the actions in the last info that went out
+        self.reports: dict[str, Any] = {}  # copies of the actions in the last info that went out
 
     def __getattr__(self, name: str) -> Any:
         """The wrapper may use its inner environment's own attributes."""
@@ -37,27 +38,29 @@ class _Tap(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _note(self, result: Any) -> Any:
         info = by_name(result[-1]) if isinstance(result, tuple) else {}
-        self.reports = [info.get(key) for key in REPORTS]
+        self.reports = {key: copy.deepcopy(info.get(key)) for key in REPORTS}
         return result
 
 
 class ReportedActions:
-    """A report that reaches us as the very object that left the inside was never converted."""
+    """A report that reaches us just as it left the inside was never converted."""
 
     def __init__(self, env: Any) -> None:
         self._wrappers: list[Any] = []  # from the inside out
         while isinstance(env, gymnasium.Wrapper):
             is_clip = isinstance(env, gymnasium.wrappers.ClipAction)
-            if not is_clip and env.action_space != getattr(env.env, "action_space", None):
+            is_other = env.action_space != getattr(env.env, "action_space", None)
+            if (is_other or isinstance(env, gymnasium.wrappers.TransformAction)) and not is_clip:
                 env.env = env.env if isinstance(env.env, _Tap) else _Tap(env.env)
                 self._wrappers.insert(0, env)
             env = env.env
 
     def read(self, info: Mapping[str, Any], key: str, sent: Any = None) -> Any:
         """`info[key]` in the outermost units. `sent` is the command, or None after a reset."""
-        value = reported = info.get(key)
+        reported: Any = info.get(key)
+        value = reported
         for wrapper in self._wrappers if reported is not None else ():
-            if any(reported is report for report in wrapper.env.reports):
+            if np.array_equal(reported, wrapper.env.reports.get(key)):
                 value = _outward(value, wrapper, key, sent)
         return value
 
@@ -75,7 +78,10 @@ def _outward(value: Any, wrapper: Any, key: str, sent: Any) -> Any:
     else:
         given = wrapper.env.given
         is_passed_on = np.shape(given) == np.shape(sent) and np.allclose(given, sent)
-    if is_passed_on:
+    if type(wrapper) is gymnasium.wrappers.TransformAction and inner == outer:
+        # A function that only limits actions leaves its own results as they are.
+        is_passed_on = np.allclose(wrapper.action(np.array(value)), value)
+    if is_passed_on or not np.asarray(value).any():  # zeros may well have been converted
         return value
     raise InputError(
         f"the robot's info['{key}'] comes from inside {type(wrapper).__name__}, which changes "
