@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from smoothrl.core.episode import Episode
@@ -23,8 +25,11 @@ class Recordings:
         self.folder, self._summarise = folder, summarise
 
     def __len__(self) -> int:
-        stems = (path.stem for path in self.folder.glob(f"{'[0-9]' * 6}*.mcap"))
-        return max((int(stem) + 1 for stem in stems if stem.isdecimal()), default=0)
+        try:
+            names = "/".join(os.listdir(self.folder))
+        except OSError:
+            return 0
+        return max(map(int, re.findall(r"(?:^|/)(\d{6,})\.mcap(?=/|$)", names)), default=-1) + 1
 
     def add(self, episode: Episode, summary: EpisodeSummary) -> None:
         """An episode that is over already."""
@@ -117,9 +122,10 @@ class Recordings:
         write_bytes(self._path(summary.index, "json"), dumped(EPISODE_SUMMARY, record))
 
     def summary(self, index: int) -> EpisodeSummary:
-        path = self._path(index, "json")
+        path = f"{self.folder}/{index:06d}.json"
         try:
-            return EpisodeSummary(**read_record(path, EPISODE_SUMMARY))
+            with open(path, "rb") as file:
+                return _parsed_summary(path, file.read())
         except (OSError, ValueError) as error:
             if summary := self._summarise(self.read(index, observations=False)):
                 return summary
@@ -127,3 +133,8 @@ class Recordings:
 
     def _path(self, index: int, suffix: str) -> Path:
         return self.folder / f"{index:06d}.{suffix}"
+
+
+@lru_cache(10_000)  # a resume and its report go through all of them several times
+def _parsed_summary(path: str, data: bytes) -> EpisodeSummary:
+    return EpisodeSummary(**read_record(Path(path), EPISODE_SUMMARY, data))
