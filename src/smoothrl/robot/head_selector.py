@@ -59,7 +59,8 @@ class HeadSelector:
         ][-BASELINE:]
         for position, summary in enumerate(kept, -len(kept)):
             change = 0.0
-            if recordings and position >= -2 * TRUSTED_AFTER:
+            is_new = self._test.last_version not in (None, summary.version)
+            if recordings and is_new and position >= -2 * TRUSTED_AFTER:
                 with contextlib.suppress(InputError):
                     change = self._change(recordings.read(summary.index, observations=False))
             self._test.add(summary.version, self._score(summary), change)
