@@ -134,6 +134,10 @@ def test_a_base_is_known_by_its_weights_wherever_they_are():
     assert smoothrl.evaluate("run", config=read_arguments(["model.kwargs.file=moved.pt"]), **QUIET)
     result = cli("eval", "run", "model.kwargs.file=b.pt")
     assert (result.returncode, "a base of the weights" in result.stderr) == (2, True)
+    assert (
+        "a base of the weights"
+        in cli("serve", "--model", "run", "--port", 0, "model.kwargs.file=b.pt").stderr
+    )
     assert cli("eval", "run", "model.kwargs.file=b.pt", "--accept-changes").returncode == 0
 
 
@@ -200,6 +204,12 @@ def test_a_copied_project_is_a_run_of_its_own(shared, is_released, monkeypatch):
     assert used.read_text() == str(top / "copy" / "own_policy.py")
     assert (files_in("original"), files_in(saves)) == before
     assert "original" not in Path("copy/runs/a/config.yaml").read_text()
+
+
+def test_a_stated_python_path_comes_before_the_stored_one():
+    improve()
+    smoothrl.evaluate("run", config={"python_path": [".", str(TESTS)]}, **QUIET)
+    assert sys.path[0] == str(Path.cwd())
 
 
 def test_a_run_folder_that_moves_alone_keeps_its_modules():

@@ -14,6 +14,7 @@ import typer
 import smoothrl
 from smoothrl.cli import control, output, releases, reward, viewing
 from smoothrl.cli.options import (
+    Accept,
     Folder,
     Json,
     Overrides,
@@ -46,10 +47,6 @@ Out = Annotated[Path | None, option("DIR", "A new run folder. Default: one under
 Version = Annotated[str | None, option("N|base", "The head version. Default: the current one.")]
 Seed = Annotated[int | None, option("N", "Picks the start states. Default: train.seed.")]
 ConfigFile = Annotated[Path | None, option("FILE", "The YAML config.")]
-Accept = Annotated[
-    bool,
-    flag("--accept-changes", "Go on with a robot or a base that the head was not trained with."),
-]
 Url = Annotated[str | None, option("URL", "An inference server, in place of model.path.")]
 
 

@@ -24,6 +24,10 @@ Json = Annotated[bool, flag("--json", "Print one JSON object and nothing else.")
 Overrides = Annotated[
     list[str] | None, argument("[KEY=VALUE]...", "Settings, such as train.episodes=100.")
 ]
+Accept = Annotated[
+    bool,
+    flag("--accept-changes", "Go on with a robot or a base that the head was not trained with."),
+]
 Host = Annotated[str, option("H", "Beyond loopback, set SMOOTHRL_TOKEN and use TLS.")]
 TlsCert = Annotated[Path | None, option("FILE", "A PEM certificate.")]
 TlsKey = Annotated[Path | None, option("FILE", "Its PEM key.")]

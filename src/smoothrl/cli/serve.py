@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from smoothrl.cli.options import Host, NoTls, TlsCert, TlsKey, argument, option
+from smoothrl.cli.options import Accept, Host, NoTls, TlsCert, TlsKey, argument, option
 
 
 def serve(
@@ -34,6 +34,7 @@ def serve(
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
     no_tls: NoTls = False,
+    accept_changes: Accept = False,
 ) -> None:
     """Serve a model on one port, over openpi's WebSocket protocol and HTTP."""
     from smoothrl.core.settings import read_arguments
@@ -47,4 +48,4 @@ def serve(
     endpoint = Endpoint(host, port, tls_cert, tls_key, no_tls)
     service = Service(queue_size, max_batch, int(max_request_mb * 2**20))
     layers = [read_arguments(overrides or []), {"model": stated}]
-    serving.serve(model, layers, endpoint, service, workers)
+    serving.serve(model, layers, endpoint, service, workers, accept_changes)

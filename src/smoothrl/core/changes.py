@@ -9,6 +9,8 @@ from smoothrl.core.actions import ActionSpace
 from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.core.protocols import Message
 
+FIX = "use what it was trained with, or if the change is meant, add --accept-changes"
+
 _DECLARED = ("action_names", "action_units", "state_names")
 _OF_A_SERVER = [*_DECLARED, "color_order", "accepts_committed", "corrected", "choices", "inputs"]
 _OF_A_SERVER += ["state_low", "state_high"]

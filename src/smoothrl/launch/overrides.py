@@ -1,6 +1,6 @@
 """What a command changes in a stored run's settings. It is told, and kept in changes.jsonl."""
 
-from smoothrl.core import events, secrets, signals
+from smoothrl.core import events, imports, secrets, signals
 from smoothrl.core.config import Config
 from smoothrl.core.observation import flatten
 from smoothrl.core.protocols import Message
@@ -33,6 +33,7 @@ class Overrides(events.Logger):
     def __init__(self, run: RunFolder, config: Config, command: str) -> None:
         self._run, self._command, self._is_kept = run, command, False
         self.before = resolve([run.read_settings()], runs=False)
+        imports.search_first(config.python_path)  # again, since resolving puts its own first
         old, new = (flatten(side.to_message()) for side in (self.before, config))
         shown = [flatten(secrets.hidden(side.to_message())) for side in (self.before, config)]
         keys = [key for key in old | new if old.get(key) != new.get(key) and key != "python_path"]

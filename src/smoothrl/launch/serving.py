@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from smoothrl.algorithms.table import find_algorithm
+from smoothrl.core import changes
 from smoothrl.core.config import ActionsConfig, Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.memory import keep_heap
@@ -29,7 +30,12 @@ from smoothrl.transport.http import make_server
 
 
 def serve(
-    path: str, overrides: list[Settings], endpoint: Endpoint, service: Service, workers: int
+    path: str,
+    overrides: list[Settings],
+    endpoint: Endpoint,
+    service: Service,
+    workers: int,
+    accept_changes: bool = False,
 ) -> None:
     config, run = _configure(path, overrides)
     token, max_bytes = access.token(), service.max_bytes
@@ -41,7 +47,7 @@ def serve(
 
     def load() -> None:
         try:
-            _start(service, config, run, workers)
+            _start(service, config, run, workers, accept_changes)
             _say("ready")
         except BaseException as error:
             failures.append(error)
@@ -67,11 +73,20 @@ def _configure(path: str, overrides: list[Settings]) -> tuple[Config, RunFolder 
     return resolve([{"environment": {"name": "none"}, "model": model}, *overrides]), None
 
 
-def _start(service: Service, config: Config, run: RunFolder | None, workers: int) -> None:
+def _start(
+    service: Service, config: Config, run: RunFolder | None, workers: int, accept_changes: bool
+) -> None:
     bases = [load_base(config.model, config.async_, _say) for _ in range(workers)]
     pipelines = [Pipeline(base, config.model) for base in bases]
     if run:
         watcher = RegistryWatcher(run, find_algorithm(config.train.algorithm).head, _say)
+        trained = watcher.spec.robot.get("base") or changes.named_in(
+            run.read_settings()["model"]["path"]
+        )
+        if (
+            change := changes.in_base(trained, identity(bases[0], config.model))
+        ) and not accept_changes:
+            raise InputError(f"this run was trained with {change}; {changes.FIX}")
         models = [CorrectedPolicy(pipeline, watcher) for pipeline in pipelines]
         timing = vars(config.timing.frames)
         service.start(models, {**models[0].declared, **timing, ENVELOPE: {"protocol": 1}})

@@ -200,10 +200,7 @@ class Startup:
             return
         who = f"head version {version.version}" if version and not self._job.learns else "this run"
         if not self._job.accepts_changes:
-            raise InputError(
-                f"{who} was trained with {change}; use what it was trained with, or if the change "
-                "is meant, add --accept-changes"
-            )
+            raise InputError(f"{who} was trained with {change}; {changes.FIX}")
         warn(f"{who} was trained with {change}, and that change was accepted")
 
     def _advise(self, inputs: HeadInputs) -> None:

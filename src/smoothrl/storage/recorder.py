@@ -10,7 +10,7 @@ from typing import IO, Any, cast
 
 from smoothrl.core.episode import Decision, Episode, Frame
 from smoothrl.core.episode_summary import EpisodeSummary
-from smoothrl.core.errors import SmoothRLError
+from smoothrl.core.errors import DiskFull, SmoothRLError
 from smoothrl.core.protocols import Message
 from smoothrl.storage.files import make_folder, try_lock, writing
 from smoothrl.storage.mcap_episode import EpisodeWriter
@@ -26,6 +26,22 @@ class _BufferedFile:
         self.failure: SmoothRLError | None = None
         self.file: io.FileIO | None = None
         self._pending, self._size = bytearray(), 0
+        self._folder: int | None = None
+        with contextlib.suppress(DiskFull), writing(self.path):  # which the first flush reports
+            self._open_folder()
+
+    def _open_folder(self) -> None:
+        """Before the robot moves, so that the episode follows a folder that is then renamed."""
+        if self._folder is None:
+            make_folder(self.path.parent)
+            self._folder = os.open(self.path.parent, os.O_RDONLY)
+
+    def release(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._folder is not None:
+                os.close(self._folder)
+            if self.file:
+                self.file.close()
 
     def write(self, data: bytes) -> None:
         self._pending += data
@@ -38,8 +54,11 @@ class _BufferedFile:
         try:
             with writing(self.path):
                 if self.file is None:
-                    make_folder(self.path.parent)
-                    self.file = io.FileIO(self.path, "w")
+                    self._open_folder()
+                    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+                    self.file = io.FileIO(
+                        os.open(self.path.name, flags, 0o666, dir_fd=self._folder), "w"
+                    )
                     try_lock(self.file.fileno())
                 while self._pending:
                     del self._pending[: os.write(self.file.fileno(), self._pending)]
@@ -110,9 +129,7 @@ class Recorder:
     def release(self) -> None:
         """Let go of the file. Unless it was closed, the next run in this folder recovers it."""
         self._drain()
-        if self._file.file:
-            with contextlib.suppress(OSError):
-                self._file.file.close()
+        self._file.release()
 
     def _put(self, item: Frame | Decision | Message) -> None:
         if self._thread:
