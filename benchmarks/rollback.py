@@ -20,7 +20,7 @@ from smoothrl.core.spec import HeadVersion
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.resolve import resolve
 from smoothrl.robot.commands import CommandState
-from smoothrl.robot.driver import make_env
+from smoothrl.robot.environments import make_env
 from smoothrl.robot.head_selector import HeadSelector
 from smoothrl.robot.job import RobotContext
 from smoothrl.robot.startup import make_driver, make_loop

@@ -16,7 +16,8 @@ from smoothrl.core.imports import LIVE_OBJECT, call
 from smoothrl.core.settings import Settings
 from smoothrl.policies.loading import backend_of, load_base, make_base
 from smoothrl.policies.precision import at_precision
-from smoothrl.robot.driver import Env, make_env
+from smoothrl.robot.driver import Env
+from smoothrl.robot.environments import make_env
 from smoothrl.serving.inference import InferenceRole
 
 

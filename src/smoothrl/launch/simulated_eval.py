@@ -14,7 +14,7 @@ from smoothrl.core.spec import HeadSpec, HeadVersion
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.objects import make_inference
 from smoothrl.robot.commands import CommandState
-from smoothrl.robot.driver import make_env
+from smoothrl.robot.environments import make_env
 from smoothrl.robot.job import RobotContext
 from smoothrl.robot.preflight import with_samples
 from smoothrl.robot.sampling import limit_to_trained

@@ -171,7 +171,10 @@ def _bound(
     yield "bound", "unknown" if is_blind else "ok", text + ", on a blank observation" * is_blind
     at_an_end = ((samples <= space.low) | (samples >= space.high))[:, 0].all(axis=0)
     is_position = space.accumulates & (space.low < space.high)
-    for i in np.flatnonzero(at_an_end & is_position):
+    is_near = np.abs(samples - space.clip(samples))[:, 0].max(axis=0) < 0.04 * (
+        space.high.astype(float) - space.low
+    )
+    for i in np.flatnonzero(at_an_end & is_near & is_position):
         text = (
             f"action {i} is at an end of its range; if it is a gripper that the head should open "
             "and close, make it binary in environment.action_mode, or give it a bound of more "

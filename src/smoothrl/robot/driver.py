@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,46 +10,18 @@ from typing import Any, cast
 import gymnasium
 import numpy as np
 
-from smoothrl.adapters.lerobot import LeRobotEnv
-from smoothrl.core import imports
 from smoothrl.core.config import EnvironmentConfig
 from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.declarations import declarations
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError, describe
 from smoothrl.core.observation import Observation, views_of
 from smoothrl.core.protocols import Array
-from smoothrl.core.tasks import TASKS
 from smoothrl.robot.brake import Brake
 from smoothrl.robot.info import by_name, flag, success_in
 from smoothrl.robot.layout import Layout, as_observation
 from smoothrl.robot.wrappers import ReportedActions
 
 Env = gymnasium.Env[Any, Any]
-
-
-def make_env(config: EnvironmentConfig) -> Env:
-    name, kwargs = config.name, config.kwargs
-    if name == "lerobot":
-        kwargs = {**kwargs, "action_mode": config.action_mode}
-        return cast(Env, imports.call(LeRobotEnv, kwargs, "environment.kwargs", name))
-    if name == "android":
-        from smoothrl.adapters.android.env import AndroidEnv
-
-        return cast(Env, imports.call(AndroidEnv, kwargs, "environment.kwargs", name))
-    if ":" in name and not re.search(r"-v\d+$", name):  # module:Name-v0 is Gymnasium's own form
-        env: Env = imports.build(name, kwargs, "environment.name")
-        return env
-    try:
-        return gymnasium.make(TASKS[name].gym_id if name in TASKS else name, **kwargs)
-    except gymnasium.error.UnregisteredEnv as error:
-        raise InputError(
-            f"environment.name: '{name}' is no built-in task ({', '.join(TASKS)}), Gymnasium id "
-            f"or module:callable. {error}"
-        ) from None
-    except SmoothRLError:
-        raise
-    except Exception as error:
-        raise InputError(f"environment.name: making {name} failed: {describe(error)}") from error
 
 
 @dataclass(frozen=True)
