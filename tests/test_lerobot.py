@@ -157,7 +157,7 @@ def test_the_example_trains_a_lerobot_robot_under_a_lerobot_policy(act):
 TELEOPERATE = """
 import collections, numpy as np
 from lerobot.teleoperators.gamepad import GamepadTeleop
-from smoothrl.adapters.teleoperators import Rig
+from smoothrl.adapters.teleoperators import RobotInfo
 from smoothrl.adapters.leader_arm import Leader
 
 class Pad:  # in place of the device, under LeRobot's own teleoperator
@@ -167,8 +167,8 @@ class Pad:  # in place of the device, under LeRobot's own teleoperator
     should_intervene = lambda self: True
 
 GamepadTeleop.connect = lambda self: setattr(self, "gamepad", Pad())
-rig = Rig(True, np.ones(2, bool), np.ones(2), 30, (), collections.deque(), np.zeros(2))
-leader = Leader(rig, {"type": "gamepad"}, ["delta_z", "delta_x"])
+robot = RobotInfo(True, np.ones(2, bool), np.ones(2), 30, (), collections.deque(), np.zeros(2))
+leader = Leader(robot, {"type": "gamepad"}, ["delta_z", "delta_x"])
 print(leader.read(None, np.zeros(2)).tolist())
 leader.close()
 """
