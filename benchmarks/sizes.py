@@ -43,8 +43,7 @@ def train(*arguments: object) -> dict[str, float]:
     return {"seconds": round(time.monotonic() - began, 2), "memory_mb": usage.ru_maxrss // 1024}
 
 
-def new(out: Path, episodes: int, *stated: str) -> dict[str, float]:
-    warmup = min(50, episodes // 2)
+def new(out: Path, episodes: int, *stated: str, warmup: int = 50) -> dict[str, float]:
     length = (f"train.warmup_episodes={warmup}", f"train.episodes={episodes - warmup}")
     figures = train(
         "--config", REACH / "config.yaml", "--out", out, *length, "eval.episodes=10", *stated
@@ -62,7 +61,7 @@ def resume(folder: Path) -> dict:
     """From the command to its end, with nothing left to do but load, check and report."""
     figures = {}
     for episodes in (10, 3000):
-        new(out := folder / str(episodes), episodes, "train.updates_per_episode=2")
+        new(out := folder / str(episodes), episodes, "train.updates_per_episode=2", warmup=5)
         figures[f"{episodes} episodes"] = [out]
     for _ in range(3):
         for runs in figures.values():
