@@ -17,7 +17,7 @@ import gymnasium
 import numpy as np
 
 from smoothrl.algorithms import mlp
-from smoothrl.algorithms.direct.head import DirectHead
+from smoothrl.algorithms.table import find_algorithm
 from smoothrl.storage.registry import Registry
 
 EVERY, EPISODES = 1000, 20
@@ -163,7 +163,7 @@ def ours(
                     and (frames := registry.record(version := version + 1)["frames"]) >= due
                 ):
                     loaded, due = registry.load(version), (frames // EVERY + 1) * EVERY
-                    head = DirectHead(loaded.spec, loaded)
+                    head = find_algorithm(loaded.spec.algorithm).head(loaded.spec, loaded)
                     if (score := mean_return(task, act)) >= THRESHOLDS[task]:
                         return frames, score
             assert process.returncode == 0, "the run failed"

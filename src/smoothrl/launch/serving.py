@@ -80,12 +80,8 @@ def _start(
     pipelines = [Pipeline(base, config.model) for base in bases]
     if run:
         watcher = RegistryWatcher(run, find_algorithm(config.train.algorithm).head, _say)
-        trained = watcher.spec.robot.get("base") or changes.named_in(
-            run.read_settings()["model"]["path"]
-        )
-        if (
-            change := changes.in_base(trained, identity(bases[0], config.model))
-        ) and not accept_changes:
+        change = changes.in_base(run.base_of(watcher.spec), identity(bases[0], config.model))
+        if change and not accept_changes:
             raise InputError(f"this run was trained with {change}; {changes.FIX}")
         models = [CorrectedPolicy(pipeline, watcher) for pipeline in pipelines]
         timing = vars(config.timing.frames)

@@ -18,7 +18,7 @@ from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
 from smoothrl.robot.driver import Driver
 from smoothrl.robot.info import SUCCESS_KEYS
 
-_BEYOND = 0.04  # of a range; a learned base overshoots a bound by less
+BEYOND = 0.04  # of a range; a learned base overshoots a bound by less
 _SLOW, _PACED, _QUICK = 1.2, 0.95, 0.5  # a step's time, in periods
 _EPISODES = 8  # so many random starts hardly ever come in rising order
 _STEPS = 7  # that are timed together
@@ -68,7 +68,7 @@ def clipped_pose(parts: dict[str, Array], space: ActionSpace, driver: Driver) ->
 
 def _beyond(rows: Array, space: ActionSpace, driver: Driver) -> str | None:
     low, high = driver.bounds
-    margin = _BEYOND * (high.astype(float) - low)
+    margin = BEYOND * (high.astype(float) - low)
     is_target = space.accumulates & ~space.wraps & (margin > 0)
     for row, i in np.argwhere(is_target & ((rows < low - margin) | (rows > high + margin))):
         return f"{i} is {rows[row, i]:.3g}, and the robot declares {low[i]:.3g} to {high[i]:.3g}"

@@ -171,7 +171,7 @@ def _bound(
     yield "bound", "unknown" if is_blind else "ok", text + ", on a blank observation" * is_blind
     at_an_end = ((samples <= space.low) | (samples >= space.high))[:, 0].all(axis=0)
     is_position = space.accumulates & (space.low < space.high)
-    is_near = np.abs(samples - space.clip(samples))[:, 0].max(axis=0) < 0.04 * (
+    is_near = np.abs(samples - space.clip(samples))[:, 0].max(axis=0) < advice.BEYOND * (
         space.high.astype(float) - space.low
     )
     for i in np.flatnonzero(at_an_end & is_near & is_position):

@@ -11,7 +11,6 @@ from smoothrl import demos
 from smoothrl.algorithms.table import find_algorithm
 from smoothrl.control.monitors import FrameMonitors
 from smoothrl.core import changes, events, seeds
-from smoothrl.core.changes import named_in
 from smoothrl.core.config import Config
 from smoothrl.core.errors import Halt, InputError
 from smoothrl.core.head_inputs import HeadInputs
@@ -192,11 +191,10 @@ class Startup:
     ) -> None:
         if (trained := self._trained(version)) is None:
             return
-        base = trained.robot.get("base")
-        if base is None and not self._job.robot:  # the first release noted only the name
-            base = named_in(self._job.run.read_settings()["model"]["path"])
+        # An agent's folder holds its own config, which says nothing of its learner's base.
+        base = trained.robot.get("base", {}) if self._job.robot else self._job.run.base_of(trained)
         change = changes.in_robot(trained.robot, spec.robot)
-        if not (change := change or changes.in_base(base or {}, spec.robot["base"])):
+        if not (change := change or changes.in_base(base, spec.robot["base"])):
             return
         who = f"head version {version.version}" if version and not self._job.learns else "this run"
         if not self._job.accepts_changes:
@@ -212,17 +210,13 @@ class Startup:
             say("clock", advice.about_clocks(inputs.clocks(driver.seen)))
 
     def _warn_of_hardware(self) -> None:
-        driver = self._driver
+        driver, space = self._driver, self._loop.safety_filter.space
         if not driver.can_stop:
-            brakes = "brakes its velocities and " * bool(
-                self._loop.safety_filter.space.drives.any()
-            )
+            brakes = "brakes its velocities and " * bool(space.drives.any())
             self._warn(
                 f"the robot has no safe_stop(), so stopping it only {brakes}ends the commands"
             )
-        has_positions = not (
-            driver.is_discrete or not self._loop.safety_filter.space.accumulates.any()
-        )
+        has_positions = space.accumulates.any() and not driver.is_discrete
         if driver.start is None and has_positions:
             self._warn(
                 "safety.max_step cannot limit an episode's first command, since reset() does not "

@@ -12,7 +12,7 @@ from secrets import token_hex
 
 import numpy as np
 
-from smoothrl.core import events, secrets, settings
+from smoothrl.core import changes, events, secrets, settings
 from smoothrl.core.config import Config, LoggingConfig
 from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.episode_summary import EpisodeSummary, summarise_episode
@@ -193,6 +193,10 @@ class RunFolder:
     def declared(self) -> Message:
         """What its robot says of itself."""
         return dict(spec.robot.get("declared", {})) if (spec := self.spec()) else {}
+
+    def base_of(self, spec: HeadSpec) -> Message:
+        """The identity of the base that it was trained with. The first release kept only a name."""
+        return spec.robot.get("base") or changes.named_in(self.read_settings()["model"]["path"])
 
     def hold_to(self, spec: HeadSpec) -> None:
         """Note what the run's episodes are like, and refuse a change once there are some."""

@@ -1,6 +1,7 @@
 """A head that chooses the action itself, and holds it for a stride."""
 
 import zlib
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from smoothrl.core.protocols import Array, Mask
 from smoothrl.core.spec import HeadVersion
 
 
-class DirectHead(Head):
+class DirectHead(Head, ABC):
     """Its action is the decision's reference, from the first row to the last."""
 
     spec_type = DirectSpec
@@ -21,11 +22,11 @@ class DirectHead(Head):
     def check(self, version: HeadVersion) -> None:
         mlp.check_sizes(version, self.spec.input_size, self.spec.action_size)
 
+    @abstractmethod
     def draw(
         self, noise: Exploration, output: Array | None, legal: Mask
     ) -> tuple[Array, float | None]:
         """While exploring: a choice's number (1,) or u (A,), and its log-probability."""
-        raise NotImplementedError
 
     def decide(self, proposal: Proposal) -> Decision:
         spec, suggested, legal = self.spec, proposal.answer["actions"], proposal.legal
