@@ -108,10 +108,14 @@ def test_a_run_from_one_process_goes_on_with_workers_and_every_kind_of_role_is_r
         "train", "--resume", "run", "--config", "config.yaml", stderr=subprocess.DEVNULL
     )
     with live:
-        wait_until(lambda: len(live.run.training) > 12)
-        live.post("/pause", {"now": True})
-        live.wait_for("paused")
+        live.post("/pause")  # a simulation at rest must let the others of its worker come to rest
+        wait_until(lambda: [r["state"] for r in live.status()["robots"]] == ["paused"] * 2)
         live.post("/resume")
+        wait_until(lambda: len(live.run.training) > 12)
+        for _ in range(5):
+            live.post("/pause", {"now": True})
+            live.wait_for("paused")
+            live.post("/resume")
         killed = {
             name: roles(live, name)[0] for name in ("worker", "inference", "reward", "learner")
         }

@@ -91,6 +91,7 @@ class _LockstepChannel(_EnvChannel):
 
     def idle(self) -> None:
         self._pass()
+        self.commands.wait(0)
 
     def _pass(self, can_go_on: bool = False) -> None:
         self.can_go_on = can_go_on
@@ -149,6 +150,7 @@ class EnvPool:
     def _round(self, between: Callable[[], bool]) -> bool:
         """Every robot runs up to its request. While the batch is computed, those that can go on."""
         channels = [channel for channel in self._channels if isinstance(channel, _LockstepChannel)]
+        had_work = bool(self.assignments)  # which robots at rest leave where it is
         for channel in channels:
             self._give_turn(channel)
         asked, self._asked[:] = self._asked[:], []
@@ -159,7 +161,7 @@ class EnvPool:
                 self._give_turn(channel)
         is_over = not self._failure and between()
         with self._changed:
-            if not (asked or is_over or self.assignments):
+            if not (asked or is_over or (self.assignments and not had_work)):
                 self._changed.wait(_POLL_SEC)
             while self._unanswered and not (self._failure or self._channels[0].commands.urgent):
                 self._changed.wait(_POLL_SEC)
@@ -223,6 +225,9 @@ class EnvPool:
     def _emit_for(self, number: int, event: events.Event) -> None:
         with self._changed:
             merged = self._as_one(number, event)
+            if isinstance(merged, events.StateChanged):  # an older one must not overtake it
+                self._emit(merged)
+                return
         if merged:
             self._emit(merged)
 

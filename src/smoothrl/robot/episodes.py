@@ -45,7 +45,7 @@ class EpisodeRunner:
         self._assignment: int | None = None
         is_numbered = context.env_index is not None and config.environment.num_envs > 1
         self._name = f"{job.robot}/{context.env_index}" if is_numbered else job.robot
-        self._idle = context.idle or context.commands.wait
+        self._idle = context.idle or context.commands.wait  # every wait at rest goes through it
         self.teleoperator: Teleoperation | None = None
         # Simulations that share a process are all alike, so the first speaks for them.
         emit = (lambda _: None) if context.env_index else context.emit
@@ -146,7 +146,7 @@ class EpisodeRunner:
                 break
             self._driver.safe_stop()
             commands.enter("resting" if is_ready or commands.must_rest else "waiting")
-            commands.wait()
+            self._idle()
         monitors = commands.config.monitors
         if not self._job.moves:  # nothing that it is not sent can show on its sensors
             monitors = monitors.model_copy(update={"stuck_sec": None})
@@ -181,7 +181,7 @@ class EpisodeRunner:
             while episode.frames and not verdict(episode) and self._needs_verdict(episode):
                 self._driver.safe_stop()
                 self._commands.enter("judging")
-                self._commands.wait()
+                self._idle()
             self._commands.enter("between")
         except BaseException:
             try:
@@ -203,7 +203,7 @@ class EpisodeRunner:
                 self._driver.safe_stop()
                 self._commands.fault(str(error))
             while self._commands.must_rest:
-                self._commands.wait()
+                self._idle()
 
     def _end_motion(self) -> None:
         if not self._job.config.environment.sim:  # its last command must not stand meanwhile
