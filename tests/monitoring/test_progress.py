@@ -8,6 +8,7 @@ from smoothrl.core.config import TimingConfig
 from smoothrl.core.episode_summary import summarise_episode
 from smoothrl.core.events import EpisodeEnded
 from smoothrl.monitoring.progress import Plan, Progress
+from smoothrl.monitoring.terminal import Terminal
 
 
 def test_it_shows_episodes_success_missed_ticks_and_the_time_left(capsys, monkeypatch):
@@ -17,10 +18,11 @@ def test_it_shows_episodes_success_missed_ticks_and_the_time_left(capsys, monkey
     now = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     plan = Plan(trials=10, training=30, done={"base": 10}, phases=("base", "train", "final"))
-    with Progress(plan, shown=True) as progress:
+    with Terminal(progress := Progress(plan), shown=True) as terminal:
         for i in range(4):
             now[0] += 3
             noted = replace(episode, success=i == 0, missed_ticks=2)
             progress.log(EpisodeEnded("train", noted))
+            terminal.log(EpisodeEnded("train", noted))
     line = " ".join(capsys.readouterr().err.splitlines()[0].split())
-    assert line == "train 4/30 episodes success 25% missed ticks 8 1:48 left"
+    assert line == "Training, 4 of 30, 1:48 left: recent success 25.0%, missed ticks 8"

@@ -11,7 +11,8 @@ from fakes import Counter
 from helpers import Bench, Steady
 from smoothrl.core.errors import InputError
 from smoothrl.storage import mcap_episode
-from smoothrl.storage.mcap_episode import read_episode, write_episode
+from smoothrl.storage.mcap_episode import read_episode
+from smoothrl.storage.mcap_writer import write_episode
 
 
 def an_episode(budget=3):
@@ -36,7 +37,7 @@ def test_mcaps_own_reader_finds_every_frame_and_its_schema(tmp_path):
         rows = list(make_reader(file, validate_crcs=True).iter_messages("/frame"))
     assert [json.loads(message.data)["seq"] for *_, message in rows] == list(range(25))
     schema, _, message = rows[0]
-    assert set(json.loads(schema.data)["properties"]) == set(json.loads(message.data))
+    assert set(json.loads(schema.data)["properties"]) >= set(json.loads(message.data))
 
 
 def test_a_damaged_recording_opens_as_far_as_it_is_whole_and_says_so(tmp_path):
@@ -72,7 +73,7 @@ def test_a_damaged_recording_opens_as_far_as_it_is_whole_and_says_so(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(mcap_episode.EPISODE, "version", 3)
+        patch.setattr(mcap_episode.EPISODE, "version", 4)
         write_episode(tmp_path / "e.mcap", an_episode())
-    with pytest.raises(InputError, match="format version 3"):
+    with pytest.raises(InputError, match="format version 4"):
         read_episode(tmp_path / "e.mcap")

@@ -85,23 +85,37 @@ def print_status(status: dict[str, Any], as_json: bool, brief: bool = False) -> 
     lines = [": ".join(filter(None, (status["state"], status["reason"])))]
     if brief and (away := [r["name"] for r in status.get("robots", ()) if r["state"] == "cut off"]):
         warn(f"the command has not reached {', '.join(away)}, which the learner is cut off from")
-    if not brief and "roles" in status:
-        success = status["recent_success"]
-        lines += [
-            f"{status['episodes']} episodes in {status['folder']}"
-            + ("" if success is None else f", lately {success:.0%} success ({status['phase']})"),
-            _ticks(status),
-            slots_line(status["versions"]),
-            ", ".join(f"{role} {state}" for role, state in status["roles"].items()),
-            *map(_robot_line, status.get("robots", ())),
-            *(
-                f"alert at {time.strftime('%X', time.localtime(alert['time']))}: {alert['text']}"
-                for alert in status["alerts"][-5:]
-            ),
-        ]
-    if not brief and status.get("diagnosis"):
-        lines.append(status["diagnosis"]["text"])
-    print(json.dumps(status) if as_json else "\n".join(lines))
+    print(
+        json.dumps(status)
+        if as_json
+        else "\n".join(lines if brief else [*lines, *_details(status)])
+    )
+
+
+def _details(status: dict[str, Any]) -> Iterator[str]:
+    for part in (status.get("progress"), status.get("against_base")):
+        yield from [part["text"]] if part else ()
+    if "episodes" in status:
+        success = status.get("recent_success")
+        recent = "" if success is None else f", recent success {success:.1%}"
+        yield f"{status['episodes']} episodes in {status['folder']}{recent}"
+        for name in ("base", "final"):
+            if (result := status.get(name)) and result["trials"]:
+                is_going = (status.get("progress") or {}).get("phase") == name
+                so_far = ", so far" * (is_going and status.get("outcome") != "done")
+                yield f"{name}{so_far}: {_rate(result)}"
+        yield _ticks(status)
+    if status.get("versions"):
+        yield slots_line(status["versions"])
+    if status.get("roles"):
+        yield ", ".join(f"{role} {state}" for role, state in status["roles"].items())
+    yield from map(_robot_line, status.get("robots", ()))
+    for alert in status.get("alerts", ())[-5:]:
+        yield f"alert at {time.strftime('%X', time.localtime(alert['time']))}: {alert['text']}"
+    if status.get("diagnosis"):
+        yield status["diagnosis"]["text"]
+    for key, label in (("dashboard", "dashboard"), ("resume", "go on")):
+        yield from [f"{label}: {status[key]}"] if status.get(key) else ()
 
 
 def print_versions(listing: dict[str, Any], everything: bool) -> None:

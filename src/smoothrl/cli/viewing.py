@@ -27,7 +27,7 @@ def ui(
     tls_key: TlsKey = None,
     no_tls: NoTls = False,
 ) -> None:
-    """Show a run's dashboard from its folder, until Ctrl-C."""
+    """Show a run's dashboard from its folder, or compare a folder of runs, until Ctrl-C."""
     from smoothrl.launch.viewing import view
     from smoothrl.transport.endpoint import Endpoint
 
@@ -67,16 +67,17 @@ def export(
         option("NAME", "For the dataset; repeat it for more. Default: train.", "--set"),
     ] = None,
     successes: Annotated[bool, flag("--successes", "Leave failures out of it.")] = False,
+    as_images: Annotated[bool, flag("--images", "Its cameras as PNG, and not as video.")] = False,
     as_json: Json = False,
 ) -> None:
     """Export a trained head as a small folder, or episodes as a LeRobot dataset."""
     from smoothrl.launch import exports
 
-    if to == "head" and not (recordings or successes):
+    if to == "head" and not (recordings or successes or as_images):
         result = exports.head(folder, version, out)
         line = "version {version}, {bytes:,} bytes: {folder}"
     elif to == "lerobot" and version is None:
-        result = exports.dataset(folder, recordings or ["train"], successes, out)
+        result = exports.dataset(folder, recordings or ["train"], successes, out, not as_images)
         line = "{episodes} episodes, {frames} frames: {folder}"
         if result["frames_with_held_observation"]:
             warn(
@@ -85,6 +86,7 @@ def export(
             )
     else:
         raise InputError(
-            "--to is head, which takes --version, or lerobot, which takes --set and --successes"
+            "--to is head, which takes --version, or lerobot, which takes --set, --successes "
+            "and --images"
         )
     print(json.dumps(result) if as_json else line.format(**result))

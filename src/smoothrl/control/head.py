@@ -109,6 +109,13 @@ class Head:
         """What it would make of a recorded decision, in units of the bound, to compare versions."""
         return self.spec.scaled(correction_at(self, decision, self.spec.budget, decision.state)[0])
 
+    def value(self, decision: Decision, row: int, state: Array) -> float | None:
+        """For the viewer: the critic's output where a recorded decision's rows start, if any.
+
+        With `train.reward: success` it is a logit.
+        """
+        return None
+
     def joined(self, proposal: Proposal, carries_on: bool = False) -> Array:
         """The base's chunk (H, A) within the robot's limits, with its seam smoothed.
 

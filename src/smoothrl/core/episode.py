@@ -61,6 +61,7 @@ class Decision:
     logprob: float | None = None
     legal: Array | None = None  # (choices,), where the robot masks some
     values: Array | None = None  # (N,): the critics' for the candidates, of which the best ran
+    candidates: Array | None = None  # (N, budget + stride, A): their first rows
     inference_ns: int = 0  # that the base took over its batch, in real time on either clock
     batch: int = 1
     server: str = ""  # which one answered, where there are several
@@ -91,6 +92,9 @@ class Episode:
     reset_ns: int = 0  # in real time on either clock, as is the next
     duration_ns: int = 0
     damage: str | None = None  # why it was read only in part, if it was
+    has_lost_images: bool = False  # to `logging.max_disk_gb`
+    # For viewers: `action_names`, `action_units`, `state_names` and `color_order`, where known.
+    labels: dict[str, Any] = field(default_factory=dict)
     frames: list[Frame] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
     pictures: dict[str, Any] = field(default_factory=dict)  # of how it ended, by camera
@@ -100,10 +104,11 @@ class Episode:
         seen = {decision.frame: decision.observation for decision in self.decisions}
         return sorted((seen | {f.seq: f.observation for f in self.frames if f.observation}).items())
 
-    def views(self) -> dict[str, list[tuple[int, NDArray[Any]]]]:
-        """For each camera, its pictures with their frames."""
-        views: dict[str, list[tuple[int, NDArray[Any]]]] = {}
+    def views(self) -> dict[str, list[tuple[int, Any]]]:
+        """For each camera, its pictures with their frames. `np.asarray` gives one's pixels."""
+        views: dict[str, list[tuple[int, Any]]] = {}
         for frame, observation in [*self.observations(), (len(self.frames), self.pictures)]:
             for camera, picture in views_of(observation).items():
-                views.setdefault(camera, []).append((frame, picture))
+                seen = views.setdefault(camera, [])
+                seen[len(seen) - bool(seen and seen[-1][0] == frame) :] = [(frame, picture)]
         return views

@@ -83,3 +83,10 @@ def describe(error: BaseException) -> str:
     frames = [f for f in frames if not f.filename.startswith(_NOT_THE_USERS)] or frames
     place = "" if called_by_us else f" (at {frames[-1].filename}:{frames[-1].lineno})"
     return f"{type(error).__name__}: {redact(' '.join(str(error).split()))}{place}"
+
+
+def outcome_of(failure: BaseException | None) -> str:
+    """How a run ended, in summary.json's words."""
+    if isinstance(failure, KeyboardInterrupt):
+        return "interrupted"
+    return "stopped" if isinstance(failure, Quit | SafetyStop) else "failed" if failure else "done"

@@ -49,7 +49,7 @@ class HeadInputs:
         if inputs.cameras is None:
             return inputs
         large = {k: v for k, v in images_of(observation).items() if not inputs.ignores(k)}
-        stacked = [key for key, value in large.items() if _is_stacked(value)]
+        stacked = [key for key, value in large.items() if is_stacked(value)]
         large = {key: value for key, value in large.items() if key not in stacked}
         inputs = replace(inputs, stacked=stacked)
         known = dict.fromkeys(inputs.cameras or (), True) | dict.fromkeys(inputs.left_out, False)
@@ -86,6 +86,16 @@ class HeadInputs:
         sizes = {key: np.size(flatten(observation)[key]) for key in self.state_parts(observation)}
         names = (f"{k}.{i}" if size > 1 else k for k, size in sizes.items() for i in range(size))
         return [name for name in names if name not in self.ignore]
+
+    def labels(self, observation: Mapping[str, Any], declared: Sequence[str]) -> list[str]:
+        """As `names`, with the robot's `state_names` for all of it, or for its `state` key."""
+        if len(names := self.names(observation)) == len(declared):
+            return list(declared)
+        for key, value in flatten(observation).items():
+            if key.rpartition(".")[2] == "state" and np.size(value) == len(declared):
+                own = {f"{key}.{i}": name for i, name in enumerate(declared)}
+                return [own.get(name, name) for name in names]
+        return names
 
     def not_finite(self, observation: Mapping[str, Any]) -> str | None:
         """Says which key of the state has a NaN or an infinity, if one has."""
@@ -127,7 +137,7 @@ class HeadInputs:
         return [p.clip(0, 1) if p.dtype.kind == "f" and images.is_grey(p) else p for p in seen]
 
 
-def _is_stacked(array: Any) -> bool:
+def is_stacked(array: Any) -> bool:
     """As a batch of one or a stack of frames makes of a vector."""
     return bool(array.ndim == 2 and len(array) < 10 and array.size <= _MOST_STACKED)
 

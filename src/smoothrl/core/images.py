@@ -1,6 +1,8 @@
 """Layout, size and compression of one image."""
 
 import io
+import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 Pixels = NDArray[Any]
+
+NOT_COLOURS = r"(?i)depth|cloud|points|xyz|normals|pcd"  # keys, though they may have 3 channels
 
 _CHANNELS = (1, 3, 4)
 _LEAST_SIDE = 10  # a narrower table is a list of points
@@ -132,9 +136,23 @@ def colours(image: Pixels, side: int) -> Pixels:
 
 def to_jpeg(image: Pixels, quality: int) -> bytes:
     """(h, w, 3) uint8"""
-    data = io.BytesIO()
-    Image.fromarray(image).save(data, "JPEG", quality=quality)
+    # Pillow lets other threads run, such as the control loop, only while it writes to a real file.
+    with open(os.memfd_create("jpeg"), "w+b") if sys.platform == "linux" else io.BytesIO() as file:
+        Image.fromarray(image).save(file, "JPEG", quality=quality)
+        file.seek(0)
+        return file.read()
+
+
+def to_png(image: Pixels) -> bytes:
+    """(h, w, 3) uint8"""
+    Image.fromarray(image).save(data := io.BytesIO(), "PNG", compress_level=1)
     return data.getvalue()
+
+
+def thumbnail(image: Pixels, side: int, is_bgr: bool = False) -> bytes:
+    """Any picture as a JPEG for a person to look at, with at most this many pixels on a side."""
+    step = -(-max((image := to_hwc(image)).shape[:2]) // side)
+    return to_jpeg(viewable(image[::step, ::step], is_bgr), 85)
 
 
 def from_jpeg(data: bytes, max_bytes: int) -> Pixels:

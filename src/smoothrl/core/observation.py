@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from smoothrl.core.encoded_images import EncodedImage
 from smoothrl.core.images import is_viewable, unstacked
 from smoothrl.core.protocols import Array
 
@@ -35,7 +36,11 @@ def images_of(observation: Mapping[str, Any]) -> Observation:
 
 def views_of(observation: Mapping[str, Any]) -> Observation:
     """Each picture or depth map by itself. Those of a stack are KEY.0, KEY.1 and so on."""
-    stacks = {k: unstacked(v) for k, v in images_of(observation).items() if is_viewable(v)}
+    stacks = {
+        key: value.pictures if isinstance(value, EncodedImage) else unstacked(value)
+        for key, value in flatten(observation).items()
+        if isinstance(value, EncodedImage) or (is_image(value) and is_viewable(value))
+    }
     return {
         f"{key}.{i}" if len(stack) > 1 else key: picture
         for key, stack in stacks.items()

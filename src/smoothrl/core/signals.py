@@ -12,6 +12,8 @@ from smoothrl.core.protocols import Message
 from smoothrl.core.schedule import Assignment
 from smoothrl.core.spec import HeadSpec
 
+WATCH_SEC = 3.0  # for which one `watch` command has a robot send CameraPictures
+
 
 class Signal(Event):
     pass
@@ -82,6 +84,13 @@ class Listening(Signal):
 class LearnerReply(Signal):
     learned: int
     replay: int | None  # None while episodes wait for the RL token
+
+
+class CameraPictures(Signal):
+    """For the dashboard: by camera, a small JPEG and the seconds since its picture last changed."""
+
+    robot: str  # its name in a fleet
+    pictures: dict[str, tuple[bytes, float]]
 
 
 class Heartbeat(Signal):

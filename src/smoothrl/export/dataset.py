@@ -1,15 +1,15 @@
-"""Episodes as a LeRobot dataset, format v3.0, with a Parquet file for each."""
+"""Episodes as a LeRobot dataset, format v3.0, with a Parquet file and videos for each."""
 
-import io
 import json
 import os
+import re
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from smoothrl.core import images
 from smoothrl.core.config import EnvironmentConfig
@@ -18,10 +18,13 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.imports import optional
 from smoothrl.core.observation import state_of, views_of
 from smoothrl.core.protocols import Message
+from smoothrl.export.statistics import Statistics
+from smoothrl.export.video import write_mp4
 from smoothrl.storage.files import writing
 
 _DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
-_CHUNK = 1000
+_VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+_CHUNK, _PIXELS = 1000, 16  # the second are sampled from each frame, for its statistics
 _CAMERA = "observation.images."
 # pandas reads the tasks' text as the table's index only if it is told to.
 _TASK_IS_INDEX = {
@@ -40,12 +43,13 @@ def export_dataset(
     control_hz: float,
     declared: Message,
     out: Path,
+    as_video: bool,
 ) -> Message:
     """The folder appears only once it is whole. `declared` is what the robot says of itself."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} already exists and is never overwritten; choose another --out")
     partial = out.resolve().with_name(f".{out.resolve().name}.{os.getpid()}.partial")
-    writer = _Writer(robot, control_hz, declared, partial)
+    writer = _Writer(robot, control_hz, declared, partial, as_video)
     try:
         with writing(out):
             for episode in episodes:
@@ -59,7 +63,12 @@ def export_dataset(
 
 class _Writer:
     def __init__(
-        self, robot: EnvironmentConfig, control_hz: float, declared: Message, folder: Path
+        self,
+        robot: EnvironmentConfig,
+        control_hz: float,
+        declared: Message,
+        folder: Path,
+        as_video: bool,
     ) -> None:
         self._parquet = optional("pyarrow.parquet", "a LeRobot dataset", "pyarrow")
         self._arrow = optional("pyarrow", "a LeRobot dataset", "pyarrow")
@@ -68,7 +77,8 @@ class _Writer:
         self._tasks: dict[str, int] = {}
         self._episodes: list[Message] = []
         self._features: Message = {}
-        self._moments: dict[str, list[Any]] = {}  # min, max, sum, sum of squares, and count
+        self._statistics, self._as_video = Statistics(), as_video
+        self._rng = np.random.default_rng(0)
         self._frames = self._held = 0
 
     def add(self, episode: Episode) -> None:
@@ -90,7 +100,8 @@ class _Writer:
             "index": self._frames + np.arange(len(frames)),
             "task_index": self._tasks.setdefault(task, len(self._tasks)) * ones,
         }
-        table, features = {}, {}
+        place = dict(zip(("chunk_index", "file_index"), divmod(number, _CHUNK), strict=True))
+        table, features, entry = {}, {}, dict[str, Any]()
         for name, values in columns.items():
             if (rows := values.reshape(len(frames), -1)).size:
                 kind = {"action": "action_names", "observation.state": "state_names"}.get(name, "")
@@ -104,21 +115,33 @@ class _Writer:
                 flat = self._arrow.array(rows.ravel())
                 width, nest = rows.shape[1], self._arrow.FixedSizeListArray.from_arrays
                 table[name] = flat if width == 1 else nest(flat, width)
-                self._count(name, rows)
+                entry |= self._statistics.add(name, rows, len(frames))
         for camera in views_of(seen[0][1]):
-            name = _CAMERA + camera.rpartition("images.")[2].replace("/", ".")
-            pictures = [self._rgb(views_of(observation)[camera]) for _, observation in seen]
-            axes = ["height", "width", "channels"]
-            features[name] = {"dtype": "image", "shape": list(pictures[0].shape), "names": axes}
-            encoded = [_png(picture) for picture in pictures]
-            kind = self._arrow.struct({"bytes": self._arrow.binary(), "path": self._arrow.string()})
-            table[name] = self._arrow.array([{"bytes": encoded[i], "path": None} for i in at], kind)
-            self._count(name, np.array(pictures)[:, ::4, ::4].reshape(-1, 3, 1, 1) / 255)
+            name = _CAMERA + re.sub(r"[/\\]", ".", camera.rpartition("images.")[2])
+            stored, samples = (
+                [views_of(observation)[camera] for _, observation in seen],
+                list[Any](),
+            )
+            first, pictures = np.asarray(stored[0]), self._pictures(stored, at, samples)
+            shape, axes = [*images.to_hwc(first).shape[:2], 3], ["height", "width", "channels"]
+            features[name] = {"dtype": "image", "shape": shape, "names": axes}
+            if self._as_video and not images.is_grey(first):
+                path = self._folder / _VIDEO.format(video_key=name, **place)
+                features[name] |= {"dtype": "video", "info": self._film(pictures, shape, path)}
+                span = {"from_timestamp": 0.0, "to_timestamp": len(frames) / self._fps}
+                entry |= {f"videos/{name}/{key}": value for key, value in (place | span).items()}
+            else:
+                kind = self._arrow.struct(
+                    {"bytes": self._arrow.binary(), "path": self._arrow.string()}
+                )
+                cells = [{"bytes": images.to_png(picture), "path": None} for picture in pictures]
+                table[name] = self._arrow.array(cells, kind)
+            pixels = np.concatenate(samples).reshape(-1, 3, 1, 1) / np.float32(255)
+            entry |= self._statistics.add(name, pixels, len(frames))
         if features != (self._features or features):
             raise InputError(
                 f"episode {episode.index} has other cameras or sizes than those before it"
             )
-        place = dict(zip(("chunk_index", "file_index"), divmod(number, _CHUNK), strict=True))
         self._write(_DATA.format(**place), self._arrow.table(table))
         self._episodes.append(
             {
@@ -129,6 +152,7 @@ class _Writer:
                 "dataset_from_index": self._frames,
                 "dataset_to_index": self._frames + len(frames),
                 **{f"meta/episodes/{key}": 0 for key in place},
+                **entry,
             }
         )
         self._features, self._frames = features, self._frames + len(frames)
@@ -152,38 +176,34 @@ class _Writer:
             "chunks_size": _CHUNK,
             "splits": {"train": f"0:{count}"},
             "data_path": _DATA,
-            "video_path": None,
+            "video_path": _VIDEO if self._as_video else None,
             "features": self._features,
         }
-        stats = {name: _statistics(*moments) for name, moments in self._moments.items()}
+        stats = self._statistics.of_all(self._frames)
         for name, content in (("info", info), ("stats", stats)):
             (self._folder / "meta" / f"{name}.json").write_text(json.dumps(content, indent=2))
         totals = {"episodes": count, "frames": self._frames}
         return totals | {"frames_with_held_observation": self._held}
 
-    def _rgb(self, picture: images.Pixels) -> images.Pixels:
-        return images.viewable(picture, self._declared.get("color_order") == "bgr")
+    def _pictures(self, stored: list[Any], at: Any, samples: list[Any]) -> Iterator[images.Pixels]:
+        """Each frame's, decoded only when its turn comes. Some of its pixels go to `samples`."""
+        is_bgr = self._declared.get("color_order") == "bgr"
+        for i, repeats in groupby(at):
+            picture = images.viewable(np.asarray(stored[i]), is_bgr)
+            for _ in repeats:
+                samples.append(self._rng.choice(picture.reshape(-1, 3), _PIXELS))
+                yield picture
 
-    def _count(self, name: str, rows: Any) -> None:
-        rows = rows.astype(float)
-        new = [rows.min(0), rows.max(0), rows.sum(0), (rows**2).sum(0), len(rows)]
-        joins: list[Callable[..., Any]] = [np.minimum, np.maximum, np.add, np.add, np.add]
-        if (old := self._moments.get(name)) and np.shape(old[0]) == np.shape(new[0]):
-            new = [join(a, b) for join, a, b in zip(joins, old, new, strict=True)]
-        self._moments[name] = new
+    def _film(self, pictures: Iterable[images.Pixels], shape: list[int], path: Path) -> Message:
+        """Returns what LeRobot notes of a video. Every other frame is a key frame, as in its own."""
+        height, width, _ = shape
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pixel_format = write_mp4(pictures, self._fps, path, {"g": "2", "crf": "23"})
+        stream: Message = {"height": height, "width": width, "channels": 3, "fps": self._fps}
+        stream |= {"codec": "h264", "pix_fmt": pixel_format}
+        notes = {"is_depth_map": False, "has_audio": False}
+        return {f"video.{key}": value for key, value in stream.items()} | notes
 
     def _write(self, name: str, table: Any) -> None:
         (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
         self._parquet.write_table(table, path)
-
-
-def _statistics(low: Any, high: Any, total: Any, squares: Any, count: int) -> Message:
-    mean = total / count
-    spread = np.sqrt(np.maximum(0, squares / count - mean**2))
-    figures = {"min": low, "max": high, "mean": mean, "std": spread}
-    return {**{name: value.tolist() for name, value in figures.items()}, "count": [int(count)]}
-
-
-def _png(picture: images.Pixels) -> bytes:
-    Image.fromarray(picture).save(data := io.BytesIO(), "PNG", compress_level=3)
-    return data.getvalue()

@@ -63,7 +63,10 @@ def write_video(clips: Sequence[Clip], control_hz: float, speed: float, out: Pat
     try:
         with writing(out):
             out.parent.mkdir(parents=True, exist_ok=True)
-            (_write_gif if out.suffix == ".gif" else _write_video)(film(), fps, partial)
+            if out.suffix == ".gif":
+                _write_gif(film(), fps, partial)
+            else:
+                write_mp4(map(np.asarray, film()), fps, partial)
             partial.replace(out)
     finally:
         with contextlib.suppress(OSError):
@@ -131,12 +134,17 @@ def _write_gif(frames: Iterable[Image.Image], fps: float, path: Path) -> None:
     first.save(path, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
 
 
-def _write_video(frames: Iterable[Image.Image], fps: float, path: Path) -> None:
+def write_mp4(
+    frames: Iterable[images.Pixels], fps: float, path: Path, options: dict[str, str] | None = None
+) -> str:
+    """As H.264. Returns its pixel format, since the usual one takes no odd side."""
     av = optional("av", "a video", "av")
     with av.open(str(path), "w", format="mp4") as container:
-        stream = container.add_stream("h264", Fraction(fps).limit_denominator(1000))
+        stream = container.add_stream("h264", Fraction(fps).limit_denominator(1000), options or {})
         for i, frame in enumerate(frames):
             if i == 0:
-                stream.width, stream.height, stream.pix_fmt = *frame.size, "yuv420p"
-            container.mux(stream.encode(av.VideoFrame.from_image(frame)))
+                stream.height, stream.width = frame.shape[:2]
+                stream.pix_fmt = "yuv444p" if (stream.height | stream.width) % 2 else "yuv420p"
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())
+        return str(stream.pix_fmt)

@@ -20,6 +20,7 @@ class AgentState:
     held: set[tuple[str, int]] = field(default_factory=set)  # assignments that owe episodes
     report: Message = field(default_factory=lambda: {"state": "starting", "reason": None})
     missed: RunCommand | None = None  # a pause of its own, which came while it was cut off
+    watched_until: float = 0.0  # a dashboard wants its pictures until then
     episodes: int = 0
     version: int | None = None
     heard_at: float = field(default_factory=time.monotonic)

@@ -40,7 +40,7 @@ _BY = "the learner"
 
 
 class FleetClient(events.Logger):
-    """Four threads, which ask, upload episodes, fetch heads and hand out assignments."""
+    """Its threads ask, upload episodes, fetch heads, hand out assignments and show the cameras."""
 
     def __init__(
         self, connector: Connector, run_id: str, name: str, controller: RunController, emit: Emit
@@ -64,7 +64,9 @@ class FleetClient(events.Logger):
         self._slots: Message | None = None
         self._alerts: deque[str] = deque(maxlen=20)
         self._is_closed, self._has_left = threading.Event(), threading.Event()
-        self._wakes = {job: threading.Event() for job in ("ask", "deliver", "fetch", "hand")}
+        self._pictures: deque[Message] = deque(maxlen=1)
+        jobs = ("ask", "deliver", "fetch", "hand", "show")
+        self._wakes = {job: threading.Event() for job in jobs}
         self.failure: SmoothRLError | None = None  # why the learner will not have this robot
         self.is_over = self._is_away = False
 
@@ -75,10 +77,15 @@ class FleetClient(events.Logger):
         if standing:
             self._controller.send(protocol.read_command(standing))
         jobs = {"deliver": self._deliver, "fetch": self._fetch, "hand": self._hand_out}
+        jobs["show"] = self._show
         for work in (self._stay_connected, *(partial(self._repeat, *job) for job in jobs.items())):
             threading.Thread(target=self._guarded, args=(work,), daemon=True).start()
 
     def log(self, event: events.Event) -> None:
+        if isinstance(event, signals.CameraPictures):
+            self._pictures.append(event.pictures)
+            self._wake("show")
+            return
         if isinstance(event, signals.RobotReady):
             self._queue.spooled(self._spool.pending())
             self._spec = spec_record(event.spec)
@@ -160,6 +167,8 @@ class FleetClient(events.Logger):
             granted = [Assignment(**protocol.ASSIGNMENT.read(a)) for a in reply["assignments"]]
             self._queue.receive(granted, reply["share"])
             self._wake("deliver", "fetch", "hand")
+            if reply.get("is_watched"):
+                self._controller.send(RunCommand("watch"))
             while self._alerts:
                 caller.call("tell", text=self._alerts.popleft())
             self._wakes["ask"].wait(_HEARTBEAT_SEC)
@@ -243,6 +252,12 @@ class FleetClient(events.Logger):
         self._mirror.update(caller, slots, self._queue.versions())
         self._wake("hand")
         return not self._mirror.is_at(slots)
+
+    def _show(self) -> bool:
+        if self._pictures and (caller := self._joined):
+            with contextlib.suppress(SmoothRLError):
+                caller.call("show", pictures=self._pictures.pop())
+        return False
 
     def _hand_out(self) -> bool:
         """A simulation on the virtual clock waits for the newest head. A robot does not."""

@@ -39,7 +39,7 @@ _CALLS: dict[str, tuple[Message, Message]] = {
     "join": ({**_JOIN, "robots": Annotated[int, Field(ge=1, le=1024)]}, {}),
     "ask": (
         {"held": list[tuple[str, int]], "wants": int, "spec": dict | None, **_REPORT},
-        {"tickets=assignments": list, "share slots": dict},
+        {"tickets=assignments": list, "share slots": dict, "is_watched?": bool},
     ),
     "put": (
         {"recordings": str, "digest=summary spec?": dict, **_PIECE},
@@ -48,6 +48,7 @@ _CALLS: dict[str, tuple[Message, Message]] = {
     "has": ({"origins": list[str]}, {"has": list[str]}),
     "get": ({"version offset": int}, {"episodes": int, **_PIECE}),
     "confirm": ({"order=command": int, "refusal": str | None}, {}),
+    "show": ({"pictures": Annotated[dict[str, tuple[bytes, float]], Field(max_length=8)]}, {}),
     "tell": ({"text": str}, {}),
     "leave": ({}, {}),
 }

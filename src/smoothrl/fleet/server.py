@@ -63,6 +63,9 @@ class FleetServer:
         if agent is None or self._connections.get(agent.id) is not connection:
             raise SmoothRLError("this connection has not joined, or a newer one has its place")
         agent.heard_at = time.monotonic()
+        if name == "show":
+            self._emit(signals.CameraPictures(agent.name, call["pictures"]))
+            return {}
         if name == "put":
             return self._put(call)
         if name == "get":
@@ -123,6 +126,11 @@ class FleetServer:
         if command.name in ("heartbeat", "key"):
             return
         with self.guard:
+            if command.name == "watch":  # the agent hears of it when it next asks for work
+                for agent in self.coordinator.agents.values():
+                    if agent.name == command.robot:
+                        agent.watched_until = time.monotonic() + signals.WATCH_SEC
+                return
             number, refusals = -1 if command.id is None else command.id, []
             try:
                 targets = self._targets(command)
@@ -220,7 +228,8 @@ class FleetServer:
         assignments = self.coordinator.grant(agent, set(call["held"]), wants)
         records = [protocol.ASSIGNMENT.of(assignment) for assignment in assignments]
         share, slots = self.coordinator.share(agent), self.coordinator.registry.slots()
-        return {"assignments": records, "share": share, "slots": slots}
+        is_watched = time.monotonic() < agent.watched_until
+        return {"assignments": records, "share": share, "slots": slots, "is_watched": is_watched}
 
     def _put(self, call: Message) -> Message:
         if self.coordinator.spec is None:

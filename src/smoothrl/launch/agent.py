@@ -74,7 +74,11 @@ def agent(
                     inference = make_inference(config, None, emit)
                     batcher = RunBatcher(inference, config.environment.num_envs)
                     _run_pool(job, batcher, controller, emit)
-        return {**result, "episodes": controller.status()["episodes"], "folder": str(folder.path)}
+        return {
+            **result,
+            "episodes": controller.own_status()["episodes"],
+            "folder": str(folder.path),
+        }
 
 
 def worker(job: Job, launcher: StreamChannel) -> None:

@@ -1,7 +1,5 @@
 """`smoothrl export` and `smoothrl replay`: choosing from a run what is to be written."""
 
-import contextlib
-import inspect
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,17 +8,14 @@ import numpy as np
 from smoothrl.core.config import Config
 from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.errors import InputError, SmoothRLError
-from smoothrl.core.head_inputs import HeadInputs
 from smoothrl.core.images import Pixels, viewable
-from smoothrl.core.imports import find
 from smoothrl.core.protocols import Message
 from smoothrl.core.text import warn
 from smoothrl.export.dataset import export_dataset
 from smoothrl.export.head import export_head
-from smoothrl.export.video import SUFFIXES, Clip, frames_per_picture, write_video
-from smoothrl.launch.objects import open_env
+from smoothrl.export.video import SUFFIXES, Clip, write_video
+from smoothrl.launch import rendering
 from smoothrl.launch.options import RunOptions
-from smoothrl.robot.startup import make_driver
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.registry import version_number
 from smoothrl.storage.run_folder import RunFolder
@@ -31,8 +26,10 @@ def head(folder: Path, version: str | None, out: Path) -> Message:
     return export_head(run, config, None if version is None else version_number(version), out)
 
 
-def dataset(folder: Path, names: list[str], only_successes: bool, out: Path) -> Message:
-    """Episodes that were cut short, discarded or damaged are left out."""
+def dataset(
+    folder: Path, names: list[str], only_successes: bool, out: Path, as_video: bool = True
+) -> Message:
+    """Episodes that were cut short, discarded or damaged, or lost their images, are left out."""
     run, config = _opened(folder)
     sets = [run.named_recordings(name) for name in names]
 
@@ -42,6 +39,8 @@ def dataset(folder: Path, names: list[str], only_successes: bool, out: Path) -> 
                 try:
                     if (episode := recordings.read_as_judged(index)).damage:
                         raise InputError(episode.damage)
+                    if episode.has_lost_images:
+                        raise InputError(f"{recordings.file(index)} has lost its images")
                 except InputError as error:
                     warn(f"{error}; it is left out")
                     continue
@@ -49,7 +48,7 @@ def dataset(folder: Path, names: list[str], only_successes: bool, out: Path) -> 
                     yield episode
 
     control_hz = config.timing.control_hz
-    return export_dataset(episodes(), config.environment, control_hz, run.declared(), out)
+    return export_dataset(episodes(), config.environment, control_hz, run.declared(), out, as_video)
 
 
 def replay(
@@ -122,36 +121,13 @@ def _pictures(
         )
     named = [seen for n, seen in views.items() if n == camera or (not camera and len(seen) > 1)]
     if named:
-        return [(frame, viewable(picture, is_bgr)) for frame, picture in named[0]]
-    if config.environment.sim:
-        try:
-            if pictures := _rendered(episode, config):
-                return pictures
-        except SmoothRLError as error:
-            warn(f"the film has no picture, since the simulation does not render: {error}")
-    return next(iter(views.values()), [])
-
-
-def _rendered(episode: Episode, config: Config) -> list[tuple[int, Pixels]]:
-    stated, kwargs = config.environment, {**config.environment.kwargs, "render_mode": "rgb_array"}
-    if ":" in stated.name:
-        with contextlib.suppress(InputError, ValueError):
-            if "render_mode" not in inspect.signature(find(stated.name, "")).parameters:
-                return []
-    config = config.model_copy(update={"environment": stated.model_copy(update={"kwargs": kwargs})})
-    states, pictures = {d.frame: d.state for d in episode.decisions}, []
-    reads = HeadInputs(config.train.ignore)
-    step, is_true = frames_per_picture(config.timing.control_hz), True
-    with open_env(config.environment) as env:
-        (driver := make_driver(env, config)).reset(episode.seed)
-        for frame in episode.frames:
-            if frame.seq in states:
-                is_true &= np.allclose(reads.state(driver.observe()), states[frame.seq], atol=1e-3)
-            if frame.seq % step == 0:
-                pictures.append((frame.seq, driver.pictures().get("render")))
-            for action in [frame.executed] if frame.steps is None else frame.steps:
-                driver.step(action)
-        pictures.append((len(episode.frames), driver.pictures().get("render")))
-    if not is_true:
-        warn("the simulation went otherwise this time, so the pictures are not quite what happened")
-    return [(frame, picture) for frame, picture in pictures if picture is not None]
+        return [(frame, viewable(np.asarray(picture), is_bgr)) for frame, picture in named[0]]
+    try:
+        pictures, is_true = rendering.render(episode, config, len(episode.frames))
+        if pictures and not is_true:
+            warn(rendering.DIFFERS)
+        if pictures:
+            return pictures
+    except SmoothRLError as error:
+        warn(f"the film has no picture, since the simulation does not render: {error}")
+    return [(frame, np.asarray(picture)) for frame, picture in next(iter(views.values()), [])]

@@ -10,7 +10,7 @@ from typing import Any
 from smoothrl import demos
 from smoothrl.core import events, signals
 from smoothrl.core.config import Config
-from smoothrl.core.errors import InputError, Quit, SafetyStop, SmoothRLError
+from smoothrl.core.errors import InputError, Quit, SmoothRLError, outcome_of
 from smoothrl.core.protocols import Message
 from smoothrl.launch.launcher import launch
 from smoothrl.launch.options import RunOptions
@@ -58,10 +58,11 @@ def train(options: RunOptions, out: Path | None, resume: Path | None) -> tuple[R
             config = options.config()
             run = stack.enter_context(RunFolder.create(out or _new_path(config), config))
         demos.check_files(config.train.demos)
+        afterwards = stack.enter_context(ExitStack())
         lock = stack.enter_context(run.lock())
         run.take_own_checkpoints(config.logging)
         job = options.job(config, run, checkpoint=checkpoint)
-        return run, _train(job, options, lock, overrides)
+        return run, _train(job, options, lock, overrides, afterwards)
 
 
 def _new_path(config: Config) -> Path:
@@ -99,18 +100,18 @@ class _Outcome(events.Logger):
         return {"format": RUN_SUMMARY.version, **summary}
 
 
-def _train(job: Job, options: RunOptions, lock: int, overrides: Overrides | None) -> Message:
+def _train(
+    job: Job, options: RunOptions, lock: int, overrides: Overrides | None, afterwards: ExitStack
+) -> Message:
     run, outcome = job.run, _Outcome(job.config, job.run)
     try:
-        launch(job, lock, options.progress, options.ray, [outcome], overrides)
+        launch(job, lock, options.progress, afterwards, options.ray, [outcome], overrides)
     except Quit:
         return outcome.write("stopped", "the operator stopped it")
     except BaseException as error:
-        status = "stopped" if isinstance(error, SafetyStop) else "failed"
-        status = "interrupted" if isinstance(error, KeyboardInterrupt) else status
         if outcome.is_accepted:
             with suppress(SmoothRLError):  # on a full disk, say, the first error is the one to tell
-                outcome.write(status, str(error) or None)
+                outcome.write(outcome_of(error), str(error) or None)
             if options.progress and isinstance(error, KeyboardInterrupt):
                 print(f"go on: smoothrl train --resume {run.quoted}", file=sys.stderr)
         raise
@@ -171,6 +172,7 @@ def _try(
     with ExitStack() as stack:
         # Trials in a simulation of their own, on the virtual clock, can run beside anything.
         is_aside = prefix == "eval" and config.timing.clock == "virtual"
+        afterwards = stack.enter_context(ExitStack())
         lock = None if is_aside else stack.enter_context(run.lock())
         recordings, shadow = stack.enter_context(run.new_recordings(prefix)), prefix == "shadow"
         stated, name = None if follows else number, recordings.folder.name
@@ -188,7 +190,9 @@ def _try(
 
         try:
             job = options.job(config, run, trials=trials)
-            launch(job, lock, options.progress, overrides=Overrides(run, config, prefix))
+            launch(
+                job, lock, options.progress, afterwards, overrides=Overrides(run, config, prefix)
+            )
         except KeyboardInterrupt:
             raise Interrupted(result()) from None
         except Quit:

@@ -31,7 +31,7 @@ def work_until_reached(
         for pause_sec in backoff():
             if over.wait(0.1 if welcomes else pause_sec):
                 return
-            status = controller.status()
+            status = controller.own_status()
             if not welcomes:
                 with contextlib.suppress(SmoothRLError):
                     welcomes.extend(filter(None, [connector.first(lambda _: None, True)]))

@@ -93,7 +93,7 @@ def _supervise(
                 heard_at = None
                 reason = f"no heartbeat from the robot for {limit_sec:g} s (monitors.heartbeat_sec)"
                 controller.send(RunCommand("fault", reason=reason))
-                if controller.status()["state"] != "estopped":
+                if controller.state != "estopped":
                     emit(events.StateChanged("halted", reason))
                 emit(events.Alert(reason))
         elif isinstance(event, signals.Done):

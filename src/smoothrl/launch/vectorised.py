@@ -13,6 +13,7 @@ from smoothrl.fleet.coordinator import Coordinator
 from smoothrl.launch.env_pool import EnvPool
 from smoothrl.launch.objects import make_inference
 from smoothrl.launch.roles import make_scorer, make_trainer
+from smoothrl.monitoring.controller import RunController
 from smoothrl.robot.commands import CommandState
 from smoothrl.robot.job import Job
 from smoothrl.serving.run_batcher import RunBatcher
@@ -23,7 +24,7 @@ from smoothrl.storage.spool import Spool
 _NAME = "sim"
 
 
-def launch(job: Job, emit: Emit) -> None:
+def launch(job: Job, emit: Emit, controller: RunController) -> None:
     config, run, robots = job.config, job.run, job.config.environment.num_envs
     if config.environment.name.startswith(LIVE_OBJECT) and not callable(job.env):
         raise InputError("environment.num_envs needs the robot's class, and not an object")
@@ -64,12 +65,18 @@ def launch(job: Job, emit: Emit) -> None:
     def on_event(event: events.Event) -> None:
         if isinstance(event, signals.RobotReady | events.EpisodeEnded):
             unhandled.append(event)
-        elif not isinstance(event, events.StateChanged):
+        elif not (isinstance(event, events.StateChanged) and event.state == "idle"):
             emit(event)
+
+    def give(command: signals.RunCommand) -> None:
+        if command.name == "settings":
+            commands.give(command)
+        pool.give(command)
 
     batcher = RunBatcher(make_inference(job.config, job.base, emit))
     own = replace(job, run=folder, robot=_NAME, heads=run.path)
     pool = EnvPool(own, batcher, on_event, can_wait=False)
+    controller.connect(give)
     try:
         pool.run(between)
     finally:

@@ -5,21 +5,28 @@ from smoothrl.core.events import Emit
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.objects import make_inference, open_env
 from smoothrl.launch.roles import make_scorer, make_trainer
+from smoothrl.monitoring.controller import RunController
 from smoothrl.robot.commands import CommandState
 from smoothrl.robot.job import Job, RobotContext
 from smoothrl.robot.session import run_robot
 from smoothrl.transport.inline import InlineChannel
 
 
-def launch(job: Job, emit: Emit) -> None:
+def launch(job: Job, emit: Emit, controller: RunController) -> None:
     clock, commands = VirtualClock(), CommandState(job.config, emit, can_wait=False)
     scorer = make_scorer(job, emit) if job.is_scored else None
+
+    def give(command: signals.RunCommand) -> None:
+        answer = commands.acknowledge(command)
+        if command.id is not None:
+            emit(answer)
 
     def emit_and_score(event: events.Event) -> None:
         emit(event)
         if scorer and isinstance(event, events.EpisodeEnded | signals.RecordingsChanged):
             scorer.catch_up(job.recordings())
 
+    controller.connect(give)
     with open_env(job.config.environment, job.env) as env:
         inference = InlineChannel(make_inference(job.config, job.base, emit).handle, clock)
         learner = InlineChannel(make_trainer(job, emit).handle, clock) if job.learns else None

@@ -52,9 +52,7 @@ def _find(folder: Path) -> tuple[str, str | None, dict[str, str]]:
     try:
         note = json.loads((folder / "control.json").read_bytes())
     except (OSError, ValueError):
-        raise Unavailable(
-            f"no run is listening in {folder}; only one on the wall clock does"
-        ) from None
+        raise Unavailable(f"no run is listening in {folder}") from None
     headers = {access.RUN_HEADER: run_id.encode(errors="replace").hex()}
     headers[access.FOLDER_HEADER] = str(folder.stat().st_ino)
     return note["url"], note["certificate"], headers

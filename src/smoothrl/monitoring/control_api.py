@@ -26,7 +26,8 @@ from smoothrl.core.settings import MAX_BYTES
 from smoothrl.core.signals import RunCommand
 from smoothrl.core.text import printable
 from smoothrl.monitoring.controller import RunController
-from smoothrl.monitoring.dashboard import FILES, Dashboard
+from smoothrl.monitoring.dashboard import Dashboard
+from smoothrl.monitoring.pages import FILES
 from smoothrl.storage.registry import version_number
 from smoothrl.transport import access
 from smoothrl.transport.endpoint import Endpoint
@@ -42,17 +43,9 @@ _VERDICTS = ("success", "failure", "discard")
 
 
 @contextlib.contextmanager
-def serving(
-    controller: RunController,
-    endpoint: Endpoint,
-    listener: socket.socket,
-    socket_routes: SocketRoutes,
-) -> Iterator[None]:
-    # On loopback there is no token, so that any shell on this machine can stop the robot.
-    token = None if access.is_loopback(endpoint.host) else access.token()
+def serving(app: ASGIApp, endpoint: Endpoint, listener: socket.socket) -> Iterator[None]:
     options: Message = {"log_config": None, "log_level": "critical", "loop": "asyncio"}
     options |= {"ws_max_size": _MAX_MESSAGE_BYTES, "ws_ping_interval": None}
-    app = make_app(controller, token, socket_routes)
     server = make_server(app, endpoint, timeout_graceful_shutdown=1, **options)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
@@ -63,7 +56,9 @@ def serving(
         thread.join(2)
 
 
-def make_app(controller: RunController, token: str | None, socket_routes: SocketRoutes) -> ASGIApp:
+def make_app(
+    controller: RunController, dashboard: Dashboard, endpoint: Endpoint, socket_routes: SocketRoutes
+) -> ASGIApp:
     urgent = ThreadPoolExecutor(4)  # so that no number of other requests delays a stop
 
     def status(_: Request) -> JSONResponse:
@@ -128,13 +123,22 @@ def make_app(controller: RunController, token: str | None, socket_routes: Socket
             posts = ", ".join(route.path for route in routes[2:])
             text = f"{error.detail}; this server has GET /, /status, /metrics, and POST {posts}"
             error = RequestError(text, error.status_code)
-        return _refusal(error)
+        return refusal(error)
 
-    pages = Dashboard(controller.run, controller.config, controller.status).routes()
     sockets = [WebSocketRoute(path, serve) for path, serve in socket_routes.items()]
     handlers = {SmoothRLError: failed, HTTPException: failed}
     own = {access.RUN_HEADER: controller.run.id.encode(errors="replace").hex()}
     own[access.FOLDER_HEADER] = str(controller.run.path.stat().st_ino)
+    app = Starlette(routes=[*routes, *dashboard.routes(), *sockets], exception_handlers=handlers)
+    return with_access_checks(app, endpoint, own, socket_routes)
+
+
+def with_access_checks(
+    app: ASGIApp, endpoint: Endpoint, own: dict[str, str], socket_routes: SocketRoutes
+) -> ASGIApp:
+    """`own` has the headers by which a client says which run it means."""
+    # On loopback there is no token, so that any shell on this machine can stop the robot.
+    token = None if access.is_loopback(endpoint.host) else access.token()
 
     def check(scope: Scope) -> Response | None:
         if scope["type"] == "websocket":  # a robot needs the token on loopback too, if there is one
@@ -144,9 +148,8 @@ def make_app(controller: RunController, token: str | None, socket_routes: Socket
         else:  # the page itself holds nothing of the run's, and has to ask for the token
             is_page = scope["path"] in FILES
             error = None if is_page else _access_error(Headers(scope=scope), token, own)
-        return _refusal(error) if error else None
+        return refusal(error) if error else None
 
-    app = Starlette(routes=[*routes, *pages, *sockets], exception_handlers=handlers)
     return guarded(app, check)
 
 
@@ -183,7 +186,8 @@ async def _fields(request: Request) -> Message:
         raise RequestError(f"the body is not JSON: {error}", 400) from None
     if not isinstance(body, dict):
         raise RequestError("the body must be a JSON object", 400)
-    return {**request.query_params, **body}
+    query = {key: value for key, value in request.query_params.items() if key != "run"}
+    return {**query, **body}
 
 
 def _only(fields: Message, *known: str) -> Message:
@@ -193,6 +197,6 @@ def _only(fields: Message, *known: str) -> Message:
     return fields
 
 
-def _refusal(error: Exception) -> JSONResponse:
+def refusal(error: Exception) -> JSONResponse:
     status = 507 if isinstance(error, DiskFull) else 422 if isinstance(error, InputError) else 500
     return JSONResponse({"error": str(error)[:2000]}, getattr(error, "status", status))

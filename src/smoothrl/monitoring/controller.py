@@ -14,15 +14,21 @@ from functools import cached_property
 from smoothrl.core import events, signals
 from smoothrl.core.config import Config
 from smoothrl.core.episode_summary import COUNTS
-from smoothrl.core.errors import RequestError, SmoothRLError
+from smoothrl.core.errors import RequestError, SmoothRLError, outcome_of
 from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Message
+from smoothrl.core.redaction import redact
 from smoothrl.core.settings import Settings
 from smoothrl.core.signals import RunCommand
 from smoothrl.monitoring import changes
+from smoothrl.monitoring.cameras import Cameras
 from smoothrl.monitoring.diagnosis import diagnose
+from smoothrl.monitoring.history import History
 from smoothrl.monitoring.metrics import metrics
+from smoothrl.monitoring.progress import Progress, at_the_end
 from smoothrl.monitoring.run_stats import RunStats
+from smoothrl.monitoring.snapshot import ending, live_figures
+from smoothrl.monitoring.summary import RECENT
 from smoothrl.storage import latch
 from smoothrl.storage.files import append_line, stamp
 from smoothrl.storage.registry import Registry
@@ -52,11 +58,18 @@ class RunController(events.Logger):
         learns: bool,
         emit: Emit = lambda _: None,
         lock: int | None = None,
+        progress: Progress | None = None,
+        recordings: str | None = None,
     ) -> None:
+        """`recordings` is the set of a run that does not train. An agent has none that it keeps."""
+        self._progress, self._recordings = progress, recordings
+        self._ending: Message = {}
+        self._figures: Message = {}
+        self.cameras = Cameras(self._send_if_connected)
         self.config, self.run, self.lock = config, run, lock
         self.url: str | None = None
         self.stopped_at: float | None = None  # when the run was told to end
-        self.is_accepted = self.has_keys = False
+        self.is_accepted = self.has_keys = self._is_closed = False
         self.latches = True
         self.robots: Callable[[], list[Message]] | None = None  # of a fleet
         self._learns, self._emit = learns, emit
@@ -70,7 +83,7 @@ class RunController(events.Logger):
         self._last: Message = {"phase": None, "episode": None, "version": None}
         self._roles: dict[str, str] = {}
         self._counts = Counter(dict.fromkeys(("episodes", "stale_episodes", *COUNTS), 0))
-        self._outcomes: deque[bool] = deque(maxlen=20)
+        self._outcomes: deque[bool] = deque(maxlen=RECENT)
         self._alerts: deque[Message] = deque(maxlen=20)
         self._heard_at: float | None = None
         self._stats = RunStats()
@@ -79,6 +92,14 @@ class RunController(events.Logger):
     def _registry(self) -> Registry:
         return self.run.registry()
 
+    @cached_property
+    def history(self) -> History:
+        return History(self.run, self.config)
+
+    @property
+    def state(self) -> str:
+        return str(self._state["state"])
+
     def connect(self, send: Callable[[RunCommand], None]) -> None:
         with self._sending:
             self._send = send
@@ -86,16 +107,36 @@ class RunController(events.Logger):
                 send(self._unsent.pop(0))
 
     def close(self) -> None:
+        """The robots have stopped. A training run has yet to write its summary."""
         with self._guard:
-            self._state = {**self._state, "state": "ended"}
+            self._state, self._is_closed = {**self._state, "state": "finishing"}, True
             for answer in self._pending.values():
                 if not answer.done():
                     answer.set_result(_ENDED)
+
+    def conclude(self, failure: BaseException | None) -> None:
+        """Say how the run has ended, to those who still ask."""
+        assert self._progress
+        outcome, progress = outcome_of(failure), self._progress.current()
+        reason = redact(str(failure or "")) or None
+        if self._learns and not failure and (summary := self.run.result()):
+            outcome, reason = summary["status"], summary["reason"]
+            self._ending = {"diagnosis": summary["diagnosis"]}
+        if self._learns and self.is_accepted:
+            self._ending |= ending(self.run, outcome, reason, progress)
+        else:
+            ended = at_the_end(progress, outcome)
+            self._ending = {"outcome": outcome, "reason": reason, "progress": ended}
+        self._state = {**self._state, "state": "ended"}
 
     def send(self, command: RunCommand) -> None:
         """Without waiting for the robot's answer."""
         with self._sending:
             (self._send or self._unsent.append)(command)
+
+    def _send_if_connected(self, command: RunCommand) -> None:
+        if self._send and not self._is_closed:
+            self.send(command)
 
     def end(self) -> None:
         """Stop the run, without waiting."""
@@ -109,8 +150,11 @@ class RunController(events.Logger):
         number, name = next(self._ids), command.name
         with self._guard:
             answer = self._pending[number] = concurrent.futures.Future()
+            if self._is_closed:
+                answer.set_result(_ENDED)
         try:
-            self.send(replace(command, id=number))
+            if not self._is_closed:
+                self.send(replace(command, id=number))
             self._emit(events.CommandGiven(f"{command.verdict or name}, by {by}"))
             if name == "stop":
                 self.stopped_at = self.stopped_at or time.monotonic()
@@ -128,10 +172,12 @@ class RunController(events.Logger):
                 del self._pending[number]
         if refusal and not (refusal == _ENDED and name in ("stop", "estop")):
             raise RequestError(refusal, 409)
-        return self.status()
+        return self.status(reads_folder=name != "estop")
 
     def change(self, by: str, wanted: Settings) -> Message:
         """Change settings from the next episode on. Returns each with its old and new value."""
+        if self._is_closed:
+            raise RequestError(_ENDED, 409)
         if not self.is_accepted:
             raise RequestError("the run is still starting; try again once it has", 409)
         with self._changing:
@@ -146,8 +192,22 @@ class RunController(events.Logger):
                 self._emit(events.Notice(f"changed by {by}: {changes.listed(changed)}"))
         return {"changed": changed}
 
-    def status(self) -> Message:
-        fleet = {"robots": self.robots()} if self.robots else {}
+    def status(self, reads_folder: bool = True) -> Message:
+        """The figures are those of the folder, as summary.json will have them."""
+        status = self.own_status()
+        if reads_folder and (self._learns or self._recordings):
+            with (history := self.history).guard:
+                history.refresh()
+                self._figures = live_figures(history, status)
+        return (
+            status
+            | self._figures
+            | self._ending
+            | ({"robots": self.robots()} if self.robots else {})
+        )
+
+    def own_status(self) -> Message:
+        """What this process knows by itself."""
         diagnosis = diagnose(self._stats.figures(), self.config)
         with self._guard:
             registry, outcomes, heard_at = self._registry, self._outcomes, self._heard_at
@@ -156,6 +216,9 @@ class RunController(events.Logger):
             return {
                 **self._state,
                 "folder": str(self.run.path),
+                "dashboard": self.url,
+                "set": self._recordings,
+                "progress": self._progress and self._progress.current(),
                 **self._last,
                 **self._counts,
                 "recent_success": sum(outcomes) / len(outcomes) if outcomes else None,
@@ -164,7 +227,6 @@ class RunController(events.Logger):
                 "versions": registry.slots(),
                 "alerts": list(self._alerts),
                 "diagnosis": diagnosis,
-                **fleet,
             }
 
     def metrics(self) -> list[Metric]:
@@ -179,6 +241,7 @@ class RunController(events.Logger):
 
     def log(self, event: events.Event) -> None:
         self._stats.log(event)
+        self.cameras.log(event)
         match event:
             case events.StateChanged():
                 self._enter(event)
@@ -217,6 +280,8 @@ class RunController(events.Logger):
                 self._outcomes.extend([ended.success] * (ended.is_trial and ended.is_judged))
 
     def _enter(self, event: events.StateChanged) -> None:
+        if self._is_closed:
+            return
         before, self._state = self._state["state"], {"state": event.state, "reason": event.reason}
         if event.state == "estopped":
             self._latch((event.reason or "").removeprefix("emergency stop: "))

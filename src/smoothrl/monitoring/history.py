@@ -1,98 +1,113 @@
 """What a run's folder says of its episodes and versions, read once and then kept up to date."""
 
 import contextlib
-import json
 import os
+import threading
 from collections import defaultdict
-from functools import partial
+from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
 
-import numpy as np
-
-from smoothrl.core.episode import TRIAL_ENDINGS
-from smoothrl.core.errors import RequestError, SmoothRLError
-from smoothrl.core.histogram import Histogram, quantiles_ms
+from smoothrl.core.config import Config
+from smoothrl.core.episode_summary import COUNTS, EpisodeSummary
+from smoothrl.core.errors import SmoothRLError
+from smoothrl.core.histogram import quantiles_ms
 from smoothrl.core.protocols import Message
-from smoothrl.monitoring.summary import mean_with_interval, wilson_interval
-from smoothrl.storage.run_folder import EXPLORING, RunFolder, newest_final
+from smoothrl.core.schedule import evaluation_set
+from smoothrl.monitoring import summary as figures
+from smoothrl.monitoring.summary import RECENT, summarise_trials
+from smoothrl.storage.recordings import Recordings
+from smoothrl.storage.run_folder import EXPLORING, RunFolder
 
-_POINTS, _PAGE, _VERSIONS, _LATENCIES = 240, 12, 12, 60
+DAMAGED = EpisodeSummary(0, 0, "cut_short", False, 0.0, 0, 0, 0, 0, 0, 0, 0, 0.0, 0.0, {})
 
-
-class Row(NamedTuple):
-    number: int
-    version: int
-    ending: str
-    success: bool | None
-    env_return: float
-    ticks: int
-    trouble: int  # late chunks, and missed or starved ticks
-    robot: str
-    latency_us: Histogram
+_MARKS, _VERSIONS, _LATENCIES, _AWAITED = 240, 12, 60, 256
 
 
 class History:
-    def __init__(self, run: RunFolder, is_scored: bool) -> None:
-        self._run, self._is_scored = run, is_scored
+    """Hold `guard` to use it. An episode of which nothing can be read has no ticks."""
+
+    def __init__(self, run: RunFolder, config: Config) -> None:
+        self.run, self.config, self.guard = run, config, threading.RLock()
         self.registry = run.registry()
-        self.sets: dict[str, list[Row]] = {}
+        self.sets: defaultdict[str, list[EpisodeSummary]] = defaultdict(list)
         self.newest: str | None = None  # the set that was last added to
+        self._ended_at: dict[str, int] = {}
+        self._figures: dict[tuple[str | None, int | None], Message] = {}
 
     def refresh(self) -> None:
-        self.registry.refresh()
-        written = {}
-        for recordings in self._run.all_recordings():
-            folder, name = str(recordings.folder), recordings.folder.name
-            rows = self.sets.setdefault(name, [])
-            with contextlib.suppress(OSError):
-                written[name] = os.stat(folder).st_mtime_ns
+        with contextlib.suppress(SmoothRLError):
+            self.registry.refresh()
+        for recordings in self.run.all_recordings():
+            rows = self.sets[name := recordings.folder.name]
             # A number that is missing must not hide those after it.
-            for number in range(len(rows), max(len(rows), 0 if rows else len(recordings))):
-                rows.append(self._row(name, folder, number))
-            while os.path.exists(f"{folder}/{len(rows):06d}.mcap"):
-                rows.append(self._row(name, folder, len(rows)))
-            if self._is_scored:
-                again = partial(self._row, name, folder)
-                rows[-64:] = [again(r.number) if r.success is None else r for r in rows[-64:]]
-        filled = [name for name in written if self.sets[name]]
-        self.newest = max(filled, key=written.__getitem__, default=None)
+            known, least = len(rows), 0 if rows else len(recordings)
+            while len(rows) < least or os.path.exists(f"{recordings.folder}/{len(rows):06d}.mcap"):
+                rows.append(_read(recordings, len(rows)))
+            if len(rows) > known:
+                self._ended_at[name], self._figures = recordings.ended_at(len(rows) - 1), {}
+            for row in rows[-_AWAITED:]:
+                is_awaited = row.is_unscored and row.is_trial
+                if is_awaited and not (scored := _read(recordings, row.index)).is_unscored:
+                    rows[row.index], self._figures = scored, {}
+        self.newest = max(self._ended_at, key=self._ended_at.__getitem__, default=None)
+
+    def trials(self, name: str) -> list[EpisodeSummary]:
+        return [row for row in self.sets.get(name, ()) if row.has_outcome]
+
+    def is_by_success(self, name: str) -> bool:
+        """Otherwise nothing says whether an episode succeeded, and its return is the measure."""
+        rows = self.trials(name) or self.trials("base")
+        return bool(self.config.reward_model.path) or any(row.is_judged for row in rows)
+
+    def figures(self, own: str | None, final: int | None) -> Message:
+        """For `status`. `own` is the set of a run that does not train.
+
+        `final` is the version under final evaluation, once training has come that far.
+        """
+        if (own, final) not in self._figures:
+            self._figures[own, final] = self._work_out(own, final)
+        return self._figures[own, final]
+
+    def _work_out(self, own: str | None, final: int | None) -> Message:
+        sets, name = self.sets, own or "train"
+        evaluated = [] if final is None else sets[evaluation_set(final)]
+        warmup, by_success = self.config.train.warmup_episodes, self.is_by_success(name)
+        found = figures.run_figures(sets["base"], sets["train"], evaluated, final or 0, warmup)
+        if own:
+            trials = summarise_trials(sets[own], 0)
+            found |= {key: trials[key] for key in COUNTS}
+            found["episodes"] = sum(row.is_trial for row in sets[own])
+        recent = self.trials(name)[-RECENT:]
+        ours, where = recent, f"in the last {len(recent)} episodes" + ", which explore" * (not own)
+        if own is None and final and found["final"]["trials"] >= max(1, self.config.eval.episodes):
+            ours, where = self.trials(evaluation_set(final)), "in the final evaluation"
+        has_learned = own or any(row.version for row in ours)
+        verdict = figures.against_base(ours, self.trials("base"), by_success, where)
+        lately = summarise_trials(recent, 0)
+        return found | {
+            "final": None if final is None else found["final"],
+            "recent_success": lately["success"] if by_success else None,
+            "recent_return": lately["return"],
+            "against_base": verdict if has_learned else None,
+        }
 
     def curve(self, name: str) -> Message:
         """The moving average with its 95% interval, and where the version changed."""
-        rows = [row for row in self.sets.get(name, []) if row.ending in TRIAL_ENDINGS]
-        by_success = any(row.success is not None for row in rows)
-        rows = [row for row in rows if not (by_success and self._is_scored and row.success is None)]
-        values = np.array([bool(r.success) if by_success else r.env_return for r in rows], float)
-        window, points = max(20, len(rows) // 20), []
-        ends = np.linspace(1, len(rows), min(_POINTS, len(rows))).round().astype(int)
-        for end in np.unique(ends):
-            recent = mean_with_interval(values[max(0, end - window) : end], by_success)
-            points.append([rows[end - 1].number + 1, *recent])
+        rows, by_success = self.trials(name), self.is_by_success(name)
+        window, points = figures.moving_average(rows, by_success)
         changes = [
-            [row.number, row.version, row.version < before.version and row.robot == before.robot]
+            [row.index, row.version, row.version < before.version and row.robot == before.robot]
             for before, row in pairwise(rows)
             if row.version != before.version
         ]
-        steps = changes[:: 1 + len(changes) // _POINTS] + [c for c in changes if c[2]][-_POINTS:]
-        return {
-            "set": name,
-            "by_success": by_success,
-            "window": window,
-            "points": points,
-            "changes": steps,
-        }
-
-    def evaluations(self) -> list[Message]:
-        """The base's, and the newest final one."""
-        named = {"Base": "base", "Final": newest_final(self.sets) or ""}
-        found = [{"name": k, **self._score(self.sets.get(name, []))} for k, name in named.items()]
-        return [result for result in found if result["trials"]]
+        steps = changes[:: 1 + len(changes) // _MARKS] + [c for c in changes if c[2]][-_MARKS:]
+        about = {"set": name, "by_success": by_success, "window": window}
+        return about | {"points": points, "changes": steps}
 
     def latencies(self) -> list[list[float]]:
         """For each recent episode: its number, p50 and p99."""
         rows = [row for row in self.sets.get(self.newest or "", [])[-_LATENCIES:] if row.latency_us]
-        return [[row.number, *list(quantiles_ms([row.latency_us]).values())[:2]] for row in rows]
+        return [[row.index, *list(quantiles_ms([row.latency_us]).values())[:2]] for row in rows]
 
     def versions(self) -> list[Message]:
         """The newest, those in a slot, and the base. Trials count ahead of exploration."""
@@ -110,51 +125,13 @@ class History:
                 about = {"episodes": record.get("episodes", 0), "note": record.get("note", "")}
                 about["abandoned"] = version in registry.abandoned
                 about["is_explored"] = is_explored = not ran[version, False]
-                score = self._score(ran[version, is_explored])
-                listed.append({"version": version, **about, **score})
+                listed.append(about | summarise_trials(ran[version, is_explored], version))
         return listed
 
-    def page(self, name: str, skip: int, only: str) -> Message:
-        """The newest first."""
-        if name not in self.sets:
-            raise RequestError(f"there are no recordings called {name[:64]!r}", 404)
-        kept = {
-            "failed": lambda r: r.success is False,
-            "troubled": lambda r: r.trouble or r.ending == "cut_short",
-        }
-        rows = list(filter(kept.get(only, bool), reversed(self.sets[name])))
-        shown = [row._replace(latency_us={})._asdict() for row in rows[skip : skip + _PAGE]]
-        return {"total": len(rows), "size": _PAGE, "rows": shown}
 
-    def _row(self, name: str, folder: str, number: int) -> Row:
-        """Without Path and EpisodeSummary, which would take most of the time for thousands."""
-        try:
-            with open(f"{folder}/{number:06d}.json", "rb") as file:
-                d = json.loads(file.read())
-            success = d["success"] if d["is_judged"] else None
-            is_unknown = success is None and self._is_scored
-            if is_unknown and (score := self._run.recordings(name).score(number)):
-                success = score.success
-            trouble = d["late_chunks"] + d["missed_ticks"] + d["starved_ticks"]
-            about = (
-                d["env_return"],
-                d["ticks"],
-                trouble,
-                d.get("robot", ""),
-                d.get("latency_us", {}),
-            )
-            return Row(number, d["version"], d["ending"], success, *about)
-        except (OSError, ValueError, KeyError, TypeError):
-            return Row(number, 0, "damaged", None, 0.0, 0, 1, "", {})
-
-    def _score(self, rows: list[Row]) -> Message:
-        trials = [row for row in rows if row.ending in TRIAL_ENDINGS]
-        trials = [row for row in trials if not (self._is_scored and row.success is None)]
-        successes = sum(bool(row.success) for row in trials)
-        is_judged = any(r.success is not None for r in trials)
-        return {
-            "trials": len(trials),
-            "success": successes / len(trials) if is_judged else None,
-            "ci95": wilson_interval(successes, len(trials)),
-            "return": sum(row.env_return for row in trials) / len(trials) if trials else None,
-        }
+def _read(recordings: Recordings, index: int) -> EpisodeSummary:
+    try:
+        summary = recordings.summary_as_judged(index)
+    except SmoothRLError:
+        summary = DAMAGED
+    return summary if summary.index == index else replace(summary, index=index)

@@ -7,39 +7,40 @@ import numpy as np
 from markupsafe import Markup
 
 from smoothrl.core.episode import Episode
-from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.timing import SECOND_NS, Timing
 from smoothrl.monitoring.chart import Chart, span_of
-from smoothrl.monitoring.summary import mean_with_interval
 
 MAX_POINTS = 300  # of one line
 TIMELINE_CHUNKS = 12
 
 
 def learning_curve(
-    summaries: Sequence[EpisodeSummary], window: int, warmup: int, summary: Message, of_return: bool
+    points: Sequence[Sequence[float]], warmup: int, summary: Message, by_success: bool
 ) -> Markup:
-    """The moving average with its 95% band. For success, the two evaluations stand at its ends."""
-    values = np.array([d.env_return if of_return else d.success for d in summaries], float)
-    count = len(values)
-    ends = np.unique(np.linspace(min(window, count, 10), count, MAX_POINTS).round().astype(int))
-    points = [mean_with_interval(values[max(0, end - window) : end], not of_return) for end in ends]
-    means, lows, highs = (list(zip(ends, line, strict=True)) for line in zip(*points, strict=True))
-    y = span_of(value for _, value in lows + highs) if of_return else (0, 1.04)
-    chart = Chart((-0.04 * count, 1.04 * count), y)
-    chart.box((0, min(warmup, count)), y, "shade")
-    percent = None if of_return else [(i / 5, f"{i * 20}%") for i in range(6)]
-    chart.axes("training episode", "return" if of_return else "success", percent, whole_x=True)
-    if warmup:
-        chart.label(0.005 * count, y[0] + 0.95 * (y[1] - y[0]), "warm-up", "start")
+    """Training's moving average, the base's evaluation as a line, and the final one apart."""
+    means, lows, highs = ([(point[0], point[i]) for point in points] for i in (1, 2, 3))
+    measure, last = "success" if by_success else "return", max(1, points[-1][0])
+    base, final = summary["base"], summary["final"]
+    levels = [result[measure] for result in (base, final) if result["trials"]]
+    y = (0, 1) if by_success else span_of([*levels, *(value for _, value in lows + highs)])
+    has_final = final["trials"] and final["version"]
+    chart = Chart(x := (0, (1.2 if has_final else 1) * last), y, 240)
+    chart.box((0, min(warmup, last)), y, "shade")
+    percent = [(i / 5, f"{i * 20}%") for i in range(6)] if by_success else None
+    chart.axes("training episode", measure, percent, whole_x=(0, last))
+    if base["trials"]:
+        if by_success:
+            chart.box(x, base["ci95"], "base")
+        chart.line([(end, base[measure]) for end in x], "base bold")
     chart.area([*lows, *reversed(highs)], "band")
     chart.line(means, "curve")
-    for name, x in (("base", -0.02 * count), ("final", 1.02 * count)):
-        if summary[name]["trials"] and not of_return:
-            chart.line([(x, end) for end in summary[name]["ci95"]], f"{name} bold")
-            chart.dot(x, summary[name]["success"], f"{name} filled", 5)
-    return chart.svg("Learning curve")
+    if has_final:
+        chart.line([(1.04 * last, end) for end in y], "change")
+        chart.label(1.14 * last, y[0], "final", "below")
+        chart.line([(1.14 * last, end) for end in final["ci95"]] * by_success, "final bold")
+        chart.dot(1.14 * last, final[measure], "final")
+    return chart.html("Learning curve")
 
 
 def timeline(episode: Episode, timing: Timing) -> Markup:
@@ -52,9 +53,9 @@ def timeline(episode: Episode, timing: Timing) -> Markup:
     right = max(d.frame + len(d.reference) for d in decisions)
     right = max(min(right, last + 3 * timing.stride), last)
     count = len(decisions)
-    chart = Chart((first, right), (-0.7, count + 0.7), height=72 + 22 * count)
+    chart = Chart((first, right), (-0.7, count + 0.7), 22 * (count + 1))
     lanes = [(count - i, str(d.frame)) for i, d in enumerate(decisions)]
-    chart.axes("frame", "requested at frame", [*lanes, (0, "ran")], whole_x=True)
+    chart.axes("frame", "requested at frame", [*lanes, (0, "ran")], whole_x=(first, right))
     for (lane, _), decision in zip(lanes, decisions, strict=True):
         rows = (0, timing.budget, timing.execution.stop, len(decision.reference))
         edges = [min(decision.frame + row, right) for row in rows]
@@ -68,21 +69,23 @@ def timeline(episode: Episode, timing: Timing) -> Markup:
             chart.dot(min(arrival, right), lane, "arrival")
     for frame in episode.frames[first:last]:
         chart.box((frame.seq + 0.06, frame.seq + 0.94), (-0.36, 0.36), frame.controller)
-    return chart.svg("Timeline of chunks")
+    return chart.html("Timeline of chunks")
 
 
-def commands(episodes: dict[str, Episode], dimension: int, control_hz: float) -> Markup:
+def commands(episodes: dict[str, Episode], dimension: int, name: str, control_hz: float) -> Markup:
     """One action dimension over time, for each named episode."""
     lines = {
-        name: _thin(np.array([(f.seq / control_hz, f.executed[dimension]) for f in episode.frames]))
-        for name, episode in episodes.items()
+        style: _thin(
+            np.array([(f.seq / control_hz, f.executed[dimension]) for f in episode.frames])
+        )
+        for style, episode in episodes.items()
     }
     points = np.vstack(list(lines.values()))
-    chart = Chart(span_of(points[:, 0]), span_of(points[:, 1]), 440, 210)
-    chart.axes("seconds", f"action {dimension}")
-    for name, line in lines.items():
-        chart.line(line, name)
-    return chart.svg(f"Executed action {dimension}")
+    chart = Chart(span_of(points[:, 0]), span_of(points[:, 1]))
+    chart.axes("seconds", name)
+    for style, line in lines.items():
+        chart.line(line, style)
+    return chart.html(f"Executed action {dimension}")
 
 
 def approaches(episodes: dict[str, list[Episode]]) -> dict[str, tuple[Markup, Markup]]:
@@ -98,18 +101,18 @@ def approaches(episodes: dict[str, list[Episode]]) -> dict[str, tuple[Markup, Ma
     reach_cm = max(1.0, *(115 * np.abs(_nearest(path)[:2]).max() for path in everything))
     figures = {}
     for name, group in paths.items():
-        side = Chart(span_of(points[:, 0]), span_of(points[:, 2]), 440, 250)
+        side = Chart(span_of(points[:, 0]), span_of(points[:, 2]), 180)
         side.axes("x from the goal (m)", "z from the goal (m)")
-        top = Chart((-reach_cm, reach_cm), (-reach_cm * 0.54, reach_cm * 0.54), 440, 250)
+        top = Chart((-reach_cm, reach_cm), (-reach_cm * 0.54, reach_cm * 0.54), None)
         top.axes("x from the goal (cm)", "y from the goal (cm)")
         for path, success in group:
             style = "hit" if success else "miss"
             side.line(_thin(path)[:, ::2], style)
             x, y = 100 * _nearest(path)[:2]
-            top.dot(x, float(np.clip(y, -reach_cm * 0.54, reach_cm * 0.54)), f"{style} filled")
+            top.dot(x, float(np.clip(y, -reach_cm * 0.54, reach_cm * 0.54)), style)
         for chart in (side, top):
-            chart.dot(0, 0, "goal", 5)
-        figures[name] = side.svg(f"Paths, {name}"), top.svg(f"Nearest points, {name}")
+            chart.dot(0, 0, "goal")
+        figures[name] = side.html(f"Paths, {name}"), top.html(f"Nearest points, {name}")
     return figures
 
 

@@ -1,24 +1,29 @@
-"""Progress on standard error: one live line on a terminal, and plain lines anywhere else."""
+"""Where a run stands: its phase, how far that has come, and the time that is left."""
 
 import math
 import time
 from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from rich.console import Console
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-from rich.text import Text
-
 from smoothrl.core import events
-from smoothrl.core.config import TrainConfig
+from smoothrl.core.config import Config
 from smoothrl.core.episode_summary import EpisodeSummary
+from smoothrl.core.protocols import Message
+from smoothrl.core.schedule import evaluation_set
 from smoothrl.core.signals import Accepted
-from smoothrl.storage.run_folder import RunFolder
 
-_WINDOW = 50  # the episodes over which success is shown while training
-_LINE_EVERY_SEC = 10.0
+TITLES = {
+    "base": "Base evaluation",
+    "warmup": "Warm-up",
+    "train": "Training",
+    "final": "Final evaluation",
+    "trials": "Trials",
+    "shadow": "Shadow mode",
+}
+
+_PACED_OVER = 50  # episodes
+_AT_REST = ("paused", "halted", "estopped")
 
 
 @dataclass(frozen=True)
@@ -26,132 +31,130 @@ class Plan:
     """How many episodes lie ahead. A total of None is not known."""
 
     trials: int | None  # in each evaluation
-    training: int | None = 0
+    training: int | None = 0  # with the warm-up
     warmup: int = 0
     ticks_left: int | None = None  # where training ends by frames
     done: dict[str, int] = field(default_factory=dict)  # by phase, before a resume
     phases: tuple[str, ...] = ("trials",)
+    inherited: int = 0  # episodes of earlier runs, which stand in for the warm-up's
 
     @classmethod
-    def of_training(cls, train: TrainConfig, trials: int, run: RunFolder) -> "Plan":
-        trained = [summary for summary in run.training.summaries() if not summary.inherited]
-        base = run.evaluation(0).summaries()
-        frames = train.total_timesteps
-        return cls(
-            trials=trials,
+    def of_training(
+        cls, config: Config, read: Callable[[str], Sequence[EpisodeSummary]], version: int
+    ) -> "Plan":
+        """`read` gives a set of recordings, and `version` is the current one."""
+        train, frames, recorded = config.train, config.train.total_timesteps, read("train")
+        own = [summary for summary in recorded if not summary.inherited]
+        sets = {"base": read("base"), "train": own}
+        done = {phase: sum(summary.is_trial for summary in sets[phase]) for phase in sets}
+        plan = cls(
+            trials=0 if config.fleet.follow else config.eval.episodes,
             training=None if frames else train.warmup_episodes + train.episodes,
             warmup=train.warmup_episodes,
-            ticks_left=frames - sum(summary.ticks for summary in trained) if frames else None,
-            done={"train": sum(d.is_trial for d in trained), "base": sum(d.is_trial for d in base)},
+            ticks_left=frames - sum(summary.ticks for summary in own) if frames else None,
+            done=done,
             phases=("base", "train", "final"),
+            inherited=len(recorded) - len(own),
         )
+        if plan.is_over("train", done["train"], 0):
+            done["final"] = sum(summary.is_trial for summary in read(evaluation_set(version)))
+        return plan
+
+    @property
+    def own_warmup(self) -> int:
+        return max(0, self.warmup - self.inherited)
 
     def total(self, phase: str) -> int | None:
-        return self.training if phase == "train" else self.trials
+        if phase != "train":
+            return self.trials
+        return self.training and self.training - self.warmup + self.own_warmup
+
+    def is_over(self, phase: str, done: int, ticks: int) -> bool:
+        if phase == "train" and self.ticks_left is not None:
+            return ticks >= self.ticks_left
+        return (total := self.total(phase)) is not None and done >= total
 
 
 class Progress(events.Logger):
-    def __init__(self, plan: Plan, shown: bool) -> None:
-        self._plan = plan
-        self._console = Console(stderr=True, highlight=False)
-        self._shown, self._printed = shown, (events.Prompt, *[events.Notice] * shown)
-        self._live = Live(console=self._console, auto_refresh=False, transient=True)
-        self._done = dict.fromkeys(plan.phases, 0) | plan.done
-        self._phase = ""
-        self._outcomes: deque[bool] = deque()
-        self._returns: deque[float] = deque()
-        self._missed = self._starved = self._training_ticks = 0
-        self._recent: deque[tuple[float, int]] = deque(maxlen=_WINDOW)  # time ended, ticks
-        self._trial_sec = 0.0
-        self._shown_at = time.monotonic()
+    """The terminal, `status` and the dashboard all show this one."""
 
-    def __enter__(self) -> "Progress":
-        if self._shown and self._console.is_terminal:
-            self._live.update(Text("starting the robot and the base", "dim"))
-            self._live.start(refresh=True)
-        return self
-
-    def close(self) -> None:
-        self._live.stop()
-        self._end_phase()
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._done = plan, dict.fromkeys(plan.phases, 0) | plan.done
+        self._reached = self._training_ticks = 0
+        self._recent: deque[tuple[float, int]] = deque(maxlen=_PACED_OVER)  # time ended, ticks
+        self._trial_sec = self._rested_sec = 0.0
+        self._resting_since: float | None = None
 
     def log(self, event: events.Event) -> None:
         match event:
-            case events.Warning(text):
-                self._console.print(Text(f"warning: {text}", "yellow"), soft_wrap=True)
-            case events.Alert(text):
-                self._console.print(Text(f"alert: {text}", "bold red"), soft_wrap=True)
-            case events.Text(text) if isinstance(event, self._printed):
-                self._console.print(Text(text), soft_wrap=True)
-            case Accepted(inherited) if training := self._plan.training:
-                skipped, plan = min(inherited, self._plan.warmup), self._plan
-                warmup = plan.warmup - skipped
-                self._plan = replace(plan, training=training - skipped, warmup=warmup)
-            case events.EpisodeScored(_, score):
-                self._outcomes.extend(score.sole_verdict)
+            case Accepted(inherited):
+                self._plan = replace(self._plan, inherited=inherited)
+            case events.StateChanged(state):
+                now = time.monotonic()
+                self._rested_sec += now - (self._resting_since or now)
+                self._resting_since = now if state in _AT_REST else None
             case events.EpisodeEnded(phase, summary):
-                self._add(phase, summary, time.monotonic())
+                self._training_ticks += summary.ticks * (phase == "train")
+                if summary.is_trial or summary.ending == "shadow":
+                    self._done[phase] += 1
+                    self._reached = max(self._reached, self._plan.phases.index(phase))
+                    self._recent.append((self._now(), summary.ticks))
+                    self._trial_sec = self._pace_sec() if phase == "base" else self._trial_sec
 
-    def _add(self, phase: str, summary: EpisodeSummary, now: float) -> None:
-        if not (summary.is_trial or summary.ending == "shadow"):
-            return
-        if phase != self._phase:
-            self._end_phase()
-            self._phase = phase
-            self._outcomes = deque(maxlen=_WINDOW if self._phase == "train" else None)
-            self._returns = deque(maxlen=self._outcomes.maxlen or 10_000)
-        self._done[self._phase] += 1
-        self._returns.append(summary.env_return)
-        self._outcomes.extend([summary.success] * summary.is_judged)
-        self._missed += summary.missed_ticks
-        self._starved += summary.starved_ticks
-        self._training_ticks += summary.ticks * (self._phase == "train")
-        self._recent.append((now, summary.ticks))
-        every_sec = 0.1 if self._live.is_started else _LINE_EVERY_SEC
-        if self._shown and now - self._shown_at >= every_sec:
-            self._shown_at = now
-            self._show()
+    def current(self) -> Message:
+        """`done` counts the phase's episodes that have ended, and `seconds_left` is for the run."""
+        plan, ticks = self._plan, self._training_ticks
+        ahead = [
+            p for p in plan.phases[self._reached :] if not plan.is_over(p, self._done[p], ticks)
+        ]
+        last = [phase for phase in plan.phases if plan.total(phase) != 0][-1:] or plan.phases
+        position = self.position((ahead or last)[0], is_next=bool(ahead))
+        seconds = self._seconds_left(ahead) if ahead else None
+        text = f"{position['text']}, {clock(seconds)} left" if seconds else position["text"]
+        return position | {"seconds_left": seconds, "text": text}
 
-    def _show(self) -> None:
-        line = f"{self._line()}  {self._time_left()}".rstrip()
-        if not self._live.is_started:
-            self._console.print(Text(line), soft_wrap=True)
-            return
-        row = Table.grid(padding=(0, 1))
-        total, done = self._plan.total(self._phase), self._done[self._phase]
-        width = min(24, self._console.width - len(line) - 2)
-        row.add_row(Text(line), *[ProgressBar(total, done, width)] * (width > 4))
-        self._live.update(row, refresh=True)
+    def position(self, phase: str, is_next: bool) -> Message:
+        """Of a phase's next episode, or of its last one. The warm-up is a phase of its own here."""
+        done, total, warmup = self._done[phase], self._plan.total(phase), self._plan.own_warmup
+        if phase == "train" and warmup and done + is_next <= warmup:
+            phase, total = "warmup", warmup
+        elif phase == "train":
+            done, total = done - warmup, total and total - warmup
+        count = f"{done} of {total}" if total else f"{done} so far"
+        return {"phase": phase, "done": done, "total": total, "text": f"{TITLES[phase]}, {count}"}
 
-    def _end_phase(self) -> None:
-        if self._shown and self._phase:
-            self._console.print(Text(self._line()), soft_wrap=True)
+    def _now(self) -> float:
+        """This clock stands still while the robot is paused."""
+        return (self._resting_since or time.monotonic()) - self._rested_sec
 
-    def _line(self) -> str:
-        done, total = self._done[self._phase], self._plan.total(self._phase)
-        name = "warm-up" if self._phase == "train" and done <= self._plan.warmup else self._phase
-        count = f"{done}/{total}" if total else str(done)
-        rate = sum(self._outcomes) / max(1, len(self._outcomes))
-        success = f"success {rate:4.0%}  " if self._outcomes else ""
-        if not self._outcomes and any(self._returns):
-            success = f"return {sum(self._returns) / len(self._returns):.4g}  "
-        starved = f"  starved {self._starved}" if self._starved else ""
-        return f"{name:<7} {count:>7} episodes  {success}missed ticks {self._missed}{starved}"
+    def _pace_sec(self) -> float:
+        recent = list(self._recent)
+        return (recent[-1][0] - recent[0][0]) / max(1, len(recent) - 1)
 
-    def _time_left(self) -> str:
-        if len(self._recent) < 2 or self._plan.trials is None:
-            return ""
-        pace_sec = (self._recent[-1][0] - self._recent[0][0]) / (len(self._recent) - 1)
-        if self._phase == "base":
-            self._trial_sec = pace_sec
-        left_sec = 0.0
-        for phase in self._plan.phases:
-            if (total := self._plan.total(phase)) is not None:
+    def _seconds_left(self, ahead: list[str]) -> int | None:
+        plan, recent = self._plan, list(self._recent)
+        if len(recent) < 2 or plan.trials is None:
+            return None
+        pace_sec = self._pace_sec()
+        left_sec = -min(pace_sec, self._now() - recent[-1][0])
+        for phase in ahead:
+            if (total := plan.total(phase)) is not None:
                 # Trials are quicker than training on the virtual clock, where learning takes turns.
-                each_sec = pace_sec if phase == self._phase else self._trial_sec or pace_sec
-                left_sec += max(0, total - self._done[phase]) * each_sec
-        if self._plan.ticks_left:
-            length = sum(ticks for _, ticks in self._recent) / len(self._recent)
-            left_sec += max(0, self._plan.ticks_left - self._training_ticks) / length * pace_sec
-        minutes, seconds = divmod(math.ceil(left_sec), 60)
-        return f"{minutes}:{seconds:02d} left"
+                each_sec = pace_sec if phase == "train" else self._trial_sec or pace_sec
+                left_sec += (total - self._done[phase]) * each_sec
+            else:
+                length = sum(ticks for _, ticks in recent) / len(recent)
+                left_sec += ((plan.ticks_left or 0) - self._training_ticks) / length * pace_sec
+        return max(1, math.ceil(left_sec))
+
+
+def clock(seconds: int) -> str:
+    minutes, seconds = divmod(seconds, 60)
+    hours = f"{minutes // 60}:{minutes % 60:02d}" if minutes >= 60 else minutes
+    return f"{hours}:{seconds:02d}"
+
+
+def at_the_end(progress: Message, outcome: str | None) -> Message:
+    text = progress["text"].removesuffix(f", {clock(progress['seconds_left'] or 0)} left")
+    text = "Finished" if outcome == "done" else f"{(outcome or 'ended').capitalize()} at {text}"
+    return progress | {"seconds_left": None, "text": text}

@@ -13,6 +13,7 @@ from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
 from smoothrl.monitoring import plots
+from smoothrl.monitoring.summary import against_base, moving_average
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
 
@@ -24,16 +25,17 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
     training = [ended for ended in run.training.summaries() if ended.is_trial]
     warmup = config.train.warmup_episodes
     has_success = config.train.reward == "success" or any(d.is_judged for d in training)
-    window = max(20, len(training) // 10)
-    curves = [
-        plots.learning_curve(training, window, warmup, summary, of_return)
-        for of_return in (*[False] * has_success, *[True] * (config.train.reward == "env"))
-        if training
-    ]
+    window, curves, judged = 0, [], [ended for ended in training if ended.has_outcome]
+    for by_success in (*[True] * has_success, *[False] * (config.train.reward == "env")):
+        window, points = moving_average(judged, by_success)
+        curves += [plots.learning_curve(points, warmup, summary, by_success)] if points else []
 
     version = summary["final"]["version"]
     sets = {"base": run.evaluation(0), "final": run.evaluation(version)}
     trials = {name: _read(recordings, recordings.summaries()) for name, recordings in sets.items()}
+    outcomes = [[s for s in one.summaries() if s.has_outcome] for one in sets.values()]
+    is_complete = version and len(outcomes[1]) >= config.eval.episodes
+    verdict = against_base(outcomes[1], outcomes[0], has_success, "in the final evaluation")
     are_trials = bool(version) and all(trials.values())
     if not are_trials:  # the next best comparison: the start of training, and its end
         trials = {
@@ -59,6 +61,7 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
         config_text=settings.dumped(secrets.hidden(settings.read_file(run.config_file))),
         summary=summary,
         window=window,
+        verdict=verdict if is_complete else None,
         is_wall=config.timing.clock == "wall" or any(d.is_wall for d in training),
         has_success=has_success,
         curves=curves,
@@ -69,10 +72,18 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
         approaches=plots.approaches(trials),
         example=example,
         commands=[
-            plots.commands(example, dimension, config.timing.control_hz)
+            plots.commands(
+                example, dimension, _name_of(run.declared(), dimension), config.timing.control_hz
+            )
             for dimension in dimensions[:_DIMENSIONS_DRAWN]
         ],
     )
+
+
+def _name_of(declared: Message, dimension: int) -> str:
+    names, units = declared.get("action_names"), declared.get("action_units")
+    name = names[dimension] if names else f"action {dimension}"
+    return f"{name} ({units[dimension % len(units)]})" if units else name
 
 
 def _read(recordings: Recordings, summaries: list[EpisodeSummary]) -> list[Episode]:

@@ -10,8 +10,8 @@ from smoothrl.core import events
 from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.histogram import quantiles_ms
 from smoothrl.core.protocols import Message
+from smoothrl.monitoring.summary import RECENT
 
-RECENT = 30  # episodes
 UPDATE_FIGURES = ("critic_loss", "actor_loss", "value", "correction", "at_bound")
 
 

@@ -1,19 +1,24 @@
-"""The status of a run that does not listen, in a file of its folder."""
+"""The status of a run as its folder tells it, for a run that does not listen or has ended."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Callable
 
 from smoothrl.core import events
-from smoothrl.core.errors import NewerFormat
+from smoothrl.core.errors import NewerFormat, SmoothRLError
 from smoothrl.core.protocols import Message
+from smoothrl.core.settings import validate
+from smoothrl.monitoring.history import History
+from smoothrl.monitoring.progress import Plan, Progress, at_the_end
 from smoothrl.storage import latch
 from smoothrl.storage.files import dumped, read_record
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import STATUS
 
 _EVERY_SEC = 1.0
-_NOT_LISTENING = "on the virtual clock, where it takes no commands"
+_KILLED = "it ended without a summary, as after a kill or a power cut"
+_OF_A_SUMMARY = ("episodes", "ticks", "chunks", "base", "warmup", "training", "final", "diagnosis")
 
 
 class StatusFile(events.Logger):
@@ -21,34 +26,79 @@ class StatusFile(events.Logger):
 
     def __init__(self, run: RunFolder, status: Callable[[], Message]) -> None:
         self._file, self._status, self._written_at = run.status_file, status, 0.0
+        self._guard, self._phase = threading.Lock(), ""
         self.close()
 
     def log(self, event: events.Event) -> None:
-        is_due = time.monotonic() - self._written_at >= _EVERY_SEC
-        if is_due and isinstance(event, events.EpisodeEnded):
-            self._written_at, partial = time.monotonic(), self._file.with_suffix(".partial")
-            status = {**self._status(), "state": "running", "reason": _NOT_LISTENING}
-            with contextlib.suppress(OSError):
-                partial.write_bytes(dumped(STATUS, STATUS.write(status)))
-                partial.replace(self._file)
+        if isinstance(event, events.EpisodeEnded):
+            if time.monotonic() - self._written_at >= _EVERY_SEC or event.phase != self._phase:
+                self._written_at, self._phase = time.monotonic(), event.phase
+                self.write()
+        elif isinstance(event, events.StateChanged) and event.state != "idle":
+            self.write()
+
+    def write(self) -> None:
+        partial = self._file.with_suffix(".partial")
+        with self._guard, contextlib.suppress(OSError):
+            partial.write_bytes(dumped(STATUS, STATUS.write(self._status())))
+            partial.replace(self._file)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._file.unlink()
 
 
-def status_on_disk(run: RunFolder) -> Message:
-    """Once it has `ended`, `outcome` is the summary's status, or None if there is no summary."""
-    status: Message = {"state": "starting", "reason": None, "folder": str(run.path)}
-    with contextlib.suppress(OSError, ValueError, KeyError, NewerFormat):
-        if run.is_in_use():
-            status = read_record(run.status_file, STATUS) | {"folder": status["folder"]}
-        else:
-            status |= {"state": "ended", "outcome": None}
-            summary = run.result()
-            status |= {"outcome": summary["status"], "diagnosis": summary["diagnosis"]}
-            if summary["status"] != "done":
-                status["reason"] = summary["reason"] or f"training was {summary['status']}"
+def status_on_disk(run: RunFolder, history: History | None = None) -> Message:
+    """Once it has `ended`, `outcome` is the summary's status, or `killed` if that is missing."""
+    status: Message = {"state": "starting", "reason": None}
+    if is_live := run.is_in_use():
+        with contextlib.suppress(OSError, ValueError, NewerFormat):
+            status = read_record(run.status_file, STATUS)
+    else:
+        status |= {"state": "ended", "outcome": None}
+    with contextlib.suppress(SmoothRLError):  # a folder without its config has no figures
+        history = history or History(run, validate(run.read_settings()))
+        with history.guard:
+            history.refresh()
+            status |= live_figures(history, status) if is_live else _of_an_ended_run(run, history)
+            status["versions"] = history.registry.slots()
     if latched := latch.reason(run.path):
         status |= {"state": "estopped", "reason": f"emergency stop: {latched}"}
-    return status
+    return status | {"folder": str(run.path)}
+
+
+def live_figures(history: History, status: Message) -> Message:
+    own, phase = status.get("set"), (status.get("progress") or {}).get("phase")
+    is_trained = own or phase in ("final", None) or status["state"] in ("finishing", "ended")
+    return history.figures(own, history.registry.current if is_trained else None)
+
+
+def _of_an_ended_run(run: RunFolder, history: History) -> Message:
+    summary, current = run.result(), history.registry.current
+    version = (summary.get("final") or {}).get("version", current)
+    found = history.figures(None, version)
+    # A run that was resumed, and then killed, still has the summary of its earlier end.
+    is_killed = any(found[key] > summary.get(key, 0) for key in ("episodes", "ticks"))
+    if not (summary or is_killed):  # such as an exported head
+        return {}
+    plan = Plan.of_training(history.config, history.sets.__getitem__, current)
+    progress = Progress(plan).current()
+    reason: str | None
+    if is_killed:
+        outcome, reason = "killed", _KILLED
+        found = history.figures(None, current if progress["phase"] == "final" else None)
+    else:
+        outcome, reason = summary["status"], summary.get("reason")
+        found = found | {
+            key: value for key, value in summary.items() if key.endswith(_OF_A_SUMMARY)
+        }
+    return found | ending(run, outcome, reason, progress)
+
+
+def ending(run: RunFolder, outcome: str, reason: str | None, progress: Message) -> Message:
+    """Of a training run. `resume` is the command that goes on from there."""
+    ended = {"outcome": outcome, "progress": at_the_end(progress, outcome)}
+    if outcome == "done":
+        return ended | {"reason": None}
+    resume = f"smoothrl train --resume {run.quoted}"
+    return ended | {"reason": reason or f"training was {outcome}", "resume": resume}

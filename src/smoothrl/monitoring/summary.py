@@ -1,10 +1,11 @@
-"""The figures of summary.json, all from the episode summaries."""
+"""The figures of a run, all from the episode summaries."""
 
 import math
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from smoothrl.core.episode_summary import COUNTS, EpisodeSummary
@@ -12,6 +13,11 @@ from smoothrl.core.histogram import quantiles_ms
 from smoothrl.core.protocols import Message
 from smoothrl.core.score import agreement
 from smoothrl.storage.run_folder import RunFolder
+
+Summaries = Sequence[EpisodeSummary]
+
+RECENT = 20  # the episodes that "recent" means, wherever it is said
+_POINTS = 240
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
@@ -32,7 +38,7 @@ def mean_with_interval(values: NDArray[Any], are_successes: bool) -> tuple[float
     return mean, *(band or (mean - half, mean + half))
 
 
-def summarise_trials(summaries: Sequence[EpisodeSummary], version: int) -> Message:
+def summarise_trials(summaries: Summaries, version: int) -> Message:
     """Averages are None where there was no trial. One that was left unscored is none."""
     trials = [summary for summary in summaries if summary.has_outcome]
     successes, count = sum(trial.success for trial in trials), len(trials)
@@ -53,6 +59,21 @@ def summarise_trials(summaries: Sequence[EpisodeSummary], version: int) -> Messa
     }
 
 
+def run_figures(
+    base: Summaries, training: Summaries, final: Summaries, version: int, warmup_episodes: int
+) -> Message:
+    """What summary.json, `status` and the dashboard all say of a training run."""
+    trials = [summary for summary in training if summary.is_trial]
+    return {
+        "episodes": len(trials),
+        "base": summarise_trials(base, 0),
+        "warmup": _successes(trials[:warmup_episodes]),
+        "training": _successes(training),
+        "final": summarise_trials(final, version),
+        **_counts(_own(base, training, final if version else ())),
+    }
+
+
 def summarise_run(
     run: RunFolder, wall_sec: float, status: str, reason: str | None, warmup_episodes: int
 ) -> Message:
@@ -60,29 +81,59 @@ def summarise_run(
     version = registry.current
     training = run.training.summaries()
     trials = {number: run.evaluation(number).summaries() for number in (0, version)}
-    everything = [summary for summary in chain(training, *trials.values()) if not summary.inherited]
     scores = [s for d in training if d.is_trial and (s := run.training.score(d.index))]
     return {
         "status": status,
         "reason": reason,
-        "episodes": sum(summary.is_trial for summary in training),
+        **run_figures(trials[0], training, trials[version], version, warmup_episodes),
         "stale_episodes": registry.record(registry.latest).get("stale_episodes", 0),
-        "base": summarise_trials(trials[0], 0),
-        "warmup": _successes([d for d in training if d.is_trial][:warmup_episodes]),
-        "training": _successes(training),
-        "final": summarise_trials(trials[version], version),
-        **_counts(everything),
-        "tick_lateness_ms": quantiles_ms(summary.lateness_us for summary in everything),
+        "tick_lateness_ms": quantiles_ms(s.lateness_us for s in _own(training, *trials.values())),
         **({"reward_model": agreement(scores)} if scores else {}),
         "wall_s": round(wall_sec, 2),
     }
 
 
-def _successes(summaries: Sequence[EpisodeSummary]) -> Message:
+def scores_of(summaries: Summaries, by_success: bool) -> NDArray[Any]:
+    """Each trial's success, or its return."""
+    return np.array([s.success if by_success else s.env_return for s in summaries], float)
+
+
+def moving_average(trials: Summaries, by_success: bool) -> tuple[int, list[list[float]]]:
+    """Its window, and points that each have an episode's number, the mean and its interval."""
+    values, window = scores_of(trials, by_success), max(RECENT, len(trials) // 25)
+    ends = np.linspace(min(5, len(values)), len(values), min(_POINTS, len(values)))
+    return window, [
+        [trials[end - 1].index, *mean_with_interval(values[max(0, end - window) : end], by_success)]
+        for end in np.unique(ends.round().astype(int))
+    ]
+
+
+def against_base(ours: Summaries, base: Summaries, by_success: bool, where: str) -> Message | None:
+    """`verdict` is better, worse or unclear, by the 95% interval of the difference (Newcombe's)."""
+    if min(len(ours), len(base)) < 2:
+        return None
+    (mean, low, high), (other, least, most) = (
+        mean_with_interval(scores_of(trials, by_success), by_success) for trials in (ours, base)
+    )
+    verdict, start = "unclear", "Not clearly different from the base"
+    if mean - other > math.hypot(mean - low, most - other):
+        verdict, start = "better", "Better than the base"
+    elif other - mean > math.hypot(high - mean, other - least):
+        verdict, start = "worse", "Worse than the base"
+    figures = f"{mean:.1%} success" if by_success else f"a return of {mean:.4g}"
+    against = f"{other:.1%}" if by_success else f"{other:.4g}"
+    return {"verdict": verdict, "text": f"{start}: {figures} {where}, against {against}."}
+
+
+def _own(*sets: Summaries) -> list[EpisodeSummary]:
+    return [summary for summary in chain(*sets) if not summary.inherited]
+
+
+def _successes(summaries: Summaries) -> Message:
     """Of episodes that explored. Those of an earlier run are left out."""
     trials = summarise_trials([summary for summary in summaries if not summary.inherited], 0)
     return {name: trials[name] for name in ("success", "trials", "judged", "ci95", "return")}
 
 
-def _counts(summaries: Sequence[EpisodeSummary]) -> dict[str, int]:
+def _counts(summaries: Summaries) -> dict[str, int]:
     return {name: sum(getattr(summary, name) for summary in summaries) for name in COUNTS}

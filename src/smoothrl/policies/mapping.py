@@ -12,7 +12,6 @@ from smoothrl.core.observation import Observation, flatten, form_of, is_image, m
 from smoothrl.core.protocols import Array, Message
 
 STATE_KEYS = ("state", "observation.state", "observation/state")
-_NOT_COLOURS = r"(?i)depth|cloud|points|xyz|normals|pcd"  # though they may have three channels
 
 
 class Mapper:
@@ -29,7 +28,7 @@ class Mapper:
 
     def observation(self, seen: Observation) -> Observation:
         if self._swaps:
-            seen = map_images(seen, images.swap_red_and_blue, _NOT_COLOURS)
+            seen = map_images(seen, images.swap_red_and_blue, images.NOT_COLOURS)
         if order := self._state_order:
             if order != list(range(len(order))) and not seen.keys() & STATE_KEYS:
                 raise RequestError(

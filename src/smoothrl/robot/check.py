@@ -16,7 +16,7 @@ from smoothrl.core.observation import flatten, forms_of
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS, Timing
-from smoothrl.robot import advice
+from smoothrl.robot import advice, recording
 from smoothrl.robot.clients import Call
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight import (
@@ -32,6 +32,7 @@ from smoothrl.robot.shadow import ShadowDriver
 
 _CALLS = (5, 40)  # the fewest and the most, around this much time:
 _DURATION_NS = 8 * SECOND_NS
+_EPISODE_SEC = 10  # for the disk's estimate, where nothing says how long an episode is
 
 
 def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
@@ -122,7 +123,13 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
     needed = max(1, timing.frames_in(max(latencies_ns)))
     budget = max(1, min(timing.frames_in(MARGIN * max(latencies_ns)), horizon // 2))
     if takes_candidates(spec):
-        note("candidates", *_candidates(loop, config, about, len(samples) > 1, budget))
+        verdict, text, candidates = _candidates(loop, config, about, len(samples) > 1, budget)
+        note("candidates", verdict, text)
+    planned = spec if timing.budget else replace(spec, budget=budget, stride=budget)
+    frames = driver.most_frames or round(_EPISODE_SEC * timing.control_hz)
+    sampled = replace(first, candidates=candidates if takes_candidates(spec) else 1)
+    disk = recording.estimate(sampled, planned, config, frames, driver.is_blind)
+    note("disk", *recording.described(disk, config, bool(driver.most_frames)))
     if needed > horizon // 2:
         text = (
             f"inference takes up to {latency_ms['max']:.0f} ms, which is {needed} frames at "
@@ -132,7 +139,7 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
         if candidates > 1:
             text += f". That is the time of {candidates} candidates, so try model.candidates=auto"
         note("budget", "problem", text)
-        return {"findings": findings, "latency_ms": latency_ms, "budget": None}
+        return {"findings": findings, "latency_ms": latency_ms, "budget": None, "disk": disk}
     fix = f"timing.budget={budget} is recommended"
     if budget < timing.frames_in(MARGIN * max(latencies_ns)):
         fix += f", the most that chunks of {horizon} rows allow, with little to spare"
@@ -144,7 +151,8 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
         note("budget", "problem", f"{text}; {fix}")
     else:
         note("budget", "ok", fix)
-    return {"findings": findings, "latency_ms": latency_ms, "budget": budget, "readers": readers}
+    report = {"findings": findings, "latency_ms": latency_ms, "budget": budget}
+    return report | {"readers": readers, "disk": disk}
 
 
 def readers_of(probe: Call, spec: HeadSpec, monitors: FrameMonitors) -> dict[str, list[str]]:
@@ -185,8 +193,8 @@ def _bound(
 
 def _candidates(
     loop: ControlLoop, config: Config, about: Message, varies: bool, recommended: int
-) -> tuple[str, str]:
-    """A verdict and a text, for the config's budget or, without one, the recommended one."""
+) -> tuple[str, str, int]:
+    """A verdict, a text and the number, for the config's budget or else the recommended one."""
 
     def fitting(budget: int, clock: str = "wall") -> int:
         timing = config.timing.model_copy(update={"budget": budget, "clock": clock})
@@ -196,7 +204,7 @@ def _candidates(
     try:
         count = fitting(budget)
     except InputError as error:
-        return "problem", str(error)
+        return "problem", str(error), 1
     text = f"the head will choose among {count}" if count > 1 else "one chunk a request"
     if is_auto and varies:
         text += f" at timing.budget={budget}"
@@ -204,7 +212,7 @@ def _candidates(
         text += f", but only {fewer} at {recommended}"
     if is_auto and config.environment.sim and (simulated := fitting(budget, "virtual")) != count:
         text += f"; on the virtual clock, model.candidates is {simulated}"
-    return "ok", text
+    return "ok", text, count
 
 
 def _measure(loop: ControlLoop, committed: Array, candidates: int) -> list[int]:

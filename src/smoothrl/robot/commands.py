@@ -12,7 +12,7 @@ from smoothrl.core.episode import Episode
 from smoothrl.core.errors import Halt, Quit, RequestError, SafetyStop, SmoothRLError
 from smoothrl.core.events import Emit
 from smoothrl.core.schedule import Assignment
-from smoothrl.core.signals import Ack, RunCommand
+from smoothrl.core.signals import WATCH_SEC, Ack, RunCommand
 from smoothrl.core.waiting import Condition
 from smoothrl.storage import latch
 
@@ -22,7 +22,7 @@ Activity = Literal[
 
 
 class CommandState:
-    """Where nobody can resume the robot (`can_wait` is false), a halt ends the run."""
+    """Where nobody is watching (`can_wait` is false), a fault or an emergency stop ends the run."""
 
     def __init__(
         self,
@@ -35,6 +35,7 @@ class CommandState:
         self.config = config  # with the changes made while running
         self.heard_at = time.monotonic()  # when the launcher last spoke
         self.input_is_pressed = False
+        self.watched_until = 0.0  # a dashboard wants pictures until then
         self.keys: deque[str] = deque(maxlen=64)  # typed for a teleoperator, which takes them
         self.assignments = deque() if assignments is None else assignments  # of a fleet's agent
         self.hung: Callable[[], str | None] = lambda: None  # where it has no watchdog of its own
@@ -84,6 +85,8 @@ class CommandState:
                     if self._activity not in ("running", "judging") or self._verdict:
                         raise RequestError("no episode is running or waiting for a verdict", 409)
                     self._verdict = command.verdict
+                case "watch":
+                    self.watched_until = time.monotonic() + WATCH_SEC
                 case "key":
                     self.keys.append(command.key)
                 case "assignments":
@@ -141,7 +144,8 @@ class CommandState:
         if self._end:
             raise self._end
         if self._halt:
-            raise Halt if self._can_wait else SafetyStop(self._estop or self._fault)
+            danger = self._estop or self._fault
+            raise SafetyStop(danger) if danger and not self._can_wait else Halt
 
     def halted(self) -> None:
         """The robot has come to rest."""

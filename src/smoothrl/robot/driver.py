@@ -73,6 +73,7 @@ class Driver:
         self.busy: tuple[str, float] | None = None  # the call that is going on, and since when
         self._env, self._reported = env, ReportedActions(env)
         self.seen: Observation = {}
+        self.seen_at = 0.0
         self._change: str | None = None  # in the observation's form, after which nothing is sent
         self._standing: Array | None = None  # the last command, for as long as it may act
         # With no base to interpret it, the number of a state becomes one-hot.
@@ -96,6 +97,13 @@ class Driver:
             for end in ("low", "high")
         )
         return low, high
+
+    @property
+    def most_frames(self) -> int | None:
+        """The length of an episode, if the config or a Gymnasium time limit states one."""
+        is_stated = self.config.max_frames != EnvironmentConfig.model_fields["max_frames"].default
+        limit = getattr(getattr(self._env, "spec", None), "max_episode_steps", None)
+        return min(filter(None, (limit, is_stated * self.config.max_frames)), default=None)
 
     @contextlib.contextmanager
     def calling(self, name: str, failure: type[SmoothRLError] = SmoothRLError) -> Iterator[None]:
@@ -204,6 +212,7 @@ class Driver:
     def _see(self, observation: Any, is_last: bool = False) -> None:
         """Nothing acts on an episode's last observation, so one of another form is passed over."""
         self.observation = seen = observation
+        self.seen_at = time.monotonic()
         try:
             if self._flattened is not None:
                 seen = np.asarray(gymnasium.spaces.flatten(self._flattened, seen), np.float32)

@@ -16,11 +16,13 @@ from smoothrl.core.episode import TRIAL_ENDINGS, Ending, Episode
 from smoothrl.core.episode_summary import EpisodeSummary, summarise_episode
 from smoothrl.core.errors import ChannelClosed, DiskFull, Halt, SmoothRLError
 from smoothrl.core.memory import collection_held
+from smoothrl.core.protocols import Message
 from smoothrl.core.schedule import Assignment
 from smoothrl.robot.advice import Advice
 from smoothrl.robot.driver import Driver
 from smoothrl.robot.job import Job, RobotContext
 from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.recording import labels_of, lossless
 from smoothrl.robot.teleoperation import Teleoperation
 from smoothrl.storage.files import check_not_moved
 from smoothrl.storage.recorder import Recorder
@@ -42,6 +44,7 @@ class EpisodeRunner:
         self._has_operator = config.control.operator and job.moves
         self._ready_until = 0.0
         self._has_base = True
+        self._labels: Message = {}
         self._assignment: int | None = None
         is_numbered = context.env_index is not None and config.environment.num_envs > 1
         self._name = f"{job.robot}/{context.env_index}" if is_numbered else job.robot
@@ -84,7 +87,9 @@ class EpisodeRunner:
             number = index if assignment is None else assignment
             start_seed = seeds.start_seed(seed, number, training=training)
             episode = Episode(index, start_seed, head.version, time.time_ns(), self._name)
-            recorder = Recorder(recordings, episode, threaded=is_wall, embeddings=training)
+            episode.labels = self._labels = self._labels or labels_of(self._driver, head.spec)
+            options = {"threaded": is_wall, "embeddings": training}
+            recorder = Recorder(recordings, episode, **options, lossless=lossless(self._job.config))
             try:
                 self._drive(episode, head, recorder, training)
                 if episode.frames:

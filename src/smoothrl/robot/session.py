@@ -19,6 +19,7 @@ from smoothrl.robot.clients import LearnerClient
 from smoothrl.robot.driver import Env
 from smoothrl.robot.head_selector import EpisodeReview, HeadSelector
 from smoothrl.robot.job import Job, RobotContext, Trials
+from smoothrl.robot.preview import previewing
 from smoothrl.robot.shadow import ShadowDriver
 from smoothrl.robot.startup import Startup, make_driver, make_loop
 from smoothrl.robot.training_run import TrainingRun
@@ -36,6 +37,8 @@ def run_robot(job: Job, env: Env, context: RobotContext) -> None:
         watching = Watchdog(driver, context.commands, context.emit).watching()
     else:
         context.commands.hung = lambda: overdue(driver.busy, config.safety)
+    if not context.env_index:
+        cleanup.enter_context(previewing(driver, context.commands, context.emit))
     try:
         with watching:
             if job.check and isinstance(driver, ShadowDriver):

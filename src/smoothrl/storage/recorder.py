@@ -13,7 +13,7 @@ from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import DiskFull, SmoothRLError
 from smoothrl.core.protocols import Message
 from smoothrl.storage.files import make_folder, try_lock, writing
-from smoothrl.storage.mcap_episode import EpisodeWriter
+from smoothrl.storage.mcap_writer import EpisodeWriter, Lossless
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.schemas import EPISODE
 
@@ -71,9 +71,16 @@ class Recorder:
     """Takes over each decision's observation, so that a long episode's images are not in memory."""
 
     def __init__(
-        self, recordings: Recordings, episode: Episode, *, threaded: bool, embeddings: bool
+        self,
+        recordings: Recordings,
+        episode: Episode,
+        *,
+        threaded: bool,
+        embeddings: bool,
+        lossless: Lossless,
     ) -> None:
         self._recordings, self._episode, self._embeddings = recordings, episode, embeddings
+        self._lossless: Lossless = lossless
         self._file = _BufferedFile(recordings, episode.index)
         self._writer: EpisodeWriter | None = None
         self._frames = self._decisions = 0
@@ -100,7 +107,7 @@ class Recorder:
         for decision in episode.decisions[self._decisions :]:
             embeddings = decision.embeddings if self._embeddings else decision.embeddings[:0, :0]
             self._put(replace(decision, embeddings=embeddings))
-            decision.observation = {}
+            decision.observation, decision.candidates = {}, None
         for frame in episode.frames[self._frames :]:
             self._put(replace(frame) if frame.observation else frame)
             frame.observation = frame.observation and {}
@@ -140,7 +147,7 @@ class Recorder:
     def _write(self, item: Frame | Decision | Message) -> None:
         if self._writer is None:
             file = cast(IO[bytes], self._file)
-            self._writer = EpisodeWriter(file, self._episode.started_unix_ns)
+            self._writer = EpisodeWriter(file, replace(self._episode, frames=[]), self._lossless)
         self._writer.add(item)
 
     def _work(self) -> None:

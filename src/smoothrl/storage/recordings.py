@@ -13,7 +13,8 @@ from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError
 from smoothrl.core.score import Score
 from smoothrl.storage.files import dumped, read_record, settle, try_lock, write_bytes, writing
-from smoothrl.storage.mcap_episode import read_episode, write_episode
+from smoothrl.storage.mcap_episode import read_episode
+from smoothrl.storage.mcap_writer import write_episode
 from smoothrl.storage.schemas import EPISODE_SUMMARY, SCORE
 
 
@@ -36,6 +37,16 @@ class Recordings:
         self._write_summary(summary)
         write_episode(self._path(episode.index, "mcap"), episode)
 
+    def file(self, index: int) -> Path:
+        return self._path(index, "mcap")
+
+    def ended_at(self, index: int) -> int:
+        """When it was recorded, in nanoseconds since 1970. Dropping its images does not count."""
+        try:
+            return self._path(index, "json").stat().st_mtime_ns
+        except OSError:
+            return 0
+
     def open_path(self, index: int) -> Path:
         """Where an episode is written while it happens."""
         return self._path(index, "open")
@@ -57,7 +68,7 @@ class Recordings:
                 if not try_lock(file.fileno()):
                     continue  # somebody is still writing it
                 try:
-                    episode = read_episode(path)
+                    episode = read_episode(path, decode=False)
                 except InputError:
                     episode = None
                 if episode and episode.frames and not path.with_suffix(".mcap").exists():
@@ -70,13 +81,13 @@ class Recordings:
                 path.unlink()
         return None
 
-    def read(self, index: int, *, observations: bool = True) -> Episode:
+    def read(self, index: int, *, observations: bool = True, decode: bool = True) -> Episode:
         """Its place here is its index, whatever a robot of a fleet called it."""
-        return replace(read_episode(self._path(index, "mcap"), observations), index=index)
+        return replace(read_episode(self.file(index), observations, decode), index=index)
 
     def read_as_judged(self, index: int) -> Episode:
-        """With a reward model's word, where nobody else said how it ended."""
-        episode, score = self.read(index), self.score(index)
+        """To show or export: with its images encoded, and a reward model's word if no other."""
+        episode, score = self.read(index, decode=False), self.score(index)
         if score and episode.success is None:
             episode.success = score.success
         return episode
@@ -96,9 +107,12 @@ class Recordings:
         return set(range(len(self))) - {int(stem) for stem in scored if stem.isdecimal()}
 
     def summaries(self) -> list[EpisodeSummary]:
-        """A reward model's word counts where nobody else said how an episode ended."""
-        summaries = [self.summary(index) for index in range(len(self))]
-        return [d if d.is_judged else self.as_scored(d) or d for d in summaries]
+        return [self.summary_as_judged(index) for index in range(len(self))]
+
+    def summary_as_judged(self, index: int) -> EpisodeSummary:
+        """A reward model's word counts where nobody else said how the episode ended."""
+        summary = self.summary(index)
+        return summary if summary.is_judged else self.as_scored(summary) or summary
 
     def as_scored(self, summary: EpisodeSummary) -> EpisodeSummary | None:
         """With the reward model's word for its success. None until that has been asked."""

@@ -47,6 +47,7 @@ class RunFolder:
         self.summary_file = path / "summary.json"
         self.report_file = path / "report.html"
         self.changes_file = path / "changes.jsonl"
+        self.metrics_file = path / "metrics.jsonl"
         self.control_file = path / "control.json"
         self.replay_file = path / "replay.safetensors"
         self.status_file = path / "status.json"
@@ -244,7 +245,7 @@ class RunFolder:
         if name in (None, "final") and newest_final(sets):
             name = newest_final(sets)
         elif sets and name is None:
-            name = max(sets, key=lambda other: sets[other].folder.stat().st_mtime_ns)
+            name = max(sets, key=lambda other: sets[other].ended_at(len(sets[other]) - 1))
         if not sets:
             raise InputError(f"{self.path} has no recorded episode")
         if name not in sets:

@@ -26,17 +26,19 @@ SPEC = Schema("spec", 2, {
     "robot?": dict,
 })
 
-# A recording. Version 2 adds a frame's `state` and a decision's `values`.
-EPISODE = Schema("episode", 2, {
+# A recording. Version 2 adds a frame's `state` and a decision's `values`. Version 3 has a channel
+# for each camera, and leaves out a key whose value is null.
+EPISODE = Schema("episode", 3, {
     "index seed version started_unix_ns late_chunks? refused_chunks? reset_ns? duration_ns?": int,
     "ending robot?": str,
     "damage?": str | None,
-    "success": bool | None,
-    "is_marked? had_success?": bool,
+    "success?": bool | None,
+    "is_marked? had_success? has_lost_images?": bool,
+    "labels?": dict,
 })
 FRAME = Schema("frame", EPISODE.version, {
     "seq time_ns lateness_ns missed_steps? step_ns?": int,
-    "chunk row": int | None,
+    "chunk? row?": int | None,
     "controller": str,
     "reward": float,
     "outcome_fixed? outlier?": bool,
@@ -83,6 +85,9 @@ RELEASE = Schema("registry entry", 1, {
 })
 CHANGE = Schema("change", 1, {"time by": str, "phase episode version": Any, "changed": dict})
 
+# A line of metrics.jsonl.
+METRICS = Schema("learner metrics", 1, {"episode updates": int, "metrics": dict[str, float]})
+
 RUN_SUMMARY = Schema("summary", 1, {
     f"episodes stale_episodes? {_COUNTS} {_LATER_COUNTS}": int,
     "wall_s": float,
@@ -93,8 +98,8 @@ STATUS = Schema("status", 1, {
     f"episodes stale_episodes {_COUNTS} {_LATER_COUNTS}": int,
     "episode version": int | None,
     "recent_success heartbeat_age_sec": float | None,
-    "state reason folder phase": str | None,
-    "roles versions diagnosis": dict | None,
+    "state reason folder phase dashboard? set?": str | None,
+    "roles versions diagnosis progress?": dict | None,
     "alerts": list,
 })
 CONTROL = Schema("control address", 1, {"url": str, "certificate": str | None})
@@ -104,6 +109,7 @@ SWEEP = Schema("sweep", 1, {})
 COMPARISON = Schema("comparison", 1, {"folder": str, "rows": list})
 # fmt: on
 
+_NO_ROW: Message = {"chunk": None, "row": None}
 _UNNAMED = "smoothrl"  # the algorithm of a spec that names none
 _OF_FORMAT_1 = (_UNNAMED, "ppo", "dqn")
 
@@ -134,7 +140,7 @@ def episode_record(episode: Episode) -> Message:
 
 def read_episode_record(record: Message) -> Episode:
     episode = Episode(**EPISODE.read(record))
-    episode.frames = [Frame(**FRAME.read(frame)) for frame in record["frames"]]
+    episode.frames = [Frame(**_NO_ROW | FRAME.read(frame)) for frame in record["frames"]]
     for stored in record["decisions"]:
         episode.decisions.append(decision := Decision(**DECISION.read(stored)))
         decision.embeddings = stored.get("embeddings", decision.embeddings)

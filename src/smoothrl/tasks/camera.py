@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -25,6 +26,10 @@ class Scene(gymnasium.Env[Array, Array]):
         self.data = mujoco.MjData(self.model)
         self.render_mode = render_mode
         self._camera: Camera | None = None
+
+    def declare(self, actions: Sequence[str], units: Sequence[str], state: Sequence[str]) -> None:
+        names = {"action_names": actions, "action_units": units, "state_names": state}
+        self.metadata = self.metadata | {key: list(value) for key, value in names.items()}
 
     def render(self) -> Any:
         if self.render_mode is None:

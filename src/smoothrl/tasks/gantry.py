@@ -25,7 +25,7 @@ def hand(name: str, position: str, parts: str) -> str:
 class GantryEnv(Scene):
     """Actions are each hand's x, y and z from its start (m), which stiff servos follow."""
 
-    def __init__(self, world: str, hands: list[str], state_size: int, render_mode: str | None):
+    def __init__(self, world: str, hands: list[str], sensed: list[str], render_mode: str | None):
         servos = "".join(f'<position joint="{name}_{axis}"/>' for name in hands for axis in "xyz")
         xml = f"""
         <mujoco>
@@ -44,7 +44,10 @@ class GantryEnv(Scene):
         </mujoco>"""
         super().__init__(xml, render_mode)
         self.action_space = gymnasium.spaces.Box(-0.2, 0.2, (3 * len(hands),), np.float32)
-        self.observation_space = gymnasium.spaces.Box(-1e3, 1e3, (state_size,), np.float32)
+        axes = [f"{name}_{axis}" for name in hands for axis in "xyz"]
+        state = [*axes, *(f"{axis}_speed" for axis in axes), *sensed, "since_cue"]
+        self.observation_space = gymnasium.spaces.Box(-1e3, 1e3, (len(state),), np.float32)
+        self.declare(axes, ["m"], state)
 
     def _restart(self, cue_frame: int) -> None:
         mujoco.mj_resetData(self.model, self.data)

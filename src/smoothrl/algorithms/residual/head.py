@@ -80,6 +80,7 @@ class ResidualHead(Head):
                 row = min(seam.row, candidates.shape[1] - 1) if seam else 0
                 decision.values += self._values(proposal.state, plans[:, row])
             best = int(decision.values.argmax())
+            decision.candidates = candidates[:, : spec.budget + spec.stride]
             decision.reference, self._plan = candidates[best], plans[best]
         return decision
 
@@ -104,6 +105,15 @@ class ResidualHead(Head):
         plan = spec.ahead(spec.effects(decision.reference))[0]
         inputs = self._inputs(decision.state, spec.features(decision, self.weights), plan)
         return self._act("layers", inputs)
+
+    def value(self, decision: Decision, row: int, state: Array) -> float | None:
+        spec = self.spec
+        if not self.version or (spec.token_size and not decision.embeddings.size):
+            return None
+        self._history = spec.scaled(decision.history)
+        self._context = spec.features(decision, self.weights)
+        plan = spec.ahead(spec.effects(decision.reference))[row]
+        return float(self._judge(state, plan[None]).mean())
 
     def _begin(self) -> None:
         zeros = np.zeros(len(self.spec.dims), np.float32)
@@ -147,12 +157,15 @@ class ResidualHead(Head):
         return np.asarray(misses / (misses.mean() + 1e-4), np.float32)
 
     def _values(self, state: Array, plans: Array) -> Array:
-        """(N,): what the critics make of each plan (N, J), with its own correction."""
+        values = self._judge(state, plans)
+        return np.asarray(values.mean(axis=0) - _CAUTION * values.std(axis=0))
+
+    def _judge(self, state: Array, plans: Array) -> Array:
+        """(members, N): what the critics make of each plan (N, J), with its own correction."""
         inputs = self._inputs(state, self._context, plans)
         least, greatest = self.spec.effect_limits
         u = self._act("layers", inputs).clip(least - plans, greatest - plans)
-        values = critics(self._networks["critic"], np.concatenate([inputs, u], axis=1))
-        return np.asarray(values.mean(axis=0) - _CAUTION * values.std(axis=0))
+        return critics(self._networks["critic"], np.concatenate([inputs, u], axis=1))
 
     def _correct_ahead(self, decision: Decision) -> Array:
         """A server sees nothing newer than the base did, so one u has to last for the chunk."""

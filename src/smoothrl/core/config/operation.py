@@ -87,6 +87,8 @@ class LoggingConfig(Section):
     checkpoint_dir: Name | None = None
     save_interval_sec: Seconds = 600.0
     all_observations: bool = False
+    lossless_images: bool = False
+    max_disk_gb: Annotated[Positive, Field(le=10**6)] | None = None
     keep_checkpoints: Annotated[Count, Field(ge=2)] = 3
 
 

@@ -1,118 +1,122 @@
-// The list of episodes, and one of them frame by frame.
+// One episode frame by frame, or two side by side under one slider.
 
-import { Chart, span } from "./charts.js";
-import { $, ask, element, fill, json, key, number, refuse, table, versionName } from "./parts.js";
+import { address, go, note } from "./address.js";
+import { $, ask, element, json, pill, versionName } from "./parts.js";
+import { drawPlots } from "./plots.js";
 
-const KINDS = ["reference", "proposed", "executed"];
-const MOST_CHARTS = 32;
-let [skip, pageSize, listed, hz] = [0, 0, "", 30];
-let shown = null; // the open episode
+const LONG_MS = 130000;
+let episodes = [];
+let opened = ""; // their names in the address
+let width = 0;
+let hz = 30;
+let moveCursors = () => {};
 let playing = null;
 let isLoading = false;
+let noting = null;
 
-const outcome = ({ ending, success }) =>
-  !["terminated", "truncated"].includes(ending) ? ending.replace("_", " ") : success === null ? "ended" : success ? "success" : "failure";
+const whole = () => episodes.filter((episode) => episode.seq);
 
-export async function listEpisodes({ sets, curve, timing }) {
+export async function showEpisodes(timing) {
   hz = timing.control_hz;
-  const chosen = $("set").value || curve.set;
-  fill("set", ...Object.keys(sets).map((name) => element("option", { value: name }, name)));
-  $("set").hidden = !$("set").length;
-  if (chosen in sets) $("set").value = chosen;
-  const state = `${$("set").value} ${sets[$("set").value]}`;
-  if (!$("set").value) fill("episodes", table([], [], "No episode has ended yet."));
-  // A list that moves under the pointer cannot be clicked.
-  else if (state !== listed && !(listed && $("episodes").matches(":hover"))) await list(state);
-}
-
-async function list(state = listed) {
-  const page = await json(`dashboard/episodes?${new URLSearchParams({ set: $("set").value, only: $("only").value, skip })}`);
-  [listed, pageSize] = [state, page.size];
-  const rows = page.rows.map((row) => [
-    row.number,
-    element("td", { className: row.success === false ? "bad" : "" }, outcome(row)),
-    number(row.env_return), row.ticks, row.trouble || "", versionName(row.version), row.robot,
-    element("button", { value: row.number }, "View"),
-  ]);
-  const robot = page.rows.some((row) => row.robot) ? "Robot" : "";
-  fill("episodes", table(["Episode", "Outcome", "Return", "Frames", "Late or held", "Head", robot, ""], rows, "There is none."));
-  $("newer").disabled = !skip;
-  $("older").disabled = skip + pageSize >= page.total;
-}
-
-async function open(set, index) {
+  const names = [address().a, address().b].filter(Boolean);
+  $("viewer").hidden = !names.length;
+  if (names.join() === opened) return $("viewer").clientWidth !== width && draw();
+  opened = names.join();
   stop();
-  const query = { set, index };
-  const episode = await json(`dashboard/episode?${new URLSearchParams(query)}`, null, 60000);
-  Object.values(shown?.pictures ?? {}).forEach((url) => URL.revokeObjectURL(url));
-  shown = { ...episode, query, pictures: {} };
-  $("viewer").hidden = false;
-  $("viewer-title").textContent = [`Episode ${index} of ${set}`, outcome(episode), versionName(episode.version), episode.robot, episode.damage]
-    .filter(Boolean).join(" · ");
-  Object.assign($("scrub"), { max: episode.seq.length - 1, value: 0 });
-  const figures = Object.keys(episode.cameras).map((name) => element("figure", {}, element("img", { alt: name }), name));
-  $("cameras").replaceChildren(...(figures.length ? figures : [element("p", {}, "No camera was recorded.")]));
-  $("viewer-keys").replaceChildren(
-    "In control:", ...[...new Set(episode.controller)].map((who) => key(who, who)),
-    " · Actions:", ...KINDS.map((kind) => key(kind, kind)),
-  );
+  const loaded = await Promise.all(names.map((name) => episodes.find((episode) => episode.name === name && episode.seq) ?? load(name)));
+  if (names.join() !== opened) return;
+  for (const gone of episodes.filter((episode) => !loaded.includes(episode))) gone.urls.forEach((url) => URL.revokeObjectURL(url));
+  episodes = loaded.map((episode, i) => Object.assign(episode, { letter: "AB"[i] }));
+  $("viewer").classList.toggle("pair", episodes.length > 1);
+  $("opened").replaceChildren(...episodes.map(describe));
+  episodes.forEach(showCameras);
+  $("player").hidden = !whole().length;
+  $("scrub").max = Math.max(0, ...whole().map((episode) => episode.seq.at(-1) + 1));
+  $("scrub").value = Number(address().frame) || 0;
   draw();
-  $("viewer").scrollIntoView();
+  if (names.length) $("viewer").scrollIntoView();
+}
+
+async function load(name) {
+  const query = { set: name.slice(0, name.lastIndexOf("/")), index: name.slice(name.lastIndexOf("/") + 1) };
+  const failed = (error) => ({ ...query, outcome: "not available", findings: [error.status ? error.message : "The server did not answer."], partners: [] });
+  const episode = { ...(await json("dashboard/episode", query, { timeoutMs: LONG_MS }).catch(failed)), name, query, urls: new Map(), holder: element("div", { className: "pictures" }) };
+  episode.views = Object.entries(episode.cameras ?? {}).map(([camera, frames]) => ({ title: camera, frames, query: { camera } }));
+  if (episode.may_render) {
+    episode.notice = "Rendering the simulation again…";
+    render(episode);
+  } else if (episode.has_lost_images) episode.notice = "Its images were dropped, to keep within logging.max_disk_gb.";
+  else if (episode.seq && !episode.views.length) episode.notice = "No camera was recorded.";
+  return episode;
+}
+
+// One at a time, and only for an episode that is still open: the browser has few connections.
+let rendering = Promise.resolve();
+function render(episode) {
+  rendering = rendering.then(async () => {
+    if (!opened.split(",").includes(episode.name)) return;
+    const film = await json("dashboard/rendering", episode.query, { timeoutMs: LONG_MS }).catch(() => ({ frames: [], note: "the server did not answer" }));
+    if (film.frames.length) episode.views = [{ title: "rendered again", frames: film.frames, query: { rendered: 1 } }];
+    const none = episode.has_lost_images ? "Its images were dropped, to keep within logging.max_disk_gb." : "No camera was recorded, and this simulation takes no render_mode.";
+    episode.notice = film.note ? `Note: ${film.note}.` : episode.views.length ? "" : none;
+    showCameras(episode);
+  });
+}
+
+function describe(episode) {
+  const other = episodes.find((one) => one !== episode);
+  const button = (text, changes) => element("button", { onclick: () => go(changes) }, text);
+  const title = [other && episode.letter, `Episode ${episode.index} of ${episode.set}`, "version" in episode && versionName(episode.version), episode.robot].filter(Boolean).join(" · ");
+  const partners = episode.partners.filter(({ set, index }) => `${set}/${index}` !== other?.name);
+  return element(
+    "div", {},
+    element("h2", {}, title, pill(episode.outcome), element("span", { className: "tools" }, button("Close", { a: other?.name, b: "" }))),
+    episode.holder,
+    element("ul", {}, ...episode.findings.map((text) => element("li", {}, text))),
+    element("div", { className: "partners" }, ...partners.map(({ text, set, index }) => button(`Beside ${text}`, { a: episode.name, b: `${set}/${index}` }))),
+  );
+}
+
+function showCameras(episode) {
+  const figures = episode.views.map((view) => (view.figure = element("figure", {}, element("img", { alt: view.title }), element("figcaption"))));
+  episode.holder.replaceChildren(...figures, ...(episode.notice ? [element("p", {}, episode.notice)] : []));
+  loadPictures();
 }
 
 function draw() {
-  if (!shown) return;
-  const { seq, controller } = shown;
-  const xs = [0, seq.at(-1) + 1];
-  const bar = new Chart($("control").clientWidth, 22, xs, [0, 1], [8, 2]);
-  for (let start = 0, i = 1; i <= seq.length; i++) {
-    if (controller[i] === controller[start]) continue;
-    bar.box(seq[start], seq[i] ?? xs[1], 0, 1, controller[start]);
-    start = i;
-  }
-  $("control").replaceChildren(bar.svg);
-  const panels = shown.executed.slice(0, MOST_CHARTS).map((_, i) => [shown.names?.[i] ?? `action ${i}`, KINDS.map((kind) => [kind, shown[kind][i]])]);
-  panels.push(["reward", [["curve", shown.reward]]]);
-  $("actions").replaceChildren(...panels.map(() => element("div", {}, element("p"))));
-  shown.panels = panels.map(([name, lines], i) => {
-    const holder = $("actions").children[i];
-    const chart = new Chart(holder.clientWidth, 120, xs, span(lines.flatMap(([, values]) => values))).axes();
-    for (const [style, values] of lines) chart.line(values.map((value, j) => [seq[j], value]), style);
-    holder.append(chart.svg);
-    return { name, lines, chart, caption: holder.firstChild, cursor: chart.line(chart.ys.map((y) => [0, y]), "cursor") };
-  });
-  show();
+  width = $("viewer").clientWidth;
+  if (!whole().length) return $("plots").replaceChildren();
+  moveCursors = drawPlots($("plots"), whole(), (frame) => (stop(), seek(frame)));
+  seek($("scrub").value);
 }
 
-function show() {
-  const episode = shown;
-  const i = Number($("scrub").value);
-  const frame = episode.seq[i];
-  $("viewer-about").textContent =
-    `Frame ${frame} · ${(frame / hz).toFixed(2)} s · ${episode.controller[i]} in control · return so far ${number(episode.return[i])}`;
-  for (const { name, lines, chart, caption, cursor } of episode.panels) {
-    caption.textContent = `${name}: ${lines.map(([, values]) => number(values[i])).join(" → ")}`;
-    cursor.setAttribute("transform", `translate(${chart.x(frame) - chart.x(0)})`);
-  }
+function seek(wanted) {
+  $("scrub").value = wanted;
+  const frame = Number($("scrub").value);
+  $("frame").textContent = `Frame ${frame} · ${(frame / hz).toFixed(2)} s`;
+  moveCursors(frame);
   loadPictures();
+  clearTimeout(noting);
+  noting = setTimeout(() => note({ frame: frame || "" }), 200);
 }
 
 // One at a time, and only those on show: an emergency stop shares the browser's few connections.
 async function loadPictures() {
   if (isLoading) return;
   isLoading = true;
-  for (let done = null; done?.[0] !== shown || done[1] !== $("scrub").value; ) {
-    const [episode, i] = (done = [shown, $("scrub").value]);
-    for (const [place, [camera, frames]] of Object.entries(episode.cameras).entries()) {
-      const isLast = Number(i) === episode.seq.length - 1;
-      const picture = isLast ? frames.length - 1 : Math.max(0, frames.findLastIndex((seen) => seen <= episode.seq[i]));
-      const url = (episode.pictures[`${place} ${picture}`] ||= await ask(
-        `dashboard/picture?${new URLSearchParams({ ...episode.query, camera, number: picture })}`,
-      ).then((response) => response.blob()).then(URL.createObjectURL, () => ""));
-      if (episode !== shown || !url) break;
-      const image = $("cameras").children[place].firstChild;
-      image.src = url;
-      image.nextSibling.textContent = `${camera}, ${frames[picture] > episode.seq.at(-1) ? "at the end" : `at frame ${frames[picture]}`}`;
+  for (let isBehind = true; isBehind; ) {
+    isBehind = false;
+    for (const [episode, view] of episodes.flatMap((one) => one.views.map((own) => [one, own]))) {
+      const number = Math.max(0, view.frames.findLastIndex((seen) => seen <= Number($("scrub").value)));
+      if (!view.figure || view.figure.number === number) continue;
+      const [figure, name] = [view.figure, `${view.title} ${number}`];
+      isBehind = true;
+      figure.number = number;
+      const fetched = () => ask("dashboard/picture", { ...episode.query, ...view.query, number }).then((reply) => reply.blob()).then(URL.createObjectURL, () => "");
+      const url = episode.urls.get(name) ?? (await fetched());
+      if (url) episode.urls.set(name, (figure.firstChild.src = url));
+      const when = view.frames[number] > episode.seq.at(-1) ? "at the end" : `at frame ${view.frames[number]}`;
+      figure.lastChild.textContent = `${view.title}, ${url ? when : "not available"}`;
     }
   }
   isLoading = false;
@@ -124,29 +128,20 @@ function stop() {
 }
 
 function play() {
-  if (playing || !shown) return stop();
-  const last = shown.seq.length - 1;
-  const from = Number($("scrub").value) === last ? 0 : Number($("scrub").value);
+  if (playing) return stop();
+  const last = Number($("scrub").max);
+  const from = Number($("scrub").value) % last;
   const mine = (playing = { since: performance.now() });
   $("play").firstChild.textContent = "Stop ";
   const advance = () => {
     if (playing !== mine) return;
-    const frames = ((performance.now() - mine.since) / 1000) * hz;
-    $("scrub").value = Math.min(last, from + Math.floor(frames / (shown.seq[1] || 1)));
-    show();
+    seek(from + Math.floor(((performance.now() - mine.since) / 1000) * hz));
     Number($("scrub").value) < last ? requestAnimationFrame(advance) : stop();
   };
   advance();
 }
 
-const turn = (pages) => () => {
-  skip = pages ? Math.max(0, skip + pages * pageSize) : 0;
-  list().catch((error) => refuse(error.message));
-};
-$("set").onchange = $("only").onchange = turn(0);
-$("newer").onclick = turn(-1);
-$("older").onclick = turn(1);
-$("episodes").onclick = ({ target }) => target.value && open($("set").value, target.value).catch((error) => refuse(error.message));
-$("scrub").oninput = () => (stop(), show());
+$("scrub").oninput = () => (stop(), seek($("scrub").value));
 $("play").onclick = play;
-addEventListener("resize", draw);
+// A link to another frame of the same episodes.
+addEventListener("hashchange", () => whole().length && [address().a, address().b].filter(Boolean).join() === opened && seek(address().frame ?? 0));

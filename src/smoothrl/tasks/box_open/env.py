@@ -44,7 +44,8 @@ class BoxOpenEnv(GantryEnv):
     """
 
     def __init__(self, render_mode: str | None = None) -> None:
-        super().__init__(_world(), ["knife"], 12, render_mode)
+        sensed = ["force_x", "force_y", "force_z", "seam_place", "seam_angle"]
+        super().__init__(_world(), ["knife"], sensed, render_mode)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -47,7 +47,7 @@ class PenCapEnv(GantryEnv):
     """
 
     def __init__(self, render_mode: str | None = None) -> None:
-        super().__init__(_world(), ["pen_hand", "cap_hand"], 15, render_mode)
+        super().__init__(_world(), ["pen_hand", "cap_hand"], ["seat_y", "seat_z"], render_mode)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -50,6 +50,8 @@ class PushPuckEnv(Scene):
     def __init__(self, render_mode: str | None = None) -> None:
         super().__init__(_XML, render_mode)
         self.action_space = gymnasium.spaces.Box(-1, 1, (2,), np.float32)
+        places = [f"{part}_{axis}" for part in ("finger", "puck", "spot") for axis in "xy"]
+        self.declare(["move_x", "move_y"], [f"{1000 * _STEP_M:g} mm"], places)
         self.observation_space = gymnasium.spaces.Box(-10, 10, (6,), np.float32)
 
     def reset(

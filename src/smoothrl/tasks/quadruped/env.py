@@ -40,14 +40,16 @@ _MODEL = """
 </worldbody><actuator>{servos}</actuator></mujoco>"""
 
 
+_CORNERS = {"fl": (1, 1), "fr": (1, -1), "rl": (-1, 1), "rr": (-1, -1)}
+
+
 def _xml() -> str:
-    corners = {"fl": (1, 1), "fr": (1, -1), "rl": (-1, 1), "rr": (-1, -1)}
     legs = (
         _LEG.format(n=n, x=0.188 * x, y=0.047 * y, half=0.04 * y, side=0.08 * y)
-        for n, (x, y) in corners.items()
+        for n, (x, y) in _CORNERS.items()
     )
     torques = list(enumerate((23.7, 23.7, 35.5)))
-    servos = (_SERVO.format(n=n, j=j, torque=torque) for n in corners for j, torque in torques)
+    servos = (_SERVO.format(n=n, j=j, torque=torque) for n in _CORNERS for j, torque in torques)
     return _MODEL.format(step=STEP_SEC, height=_HEIGHT, legs="".join(legs), servos="".join(servos))
 
 
@@ -70,6 +72,9 @@ class QuadrupedEnv(Scene):
         self._low, self._high = STANCE - REACH, STANCE + REACH
         self.action_space = gymnasium.spaces.Box(self._low, self._high)
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (33,), np.float32)
+        joints = [f"{leg}_{part}" for leg in _CORNERS for part in ("hip", "thigh", "calf")]
+        trunk = [f"{part}_{axis}" for part in ("gravity", "turning", "velocity") for axis in "xyz"]
+        self.declare(joints, ["rad"], [*trunk, *joints, *(f"{joint}_speed" for joint in joints)])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

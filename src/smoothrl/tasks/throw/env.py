@@ -16,6 +16,10 @@ BEARING_RAD = (-0.25, 0.25)
 CUE_FRAMES = (12, 23)  # the swing starts at one of these, which covers any chunk phase
 READY_POSE = (0.0, -0.9, 0.2, 0.0)
 
+_JOINTS = ("yaw", "shoulder", "elbow")
+STATE_NAMES = [*_JOINTS, *(f"{joint}_speed" for joint in _JOINTS), "aperture"]
+STATE_NAMES += ["bin_distance", "bin_bearing", "since_cue"]
+
 _SUBSTEPS = 20
 _RAMP = np.arange(1, _SUBSTEPS + 1)[:, None] / _SUBSTEPS
 _BALL_RADIUS_M = 0.02
@@ -97,6 +101,7 @@ class ThrowEnv(Scene):
             np.array([-0.8, -1.6, -0.6, 0], np.float32), np.array([0.8, 2.4, 2.0, 1], np.float32)
         )
         self.observation_space = gymnasium.spaces.Box(-100, 100, (10,), np.float32)
+        self.declare([*_JOINTS, "gripper"], ["rad", "rad", "rad", "0 shut, 1 open"], STATE_NAMES)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -8,7 +8,7 @@ import numpy as np
 from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Array
 from smoothrl.tasks.camera import Camera
-from smoothrl.tasks.throw.env import ThrowEnv
+from smoothrl.tasks.throw.env import STATE_NAMES, ThrowEnv
 
 IMAGE_SIZE = 84
 PROPRIOCEPTION = [0, 1, 2, 3, 4, 5, 6, 9]  # of the throw's state: all but the bin's place
@@ -21,6 +21,8 @@ class ThrowPixelsEnv(gymnasium.Env[Observation, Array]):
         self._throw = ThrowEnv()
         self._camera: Camera | None = Camera(self._throw, "mast", IMAGE_SIZE, IMAGE_SIZE)
         self.action_space = self._throw.action_space
+        self.metadata = {key: self._throw.metadata[key] for key in ("action_names", "action_units")}
+        self.metadata["state_names"] = [STATE_NAMES[i] for i in PROPRIOCEPTION]
         self.observation_space = gymnasium.spaces.Dict(
             state=gymnasium.spaces.Box(-100, 100, (len(PROPRIOCEPTION),), np.float32),
             image=gymnasium.spaces.Box(0, 255, (IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8),

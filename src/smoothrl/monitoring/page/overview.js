@@ -1,0 +1,127 @@
+// Where a run stands, how it learns, and its robots and versions.
+
+import { address, go } from "./address.js";
+import * as charts from "./charts.js";
+import { command } from "./commands.js";
+import { $, count, element, fill, isAimedAt, key, number, percent, pill, say, scored, stateOf, table, versionName } from "./parts.js";
+
+const PHASES = { base: "Base evaluation", warmup: "Warm-up", train: "Training", final: "Final evaluation" };
+const METRICS = {
+  critic_loss: ["Critic loss"],
+  actor_loss: ["Actor loss"],
+  value: ["Mean value"],
+  correction: ["Correction, of the bound", true],
+  at_bound: ["Frames at the bound", true],
+};
+const REGIONS = { committed: "committed", execution: "execution", discarded: "discarded", arrival: "arrived", late: "arrived late", reserve: "reserve ran", hold: "held", human: "person", fallback: "local policy" };
+
+export function showOverview(overview) {
+  for (const show of [showStanding, showCards, showCurve, showLearning, showTiming, showTables]) show(overview);
+}
+
+function showStanding({ status, plan, prompt, algorithm, timing }) {
+  const { progress, against_base: verdict } = status;
+  const instead = { finishing: "Finishing", starting: progress?.done ? null : "Starting" }[status.state];
+  $("progress").textContent = instead ?? progress?.text ?? "No run is going on in this folder";
+  const names = Object.keys(PHASES).filter((name) => ({ base: plan.trials, final: plan.trials, warmup: plan.warmup })[name] !== 0);
+  const [at, isDone] = [names.indexOf(progress?.phase), status.outcome === "done"];
+  fill("phases", ...(at < 0 ? [] : names).map((name, i) => {
+    const bar = element("i");
+    bar.style.setProperty("--done", `${isDone || i < at ? 100 : i > at || !progress.total ? 0 : (100 * progress.done) / progress.total}%`);
+    return element("li", { ariaCurrent: i === at && !isDone }, bar, PHASES[name]);
+  }));
+  say("verdict", verdict?.text ?? (status.base?.trials && at >= 0 && !status.outcome ? "No learned head has run yet, so there is nothing to compare with the base." : ""));
+  $("verdict").className = verdict?.verdict ?? "";
+  $("about").textContent = [prompt && `“${prompt}”`, algorithm, `${timing.control_hz} Hz`, !status.robots && `${timing.clock} clock`, status.folder].filter(Boolean).join(" · ");
+  say("diagnosis", status.diagnosis?.text);
+  $("diagnosis").classList.toggle("trouble", Boolean(status.diagnosis?.stage));
+}
+
+// A final evaluation of version 0 is the base's own.
+const finalOf = ({ final, outcome }) => (final?.trials && (final.version || outcome === "done") ? final : null);
+
+function showCards({ status, plan, curve, slots }) {
+  const card = (figure, style, title, value, detail) => {
+    const made = element("div", { className: style }, title, element("b", {}, value), detail);
+    made.dataset.figure = figure;
+    return made;
+  };
+  const measure = curve.by_success ? "success" : "return";
+  const evaluation = (name, title, result) => {
+    if (!result?.trials) return null;
+    if (result.trials < plan.trials && status.outcome !== "done") return card(name, "", `${title} ${measure} so far`, scored(result), `only ${result.trials} of ${plan.trials} trials`);
+    return card(name, name, `${title} ${measure}`, scored(result), `${result.trials} trials${result.judged ? `, ${result.ci95.map(percent).join(" to ")}` : ""}`);
+  };
+  const recent = status.recent_success ?? status.recent_return ?? null;
+  const counted = (figure, title, detail) => figure in status && card(figure, status[figure] ? "miss" : "", title, count(status[figure]), detail);
+  fill("cards", ...[
+    evaluation("base", "Base", status.base),
+    recent !== null && card("recent", "curve", `Recent ${measure}`, (curve.by_success ? percent : number)(recent), `the last ${Math.min(20, status.episodes)} episodes${status.set ? "" : ", which explore"}`),
+    evaluation("final", "Final", finalOf(status)),
+    "episodes" in status && card("episodes", "", "Episodes", count(status.episodes), status.set ? `in ${status.set}` : "of warm-up and training"),
+    card("head", "", "Head", versionName(slots.current), slots.pinned ? "pinned" : `last good: ${versionName(slots.last_good)}`),
+    counted("late_chunks", "Late chunks", `${count(status.starved_ticks ?? 0)} frames held`),
+    counted("missed_ticks", "Missed ticks", `of ${count(status.ticks ?? 0)}`),
+  ].filter(Boolean));
+}
+
+function showCurve({ curve, status, plan }) {
+  const isTraining = curve.set === "train";
+  const base = status.base?.trials ? status.base : null;
+  const final = isTraining && (finalOf(status)?.trials >= plan.trials || status.outcome === "done") ? finalOf(status) : null;
+  $("curve-title").textContent = `${curve.by_success ? "Success" : "Return"}, by ${isTraining ? "training episode" : `episode of ${curve.set}`}`;
+  fill(
+    "curve-about",
+    key("curve", `${isTraining ? "training, which explores" : curve.set}: mean of ${curve.window} episodes`),
+    base ? key("base", "base evaluation") : "", final ? key("final", "final evaluation") : "",
+    key("change", "new version"), curve.changes.some((change) => change[2]) ? key("back", "went back") : "",
+    element("span", { className: "key" }, "Intervals are 95%."),
+  );
+  fill("curve", curve.points.length || base ? charts.curve(curve, base, final, isTraining ? plan : {}, $("curve").clientWidth) : element("p", {}, "Nothing yet."));
+}
+
+function showLearning({ learning, status }) {
+  const names = [...new Set([...Object.keys(METRICS), ...Object.keys(learning)])].filter((name) => name in learning).slice(0, 12);
+  $("learner").hidden = Boolean(status.set);
+  $("learning-about").textContent = names.length ? "By training episode." : status.outcome ? "This run has no record of its updates." : "Updates start when the warm-up ends.";
+  if ($("learning").children.length !== names.length) $("learning").replaceChildren(...names.map((_, i) => element("div", { id: `metric-${i}` })));
+  names.forEach((name, i) => {
+    const [title, isShare] = METRICS[name] ?? [name];
+    const caption = element("p", {}, `${title}: `, element("b", {}, (isShare ? percent : number)(learning[name].at(-1)[1])));
+    fill(`metric-${i}`, caption, charts.metric(learning[name], isShare, $(`metric-${i}`).clientWidth));
+  });
+}
+
+function showTiming({ latencies, newest, timeline, timing }) {
+  const chart = (id, data, draw) => fill(id, data ? draw($(id).clientWidth) : element("p", {}, "Nothing yet."));
+  const budgetMs = (1000 * timing.budget) / timing.control_hz;
+  const unit = `In ms, by episode${newest ? ` of ${newest}` : ""}${timing.clock === "virtual" ? "; simulated" : ""}. `;
+  fill("latency-about", unit, key("curve", "p50"), key("tail", "p99"), budgetMs ? key("budget", `budget, ${number(budgetMs)}`) : "");
+  chart("latency", latencies.length, (width) => charts.latency(latencies, budgetMs, width));
+  if (!timeline && $("timeline").firstChild) return;
+  chart("timeline", timeline, (width) => charts.timeline(timeline, timing, width));
+  const where = timeline ? `By frame, in ${timeline.is_live ? "the episode that is running" : `episode ${timeline.index} of ${timeline.set}`}. ` : "";
+  fill("timeline-about", where, ...Object.entries(REGIONS).filter(([style], i) => i < 4 || $("timeline").querySelector(`.${style}`)).map((pair) => key(...pair)));
+}
+
+function showTables({ status, versions, slots, name }) {
+  const robots = status.robots ?? (status.is_archive ? [] : [{ ...status, name, state: stateOf(status) }]);
+  const heard = (age) => (age === null ? "" : age < 2 ? "just now" : `${Math.round(age)} s ago`);
+  const choose = (one) => element("button", { value: one.name }, one.name === address().robot ? "All" : "Choose");
+  const ofFleet = (one) => (status.robots ? [one.episodes, one.spooled, choose(one)] : []);
+  const columns = [["Name", "text"], "State", ["Heartbeat", "minor"], "Head", ...(status.robots ? [["Recorded", "minor"], ["Spooled", "minor"], ["", "actions"]] : [])];
+  const rows = robots.map((one) => [one.name, pill(one.state), heard(one.heartbeat_age_sec), versionName(one.version), ...ofFleet(one)]);
+  if (!isAimedAt("robots")) fill("robots", table(columns, rows, status.is_archive ? "Only a live run knows its robots." : "None has joined yet."));
+  const alerts = (status.alerts ?? []).map((alert) => [new Date(1000 * alert.time).toLocaleTimeString(), alert.text]).reverse();
+  fill("alerts", table(["Time", ["Alert", "text"]], alerts, status.is_archive ? "They are in the run's log." : "None."));
+  if (isAimedAt("versions")) return;
+  const roles = (v) => ["current", "last_good", "canary"].filter((slot) => slots[slot] === v.version).map((slot) => slot.replace("_", " "));
+  fill("versions", table(["Version", ["Learned from", "minor"], "Score", ["", "text"], ["", "actions"]], versions.map((v) => [
+    versionName(v.version), v.episodes, v.trials ? `${v.judged ? Math.round(v.success * v.trials) : `${scored(v)}, mean`} of ${v.trials}${v.is_explored ? ", exploring" : ""}` : "",
+    [...roles(v), v.abandoned && "abandoned", v.note].filter(Boolean).join(", "),
+    element("button", { value: v.version, disabled: v.version === slots.current }, "Promote"),
+  ])));
+}
+
+$("versions").onclick = ({ target }) => target.value && command("promote", { version: Number(target.value) });
+$("robots").onclick = ({ target }) => target.value && go({ robot: target.value === address().robot ? "" : target.value });

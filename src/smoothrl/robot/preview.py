@@ -1,0 +1,42 @@
+"""Small pictures from the robot's cameras, while a dashboard asks for them."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+from smoothrl.core import images, signals
+from smoothrl.core.events import Emit
+from smoothrl.core.observation import views_of
+from smoothrl.robot.commands import CommandState
+from smoothrl.robot.driver import Driver
+
+_PERIOD_SEC, _SIDE, _MOST_CAMERAS = 0.2, 320, 8
+
+
+@contextlib.contextmanager
+def previewing(driver: Driver, commands: CommandState, emit: Emit) -> Iterator[None]:
+    """A thread looks at the newest observation. The loop does nothing for it, and never waits."""
+    over = threading.Event()
+    shown: dict[str, tuple[bytes, float]] = {}  # each camera's JPEG, and when that was new
+
+    def show() -> None:
+        seen_at, is_bgr = driver.seen_at, driver.declared.get("color_order") == "bgr"
+        for camera, picture in islice(views_of(driver.seen).items(), _MOST_CAMERAS):
+            if (data := images.thumbnail(picture, _SIDE, is_bgr)) != shown.get(camera, [b""])[0]:
+                shown[camera] = data, seen_at
+        now = time.monotonic()
+        emit(signals.CameraPictures("", {k: (data, now - at) for k, (data, at) in shown.items()}))
+
+    def work() -> None:
+        while not over.wait(_PERIOD_SEC):
+            if time.monotonic() < commands.watched_until:
+                show()
+
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join(_PERIOD_SEC)  # closing the robot may free the memory of its pictures

@@ -1,0 +1,118 @@
+"""How a robot's episodes are recorded, and about how much disk they will take."""
+
+import io
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from smoothrl.core.config import Config
+from smoothrl.core.episode import Decision, Episode, Frame
+from smoothrl.core.observation import Observation, images_of, map_images, views_of
+from smoothrl.core.protocols import Array, Message
+from smoothrl.core.spec import HeadSpec
+from smoothrl.robot.clients import Call
+from smoothrl.robot.driver import Driver
+from smoothrl.storage.mcap_writer import Lossless, write_into
+
+
+def labels_of(driver: Driver, spec: HeadSpec) -> Message:
+    declared = driver.declared
+    labels = {
+        k: declared[k] for k in ("action_names", "action_units", "color_order") if k in declared
+    }
+    return labels | {"state_names": spec.reads.labels(driver.seen, declared.get("state_names", ()))}
+
+
+def lossless(config: Config) -> Lossless:
+    """A reward model judges the very pictures that the cameras took."""
+    if config.logging.lossless_images:
+        return "everything"
+    return "ending" if config.reward_model.path else "nothing"
+
+
+def estimate(probe: Call, spec: HeadSpec, config: Config, frames: int, is_blind: bool) -> Message:
+    """For an episode of so many frames: its `bytes`, and how many of them are `image_bytes`.
+
+    Short episodes like the probe go through the real writer. A blind robot's images are noise.
+    """
+    rng, seen = np.random.default_rng(0), probe.observation
+    if is_blind:
+        seen = map_images(seen, lambda image: _noise_like(image, rng))
+    plain = map_images(seen, lambda _: 0)
+
+    def size(decisions: int, seen: Observation, end: Mapping[str, Any]) -> int:
+        episode = _like(probe, spec, decisions, config.logging.all_observations, plain, rng)
+        episode.decisions[0].observation, episode.pictures = seen, dict(end)
+        write_into(file := io.BytesIO(), episode, lossless(config))
+        return file.tell()
+
+    stride, least = spec.stride, size(1, plain, {})
+    decisions = -(-frames // stride)
+    numbers = least + (size(3, plain, {}) - least) * (decisions - 1) // 2
+    images = 0
+    if images_of(seen):
+        each, last = size(1, seen, {}) - least, size(1, plain, views_of(seen)) - least
+        images = each * (frames if config.logging.all_observations else decisions) + last
+    return {"frames": frames, "bytes": numbers + images, "image_bytes": images}
+
+
+def described(size: Message, config: Config, knows_length: bool) -> tuple[str, str]:
+    """A verdict and a text, for `check`."""
+    frames, train = size["frames"], config.train
+    length = f"{frames} frames ({frames / config.timing.control_hz:.3g} s)"
+    text = f"about {_in_units(size['bytes'])} for an episode of {length}"
+    text += f", of which images take {_in_units(size['image_bytes'])}" * bool(size["image_bytes"])
+    training = train.total_episodes(0) or (train.total_timesteps or 0) / frames
+    count = round(training + 2 * config.eval.episodes)
+    total, free = count * size["bytes"], shutil.disk_usage(".").free
+    text += f"; {_in_units(total)} for {count} such episodes, with {_in_units(free)} free here"
+    if limit_gb := config.logging.max_disk_gb:
+        total = max(min(total, limit_gb * 1e9), count * (size["bytes"] - size["image_bytes"]))
+        text += f"; past {limit_gb:g} GB the oldest images are dropped"
+    if total > free:
+        return "unknown", f"{text}; free some space, or set logging.max_disk_gb"
+    return "ok", text + "; environment.max_frames says how long yours are" * (not knows_length)
+
+
+def _like(
+    probe: Call,
+    spec: HeadSpec,
+    decisions: int,
+    keeps_all: bool,
+    seen: Observation,
+    rng: np.random.Generator,
+) -> Episode:
+    """Its numbers are random, since real ones do not repeat either."""
+
+    def numbers(*shape: int) -> Array:
+        return rng.standard_normal(shape, np.float32)
+
+    episode, width, stride = Episode(0, 0, 0, 0), len(spec.residual_bound), spec.stride
+    rows, embeddings = len(probe.answer["actions"]), probe.answer["embeddings"]
+    for seq in range(decisions * stride):
+        base, ran = numbers(2, width)
+        frame = Frame(seq, seq * 33_333_333, 0, "policy", seq, 0, base, ran, ran, 0.0)
+        state = numbers(spec.state_size)
+        episode.frames.append(replace(frame, state=state, observation=seen if keeps_all else {}))
+        if seq % stride == 0:
+            chunks = numbers(spec.budget, width), numbers(rows, width)
+            ramp = numbers(width), numbers(width), np.zeros((stride, width), np.float32)
+            decision = Decision(seq, 0, state, numbers(spec.feature_size), *chunks, *ramp)
+            decision.observation = seen
+            decision.embeddings = numbers(*embeddings.shape).astype(embeddings.dtype)
+            if probe.candidates > 1:
+                decision.candidates = numbers(probe.candidates, spec.budget + stride, width)
+            episode.decisions.append(decision)
+    return episode
+
+
+def _noise_like(image: Any, rng: np.random.Generator) -> Any:
+    return (rng.random(image.shape) * (1 if image.dtype.kind == "f" else 64)).astype(image.dtype)
+
+
+def _in_units(size: float) -> str:
+    unit, name = next((u for u in ((1e9, "GB"), (1e6, "MB")) if size >= u[0]), (1e3, "kB"))
+    return f"{size / unit:,.{int(size < 10 * unit)}f} {name}"
