@@ -9,7 +9,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 .PHONY: test-environments bench-sizes
 .PHONY: base results bench-learned bench-head
 .PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
-.PHONY: bench-deployment bench-fleet bench-scratch bench-dashboard
+.PHONY: bench-deployment bench-fleet bench-scratch bench-dashboard bench-cameras
 
 demo: install ## Train the throwing task. ARGS are passed on, as in ARGS="train.seed=1".
 	$(BIN)/smoothrl demo $(ARGS)
@@ -145,6 +145,9 @@ bench-fleet: install ## The throw over a bad network, and on Ray. It needs root,
 bench-scratch: $(VENV)/.peers ## PPO and DQN beside Stable-Baselines3's, and their built-in tasks. About three hours.
 	for rows in peer others unseen; do $(BIN)/python benchmarks/from_scratch.py $$rows || exit; done
 	for task in cartpole phone quadruped sorter; do $(BIN)/python benchmarks/beyond_arms.py $$task || exit; done
+
+bench-cameras: install ## Three cameras at 30 Hz: disk and missed ticks. Run it on an idle machine.
+	$(BIN)/python benchmarks/cameras.py
 
 bench-dashboard: install ## What the dashboard costs, and how soon it opens. It needs Chromium and an idle machine.
 	$(BIN)/python benchmarks/dashboard.py

@@ -70,9 +70,7 @@ def opening(browser, folder: Path) -> str:
     ) as ui:
         url, asked = re.search(r"http\S+", ui.stderr.readline())[0], time.monotonic()
         browser.get(url)
-        wait_for(
-            lambda: browser.execute_script("return document.querySelector('#episodes button')")
-        )
+        wait_for(lambda: browser.execute_script("return document.querySelector('#curve .curve')"))
         shown = time.monotonic()
         ui.terminate()
     return f"{shown - asked:.2f} s from the address, {shown - started:.2f} s from the command"

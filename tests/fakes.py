@@ -146,6 +146,34 @@ class Camera(Counter):
         return {"state": super().observe(), "image": image}
 
 
+class Filming(Counter):
+    """Its picture has one colour, and a bar that moves until the file `stuck` exists."""
+
+    def __init__(self, colour=(255, 0, 0), **kwargs):
+        super().__init__(**kwargs)
+        self.colour, self.place = colour, 0
+
+    def observe(self):
+        self.place += not os.path.exists("stuck")
+        image = np.full((96, 128, 3), self.colour, np.uint8)
+        image[:8, : self.place % 128] = 255
+        return {"state": super().observe(), "image": image}
+
+    def step(self, action):
+        *step, info = super().step(action)
+        return *step, {**info, "is_success": self.episode % 2 == 0}
+
+
+class HalfBuilt:
+    """As MuJoCo's renderer is without OSMesa."""
+
+    def __init__(self):
+        raise OSError("there is no library")
+
+    def __del__(self):
+        self.context.free()
+
+
 class Watchable(Camera):
     def get_observation(self):
         self.note("get_observation")

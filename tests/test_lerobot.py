@@ -185,20 +185,28 @@ data = LeRobotDataset("local/run", root="dataset", delta_timestamps={"action": [
 item, batch = data[25], next(iter(torch.utils.data.DataLoader(data, 4)))
 found = [len(data), data.num_episodes, item["task"], item["observation.state"].tolist()]
 found += [item["action"].tolist(), list(batch["observation.images.image"].shape)]
+orange = (item["observation.images.image"].movedim(0, 2) - torch.tensor([1, 0.39, 0])).abs().amax(2)
+found += [(orange[12] < 0.25).nonzero().float().mean().item(), data.meta.video_keys]
+found += [sorted(data.meta.stats["action"])]
 print(json.dumps([*found, data.meta.stats["observation.images.image"]["mean"].shape]))
 """
 
 
-def test_lerobot_loads_an_exported_dataset():
+@pytest.mark.parametrize("options", [[], ["--images"]])
+def test_lerobot_loads_an_exported_dataset(options):
     config = fake_settings(
         environment={"name": "fakes:Camera", "prompt": "tidy <up>"},
         model={"encoder": "none"},
         logging={"all_observations": True},
     )
     smoothrl.improve(config=config, out="run", progress=False)
-    assert cli("export", "run", "--to", "lerobot", "--out", "dataset").returncode == 0
+    assert cli("export", "run", "--to", "lerobot", "--out", "dataset", *options).returncode == 0
     frames = RunFolder(Path("run")).training.read(1).frames[5:7]
     assert json.loads(there("-c", LOAD).stdout.splitlines()[-1]) == [
         *(80, 4, "tidy <up>", frames[0].observation["state"].tolist()),
-        *([frame.executed.tolist() for frame in frames], [4, 3, 24, 32], [3, 1, 1]),
+        *([frame.executed.tolist() for frame in frames], [4, 3, 24, 32]),
+        pytest.approx(RunFolder(Path("run")).training.read(1).seed % 20 + 3.5, abs=1),
+        [] if options else ["observation.images.image"],
+        ["count", "max", "mean", "min", "q01", "q10", "q50", "q90", "q99", "std"],
+        [3, 1, 1],
     ]

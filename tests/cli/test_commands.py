@@ -22,7 +22,7 @@ def test_the_demo_fills_a_run_folder_and_shows_its_progress():
     short = ("train.warmup_episodes=3", "train.episodes=2", "eval.episodes=3")
     result = cli("demo", "--out", "run", *short)
     assert result.returncode == 0, result.stderr
-    assert "5/5 episodes  success" in result.stderr
+    assert "Training, 2 of 2: recent success" in result.stderr
     assert "missed ticks 0" in result.stderr
     assert "run/report.html" in result.stdout
     summary = json.loads(Path("run/summary.json").read_text())
@@ -91,3 +91,12 @@ def test_a_trained_head_runs_without_torch_or_mujoco(run):
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("clock", ["virtual", "wall"])
+def test_a_robot_that_fails_to_open_and_then_to_clean_up_gets_one_line(clock):
+    stated = fake_settings(environment={"name": "fakes:HalfBuilt"}, timing={"clock": clock})
+    Path("config.yaml").write_text(json.dumps(stated))
+    result = cli("train", "--config", "config.yaml")
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1), result.stderr
+    assert "there is no library" in result.stderr

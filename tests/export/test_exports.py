@@ -78,6 +78,14 @@ def test_a_dataset_has_every_frame_and_says_which_observations_are_held(everythi
         == list(range(20))
     )
     assert table["index"][0] == 20
+    with av.open("data/videos/observation.images.image/chunk-000/file-001.mp4") as video:
+        film = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
+    recorded = RunFolder(RUN).training.read(1).decisions[0].observation["image"]
+    assert len(film) == 20 and np.abs(film[0].astype(int) - recorded).mean() < 6
+    stats = json.loads(Path("data/meta/stats.json").read_text())["observation.state"]
+    assert stats["q50"][1] == np.median(np.array(table["observation.state"])[:, 1])
+    episodes = parquet.read_table("data/meta/episodes/chunk-000/file-000.parquet").to_pylist()
+    assert episodes[1]["stats/action/max"] == np.max(table["action"], axis=0).tolist()
     with pytest.raises(InputError, match="never overwritten"):
         exports.dataset(RUN, ["train"], False, Path("data"))
     with pytest.raises(InputError, match="no such episode"):

@@ -2,13 +2,21 @@ import time
 from dataclasses import replace
 
 import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from helpers import Bench, space_of
 from smoothrl.core.config import TimingConfig
 from smoothrl.core.episode_summary import summarise_episode
-from smoothrl.core.events import EpisodeEnded
+from smoothrl.core.events import EpisodeEnded, StateChanged
+from smoothrl.core.signals import Accepted
+from smoothrl.monitoring.history import DAMAGED
 from smoothrl.monitoring.progress import Plan, Progress
+from smoothrl.monitoring.summary import against_base
 from smoothrl.monitoring.terminal import Terminal
+
+A_TRIAL = replace(DAMAGED, ending="terminated", ticks=10)
 
 
 def test_it_shows_episodes_success_missed_ticks_and_the_time_left(capsys, monkeypatch):
@@ -26,3 +34,36 @@ def test_it_shows_episodes_success_missed_ticks_and_the_time_left(capsys, monkey
             terminal.log(EpisodeEnded("train", noted))
     line = " ".join(capsys.readouterr().err.splitlines()[0].split())
     assert line == "Training, 4 of 30, 1:48 left: recent success 25.0%, missed ticks 8"
+
+
+@given(st.integers(0, 3), st.integers(0, 3), st.integers(1, 3), st.integers(0, 5))
+def test_each_phase_counts_up_to_its_own_total(trials, warmup, episodes, inherited):
+    plan = Plan(trials, warmup + episodes, warmup, phases=("base", "train", "final"))
+    (progress := Progress(plan)).log(Accepted(inherited))
+    totals = {"base": trials, "warmup": max(0, warmup - inherited), "train": episodes}
+    for phase, total in (totals | {"final": trials}).items():
+        for done in range(total):
+            assert list(progress.current().values())[:3] == [phase, done, total]
+            progress.log(EpisodeEnded(phase.replace("warmup", "train"), A_TRIAL))
+    assert progress.current()["seconds_left"] is None
+
+
+def test_a_pause_does_not_lengthen_the_time_that_is_left(monkeypatch):
+    now, progress = [1.0], Progress(Plan(1000))
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    for state, seconds in (("running", 5), ("paused", 900), ("running", 5)):
+        progress.log(StateChanged(state))
+        now[0] += seconds
+        if state == "running":
+            progress.log(EpisodeEnded("trials", A_TRIAL))
+    assert progress.current()["text"] == "Trials, 2 of 1000, 1:23:10 left"
+
+
+@pytest.mark.parametrize(
+    ("ours", "base", "verdict"),
+    # Newcombe (1998) gives 0.05 to 0.33 for the difference of the first pair.
+    [((56, 70), (48, 80), "better"), ((48, 80), (56, 70), "worse"), ((6, 8), (3, 8), "unclear")],
+)
+def test_better_than_the_base_is_said_only_beyond_chance(ours, base, verdict):
+    sets = ([replace(A_TRIAL, success=i < k) for i in range(n)] for k, n in (ours, base))
+    assert against_base(*sets, True, "")["verdict"] == verdict

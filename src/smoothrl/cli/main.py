@@ -29,6 +29,7 @@ from smoothrl.cli.sweep import sweep
 from smoothrl.core.errors import InputError, SmoothRLError, describe
 from smoothrl.core.redaction import redact
 from smoothrl.core.tasks import TASKS
+from smoothrl.core.text import hide_failed_finalisers
 
 if TYPE_CHECKING:
     from smoothrl.launch.options import RunOptions
@@ -242,6 +243,7 @@ def _try(trials: Callable[[], dict[str, Any]], as_json: bool) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    hide_failed_finalisers()
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
             signal.signal(number, signal.default_int_handler)

@@ -83,7 +83,8 @@ class ImageEncoder:
         is_bgr = self._is_bgr and is_colour and key != "render"
         views = [view[..., ::-1] for view in views] if is_bgr else views
         is_small = height * width <= _SMALL
-        fits = array.dtype == np.uint8 or (not exactly and is_colour and images.is_picture(array))
+        may_round = not exactly and array.dtype != bool and images.is_picture(array)
+        fits = array.dtype == np.uint8 or may_round
         if is_colour and fits and (is_small or not self._is_lossless):  # PNG is too slow otherwise
             encoding = "png" if is_small or exactly else "jpeg"
             compress = images.to_png if encoding == "png" else lambda v: self._to_jpeg(key, v)

@@ -1,5 +1,6 @@
 """Other people's text: addresses, and what is on its way to a terminal or a log."""
 
+import os
 import sys
 from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
@@ -23,3 +24,15 @@ def split_address(text: str, *schemes: str) -> SplitResult | None:
 def warn(text: str) -> None:
     """For where there is no run yet, or no longer, to give an event to."""
     print(f"warning: {redact(text)}", file=sys.stderr, flush=True)
+
+
+def hide_failed_finalisers() -> None:
+    """A renderer or driver that fails to open often fails in `__del__` too, on top of our error."""
+    report = sys.unraisablehook
+
+    def hook(failure: "sys.UnraisableHookArgs") -> None:
+        if "__del__" not in f"{failure.object!r} {failure.err_msg}":
+            report(failure)
+
+    if not os.environ.get("SMOOTHRL_TRACEBACK"):
+        sys.unraisablehook = hook

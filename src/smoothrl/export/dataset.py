@@ -195,7 +195,7 @@ class _Writer:
                 yield picture
 
     def _film(self, pictures: Iterable[images.Pixels], shape: list[int], path: Path) -> Message:
-        """Returns what LeRobot notes of a video. Every other frame is a key frame, as in its own."""
+        """Returns what LeRobot notes of it. Every other frame is a key frame, as in LeRobot's."""
         height, width, _ = shape
         path.parent.mkdir(parents=True, exist_ok=True)
         pixel_format = write_mp4(pictures, self._fps, path, {"g": "2", "crf": "23"})

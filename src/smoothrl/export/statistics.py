@@ -21,7 +21,7 @@ def statistics_of(rows: NDArray[Any], count: int) -> Message:
 
 
 class Statistics:
-    """Quantiles do not add up over episodes, so it keeps the numbers, and a sample of the pixels."""
+    """Quantiles do not add up over episodes, so it keeps every row that it is given."""
 
     def __init__(self) -> None:
         self._rows: defaultdict[str, list[NDArray[Any]]] = defaultdict(list)

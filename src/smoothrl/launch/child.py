@@ -11,6 +11,7 @@ import time
 
 from smoothrl.core import events, imports
 from smoothrl.core.errors import ChannelClosed
+from smoothrl.core.text import hide_failed_finalisers
 from smoothrl.launch import realtime
 from smoothrl.launch.role_process import CHILD_VARIABLE, grace_sec
 from smoothrl.launch.roles import run_role
@@ -31,6 +32,7 @@ def main() -> None:
     role, *peers = sys.argv[1:]
     os.nice(_NICENESS[role])
     os.environ[CHILD_VARIABLE] = role
+    hide_failed_finalisers()
     sockets = {}
     for peer, descriptor in (argument.split("=") for argument in peers):
         os.set_inheritable(int(descriptor), False)

@@ -57,7 +57,7 @@ def render(
 
 
 def render_apart(run: RunFolder, name: str, index: int) -> Message:
-    """For the dashboard: in a process of the lowest priority, which can disturb no run."""
+    """For the dashboard: in a process of its own, which gives way to the run if that is live."""
     command = [sys.executable, "-m", __name__, str(run.path), name, str(index)]
     variables = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
@@ -69,11 +69,11 @@ def render_apart(run: RunFolder, name: str, index: int) -> Message:
 
 
 def _main(folder: str, name: str, index: str) -> None:
-    os.nice(19)
     with open(os.dup(1), "wb") as out:
         os.dup2(2, 1)  # whatever the simulation prints
         try:
             run = RunFolder.open(Path(folder))
+            os.nice(19 if run.is_in_use() else 0)
             config = resolve([run.read_settings()], [], False)
             episode = run.recordings(name).read(int(index), observations=False)
             pictures, is_true = render(episode, config, _MOST_PICTURES)

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,18 +51,20 @@ class Camera:
         self._model, self._data = env.model, env.data
         self._height, self._width = height, width
         backend = os.environ.get("MUJOCO_GL") or {"linux": "osmesa", "darwin": "cgl"}[sys.platform]
-        try:
-            self._gl = importlib.import_module(f"mujoco.{backend}").GLContext(width, height)
-            self._gl.make_current()
-        except Exception as error:
-            raise InputError(
-                f"cannot render with {backend} ({describe(error)}); install OSMesa "
-                "(apt-get install libosmesa6), or set MUJOCO_GL=egl"
-            ) from error
         view = self._model.vis
         view.global_.offwidth, view.global_.offheight = width, height
         view.quality.shadowsize = 0
-        self._context = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # GLFW's, of the same cause
+                self._gl = importlib.import_module(f"mujoco.{backend}").GLContext(width, height)
+                self._gl.make_current()
+            self._context = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        except Exception as error:
+            raise InputError(
+                f"cannot render with {backend}; install OSMesa (apt-get install libosmesa6) and "
+                f"unset MUJOCO_GL, or set MUJOCO_GL=egl ({describe(error)[:120]})"
+            ) from error
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         self._scene = mujoco.MjvScene(self._model, 100)
         self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False

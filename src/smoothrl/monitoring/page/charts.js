@@ -63,7 +63,7 @@ export class Chart {
       this.line(this.xs.map((x) => [x, y]), "grid");
       this.label(y, format(y));
     }
-    for (const x of ticks(this.xs, this.width / 70, 1).filter((x) => x <= lastX)) {
+    for (const x of ticks(this.xs, this.width / Math.max(70, 14 * count(Math.round(lastX)).length), 1).filter((x) => x <= lastX)) {
       this.caption(Math.min(this.x(x), this.width - 4 * count(x).length), this.height - 5, count(x));
     }
     return this;
