@@ -8,7 +8,7 @@ from selenium import webdriver
 from helpers import wait_until
 
 FLAGS = (
-    "headless no-sandbox disable-gpu disable-quic no-first-run disable-background-networking "
+    "headless disable-gpu disable-quic no-first-run disable-background-networking "
     "disable-component-update disable-sync disable-dev-shm-usage no-proxy-server"
 )
 
@@ -121,6 +121,8 @@ def chromium(width=1366, height=900, niceness=0):
     options.binary_location = shutil.which("chromium")
     for flag in FLAGS.split():
         options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:  # for whom it does not start otherwise
+        options.add_argument("--no-sandbox")
     options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     options.add_argument(f"--window-size={width},{height}")
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})

@@ -1,20 +1,24 @@
+import json
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import Bench, space_of
+from helpers import Bench, fake_settings, space_of, start, wait_until
 from smoothrl.core.config import TimingConfig
 from smoothrl.core.episode_summary import summarise_episode
 from smoothrl.core.events import EpisodeEnded, StateChanged
 from smoothrl.core.signals import Accepted
 from smoothrl.monitoring.history import DAMAGED
 from smoothrl.monitoring.progress import Plan, Progress
+from smoothrl.monitoring.snapshot import status_on_disk
 from smoothrl.monitoring.summary import against_base
 from smoothrl.monitoring.terminal import Terminal
+from smoothrl.storage.run_folder import RunFolder
 
 A_TRIAL = replace(DAMAGED, ending="terminated", ticks=10)
 
@@ -67,3 +71,16 @@ def test_a_pause_does_not_lengthen_the_time_that_is_left(monkeypatch):
 def test_better_than_the_base_is_said_only_beyond_chance(ours, base, verdict):
     sets = ([replace(A_TRIAL, success=i < k) for i in range(n)] for k, n in (ours, base))
     assert against_base(*sets, True, "")["verdict"] == verdict
+
+
+def test_a_run_that_is_ending_never_looks_as_if_it_were_starting_or_killed():
+    Path("config.yaml").write_text(json.dumps(fake_settings(timing={"clock": "wall"})))
+    run, seen = RunFolder(Path("run")), []
+    with start("train", "--config", "config.yaml", "--out", "run") as process:
+        wait_until(lambda: len(run.training))
+        while process.poll() is None:
+            seen.append(status_on_disk(run))
+            time.sleep(0.01)
+    assert {"running", "ended"} <= {status["state"] for status in seen}
+    assert "starting" not in {status["state"] for status in seen}
+    assert {status.get("outcome") for status in seen} == {None, "done"}

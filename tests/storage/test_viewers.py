@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import asdict
@@ -21,7 +22,7 @@ from PIL import Image
 
 import smoothrl
 from fakes import Counter, Labeller
-from helpers import Bench, fake_settings
+from helpers import TESTS, Bench, fake_settings
 from smoothrl.core import events
 from smoothrl.core.encoded_images import ImageEncoder
 from smoothrl.launch import exports
@@ -76,7 +77,8 @@ def messages(path):
 
 
 def test_every_message_is_valid_under_its_own_schema():
-    improve(logging={"all_observations": True}, timing={"latency_ms": 260})
+    late = {"timing": {"latency_ms": 260}, "model": {"candidates": 1, "encoder": "none"}}
+    improve(logging={"all_observations": True}, **late)
     episode, found = RUN.training.read(3), {}
     assert any(value is None for value in vars(episode.frames[0]).values())
     for schema, channel, message in messages(RUN.training.file(3)):
@@ -147,7 +149,7 @@ def test_depth_is_exact_and_learning_does_not_depend_on_the_compression():
         np.testing.assert_array_equal(seen[key], given[key], strict=True)
     np.testing.assert_equal(whole["images"], given["images"])
     assert 0 < np.abs(seen["images"]["top"].astype(int) - given["images"]["top"]).mean() < 6
-    top = given["images"]["top"][9, :4].ravel()
+    top = given["images"]["top"][9, :4, ::-1].ravel()
     np.testing.assert_allclose(lossy.decisions[2].features, top / 255, 1e-6)
     assert lossy.decisions[2].candidates.shape == (3, 6, 3)
     heads = [sorted(Path(out, "heads").iterdir())[-1].read_bytes() for out in ("exact", "run")]
@@ -257,3 +259,17 @@ def test_check_estimates_the_bytes_of_an_episode():
     assert report["disk"]["bytes"] == pytest.approx(RUN.training.file(0).stat().st_size, rel=0.15)
     (text,) = (finding["text"] for finding in report["findings"] if finding["topic"] == "disk")
     assert "for an episode of 20 frames" in text and "for 8 such episodes" in text
+
+
+def test_a_stored_run_with_cameras_opens_whole_and_resumes():
+    run = RunFolder.open(shutil.copytree(TESTS / "samples" / "cameras-3", Path("run")))
+    decision = run.training.read(0).decisions[0]
+    (robot := Rig()).episode, robot.frame = 0, decision.frame
+    given, seen = robot.observe(), decision.observation
+    for key in ("depth", "points"):
+        np.testing.assert_array_equal(seen[key], given[key], strict=True)
+    assert np.abs(seen["images"]["top"].astype(int) - given["images"]["top"]).mean() < 6
+    assert run.training.read(0).labels["action_names"] == NAMES
+    longer = {"train": {"episodes": 2}}
+    summary = smoothrl.improve(Rig(4), Sampler(), config=longer, resume="run", progress=False)
+    assert (summary["episodes"], summary["final"]["version"]) == (3, 2)
