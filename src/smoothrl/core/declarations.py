@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
@@ -16,6 +16,9 @@ def _as_list(value: Any) -> Any:
 
 _Names = Annotated[list[str], BeforeValidator(_as_list)]
 _Numbers = Annotated[list[float], BeforeValidator(_as_list)]
+_Indices = Annotated[
+    list[Annotated[int, Field(ge=-1000, le=0)]], BeforeValidator(_as_list), Field(max_length=64)
+]
 
 
 class _Input(BaseModel):
@@ -32,6 +35,8 @@ class _Declarations(BaseModel):
     accepts_committed: bool | None = None
     keeps_state: bool | None = None  # so a second call for one observation would disturb it
     corrected: bool | None = None  # its chunks have a head's correction already
+    # The frames that it reads, counted from the newest: [-1, 0] is that and the one before it.
+    observation_delta_indices: _Indices | None = None
     choices: int | None = None  # the discrete actions that it picks among, from 0
     inputs: dict[str, _Input] | None = None
     state_low: _Numbers | None = None
@@ -49,3 +54,8 @@ def declarations(owner: Any, whose: str) -> Message:
         error = failure.errors()[0]
         key = ".".join(map(str, error["loc"]))
         raise InputError(f"the {whose}'s metadata has a bad {key}: {error['msg']}") from None
+
+
+def ages_read(declared: Message) -> list[int]:
+    """How many frames old each observation of a base's history is, the oldest first."""
+    return sorted({-i for i in declared.get("observation_delta_indices", ()) if i}, reverse=True)

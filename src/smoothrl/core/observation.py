@@ -14,6 +14,8 @@ from smoothrl.core.protocols import Array
 
 Observation = dict[str, Any]
 
+HISTORY = "observation_history"  # in what a base is given: its earlier observations, oldest first
+
 
 def flatten(observation: Mapping[str, Any], prefix: str = "") -> Observation:
     """{"images": {"top": x}} to {"images.top": x}, in order of key."""
@@ -53,7 +55,11 @@ def map_images(
 ) -> Observation:
     """Keys that match the pattern `spared` stay as they are."""
     own = {k: v for k, v in observation.items() if not re.search(spared, k)}
-    changed = {k: map_images(v, change, spared) for k, v in own.items() if isinstance(v, Mapping)}
+    changed: Observation = {
+        k: map_images(v, change, spared) for k, v in own.items() if isinstance(v, Mapping)
+    }
+    if isinstance(history := own.get(HISTORY), list):
+        changed[HISTORY] = [map_images(earlier, change, spared) for earlier in history]
     return {**observation, **changed, **{k: change(v) for k, v in own.items() if is_image(v)}}
 
 

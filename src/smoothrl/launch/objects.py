@@ -55,7 +55,7 @@ def make_inference(config: Config, given: Any, emit: events.Emit) -> InferenceRo
         base = make_base(given, model)
     else:
         base = load_base(model, config.async_, lambda text: emit(events.Warning(text)))
-        is_foreign = backend_of(model) in ("openpi", "lerobot")
+        is_foreign = backend_of(model) in ("openpi", "groot", "lerobot")
     return InferenceRole(base, model, config.timing, is_foreign)
 
 

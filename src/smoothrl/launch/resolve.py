@@ -62,7 +62,7 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = (), runs: bool
     names = (config.environment.name, config.model.path, config.reward_model.path or "")
     if (
         ":" in "".join((*names, config.train.algorithm, *config.logging.backends))
-        or config.environment.name in ("lerobot", "android")
+        or config.environment.name in ("lerobot", "android", "ros")
         or any((*hooks, config.intervention.source, config.local.policy))
     ):
         resolved["python_path"] = search

@@ -38,7 +38,7 @@ class SimulatedEvaluation:
             kwargs = {} if gate.environment else config.environment.kwargs
         own = config.environment
         is_robot = not own.sim and name == own.name and gate.kwargs in (None, own.kwargs)
-        if is_robot or name == "lerobot":
+        if is_robot or name in ("lerobot", "ros"):
             raise InputError(
                 "release.gate.environment is the robot itself; name a simulation, or state the "
                 "release.gate.kwargs that make it one"
@@ -58,9 +58,10 @@ class SimulatedEvaluation:
         if not self._is_measured:
             self._loop.reset(0)
             self._loop.choose_inputs(spec.reads.ignore, spec)
-        if not self._is_measured and head_type.takes_candidates:
-            with_samples(spec, self._loop, config, self._loop.probe().answer["about"])
-            limit_to_trained(self._loop, config.model.candidates, spec, lambda _: None)
+            about = self._loop.probe().answer["about"]
+            if head_type.takes_candidates:
+                with_samples(spec, self._loop, config, about)
+                limit_to_trained(self._loop, config.model.candidates, spec, lambda _: None)
         self._is_measured = True
         for index in range(config.release.gate.episodes):
             seed = seeds.start_seed(config.train.seed, _FIRST_START + index, training=False)

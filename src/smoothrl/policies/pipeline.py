@@ -9,10 +9,11 @@ import numpy as np
 
 from smoothrl.core import images, token
 from smoothrl.core.config import ModelConfig
-from smoothrl.core.declarations import declarations
+from smoothrl.core.declarations import ages_read, declarations
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError, describe
 from smoothrl.core.head_inputs import MAX_FEATURES, HeadInputs
 from smoothrl.core.observation import (
+    HISTORY,
     Observation,
     as_numbers,
     flatten,
@@ -91,16 +92,27 @@ class Pipeline:
         if query.prepared is not None:
             return dict(query.prepared)
         mapper = self._mapper(query)
-        obs = mapper.observation(query.observation)
-        if hasattr(self.base, "conform"):
-            obs = self.base.conform(obs)
-        elif not getattr(self.base, "is_ours", False):  # that server checks for itself
-            _check_inputs(obs, self.declared.get("inputs", {}))
+        obs = self._mapped(query.observation, mapper)
+        if count := len(ages_read(self.declared)):
+            if len(query.history) not in (0, count):
+                raise RequestError(
+                    f"'{HISTORY}' has {len(query.history)} observations, and the base reads {count}"
+                )
+            # Without any, as at an episode's start, the newest stands for them all.
+            obs[HISTORY] = [self._mapped(o, mapper) for o in query.history] or [dict(obs)] * count
         committed = query.committed
         if self.declared.get("accepts_committed") and committed is not None and len(committed):
             obs["committed_actions"] = mapper.committed(committed, query.observation)
         query.prepared = obs
         return dict(obs)
+
+    def _mapped(self, seen: Observation, mapper: Mapper) -> Observation:
+        obs = mapper.observation(seen)
+        if hasattr(self.base, "conform"):
+            obs = self.base.conform(obs)
+        elif not getattr(self.base, "is_ours", False):  # that server checks for itself
+            _check_inputs(obs, self.declared.get("inputs", {}))
+        return obs
 
     def keys_taken(self, query: Query) -> list[str]:
         """The robot's keys that reach the base, less those that it is known to pass over."""

@@ -17,4 +17,5 @@ class Query:
     company: int = 1  # how many requests were sent along with it, itself included
     robot: Message = field(default_factory=dict)  # what the robot declares of itself
     memory: dict[str, Any] = field(default_factory=dict)  # lasts as long as the connection
+    history: list[Observation] = field(default_factory=list)  # at the ages that the base reads
     prepared: Observation | None = field(default=None, init=False)  # as the base gets it

@@ -35,6 +35,7 @@ class Call:
     probe: bool = False  # its answer says what the base is like
     legal: Any = None  # a discrete robot's mask
     candidates: int = 1
+    history: list[dict[str, Any]] = field(default_factory=list)
     answer: Message = field(default_factory=dict)
     answered_ns: int = 0
 
@@ -101,6 +102,7 @@ class InferenceClient:
         self._in_flight, self._waiting = call, None
         call.answered_ns = self._clock.now_ns() + self._simulated_latency_ns()
         request = {name: getattr(call, name) for name in _SENT}
+        request |= {"history": call.history} if call.history else {}
         self._channel.send(request | {"id": call.request.id, "seed": self._seed} | self.about)
 
     def _simulated_latency_ns(self) -> int:

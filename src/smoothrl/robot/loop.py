@@ -9,11 +9,13 @@ import numpy as np
 
 from smoothrl.control.answers import fault_in
 from smoothrl.control.head import Head, Proposal, apply_head, correction_at
+from smoothrl.control.history import ObservationHistory
 from smoothrl.control.intervention import Arbiter
 from smoothrl.control.monitors import FrameMonitors
 from smoothrl.control.safety_filter import Motion, SafetyFilter
 from smoothrl.control.scheduler import Request, Scheduler
 from smoothrl.core.config import AsyncConfig, InterventionConfig, LocalConfig, TimingConfig
+from smoothrl.core.declarations import ages_read
 from smoothrl.core.episode import Episode, Frame
 from smoothrl.core.errors import SafetyStop
 from smoothrl.core.head_inputs import HeadInputs
@@ -66,6 +68,7 @@ class ControlLoop:
         self._scheduler = Scheduler(self._timing, space)
         self._arbiter = Arbiter(intervention, self._scheduler, self.safety_filter)
         self._motion, self._keeps_all = Motion(), all_observations
+        self._history = ObservationHistory()
         self._refusal: str | None = None  # why the newest chunk was refused, if it was
         self._early: Call | None = None  # a good reply that waits for its rows to start
         self.recheck: Callable[[Message], str | None] = lambda _: None  # why a new base won't do
@@ -102,6 +105,7 @@ class ControlLoop:
                 self._take(call, episode, head)
             if seq and self._commands.apply_verdict(episode):
                 break
+            self._history.keep(seq, self._driver.observe)
             state = self._state(head) if head.is_reactive else None
             waits = scheduler.will_wait
             if not waits:  # before the request, whose committed actions it changes
@@ -206,6 +210,7 @@ class ControlLoop:
         self._scheduler.reset()
         self.inference.cancel()
         self.monitors.reset()
+        self._history.clear()
         self._driver.reset(seed)
         self._output.reset()
         self._motion, self._refusal = Motion(self._driver.start, self._driver.start), None
@@ -225,7 +230,10 @@ class ControlLoop:
         """Ask the base about the present observation and wait, sending the robot nothing."""
         request = replace(self._scheduler.look_ahead(), committed=committed)
         self._ask(request, candidates, at_rest=True, probe=True)
-        return self._wait_for(request)
+        call = self._wait_for(request)
+        if about := call.answer.get("about"):
+            self._history.ages = ages_read(about)
+        return call
 
     def _ask(
         self, request: Request, candidates: int = 1, at_rest: bool = False, probe: bool = False
@@ -236,6 +244,9 @@ class ControlLoop:
         observation, now_ns = self._driver.observe(), self._clock.now_ns()
         legal = None if self._driver.legal is None else np.array(self._driver.legal)
         call = Call(request, observation, committed, now_ns, at_rest, probe, legal, candidates)
+        # A probe is as large as a later request, and so takes as long.
+        copies = [observation] * len(self._history.ages)
+        call.history = copies if probe else self._history.before(request.frame)
         self.inference.ask(call)
         if not probe:
             self._obey(self.monitors.observation(observation, request.frame))

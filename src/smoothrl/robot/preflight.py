@@ -12,6 +12,7 @@ from smoothrl.control.safety_filter import DiscreteFilter, SafetyFilter
 from smoothrl.core import changes
 from smoothrl.core.actions import ActionSpace
 from smoothrl.core.config import Config, RewardModelConfig
+from smoothrl.core.declarations import ages_read
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_inputs import HeadInputs
 from smoothrl.core.observation import shapes_of
@@ -168,6 +169,7 @@ def spec_of(
     sizes = {key: len(part) for key, part in inputs.state_parts(probe.observation).items()}
     # Pairs, since their order matters.
     known = {"state_keys": [list(pair) for pair in sizes.items()], "base": about["identity"]}
+    known |= {"history_ages": ages} if (ages := ages_read(about)) else {}
     spec = HeadSpec(
         state_size=sum(sizes.values()),
         feature_size=len(answer["features"]),

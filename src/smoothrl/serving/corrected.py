@@ -52,6 +52,8 @@ class CorrectedPolicy:
         self.can_batch = pipeline.can_batch
         robot = watcher.spec.robot["declared"]
         self.declared = {**robot, "accepts_committed": True, "corrected": True}
+        if indices := pipeline.declared.get("observation_delta_indices"):
+            self.declared["observation_delta_indices"] = indices
 
     def infer(self, queries: Sequence[Query]) -> list[Outcome]:
         for query in queries:

@@ -13,7 +13,7 @@ from smoothrl.core.actions import ActionSpace
 from smoothrl.core.config import ModelConfig, TimingConfig
 from smoothrl.core.errors import InputError, OtherModel, RequestError, SmoothRLError, Unavailable
 from smoothrl.core.images import could_be_colour, is_chw, is_picture
-from smoothrl.core.observation import forms_of, images_of
+from smoothrl.core.observation import HISTORY, forms_of, images_of
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.timing import MILLISECOND_NS
 from smoothrl.policies.consensus import consensus
@@ -88,6 +88,7 @@ class InferenceRole:
             deadline_ms=frames.duration_ns(frames.budget) / MILLISECOND_NS,
             patient=self.is_patient(request),
             robot=request["robot"],
+            history=request.get("history", []),
             memory=self._memories[request.get("name", "")],
         )
 
@@ -110,6 +111,7 @@ class InferenceRole:
     def _about(self, query: Query) -> Message:
         """What the base declares, and what it is sent."""
         sent = self._pipeline.prepare(query)
+        sent.pop(HISTORY, None)
         state = next((sent[key] for key in STATE_KEYS if key in sent), None)
         pictures = {
             key: (f"{'CHW' if is_chw(image) else 'HWC'} {image.dtype}", float(image.max(initial=0)))

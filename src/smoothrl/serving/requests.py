@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from smoothrl.core import images
 from smoothrl.core.errors import RequestError
-from smoothrl.core.observation import Observation
+from smoothrl.core.observation import HISTORY, Observation
 from smoothrl.core.protocols import Message
 from smoothrl.policies.query import Query
 from smoothrl.transport.codec import ENVELOPE, JPEG, unpack_array
@@ -109,7 +109,10 @@ def make_query(obs: Any, name: str, options: Message, max_bytes: int = 0) -> Que
     first = observation.pop("reset", None) is True or options.get("reset") is True
     if not isinstance(company := options.get("company", 1), int):
         raise RequestError("'company' must be a whole number")
-    return Query(observation, committed, first, deadline_ms, patient=True, company=company)
+    history = observation.pop(HISTORY, [])
+    if not isinstance(history, list) or not all(isinstance(each, dict) for each in history):
+        raise RequestError(f"'{HISTORY}' must be a list of earlier observations, each a map")
+    return Query(observation, committed, first, deadline_ms, True, company, history=history)
 
 
 @dataclass

@@ -39,7 +39,8 @@ class Demonstrations:
         spec, actions = self._spec, self._spec.space.clip(self._spec.space.aligned(shown.actions))
         episode = Episode(0, 0, 0, 0, ending="terminated", success=shown.success)
         starts = range(0, max(1, len(actions) - spec.budget), spec.stride)
-        observations = shown.observations(starts) if infer else iter(())
+        ages = self._spec.robot.get("history_ages", [])
+        observations = _with_history(shown, starts, ages) if infer else iter(())
         nothing, states = np.zeros_like(actions[0]), shown.states[:, self._kept]
         for start in starts:
             rows = actions[start : start + spec.budget + 2 * spec.stride]
@@ -49,7 +50,7 @@ class Demonstrations:
             if infer:
                 request: Message = {"id": 0, "seed": start, "legal": None}
                 request |= {"probe": False, "at_rest": True, "space": spec.space.record()}
-                request |= {"observation": next(observations), "robot": spec.declared}
+                request |= next(observations) | {"robot": spec.declared}
                 answer = infer(
                     request | {"committed": spec.space.canonical(committed) if start else None}
                 )
@@ -63,3 +64,14 @@ class Demonstrations:
             frame.state = None if shown.held[t] else state
             episode.frames.append(frame)
         return episode
+
+
+def _with_history(shown: demos.Demonstration, starts: range, ages: list[int]) -> Iterator[Message]:
+    """Each start's `observation` and `history`. Only frames that are still needed are kept."""
+    frames = sorted({max(0, start - age) for start in starts for age in (*ages, 0)})
+    kept: dict[int, Message] = {}
+    for frame, observation in zip(frames, shown.observations(frames), strict=True):
+        kept = {at: seen for at, seen in kept.items() if at >= frame - max(ages, default=0)}
+        kept[frame] = observation
+        if frame in starts:
+            yield {"observation": observation, "history": [kept[max(0, frame - a)] for a in ages]}

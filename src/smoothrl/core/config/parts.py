@@ -41,7 +41,9 @@ class EnvironmentConfig(Section):
 
     @model_validator(mode="after")
     def _custom_robot_says_what_it_is(self) -> "EnvironmentConfig":
-        if (":" in self.name or self.name == "lerobot") and "sim" not in self.model_fields_set:
+        if (
+            ":" in self.name or self.name in ("lerobot", "ros")
+        ) and "sim" not in self.model_fields_set:
             raise ValueError(
                 f"environment.sim must be stated for {self.name}: "
                 "true for a simulation, false for hardware"
@@ -81,10 +83,10 @@ class ActionsConfig(Section):
 class ModelConfig(Section):
     path: str = ""  # no base
     kwargs: dict[str, Any] = {}
-    precision: Literal["fp32", "fp16", "bf16", "int8"] = "fp32"
+    precision: Literal["fp32", "fp16", "bf16", "int8", "int4"] = "fp32"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     inference_backend: Literal[
-        "auto", "openpi", "lerobot", "folder", "callable", "openai", "transformers"
+        "auto", "openpi", "groot", "lerobot", "folder", "callable", "openai", "transformers"
     ] = "auto"
     inputs: dict[str, Any] = {}
     actions: ActionsConfig = ActionsConfig()
