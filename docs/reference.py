@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from smoothrl.algorithms.table import ALGORITHMS, unread_keys
-from smoothrl.core.config import Config, LatencyConfig
+from smoothrl.core.config import Config, LatencyConfig, TaskConfig
 from smoothrl.core.config.defaults import FROM_SCRATCH_IN_SIMULATION, HARDWARE_DEFAULTS
 from smoothrl.core.observation import flatten
 from smoothrl.core.settings import section_of
@@ -27,11 +27,11 @@ _READERS = re.compile(r" Only [^.]* reads? this key\.$")
 
 
 def fields(section: type[BaseModel] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Each dotted key with its field. A latency distribution counts as one value."""
+    """Each dotted key with its field. The tasks, or a latency distribution, are one value."""
     for attribute, field in section.model_fields.items():
         name = field.alias or attribute
         inner = section_of(section, name)
-        if inner and inner is not LatencyConfig:
+        if inner and inner not in (LatencyConfig, TaskConfig):
             yield from fields(inner, f"{prefix}{name}.")
         else:
             yield prefix + name, field

@@ -69,6 +69,21 @@ def run(variant: str, task: str, seed: int) -> Figures:
         }
 
 
+def one_head(tasks: list[str], seed: int, *stated: str) -> Figures:
+    """The defaults give each task the episodes of a run of its own."""
+    config = suite.together(tasks) | {"train": {"demos": [str(suite.demos(t)) for t in tasks]}}
+    config = merge(config, read_arguments([*stated, f"train.seed={seed}", "eval.episodes=0"]))
+    with tempfile.TemporaryDirectory() as out:
+        summary = smoothrl.improve(config=config, out=out, progress=False)
+        final = smoothrl.evaluate(out, episodes=TRIALS * len(tasks), progress=False)
+        events = RunFolder(Path(out)).registry().events()
+        return {
+            "final": {t: {k: final["tasks"][t][k] for k in ("success", "trials")} for t in tasks},
+            "training": {t: summary["training"]["tasks"][t]["success"] for t in tasks},
+            "rollbacks": sum(event["action"] == "rollback" for event in events),
+        }
+
+
 @contextlib.contextmanager
 def _built_in(task: str, seed: int) -> Iterator[Figures]:
     if task != "stock-server":

@@ -59,6 +59,28 @@ def base(name: str) -> FlowPolicy:
     return FlowPolicy(weights(name))
 
 
+class Bases:
+    """One base for several tasks, as a VLA is: the prompt picks the policy cloned for it."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._bases = {name: base(name) for name in names}
+
+    def infer(self, obs: dict[str, Any]) -> dict[str, Any]:
+        return self._bases[obs["prompt"]].infer(obs)
+
+    def infer_batch(self, batch: list[dict[str, Any]]) -> Any:
+        (prompt,) = {obs["prompt"] for obs in batch}
+        return self._bases[prompt].infer_batch(batch)
+
+
+def together(names: list[str]) -> dict[str, Any]:
+    """As `settings`, for one run on several tasks of a robot."""
+    kwargs = {name: settings(name)["environment"]["kwargs"] for name in names}
+    stated = settings(names[0])
+    stated["environment"]["tasks"] = {n: {"prompt": n, "kwargs": kwargs[n]} for n in names}
+    return stated | {"model": {"path": "suite:Bases", "kwargs": {"names": names}}}
+
+
 def demos(name: str) -> Path:
     return WORK / "demos" / name
 

@@ -17,20 +17,20 @@ class Sorter(gymnasium.Env[Any, Any]):
 
     action_space = gymnasium.spaces.Discrete(3)
     observation_space = gymnasium.spaces.Dict(
-        spooled=gymnasium.spaces.Text(40, charset="abcdefghijklmnopqrstuvwxyz "),
+        parcel=gymnasium.spaces.Text(40, charset="abcdefghijklmnopqrstuvwxyz "),
         barcode=gymnasium.spaces.Box(0, 1, (3,), np.float32),
     )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.count = 0
-        return self.next_spooled(), {}
+        return self.next_parcel(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self.count, reward = self.count + 1, float(action == self.bin)
-        return self.next_spooled(), reward, self.count == 10, False, {}
+        return self.next_parcel(), reward, self.count == 10, False, {}
 
-    def next_spooled(self) -> Any:
+    def next_parcel(self) -> Any:
         rng = self.np_random
         self.bin = rng.integers(3)
         barcode = np.eye(3, dtype=np.float32)[self.bin] * (rng.random() < 0.5)

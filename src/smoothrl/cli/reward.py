@@ -52,7 +52,7 @@ def test(
     run = RunFolder.open(folder)
     config = RunOptions(None, [read_arguments(overrides or [])]).config(run.read_settings())
     with output.reserved_stdout(as_json):
-        result = measure(run, config.reward_model, config.environment.prompt, episodes)
+        result = measure(run, config.reward_model, config.environment.first_prompt, episodes)
     _print(result, as_json, "reward model")
 
 

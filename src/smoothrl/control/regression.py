@@ -10,6 +10,7 @@ _Scores = NDArray[np.float64]
 
 BASELINE = 100  # the most episodes before a change that it is compared with
 TRUSTED_AFTER = 20  # the episodes without suspicion that make a version good
+DEFAULT_DROP = 0.2  # for a canary and the last good version, where automatic rollback is off
 _LEAST_BEFORE, _LEAST_AFTER, _MEMORY = 10, 4, 200
 _LARGE_CHANGE = 0.1  # of the residual bound
 _LEAST_WEIGHT = 1e-4
@@ -22,6 +23,7 @@ class Regression:
     before: float  # mean scores
     after: float
     episodes: int  # since the change
+    version: int  # that the change was to
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,14 @@ class RegressionTest:
         before, after = _split(self._scores(), start)
         if len(after) < _LEAST_AFTER or not is_worse(after.mean(), before.mean(), drop):
             return None
-        for _ in after:
+        *_, first = (self._trials.pop() for _ in after)
+        return Regression(float(before.mean()), float(after.mean()), len(after), first.version)
+
+    def forget_from(self, version: int) -> None:
+        """The latest episodes of this version and later ones, from which the robot goes back."""
+        while self._trials and self._trials[-1].version >= version:
             self._trials.pop()
-        return Regression(float(before.mean()), float(after.mean()), len(after))
+        self._settled = min(self._settled, len(self._trials))
 
     def trusted(self, drop: float) -> int | None:
         """A version that has stood for long enough, with no sign of a drop up to it."""

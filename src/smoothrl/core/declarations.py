@@ -31,6 +31,7 @@ class _Declarations(BaseModel):
     action_units: _Names | None = None
     state_names: _Names | None = None
     color_order: Literal["rgb", "bgr"] | None = None
+    task_names: _Names | None = None  # a robot's: those that its reset() can set up
     # A base's alone.
     accepts_committed: bool | None = None
     keeps_state: bool | None = None  # so a second call for one observation would disturb it

@@ -83,6 +83,8 @@ class Episode:
     version: int  # of the head; 0 is the base alone
     started_unix_ns: int
     robot: str = ""  # its name in a fleet
+    task: str = ""  # its name, in a run of several
+    prompt: str = ""
     ending: Ending = "cut_short"
     success: bool | None = None  # None if the robot never said
     is_marked: bool = False  # the operator has said how it ended

@@ -49,6 +49,7 @@ class EpisodeSummary:
     lost_success: bool = False  # the robot reported success, and by the end no longer did
     fallback_ticks: int = 0
     robot: str = ""
+    task: str = ""
     origin: str = ""  # in a fleet: an id that no other episode has, so that it arrives only once
     assignment: int | None = None  # and the number that decided its start
     latency_us: Histogram = field(default_factory=dict)  # but for the first, which is waited for
@@ -109,6 +110,7 @@ def summarise_episode(
         human_ticks=int(human.sum()),
         fallback_ticks=int(local.sum()),
         robot=episode.robot,
+        task=episode.task,
         is_judged=episode.success is not None,
         lost_success=episode.had_success and not (episode.success or episode.is_marked),
         is_unscored=is_scored and episode.success is None,

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from smoothrl.core import images
 from smoothrl.core.errors import InputError
+from smoothrl.core.flags import name_of
 from smoothrl.core.observation import as_numbers, flatten, images_of, is_image
 from smoothrl.core.protocols import Array, Message
 
@@ -29,6 +30,7 @@ class HeadInputs:
     left_out: Sequence[str] = ()  # large arrays that are no pictures, such as depth
     embedding_size: int | None = None
     stacked: Sequence[str] = ()  # a few long vectors in one array, which are part of the state
+    tasks: Mapping[str, str] = field(default_factory=dict)  # each one's prompt, in order of name
 
     @classmethod
     def choose(
@@ -77,20 +79,31 @@ class HeadInputs:
         return parts
 
     def state(self, observation: Mapping[str, Any]) -> Array:
-        """(S,)"""
-        parts = self.state_parts(observation).values()
-        return np.concatenate([np.zeros(0, np.float32), *parts], dtype=np.float32)
+        """(S,). It ends with the task, one-hot."""
+        task = self.one_hot(self.task_of(observation)) if self.tasks else np.zeros(0, np.float32)
+        return np.concatenate([*self.state_parts(observation).values(), task], dtype=np.float32)
+
+    def one_hot(self, task: str | None) -> Array:
+        return np.array([name == task for name in self.tasks], np.float32)
+
+    def task_of(self, observation: Mapping[str, Any]) -> str | None:
+        """The one that its `task` or its `prompt` names, if that is one of these."""
+        return task_named(observation.get("task", observation.get("prompt")), self.tasks)
 
     def names(self, observation: Mapping[str, Any]) -> list[str]:
         """Of each number of the state, as `train.ignore` would name it."""
         sizes = {key: np.size(flatten(observation)[key]) for key in self.state_parts(observation)}
         names = (f"{k}.{i}" if size > 1 else k for k, size in sizes.items() for i in range(size))
-        return [name for name in names if name not in self.ignore]
+        return [name for name in names if name not in self.ignore] + self._task_labels
+
+    @property
+    def _task_labels(self) -> list[str]:
+        return [f"task: {name}" for name in self.tasks]
 
     def labels(self, observation: Mapping[str, Any], declared: Sequence[str]) -> list[str]:
         """As `names`, with the robot's `state_names` for all of it, or for its `state` key."""
-        if len(names := self.names(observation)) == len(declared):
-            return list(declared)
+        if len(names := self.names(observation)) == len(declared) + len(self.tasks):
+            return [*declared, *self._task_labels]
         for key, value in flatten(observation).items():
             if key.rpartition(".")[2] == "state" and np.size(value) == len(declared):
                 own = {f"{key}.{i}": name for i, name in enumerate(declared)}
@@ -135,6 +148,14 @@ class HeadInputs:
         # Four planes first are as likely to be frames as RGBA, and so none of them is dropped.
         seen = [q for p in seen for q in (p if images.is_chw(p) and len(p) == 4 else [p])]
         return [p.clip(0, 1) if p.dtype.kind == "f" and images.is_grey(p) else p for p in seen]
+
+
+def task_named(text: Any, prompts: Mapping[str, str]) -> str | None:
+    """The task of this name, or else the only one with this prompt."""
+    if (said := "" if text is None else name_of(text)) in prompts:
+        return said
+    found = [name for name, prompt in prompts.items() if prompt and prompt == said]
+    return found[0] if len(found) == 1 else None
 
 
 def is_stacked(array: Any) -> bool:

@@ -54,7 +54,8 @@ def read_arguments(arguments: Iterable[str]) -> Settings:
         names = key.split(".")
         if not equals or not all(names) or len(names) > MAX_DEPTH:
             raise InputError(f"'{argument}' is not KEY=VALUE, such as train.episodes=100")
-        value = text if key == "environment.prompt" else _parse(text, key)
+        value = text if key in ("environment.prompt", "environment.task") else _parse(text, key)
+        value = None if (key, text) == ("environment.task", "null") else value
         if not text.strip() or (value is None and text.strip().lower() not in ("null", "~")):
             raise InputError(f"{key} is given no value; give one, or write {key}=null to unset it")
         section = settings
@@ -173,7 +174,7 @@ def _nearest(names: list[str]) -> str:
     *path, typed = names
     section: Any = Config
     for name in path:
-        section = section_of(section, name)
+        section = section_of(section, name) or section  # a task's name is no key of the schema
     siblings = list(_fields(section))
     everywhere = {
         f"{name}.{key}": key

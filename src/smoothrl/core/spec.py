@@ -123,6 +123,8 @@ class HeadSpec:
         """Name the first way in which `other` does not fit, if there is one."""
         if self.algorithm != other.algorithm:
             return f"train.algorithm {self.algorithm}, but here it is {other.algorithm}"
+        if (own := list(self.reads.tasks)) != (others := list(other.reads.tasks)):
+            return f"the environment.tasks {own}, but here they are {others}"
         for name in (f.name for f in fields(self) if f.compare):
             if getattr(self, name) != getattr(other, name):
                 return f"{name} {getattr(self, name)}, but here it is {getattr(other, name)}"

@@ -37,6 +37,7 @@ class StoredEpisode:
     success_flags: dict[str, Any]  # each is one value for the episode, or one for each frame
     cameras: dict[str, Decoder] = field(default_factory=dict)
     held: NDArray[Any] | None = None
+    prompt: str | None = None
 
 
 class Dataset(ABC):

@@ -80,6 +80,7 @@ class LeRobotDataset(Dataset):
                         | {key: columns[key][rows] for key in flags},
                         {key: self._decoder(key, entry, rows.start) for key in cameras},
                         columns[_AGE][rows].ravel() > 0 if self.is_export else None,
+                        next(iter(entry.get("tasks") or ()), None),
                     )
 
     def _check_version(self, version: str) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from smoothrl.core.head_inputs import task_named
 from smoothrl.core.protocols import Array
 from smoothrl.core.spec import HeadSpec
 from smoothrl.demos import cameras, values
@@ -37,7 +38,8 @@ def read_for(spec: HeadSpec, paths: Sequence[str]) -> list[Demonstration]:
 
 def robot_of(spec: HeadSpec) -> Robot:
     stated = {name: spec.robot[name] for name in ("observation", "low", "high", "declared")}
-    return Robot(action_size=len(spec.residual_bound), control_hz=spec.control_hz, **stated)
+    stated |= {"control_hz": spec.control_hz, "tasks": spec.reads.tasks}
+    return Robot(action_size=len(spec.residual_bound), **stated)
 
 
 def read(paths: Sequence[str], robot: Robot, images: bool) -> list[Demonstration]:
@@ -79,7 +81,20 @@ def _demonstrations(dataset: Dataset, robot: Robot, images: bool) -> Iterator[De
             np.zeros(len(actions), bool) if episode.held is None else episode.held,
             robot,
             decoders,
+            _task_of(episode, dataset.path, robot) if robot.tasks else "",
         )
+
+
+def _task_of(episode: StoredEpisode, path: Path, robot: Robot) -> str:
+    for text in (episode.prompt, path.stem, path.name, path.parent.name):
+        if task := task_named(text, robot.tasks):
+            return task
+    said = f"its task is '{episode.prompt}'" if episode.prompt else "nothing names its task"
+    raise refusal(
+        episode.source,
+        f"{said}, and environment.tasks has {', '.join(robot.tasks)}; give its file or its folder "
+        "the name of one of those",
+    )
 
 
 def _numbers(episode: StoredEpisode, keys: Sequence[str]) -> tuple[Array, Array]:

@@ -29,6 +29,7 @@ class Robot:
     low: list[float]
     high: list[float]
     declared: dict[str, Any]
+    tasks: Mapping[str, str] = field(default_factory=dict)  # each one's prompt
 
     @property
     def state_shapes(self) -> dict[str, Shape]:
@@ -63,6 +64,7 @@ class Demonstration:
     held: NDArray[np.bool_]  # (T,): the file repeats an earlier frame's observation here
     _robot: Robot = field(repr=False)
     _cameras: Mapping[str, Decoder] = field(repr=False)
+    task: str = ""
 
     def observations(self, frames: Sequence[int]) -> Iterator[Observation]:
         """In the robot's form, at increasing frames. Read without images, they have no cameras."""
@@ -70,10 +72,12 @@ class Demonstration:
         if any(a >= b for a, b in pairwise([-1, *frames, len(self.actions)])):
             raise ValueError(f"frames must increase, from 0 to at most {len(self.actions) - 1}")
         pictures = {key: decode(frames) for key, decode in self._cameras.items()}
+        told = {"task": self.task, "prompt": self._robot.tasks.get(self.task)}
+        told = {key: text for key, text in told.items() if text}
         for frame in frames:
             values = self._robot.split(self.states[frame].copy())
             values |= {key: next(stream) for key, stream in pictures.items()}
-            yield _filled(self._robot.observation, values)
+            yield _filled(self._robot.observation, values) | told
 
 
 def _is_shape(value: Any) -> bool:

@@ -84,7 +84,7 @@ class _Writer:
     def add(self, episode: Episode) -> None:
         frames, number, seen = episode.frames, len(self._episodes), episode.observations()
         at = np.searchsorted([frame for frame, _ in seen], range(len(frames)), "right") - 1
-        task = str(seen[0][1].get("prompt") or self._robot.name)
+        task = str(seen[0][1].get("prompt") or episode.task or self._robot.name)
         last, ones = np.arange(len(frames)) == len(frames) - 1, np.ones(len(frames), np.int64)
         columns = {
             "action": np.array([frame.executed for frame in frames], np.float32),

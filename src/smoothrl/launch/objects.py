@@ -12,12 +12,14 @@ from typing import Any
 
 from smoothrl.core import events
 from smoothrl.core.config import Config, EnvironmentConfig
+from smoothrl.core.errors import InputError
 from smoothrl.core.imports import LIVE_OBJECT, call
 from smoothrl.core.settings import Settings
 from smoothrl.policies.loading import backend_of, load_base, make_base
 from smoothrl.policies.precision import at_precision
 from smoothrl.robot.driver import Env
 from smoothrl.robot.environments import make_env
+from smoothrl.robot.multitask import with_tasks
 from smoothrl.serving.inference import InferenceRole
 
 
@@ -37,9 +39,16 @@ def folders_of(*given: Any) -> list[Path]:
 def open_env(config: EnvironmentConfig, given: Any = None) -> Iterator[Env]:
     """An environment made here is closed here. One that was given is left open."""
     if _is_object(given, "step"):
+        if config.has_a_simulation_per_task:
+            raise InputError("each task needs an environment of its own; pass its class as env")
         yield given
         return
-    env = call(given, config.kwargs, "env", config.name) if callable(given) else make_env(config)
+
+    def make(own: EnvironmentConfig) -> Env:
+        is_given = callable(given) and own.name == config.name
+        return call(given, own.kwargs, "env", own.name) if is_given else make_env(own)
+
+    env = with_tasks(config, make)
     try:
         yield env
     finally:

@@ -24,7 +24,7 @@ _OF_EPISODES: tuple[str, ...] = (
     "model.path",
 )
 _OF_EPISODES += ("model.kwargs", "model.inputs", "model.candidates", "train.demos", "train.ignore")
-_OF_EPISODES += ("reward_model.path", "environment.end_on_success")
+_OF_EPISODES += ("reward_model.path", "environment.end_on_success", "environment.tasks")
 
 
 class Overrides(events.Logger):

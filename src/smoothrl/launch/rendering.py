@@ -41,10 +41,10 @@ def render(
                 return [], True
     config = config.model_copy(update={"environment": stated.model_copy(update={"kwargs": kwargs})})
     states, pictures = {d.frame: d.state for d in episode.decisions}, []
-    reads, is_true = HeadInputs(config.train.ignore), True
+    reads, is_true = HeadInputs(config.train.ignore, tasks=stated.prompts), True
     step = max(frames_per_picture(config.timing.control_hz), -(-len(episode.frames) // most))
     with open_env(config.environment) as env:
-        (driver := make_driver(env, config)).reset(episode.seed)
+        (driver := make_driver(env, config)).reset(episode.seed, episode.task)
         for frame in episode.frames:
             if frame.seq in states:
                 is_true &= np.allclose(reads.state(driver.observe()), states[frame.seq], atol=1e-3)

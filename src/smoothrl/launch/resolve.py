@@ -59,7 +59,8 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = (), runs: bool
     # Absolute paths let `eval` and `run` find the same things from any other folder.
     resolved = config.to_message()
     hooks = (config.safety.constraint, config.safety.estop_input, config.release.gate.environment)
-    names = (config.environment.name, config.model.path, config.reward_model.path or "")
+    names = [config.environment.name, config.model.path, config.reward_model.path or ""]
+    names += [task.name or "" for task in config.environment.tasks.values()]
     if (
         ":" in "".join((*names, config.train.algorithm, *config.logging.backends))
         or config.environment.name in ("lerobot", "android", "ros")
@@ -147,7 +148,21 @@ def _defaults_for(stated: Settings) -> Settings:
     if train.get("init_from"):
         defaults = settings.merge(defaults, dict(algorithm.pretrained_defaults))
     scratch = {} if algorithm.corrects or is_hardware else FROM_SCRATCH_IN_SIMULATION
-    return reduce(settings.merge, (scratch, own), {"train": defaults})
+    merged: Settings = reduce(settings.merge, (scratch, own), {"train": defaults})
+    tasks = environment.get("tasks")
+    return _for_tasks(merged, len(tasks)) if isinstance(tasks, dict | list) and tasks else merged
+
+
+def _for_tasks(defaults: Settings, count: int) -> Settings:
+    """Each task gets as many episodes as it would in a run of its own."""
+    plain = Config.model_construct(environment=None).model_dump(include={"train", "eval"})
+    train, trials = (settings.merge(plain, defaults)[name] for name in ("train", "eval"))
+    keys = ("warmup_episodes", "episodes", "total_timesteps", "replay_size")
+    more = {key: train[key] and train[key] * count for key in keys}
+    more["noise"] = {k: (n := train["noise"][k]) and n * count for k in ("episodes", "timesteps")}
+    return settings.merge(
+        defaults, {"train": more, "eval": {"episodes": trials["episodes"] * count}}
+    )
 
 
 def _section(layer: Settings, name: str) -> Settings:

@@ -16,6 +16,7 @@ from smoothrl.launch.objects import make_inference
 from smoothrl.robot.commands import CommandState
 from smoothrl.robot.environments import make_env
 from smoothrl.robot.job import RobotContext
+from smoothrl.robot.multitask import with_tasks
 from smoothrl.robot.preflight import with_samples
 from smoothrl.robot.sampling import limit_to_trained
 from smoothrl.robot.startup import make_driver, make_loop
@@ -49,7 +50,8 @@ class SimulatedEvaluation:
         clock, commands = VirtualClock(), CommandState(config, lambda _: None, can_wait=False)
         inference = InlineChannel(make_inference(config, base, lambda _: None).handle, clock)
         context = RobotContext(clock, inference, None, lambda _: None, commands)
-        self._loop = make_loop(config, make_driver(make_env(config.environment), config), context)
+        env = with_tasks(config.environment, make_env)
+        self._loop = make_loop(config, make_driver(env, config), context)
         self._is_measured = False  # how many candidates fit
 
     def run(self, spec: HeadSpec, version: HeadVersion | None) -> Message:
@@ -77,9 +79,15 @@ class SimulatedEvaluation:
                 "release.gate's simulation must report 'is_success' itself; a reward model is "
                 "not asked there"
             )
-        return {
-            "trials": len(episodes),
-            "judged": sum(episode.success is not None for episode in episodes),
-            "success": statistics.fmean(bool(episode.success) for episode in episodes),
-            "return": statistics.fmean(sum(f.reward for f in e.frames) for e in episodes),
-        }
+        tasks = sorted({episode.task for episode in episodes} - {""})
+        each = {task: _figures([e for e in episodes if e.task == task]) for task in tasks}
+        return _figures(episodes) | ({"tasks": each} if each else {})
+
+
+def _figures(episodes: list[Episode]) -> Message:
+    return {
+        "trials": len(episodes),
+        "judged": sum(episode.success is not None for episode in episodes),
+        "success": statistics.fmean(bool(episode.success) for episode in episodes),
+        "return": statistics.fmean(sum(f.reward for f in e.frames) for e in episodes),
+    }

@@ -13,7 +13,7 @@ from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
 from smoothrl.monitoring import plots
-from smoothrl.monitoring.summary import against_base, moving_average
+from smoothrl.monitoring.summary import against_base, by_task, moving_average
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
 
@@ -29,6 +29,15 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
     for by_success in (*[True] * has_success, *[False] * (config.train.reward == "env")):
         window, points = moving_average(judged, by_success)
         curves += [plots.learning_curve(points, warmup, summary, by_success)] if points else []
+
+    task_curves = {}
+    for task, own in by_task(judged).items():
+        results = {
+            name: summary[name] | summary[name].get("tasks", {}).get(task, {"trials": 0})
+            for name in ("base", "final")
+        }
+        points = moving_average(own, has_success)[1]
+        task_curves[task] = plots.learning_curve(points, warmup, results, has_success)
 
     version = summary["final"]["version"]
     sets = {"base": run.evaluation(0), "final": run.evaluation(version)}
@@ -65,6 +74,7 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
         is_wall=config.timing.clock == "wall" or any(d.is_wall for d in training),
         has_success=has_success,
         curves=curves,
+        task_curves=task_curves,
         scheduled=scheduled,
         timeline=scheduled and plots.timeline(scheduled, config.timing.frames),
         trials=trials,

@@ -39,6 +39,12 @@ def mean_with_interval(values: NDArray[Any], are_successes: bool) -> tuple[float
 
 
 def summarise_trials(summaries: Summaries, version: int) -> Message:
+    """With several `tasks`, it has the outcomes of each of them too."""
+    tasks = {task: _outcomes(_trials(own, version)) for task, own in by_task(summaries).items()}
+    return _trials(summaries, version) | ({"tasks": tasks} if tasks else {})
+
+
+def _trials(summaries: Summaries, version: int) -> Message:
     """Averages are None where there was no trial. One that was left unscored is none."""
     trials = [summary for summary in summaries if summary.has_outcome]
     successes, count = sum(trial.success for trial in trials), len(trials)
@@ -57,6 +63,12 @@ def summarise_trials(summaries: Summaries, version: int) -> Message:
         "version": version,
         **_counts(summaries),
     }
+
+
+def by_task(summaries: Summaries) -> dict[str, list[EpisodeSummary]]:
+    """In order of name. It is empty for a run of one task."""
+    tasks = sorted({summary.task for summary in summaries} - {""})
+    return {task: [summary for summary in summaries if summary.task == task] for task in tasks}
 
 
 def run_figures(
@@ -131,8 +143,12 @@ def _own(*sets: Summaries) -> list[EpisodeSummary]:
 
 def _successes(summaries: Summaries) -> Message:
     """Of episodes that explored. Those of an earlier run are left out."""
-    trials = summarise_trials([summary for summary in summaries if not summary.inherited], 0)
-    return {name: trials[name] for name in ("success", "trials", "judged", "ci95", "return")}
+    return _outcomes(summarise_trials([s for s in summaries if not s.inherited], 0))
+
+
+def _outcomes(trials: Message) -> Message:
+    names = ("success", "trials", "judged", "ci95", "return", "tasks")
+    return {name: trials[name] for name in names if name in trials}
 
 
 def _counts(summaries: Summaries) -> dict[str, int]:

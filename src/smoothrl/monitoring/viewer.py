@@ -59,7 +59,10 @@ class Viewer:
         )
         by_success = self._history().is_by_success(name)
         listed = [
-            {key: getattr(row, key) for key in ("index", "version", "env_return", "ticks", "robot")}
+            {
+                key: getattr(row, key)
+                for key in ("index", "version", "env_return", "ticks", "robot", "task")
+            }
             | {"outcome": _outcome(row, by_success), "trouble": _trouble(row)}
             | ({} if has_its_end(recordings.file(row.index)) else {"outcome": "damaged"})
             for row in rows[skip : skip + _PAGE]
@@ -72,7 +75,13 @@ class Viewer:
 
     def _episode(self, request: Request) -> Response:
         name, row = self._chosen(request)
-        about = {"set": name, "index": row.index, "version": row.version, "robot": row.robot}
+        about = {
+            "set": name,
+            "index": row.index,
+            "version": row.version,
+            "robot": row.robot,
+            "task": row.task,
+        }
         about["partners"] = self._partners(name, row)
         try:
             episode = self._open(name, row.index)

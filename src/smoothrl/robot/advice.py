@@ -82,7 +82,7 @@ class Advice:
         self._driver, self._space, self._timing, self._emit = driver, space, timing, emit
         self._said: set[str] = set()
         self._states: list[Array] = []  # at the decisions of the first episodes
-        self._episodes = 0
+        self._episodes, self._prompt = 0, ""
 
     def say(self, topic: str, text: str | None, kind: type[events.Text] = events.Warning) -> None:
         if text and topic not in self._said:
@@ -128,6 +128,13 @@ class Advice:
                 "the robot reported success and then took it back, which counts as a failure; if "
                 "reaching it once is enough, set environment.end_on_success=true",
                 events.Notice,
+            )
+        self._prompt = self._prompt or episode.prompt
+        if inputs and not episode.task and episode.prompt != self._prompt:
+            self.say(
+                "tasks",
+                "the robot's prompt changes between episodes, and the head cannot tell; list the "
+                "prompts in environment.tasks",
             )
         if self._episodes >= _EPISODES or not (inputs and episode.decisions):
             return

@@ -19,9 +19,9 @@ from smoothrl.core.protocols import Array
 from smoothrl.robot.brake import Brake
 from smoothrl.robot.info import by_name, flag, success_in
 from smoothrl.robot.layout import Layout, as_observation
+from smoothrl.robot.multitask import Env as Env
+from smoothrl.robot.multitask import check_known, task_begun, task_for
 from smoothrl.robot.wrappers import ReportedActions
-
-Env = gymnasium.Env[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,8 @@ class Driver:
             raise InputError(
                 f"the robot's metadata must have {self.size} action_names, as its actions do"
             )
+        check_known(config, self.declared)
+        self.task = ""  # of the episode, in a run of several
         self.observation: Any = None  # as the robot gave it
         self.layout = Layout()
         self.info_keys: set[str] = set()  # that its steps have had
@@ -71,7 +73,8 @@ class Driver:
         self.is_emergency = False  # the robot has asked for its local policy
         self.start: Array | None = None  # the action that holds the robot where `reset` left it
         self.busy: tuple[str, float] | None = None  # the call that is going on, and since when
-        self._env, self._reported = env, ReportedActions(env)
+        self._env = env
+        self._find_methods()
         self.seen: Observation = {}
         self.seen_at = 0.0
         self._change: str | None = None  # in the observation's form, after which nothing is sent
@@ -82,10 +85,13 @@ class Driver:
         self._flattened = seen if is_counted and not has_base else None
         self.config = config
         self._most_steps = config.max_frames * steps_per_frame
-        self._safe_stop = _method(env, "safe_stop")
-        self._intervention = _method(env, "get_intervention")
         self._steps = 0
         self._has_reset = self._is_stopped = False
+
+    def _find_methods(self) -> None:
+        self._reported = ReportedActions(self._env)
+        self._safe_stop = _method(self._env, "safe_stop")
+        self._intervention = _method(self._env, "get_intervention")
 
     @property
     def bounds(self) -> tuple[Any, Any]:
@@ -115,15 +121,25 @@ class Driver:
         finally:
             self.busy = None
 
-    def reset(self, seed: int) -> None:
-        self._is_stopped = False
+    def reset(self, seed: int, task: str = "") -> None:
+        """Without a `task`, the seed picks one, if the run has several."""
+        self._is_stopped, task = False, task or task_for(seed, self.config)
+        asked = {"options": {"task": task}} if task else {}
         with self.calling("reset", SmoothRLError if self._has_reset else InputError):
-            result = self._env.reset(seed=seed)
+            result = self._env.reset(seed=seed, **asked)
+        if self.config.has_a_simulation_per_task:
+            self._find_methods()
         if not isinstance(result, tuple) or len(result) != 2:
             raise InputError("the robot's reset() must return (observation, info)")
         self._steps, self._has_reset, self._standing, info = 0, True, None, by_name(result[1])
         self._see(result[0])
+        if self._change and self.config.has_a_simulation_per_task and task != self.task:
+            raise InputError(
+                f"one head needs one form of observation, and in the task {task} {self._change}; "
+                "give all tasks the same keys and sizes"
+            )
         self._refuse_if_changed()
+        self.task = task and task_begun(task, self.config, info, self.seen)
         self.legal = info.get("action_mask")
         with raising_as("reset", InputError):
             self.is_emergency = flag(info, "emergency")
@@ -230,13 +246,14 @@ class Driver:
 
     def observe(self) -> Observation:
         """A copy of the latest observation, in the form that the base gets."""
-        prompt = {} if self.config.prompt is None else {"prompt": self.config.prompt}
-        return copy.deepcopy(self.peek()) | prompt
+        return copy.deepcopy(self.peek())
 
     def peek(self) -> Observation:
-        """The latest observation itself, which the robot may write over."""
+        """The latest observation with its task and prompt. The robot may write over its arrays."""
         self._refuse_if_changed()
-        return self.seen
+        prompt = (self.task and self.config.tasks[self.task].prompt) or self.config.prompt
+        told = {"task": self.task or None, "prompt": prompt}
+        return self.seen | {key: text for key, text in told.items() if text is not None}
 
     def pictures(self) -> dict[str, Any]:
         """The latest camera images, and `render` if the environment renders to an array."""

@@ -22,6 +22,7 @@ from smoothrl.robot.advice import Advice
 from smoothrl.robot.driver import Driver
 from smoothrl.robot.job import Job, RobotContext
 from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.multitask import task_for
 from smoothrl.robot.recording import labels_of, lossless
 from smoothrl.robot.teleoperation import Teleoperation
 from smoothrl.storage.files import check_not_moved
@@ -81,11 +82,14 @@ class EpisodeRunner:
         """The next episode in which a frame runs, however it ends. A job may pick its start."""
         self._assignment = assignment
         training, is_wall = phase == "train", self._job.config.timing.clock == "wall"
+        number = index if assignment is None else assignment
+        start_seed = seeds.start_seed(seed, number, training=training)
+        if self._has_operator and (task := task_for(start_seed, self._driver.config)):
+            self._emit(events.Notice(f"set up the scene for the task {task}"))
+            self._ready_until = 0.0
         while True:
             self._await_turn()
             head, self._ready_until = choose(), 0.0
-            number = index if assignment is None else assignment
-            start_seed = seeds.start_seed(seed, number, training=training)
             episode = Episode(index, start_seed, head.version, time.time_ns(), self._name)
             episode.labels = self._labels = self._labels or labels_of(self._driver, head.spec)
             options = {"threaded": is_wall, "embeddings": training}

@@ -2,7 +2,7 @@
 
 import contextlib
 import statistics
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,7 +11,9 @@ from smoothrl.algorithms.table import head_type
 from smoothrl.control.monitors import EpisodeMonitors
 from smoothrl.control.regression import (
     BASELINE,
+    DEFAULT_DROP,
     TRUSTED_AFTER,
+    Regression,
     RegressionTest,
     is_plainly_worse,
     is_worse,
@@ -28,7 +30,6 @@ from smoothrl.storage.registry import Registry
 
 _AWAITED_SCORES = 64
 _MARK_EVERY = 10  # episodes
-_DROP = 0.2  # for a canary and the last good version, where automatic rollback is off
 
 
 class HeadSelector:
@@ -38,13 +39,15 @@ class HeadSelector:
         self._registry, self._spec, self._emit = registry, spec, emit
         self._by_success = train.reward == "success"
         self._head_type = head_type(train.algorithm, spec)
-        self._test = RegressionTest()
+        # One for all episodes together, under "", and with several tasks one for each.
+        self._tests: defaultdict[str, RegressionTest] = defaultdict(RegressionTest)
+        self._trusted: dict[str, int | None] = {}  # by each task that has run
         self._running = registry.current  # the last that could be loaded
         self._heads: dict[int, HeadVersion | None] = {0: None}
         self._heads[self._running] = registry.load(self._running)
         self._refused: set[int] = set()
         self._canary: int | None = None
-        self._arms: dict[bool, list[float]] = {}  # the scores of the canary and of the rest
+        self._arms: dict[str, tuple[list[float], list[float]]] = {}  # the rest, and the canary
         self._since_mark = 0
 
     def recall(
@@ -52,18 +55,17 @@ class HeadSelector:
     ) -> None:
         """Episodes to compare the next ones with. `recordings` show what their versions changed."""
         passed_over = {*self._registry.abandoned, self._registry.canary}
-        kept = [
-            d
-            for d in earlier
-            if _is_evidence(d) and not d.inherited and d.version not in passed_over
-        ][-BASELINE:]
-        for position, summary in enumerate(kept, -len(kept)):
-            change = 0.0
-            is_new = self._test.last_version not in (None, summary.version)
-            if recordings and is_new and position >= -2 * TRUSTED_AFTER:
-                with contextlib.suppress(InputError):
-                    change = self._change(recordings.read(summary.index, observations=False))
-            self._test.add(summary.version, self._score(summary), change)
+        own = [d for d in earlier if _is_evidence(d) and not d.inherited]
+        for task in {"", *(summary.task for summary in own)}:
+            kept = [d for d in own if task in ("", d.task) and d.version not in passed_over]
+            test = self._tests[task]
+            for position, summary in enumerate(kept[-BASELINE:], -len(kept[-BASELINE:])):
+                change, is_new = 0.0, test.last_version not in (None, summary.version)
+                if recordings and is_new and position >= -2 * TRUSTED_AFTER:
+                    with contextlib.suppress(InputError):
+                        episode = recordings.read(summary.index, observations=False)
+                        change = self._change(episode, test.last_version)
+                test.add(summary.version, self._score(summary), change)
 
     def recall_training(self, recordings: Recordings) -> None:
         summaries = recordings.summaries()
@@ -78,7 +80,7 @@ class HeadSelector:
         while registry.canary and not self._fetch(registry.canary):
             registry.end_canary(False, "its file is damaged")
         if registry.canary != self._canary:
-            self._canary, self._arms = registry.canary, {True: [], False: []}
+            self._canary, self._arms = registry.canary, {}
         if self._fetch(registry.current):
             self._running = registry.current
         self._fetch(registry.last_good)
@@ -87,14 +89,16 @@ class HeadSelector:
         canary = self._canary if is_turn else None
         if stated is not None and stated not in self._heads:
             self._heads[stated] = registry.load(stated)
-        kept = (0, stated, self._running, registry.last_good, self._canary, self._test.last_version)
+        kept = [0, stated, self._running, registry.last_good, self._canary]
+        kept += [test.last_version for test in self._tests.values()]
         self._heads = {number: head for number, head in self._heads.items() if number in kept}
         return self._heads[(canary or self._running) if stated is None else stated]
 
     def add(self, episode: Episode, summary: EpisodeSummary) -> None:
         """Keep an episode as evidence, and leave any verdict to the learner's side."""
-        if _is_evidence(summary):
-            self._test.add(summary.version, self._score(summary), self._change(episode))
+        for task in {"", summary.task} if _is_evidence(summary) else ():
+            change = self._change(episode, (test := self._tests[task]).last_version)
+            test.add(summary.version, self._score(summary), change)
 
     def report(
         self, episode: Episode, summary: EpisodeSummary, release: ReleaseConfig, done: int
@@ -102,45 +106,67 @@ class HeadSelector:
         """`done` counts the episodes that the learner has been given."""
         if not _is_evidence(summary):
             return
-        registry, score = self._registry, self._score(summary)
+        registry = self._registry
         registry.refresh()
         if self._canary and self._canary == registry.canary:
-            self._arms[summary.version == self._canary].append(score)
+            for task in {"", summary.task}:
+                arms = self._arms.setdefault(task, ([], []))
+                arms[summary.version == self._canary].append(self._score(summary))
             self._compare(release)
         if summary.version == self._canary:
             return
-        self._test.add(summary.version, score, self._change(episode))
+        self.add(episode, summary)
         drop, self._since_mark = release.rollback_drop, self._since_mark + 1
-        if drop and (fall := self._test.regression(drop)):
-            text = (
-                f"version {summary.version} scored {self._shown(fall.after)} in {fall.episodes} "
-                f"episodes, after {self._shown(fall.before)} before"
-            )
-            if registry.pinned or registry.last_good == registry.current:
-                why = "pinned" if registry.pinned else "the last good one"
-                self._emit(events.Alert(f"{text}; it is {why}, and stays"))
-            elif self._fetch(registry.last_good):
-                registry.roll_back("robot", text, held_until=done + release.hold_episodes)
-                self._emit(events.Alert(f"{text}; rolled back to version {registry.current}"))
-        elif self._since_mark >= _MARK_EVERY:
-            good = self._test.trusted(drop or _DROP)
-            if good is None or good == registry.last_good or good in registry.abandoned:
+        self._trusted.setdefault(summary.task, None)
+        for task in dict.fromkeys((summary.task, "")):
+            if drop and (fall := self._tests[task].regression(drop)):
+                self._go_back(fall, task, summary.version, done + release.hold_episodes)
                 return
-            if registry.has(good):  # an agent keeps only its last few heads
-                self._since_mark = 0
-                registry.mark_good(good)
+        if self._since_mark >= _MARK_EVERY:
+            self._mark_good(drop or DEFAULT_DROP)
+
+    def _go_back(self, fall: Regression, task: str, version: int, held_until: int) -> None:
+        registry = self._registry
+        text = (
+            f"version {version} scored {self._shown(fall.after)} in {fall.episodes} "
+            f"episodes{_of(task)}, after {self._shown(fall.before)} before"
+        )
+        for other in self._tests.keys() - {task}:
+            self._tests[other].forget_from(fall.version)
+        if registry.pinned or registry.last_good == registry.current:
+            why = "pinned" if registry.pinned else "the last good one"
+            self._emit(events.Alert(f"{text}; it is {why}, and stays"))
+        elif self._fetch(registry.last_good):
+            registry.roll_back("robot", text, held_until=held_until)
+            self._emit(events.Alert(f"{text}; rolled back to version {registry.current}"))
+
+    def _mark_good(self, drop: float) -> None:
+        """Once every task has come to trust another version, the oldest of those."""
+        registry = self._registry
+        for task, known in self._trusted.items():
+            self._trusted[task] = self._tests[task].trusted(drop) if known is None else known
+        found = [version for version in self._trusted.values() if version is not None]
+        if len(found) < len(self._trusted):
+            return
+        good, self._trusted = min(found), dict.fromkeys(self._trusted)
+        is_new = good != registry.last_good and good not in registry.abandoned
+        if is_new and registry.has(good):  # an agent keeps only its last few heads
+            self._since_mark = 0
+            registry.mark_good(good)
 
     def _compare(self, release: ReleaseConfig) -> None:
-        drop = release.rollback_drop or _DROP
-        is_over = min(map(len, self._arms.values())) >= release.canary_episodes
-        if not (is_over or is_plainly_worse(self._arms[True], self._arms[False], drop)):
+        """A canary fails if it is worse over all tasks, or plainly worse in one."""
+        drop, arms = release.rollback_drop or DEFAULT_DROP, self._arms
+        harmed = [t for t in sorted(arms) if is_plainly_worse(arms[t][1], arms[t][0], drop)]
+        wanted = release.canary_episodes * max(1, len(arms) - 1)
+        if not harmed and min(map(len, arms[""])) < wanted:
             return
-        canary, rest = (statistics.fmean(self._arms[arm]) for arm in (True, False))
-        passed = not is_worse(canary, rest, drop)
+        rest, canary = arms[task := harmed[-1] if harmed else ""]
+        scores = statistics.fmean(canary), statistics.fmean(rest)
+        passed = not is_worse(*scores, drop)
         text = (
-            f"canary {self._canary} scored {self._shown(canary)} in {len(self._arms[True])} "
-            "episodes, and "
-            f"version {self._running} {self._shown(rest)} in {len(self._arms[False])}"
+            f"canary {self._canary} scored {self._shown(scores[0])} in {len(canary)} episodes"
+            f"{_of(task)}, and version {self._running} {self._shown(scores[1])} in {len(rest)}"
         )
         self._registry.end_canary(passed, text)
         kind, fate = (events.Notice, "promoted") if passed else (events.Alert, "dropped")
@@ -164,9 +190,8 @@ class HeadSelector:
             )
         return head
 
-    def _change(self, episode: Episode) -> float:
-        """How differently the last episode's head would have acted here, in units of the bound."""
-        last = self._test.last_version
+    def _change(self, episode: Episode, last: int | None) -> float:
+        """How differently the `last` version would have acted here, in units of the bound."""
         if last is None or last == episode.version or not episode.decisions:
             return 0.0
         is_here = last in self._heads or self._registry.has(last)
@@ -182,6 +207,10 @@ class HeadSelector:
 
     def _shown(self, score: float) -> str:
         return f"{score:.0%}" if self._by_success else f"{score:.3g}"
+
+
+def _of(task: str) -> str:
+    return task and f" of the task {task}"
 
 
 def _is_evidence(summary: EpisodeSummary) -> bool:

@@ -90,6 +90,8 @@ class ControlLoop:
         self._commands.enter("resetting")
         began_ns = time.monotonic_ns()
         self.reset(episode.seed)
+        episode.task = self._driver.task
+        episode.prompt = str(self._driver.peek().get("prompt", ""))
         episode.reset_ns = time.monotonic_ns() - began_ns
         self._arbiter.begin(head.spec)
         chooses = head.takes_candidates and (head.version or head.exploration)
@@ -205,13 +207,13 @@ class ControlLoop:
         self._on_tick(lateness_ns)
         self.inference.collect(self._clock.now_ns())  # so that a reply's latency is not rounded up
 
-    def reset(self, seed: int) -> None:
+    def reset(self, seed: int, task: str = "") -> None:
         self._commands.check()
         self._scheduler.reset()
         self.inference.cancel()
         self.monitors.reset()
         self._history.clear()
-        self._driver.reset(seed)
+        self._driver.reset(seed, task)
         self._output.reset()
         self._motion, self._refusal = Motion(self._driver.start, self._driver.start), None
         self._early = None
@@ -220,6 +222,7 @@ class ControlLoop:
         """After a reset, settle what the head reads, and tell those who need to know."""
         seen = self._driver.peek()
         inputs = HeadInputs.choose(seen, ignore, trained.reads if trained else None)
+        inputs = replace(inputs, tasks=self._driver.config.prompts)
         self.inference.about["robot"] = {**self._driver.declared, "inputs": vars(inputs)}
         self.monitors.inputs = replace(inputs, ignore=[*ignore, *inputs.clocks(seen)])
         unread = filter(inputs.ignores, flatten(seen))

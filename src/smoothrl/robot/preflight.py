@@ -11,7 +11,7 @@ from smoothrl.control.answers import fault_in
 from smoothrl.control.safety_filter import DiscreteFilter, SafetyFilter
 from smoothrl.core import changes
 from smoothrl.core.actions import ActionSpace
-from smoothrl.core.config import Config, RewardModelConfig
+from smoothrl.core.config import Config, EnvironmentConfig, RewardModelConfig
 from smoothrl.core.declarations import ages_read
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_inputs import HeadInputs
@@ -64,7 +64,18 @@ def preflight(
     )
     if not problem:
         loop.on_chunk(call.answer["actions"])
-    return with_samples(spec, loop, config, call.answer["about"]), call.answer["about"]
+    spec = with_samples(spec, loop, config, call.answer["about"])
+    check_tasks(loop, config.environment, spec)
+    return spec, call.answer["about"]
+
+
+def check_tasks(loop: ControlLoop, config: EnvironmentConfig, spec: HeadSpec) -> None:
+    """Try the base on the start of each task. Only a simulation can be reset at no cost."""
+    for task in config.tasks if config.sim and not config.task else ():
+        loop.reset(0, task)
+        call = loop.probe()
+        if fault := fault_in(call.answer, call.observation, spec):
+            raise InputError(f"in the task {task}, {fault}")
 
 
 def rechecker(
@@ -171,7 +182,7 @@ def spec_of(
     known = {"state_keys": [list(pair) for pair in sizes.items()], "base": about["identity"]}
     known |= {"history_ages": ages} if (ages := ages_read(about)) else {}
     spec = HeadSpec(
-        state_size=sum(sizes.values()),
+        state_size=sum(sizes.values()) + len(inputs.tasks),
         feature_size=len(answer["features"]),
         control_hz=timing.control_hz,
         budget=timing.budget,
@@ -201,7 +212,7 @@ def spec_of(
             f"{most:,}; return large features as 'embeddings', or leave keys out with train.ignore"
         )
     if algorithm.uses_demos:  # what they are compared with
-        largest = float(np.abs(inputs.state(probe.observation)).max(initial=0))
+        largest = float(np.abs(replace(inputs, tasks={}).state(probe.observation)).max(initial=0))
         flat = {k: v.ravel() for k, v in probe.observation.items() if k in inputs.stacked}
         shapes = shapes_of(probe.observation | flat, inputs.ignores)
         spec.robot.update(observation=shapes, largest_state=largest)

@@ -11,6 +11,7 @@ from smoothrl.core.config import EnvironmentConfig
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.protocols import Array
 from smoothrl.robot.driver import Driver, Env, Step, raising_as
+from smoothrl.robot.multitask import task_begun, task_for
 
 _EPISODE_SEC = 10
 
@@ -37,13 +38,17 @@ class ShadowDriver(Driver):
         self._most_steps = min(self._most_steps, math.ceil(in_episode))
         self.is_blind = not (self._look or config.sim)
 
-    def reset(self, seed: int) -> None:
+    def reset(self, seed: int, task: str = "") -> None:
         self._steps = 0
         if self.config.sim:
-            super().reset(seed)
-        elif self._look:
+            super().reset(seed, task)
+            self._look = _looker(self._env)  # each task may have a simulation of its own
+            return
+        self.task = task or task_for(seed, self.config)
+        if self._look:
             with self.watched.calling("get_observation", InputError):
                 self._see(self._look())
+            self.task = self.task and task_begun(self.task, self.config, self.seen)
         else:
             with raising_as("observation_space.sample", InputError):
                 self._see(_blank(self._env.observation_space.sample()))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from statistics import fmean
 
 from smoothrl.algorithms.table import find_algorithm
-from smoothrl.control.regression import TRUSTED_AFTER
+from smoothrl.control.regression import DEFAULT_DROP, TRUSTED_AFTER, is_plainly_worse
 from smoothrl.core import events, signals
 from smoothrl.core.config import Config, MonitorsConfig, ReleaseConfig
 from smoothrl.core.episode import Episode
@@ -89,10 +89,17 @@ class TrainingRun:
         """The final version becomes the one to go back to, if its trials beat the base's."""
         if self.schedule.phase != "done":
             return
-        version, scores = self.schedule.final_version, []
-        for number in (0, version):
-            trials = [s for s in self._run.evaluation(number).summaries() if s.has_outcome]
-            scores.append([s.success if self._by_success else s.env_return for s in trials])
-        is_better = min(map(len, scores)) >= TRUSTED_AFTER and fmean(scores[1]) > fmean(scores[0])
+        version = self.schedule.final_version
+        sets = [self._run.evaluation(number).summaries() for number in (version, 0)]
+
+        def scores(task: str) -> list[list[float]]:
+            trials = ([s for s in one if s.has_outcome and task in ("", s.task)] for one in sets)
+            return [[s.success if self._by_success else s.env_return for s in t] for t in trials]
+
+        final, base = scores("")
+        is_better = min(len(final), len(base)) >= TRUSTED_AFTER and fmean(final) > fmean(base)
+        for task in {summary.task for summary in sets[0]} - {""}:
+            final, base = scores(task)
+            is_better = is_better and not is_plainly_worse(final, base, DEFAULT_DROP)
         if is_better and self._registry.last_good != version:
             self._registry.mark_good(version)

@@ -58,14 +58,25 @@ class CorrectedPolicy:
     def infer(self, queries: Sequence[Query]) -> list[Outcome]:
         for query in queries:
             query.robot = self._watcher.spec.declared
-        masks = {query: query.observation.pop("legal_actions", None) for query in queries}
-        answers = self._pipeline.infer(queries)
-        return [
-            answer
-            if isinstance(answer, SmoothRLError)
-            else self._correct(query, answer, masks[query])
-            for query, answer in zip(queries, answers, strict=True)
-        ]
+        outcomes = {query: error for query in queries if (error := self._settle_task(query))}
+        asked = [query for query in queries if query not in outcomes]
+        masks = {query: query.observation.pop("legal_actions", None) for query in asked}
+        for query, answer in zip(asked, self._pipeline.infer(asked), strict=True):
+            if not isinstance(answer, SmoothRLError):
+                answer = self._correct(query, answer, masks[query])
+            outcomes[query] = answer
+        return [outcomes[query] for query in queries]
+
+    def _settle_task(self, query: Query) -> Outcome | None:
+        """A client may give a task's name or its prompt. The base gets both, as in training."""
+        reads = self._watcher.spec.reads
+        if not reads.tasks:
+            return None
+        if (task := reads.task_of(query.observation)) is None:
+            return RequestError(f"'task' or 'prompt' must name one of {', '.join(reads.tasks)}")
+        prompt = {"prompt": reads.tasks[task]} if reads.tasks[task] else {}
+        query.observation |= {"task": task, **prompt}
+        return None
 
     def _correct(self, query: Query, answer: Message, legal: Any) -> Outcome:
         # A client that marks its episodes keeps one version for the whole of each.

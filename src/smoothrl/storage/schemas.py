@@ -30,7 +30,7 @@ SPEC = Schema("spec", 2, {
 # for each camera, and leaves out a key whose value is null.
 EPISODE = Schema("episode", 3, {
     "index seed version started_unix_ns late_chunks? refused_chunks? reset_ns? duration_ns?": int,
-    "ending robot?": str,
+    "ending robot? task? prompt?": str,
     "damage?": str | None,
     "success?": bool | None,
     "is_marked? had_success? has_lost_images?": bool,
@@ -57,7 +57,7 @@ EPISODE_SUMMARY = Schema("episode summary", 1, {
     "ticket=assignment?": int | None,
     "env_return mean_square_accel mean_square_jerk": float,
     "inference_sec? step_sec? reset_sec? seconds?": float,
-    "ending robot? origin?": str,
+    "ending robot? origin? task?": str,
     "success inherited? is_judged? is_unscored? is_wall? lost_success?": bool,
     "lateness_us latency_us? step_us?": dict[str, int],
 })

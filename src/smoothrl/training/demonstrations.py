@@ -1,6 +1,7 @@
 """`train.demos` as episodes, which an algorithm reads as it does the robot's."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,7 +24,9 @@ class Demonstrations:
     ) -> None:
         self._spec, self._open_base = spec, open_base
         self._shown = demos.read_for(spec, paths)
-        self._kept = spec.reads.state(demos.robot_of(spec).numbered()).astype(int)
+        self._kept = (
+            replace(spec.reads, tasks={}).state(demos.robot_of(spec).numbered()).astype(int)
+        )
         emit(events.Notice(demos.described(self._shown)))
         for text in demos.doubts(self._shown, spec):
             emit(events.Warning(text))
@@ -37,11 +40,12 @@ class Demonstrations:
     ) -> Episode:
         """As if the base had proposed just what was done, at the run's own timing."""
         spec, actions = self._spec, self._spec.space.clip(self._spec.space.aligned(shown.actions))
-        episode = Episode(0, 0, 0, 0, ending="terminated", success=shown.success)
+        episode = Episode(0, 0, 0, 0, task=shown.task, ending="terminated", success=shown.success)
         starts = range(0, max(1, len(actions) - spec.budget), spec.stride)
         ages = self._spec.robot.get("history_ages", [])
         observations = _with_history(shown, starts, ages) if infer else iter(())
-        nothing, states = np.zeros_like(actions[0]), shown.states[:, self._kept]
+        task = np.tile(spec.reads.one_hot(shown.task), (len(actions), 1))
+        nothing, states = np.zeros_like(actions[0]), np.hstack([shown.states[:, self._kept], task])
         for start in starts:
             rows = actions[start : start + spec.budget + 2 * spec.stride]
             committed = rows[np.minimum(np.arange(spec.budget), len(rows) - 1)]

@@ -38,19 +38,19 @@ class Publisher:
         self._last = registry.record(registry.latest)
         self._episodes = 0
         self._lowest = float("inf")  # the moving average, since the last version
-        self._best = float("-inf")  # at the gate
+        self._best: dict[str, float] = {}  # at the gate: over all tasks, under "", and in each
 
     def configure(self, train: TrainConfig, release: ReleaseConfig) -> None:
         self._train, self._release = train, release
         self._measure = "success" if train.reward == "success" else "return"
 
     def start(self, spec: HeadSpec) -> None:
-        self._spec, measure = spec, self._measure
+        self._spec = spec
         if self._evaluate:
-            self._best = self._evaluate(spec, None)[measure]
+            self._raise_best(self._evaluate(spec, None))
         for event in self._registry.events():
-            if event["action"] == "publish" and event["to"]:
-                self._best = max(self._best, (event["gate"] or {}).get(measure, self._best))
+            if event["action"] == "publish" and event["to"] and event["gate"]:
+                self._raise_best(event["gate"])
 
     def add(self, episode: Episode) -> None:
         if episode.ending in TRIAL_ENDINGS:
@@ -118,7 +118,7 @@ class Publisher:
                 f"{problem}, so they are not published: {describe(error)}"
             ) from error
         gate = self._evaluate(self._spec, head) if self._evaluate else None
-        passed = gate is None or self._passes(head.version, gate[self._measure])
+        passed = gate is None or self._passes(head.version, gate)
         about = {
             "parent": parent,
             "frames": counters.frames,
@@ -142,15 +142,25 @@ class Publisher:
         registry.publish(head, slot if passed else None, about)
         self._last, self._lowest = registry.record(head.version), self._average(self._measure)
 
-    def _passes(self, version: int, score: float) -> bool:
+    def _passes(self, version: int, gate: Message) -> bool:
         """Against the best so far, so that small losses cannot add up."""
-        scale = 1.0 if self._train.reward == "success" else abs(self._best)
-        if score < self._best - self._release.gate.tolerance * scale - 1e-9:
-            scores = f"{score:.3g}, and the best is {self._best:.3g}"
-            self._emit(events.Notice(f"the gate rejected version {version}: {scores}"))
-            return False
-        self._best = max(self._best, score)
+        for task, score in self._scores(gate).items():
+            best = self._best.get(task, score)
+            scale = 1.0 if self._train.reward == "success" else abs(best)
+            if score < best - self._release.gate.tolerance * scale - 1e-9:
+                scores = f"{score:.3g}{task and f' in the task {task}'}, and the best is {best:.3g}"
+                self._emit(events.Notice(f"the gate rejected version {version}: {scores}"))
+                return False
+        self._raise_best(gate)
         return True
+
+    def _scores(self, gate: Message) -> dict[str, float]:
+        results = {"": gate, **gate.get("tasks", {})}
+        return {task: result[self._measure] for task, result in results.items()}
+
+    def _raise_best(self, gate: Message) -> None:
+        for task, score in self._scores(gate).items():
+            self._best[task] = max(score, self._best.get(task, score))
 
     def _blended(self, tensors: dict[str, Array], version: int, blend: float) -> dict[str, Array]:
         with contextlib.suppress(InputError):  # a damaged parent is the robot's to report

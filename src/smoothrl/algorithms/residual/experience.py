@@ -1,7 +1,7 @@
 """The replay buffer of the robot's episodes, with demonstrations to imitate beside it."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,30 +20,35 @@ class Experience:
     Demonstrations are of two kinds: the user's, and the robot's own quicker successes.
     """
 
-    def __init__(self, capacity: int, stride: int) -> None:
+    def __init__(self, capacity: int, stride: int, tasks: Sequence[str] = ()) -> None:
         self.replay, self._demos, self._stride = Replay(capacity), Replay(2**62), stride
-        self._successes = Replay(capacity, episodes=_SUCCESSES)
-        self._lengths: deque[int] = deque(maxlen=_COMPARED)
+        # By task, or an easy one's successes would be all that is imitated.
+        self._successes = {task: Replay(capacity, episodes=_SUCCESSES) for task in tasks or [""]}
+        self._lengths = {task: deque[int](maxlen=_COMPARED) for task in self._successes}
 
-    def add(self, columns: Columns, robot: str, success: bool = False) -> None:
+    def add(self, columns: Columns, robot: str, success: bool = False, task: str = "") -> None:
         self.replay.add(columns and _marked(columns, False, False), robot)
         if columns and success:
-            self._lengths.append(len(columns["frame"]))
-            if self._lengths[-1] <= np.quantile(self._lengths, _QUICKEST):
-                self._successes.add(_marked(columns, True, True))
+            (lengths := self._lengths[task]).append(len(columns["frame"]))
+            if lengths[-1] <= np.quantile(lengths, _QUICKEST):
+                self._successes[task].add(_marked(columns, True, True))
 
     def add_demo(self, columns: Columns, success: bool) -> None:
         self._demos.add(columns and _marked(columns, True, success))
 
     def arrays(self, name: str) -> dict[str, Any]:
         """All but the user's demonstrations, which are read afresh."""
-        own = self.replay.arrays(name) | self._successes.arrays("successes")
-        return own | {"lengths": np.array(self._lengths, np.int64)}
+        arrays = self.replay.arrays(name)
+        for i, task in enumerate(self._successes):
+            arrays |= self._successes[task].arrays(f"successes{i or ''}")
+            arrays[f"lengths{i or ''}"] = np.array(self._lengths[task], np.int64)
+        return arrays
 
     def restore(self, arrays: Mapping[str, Any], name: str) -> None:
         self.replay.restore(arrays, name)
-        self._successes.restore(arrays, "successes")
-        self._lengths.extend(arrays["lengths"].tolist())
+        for i, task in enumerate(self._successes):
+            self._successes[task].restore(arrays, f"successes{i or ''}")
+            self._lengths[task].extend(arrays[f"lengths{i or ''}"].tolist())
 
     def everything(self) -> Columns:
         return joined([part.everything() for part in (self.replay, self._demos) if len(part)])
@@ -56,9 +61,11 @@ class Experience:
         An episode gives every stride-th row and its last, so each row leads to the next.
         """
         parts = [self.replay.sample(size * self._stride, rng, sampling)]
-        for demos in filter(len, (self._demos, self._successes)):
-            shown = demos.sample(round(size * self._stride * _DEMO_SHARE), rng, "uniform")
-            weight = parts[0]["share"].sum() * _DEMO_SHARE
+        each = _DEMO_SHARE / len(self._successes)
+        kinds = [(self._demos, _DEMO_SHARE), *((own, each) for own in self._successes.values())]
+        for demos, share in (kind for kind in kinds if len(kind[0])):
+            shown = demos.sample(round(size * self._stride * share), rng, "uniform")
+            weight = parts[0]["share"].sum() * share
             parts.append(shown | {"share": shown["share"] * weight / shown["share"].sum()})
         columns = joined(parts)
         is_last = columns["strides"] == 0

@@ -46,7 +46,9 @@ class Residual(ActorCritic):
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__(spec := ResidualSpec.of(spec), config)
         self._dims = len(spec.dims)
-        self.experience = self._buffer = Experience(config.replay_size, spec.stride)
+        tasks = list(spec.reads.tasks)
+        self.experience = self._buffer = Experience(config.replay_size, spec.stride, tasks)
+        self._youth = _YOUTH * max(1, len(tasks))
         self._trust = 1.0  # the weight of the critics in the actor's loss
         self._average_rate = _AVERAGE_RATE
         size, dims = spec.input_size, self._dims
@@ -73,7 +75,7 @@ class Residual(ActorCritic):
         config = self.config
         columns = transitions(episode, self.spec, config.reward, self.encoder, config.skip_outliers)
         is_success = config.reward == "success" and bool(episode.success)
-        self.experience.add(columns, episode.robot, is_success)
+        self.experience.add(columns, episode.robot, is_success, episode.task)
         self._note_limit(episode)
 
     def add_demos(self, episodes: Iterable[Episode]) -> None:
@@ -92,7 +94,7 @@ class Residual(ActorCritic):
             self.fit_scales()
             self.learn(range(config.critic_warmup_updates), rng, actor=False)
             return 0
-        age = (counters.episodes - config.warmup_episodes) / _YOUTH
+        age = (counters.episodes - config.warmup_episodes) / self._youth
         self._trust = 1 / (1 + _DISTRUST * 0.5**age)
         self._average_rate = _AVERAGE_RATE / min(1 + age, _SLOWEST_AVERAGE)
         count = config.updates_after(self.experience.replay.newest_size)

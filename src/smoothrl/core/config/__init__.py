@@ -25,6 +25,7 @@ from smoothrl.core.config.parts import (
     InputConfig,
     LatencyConfig,
     ModelConfig,
+    TaskConfig,
     TimingConfig,
 )
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from smoothrl.core.actions import ActionMode
 from smoothrl.core.config.fields import (
@@ -23,6 +23,28 @@ from smoothrl.core.config.fields import (
 )
 from smoothrl.core.timing import Timing
 
+MAX_TASKS = 64
+
+
+class TaskConfig(Section):
+    prompt: Name | None = None
+    name: Name | None = None  # with `kwargs`, of a simulation that is this task's own
+    kwargs: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_is_a_prompt(cls, value: Any) -> Any:
+        return {"prompt": value} if isinstance(value, str | None) else value
+
+
+def _by_prompt(tasks: Any) -> Any:
+    """In a list, each prompt is also its task's name."""
+    if isinstance(tasks, list) and all(isinstance(prompt, str) for prompt in tasks):
+        return {prompt: prompt for prompt in tasks}
+    if not isinstance(tasks, dict):
+        raise ValueError("environment.tasks must be a list of prompts, or a section for each task")
+    return tasks
+
 
 class EnvironmentConfig(Section):
     name: Name
@@ -34,10 +56,43 @@ class EnvironmentConfig(Section):
     action_low: Numbers | None = None
     action_high: Numbers | None = None
     prompt: str | None = None
+    tasks: Annotated[dict[Name, TaskConfig], BeforeValidator(_by_prompt)] = {}
+    task: Name | None = None
     max_frames: Annotated[Whole, Field(ge=1, le=10**6)] = 10_000
     end_on_success: bool = False
     success_key: Name | None = None
     paces_itself: bool = False
+
+    @property
+    def prompts(self) -> dict[str, str]:
+        """By task, in order of name. A task that has no prompt has an empty one."""
+        return {name: self.tasks[name].prompt or self.prompt or "" for name in sorted(self.tasks)}
+
+    @property
+    def first_prompt(self) -> str | None:
+        return next(iter(self.prompts.values()), self.prompt) or None
+
+    @property
+    def has_a_simulation_per_task(self) -> bool:
+        return any(task.name or task.kwargs for task in self.tasks.values())
+
+    @model_validator(mode="after")
+    def _tasks_can_run(self) -> "EnvironmentConfig":
+        if len(self.tasks) > MAX_TASKS:
+            raise ValueError(
+                f"environment.tasks has {len(self.tasks)}, and the limit is {MAX_TASKS}"
+            )
+        if self.task and self.task not in self.tasks:
+            raise ValueError(
+                f"environment.task is '{self.task}', and environment.tasks has "
+                f"{', '.join(self.tasks) or 'none'}; name one of those"
+            )
+        if self.has_a_simulation_per_task and not self.sim:
+            raise ValueError(
+                "a task's own name or kwargs make a simulation for it, and there is only one "
+                "robot; leave them out, and read options['task'] in the robot's reset()"
+            )
+        return self
 
     @model_validator(mode="after")
     def _custom_robot_says_what_it_is(self) -> "EnvironmentConfig":

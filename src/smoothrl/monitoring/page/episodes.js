@@ -17,10 +17,10 @@ export async function listEpisodes({ sets, newest }) {
   const page = await json("dashboard/episodes", { set: wanted, only, from });
   [listed, set] = [now, wanted];
   const rows = page.rows.map((row) => [
-    row.index, pill(row.outcome), number(row.env_return), row.ticks, row.trouble || "", versionName(row.version), row.robot,
+    row.index, pill(row.outcome), number(row.env_return), row.ticks, row.trouble || "", versionName(row.version), [row.task, row.robot].filter(Boolean).join(" · "),
     [opener("View", { a: `${set}/${row.index}`, b: "", frame: "" }), " ", a ? opener("Beside", { b: `${set}/${row.index}` }) : ""],
   ]);
-  const robot = page.rows.some((row) => row.robot) ? "Robot" : "";
+  const robot = ["Task", "Robot"].filter((name) => page.rows.some((row) => row[name.toLowerCase()])).join(" · ");
   const columns = [`Episode of ${set}`, "Outcome", ["Return", "minor"], ["Frames", "minor"], ["Late or held", "minor"], "Head", [robot, "minor text"], ["", "actions"]];
   fill("episodes", table(columns, rows, "There is none."));
   Object.assign($("newer"), { disabled: page.newer === null, value: page.is_near ? "" : page.newer });

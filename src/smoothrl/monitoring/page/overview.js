@@ -16,7 +16,7 @@ const METRICS = {
 const REGIONS = { committed: "committed", execution: "execution", discarded: "discarded", arrival: "arrived", late: "arrived late", reserve: "reserve ran", hold: "held", human: "person", fallback: "local policy" };
 
 export function showOverview(overview) {
-  for (const show of [showStanding, showCards, showCurve, showLearning, showTiming, showTables]) show(overview);
+  for (const show of [showStanding, showCards, showCurve, showTasks, showLearning, showTiming, showTables]) show(overview);
 }
 
 function showStanding({ status, plan, prompt, algorithm, timing }) {
@@ -78,6 +78,14 @@ function showCurve({ curve, status, plan }) {
     element("span", { className: "key" }, "Intervals are 95%."),
   );
   fill("curve", curve.points.length || base ? charts.curve(curve, base, final, isTraining ? plan : {}, $("curve").clientWidth) : element("p", {}, "Nothing yet."));
+}
+
+function showTasks({ status }) {
+  const sets = Object.entries({ Base: status.base, Training: status.training, Final: finalOf(status) });
+  const names = [...new Set(sets.flatMap(([, result]) => Object.keys(result?.tasks ?? {})))].sort();
+  const cell = (result) => (result?.trials ? `${scored(result)} of ${result.trials}` : "");
+  $("by-task").hidden = !names.length;
+  fill("tasks", table([["Task", "text"], ...sets.map(([title]) => title)], names.map((name) => [name, ...sets.map(([, result]) => cell(result?.tasks?.[name]))])));
 }
 
 function showLearning({ learning, status }) {

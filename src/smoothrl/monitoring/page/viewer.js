@@ -66,7 +66,7 @@ function render(episode) {
 function describe(episode) {
   const other = episodes.find((one) => one !== episode);
   const button = (text, changes) => element("button", { onclick: () => go(changes) }, text);
-  const title = [other && episode.letter, `Episode ${episode.index} of ${episode.set}`, "version" in episode && versionName(episode.version), episode.robot].filter(Boolean).join(" · ");
+  const title = [other && episode.letter, `Episode ${episode.index} of ${episode.set}`, "version" in episode && versionName(episode.version), episode.robot, episode.task].filter(Boolean).join(" · ");
   const partners = episode.partners.filter(({ set, index }) => `${set}/${index}` !== other?.name);
   return element(
     "div", {},
