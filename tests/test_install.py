@@ -65,6 +65,17 @@ def test_the_demo_runs_outside_the_checkout(source):
 
 
 @pytest.mark.install
+def test_a_new_project_gains_twenty_points_from_a_wheel(monkeypatch):
+    new_environment(wheel())
+    command = Path("venv/bin/smoothrl").absolute()
+    run(command, "init", "my project")
+    monkeypatch.chdir("my project")
+    summary = json.loads(run(command, "train", "--config", "config.yaml", "--json"))
+    print(summary["base"], summary["final"])
+    assert summary["final"]["success"] >= summary["base"]["success"] + 0.2
+
+
+@pytest.mark.install
 def test_the_light_install_evaluates_a_trained_head():
     summary = smoothrl.improve(config=REACH, out="run", progress=False)
     new_environment("--requirement", ROOT / "requirements-robot.txt")

@@ -142,7 +142,7 @@ def test_the_defaults_give_each_task_the_episodes_of_a_run_of_its_own():
     config = resolve([{"environment": {"name": "push-puck", "tasks": ["a", "b", "c"]}}])
     train = config.train
     assert (train.warmup_episodes, train.episodes, train.noise.episodes) == (150, 750, 750)
-    assert (config.eval.episodes, config.environment.prompts["b"]) == (600, "b")
+    assert (config.eval.episodes, config.environment.prompts["b"]) == (300, "b")
 
 
 def test_demonstrations_belong_to_the_task_that_their_folder_is_named_after(monkeypatch):
