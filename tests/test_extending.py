@@ -105,7 +105,7 @@ def test_a_correction_of_the_wrong_size_is_named():
         ("train.kwargs.memry=3", "train.kwargs: .* unexpected keyword argument 'memry'"),
         ("train.memory=3", "write train.kwargs.memory"),
         ("train.demos=[somewhere]", "train.demos needs"),
-        ("logging.backends=wandbb", "takes tensorboard or module:attribute, not 'wandbb'"),
+        ("logging.backends=wandbb", "takes tensorboard, wandb or module:attribute, not 'wandbb'"),
         ("logging.backends=builtins:str", "gave a str; subclass smoothrl.Logger"),
     ],
 )

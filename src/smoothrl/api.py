@@ -79,9 +79,14 @@ def deploy(
     return jobs.deploy(options, Path(folder), version, episodes, seed, shadow)
 
 
-def check(env: Any = None, base: Any = None, config: _Config | None = None) -> dict[str, Any]:
-    """Compare robot and base, moving nothing. Returns `findings`, `latency_ms`, `budget`."""
-    return _options(env, base, config, False).check()
+def check(
+    env: Any = None, base: Any = None, config: _Config | None = None, *, test_alert: bool = False
+) -> dict[str, Any]:
+    """Compare robot and base, moving nothing. Returns `findings`, `latency_ms`, `budget`.
+
+    With `test_alert`, one alert is sent to `monitors.webhook`.
+    """
+    return _options(env, base, config, False).check(test_alert)
 
 
 def _options(

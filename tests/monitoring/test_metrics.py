@@ -12,10 +12,11 @@ import smoothrl
 from helpers import ROOT, cli, fake_settings, start, wait_until
 from live import Live
 from servers import Server
-from smoothrl.core.events import EpisodeEnded
+from smoothrl.core.events import EpisodeEnded, Metrics, RunInfo
 from smoothrl.launch.resolve import resolve
 from smoothrl.monitoring.diagnosis import diagnose
 from smoothrl.monitoring.run_stats import RunStats
+from smoothrl.monitoring.tensorboard import TensorBoard
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.tail import Tail
 
@@ -108,6 +109,14 @@ def test_tensorboard_reads_the_event_file():
     ]
     assert events.Scalars("smoothrl/inference_seconds_p99")[-1].value == pytest.approx(0.1)
     assert events.Scalars("smoothrl/replay_size")[-1].value == 10 * 132
+
+
+def test_tensorboard_gets_nan_and_infinity_as_they_are():
+    scalars = {"nan": float("nan"), "inf": 1e39, "-inf": -float("inf")}
+    with TensorBoard(RunInfo("run", Path(), Path(), {})) as board:
+        board.log(Metrics(0, scalars))
+    events = EventAccumulator(".").Reload()
+    assert [str(events.Scalars(name)[0].value) for name in scalars] == list(scalars)
 
 
 def test_the_server_counts_its_requests_and_batches():

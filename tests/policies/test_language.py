@@ -1,6 +1,5 @@
-import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.settings import merge, read_file
 from smoothrl.policies.language import LanguageBase, named_in
 from smoothrl.policies.query import Query
+from web import completion, serving
 
 SORTER = ROOT / "examples" / "sorter"
 
@@ -20,23 +20,12 @@ SORTER = ROOT / "examples" / "sorter"
 def endpoint():
     """An OpenAI-compatible server, whose `answer` takes the request's content."""
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            server.asked.append(content := request["messages"][0]["content"])
-            answer = server.answer(content)
-            self.send_response(500 if answer is None else 200)
-            self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": answer}}]}).encode())
+    def reply(request):
+        model.asked.append(content := request.body["messages"][0]["content"])
+        return (500, {}) if (answer := model.answer(content)) is None else completion(answer)
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.asked, server.url = [], f"http://127.0.0.1:{server.server_port}/v1"
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield server
-        server.shutdown()
+    with serving(reply) as server:
+        yield (model := SimpleNamespace(asked=[], url=f"{server.url}/v1"))
 
 
 def base(endpoint, said=None, **kwargs):

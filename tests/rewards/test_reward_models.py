@@ -2,7 +2,6 @@ import base64
 import io
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +10,18 @@ from PIL import Image
 
 import smoothrl
 from helpers import TESTS, cli, fake_settings, wait_until
+from smoothrl.core.config import RewardModelConfig
 from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.launch.resolve import resolve
 from smoothrl.monitoring.summary import summarise_trials
+from smoothrl.rewards.models import load_reward_model
 from smoothrl.rewards.scorer import Scorer
+from smoothrl.robot.reward_probe import probe_endpoint
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import spec_record
 from smoothrl.training.trainer import Trainer
+from web import completion, refusal, serving
 
 
 def settings(path=None, mute=False, **sections):
@@ -44,41 +47,25 @@ def replayed(folder):
 def endpoint():
     """An OpenAI-compatible server. Its `script` has answers that come before the true ones."""
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.reply({"data": [{"id": "seer"}]})
+    def reply(request):
+        if request.method == "GET":
+            return 200, {"data": [{"id": "seer"}]}
+        *pictures, question = request.body["messages"][0]["content"]
+        if len(pictures) > 1:
+            return refusal(400, "At most 1 image(s) may be provided in one request.")
+        if question["text"].startswith("Is there a picture?"):  # the robot's check at the start
+            return completion("Yes.")
+        picture = Image.open(io.BytesIO(base64.b64decode(pictures[0]["image_url"]["url"][23:])))
+        truth = "**Yes**, it is" if np.array(picture).max() > 150 else "No."
+        answer = server.script.pop(0) if server.script else truth
+        if answer == "late":
+            count, answer = len(server.requests), "yes"
+            wait_until(lambda: len(server.requests) > count)
+        return completion(answer) if isinstance(answer, str) else answer
 
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            server.requests.append((self.path, self.headers["Authorization"], request))
-            url = request["messages"][0]["content"][0]["image_url"]["url"]
-            is_lit = (
-                np.array(Image.open(io.BytesIO(base64.b64decode(url.split(",")[1])))).max() > 150
-            )
-            answer = (
-                server.script.pop(0) if server.script else ["No.", "**Yes**, it is"][int(is_lit)]
-            )
-            if answer == "late":
-                count, answer = len(server.requests), "yes"
-                wait_until(lambda: len(server.requests) > count)
-            is_text = isinstance(answer, str)
-            self.reply({"choices": [{"message": {"content": answer}}]} if is_text else answer)
-
-        def reply(self, body):
-            self.send_response(body if isinstance(body, int) else 200)
-            self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.script = [], []
-        server.url = f"http://127.0.0.1:{server.server_port}/v1"
-        server.handle_error = lambda *_: None  # a client that gave up
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(reply) as server:
+        server.script, server.url = [], f"{server.url}/v1"
         yield server
-        server.shutdown()
 
 
 def test_the_learner_goes_by_the_model_and_the_summary_by_the_truth(tmp_path):
@@ -102,13 +89,20 @@ def test_an_endpoint_judges_a_robot_that_says_nothing(tmp_path, endpoint, monkey
     summary = improve(tmp_path, endpoint.url, mute=True)
     assert [summary[name]["success"] for name in ("base", "final")] == [0.5, 0.5]
     assert [paid for paid, _ in replayed(tmp_path)] == [True, False, True, False]
-    path, key, request = endpoint.requests[-1]
+    last = endpoint.requests[-1]
+    path, key, request = last.path, last.headers["Authorization"], last.body
     assert (path, key, request["model"]) == ("/v1/chat/completions", "Bearer secret", "seer")
     assert request["messages"][0]["content"][1]["text"] == "Is <b>it</b> lit? Answer yes or no."
     assert "secret" not in (tmp_path / "config.yaml").read_text()
 
 
-@pytest.mark.parametrize("answer", ["late", "No idea", "yes/no", "", 500, {"choices": []}])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        *("late", "No idea", "yes/no", "", "<think>Yes, or"),
+        *((500, {}), (200, {"choices": []}), completion("No", "length")),
+    ],
+)
 def test_no_answer_leaves_one_episode_unscored_and_not_failed(tmp_path, endpoint, answer):
     endpoint.script = ["yes", answer]  # the first is for the check at the start
     sections = {
@@ -118,6 +112,27 @@ def test_no_answer_leaves_one_episode_unscored_and_not_failed(tmp_path, endpoint
     summary = improve(tmp_path, endpoint.url, mute=True, **sections)
     assert [summary["reward_model"][key] for key in ("scored", "unscored")] == [3, 1]
     assert replayed(tmp_path) == [(False, True), (False, False), (True, False), (False, False)]
+
+
+def test_the_question_follows_each_episodes_prompt(endpoint):
+    picture = {"top": np.zeros((8, 8, 3), np.uint8)}
+    endpoint.script = [completion(None), "<think>No.</think>Yes."]
+    usual = load_reward_model(RewardModelConfig(path=endpoint.url, name="m"), "push")
+    assert [usual(picture, prompt) for prompt in ("lift", "")] == [1, 0]
+    own = RewardModelConfig(path=endpoint.url, name="m", question="Did it {prompt}?")
+    load_reward_model(own, "push")(picture, "lift")
+    asked = [request.body["messages"][0]["content"][1]["text"] for request in endpoint.requests]
+    assert [text.removesuffix(" Answer yes or no.") for text in asked] == [
+        *(f"A robot was told: {task}. Has it done that?" for task in ("push", "lift", "push")),
+        *("Did it push?", "Did it lift?"),
+    ]
+
+
+def test_more_cameras_than_the_server_takes_are_refused(endpoint):
+    pictures = dict.fromkeys(("top", "wrist"), np.zeros((8, 8, 3), np.uint8))
+    with pytest.raises(InputError, match=r"top, wrist: .*At most 1 image.*reward_model\.camera"):
+        probe_endpoint(pictures, RewardModelConfig(path=endpoint.url), False)
+    probe_endpoint(pictures, RewardModelConfig(path=endpoint.url, camera="top"), False)
 
 
 def test_unscored_trials_count_neither_way(tmp_path, endpoint):
@@ -164,7 +179,7 @@ def test_the_operators_word_stands_and_a_lost_score_is_made_again(tmp_path):
 @pytest.mark.parametrize(
     ("script", "sections", "message"),
     [
-        ([401], {}, "answered 401; set SMOOTHRL_API_KEY"),
+        ([(401, {})], {}, "answered 401; set SMOOTHRL_API_KEY"),
         ([], {"reward_model": {"camera": "wrist"}}, "choose from render"),
         ([], {"reward_model": {"question": None}}, "must say what to ask"),
         ([], {"train": {"reward": "env"}}, "judges success"),

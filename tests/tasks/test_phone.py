@@ -20,6 +20,8 @@ from smoothrl.tasks.phone.server import StandIn
 
 pytest.importorskip("adbutils")
 
+NO_PERMISSIONS = "no permissions (user in plugdev group; are your udev rules wrong?); see [URL]"
+
 
 @pytest.fixture
 def stand_in():
@@ -88,6 +90,8 @@ def test_it_is_woken_and_kept_awake_and_left_as_it_was(stand_in):
     [
         ({"state": "unauthorized"}, "unauthorised; unlock it"),
         ({"state": "offline"}, "offline; plug it in"),
+        ({"state": NO_PERMISSIONS}, "has no permissions; join the group plugdev"),
+        ({"state": "some later state"}, "in the state some later state$"),
         ({"is_awake": False, "can_wake": False}, "is dark"),
         ({"delay_sec": 0.5}, "health check"),
     ],
@@ -113,6 +117,12 @@ def test_each_fault_is_named(stand_in, state, text, monkeypatch):
 def test_bad_settings_are_refused(stated, text):
     with pytest.raises(InputError, match=text):
         PhoneEnv(**stated).reset()
+
+
+def test_a_phone_without_a_serial_is_listed_whole(stand_in):
+    stand_in.state = f"device\n(no serial number)\t{NO_PERMISSIONS}"
+    with pytest.raises(InputError, match=r", \(no serial number\); connect one"):
+        connect(stand_in)
 
 
 def test_a_server_that_is_not_there_is_named():

@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 
 from smoothrl.core import events
 from smoothrl.core.config import FleetConfig
@@ -9,6 +10,7 @@ from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError, NewerFormat, SmoothRLError
 from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Message
+from smoothrl.core.timing import SECOND_NS
 from smoothrl.core.waiting import Condition
 from smoothrl.fleet.coordinator import Coordinator
 from smoothrl.fleet.file_transfer import add_piece, arrived
@@ -20,6 +22,10 @@ from smoothrl.transport.redis import RedisChannel
 
 _RETRY_SEC = 1.0
 _WRITERS = 64
+_NEARLY_FULL = (
+    "Redis is nearly full, so episodes that have been read are now deleted from it; a learner "
+    "that starts to follow later will miss them"
+)
 
 
 def open_stream(fleet: FleetConfig, run_id: str) -> RedisChannel:
@@ -65,11 +71,17 @@ class EpisodeReceiver:
 
     def follow(self, stream: RedisChannel, over: threading.Event) -> None:
         """A thread's work. Whatever it loses, the robot sends again until its learner has it."""
-        trouble, message = None, None
+        trouble, message, is_told = None, None, False
+        is_follower = bool(self._coordinator.config.fleet.follow)
         while not over.is_set():
             try:
-                message = message or stream.receive()
-                self._take(message or {})
+                if message is None:
+                    if stream.acknowledge(is_follower) and not is_told:
+                        is_told = True
+                        self._emit(events.Notice(_NEARLY_FULL))
+                    message = stream.receive(time.monotonic_ns() + SECOND_NS)
+                if message is not None:
+                    self._take(message)
                 trouble, message = None, None
             except (SmoothRLError, KeyError, TypeError, ValueError) as error:
                 if str(error) != trouble and not over.is_set():

@@ -22,6 +22,7 @@ from smoothrl.launch.objects import as_settings, folders_of
 from smoothrl.launch.resolve import implied_algorithm, resolve, still_valid
 from smoothrl.launch.role_process import CHILD_VARIABLE
 from smoothrl.monitoring.controller import RunController
+from smoothrl.monitoring.webhook import check_webhook
 from smoothrl.robot.job import Job
 from smoothrl.storage.run_folder import RunFolder
 
@@ -63,16 +64,20 @@ class RunOptions:
         given = {"env": self.env, "base": self.base, "accepts_changes": self.accepts_changes}
         return Job(config, run, **given, **details)
 
-    def check(self) -> Message:
+    def check(self, test_alert: bool = False) -> Message:
         """The report of robot/check.py, from real processes on the wall clock."""
-        return self._check(self._layers(None, ()))
+        return self._check(self._layers(None, ()), test_alert)
 
-    def _check(self, layers: list[Settings]) -> Message:
+    def _check(self, layers: list[Settings], test_alert: bool | None = None) -> Message:
+        """If `test_alert` is None, the report says nothing of alerts."""
         layers = [*layers, *[_UNDECIDED] * _is_auto(layers)]
         if _is_unbounded(layers):  # nothing moves, and the check is what recommends a bound
             layers.append({"train": {"residual_bound": 1e-6}})
         demos.check_files(self._resolve(layers).train.demos)
         config = self._resolve([*layers, {"timing": {"clock": "wall"}}])
+        if not (url := config.monitors.webhook) and test_alert:
+            raise InputError("a test alert needs an address; set monitors.webhook")
+        alerts = [check_webhook(url, test_alert)] if url and test_alert is not None else []
         report: Message = {}
 
         def note(event: events.Event) -> None:
@@ -84,7 +89,7 @@ class RunOptions:
         with tempfile.TemporaryDirectory() as unused:
             job = self.job(config, RunFolder(Path(unused)), check=True)
             processes.launch(job, note, RunController(config, job.run, False))
-        return report
+        return report | {"findings": [*report["findings"], *alerts]}
 
     def _layers(self, stored: Settings | None, below: Sequence[Settings]) -> list[Settings]:
         if role := os.environ.get(CHILD_VARIABLE):

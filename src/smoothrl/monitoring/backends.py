@@ -11,7 +11,10 @@ from smoothrl.core.errors import InputError, describe
 from smoothrl.core.signals import Signal
 from smoothrl.transport.prometheus import Metric
 
-BACKENDS = {"tensorboard": "smoothrl.monitoring.tensorboard:TensorBoard"}
+BACKENDS = {
+    "tensorboard": "smoothrl.monitoring.tensorboard:TensorBoard",
+    "wandb": "smoothrl.monitoring.wandb:WeightsAndBiases",
+}
 
 _KEY = "logging.backends"
 _BACKLOG, _CLOSE_SEC = 100_000, 10.0

@@ -15,10 +15,11 @@ from smoothrl.core.errors import InputError, SmoothRLError, Unavailable
 from smoothrl.core.images import Pixels, viewable
 from smoothrl.core.observation import Observation, as_numbers, flatten, images_of, views_of
 from smoothrl.core.protocols import Array, Message
+from smoothrl.policies.answers import NoAnswer
 from smoothrl.policies.chat import LocalChat, open_chat
 from smoothrl.policies.query import Query
 
-_MAX_TOKENS, _MAX_CHOICES, _MAX_TEXT, _MAX_NUMBERS = 24, 256, 4000, 32
+_MAX_CHOICES, _MAX_TEXT, _MAX_NUMBERS = 256, 4000, 32
 _CACHED, _AT_ONCE = 4096, 32
 
 
@@ -107,6 +108,7 @@ class LanguageBase:
         try:
             choice = self._ask(text, pictures)
         except Unavailable as error:
+            self._has_answered |= isinstance(error, NoAnswer)
             if not self._has_answered:
                 raise InputError(f"model.path: {error}") from None
             if str(error) != self._trouble:
@@ -123,7 +125,7 @@ class LanguageBase:
     def _ask(self, text: str, pictures: list[Pixels]) -> int | None:
         """A small model has a favourite whatever it is shown, so here that liking is taken off."""
         if not isinstance(self._chat, LocalChat):
-            return named_in(self._chat.ask(text, pictures, _MAX_TOKENS), self._choices)
+            return named_in(self._chat.ask(text, pictures), self._choices)
         if self._prior is None:
             *lines, question = text.splitlines()
             blank = [f"{line.partition(': ')[0]}: N/A" for line in lines if ": " in line]
@@ -155,7 +157,7 @@ def named_in(answer: str, choices: Sequence[str]) -> int | None:
     """Longer names are looked for first, so that 'hard left' is not also 'left'."""
     names = sorted(choices, key=len, reverse=True)
     pattern = "|".join(rf"(?<!\w)({re.escape(name)})(?!\w)" for name in names)
-    found = {match.lastindex or 0 for match in re.finditer(pattern, answer[:2000], re.IGNORECASE)}
+    found = {match.lastindex or 0 for match in re.finditer(pattern, answer, re.IGNORECASE)}
     return choices.index(names[found.pop() - 1]) if len(found) == 1 else None
 
 

@@ -44,7 +44,7 @@ class Scorer:
         try:
             if not pictures:
                 raise Unavailable("it has no picture of its end")
-            probability = self._in_time(pictures)
+            probability = self._in_time(pictures, "")
         except SmoothRLError as error:
             return replace(score, note=str(error))
         except Exception as error:
@@ -70,13 +70,13 @@ class Scorer:
             where = f"episode {index} of {recordings.folder.name}"
             self._emit(events.Warning(f"the reward model left {where} unscored: {score.note}"))
 
-    def _in_time(self, pictures: Mapping[str, Any]) -> float:
+    def _in_time(self, pictures: Mapping[str, Any], prompt: str) -> float:
         """Each call has its own answer, so one that comes late reaches no other episode."""
         answer: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
         def work() -> None:
             try:
-                answer.set_result(self._model(pictures))
+                answer.set_result(self._model(pictures, prompt))
             except Exception as error:
                 answer.set_exception(error)
 

@@ -4,7 +4,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from smoothrl.core.config.deployment import REDIS_PASSWORD_VARIABLE
 from smoothrl.core.errors import ChannelClosed, InputError
@@ -12,9 +12,11 @@ from smoothrl.core.imports import optional
 from smoothrl.core.protocols import Message
 from smoothrl.core.timing import MILLISECOND_NS
 from smoothrl.transport.codec import decode, encode
+from smoothrl.transport.redis_memory import RedisMemory
 
 _BLOCK_MS = 1000
 _SILENCE_SEC = 10
+_FULL_SEC, _FULL_POLL_SEC = 10.0, 0.05  # how long a sender waits for room
 
 
 class RedisChannel:
@@ -39,14 +41,26 @@ class RedisChannel:
         self._url, self._sends_to, self._reads, self._keep = url, sends_to, reads, keep
         self._position = b"0"
         self._unread: deque[bytes] = deque()
+        self._memory = RedisMemory(self._client, reads)
 
     def check(self) -> None:
         with self._talking():
             self._client.ping()
 
     def send(self, message: Message) -> None:
+        entry, until = {"message": encode(message)}, time.monotonic() + _FULL_SEC
         with self._talking():
-            self._client.xadd(self._sends_to, {"message": encode(message)}, maxlen=self._keep)
+            while True:
+                try:
+                    self._client.xadd(self._sends_to, entry, maxlen=self._keep)
+                    return
+                except self._redis.exceptions.OutOfMemoryError:
+                    if time.monotonic() > until:
+                        raise ChannelClosed(
+                            f"{self._url} is full, and no learner has made room; see that the "
+                            "learner runs, or raise Redis's maxmemory"
+                        ) from None
+                    time.sleep(_FULL_POLL_SEC)
 
     def receive(self, until_ns: int | None = None) -> Message | None:
         while not self._unread:
@@ -62,7 +76,21 @@ class RedisChannel:
                 return None
         return decode(self._unread.popleft())
 
+    def acknowledge(self, is_follower: bool) -> bool:
+        """All that was received may go when Redis needs the room. Returns whether some has.
+
+        A reader calls this between messages, and at least every few seconds.
+        """
+        # A server that forbids one of these commands can still carry episodes.
+        with self._talking(), suppress(self._redis.ResponseError):
+            if is_follower and not self._unread:
+                self._memory.hold(self._position)
+            elif not self._unread:
+                return self._memory.release(self._position)
+        return False
+
     def close(self, flush_sec: float = 0.0) -> None:
+        self._memory.close()
         self._client.close()
 
     @contextmanager

@@ -27,6 +27,10 @@ _AWAKE = "stay_on_while_plugged_in"
 _STATES = {
     "unauthorized": "is unauthorised; unlock it, and allow USB debugging from this computer",
     "offline": "is offline; plug it in again, or run 'adb reconnect'",
+    "no permissions": (
+        "may not be opened by this user, as adb has no permissions; join the group plugdev, "
+        "install Android's udev rules, and plug it in again"
+    ),
 }
 
 
@@ -163,8 +167,11 @@ class Phone:
         if self._server[1] != ADB_PORT:  # adbutils would start a server, but not that one
             with self._talking():
                 socket.create_connection(self._server, HEALTH_SEC).close()
-        with self._talking():
-            states = {str(device.serial): device.state for device in self._client.list()}
+        # adbutils' own list() splits at spaces, which a state and a serial may both hold.
+        with self._talking(), self._client.make_connection() as server:
+            server.send_command("host:devices")
+            server.check_okay()
+            states = dict(re.findall(r"(.+)\t(.+)", server.read_string_block()))
         if self._serial is None and len(states) == 1:
             (self._serial,) = states
         if self._serial is None or self._serial not in states:
@@ -173,7 +180,8 @@ class Phone:
                 "and name it in environment.kwargs.serial if there are several"
             )
         if (state := states[self._serial]) != "device":
-            raise InputError(f"{self._name} {_STATES.get(state, f'is in the state {state}')}")
+            advice = (text for name, text in _STATES.items() if state.startswith(name))
+            raise InputError(f"{self._name} {next(advice, f'is in the state {state}')}")
         return self._serial
 
     @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """What keeps a running robot safe, who helps and judges it, and how it is watched."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
@@ -63,9 +64,14 @@ class MonitorsConfig(Section):
             if low is not None and high is not None and low > high:
                 raise ValueError(f"monitors.{key} must be [LOW, HIGH], with null for no limit")
         parts = split_address(url := self.webhook or "", "http", "https")
-        is_plain = url.isascii() and url.isprintable() and " " not in url
-        if url and not VARIABLE.search(url) and not (parts and is_plain and not parts.username):
-            raise ValueError("monitors.webhook must be an http:// or https:// address")
+        is_plain = parts and not parts.username and url.isascii() and " " not in url
+        is_service = re.match(r"(?!https?:)[a-z0-9]+://", url, re.IGNORECASE)
+        is_usable = url.isprintable() and (is_plain or is_service)
+        if url and not VARIABLE.search(url) and not is_usable:
+            raise ValueError(
+                "monitors.webhook must be an http:// or https:// address, or one of Apprise's, "
+                "such as ntfys://TOPIC"
+            )
         return self
 
 
