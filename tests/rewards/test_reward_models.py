@@ -15,7 +15,6 @@ from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.launch.resolve import resolve
 from smoothrl.monitoring.summary import summarise_trials
-from smoothrl.rewards.models import load_reward_model
 from smoothrl.rewards.scorer import Scorer
 from smoothrl.robot.reward_probe import probe_endpoint
 from smoothrl.storage.run_folder import RunFolder
@@ -115,12 +114,15 @@ def test_no_answer_leaves_one_episode_unscored_and_not_failed(tmp_path, endpoint
 
 
 def test_the_question_follows_each_episodes_prompt(endpoint):
-    picture = {"top": np.zeros((8, 8, 3), np.uint8)}
+    def judge(prompts, **stated):
+        scorer = Scorer(RewardModelConfig(path=endpoint.url, name="m", **stated), "push", print)
+        pictures = {"top": np.zeros((8, 8, 3), np.uint8)}
+        episodes = (Episode(0, 0, 0, 0, pictures=pictures, prompt=prompt) for prompt in prompts)
+        return [scorer.ask(episode).success for episode in episodes]
+
     endpoint.script = [completion(None), "<think>No.</think>Yes."]
-    usual = load_reward_model(RewardModelConfig(path=endpoint.url, name="m"), "push")
-    assert [usual(picture, prompt) for prompt in ("lift", "")] == [1, 0]
-    own = RewardModelConfig(path=endpoint.url, name="m", question="Did it {prompt}?")
-    load_reward_model(own, "push")(picture, "lift")
+    assert judge(["lift", ""]) == [True, False]
+    judge(["lift"], question="Did it {prompt}?")
     asked = [request.body["messages"][0]["content"][1]["text"] for request in endpoint.requests]
     assert [text.removesuffix(" Answer yes or no.") for text in asked] == [
         *(f"A robot was told: {task}. Has it done that?" for task in ("push", "lift", "push")),

@@ -45,7 +45,7 @@ class Question:
         if "{prompt}" in self._question and not task:
             raise InputError(
                 "reward_model.question must say what to ask, such as 'Is the lid on?', unless the "
-                "robot has an environment.prompt"
+                "robot or each of its tasks has a prompt"
             )
         self._chat = open_chat(stated.path or "", stated.name, stated.timeout_sec, "reward_model")
         try:  # a wrong key, name or kind of model is found before anything moves

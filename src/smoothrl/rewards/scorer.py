@@ -44,7 +44,7 @@ class Scorer:
         try:
             if not pictures:
                 raise Unavailable("it has no picture of its end")
-            probability = self._in_time(pictures, "")
+            probability = self._in_time(pictures, episode.prompt)
         except SmoothRLError as error:
             return replace(score, note=str(error))
         except Exception as error:
