@@ -9,7 +9,7 @@ from network import free_port
 from servers import stock_server
 from smoothrl.core.config import AsyncConfig, ModelConfig
 from smoothrl.core.errors import Unavailable
-from smoothrl.policies.failover import Failover
+from smoothrl.policies.failover import RemoteFailover
 from smoothrl.policies.query import Query
 from smoothrl.storage.run_folder import RunFolder
 
@@ -46,7 +46,9 @@ def test_a_moving_robot_hears_soon_that_all_are_gone_and_one_may_come_back():
         return CHUNK if is_up.is_set() else connection.close()
 
     with stock_server(answer) as first, stock_server(failing_after(0, "hangs up")) as second:
-        base = Failover(ModelConfig(path=first, standby=[second]), AsyncConfig(), lambda _: None)
+        base = RemoteFailover(
+            ModelConfig(path=first, standby=[second]), AsyncConfig(), lambda _: None
+        )
         with pytest.raises(Unavailable):
             base.infer({}, Query({}, deadline_ms=100))
         is_up.set()

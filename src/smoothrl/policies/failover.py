@@ -10,33 +10,34 @@ from smoothrl.core.errors import RequestError, Unavailable
 from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Message
 from smoothrl.core.redaction import redact
+from smoothrl.policies.groot import GrootBase
 from smoothrl.policies.query import Query
-from smoothrl.policies.remote import SERVER, RemoteBase
-from smoothrl.transport.dial import websocket_url
+from smoothrl.policies.remote import RemoteBase
+from smoothrl.policies.server import SERVER, Greeting, ServerBase
 
 _LEAST_SEC, _PAUSE_SEC, _DIAL_SEC = 0.25, 0.1, 2.0
 
 
-class Failover(RemoteBase):
+class Failover(ServerBase):
     """It stays with a server for as long as that answers, and then asks the next the same."""
 
     def __init__(self, model: ModelConfig, timeouts: AsyncConfig, say: Callable[[str], None]):
-        self._urls = [websocket_url(url) for url in (model.path, *model.standby)]
+        self._urls = [self._address(url) for url in (model.path, *model.standby)]
         self._has_started = self._has_answered = False
         super().__init__(model, timeouts, say)
         self._has_started = True
 
-    def infer(self, obs: Observation, query: Query | None = None) -> Message:
-        query, count = query or Query(obs), len(self._urls)
+    def _call(self, batch: list[Observation], query: Query) -> list[Message]:
+        count = len(self._urls)
         until = time.monotonic() + self._patience_sec(query)
         for turn in itertools.count():
             # Each round waits twice as long, in case all of them are merely slow.
             wait_sec = self._turn_sec(query) * 2 ** min(turn // count, 10)
             try:
                 left_sec = max(_LEAST_SEC, until - time.monotonic())
-                result = self._ask(obs, replace(query, patient=False), min(wait_sec, left_sec))
+                results = self._ask(batch, replace(query, patient=False), min(wait_sec, left_sec))
                 self._has_answered = True
-                return {**result, SERVER: redact(self.url)}
+                return [{**result, SERVER: redact(self.url)} for result in results]
             except (Unavailable, RequestError) as error:
                 if isinstance(error, RequestError) and not self._has_answered:
                     raise
@@ -60,7 +61,7 @@ class Failover(RemoteBase):
         self.close()
         self.url = self._urls[(self._urls.index(self.url) + 1) % len(self._urls)]
 
-    def _connect(self, until: float, patient: bool) -> Message:
+    def _connect(self, until: float, patient: bool) -> Greeting:
         """At the start, any of them will do."""
         for turn in itertools.count(1):
             try:
@@ -73,3 +74,11 @@ class Failover(RemoteBase):
                     self._say(f"{error}; trying model.standby too")
                 time.sleep(_PAUSE_SEC * (turn >= len(self._urls)))
         raise AssertionError
+
+
+class RemoteFailover(Failover, RemoteBase):
+    """Of openpi servers, or of ours."""
+
+
+class GrootFailover(Failover, GrootBase):
+    """Of GR00T servers, which may be of different releases."""

@@ -11,7 +11,7 @@ from smoothrl.core.changes import named_in
 from smoothrl.core.config import ModelConfig
 from smoothrl.core.protocols import Message
 from smoothrl.policies.precision import unwrapped
-from smoothrl.policies.remote import RemoteBase
+from smoothrl.policies.server import ServerBase
 
 _WEIGHTS = {".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".npz", ".onnx", ".msgpack", ".gguf"}
 _SOURCE = re.compile("model|weights|checkpoint|ckpt|pretrained|policy")
@@ -19,8 +19,8 @@ _MOST_FILES, _BLOCKS, _BLOCK_BYTES = 2000, 16, 65_536
 
 
 def identity(base: Any, model: ModelConfig) -> Message:
-    """Only what is known. Of a stock server, that is nothing."""
-    if isinstance(base, RemoteBase):
+    """Only what is known. Of a stock openpi server, that is nothing."""
+    if isinstance(base, ServerBase):
         return base.identity
     kind = type(unwrapped(base))
     known = {"class": kind.__name__} | named_in(model.path)

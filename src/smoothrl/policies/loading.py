@@ -12,7 +12,8 @@ from smoothrl.core import imports
 from smoothrl.core.config import AsyncConfig, ModelConfig
 from smoothrl.core.errors import InputError, describe
 from smoothrl.core.tasks import TASKS
-from smoothrl.policies.failover import Failover
+from smoothrl.policies.failover import GrootFailover, RemoteFailover
+from smoothrl.policies.groot import GrootBase
 from smoothrl.policies.language import LanguageBase
 from smoothrl.policies.pipeline import NoBase
 from smoothrl.policies.precision import at_precision
@@ -21,6 +22,8 @@ from smoothrl.policies.remote import RemoteBase
 Say = Callable[[str], None]
 
 _BASES = {name: task.base for name, task in TASKS.items() if task.base}
+# Each protocol's client, alone and with a standby.
+_SERVERS = {"openpi": (RemoteBase, RemoteFailover), "groot": (GrootBase, GrootFailover)}
 
 
 def backend_of(model: ModelConfig) -> str:
@@ -31,7 +34,7 @@ def backend_of(model: ModelConfig) -> str:
     if model.path.startswith("http") and model.path.rstrip("/").endswith("/v1"):
         return "openai"
     if "://" in model.path:
-        return "openpi"
+        return "groot" if model.path.lower().startswith("tcp://") else "openpi"
     if model.path in _BASES:
         return "callable"
     folder = Path(model.path)
@@ -53,9 +56,10 @@ def backend_of(model: ModelConfig) -> str:
     if ":" in model.path:
         return "callable"
     raise InputError(
-        f"model.path: '{model.path}' is no folder, module:callable, server (ws://HOST:PORT) or "
-        f"built-in base ({', '.join(_BASES)}). For a LeRobot checkpoint on the hub, add "
-        "model.inference_backend=lerobot, and for a language model, transformers"
+        f"model.path: '{model.path}' is no folder, module:callable, server (ws://HOST:PORT, or "
+        f"GR00T's tcp://HOST:PORT) or built-in base ({', '.join(_BASES)}). For a LeRobot "
+        "checkpoint on the hub, add model.inference_backend=lerobot, and for a language model, "
+        "transformers"
     )
 
 
@@ -66,10 +70,10 @@ def load_base(model: ModelConfig, timeouts: AsyncConfig, say: Say) -> Any:
     if backend in ("openai", "transformers"):
         kwargs = {"model": model, "say": say, **model.kwargs}
         return imports.call(LanguageBase, kwargs, "model.kwargs", "the language model")
-    if backend == "openpi":
+    if backend in _SERVERS:
         if model.precision != "fp32":
             raise InputError("a server's precision is its own; set it there, and use fp32 here")
-        return (Failover if model.standby else RemoteBase)(model, timeouts, say)
+        return _SERVERS[backend][bool(model.standby)](model, timeouts, say)
     if backend == "run":
         raise InputError(
             f"model.path: {model.path} is a run folder, whose chunks are corrected already; "

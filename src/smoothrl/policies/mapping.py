@@ -15,9 +15,15 @@ STATE_KEYS = ("state", "observation.state", "observation/state")
 
 
 class Mapper:
-    """`robot` and `base` are what each side declares of itself, which may be nothing."""
+    """`robot` and `base` are what each side declares of itself, which may be nothing.
 
-    def __init__(self, config: ModelConfig, robot: Message, base: Message) -> None:
+    With `keeps_unlisted`, `model.inputs` adds to the robot's keys instead of replacing them.
+    """
+
+    def __init__(
+        self, config: ModelConfig, robot: Message, base: Message, keeps_unlisted: bool = False
+    ) -> None:
+        self._keeps_unlisted = keeps_unlisted
         self._inputs, self._actions = config.flat_inputs, config.actions
         self._converts = config.actions != ActionsConfig(columns=config.actions.columns)
         self._swaps = robot.get("color_order", "rgb") != base.get("color_order", "rgb")
@@ -45,7 +51,7 @@ class Mapper:
             for parent in parents:
                 place = place.setdefault(parent, {})
             place[key] = _make(flat, recipe, ".".join(["model.inputs", *parents, key]))
-        return sent
+        return flat | flatten(sent) if self._keeps_unlisted else sent
 
     def actions(self, chunk: Array, seen: Observation) -> Array:
         """The base's (H, its size) to the robot's (H, A)."""

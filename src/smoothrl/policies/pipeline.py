@@ -24,10 +24,11 @@ from smoothrl.core.observation import (
 )
 from smoothrl.core.protocols import Array, Message
 from smoothrl.policies.encoder import DEFAULT_ENCODER, FrozenEncoder
+from smoothrl.policies.groot import GrootBase
 from smoothrl.policies.language import LanguageBase
 from smoothrl.policies.mapping import Mapper
 from smoothrl.policies.query import Query
-from smoothrl.policies.remote import SERVER, RemoteBase
+from smoothrl.policies.server import SERVER, ServerBase
 
 # `actions` (H, A), `features` (F,), `embeddings` (N, D), `logprob` and `version`; or why not.
 Outcome = Message | SmoothRLError
@@ -51,7 +52,9 @@ class Pipeline:
             )
         self.base, self._config = base, config
         self.declared = declarations(base, "base")
-        self.can_batch = hasattr(base, "infer_batch")
+        self._server_batches = isinstance(base, ServerBase) and base.can_batch
+        self.can_batch = hasattr(base, "infer_batch") or self._server_batches
+        self._keeps_unlisted = isinstance(base, GrootBase)  # which finds the rest by name
         if hasattr(base, "reset") and not self.can_batch:
             self.declared.setdefault("keeps_state", True)
         self._mappers: dict[str, Mapper] = {}
@@ -73,7 +76,7 @@ class Pipeline:
                 prepared[i] = self.prepare(query)
             except Exception as error:
                 outcomes[i] = _as_outcome(error, query)
-        if at_once and isinstance(self.base, RemoteBase | LanguageBase):
+        if self._server_batches or (at_once and isinstance(self.base, ServerBase | LanguageBase)):
             asked = [(obs, queries[i]) for i, obs in prepared.items()]
             results = dict(zip(prepared, self.base.infer_at_once(asked), strict=True))
         else:
@@ -98,8 +101,10 @@ class Pipeline:
                 raise RequestError(
                     f"'{HISTORY}' has {len(query.history)} observations, and the base reads {count}"
                 )
+            prompt = {key: text for key, text in query.observation.items() if key == "prompt"}
+            earlier = [self._mapped(prompt | seen, mapper) for seen in query.history]
             # Without any, as at an episode's start, the newest stands for them all.
-            obs[HISTORY] = [self._mapped(o, mapper) for o in query.history] or [dict(obs)] * count
+            obs[HISTORY] = earlier or [dict(obs)] * count
         committed = query.committed
         if self.declared.get("accepts_committed") and committed is not None and len(committed):
             obs["committed_actions"] = mapper.committed(committed, query.observation)
@@ -120,8 +125,12 @@ class Pipeline:
         if isinstance(self.base, NoBase):
             return []
         anchor = [config.actions.relative_to] if config.actions.relative_to else []
-        if recipes := config.flat_inputs.values():
-            return [*(key for recipe in recipes for key in recipe.source), "prompt", *anchor]
+        mapped = [key for recipe in config.flat_inputs.values() for key in recipe.source]
+        if self._keeps_unlisted:
+            given = flatten(self._mapper(query).observation(query.observation))
+            return [*mapped, *self.base.keys_taken(given), *anchor]
+        if mapped:
+            return [*mapped, "prompt", *anchor]
         if hasattr(self.base, "keys_taken"):
             return [*self.base.keys_taken(flat), *anchor]
         return list(flat)
@@ -148,7 +157,7 @@ class Pipeline:
         return {i: r for half in halves for i, r in self._infer_together(queries, half).items()}
 
     def _infer_alone(self, query: Query, obs: Observation) -> Any:
-        if isinstance(self.base, RemoteBase | LanguageBase):
+        if isinstance(self.base, ServerBase | LanguageBase):
             return self.base.infer(obs, query)
         forms = forms_of(obs)
         try:
@@ -222,7 +231,7 @@ class Pipeline:
             else np.zeros((0, 0), np.float16),
             "is_encoded": is_encoded,  # the robot's pictures went through our encoder
             "logprob": logprob,
-            "server": result.get(SERVER, "") if isinstance(self.base, RemoteBase) else "",
+            "server": result.get(SERVER, "") if isinstance(self.base, ServerBase) else "",
             "version": version if isinstance(version, int | str) else 0,
         }
 
@@ -253,7 +262,9 @@ class Pipeline:
     def _mapper(self, query: Query) -> Mapper:
         key = json.dumps(query.robot) if query.robot else ""
         if key not in self._mappers:
-            self._mappers[key] = Mapper(self._config, query.robot, self.declared)
+            self._mappers[key] = Mapper(
+                self._config, query.robot, self.declared, self._keeps_unlisted
+            )
         return self._mappers[key]
 
 

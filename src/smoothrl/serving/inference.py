@@ -21,7 +21,7 @@ from smoothrl.policies.identity import identity
 from smoothrl.policies.mapping import STATE_KEYS
 from smoothrl.policies.pipeline import Outcome, Pipeline
 from smoothrl.policies.query import Query
-from smoothrl.policies.remote import RemoteBase
+from smoothrl.policies.server import ServerBase
 
 
 class InferenceRole:
@@ -93,13 +93,20 @@ class InferenceRole:
         )
 
     def _reply(self, request: Message, outcome: Outcome, about: Message) -> Message:
+        is_remote = isinstance(self._pipeline.base, ServerBase)
+        layout = self._pipeline.base.action_layout if is_remote else ""
         if not isinstance(outcome, SmoothRLError):
+            if layout and not self._has_answered:
+                _check_columns(outcome["actions"], request["space"], layout)
+            if layout and about:
+                about["about"]["action_layout"] = layout
             self._has_answered = True
             return {"id": request["id"], **outcome, **about}
-        is_remote = isinstance(self._pipeline.base, RemoteBase)
         if not self._has_answered:  # a base that has never worked is bad input
             hint = ""
-            if is_remote and isinstance(outcome, RequestError):
+            if layout:
+                hint = f"; the server's columns are {layout}"
+            elif is_remote and isinstance(outcome, RequestError):
                 sent = ", ".join(about["about"]["sent"])
                 hint = f"; it was sent {sent}, which model.inputs can map"
             raise InputError(f"{outcome}{hint}") from outcome
@@ -122,6 +129,14 @@ class InferenceRole:
         kind = {"is_foreign": self._is_foreign, "can_batch": self._pipeline.can_batch}
         kind_of_base = {"identity": self._identity, "takes": self._pipeline.keys_taken(query)}
         return self._pipeline.declared | seen | kind | kind_of_base
+
+
+def _check_columns(chunk: Array, space: Message, layout: str) -> None:
+    if chunk.shape[1] != (size := len(space["low"])):
+        raise InputError(
+            f"the base's actions have {chunk.shape[1]} columns, and the robot's {size}; choose "
+            f"the robot's with model.actions.columns, from {layout}"
+        )
 
 
 def _agreed(space: Message, outcome: Outcome, *others: Outcome) -> Outcome:

@@ -90,4 +90,25 @@ class Connection:
                 reply["action_logprob"] = outcome["logprob"]
             reply["version"] = outcome["version"]
             reply["server_timing"] = {"infer_ms": 1000 * (time.monotonic() - started)}
-        await self._socket.send_bytes(encode({**reply, ENVELOPE: about} if envelope else reply))
+        reply = {**reply, ENVELOPE: about} if envelope else _for_a_broker(reply)
+        await self._socket.send_bytes(encode(reply))
+
+
+def _for_a_broker(reply: Message) -> Message:
+    """openpi's ActionChunkBroker indexes every array by step, so only those by step are arrays."""
+    if "actions" not in reply:  # there is no chunk to step through
+        return reply
+    whole: Message = {}
+    if "features" in reply:
+        whole["features"] = reply["features"].tolist()
+    if (rows := reply.get("embeddings")) is not None:
+        # The broker visits each item of a list at every step, and these may be 100,000.
+        whole["embeddings"] = {
+            "shape": rows.shape,
+            "dtype": rows.dtype.str,
+            "buffer": rows.tobytes(),
+        }
+    logprob = reply.get("action_logprob")
+    if logprob is not None and logprob.shape[:1] != reply["actions"].shape[:1]:
+        whole["action_logprob"] = logprob.tolist() if logprob.ndim else logprob[()]
+    return reply | whole

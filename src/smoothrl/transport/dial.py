@@ -14,8 +14,8 @@ from smoothrl.core.text import split_address
 from smoothrl.transport import access
 
 _SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
-_MAX_REPLY_BYTES = 256 << 20
-_SILENCE_SEC = 5
+MAX_REPLY_BYTES = 256 << 20
+SILENCE_SEC = 5
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def dial(
             additional_headers={"Authorization": f"Api-Key {token}"} if token else None,
             compression=None,
             proxy=None,
-            max_size=_MAX_REPLY_BYTES,
+            max_size=MAX_REPLY_BYTES,
             open_timeout=timeout_sec,
             ping_interval=None,  # a stock server answers no ping while it infers
             close_timeout=0.1,
@@ -100,9 +100,9 @@ def _notice_silence(connection: socket.socket) -> None:
     """Have the kernel find a dead peer, since it answers even while the model is busy."""
     with contextlib.suppress(OSError):
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        timeout = struct.pack("ll", _SILENCE_SEC, 0)
+        timeout = struct.pack("ll", SILENCE_SEC, 0)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeout)
-        keepalive = {"TCP_KEEPIDLE": _SILENCE_SEC, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 5}
+        keepalive = {"TCP_KEEPIDLE": SILENCE_SEC, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 5}
         for name, value in keepalive.items():
             if hasattr(socket, name):
                 connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
