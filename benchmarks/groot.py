@@ -6,6 +6,7 @@ docs/learned has. It needs the environment and the demonstrations of `make bench
 
 import argparse
 import json
+import runpy
 import statistics
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from typing import Any
 import numpy as np
 
 ROOT = Path(__file__).parents[1]
-sys.path += [str(ROOT / "benchmarks" / "learned"), str(ROOT / "examples" / "groot")]
+sys.path.append(str(ROOT / "benchmarks" / "learned"))
 
 TASK, TRIALS, MARGIN = "pick-place", 100, 0.05
 STATES = {"hand": 3, "gripper": 1, "objects": 14, "goal": 3}
@@ -25,10 +26,10 @@ ACTIONS = {"hand": 3, "gripper": 1}
 
 def serve(seed: int) -> None:
     import suite
-    from stock_server import Policy, Server
 
+    stock = runpy.run_path(str(ROOT / "examples" / "groot" / "stock_server.py"))
     np.random.seed(seed)
-    server = Server(Policy(suite.base(TASK), STATES, ACTIONS), port=0)
+    server = stock["Server"](stock["Policy"](suite.base(TASK), STATES, ACTIONS), port=0)
     print(server.url, flush=True)
     server.run()
 

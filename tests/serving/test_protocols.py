@@ -60,7 +60,7 @@ def test_the_real_openpi_client_works(server):
     image = np.full((224, 224, 3), 7, np.uint8)
     result = client.infer({"state": np.array([1.0, 2, 3]), "image": image, "prompt": "go"})
     assert result["actions"][:2].tolist() == [[2, 4, 6], [3, 5, 7]]
-    assert result["features"].tolist() == [1, 2, 7]
+    assert result["features"] == [1, 2, 7]
     with pytest.raises(RuntimeError, match=r"'state' is float \(2,\), where .* float \(3,\)"):
         client.infer({"state": np.zeros(2), "image": image})
 

@@ -85,7 +85,10 @@ class GrootBase(ServerBase):
             if len(asked) == 1 or not isinstance(error, RequestError):
                 return [error] * len(asked)
         half = len(asked) // 2
-        return self._infer_alike(asked[:half]) + self._infer_alike(asked[half:])
+        results = self._infer_alike(asked[:half])
+        if len(set(queries)) == 1 and all(isinstance(each, SmoothRLError) for each in results):
+            return results[:1] * len(asked)  # the other samples of one observation would fail too
+        return results + self._infer_alike(asked[half:])
 
     @property
     def _is_open(self) -> bool:
