@@ -1,4 +1,7 @@
-"""Against the real LeRobot, in its own environment. These run with `make test-lerobot`."""
+"""Our commands in LeRobot's environment, and clients outside it. Run with `make test-lerobot`.
+
+tests/in_lerobot has each of its policies, robots and teleoperators.
+"""
 
 import json
 import os
@@ -152,30 +155,6 @@ def test_the_example_trains_a_lerobot_robot_under_a_lerobot_policy(act):
     assert np.abs(np.diff(executed, axis=0)).max() == pytest.approx(
         0.1, 1e-3
     )  # what LeRobot really sent
-
-
-TELEOPERATE = """
-import collections, numpy as np
-from lerobot.teleoperators.gamepad import GamepadTeleop
-from smoothrl.adapters.teleoperators import RobotInfo
-from smoothrl.adapters.leader_arm import Leader
-
-class Pad:  # in place of the device, under LeRobot's own teleoperator
-    update = stop = get_episode_end_status = lambda self: None
-    get_deltas = lambda self: (0.5, 0, -1)
-    gripper_command = lambda self: "stay"
-    should_intervene = lambda self: True
-
-GamepadTeleop.connect = lambda self: setattr(self, "gamepad", Pad())
-robot = RobotInfo(True, np.ones(2, bool), np.ones(2), 30, (), collections.deque(), np.zeros(2))
-leader = Leader(robot, {"type": "gamepad"}, ["delta_z", "delta_x"])
-print(leader.read(None, np.zeros(2)).tolist())
-leader.close()
-"""
-
-
-def test_a_lerobot_teleoperator_is_made_from_its_config_and_takes_over():
-    assert there("-c", TELEOPERATE).stdout.split("\n")[-2] == "[-1.0, 0.5]"
 
 
 LOAD = """

@@ -1,8 +1,9 @@
-"""The adapter's own rules. tests/test_lerobot.py has it under the real LeRobot."""
+"""The adapter's own rules. tests/in_lerobot has it under the real LeRobot."""
 
 import numpy as np
 import pytest
 
+import fakes
 from smoothrl.adapters.lerobot import LeRobotEnv
 from smoothrl.core.errors import InputError
 
@@ -31,3 +32,20 @@ def test_the_action_mode_and_not_the_name_says_what_is_held():
 def test_an_uncalibrated_robot_is_refused():
     with pytest.raises(InputError, match="lerobot-calibrate"):
         LeRobotEnv("fakes:UncalibratedCart")
+
+
+def test_a_robot_shaped_like_lekiwis_client_connects_and_stops(monkeypatch):
+    class Client(fakes.Cart):
+        is_calibrated = None
+
+        def connect(self):
+            super().connect()
+
+        def send_action(self, action):
+            return super().send_action(action) | {"action": np.zeros(2)}
+
+    monkeypatch.setattr(fakes, "Cart", Client)
+    env = LeRobotEnv("fakes:Cart")
+    env.step(np.float32([1, 2]))
+    env.safe_stop()
+    assert env.robot.sent[-1] == {"arm.pos": 1, "x.vel": 0}

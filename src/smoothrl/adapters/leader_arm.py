@@ -1,6 +1,5 @@
 """A LeRobot `Teleoperator`, such as a leader arm."""
 
-import inspect
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from smoothrl.adapters.lerobot import device_config
+from smoothrl.adapters.lerobot_devices import connect, device_config, disconnect
 from smoothrl.adapters.teleoperators import TOGGLE_KEY, RobotInfo
 from smoothrl.core import imports
 from smoothrl.core.errors import InputError, SafetyStop, describe
@@ -16,38 +15,48 @@ from smoothrl.core.protocols import Array, Message
 
 _KEY = "intervention.kwargs"
 _STALE_SEC = 0.5
+# What LeRobot's gamepad and keyboard_ee give at rest. Each goes from one below that to one above.
+_STICKS = {"delta_x": 0, "delta_y": 0, "delta_z": 0, "gripper": 1}
+_NO_ACTIONS = {
+    "keyboard": "the names of keys; use keyboard_ee, or intervention.source=keyboard",
+    "phone": "a pose, which needs inverse kinematics; wrap both in a module:callable",
+}
 
 
 class Leader:
     """`teleop` is its config, as LeRobot's commands take it, or a `module:callable`.
 
-    `names` are its actions in the robot's order, if the robot names them otherwise. A position
-    moves by as much as the leader has since the takeover, so the two need not be lined up.
+    `names` are its actions in the robot's order, or null for a dimension that it does not steer. A
+    position moves by as much as the leader has since the takeover, so the two need not be lined up.
     """
 
     def __init__(
-        self, robot: RobotInfo, teleop: Mapping[str, Any] | str, names: Sequence[str] | None = None
+        self,
+        robot: RobotInfo,
+        teleop: Mapping[str, Any] | str,
+        names: Sequence[str | None] | None = None,
     ) -> None:
         self._robot = robot
         self._device = device = _make(teleop)
-        if not device.is_connected:
-            # Calibrating would ask questions in the terminal. Not every device can be told not to.
-            can_skip = "calibrate" in inspect.signature(device.connect).parameters
-            device.connect(**({"calibrate": False} if can_skip else {}))
+        if hasattr(device, "current_pressed"):
+            device.current_pressed = _HeldKeys()
+        connect(device)
         try:
-            if device.is_calibrated is False:  # LeRobot's keyboard says None
-                raise InputError(f"{device} is not calibrated; run lerobot-calibrate first")
-            offered = list(device.get_action())
+            offered = _offered(device)
             self._names = list(names or robot.action_names or offered)
-            if len(self._names) != len(robot.speed) or not set(self._names) <= set(offered):
+            if len(self._names) != len(robot.speed) or not set(self._names) <= {*offered, None}:
                 raise InputError(
                     f"the teleoperator's actions are {', '.join(offered)}; list {len(robot.speed)} "
-                    f"of them in {_KEY}.names, in the robot's order"
+                    f"of them in {_KEY}.names, in the robot's order, with null for a dimension "
+                    "that it does not steer"
                 )
             self._poll()
         except BaseException:
-            device.disconnect()
+            disconnect(device)
             raise
+        sticks: Message = _STICKS if "delta_x" in offered else {}
+        self._is_jogged = np.array([name in sticks for name in self._names]) & ~robot.is_delta
+        self._centre = np.array([sticks.get(name or "", 0) for name in self._names], np.float32)
         self._failure, self._is_over = "it has stopped answering", threading.Event()
         self._thread = threading.Thread(target=self._keep_polling, daemon=True)
         self._thread.start()
@@ -68,14 +77,19 @@ class Leader:
             return None
         if time.monotonic() - read_at > _STALE_SEC:
             raise SafetyStop(f"lost the teleoperator: {self._failure}")
+        followed = np.where(self._is_jogged, 0, action)
         if self._clutch is None:
-            self._clutch = np.where(robot.is_delta, 0, robot.held * robot.is_absolute - action)
-        return action + self._clutch
+            self._clutch = np.where(robot.is_delta, 0, robot.held * robot.is_absolute - followed)
+        # A stick has no position to follow, so it sets a position's speed.
+        start = robot.held if robot.is_absolute else self._clutch
+        jogged = start + robot.speed * (action - self._centre)
+        self._clutch = np.where(self._is_jogged, jogged, self._clutch)
+        return np.asarray(followed + self._clutch, np.float32)
 
     def close(self) -> None:
         self._is_over.set()
         self._thread.join(_STALE_SEC)
-        self._device.disconnect()
+        disconnect(self._device)
 
     def _keep_polling(self) -> None:
         """A read over a serial bus takes milliseconds, which the tick does not have."""
@@ -91,14 +105,43 @@ class Leader:
         is_pressed = any(
             v for k, v in events.items() if getattr(k, "value", k) == "is_intervention"
         )
-        values = np.array([action[name] for name in self._names], np.float32)
+        values = np.array([action[name] if name else 0 for name in self._names], np.float32)
         self._latest = time.monotonic(), values, is_pressed
+
+
+class _HeldKeys(dict[Any, bool]):
+    """In place of the dict in which LeRobot's keyboards keep their keys.
+
+    `get_teleop_events` clears that one, though a key is still held. And a released key that stayed
+    in it would cancel the opposite key.
+    """
+
+    def __setitem__(self, key: Any, is_held: bool) -> None:
+        self.pop(key, None)
+        if is_held:
+            super().__setitem__(key, True)
+
+    def clear(self) -> None:
+        pass
+
+
+def _offered(device: Any) -> list[str]:
+    """LeRobot's keyboards and gamepad "connect" though there is nothing to read."""
+    try:
+        return list(device.get_action())
+    except Exception as error:
+        raise InputError(
+            f"cannot read the teleoperator {device}; a gamepad must be plugged in, and on Linux a "
+            f"keyboard needs an X11 display ({describe(error)})"
+        ) from error
 
 
 def _make(teleop: Mapping[str, Any] | str) -> Any:
     if isinstance(teleop, str):
         return imports.build(teleop, {}, f"{_KEY}.teleop")
     config = device_config("teleoperators", "TeleoperatorConfig", teleop, f"{_KEY}.teleop")
+    if gives := _NO_ACTIONS.get(config.type):
+        raise InputError(f"{_KEY}.teleop: LeRobot's {config.type} gives no action, but {gives}")
     from lerobot.teleoperators import make_teleoperator_from_config
 
     return make_teleoperator_from_config(config)

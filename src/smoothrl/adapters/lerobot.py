@@ -1,25 +1,23 @@
 """A LeRobot `Robot` as a Gymnasium environment."""
 
 import dataclasses
-import importlib
-import pkgutil
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
+from smoothrl.adapters.lerobot_devices import connect, device_config, disconnect
 from smoothrl.core import imports
 from smoothrl.core.actions import is_named_as_speed
 from smoothrl.core.config.fields import per_dimension
-from smoothrl.core.errors import InputError
 from smoothrl.core.flags import read_flag
 from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Array
 
 _KEY = "environment.kwargs"
+_RELEASES = "disable_torque_on_disconnect"  # LeRobot's default, with which an arm falls
 
 
 class LeRobotEnv(gymnasium.Env[Observation, Array]):
@@ -52,23 +50,17 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         self._joints = [name for name, kind in features.items() if not isinstance(kind, tuple)]
         self._cameras = {name: kind for name, kind in features.items() if isinstance(kind, tuple)}
         self.metadata = {"action_names": self._actions, "state_names": self._joints}
-        cameras = getattr(getattr(self.robot, "config", None), "cameras", {}).values()
+        parts = _parts(getattr(self.robot, "config", None), {})
+        cameras = [camera for part, _ in parts for camera in getattr(part, "cameras", {}).values()]
         if cameras and all(getattr(camera, "color_mode", "") == "bgr" for camera in cameras):
             self.metadata["color_order"] = "bgr"
         self.action_space = Box(-np.inf, np.inf, (len(self._actions),), np.float32)
         self.observation_space = Dict(
             {"observation.state": Box(-np.inf, np.inf, (len(self._joints),), np.float32)}
-            | {
-                f"observation.images.{n}": Box(0, 255, shape, np.uint8)
-                for n, shape in self._cameras.items()
-            }
+            | {f"observation.images.{n}": _pixels(n, shape) for n, shape in self._cameras.items()}
         )
         self._last_sent: dict[str, float] = {}
-        if not self.robot.is_connected:
-            self.robot.connect(calibrate=False)
-        if not self.robot.is_calibrated:
-            self.close()
-            raise InputError(f"{self.robot} is not calibrated; run lerobot-calibrate first")
+        connect(self.robot)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -90,7 +82,8 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
 
     def step(self, action: Array) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         self._last_sent = dict(zip(self._actions, action.tolist(), strict=True))
-        self._last_sent |= self.robot.send_action(dict(self._last_sent)) or {}
+        sent = self.robot.send_action(dict(self._last_sent)) or {}  # which may have other keys too
+        self._last_sent = {name: sent.get(name, wanted) for name, wanted in self._last_sent.items()}
         observation = self.get_observation()
         info: dict[str, Any] = {
             "executed_action": [self._last_sent[name] for name in self._actions]
@@ -123,44 +116,32 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         self.robot.send_action({n: targets[n] if n in self._held else 0.0 for n in self._actions})
 
     def close(self) -> None:
-        if self.robot.is_connected:
-            self.robot.disconnect()
+        disconnect(self.robot)
+
+
+def _pixels(camera: str, shape: tuple[int, ...]) -> Box:
+    if camera.endswith("_depth"):  # in millimetres
+        return Box(0, 65_535, shape, np.uint16)
+    return Box(0, 255, shape, np.uint8)
 
 
 def _hook(target: str | None, name: str) -> Callable[[Any], Any] | None:
     return imports.find(target, f"{_KEY}.{name}") if target else None
 
 
-def device_config(package: str, kind: str, settings: Mapping[str, Any], key: str) -> Any:
-    """The config of one of LeRobot's `robots` or `teleoperators`."""
-    imports.optional("lerobot", key, "lerobot (on Python 3.12 or newer)")
-    import draccus
-    from lerobot.utils.import_utils import register_third_party_plugins
-
-    for name in ("cameras", package):  # a type is known once its module has been imported
-        parent = importlib.import_module(f"lerobot.{name}")
-        for module in pkgutil.iter_modules(parent.__path__, f"{parent.__name__}."):
-            with suppress(ImportError):
-                importlib.import_module(module.name)
-    register_third_party_plugins()
-    known = getattr(parent, kind).get_known_choices()
-    if settings.get("type") not in known:
-        raise InputError(f"{key}.type must be one of {', '.join(sorted(known))}")
-    return draccus.decode(getattr(parent, kind), dict(settings))
-
-
 def _make(settings: Mapping[str, Any]) -> Any:
     config = device_config("robots", "RobotConfig", settings, f"{_KEY}.robot")
     from lerobot.robots import make_robot_from_config
 
-    _keep_torque(config, settings)
+    for part, stated in _parts(config, settings):
+        if hasattr(part, _RELEASES) and _RELEASES not in stated:
+            setattr(part, _RELEASES, False)
     return make_robot_from_config(config)
 
 
-def _keep_torque(config: Any, stated: Mapping[str, Any]) -> None:
-    """LeRobot cuts the torque as it disconnects, and an arm then falls. Each arm has a config."""
-    for field in dataclasses.fields(config):
-        if field.name == "disable_torque_on_disconnect" and field.name not in stated:
-            setattr(config, field.name, False)
-        elif dataclasses.is_dataclass(inner := getattr(config, field.name)):
-            _keep_torque(inner, stated.get(field.name, {}))
+def _parts(config: Any, stated: Mapping[str, Any]) -> Iterator[tuple[Any, Mapping[str, Any]]]:
+    """A robot's config and those of its arms, each with what the user stated of it."""
+    yield config, stated
+    for name, inner in getattr(config, "__dict__", {}).items():
+        if dataclasses.is_dataclass(inner):
+            yield from _parts(inner, stated.get(name, {}))

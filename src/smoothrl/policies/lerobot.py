@@ -1,6 +1,7 @@
 """A LeRobot checkpoint as a base, with its own pre- and post-processors."""
 
-import itertools
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,59 +10,78 @@ import numpy as np
 from smoothrl.core import images
 from smoothrl.core.errors import InputError, RequestError
 from smoothrl.core.imports import optional
-from smoothrl.core.observation import Observation, flatten, form_of, is_image
+from smoothrl.core.observation import HISTORY, Observation, flatten, form_of, is_image
 from smoothrl.core.protocols import Message
+from smoothrl.policies.lerobot_checkpoint import checked_statistics, load_policy, state_range
 from smoothrl.policies.precision import torch_device
 
 _STATE = "observation.state"
-_STATISTICS = {
-    "MEAN_STD": ("mean", "std"),
-    "MIN_MAX": ("min", "max"),
-    "QUANTILES": ("q01", "q99"),
-    "QUANTILE10": ("q10", "q90"),
-}
+# With one of these set, the postprocessor changes actions in a way that the preprocessor does not
+# undo, so committed actions cannot be put in the model's own terms.
+_ONE_WAY = ("action_decode_transform", "binarize_gripper", "joint_signs")
 
 
 class LeRobotBase:
     """`prefix` gives the committed actions to a policy that supports real-time chunking."""
 
     def __init__(
-        self, path: str, device: str = "auto", prefix: bool = True, allow_constant: bool = False
+        self,
+        path: str,
+        device: str = "auto",
+        prefix: bool = True,
+        allow_constant: bool = False,
+        allow_missing: bool = False,
     ) -> None:
         optional("lerobot", "a LeRobot checkpoint", "lerobot (on Python 3.12 or newer)")
         from lerobot.configs.policies import PreTrainedConfig
-        from lerobot.policies.factory import get_policy_class, make_pre_post_processors
+        from lerobot.policies.factory import make_pre_post_processors
         from lerobot.policies.rtc.configuration_rtc import RTCConfig
+        from lerobot.utils.import_utils import register_third_party_plugins
 
+        register_third_party_plugins()
         path = str(inner) if (inner := Path(path, "pretrained_model")).is_dir() else path
         self._config = config = PreTrainedConfig.from_pretrained(path)
-        config.device = torch_device(device)
+        if config.type == "lingbot_va":
+            raise InputError(
+                "lingbot_va remembers the episode on the premise that each of its chunks ran whole "
+                "and unchanged, and here chunks overlap and are corrected; use another policy"
+            )
+        config.device, config.pretrained_path = torch_device(device), Path(path)
         if getattr(config, "pretrained_backbone_weights", None):
             config.pretrained_backbone_weights = None  # the checkpoint replaces them anyway
-        self.policy = get_policy_class(config.type).from_pretrained(path, config=config)
+        self.policy = load_policy(config, path, allow_missing)
         self._pre, self._post = make_pre_post_processors(
             config,
             path,
             preprocessor_overrides={"device_processor": {"device": config.device}},
             postprocessor_overrides={"device_processor": {"device": "cpu"}},
         )
-        takes_prefix = prefix and self.policy.supports_rtc()
-        if takes_prefix and not getattr(config.rtc_config, "enabled", False):
+        takes_prefix = prefix and _takes_prefix(self.policy)
+        is_configured = hasattr(config, "rtc_config")  # GR00T has none, and needs none
+        if takes_prefix and is_configured and not getattr(config.rtc_config, "enabled", False):
             config.rtc_config = RTCConfig()
             self.policy.init_rtc_processor()
 
         steps = self._pre.steps
         renamed = {new: old for s in steps for old, new in getattr(s, "rename_map", {}).items()}
         self._inputs = {renamed.get(key, key): f for key, f in config.input_features.items()}
-        statistics = _checked_statistics([*steps, *self._post.steps], allow_constant)
+        statistics = checked_statistics([*steps, *self._post.steps], allow_constant)
         self.metadata = {
             "accepts_committed": takes_prefix,
             "action_names": getattr(config, "action_feature_names", None),
             "inputs": {key: {"shape": list(f.shape)} for key, f in self._inputs.items()},
-            **_range(statistics.get(_STATE, {})),
+            **state_range(statistics.get(_STATE, {})),
         }
+        # Not the config's observation_delta_indices, which for some are the future that they learn.
+        self.policy.reset()
+        queues = getattr(self.policy, "_queues", {})
+        self._queued = max((q.maxlen for key, q in queues.items() if key != "action"), default=0)
+        if self._queued > 1:
+            self.metadata["observation_delta_indices"] = list(range(1 - self._queued, 1))
         self._embeddings: Any = None
         self._tap_embeddings()
+        if config.type == "tdmpc" and config.image_features:
+            _name_the_camera(self.policy)
 
     def conform(self, obs: Observation) -> Observation:
         """Find each input by its full name or its last word, with images as float (C, h, w)."""
@@ -90,7 +110,7 @@ class LeRobotBase:
                 raise RequestError(
                     f"'{key}' is {form_of(found[key])}, and the checkpoint takes {shape}{fix}"
                 )
-            frame[key] = np.asarray(value, np.float32)  # type: ignore[assignment]
+            frame[key] = np.asarray(value, np.float32, order="C")  # type: ignore[assignment]
         return frame
 
     def keys_taken(self, flat: Observation) -> list[str]:
@@ -101,39 +121,64 @@ class LeRobotBase:
         return self.infer_batch([obs])[0]
 
     def infer_batch(self, batch: list[Observation]) -> list[Message]:
-        """One call to the policy takes one length of prefix."""
-
-        def prefix_length(i: int) -> int:
-            return len(batch[i].get("committed_actions", ()))
-
+        """One call to the policy takes one set of cameras, and one length of prefix."""
+        groups = defaultdict(list)
+        for i, obs in enumerate(batch):
+            groups[frozenset(obs), len(obs.get("committed_actions", ()))].append(i)
         results: dict[int, Message] = {}
-        by_prefix = sorted(range(len(batch)), key=prefix_length)
-        for _, group in itertools.groupby(by_prefix, prefix_length):
-            rows = list(group)
+        for rows in groups.values():
             results |= zip(rows, self._predict([batch[i] for i in rows]), strict=True)
         return [results[i] for i in range(len(batch))]
 
     def _predict(self, batch: list[Observation]) -> list[Message]:
         import torch
 
-        frame: dict[str, Any] = {"task": [obs["task"] for obs in batch]}
-        for key in batch[0].keys() - {"task"}:
-            name = "action" if key == "committed_actions" else key
-            frame[name] = torch.from_numpy(np.stack([obs[key] for obs in batch]))
         with torch.no_grad():  # not inference mode: guidance turns autograd back on
-            # The preprocessor normalises the prefix, as it does targets in training.
-            inputs, options = self._pre(frame), {}
-            if (prefix := inputs.pop("action", None)) is not None:
-                left_over = prefix.clamp(-100, 100)
-                options = {"inference_delay": prefix.shape[1], "prev_chunk_left_over": left_over}
-            # A request has one observation, so it is repeated.
-            if (steps := self._config.n_obs_steps) > 1:
-                for key in self._config.input_features.keys() & inputs.keys():
-                    inputs[key] = torch.stack([inputs[key]] * steps, dim=1)
             self.policy.reset()  # one model serves many robots, so it must remember none
-            chunks = self._post(self.policy.predict_action_chunk(inputs, **options).float())
+            if self._queued:
+                chunks = self._through_queues(batch)
+            elif self._config.type == "gaussian_actor":  # it has no chunks
+                chunks = self.policy.select_action(self._preprocessed(batch))[:, None]
+            else:
+                options = self._prefix(batch) if "committed_actions" in batch[0] else {}
+                chunks = self.policy.predict_action_chunk(self._preprocessed(batch), **options)
+            chunks = self._post(chunks.float())
         embeddings = [None] * len(batch) if self._embeddings is None else self._embeddings
         return [{"actions": a, "embeddings": e} for a, e in zip(chunks, embeddings, strict=True)]
+
+    def _through_queues(self, batch: list[Observation]) -> Any:
+        """(B, H, A), from a policy that reads frames from queues that `select_action` fills."""
+        import torch
+
+        actions = self.policy._queues["action"]
+        for earlier in zip(*(obs.get(HISTORY, ()) for obs in batch), strict=True):
+            actions.append(None)  # while it has an action left, it only stores the frame
+            self.policy.select_action(self._preprocessed(earlier))
+        first = self.policy.select_action(self._preprocessed(batch))
+        return torch.stack([first, *actions], dim=1)
+
+    def _prefix(self, batch: list[Observation]) -> Message:
+        """The preprocessor normalises the committed actions, as it does targets in training.
+
+        That pass gives no inputs for the policy, since some write their targets into the prompt.
+        """
+        import torch
+
+        committed = torch.from_numpy(np.stack([obs["committed_actions"] for obs in batch]))
+        rows = committed.shape[1]
+        prefix = self._preprocessed(batch, action=committed)["action"][:, :rows]  # less any padding
+        if getattr(self._config, "adapt_to_pi_aloha", False):
+            prefix = self.policy._pi_aloha_encode_actions_inv(prefix)
+        lengths = {"inference_delay": rows, "execution_horizon": rows}
+        return {"prev_chunk_left_over": prefix.clamp(-100, 100), **lengths}
+
+    def _preprocessed(self, batch: Sequence[Observation], **targets: Any) -> Any:
+        import torch
+
+        keys = (key for key in self._inputs if key in batch[0])
+        frame = {key: torch.from_numpy(np.stack([obs[key] for obs in batch])) for key in keys}
+        inputs = self._pre({**frame, **targets, "task": [obs["task"] for obs in batch]})
+        return inputs if targets else {k: v for k, v in inputs.items() if k != "action"}
 
     def _tap_embeddings(self) -> None:
         """Keep (B, N, D) from ACT's encoder, or from a vision-language policy's prefix."""
@@ -155,47 +200,24 @@ class LeRobotBase:
             model.embed_prefix = embed_and_keep
 
 
+def _takes_prefix(policy: Any) -> bool:
+    config = policy.config
+    ignores_it = config.type == "groot" and config.use_relative_actions
+    is_one_way = any(getattr(config, key, None) for key in _ONE_WAY)
+    return bool(policy.supports_rtc()) and not (ignores_it or is_one_way)
+
+
+def _name_the_camera(tdmpc: Any) -> None:
+    """TD-MPC hands its encoder `observation.image`, which looks for the camera's own name."""
+    (camera,) = tdmpc.config.image_features
+    tdmpc.model._encoder.register_forward_pre_hook(
+        lambda _, given: ({camera: given[0]["observation.image"], **given[0]},)
+    )
+
+
 def _find(flat: Observation, key: str) -> Any:
     if key in flat:
         return flat[key]
     word = key.rpartition(".")[2]
     matches = [v for name, v in flat.items() if name.replace("/", ".").rpartition(".")[2] == word]
     return matches[0] if len(matches) == 1 else None
-
-
-def _checked_statistics(steps: list[Any], allow_constant: bool) -> Message:
-    """LeRobot passes a feature through unnormalised if it has no statistics. Refuse that."""
-    statistics: Message = {}
-    for step in (step for step in steps if hasattr(step, "norm_map")):
-        statistics |= step.stats or {}
-        for key, feature in step.features.items():
-            mode = getattr(step.norm_map.get(feature.type), "value", "IDENTITY")
-            if not (names := _STATISTICS.get(mode)):
-                continue
-            if not all(name in (step.stats or {}).get(key, {}) for name in names):
-                raise InputError(
-                    f"the checkpoint has no normalisation statistics ({' and '.join(names)}) for "
-                    f"'{key}'; save its processors with the dataset's"
-                )
-            first, second = (np.ravel(step.stats[key][name]) for name in names)
-            constant = np.flatnonzero(~((second if mode == "MEAN_STD" else second - first) > 1e-6))
-            if len(constant) and feature.type != "ACTION" and not allow_constant:
-                raise InputError(
-                    f"dimension {constant[0]} of '{key}' never varied in the checkpoint's data, so "
-                    "normalising it divides by almost zero; correct the statistics, or set "
-                    "model.kwargs.allow_constant=true if it is just as constant on this robot"
-                )
-    return statistics
-
-
-def _range(statistics: Message) -> Message:
-    for low, high in (("min", "max"), ("q01", "q99")):
-        if low in statistics and high in statistics:
-            return {
-                "state_low": np.ravel(statistics[low]),
-                "state_high": np.ravel(statistics[high]),
-            }
-    if "mean" in statistics and "std" in statistics:
-        mean, std = np.ravel(statistics["mean"]), np.ravel(statistics["std"])
-        return {"state_low": mean - 3 * std, "state_high": mean + 3 * std}
-    return {}
