@@ -61,13 +61,17 @@ test-metaworld: .venv-metaworld/.installed ## Pick-place on three seeds; fails u
 	.venv-metaworld/bin/python benchmarks/learning.py examples/metaworld/config.yaml --seeds 201 202 203 --at-least 0.8
 
 # So has LeRobot, which needs Python 3.12 and an older PyTorch. It is about 6 GB.
-$(LEROBOT_VENV)/.installed: requirements-robot.txt
+# Its extras are for the policies and devices that the tests run. MuJoCo is Meta-World's, for bench-learned.
+LEROBOT_POLICIES := async,dataset,diffusion,eo1,groot,peft,pi,smolvla
+LEROBOT_DEVICES := dynamixel,feetech,gamepad,hardware,lekiwi,openarms,rebot
+$(LEROBOT_VENV)/.installed: pyproject.toml
 	test -x $(LEROBOT_VENV)/bin/python || $(LEROBOT_PYTHON) -m venv $(LEROBOT_VENV)
-	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) "lerobot[async,dataset,diffusion,smolvla]==0.6.1" --requirement requirements-robot.txt
-	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) --no-deps --editable .
+	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) --editable ".[lerobot]" mujoco==3.3.0 hypothesis pytest \
+		"lerobot[$(LEROBOT_POLICIES),$(LEROBOT_DEVICES)]==0.6.1"
 	touch $@
 
-test-lerobot: install $(LEROBOT_VENV)/.installed ## Checkpoints and a robot under the real LeRobot.
+test-lerobot: install $(LEROBOT_VENV)/.installed ## LeRobot's own policies, robots and teleoperators. Its keyboards need Xvfb.
+	OMP_NUM_THREADS=1 $(LEROBOT_VENV)/bin/pytest -m lerobot tests/in_lerobot
 	LEROBOT_VENV=$(LEROBOT_VENV) $(BIN)/pytest -m lerobot tests/test_lerobot.py tests/demos
 
 $(VENV)/.peers: $(VENV)/.installed

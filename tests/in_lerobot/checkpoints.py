@@ -165,8 +165,13 @@ class Checkpoints:
         return {
             "florence_config": {"vision_config": vision, "text_config": text},
             "tokenizer_name": self._tokenizer_folder,
-            **{"hidden_size": 32, "depth": 1, "num_heads": 2, "num_denoising_steps": 3},
-            **{"action_mode": "auto", "chunk_size": 8, "n_action_steps": 8},
+            "hidden_size": 32,
+            "depth": 1,
+            "num_heads": 2,
+            "num_denoising_steps": 3,
+            "action_mode": "auto",
+            "chunk_size": 8,
+            "n_action_steps": 8,
         }
 
     def evo1(self):
@@ -179,9 +184,16 @@ class Checkpoints:
             image_token_id=_MARKS.index("<IMG_CONTEXT>"),
         )
         return {
-            **{"vlm_model_name": backbone, "vlm_dtype": "float32", "image_resolution": (56, 56)},
-            **{"embed_dim": 32, "hidden_dim": 32, "state_hidden_dim": 32, "num_layers": 1},
-            **{"num_inference_timesteps": 3, "chunk_size": 16, "n_action_steps": 16},
+            "vlm_model_name": backbone,
+            "vlm_dtype": "float32",
+            "image_resolution": (56, 56),
+            "embed_dim": 32,
+            "hidden_dim": 32,
+            "state_hidden_dim": 32,
+            "num_layers": 1,
+            "num_inference_timesteps": 3,
+            "chunk_size": 16,
+            "n_action_steps": 16,
         }
 
     def eo1(self):
@@ -193,9 +205,14 @@ class Checkpoints:
 
     def vla_jepa(self):
         return {
-            **{"qwen_model_name": self._qwen3, "torch_dtype": "float32", "gripper_dim": 2},
-            **{"enable_world_model": False, "action_hidden_size": 32, "action_num_layers": 2},
-            **{"action_num_heads": 2, "action_attention_head_dim": 16},
+            "qwen_model_name": self._qwen3,
+            "torch_dtype": "float32",
+            "gripper_dim": 2,
+            "enable_world_model": False,
+            "action_hidden_size": 32,
+            "action_num_layers": 2,
+            "action_num_heads": 2,
+            "action_attention_head_dim": 16,
         }
 
     def groot(self):
@@ -203,8 +220,12 @@ class Checkpoints:
 
         attention = {"num_layers": 2, "num_attention_heads": 2, "attention_head_dim": 16}
         config = GR00TN17Config(
-            **{"model_name": self._qwen3, "dtype": "float32", "model_dtype": "float32"},
-            **{"backbone_embedding_dim": 32, "hidden_size": 32, "input_embedding_dim": 32},
+            model_name=self._qwen3,
+            dtype="float32",
+            model_dtype="float32",
+            backbone_embedding_dim=32,
+            hidden_size=32,
+            input_embedding_dim=32,
             vl_self_attention_cfg=None,
             diffusion_model_cfg=GR00TN17Config().diffusion_model_cfg
             | attention

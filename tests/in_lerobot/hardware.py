@@ -69,7 +69,9 @@ class Servos:
 
     def all(self, name):
         """That register of every servo."""
-        return [self._read(bus, _at(bus, i, name), i) for bus in self.buses.values() for i in bus.ids]
+        return [
+            self._read(bus, _at(bus, i, name), i) for bus in self.buses.values() for i in bus.ids
+        ]
 
     def move(self, position):
         for bus in self.buses.values():

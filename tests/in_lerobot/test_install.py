@@ -1,9 +1,9 @@
 """Our requirements beside LeRobot's, so that pip has no reason to change either."""
 
-import tomllib
 from importlib.metadata import distributions, requires
 
 import pytest
+import tomllib
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from in_lerobot.checkpoints import CAMERA, STATE, TASK, Reference, frame
+from in_lerobot.checkpoints import CAMERA, TASK, Reference, frame
 from lerobot.configs.policies import PreTrainedConfig
 from lerobot.policies.factory import make_policy_config
 from safetensors.torch import load_file, save_file
@@ -71,7 +71,9 @@ def test_a_policy_gives_the_chunk_that_lerobot_executes(checkpoints, kind):
 
 
 def test_tdmpc_repeats_its_action_as_it_does_in_lerobot(checkpoints):
-    path = checkpoints.saved("tdmpc", camera="observation.image", n_action_repeats=2, n_action_steps=1)
+    path = checkpoints.saved(
+        "tdmpc", camera="observation.image", n_action_repeats=2, n_action_steps=1
+    )
     ours = chunks(LeRobotBase(path), [frame(0) | {"image": frame(0)[CAMERA]}])
     np.testing.assert_allclose(ours, Reference(path).chunk([frame(0)], 2), atol=1e-4)
 

@@ -93,7 +93,9 @@ def test_the_rover_is_driven_through_its_sdk_and_stopped(monkeypatch):
     sdk.get().status_code = sdk.post().status_code = 200
     fields = "speed battery orientation latitude longitude gps_signal signal_level vibration lamp"
     sdk.get().json.return_value = dict.fromkeys(fields.split(), 1)
-    monkeypatch.setattr("lerobot.robots.earthrover_mini_plus.robot_earthrover_mini_plus.requests", sdk)
+    monkeypatch.setattr(
+        "lerobot.robots.earthrover_mini_plus.robot_earthrover_mini_plus.requests", sdk
+    )
     env = LeRobotEnv({"type": "earthrover_mini_plus", "calibration_dir": "calibration"})
     assert env.reset()[0] in env.observation_space
     env.step(np.float32([0.5, -0.25]))

@@ -41,7 +41,10 @@ def polled(leader):
 
 def test_the_manual_lists_every_teleoperator_that_lerobot_ships():
     _make({"type": "gamepad", "calibration_dir": "calibration"})
-    manual, kinds = (ROOT / "docs" / "lerobot.md").read_text(), TeleoperatorConfig.get_known_choices()
+    manual, kinds = (
+        (ROOT / "docs" / "lerobot.md").read_text(),
+        TeleoperatorConfig.get_known_choices(),
+    )
     assert [kind for kind in kinds if f"`{kind}`" not in manual] == []
 
 
@@ -65,7 +68,9 @@ def test_the_robot_moves_as_far_as_a_leader_arm_does(hardware, kind):
 def test_a_leader_arm_steers_the_arm_of_a_robot_that_also_has_wheels(hardware):
     settings = calibrated(_make, {"type": "so101_leader", **ARM})
     robot = robot_info(9, is_delta=[False] * 6 + [True] * 3)
-    leader = Leader(robot, settings, [None, *list(_make(settings).action_features)[1:], *[None] * 3])
+    leader = Leader(
+        robot, settings, [None, *list(_make(settings).action_features)[1:], *[None] * 3]
+    )
     robot.keys.append("i")
     polled(leader)
     hardware.servos.move(600)
@@ -130,7 +135,9 @@ def test_a_keyboard_takeover_lasts_while_a_key_is_held():
     command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            environment = {k: v for k, v in os.environ.items() if "wayland" not in f"{k}{v}".lower()}
+            environment = {
+                k: v for k, v in os.environ.items() if "wayland" not in f"{k}{v}".lower()
+            }
             environment["DISPLAY"] = f":{server.stdout.readline().strip()}"
             environment["PYTHONPATH"] = f"{ROOT / 'src'}:{TESTS}"
             script = [sys.executable, "-m", "in_lerobot.keyboard_session"]
