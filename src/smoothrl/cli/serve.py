@@ -19,7 +19,9 @@ def serve(
     ] = None,
     host: Host = "127.0.0.1",
     port: Annotated[int, option("P", "0 takes any.", min=0, max=65_535)] = 8000,
-    precision: Annotated[str | None, option("P", "fp32 (the default), fp16, bf16 or int8.")] = None,
+    precision: Annotated[
+        str | None, option("P", "fp32 (the default), fp16, bf16, int8 or int4.")
+    ] = None,
     device: Annotated[str | None, option("D", "auto (the default), cpu, cuda or cuda:N.")] = None,
     workers: Annotated[
         int, option("N", "Copies of the model that infer side by side.", min=1, max=256)

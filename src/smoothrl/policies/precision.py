@@ -1,18 +1,26 @@
 """A PyTorch base's device, and running it at a lower precision without changing its code."""
 
+import gc
 import sys
-import warnings
+from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from smoothrl.core.errors import InputError
 from smoothrl.core.imports import optional
 
+Scope = Callable[[], AbstractContextManager[Any]]
 
-class _Autocast:
-    """The base, with its arithmetic in 16 bits. Its weights and inputs stay as they are."""
+_DEPTH = 5  # the base, and four attributes down. Containers and inner modules do not count.
 
-    def __init__(self, base: Any, scope: Callable[[], Any]) -> None:
+
+class _Scoped:
+    """The base, whose inference runs inside a scope."""
+
+    def __init__(self, base: Any, scope: Any) -> None:
         self._base, self._scope = base, scope
 
     def __getattr__(self, name: str) -> Any:
@@ -21,43 +29,66 @@ class _Autocast:
 
 
 def unwrapped(base: Any) -> Any:
-    return base._base if isinstance(base, _Autocast) else base
+    return base._base if isinstance(base, _Scoped) else base
 
 
 def at_precision(base: Any, precision: str) -> Any:
+    scope = apply_precision(base, precision)
+    return base if scope is nullcontext else _Scoped(base, scope)
+
+
+def apply_precision(model: Any, precision: str) -> Scope:
+    """The scope to run the model in. int8 and int4 need none, as they change its weights."""
     if precision == "fp32":
-        return base
-    torch: Any = sys.modules.get("torch")
-    networks = list(_networks(base, torch, depth=3)) if torch else []
-    parameters = [parameter for *_, network in networks for parameter in network.parameters()]
-    if not parameters:
+        return nullcontext
+    modules = _modules_in(model)
+    devices = {p.device.type for module in modules for p in module.parameters(recurse=False)}
+    if not devices:
         raise InputError(
-            f"precision {precision} needs a base that is, or holds, a torch.nn.Module, or a "
-            "factory that takes a 'precision' argument; use fp32"
+            f"precision {precision} needs a base that is, or holds, a torch.nn.Module with "
+            "parameters, or a factory that takes a 'precision' argument; use fp32"
         )
-    device = parameters[0].device.type
-    if precision != "int8":
-        dtype = {"fp16": torch.float16, "bf16": torch.bfloat16}[precision]
-        return _Autocast(base, lambda: torch.autocast(device, dtype))
-    if device != "cpu":
-        raise InputError(f"precision int8 runs on the CPU, and the base is on {device}; use bf16")
-    for owner, name, network in networks:
-        holder = torch.nn.Sequential(network)  # so that a lone Linear can be replaced too
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            torch.ao.quantization.quantize_dynamic(holder, {torch.nn.Linear}, inplace=True)
-        if owner is not None:
-            setattr(owner, name, holder[0])
-    return base
+    if precision in ("fp16", "bf16"):
+        from smoothrl.policies.autocast import autocast
+
+        return partial(autocast, devices - {"meta"}, precision)
+    optional("bitsandbytes", f"precision {precision}", "bitsandbytes")
+    from smoothrl.policies.quantised import quantise
+
+    quantise(modules, precision)
+    return nullcontext
 
 
-def _networks(value: Any, torch: Any, depth: int, owner: Any = None, name: str = "") -> Any:
-    """(owner, attribute, module) for the outermost modules among an object's attributes."""
-    if isinstance(value, torch.nn.Module):
-        yield owner, name, value
-    elif depth and not isinstance(value, type | type(sys)):
-        for attribute, inner in list(getattr(value, "__dict__", {}).items()):
-            yield from _networks(inner, torch, depth - 1, value, attribute)
+def _modules_in(base: Any) -> list[Any]:
+    """Every torch.nn.Module that the base is or holds, the inner ones too, each once."""
+    if not (torch := sys.modules.get("torch")):
+        return []
+    seen: dict[int, Any] = {}
+    found, modules = [base], []
+    for _ in range(_DEPTH):
+        waiting, found = found, []
+        while waiting:
+            if id(value := waiting.pop()) in seen:
+                continue
+            seen[id(value)] = value
+            if isinstance(value, torch.nn.Module):
+                modules.append(value)
+                waiting.extend(value.children())
+            if isinstance(value, dict | list | tuple | set | frozenset | deque):
+                waiting.extend(value.values() if isinstance(value, dict) else value)
+            found.extend(_attributes(value))
+    return modules
+
+
+def _attributes(value: Any) -> list[Any]:
+    """What an object or a callable holds, without running its properties."""
+    if isinstance(value, type | ModuleType | str | int | float):
+        return []
+    if isinstance(value, MethodType):
+        return [value.__self__]
+    if isinstance(value, FunctionType):
+        return gc.get_referents(*value.__closure__ or ())
+    return gc.get_referents(value)  # its __dict__, its slots, or a partial's arguments
 
 
 def torch_device(name: str) -> str:
