@@ -3,6 +3,7 @@ import sys
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 from smoothrl import InputError
@@ -139,6 +141,25 @@ def test_a_module_is_found_however_it_is_held(name):
     assert isinstance(layer.weight, QuantisedWeight)
 
 
+def test_the_layer_that_reads_pixels_and_the_smallest_are_spared():
+    layers = [nn.Linear(256, 256), nn.Linear(256, 2), nn.Conv2d(3, 20, 4), nn.Linear(30, 30)]
+    layers.append(nn.Linear(256, 256))
+    at_precision(layers, "int4")
+    assert [type(layer.weight) is nn.Parameter for layer in layers] == [0, 1, 1, 1, 0]
+    at_precision(layers[1:4], "int4")
+    assert all(isinstance(layer.weight, QuantisedWeight) for layer in layers[1:4])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_mapped_checkpoint_is_let_go():
+    save_file(nn.Linear(64, 64).state_dict(), "mapped.safetensors")
+    layer, maps = nn.Linear(64, 64), Path("/proc/self/maps")
+    layer.load_state_dict(load_file("mapped.safetensors"), assign=True)
+    assert "mapped.safetensors" in maps.read_text()
+    at_precision(layer, "int8")
+    assert "mapped.safetensors" not in maps.read_text()
+
+
 def test_tied_weights_stay_tied():
     first, second, head, table = *(nn.Linear(8, 8) for _ in range(3)), nn.Embedding(8, 8)
     second.weight, head.weight = first.weight, table.weight
@@ -176,6 +197,14 @@ def test_a_quantised_module_can_be_copied_read_and_given_new_weights(precision):
     layer.load_state_dict({"weight": torch.full((2, 3), 2.0)})
     assert layer(torch.ones(3)).tolist() == [6, 6]
     assert kept.weight.detach().numpy().tolist() == before
+
+
+def test_a_module_that_is_converted_stays_quantised():
+    layer = at_precision(nn.Linear(24, 7), "int4")
+    before = layer(torch.ones(24))
+    after = layer.double()(torch.ones(24, dtype=torch.float64))
+    assert (type(layer.weight), layer.weight.dtype) == (QuantisedWeight, torch.float64)
+    torch.testing.assert_close(after.float(), before)
 
 
 def test_a_base_is_quantised_once():

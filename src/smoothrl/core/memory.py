@@ -1,6 +1,8 @@
 """The settings of the allocator and the garbage collector that hot loops depend on."""
 
+import ctypes
 import gc
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,6 +16,13 @@ def keep_heap() -> None:
     page of them in again.
     """
     np.empty(16 << 20, np.uint8)
+
+
+def release_heap() -> None:
+    """glibc keeps freed memory that lies between blocks in use, until it is told otherwise."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

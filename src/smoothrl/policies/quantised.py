@@ -1,9 +1,11 @@
 """Weights that bitsandbytes keeps in 8 or 4 bits, and that their layers read as plain tensors."""
 
 import copy
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
+from itertools import accumulate, chain
 from typing import Any
 
 import torch
@@ -12,12 +14,16 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from smoothrl.core.errors import InputError
+from smoothrl.core.memory import release_heap
 
 # Not embeddings, where one look-up would unpack the whole table, nor recurrent layers, whose
 # weights cuDNN reads by their address.
 _LAYERS = (nn.Linear, nn.MultiheadAttention, nn.modules.conv._ConvNd)
+_SPARED_SHARE = 0.02  # of all that could be quantised
 _BLOCK = 64  # the weights that share a scale
-_INT8_LEVELS = bnb.create_linear_map()
+_INT8_LEVELS = bnb.create_linear_map()  # type: ignore[no-untyped-call]
+
+_Tied = list[tuple[nn.Module, str]]  # each module that holds one weight, with its name there
 
 
 class _Packed:
@@ -60,7 +66,7 @@ class QuantisedWeight(Tensor):
         return weight
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         # PyTorch refuses a view that is an inference tensor, where its source is not one.
         with torch.inference_mode(False) if op.is_view else nullcontext():
             if op is torch.ops.aten.detach.default:
@@ -71,6 +77,17 @@ class QuantisedWeight(Tensor):
             args[0].packed.write(plain[0])
             return args[0]
         return result
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, weight: Tensor) -> None:
+        """This is how `Module.to` gives a parameter another device or dtype."""
+        if getattr(weight, "packed", None) is not self.packed:
+            self.packed.write(weight)
+            torch._C.TensorBase.data.__set__(self, QuantisedWeight(self.packed))  # type: ignore[attr-defined]
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return nn.Parameter(QuantisedWeight(copy.copy(self.packed)), requires_grad=False)
@@ -84,7 +101,7 @@ class QuantisedWeight(Tensor):
 
 def quantise(modules: Sequence[nn.Module], precision: str) -> None:
     """Replace the weights in place. `modules` has every module of the base, the inner ones too."""
-    holders: dict[int, list[tuple[nn.Module, str]]] = defaultdict(list)
+    holders: dict[int, _Tied] = defaultdict(list)
     for module in modules:
         for name, weight in module.named_parameters(recurse=False, remove_duplicate=False):
             holders[id(weight)].append((module, name))
@@ -94,7 +111,7 @@ def quantise(modules: Sequence[nn.Module], precision: str) -> None:
             f"precision {precision} applies to the linear, attention and convolution layers of "
             "torch.nn, and the base has none (TorchScript hides them); use fp32, fp16 or bf16"
         )
-    for tied in chosen:
+    for tied in _less_the_sensitive(chosen):
         weight = getattr(*tied[0])
         if not isinstance(weight, QuantisedWeight):
             with torch.inference_mode(False):
@@ -106,6 +123,29 @@ def quantise(modules: Sequence[nn.Module], precision: str) -> None:
             )
         for module, name in tied:
             setattr(module, name, weight)
+    _release_originals(modules)
+
+
+def _less_the_sensitive(weights: list[_Tied]) -> list[_Tied]:
+    """The layers that read pixels, and then the smallest, cause most error and save least."""
+
+    def rank(tied: _Tied) -> tuple[bool, int]:
+        reads_pixels = isinstance(layer := tied[0][0], nn.Conv2d) and layer.in_channels <= 4
+        return not reads_pixels, getattr(*tied[0]).numel()
+
+    ranked = sorted(weights, key=rank)
+    totals = list(accumulate(rank(tied)[1] for tied in ranked))
+    return ranked[bisect_right(totals, _SPARED_SHARE * totals[-1]) :]
+
+
+def _release_originals(modules: Sequence[nn.Module]) -> None:
+    """A checkpoint that was mapped into memory stays there whole while one bias points into it."""
+    for module in modules:
+        for tensor in chain(module.parameters(recurse=False), module.buffers(recurse=False)):
+            is_plain = type(tensor) in (nn.Parameter, Tensor) and tensor.layout == torch.strided
+            if is_plain and tensor.is_cpu and not tensor.untyped_storage().resizable():
+                tensor.data = tensor.data.clone()
+    release_heap()
 
 
 def _is_matrix(module: nn.Module, name: str) -> bool:
