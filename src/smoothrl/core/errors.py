@@ -49,6 +49,10 @@ class SafetyStop(SmoothRLError):
     exit_status = 3
 
 
+class Fault(SafetyStop):
+    """The robot cannot go on just now. Where a person can resume the run, it only halts."""
+
+
 class OtherModel(SafetyStop):
     """A server has come back with a model that the run has not checked."""
 

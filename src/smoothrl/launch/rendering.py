@@ -33,7 +33,7 @@ def render(
 ) -> tuple[list[tuple[int, images.Pixels]], bool]:
     """At most about so many pictures, each with its frame, and whether it went as it had."""
     stated, kwargs = config.environment, {**config.environment.kwargs, "render_mode": "rgb_array"}
-    if not stated.sim:
+    if not stated.is_ours:
         return [], True
     if ":" in stated.name:
         with contextlib.suppress(InputError, ValueError):

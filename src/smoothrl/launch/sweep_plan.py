@@ -92,6 +92,10 @@ def _without_secrets(own: Settings, numbers: dict[str, int]) -> Settings:
 def _config(folder: Path, source: Any, layers: list[Settings]) -> Config:
     file = folder / str(source) if source is not None else None
     config = RunOptions(file, layers, progress=False, folders=[folder]).config()
+    if config.environment.is_live:
+        raise InputError(
+            "the runs of a sweep would all command the same ROS topics; train each alone"
+        )
     if not config.environment.sim or config.control.operator or not config.async_.rollout_workers:
         raise InputError("a sweep starts and restarts runs by itself, so it takes only simulations")
     return config

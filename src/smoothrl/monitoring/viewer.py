@@ -110,7 +110,7 @@ class Viewer:
                 "bound": bound,
                 "cameras": {name: [frame for frame, _ in seen] for name, seen in views.items()},
                 "has_lost_images": episode.has_lost_images,
-                "may_render": history.config.environment.sim and not is_filmed,
+                "may_render": history.config.environment.is_ours and not is_filmed,
             }
         )
 

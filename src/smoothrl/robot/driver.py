@@ -13,7 +13,7 @@ import numpy as np
 from smoothrl.core.config import EnvironmentConfig
 from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.declarations import declarations
-from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError, describe
+from smoothrl.core.errors import Fault, InputError, SafetyStop, SmoothRLError, describe
 from smoothrl.core.observation import Observation, views_of
 from smoothrl.core.protocols import Array
 from smoothrl.robot.brake import Brake
@@ -69,6 +69,7 @@ class Driver:
         self.layout = Layout()
         self.info_keys: set[str] = set()  # that its steps have had
         self.brake: Brake | None = None  # for where it has no safe stop of its own
+        self.on_fault: Callable[[str], None] = lambda _: None  # which raises, to halt the robot
         self.legal: Any = None  # the latest `action_mask`
         self.is_emergency = False  # the robot has asked for its local policy
         self.start: Array | None = None  # the action that holds the robot where `reset` left it
@@ -118,6 +119,9 @@ class Driver:
         try:
             with raising_as(name, failure):
                 yield
+        except Fault as fault:
+            self.on_fault(str(fault))
+            raise
         finally:
             self.busy = None
 
@@ -149,6 +153,13 @@ class Driver:
             raise InputError(
                 f"the executed_action of the robot's reset() must be {self.size} finite numbers"
             )
+
+    def refresh(self) -> None:
+        """A live robot shows the effect of a command only some time after `step` has returned."""
+        if self.config.is_live:
+            with self.calling("get_observation"):
+                seen = cast(Any, self._env).get_observation()
+            self._see(seen)
 
     def intervention(self) -> Array | None:
         """What a person wants to do at this frame, if anything."""
@@ -185,7 +196,7 @@ class Driver:
                 f"{step.reward}; these must be {len(action)} finite numbers and one"
             )
         self._see(observation, is_last=step.terminated)
-        is_over = self.config.sim and (step.terminated or step.truncated)
+        is_over = self.config.is_ours and (step.terminated or step.truncated)
         self._standing = None if is_over else step.executed
         return step
 

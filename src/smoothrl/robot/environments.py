@@ -22,6 +22,11 @@ def make_env(config: EnvironmentConfig) -> Env:
         from smoothrl.adapters.android.env import AndroidEnv
 
         return cast(Env, imports.call(AndroidEnv, kwargs, "environment.kwargs", name))
+    if name == "ros":
+        from smoothrl.adapters.ros.env import RosEnv
+
+        arguments = {"settings": kwargs, "action_mode": config.action_mode}
+        return cast(Env, imports.call(RosEnv, arguments, "environment.kwargs", name))
     if ":" in name and not re.search(r"-v\d+$", name):  # module:Name-v0 is Gymnasium's own form
         env: Env = imports.build(name, kwargs, "environment.name")
         return env

@@ -215,7 +215,7 @@ class EpisodeRunner:
                 self._idle()
 
     def _end_motion(self) -> None:
-        if not self._job.config.environment.sim:  # its last command must not stand meanwhile
+        if not self._job.config.environment.is_ours:  # its last command must not stand meanwhile
             self._driver.safe_stop()
 
     def _needs_verdict(self, episode: Episode) -> bool:

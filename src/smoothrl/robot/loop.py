@@ -49,7 +49,7 @@ class ControlLoop:
     ) -> None:
         self._driver, self.safety_filter, self.monitors = driver, safety_filter, monitors
         clock = self._clock = context.clock
-        self._commands = context.commands
+        self._commands, driver.on_fault = context.commands, self._obey
         self._timeouts, self._timing = timeouts, timing.frames
         space = safety_filter.space
         about = {"robot": driver.declared, "space": space.record()}
@@ -107,6 +107,7 @@ class ControlLoop:
                 self._take(call, episode, head)
             if seq and self._commands.apply_verdict(episode):
                 break
+            self._driver.refresh()
             self._history.keep(seq, self._driver.observe)
             state = self._state(head) if head.is_reactive else None
             waits = scheduler.will_wait
@@ -143,7 +144,7 @@ class ControlLoop:
         if episode.ending == "truncated" and for_learning:
             # The last command stands meanwhile, so this gets no more time than a hold does.
             self._ask(request := scheduler.look_ahead())
-            if self._keeps_moving and not self._driver.config.sim:
+            if self._keeps_moving and not self._driver.config.is_ours:
                 self._driver.safe_stop()
             with contextlib.suppress(SafetyStop):
                 self._early = None

@@ -40,7 +40,7 @@ class ShadowDriver(Driver):
 
     def reset(self, seed: int, task: str = "") -> None:
         self._steps = 0
-        if self.config.sim:
+        if self.config.is_ours:
             super().reset(seed, task)
             self._look = _looker(self._env)  # each task may have a simulation of its own
             return

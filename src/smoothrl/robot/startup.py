@@ -32,6 +32,8 @@ from smoothrl.robot.teleoperation import Teleoperation
 def make_driver(env: Env, config: Config, moves: bool = True) -> Driver:
     sections = (env, config.environment, bool(config.model.path), config.steps_per_frame)
     driver = Driver(*sections) if moves else ShadowDriver(*sections, config.timing.control_hz)
+    if config.environment.is_live:  # whose commands say how long they may take
+        vars(env)["period_sec"] = 1 / (config.timing.control_hz * config.steps_per_frame)
     if driver.is_discrete and config.intervention.mode == "residual":
         raise InputError(
             "nothing can be added to a discrete action; set intervention.mode=absolute"

@@ -84,6 +84,21 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _ros_is_one_robot_in_real_time(self) -> "Config":
+        if not self.environment.is_live:
+            return self
+        if self.timing.clock != "wall":
+            raise ValueError(
+                "a ROS robot does not wait, even in simulation; set timing.clock: wall"
+            )
+        if self.environment.num_envs > 1 or self.async_.rollout_workers > 1:
+            raise ValueError(
+                "environment.num_envs and async.rollout_workers above 1 would all command the same "
+                "ROS topics; give each robot a 'smoothrl agent'"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _only_simulations_multiply(self) -> "Config":
         if self.environment.num_envs == 1 and self.async_.rollout_workers <= 1:
             return self

@@ -94,6 +94,16 @@ class EnvironmentConfig(Section):
             )
         return self
 
+    @property
+    def is_live(self) -> bool:
+        """Whether it is other programs, which run on between our calls even as a simulation."""
+        return self.name == "ros"
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it is a simulation that we build, and so may reset, copy or leave standing."""
+        return self.sim and not self.is_live
+
     @model_validator(mode="after")
     def _custom_robot_says_what_it_is(self) -> "EnvironmentConfig":
         if (

@@ -1,0 +1,147 @@
+"""A ROS robot as a Gymnasium environment."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict
+
+from smoothrl.adapters.ros import task
+from smoothrl.adapters.ros.commands import Output
+from smoothrl.adapters.ros.node import Discovery, Node, distinct, listed
+from smoothrl.adapters.ros.observations import Observer
+from smoothrl.adapters.ros.settings import KEY, Command, Reset, Settings, Success, parse
+from smoothrl.core import imports
+from smoothrl.core.actions import is_named_as_speed
+from smoothrl.core.config.fields import per_dimension
+from smoothrl.core.errors import InputError
+from smoothrl.core.observation import Observation
+from smoothrl.core.protocols import Array
+
+
+class RosEnv(gymnasium.Env[Observation, Array]):
+    """It publishes nothing, and calls no service, before its first `reset`."""
+
+    period_sec: float  # between two commands, which `make_driver` sets
+
+    def __init__(self, settings: Mapping[str, Any], action_mode: Sequence[str]) -> None:
+        stated = parse(Settings, settings, KEY)
+        sources, commands = stated.sources(), stated.outputs()
+        reset = None if stated.reset is None else parse(Reset, stated.reset, f"{KEY}.reset")
+        success = (
+            None if stated.success is None else parse(Success, stated.success, f"{KEY}.success")
+        )
+        names = distinct(
+            [(c.topic, name) for c in commands.values() for name in c.joints or c.axes]
+        )
+        modes = per_dimension(action_mode, len(names), "environment.action_mode").tolist()
+        self._is_held = [
+            mode not in ("delta", "velocity") and not is_named_as_speed(name)
+            for name, mode in zip(names, modes, strict=True)
+        ]
+        self._standing: list[float] | None = None  # the last command, until a reset moves the robot
+        with ExitStack() as cleanup:
+            node = open_node(stated.version)
+            cleanup.callback(node.close)
+            discovery = Discovery(node, stated.connect_timeout_sec)
+            self._observer = Observer(discovery, sources, stated.stale_sec)
+            self._connect(discovery, commands, modes)
+            self._resetter = task.Resetter(discovery, reset) if reset else None
+            self._judge = task.judge(discovery, success) if success else None
+            state = self._observer.names("state") or self._observer.names("observation.state")
+            self.metadata = _declared({"action_names": names, "state_names": state}, stated.rename)
+            self._cleanup = cleanup.pop_all()
+        self.action_space = Box(-np.inf, np.inf, (len(names),), np.float32)
+        self.observation_space = Dict({k: _space(v) for k, v in self._observer.observe().items()})
+
+    def _connect(
+        self, discovery: Discovery, commands: Mapping[str, Command], modes: list[str]
+    ) -> None:
+        self._outputs: list[tuple[Output, slice]] = []
+        self._positions = {}  # of the dimensions that are joints
+        start = 0
+        for key, command in commands.items():
+            own = slice(start, start := start + len(command.joints or command.axes))
+            self._outputs.append((Output(discovery, command, modes[own], key), own))
+            for i, joint in enumerate(command.joints, own.start):
+                self._positions[i] = self._observer.position_of(joint, command.state_topic, key)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.safe_stop()
+        self._standing = None
+        self._require_ready()
+        if self._resetter:
+            self._resetter.reset(seed or 0, (options or {}).get("task", ""))
+        self._observer.await_new()
+        if self._judge:
+            self._judge.begin()
+        held = np.flatnonzero(self._is_held).tolist()
+        if not set(held) <= self._positions.keys():
+            return self._observer.observe(), {}
+        start = np.zeros(len(self._is_held), np.float32)
+        start[held] = [self._positions[i].value().item() for i in held]
+        return self._observer.observe(), {"executed_action": start}
+
+    def step(self, action: Array) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        """What it returns cannot show this command yet, so the driver looks again later."""
+        self._require_ready()
+        info = {"is_success": self._judge.read()} if self._judge else {}
+        self._send(action.tolist())
+        return self._observer.observe(), float(info.get("is_success", 0)), False, False, info
+
+    def get_observation(self) -> Observation:
+        self._observer.require_fresh()
+        return self._observer.observe()
+
+    def safe_stop(self) -> None:
+        """Zero each velocity and delta. Repeat each target, so that a gripper keeps its grip."""
+        if self._judge:
+            self._judge.end()
+        if (standing := self._standing) is not None:
+            self._send(
+                [v if is_held else 0.0 for v, is_held in zip(standing, self._is_held, strict=True)]
+            )
+
+    def close(self) -> None:
+        if self._judge:
+            self._judge.end()
+        self._cleanup.close()
+
+    def _require_ready(self) -> None:
+        self._observer.require_fresh()
+        for output, _ in self._outputs:
+            output.require_subscriber()
+
+    def _send(self, values: list[float]) -> None:
+        self._standing = values
+        for output, own in self._outputs:
+            output.send(values[own], self.period_sec)
+
+
+def open_node(version: int) -> Node:
+    if version == 1:
+        from smoothrl.adapters.ros.ros1 import Ros1Node
+
+        return Ros1Node()
+    for module in ("cyclonedds", "rosbags"):
+        imports.optional(module, "ROS 2", "cyclonedds rosbags")
+    from smoothrl.adapters.ros.ros2 import Ros2Node
+
+    return Ros2Node()
+
+
+def _declared(names: Mapping[str, list[str]], rename: Mapping[str, str]) -> dict[str, Any]:
+    known = {name for own in names.values() for name in own}
+    if unknown := [name for name in rename if name not in known]:
+        raise InputError(f"{KEY}.rename has '{unknown[0]}', and the names are {listed(known)}")
+    return {kind: [rename.get(name, name) for name in own] for kind, own in names.items() if own}
+
+
+def _space(value: Any) -> Box:
+    low, high = (0, 255) if value.dtype == np.uint8 else (-np.inf, np.inf)
+    return Box(low, high, value.shape, value.dtype)
