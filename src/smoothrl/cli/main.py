@@ -26,6 +26,7 @@ from smoothrl.cli.options import (
 )
 from smoothrl.cli.serve import serve
 from smoothrl.cli.sweep import sweep
+from smoothrl.core import interrupts
 from smoothrl.core.errors import InputError, SmoothRLError, describe
 from smoothrl.core.redaction import redact
 from smoothrl.core.tasks import TASKS
@@ -45,6 +46,9 @@ app = typer.Typer(
 )
 
 Out = Annotated[Path | None, option("DIR", "A new run folder. Default: one under runs/.")]
+AutoResume = Annotated[
+    bool, flag("--auto-resume", "Start the run in --out, or continue it if it is there already.")
+]
 Version = Annotated[str | None, option("N|base", "The head version. Default: the current one.")]
 Seed = Annotated[int | None, option("N", "Picks the start states. Default: train.seed.")]
 ConfigFile = Annotated[Path | None, option("FILE", "The YAML config.")]
@@ -71,6 +75,7 @@ def demo(
     task: Annotated[str, typer.Argument(help=f"One of: {', '.join(TASKS)}.")] = "throw",
     overrides: Overrides = None,
     out: Out = None,
+    auto_resume: AutoResume = False,
     inference_url: Url = None,
     ray: Ray = None,
     as_json: Json = False,
@@ -81,7 +86,7 @@ def demo(
     if task not in TASKS:
         raise InputError(f"there is no built-in task '{task}'; choose from {', '.join(TASKS)}")
     options = _options(None, overrides, inference_url, False, {"environment": {"name": task}})
-    _train(replace(options, ray=ray), out, None, as_json)
+    _train(replace(options, ray=ray), out, None, auto_resume, as_json)
 
 
 @app.command()
@@ -92,6 +97,7 @@ def train(
     resume: Annotated[
         Path | None, option("DIR", "Continue the run in this folder, or from a checkpoint of it.")
     ] = None,
+    auto_resume: AutoResume = False,
     inference_url: Url = None,
     ray: Ray = None,
     accept_changes: Accept = False,
@@ -101,7 +107,7 @@ def train(
     if not (config or resume or overrides):
         raise InputError("train needs --config FILE, or --resume DIR")
     options = _options(config, overrides, inference_url, accept_changes)
-    _train(replace(options, ray=ray), out, resume, as_json)
+    _train(replace(options, ray=ray), out, resume, auto_resume, as_json)
 
 
 @app.command("eval")
@@ -222,11 +228,13 @@ def _options(
     )
 
 
-def _train(options: "RunOptions", out: Path | None, resume: Path | None, as_json: bool) -> None:
+def _train(
+    options: "RunOptions", out: Path | None, resume: Path | None, auto_resume: bool, as_json: bool
+) -> None:
     from smoothrl.launch import jobs
 
     with output.reserved_stdout(as_json):
-        folder, summary = jobs.train(options, out, resume)
+        folder, summary = jobs.train(options, out, resume, auto_resume=auto_resume)
     output.print_run(summary, folder.path, as_json)
 
 
@@ -244,9 +252,10 @@ def _try(trials: Callable[[], dict[str, Any]], as_json: bool) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     hide_failed_finalisers()
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
-            signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        interrupts.on_sigterm()
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # nohup's choice stands
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         app(
             with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="smoothrl"

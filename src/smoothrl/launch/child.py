@@ -9,12 +9,12 @@ import sys
 import threading
 import time
 
-from smoothrl.core import events, imports
+from smoothrl.core import events, imports, interrupts
 from smoothrl.core.errors import ChannelClosed
 from smoothrl.core.text import hide_failed_finalisers
 from smoothrl.launch import realtime
 from smoothrl.launch.role_process import CHILD_VARIABLE, grace_sec
-from smoothrl.launch.roles import run_role
+from smoothrl.launch.roles import TIDY_ROLES, run_role
 from smoothrl.robot.job import Job
 from smoothrl.transport.stream import StreamChannel
 
@@ -50,7 +50,11 @@ def main() -> None:
     imports.search_first(job.config.python_path)
     realtime.settle(role, job.config, lambda text: launcher.emit(events.Warning(text)))
     gc.freeze()  # a collection in mid-episode need not walk through the imported modules
-    run_role(role, job, launcher, sockets, worker if role == "worker" else None)
+    with contextlib.suppress(KeyboardInterrupt):
+        if role in TIDY_ROLES:
+            interrupts.on_sigterm()
+        run_role(role, job, launcher, sockets, worker if role == "worker" else None)
+    interrupts.die_if_terminated()
 
 
 def _die_with(launcher: StreamChannel, role: str) -> None:
@@ -59,6 +63,8 @@ def _die_with(launcher: StreamChannel, role: str) -> None:
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
     time.sleep(grace_sec(role))
+    if interrupts.is_terminated():  # a Ray actor may well end before the learner has saved
+        time.sleep(interrupts.SAVE_SEC)
     if os.getpgrp() == os.getpid():
         os.killpg(0, signal.SIGKILL)  # along with any process that the user's code started
     os._exit(1)

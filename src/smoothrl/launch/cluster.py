@@ -5,12 +5,15 @@ Observations, chunks, episodes and heads never go through Ray.
 """
 
 import contextlib
+import fcntl
 import logging
+import math
 import os
 import signal
 import socket
 import subprocess
 import threading
+import time
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -21,15 +24,21 @@ from smoothrl.core import events
 from smoothrl.core.errors import InputError, describe
 from smoothrl.core.events import Emit
 from smoothrl.core.imports import optional
+from smoothrl.launch import gpus
 from smoothrl.launch.realtime import thread_caps
 from smoothrl.launch.role_process import RoleProcess, exit_cause, start_child
 from smoothrl.launch.roles import NODE_VARIABLE
 from smoothrl.robot.job import Job
+from smoothrl.storage.files import try_lock
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.transport import access
 
 _CPU = 0.25  # by default, so that a small cluster can hold every role
 _PLACING_SEC = 30.0
+_AT_THE_FOLDER = ("learner", "reward")
+# Otherwise Ray's worker kills its children as it exits, and a learner would have no time to save.
+SPARES_CHILDREN = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}  # Ray shows every GPU to a process that has reserved none
 
 
 def connect(address: str) -> Any:
@@ -52,8 +61,9 @@ def connect(address: str) -> Any:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
     except Exception as error:
         raise InputError(f"--ray: cannot join {address}: {describe(error)[:300]}") from error
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, handler)
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
     return ray
 
 
@@ -74,18 +84,17 @@ def options_for(resources: dict[str, float]) -> dict[str, Any]:
 class Cluster:
     def __init__(self, address: str, job: Job, emit: Emit) -> None:
         self._ray, self._job, self._emit = connect(address), job, emit
-        self._host = self._ray.remote(max_concurrency=2)(RoleActor)
-        config = job.config
-        devices = {"learner": config.train.device, "inference": config.model.device}
-        self._needs = {
-            role: {"CPU": _CPU, "GPU": float("cuda" in devices.get(role, "")), **stated}
-            for role, stated in config.fleet.resources
-        } | {"reward": {"CPU": _CPU}}
+        self._host = self._ray.remote(max_concurrency=3, runtime_env=SPARES_CHILDREN)(RoleActor)
+        self._needs = {role: {"CPU": _CPU, **stated} for role, stated in job.config.fleet.resources}
+        workers = job.config.async_
+        self._counts = {"learner": 1, "worker": workers.rollout_workers, "reward": job.is_scored}
+        self._counts["inference"] = workers.inference_workers * bool(workers.rollout_workers)
         self._nodes = [node for node in self._ray.nodes() if node["Alive"]]
         self._is_spread = not all(_is_here(node["NodeManagerAddress"]) for node in self._nodes)
 
     def __enter__(self) -> "Cluster":
         try:
+            self._reserve_gpus()
             self._check_room()
         except BaseException:
             self._ray.shutdown()
@@ -110,15 +119,46 @@ class Cluster:
 
     def spawn(self, name: str, job: Job) -> RoleProcess:
         strategy: Any = "SPREAD"
-        if name in ("learner", "reward"):
+        if name in _AT_THE_FOLDER:
             strategy = _on(self._ray, self._node_for(name))
         options = options_for(self._needs[name]) | {"scheduling_strategy": strategy}
         actor = self._host.options(**options).remote()
-        return _RayRole(name, job, self._ray, actor, self._is_spread, self._emit)
+        reserved, variables = self._needs[name].get("GPU", 0), thread_caps(name, job.config)
+        if not (reserved or gpus.cuda_devices(job.config, name)):
+            variables |= NO_GPU
+        own = gpus.on_first_gpu(job.config, gpus.beyond(job.config, reserved, name))
+        parts = (self._ray, actor, variables, self._is_spread, self._emit)
+        return _RayRole(name, replace(job, config=own), *parts)
+
+    def _reserve_gpus(self) -> None:
+        """The roles that use a GPU share those that `fleet.resources` has not given out."""
+        config, needs, counts = self._job.config, self._needs, self._counts
+        uses = {r: gpus.use_of(config, r) for r in needs if counts[r] and "GPU" not in needs[r]}
+        places = {r: self._nodes_for(r, GPU=1) for r, use in uses.items() if use != "never"}
+        takers = [role for role, nodes in places.items() if nodes or uses[role] == "needs"]
+        stated = math.ceil(sum(counts[role] * needs[role].get("GPU", 0) for role in needs))
+        left = self._ray.cluster_resources().get("GPU", 0) - stated
+        share = gpus.share(left, sum(counts[role] for role in takers))
+        for nodes in filter(None, places.values()):  # some roles can run on only a few nodes
+            bound = sum(counts[r] for r in takers if _ids(places[r]) <= _ids(nodes))
+            share = min(share, gpus.share(sum(n["Resources"]["GPU"] for n in nodes), bound))
+        for role in takers:
+            needs[role]["GPU"] = share or float(uses[role] == "needs")
+        for role in filter(counts.get, needs):
+            if keys := gpus.beyond(config, needs[role].get("GPU", 0), role):
+                text = f"Ray chooses the {role}'s GPU, whichever number {', '.join(keys)} names"
+                self._emit(events.Notice(text))
+
+    def _nodes_for(self, role: str, **more: float) -> list[Any]:
+        """A role at the run's folder gets one: this if it can be, as it is stopped the last."""
+        needs = self._needs[role] | more
+        if role not in _AT_THE_FOLDER:
+            return [node for node in self._nodes if _fits(needs, node)]
+        nodes = [node for node in nodes_with(self._ray, self._job.run) if _fits(needs, node)]
+        return sorted(nodes, key=lambda n: (not _is_here(n["NodeManagerAddress"]), n["NodeID"]))[:1]
 
     def _node_for(self, role: str) -> Any:
-        nodes = [n for n in nodes_with(self._ray, self._job.run) if _fits(self._needs[role], n)]
-        if not nodes:
+        if not (nodes := self._nodes_for(role)):
             raise InputError(
                 f"no node of the cluster both sees {self._job.run.path.resolve()} and has the "
                 f"{role}'s resources; put --out on a shared file system, or start the run on that "
@@ -127,19 +167,17 @@ class Cluster:
         return nodes[0]
 
     def _check_room(self) -> None:
-        workers, total = self._job.config.async_, Counter[str]()
-        counts = {"learner": 1, "worker": workers.rollout_workers, "reward": self._job.is_scored}
-        counts["inference"] = workers.inference_workers * bool(workers.rollout_workers)
-        for role, count in counts.items():
+        total = Counter[str]()
+        for role, count in self._counts.items():
             if count and not any(_fits(self._needs[role], node) for node in self._nodes):
                 raise InputError(
                     f"no node of the cluster has {_listed(self._needs[role])}; "
                     f"change fleet.resources.{role}"
                 )
             for name, amount in self._needs[role].items():
-                total[name] += count * amount  # type: ignore[assignment]
+                total[name] += count * amount
         room = self._ray.cluster_resources()
-        if short := {name: amount for name, amount in total.items() if amount > room.get(name, 0)}:
+        if short := {k: amount for k, amount in total.items() if round(amount, 4) > room.get(k, 0)}:
             raise InputError(
                 f"the roles need {_listed(short)}, and the cluster has less; lower "
                 "async.rollout_workers or fleet.resources"
@@ -149,14 +187,24 @@ class Cluster:
 class RoleActor:
     """The actor. If it dies, its role sees the launcher hang up, and ends."""
 
-    def start(self, name: str, threads: dict[str, str], is_spread: bool) -> str:
+    def start(self, name: str, variables: dict[str, str], is_spread: bool, lock: str) -> str:
+        """The role holds the file `lock`, if there is one, from when its predecessor has let go."""
         import ray
 
         self._socket, theirs = socket.socketpair()
         node = {NODE_VARIABLE: ray.util.get_node_ip_address()} if is_spread else {}
-        with theirs:
-            self._process = start_child(name, {"launcher": theirs.fileno()}, threads | node, True)
-        return f"{socket.gethostname()}, node {ray.get_runtime_context().get_node_id()[:8]}"
+        with theirs, contextlib.ExitStack() as stack:
+            passed = {"launcher": theirs.fileno()}
+            if lock:
+                passed["lock"] = stack.enter_context(open(lock, "ab")).fileno()
+                fcntl.flock(passed["lock"], fcntl.LOCK_EX)
+            self._process = start_child(name, passed, variables | node, True)
+        context = ray.get_runtime_context()
+        cards = "".join(f", GPU {card}" for card in context.get_accelerator_ids().get("GPU", ()))
+        return f"{socket.gethostname()}, node {context.get_node_id()[:8]}{cards}"
+
+    def terminate(self) -> None:
+        self._process.terminate()
 
     def send(self, data: bytes) -> None:
         """No data hangs up."""
@@ -174,13 +222,38 @@ class RoleActor:
 
 
 class _RayRole(RoleProcess):
-    def __init__(self, name: str, job: Job, ray: Any, actor: Any, is_spread: bool, emit: Emit):
+    def __init__(
+        self,
+        name: str,
+        job: Job,
+        ray: Any,
+        actor: Any,
+        variables: dict[str, str],
+        is_spread: bool,
+        emit: Emit,
+    ) -> None:
         theirs = self._open(name)
+        self._variables, self._has_started = variables, False
+        self._lock = str(job.run.learner_lock.resolve()) if name == "learner" else ""
         self._ray, self._actor, self._exit = ray, actor, "its node or its actor was lost"
         self._thread = threading.Thread(target=self._pass_on, args=(job, theirs, is_spread, emit))
         self._thread.daemon = True
         self._thread.start()
         self.channel.send(replace(job, run=RunFolder(job.run.path.resolve())).to_message())
+
+    def terminate(self) -> None:
+        with contextlib.suppress(Exception):
+            self._actor.terminate.remote()
+
+    def wait(self, until: float) -> None:
+        """A learner may outlive Ray, and then only its lock shows that it is still saving."""
+        if not self._has_started:
+            return
+        super().wait(until)
+        if self._lock:
+            with contextlib.suppress(OSError), open(self._lock, "ab") as file:
+                while not try_lock(file.fileno()) and time.monotonic() < until:
+                    time.sleep(0.05)
 
     def end(self) -> None:
         super().end()
@@ -202,10 +275,11 @@ class _RayRole(RoleProcess):
         with contextlib.suppress(Exception), contextlib.ExitStack() as stack:
             stack.enter_context(end)
             stack.callback(end.shutdown, socket.SHUT_RDWR)  # even while `forward` is reading
-            started = actor.start.remote(self.name, thread_caps(self.name, job.config), is_spread)
+            started = actor.start.remote(self.name, self._variables, is_spread, self._lock)
             if not ray.wait([started], timeout=_PLACING_SEC)[0]:
                 emit(events.Warning(f"{label} is waiting for the cluster to have room"))
             emit(events.Notice(f"{label} runs on {ray.get(started)}"))
+            self._has_started = True
             threading.Thread(target=forward, daemon=True).start()
             while isinstance(data := ray.get(actor.receive.remote()), bytes):
                 end.sendall(data)
@@ -220,6 +294,10 @@ def _run_id_at(path: str) -> str | None:
 
 def _on(ray: Any, node: Any) -> Any:
     return ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+
+
+def _ids(nodes: list[Any]) -> set[str]:
+    return {node["NodeID"] for node in nodes}
 
 
 def _fits(needs: dict[str, float], node: Any) -> bool:

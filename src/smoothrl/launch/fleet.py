@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from smoothrl.core import events, signals
+from smoothrl.core import events, interrupts, signals
 from smoothrl.core.config import Config
 from smoothrl.core.errors import ChannelClosed, Halt, InputError
 from smoothrl.core.events import Emit
@@ -19,7 +19,7 @@ from smoothrl.core.protocols import Message
 from smoothrl.fleet.receiver import open_stream
 from smoothrl.fleet.server import FleetServer
 from smoothrl.launch.role_process import RoleProcess
-from smoothrl.launch.supervisor import Supervisor
+from smoothrl.launch.supervisor import Supervisor, tidying
 from smoothrl.monitoring.controller import RunController
 from smoothrl.robot.job import Job
 from smoothrl.storage import latch
@@ -146,13 +146,28 @@ class _FleetRoles:
             self._supervisors["reward"].wait_for(signals.CaughtUp, ask=True)
 
     def shut_down(self) -> None:
-        """Tell the robots that the run is over, and take what they still have."""
+        """Tell the robots that the run is over, and take what they still have.
+
+        A run that a scheduler starts again is not over, so its agents stay, and reconnect then.
+        """
         server, until = self._server, time.monotonic() + _PARTING_SEC
-        server.is_over = True
-        with server.guard:
-            while not server.is_empty and time.monotonic() < until:
-                server.announce(server.broadcast())
-                server.guard.wait(0.5)
+        server.is_over = not (self._job.auto_resume and interrupts.is_terminated())
+        workers = {name: s for name, s in self._supervisors.items() if name.startswith("worker")}
+
+        def has_robots() -> bool:
+            if server.is_over:
+                return not server.is_empty
+            agents = server.coordinator.agents.values()
+            return any(agent.is_connected and agent.name in workers for agent in agents)
+
+        with interrupts.held(), tidying(self._supervisors["learner"]):
+            for supervisor in () if server.is_over else workers.values():
+                if supervisor.role:
+                    supervisor.role.terminate()
+            with server.guard:
+                while has_robots() and time.monotonic() < until:
+                    server.announce(server.broadcast())
+                    server.guard.wait(0.5)
         for supervisor in self._supervisors.values():
             supervisor.hang_up()
 

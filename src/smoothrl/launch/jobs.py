@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from smoothrl import demos
-from smoothrl.core import events, signals
+from smoothrl.core import events, interrupts, signals
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError, Quit, SmoothRLError, outcome_of
 from smoothrl.core.protocols import Message
+from smoothrl.launch.auto_resume import is_finished, with_live_changes
 from smoothrl.launch.launcher import launch
 from smoothrl.launch.options import RunOptions
 from smoothrl.launch.overrides import Overrides
-from smoothrl.launch.resolve import check_resumable
+from smoothrl.launch.resolve import check_resumable, resolve
 from smoothrl.monitoring.diagnosis import diagnose
 from smoothrl.monitoring.report import render_report
 from smoothrl.monitoring.run_stats import RunStats
@@ -38,8 +39,14 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
-def train(options: RunOptions, out: Path | None, resume: Path | None) -> tuple[RunFolder, Message]:
+def train(
+    options: RunOptions, out: Path | None, resume: Path | None, *, auto_resume: bool = False
+) -> tuple[RunFolder, Message]:
     checkpoint = overrides = None
+    if auto_resume:
+        if resume or not out:
+            raise InputError("--auto-resume needs --out DIR, and takes the place of --resume")
+        resume = out if RunFolder(out).is_begun else None
     if resume and resume.suffix == ".safetensors":
         if not resume.is_file():
             raise InputError(f"there is no checkpoint {resume}; give one, or the run's folder")
@@ -51,17 +58,24 @@ def train(options: RunOptions, out: Path | None, resume: Path | None) -> tuple[R
             run = RunFolder.open(resume)
             if (registry := run.registry()).record(registry.latest).get("to") == "kept":
                 raise InputError(f"{resume} holds only heads; resume the run that learned them")
+            before = resolve([run.read_settings()], runs=False)
             config = options.config(run.read_settings())
+            check_resumable(before, config)
+            if auto_resume:
+                config = with_live_changes(run, before, config)
+                if is_finished(run, before, config):
+                    print(f"{run.path} has finished already", file=sys.stderr)
+                    return run, run.result()
             overrides = Overrides(run, config, "resume")
-            check_resumable(overrides.before, config)
         else:
             config = options.config()
-            run = stack.enter_context(RunFolder.create(out or _new_path(config), config))
+            path = out or _new_path(config)
+            run = stack.enter_context(RunFolder.create(path, config, auto_resume))
         demos.check_files(config.train.demos)
         afterwards = stack.enter_context(ExitStack())
         lock = stack.enter_context(run.lock())
         run.take_own_checkpoints(config.logging)
-        job = options.job(config, run, checkpoint=checkpoint)
+        job = options.job(config, run, checkpoint=checkpoint, auto_resume=auto_resume)
         return run, _train(job, options, lock, overrides, afterwards)
 
 
@@ -88,6 +102,10 @@ class _Outcome(events.Logger):
             self._config = Config.model_validate(event.config)
         elif isinstance(event, signals.Accepted):  # a resume with bad input must change nothing
             self.is_accepted = True
+            if self._earlier.get("status") == "done":  # which a kill must not leave standing
+                unfinished = self._earlier | {"status": "interrupted"}
+                del unfinished["format"]
+                write_record(self._run.summary_file, RUN_SUMMARY, unfinished, indent=2)
             self._run.write_config(self._config)
 
     def write(self, status: str, reason: str | None = None) -> Message:
@@ -110,12 +128,15 @@ def _train(
         return outcome.write("stopped", "the operator stopped it")
     except BaseException as error:
         if outcome.is_accepted:
-            with suppress(SmoothRLError):  # on a full disk, say, the first error is the one to tell
+            # On a full disk, say, the first error is the one to tell.
+            with interrupts.held(), suppress(SmoothRLError):
                 outcome.write(outcome_of(error), str(error) or None)
             if options.progress and isinstance(error, KeyboardInterrupt):
-                print(f"go on: smoothrl train --resume {run.quoted}", file=sys.stderr)
+                again = f"smoothrl train --resume {run.quoted}"
+                print(f"go on: {'the same command' if job.auto_resume else again}", file=sys.stderr)
         raise
-    return outcome.write("done")
+    with interrupts.held():
+        return outcome.write("done")
 
 
 def evaluate(

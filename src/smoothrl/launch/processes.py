@@ -11,7 +11,7 @@ from smoothrl.core.events import Emit
 from smoothrl.core.signals import RunCommand
 from smoothrl.core.timing import SECOND_NS
 from smoothrl.launch.role_process import RoleProcess, grace_sec
-from smoothrl.launch.supervisor import Supervisor
+from smoothrl.launch.supervisor import Supervisor, tidying
 from smoothrl.monitoring.controller import RunController
 from smoothrl.robot.job import Job
 
@@ -54,6 +54,8 @@ def launch(job: Job, emit: Emit, controller: RunController) -> None:
             stack.callback(supervisors[name].end)
         for supervisor in supervisors.values():
             stack.callback(supervisor.hang_up)
+        if learns:
+            stack.enter_context(tidying(supervisors["learner"]))
         if is_scored:
             supervisors["reward"].wait_for(signals.Loaded)
         robot = RoleProcess("robot", job, handovers, controller)

@@ -13,6 +13,7 @@ from smoothrl.core.errors import ChannelClosed, SmoothRLError
 from smoothrl.core.events import Event
 from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.core.signals import RoleFailed, unpack
+from smoothrl.core.timing import SECOND_NS
 from smoothrl.launch.realtime import thread_caps
 from smoothrl.launch.roles import error_from, run_role
 from smoothrl.monitoring.controller import RunController
@@ -85,6 +86,16 @@ class RoleProcess:
         if isinstance(event := unpack(message) if message else None, RoleFailed):
             raise error_from(event)
         return event
+
+    def terminate(self) -> None:
+        if self._process:
+            self._process.terminate()
+
+    def wait(self, until: float) -> None:
+        """For it to end, at most until this time on the monotonic clock."""
+        with contextlib.suppress(ChannelClosed):
+            while time.monotonic() < until:
+                self.channel.receive(int(until * SECOND_NS))
 
     def hang_up(self) -> None:
         if self._ends_at is None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from smoothrl.core import errors, signals
+from smoothrl.core import errors, interrupts, signals
 from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Channel, Message
 from smoothrl.core.timing import SECOND_NS, WallClock
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 
 NODE_VARIABLE = "SMOOTHRL_NODE"  # this machine's address, on a cluster of several
+TIDY_ROLES = ("learner", "worker")  # at SIGTERM, one saves and the other delivers its episodes
 
 _ERRORS = (
     *(errors.InputError, errors.DiskFull, errors.SafetyStop, errors.ChannelClosed),
@@ -80,7 +81,8 @@ def run_role(
                 stack.callback(robot.close)
                 _answer(role, job, launcher, robot)
         except BaseException as error:
-            launcher.emit(_failure(role, error))
+            if not (role in TIDY_ROLES and interrupts.is_terminated()):  # it then just dies
+                launcher.emit(_failure(role, error))
         finally:
             launcher.close()  # before the others, so that it hears the cause first
 
@@ -124,11 +126,13 @@ def _answer(role: str, job: Job, launcher: StreamChannel, robot: Channel) -> Non
     """The inference and learner roles both just answer the robot's messages."""
     learner = make_trainer(job, launcher.emit) if role == "learner" else None
     handle = (learner or make_inference(job.config, job.base, launcher.emit)).handle
-    with contextlib.suppress(errors.ChannelClosed):
-        while (message := robot.receive()) is not None:
-            robot.send(handle(message))
-    if learner:
-        learner.save()
+    try:
+        with contextlib.suppress(errors.ChannelClosed):
+            while (message := robot.receive()) is not None:
+                robot.send(handle(message))
+    finally:
+        if learner:
+            learner.close()
     launcher.closed.wait()
 
 

@@ -2,10 +2,10 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from smoothrl.core import events
+from smoothrl.core import events, interrupts
 from smoothrl.core.errors import (
     ChannelClosed,
     DiskFull,
@@ -24,6 +24,21 @@ _POLL_SEC = 0.05
 _BACKOFF_SEC = (0.5, 30.0)  # the first, which doubles up to the second
 _FULL_DISK_SEC = 15.0
 _STABLE_SEC = 60.0  # a role that lived this long did not crash "in a row"
+
+
+@contextlib.contextmanager
+def tidying(*supervisors: "Supervisor") -> Iterator[None]:
+    """After SIGTERM, pass it on to these roles, and let them save before they are ended."""
+    try:
+        yield
+    finally:
+        roles = [supervisor.role for supervisor in supervisors if supervisor.role]
+        if interrupts.is_terminated():
+            for role in roles:
+                role.terminate()
+            until = time.monotonic() + interrupts.SAVE_SEC
+            for role in roles:
+                role.wait(until)
 
 
 class Supervisor:

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,13 @@ from smoothrl.core.errors import InputError, describe
 from smoothrl.core.observation import flatten
 from smoothrl.core.protocols import Message
 from smoothrl.core.secrets import as_stated
+from smoothrl.launch import gpus
+from smoothrl.launch.cluster import NO_GPU, SPARES_CHILDREN, connect
 from smoothrl.launch.realtime import cores
 from smoothrl.launch.resolve import resolve
 from smoothrl.launch.sweep_plan import Cell
 from smoothrl.monitoring.comparison import compare, table
-from smoothrl.storage.files import read_record, try_lock, write_bytes, write_record
+from smoothrl.storage.files import open_to_lock, read_record, try_lock, write_bytes, write_record
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import COMPARISON, SWEEP
 
@@ -46,7 +48,7 @@ def run_sweep(
     with contextlib.ExitStack() as stack:
         _claim(out, stack)
         missing = [cell for cell in cells if not _is_done(cell, out / cell.name)]
-        place: _Here | _OnRay = _OnRay(ray) if ray and missing else _Here()
+        place: _Here | _OnRay = _OnRay(ray, missing, jobs) if ray and missing else _Here()
         stack.callback(place.close)
 
         def work(cell: Cell) -> None:
@@ -55,7 +57,7 @@ def run_sweep(
             for attempt in range(1 + retries):
                 if is_stopped.is_set():
                     return
-                status, errors[cell.name] = place.train(out / cell.name)
+                status, errors[cell.name] = place.train(out / cell.name, cell.config)
                 is_last = status in _FINAL or attempt == retries
                 if not is_stopped.is_set():
                     failure = errors[cell.name] + "; trying again" * (not is_last)
@@ -79,7 +81,10 @@ def run_sweep(
 
 
 def train(
-    folder: Path, started: Callable[[subprocess.Popen[bytes]], None] = lambda _: None
+    folder: Path,
+    started: Callable[[subprocess.Popen[bytes]], None] = lambda _: None,
+    overrides: Sequence[str] = (),
+    variables: dict[str, str] | None = None,
 ) -> tuple[int, str]:
     """Its exit status, and any error. Its config and its output are beside its folder."""
     config, log = (folder.with_name(folder.name + suffix) for suffix in (".yaml", ".log"))
@@ -90,11 +95,11 @@ def train(
     arguments = ["--resume", folder] if is_begun else ["--config", config, "--out", folder]
     with log.open("ab") as output:
         process = subprocess.Popen(
-            [sys.executable, "-c", _TRAIN, *map(str, arguments)],
+            [sys.executable, "-c", _TRAIN, *map(str, arguments), *overrides],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
-            env={"OMP_NUM_THREADS": "1", **os.environ},
+            env={"OMP_NUM_THREADS": "1", **os.environ, **(variables or {})},
             start_new_session=True,
         )
     started(process)
@@ -112,7 +117,7 @@ class _Here:
         self.slots = cores()
         self._processes: list[subprocess.Popen[bytes]] = []
 
-    def train(self, folder: Path) -> tuple[int, str]:
+    def train(self, folder: Path, config: Config) -> tuple[int, str]:
         return train(folder, self._processes.append)
 
     def stop(self) -> None:
@@ -124,16 +129,26 @@ class _Here:
 
 
 class _OnRay:
-    def __init__(self, address: str) -> None:
-        from smoothrl.launch.cluster import connect
-
+    def __init__(self, address: str, cells: list[Cell], jobs: int | None) -> None:
         self._ray = connect(address)
-        self._train = self._ray.remote(num_cpus=1, max_retries=0)(train)
-        self.slots = max(1, int(self._ray.cluster_resources().get("CPU", 1)))
+        options = {"num_cpus": 1, "max_retries": 0, "max_calls": 1, "runtime_env": SPARES_CHILDREN}
+        self._train = self._ray.remote(**options)(train)
+        room = self._ray.cluster_resources()
+        self.slots = max(1, int(room.get("CPU", 1)))
         self._tasks: list[Any] = []
+        uses = [gpus.use_of(cell.config, *gpus.ROLES) for cell in cells]
+        at_once = min(jobs or self.slots, len(uses) - uses.count("never"))
+        self._share = gpus.share(room.get("GPU", 0), at_once)
+        if "needs" in uses and not self._share:
+            self.close()
+            key = min(gpus.cuda_devices(cells[uses.index("needs")].config, *gpus.ROLES))
+            raise InputError(f"{key} names a GPU, and the cluster has none; set it to cpu")
 
-    def train(self, folder: Path) -> tuple[int, str]:
-        self._tasks.append(task := self._train.remote(folder))
+    def train(self, folder: Path, config: Config) -> tuple[int, str]:
+        share = 0 if gpus.use_of(config, *gpus.ROLES) == "never" else self._share
+        own = {"overrides": [f"{key}=cuda" for key in gpus.beyond(config, share, *gpus.ROLES)]}
+        placed = self._train.options(num_gpus=share)
+        self._tasks.append(task := placed.remote(folder, **own, variables={} if share else NO_GPU))
         try:
             status, error = self._ray.get(task)
         except self._ray.exceptions.RayError as lost:
@@ -155,7 +170,7 @@ def _claim(out: Path, stack: contextlib.ExitStack) -> None:
             if out.exists() and any(out.iterdir()):
                 raise InputError(f"{out} holds something else than a sweep; choose another --out")
             write_record(marker, SWEEP, {})
-        file = stack.enter_context(marker.open("rb"))
+        file = stack.enter_context(open_to_lock(marker))
         read_record(marker, SWEEP)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot use {out}: {error}; choose another --out") from None
@@ -164,6 +179,7 @@ def _claim(out: Path, stack: contextlib.ExitStack) -> None:
 
 
 def _compared(config: Config) -> Message:
+    config = gpus.on_first_gpu(config, [*gpus.cuda_devices(config, *gpus.ROLES)])  # as on Ray
     timing = vars(config.timing) | vars(config.timing.frames)
     return flatten({**config.to_message(), "python_path": None, "timing": timing})
 

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 from dataclasses import replace
 
-from smoothrl.core import events, signals
+from smoothrl.core import events, interrupts, signals
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.events import Emit
 from smoothrl.core.imports import LIVE_OBJECT
@@ -36,6 +36,7 @@ def launch(job: Job, emit: Emit, controller: RunController) -> None:
     unhandled: list[events.Event] = []
     is_ready = False
 
+    @interrupts.held()
     def take_in() -> None:
         for spooled in spool.pending():
             episode = read_episode(spooled.path, observations=False)
@@ -79,6 +80,9 @@ def launch(job: Job, emit: Emit, controller: RunController) -> None:
     controller.connect(give)
     try:
         pool.run(between)
+    except KeyboardInterrupt:
+        learner.close()
+        raise
     finally:
         batcher.close()
         with contextlib.suppress(SmoothRLError, OSError):  # or else a resume finds them

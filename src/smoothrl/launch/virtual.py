@@ -29,5 +29,11 @@ def launch(job: Job, emit: Emit, controller: RunController) -> None:
     controller.connect(give)
     with open_env(job.config.environment, job.env) as env:
         inference = InlineChannel(make_inference(job.config, job.base, emit).handle, clock)
-        learner = InlineChannel(make_trainer(job, emit).handle, clock) if job.learns else None
-        run_robot(job, env, RobotContext(clock, inference, learner, emit_and_score, commands))
+        trainer = make_trainer(job, emit) if job.learns else None
+        learner = InlineChannel(trainer.handle, clock) if trainer else None
+        try:
+            run_robot(job, env, RobotContext(clock, inference, learner, emit_and_score, commands))
+        except KeyboardInterrupt:
+            if trainer:
+                trainer.close()
+            raise

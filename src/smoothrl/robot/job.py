@@ -39,6 +39,7 @@ class Job:
     check: bool = False
     accepts_changes: bool = False  # of the robot or the base, since its head was trained
     checkpoint: Path | None = None  # to resume from, in place of the newest
+    auto_resume: bool = False  # after SIGTERM, a scheduler starts it again. Only for the launcher.
     robot: str = ""  # its name, if it trains as a fleet's agent. `run` is then its own folder.
     heads: Path | None = None  # the folder with the registry, if that is not `run`
     # The robot and the base, or what makes them, where Python gave them. They stay in this process.

@@ -12,7 +12,7 @@ from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.head_inputs import is_stacked
 from smoothrl.core.observation import is_image
-from smoothrl.storage.files import try_lock
+from smoothrl.storage.files import open_to_lock, try_lock
 from smoothrl.storage.mcap_episode import read_episode
 from smoothrl.storage.mcap_writer import write_episode
 from smoothrl.storage.run_folder import LATE, RunFolder
@@ -80,7 +80,7 @@ class DiskBudget(events.Logger):
         is_awaited = self._is_scored and not path.parent.name.startswith((LATE, "shadow"))
         if is_awaited and not path.with_suffix(".score").exists():
             return False
-        with contextlib.suppress(InputError, FileNotFoundError), path.open("rb") as file:
+        with contextlib.suppress(InputError, FileNotFoundError), open_to_lock(path) as file:
             if not try_lock(file.fileno()):
                 return False
             size, episode = path.stat().st_size, read_episode(path, decode=False)

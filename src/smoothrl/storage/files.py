@@ -84,6 +84,11 @@ def settle(partial: Path, path: Path) -> None:
         os.close(folder)
 
 
+def open_to_lock(path: Path) -> BinaryIO:
+    """NFS gives an exclusive lock only on a file that is open for writing."""
+    return path.open("r+b") if os.access(path, os.W_OK) else path.open("rb")
+
+
 def try_lock(descriptor: int, is_shared: bool = False) -> bool:
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)

@@ -8,6 +8,7 @@ import threading
 from dataclasses import replace
 from typing import IO, Any, cast
 
+from smoothrl.core import interrupts
 from smoothrl.core.episode import Decision, Episode, Frame
 from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import DiskFull, SmoothRLError
@@ -96,6 +97,7 @@ class Recorder:
     def failure(self) -> Exception | None:
         return self._crash or self._file.failure
 
+    @interrupts.held()
     def sync(self, ending: str | None = None) -> None:
         """Record what the episode has gained. `ending` stands in for one that is not final."""
         episode = self._episode
@@ -116,6 +118,7 @@ class Recorder:
             self._ending = ending
             self._put(EPISODE.of(episode) | {"ending": ending})
 
+    @interrupts.held()
     def close(self, summary: EpisodeSummary) -> None:
         """Wait until all of it is on the disk. After a DiskFull, call this again."""
         if not self._is_finished:

@@ -12,7 +12,15 @@ from smoothrl.core.episode import Episode
 from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError
 from smoothrl.core.score import Score
-from smoothrl.storage.files import dumped, read_record, settle, try_lock, write_bytes, writing
+from smoothrl.storage.files import (
+    dumped,
+    open_to_lock,
+    read_record,
+    settle,
+    try_lock,
+    write_bytes,
+    writing,
+)
 from smoothrl.storage.mcap_episode import read_episode
 from smoothrl.storage.mcap_writer import write_episode
 from smoothrl.storage.schemas import EPISODE_SUMMARY, SCORE
@@ -64,7 +72,7 @@ class Recordings:
     def recover(self, summarise: Callable[[Episode], EpisodeSummary | None]) -> Episode | None:
         """Close the episode that a kill left open, if there is one and anything ran in it."""
         for path in sorted(self.folder.glob("[0-9]*.open")):
-            with writing(path), path.open("rb") as file:
+            with writing(path), open_to_lock(path) as file:
                 if not try_lock(file.fileno()):
                     continue  # somebody is still writing it
                 try:

@@ -26,6 +26,7 @@ from smoothrl.storage.files import (
     dumped,
     make_folder,
     never_recreate,
+    open_to_lock,
     read_record,
     try_lock,
     write_bytes,
@@ -51,6 +52,7 @@ class RunFolder:
         self.control_file = path / "control.json"
         self.replay_file = path / "replay.safetensors"
         self.status_file = path / "status.json"
+        self.learner_lock = path / "learner.lock"  # on a cluster
         self.training = self.recordings("train")
         self._spec_file = path / "spec.json"
         self._marker = path / "run.json"
@@ -71,10 +73,15 @@ class RunFolder:
 
     @classmethod
     @contextmanager
-    def create(cls, path: Path, config: Config) -> Iterator["RunFolder"]:
-        """Take a new or empty folder. It is left as found if the run fails before an episode."""
+    def create(cls, path: Path, config: Config, auto_resume: bool = False) -> Iterator["RunFolder"]:
+        """Take a new or empty folder. It is left as found if the run fails before an episode.
+
+        With `auto_resume` an interrupt is no failure, as an agent may hold an episode for the run.
+        """
         run, existed = cls(path), path.exists()
         try:
+            if auto_resume and run._marker.exists():
+                run._clear_if_only_marked()
             if existed and (path.is_file() or any(path.iterdir())):
                 raise FileExistsError
             path.mkdir(parents=True, exist_ok=True)
@@ -94,12 +101,25 @@ class RunFolder:
             never_recreate(path)
             run.write_config(config)
             yield run
-        except BaseException:
-            if path.exists() and not (any(path.glob("recordings/*/*")) or latch.reason(path)):
+        except BaseException as error:
+            is_kept = auto_resume and isinstance(error, KeyboardInterrupt)
+            has_episodes = any([*path.glob("recordings/*/*"), *path.glob("spool/*/recordings/*/*")])
+            if path.exists() and not (is_kept or has_episodes or latch.reason(path)):
                 shutil.rmtree(path)
                 if existed:
                     path.mkdir()
             raise
+
+    @property
+    def is_begun(self) -> bool:
+        return os.path.exists(self._marker) and os.path.exists(self.config_file)
+
+    def _clear_if_only_marked(self) -> None:
+        """Undo a start that ended before it had written its config."""
+        files = [self._marker, *self.path.glob(f".{self.config_file.name}*")]
+        if set(self.path.iterdir()) == set(files):
+            for file in files:
+                file.unlink()
 
     @classmethod
     def own(cls, path: Path, config: Config, spec: HeadSpec | None) -> "RunFolder":
@@ -120,7 +140,7 @@ class RunFolder:
         Yields a descriptor for the run's other processes to hold, since they outlive a kill of
         this one by a moment. Those are waited for.
         """
-        with self._marker.open("rb") as marker, ExitStack() as stack:
+        with open_to_lock(self._marker) as marker, ExitStack() as stack:
             stack.callback(os.close, shared := os.open(self.path, os.O_RDONLY))
             for descriptor, wait_sec in ((marker.fileno(), 0), (shared, _ORPHAN_SEC)):
                 until = time.monotonic() + wait_sec

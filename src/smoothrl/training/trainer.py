@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -14,11 +14,11 @@ import torch
 
 from smoothrl.algorithms.learner import Counters, Learner, as_arrays
 from smoothrl.algorithms.table import find_algorithm
-from smoothrl.core import changes, events, imports, seeds, settings, signals, token
+from smoothrl.core import changes, events, imports, interrupts, seeds, settings, signals, token
 from smoothrl.core.actions import ActionSpace
 from smoothrl.core.config import Config, TrainConfig
 from smoothrl.core.episode import TRIAL_ENDINGS, Episode
-from smoothrl.core.errors import InputError, NewerFormat
+from smoothrl.core.errors import DiskFull, FolderGone, InputError, NewerFormat
 from smoothrl.core.events import Emit
 from smoothrl.core.memory import keep_heap
 from smoothrl.core.protocols import Message
@@ -62,6 +62,7 @@ class Trainer:
         self._publisher = Publisher(
             run.registry(), config.environment, self._is_scored, evaluate, emit
         )
+        self._device, self._is_torn = config.train.device, False
         self._configure(config)
         _check_device(config.train.device)
         self._saved_at, self._saved_recordings = time.monotonic(), 0
@@ -77,12 +78,14 @@ class Trainer:
                 episode = read_episode_record(message["episode"])
                 self._catch_up(episode.index)
                 if episode.index == self._counters.recordings and self._is_ready(episode.index):
-                    self._learn(self._as_scored(episode))
+                    with self._as_one_step():
+                        self._learn(self._as_scored(episode))
             else:
                 count = message.get("recordings")
                 self._catch_up(self._await_scores(self._counters.recordings, count))
             if self._publisher.is_due(self._counters, "finish" in message):
-                self._publish()
+                with self._as_one_step():
+                    self._publish()
         overdue = time.monotonic() - self._saved_at >= self._logging.save_interval_sec
         if "finish" in message and self._train.episodes and not self._counters.updates:
             self._emit(events.Warning("the learner has made no update, so nothing was learned"))
@@ -92,6 +95,14 @@ class Trainer:
         replay = self._learner.replay_size() if self._takes_episodes else None
         return signals.pack(signals.LearnerReply(self._counters.recordings, replay))
 
+    @interrupts.held()
+    def close(self) -> None:
+        """Save, unless an error or Ctrl-C has left an update half done."""
+        if not self._is_torn:
+            with suppress(DiskFull, FolderGone):  # the recordings hold all that is needed
+                self.save()
+
+    @interrupts.held()
     def save(self) -> None:
         if (recordings := self._counters.recordings) != self._saved_recordings:
             path = self._checkpoints.path_for(recordings)
@@ -106,14 +117,24 @@ class Trainer:
         return bool(self._learner.encoder or not self._spec.token_size)
 
     def _configure(self, config: Config) -> None:
-        self._train, self._logging = config.train, config.logging
-        self._publisher.configure(config.train, config.release)
+        # On a cluster, the launcher's config may have another name for this process's device.
+        self._train = config.train.model_copy(update={"device": self._device})
+        self._logging = config.logging
+        self._publisher.configure(self._train, config.release)
+
+    @contextmanager
+    def _as_one_step(self) -> Iterator[None]:
+        with interrupts.held():
+            self._is_torn = True
+            yield
+            self._is_torn = False
 
     def _start(self, spec: HeadSpec) -> None:
         self._spec, self._learner = spec, _make_learner(spec, self._train)
         saved = self._checkpoints.all()
         if checkpoint := self._resume_from or (saved[-1] if saved else None):
-            self._restore(checkpoint, [path for path in saved if path.name < checkpoint.name])
+            with self._as_one_step():
+                self._restore(checkpoint, [path for path in saved if path.name < checkpoint.name])
         elif self._train.init_from:
             self._take_over(self._train.init_from)
         if self._train.demos and self._open_base:
@@ -185,7 +206,8 @@ class Trainer:
         for index in takewhile(self._is_ready, range(first, recordings)):
             if index > first:
                 self._report()
-            self._learn(self._read(index))
+            with self._as_one_step():
+                self._learn(self._read(index))
 
     def _await_scores(self, first: int, count: int | None = None) -> int:
         """Returns the number of recordings, once they are ready from this one on."""

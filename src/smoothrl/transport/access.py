@@ -3,16 +3,29 @@
 import hmac
 import ipaddress
 import os
+from pathlib import Path
 
 from smoothrl.core.errors import InputError
 
 TOKEN_VARIABLE = "SMOOTHRL_TOKEN"
+TOKEN_FILE_VARIABLE = "SMOOTHRL_TOKEN_FILE"  # as Docker and Kubernetes hand over a secret
 FOLDER_HEADER = "smoothrl-folder"  # the inode of its folder, which a copy of that does not have
 RUN_HEADER = "smoothrl-run"  # says which run a command is for, since ports are reused
 
 
 def token() -> str | None:
     value = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if not value and (file := os.environ.get(TOKEN_FILE_VARIABLE)):
+        try:
+            value = Path(file).read_text(errors="replace").strip()
+        except OSError as error:
+            raise InputError(
+                f"cannot read the file that {TOKEN_FILE_VARIABLE} names: {error.strerror}"
+            ) from None
+        if not value:
+            raise InputError(
+                f"{file} is empty; put the token in it, or unset {TOKEN_FILE_VARIABLE}"
+            )
     if not (value.isascii() and value.isprintable()):
         raise InputError(f"{TOKEN_VARIABLE} must be printable ASCII on one line")
     return value or None

@@ -42,6 +42,7 @@ class ResourcesConfig(Section):
     worker: dict[str, NonNegative] = {}
     inference: dict[str, NonNegative] = {}
     learner: dict[str, NonNegative] = {}
+    reward: dict[str, NonNegative] = {}
 
 
 class FleetConfig(Section):
