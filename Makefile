@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test install lint format docs test-install test-large test-metaworld test-lerobot test-manual
-.PHONY: test-environments bench-sizes
+.PHONY: test-environments test-ros test-cluster bench-sizes bench-groot bench-ros bench-precision
 .PHONY: base results bench-learned bench-head
 .PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
 .PHONY: bench-deployment bench-fleet bench-scratch bench-dashboard bench-cameras
@@ -48,13 +48,19 @@ test-install: install ## The wheel, a git URL and the light install, each in a n
 test-manual: install ## Every command of the README and the manual, in a new clone. Half an hour, and 8 GB.
 	$(BIN)/pytest -m manual tests/test_manual.py $(ARGS)
 
+test-ros: install ## ROS 1 against its real master, and whole runs through either version.
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m ros tests/adapters $(ARGS)
+
+test-cluster: install ## Pre-emption, and deploy/ under each platform's own tools. It needs root.
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m cluster tests/launch tests/deploy $(ARGS)
+
 test-large: install ## Real language and vision-language models, about 1 GB.
 	$(BIN)/pytest -m large
 
 # Meta-World pins an older MuJoCo, so it has an environment of its own.
 .venv-metaworld/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-metaworld
-	.venv-metaworld/bin/python $(PIP_INSTALL) "$$(grep ^torch== constraints.txt)" metaworld==3.1.2 --editable .
+	.venv-metaworld/bin/python $(PIP_INSTALL) "$$(grep ^torch== constraints.txt)" metaworld==3.1.2 --editable ".[groot,ros]"
 	touch $@
 
 test-metaworld: .venv-metaworld/.installed ## Pick-place on three seeds; fails under a mean of 80%.
@@ -66,13 +72,13 @@ LEROBOT_POLICIES := async,dataset,diffusion,eo1,groot,peft,pi,smolvla
 LEROBOT_DEVICES := dynamixel,feetech,gamepad,hardware,lekiwi,openarms,rebot
 $(LEROBOT_VENV)/.installed: pyproject.toml
 	test -x $(LEROBOT_VENV)/bin/python || $(LEROBOT_PYTHON) -m venv $(LEROBOT_VENV)
-	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) --editable ".[lerobot]" mujoco==3.3.0 hypothesis pytest \
+	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) --editable ".[lerobot,quantise]" mujoco==3.3.0 hypothesis pytest \
 		"lerobot[$(LEROBOT_POLICIES),$(LEROBOT_DEVICES)]==0.6.1"
 	touch $@
 
 test-lerobot: install $(LEROBOT_VENV)/.installed ## LeRobot's own policies, robots and teleoperators. Its keyboards need Xvfb.
 	OMP_NUM_THREADS=1 $(LEROBOT_VENV)/bin/pytest -m lerobot tests/in_lerobot
-	LEROBOT_VENV=$(LEROBOT_VENV) $(BIN)/pytest -m lerobot tests/test_lerobot.py tests/demos
+	LEROBOT_VENV=$(LEROBOT_VENV) $(BIN)/pytest -m lerobot tests/test_lerobot.py tests/test_lerobot_precision.py tests/demos
 
 $(VENV)/.peers: $(VENV)/.installed
 	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt stable-baselines3==2.9.2 rtgym==0.16
@@ -103,6 +109,15 @@ bench-learned: .venv-learned/.installed $(LEROBOT_VENV)/.learned ## Learned poli
 	.venv-learned/bin/python benchmarks/learned/prepare.py $(if $(PUSH_T),--push-t $(PUSH_T))
 	$(LEROBOT_VENV)/bin/python benchmarks/learned/pixels/prepare.py
 	.venv-learned/bin/python benchmarks/learned --lerobot $(LEROBOT_VENV)/bin/python $(ARGS)
+
+bench-groot: .venv-metaworld/.installed ## Pick-place through GR00T's protocol. It needs the demonstrations of bench-learned.
+	.venv-metaworld/bin/python benchmarks/groot.py
+
+bench-ros: .venv-metaworld/.installed ## The same through ROS 2 in real time. Run it on an idle machine.
+	.venv-metaworld/bin/python benchmarks/ros.py
+
+bench-precision: install $(LEROBOT_VENV)/.installed ## Each precision's memory, latency and error. Run it on an idle machine.
+	$(BIN)/python benchmarks/precision.py --lerobot $(LEROBOT_VENV)/bin/python $(ARGS)
 
 bench-head: install ## The head's time at a frame. Run it on an idle machine.
 	$(BIN)/python benchmarks/head.py

@@ -71,7 +71,9 @@ def checkpoint(path: str, seen: Any) -> tuple[Any, list[Any], list[Any]]:
             shape = stated["shape"]
             obs[key] = images.resize(picture, shape[1:]) if len(shape) == 3 else np.zeros(shape)
         if "state_low" in base.metadata:
-            obs["observation.state"] = (base.metadata["state_low"] + base.metadata["state_high"]) / 2
+            obs["observation.state"] = (
+                base.metadata["state_low"] + base.metadata["state_high"]
+            ) / 2
     return base, [base.policy], asked
 
 
@@ -143,7 +145,9 @@ def report(title: str, subject: Callable[[], Any]) -> None:
     print("|---" * 7 + "|")
     for precision, row in rows.items():
         error = row["actions"] - exact["actions"]
-        drift, size = map(np.linalg.norm, (row["embeddings"] - exact["embeddings"], exact["embeddings"]))
+        drift, size = map(
+            np.linalg.norm, (row["embeddings"] - exact["embeddings"], exact["embeddings"])
+        )
         print(
             f"| `{precision}` | {row['weights'] / 1e6:,.0f} MB | {row['process'] / 1e6:,.0f} MB "
             f"| {row['latency']:,.0f} ms | {np.sqrt(np.mean(error**2)):.5f} "
@@ -178,7 +182,8 @@ def main() -> None:
         if arguments.checkpoint == str(SMOLVLA) and not SMOLVLA.exists():
             apart(save_smolvla)
         subject = partial(checkpoint, arguments.checkpoint, dict(np.load(arguments.scenes)))
-        return report(Path(arguments.checkpoint).name, subject)
+        report(Path(arguments.checkpoint).name, subject)
+        return
     from transformers import Dinov2Model  # noqa: F401 (once, for all of the forks)
 
     seen = apart(scenes)

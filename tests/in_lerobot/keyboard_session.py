@@ -17,7 +17,7 @@ keyboard = Controller()
 
 
 def after(leader, press=(), release=()):
-    """What the leader commands once it has seen these keys, and has been polled a few more times."""
+    """What the leader commands once it has seen these keys, and was polled a few more times."""
     before = json.dumps(leader._latest[1:], default=str)
     for key in press:
         keyboard.press(key)

@@ -37,7 +37,7 @@ def load(folder):
 
 
 class Arm(gymnasium.Env):
-    """Its joints go half way to their targets, and its camera shows a new picture at every frame."""
+    """Its joints go half way to their targets, and its camera shows a new picture each frame."""
 
     action_space = gymnasium.spaces.Box(-100, 100, (3,), np.float32)
     observation_space = gymnasium.spaces.Dict(

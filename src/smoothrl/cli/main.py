@@ -13,6 +13,7 @@ import typer
 
 import smoothrl
 from smoothrl.cli import control, output, releases, reward, viewing
+from smoothrl.cli.init import init
 from smoothrl.cli.options import (
     Accept,
     Folder,
@@ -89,6 +90,9 @@ def demo(
     _train(replace(options, ray=ray), out, None, auto_resume, as_json)
 
 
+app.command()(init)
+
+
 @app.command()
 def train(
     overrides: Overrides = None,
@@ -162,13 +166,16 @@ def check(
     overrides: Overrides = None,
     config: ConfigFile = None,
     inference_url: Url = None,
+    test_alert: Annotated[
+        bool, flag("--test-alert", "Send one alert to monitors.webhook.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Compare a robot with a base and recommend a budget, without commanding any motion."""
     if not (config or overrides):
         raise InputError("check needs --config FILE")
     with output.reserved_stdout(as_json):
-        report = _options(config, overrides, inference_url).check()
+        report = _options(config, overrides, inference_url).check(test_alert)
     output.print_check(report, as_json)
     for finding in report["findings"]:
         if finding["verdict"] == "problem":

@@ -49,7 +49,7 @@ def make_trainer(job: Job, emit: Emit) -> "Trainer":
 def make_scorer(job: Job, emit: Emit) -> "Scorer":
     from smoothrl.rewards.scorer import Scorer
 
-    return Scorer(job.config.reward_model, job.config.environment.prompt, emit)
+    return Scorer(job.config.reward_model, job.config.environment.first_prompt, emit)
 
 
 def run_role(

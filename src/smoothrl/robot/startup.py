@@ -24,6 +24,7 @@ from smoothrl.robot.job import Job, RobotContext
 from smoothrl.robot.limits import make_safety_filter
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight import check_algorithm, check_camera, preflight, takes_candidates
+from smoothrl.robot.reward_probe import probe_endpoint
 from smoothrl.robot.sampling import limit_to_trained
 from smoothrl.robot.shadow import ShadowDriver
 from smoothrl.robot.teleoperation import Teleoperation
@@ -134,7 +135,9 @@ class Startup:
         if config.monitors.sensors:
             list(self._loop.monitors.watched(self._driver.observe()))
         if config.reward_model.path and self._job.moves:
-            check_camera(self._driver.pictures(), config.reward_model)
+            check_camera(pictures := self._driver.pictures(), config.reward_model)
+            if not self._job.robot:  # an agent need not reach the endpoint, nor have its key
+                probe_endpoint(pictures, config.reward_model, config.timing.clock == "wall")
         inputs = self._inputs(self._loop, version)
         spec, base = preflight(self._loop, config, self._driver.declared, inputs, self._warn)
         self._advise(inputs)

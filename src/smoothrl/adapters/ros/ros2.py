@@ -208,10 +208,7 @@ def _join(domain_id: int) -> Any:
     own = f"<General>{general}</General><Discovery>{discovery}</Discovery>"
     stated = os.environ.get("CYCLONEDDS_URI", "")
     try:
-        return domain.Domain(
-            domain_id,
-            f"<CycloneDDS><Domain>{own}</Domain></CycloneDDS>,{stated}"
-        )
+        return domain.Domain(domain_id, f"<CycloneDDS><Domain>{own}</Domain></CycloneDDS>,{stated}")
     except core.DDSException:
         raise InputError(
             f"Cyclone DDS cannot join ROS_DOMAIN_ID {domain_id}, for the reason that it has "
