@@ -7,9 +7,12 @@ own serialiser.
 import dataclasses
 import importlib
 import json
+import os
 import sys
 import threading
 import time
+
+PLACEHOLDER = "structure_needs_at_least_one_member"
 
 
 def class_of(kind, folder="msg"):
@@ -37,7 +40,7 @@ def dumped(value):
         names = [field.name for field in dataclasses.fields(value)]
     elif (names := getattr(value, "__slots__", None)) is None:
         return value if isinstance(value, str | int | float) else [dumped(item) for item in value]
-    return {name: dumped(getattr(value, name)) for name in names if name != "nothing"}
+    return {name: dumped(getattr(value, name)) for name in names if name != PLACEHOLDER}
 
 
 class Rospy:
@@ -103,7 +106,8 @@ class Dds:
         from cyclonedds.idl import make_idl_struct
         from cyclonedds.idl.types import float64, int32, int64, sequence, uint8, uint32, uint64
 
-        self.participant, self.types, self.fields = DomainParticipant(), {}, {}
+        self.participant = DomainParticipant(int(os.environ["ROS_DOMAIN_ID"]))
+        self.types, self.fields = {}, {}
 
         def define(kind, folder="msg", **fields):
             package, name = kind.split("/")
@@ -132,7 +136,7 @@ class Dds:
         define("geometry_msgs/WrenchStamped", header=header, wrench=wrench)
         define("std_msgs/Float64MultiArray", layout=layout, data=numbers)
         define("rosgraph_msgs/Clock", clock=stamp)
-        define("std_msgs/Empty", nothing=uint8)
+        define("std_msgs/Empty", **{PLACEHOLDER: uint8})
         for name, kind in {"Bool": bool, "Float64": float64, "Int64": int64, "String": str}.items():
             define(f"std_msgs/{name}", data=kind)
         state = dict.fromkeys(("position", "velocity", "effort"), numbers)
@@ -144,7 +148,7 @@ class Dds:
         define("sensor_msgs/CompressedImage", header=header, format=str, data=sequence[uint8])
         request = {"guid": uint64, "seq": int64}
         for name in ("Empty_Request", "Empty_Response", "Trigger_Request"):
-            define(f"std_srvs/{name}", "srv", **request, nothing=uint8)
+            define(f"std_srvs/{name}", "srv", **request, **{PLACEHOLDER: uint8})
         define("std_srvs/Trigger_Response", "srv", **request, success=bool, message=str)
         self.zeros = {str: "", bool: False} | dict.fromkeys(
             (float64, int32, int64, uint8, uint32, uint64), 0

@@ -21,6 +21,9 @@ class Results:
         return [record for record in found if record]
 
     def rates(self, variant: str, task: str, part: str = "final") -> list[float]:
+        if variant == "one-head":
+            found = (run[part][task] for run in self.runs(variant, "all"))
+            return [own["success"] if part == "final" else own for own in found]
         if part == "training":
             return [fmean(map(int, run["outcomes"])) for run in self.runs(variant, task)]
         return [run[part]["success"] for run in self.runs(variant, task)]
@@ -90,6 +93,9 @@ def write(records: Records, out: Path) -> Path:
         )
         return _table(["", *map(_named, plan.COMPARED), "Mean"], rows)
 
+    heads = [(v, part) for part in ("final", "training") for v in ("demos", "one-head")]
+    together = [[_named(t), *(results.cell(v, t, p) for v, p in heads)] for t in plan.TOGETHER]
+    together.append(["Mean", *(results.mean(v, plan.TOGETHER, p) for v, p in heads)])
     clocks = [
         [
             clock.removesuffix("-clock"),
@@ -122,6 +128,10 @@ def write(records: Records, out: Path) -> Path:
         "Final figures near 95% hide how quickly a variant learned. This is the success of the "
         "same runs while they trained.",
         compared("training"),
+        "## Several tasks",
+        "One head has 300 episodes of each task, as each separate head has, and the same "
+        "demonstrations.",
+        _table(["Task", "Separate", "One head", "Separate, training", "One, training"], together),
         "## In real time",
         "`pick-place` with its demonstrations, at 30 Hz with a 150 ms model, on one seed.",
         _table(["Clock", "Final", "Ticks", "Missed ticks", "Late chunks"], clocks),

@@ -9,6 +9,7 @@ SEEDS = (201, 202, 203)
 META_WORLD = tuple(name for name, task in TASKS.items() if task.robot == "MetaWorld")
 OTHERS = (*(name for name in TASKS if name not in META_WORLD), PIXELS)
 COMPARED = ("pick-place", "push", "coffee-pull")
+TOGETHER = ("basketball", "coffee-pull", "stick-pull")
 BUILT_IN = ("push-puck", "throw", "pen-cap", "box-open", "stock-server", "throw-pixels")
 
 CLOCKS = ("virtual-clock", "wall-clock")
@@ -53,6 +54,7 @@ RUNS = {
     for task in tasks
 }
 RUNS |= {f"{c} pick-place 201": ("experiments", "run", c, "pick-place", 201) for c in CLOCKS}
+RUNS |= {f"one-head all {s}": ("experiments", "one_head", list(TOGETHER), s) for s in SEEDS}
 # SAC's settings are searched for on a task and a seed that ours were tuned on.
 RUNS |= {f"sac-search {i}": ("peer", "sac", "pick-place", 1, s) for i, s in enumerate(SAC_SEARCH)}
 RUNS |= {

@@ -68,7 +68,7 @@ class Codec:
 def _sample_type(kind: str, has_id: bool) -> Any:
     """Cyclone checks samples against it. They stay bytes, which rosbags reads without a copy."""
     sample = _struct(
-        kind, {"client": idl.types.uint64, "number": idl.types.int64} if has_id else {}
+        kind, {"guid": idl.types.uint64, "seq": idl.types.int64} if has_id else {}
     )
     sample.__init__ = lambda self, data: setattr(self, "data", data)
     sample.serialize = lambda self, **_: self.data
