@@ -29,7 +29,7 @@ from smoothrl.robot.startup import make_driver
 
 DEBIAN = "/usr/lib/python3/dist-packages"
 EXAMPLE = ROOT / "examples" / "ros"
-PEERS = ["dds", pytest.param("rospy", marks=pytest.mark.ros)]
+PEERS = ["dds", "rospy"]
 PEERS += [pytest.param("rclpy", marks=pytest.mark.ros)] * ("RCLPY_PYTHON" in os.environ)
 
 JOINTS, TRAJECTORY = "sensor_msgs/JointState", "trajectory_msgs/JointTrajectory"
@@ -155,9 +155,10 @@ class Robot:
 
 
 @pytest.fixture
-def robot(peer):
+def robot(peer, monkeypatch):
     if peer.version == 1:
         sys.path.append(DEBIAN)  # as the manual's .pth file does
+        monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, sys.path)))
     with contextlib.ExitStack() as cleanup:
         robot = Robot(peer, cleanup)
         cleanup.callback(robot.remove)
@@ -442,14 +443,14 @@ def test_a_stale_camera_halts_a_run_with_a_zero_twist_and_the_run_can_resume(rob
     config |= {"timing": {"clock": "wall", "budget": 8}, "control": {"port": 0}}
     Path("ros.yaml").write_text(json.dumps(config))
 
-    for command in ("check", "run --shadow --episodes 1 --out shadow environment.max_frames=5"):
+    for command in ("check", "run --shadow --episodes 1 environment.max_frames=5"):
         assert (done := cli(*command.split(), "--config", "ros.yaml")).returncode == 0, done.stderr
     assert robot.received("~/command") == []
 
     def speed():
         return [twist["linear"]["x"] for twist in robot.heard("~/command", 1)][-1]
 
-    with start("run", "--config", "ros.yaml", "--out", "run") as run:
+    with start("train", "--config", "ros.yaml", "--out", "run") as run:
         try:
             wait_until(lambda: speed() == 1)
             robot.stream("~/camera")
@@ -483,7 +484,7 @@ def test_the_example_runs_and_a_wrong_joint_exits_2(version, on_loopback, reques
         [sys.executable, EXAMPLE / "pretend_arm.py", str(version)], env=env
     ) as arm:
         try:
-            ran = cli("run", *own, "--episodes", 2, "--out", "run", "--json", env=env)
+            ran = cli("run", *own, "--episodes", 2, "--json", env=env)
             wrong = cli("check", *own, "environment.kwargs.commands.joints=[knee, elbow]", env=env)
         finally:
             arm.kill()
