@@ -42,7 +42,7 @@ def test_a_missing_mistyped_or_undeclared_key_is_named():
     ("schema", "kind", "apart"),
     [
         (schemas.FRAME, Frame, {"observation"}),
-        (schemas.DECISION, Decision, {"observation", "embeddings"}),
+        (schemas.DECISION, Decision, {"observation", "embeddings", "candidates"}),
         (schemas.EPISODE, Episode, {"frames", "decisions", "pictures"}),
         (schemas.EPISODE_SUMMARY, EpisodeSummary, set()),
         (schemas.SCORE, Score, set()),

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT
-from smoothrl.core.config import Config, LatencyConfig
+from smoothrl.core.config import Config, LatencyConfig, TaskConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.settings import _fields, read_arguments, read_file, section_of
 from smoothrl.launch.resolve import resolve
@@ -117,7 +117,7 @@ def test_hardware_defaults_to_the_wall_clock_and_fewer_trials():
 def keys(section, prefix=""):
     for name in _fields(section):
         inner = section_of(section, name)
-        if inner and inner is not LatencyConfig:
+        if inner and inner not in (LatencyConfig, TaskConfig):
             yield from keys(inner, f"{prefix}{name}.")
         else:
             yield prefix + name

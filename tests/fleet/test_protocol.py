@@ -27,6 +27,7 @@ from smoothrl.fleet.server import FleetServer
 from smoothrl.launch.resolve import resolve
 from smoothrl.monitoring import control_api
 from smoothrl.monitoring.controller import RunController
+from smoothrl.monitoring.dashboard import Dashboard
 from smoothrl.storage.files import sha256_of
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import EPISODE_SUMMARY
@@ -53,11 +54,9 @@ class Rig:
         endpoint = Endpoint("127.0.0.1", 0, *tls, False)
         listener = stack.enter_context(endpoint.listen())
         socket_routes = {ROUTE: make_route(self.server)}
-        stack.enter_context(
-            control_api.serving(
-                RunController(self.config, self.run, True), endpoint, listener, socket_routes
-            )
-        )
+        controller = RunController(self.config, self.run, True)
+        app = control_api.make_app(controller, Dashboard(controller, print), endpoint, socket_routes)
+        stack.enter_context(control_api.serving(app, endpoint, listener))
         self.url, self.relay = endpoint.url("ws", listener), Relay(listener.getsockname()[1])
 
     def start_training(self):

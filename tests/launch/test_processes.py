@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -139,12 +140,14 @@ def test_bad_input_in_any_role_exits_2_before_the_first_action(setting, message)
     assert not Path("run").exists()
 
 
-def test_objects_from_python_run_on_the_wall_clock_too(capsys):
+def test_objects_from_python_run_on_the_wall_clock_too(capsys, request):
+    request.addfinalizer(lambda: socket.setdefaulttimeout(None))
+    socket.setdefaulttimeout(0.5)  # as rospy does, for the whole process
     env, base = Counter(), Labeller()
     summary = smoothrl.improve(env, base, fake_settings(timing=WALL), progress=False)
     assert len(env.sent) == summary["ticks"] == 160
     assert env.calls[-1] == "safe_stop"
-    assert "shares this process" in capsys.readouterr().err
+    assert "shares this process" in (said := capsys.readouterr().err) and "died" not in said
 
 
 SCRIPT = """

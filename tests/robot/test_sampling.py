@@ -208,7 +208,7 @@ def test_check_says_what_the_recommended_budget_costs_in_candidates():
     bench.loop.reset(0)
     about = bench.loop.probe().answer["about"]
     text = "the head will choose among 3 at timing.budget=3, but only 1 at 1"
-    assert _candidates(bench.loop, bench.config, about, True, recommended=1) == ("ok", text)
+    assert _candidates(bench.loop, bench.config, about, True, recommended=1) == ("ok", text, 3)
 
 
 def test_a_sampling_base_that_gets_one_candidate_is_told_how_to_get_more(tmp_path, capsys):

@@ -56,10 +56,13 @@ class RegressionTest:
         self._settled = max(0, self._settled - (len(self._trials) == _MEMORY))
         self._trials.append(_Trial(version, score, weight))
 
-    def regression(self, drop: float) -> Regression | None:
-        """A drop with enough evidence. Its episodes are forgotten, for the robot goes back."""
+    def regression(self, drop: float, tasks: int = 1) -> Regression | None:
+        """A drop with enough evidence. Its episodes are forgotten, for the robot goes back.
+
+        The test of one of several `tasks` needs more, since each of them may raise a false alarm.
+        """
         suspects = self._suspects(drop)
-        if sum(weight * odds for _, weight, odds in suspects) < _ODDS:
+        if sum(weight * odds for _, weight, odds in suspects) < _ODDS * tasks:
             return None
         start = max(suspects, key=lambda suspect: suspect[1] * suspect[2])[0]
         before, after = _split(self._scores(), start)

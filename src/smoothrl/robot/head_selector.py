@@ -41,6 +41,7 @@ class HeadSelector:
         self._head_type = head_type(train.algorithm, spec)
         # One for all episodes together, under "", and with several tasks one for each.
         self._tests: defaultdict[str, RegressionTest] = defaultdict(RegressionTest)
+        self._task_count = max(1, len(spec.reads.tasks))
         self._trusted: dict[str, int | None] = {}  # by each task that has run
         self._running = registry.current  # the last that could be loaded
         self._heads: dict[int, HeadVersion | None] = {0: None}
@@ -98,6 +99,8 @@ class HeadSelector:
         """Keep an episode as evidence, and leave any verdict to the learner's side."""
         for task in {"", summary.task} if _is_evidence(summary) else ():
             change = self._change(episode, (test := self._tests[task]).last_version)
+            if task:  # a round of small steps lies between two of its episodes, and they add up
+                change /= self._task_count**0.5
             test.add(summary.version, self._score(summary), change)
 
     def report(
@@ -119,7 +122,8 @@ class HeadSelector:
         drop, self._since_mark = release.rollback_drop, self._since_mark + 1
         self._trusted.setdefault(summary.task, None)
         for task in dict.fromkeys((summary.task, "")):
-            if drop and (fall := self._tests[task].regression(drop)):
+            tasks = self._task_count if task else 1
+            if drop and (fall := self._tests[task].regression(drop, tasks)):
                 self._go_back(fall, task, summary.version, done + release.hold_episodes)
                 return
         if self._since_mark >= _MARK_EVERY:

@@ -35,6 +35,7 @@ class SharedChannel:
     """It has no thread. A slot is made for the first message of its size, and then used again."""
 
     def __init__(self, connection: socket.socket, peer: str, queue_size: int = 1024) -> None:
+        connection.settimeout(None)  # a library, such as rospy, may have set a default one
         self._socket, self._peer = connection, peer
         self._most = min(queue_size, _MOST_SLOTS)
         self._most_lent = min(self._most - 1, 3)

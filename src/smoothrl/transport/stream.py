@@ -23,6 +23,7 @@ class StreamChannel:
     """Length-prefixed messages on a connected socket. Two threads do all the blocking I/O."""
 
     def __init__(self, connection: socket.socket, peer: str, queue_size: int = 1024) -> None:
+        connection.settimeout(None)  # a library, such as rospy, may have set a default one
         self._socket = connection
         self._peer = peer
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -97,6 +98,7 @@ class ReconnectingChannel:
 
     def __init__(self, handover: socket.socket, peer: str, queue_size: int) -> None:
         self._handover, self._peer, self._queue_size = handover, peer, queue_size
+        handover.settimeout(None)
         self._channel = self._next()
         handover.setblocking(False)
 
