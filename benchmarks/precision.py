@@ -112,6 +112,8 @@ def size_of(weight: torch.Tensor) -> int:
 def measure(subject: Callable[[], Any], precision: str) -> dict[str, Any]:
     keep_heap()  # as a server does
     base, networks, asked = subject()
+    randn = torch.randn  # in 16 bits, a seed gives other numbers
+    torch.randn = lambda *shape, dtype=None, **options: randn(*shape, **options).to(dtype=dtype)
     model = ModelConfig(path="benchmark", precision=precision, encoder="none")
     pipeline, times, outcomes = Pipeline(make_base(lambda: base, model), model), [], []
     for seed, obs in enumerate(asked):

@@ -19,6 +19,9 @@ OBS = {
 }
 COMMITTED = np.float32([[20 + i, -5, 0] for i in range(6)])
 
+# A diffusion scheduler draws noise in the network's dtype, in which a seed gives other numbers.
+randn = torch.randn
+torch.randn = lambda *shape, dtype=None, **options: randn(*shape, **options).to(dtype=dtype)
 found = {}
 for precision in ("fp32", "fp16", "bf16", "int8", "int4"):
     base = load_base(ModelConfig(path=sys.argv[1], precision=precision), AsyncConfig(), print)

@@ -13,8 +13,8 @@ from helpers import ROOT, TESTS
 pytestmark = pytest.mark.lerobot
 
 PYTHON = ROOT / os.environ.get("LEROBOT_VENV", ".venv-lerobot") / "bin" / "python"
-# The most that the RMS error may be, where the checkpoint's actions have a std of 4 to 8.
-TOLERANCE = {"fp16": 0.2, "bf16": 0.2, "int8": 0.2, "int4": 2}
+# The most that the RMS error may be, as a share of the actions' standard deviation.
+TOLERANCE = {"fp16": 0.05, "bf16": 0.05, "int8": 0.05, "int4": 0.5}
 
 
 @pytest.mark.parametrize("kind", ["act", "diffusion", "smolvla"])
@@ -29,5 +29,5 @@ def test_a_policy_gives_nearly_the_same_chunks_alone_in_a_batch_and_with_a_prefi
     for precision, tolerance in TOLERANCE.items():
         errors = np.sqrt(np.square(found[precision] - found["fp32"]).mean(axis=(1, 2)))
         print(precision, errors, found[f"{precision} share"])
-        assert 0 < errors.min() <= errors.max() < tolerance, precision
+        assert 0 < errors.min() <= errors.max() < tolerance * found["fp32"].std(), precision
         assert (found[f"{precision} share"] > 0.7) == precision.startswith("int")

@@ -143,7 +143,6 @@ def test_the_defaults_give_each_task_the_episodes_of_a_run_of_its_own():
     train = config.train
     assert (train.warmup_episodes, train.episodes, train.noise.episodes) == (150, 750, 750)
     assert (config.eval.episodes, config.environment.prompts["b"]) == (300, "b")
-    assert list(train.actor_hidden) == list(train.critic_hidden) == [128, 128]
 
 
 def test_demonstrations_belong_to_the_task_that_their_folder_is_named_after(monkeypatch):
@@ -235,6 +234,18 @@ def test_a_version_that_ruins_one_task_goes_although_the_mean_holds(is_canary):
     (alert,) = alerts
     assert isinstance(alert, events.Alert) and "of the task mug" in alert.text
     assert (registry.current, registry.canary) == (good, None)
+
+
+def test_changes_that_have_stood_are_no_longer_suspected_in_any_task_or_in_all(monkeypatch):
+    improve()
+    selector = HeadSelector(RUN.registry(), RUN.spec(), resolve([fake_settings()]).train, print)
+    monkeypatch.setattr(selector, "_change", lambda *_: 1.0)
+    for version in range(120):
+        about = {"version": version, "ending": "terminated", "task": list(TASKS)[version % 2]}
+        summary = replace(DAMAGED, success=True, **about)
+        selector.report(Episode(0, 0, version, 0), summary, ReleaseConfig(), 0)
+    assert selector._tests.keys() == {"", *TASKS}
+    assert all(len(test._suspects(0.2)) < 40 for test in selector._tests.values())
 
 
 def test_the_gate_rejects_a_version_that_trades_one_task_for_another(monkeypatch):

@@ -154,13 +154,12 @@ def _defaults_for(stated: Settings) -> Settings:
 
 
 def _for_tasks(defaults: Settings, count: int) -> Settings:
-    """Each task gets as many episodes as in a run of its own, and the networks are wider."""
+    """Each task gets as many episodes as it would in a run of its own."""
     plain = Config.model_construct(environment=None).model_dump(include={"train", "eval"})
     train, trials = (settings.merge(plain, defaults)[name] for name in ("train", "eval"))
     keys = ("warmup_episodes", "episodes", "total_timesteps", "replay_size")
     more = {key: train[key] and train[key] * count for key in keys}
     more["noise"] = {k: (n := train["noise"][k]) and n * count for k in ("episodes", "timesteps")}
-    more |= {k: [min(count, 2) * n for n in train[k]] for k in ("actor_hidden", "critic_hidden")}
     return settings.merge(
         defaults, {"train": more, "eval": {"episodes": trials["episodes"] * count}}
     )

@@ -42,7 +42,7 @@ class HeadSelector:
         # One for all episodes together, under "", and with several tasks one for each.
         self._tests: defaultdict[str, RegressionTest] = defaultdict(RegressionTest)
         self._task_count = max(1, len(spec.reads.tasks))
-        self._trusted: dict[str, int | None] = {}  # by each task that has run
+        self._trusted: dict[str, int | None] = {}  # by each test that has had an episode
         self._running = registry.current  # the last that could be loaded
         self._heads: dict[int, HeadVersion | None] = {0: None}
         self._heads[self._running] = registry.load(self._running)
@@ -120,8 +120,8 @@ class HeadSelector:
             return
         self.add(episode, summary)
         drop, self._since_mark = release.rollback_drop, self._since_mark + 1
-        self._trusted.setdefault(summary.task, None)
         for task in dict.fromkeys((summary.task, "")):
+            self._trusted.setdefault(task, None)
             tasks = self._task_count if task else 1
             if drop and (fall := self._tests[task].regression(drop, tasks)):
                 self._go_back(fall, task, summary.version, done + release.hold_episodes)
