@@ -96,6 +96,14 @@ def test_a_network_gives_nearly_the_same_chunk(name, precision, mode):
     assert_nearly_the_same(base, precision)
 
 
+@pytest.mark.parametrize("precision", HALVES)
+@pytest.mark.parametrize("stored", [torch.float16, torch.bfloat16])
+def test_weights_may_be_stored_in_either_16_bit_type(precision, stored):
+    parts = nn.ModuleList([nn.Linear(24, 7), nn.Embedding(5, 7).to(stored)])
+    base = Base(parts, lambda n, x: torch.cat([n[0](x), n[1](torch.arange(5))[None]]))
+    assert_nearly_the_same(base, precision)
+
+
 @pytest.mark.parametrize("precision", TOLERANCE)
 def test_a_base_may_be_a_module_itself(precision):
     class Policy(nn.Linear):

@@ -23,6 +23,14 @@ class _NumpyInFloat32(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def unify_halves(modules: Iterable[torch.nn.Module], precision: str) -> None:
+    """Autocast cannot mix the two 16-bit types, and a VLA loads some of its weights as bf16."""
+    for module in modules:
+        for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+            if tensor.dtype in _DTYPES.values():
+                tensor.data = tensor.data.to(_DTYPES[precision])
+
+
 @contextmanager
 def autocast(devices: Iterable[str], precision: str) -> Iterator[None]:
     """The weights and inputs stay as they are."""

@@ -49,8 +49,9 @@ def apply_precision(model: Any, precision: str) -> Scope:
             "parameters, or a factory that takes a 'precision' argument; use fp32"
         )
     if precision in ("fp16", "bf16"):
-        from smoothrl.policies.autocast import autocast
+        from smoothrl.policies.autocast import autocast, unify_halves
 
+        unify_halves(modules, precision)
         return partial(autocast, devices - {"meta"}, precision)
     optional("bitsandbytes", f"precision {precision}", "bitsandbytes")
     from smoothrl.policies.quantised import quantise
