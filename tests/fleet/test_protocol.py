@@ -55,7 +55,9 @@ class Rig:
         listener = stack.enter_context(endpoint.listen())
         socket_routes = {ROUTE: make_route(self.server)}
         controller = RunController(self.config, self.run, True)
-        app = control_api.make_app(controller, Dashboard(controller, print), endpoint, socket_routes)
+        app = control_api.make_app(
+            controller, Dashboard(controller, print), endpoint, socket_routes
+        )
         stack.enter_context(control_api.serving(app, endpoint, listener))
         self.url, self.relay = endpoint.url("ws", listener), Relay(listener.getsockname()[1])
 

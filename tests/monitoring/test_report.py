@@ -6,7 +6,7 @@ import pytest
 
 import smoothrl
 from fakes import Counter
-from helpers import fake_settings
+from helpers import cli, fake_settings
 from smoothrl.monitoring.summary import wilson_interval
 
 
@@ -56,3 +56,12 @@ def test_unusual_runs_still_get_every_chart(sections):
 )
 def test_intervals_are_wilsons(successes, trials, interval):
     assert wilson_interval(successes, trials) == pytest.approx(interval, abs=1e-4)
+
+
+def test_a_run_whose_heads_were_all_taken_back_says_so():
+    smoothrl.improve(config=fake_settings(), out="run", progress=False)
+    assert "ended on the base" not in Path("run/report.html").read_text()
+    assert cli("promote", "run", "base").returncode == 0
+    assert cli("train", "--resume", "run").returncode == 0
+    assert "ended on the base" in Path("run/report.html").read_text()
+    assert "ended on the base" in cli("status", "run", "--json").stdout

@@ -143,6 +143,7 @@ def test_the_defaults_give_each_task_the_episodes_of_a_run_of_its_own():
     train = config.train
     assert (train.warmup_episodes, train.episodes, train.noise.episodes) == (150, 750, 750)
     assert (config.eval.episodes, config.environment.prompts["b"]) == (300, "b")
+    assert (train.batch_size, train.updates_after(120, 3)) == (3 * 512, 120 / 3)
 
 
 def test_demonstrations_belong_to_the_task_that_their_folder_is_named_after(monkeypatch):

@@ -19,6 +19,7 @@ from smoothrl.core.config.defaults import (
     FROM_SCRATCH_IN_SIMULATION,
     HARDWARE_DEFAULTS,
 )
+from smoothrl.core.config.learning import batch_factor
 from smoothrl.core.errors import InputError
 from smoothrl.core.observation import flatten
 from smoothrl.core.settings import Settings
@@ -160,6 +161,8 @@ def _for_tasks(defaults: Settings, count: int) -> Settings:
     keys = ("warmup_episodes", "episodes", "total_timesteps", "replay_size")
     more = {key: train[key] and train[key] * count for key in keys}
     more["noise"] = {k: (n := train["noise"][k]) and n * count for k in ("episodes", "timesteps")}
+    if train["updates_per_episode"] == "auto":
+        more["batch_size"] = train["batch_size"] * batch_factor(count)
     return settings.merge(
         defaults, {"train": more, "eval": {"episodes": trials["episodes"] * count}}
     )

@@ -83,6 +83,8 @@ class History:
             ours, where = self.trials(evaluation_set(final)), "in the final evaluation"
         has_learned = own or any(row.version for row in ours)
         verdict = figures.against_base(ours, self.trials("base"), by_success, where)
+        if own is None and (taken_back := figures.ended_on_base(sets["train"], final)):
+            verdict, has_learned = taken_back, True
         lately = summarise_trials(recent, 0)
         return found | {
             "final": None if final is None else found["final"],

@@ -13,7 +13,7 @@ from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
 from smoothrl.monitoring import plots
-from smoothrl.monitoring.summary import against_base, by_task, moving_average
+from smoothrl.monitoring.summary import against_base, by_task, ended_on_base, moving_average
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
 
@@ -70,7 +70,7 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
         config_text=settings.dumped(secrets.hidden(settings.read_file(run.config_file))),
         summary=summary,
         window=window,
-        verdict=verdict if is_complete else None,
+        verdict=verdict if is_complete else ended_on_base(training, version),
         is_wall=config.timing.clock == "wall" or any(d.is_wall for d in training),
         has_success=has_success,
         curves=curves,

@@ -120,6 +120,14 @@ def moving_average(trials: Summaries, by_success: bool) -> tuple[int, list[list[
     ]
 
 
+def ended_on_base(training: Summaries, final: int | None) -> Message | None:
+    """The verdict on a run whose heads were all taken back."""
+    if final != 0 or not any(episode.version for episode in training):
+        return None
+    text = "The run ended on the base: its heads were taken back. 'smoothrl versions' says why."
+    return {"verdict": "unclear", "text": text}
+
+
 def against_base(ours: Summaries, base: Summaries, by_success: bool, where: str) -> Message | None:
     """`verdict` is better, worse or unclear, by the 95% interval of the difference (Newcombe's)."""
     if min(len(ours), len(base)) < 2:

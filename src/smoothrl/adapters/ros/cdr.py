@@ -67,9 +67,7 @@ class Codec:
 @functools.cache
 def _sample_type(kind: str, has_id: bool) -> Any:
     """Cyclone checks samples against it. They stay bytes, which rosbags reads without a copy."""
-    sample = _struct(
-        kind, {"guid": idl.types.uint64, "seq": idl.types.int64} if has_id else {}
-    )
+    sample = _struct(kind, {"guid": idl.types.uint64, "seq": idl.types.int64} if has_id else {})
     sample.__init__ = lambda self, data: setattr(self, "data", data)
     sample.serialize = lambda self, **_: self.data
     sample.deserialize = sample.deserialize_key = sample

@@ -97,7 +97,7 @@ class Residual(ActorCritic):
         age = (counters.episodes - config.warmup_episodes) / self._youth
         self._trust = 1 / (1 + _DISTRUST * 0.5**age)
         self._average_rate = _AVERAGE_RATE / min(1 + age, _SLOWEST_AVERAGE)
-        count = config.updates_after(self.experience.replay.newest_size)
+        count = config.updates_after(self.experience.replay.newest_size, len(self.spec.reads.tasks))
         return self.learn(range(counters.updates, counters.updates + count), rng, actor=True)
 
     def fit_scales(self) -> None:

@@ -70,6 +70,11 @@ class SmoothnessConfig(Section):
 _STAGED = ("lr", "critic_lr", "batch_size", "noise", "sampling")
 
 
+def batch_factor(tasks: int) -> int:
+    """Batches are this much larger and rarer, so that each task's share is as in its own run."""
+    return min(max(tasks, 1), 4)
+
+
 class TrainConfig(Section):
     algorithm: Name = "residual"
     kwargs: dict[str, Any] = {}
@@ -124,9 +129,10 @@ class TrainConfig(Section):
         bound = self.residual_bound
         return None if bound == "auto" else per_dimension(bound, size, "train.residual_bound")
 
-    def updates_after(self, transitions: int) -> int:
-        stated = self.updates_per_episode
-        return 40 * min(max(transitions // 40, 1), 3) if stated == "auto" else stated
+    def updates_after(self, transitions: int, tasks: int = 1) -> int:
+        if (stated := self.updates_per_episode) != "auto":
+            return stated
+        return 40 * min(max(transitions // 40, 1), 3) // batch_factor(tasks)
 
     def at(self, episodes: int, frames: int) -> "TrainConfig":
         """With the stages that have begun after so many training episodes and frames."""
