@@ -24,7 +24,7 @@ from smoothrl.storage.run_folder import RunFolder
 
 pytestmark = pytest.mark.cluster
 
-_PATIENCE_SEC = 400
+_PATIENCE_SEC = 240
 
 
 def need(*programs):
@@ -159,11 +159,11 @@ def test_the_scripts_and_the_container_files_pass_their_linters():
         output("shellcheck", "--shell=sh", "-", input="\n".join(script))
 
 
-def install(image, **variables):
+def install(image, flags=""):
     """An image's COPY and pip lines, in a new environment. Returns that, and what pip said."""
     folder, said = Path(image).resolve(), ""
     output(sys.executable, "-m", "venv", folder / "venv")
-    variables = os.environ | variables | {"PATH": f"{folder}/venv/bin:{os.environ['PATH']}"}
+    variables = os.environ | {"PATH": f"{folder}/venv/bin:{os.environ['PATH']}"}
     variables.pop("PYTHONPATH", None)
     for keyword, text in instructions(image, "ARG", "COPY", "RUN"):
         *sources, target = text.split()
@@ -172,12 +172,12 @@ def install(image, **variables):
         elif keyword == "COPY" and target[0] != "/":
             output("cp", "-r", *(ROOT / name for name in sources), folder / target)
         elif text.startswith("pip"):
-            said += output("sh", "-c", text, cwd=folder, env=variables)
+            said += output("sh", "-c", f"{text} {flags}", cwd=folder, env=variables)
     return folder / "venv", said
 
 
 def test_the_full_images_packages_resolve():
-    said = install("Dockerfile", PIP_DRY_RUN="1")[1].splitlines()
+    said = install("Dockerfile", "--dry-run")[1].splitlines()
     names = re.findall(r"(\S+)-\d\S*", next(line for line in said if "Would install" in line))
     assert {"smoothrl", "torch", "ray", "transformers"} <= set(names)
 
@@ -225,19 +225,20 @@ def test_a_real_api_server_takes_the_manifests_at_the_restricted_security_level(
     need("etcd", "kube-apiserver", "kubectl", "openssl")
     (machine,), token = network("master"), secrets.token_hex(16)
     cert, key = certificate(Path.cwd(), "127.0.0.1")
+    output("openssl", "genrsa", "-out", "work/accounts.pem", 2048)
     Path("work/users").write_text(f"{token},admin,1,system:masters\n")
     machine.start("etcd")
-    machine.start(
+    server = machine.start(
         *("kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--bind-address=127.0.0.1"),
         *(f"--advertise-address={machine.address}", "--service-cluster-ip-range=10.78.0.0/24"),
         *(f"--tls-cert-file={cert}", f"--tls-private-key-file={key}", "--token-auth-file=users"),
-        *(f"--service-account-key-file={key}", f"--service-account-signing-key-file={key}"),
+        *(f"--service-account-{name}-file=accounts.pem" for name in ("key", "signing-key")),
         "--service-account-issuer=https://127.0.0.1:6443",
     )
     kubectl = ["kubectl", "--kubeconfig=/dev/null", "--server=https://127.0.0.1:6443"]
     kubectl += [f"--certificate-authority={cert}", f"--token={token}", "--warnings-as-errors"]
     strict = ("label", "namespace", "default", "pod-security.kubernetes.io/warn=restricted")
-    wait_until(lambda: machine.passes(*kubectl, *strict), _PATIENCE_SEC)
+    wait_until(lambda: server.poll() or machine.passes(*kubectl, *strict), _PATIENCE_SEC)
     apply = (*kubectl, "apply", "--validate=strict", "--filename")
     text = (DEPLOY / "kubernetes.yaml").read_text()
     for wrong in (text.replace("NonRoot: true", "NonRoot: false"), text.replace("Probe:", "Prob:")):
