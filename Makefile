@@ -72,7 +72,7 @@ LEROBOT_POLICIES := async,dataset,diffusion,eo1,groot,peft,pi,smolvla
 LEROBOT_DEVICES := dynamixel,feetech,gamepad,hardware,lekiwi,openarms,rebot
 $(LEROBOT_VENV)/.installed: pyproject.toml
 	test -x $(LEROBOT_VENV)/bin/python || $(LEROBOT_PYTHON) -m venv $(LEROBOT_VENV)
-	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) --editable ".[lerobot,quantise]" mujoco==3.3.0 hypothesis pytest \
+	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) --editable ".[finetune,lerobot,quantise]" mujoco==3.3.0 hypothesis pytest \
 		"lerobot[$(LEROBOT_POLICIES),$(LEROBOT_DEVICES)]==0.6.1"
 	touch $@
 
@@ -92,7 +92,7 @@ results: $(VENV)/.peers .venv-metaworld/.installed ## The learning results, in r
 .venv-learned/.installed: pyproject.toml constraints.txt
 	test -x .venv-learned/bin/python || $(PYTHON) -m venv .venv-learned
 	.venv-learned/bin/python $(PIP_INSTALL) "$$(grep ^torch== constraints.txt)" metaworld==3.1.2 ogbench==1.2.2 \
-		gym-pusht==0.1.8 "pymunk<7" zarr stable-baselines3==2.9.2 pettingzoo imageio --editable ".[vision]"
+		gym-pusht==0.1.8 "pymunk<7" zarr stable-baselines3==2.9.2 pettingzoo imageio --editable ".[finetune,vision]"
 # None is needed whole: gym-hil's other packages are for gamepads, and the rest pin NumPy or MuJoCo.
 	.venv-learned/bin/python $(PIP_INSTALL) --no-deps gym-hil==0.1.14 openpi-client==0.1.2 gym-aloha==0.1.5 \
 		gymnasium-robotics==1.4.2
@@ -102,7 +102,7 @@ test-environments: install .venv-learned/.installed ## gym-hil, gym-aloha, gym-p
 	$(BIN)/pytest -m environments tests/test_environments.py
 
 $(LEROBOT_VENV)/.learned: $(LEROBOT_VENV)/.installed
-	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) accelerate metaworld==3.1.2
+	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) metaworld==3.1.2
 	touch $@
 
 bench-learned: .venv-learned/.installed $(LEROBOT_VENV)/.learned ## Learned policies on public benchmarks. It can be stopped and resumed.

@@ -163,12 +163,12 @@ def report_success(episodes: int, precisions: list[str]) -> None:
     for precision in precisions:
         config = {
             "model": {"precision": precision},
-            "train": {"warmup_episodes": 0, "episodes": 0},
+            "train": {"warmup_episodes": 1, "episodes": 0},
             "eval": {"episodes": episodes},
         }
         with tempfile.TemporaryDirectory() as out:
             summary = smoothrl.improve("throw-pixels", config=config, out=out, progress=False)
-        print(f"| `{precision}` | {summary['base']['success_rate']:.0%} |", flush=True)
+        print(f"| `{precision}` | {summary['base']['success']:.0%} |", flush=True)
 
 
 def main() -> None:

@@ -132,6 +132,14 @@ def write(records: Records, out: Path) -> Path:
         "One head has 300 episodes of each task, as each separate head has, and the same "
         "demonstrations.",
         _table(["Task", "Separate", "One head", "Separate, training", "One, training"], together),
+        "## Relearning",
+        "A head from 200 warm-up episodes, beside an online run of 50 + 250. The last two columns "
+        "are the share of pairs of held-out episodes that the critic put in the right order.",
+        _relearned(results),
+        "## Fine-tuning the base",
+        "The base is fine-tuned on a run of 50 + 250 episodes, and then runs with no head. Two "
+        "rounds are two runs of 25 + 125, with fine-tuning between them.",
+        _fine_tuned(results),
         "## In real time",
         "`pick-place` with its demonstrations, at 30 Hz with a 150 ms model, on one seed.",
         _table(["Clock", "Final", "Ticks", "Missed ticks", "Late chunks"], clocks),
@@ -141,6 +149,30 @@ def write(records: Records, out: Path) -> Path:
     )
     path.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
     return path
+
+
+def _relearned(results: Results) -> str:
+    rows = []
+    for task in plan.OFFLINE["relearn"]:
+        before, online = ("built-in",) * 2 if task in plan.BUILT_IN else ("base", "demos")
+        cells = [(before, task, "base"), (online, task, "final"), ("relearn", task, "final")]
+        rows.append([_named(task), *(results.cell(*cell) for cell in cells), "", "", ""])
+        if all(rates := [results.rates(*cell) for cell in cells]):
+            base, learned, relearned = map(fmean, rates)
+            orders = [run["held_out"] for run in results.runs("relearn", task)]
+            shares = [fmean(order[when] for order in orders) for when in ("at_start", "midway")]
+            rows[-1][-3:] = [f"{s:.0%}" for s in ((relearned - base) / (learned - base), *shares)]
+    header = ["Task", "Base", "Online", "Relearned", "Of the online gain", "At the start", "Midway"]
+    return _table(header, rows)
+
+
+def _fine_tuned(results: Results) -> str:
+    cells = (("base", "base"), ("finetune", "head"), ("finetune", "final"), ("two_rounds", "final"))
+    rows = (
+        [_named(task), *(results.cell(variant, task, part) for variant, part in cells)]
+        for task in plan.OFFLINE["finetune"]
+    )
+    return _table(["Task", "Base", "With its head", "Fine-tuned, alone", "Two rounds"], rows)
 
 
 def _named(task: str) -> str:

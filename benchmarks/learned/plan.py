@@ -11,6 +11,11 @@ OTHERS = (*(name for name in TASKS if name not in META_WORLD), PIXELS)
 COMPARED = ("pick-place", "push", "coffee-pull")
 TOGETHER = ("basketball", "coffee-pull", "stick-pull")
 BUILT_IN = ("push-puck", "throw", "pen-cap", "box-open", "stock-server", "throw-pixels")
+OFFLINE = {
+    "relearn": ("throw", "coffee-pull", "stick-pull"),
+    "finetune": ("basketball", "coffee-pull", PIXELS),
+    "two_rounds": ("basketball",),
+}
 
 CLOCKS = ("virtual-clock", "wall-clock")
 PEERS = {
@@ -55,6 +60,12 @@ RUNS = {
 }
 RUNS |= {f"{c} pick-place 201": ("experiments", "run", c, "pick-place", 201) for c in CLOCKS}
 RUNS |= {f"one-head all {s}": ("experiments", "one_head", list(TOGETHER), s) for s in SEEDS}
+RUNS |= {
+    f"{variant} {task} {seed}": ("offline", variant, task, seed)
+    for variant, tasks in OFFLINE.items()
+    for task in tasks
+    for seed in SEEDS
+}
 # SAC's settings are searched for on a task and a seed that ours were tuned on.
 RUNS |= {f"sac-search {i}": ("peer", "sac", "pick-place", 1, s) for i, s in enumerate(SAC_SEARCH)}
 RUNS |= {

@@ -7,7 +7,7 @@ import importlib as _importlib
 import typing as _typing
 from importlib.metadata import version as _version
 
-from smoothrl.api import check, deploy, evaluate, improve
+from smoothrl.api import check, deploy, evaluate, finetune, improve, relearn
 from smoothrl.core import tasks as _tasks
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
 
@@ -19,7 +19,7 @@ if _typing.TYPE_CHECKING:
     from smoothrl.core.events import Logger
 
 __all__ = ["InputError", "SafetyStop", "SmoothRLError", "check", "deploy", "evaluate", "improve"]
-__all__ += ["Algorithm", "Head", "Learner", "Logger", "events"]
+__all__ += ["Algorithm", "Head", "Learner", "Logger", "events", "finetune", "relearn"]
 __version__ = _version("smoothrl")
 
 # These are imported when first used, so that `smoothrl estop` starts quickly and needs no torch.

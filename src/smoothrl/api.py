@@ -1,4 +1,4 @@
-"""The Python interface: the commands train, eval, run and check, with the user's own objects.
+"""The Python interface: the main commands, with the user's own objects.
 
 `env` and `base` may each be an object, a class or function that makes one, or a name as in the
 config. Left out, they come from the config. `config` is a YAML file, or its content as a dict.
@@ -6,7 +6,7 @@ config. Left out, they come from the config. `config` is a YAML file, or its con
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 _Path = str | os.PathLike[str]
 _Config = _Path | Mapping[str, Any]
+
+STEPS, BATCH_SIZE = 5000, 128  # of fine-tuning
 
 # Each function imports the launcher as it is called, which keeps `import smoothrl` light.
 
@@ -87,6 +89,48 @@ def check(
     With `test_alert`, one alert is sent to `monitors.webhook`.
     """
     return _options(env, base, config, False).check(test_alert)
+
+
+def relearn(
+    folders: _Path | Sequence[_Path],
+    base: Any = None,
+    config: _Config | None = None,
+    *,
+    out: _Path,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Learn a new head from these runs' recordings, with no robot. Returns what `improve` does."""
+    from smoothrl.launch.relearn import relearn
+
+    run, summary = relearn(_options(None, base, config, progress), _paths(folders), Path(out))
+    return {**summary, "folder": str(run.path)}
+
+
+def finetune(
+    folders: _Path | Sequence[_Path],
+    env: Any = None,
+    base: Any = None,
+    config: _Config | None = None,
+    *,
+    out: _Path,
+    steps: int = STEPS,
+    batch_size: int = BATCH_SIZE,
+    micro_batches: int | None = None,
+    lr: float | None = None,
+    lora: int = 0,
+    progress: bool = True,
+    accept_changes: bool = False,
+) -> dict[str, Any] | None:
+    """Train a copy of the base on these runs' recordings. Only the first process gets a result."""
+    from smoothrl.launch.finetune import finetune
+
+    asked = {"steps": steps, "batch_size": batch_size, "micro_batches": micro_batches}
+    options = _options(env, base, config, progress, accept_changes)
+    return finetune(options, _paths(folders), Path(out), asked | {"lr": lr, "lora": lora})
+
+
+def _paths(given: _Path | Sequence[_Path]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [*map(Path, given)]
 
 
 def _options(

@@ -109,6 +109,8 @@ def network():
                 host.sh("ip link set eth0 up")
                 machines.append(Machine(host, name, f"10.77.0.{i}"))
                 machines[-1].variables["RAY_TMPDIR"] = short
+                os.chmod(own := stack.enter_context(tempfile.TemporaryDirectory()), 0o777)
+                machines[-1].mounts[Path(short, "ray")] = Path(own)
             lines = ["127.0.0.1 localhost", *(f"{m.address} {m.name}" for m in machines)]
             Path("hosts").write_text("\n".join([*lines, ""]))
             return machines
@@ -325,6 +327,7 @@ def test_a_real_slurm_preempts_the_job_and_it_goes_on_past_its_time_limit(networ
     here = Path(first.variables["RAY_TMPDIR"], "slurm")
     here.mkdir()
     (here / "slurm.conf").write_text(SLURM.format(here=here))
+    (here / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # which needs nothing mounted
     output("mungekey", "--keyfile", here / "munge.key")
     files = [f"--{name}-file={here}/munge.{name}" for name in ("key", "pid", "seed", "log")]
     first.start("munged", "--foreground", "--force", f"--socket={here}/munge.socket", *files)

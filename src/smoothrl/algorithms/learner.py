@@ -66,6 +66,17 @@ class Learner(nn.Module, ABC):
     def head_weights(self) -> dict[str, Array]:
         """Arrays or tensors, by name. The head gets copies of them as its `weights`."""
 
+    def predict(self, episode: Episode) -> Array:
+        """Its critic's value for each of an episode's transitions. Empty if it has no critic."""
+        return np.zeros(0, np.float32)
+
+    def advantages(self, episode: Episode) -> Array:
+        """For each frame that mattered, how much better than expected things went from there on.
+
+        Fine-tuning weights a base's examples by them. Empty if it has no critic to say.
+        """
+        return np.zeros(0, np.float32)
+
     def saved_replay(self) -> dict[str, Any] | None:
         """Arrays of all that `add_episode` has built. With None, a resume calls that again."""
         return None

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import smoothrl
-from smoothrl.cli import control, output, releases, reward, viewing
+from smoothrl.cli import control, offline, output, releases, reward, viewing
 from smoothrl.cli.init import init
 from smoothrl.cli.options import (
     Accept,
@@ -209,6 +209,7 @@ def agent(
     output.print_agent(result, as_json)
 
 
+app.add_typer(offline.app)
 app.command()(serve)
 app.command()(sweep)
 app.add_typer(control.app)

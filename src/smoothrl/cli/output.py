@@ -44,7 +44,7 @@ def print_trials(result: dict[str, Any], as_json: bool) -> None:
             f"recordings: {result['recordings']}"
         )
     else:
-        print(f"{name}: {_rates(result)}\n{_ticks(result)}")
+        print(f"{name}: {rates(result)}\n{_ticks(result)}")
 
 
 def print_agent(result: dict[str, Any], as_json: bool) -> None:
@@ -62,9 +62,9 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
         print(json.dumps({**summary, "folder": str(folder)}))
         return
     print(
-        f"\nbase   {_rates(summary['base'])}\n"
+        f"\nbase   {rates(summary['base'])}\n"
         f"train  {_while_training(summary)}\n"
-        f"final  {_rates(summary['final'])}\n"
+        f"final  {rates(summary['final'])}\n"
         f"{summary['episodes']} episodes in {summary['wall_s']:.0f} s; "
         f"{_ticks(summary)}\n"
         f"report: {folder / 'report.html'}"
@@ -103,7 +103,7 @@ def _details(status: dict[str, Any]) -> Iterator[str]:
             if (result := status.get(name)) and result["trials"]:
                 is_going = (status.get("progress") or {}).get("phase") == name
                 so_far = ", so far" * (is_going and status.get("outcome") != "done")
-                yield f"{name}{so_far}: {_rates(result)}"
+                yield f"{name}{so_far}: {rates(result)}"
         yield _ticks(status)
     if status.get("versions"):
         yield slots_line(status["versions"])
@@ -201,7 +201,7 @@ def _while_training(summary: dict[str, Any]) -> str:
     return line + (f", and {warmup['success']:.1%} in the warm-up" if warmup["trials"] else "")
 
 
-def _rates(result: dict[str, Any]) -> str:
+def rates(result: dict[str, Any]) -> str:
     tasks = result.get("tasks", {})
     each = (f"\n         {printable(task)}: {_rate(own)}" for task, own in tasks.items())
     return _rate(result) + "".join(each)

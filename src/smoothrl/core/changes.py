@@ -40,6 +40,9 @@ def in_robot(trained: Message, here: Message) -> str | None:
 def in_base(trained: Message, here: Message) -> str | None:
     """Both are identities. The same weights are the same base, whatever loads them."""
     shared = trained.keys() & here.keys()
+    if trained and here and len({side.get("fine_tuning") for side in (trained, here)}) > 1:
+        before, now = (side.get("fine_tuning", "none") for side in (trained, here))
+        return _told("a base of the model.weights", before, now)
     for key in ["weights"] if "weights" in shared else sorted(shared):
         if trained[key] != here[key]:
             return _told(f"a base of the {key}", trained[key], here[key])

@@ -56,6 +56,9 @@ def train(
             if out and out.resolve() != resume.resolve():
                 raise InputError("a resumed run continues in its own folder; leave out --out")
             run = RunFolder.open(resume)
+            if run.fine_tuning():
+                again = f"smoothrl train --config {run.quoted}/config.yaml"
+                raise InputError(f"{resume} holds a fine-tuned base; train on it with '{again}'")
             if (registry := run.registry()).record(registry.latest).get("to") == "kept":
                 raise InputError(f"{resume} holds only heads; resume the run that learned them")
             before = resolve([run.read_settings()], runs=False)
@@ -147,7 +150,7 @@ def evaluate(
     seed: int | None,
 ) -> Message:
     run = RunFolder.open(folder)
-    config = options.config(run.read_settings())
+    config = options.config(_settings_of(run, version))
     if episodes is None:
         episodes = config.eval.episodes or (200 if config.environment.sim else 20)
     return _try(run, config, options, "eval", version, episodes, seed)
@@ -165,11 +168,16 @@ def deploy(
     prefix, in_real_time = "shadow" if shadow else "run", {"timing": {"clock": "wall"}}
     if folder:
         run = RunFolder.open(folder)
-        config = options.config(run.read_settings(), in_real_time, {"timing": {"latency_ms": None}})
+        stored = _settings_of(run, version)
+        config = options.config(stored, in_real_time, {"timing": {"latency_ms": None}})
         return _try(run, config, options, prefix, version, episodes, seed)
     config = replace(options, overrides=[in_real_time, *options.overrides]).config()
     with RunFolder.create(_new_path(config), config) as run:
         return _try(run, config, options, prefix, version, episodes, seed)
+
+
+def _settings_of(run: RunFolder, version: int | str | None) -> Message:
+    return run.settings_of(None if version is None else version_number(version))
 
 
 def _try(
@@ -196,8 +204,9 @@ def _try(
         afterwards = stack.enter_context(ExitStack())
         lock = None if is_aside else stack.enter_context(run.lock())
         recordings, shadow = stack.enter_context(run.new_recordings(prefix)), prefix == "shadow"
-        stated, name = None if follows else number, recordings.folder.name
-        trials = Trials(name, stated, episodes, int(seed), shadow, is_deployed=prefix == "run")
+        is_tied = follows and bool(run.fine_tuning())
+        stated, name = None if follows and not is_tied else number, recordings.folder.name
+        trials = Trials(name, stated, episodes, int(seed), shadow, prefix == "run", is_tied)
 
         def result() -> Message:
             summaries = recordings.summaries()

@@ -38,7 +38,7 @@ def folders_of(*given: Any) -> list[Path]:
 @contextmanager
 def open_env(config: EnvironmentConfig, given: Any = None) -> Iterator[Env]:
     """An environment made here is closed here. One that was given is left open."""
-    if _is_object(given, "step"):
+    if is_object(given, "step"):
         if config.has_a_simulation_per_task:
             raise InputError("each task needs an environment of its own; pass its class as env")
         yield given
@@ -57,18 +57,23 @@ def open_env(config: EnvironmentConfig, given: Any = None) -> Iterator[Env]:
 
 
 def make_inference(config: Config, given: Any, emit: events.Emit) -> InferenceRole:
-    model, is_foreign = config.model, False
-    if _is_object(given, "infer"):
-        base = at_precision(given, model.precision)
-    elif callable(given):
-        base = make_base(given, model)
-    else:
-        base = load_base(model, config.async_, lambda text: emit(events.Warning(text)))
-        is_foreign = backend_of(model) in ("openpi", "groot", "lerobot")
-    return InferenceRole(base, model, config.timing, is_foreign)
+    is_named = given is None or isinstance(given, str)
+    is_foreign = is_named and backend_of(config.model) in ("openpi", "groot", "lerobot")
+    return InferenceRole(open_base(config, given, emit), config.model, config.timing, is_foreign)
 
 
-def _is_object(part: Any, method: str) -> bool:
+def open_base(config: Config, given: Any, emit: events.Emit) -> Any:
+    model = config.model
+    if is_object(given, "infer"):
+        if model.weights:
+            raise InputError("model.weights would change your base object; pass its class instead")
+        return at_precision(given, model.precision)
+    if callable(given):
+        return make_base(given, model)
+    return load_base(model, config.async_, lambda text: emit(events.Warning(text)))
+
+
+def is_object(part: Any, method: str) -> bool:
     if part is None or isinstance(part, str | type):
         return False
     return hasattr(part, method) or not callable(part)
@@ -82,7 +87,7 @@ def _name(part: Any, method: str) -> str:
     module = sys.modules.get(getattr(part, "__module__", ""))
     file = getattr(module, "__file__", None)
     found = reduce(lambda owner, key: getattr(owner, key, None), name.split("."), module)
-    if module and file and found is part and not _is_object(part, method):
+    if module and file and found is part and not is_object(part, method):
         module_name = module.__spec__.name if module.__spec__ else Path(file).stem
         if module_name.replace(".", "_").isidentifier():
             return f"{module_name}:{name}"

@@ -24,6 +24,7 @@ _OF_EPISODES: tuple[str, ...] = (
     "model.path",
 )
 _OF_EPISODES += ("model.kwargs", "model.inputs", "model.candidates", "train.demos", "train.ignore")
+_OF_EPISODES += ("model.weights",)
 _OF_EPISODES += ("reward_model.path", "environment.end_on_success", "environment.tasks")
 
 

@@ -69,7 +69,7 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = (), runs: bool
     ):
         resolved["python_path"] = search
     imports.search_first(resolved["python_path"])
-    for key in ("path", "encoder", "ca_file"):
+    for key in ("path", "weights", "encoder", "ca_file"):
         if (name := resolved["model"][key]) and name not in (*TASKS, "auto", "none", "pixels"):
             resolved["model"][key] = _found(name, search)
     if judge := config.reward_model.path:
@@ -187,7 +187,7 @@ def still_valid(stored: Settings, above: Iterable[Settings]) -> Settings:
     model, old = merged.get("model"), stored.get("model", {})
     is_served = isinstance(model, dict) and "://" in str(model.get("path"))
     if is_served and "://" not in old.get("path", ""):
-        for key in ("kwargs", "precision", "inference_backend"):
+        for key in ("kwargs", "weights", "precision", "inference_backend"):
             old.pop(key, None)
     return stored
 

@@ -67,7 +67,7 @@ def _configure(path: str, overrides: list[Settings]) -> tuple[Config, RunFolder 
         raise InputError(f"serve has no use for {min(other)}.*; its settings are model.*")
     if os.path.exists(os.path.join(path, "run.json")):
         run = RunFolder.open(Path(path))
-        return resolve([run.read_settings(), *overrides]), run
+        return resolve([run.settings_of(None), *overrides]), None if run.fine_tuning() else run
     # A model's own server adds no features unless asked. One in front of another is there for that.
     model = {"path": path, "encoder": "auto" if "://" in path else "none"}
     return resolve([{"environment": {"name": "none"}, "model": model}, *overrides]), None

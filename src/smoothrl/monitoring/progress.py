@@ -156,5 +156,6 @@ def clock(seconds: int) -> str:
 
 def at_the_end(progress: Message, outcome: str | None) -> Message:
     text = progress["text"].removesuffix(f", {clock(progress['seconds_left'] or 0)} left")
-    text = "Finished" if outcome == "done" else f"{(outcome or 'ended').capitalize()} at {text}"
+    whole = {"done": "Finished", "relearned": "Relearned from recordings"}.get(outcome or "")
+    text = whole or f"{(outcome or 'ended').capitalize()} at {text}"
     return progress | {"seconds_left": None, "text": text}

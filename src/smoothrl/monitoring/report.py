@@ -46,7 +46,9 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
     is_complete = version and len(outcomes[1]) >= config.eval.episodes
     verdict = against_base(outcomes[1], outcomes[0], has_success, "in the final evaluation")
     are_trials = bool(version) and all(trials.values())
-    if not are_trials:  # the next best comparison: the start of training, and its end
+    if (
+        not are_trials and summary["status"] != "relearned"
+    ):  # the next best comparison: the start of training, and its end
         trials = {
             "base": _read(run.training, training[: warmup or len(training) // 10]),
             "final": _read(run.training, training[warmup:][-_TRIALS_DRAWN:]),

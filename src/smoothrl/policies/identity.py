@@ -31,6 +31,8 @@ def identity(base: Any, model: ModelConfig) -> Message:
     paths = [
         v for k, v in stated.items() if v and (_SOURCE.search(k) or Path(v).suffix in _WEIGHTS)
     ]
+    if model.weights:
+        known["fine_tuning"] = b"".join(_fingerprints(model.weights)).hex()[:16]
     if weights := [fingerprint for path in paths for fingerprint in _fingerprints(path)]:
         known["weights"] = hashlib.sha256(b"".join(sorted(weights))).hexdigest()[:16]
     return known

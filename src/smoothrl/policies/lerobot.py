@@ -117,6 +117,11 @@ class LeRobotBase:
         names = {key: key for key in flat}
         return [*filter(None, (_find(names, key) for key in self._inputs)), "prompt", "task"]
 
+    def trainable(self) -> Any:
+        from smoothrl.policies.lerobot_training import TrainableLeRobot
+
+        return TrainableLeRobot(self.policy, self._pre, self._post, [*self._inputs], self._queued)
+
     def infer(self, obs: Observation) -> Message:
         return self.infer_batch([obs])[0]
 

@@ -18,6 +18,9 @@ from smoothrl.policies.language import LanguageBase
 from smoothrl.policies.pipeline import NoBase
 from smoothrl.policies.precision import at_precision
 from smoothrl.policies.remote import RemoteBase
+from smoothrl.policies.trainable import load_weights
+
+LOCAL_BACKENDS = ("lerobot", "folder", "callable")
 
 Say = Callable[[str], None]
 
@@ -65,6 +68,8 @@ def backend_of(model: ModelConfig) -> str:
 
 def load_base(model: ModelConfig, timeouts: AsyncConfig, say: Say) -> Any:
     backend = backend_of(model)
+    if model.weights and backend not in LOCAL_BACKENDS:
+        raise InputError(f"model.weights is for a PyTorch base in this process, not for {backend}")
     if backend == "none":
         return NoBase()
     if backend in ("openai", "transformers"):
@@ -102,6 +107,7 @@ def make_base(factory: Callable[..., Any], model: ModelConfig, **given: Any) -> 
             "add one, or leave the device out"
         )
     base = imports.call(factory, {**given, **options, **model.kwargs}, "model.path", model.path)
+    load_weights(base, model.weights)
     return base if "precision" in takes else at_precision(base, model.precision)
 
 

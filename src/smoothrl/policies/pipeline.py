@@ -111,6 +111,10 @@ class Pipeline:
         query.prepared = obs
         return dict(obs)
 
+    def as_the_bases(self, actions: Array, query: Query) -> Array:
+        """The robot's actions (H, A) as the base would have given them, once it has answered."""
+        return self._mapper(query).committed(actions, query.observation)
+
     def _mapped(self, seen: Observation, mapper: Mapper) -> Observation:
         obs = mapper.observation(seen)
         if hasattr(self.base, "conform"):

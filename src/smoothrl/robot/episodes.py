@@ -90,7 +90,8 @@ class EpisodeRunner:
         while True:
             self._await_turn()
             head, self._ready_until = choose(), 0.0
-            episode = Episode(index, start_seed, head.version, time.time_ns(), self._name)
+            stated = self._job.trials and self._job.trials.version  # a fine-tuned base has no head
+            episode = Episode(index, start_seed, stated or head.version, time.time_ns(), self._name)
             episode.labels = self._labels = self._labels or labels_of(self._driver, head.spec)
             options = {"threaded": is_wall, "embeddings": training}
             recorder = Recorder(recordings, episode, **options, lossless=lossless(self._job.config))

@@ -23,6 +23,7 @@ class Trials:
     seed: int
     shadow: bool = False
     is_deployed: bool = False  # at work, and not being measured: its results are monitored
+    while_current: bool = False  # another version would need another base, so a release ends them
 
     @property
     def phase(self) -> str:

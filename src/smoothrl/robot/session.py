@@ -11,7 +11,7 @@ from smoothrl.control.regression import TRUSTED_AFTER
 from smoothrl.core import seeds, signals
 from smoothrl.core.episode import Episode
 from smoothrl.core.episode_summary import EpisodeSummary
-from smoothrl.core.errors import DiskFull
+from smoothrl.core.errors import DiskFull, SafetyStop
 from smoothrl.core.schedule import Assignment
 from smoothrl.core.spec import HeadSpec, HeadVersion
 from smoothrl.robot.check import check
@@ -134,12 +134,22 @@ class Session:
         for index in itertools.count():
             if done == trials.episodes:
                 return
+            if trials.while_current:
+                self._check_current(trials.version)
             head = partial(choose, index)
             episode, summary = self._runner.run(head, trials.phase, recordings, index, trials.seed)
             done += summary.is_trial or trials.shadow
             if trials.is_deployed:
                 config = self._commands.config
                 self._runner.halt_for(review.add(episode, summary, config.monitors, config.release))
+
+    def _check_current(self, version: int | None) -> None:
+        self._registry.refresh()
+        if (current := self._registry.current) != version:
+            raise SafetyStop(
+                f"version {current or 'base'} has become current, and a base is loaded only at the "
+                "start; run the same command again"
+            )
 
     def _run(
         self, assignment: Assignment, selector: HeadSelector

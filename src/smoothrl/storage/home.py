@@ -15,7 +15,7 @@ from smoothrl.storage.files import read_record, write_record
 _FILE = "home.json"
 # The keys whose paths a stored config has made absolute.
 _PATHS = {
-    "model": ("path", "encoder", "ca_file"),
+    "model": ("path", "weights", "encoder", "ca_file"),
     "reward_model": ("path",),
     "train": ("start_from", "demos", "init_from"),
     "control": ("tls_cert", "tls_key"),

@@ -32,6 +32,7 @@ class _Entry:
     sha256: str
     episodes: int
     offset: int  # of its record in the log
+    is_base: bool  # a fine-tuned one, which has no head
 
 
 class Registry:
@@ -98,6 +99,11 @@ class Registry:
         about = {"sha256": sha256_of(path), "episodes": head.episodes, **about}
         self._append("publish", head.version, to=to, **about)
 
+    def publish_base(self, weights: Path, episodes: int) -> None:
+        """A fine-tuned base becomes version 1 of its own folder."""
+        about = {"sha256": sha256_of(weights), "episodes": episodes, "note": "fine-tuned base"}
+        self._append("publish", 1, to="current", is_base=True, **about)
+
     def file_of(self, version: int) -> tuple[Path, Message]:
         """A version's file and its record."""
         self.refresh()
@@ -125,7 +131,7 @@ class Registry:
     def load(self, version: int) -> HeadVersion | None:
         self._require(version)
         try:
-            return self._load(version) if version else None
+            return self._load(version) if version and not self._entries[version].is_base else None
         except InputError as error:
             raise InputError(f"{error}; {self._offer(version)}") from None
 
@@ -170,7 +176,8 @@ class Registry:
     def _apply(self, event: Message, offset: int) -> None:
         action, version = event["action"], event["version"]
         if action == "publish":
-            self._entries[version] = _Entry(event["sha256"], event["episodes"], offset)
+            is_base = event.get("is_base", False)
+            self._entries[version] = _Entry(event["sha256"], event["episodes"], offset, is_base)
             self.latest = max(self.latest, version)
             if event["to"] is None:
                 self.abandoned.add(version)

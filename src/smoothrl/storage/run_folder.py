@@ -53,6 +53,7 @@ class RunFolder:
         self.replay_file = path / "replay.safetensors"
         self.status_file = path / "status.json"
         self.learner_lock = path / "learner.lock"  # on a cluster
+        self.fine_tuning_file = path / "finetune.json"
         self.training = self.recordings("train")
         self._spec_file = path / "spec.json"
         self._marker = path / "run.json"
@@ -172,6 +173,27 @@ class RunFolder:
         if isinstance(timing, dict) and timing.get("stride") == (timing.get("budget") or 1):
             timing["stride"] = None  # so that it follows an overridden budget
         return stored
+
+    def fine_tuning(self) -> Message:
+        """What `smoothrl finetune` was asked, if it made this folder."""
+        try:
+            return read_record(self.fine_tuning_file, schemas.FINE_TUNING)
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValueError) as error:
+            raise InputError(f"{self.fine_tuning_file} is not readable: {error}") from None
+
+    def settings_of(self, version: int | None) -> settings.Settings:
+        """In a fine-tuning's folder, version 0 is the base from before. None is the current one."""
+        stored = self.read_settings()
+        if not (asked := self.fine_tuning()):
+            return stored
+        if not (registry := self.registry()).latest:
+            raise InputError(f"{self.path} is a fine-tuning that has not finished; run it again")
+        if registry.current if version is None else version:
+            return stored
+        earlier = self._home(stored).moved({"model": asked["earlier"]}, self.path)
+        return settings.merge(stored, {"model": earlier["model"]})
 
     def write_config(self, config: Config) -> None:
         resolved = secrets.as_stated(config.to_message())

@@ -74,13 +74,18 @@ COUNTERS = Schema("counters", CHECKPOINT.version, {
 REPLAY = Schema("replay", 1, {"made_from progress": dict})
 CLASSIFIER = Schema("reward classifier", 1, {"cameras": list[str], "encoder": str, "size": int})
 
+# The folder of a fine-tuning: what it was asked, where it has got to, and its result.
+FINE_TUNING = Schema("fine-tuning", 1, {"runs": list[str], "recipe earlier": dict})
+FINE_TUNING_CHECKPOINT = Schema("fine-tuning checkpoint", 1, {"step": int})
+BASE_WEIGHTS = Schema("file of base weights", 1, {"steps": int})
+
 # A line of registry.jsonl, and one of changes.jsonl.
 RELEASE = Schema("registry entry", 1, {
     "version episodes? good? from? parent? frames? updates? stale_episodes?": int,
     "held_until?": int | None,
     "action time? sha256? by? reason? note?": str,
     "to?": str | None,
-    "pinned? passed?": bool,
+    "pinned? passed? is_base?": bool,
     "training? gate? device? settings?": dict | None,
 })
 CHANGE = Schema("change", 1, {"time by": str, "phase episode version": Any, "changed": dict})
@@ -92,7 +97,7 @@ RUN_SUMMARY = Schema("summary", 1, {
     f"episodes stale_episodes? {_COUNTS} {_LATER_COUNTS}": int,
     "wall_s": float,
     "status reason?": str | None,
-    "base final warmup? training? tick_lateness_ms reward_model? diagnosis?": dict | None,
+    "base final warmup? training? tick_lateness_ms reward_model? diagnosis? held_out?": dict | None,
 })
 STATUS = Schema("status", 1, {
     f"episodes stale_episodes {_COUNTS} {_LATER_COUNTS}": int,

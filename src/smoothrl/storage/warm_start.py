@@ -15,12 +15,12 @@ def inherit(
 ) -> None:
     """Copy them in as the run's first, so that it stands without their folders.
 
-    A copy that a kill cut off is continued. Once the run has an episode of its own, it is over.
+    A copy that a kill cut off is continued. A head, or an episode of its own, ends that.
     An old reward model's word is kept only where there is neither a new model nor another verdict.
     With `any_head`, the learner needs only the commands, whatever head and bound made them.
     """
     present = run.training.summaries()
-    if not sources or not all(summary.inherited for summary in present):
+    if not sources or run.registry().latest or not all(summary.inherited for summary in present):
         return
     wanted = []
     for source in sources:

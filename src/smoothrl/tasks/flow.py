@@ -35,6 +35,11 @@ class FlowPolicy:
         actions: Array = (states @ weights["anchor"])[:, None] + motion
         return actions.clip(weights["low"], weights["high"])
 
+    def trainable(self) -> Any:
+        from smoothrl.tasks.flow_training import TrainableFlow
+
+        return TrainableFlow(self._weights)
+
     def infer(self, obs: dict[str, Any]) -> dict[str, Any]:
         return self.infer_batch([obs])[0]
 

@@ -130,7 +130,7 @@ class Trainer:
             self._is_torn = False
 
     def _start(self, spec: HeadSpec) -> None:
-        self._spec, self._learner = spec, _make_learner(spec, self._train)
+        self._spec, self._learner = spec, make_learner(spec, self._train)
         saved = self._checkpoints.all()
         if checkpoint := self._resume_from or (saved[-1] if saved else None):
             with self._as_one_step():
@@ -243,7 +243,7 @@ class Trainer:
         if is_unjudged and self._run.training.score(episode.index):
             episode = replace(episode, ending="cut_short")  # unscored, so its end is unknown
         if self._takes_episodes:
-            self._learner.add_episode(_as_proposed(episode, self._spec.space))
+            self._learner.add_episode(as_proposed(episode, self._spec.space))
 
     def _add_demos(self) -> None:
         if self._demos and self._takes_episodes:
@@ -289,7 +289,7 @@ class Trainer:
             self._add_episode(self._read(index))
 
 
-def _as_proposed(episode: Episode, space: ActionSpace) -> Episode:
+def as_proposed(episode: Episode, space: ActionSpace) -> Episode:
     """So that `executed - reference` is the correction that ran, whatever the kind of action."""
     if space.is_linear:
         return episode
@@ -299,7 +299,7 @@ def _as_proposed(episode: Episode, space: ActionSpace) -> Episode:
     return replace(episode, frames=frames)
 
 
-def _make_learner(spec: HeadSpec, train: TrainConfig) -> Learner:
+def make_learner(spec: HeadSpec, train: TrainConfig) -> Learner:
     kind = find_algorithm(train.algorithm).learner
     make = imports.find(kind, "train.algorithm") if isinstance(kind, str) else kind
     name, key = f"the learner of {train.algorithm}", "kwargs" if train.kwargs else "algorithm"

@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 
 from smoothrl.algorithms.direct.learner import ILLEGAL, Direct, Network
+from smoothrl.algorithms.direct.transitions import steps
 from smoothrl.algorithms.learner import Batch, Counters, carried_back
 from smoothrl.algorithms.optimiser import AdamW
 from smoothrl.algorithms.replay import Columns, Replay
@@ -42,6 +43,14 @@ class DQN(Direct):
         super().load_replay(arrays)
         self.replay.restore(arrays, "replay")
 
+    @torch.no_grad()
+    def predict(self, episode: Episode) -> Array:
+        if not (columns := steps(episode, self.spec, 1.0, self.config.reward, self.encoder)):
+            return super().predict(episode)
+        batch = self._tensors(columns)
+        scores: torch.Tensor = self.target(self.normaliser(batch["inputs"]))
+        return scores.gather(1, batch["ran"].long()[:, None]).squeeze(1).cpu().numpy()
+
     def update(self, counters: Counters, rng: np.random.Generator) -> int:
         config = self.config
         due = config.updates_per_step * sum(len(columns["reward"]) for _, columns in self._new)
@@ -60,12 +69,12 @@ class DQN(Direct):
         return rounds * ROUND
 
     @torch.no_grad()
-    def prepare(self, steps: Columns) -> Batch:
+    def prepare(self, sample: Columns) -> Batch:
         """The online network picks the next action, and the target network values it.
 
         For as long as the actions that followed are the ones that it picks, their rewards count.
         """
-        batch = self._tensors(steps)
+        batch = self._tensors(sample)
         inputs, following = self.normaliser(batch["inputs"]), self.normaliser(batch["next_inputs"])
         scores = self.online(following).masked_fill(batch["next_legal"] == 0, ILLEGAL)
         picked, ran = scores.argmax(dim=1, keepdim=True), batch["ran"].long()[:, None]

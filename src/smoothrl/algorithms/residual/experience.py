@@ -27,14 +27,14 @@ class Experience:
         self._lengths = {task: deque[int](maxlen=_COMPARED) for task in self._successes}
 
     def add(self, columns: Columns, robot: str, success: bool = False, task: str = "") -> None:
-        self.replay.add(columns and _marked(columns, False, False), robot)
+        self.replay.add(columns and marked(columns, False, False), robot)
         if columns and success:
             (lengths := self._lengths[task]).append(len(columns["frame"]))
             if lengths[-1] <= np.quantile(lengths, _QUICKEST):
-                self._successes[task].add(_marked(columns, True, True))
+                self._successes[task].add(marked(columns, True, True))
 
     def add_demo(self, columns: Columns, success: bool) -> None:
-        self._demos.add(columns and _marked(columns, True, success))
+        self._demos.add(columns and marked(columns, True, success))
 
     def arrays(self, name: str) -> dict[str, Any]:
         """All but the user's demonstrations, which are read afresh."""
@@ -78,6 +78,6 @@ class Experience:
         )
 
 
-def _marked(columns: Columns, is_demo: bool, is_exemplary: bool) -> Columns:
+def marked(columns: Columns, is_demo: bool, is_exemplary: bool) -> Columns:
     marks = {"is_demo": is_demo, "is_exemplary": is_exemplary}
     return columns | {name: np.full_like(columns["own"], mark) for name, mark in marks.items()}

@@ -12,7 +12,7 @@ from smoothrl.algorithms.learner import ActorCritic, Batch, Counters, as_arrays,
 from smoothrl.algorithms.networks import Actor
 from smoothrl.algorithms.optimiser import AdamW
 from smoothrl.algorithms.replay import Columns
-from smoothrl.algorithms.residual.experience import Experience
+from smoothrl.algorithms.residual.experience import Experience, marked
 from smoothrl.algorithms.residual.networks import Critics, Whitening, folded
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.transitions import transitions
@@ -85,6 +85,27 @@ class Residual(ActorCritic):
 
     def replay_size(self) -> int:
         return len(self.experience.replay)
+
+    @torch.no_grad()
+    def predict(self, episode: Episode) -> Array:
+        if not (columns := transitions(episode, self.spec, self.config.reward, self.encoder)):
+            return super().predict(episode)
+        steps, whitening = self._tensors(columns), self.whitening
+        as_run = whitening(torch.cat([steps["inputs"][:, : -self._dims], steps["ran"]], dim=1))
+        outputs = self.critics(torch.cat([as_run, steps["action"]], dim=1) @ whitening.for_critics)
+        return self._value(outputs[0]).mean(dim=0)[:-1].cpu().numpy()
+
+    def advantages(self, episode: Episode) -> Array:
+        """The λ-return less the value, for the strides in which the chunks ran."""
+        spec = self.spec
+        if not (columns := transitions(episode, spec, self.config.reward, self.encoder)):
+            return super().advantages(episode)
+        frames = columns["frame"]
+        kept = (frames % spec.stride == spec.budget % spec.stride) | (columns["strides"] == 0)
+        rows = {name: column[kept] for name, column in marked(columns, False, False).items()}
+        prepared = self.prepare(self._tensors(rows), np.random.default_rng(0))
+        gains = (prepared["target"] - prepared["value"]).cpu().numpy()
+        return np.asarray(np.interp(frames[:-1], frames[kept], gains), np.float32)
 
     def update(self, counters: Counters, rng: np.random.Generator) -> int:
         config = self.config

@@ -61,6 +61,13 @@ class SmoothRL(ActorCritic):
     def replay_size(self) -> int:
         return len(self.replay)
 
+    @torch.no_grad()
+    def predict(self, episode: Episode) -> Array:
+        config = self.config
+        if not (steps := transitions(episode, self.spec, 1.0, config.reward, self.encoder)):
+            return super().predict(episode)
+        return self._value(self.critics(self.prepare(steps)["joined"])).mean(dim=0).cpu().numpy()
+
     def update(self, counters: Counters, rng: np.random.Generator) -> int:
         config = self.config
         if not len(self.replay):

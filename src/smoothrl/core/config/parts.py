@@ -148,6 +148,7 @@ class ActionsConfig(Section):
 class ModelConfig(Section):
     path: str = ""  # no base
     kwargs: dict[str, Any] = {}
+    weights: Name | None = None
     precision: Literal["fp32", "fp16", "bf16", "int8", "int4"] = "fp32"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     inference_backend: Literal[

@@ -1,0 +1,187 @@
+"""`smoothrl finetune`: a new base from what the robot did, in a folder of its own."""
+
+import shutil
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from smoothrl.core import changes, events
+from smoothrl.core.config import Config, ModelConfig
+from smoothrl.core.errors import InputError
+from smoothrl.core.imports import optional
+from smoothrl.core.protocols import Message
+from smoothrl.core.text import warn
+from smoothrl.launch import jobs
+from smoothrl.launch.objects import is_object, open_base
+from smoothrl.launch.options import RunOptions
+from smoothrl.launch.relearn import check_as_recorded, recorded_runs
+from smoothrl.monitoring.progress import clock
+from smoothrl.monitoring.summary import against_base
+from smoothrl.policies.identity import identity
+from smoothrl.policies.loading import LOCAL_BACKENDS, backend_of
+from smoothrl.policies.pipeline import Pipeline
+from smoothrl.storage.files import Tensors, read_tensors, write_record, write_tensors
+from smoothrl.storage.run_folder import RunFolder
+from smoothrl.storage.schemas import BASE_WEIGHTS, FINE_TUNING
+
+_LINE_EVERY_SEC = 10.0
+_FROM_EARLIER: Message = {"train": {"start_from": []}}  # those episodes were of the earlier base
+
+
+def finetune(
+    options: RunOptions, folders: Sequence[Path], out: Path, asked: Message
+) -> Message | None:
+    """`asked` is the recipe. Of several processes, only the first returns a result."""
+    accelerate = optional("accelerate", "fine-tuning", "accelerate")
+    from smoothrl.training.examples import examples_of
+    from smoothrl.training.fine_tuning import FineTuner, Recipe
+
+    if is_object(options.base, "infer"):
+        raise InputError("fine-tuning would change your base object; pass its class instead")
+    sources = recorded_runs(folders)
+    config, spec = options.config(sources[0].read_settings(), _FROM_EARLIER), sources[0].spec()
+    assert spec
+    check_as_recorded(sources[0], config)
+    if not spec.corrects or backend_of(config.model) not in LOCAL_BACKENDS:
+        raise InputError(
+            "fine-tuning needs a base whose chunks were corrected, loaded in this process; for a "
+            "server's, add model.path=CHECKPOINT"
+        )
+    unused = accelerate.DistributedDataParallelKwargs(find_unused_parameters=True)
+    accelerator = accelerate.Accelerator(cpu=config.model.device == "cpu", kwargs_handlers=[unused])
+    recipe = Recipe(**_checked(asked, accelerator.num_processes), seed=config.train.seed)
+    earlier = config.model.model_dump(include={"path", "weights", "inference_backend"})
+    record = {"runs": [run.id for run in sources], "recipe": vars(recipe), "earlier": earlier}
+    is_main, is_begun = accelerator.is_main_process, _is_begun(out, record)
+
+    def emit(event: events.Event) -> None:
+        if is_main and isinstance(event, events.Warning):
+            warn(event.text)
+
+    episodes = sum(s.is_trial for source in sources for s in source.training.summaries())
+    if not (is_begun and RunFolder(out).registry().latest):
+        model = _for_training(config.model, str(accelerator.device))
+        base = open_base(config.model_copy(update={"model": model}), options.base, emit)
+        change = changes.in_base(sources[0].base_of(spec), identity(base, model))
+        if change and not options.accepts_changes:
+            raise InputError(f"{sources[0].path} was recorded with {change}; {changes.FIX}")
+        examples, shares = examples_of(sources, config.train.demos, emit)
+        tuner = FineTuner(
+            accelerator, Pipeline(base, model), spec.declared, examples, shares, recipe
+        )
+        accelerator.wait_for_everyone()  # they have all looked at the folder
+        if is_main and not is_begun:
+            with RunFolder.create(out, config) as new:
+                write_record(new.fine_tuning_file, FINE_TUNING, record, indent=2)
+        with ExitStack() as stack:
+            if is_main:
+                stack.enter_context(RunFolder(out).lock())
+            report = _progress(recipe.steps, is_main and options.progress)
+            changed = tuner.run(checkpoint := out / "checkpoint.safetensors", report)
+            if is_main:
+                _publish(RunFolder(out), config, tuner.module, changed, recipe.steps, episodes)
+                checkpoint.unlink(missing_ok=True)
+    accelerator.end_training()
+    if not is_main:
+        return None
+    result = {"folder": str(out), "episodes": episodes, "steps": recipe.steps}
+    result["processes"] = accelerator.num_processes
+    factory = options.base if callable(options.base) else None  # the folder has all the rest
+    return result | _evaluate(
+        RunFolder(out), config, replace(options, file=None, overrides=(), base=factory)
+    )
+
+
+def _checked(asked: Message, processes: int) -> Message:
+    parts = asked["micro_batches"] or max(2, processes)
+    whole = {"steps": asked["steps"], "batch-size": asked["batch_size"], "micro-batches": parts}
+    for name, value in (whole | {"lora": asked["lora"] or 1}).items():
+        if not (isinstance(value, int) and 1 <= value <= 10**9):
+            raise InputError(f"--{name} must be a whole number from 1 to 10^9, not {value!r}")
+    if asked["lr"] is not None and not 0 < asked["lr"] <= 1:
+        raise InputError(f"--lr must be above 0 and at most 1, not {asked['lr']!r}")
+    if parts % processes or asked["batch_size"] % parts:
+        raise InputError(
+            f"--batch-size ({asked['batch_size']}) must be a multiple of --micro-batches "
+            f"({parts}), and that of the number of processes ({processes})"
+        )
+    return asked | {"micro_batches": parts}
+
+
+def _is_begun(out: Path, record: Message) -> bool:
+    """Whether the folder holds this same fine-tuning, finished or not."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return False
+    if not (out.is_dir() and (stored := RunFolder(out).fine_tuning())):
+        raise InputError(f"{out} already exists and is never overwritten; choose another --out")
+    then, now = ({"runs": r["runs"], **r["recipe"], **r["earlier"]} for r in (stored, record))
+    if key := next((key for key in now if then.get(key) != now[key]), None):
+        raise InputError(
+            f"{out} was begun with {key} {then.get(key)}, and here that is {now[key]}; repeat its "
+            "command to go on, or choose another --out"
+        )
+    return True
+
+
+def _for_training(model: ModelConfig, device: str) -> ModelConfig:
+    own: Message = {"precision": "fp32", "encoder": "none"}
+    if backend_of(model) == "lerobot":  # real-time chunking would be saved with the checkpoint
+        own |= {"device": device, "kwargs": model.kwargs | {"prefix": False}}
+    return model.model_copy(update=own)
+
+
+def _progress(steps: int, is_shown: bool) -> Callable[[int, float], None]:
+    losses: list[float] = []
+    shown_at = time.monotonic()
+
+    def report(step: int, loss: float) -> None:
+        nonlocal shown_at
+        losses.append(loss)
+        if (took := time.monotonic() - shown_at) >= _LINE_EVERY_SEC or step == steps:
+            left = clock(round(took / len(losses) * (steps - step)))
+            if is_shown:
+                line = f"Step {step:,} of {steps:,}, {left} left: loss {fmean(losses):.4g}"
+                print(line, file=sys.stderr)
+            losses.clear()
+            shown_at = time.monotonic()
+
+    return report
+
+
+def _publish(
+    run: RunFolder, config: Config, module: Any, changed: Tensors, steps: int, episodes: int
+) -> None:
+    """A LeRobot policy becomes a checkpoint of its own. Any other base gets `model.weights`."""
+    folder = run.path.resolve() / "base"
+    shutil.rmtree(folder, ignore_errors=True)  # of an earlier try that was cut off
+    own: Message
+    if backend_of(config.model) == "lerobot":
+        module.save_checkpoint(folder)
+        weights, own = folder / "model.safetensors", {"path": str(folder), "weights": None}
+    else:
+        if earlier := config.model.weights:
+            changed = read_tensors(Path(earlier), BASE_WEIGHTS)[0] | changed
+        weights = folder / "weights.safetensors"
+        write_tensors(weights, BASE_WEIGHTS, changed, {"steps": steps})
+        own = {"weights": str(weights)}
+    run.write_config(config.model_copy(update={"model": config.model.model_copy(update=own)}))
+    run.registry().publish_base(weights, episodes)
+
+
+def _evaluate(run: RunFolder, config: Config, options: RunOptions) -> Message:
+    """Only a simulation is started unasked. A base that is clearly worse is rolled back."""
+    if not (config.environment.sim and config.eval.episodes):
+        return {"earlier": None, "fine_tuned": None, "verdict": None, **run.registry().slots()}
+    if options.progress:
+        print("evaluating the earlier base, and then the fine-tuned one", file=sys.stderr)
+    earlier, new = (jobs.evaluate(options, run.path, version, None, None) for version in (0, 1))
+    by_success, registry = config.train.reward == "success", run.registry()
+    verdict = against_base(run.trials_of(1), run.trials_of(0), by_success, "after fine-tuning")
+    if verdict and verdict["verdict"] == "worse" and registry.current:
+        registry.roll_back("finetune", verdict["text"])
+    return {"earlier": earlier, "fine_tuned": new, "verdict": verdict, **registry.slots()}

@@ -1,0 +1,213 @@
+"""`smoothrl relearn`: a new run folder from the recordings of others, with no robot."""
+
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress
+
+from smoothrl import demos
+from smoothrl.algorithms.table import find_algorithm, unread_keys
+from smoothrl.core import changes, events, settings
+from smoothrl.core.config import Config
+from smoothrl.core.config.learning import batch_factor
+from smoothrl.core.errors import InputError
+from smoothrl.core.observation import flatten
+from smoothrl.core.protocols import Message
+from smoothrl.core.settings import Settings
+from smoothrl.core.spec import HeadSpec
+from smoothrl.core.text import warn
+from smoothrl.launch.objects import make_inference
+from smoothrl.launch.options import RunOptions
+from smoothrl.launch.resolve import resolve
+from smoothrl.launch.roles import make_scorer
+from smoothrl.monitoring.learning_log import LearningLog
+from smoothrl.monitoring.report import render_report
+from smoothrl.monitoring.summary import summarise_run
+from smoothrl.robot.job import Job
+from smoothrl.storage.files import write_bytes, write_record
+from smoothrl.storage.run_folder import RunFolder
+from smoothrl.storage.schemas import RUN_SUMMARY
+from smoothrl.storage.warm_start import inherit
+
+_LEAST_EPISODES = 4
+_UPDATES = 160  # after each episode
+# What a recording holds already, and so no setting can change.
+_RECORDED = (
+    *("timing.control_hz", "timing.budget", "timing.stride", "train.ignore", "model.seam_frames"),
+    *("environment.tasks", "environment.action_", "environment.quaternions", "model.encoder"),
+    *("environment.success_key", "environment.end_on_success"),
+)
+_OF_ANY_ALGORITHM = ("seed", "device", "reward", "residual_bound", "ignore", "token_size")
+
+
+def relearn(options: RunOptions, folders: Sequence[Path], out: Path) -> tuple[RunFolder, Message]:
+    sources = recorded_runs(folders)
+    config = _config(options, sources)
+    spec = _spec(config, sources[0])
+    demos.check_files(config.train.demos)
+    existed = out.exists()
+    with RunFolder.create(out, config) as run:
+        try:
+            with run.lock():
+                return run, _learn(options.job(config, run), spec, options.progress)
+        except BaseException:
+            shutil.rmtree(out)  # its episodes are only copies
+            if existed:
+                out.mkdir()
+            raise
+
+
+def recorded_runs(folders: Sequence[Path]) -> list[RunFolder]:
+    """Runs with training episodes, all of one robot, base and timing."""
+    if not folders:
+        raise InputError("name the folder of at least one training run")
+    if len({folder.resolve() for folder in folders}) < len(folders):
+        raise InputError("a run is named twice, so its episodes would count twice; name it once")
+    runs, specs = [RunFolder.open(folder) for folder in folders], list[HeadSpec]()
+    for run in runs:
+        if not ((spec := run.spec()) and any(s.is_trial for s in run.training.summaries())):
+            raise InputError(f"{run.path} has no training episodes; give a run that has some")
+        specs.append(spec)
+        first = specs[0]
+        own = {name: getattr(first, name) for name in ("algorithm", "residual", "token_size")}
+        if len(first.residual_bound) == len(spec.residual_bound):
+            own["residual_bound"] = first.residual_bound
+        difference = replace(spec, **own).difference(first)
+        difference = difference or changes.in_robot(spec.robot, first.robot)
+        if difference := difference or changes.in_base(run.base_of(spec), runs[0].base_of(first)):
+            difference = difference.replace("but here it is", f"and {runs[0].path} with")
+            raise InputError(
+                f"{run.path} was recorded with {difference}; give runs of one robot, base and "
+                "timing"
+            )
+    return runs
+
+
+def check_as_recorded(run: RunFolder, config: Config) -> None:
+    old, new = (
+        flatten(side.to_message()) | {"timing.stride": side.timing.frames.stride}
+        for side in (resolve([run.read_settings()], runs=False), config)
+    )
+    for key in (key for key in old | new if key.startswith(_RECORDED)):
+        if old.get(key) != new.get(key):
+            raise InputError(
+                f"{run.path} was recorded with {key} {old.get(key)}, and that cannot become "
+                f"{new.get(key)}; leave the setting out, or record a new run with it"
+            )
+
+
+def _config(options: RunOptions, sources: list[RunFolder]) -> Config:
+    stored = sources[0].read_settings()
+    before = resolve([stored], runs=False)
+    stated: Settings = reduce(settings.merge, options.overrides, {})
+    if flatten(stated).get("train.algorithm", before.train.algorithm) != before.train.algorithm:
+        stored["train"] = {k: v for k, v in stored["train"].items() if k in _OF_ANY_ALGORITHM}
+    config = options.config(stored)
+    if find_algorithm(name := config.train.algorithm).is_on_policy:
+        raise InputError(f"{name} learns only from its own recent versions, so it cannot relearn")
+    check_as_recorded(sources[0], config)
+    count = sum(summary.is_trial for run in sources for summary in run.training.summaries())
+    if count < _LEAST_EPISODES:
+        raise InputError(f"there are {count} episodes; record at least {_LEAST_EPISODES}")
+    own = {
+        "start_from": [str(run.path.resolve()) for run in sources],
+        "warmup_episodes": min(config.train.warmup_episodes, count // 4),
+        "init_from": None,
+        "renormalise": False,
+    }
+    return config.model_copy(update={"train": config.train.model_copy(update=own)})
+
+
+def _spec(config: Config, source: RunFolder) -> HeadSpec:
+    """What the robot would have reported under these settings."""
+    stored, train = source.spec(), config.train
+    assert stored
+    algorithm = find_algorithm(train.algorithm)
+    if algorithm.corrects != stored.corrects or (algorithm.is_discrete and not stored.choices):
+        raise InputError(
+            f"{train.algorithm} cannot learn from the actions that {stored.algorithm} recorded; "
+            "leave train.algorithm out"
+        )
+    if train.demos and "observation" not in stored.robot:
+        raise InputError(
+            f"{source.path} does not say what its robot observes, so train.demos cannot be "
+            "checked; leave it out here, and give it to train --resume"
+        )
+    bound = train.stated_bound(len(stored.residual_bound)) if stored.corrects else None
+    return replace(
+        stored,
+        algorithm=train.algorithm,
+        residual="ramp" if "train.residual" in unread_keys(algorithm) else train.residual,
+        residual_bound=stored.residual_bound if bound is None else tuple(bound.tolist()),
+        token_size=train.token_size * all(stored.embedding_shape),
+        robot={**stored.robot, "base": source.base_of(stored)},
+    )
+
+
+def _learn(job: Job, spec: HeadSpec, is_shown: bool) -> Message:
+    from smoothrl.training.offline import OfflineTrainer
+
+    config, run, started = job.config, job.run, time.monotonic()
+    curves, console = LearningLog(run.metrics_file), Console(stderr=True)
+    bar = Progress(console=console, transient=True, disable=not (is_shown and console.is_terminal))
+    task = bar.add_task("copying the episodes", total=None)
+
+    def emit(event: events.Event) -> None:
+        curves.log(event)
+        if isinstance(event, events.Warning):
+            warn(event.text)
+        elif isinstance(event, events.Notice) and is_shown:
+            print(event.text, file=sys.stderr)
+        elif isinstance(event, events.LearnerUpdated):
+            bar.update(task, completed=event.learned)
+
+    with bar:
+        scorer = make_scorer(job, emit) if job.is_scored else None
+        run.write_spec(spec)
+        any_head = find_algorithm(spec.algorithm).uses_demos
+        inherit(run, config.train.start_from, spec, job.is_scored, any_head)
+        if scorer:
+            bar.update(task, description="asking the reward model")
+            scorer.catch_up([run.training])
+        _check_reward(run, config, job.is_scored)
+        bar.update(task, description="learning", total=len(run.training))
+        held_out = OfflineTrainer(
+            _without_a_robot(config),
+            run,
+            emit,
+            open_base=lambda: make_inference(config, job.base, emit).handle,
+        ).relearn()
+    wall_sec = time.monotonic() - started
+    summary = summarise_run(run, wall_sec, "relearned", None, config.train.warmup_episodes)
+    summary |= {"diagnosis": None, "held_out": held_out}
+    write_record(run.summary_file, RUN_SUMMARY, summary, indent=2)
+    write_bytes(run.report_file, render_report(run, config, summary).encode())
+    return {"format": RUN_SUMMARY.version, **summary}
+
+
+def _without_a_robot(config: Config) -> Config:
+    """Nothing waits for the updates, and there is no earlier head to be a canary beside."""
+    own: Settings = {"release": {"canary_share": 0.0}}
+    if config.train.updates_per_episode == "auto":
+        count = _UPDATES // batch_factor(len(config.environment.tasks))
+        own["train"] = {"updates_per_episode": count}
+    return settings.validate(settings.merge(config.to_message(), own))
+
+
+def _check_reward(run: RunFolder, config: Config, is_scored: bool) -> None:
+    summaries = run.training.summaries()
+    if is_scored:
+        summaries = [run.training.as_scored(summary) or summary for summary in summaries]
+        if all(summary.is_unscored for summary in summaries) and (score := run.training.score(0)):
+            raise InputError(f"the reward model scored no episode: {score.note}")
+    if config.train.reward == "success" and not any(summary.success for summary in summaries):
+        raise InputError(
+            f"none of these {len(summaries)} episodes is a success, so there is nothing to learn; "
+            "add a run that has some, or use train.reward=env"
+        )

@@ -1,0 +1,147 @@
+"""What a base is fine-tuned on: recorded observations, each with the actions that then ran."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from smoothrl import demos
+from smoothrl.algorithms.learner import Learner
+from smoothrl.core import events, settings
+from smoothrl.core.encoded_images import ImageEncoder
+from smoothrl.core.episode import TRIAL_ENDINGS, Episode
+from smoothrl.core.errors import InputError, NewerFormat
+from smoothrl.core.observation import Observation, is_image
+from smoothrl.core.protocols import Array
+from smoothrl.core.spec import HeadSpec
+from smoothrl.storage.run_folder import RunFolder
+from smoothrl.training.checkpoint import load_checkpoint
+from smoothrl.training.trainer import as_proposed, make_learner
+
+_MOST_WEIGHT = 5.0  # where an example of average advantage has 1
+_DEMO_SHARE = 0.2  # of the draws
+
+
+@dataclass(frozen=True)
+class Example:
+    observation: Observation  # with its images still encoded
+    history: list[Observation]  # at the ages that the base reads
+    frame: int
+    executed: Array  # (T, A), of its whole episode
+
+    def actions(self, offsets: Sequence[int]) -> Array:
+        """An episode's first and last actions stand for those beyond it."""
+        rows: Array = self.executed.take(np.add(offsets, self.frame), axis=0, mode="clip")
+        return rows
+
+
+def examples_of(
+    runs: Sequence[RunFolder], shown: Sequence[str], emit: events.Emit
+) -> tuple[list[Example], Array]:
+    """All examples, and the share of the draws that each is to get."""
+    found = [pair for run in runs for pair in _recorded(run, emit)]
+    if not found:
+        raise InputError(
+            "no training episode is a success with its observations intact, so there is nothing "
+            "to imitate; give a run that has some"
+        )
+    examples, shares = [example for example, _ in found], np.array([w for _, w in found])
+    shares /= shares.sum()
+    spec = runs[0].spec()
+    assert spec
+    if demonstrated := list(_demonstrated(shown, spec)):
+        each = np.full(len(demonstrated), _DEMO_SHARE / len(demonstrated))
+        shares = np.concatenate([shares * (1 - _DEMO_SHARE), each])
+    return [*examples, *demonstrated], shares
+
+
+def weights_for(advantages: Array) -> Array:
+    """Advantage-weighted regression's, whatever the reward's scale."""
+    spread = float(advantages.std()) or 1.0
+    exponents = (advantages - advantages.mean()) / spread
+    weights: Array = np.exp(np.minimum(exponents, np.log(_MOST_WEIGHT)))
+    return weights
+
+
+def _recorded(run: RunFolder, emit: events.Emit) -> list[tuple[Example, float]]:
+    spec, config = run.spec(), settings.validate(run.read_settings())
+    assert spec
+    critic, ages = _critic(run, spec), spec.robot.get("history_ages", [])
+    examples, advantages = [], []
+    for episode in _episodes(run, bool(config.reward_model.path), emit):
+        if config.train.reward == "success" and not episode.success:
+            continue
+        own = critic.advantages(as_proposed(episode, spec.space)) if critic else np.zeros(0)
+        if not len(own):  # the whole episode's return stands in
+            gain = sum(f.reward for f in episode.frames) * (config.train.reward == "env")
+            own = np.full(len(episode.frames), gain)
+        executed, seen = (
+            np.stack([f.executed for f in episode.frames]),
+            dict(episode.observations()),
+        )
+        for frame in (frame for frame in seen if frame < len(own)):
+            if any(max(0, frame - age) not in seen for age in ages):
+                raise InputError(
+                    f"the base reads earlier frames, and {run.path} did not record them; record a "
+                    "run with logging.all_observations=true"
+                )
+            history = [seen[max(0, frame - age)] for age in ages]
+            examples.append(Example(seen[frame], history, frame, executed))
+            advantages.append(own[min(frame + spec.budget, len(own) - 1)])
+    weights = weights_for(np.array(advantages)).tolist() if examples else []
+    return list(zip(examples, weights, strict=True))
+
+
+def _critic(run: RunFolder, spec: HeadSpec) -> Learner | None:
+    config = settings.validate(run.read_settings())
+    if not (saved := run.checkpoints(config.logging).all()):
+        return None
+    learner = make_learner(spec, config.train.model_copy(update={"device": "cpu"}))
+    return learner if load_checkpoint(saved[-1], learner, run.id).updates else None
+
+
+def _episodes(run: RunFolder, is_scored: bool, emit: events.Emit) -> Iterator[Episode]:
+    """With the verdicts that the learner had."""
+    left_out = 0
+    for index in range(len(run.training)):
+        try:
+            episode = run.training.read_as_judged(index)
+        except NewerFormat:
+            raise
+        except InputError:
+            left_out += 1
+            continue
+        if is_scored and (score := run.training.score(index)):
+            episode = replace(episode, success=score.success)
+        if episode.damage or episode.has_lost_images:
+            left_out += 1
+        elif episode.ending in TRIAL_ENDINGS and episode.frames:
+            yield episode
+    if left_out:
+        text = f"{left_out} episodes of {run.path} are damaged or have lost their images"
+        emit(events.Warning(f"{text}, and are left out"))
+
+
+def _demonstrated(paths: Sequence[str], spec: HeadSpec) -> Iterator[Example]:
+    """Their images are encoded as a recording's are, so that they fit in memory."""
+    if not paths:
+        return
+    ages = spec.robot.get("history_ages", [])
+    is_bgr = spec.robot["declared"].get("color_order") == "bgr"
+    for shown in demos.read(paths, demos.robot_of(spec), images=True):
+        if not shown.success:
+            continue
+        encoder, frames = ImageEncoder(False, is_bgr), range(len(shown.actions))
+        seen = [_encoded(each, encoder) for each in shown.observations(frames)]
+        executed = spec.space.clip(spec.space.aligned(shown.actions))
+        for frame in (frame for frame in frames if not shown.held[frame]):
+            yield Example(seen[frame], [seen[max(0, frame - a)] for a in ages], frame, executed)
+
+
+def _encoded(seen: Observation, encoder: ImageEncoder) -> Observation:
+    def encode(key: str, value: object) -> object:
+        if isinstance(value, dict):
+            return _encoded(value, encoder)
+        return (is_image(value) and encoder.encode(key, np.asarray(value))) or value
+
+    return {key: encode(key, value) for key, value in seen.items()}

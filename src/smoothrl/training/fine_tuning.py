@@ -1,0 +1,251 @@
+"""Fine-tuning a base on weighted examples, in one process or in several under `accelerate`."""
+
+import contextlib
+import math
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from accelerate import Accelerator
+from torch import Tensor, nn
+
+from smoothrl.core import interrupts
+from smoothrl.core.encoded_images import decoded
+from smoothrl.core.errors import InputError, SmoothRLError, describe
+from smoothrl.core.imports import optional
+from smoothrl.core.protocols import Array, Message
+from smoothrl.policies.pipeline import Pipeline
+from smoothrl.policies.query import Query
+from smoothrl.policies.trainable import trainable
+from smoothrl.storage.files import Tensors, read_tensors, write_tensors
+from smoothrl.storage.schemas import FINE_TUNING_CHECKPOINT
+from smoothrl.training.examples import Example
+
+_USUAL_RATE = 1e-4
+_WARM_UP = 0.05  # of the steps
+_MAX_NORM = 10.0
+_SAVE_EVERY_SEC = 300
+_MOMENTS = ("step", "exp_avg", "exp_avg_sq")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int
+    batch_size: int
+    micro_batches: int  # into which a batch is split, over processes and in turn
+    lr: float | None  # None is the base's own
+    lora: int  # the adapters' rank, or 0 to train the base's own weights
+    seed: int
+
+
+class _Loss(nn.Module):
+    """Data parallelism sums gradients only of what goes through `forward`."""
+
+    def __init__(self, module: Any) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, observations: list[Message], actions: Tensor) -> Any:
+        return self.module.loss(observations, actions)
+
+
+class FineTuner:
+    """A micro-batch's examples and noise depend only on the seed, its step and its number.
+
+    So neither the number of processes nor an interruption changes the result.
+    """
+
+    def __init__(
+        self,
+        accelerator: Accelerator,
+        pipeline: Pipeline,
+        robot: Message,
+        examples: Sequence[Example],
+        shares: Array,
+        recipe: Recipe,
+    ) -> None:
+        """It refuses a base that cannot be trained, or that would not fit in memory."""
+        self._accelerator, self._pipeline, self._robot = accelerator, pipeline, robot
+        self._examples, self._ends, self._recipe = examples, shares.cumsum(), recipe
+        self.module = trainable(pipeline.base)
+        self._offsets = getattr(self.module, "action_offsets", None)
+        if isinstance(answer := pipeline.infer([self._query(examples[0])])[0], SmoothRLError):
+            raise InputError(f"on a recorded observation, {answer}")
+        self._offsets = self._offsets or range(len(answer["actions"]))
+        self._rate = recipe.lr or getattr(self.module, "learning_rate", _USUAL_RATE)
+        torch.manual_seed(recipe.seed)
+        self._adapted = _add_adapters(self.module, recipe.lora) if recipe.lora else []
+        self.module.to(accelerator.device).train()
+        self._trained = {k: p for k, p in self.module.named_parameters() if p.requires_grad}
+        self._check()
+        self._optimiser = torch.optim.AdamW(self._trained.values(), weight_decay=0, fused=True)
+        self._step, self._is_torn = 0, False
+
+    def run(self, checkpoint: Path, report: Callable[[int, float], None]) -> Tensors:
+        """Returns the tensors that have changed, under the base's own names."""
+        if checkpoint.exists():
+            self._load(checkpoint)
+        model, saved_at = self._accelerator.prepare(_Loss(self.module)), time.monotonic()
+        try:
+            while self._step < self._recipe.steps:
+                loss = self._update(model)
+                report(self._step, loss)
+                if time.monotonic() - saved_at > _SAVE_EVERY_SEC:
+                    self._save(checkpoint)
+                    saved_at = time.monotonic()
+        except KeyboardInterrupt:
+            if not self._is_torn:
+                self._save(checkpoint)
+            raise
+        self.module.eval()
+        return self._merged() if self._adapted else _arrays(self._changing())
+
+    def _update(self, model: nn.Module) -> float:
+        accelerator, recipe, total = self._accelerator, self._recipe, 0.0
+        own = range(accelerator.process_index, recipe.micro_batches, accelerator.num_processes)
+        self._optimiser.zero_grad()
+        for part in own:
+            rng = np.random.default_rng([recipe.seed, self._step, part])
+            torch.manual_seed(int(rng.integers(2**63)))
+            batch = self._batch(rng, recipe.batch_size // recipe.micro_batches)
+            with contextlib.nullcontext() if part == own[-1] else accelerator.no_sync(model):
+                accelerator.backward(loss := model(*batch) / len(own))
+            total += float(loss.detach())
+        if not torch.isfinite(nn.utils.clip_grad_norm_(self._trained.values(), _MAX_NORM)):
+            raise SmoothRLError(
+                f"fine-tuning diverged at step {self._step}; use a new --out, and an --lr below "
+                f"{self._rate:g}"
+            )
+        self._optimiser.param_groups[0]["lr"] = self._rate * rate_share(self._step, recipe.steps)
+        with interrupts.held():
+            self._is_torn = True
+            self._optimiser.step()
+            self._step, self._is_torn = self._step + 1, False
+        return total
+
+    def _query(self, example: Example) -> Query:
+        history = [decoded(seen) for seen in example.history]
+        return Query(decoded(example.observation), first=True, robot=self._robot, history=history)
+
+    def _batch(self, rng: np.random.Generator, size: int) -> tuple[list[Message], Tensor]:
+        """In the base's own keys, units and columns."""
+        observations, chunks = [], []
+        for index in self._ends.searchsorted(rng.random(size) * self._ends[-1]):
+            query = self._query(example := self._examples[index])
+            observations.append(self._pipeline.prepare(query))
+            chunks.append(self._pipeline.as_the_bases(example.actions(self._offsets), query))
+        return observations, torch.from_numpy(np.stack(chunks)).to(self._accelerator.device)
+
+    def _check(self) -> None:
+        """Two small batches show that it trains, and how its memory grows with an example."""
+        if not self._trained:
+            raise InputError("no parameter of the base requires a gradient; add --lora 16")
+        size, device = (
+            self._recipe.batch_size // self._recipe.micro_batches,
+            self._accelerator.device,
+        )
+        buffers = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
+        few, more = (self._kept_for_backward(count) for count in (2, 3))
+        for name, buffer in self.module.named_buffers():
+            buffer.copy_(buffers[name])
+        weights = sum(p.numel() * p.element_size() for p in self._trained.values())
+        needed = 3 * weights + max(0, more - few) * size  # gradients, and Adam's two moments
+        free = psutil.virtual_memory().available // self._accelerator.num_processes
+        if needed > (free := torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else free):
+            fix = "add --lora 16" if 3 * weights > free else "raise --micro-batches"
+            raise InputError(
+                f"fine-tuning needs about {needed / 1e9:.1f} GB beside the base itself, and "
+                f"{free / 1e9:.1f} GB are free on {device}; {fix}"
+            )
+
+    def _kept_for_backward(self, count: int) -> int:
+        kept: dict[int, int] = {}
+
+        def note(tensor: Tensor) -> Tensor:
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor.detach()
+
+        batch = self._batch(np.random.default_rng(0), count)
+        try:
+            with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+                loss = self.module.loss(*batch)
+            is_usable = torch.is_tensor(loss) and not loss.ndim and loss.requires_grad
+        except Exception as error:
+            raise InputError(f"the base's loss failed on a batch: {describe(error)}") from error
+        if not (is_usable and loss.isfinite()):
+            raise InputError(
+                f"the base's loss must be one finite number with a gradient, not {loss!s:.80}"
+            )
+        return sum(kept.values())
+
+    def _changing(self) -> dict[str, Tensor]:
+        """Buffers too, since training moves a batch norm's statistics."""
+        stored = self.module.state_dict()
+        return self._trained | {k: v for k, v in self.module.named_buffers() if k in stored}
+
+    def _merged(self) -> Tensors:
+        """The adapters go into the layers' own weights, so inference needs no `peft`."""
+        for name in self._adapted:
+            (layer := self.module.get_submodule(name)).merge()
+            self.module.set_submodule(name, layer.get_base_layer())
+        self._trained = {f"{n}.weight": self.module.get_submodule(n).weight for n in self._adapted}
+        return _arrays(self._changing())
+
+    def _moments(self) -> Iterator[tuple[str, Tensor, str]]:
+        for name, parameter in self._trained.items():
+            yield from ((f"{moment}/{name}", parameter, moment) for moment in _MOMENTS)
+
+    @interrupts.held()
+    def _save(self, path: Path) -> None:
+        if self._accelerator.is_main_process:
+            state = self._optimiser.state
+            moments = {key: state[p][m] for key, p, m in self._moments() if state.get(p)}
+            arrays = _arrays(self._changing() | moments)
+            write_tensors(path, FINE_TUNING_CHECKPOINT, arrays, {"step": self._step})
+
+    def _load(self, path: Path) -> None:
+        try:
+            arrays, about = read_tensors(path, FINE_TUNING_CHECKPOINT)
+        except InputError as error:
+            raise InputError(f"{error}; delete it, to start again") from None
+        self._step = about["step"]
+        for name, tensor in self._changing().items():
+            tensor.detach().copy_(torch.from_numpy(arrays[name]))
+        for key, parameter, moment in self._moments():
+            if key in arrays:
+                kind = torch.float32 if moment == "step" else parameter.dtype
+                value = torch.tensor(arrays[key], dtype=kind, device=parameter.device)
+                self._optimiser.state[parameter][moment] = value
+
+
+def rate_share(step: int, steps: int) -> float:
+    """A short linear rise, and then half a cosine."""
+    return min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+def _add_adapters(module: nn.Module, rank: int) -> list[str]:
+    """To the linear layers that the base itself trains, or to all if it is frozen whole."""
+    peft = optional("peft", "--lora", "peft")
+    # Attention reads its output layer's weight directly, so an adapter there would never run.
+    layers = {name: m for name, m in module.named_modules() if type(m) is nn.Linear}
+    if not (names := [n for n, m in layers.items() if m.weight.requires_grad] or list(layers)):
+        raise InputError(
+            "--lora adapts torch.nn.Linear layers, and the base has none; leave it out"
+        )
+    pattern = "|".join(map(re.escape, names))  # a list would match the ends of other names too
+    peft.inject_adapter_in_model(
+        peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=pattern), module
+    )
+    return names
+
+
+def _arrays(tensors: dict[str, Tensor]) -> Tensors:
+    """NumPy has no bfloat16."""
+    wide = {k: v.float() if v.dtype == torch.bfloat16 else v for k, v in tensors.items()}
+    return {name: tensor.detach().cpu().numpy() for name, tensor in wide.items()}

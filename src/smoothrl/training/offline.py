@@ -1,0 +1,35 @@
+"""The learner with no robot: it goes through a run's recordings, and publishes one head."""
+
+from smoothrl.core.episode import TRIAL_ENDINGS, Episode
+from smoothrl.core.errors import InputError
+from smoothrl.core.protocols import Array, Message
+from smoothrl.storage.schemas import spec_record
+from smoothrl.training.held_out import ranking
+from smoothrl.training.trainer import Trainer, as_proposed
+
+_MOST_PREDICTED = 1000  # episodes
+
+
+class OfflineTrainer(Trainer):
+    def relearn(self) -> Message:
+        """Returns how well the critic predicted the last third, each before learning from it."""
+        count, spec = len(self._run.training), self._run.spec()
+        assert spec
+        self._first_predicted = count - min(count // 3, _MOST_PREDICTED)
+        self._predictions: list[Array] = []
+        self._outcomes: list[float] = []
+        self.handle({"spec": spec_record(spec)})
+        if not self._counters.updates:
+            raise InputError(f"the learner made no update on these {count} episodes; record more")
+        self.handle({"finish": True})
+        return ranking(self._predictions, self._outcomes)
+
+    def _learn(self, episode: Episode) -> None:
+        by_success = self._train.reward == "success"
+        outcome = episode.success if by_success else sum(f.reward for f in episode.frames)
+        is_due = episode.index >= self._first_predicted and self._counters.updates
+        if is_due and outcome is not None and episode.ending in TRIAL_ENDINGS:
+            values = self._learner.predict(as_proposed(episode, self._spec.space))
+            self._predictions += [values] * bool(len(values))
+            self._outcomes += [float(outcome)] * bool(len(values))
+        super()._learn(episode)

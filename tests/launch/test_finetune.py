@@ -1,0 +1,206 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.numpy import load_file
+
+import smoothrl
+from helpers import REACH, TESTS, cli, files_in, start, wait_until
+from network import free_port
+from smoothrl.core.settings import merge, read_file
+from smoothrl.storage.run_folder import RunFolder
+from smoothrl.training.examples import examples_of, weights_for
+from smoothrl.training.fine_tuning import rate_share
+
+HERE = {"python_path": [str(REACH.parent), str(TESTS)]}
+SHORT = {"steps": 20, "batch_size": 8}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    train = {"warmup_episodes": 12, "episodes": 24, "algorithm": "smoothrl"}
+    own = {"model": {"path": "trainable:Network"}, "train": train, "eval": {"episodes": 0}}
+    out = tmp_path_factory.mktemp("finetune") / "first round"
+    smoothrl.improve(config=merge(read_file(REACH), HERE | own), out=out, progress=False)
+    return out
+
+
+def finetune(run, out="new", config=None, **options):
+    return smoothrl.finetune(run, config=config, out=out, progress=False, **SHORT | options)
+
+
+def weights(folder):
+    return np.concatenate(
+        [w.ravel() for w in load_file(f"{folder}/base/weights.safetensors").values()]
+    )
+
+
+def success(folder, **options):
+    return smoothrl.evaluate(folder, episodes=30, progress=False, **options)["success"]
+
+
+@pytest.mark.parametrize("lora", [0, 2])
+def test_the_base_alone_does_better_and_can_be_rolled_back(run, lora):
+    before = files_in(run)
+    result = finetune(run, config={"eval": {"episodes": 30}}, steps=300, batch_size=32, lora=lora)
+    earlier, new = result["earlier"]["success"], result["fine_tuned"]["success"]
+    assert result["fine_tuned"]["return"] != result["earlier"]["return"]
+    assert lora or new > earlier + 0.2  # the error is mostly a bias, which no adapter has
+    assert (result["fine_tuned"]["version"], result["current"]) == (1, 1)
+    assert weights("new").any()
+    assert len(weights("new")) == (4 if lora else 6)
+    assert files_in(run) == before
+    os.rename("new", "moved")
+    assert success("moved") == new
+    RunFolder(Path("moved")).registry().roll_back("test")
+    assert success("moved") == earlier
+
+
+def test_a_worse_base_is_rolled_back_unasked(run):
+    result = cli("finetune", run, "--out", "new", "--steps=2", "--lr=1", "eval.episodes=40")
+    assert "the earlier base is current" in result.stdout, result.stderr
+    listing = json.loads(cli("versions", "new", "--json").stdout)
+    assert (listing["current"], listing["versions"][1]["fate"]) == (0, "rolled back")
+    assert listing["versions"][1]["evaluation"]["trials"] == 40
+
+
+def test_a_second_round_starts_from_the_new_base_and_its_head_belongs_to_that(run):
+    finetune(run)
+    with pytest.raises(smoothrl.InputError, match="train --config new/config"):
+        smoothrl.improve(resume="new")
+    short = {"train": {"warmup_episodes": 12, "episodes": 1, "algorithm": "residual"}}
+    smoothrl.improve(config=merge(read_file(Path("new/config.yaml")), short), out="second")
+    with pytest.raises(smoothrl.InputError, match="was trained with a base"):
+        smoothrl.evaluate("second", config={"model": {"weights": None}})
+    with pytest.raises(smoothrl.InputError, match="was trained with a base"):
+        smoothrl.evaluate(run, config={"model": {"weights": "new/base/weights.safetensors"}})
+    with pytest.raises(smoothrl.InputError, match="a base of the"):
+        finetune([run, "second"], "mixed")
+    finetune("second", "newer", lora=1, lr=1e-9)
+    np.testing.assert_allclose(weights("newer"), weights("new"), atol=1e-6)
+
+    examples, shares = examples_of([RunFolder(Path("second"))], [], print)
+    successes = sum(s.success for s in RunFolder(Path("second")).training.summaries())
+    assert len({id(example.executed) for example in examples}) == successes
+    assert shares.max() > 2 * shares.min()  # which only the critic can have told apart
+
+
+def test_an_interrupted_one_goes_on_to_the_same_weights(run, monkeypatch):
+    finetune(run, "whole")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setenv("INTERRUPT_AT_CALL", "32")
+        finetune(run)
+    with pytest.raises(smoothrl.InputError, match="has not finished"):
+        smoothrl.evaluate("new")
+    with pytest.raises(smoothrl.InputError, match="begun with steps 20, and here that is 21"):
+        finetune(run, steps=21)
+    monkeypatch.setenv("INTERRUPT_AT_CALL", "32")  # which a start from the beginning would reach
+    finetune(run)
+    np.testing.assert_array_equal(weights("new"), weights("whole"))
+    assert not Path("new/checkpoint.safetensors").exists()
+
+
+def test_two_processes_give_the_result_of_one(run):
+    finetune(run, "one")
+    launch = [Path(sys.executable).with_name("torchrun"), "--nproc-per-node=2"]
+    launch += ["--master-addr=127.0.0.1", f"--master-port={free_port()}", "-m", "smoothrl"]
+    flags = ["--out=two", "--steps=20", "--batch-size=8", "--json", "model.device=cpu"]
+    local = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    result = subprocess.run([*launch, "finetune", run, *flags], capture_output=True, env=local)
+    assert result.returncode == 0, result.stderr.decode()
+    assert json.loads(result.stdout)["processes"] == 2
+    np.testing.assert_allclose(weights("two"), weights("one"), atol=1e-6)
+
+
+def test_a_rollback_stops_a_robot_that_runs_the_new_base(run):
+    finetune(run)
+    robot = start("run", "new")
+    wait_until(lambda: list(Path("new").glob("recordings/run-*/*.mcap")) or robot.poll())
+    RunFolder(Path("new")).registry().roll_back("test")
+    assert "version base has become current" in robot.communicate(timeout=60)[1]
+    assert robot.returncode == 3
+
+
+@pytest.mark.parametrize(
+    ("loss", "cause"),
+    [
+        (None, "cannot be fine-tuned"),
+        (lambda *_: 1 / 0, "loss failed on a batch: ZeroDivisionError"),
+        (lambda *_: torch.ones(()), "one finite number with a gradient"),
+        (lambda self, seen, _: self(seen), "one finite number with a gradient"),
+    ],
+)
+def test_a_base_that_cannot_be_trained_is_refused(run, monkeypatch, loss, cause):
+    sys.path.append(str(REACH.parent))
+    if loss:
+        monkeypatch.setattr("trainable.Network.loss", loss)
+    else:
+        monkeypatch.delattr("trainable.Network.loss")
+    with pytest.raises(smoothrl.InputError, match=cause):
+        finetune(run)
+    assert not Path("new").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"steps": 0}, "--steps must be"),
+        ({"lora": -1}, "--lora must be"),
+        ({"lr": float("nan")}, "--lr must be"),
+        ({"micro_batches": 3}, "must be a multiple"),
+        ({"batch_size": 10**9}, "GB are free on cpu; raise --micro-batches"),
+        ({"config": {"timing": {"budget": 5}}}, "recorded with timing.budget 6"),
+        ({"config": {"model": {"path": "ws://127.0.0.1:1"}}}, "for a server's"),
+        ({"config": {"model": {"path": "reach:Policy"}}}, "recorded with a base of the"),
+        ({"base": SimpleNamespace(infer=print)}, "pass its class"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(run, options, cause):
+    with pytest.raises(smoothrl.InputError, match=cause):
+        finetune(run, **options)
+    assert not Path("new").exists()
+
+
+def test_a_base_too_large_for_its_optimiser_is_told_to_use_adapters(run, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=50))
+    with pytest.raises(smoothrl.InputError, match="add --lora"):
+        finetune(run)
+
+
+def test_no_folder_is_overwritten(run):
+    with pytest.raises(smoothrl.InputError, match="never overwritten"):
+        finetune(run, out=run)
+
+
+def test_a_stored_fine_tuning_opens():
+    shutil.copytree(TESTS / "samples" / "finetune-1", "stored")
+    (recorded,) = RunFolder(Path("stored")).trials_of(1)
+    again = smoothrl.evaluate("stored", config=HERE, progress=False)["return"]
+    assert again == pytest.approx(recorded.env_return, rel=1e-5)
+    assert (
+        again != smoothrl.evaluate("stored", config=HERE, version="base", progress=False)["return"]
+    )
+
+
+@given(st.lists(st.integers(-100, 100), min_size=1), st.integers(1, 100), st.integers(-9, 9))
+def test_weights_follow_the_advantages_whatever_their_scale(values, gain, shift):
+    advantages = np.sort(values).astype(float)
+    found = weights_for(advantages)
+    assert (np.diff(found) >= 0).all()
+    assert 0 < found.min() <= found.max() <= 5 + 1e-9
+    np.testing.assert_allclose(weights_for(gain * advantages + shift), found, rtol=1e-6)
+
+
+@given(st.integers(1, 1000))
+def test_every_step_has_a_rate(steps):
+    assert all(0 < rate_share(step, steps) <= 1 for step in range(steps))
