@@ -13,6 +13,7 @@ from smoothrl.fleet.assignments import AssignmentQueue
 from smoothrl.launch.agent import _last_run
 from smoothrl.launch.sweep import run_sweep
 from smoothrl.rewards.classifier import Classifier
+from smoothrl.rewards.refit import last_state
 from smoothrl.storage.mcap_episode import read_episode
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
@@ -53,7 +54,8 @@ def test_a_scored_recording_opens_and_its_classifier_says_what_it_said():
     episode, score = recordings.read(0), recordings.score(0)
     assert (score.episode, score.success) == (episode.started_unix_ns, True)
     classifier = Classifier.load(folder / "classifier.safetensors")
-    assert classifier(episode.pictures) == pytest.approx(score.probability, abs=1e-3)
+    probability = classifier.refit.judge(classifier.see(episode.pictures, last_state(episode)))[0]
+    assert probability == pytest.approx(score.probability, abs=1e-3)
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "dqn"])

@@ -83,9 +83,10 @@ def latency(seed: int, latency_ms: int) -> Figures:
         return figures
 
 
-def classifier(seed: int, name: str) -> Figures:
+def classifier(seed: int, name: str, is_whole: bool) -> Figures:
     """Recordings of other seeds train the classifier, and then only it gives the reward."""
     task = (f"environment.name={name}", "environment.kwargs.render_mode=rgb_array")
+    task += ("train.algorithm=residual",)
     recorded = (*task, "train.warmup_episodes=100", "train.episodes=0")
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "classifier.safetensors")
@@ -95,18 +96,22 @@ def classifier(seed: int, name: str) -> Figures:
         ):
             sources = [RunFolder(source.folder) for source in (alone, helped)]
             fit = evaluation.train_classifier(sources, file, [], "facebook/dinov2-small", 112)
-        with trained(seed, *task, f"reward_model.path={file}") as run:
-            truth = ("reward_model.path=null", "environment.kwargs.render_mode=null")
+        judged = (*task, f"reward_model.path={file}")
+        truth = ("reward_model.path=null", "environment.kwargs.render_mode=null")
+        with trained(seed, *judged, "reward_model.verdicts=30") as run:
+            figures = {
+                "cross_validated": fit,
+                "classifier": run.summary["reward_model"],
+                "final": run.measure(*truth),
+            }
+            if not is_whole:
+                return figures
             question, count = QUESTIONS[name]
             asked = [task[0], f"reward_model.path={VLM}", f"reward_model.question={question}"]
             config = resolve([read_arguments(asked)])
-            return {
-                "cross_validated": fit,
-                "classifier": run.summary["reward_model"],
-                "vlm": evaluation.measure(
-                    RunFolder(run.folder), config.reward_model, config.environment.prompt, count
-                ),
-                "base": run.measure(*truth, version="base"),
-                "final": run.measure(*truth),
-                "outcomes": run.outcomes(),
-            }
+            figures["base"] = run.measure(*truth, version="base")
+            figures["vlm"] = evaluation.measure(
+                RunFolder(run.folder), config.reward_model, config.environment.prompt, count
+            )
+        with trained(seed, *judged) as run:
+            return figures | {"unasked": run.measure(*truth)}

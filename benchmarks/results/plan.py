@@ -29,7 +29,9 @@ RUNS = {
     for module, function, count, *rest in _EXPERIMENTS
     for seed in SEEDS[:count]
 }
-# Seed 201 helped to choose what the classifier is trained on.
+# The first seed also runs without verdicts, and tests the vision-language model.
 RUNS |= {
-    f"classifier {t} 202": ("experiments", "classifier", 202, t) for t in ("pen-cap", "box-open")
+    f"classifier {task} {seed}": ("experiments", "classifier", seed, task, seed == SEEDS[0])
+    for task, count in (("pen-cap", 3), ("box-open", 1))
+    for seed in SEEDS[:count]
 }

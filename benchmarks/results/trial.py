@@ -56,8 +56,9 @@ class Run:
 
 @contextlib.contextmanager
 def trained(seed: int, *settings: str, below: Figures | None = None, **parts: Any) -> Iterator[Run]:
-    fixed = ("train.algorithm=smoothrl", f"train.seed={seed}", "eval.episodes=0")
-    config = merge(below or {}, read_arguments([*settings, *fixed]))
+    fixed = (f"train.seed={seed}", "eval.episodes=0")
+    config = merge(below or {}, {"train": {"algorithm": "smoothrl"}})
+    config = merge(config, read_arguments([*settings, *fixed]))
     with tempfile.TemporaryDirectory() as out:
         summary = smoothrl.improve(**parts, config=config, out=out, progress=False)
         yield Run(Path(out), summary, parts, config["train"].get("warmup_episodes", 50))

@@ -322,9 +322,10 @@ def test_an_export_is_read_back_with_its_held_observations_marked():
     episode = SimpleNamespace(
         frames=[SimpleNamespace(executed=row, reward=0, controller="base") for row in ACTIONS],
         observations=lambda: [(0, seen[0]), (2, seen[1])],
+        task="",
         success=True,
     )
-    export_dataset([episode], SimpleNamespace(name="arm"), 12.5, {}, Path("set"))
+    export_dataset([episode], SimpleNamespace(name="arm"), 12.5, {}, Path("set"), False)
     (demo,) = read(["set"], replace(robot(form), control_hz=12.5), True)
     assert demo.success and demo.held.tolist() == [False, True, False]
     np.testing.assert_equal(list(demo.observations([0, 2])), seen)

@@ -118,7 +118,7 @@ def test_the_question_follows_each_episodes_prompt(endpoint):
         scorer = Scorer(RewardModelConfig(path=endpoint.url, name="m", **stated), "push", print)
         pictures = {"top": np.zeros((8, 8, 3), np.uint8)}
         episodes = (Episode(0, 0, 0, 0, pictures=pictures, prompt=prompt) for prompt in prompts)
-        return [scorer.ask(episode).success for episode in episodes]
+        return [scorer.ask(episode)[0].success for episode in episodes]
 
     endpoint.script = [completion(None), "<think>No.</think>Yes."]
     assert judge(["lift", ""]) == [True, False]
@@ -263,5 +263,5 @@ def test_a_real_vision_language_model_answers():
     judge = {"path": "HuggingFaceTB/SmolVLM-256M-Instruct", "question": "Is this picture red?"}
     scorer = Scorer(resolve([fake_settings(reward_model=judge)]).reward_model, None, print)
     pictures = (np.full((64, 64, 3), colour, np.uint8) for colour in ((255, 0, 0), (0, 0, 255)))
-    scores = [scorer.ask(Episode(0, 0, 0, 0, pictures={"top": picture})) for picture in pictures]
+    scores = [scorer.ask(Episode(0, 0, 0, 0, pictures={"top": p}))[0] for p in pictures]
     assert [score.success for score in scores] == [True, False]

@@ -166,6 +166,7 @@ def slots_line(slots: dict[str, Any]) -> str:
 
 def agreement_line(result: dict[str, Any]) -> str:
     line = f"{result['scored']} episodes scored, {result['unscored']} unscored"
+    line += f", {result['asked']} verdicts asked for" if "asked" in result else ""
     if not result["compared"]:
         return line
     successes, failures = result["true_successes"], result["compared"] - result["true_successes"]

@@ -13,6 +13,15 @@ class Score:
     probability: float | None = None  # None unless the model answered
     truth: bool | None = None  # what the robot or the operator said
     note: str = ""  # why the model did not answer
+    is_asked: bool = False  # the model was unsure. Once there is a `truth`, that is the `success`.
+
+    @property
+    def is_verdict(self) -> bool:
+        """It was asked for, and has been given."""
+        return self.is_asked and self.truth is not None
+
+    def answered(self, success: bool) -> "Score":
+        return Score(self.episode, success, truth=success, is_asked=True)
 
     @property
     def sole_verdict(self) -> list[bool]:
@@ -35,4 +44,5 @@ def agreement(scores: Iterable[Score]) -> Message:
         "true_successes": sum(bool(truth) for _, truth in pairs),
         "agreement": 1 - sum(wrong.values()) / len(pairs) if pairs else None,
         **wrong,
+        **({"asked": asked} if (asked := sum(score.is_asked for score in scores)) else {}),
     }

@@ -49,7 +49,12 @@ def make_trainer(job: Job, emit: Emit) -> "Trainer":
 def make_scorer(job: Job, emit: Emit) -> "Scorer":
     from smoothrl.rewards.scorer import Scorer
 
-    return Scorer(job.config.reward_model, job.config.environment.first_prompt, emit)
+    config, train = job.config, job.config.train
+    episodes = (train.warmup_episodes + train.episodes) * job.learns
+    scorer = Scorer(config.reward_model, config.environment.first_prompt, emit, episodes)
+    if job.trials:
+        scorer.recall(job.run.training)
+    return scorer
 
 
 def run_role(

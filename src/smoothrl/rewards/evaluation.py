@@ -12,8 +12,11 @@ from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
 from smoothrl.core.score import Score, agreement
-from smoothrl.rewards.classifier import FOLDS, Classifier
+from smoothrl.rewards.classifier import Classifier
+from smoothrl.rewards.logistic import FOLDS
+from smoothrl.rewards.refit import last_state
 from smoothrl.rewards.scorer import Scorer
+from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
 
 MAX_EPISODES = 1000
@@ -27,16 +30,19 @@ def train_classifier(
     episodes = _labelled(runs, MAX_EPISODES)
     first = next(episodes)
     classifier = Classifier(encoder, size, cameras or list(first.pictures))
-    pairs = [
-        (classifier.features(e.pictures), e.success) for e in itertools.chain([first], episodes)
+    seen = [
+        (classifier.features(episode.pictures), last_state(episode), episode.success)
+        for episode in itertools.chain([first], episodes)
     ]
-    features, labels = (np.array(column) for column in zip(*pairs, strict=True))
+    if len({len(state) for _, state, _ in seen}) > 1:  # runs that read different keys
+        seen = [(features, state[:0], success) for features, state, success in seen]
+    features, states, labels = (np.array(column) for column in zip(*seen, strict=True))
     if min(labels.sum(), (~labels).sum()) < FOLDS:
         raise InputError(
             f"these recordings show {labels.sum()} successes and {(~labels).sum()} failures; "
             f"record at least {FOLDS} of each"
         )
-    held_out = zip(classifier.fit(features, labels).tolist(), labels.tolist(), strict=True)
+    held_out = zip(classifier.fit(features, states, labels).tolist(), labels.tolist(), strict=True)
     classifier.save(out)
     return agreement(Score(0, verdict, float(verdict), truth) for verdict, truth in held_out)
 
@@ -47,7 +53,7 @@ def measure(run: RunFolder, config: RewardModelConfig, task: str | None, count: 
         raise InputError("name the model to test, as reward_model.path=MODEL")
     episodes = _labelled([run], count)
     first, scorer = next(episodes), Scorer(config, task, lambda _: None)
-    scores = [scorer.ask(episode) for episode in itertools.chain([first], episodes)]
+    scores = [scorer.ask(episode)[0] for episode in itertools.chain([first], episodes)]
     if all(score.note for score in scores):
         raise InputError(f"the reward model scored no episode: {scores[0].note}")
     return agreement(scores)
@@ -60,13 +66,16 @@ def _labelled(runs: Sequence[RunFolder], count: int) -> Iterator[Episode]:
         for run in runs
         for recordings in run.all_recordings()
         for summary in recordings.summaries()
-        if summary.is_trial and summary.is_judged
+        if summary.is_trial
+        and (summary.is_judged or _answer(recordings, summary.index) is not None)
     ]
     has_found = False
     for position in np.linspace(0, len(known) - 1, min(count, len(known))).round():
         recordings, index = known[int(position)]
         with contextlib.suppress(InputError):
             episode = recordings.read(index, observations=False)
+            if episode.success is None:
+                episode.success = _answer(recordings, index)
             if episode.pictures and episode.success is not None and episode.ending in TRIAL_ENDINGS:
                 has_found = True
                 yield episode
@@ -75,3 +84,8 @@ def _labelled(runs: Sequence[RunFolder], count: int) -> Iterator[Episode]:
             "no recorded episode has both a verdict and a picture of its end; record some with a "
             "camera in the observation, or with environment.kwargs.render_mode=rgb_array"
         )
+
+
+def _answer(recordings: Recordings, index: int) -> bool | None:
+    """The verdict that the operator gave when asked for one."""
+    return score.truth if (score := recordings.score(index)) and score.is_verdict else None

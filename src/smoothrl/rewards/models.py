@@ -24,17 +24,15 @@ _KEY = "reward_model.path"
 _USUAL = "A robot was told: {prompt}. Has it done that?"
 
 
-def load_reward_model(config: RewardModelConfig, task: str | None) -> RewardModel:
+def load_reward_model(config: RewardModelConfig, task: str | None) -> RewardModel | Classifier:
     """`task` is the robot's prompt, or that of its first task."""
     path = config.path or ""
-    judge: Callable[[Mapping[str, Pixels]], Any]
     if path.endswith(".safetensors"):
-        judge = Classifier.load(Path(path))
-    elif ":" in path and "/" not in path:
+        return Classifier.load(Path(path))
+    if ":" in path and "/" not in path:
         judge = imports.find(path, _KEY)
-    else:
-        return Question(config, task)
-    return lambda pictures, _: judge(pictures)
+        return lambda pictures, _: judge(pictures)
+    return Question(config, task)
 
 
 class Question:

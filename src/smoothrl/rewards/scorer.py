@@ -12,7 +12,10 @@ from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.errors import InputError, NewerFormat, SmoothRLError, Unavailable, describe
 from smoothrl.core.events import Emit
 from smoothrl.core.score import Score
+from smoothrl.rewards.classifier import Classifier
 from smoothrl.rewards.models import load_reward_model
+from smoothrl.rewards.refit import last_state
+from smoothrl.rewards.verdicts import Verdicts
 from smoothrl.storage.recordings import Recordings
 
 _MAX_OVERDUE = 4  # calls that ran out of time and have still not returned
@@ -21,9 +24,15 @@ _MAX_OVERDUE = 4  # calls that ran out of time and have still not returned
 class Scorer:
     """It reads recordings and writes scores beside them, so the robot never meets it."""
 
-    def __init__(self, config: RewardModelConfig, task: str | None, emit: Emit) -> None:
+    def __init__(
+        self, config: RewardModelConfig, task: str | None, emit: Emit, episodes: int = 0
+    ) -> None:
+        """`episodes` is the length of the training in which it may ask for verdicts."""
         self._config, self._emit = config, emit
         self._model = load_reward_model(config, task)
+        self._verdicts: Verdicts | None = None
+        if isinstance(self._model, Classifier):
+            self._verdicts = Verdicts(self._model, config, episodes, emit)
         self._checked: dict[str, int] = {}
         self._calls: list[threading.Thread] = []
 
@@ -32,27 +41,35 @@ class Scorer:
             name, count = recordings.folder.name, len(recordings)
             unchecked = range(self._checked.get(name, 0), count)  # their files may be damaged
             for index in sorted({*unchecked, *recordings.without_score()}):
-                if recordings.score(index) is None:
-                    self._score_recording(recordings, index)
+                stored = recordings.score(index)
+                score = stored or self._score_recording(recordings, index)
+                if self._verdicts:
+                    self._verdicts.note(recordings, index, score, is_new=not stored)
             self._checked[name] = count
 
-    def ask(self, episode: Episode) -> Score:
-        """The model's word, whatever anybody else has said."""
+    def recall(self, training: Recordings) -> None:
+        """Trials are judged with the verdicts that were given in training."""
+        for index in range(len(training)):
+            if self._verdicts and (score := training.score(index)):
+                self._verdicts.note(training, index, score, is_new=False)
+
+    def ask(self, episode: Episode) -> tuple[Score, bool]:
+        """The model's word, whatever anybody else has said, and whether it is unsure."""
         score = Score(episode.started_unix_ns, None, truth=episode.success)
         camera = self._config.camera
         pictures = {name: p for name, p in episode.pictures.items() if camera in (None, name)}
         try:
             if not pictures:
                 raise Unavailable("it has no picture of its end")
-            probability = self._in_time(pictures, episode.prompt)
+            probability, is_unsure = self._in_time(pictures, episode)
         except SmoothRLError as error:
-            return replace(score, note=str(error))
+            return replace(score, note=str(error)), False
         except Exception as error:
-            return replace(score, note=describe(error))
+            return replace(score, note=describe(error)), False
         success = probability >= self._config.threshold
-        return replace(score, success=success, probability=probability)
+        return replace(score, success=success, probability=probability), is_unsure
 
-    def _score_recording(self, recordings: Recordings, index: int) -> None:
+    def _score_recording(self, recordings: Recordings, index: int) -> Score:
         try:
             episode = recordings.read(index, observations=False)
         except NewerFormat:
@@ -61,22 +78,32 @@ class Scorer:
             episode = Episode(index, 0, 0, 0)
         is_trial = episode.ending in TRIAL_ENDINGS
         score = Score(episode.started_unix_ns, episode.success, truth=episode.success)
+        if self._verdicts:
+            self._verdicts.collect()
         if is_trial and not episode.is_marked:  # the operator's word stands
-            score = self.ask(episode)
+            score, is_unsure = self.ask(episode)
+            if self._verdicts:
+                score = self._verdicts.consider(recordings, index, score, is_unsure)
         recordings.add_score(index, score)
         if is_trial:
             self._emit(events.EpisodeScored(recordings.folder.name, score))
         if score.note:
             where = f"episode {index} of {recordings.folder.name}"
             self._emit(events.Warning(f"the reward model left {where} unscored: {score.note}"))
+        return score
 
-    def _in_time(self, pictures: Mapping[str, Any], prompt: str) -> float:
+    def _judge(self, pictures: Mapping[str, Any], episode: Episode) -> tuple[Any, bool]:
+        if isinstance(model := self._model, Classifier):
+            return model.refit.judge(model.see(pictures, last_state(episode)))
+        return model(pictures, episode.prompt), False
+
+    def _in_time(self, pictures: Mapping[str, Any], episode: Episode) -> tuple[float, bool]:
         """Each call has its own answer, so one that comes late reaches no other episode."""
         answer: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
         def work() -> None:
             try:
-                answer.set_result(self._model(pictures, prompt))
+                answer.set_result(self._judge(pictures, episode))
             except Exception as error:
                 answer.set_exception(error)
 
@@ -89,6 +116,7 @@ class Scorer:
             raise Unavailable(
                 f"no answer in {self._config.timeout_sec:g} s (reward_model.timeout_sec)"
             )
-        if (value := answer.result()) is None or isinstance(value, str) or not 0 <= value <= 1:
+        value, is_unsure = answer.result()
+        if value is None or isinstance(value, str) or not 0 <= value <= 1:
             raise Unavailable(f"its answer {str(value)[:80]!r} is no probability")
-        return float(value)
+        return float(value), is_unsure

@@ -101,6 +101,8 @@ class EpisodeRunner:
                     summary = self._close(episode, recorder)
                     self._emit(events.EpisodeEnded(phase, summary))
                     self._advise(episode, head)
+                    if training and self._may_be_asked(episode):
+                        self._answer_classifier(episode, recordings)
                     return episode, summary
             finally:
                 recorder.release()
@@ -112,6 +114,30 @@ class EpisodeRunner:
         if self._lacks_verdict(episode) and not self._has_verdicts:
             self.advice.no_verdict()
         self.advice.episode(episode, head.spec.reads if self._job.learns else None)
+
+    def _may_be_asked(self, episode: Episode) -> bool:
+        asks = self._job.is_scored and self._job.config.reward_model.verdicts
+        is_open = episode.ending in TRIAL_ENDINGS and episode.success is None
+        return bool(asks and is_open and self._has_operator and not self._job.robot)
+
+    def _answer_classifier(self, episode: Episode, recordings: Recordings) -> None:
+        """At rest, and before the scene is reset, so that the operator can still see it."""
+        self._driver.safe_stop()
+        until = time.monotonic() + self._job.config.reward_model.timeout_sec
+        while not (score := recordings.score(episode.index)) and time.monotonic() < until:
+            self._idle()
+        if not (score and score.is_asked):
+            return
+        judged = replace(episode)  # its recording is closed, so the verdict goes into its score
+        while not self._commands.apply_verdict(judged):
+            self._commands.enter("judging")
+            self._idle()
+        self._commands.enter("between")
+        unscored = replace(score, success=None, probability=None, note="the operator discarded it")
+        with contextlib.suppress(DiskFull):  # which stops the next episode
+            is_discarded = judged.success is None
+            answer = unscored if is_discarded else score.answered(bool(judged.success))
+            recordings.add_score(episode.index, answer)
 
     def await_assignment(self) -> Assignment:
         """At rest, if there is none."""

@@ -63,6 +63,7 @@ EPISODE_SUMMARY = Schema("episode summary", 1, {
 })
 SCORE = Schema("score", 1, {
     "episode": int, "success truth?": bool | None, "probability?": float | None, "note?": str,
+    "is_asked?": bool,
 })
 
 # The metadata of safetensors files.

@@ -45,6 +45,7 @@ def inherit(
         wanted += [(earlier.training, summary) for summary in trials]
     for index, (recordings, summary) in list(enumerate(wanted))[len(present) :]:
         episode = replace(recordings.read(summary.index, decode=False), index=index, version=0)
-        if not (is_scored or summary.is_judged) and (score := recordings.score(summary.index)):
+        score = recordings.score(summary.index)
+        if score and (score.is_verdict or not (is_scored or summary.is_judged)):
             run.training.add_score(index, score)
         run.training.add(episode, replace(summary, index=index, version=0, inherited=True))

@@ -126,3 +126,13 @@ class RewardModelConfig(Section):
     camera: Name | None = None
     threshold: Annotated[Number, Field(gt=0, lt=1)] = 0.5
     timeout_sec: Seconds = 60.0
+    verdicts: Count = 0
+
+    @model_validator(mode="after")
+    def _only_a_classifier_asks(self) -> "RewardModelConfig":
+        if self.verdicts and self.path and not self.path.endswith(".safetensors"):
+            raise ValueError(
+                "reward_model.verdicts is only for a classifier from 'smoothrl reward train'; "
+                "set it to 0"
+            )
+        return self

@@ -1,0 +1,124 @@
+"""A classifier's second stage. It weighs the robot's last state, and the operator's verdicts.
+
+A head can find failures that look like successes. They seldom end in a success's state too.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smoothrl.core.episode import Episode
+from smoothrl.core.protocols import Array, Mask
+from smoothrl.rewards.logistic import FOLDS, balance, folds, sigmoid, solve
+
+_MOST_VERDICTS = 200  # the newest
+_MOST_STATE = 512  # numbers
+_VERDICT_WEIGHT = 5.0  # in episodes of the training set, since it is of this very head
+_TIGHTEST = 0.01  # of a number's variance: successes are taken to vary by at least this much
+_PRIOR = 4.0  # the variance of each term, in logits
+_SURE = 0.9
+_USUAL = 0.95  # the share of known successes whose state is no surprise
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How an episode ended, as the classifier saw it."""
+
+    logit: float  # from the pictures alone
+    state: Array
+    features: Array
+
+
+def last_state(episode: Episode) -> Array:
+    states = [*(d.state for d in episode.decisions), *(f.state for f in episode.frames)]
+    return next((s for s in reversed(states) if s is not None), np.zeros(0, np.float32))
+
+
+class Refit:
+    def __init__(self, logits: Array, states: Array, labels: Mask) -> None:
+        """Of the training set, which may be empty. Each logit is from a fit without it."""
+        self._logits, self._labels = logits, labels
+        self._states = states if states.shape[1] <= _MOST_STATE else states[:, :0]
+        self._verdicts: deque[tuple[Ending, bool]] = deque(maxlen=_MOST_VERDICTS)
+        self._is_fitted = False
+
+    def add(self, ending: Ending, success: bool) -> None:
+        self._verdicts.append((ending, success))
+        self._is_fitted = False
+
+    def judge(self, ending: Ending) -> tuple[float, bool]:
+        """The probability of success, and whether it is unsure of that."""
+        if not self._is_fitted:
+            self._fit()
+        surprise = self._surprise(ending.state[None])[0] if self._has_state(ending) else 0.0
+        own = _terms(np.array([ending.logit]), np.array([surprise]))[0]
+        similar = self._similarity(ending.features) @ self._shares[len(self._labels) :]
+        p = float(sigmoid(ending.logit + own @ self._weights + similar))
+        return p, p > 1 - _SURE and (p < _SURE or surprise > self._most_usual)
+
+    def held_out(self) -> Mask:
+        """Its verdict on each training episode, from that episode's held-out inputs."""
+        self._fit()
+        return np.asarray(self._logits + self._rows[: len(self._labels)] @ self._weights > 0)
+
+    def _has_state(self, ending: Ending) -> bool:
+        return ending.state.shape == self._states.shape[1:]
+
+    def _fit(self) -> None:
+        endings, count = [ending for ending, _ in self._verdicts], len(self._labels)
+        labels = np.array([*self._labels, *(success for _, success in self._verdicts)], bool)
+        logits = np.array([*self._logits, *(ending.logit for ending in endings)], float)
+        is_stated = np.array([True] * count + [self._has_state(e) for e in endings], bool)
+        states = np.vstack([self._states, *(e.state for e in endings if self._has_state(e))])
+        surprises, own = np.zeros(len(labels)), labels[is_stated]
+        self._surprise = surprise_at(states, own)
+        for out in folds(own):
+            rows = np.flatnonzero(is_stated)[out]
+            surprises[rows] = surprise_at(states[~out], own[~out])(states[out])
+        self._most_usual = np.quantile(surprises[labels], _USUAL) if labels.any() else 0.0
+
+        self._features = np.array([ending.features for ending in endings])
+        gaps = np.array([self._gaps(ending.features) for ending in endings])
+        self._reach = float(np.median(gaps[gaps > 0])) / 2 if gaps.any() else 1e-6
+        self._rows = _terms(logits, surprises)
+        kernel = self._rows @ self._rows.T
+        for row, ending in enumerate(endings, count):
+            kernel[row, count:] += self._similarity(ending.features)
+        weights = np.full(len(labels), _VERDICT_WEIGHT)
+        weights[:count] = balance(self._labels) if count else 0
+        self._shares = solve(kernel, labels, weights, 1.0, logits)
+        self._weights, self._is_fitted = self._shares @ self._rows, True
+
+    def _gaps(self, features: Array) -> NDArray[Any]:
+        return np.array([np.square(other - features).sum() for other in self._features], float)
+
+    def _similarity(self, features: Array) -> NDArray[Any]:
+        """To each verdict's pictures, so that a verdict corrects those that look like it."""
+        return np.asarray(_PRIOR * np.exp(-self._gaps(features) / self._reach))
+
+
+def surprise_at(states: Array, labels: Mask) -> Callable[[Array], NDArray[Any]]:
+    """The log of a state's squared distance from the successes, in their own spread.
+
+    A direction counts by how much further the failures lie along it than the successes do. So a
+    head may change where a success ends in ways that never told the outcomes apart.
+    """
+    if not states.size or min(labels.sum(), (~labels).sum()) < FOLDS - 1:
+        return lambda others: np.zeros(len(others))
+    mean, scale = states[labels].mean(axis=0), states.std(axis=0, dtype=float)
+    scale = np.where(scale > 1e-6, scale, np.inf)
+    good, bad = ((states[rows] - mean) / scale for rows in (labels, ~labels))
+    spreads, axes = np.linalg.eigh(good.T @ good / len(good))
+    failures = bad @ (white := axes / np.sqrt(spreads + _TIGHTEST))
+    ratios, axes = np.linalg.eigh(failures.T @ failures / len(failures))
+    excess = (ratios - 1).clip(min=0)
+    matrix = white @ axes * np.sqrt(excess / (excess.sum() + 1))
+    return lambda others: np.log(np.square((others - mean) / scale @ matrix).sum(axis=1) + 0.1)
+
+
+def _terms(logits: NDArray[Any], surprises: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.stack([logits / 4, surprises, np.ones(len(logits))], axis=1) * _PRIOR**0.5)

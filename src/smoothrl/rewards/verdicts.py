@@ -1,0 +1,74 @@
+"""The operator's verdicts in a run: asking for some, and refitting the classifier to them all."""
+
+import contextlib
+from dataclasses import replace
+
+from smoothrl.core import events
+from smoothrl.core.config import RewardModelConfig
+from smoothrl.core.episode import TRIAL_ENDINGS, Episode
+from smoothrl.core.errors import InputError
+from smoothrl.core.score import Score
+from smoothrl.rewards.classifier import Classifier
+from smoothrl.rewards.refit import Ending, last_state
+from smoothrl.storage.recordings import Recordings
+
+_AT_ONCE = 1 / 3  # of the verdicts. The rest are spread over the run, since a head changes.
+
+
+class Verdicts:
+    def __init__(
+        self, classifier: Classifier, config: RewardModelConfig, episodes: int, emit: events.Emit
+    ) -> None:
+        """It asks about the first so many training `episodes`, which may be none."""
+        self._classifier, self._config, self._emit = classifier, config, emit
+        self._episodes, self._asked, self._compared, self._wrong = episodes, 0, 0, 0
+        self._awaited: list[tuple[Recordings, int]] = []
+
+    def consider(self, recordings: Recordings, index: int, score: Score, is_unsure: bool) -> Score:
+        """Ask for a verdict if one is due. The robot's own report of success answers at once."""
+        share = _AT_ONCE + (1 - _AT_ONCE) * min(1, (index + 1) / max(1, self._episodes))
+        is_due = self._episodes and self._asked + 1 <= self._config.verdicts * share
+        if not (is_unsure and is_due and recordings.folder.name == "train"):
+            return score
+        return replace(score, is_asked=True) if score.truth is None else score.answered(score.truth)
+
+    def note(self, recordings: Recordings, index: int, score: Score, is_new: bool) -> None:
+        """Each score comes here once, whether it was just made or is from before a resume."""
+        self._asked += score.is_asked
+        if score.truth is not None and score.probability is None and not score.note:
+            self._learn(recordings, index, score, is_new)
+        elif score.is_asked:
+            self._awaited.append((recordings, index))
+
+    def collect(self) -> None:
+        """The robot has written any answer by the time that it records another episode."""
+        for recordings, index in self._awaited:
+            if (score := recordings.score(index)) and score.is_verdict:
+                self._learn(recordings, index, score, is_new=True)
+        self._awaited.clear()
+
+    def _learn(self, recordings: Recordings, index: int, score: Score, is_new: bool) -> None:
+        with contextlib.suppress(InputError):  # the learner tells of a damaged recording
+            episode = recordings.read(index, observations=False)
+            if episode.ending in TRIAL_ENDINGS and (episode.is_marked or score.is_verdict):
+                ending, success = self._see(episode), bool(score.truth)
+                if is_new:
+                    self._compare(ending, success, f"episode {index} of {recordings.folder.name}")
+                self._classifier.refit.add(ending, success)
+
+    def _see(self, episode: Episode) -> Ending:
+        return self._classifier.see(episode.pictures, last_state(episode))
+
+    def _compare(self, ending: Ending, success: bool, where: str) -> None:
+        """The first disagreement is an alert, and so is each that doubles their number."""
+        probability = self._classifier.refit.judge(ending)[0]
+        self._compared += 1
+        if (probability >= self._config.threshold) == success:
+            return
+        self._wrong += 1
+        text = (
+            f"{where} was a {'success' if success else 'failure'}, and the classifier gave success "
+            f"{probability:.0%}; it has been wrong on {self._wrong} of {self._compared} verdicts, "
+            "and is refitted to them"
+        )
+        self._emit(events.Warning(text) if self._wrong & (self._wrong - 1) else events.Alert(text))
