@@ -17,7 +17,8 @@ demo: install ## Train the throwing task. ARGS are passed on, as in ARGS="train.
 test: lint ## Every check that needs no large download.
 # The tests start hundreds of processes, which would each compile the package if they may not cache.
 	$(BIN)/python -m compileall -q src
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+# Three workers keep two cores busy, since many tests wait for a robot's clock.
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 install: $(VENV)/.installed
 

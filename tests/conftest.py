@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -24,6 +25,13 @@ def _with_quick_collections():
     """Or each full collection would walk through every library that any test has imported."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _with_sockets_that_wait():
+    """rospy gives every socket of its process a time limit."""
+    yield
+    socket.setdefaulttimeout(None)
 
 
 @pytest.hookimpl(wrapper=True)

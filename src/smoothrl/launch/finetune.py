@@ -2,12 +2,10 @@
 
 import shutil
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from smoothrl.core import changes, events
@@ -20,7 +18,7 @@ from smoothrl.launch import jobs
 from smoothrl.launch.objects import is_object, open_base
 from smoothrl.launch.options import RunOptions
 from smoothrl.launch.relearn import check_as_recorded, recorded_runs
-from smoothrl.monitoring.progress import clock
+from smoothrl.monitoring.progress import Countdown
 from smoothrl.monitoring.summary import against_base
 from smoothrl.policies.identity import identity
 from smoothrl.policies.loading import LOCAL_BACKENDS, backend_of
@@ -29,7 +27,6 @@ from smoothrl.storage.files import Tensors, read_tensors, write_record, write_te
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import BASE_WEIGHTS, FINE_TUNING
 
-_LINE_EVERY_SEC = 10.0
 _FROM_EARLIER: Message = {"train": {"start_from": []}}  # those episodes were of the earlier base
 
 
@@ -37,7 +34,7 @@ def finetune(
     options: RunOptions, folders: Sequence[Path], out: Path, asked: Message
 ) -> Message | None:
     """`asked` is the recipe. Of several processes, only the first returns a result."""
-    accelerate = optional("accelerate", "fine-tuning", "accelerate")
+    accelerate = optional("accelerate", "fine-tuning", "accelerate peft")
     from smoothrl.training.examples import examples_of
     from smoothrl.training.fine_tuning import FineTuner, Recipe
 
@@ -81,7 +78,7 @@ def finetune(
         with ExitStack() as stack:
             if is_main:
                 stack.enter_context(RunFolder(out).lock())
-            report = _progress(recipe.steps, is_main and options.progress)
+            report = Countdown("Step", recipe.steps, is_main and options.progress).advance
             changed = tuner.run(checkpoint := out / "checkpoint.safetensors", report)
             if is_main:
                 _publish(RunFolder(out), config, tuner.module, changed, recipe.steps, episodes)
@@ -133,24 +130,6 @@ def _for_training(model: ModelConfig, device: str) -> ModelConfig:
     if backend_of(model) == "lerobot":  # real-time chunking would be saved with the checkpoint
         own |= {"device": device, "kwargs": model.kwargs | {"prefix": False}}
     return model.model_copy(update=own)
-
-
-def _progress(steps: int, is_shown: bool) -> Callable[[int, float], None]:
-    losses: list[float] = []
-    shown_at = time.monotonic()
-
-    def report(step: int, loss: float) -> None:
-        nonlocal shown_at
-        losses.append(loss)
-        if (took := time.monotonic() - shown_at) >= _LINE_EVERY_SEC or step == steps:
-            left = clock(round(took / len(losses) * (steps - step)))
-            if is_shown:
-                line = f"Step {step:,} of {steps:,}, {left} left: loss {fmean(losses):.4g}"
-                print(line, file=sys.stderr)
-            losses.clear()
-            shown_at = time.monotonic()
-
-    return report
 
 
 def _publish(

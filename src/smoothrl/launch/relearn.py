@@ -3,13 +3,10 @@
 import shutil
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
-
-from rich.console import Console
-from rich.progress import Progress
 
 from smoothrl import demos
 from smoothrl.algorithms.table import find_algorithm, unread_keys
@@ -17,6 +14,7 @@ from smoothrl.core import changes, events, settings
 from smoothrl.core.config import Config
 from smoothrl.core.config.learning import batch_factor
 from smoothrl.core.errors import InputError
+from smoothrl.core.imports import optional
 from smoothrl.core.observation import flatten
 from smoothrl.core.protocols import Message
 from smoothrl.core.settings import Settings
@@ -27,6 +25,7 @@ from smoothrl.launch.options import RunOptions
 from smoothrl.launch.resolve import resolve
 from smoothrl.launch.roles import make_scorer
 from smoothrl.monitoring.learning_log import LearningLog
+from smoothrl.monitoring.progress import Countdown
 from smoothrl.monitoring.report import render_report
 from smoothrl.monitoring.summary import summarise_run
 from smoothrl.robot.job import Job
@@ -47,6 +46,7 @@ _OF_ANY_ALGORITHM = ("seed", "device", "reward", "residual_bound", "ignore", "to
 
 
 def relearn(options: RunOptions, folders: Sequence[Path], out: Path) -> tuple[RunFolder, Message]:
+    optional("torch", "relearning", "torch")
     sources = recorded_runs(folders)
     config = _config(options, sources)
     spec = _spec(config, sources[0])
@@ -154,35 +154,32 @@ def _learn(job: Job, spec: HeadSpec, is_shown: bool) -> Message:
     from smoothrl.training.offline import OfflineTrainer
 
     config, run, started = job.config, job.run, time.monotonic()
-    curves, console = LearningLog(run.metrics_file), Console(stderr=True)
-    bar = Progress(console=console, transient=True, disable=not (is_shown and console.is_terminal))
-    task = bar.add_task("copying the episodes", total=None)
+    curves, learned = LearningLog(run.metrics_file), 0
 
     def emit(event: events.Event) -> None:
+        nonlocal learned
         curves.log(event)
-        if isinstance(event, events.Warning):
+        if isinstance(event, events.Warning | events.Alert):
             warn(event.text)
         elif isinstance(event, events.Notice) and is_shown:
             print(event.text, file=sys.stderr)
-        elif isinstance(event, events.LearnerUpdated):
-            bar.update(task, completed=event.learned)
+        elif isinstance(event, events.LearnerUpdated) and event.learned > learned:
+            countdown.advance(learned := event.learned)
 
-    with bar:
-        scorer = make_scorer(job, emit) if job.is_scored else None
-        run.write_spec(spec)
-        any_head = find_algorithm(spec.algorithm).uses_demos
-        inherit(run, config.train.start_from, spec, job.is_scored, any_head)
-        if scorer:
-            bar.update(task, description="asking the reward model")
-            scorer.catch_up([run.training])
-        _check_reward(run, config, job.is_scored)
-        bar.update(task, description="learning", total=len(run.training))
-        held_out = OfflineTrainer(
-            _without_a_robot(config),
-            run,
-            emit,
-            open_base=lambda: make_inference(config, job.base, emit).handle,
-        ).relearn()
+    def open_base() -> Callable[[Message], Message]:
+        return make_inference(config, job.base, emit).handle
+
+    offline = _without_a_robot(config)
+    scorer = make_scorer(replace(job, config=offline), emit) if job.is_scored else None
+    run.write_spec(spec)
+    any_head = find_algorithm(spec.algorithm).uses_demos
+    inherit(run, config.train.start_from, spec, job.is_scored, any_head)
+    if scorer:
+        emit(events.Notice(f"the reward model is scoring {len(run.training)} episodes"))
+        scorer.catch_up([run.training])
+    _check_reward(run, config, job.is_scored)
+    countdown = Countdown("Episode", len(run.training), is_shown)
+    held_out = OfflineTrainer(offline, run, emit, open_base=open_base).relearn()
     wall_sec = time.monotonic() - started
     summary = summarise_run(run, wall_sec, "relearned", None, config.train.warmup_episodes)
     summary |= {"diagnosis": None, "held_out": held_out}
@@ -192,8 +189,8 @@ def _learn(job: Job, spec: HeadSpec, is_shown: bool) -> Message:
 
 
 def _without_a_robot(config: Config) -> Config:
-    """Nothing waits for the updates, and there is no earlier head to be a canary beside."""
-    own: Settings = {"release": {"canary_share": 0.0}}
+    """Nothing waits for the updates, nobody gives verdicts, and no head has to be compared."""
+    own: Settings = {"release": {"canary_share": 0.0}, "reward_model": {"verdicts": 0}}
     if config.train.updates_per_episode == "auto":
         count = _UPDATES // batch_factor(len(config.environment.tasks))
         own["train"] = {"updates_per_episode": count}

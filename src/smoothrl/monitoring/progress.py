@@ -1,6 +1,7 @@
 """Where a run stands: its phase, how far that has come, and the time that is left."""
 
 import math
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from smoothrl.core.protocols import Message
 from smoothrl.core.schedule import evaluation_set
 from smoothrl.core.signals import Accepted
 
+_LINE_EVERY_SEC = 10.0
 TITLES = {
     "base": "Base evaluation",
     "warmup": "Warm-up",
@@ -159,3 +161,24 @@ def at_the_end(progress: Message, outcome: str | None) -> Message:
     whole = {"done": "Finished", "relearned": "Relearned from recordings"}.get(outcome or "")
     text = whole or f"{(outcome or 'ended').capitalize()} at {text}"
     return progress | {"seconds_left": None, "text": text}
+
+
+class Countdown:
+    """A line on standard error every few seconds, for work that has no robot."""
+
+    def __init__(self, unit: str, total: int, is_shown: bool) -> None:
+        self._unit, self._total, self._is_shown = unit, total, is_shown
+        self._shown_at, self._losses = time.monotonic(), list[float | None]()
+
+    def advance(self, done: int, loss: float | None = None) -> None:
+        """After each unit of the work. A line has the mean loss since the last one."""
+        self._losses.append(loss)
+        if (took := time.monotonic() - self._shown_at) < _LINE_EVERY_SEC and done < self._total:
+            return
+        left = clock(round(took / len(self._losses) * (self._total - done)))
+        line = f"{self._unit} {done:,} of {self._total:,}, {left} left"
+        if losses := [loss for loss in self._losses if loss is not None]:
+            line += f": loss {sum(losses) / len(losses):.4g}"
+        if self._is_shown:
+            print(line, file=sys.stderr)
+        self._shown_at, self._losses = time.monotonic(), []

@@ -101,4 +101,5 @@ def ending(run: RunFolder, outcome: str, reason: str | None, progress: Message) 
     if outcome == "done":
         return ended | {"reason": None}
     resume = f"smoothrl train --resume {run.quoted}"
-    return ended | {"reason": reason or f"training was {outcome}", "resume": resume}
+    usual = None if outcome == "relearned" else f"training was {outcome}"
+    return ended | {"reason": reason or usual, "resume": resume}

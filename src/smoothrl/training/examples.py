@@ -75,10 +75,8 @@ def _recorded(run: RunFolder, emit: events.Emit) -> list[tuple[Example, float]]:
         if not len(own):  # the whole episode's return stands in
             gain = sum(f.reward for f in episode.frames) * (config.train.reward == "env")
             own = np.full(len(episode.frames), gain)
-        executed, seen = (
-            np.stack([f.executed for f in episode.frames]),
-            dict(episode.observations()),
-        )
+        executed = spec.space.canonical(np.stack([frame.executed for frame in episode.frames]))
+        seen = dict(episode.observations())
         for frame in (frame for frame in seen if frame < len(own)):
             if any(max(0, frame - age) not in seen for age in ages):
                 raise InputError(
@@ -133,7 +131,7 @@ def _demonstrated(paths: Sequence[str], spec: HeadSpec) -> Iterator[Example]:
             continue
         encoder, frames = ImageEncoder(False, is_bgr), range(len(shown.actions))
         seen = [_encoded(each, encoder) for each in shown.observations(frames)]
-        executed = spec.space.clip(spec.space.aligned(shown.actions))
+        executed = spec.space.canonical(shown.actions)
         for frame in (frame for frame in frames if not shown.held[frame]):
             yield Example(seen[frame], [seen[max(0, frame - a)] for a in ages], frame, executed)
 
