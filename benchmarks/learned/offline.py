@@ -1,7 +1,8 @@
-"""Relearning and fine-tuning, with their defaults, through the product's own functions."""
+"""Relearning and fine-tuning, through the product's own functions."""
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import suite
 from experiments import TRIALS, Figures
@@ -19,10 +20,13 @@ def relearn(task: str, seed: int) -> Figures:
 
 
 def finetune(task: str, seed: int) -> Figures:
+    """With the defaults, ACT would take hours on a CPU. Each machine trains its own first base."""
+    options = {"steps": 1000, "batch_size": 32} if task == suite.PIXELS else {}
     with tempfile.TemporaryDirectory() as folder:
         run = _train(_config(task, seed), Path(folder, "run"), 50, 250)
-        smoothrl.finetune(run, out=(new := Path(folder, "new")), progress=False)
-        return {"head": _trials(run), "final": _trials(new)}
+        smoothrl.finetune(run, out=(new := Path(folder, "new")), progress=False, **options)
+        base = {"base": _trials(run, version="base")} if options else {}
+        return base | {"head": _trials(run), "final": _trials(new)}
 
 
 def two_rounds(task: str, seed: int) -> Figures:
@@ -36,7 +40,7 @@ def two_rounds(task: str, seed: int) -> Figures:
             out=Path(folder, "second"),
             progress=False,
         )
-        return {"final": _trials(second["folder"], seed)}
+        return {"final": _trials(second["folder"], seed=seed)}
 
 
 def _config(task: str, seed: int) -> Figures:
@@ -52,6 +56,6 @@ def _train(config: Figures, out: Path, warmup: int, episodes: int) -> Path:
     return out
 
 
-def _trials(folder: Path, seed: int | None = None) -> Figures:
-    result = smoothrl.evaluate(folder, episodes=TRIALS, seed=seed, progress=False)
+def _trials(folder: Path, **which: Any) -> Figures:
+    result = smoothrl.evaluate(folder, episodes=TRIALS, progress=False, **which)
     return {name: result[name] for name in ("success", "trials")}

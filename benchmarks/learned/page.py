@@ -6,7 +6,7 @@ from statistics import fmean
 
 import plan
 from resumable import Records
-from suite import TASKS
+from suite import PIXELS, TASKS
 
 _HELD_OUT = {name for name, task in TASKS.items() if task.held_out}
 _NOT_RUN = "not run"
@@ -138,7 +138,8 @@ def write(records: Records, out: Path) -> Path:
         _relearned(results),
         "## Fine-tuning the base",
         "The base is fine-tuned on a run of 50 + 250 episodes, and then runs with no head. Two "
-        "rounds are two runs of 25 + 125, with fine-tuning between them.",
+        "rounds are two runs of 25 + 125, with fine-tuning between them. ACT is fine-tuned for "
+        "only 1,000 steps of 32 examples, and its first base was trained anew for this table.",
         _fine_tuned(results),
         "## In real time",
         "`pick-place` with its demonstrations, at 30 Hz with a 150 ms model, on one seed.",
@@ -167,11 +168,11 @@ def _relearned(results: Results) -> str:
 
 
 def _fine_tuned(results: Results) -> str:
-    cells = (("base", "base"), ("finetune", "head"), ("finetune", "final"), ("two_rounds", "final"))
-    rows = (
-        [_named(task), *(results.cell(variant, task, part) for variant, part in cells)]
-        for task in plan.OFFLINE["finetune"]
-    )
+    rows = []
+    for task in plan.OFFLINE["finetune"]:
+        cells = [("finetune" if task == PIXELS else "base", "base"), ("finetune", "head")]
+        cells += [("finetune", "final"), ("two_rounds", "final")]
+        rows.append([_named(task), *(results.cell(variant, task, part) for variant, part in cells)])
     return _table(["Task", "Base", "With its head", "Fine-tuned, alone", "Two rounds"], rows)
 
 

@@ -18,6 +18,7 @@ import smoothrl
 from helpers import REACH, TESTS, cli, files_in, start, wait_until
 from network import free_port
 from smoothrl.core.settings import merge, read_file
+from smoothrl.monitoring import client
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.training.examples import examples_of, weights_for
 from smoothrl.training.fine_tuning import rate_share
@@ -66,12 +67,42 @@ def test_the_base_alone_does_better_and_can_be_rolled_back(run, lora):
     assert success("moved") == earlier
 
 
-def test_a_worse_base_is_rolled_back_unasked(run):
+def test_a_worse_base_does_not_become_current(run):
     result = cli("finetune", run, "--out", "new", "--steps=2", "--lr=1", "eval.episodes=40")
     assert "the earlier base is current" in result.stdout, result.stderr
     listing = json.loads(cli("versions", "new", "--json").stdout)
-    assert (listing["current"], listing["versions"][1]["fate"]) == (0, "rolled back")
+    assert (listing["current"], listing["history"][0]["reason"][:5]) == (0, "Worse")
     assert listing["versions"][1]["evaluation"]["trials"] == 40
+
+
+def test_one_whose_trials_fail_is_not_current_and_one_is_evaluated_only_once(run, monkeypatch):
+    trials = {"eval": {"episodes": 2}}
+    with monkeypatch.context() as patch, pytest.raises(smoothrl.SmoothRLError):
+        patch.syspath_prepend(REACH.parent)
+        patch.setattr("reach.Robot.step", lambda *_: 1 / 0)
+        finetune(run, config=trials)
+    assert RunFolder(Path("new")).registry().current == 0
+    for _ in range(2):
+        assert finetune(run, config=trials)["current"] == 1
+    assert len(RunFolder(Path("new")).trials_of(1)) == 2
+
+
+def test_a_version_is_held_to_its_weights(run):
+    finetune(run), finetune(run, "other", steps=2)
+    with pytest.raises(smoothrl.InputError, match="fine-tuned base itself"):
+        success("new", config={"model": {"weights": None}})
+    shutil.copy("other/base/weights.safetensors", "new/base")
+    with pytest.raises(smoothrl.InputError, match="not those that were fine-tuned"):
+        success("new")
+
+
+def test_demonstrations_count_and_cannot_be_added_halfway(run):
+    np.savez("demo.npz", observations=np.full((31, 5), 0.1), actions=np.full((30, 2), 0.9))
+    shown = {"train": {"demos": ["demo.npz"], "algorithm": "residual"}}
+    finetune(run), finetune(run, "shown", shown)
+    assert weights("shown").sum() > weights("new").sum() + 0.01
+    with pytest.raises(smoothrl.InputError, match=r"begun with train\.demos"):
+        finetune(run, "new", shown)
 
 
 def test_a_second_round_starts_from_the_new_base_and_its_head_belongs_to_that(run):
@@ -89,7 +120,7 @@ def test_a_second_round_starts_from_the_new_base_and_its_head_belongs_to_that(ru
     finetune("second", "newer", lora=1, lr=1e-9)
     np.testing.assert_allclose(weights("newer"), weights("new"), atol=1e-6)
 
-    examples, shares = examples_of([RunFolder(Path("second"))], [], print)
+    examples, shares = examples_of([second := RunFolder(Path("second"))], second.spec(), [], print)
     successes = sum(s.success for s in RunFolder(Path("second")).training.summaries())
     assert len({id(example.executed) for example in examples}) == successes
     assert shares.max() > 2 * shares.min()  # which only the critic can have told apart
@@ -122,13 +153,19 @@ def test_two_processes_give_the_result_of_one(run):
     np.testing.assert_allclose(weights("two"), weights("one"), atol=1e-6)
 
 
-def test_a_rollback_stops_a_robot_that_runs_the_new_base(run):
+def test_a_robot_that_waits_to_start_does_not_run_a_base_that_was_rolled_back(run):
     finetune(run)
-    robot = start("run", "new")
-    wait_until(lambda: list(Path("new").glob("recordings/run-*/*.mcap")) or robot.poll())
-    RunFolder(Path("new")).registry().roll_back("test")
+    robot = start("run", "new", "control.operator=true", "control.port=0")
+    wait_until(lambda: Path("new/control.json").exists() or robot.poll())
+    folder = RunFolder(Path("new"))
+    for count in range(2):
+        wait_until(lambda: client.call("new", "/status")["state"] == "waiting")
+        if count:
+            folder.registry().roll_back("test")
+        client.call("new", "/ready", {})
+        wait_until(lambda: folder.trials_of(1))
     assert "version base has become current" in robot.communicate(timeout=60)[1]
-    assert robot.returncode == 3
+    assert (robot.returncode, len(folder.trials_of(1))) == (3, 1)
 
 
 @pytest.mark.parametrize(
@@ -162,6 +199,7 @@ def test_a_base_that_cannot_be_trained_is_refused(run, monkeypatch, loss, cause)
         ({"config": {"timing": {"budget": 5}}}, "recorded with timing.budget 6"),
         ({"config": {"model": {"path": "ws://127.0.0.1:1"}}}, "for a server's"),
         ({"config": {"model": {"path": "reach:Policy"}}}, "recorded with a base of the"),
+        ({"config": {"train": {"reward": "env"}}}, "relearn with it first"),
         ({"base": SimpleNamespace(infer=print)}, "pass its class"),
     ],
 )

@@ -150,3 +150,18 @@ def test_too_little_to_learn_from_is_refused(warm_up):
     with pytest.raises(smoothrl.InputError, match="never overwritten"):
         relearn(warm_up, out="few")
     assert len(RunFolder(Path("few")).training) == 2
+
+
+def test_copies_are_not_counted_twice_and_a_damaged_recording_is_left_out(warm_up, capfd):
+    shutil.copytree(warm_up, "torn")
+    Path("torn/recordings/train/000003.mcap").write_bytes(b"torn")
+    assert relearn("torn")["episodes"] == 23
+    assert "000003.mcap" in capfd.readouterr().err
+    with pytest.raises(smoothrl.InputError, match="hold the same episodes"):
+        relearn(["new", warm_up], out="twice")
+
+
+def test_a_file_changes_the_algorithm_as_an_argument_does(warm_up):
+    Path("other.yaml").write_text(json.dumps(merge(QUICK, {"train": {"algorithm": "residual"}})))
+    smoothrl.relearn(warm_up, config="other.yaml", out="new", progress=False)
+    assert read_file(Path("new/config.yaml"))["train"]["actor_hidden"] == [64, 64]

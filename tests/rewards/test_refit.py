@@ -57,6 +57,9 @@ def test_without_a_state_a_verdict_corrects_the_pictures_that_look_like_its_own(
     refit.add(good, True)
     refit.add(bad, False)
     assert refit.judge(bad)[0] < 0.5 < refit.judge(good)[0]
+    assert refit.judge(Ending(1.0, np.ones(2), np.float32([0, 9])))[0] == pytest.approx(
+        sigmoid(1.0)
+    )
 
 
 @given(st.lists(st.tuples(st.floats(-30, 30), st.booleans()), min_size=1, max_size=12))
@@ -92,6 +95,19 @@ def test_it_asks_within_its_budget_alerts_and_remembers_through_a_resume(unsure,
     assert smoothrl.evaluate("run", config=mute, episodes=4, progress=False)["success"] == 0.5
 
 
+def test_a_new_run_has_its_own_verdicts_and_says_if_nobody_gives_them(unsure, capfd):
+    lamp = {"eval": {"episodes": 0}, "reward_model": unsure | {"verdicts": 1}}
+    first = fake_settings(environment={"name": "fakes:Lamp"}, **lamp)
+    smoothrl.improve(config=first, out="first", progress=False)
+    assert RunFolder(Path("first")).training.score(3).is_verdict
+    mute = {"name": "fakes:Lamp", "kwargs": {"mute": True}}
+    lamp["reward_model"] = unsure | {"verdicts": 3}
+    second = fake_settings(environment=mute, train={"start_from": ["first"]}, **lamp)
+    smoothrl.improve(config=second, out="second", progress=False)
+    assert RunFolder(Path("second")).training.score(4).is_asked
+    assert "nobody gave the verdict" in capfd.readouterr().err
+
+
 def test_on_hardware_the_robot_rests_until_the_operator_has_answered(unsure):
     Path("silent.py").write_text(
         "import fakes\n"
@@ -108,11 +124,11 @@ def test_on_hardware_the_robot_rests_until_the_operator_has_answered(unsure):
                 live.wait_for("judging")
                 assert calls()[-1] == "safe_stop"
                 live.post("/mark", {"verdict": "failure"})
+                wait_until(lambda: live.status()["recent_success"] == 0)
         live.wait_for("waiting")
         answered, later = map(live.run.training.score, range(2))
     assert (answered.is_verdict, answered.success) == (True, False)
-    assert (later.is_asked, later.success) == (False, False)  # the next is not due for a long time
-    assert later.probability < 0.5
+    assert not later.is_asked  # the next is not due for a long time
 
 
 def test_only_a_classifier_asks():

@@ -75,7 +75,7 @@ def _fine_tuned(result: dict[str, Any]) -> Iterator[str]:
         yield f"earlier     {output.rates(result['earlier'])}"
         yield f"fine-tuned  {output.rates(result['fine_tuned'])}"
     else:
-        yield f"it is untried; measure it on the robot: smoothrl eval {folder}"
+        yield f"only trials are proof: smoothrl eval {folder} --version 1"
     if not result["current"]:
         yield f"the earlier base is current; 'smoothrl versions {folder}' says why"
         return

@@ -26,7 +26,9 @@ class Score:
     @property
     def sole_verdict(self) -> list[bool]:
         """The model's success, if nobody else had judged the episode."""
-        return [bool(self.success)] if self.truth is None and not self.note else []
+        return (
+            [bool(self.success)] if self.truth is None and not (self.note or self.is_asked) else []
+        )
 
 
 def agreement(scores: Iterable[Score]) -> Message:
@@ -44,5 +46,5 @@ def agreement(scores: Iterable[Score]) -> Message:
         "true_successes": sum(bool(truth) for _, truth in pairs),
         "agreement": 1 - sum(wrong.values()) / len(pairs) if pairs else None,
         **wrong,
-        **({"asked": asked} if (asked := sum(score.is_asked for score in scores)) else {}),
+        **({"asked": asked} if (asked := sum(score.is_verdict for score in scores)) else {}),
     }

@@ -1,5 +1,6 @@
 """`smoothrl finetune`: a new base from what the robot did, in a folder of its own."""
 
+import hashlib
 import shutil
 import sys
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from smoothrl.core.text import warn
 from smoothrl.launch import jobs
 from smoothrl.launch.objects import is_object, open_base
 from smoothrl.launch.options import RunOptions
-from smoothrl.launch.relearn import check_as_recorded, recorded_runs
+from smoothrl.launch.recorded import config_for, recorded_runs, spec_of
 from smoothrl.monitoring.progress import Countdown
 from smoothrl.monitoring.summary import against_base
 from smoothrl.policies.identity import identity
@@ -27,7 +28,7 @@ from smoothrl.storage.files import Tensors, read_tensors, write_record, write_te
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import BASE_WEIGHTS, FINE_TUNING
 
-_FROM_EARLIER: Message = {"train": {"start_from": []}}  # those episodes were of the earlier base
+_OF_THE_REWARD = ("train.reward", "reward_model.")  # the run's scores and critics stand as they are
 
 
 def finetune(
@@ -41,9 +42,8 @@ def finetune(
     if is_object(options.base, "infer"):
         raise InputError("fine-tuning would change your base object; pass its class instead")
     sources = recorded_runs(folders)
-    config, spec = options.config(sources[0].read_settings(), _FROM_EARLIER), sources[0].spec()
-    assert spec
-    check_as_recorded(sources[0], config)
+    config = config_for(sources[0], options, _OF_THE_REWARD)
+    spec = spec_of(sources[0], config)
     if not spec.corrects or backend_of(config.model) not in LOCAL_BACKENDS:
         raise InputError(
             "fine-tuning needs a base whose chunks were corrected, loaded in this process; for a "
@@ -53,21 +53,28 @@ def finetune(
     accelerator = accelerate.Accelerator(cpu=config.model.device == "cpu", kwargs_handlers=[unused])
     recipe = Recipe(**_checked(asked, accelerator.num_processes), seed=config.train.seed)
     earlier = config.model.model_dump(include={"path", "weights", "inference_backend"})
-    record = {"runs": [run.id for run in sources], "recipe": vars(recipe), "earlier": earlier}
+    episodes = sum(s.is_trial for source in sources for s in source.training.summaries())
+    mapping = config.model.model_dump_json(include={"kwargs", "inputs", "actions"})
+    data = {"episodes": episodes, "train.demos": config.train.demos}
+    data["model settings of the checksum"] = hashlib.sha256(mapping.encode()).hexdigest()[:16]
+    record = {
+        "runs": [run.id for run in sources],
+        "recipe": vars(recipe) | data,
+        "earlier": earlier,
+    }
     is_main, is_begun = accelerator.is_main_process, _is_begun(out, record)
 
     def emit(event: events.Event) -> None:
         if is_main and isinstance(event, events.Warning):
             warn(event.text)
 
-    episodes = sum(s.is_trial for source in sources for s in source.training.summaries())
     if not (is_begun and RunFolder(out).registry().latest):
         model = _for_training(config.model, str(accelerator.device))
         base = open_base(config.model_copy(update={"model": model}), options.base, emit)
         change = changes.in_base(sources[0].base_of(spec), identity(base, model))
         if change and not options.accepts_changes:
             raise InputError(f"{sources[0].path} was recorded with {change}; {changes.FIX}")
-        examples, shares = examples_of(sources, config.train.demos, emit)
+        examples, shares = examples_of(sources, spec, config.train.demos, emit)
         tuner = FineTuner(
             accelerator, Pipeline(base, model), spec.declared, examples, shares, recipe
         )
@@ -149,18 +156,27 @@ def _publish(
         write_tensors(weights, BASE_WEIGHTS, changed, {"steps": steps})
         own = {"weights": str(weights)}
     run.write_config(config.model_copy(update={"model": config.model.model_copy(update=own)}))
-    run.registry().publish_base(weights, episodes)
+    run.registry().publish_base(weights, episodes, is_current=not _is_evaluated(config))
+
+
+def _is_evaluated(config: Config) -> bool:
+    """Only a simulation is started unasked."""
+    return bool(config.environment.sim and config.eval.episodes)
 
 
 def _evaluate(run: RunFolder, config: Config, options: RunOptions) -> Message:
-    """Only a simulation is started unasked. A base that is clearly worse is rolled back."""
-    if not (config.environment.sim and config.eval.episodes):
-        return {"earlier": None, "fine_tuned": None, "verdict": None, **run.registry().slots()}
+    """The new base becomes current once its trials are over, unless it is clearly worse."""
+    registry = run.registry()
+    is_decided = registry.current or any(e["action"] != "publish" for e in registry.events())
+    if is_decided or not _is_evaluated(config):
+        return {"earlier": None, "fine_tuned": None, "verdict": None, **registry.slots()}
     if options.progress:
         print("evaluating the earlier base, and then the fine-tuned one", file=sys.stderr)
     earlier, new = (jobs.evaluate(options, run.path, version, None, None) for version in (0, 1))
-    by_success, registry = config.train.reward == "success", run.registry()
-    verdict = against_base(run.trials_of(1), run.trials_of(0), by_success, "after fine-tuning")
-    if verdict and verdict["verdict"] == "worse" and registry.current:
-        registry.roll_back("finetune", verdict["text"])
+    # An evaluation that was cut off had the same start states.
+    trials = (run.trials_of(version)[-config.eval.episodes :] for version in (1, 0))
+    ours, others = ([trial for trial in own if trial.has_outcome] for own in trials)
+    verdict = against_base(ours, others, config.train.reward == "success", "after fine-tuning")
+    is_worse = verdict and verdict["verdict"] == "worse"
+    registry.promote(0 if is_worse else 1, "finetune", verdict["text"] if verdict else "")
     return {"earlier": earlier, "fine_tuned": new, "verdict": verdict, **registry.slots()}

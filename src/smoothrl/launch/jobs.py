@@ -197,6 +197,13 @@ def _try(
     registry = run.registry()
     number = registry.current if version is None else version_number(version)
     registry.load(number)
+    is_local = "://" not in config.model.path
+    if number and is_local and run.fine_tuning():
+        own = run.read_settings()["model"]
+        if (own["path"], own["weights"]) != (config.model.path, config.model.weights):
+            raise InputError(
+                "version 1 is the fine-tuned base itself; leave out model.path and model.weights"
+            )
     follows = version is None and prefix == "run"
     with ExitStack() as stack:
         # Trials in a simulation of their own, on the virtual clock, can run beside anything.

@@ -5,24 +5,22 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 
 from smoothrl import demos
 from smoothrl.algorithms.table import find_algorithm, unread_keys
-from smoothrl.core import changes, events, settings
+from smoothrl.core import events, settings
 from smoothrl.core.config import Config
 from smoothrl.core.config.learning import batch_factor
 from smoothrl.core.errors import InputError
 from smoothrl.core.imports import optional
-from smoothrl.core.observation import flatten
 from smoothrl.core.protocols import Message
 from smoothrl.core.settings import Settings
 from smoothrl.core.spec import HeadSpec
 from smoothrl.core.text import warn
 from smoothrl.launch.objects import make_inference
 from smoothrl.launch.options import RunOptions
-from smoothrl.launch.resolve import resolve
+from smoothrl.launch.recorded import config_for, recorded_runs, spec_of
 from smoothrl.launch.roles import make_scorer
 from smoothrl.monitoring.learning_log import LearningLog
 from smoothrl.monitoring.progress import Countdown
@@ -36,13 +34,6 @@ from smoothrl.storage.warm_start import inherit
 
 _LEAST_EPISODES = 4
 _UPDATES = 160  # after each episode
-# What a recording holds already, and so no setting can change.
-_RECORDED = (
-    *("timing.control_hz", "timing.budget", "timing.stride", "train.ignore", "model.seam_frames"),
-    *("environment.tasks", "environment.action_", "environment.quaternions", "model.encoder"),
-    *("environment.success_key", "environment.end_on_success"),
-)
-_OF_ANY_ALGORITHM = ("seed", "device", "reward", "residual_bound", "ignore", "token_size")
 
 
 def relearn(options: RunOptions, folders: Sequence[Path], out: Path) -> tuple[RunFolder, Message]:
@@ -63,55 +54,10 @@ def relearn(options: RunOptions, folders: Sequence[Path], out: Path) -> tuple[Ru
             raise
 
 
-def recorded_runs(folders: Sequence[Path]) -> list[RunFolder]:
-    """Runs with training episodes, all of one robot, base and timing."""
-    if not folders:
-        raise InputError("name the folder of at least one training run")
-    if len({folder.resolve() for folder in folders}) < len(folders):
-        raise InputError("a run is named twice, so its episodes would count twice; name it once")
-    runs, specs = [RunFolder.open(folder) for folder in folders], list[HeadSpec]()
-    for run in runs:
-        if not ((spec := run.spec()) and any(s.is_trial for s in run.training.summaries())):
-            raise InputError(f"{run.path} has no training episodes; give a run that has some")
-        specs.append(spec)
-        first = specs[0]
-        own = {name: getattr(first, name) for name in ("algorithm", "residual", "token_size")}
-        if len(first.residual_bound) == len(spec.residual_bound):
-            own["residual_bound"] = first.residual_bound
-        difference = replace(spec, **own).difference(first)
-        difference = difference or changes.in_robot(spec.robot, first.robot)
-        if difference := difference or changes.in_base(run.base_of(spec), runs[0].base_of(first)):
-            difference = difference.replace("but here it is", f"and {runs[0].path} with")
-            raise InputError(
-                f"{run.path} was recorded with {difference}; give runs of one robot, base and "
-                "timing"
-            )
-    return runs
-
-
-def check_as_recorded(run: RunFolder, config: Config) -> None:
-    old, new = (
-        flatten(side.to_message()) | {"timing.stride": side.timing.frames.stride}
-        for side in (resolve([run.read_settings()], runs=False), config)
-    )
-    for key in (key for key in old | new if key.startswith(_RECORDED)):
-        if old.get(key) != new.get(key):
-            raise InputError(
-                f"{run.path} was recorded with {key} {old.get(key)}, and that cannot become "
-                f"{new.get(key)}; leave the setting out, or record a new run with it"
-            )
-
-
 def _config(options: RunOptions, sources: list[RunFolder]) -> Config:
-    stored = sources[0].read_settings()
-    before = resolve([stored], runs=False)
-    stated: Settings = reduce(settings.merge, options.overrides, {})
-    if flatten(stated).get("train.algorithm", before.train.algorithm) != before.train.algorithm:
-        stored["train"] = {k: v for k, v in stored["train"].items() if k in _OF_ANY_ALGORITHM}
-    config = options.config(stored)
+    config = config_for(sources[0], options)
     if find_algorithm(name := config.train.algorithm).is_on_policy:
         raise InputError(f"{name} learns only from its own recent versions, so it cannot relearn")
-    check_as_recorded(sources[0], config)
     count = sum(summary.is_trial for run in sources for summary in run.training.summaries())
     if count < _LEAST_EPISODES:
         raise InputError(f"there are {count} episodes; record at least {_LEAST_EPISODES}")
@@ -126,18 +72,12 @@ def _config(options: RunOptions, sources: list[RunFolder]) -> Config:
 
 def _spec(config: Config, source: RunFolder) -> HeadSpec:
     """What the robot would have reported under these settings."""
-    stored, train = source.spec(), config.train
-    assert stored
+    stored, train = spec_of(source, config), config.train
     algorithm = find_algorithm(train.algorithm)
     if algorithm.corrects != stored.corrects or (algorithm.is_discrete and not stored.choices):
         raise InputError(
             f"{train.algorithm} cannot learn from the actions that {stored.algorithm} recorded; "
             "leave train.algorithm out"
-        )
-    if train.demos and "observation" not in stored.robot:
-        raise InputError(
-            f"{source.path} does not say what its robot observes, so train.demos cannot be "
-            "checked; leave it out here, and give it to train --resume"
         )
     bound = train.stated_bound(len(stored.residual_bound)) if stored.corrects else None
     return replace(
@@ -146,7 +86,6 @@ def _spec(config: Config, source: RunFolder) -> HeadSpec:
         residual="ramp" if "train.residual" in unread_keys(algorithm) else train.residual,
         residual_bound=stored.residual_bound if bound is None else tuple(bound.tolist()),
         token_size=train.token_size * all(stored.embedding_shape),
-        robot={**stored.robot, "base": source.base_of(stored)},
     )
 
 
@@ -173,7 +112,7 @@ def _learn(job: Job, spec: HeadSpec, is_shown: bool) -> Message:
     scorer = make_scorer(replace(job, config=offline), emit) if job.is_scored else None
     run.write_spec(spec)
     any_head = find_algorithm(spec.algorithm).uses_demos
-    inherit(run, config.train.start_from, spec, job.is_scored, any_head)
+    inherit(run, config.train.start_from, spec, job.is_scored, any_head, emit)
     if scorer:
         emit(events.Notice(f"the reward model is scoring {len(run.training)} episodes"))
         scorer.catch_up([run.training])

@@ -47,7 +47,9 @@ class History:
                 self._ended_at[name], self._figures = recordings.ended_at(len(rows) - 1), {}
             for row in rows[-_AWAITED:]:
                 is_awaited = row.is_unscored and row.is_trial
-                if is_awaited and not (scored := _read(recordings, row.index)).is_unscored:
+                # The operator may yet overrule the classifier.
+                is_awaited |= bool(self.config.reward_model.verdicts) and row.index >= known - 1
+                if is_awaited and (scored := _read(recordings, row.index)) != row:
                     rows[row.index], self._figures = scored, {}
         self.newest = max(self._ended_at, key=self._ended_at.__getitem__, default=None)
 

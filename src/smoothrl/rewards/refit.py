@@ -46,6 +46,10 @@ class Refit:
         self._verdicts: deque[tuple[Ending, bool]] = deque(maxlen=_MOST_VERDICTS)
         self._is_fitted = False
 
+    @property
+    def has_training_set(self) -> bool:
+        return bool(len(self._labels))
+
     def add(self, ending: Ending, success: bool) -> None:
         self._verdicts.append((ending, success))
         self._is_fitted = False
@@ -84,7 +88,8 @@ class Refit:
         self._features = np.array([ending.features for ending in endings])
         gaps = np.array([self._gaps(ending.features) for ending in endings])
         self._reach = float(np.median(gaps[gaps > 0])) / 2 if gaps.any() else 1e-6
-        self._rows = _terms(logits, surprises)
+        # With no training set to hold them, a few verdicts would shift every episode's logit.
+        self._rows = _terms(logits, surprises) * bool(count)
         kernel = self._rows @ self._rows.T
         for row, ending in enumerate(endings, count):
             kernel[row, count:] += self._similarity(ending.features)

@@ -22,22 +22,24 @@ class Verdicts:
         """It asks about the first so many training `episodes`, which may be none."""
         self._classifier, self._config, self._emit = classifier, config, emit
         self._episodes, self._asked, self._compared, self._wrong = episodes, 0, 0, 0
+        self._seen, self._has_warned = 0, False
         self._awaited: list[tuple[Recordings, int]] = []
 
     def consider(self, recordings: Recordings, index: int, score: Score, is_unsure: bool) -> Score:
         """Ask for a verdict if one is due. The robot's own report of success answers at once."""
-        share = _AT_ONCE + (1 - _AT_ONCE) * min(1, (index + 1) / max(1, self._episodes))
+        share = _AT_ONCE + (1 - _AT_ONCE) * min(1, (self._seen + 1) / max(1, self._episodes))
         is_due = self._episodes and self._asked + 1 <= self._config.verdicts * share
-        if not (is_unsure and is_due and recordings.folder.name == "train"):
+        if not (is_unsure and is_due and _is_own_training(recordings, index)):
             return score
         return replace(score, is_asked=True) if score.truth is None else score.answered(score.truth)
 
     def note(self, recordings: Recordings, index: int, score: Score, is_new: bool) -> None:
         """Each score comes here once, whether it was just made or is from before a resume."""
-        self._asked += score.is_asked
+        if _is_own_training(recordings, index):
+            self._seen, self._asked = self._seen + 1, self._asked + score.is_asked
         if score.truth is not None and score.probability is None and not score.note:
             self._learn(recordings, index, score, is_new)
-        elif score.is_asked:
+        elif score.is_asked and is_new:
             self._awaited.append((recordings, index))
 
     def collect(self) -> None:
@@ -45,6 +47,10 @@ class Verdicts:
         for recordings, index in self._awaited:
             if (score := recordings.score(index)) and score.is_verdict:
                 self._learn(recordings, index, score, is_new=True)
+            elif score and not (score.note or self._has_warned):
+                self._has_warned = True
+                text = f"nobody gave the verdict that the classifier wanted on episode {index}"
+                self._emit(events.Warning(f"{text}; that takes one robot with control.operator"))
         self._awaited.clear()
 
     def _learn(self, recordings: Recordings, index: int, score: Score, is_new: bool) -> None:
@@ -54,7 +60,12 @@ class Verdicts:
                 ending, success = self._see(episode), bool(score.truth)
                 if is_new:
                     self._compare(ending, success, f"episode {index} of {recordings.folder.name}")
-                self._classifier.refit.add(ending, success)
+                if (
+                    self._config.verdicts
+                    or score.is_verdict
+                    or self._classifier.refit.has_training_set
+                ):
+                    self._classifier.refit.add(ending, success)
 
     def _see(self, episode: Episode) -> Ending:
         return self._classifier.see(episode.pictures, last_state(episode))
@@ -68,7 +79,12 @@ class Verdicts:
         self._wrong += 1
         text = (
             f"{where} was a {'success' if success else 'failure'}, and the classifier gave success "
-            f"{probability:.0%}; it has been wrong on {self._wrong} of {self._compared} verdicts, "
-            "and is refitted to them"
+            f"{probability:.0%}; it has been wrong on {self._wrong} of {self._compared} verdicts"
         )
         self._emit(events.Warning(text) if self._wrong & (self._wrong - 1) else events.Alert(text))
+
+
+def _is_own_training(recordings: Recordings, index: int) -> bool:
+    with contextlib.suppress(InputError):
+        return recordings.folder.name == "train" and not recordings.summary(index).inherited
+    return False

@@ -125,6 +125,8 @@ class Session:
             selector.recall(earlier)
 
         def choose(index: int) -> Head:
+            if trials.while_current:
+                self._check_current(trials.version)
             release = self._commands.config.release
             chosen = selector.choose(index, release) if selector else version
             return self._head_type(self._spec, chosen)
@@ -134,8 +136,6 @@ class Session:
         for index in itertools.count():
             if done == trials.episodes:
                 return
-            if trials.while_current:
-                self._check_current(trials.version)
             head = partial(choose, index)
             episode, summary = self._runner.run(head, trials.phase, recordings, index, trials.seed)
             done += summary.is_trial or trials.shadow

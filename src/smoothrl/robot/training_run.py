@@ -33,7 +33,8 @@ class TrainingRun:
         follows = config.fleet.follow
         self._by_success = train.reward == "success"
         run.hold_to(spec)
-        inherit(run, train.start_from, spec, is_scored, find_algorithm(train.algorithm).uses_demos)
+        any_head = find_algorithm(train.algorithm).uses_demos
+        inherit(run, train.start_from, spec, is_scored, any_head, emit)
         run.recover(summarise, emit)
         emit(signals.RecordingsChanged())
         self.schedule = Schedule(train, 0 if follows else config.eval.episodes)

@@ -99,10 +99,10 @@ class Registry:
         about = {"sha256": sha256_of(path), "episodes": head.episodes, **about}
         self._append("publish", head.version, to=to, **about)
 
-    def publish_base(self, weights: Path, episodes: int) -> None:
+    def publish_base(self, weights: Path, episodes: int, is_current: bool) -> None:
         """A fine-tuned base becomes version 1 of its own folder."""
         about = {"sha256": sha256_of(weights), "episodes": episodes, "note": "fine-tuned base"}
-        self._append("publish", 1, to="current", is_base=True, **about)
+        self._append("publish", 1, to="current" if is_current else "kept", is_base=True, **about)
 
     def file_of(self, version: int) -> tuple[Path, Message]:
         """A version's file and its record."""

@@ -28,6 +28,7 @@ from smoothrl.storage.files import (
     never_recreate,
     open_to_lock,
     read_record,
+    sha256_of,
     try_lock,
     write_bytes,
 )
@@ -191,6 +192,12 @@ class RunFolder:
         if not (registry := self.registry()).latest:
             raise InputError(f"{self.path} is a fine-tuning that has not finished; run it again")
         if registry.current if version is None else version:
+            files = self.path.glob("base/*.safetensors")
+            if registry.record(1)["sha256"] not in map(sha256_of, files):
+                raise InputError(
+                    f"the weights in {self.path / 'base'} are not those that were fine-tuned; "
+                    f"restore them, or run 'smoothrl promote {self.quoted} base'"
+                )
             return stored
         earlier = self._home(stored).moved({"model": asked["earlier"]}, self.path)
         return settings.merge(stored, {"model": earlier["model"]})

@@ -1,17 +1,23 @@
 """Starting a run from the training episodes of earlier ones."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from smoothrl.core import changes
-from smoothrl.core.errors import InputError
+from smoothrl.core import changes, events
+from smoothrl.core.errors import InputError, NewerFormat
 from smoothrl.core.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
 
 
 def inherit(
-    run: RunFolder, sources: Sequence[str], spec: HeadSpec, is_scored: bool, any_head: bool
+    run: RunFolder,
+    sources: Sequence[str],
+    spec: HeadSpec,
+    is_scored: bool,
+    any_head: bool,
+    emit: events.Emit,
 ) -> None:
     """Copy them in as the run's first, so that it stands without their folders.
 
@@ -43,8 +49,18 @@ def inherit(
                 "base and timing"
             )
         wanted += [(earlier.training, summary) for summary in trials]
-    for index, (recordings, summary) in list(enumerate(wanted))[len(present) :]:
-        episode = replace(recordings.read(summary.index, decode=False), index=index, version=0)
+    numbers = itertools.count()
+    for recordings, summary in wanted:
+        try:
+            episode = recordings.read(summary.index, decode=False)
+        except NewerFormat:
+            raise
+        except InputError as error:
+            emit(events.Warning(f"{error}; it is left out"))
+            continue
+        if (index := next(numbers)) < len(present):
+            continue
+        episode = replace(episode, index=index, version=0)
         score = recordings.score(summary.index)
         if score and (score.is_verdict or not (is_scored or summary.is_judged)):
             run.training.add_score(index, score)

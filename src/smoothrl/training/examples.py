@@ -36,7 +36,7 @@ class Example:
 
 
 def examples_of(
-    runs: Sequence[RunFolder], shown: Sequence[str], emit: events.Emit
+    runs: Sequence[RunFolder], spec: HeadSpec, shown: Sequence[str], emit: events.Emit
 ) -> tuple[list[Example], Array]:
     """All examples, and the share of the draws that each is to get."""
     found = [pair for run in runs for pair in _recorded(run, emit)]
@@ -47,8 +47,6 @@ def examples_of(
         )
     examples, shares = [example for example, _ in found], np.array([w for _, w in found])
     shares /= shares.sum()
-    spec = runs[0].spec()
-    assert spec
     if demonstrated := list(_demonstrated(shown, spec)):
         each = np.full(len(demonstrated), _DEMO_SHARE / len(demonstrated))
         shares = np.concatenate([shares * (1 - _DEMO_SHARE), each])
