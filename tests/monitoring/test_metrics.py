@@ -45,11 +45,11 @@ def scrape(url):
 @pytest.mark.parametrize("stage", SLOWED)
 def test_the_stage_that_is_slowed_is_named_on_the_wall_clock(stage):
     with Live(SLOWED[stage]) as live:
-        wait_until(lambda: live.status()["episodes"] >= (12 if stage == "learner" else 4))
+        wait_until(lambda: scrape(live.url)["episodes_total",] >= (12 if stage == "learner" else 4))
         diagnosis, figures = live.status()["diagnosis"], scrape(live.url)
         assert diagnosis["stage"] == stage
         assert re.search(r"(timing|train)\.\w+", diagnosis["text"])
-    assert figures["episodes_total",] >= 4
+    assert figures["ticks_total",] >= 40
     assert figures["collection_frames_per_second",] > 0
     slow = {
         "inference": figures["inference_seconds", "0.5"] >= 0.11,

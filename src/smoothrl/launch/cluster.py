@@ -35,6 +35,7 @@ from smoothrl.transport import access
 
 _CPU = 0.25  # by default, so that a small cluster can hold every role
 _PLACING_SEC = 30.0
+_KILLING_SEC = 10.0
 _AT_THE_FOLDER = ("learner", "reward")
 # Otherwise Ray's worker kills its children as it exits, and a learner would have no time to save.
 SPARES_CHILDREN = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
@@ -222,6 +223,8 @@ class RoleActor:
 
 
 class _RayRole(RoleProcess):
+    _thread: threading.Thread
+
     def __init__(
         self,
         name: str,
@@ -256,9 +259,11 @@ class _RayRole(RoleProcess):
                     time.sleep(0.05)
 
     def end(self) -> None:
+        """Its threads end too, for Ray exits the process if one calls it during its shutdown."""
         super().end()
         with contextlib.suppress(Exception):
             self._ray.kill(self._actor)
+        self._thread.join(_KILLING_SEC)
 
     def _cause(self) -> str:
         return self._exit
@@ -272,15 +277,17 @@ class _RayRole(RoleProcess):
                     ray.get(actor.send.remote(data))
                 actor.send.remote(b"")
 
+        forwarding = threading.Thread(target=forward, daemon=True)
         with contextlib.suppress(Exception), contextlib.ExitStack() as stack:
             stack.enter_context(end)
+            stack.callback(lambda: forwarding.join() if forwarding.is_alive() else None)
             stack.callback(end.shutdown, socket.SHUT_RDWR)  # even while `forward` is reading
             started = actor.start.remote(self.name, self._variables, is_spread, self._lock)
             if not ray.wait([started], timeout=_PLACING_SEC)[0]:
                 emit(events.Warning(f"{label} is waiting for the cluster to have room"))
             emit(events.Notice(f"{label} runs on {ray.get(started)}"))
             self._has_started = True
-            threading.Thread(target=forward, daemon=True).start()
+            forwarding.start()
             while isinstance(data := ray.get(actor.receive.remote()), bytes):
                 end.sendall(data)
             self._exit = exit_cause(data)
