@@ -175,4 +175,5 @@ bench-dashboard: install ## What the dashboard costs, and how soon it opens. It 
 base: install ## Rebuild the weights of the built-in bases.
 	$(BIN)/python -m smoothrl.tasks.throw.recipe
 	$(BIN)/python -m smoothrl.tasks.throw_pixels.recipe
+	$(BIN)/python -m smoothrl.tasks.pick_throw.recipe
 	$(BIN)/python -m smoothrl.tasks.push_puck.recipe

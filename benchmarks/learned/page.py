@@ -145,7 +145,9 @@ def write(records: Records, out: Path) -> Path:
         "`pick-place` with its demonstrations, at 30 Hz with a 150 ms model, on one seed.",
         _table(["Clock", "Final", "Ticks", "Missed ticks", "Late chunks"], clocks),
         "## Our own tasks, without demonstrations",
-        "Only `push-puck` has a base that is learned and has no planted error.",
+        "Only `push-puck` and `pick-throw` have bases that are learned and have no planted error. "
+        "A run that a monitor halted has no figure, and [is not in the mean]"
+        "(../results.md#the-whole-throw).",
         plain(plan.BUILT_IN, "built-in", "built-in"),
     )
     path.write_text("\n\n".join(sections) + "\n", encoding="utf-8")

@@ -10,7 +10,15 @@ META_WORLD = tuple(name for name, task in TASKS.items() if task.robot == "MetaWo
 OTHERS = (*(name for name in TASKS if name not in META_WORLD), PIXELS)
 COMPARED = ("pick-place", "push", "coffee-pull")
 TOGETHER = ("basketball", "coffee-pull", "stick-pull")
-BUILT_IN = ("push-puck", "throw", "pen-cap", "box-open", "stock-server", "throw-pixels")
+BUILT_IN = (
+    "push-puck",
+    "pick-throw",
+    "throw",
+    "pen-cap",
+    "box-open",
+    "stock-server",
+    "throw-pixels",
+)
 OFFLINE = {
     "relearn": ("throw", "coffee-pull", "stick-pull"),
     "finetune": ("basketball", "coffee-pull", PIXELS),

@@ -31,6 +31,7 @@ def _task(package: str, name: str, has_operator: bool = True, has_base: bool = T
 TASKS = {
     "throw": _task("throw", "Throw"),
     "throw-pixels": _task("throw_pixels", "ThrowPixels", has_operator=False),
+    "pick-throw": _task("pick_throw", "PickThrow", has_operator=False),
     "push-puck": _task("push_puck", "PushPuck", has_operator=False),
     "pen-cap": _task("pen_cap", "PenCap"),
     "box-open": _task("box_open", "BoxOpen"),

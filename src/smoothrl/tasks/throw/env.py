@@ -1,6 +1,5 @@
 """A three-joint servo arm lobs a ball, 4 cm across, into a bin 8 cm across."""
 
-import math
 from typing import Any
 
 import gymnasium
@@ -8,6 +7,7 @@ import mujoco
 import numpy as np
 
 from smoothrl.core.protocols import Array
+from smoothrl.tasks.bin import BALL_RADIUS_M, Bin, walls
 from smoothrl.tasks.camera import Scene
 
 CONTROL_HZ = 30
@@ -22,25 +22,12 @@ STATE_NAMES += ["bin_distance", "bin_bearing", "since_cue"]
 
 _SUBSTEPS = 20
 _RAMP = np.arange(1, _SUBSTEPS + 1)[:, None] / _SUBSTEPS
-_BALL_RADIUS_M = 0.02
-_BIN_RADIUS_M = 0.04
-_BIN_HEIGHT_M = 0.10
-_WALL_M = 0.004
 _OPEN = 0.5  # the aperture at which the fingers lose the ball
 _GRIPPER_LAG_SEC = 0.02
-_SETTLE_FRAMES = 3
 _MAX_FRAMES = 90
 
 
 def _scene() -> str:
-    staves = 16
-    middle = _BIN_RADIUS_M + _WALL_M / 2
-    walls = "".join(
-        f'<geom class="solid" type="box" euler="0 0 {angle}" rgba=".9 .5 .1 1" '
-        f'pos="{middle * math.cos(angle)} {middle * math.sin(angle)} {_BIN_HEIGHT_M / 2}" '
-        f'size="{_WALL_M / 2} {middle * math.tan(math.pi / staves)} {_BIN_HEIGHT_M / 2}"/>'
-        for angle in np.arange(staves) * 2 * math.pi / staves
-    )
     return f"""
     <mujoco model="throw">
       <compiler angle="radian"/>
@@ -72,10 +59,10 @@ def _scene() -> str:
         </body>
         <body name="ball" pos="0 0 0.1">
           <freejoint/>
-          <geom class="solid" conaffinity="1" size="{_BALL_RADIUS_M}" mass="0.03"
+          <geom class="solid" conaffinity="1" size="{BALL_RADIUS_M}" mass="0.03"
                 rgba=".8 .1 .1 1"/>
         </body>
-        <body name="bin" mocap="true" pos="1.2 0 0">{walls}</body>
+        <body name="bin" mocap="true" pos="1.2 0 0">{walls()}</body>
       </worldbody>
       <equality>
         <weld body1="hand" body2="ball" solref="0.004 1" solimp="0.99 0.999 0.001"/>
@@ -114,17 +101,16 @@ class ThrowEnv(Scene):
             "cue_frame": self.np_random.integers(*CUE_FRAMES, endpoint=True),
             **(options or {}),
         }
-        self._distance, self._bearing = start["distance"], start["bearing"]
+        self._bin = Bin(start["distance"], start["bearing"])
         self.cue_frame = int(start["cue_frame"])
-        self._frame = self._frames_in_bin = 0
+        self._frame = 0
         self._target = np.array(READY_POSE)
         self._aperture = 0.0
 
         data = self.data
         mujoco.mj_resetData(self.model, data)
         data.qpos[:3] = READY_POSE[:3]
-        heading = np.array([math.cos(self._bearing), math.sin(self._bearing), 0])
-        data.mocap_pos[0] = self._distance * heading
+        data.mocap_pos[0] = self._bin.position
         mujoco.mj_kinematics(self.model, data)
         data.qpos[3:6], data.qpos[6:10] = data.body("hand").xpos, data.body("hand").xquat
         mujoco.mj_forward(self.model, data)
@@ -144,23 +130,10 @@ class ThrowEnv(Scene):
         self._target = np.array(action, float)
         self._frame += 1
 
-        released = not data.eq_active[0]
-        offset = data.qpos[3:6] - data.mocap_pos[0]
-        over_bin = math.hypot(offset[0], offset[1]) < _BIN_RADIUS_M
-        down = offset[2] < _BIN_HEIGHT_M - 2 * _BALL_RADIUS_M
-        self._frames_in_bin = self._frames_in_bin + 1 if released and down and over_bin else 0
-        success = self._frames_in_bin >= _SETTLE_FRAMES
-        missed = bool(released and down and not over_bin)
-        info = {"is_success": success, "outcome_fixed": released, "goal_offset": self._from_bin()}
-        return self._observe(), float(success), success or missed, self._frame >= _MAX_FRAMES, info
-
-    def _from_bin(self) -> Array:
-        """The ball from the middle of the bin's mouth: beyond it, left of it, above it (m)."""
-        x, y, z = self.data.qpos[3:6] - self.data.mocap_pos[0]
-        cos, sin = math.cos(self._bearing), math.sin(self._bearing)
-        return np.array([cos * x + sin * y, cos * y - sin * x, z - _BIN_HEIGHT_M], np.float32)
+        is_over, info = self._bin.judge(data.qpos[3:6], not data.eq_active[0])
+        return self._observe(), float(info["is_success"]), is_over, self._frame >= _MAX_FRAMES, info
 
     def _observe(self) -> Array:
         since_cue_sec = (self._frame - self.cue_frame) / CONTROL_HZ
-        task = [self._aperture, self._distance, self._bearing, since_cue_sec]
+        task = [self._aperture, self._bin.distance, self._bin.bearing, since_cue_sec]
         return np.concatenate([self.data.qpos[:3], self.data.qvel[:3], task], dtype=np.float32)

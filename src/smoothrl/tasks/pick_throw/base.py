@@ -1,0 +1,13 @@
+"""The frozen base of `pick-throw`: a flow-matching policy, cloned by recipe.py."""
+
+from pathlib import Path
+
+from smoothrl.tasks.flow import FlowPolicy
+
+WEIGHTS = Path(__file__).with_name("base.safetensors")
+
+
+class PickThrowBase(FlowPolicy):
+    def __init__(self, weights: str | Path = WEIGHTS) -> None:
+        super().__init__(weights)
+        self.metadata = {"inputs": {"state": {"shape": (13,)}}}
