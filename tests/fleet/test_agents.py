@@ -134,6 +134,16 @@ def test_an_operator_runs_a_real_robots_round_from_the_learner():
         assert robots(live)["a"]["state"] == "left"
 
 
+def test_the_status_of_an_agents_folder_does_not_count_up_to_a_spooled_episodes_time():
+    with Live(WAITS) as live:
+        agent(live.url, "a")
+        wait_until(lambda: len(live.run.training))
+    wait_until(spooled)
+    folder = Path("runs/agents/a", live.run.id)
+    assert len(RunFolder(folder).training) == 0
+    assert cli("status", str(folder)).returncode == 0
+
+
 def test_a_second_learner_reads_the_fleet_from_redis(redis_url):
     short = {"fleet": {"redis_url": redis_url}, "train": {"episodes": 4}, "eval": {"episodes": 2}}
     with Live(WAITS, short) as live:

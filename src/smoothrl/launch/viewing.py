@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
+from typing import NoReturn
 
 from starlette.applications import Starlette
 from starlette.datastructures import QueryParams
@@ -34,13 +35,13 @@ class _Archive(RunController):
     def metrics(self) -> list[Metric]:
         return []
 
-    def command(self, by: str, command: RunCommand) -> Message:
+    def command(self, by: str, command: RunCommand) -> NoReturn:
         raise RequestError(
             "this only shows the folder; a live run takes commands on its own port", 409
         )
 
     def change(self, by: str, wanted: Message) -> Message:
-        return self.command(by, RunCommand("settings"))
+        self.command(by, RunCommand("settings"))
 
 
 def view(folder: Path, endpoint: Endpoint, may_move: bool) -> None:

@@ -80,7 +80,8 @@ def make_app(
     def give(name: str, fields: Message, **details: Any) -> Message:
         if not isinstance(robot := fields.get("robot"), str | None):
             raise RequestError("'robot' must be a name")
-        return controller.command(_BY, RunCommand(name, robot=robot or None, **details))
+        controller.command(_BY, RunCommand(name, robot=robot or None, **details))
+        return controller.status(reads_folder=name != "estop")
 
     def plain(name: str, fields: Message) -> Message:
         return give(name, _only(fields, *["robot"] * (name in ("resume", "ready"))))

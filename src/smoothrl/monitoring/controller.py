@@ -143,8 +143,8 @@ class RunController(events.Logger):
         self.stopped_at = self.stopped_at or time.monotonic()
         self.send(RunCommand("stop"))
 
-    def command(self, by: str, command: RunCommand) -> Message:
-        """The status, once the robot has taken the command. Raises RequestError if it will not."""
+    def command(self, by: str, command: RunCommand) -> None:
+        """Returns once the robot has taken the command. Raises RequestError if it will not."""
         if command.robot and not self.robots:
             raise RequestError("this run has one robot, and no fleet; leave out the robot's name")
         number, name = next(self._ids), command.name
@@ -172,7 +172,6 @@ class RunController(events.Logger):
                 del self._pending[number]
         if refusal and not (refusal == _ENDED and name in ("stop", "estop")):
             raise RequestError(refusal, 409)
-        return self.status(reads_folder=name != "estop")
 
     def change(self, by: str, wanted: Settings) -> Message:
         """Change settings from the next episode on. Returns each with its old and new value."""

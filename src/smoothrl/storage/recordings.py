@@ -34,11 +34,12 @@ class Recordings:
         self.folder, self._summarise = folder, summarise
 
     def __len__(self) -> int:
+        """An agent's spooled episodes do not count. They have a time in place of a number."""
         try:
             names = "/".join(os.listdir(self.folder))
         except OSError:
             return 0
-        return max(map(int, re.findall(r"(?:^|/)(\d{6,})\.mcap(?=/|$)", names)), default=-1) + 1
+        return max(map(int, re.findall(r"(?:^|/)(\d{6,12})\.mcap(?=/|$)", names)), default=-1) + 1
 
     def add(self, episode: Episode, summary: EpisodeSummary) -> None:
         """An episode that is over already."""
