@@ -49,6 +49,7 @@ def test_the_stage_that_is_slowed_is_named_on_the_wall_clock(stage):
         diagnosis, figures = live.status()["diagnosis"], scrape(live.url)
         assert diagnosis["stage"] == stage
         assert re.search(r"(timing|train)\.\w+", diagnosis["text"])
+    assert figures["episodes_total",] >= 4
     assert figures["ticks_total",] >= 40
     assert figures["collection_frames_per_second",] > 0
     slow = {
