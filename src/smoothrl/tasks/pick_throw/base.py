@@ -8,6 +8,6 @@ WEIGHTS = Path(__file__).with_name("base.safetensors")
 
 
 class PickThrowBase(FlowPolicy):
-    def __init__(self, weights: str | Path = WEIGHTS) -> None:
-        super().__init__(weights)
+    def __init__(self) -> None:
+        super().__init__(WEIGHTS)
         self.metadata = {"inputs": {"state": {"shape": (13,)}}}

@@ -8,25 +8,25 @@ import mujoco
 import numpy as np
 
 from smoothrl.core.protocols import Array
-from smoothrl.tasks.bin import BALL_RADIUS_M, Bin, walls
 from smoothrl.tasks.camera import Scene
 from smoothrl.tasks.scripted import CONTROL_HZ
+from smoothrl.tasks.throwing import BALL_RADIUS_M, BEARING_RAD, DISTANCE_M, XML_DEFAULTS, Bin, walls
 
 SHOULDER_M, LINK_M = 0.52, 0.3  # its height, and the length of both the upper arm and the forearm
 READY_POSE = (0.0, -0.3, 1.8, 1.0)
+MAX_FRAMES = 100
 
 _STARTS = {
     "ball_distance": (0.15, 0.27),
     "ball_bearing": (-0.4, 0.4),
-    "distance": (0.95, 1.45),
-    "bearing": (-0.25, 0.25),
+    "distance": DISTANCE_M,
+    "bearing": BEARING_RAD,
 }
 _CUE_FRAMES = 6  # the reach starts at one of so many, which covers any chunk phase
 _SUBSTEPS = 20
 _RAMP = np.arange(1, _SUBSTEPS + 1)[:, None] / _SUBSTEPS
 _SHUT_M, _TRAVEL_M = 0.01, 0.03  # of each finger, from the middle of the hand
 _LIFTED_M, _RELEASED_M = 0.05, 0.04  # the ball above the floor, and from the hand
-_MAX_FRAMES = 100
 _JOINTS = ("yaw", "shoulder", "elbow")
 _STATE_NAMES = [*_JOINTS, "aperture", *(f"{joint}_speed" for joint in _JOINTS)]
 _STATE_NAMES += ["ball_x", "ball_y", "ball_z", "bin_distance", "bin_bearing", "since_cue"]
@@ -49,10 +49,7 @@ _XML = f"""
   <option timestep="{1 / CONTROL_HZ / _SUBSTEPS}" integrator="implicitfast" cone="elliptic"
           impratio="10"/>
   <default>
-    <geom contype="0" conaffinity="0" rgba=".35 .4 .5 1"/>
-    <joint armature="0.02"/>
-    <position kp="120" kv="7"/>
-    <default class="solid"><geom contype="1" solref="0.004 1" friction="0.3"/></default>
+    {XML_DEFAULTS}
     <default class="finger"><position kp="600" kv="10"/></default>
   </default>
   <worldbody>
@@ -136,7 +133,7 @@ class PickThrowEnv(Scene):
         is_apart = math.dist(ball, data.body("hand").xpos) > _RELEASED_M
         self._is_released |= self._was_lifted and is_apart
         is_over, info = self._bin.judge(ball, self._is_released)
-        is_late = not is_over and self._frame >= _MAX_FRAMES
+        is_late = not is_over and self._frame >= MAX_FRAMES
         return self._observe(), float(info["is_success"]), is_over, is_late, info
 
     def _observe(self) -> Array:

@@ -3,10 +3,9 @@
 import numpy as np
 
 from smoothrl.core.protocols import Array
-from smoothrl.tasks.pick_throw.env import LINK_M, READY_POSE, SHOULDER_M
+from smoothrl.tasks.pick_throw.env import LINK_M, MAX_FRAMES, READY_POSE, SHOULDER_M
 from smoothrl.tasks.scripted import CONTROL_HZ, eased
 
-_FRAMES = 100
 # Where the ball comes down (m) for a shoulder speed (rad/s), measured in this scene.
 _RANGE_M = (0.885, 0.998, 1.118, 1.253, 1.398, 1.556)
 _SPEED = (4.5, 5.0, 5.5, 6.0, 6.5, 7.0)
@@ -17,7 +16,7 @@ _RELEASE_RAD = 0.75  # of the shoulder
 
 def plan(ball: Array, distance: float, bearing: float, cue_frame: int) -> Array:
     """(frames, 4) actions: reach for the ball at this x, y and z, grasp, wind up, and throw."""
-    frames: Array = np.arange(1 - cue_frame, _FRAMES + 1 - cue_frame, dtype=np.float32)
+    frames: Array = np.arange(1 - cue_frame, MAX_FRAMES + 1 - cue_frame, dtype=np.float32)
     _, shoulder, elbow, _ = READY_POSE
     ahead = LINK_M * (np.sin(shoulder) + np.sin(shoulder + elbow))
     below = LINK_M * (np.cos(shoulder) + np.cos(shoulder + elbow))

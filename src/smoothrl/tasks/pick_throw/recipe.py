@@ -4,9 +4,6 @@ A scripted demonstrator misjudges both places at random, and not to one side. Th
 it follows, so that the demonstrations also show the way back to the plan.
 """
 
-from collections.abc import Iterator
-from itertools import islice
-
 import numpy as np
 from safetensors.numpy import save_file
 
@@ -21,23 +18,21 @@ _UPDATES = 30_000
 _SHAKE = (0.015, 0.015, 0.015, 0.02)
 
 
-def demonstrate(env: PickThrowEnv) -> Iterator[tuple[Array, Array]]:
+def demonstrate(env: PickThrowEnv, rng: np.random.Generator) -> tuple[Array, Array]:
     """The states seen (T + 1, 13), and the actions meant (T, 4)."""
-    rng = np.random.default_rng(0)
-    while True:
-        states, shake = [env.reset(seed=int(rng.integers(2**31)))[0]], np.zeros(4)
-        seen = states[0][7:12] + rng.normal(0, [0.003, 0.003, 0, 0.01, 0.01])
-        actions = plan(seen[:3].astype(np.float32), seen[3], seen[4], env.cue_frame)
-        for action in actions:
-            shake = 0.8 * shake + 0.6 * rng.normal(0, _SHAKE)
-            state, _, terminated, truncated, _ = env.step(action + shake)
-            states.append(state)
-            if terminated or truncated:
-                break
-        yield np.array(states), actions[: len(states) - 1]
+    states, shake = [env.reset(seed=int(rng.integers(2**31)))[0]], np.zeros(4)
+    seen = states[0][7:12] + rng.normal(0, [0.003, 0.003, 0, 0.01, 0.01])
+    actions = plan(seen[:3].astype(np.float32), seen[3], seen[4], env.cue_frame)
+    for action in actions:
+        shake = 0.8 * shake + 0.6 * rng.normal(0, _SHAKE)
+        state, _, terminated, truncated, _ = env.step(action + shake)
+        states.append(state)
+        if terminated or truncated:
+            break
+    return np.array(states), actions[: len(states) - 1]
 
 
 if __name__ == "__main__":
-    env = PickThrowEnv()
-    demos = list(islice(demonstrate(env), _DEMOS))
+    env, rng = PickThrowEnv(), np.random.default_rng(0)
+    demos = [demonstrate(env, rng) for _ in range(_DEMOS)]
     save_file(clone(demos, env.action_space, relative=True, updates=_UPDATES), WEIGHTS)

@@ -7,12 +7,10 @@ import mujoco
 import numpy as np
 
 from smoothrl.core.protocols import Array
-from smoothrl.tasks.bin import BALL_RADIUS_M, Bin, walls
 from smoothrl.tasks.camera import Scene
+from smoothrl.tasks.throwing import BALL_RADIUS_M, BEARING_RAD, DISTANCE_M, XML_DEFAULTS, Bin, walls
 
 CONTROL_HZ = 30
-DISTANCE_M = (0.95, 1.45)
-BEARING_RAD = (-0.25, 0.25)
 CUE_FRAMES = (12, 23)  # the swing starts at one of these, which covers any chunk phase
 READY_POSE = (0.0, -0.9, 0.2, 0.0)
 
@@ -33,10 +31,7 @@ def _scene() -> str:
       <compiler angle="radian"/>
       <option timestep="{1 / CONTROL_HZ / _SUBSTEPS}" integrator="implicitfast"/>
       <default>
-        <geom contype="0" conaffinity="0" rgba=".35 .4 .5 1"/>
-        <joint armature="0.02"/>
-        <position kp="120" kv="7"/>
-        <default class="solid"><geom contype="1" solref="0.004 1" friction="0.3"/></default>
+        {XML_DEFAULTS}
       </default>
       <worldbody>
         <light pos="0.5 -1 3" dir="0 0.3 -1" castshadow="false"/>

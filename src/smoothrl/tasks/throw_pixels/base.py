@@ -11,8 +11,8 @@ from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Array, Message
 from smoothrl.policies.encoder import FrozenEncoder
 from smoothrl.tasks.throw.base import ACTION_SIZE, HORIZON, MOTION_SCALE, network_input
-from smoothrl.tasks.throw.env import BEARING_RAD, DISTANCE_M
 from smoothrl.tasks.throw_pixels.env import IMAGE_SIZE, PROPRIOCEPTION
+from smoothrl.tasks.throwing import BEARING_RAD, DISTANCE_M
 
 WEIGHTS = Path(__file__).with_name("base.safetensors")
 BACKBONE = "facebook/dinov2-small"

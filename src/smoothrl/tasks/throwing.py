@@ -1,4 +1,4 @@
-"""The bin of the throwing tasks, 8 cm across, for a ball 4 cm across."""
+"""What the throwing tasks share: servos, contacts, and a bin 8 cm across for a ball of 4 cm."""
 
 import math
 from typing import Any
@@ -8,6 +8,14 @@ import numpy as np
 from smoothrl.core.protocols import Array
 
 BALL_RADIUS_M = 0.02
+DISTANCE_M = (0.95, 1.45)  # of the bin
+BEARING_RAD = (-0.25, 0.25)
+XML_DEFAULTS = """
+  <geom contype="0" conaffinity="0" rgba=".35 .4 .5 1"/>
+  <joint armature="0.02"/>
+  <position kp="120" kv="7"/>
+  <default class="solid"><geom contype="1" solref="0.004 1" friction="0.3"/></default>
+"""
 
 _RADIUS_M = 0.04
 _HEIGHT_M = 0.10
