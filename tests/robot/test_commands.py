@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import pytest
 
 from helpers import Bench
 from smoothrl.core.errors import Halt
 from smoothrl.core.signals import RunCommand
 from smoothrl.robot.commands import CommandState
+from smoothrl.storage import latch
 
 
 @pytest.fixture
@@ -29,3 +32,23 @@ def test_a_halt_stands_until_the_robot_is_at_rest_even_if_it_was_resumed_meanwhi
             commands.check()
     commands.halted()
     assert not (commands.urgent or commands.must_rest)
+
+
+def test_a_latch_that_was_read_just_before_a_reset_does_not_undo_it(monkeypatch):
+    commands = CommandState(Bench().config, lambda _: None, can_wait=True, folder=Path())
+    latch.engage(Path(), "first")
+    commands.poll_latch()
+    read = latch.reason
+
+    def read_as_it_is_reset(folder):
+        reason = read(folder)
+        commands.give(RunCommand("reset"))
+        return reason
+
+    with monkeypatch.context() as patch:
+        patch.setattr(latch, "reason", read_as_it_is_reset)
+        commands.poll_latch()
+    assert commands.standing.name == "pause"
+    latch.engage(Path(), "second")
+    commands.poll_latch()
+    assert commands.standing == RunCommand("estop", reason="second")

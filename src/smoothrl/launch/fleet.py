@@ -22,7 +22,6 @@ from smoothrl.launch.role_process import RoleProcess
 from smoothrl.launch.supervisor import Supervisor, tidying
 from smoothrl.monitoring.controller import RunController
 from smoothrl.robot.job import Job
-from smoothrl.storage import latch
 from smoothrl.transport import access
 
 Spawn = Callable[[str, Job], RoleProcess]
@@ -207,8 +206,7 @@ class _FleetRoles:
 
     def _obey(self) -> None:
         commands, agents = self._server.commands, self._server.coordinator.agents.values()
-        if reason := latch.reason(self._job.run.path):  # it reaches the robots with the broadcast
-            commands.estop(reason)
+        commands.poll_latch()  # it reaches the robots with the broadcast
         try:
             commands.check()
         except Halt:

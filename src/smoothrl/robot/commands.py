@@ -40,6 +40,7 @@ class CommandState:
         self.assignments = deque() if assignments is None else assignments  # of a fleet's agent
         self.hung: Callable[[], str | None] = lambda: None  # where it has no watchdog of its own
         self.folder = folder  # whose latch the robot obeys
+        self._resets = 0
         self._emit, self._can_wait = emit, can_wait
         self._changed = Condition()
         self._activity: Activity = "starting"
@@ -101,6 +102,14 @@ class CommandState:
                 self._estop, self._halt = f"emergency stop: {reason}", True
                 self._emit(events.Alert(self._estop))
                 self._publish()
+
+    def poll_latch(self) -> None:
+        """`smoothrl estop` latches the folder, which works even if the launcher does not."""
+        resets = self._resets
+        if self.folder and (reason := latch.reason(self.folder)):  # a slow disk holds no lock
+            with self._changed:
+                if resets == self._resets:  # otherwise the next poll decides
+                    self.estop(reason)
 
     def fault(self, reason: str, alert: bool = True) -> None:
         """Stop at once, until a person resumes."""
@@ -200,6 +209,7 @@ class CommandState:
             raise RequestError("safety.estop_input is still pressed; release it first", 409)
         if self.folder:
             latch.clear(self.folder)
+            self._resets += 1
         if self._estop:
             self._estop, self._pause = None, "the emergency stop was reset; resume to go on"
 

@@ -13,7 +13,6 @@ from smoothrl.core.errors import SafetyStop, SmoothRLError, describe
 from smoothrl.core.events import Emit
 from smoothrl.robot.commands import CommandState
 from smoothrl.robot.driver import Driver, named
-from smoothrl.storage import latch
 
 STOP_SEC = 4.0  # the most that a safe stop may take
 
@@ -57,7 +56,7 @@ class Watchdog:
         with contextlib.ExitStack() as stack:
             stack.callback(self._over.set)
             if self._commands.folder:
-                self._poll_latch()
+                self._commands.poll_latch()
                 threading.Thread(target=self._follow_latch, daemon=True).start()
             if self._read_input:
                 self._poll_input()  # before anything moves
@@ -127,12 +126,7 @@ class Watchdog:
 
     def _follow_latch(self) -> None:
         while not self._over.wait(_LATCH_SEC):
-            self._poll_latch()
-
-    def _poll_latch(self) -> None:
-        """`smoothrl estop` latches the folder, which works even if the launcher does not."""
-        if self._commands.folder and (reason := latch.reason(self._commands.folder)):
-            self._commands.estop(reason)
+            self._commands.poll_latch()
 
     def _follow_input(self) -> None:
         period_sec = min(_POLL_SEC, 0.25 / self._commands.config.timing.control_hz)
