@@ -218,6 +218,8 @@ class Observer:
 
     def _joint_parts(self, found: Subscription, source: Source, key: str) -> list[str]:
         if not source.joints:
+            # Several drivers may share the topic, and only the first has been heard so far.
+            time.sleep(min(1.0, self._discovery.timeout_sec))
             raise InputError(
                 f"{key} needs joints, in the order that the policy takes them; {found.topic} has "
                 f"{listed(found.joints)}"
