@@ -96,6 +96,27 @@ ZOO = {
             "policy_kwargs": {"net_arch": [256, 256]},
         },
     ),
+    ("LunarLander-v3", "ppo"): (
+        16,
+        1_000_000,
+        {"n_steps": 1024, "gae_lambda": 0.98, "gamma": 0.999, "n_epochs": 4, "ent_coef": 0.01},
+    ),
+    ("LunarLander-v3", "dqn"): (
+        1,
+        100_000,
+        {
+            "learning_rate": 6.3e-4,
+            "batch_size": 128,
+            "buffer_size": 50_000,
+            "learning_starts": 0,
+            "target_update_interval": 250,
+            "train_freq": 4,
+            "gradient_steps": -1,
+            "exploration_fraction": 0.12,
+            "exploration_final_eps": 0.1,
+            "policy_kwargs": {"net_arch": [256, 256]},
+        },
+    ),
 }
 # The robot is given the version three before the current one.
 LAGGING = """
