@@ -2,12 +2,15 @@
 
 import numpy as np
 
+from smoothrl.core.arrays import clipped
 from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.protocols import Array
 from smoothrl.core.spec import HeadVersion, Weights
 
 INPUT_LIMIT = 10.0  # normalised inputs are clipped to this many standard deviations
 HISTORY_DECAY = 0.9  # each stride, of the leaky sum of earlier corrections that a head reads
+
+_LEAST, _GREATEST, _HALF = (np.array(x, np.float32) for x in (-INPUT_LIMIT, INPUT_LIMIT, 0.5))
 
 Layers = list[tuple[Array, Array]]
 
@@ -28,16 +31,17 @@ def check_sizes(version: HeadVersion, inputs: int, outputs: int) -> None:
 
 
 def normalised(inputs: Array, weights: Weights) -> Array:
-    return ((inputs - weights["mean"]) / weights["scale"]).clip(-INPUT_LIMIT, INPUT_LIMIT)
+    return clipped((inputs - weights["mean"]) / weights["scale"], _LEAST, _GREATEST)
 
 
 def forward(layers: Layers, x: Array) -> Array:
     """(..., inputs) to (..., outputs)."""
     for i, (weight, bias) in enumerate(layers):
-        x = (silu(x) if i else x) @ weight.T + bias
+        x = (silu(x) if i else x).dot(weight.T) + bias
     return x
 
 
 def silu(x: Array) -> Array:
     """In a form that cannot overflow."""
-    return np.asarray(x * (0.5 + 0.5 * np.tanh(x / 2)))
+    half = x * _HALF
+    return np.asarray(half + half * np.tanh(half))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from smoothrl.core.actions import LEAST_NORM
+from smoothrl.core.arrays import is_finite
 from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Message
 from smoothrl.core.spec import HeadSpec
@@ -33,10 +34,10 @@ def fault_in(answer: Message, observation: Observation, spec: HeadSpec) -> str |
             f"{spec.budget} + {spec.stride} = {rows}; lengthen the chunk, or set "
             f"timing.budget={len(actions) // 2} timing.stride={max(len(actions) // 2, 1)}"
         )
-    if problem := spec.reads.not_finite(observation):  # first, since the base may have read it too
-        return problem
+    if not is_finite(state):  # first, since the base may have read it too
+        return spec.reads.not_finite(observation)
     for name in ("actions", "features", "embeddings"):
-        if not np.isfinite(answer[name]).all():
+        if answer[name].size and not is_finite(answer[name]):
             return f"there is a NaN or an infinity in the base's {name}"
     for dims in spec.space.rotations if actions.size else ():
         chunks = np.asarray(answer.get("candidates", actions))

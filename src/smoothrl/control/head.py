@@ -8,6 +8,7 @@ import numpy as np
 from smoothrl.control.scheduler import Seam, held
 from smoothrl.control.seams import smooth_seam
 from smoothrl.core.actions import ActionSpace
+from smoothrl.core.arrays import clipped
 from smoothrl.core.config import NoiseConfig
 from smoothrl.core.episode import Decision
 from smoothrl.core.errors import SmoothRLError
@@ -16,7 +17,7 @@ from smoothrl.core.protocols import Array, Message
 from smoothrl.core.spec import HeadSpec, HeadVersion, Weights
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Proposal:
     """What the base has answered, and how that would follow what has run."""
 
@@ -58,6 +59,7 @@ class Head:
 
     is_reactive = False  # if so, `correct` is called at every frame, and not once a chunk
     spec_type = HeadSpec  # or a subclass with the algorithm's own arithmetic
+    is_idle = False  # if so, `correct` would give zeros, and is not called at every frame
     takes_candidates = False  # if so, `decide` gets several samples of the base to choose from
 
     def __init__(
@@ -132,7 +134,7 @@ class Head:
 
     def record(self, proposal: Proposal, reference: Array) -> Decision:
         """The decision to run these rows (H, A), with no correction yet."""
-        committed, nothing = proposal.committed, np.zeros_like(reference[0])
+        committed, nothing = proposal.committed, np.zeros(reference.shape[1], reference.dtype)
         return Decision(
             frame=proposal.frame,
             latency_ns=0,
@@ -142,7 +144,7 @@ class Head:
             reference=reference,
             previous=nothing,
             history=nothing,
-            correction=np.tile(nothing, (self.spec.stride, 1)),
+            correction=np.zeros((self.spec.stride, len(nothing)), nothing.dtype),
             observation=proposal.observation,
             embeddings=proposal.answer["embeddings"],
         )
@@ -175,11 +177,11 @@ def _aligned(proposal: Proposal, space: ActionSpace) -> Proposal:
 
 def correction_at(head: Head, decision: Decision, row: int, state: Array) -> Array:
     """(N, A): the head's `correct`, held to the residual bound whoever wrote it."""
-    bound = np.array(head.spec.residual_bound, np.float32)
+    least, bound = head.spec.correction_limits
     rows = np.array(head.correct(decision, row, state), np.float32, ndmin=2)
     if rows.shape[1:] != bound.shape or not len(rows):
         name = type(head).__name__
         raise SmoothRLError(
             f"{name}.correct gave shape {rows.shape}; actions have size {len(bound)}"
         )
-    return rows.clip(-bound, bound)
+    return clipped(rows, least, bound)

@@ -51,7 +51,7 @@ class Arbiter:
             self._hand_back()
         self._is_steered = person is not None
         is_left = person is None and not self._is_reported
-        if is_left and not scheduler.absorbs_offsets and scheduler.offset.any():
+        if is_left and scheduler.is_shifted and not scheduler.absorbs_offsets:
             scheduler.shift(-scheduler.offset / np.float32(self._fade_frames))
         command = scheduler.command()
         if person is None:

@@ -1,5 +1,6 @@
 """Signs that something is wrong. Each check returns the reason to stop, or None."""
 
+import math
 import statistics
 import zlib
 from collections import deque
@@ -40,7 +41,7 @@ class FrameMonitors:
     ) -> None:
         self._filter, self._hz = safety_filter, timing.control_hz
         is_wall = timing.clock == "wall"
-        self._stall_ns = watchdog_sec * SECOND_NS if is_wall else np.inf
+        self._stall_ns = watchdog_sec * SECOND_NS if is_wall else math.inf
         self._moved = _MOVED_STEPS * np.where(
             np.isfinite(safety_filter.max_step), safety_filter.max_step, 0
         )
@@ -51,7 +52,9 @@ class FrameMonitors:
         self.reset()
 
     def configure(self, config: MonitorsConfig) -> None:
-        self._config = config
+        self._config, self._period_ns = config, SECOND_NS / self._hz
+        stated_ms = config.outlier_ms
+        self._outlier_ns = self._period_ns / 2 if stated_ms is None else stated_ms * MILLISECOND_NS
         self._idle_step = per_dimension(
             config.idle_step, len(self._filter.space.low), "monitors.idle_step"
         )
@@ -68,8 +71,7 @@ class FrameMonitors:
         return f"the loop stood still for {lateness_ns / SECOND_NS:.1f} s (safety.watchdog_sec)"
 
     def is_outlier(self, lateness_ns: int, step_ns: int) -> bool:
-        limit_ms = 500 / self._hz if self._config.outlier_ms is None else self._config.outlier_ms
-        return max(lateness_ns, step_ns - SECOND_NS / self._hz) > limit_ms * MILLISECOND_NS
+        return lateness_ns > self._outlier_ns or step_ns - self._period_ns > self._outlier_ns
 
     def frame(self, frame: Frame) -> str | None:
         config, safety_filter = self._config, self._filter

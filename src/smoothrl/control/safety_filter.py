@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smoothrl.core.actions import ActionSpace, unit
+from smoothrl.core.arrays import is_finite
 from smoothrl.core.errors import SafetyStop
 from smoothrl.core.protocols import Array
 
@@ -88,7 +89,7 @@ class SafetyFilter:
             raise SafetyStop(
                 f"refused an action of shape {np.shape(action)}; the robot takes {shape}"
             )
-        if not np.isfinite(action).all():
+        if not is_finite(action):
             raise SafetyStop(f"refused an action that is not finite: {action.tolist()}")
         return action
 

@@ -1,6 +1,6 @@
 """Which row of which chunk runs at each frame."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from smoothrl.core.protocols import Array
 from smoothrl.core.timing import Timing
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Request:
     """The call for the chunk whose row 0 belongs to `frame`."""
 
@@ -20,7 +20,7 @@ class Request:
     offset: Array | float = 0.0  # a person's, when it left
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Command:
     """What should run at one frame."""
 
@@ -29,13 +29,13 @@ class Command:
     row: int | None
     reference: Array  # (A,)
     correction: Array  # (A,)
+    proposed: Array = field(init=False)
 
-    @property
-    def proposed(self) -> Array:
-        return self.reference + self.correction
+    def __post_init__(self) -> None:
+        self.proposed = self.reference + self.correction
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Seam:
     """The row at which a chunk takes over, and the two frames (2, A) that run just before it."""
 
@@ -45,7 +45,7 @@ class Seam:
     foreseen: Array | None = None  # (A,): the last committed action, as it stood at the request
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class _Chunk:
     frame: int
     first_frame: int  # from which it may run
@@ -61,7 +61,7 @@ class Scheduler:
     """
 
     def __init__(self, timing: Timing, space: ActionSpace) -> None:
-        self._timing = timing
+        self._timing, self._first_reserve = timing, timing.execution.stop
         self._space = space
         self._next_id = 0
         self.absorbs_offsets = False  # a chunk goes on from the committed actions
@@ -80,12 +80,14 @@ class Scheduler:
         self._chunks: list[_Chunk] = []  # the running one, then any that came early
         self._awaited: int | None = None  # the frame of the newest unanswered request
         self.offset = np.zeros_like(self._last_executed)  # by which a person has moved the plan
+        self.is_shifted = False  # if not, that is zero
+        self._command: Command | None = None  # this frame's, once it has been worked out
         self._recent = [self.command()] * 2
 
     def shift(self, nudge: Array) -> None:
         """Move every row that is scheduled, or in flight, by (A,). Only some kinds add up."""
         nudge = np.where(self._space.accumulates, nudge, np.float32(0))
-        self.offset = self.offset + nudge
+        self.offset, self.is_shifted, self._command = self.offset + nudge, True, None
         self._recent = [replace(c, reference=c.reference + nudge) for c in self._recent]
 
     def request(self) -> Request | None:
@@ -100,11 +102,7 @@ class Scheduler:
         self._next_id += 1
         if self.frame == 0:
             return Request(self._next_id - 1, 0, None)
-        committed = np.empty((self._timing.budget, len(self._space.low)), np.float32)
-        last = self._last_executed
-        for i in range(self._timing.budget):
-            committed[i] = last = self._command_at(self.frame + i, last).proposed
-        return Request(self._next_id - 1, self.frame, committed, self.offset)
+        return Request(self._next_id - 1, self.frame, self._committed(), self.offset)
 
     @property
     def will_wait(self) -> bool:
@@ -130,9 +128,10 @@ class Scheduler:
         for frame in range(self.frame, start):
             last = before[-1].proposed if frame > self.frame else self._last_executed
             before.append(self._command_at(frame, last))
-        added = self.offset - self._absorbed(request)  # to the chunk, when it runs
-        reference = np.stack([command.reference for command in before[-2:]]) - added
-        correction, committed = np.stack([c.correction for c in before[-2:]]), request.committed
+        reference = np.array([command.reference for command in before[-2:]])
+        if self.is_shifted:
+            reference -= self.offset - self._absorbed(request)  # which the chunk gets when it runs
+        correction, committed = np.array([c.correction for c in before[-2:]]), request.committed
         foreseen = committed[-1] if committed is not None and len(committed) else None
         return Seam(start - request.frame, reference, correction, foreseen)
 
@@ -143,14 +142,14 @@ class Scheduler:
         """
         if not self.wants(request):
             return
-        corrections, budget = np.zeros_like(reference), self._timing.budget
-        corrections[budget:] = held(correction, len(reference) - budget)
+        corrections, budget = np.zeros(reference.shape, reference.dtype), self._timing.budget
+        _fill(corrections[budget:], correction)
         first_frame = 0 if request.frame == 0 else request.frame + budget
         self._chunks = [
             *self._chunks[-1:],
             _Chunk(request.frame, first_frame, reference, corrections, self._absorbed(request)),
         ]
-        self._oldest_wanted = request.id + 1
+        self._oldest_wanted, self._command = request.id + 1, None
         if self._awaited == request.frame:
             self._awaited = None
 
@@ -165,12 +164,12 @@ class Scheduler:
 
     def revise(self, correction: Array) -> None:
         """Replace that chunk's correction from this frame on. Later rows keep the last."""
-        chunk = self._chunks[-1]
-        rows = chunk.correction[self.frame - chunk.frame :]
-        rows[:] = held(correction, len(rows))
+        chunk, self._command = self._chunks[-1], None
+        _fill(chunk.correction[self.frame - chunk.frame :], correction)
 
     def command(self) -> Command:
-        return self._command_at(self.frame, self._last_executed)
+        self._command = self._command or self._command_at(self.frame, self._last_executed)
+        return self._command
 
     def hold(self) -> Command:
         return self._hold(self._last_executed)
@@ -183,10 +182,25 @@ class Scheduler:
             self.late_chunks += 1
         self._recent = [self._recent[-1], self.command()]
         self._last_executed = self._space.nearest(executed, self._recent[-1].proposed)
-        self.frame += 1
+        self.frame, self._command = self.frame + 1, None
+
+    def _committed(self) -> Array:
+        """(budget, A): what is to run from this frame on."""
+        budget, chunk = self._timing.budget, self._chunk_at(self.frame)
+        if chunk and chunk is self._chunks[-1]:
+            rows = slice(first := self.frame - chunk.frame, first + budget)
+            if rows.stop <= len(chunk.reference):
+                return self._shifted(chunk.reference[rows], chunk) + chunk.correction[rows]
+        committed, last = np.empty((budget, len(self._space.low)), np.float32), self._last_executed
+        for i in range(budget):
+            committed[i] = last = self._command_at(self.frame + i, last).proposed
+        return committed
+
+    def _shifted(self, rows: Array, chunk: _Chunk) -> Array:
+        return rows + (self.offset - chunk.absorbed) if self.is_shifted else rows
 
     def _absorbed(self, request: Request) -> Array | float:
-        return request.offset * self.absorbs_offsets
+        return request.offset if self.absorbs_offsets else 0.0
 
     def _chunk_at(self, frame: int) -> _Chunk | None:
         for chunk in reversed(self._chunks):
@@ -203,11 +217,17 @@ class Scheduler:
         if chunk is None:
             return self._hold(last)
         row = frame - chunk.frame
-        controller: Controller = "policy" if row < self._timing.execution.stop else "reserve"
-        reference = chunk.reference[row] + (self.offset - chunk.absorbed)
+        controller: Controller = "policy" if row < self._first_reserve else "reserve"
+        reference = self._shifted(chunk.reference[row], chunk)
         return Command(controller, chunk.frame, row, reference, chunk.correction[row])
 
 
 def held(correction: Array, rows: int) -> Array:
     """(N, A) to (rows, A). Rows past the last keep its value."""
-    return correction[np.minimum(np.arange(rows), len(correction) - 1)]
+    _fill(whole := np.empty((rows, *correction.shape[1:]), correction.dtype), correction)
+    return whole
+
+
+def _fill(rows: Array, correction: Array) -> None:
+    rows[:] = correction[-1]
+    rows[: len(correction)] = correction[: len(rows)]

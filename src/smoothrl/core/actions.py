@@ -13,6 +13,7 @@ from typing import Literal
 
 import numpy as np
 
+from smoothrl.core.arrays import clipped
 from smoothrl.core.protocols import Array, Mask, Message
 
 ActionMode = Literal["position", "delta", "velocity", "angle", "binary"]
@@ -106,17 +107,25 @@ class ActionSpace:
         return np.where(is_free, unlimited, np.stack([self.low, self.high]))
 
     @cached_property
+    def _ends(self) -> tuple[Array, ...]:
+        return tuple(self.limits)
+
+    @cached_property
+    def _rests_at_zero(self) -> Mask:
+        return np.asarray(self.is_delta | self.drives)
+
+    @cached_property
     def is_linear(self) -> bool:
         """Whether the continuous form is just the commands."""
         return not (self.is_angle.any() or self.is_binary.any() or self.rotations)
 
     def held(self, last: Array) -> Array:
         """What keeps the robot still after this action."""
-        return np.where(self.is_delta | self.drives, np.float32(0), last)
+        return np.where(self._rests_at_zero, np.float32(0), last)
 
     def clip(self, actions: Array) -> Array:
         """(..., A) within the bounds, with unit quaternions, and still in the continuous form."""
-        actions = actions.clip(*self.limits)
+        actions = clipped(actions, *self._ends)
         for dims in self.rotations:
             actions[..., dims] = unit(actions[..., dims])
         return actions

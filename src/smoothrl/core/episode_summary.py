@@ -88,8 +88,8 @@ def summarise_episode(
     """Smoothness is that of the executed commands, over the `measured` dimensions."""
     frames, decisions, control_hz = episode.frames, episode.decisions, timing.control_hz
     period_ns = SECOND_NS / control_hz
-    actions = np.reshape([frame.executed for frame in frames], (len(frames), len(space.low)))
-    proposed = np.reshape([frame.proposed for frame in frames], actions.shape)
+    actions = np.array([frame.executed for frame in frames]).reshape(len(frames), len(space.low))
+    proposed = np.array([frame.proposed for frame in frames]).reshape(actions.shape)
     human = np.array([frame.controller == "human" for frame in frames], bool)
     local = np.array([frame.controller == "fallback" for frame in frames], bool)
     path = space.path(actions)[:, measured]

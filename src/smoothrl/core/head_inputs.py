@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -60,10 +61,13 @@ class HeadInputs:
 
     @classmethod
     def read(cls, record: Message) -> "HeadInputs":
-        return cls(**{key: record[key] for key in vars(cls()) if key in record})
+        return cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record})
+
+    def record(self) -> Message:
+        return {f.name: getattr(self, f.name) for f in fields(self)}
 
     def ignores(self, key: str) -> bool:
-        return any(_is_under(key, name) for name in self.ignore)
+        return bool(self.ignore) and any(_is_under(key, name) for name in self.ignore)
 
     def state_parts(self, observation: Mapping[str, Any]) -> dict[str, Array]:
         """Each key's numbers, in order of key."""
@@ -73,15 +77,29 @@ class HeadInputs:
             is_unread = key in self.left_out or self.ignores(key)
             if array is None or is_unread or (is_image(array) and key not in self.stacked):
                 continue
-            places = (name.rpartition(".") for name in self.ignore)
-            skipped = [int(i) for own, _, i in places if own == key and i.isdecimal()]
+            skipped = self._skipped.get(key)
             parts[key] = np.delete(array, skipped) if skipped else array.ravel()
         return parts
 
+    @cached_property
+    def _skipped(self) -> dict[str, list[int]]:
+        """By key, its numbers that are ignored."""
+        skipped: dict[str, list[int]] = {}
+        for key, _, index in (name.rpartition(".") for name in self.ignore):
+            if index.isdecimal():
+                skipped.setdefault(key, []).append(int(index))
+        return skipped
+
     def state(self, observation: Mapping[str, Any]) -> Array:
         """(S,). It ends with the task, one-hot."""
-        task = self.one_hot(self.task_of(observation)) if self.tasks else np.zeros(0, np.float32)
-        return np.concatenate([*self.state_parts(observation).values(), task], dtype=np.float32)
+        if len(observation) == 1 and not (self.ignore or self.tasks):  # most simulations' form
+            lone = observation.get("state")
+            if type(lone) is np.ndarray and lone.ndim == 1 and lone.dtype.kind == "f":
+                return lone.astype(np.float32)
+        parts = list(self.state_parts(observation).values())
+        if self.tasks or not parts:
+            parts.append(self.one_hot(self.task_of(observation)))
+        return np.concatenate(parts, dtype=np.float32)
 
     def one_hot(self, task: str | None) -> Array:
         return np.array([name == task for name in self.tasks], np.float32)

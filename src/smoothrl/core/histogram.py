@@ -8,7 +8,10 @@ Histogram = dict[str, int]
 
 
 def histogram(durations_ns: Iterable[int]) -> Histogram:
-    return dict(Counter(str(_bin_us(duration_ns)) for duration_ns in durations_ns))
+    bins = Counter[str]()
+    for duration_us, count in Counter([-(-ns // 1000) for ns in durations_ns]).items():
+        bins[str(_bin_us(duration_us))] += count
+    return dict(bins)
 
 
 def quantiles_ms(histograms: Iterable[Histogram]) -> dict[str, float]:
@@ -28,7 +31,6 @@ def quantiles_ms(histograms: Iterable[Histogram]) -> dict[str, float]:
     return {"p50": quantile(0.5), "p99": quantile(0.99), "max": quantile(1)}
 
 
-def _bin_us(duration_ns: int) -> int:
-    duration_us = math.ceil(duration_ns / 1000)
+def _bin_us(duration_us: int) -> int:
     width: int = 10 ** max(0, len(str(duration_us)) - 2)
     return math.ceil(duration_us / width) * width

@@ -16,12 +16,14 @@ Observation = dict[str, Any]
 
 HISTORY = "observation_history"  # in what a base is given: its earlier observations, oldest first
 
+_NUMBER = (int, float, np.generic)
+
 
 def flatten(observation: Mapping[str, Any], prefix: str = "") -> Observation:
     """{"images": {"top": x}} to {"images.top": x}, in order of key."""
     flat: Observation = {}
     for key in sorted(observation):
-        if isinstance(value := observation[key], Mapping):
+        if type(value := observation[key]) is not np.ndarray and isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{key}.")
         else:
             flat[prefix + key] = value
@@ -93,7 +95,7 @@ def listed(forms: Mapping[str, str]) -> str:
 
 def as_numbers(value: Any) -> NDArray[Any] | None:
     """An array of numbers, or a lone number as one. None for anything else."""
-    array = np.asarray(value) if isinstance(value, int | float | np.generic) else value
+    array = np.asarray(value) if isinstance(value, _NUMBER) else value
     return array if _is_numeric(array) else None
 
 

@@ -37,6 +37,11 @@ class Schema:
         """The record of an object's attributes."""
         return {key: getattr(item, name) for key, name in self._names.items()}
 
+    def stated(self, item: Any) -> Message:
+        """The same, without the keys whose value is None."""
+        values = vars(item)
+        return {key: v for key, name in self._names.items() if (v := values[name]) is not None}
+
     def write(self, values: Mapping[str, Any]) -> Message:
         """The record of these values. One that the schema lacks is a KeyError."""
         keys = {name: key for key, name in self._names.items()}

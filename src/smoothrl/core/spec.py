@@ -49,7 +49,11 @@ class HeadSpec:
     @classmethod
     def of(cls: type[_Spec], spec: "HeadSpec") -> _Spec:
         """The same values in a subclass, which adds an algorithm's own arithmetic."""
-        return cls(**{f.name: getattr(spec, f.name) for f in fields(spec)})
+        # Each episode has a new head, which should not work out the cached properties again.
+        converted: dict[type, _Spec] = vars(spec).setdefault("_converted", {})
+        if cls not in converted:
+            converted[cls] = cls(**{f.name: getattr(spec, f.name) for f in fields(spec)})
+        return converted[cls]
 
     @cached_property
     def space(self) -> ActionSpace:
@@ -75,6 +79,15 @@ class HeadSpec:
     def bound(self) -> Array:
         """(J,)"""
         return np.array(self.residual_bound, np.float32)[self.dims]
+
+    @cached_property
+    def correction_limits(self) -> tuple[Array, Array]:
+        """(A,) each: the least and the greatest correction."""
+        return -(bound := np.array(self.residual_bound, np.float32)), bound
+
+    @cached_property
+    def _corrects_all(self) -> bool:
+        return all(self.residual_bound)
 
     @property
     def action_size(self) -> int:
@@ -103,10 +116,12 @@ class HeadSpec:
 
     def scaled(self, actions: Array) -> Array:
         """(..., A) in action units to (..., J) in units of the bound."""
-        return actions[..., self.dims] / self.bound
+        return (actions if self._corrects_all else actions.take(self.dims, -1)) / self.bound
 
     def unscaled(self, u: Array) -> Array:
         """(..., J) in units of the bound to (..., A) in action units."""
+        if self._corrects_all:
+            return np.asarray(u * self.bound, np.float32)
         actions = np.zeros((*u.shape[:-1], len(self.residual_bound)), np.float32)
         actions[..., self.dims] = u * self.bound
         return actions

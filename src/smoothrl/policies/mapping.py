@@ -69,10 +69,11 @@ class Mapper:
             raise RequestError(
                 f"'committed_actions' has {rows.shape[1]} columns, and actions have {size}"
             )
-        scale, offset = self._affine(rows.shape[1], seen)
-        rows = (rows - offset) / scale
+        if self._converts:
+            scale, offset = self._affine(rows.shape[1], seen)
+            rows = (rows - offset) / scale
         if not self._columns:
-            return rows
+            return np.array(rows, np.float32)
         wide = np.zeros((len(rows), self._width), np.float32)
         wide[:, self._columns] = rows
         return wide

@@ -58,6 +58,7 @@ class Pipeline:
         if hasattr(base, "reset") and not self.can_batch:
             self.declared.setdefault("keeps_state", True)
         self._mappers: dict[str, Mapper] = {}
+        self._latest: tuple[Message, Mapper] | None = None  # a robot's declarations, and its own
         self._encoder: FrozenEncoder | None = None
         self._embedded: tuple[Query | None, Array] = None, np.zeros(0, np.float32)
         self._worked_with: dict[str, str] | None = None  # the forms of the last good request
@@ -241,7 +242,7 @@ class Pipeline:
 
     def _embed(self, query: Query) -> Array:
         """(cameras, N, D), from the robot's own images, for a base that shows nothing."""
-        if not (pictures := _pictures(query)):
+        if not (images_of(query.observation) and (pictures := _pictures(query))):
             return np.zeros(0, np.float32)
         encoder = self._encoder or self._load_encoder()
         try:
@@ -264,11 +265,14 @@ class Pipeline:
         return self._encoder
 
     def _mapper(self, query: Query) -> Mapper:
+        if self._latest and self._latest[0] == query.robot:
+            return self._latest[1]
         key = json.dumps(query.robot) if query.robot else ""
         if key not in self._mappers:
             self._mappers[key] = Mapper(
                 self._config, query.robot, self.declared, self._keeps_unlisted
             )
+        self._latest = query.robot, self._mappers[key]
         return self._mappers[key]
 
 
@@ -316,7 +320,9 @@ def _check_inputs(obs: Observation, declared: Message) -> None:
 
 
 def _array(value: Any) -> Array:
+    if value is None or (type(value) is np.ndarray and value.dtype == np.float32):
+        return np.zeros(0, np.float32) if value is None else value
     if hasattr(value, "detach"):  # a torch tensor, on any device and of any precision
         value = value.detach().float().cpu().numpy()
     with np.errstate(over="ignore"):  # too large is infinite, which the robot refuses
-        return np.asarray(() if value is None else value, np.float32)
+        return np.asarray(value, np.float32)

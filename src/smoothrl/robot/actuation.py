@@ -18,7 +18,7 @@ from smoothrl.core.timing import SECOND_NS
 from smoothrl.robot.driver import Driver, Step
 
 
-@dataclass
+@dataclass(slots=True)
 class Sent:
     """What became of one frame's command."""
 

@@ -51,35 +51,44 @@ def about_clocks(names: list[str]) -> str | None:
     )
 
 
-def clipped_chunk(rows: Array, space: ActionSpace, driver: Driver) -> str | None:
+def clipped_chunk(rows: Array, bounds: "TargetBounds") -> str | None:
     """Says so if the robot's own declared bounds cut off the base's targets."""
-    found = _beyond(rows, space, driver) if rows.size and not driver.is_discrete else None
+    found = bounds.passed_by(rows) if rows.size else None
     return found and f"the base's action {found}, so it is clipped; {_WIDEN}"
 
 
 def clipped_pose(parts: dict[str, Array], space: ActionSpace, driver: Driver) -> str | None:
     """Says so if the robot stands where, by its declared bounds, it could not be told to stay."""
-    for key, part in parts.items() if not driver.is_discrete else ():
+    bounds = TargetBounds(space, driver)
+    for key, part in parts.items():
         is_pose = any(word in key.lower() for word in ("agent_pos", "qpos", "joint_pos", "joints"))
-        if is_pose and len(part) == driver.size and (found := _beyond(part[None], space, driver)):
+        if is_pose and len(part) == driver.size and (found := bounds.passed_by(part[None])):
             return f"in the robot's own '{key}', number {found}; {_WIDEN}"
     return None
 
 
-def _beyond(rows: Array, space: ActionSpace, driver: Driver) -> str | None:
-    low, high = driver.bounds
-    margin = BEYOND * (high.astype(float) - low)
-    is_target = space.accumulates & ~space.wraps & (margin > 0)
-    for row, i in np.argwhere(is_target & ((rows < low - margin) | (rows > high + margin))):
+class TargetBounds:
+    """The robot's declared bounds on its targets, with a margin. A discrete robot has none."""
+
+    def __init__(self, space: ActionSpace, driver: Driver) -> None:
+        self._declared = low, high = np.zeros((2, 1)) if driver.is_discrete else driver.bounds
+        margin = BEYOND * (high.astype(float) - low)
+        margin = np.where(space.accumulates & ~space.wraps & (margin > 0), margin, np.inf)
+        self._least, self._greatest = low - margin, high + margin
+
+    def passed_by(self, rows: Array) -> str | None:
+        if not np.count_nonzero(is_beyond := (rows < self._least) | (rows > self._greatest)):
+            return None
+        (row, i), (low, high) = np.argwhere(is_beyond)[0], self._declared
         return f"{i} is {rows[row, i]:.3g}, and the robot declares {low[i]:.3g} to {high[i]:.3g}"
-    return None
 
 
 class Advice:
     def __init__(
         self, driver: Driver, space: ActionSpace, timing: TimingConfig, emit: events.Emit
     ) -> None:
-        self._driver, self._space, self._timing, self._emit = driver, space, timing, emit
+        self._driver, self._timing, self._emit = driver, timing, emit
+        self._bounds = TargetBounds(space, driver)
         self._said: set[str] = set()
         self._states: list[Array] = []  # at the decisions of the first episodes
         self._episodes, self._prompt = 0, ""
@@ -91,7 +100,7 @@ class Advice:
 
     def chunk(self, rows: Array) -> None:
         if "clipping" not in self._said:
-            self.say("clipping", clipped_chunk(rows, self._space, self._driver))
+            self.say("clipping", clipped_chunk(rows, self._bounds))
 
     def frame(self, episode: Episode) -> None:
         frames, control_hz = episode.frames, self._timing.control_hz

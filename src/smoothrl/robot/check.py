@@ -89,7 +89,7 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
         problem := advice.clipped_pose(inputs.state_parts(first.observation), space, driver)
     ):
         note("ranges", "problem", problem)
-    elif problem := advice.clipped_chunk(answer["actions"], space, driver):
+    elif problem := advice.clipped_chunk(answer["actions"], advice.TargetBounds(space, driver)):
         note("ranges", "unknown", problem)
     else:
         state = ", and the state in the base's range" if "state_low" in about else ""

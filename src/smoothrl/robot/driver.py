@@ -1,7 +1,7 @@
 """The user's Gymnasium environment, as the loop needs it."""
 
 import contextlib
-import copy
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from typing import Any, cast
 import gymnasium
 import numpy as np
 
+from smoothrl.core.arrays import is_finite
 from smoothrl.core.config import EnvironmentConfig
 from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.declarations import declarations
@@ -22,9 +23,10 @@ from smoothrl.robot.layout import Layout, as_observation
 from smoothrl.robot.multitask import Env as Env
 from smoothrl.robot.multitask import check_known, task_begun, task_for
 from smoothrl.robot.wrappers import ReportedActions
+from smoothrl.transport.codec import copied
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Step:
     executed: Array
     by_human: bool
@@ -84,7 +86,7 @@ class Driver:
         seen, spaces = getattr(env, "observation_space", None), gymnasium.spaces
         is_counted = isinstance(seen, spaces.Discrete | spaces.MultiDiscrete | spaces.Tuple)
         self._flattened = seen if is_counted and not has_base else None
-        self.config = config
+        self.config, self._is_live = config, config.is_live
         self._most_steps = config.max_frames * steps_per_frame
         self._steps = 0
         self._has_reset = self._is_stopped = False
@@ -112,18 +114,9 @@ class Driver:
         limit = getattr(getattr(self._env, "spec", None), "max_episode_steps", None)
         return min(filter(None, (limit, is_stated * self.config.max_frames)), default=None)
 
-    @contextlib.contextmanager
-    def calling(self, name: str, failure: type[SmoothRLError] = SmoothRLError) -> Iterator[None]:
+    def calling(self, name: str, failure: type[SmoothRLError] = SmoothRLError) -> "_Call":
         """Around the user's code while the robot may be moving. The watchdog looks on."""
-        self.busy = name, time.monotonic()
-        try:
-            with raising_as(name, failure):
-                yield
-        except Fault as fault:
-            self.on_fault(str(fault))
-            raise
-        finally:
-            self.busy = None
+        return _Call(self, name, failure)
 
     def reset(self, seed: int, task: str = "") -> None:
         """Without a `task`, the seed picks one, if the run has several."""
@@ -156,7 +149,7 @@ class Driver:
 
     def refresh(self) -> None:
         """A live robot shows the effect of a command only some time after `step` has returned."""
-        if self.config.is_live:
+        if self._is_live:
             with self.calling("get_observation"):
                 seen = cast(Any, self._env).get_observation()
             self._see(seen)
@@ -185,18 +178,17 @@ class Driver:
         command = int(action[0]) if self.is_discrete else action.astype(self.action_space.dtype)
         self._standing = action
         with self.calling("step"):
-            result = self._env.step(command)
-        with raising_as("step", SmoothRLError):
-            observation, reward, terminated, truncated, info = result
+            observation, reward, terminated, truncated, info = self._env.step(command)
             self._steps += 1
             step = self._read(action, reward, terminated, truncated, by_name(dict(info)))
-        if not (self._is_action(step.executed) and np.isfinite(step.reward)):
+        is_action = step.executed is action or self._is_action(step.executed)
+        if not (is_action and math.isfinite(step.reward)):
             raise SafetyStop(
                 f"the robot reported the action {step.executed.tolist()} and the reward "
                 f"{step.reward}; these must be {len(action)} finite numbers and one"
             )
         self._see(observation, is_last=step.terminated)
-        is_over = self.config.is_ours and (step.terminated or step.truncated)
+        is_over = (step.terminated or step.truncated) and self.config.is_ours
         self._standing = None if is_over else step.executed
         return step
 
@@ -207,10 +199,10 @@ class Driver:
         self.legal, self.is_emergency = info.get("action_mask"), flag(info, "emergency")
         # HIL-SERL's form, and then gym-hil's.
         by_human = info.get("intervene_action") is not None
-        keys = ["executed_action", "intervene_action"]
+        key = "intervene_action" if by_human else None
         if not by_human and flag(info, "is_intervention"):
-            by_human, keys[1] = True, "teleop_action"
-        key = next((key for key in keys if info.get(key) is not None), None)
+            by_human, key = True, None if info.get("teleop_action") is None else "teleop_action"
+        key = key if info.get("executed_action") is None else "executed_action"
         executed = self._as_action(self._reported.read(info, key, action)) if key else action
         if key and self._is_action(executed) and not self.is_discrete:
             self._check_units(executed, key)
@@ -218,7 +210,7 @@ class Driver:
         return Step(
             executed=executed,
             by_human=by_human,
-            reward=float(np.asarray(reward).item() if hasattr(reward, "shape") else reward),
+            reward=float(np.asarray(reward).item() if getattr(reward, "shape", ()) else reward),
             terminated=bool(terminated or (success and self.config.end_on_success)),
             truncated=bool(truncated or self._steps >= self._most_steps),
             success=success,
@@ -257,21 +249,24 @@ class Driver:
 
     def observe(self) -> Observation:
         """A copy of the latest observation, in the form that the base gets."""
-        return copy.deepcopy(self.peek())
+        seen: Observation = copied(self.peek())
+        return seen
 
     def peek(self) -> Observation:
         """The latest observation with its task and prompt. The robot may write over its arrays."""
         self._refuse_if_changed()
         prompt = (self.task and self.config.tasks[self.task].prompt) or self.config.prompt
+        if not self.task and prompt is None:
+            return self.seen
         told = {"task": self.task or None, "prompt": prompt}
         return self.seen | {key: text for key, text in told.items() if text is not None}
 
     def pictures(self) -> dict[str, Any]:
         """The latest camera images, and `render` if the environment renders to an array."""
-        pictures = copy.deepcopy(views_of(self.seen))
+        pictures: Observation = copied(views_of(self.seen))
         if getattr(self._env, "render_mode", None) == "rgb_array":
             with self.calling("render"):
-                pictures |= copy.deepcopy(as_observation({"render": self._env.render()}))
+                pictures |= copied(as_observation({"render": self._env.render()}))
         return pictures
 
     def safe_stop(self) -> None:
@@ -298,7 +293,7 @@ class Driver:
         return np.array(value, np.float32, ndmin=int(self.is_discrete))
 
     def _is_action(self, value: Array) -> bool:
-        return value.shape == (self.size,) and bool(np.isfinite(value).all())
+        return value.shape == (self.size,) and is_finite(value)
 
 
 def _method(env: Any, name: str) -> Callable[[], Any] | None:
@@ -309,10 +304,31 @@ def _method(env: Any, name: str) -> Callable[[], Any] | None:
 
 def _point(value: Any) -> Array | None:
     """Only the report draws this, so one that is not three numbers is left out."""
-    with contextlib.suppress(ValueError, TypeError):
-        if value is not None and np.isfinite(point := np.array(value, np.float32).reshape(3)).all():
-            return point
-    return None
+    try:
+        point = None if value is None else np.array(value, np.float32).reshape(3)
+    except (ValueError, TypeError):
+        return None
+    return point if point is not None and is_finite(point) else None
+
+
+class _Call:
+    """A class, since a generator would cost each frame several times as much."""
+
+    def __init__(self, driver: Driver, name: str, failure: type[SmoothRLError]) -> None:
+        self._driver, self._name, self._failure = driver, name, failure
+
+    def __enter__(self) -> None:
+        self._driver.busy = self._name, time.monotonic()
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        try:
+            if isinstance(error, Fault):
+                self._driver.on_fault(str(error))
+            elif error is not None:
+                with raising_as(self._name, self._failure):
+                    raise error
+        finally:
+            self._driver.busy = None
 
 
 @contextlib.contextmanager

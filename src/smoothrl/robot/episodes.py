@@ -190,7 +190,8 @@ class EpisodeRunner:
 
     def _drive(self, episode: Episode, head: Head, recorder: Recorder, training: bool) -> None:
         def record() -> None:
-            recorder.sync(self._provisional(episode))
+            if recorder.is_due:
+                recorder.sync(self._provisional(episode))
             self.advice.frame(episode)
             if isinstance(failure := recorder.failure, DiskFull):
                 self._commands.fault(str(failure))

@@ -13,12 +13,15 @@ SUCCESS_KEYS = ("is_success", "success")
 
 
 def by_name(info: Any) -> dict[str, Any]:
-    return {name_of(key): value for key, value in info.items()} if isinstance(info, Mapping) else {}
+    if not (type(info) is dict or isinstance(info, Mapping)):
+        return {}
+    return {key if type(key) is str else name_of(key): value for key, value in info.items()}
 
 
 def flag(info: Mapping[str, Any], key: str) -> bool:
-    value = info.get(key)
-    if key == "emergency" and not isinstance(value, bool | None):
+    if (value := info.get(key)) is None or type(value) is bool:
+        return bool(value)
+    if key == "emergency":
         with suppress(InputError):
             return bool(read_flag(value, key))
         return bool(value if isinstance(value, str) else np.any(value))  # its reason, or a code
@@ -34,7 +37,7 @@ def success_in(info: Mapping[str, Any], stated_key: str | None) -> bool | None:
 
 def _find(info: Mapping[str, Any], key: str) -> Any:
     """A dot may be part of a key, or lead into a dict."""
-    for outer in info if key not in info else ():
+    for outer in info if "." in key and key not in info else ():
         if key.startswith(f"{outer}."):
             return _find(by_name(info[outer]), key.removeprefix(f"{outer}."))
     return info.get(key)

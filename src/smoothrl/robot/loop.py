@@ -14,6 +14,7 @@ from smoothrl.control.intervention import Arbiter
 from smoothrl.control.monitors import FrameMonitors
 from smoothrl.control.safety_filter import Motion, SafetyFilter
 from smoothrl.control.scheduler import Request, Scheduler
+from smoothrl.core.arrays import is_finite
 from smoothrl.core.config import AsyncConfig, InterventionConfig, LocalConfig, TimingConfig
 from smoothrl.core.declarations import ages_read
 from smoothrl.core.episode import Episode, Frame
@@ -63,6 +64,7 @@ class ControlLoop:
         # A frame's work starts this early, so that only the command is left for its deadline.
         lead_ns = min(3 * MILLISECOND_NS, self._output.period_ns // 2)
         self._follows_robot = driver.config.paces_itself and timing.clock == "wall"
+        self._most_starved = timeouts.sample_timeout_sec * timing.control_hz  # frames in a row
         self._lead_ns = lead_ns if timing.clock == "wall" and not self._follows_robot else 0
         self._poll_ns = _POLL_NS[timing.clock]
         self._scheduler = Scheduler(self._timing, space)
@@ -163,7 +165,7 @@ class ControlLoop:
         scheduler, safety_filter = self._scheduler, self.safety_filter
         seq, (command, wanted) = scheduler.frame, self._arbiter.steer(person)
         mode = self._output.mode(command.controller if person is None else "human")
-        if starved + (mode == "hold") > self._timeouts.sample_timeout_sec * self._timing.control_hz:
+        if starved + (mode == "hold") > self._most_starved:
             raise self._starvation(self._timeouts.sample_timeout_sec, "sample_timeout_sec")
         if mode != "remote":
             wanted = safety_filter.resting(scheduler.hold().proposed)
@@ -224,7 +226,7 @@ class ControlLoop:
         seen = self._driver.peek()
         inputs = HeadInputs.choose(seen, ignore, trained.reads if trained else None)
         inputs = replace(inputs, tasks=self._driver.config.prompts)
-        self.inference.about["robot"] = {**self._driver.declared, "inputs": vars(inputs)}
+        self.inference.about["robot"] = {**self._driver.declared, "inputs": inputs.record()}
         self.monitors.inputs = replace(inputs, ignore=[*ignore, *inputs.clocks(seen)])
         unread = filter(inputs.ignores, flatten(seen))
         self._driver.layout.unread = {*unread, *inputs.left_out}
@@ -311,13 +313,13 @@ class ControlLoop:
             self._early = None
             if scheduler.wants(call.request):
                 self._decide(call, episode, head, state)
-        if (row := scheduler.newest_row()) is not None:
+        if not head.is_idle and (row := scheduler.newest_row()) is not None:
             scheduler.revise(correction_at(head, episode.decisions[-1], row, state))
 
     def _state(self, head: Head) -> Array | None:
         """None if the head cannot read it. The last correction then stands, and no chunk starts."""
         state = head.spec.reads.state(seen := self._driver.peek())
-        if len(state) == head.spec.state_size and np.isfinite(state).all():
+        if len(state) == head.spec.state_size and is_finite(state):
             return state
         self._refusal = head.spec.reads.not_finite(seen) or self._refusal
         return None
@@ -341,7 +343,7 @@ class ControlLoop:
         decision.inference_ns, decision.batch = call.answer["took_ns"], call.answer["batch"]
         decision.server = call.answer.get("server", "")
         if not self._scheduler.absorbs_offsets:
-            decision.offset = np.zeros_like(decision.previous) + request.offset
+            decision.offset = np.zeros(len(decision.previous), np.float32) + request.offset
         episode.decisions.append(decision)
         self._scheduler.accept(request, decision.reference, correction)
 

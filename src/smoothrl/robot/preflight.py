@@ -196,7 +196,7 @@ def spec_of(
         robot={
             **safety_filter.space.record(),
             "declared": declared,
-            "inputs": vars(inputs),
+            "inputs": inputs.record(),
             **known,
         },
     )

@@ -58,7 +58,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[BinaryIO]:
+def atomic(path: Path, syncs_folder: bool = True) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{path.name}.partial")
     try:
         with writing(path):
@@ -67,7 +67,7 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            settle(partial, path)
+            (settle if syncs_folder else Path.replace)(partial, path)
     finally:
         with suppress(OSError):
             partial.unlink()

@@ -1,22 +1,28 @@
 """Recording one episode while it happens, without holding up a tick."""
 
 import contextlib
+import copy
 import io
 import os
 import queue
 import threading
+import time
 from dataclasses import replace
+from functools import cached_property
 from typing import IO, Any, cast
 
 from smoothrl.core import interrupts
 from smoothrl.core.episode import Decision, Episode, Frame
 from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import DiskFull, SmoothRLError
+from smoothrl.core.observation import images_of
 from smoothrl.core.protocols import Message
 from smoothrl.storage.files import make_folder, try_lock, writing
-from smoothrl.storage.mcap_writer import EpisodeWriter, Lossless
+from smoothrl.storage.mcap_writer import EpisodeWriter, Lossless, in_order
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.schemas import EPISODE
+
+_MOST_FRAMES, _MOST_SEC = 256, 0.25  # that wait to be written, in real time
 
 
 class _BufferedFile:
@@ -69,7 +75,11 @@ class _BufferedFile:
 
 
 class Recorder:
-    """Takes over each decision's observation, so that a long episode's images are not in memory."""
+    """Takes over each decision's observation, so that a long episode's images are not in memory.
+
+    All that has happened is on file after each decision. The exception is a simulation without
+    cameras that is not `threaded`, as on the virtual clock, where that would take most of its time.
+    """
 
     def __init__(
         self,
@@ -86,7 +96,7 @@ class Recorder:
         self._writer: EpisodeWriter | None = None
         self._frames = self._decisions = 0
         self._ending: str | None = None
-        self._is_finished = False
+        self._is_threaded, self._is_finished, self._synced_at = threaded, False, time.monotonic()
         self._crash: Exception | None = None
         self._queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, daemon=True) if threaded else None
@@ -97,26 +107,51 @@ class Recorder:
     def failure(self) -> Exception | None:
         return self._crash or self._file.failure
 
+    @cached_property
+    def _is_prompt(self) -> bool:
+        """It is first asked after the first frame."""
+        seen = [item.observation for item in (*self._episode.decisions, *self._episode.frames)]
+        return self._is_threaded or any(map(images_of, seen))
+
+    @property
+    def is_due(self) -> bool:
+        """Whether to `sync` after this frame."""
+        episode = self._episode
+        return (
+            self._is_prompt
+            or episode.ending != "cut_short"
+            or len(episode.frames) - self._frames >= _MOST_FRAMES
+            or time.monotonic() - self._synced_at >= _MOST_SEC
+        )
+
     @interrupts.held()
     def sync(self, ending: str | None = None) -> None:
         """Record what the episode has gained. `ending` stands in for one that is not final."""
         episode = self._episode
         if not episode.frames:
             return
+        is_prompt = self._is_prompt  # before any observation is taken over
         if self._ending is None:
             self._put(EPISODE.of(episode) | {"ending": "cut_short"})
             self._ending = "cut_short"
-        for decision in episode.decisions[self._decisions :]:
-            embeddings = decision.embeddings if self._embeddings else decision.embeddings[:0, :0]
-            self._put(replace(decision, embeddings=embeddings))
-            decision.observation, decision.candidates = {}, None
-        for frame in episode.frames[self._frames :]:
-            self._put(replace(frame) if frame.observation else frame)
-            frame.observation = frame.observation and {}
+        decisions, frames = episode.decisions[self._decisions :], episode.frames[self._frames :]
+        for item in in_order(decisions, frames):
+            if isinstance(item, Frame):
+                self._put(replace(item) if item.observation else item)
+                item.observation = item.observation and {}
+                continue
+            is_kept = self._embeddings or not item.embeddings.size
+            self._put(
+                copy.copy(item) if is_kept else replace(item, embeddings=item.embeddings[:0, :0])
+            )
+            item.observation, item.candidates = {}, None
         self._frames, self._decisions = len(episode.frames), len(episode.decisions)
         if (ending := ending or episode.ending) != self._ending:
             self._ending = ending
             self._put(EPISODE.of(episode) | {"ending": ending})
+        if self._writer and not is_prompt:
+            self._writer.flush()
+        self._synced_at = time.monotonic()
 
     @interrupts.held()
     def close(self, summary: EpisodeSummary) -> None:
@@ -150,8 +185,10 @@ class Recorder:
     def _write(self, item: Frame | Decision | Message) -> None:
         if self._writer is None:
             file = cast(IO[bytes], self._file)
-            self._writer = EpisodeWriter(file, replace(self._episode, frames=[]), self._lossless)
+            self._writer = EpisodeWriter(file, self._episode, self._lossless)
         self._writer.add(item)
+        if self._is_prompt and not isinstance(item, Frame):
+            self._writer.flush()
 
     def _work(self) -> None:
         try:

@@ -13,6 +13,7 @@ from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError
 from smoothrl.core.score import Score
 from smoothrl.storage.files import (
+    atomic,
     dumped,
     open_to_lock,
     read_record,
@@ -140,9 +141,10 @@ class Recordings:
             return None
 
     def _write_summary(self, summary: EpisodeSummary) -> None:
-        """This goes first, so that no recording is ever without one."""
+        """This goes first, so that no recording is ever without one. That syncs the folder."""
         record = EPISODE_SUMMARY.of(summary)
-        write_bytes(self._path(summary.index, "json"), dumped(EPISODE_SUMMARY, record))
+        with atomic(self._path(summary.index, "json"), syncs_folder=False) as file:
+            file.write(dumped(EPISODE_SUMMARY, record))
 
     def summary(self, index: int) -> EpisodeSummary:
         path = f"{self.folder}/{index:06d}.json"

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from smoothrl.core.encoded_images import RAW, EncodedPicture
 from smoothrl.core.protocols import Array
 from smoothrl.core.timing import SECOND_NS
@@ -33,11 +31,11 @@ class JointStates:
         body = bytes(8) + _string("") + struct.pack("<I", self._size)
         body += b"".join(map(_string, names)) + struct.pack("<I", self._size)
         self._names = (body + bytes(-len(body) % 8))[8:]
+        self._message = struct.Struct(f"<4sII{len(self._names)}s{self._size}d8x")
 
     def pack(self, time_ns: int, values: Array) -> bytes:
-        stamp = struct.pack("<II", *divmod(time_ns, SECOND_NS))
-        positions = np.asarray(values[: self._size], "<f8").tobytes()
-        return _LITTLE_ENDIAN_CDR + stamp + self._names + positions + bytes(8)
+        stamp, positions = divmod(time_ns, SECOND_NS), values[: self._size].tolist()
+        return self._message.pack(_LITTLE_ENDIAN_CDR, *stamp, self._names, *positions)
 
 
 def picture_message(picture: EncodedPicture, camera: str, time_ns: int) -> Any:

@@ -16,6 +16,7 @@ JPEG = b"__jpeg__"
 
 _APART = b"__apart__"
 _KNOWN = {np.dtype(code).str: np.dtype(code) for code in "?Bilefd"}
+_PLAIN = frozenset((str, bytes, int, float, bool, type(None)))
 _LARGE = 4096  # bytes
 _DTYPE = re.compile(r"[<>|=]?[biufSU]\d{1,7}|bool|u?int\d{1,2}|float\d\d")  # no objects or records
 
@@ -35,6 +36,17 @@ def _sending() -> Iterator[None]:
 def encode(message: Message) -> bytes:
     with _sending():
         return bytes(msgpack.packb(message, default=_pack, buf_size=1 << 20))
+
+
+def copied(value: Any) -> Any:
+    """What `decode` would make of its encoding, in less time."""
+    if (kind := type(value)) is dict:
+        return {k: v if type(v) in _PLAIN else copied(v) for k, v in value.items()}
+    if kind is list or kind is tuple:
+        return [item if type(item) in _PLAIN else copied(item) for item in value]
+    if kind is np.ndarray and value.dtype.kind in "biuf":
+        return value.copy()
+    return decode(encode({"": value}))[""]
 
 
 class Encoder:

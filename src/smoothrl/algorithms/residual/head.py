@@ -8,6 +8,7 @@ from smoothrl.algorithms import mlp
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.control.head import Exploration, Head, Proposal
 from smoothrl.control.seams import smooth_seam
+from smoothrl.core.arrays import clipped
 from smoothrl.core.config import NoiseConfig
 from smoothrl.core.episode import Decision
 from smoothrl.core.protocols import Array
@@ -16,6 +17,7 @@ from smoothrl.core.spec import HeadSpec, HeadVersion
 # u passes two first-order filters. Each goes this far toward it in a frame, over the stride.
 _DELTA_RATE, _POSITION_RATE = 3.0, 2.0
 _PERSISTENCE = 4
+_UNIT = np.array(-1, np.float32), np.array(1, np.float32)  # arrays are quicker than numbers
 _CAUTION = 0.5  # of the critics' disagreement, which counts against a candidate
 _COHERENCE = 1.0  # in logits: what an average miss of the committed actions counts against one
 
@@ -27,6 +29,7 @@ class ResidualHead(Head):
     spec_type = ResidualSpec
     spec: ResidualSpec
     _u: Array  # (J,), after smoothing
+    _delayed: Array | None  # a server's one u for the whole chunk
 
     def __init__(
         self,
@@ -42,6 +45,7 @@ class ResidualHead(Head):
         rates = np.where(is_target, _POSITION_RATE, _DELTA_RATE) / spec.stride
         self._rates = rates.clip(max=1).astype(np.float32)
         self._steps = np.arange(1, spec.stride + 1, dtype=np.float32)[:, None] / spec.stride
+        self.is_idle = not (version or exploration)
         self._begin()
 
     def check(self, version: HeadVersion) -> None:
@@ -61,13 +65,14 @@ class ResidualHead(Head):
         spec, seam = self.spec, proposal.seam
         if proposal.earlier is None:
             self._begin()
-        candidates = self._joined(proposal)
+        candidates, self._delayed = self._joined(proposal), None
         decision = self.record(proposal, candidates[0])
+        if self.is_idle and len(candidates) == 1:
+            return decision
         decision.previous, decision.history = spec.unscaled(self._u), spec.unscaled(self._history)
         if self.exploration:
             self._offset = self.exploration.sample((1, len(spec.dims)))[0]
-        self._delayed: Array | None = None  # a server's one u for the whole chunk
-        self._reached = np.zeros_like(self._u)
+        self._reached = self._zeros
         if self.version:
             self._context = spec.features(decision, self.weights)
         plans = spec.ahead(spec.effects(candidates))
@@ -116,7 +121,7 @@ class ResidualHead(Head):
         return float(self._judge(state, plan[None]).mean())
 
     def _begin(self) -> None:
-        zeros = np.zeros(len(self.spec.dims), np.float32)
+        self._zeros = zeros = np.zeros(len(self.spec.dims), np.float32)
         self._offset = self._halfway = self._u = self._history = self._reached = zeros
 
     def _joined(self, proposal: Proposal) -> Array:
@@ -125,23 +130,22 @@ class ResidualHead(Head):
         candidates = spec.space.clip(answer.get("candidates", answer["actions"][None]))
         if seam is None or seam.row >= candidates.shape[1]:
             return candidates
-        integrates = np.zeros(len(spec.residual_bound), bool)
-        integrates[spec.dims] = spec.integrates
+        if not (spec.has_speeds or spec.seam_frames or proposal.rejoining):
+            return candidates
+        integrates = spec.integrating_actions
         lead_in = seam.reference + seam.correction * integrates
         if frames := spec.seam_frames or proposal.rejoining:
             smoothed = smooth_seam(candidates, seam.row, lead_in, frames, spec.space)
             dims = slice(None) if proposal.rejoining else spec.dims
             candidates[..., dims] = smoothed[..., dims]
-        elif integrates.any() and seam.foreseen is not None:
+        elif spec.has_speeds and seam.foreseen is not None:
             # The base went on from the committed actions, which have been corrected since.
             motion = candidates[:, seam.row - 1] - candidates[:, spec.budget - 1]
             # No more than corrections could have added, however a late chunk differs from the last.
-            most = (
-                np.array(spec.residual_bound, np.float32) * integrates * 2 * seam.row / spec.stride
-            )
-            candidates += (lead_in[-1] - seam.foreseen - motion).clip(-most, most)[:, None]
-        if seam.row and integrates.any():  # this row never runs, and gives the next one its speed
-            candidates[:, seam.row - 1, integrates] = lead_in[-1, integrates]
+            most = spec.correction_limits[1] * integrates * 2 * seam.row / spec.stride
+            candidates += clipped(lead_in[-1] - seam.foreseen - motion, -most, most)[:, None]
+        if seam.row:  # this row never runs, and gives the next one its speed
+            np.copyto(candidates[:, seam.row - 1], lead_in[-1], where=integrates)
         return spec.space.clip(candidates)
 
     def _misses(self, proposal: Proposal) -> Array:
@@ -164,7 +168,7 @@ class ResidualHead(Head):
         """(members, N): what the critics make of each plan (N, J), with its own correction."""
         inputs = self._inputs(state, self._context, plans)
         least, greatest = self.spec.effect_limits
-        u = self._act("layers", inputs).clip(least - plans, greatest - plans)
+        u = clipped(self._act("layers", inputs), least - plans, greatest - plans)
         return critics(self._networks["critic"], np.concatenate([inputs, u], axis=1))
 
     def _correct_ahead(self, decision: Decision) -> Array:
@@ -180,20 +184,25 @@ class ResidualHead(Head):
         return np.stack([self._advance(u)[0] for _ in range(spec.stride)])
 
     def _advance(self, wanted: Array) -> Array:
-        """Smooth this frame's u, and return the correction (stride, A) if it were to stay so."""
+        """Smooth this frame's u, and return the correction (N, A) if it were to stay so."""
         spec = self.spec
-        self._halfway = self._halfway + self._rates * (wanted.clip(-1, 1) - self._halfway)
-        self._u = self._u + self._rates * (self._halfway - self._u)
-        self._history = spec.next_history(self._history, self._u)
-        rows = np.where(spec.integrates, self._reached + self._steps * self._u, self._u).clip(-1, 1)
+        self._halfway = self._halfway + self._rates * (clipped(wanted, *_UNIT) - self._halfway)
+        self._u = u = self._u + self._rates * (self._halfway - self._u)
+        if not spec.has_speeds:
+            return spec.unscaled(u[None])
+        self._history = spec.next_history(self._history, u)
+        rows = clipped(np.where(spec.integrates, self._reached + self._steps * u, u), *_UNIT)
         self._reached = rows[0]
         return spec.unscaled(rows)
 
     def _inputs(self, state: Array, context: Array, plans: Array) -> Array:
         """(..., input_size), normalised, for plans (..., J)."""
-        inputs = np.empty((*plans.shape[:-1], self.spec.input_size), np.float32)
-        inputs[..., : -plans.shape[-1]] = np.concatenate([state, context, self._history])
-        inputs[..., -plans.shape[-1] :] = plans
+        if plans.ndim == 1:
+            inputs = np.concatenate([state, context, self._history, plans], dtype=np.float32)
+        else:
+            inputs = np.empty((*plans.shape[:-1], self.spec.input_size), np.float32)
+            inputs[..., : -plans.shape[-1]] = np.concatenate([state, context, self._history])
+            inputs[..., -plans.shape[-1] :] = plans
         return mlp.normalised(inputs, self.weights)
 
     def _act(self, network: str, x: Array) -> Array:

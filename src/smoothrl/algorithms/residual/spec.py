@@ -1,8 +1,10 @@
 """What the head of the `residual` algorithm reads, and what its output means."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from smoothrl.algorithms.mlp import HISTORY_DECAY
 from smoothrl.core.protocols import Array, Mask
@@ -22,6 +24,15 @@ class ResidualSpec(HeadSpec):
         """(J,): where u is a speed."""
         return self.space.accumulates[self.dims] & self.absorbs_corrections
 
+    @cached_property
+    def has_speeds(self) -> bool:
+        return bool(self.integrates.any())
+
+    @cached_property
+    def integrating_actions(self) -> Mask:
+        """(A,): `integrates`, by action dimension."""
+        return np.isin(np.arange(len(self.residual_bound)), self.dims[self.integrates])
+
     @property
     def input_size(self) -> int:
         """The state, the base's features, the token, the history, and the reference's effect."""
@@ -30,21 +41,19 @@ class ResidualSpec(HeadSpec):
     def effects(self, actions: Array) -> Array:
         """Consecutive commands (..., T, A) to (..., T, J). The first has the second's speed."""
         scaled = self.scaled(actions)
-        if not self.integrates.any():
+        if not self.has_speeds:
             return scaled
         speeds = np.zeros_like(scaled)
         if scaled.shape[-2] > 1:
-            speeds[..., 1:, :] = np.diff(scaled, axis=-2) * self.stride
+            speeds[..., 1:, :] = (scaled[..., 1:, :] - scaled[..., :-1, :]) * self.stride
             speeds[..., 0, :] = speeds[..., 1, :]
         return np.where(self.integrates, speeds, scaled)
 
     def ahead(self, rows: Array) -> Array:
         """(..., T, J): the mean of each row and those after it, a stride in all or to the end."""
-        count = rows.shape[-2]
-        last = np.minimum(np.arange(count) + self.stride, count) - 1
+        last, lengths = _windows(rows.shape[-2], self.stride)
         sums = rows.cumsum(axis=-2, dtype=np.float64)
-        means = (sums[..., last, :] - sums + rows) / (last - np.arange(count) + 1)[:, None]
-        return np.asarray(means, np.float32)
+        return np.asarray((sums.take(last, -2) - sums + rows) / lengths, np.float32)
 
     def next_history(self, history: Array, u: Array) -> Array:
         """A leaky sum (J,) of the speeds so far, one frame on."""
@@ -57,3 +66,10 @@ class ResidualSpec(HeadSpec):
         unlimited = np.array([[-np.inf], [np.inf]], np.float32)
         with np.errstate(over="ignore"):
             return np.where(self.integrates, unlimited, self.scaled(self.space.limits))
+
+
+@lru_cache(16)
+def _windows(count: int, stride: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For each of so many rows, the last row (T,) of the stride from it, and its length (T, 1)."""
+    last = np.minimum(np.arange(count) + stride, count) - 1
+    return last, (last - np.arange(count) + 1.0)[:, None]

@@ -1,0 +1,18 @@
+"""What the control loop does to small arrays at every frame, faster than the usual calls do."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smoothrl.core.protocols import Array
+
+
+def is_finite(array: NDArray[Any]) -> bool:
+    """Whether all of it is."""
+    return b"\0" not in np.isfinite(array).tobytes()
+
+
+def clipped(array: Array, low: Any, high: Any) -> Array:
+    within: Array = np.minimum(np.maximum(array, low), high)
+    return within
