@@ -1,5 +1,7 @@
 """The built-in heads' networks, in NumPy. Their weights are `NAME.N.weight` and `NAME.N.bias`."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from smoothrl.core.arrays import clipped
@@ -13,6 +15,7 @@ HISTORY_DECAY = 0.9  # each stride, of the leaky sum of earlier corrections that
 _LEAST, _GREATEST, _HALF = (np.array(x, np.float32) for x in (-INPUT_LIMIT, INPUT_LIMIT, 0.5))
 
 Layers = list[tuple[Array, Array]]
+Forward = Callable[[Layers, Array], Array]
 
 
 def layers_of(weights: Weights, name: str = "layers") -> Layers:

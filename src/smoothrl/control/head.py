@@ -1,5 +1,6 @@
 """The Head seam, and the one way in which the control loop and the server both apply a head."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -59,6 +60,7 @@ class Head:
 
     is_reactive = False  # if so, `correct` is called at every frame, and not once a chunk
     spec_type = HeadSpec  # or a subclass with the algorithm's own arithmetic
+    batched: Callable[..., Array] | None = None  # runs a built-in network with other robots' ones
     is_idle = False  # if so, `correct` would give zeros, and is not called at every frame
     takes_candidates = False  # if so, `decide` gets several samples of the base to choose from
 

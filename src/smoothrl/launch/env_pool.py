@@ -1,7 +1,6 @@
-"""Many simulations in one process. Each has the one control loop, in a thread of its own."""
+"""Many simulations in one process. Each has the one control loop."""
 
 import contextlib
-import queue
 import threading
 import time
 from collections import deque
@@ -9,95 +8,36 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
+import gymnasium
+
 from smoothrl.core import events
-from smoothrl.core.errors import SafetyStop, SmoothRLError
+from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
 from smoothrl.core.events import Emit
-from smoothrl.core.protocols import Clock, Message
+from smoothrl.core.protocols import Message
 from smoothrl.core.schedule import Assignment
 from smoothrl.core.signals import RobotReady, RunCommand
-from smoothrl.core.timing import SECOND_NS, VirtualClock, WallClock
-from smoothrl.core.waiting import Condition, Semaphore
-from smoothrl.launch.objects import open_env
+from smoothrl.core.waiting import Condition
+from smoothrl.launch.env_channel import EnvChannel
+from smoothrl.launch.head_batch import HeadBatch
+from smoothrl.launch.lockstep import Lockstep, LockstepChannel
+from smoothrl.launch.objects import is_object, open_env, open_env_or_vector
+from smoothrl.launch.vector_env import SubEnv, VectorBatch, VectorEnv
 from smoothrl.robot.commands import CommandState
 from smoothrl.robot.driver import Env
 from smoothrl.robot.job import Job, RobotContext
 from smoothrl.robot.session import run_robot
 from smoothrl.robot.watchdog import STOP_SEC
 from smoothrl.serving.run_batcher import Deliver
-from smoothrl.transport.codec import decode, encode
+from smoothrl.transport.codec import copied
 
 _POLL_SEC = 0.05
 _STATES = ("idle", "paused", "starting", "running", "pausing", "halted", "estopped")
 
+_GoOn = Callable[[Callable[[], bool]], bool]  # a while, and then says what `between` has said
+
 
 class Inference(Protocol):
     def submit(self, requests: list[Message], deliver: Deliver) -> None: ...
-
-
-class _EnvChannel:
-    """One robot's line to inference, on the wall clock."""
-
-    is_up = True
-
-    def __init__(
-        self, number: int, commands: CommandState, submit: Callable[[list[Message]], None]
-    ):
-        self.number, self.commands, self._submit = number, commands, submit
-        self.replies: queue.SimpleQueue[Message] = queue.SimpleQueue()
-        self.clock: Clock = WallClock()
-        self.is_finished = False
-
-    def send(self, message: Message) -> None:
-        self._submit([decode(encode({**message, "env": self.number}))])
-
-    def receive(self, until_ns: int | None = None) -> Message | None:
-        timeout = None if until_ns is None else max(0, until_ns - time.monotonic_ns()) / SECOND_NS
-        try:
-            return self.replies.get(timeout=timeout)
-        except queue.Empty:
-            return None
-
-    def renew(self) -> bool:
-        return False
-
-    def idle(self) -> None:
-        self.commands.wait()
-
-
-class _LockstepChannel(_EnvChannel):
-    """On the virtual clock one robot runs at a time, in a fixed order, so that a run repeats."""
-
-    def __init__(
-        self, number: int, commands: CommandState, submit: Callable[[list[Message]], None]
-    ):
-        super().__init__(number, commands, submit)
-        self.clock = VirtualClock()
-        self.turn, self.back = Semaphore(0), Semaphore(0)
-        self.can_go_on = self.is_free = self._is_asking = False
-
-    def send(self, message: Message) -> None:
-        super().send(message)
-        self._is_asking = True
-        if not message["at_rest"]:  # its next frames run while the batch is computed
-            self._pass(can_go_on=True)
-
-    def receive(self, until_ns: int | None = None) -> Message | None:
-        while self._is_asking and not self.commands.urgent:
-            self._pass()
-            if not self.replies.empty():
-                self._is_asking = False
-                return self.replies.get()
-        return None
-
-    def idle(self) -> None:
-        self._pass()
-        self.commands.wait(0)
-
-    def _pass(self, can_go_on: bool = False) -> None:
-        self.can_go_on = can_go_on
-        self.back.release()
-        if not self.is_free:
-            self.turn.acquire()
 
 
 class EnvPool:
@@ -113,13 +53,16 @@ class EnvPool:
         self._said: set[str] = set()
         self._states: dict[int, events.StateChanged] = {}
         self._state: events.StateChanged | None = None
-        kind = _LockstepChannel if self._in_turns else _EnvChannel
-        submit = self._asked.extend if self._in_turns else self._submit
-        self._channels = []
+        self._heads = HeadBatch(config.environment.num_envs)
+        self._channels: list[EnvChannel] = []
         for i in range(config.environment.num_envs):
             own = partial(self._emit_for, i)
             commands = CommandState(config, own, can_wait, job.run.path, self.assignments)
-            self._channels.append(kind(i, commands, submit))
+            self._channels.append(
+                LockstepChannel(i, commands, self._asked.extend, self._heads)
+                if self._in_turns
+                else EnvChannel(i, commands, self._submit)
+            )
 
     def give(self, command: RunCommand) -> None:
         """A command for every robot, confirmed by an event as one robot's is."""
@@ -135,30 +78,58 @@ class EnvPool:
 
     def run(self, between: Callable[[], bool]) -> None:
         """Until a robot's commands end it, or `between`, which is called while none has a turn."""
+        config = self._job.config
         with contextlib.ExitStack() as stack:
-            config, given = self._job.config.environment, self._job.env
-            envs = [stack.enter_context(open_env(config, given)) for _ in self._channels]
-            pairs = zip(self._channels, envs, strict=True)
-            threads = [threading.Thread(target=self._work, args=p, daemon=True) for p in pairs]
-            for thread in threads:
-                thread.start()
-            stack.callback(self._shut_down, threads)
-            while not (self._round(between) if self._in_turns else self._watch(between)):
+            first = stack.enter_context(open_env_or_vector(config.environment, self._job.env))
+            start = self._start_turns if self._in_turns else self._start_threads
+            go_on = start(first, stack)
+            while not go_on(between):
                 if self._failure:
                     raise self._failure
 
-    def _round(self, between: Callable[[], bool]) -> bool:
+    def _with_others(self, first: Env, stack: contextlib.ExitStack) -> list[Env]:
+        config, given = self._job.config.environment, self._job.env
+        if self._channels[1:] and is_object(given, "step"):
+            raise InputError("environment.num_envs needs the robot's class, and not an object")
+        return [first, *(stack.enter_context(open_env(config, given)) for _ in self._channels[1:])]
+
+    def _start_threads(self, first: Env | VectorEnv, stack: contextlib.ExitStack) -> _GoOn:
+        if isinstance(first, gymnasium.vector.VectorEnv):
+            raise InputError(
+                "a vector environment steps all its robots together; set timing.clock=virtual"
+            )
+        pairs = zip(self._channels, self._with_others(first, stack), strict=True)
+        threads = [threading.Thread(target=self._work, args=p, daemon=True) for p in pairs]
+        for thread in threads:
+            thread.start()
+        stack.callback(_join, threads)
+        stack.callback(self._end)
+        return self._watch
+
+    def _start_turns(self, first: Env | VectorEnv, stack: contextlib.ExitStack) -> _GoOn:
+        config, vector = self._job.config, None
+        channels = [channel for channel in self._channels if isinstance(channel, LockstepChannel)]
+        envs: list[Env]
+        if isinstance(first, gymnasium.vector.VectorEnv):
+            steps = config.timing.frames.stride * config.steps_per_frame
+            vector = VectorBatch(first, config.environment, steps)
+            envs = [SubEnv(vector, c.number, partial(c.wait_for_batch, "env")) for c in channels]
+        else:
+            envs = self._with_others(first, stack)
+        for channel, env in zip(channels, envs, strict=True):
+            channel.start(partial(self._work, channel, env))
+            stack.callback(channel.finish)
+        stack.callback(self._end)
+        return partial(self._round, Lockstep(channels, self._heads, vector))
+
+    def _round(self, lockstep: Lockstep, between: Callable[[], bool]) -> bool:
         """Every robot runs up to its request. While the batch is computed, those that can go on."""
-        channels = [channel for channel in self._channels if isinstance(channel, _LockstepChannel)]
         had_work = bool(self.assignments)  # which robots at rest leave where it is
-        for channel in channels:
-            self._give_turn(channel)
+        lockstep.run("sending", "reply", "assignment")
         asked, self._asked[:] = self._asked[:], []
         if asked:
             self._submit(asked)
-        for channel in channels:
-            if channel.can_go_on:
-                self._give_turn(channel)
+        lockstep.run("sending")
         is_over = not self._failure and between()
         with self._changed:
             if not (asked or is_over or (self.assignments and not had_work)):
@@ -167,11 +138,6 @@ class EnvPool:
                 self._changed.wait(_POLL_SEC)
         return is_over
 
-    def _give_turn(self, channel: _LockstepChannel) -> None:
-        if not channel.is_finished:
-            channel.turn.release()
-            channel.back.acquire()
-
     def _watch(self, between: Callable[[], bool]) -> bool:
         time.sleep(_POLL_SEC)
         for channel in self._channels:
@@ -179,31 +145,18 @@ class EnvPool:
                 raise SmoothRLError(hung)
         return between()
 
-    def _work(self, channel: _EnvChannel, env: Env) -> None:
+    def _work(self, channel: EnvChannel, env: Env) -> None:
         try:
-            if isinstance(channel, _LockstepChannel):
-                channel.turn.acquire()
             emit = partial(self._emit_for, channel.number)
-            own = (channel.commands, channel.number, channel.idle)
-            context = RobotContext(channel.clock, channel, None, emit, *own)
-            run_robot(self._job, env, context)
+            forward = channel.forward if isinstance(channel, LockstepChannel) else None
+            own = (channel.commands, channel.number, channel.idle, forward)
+            run_robot(self._job, env, RobotContext(channel.clock, channel, None, emit, *own))
         except BaseException as error:
             self._failure = self._failure or error
-        finally:
-            channel.is_finished = True
-            if isinstance(channel, _LockstepChannel):
-                channel.can_go_on = False
-                channel.back.release()
 
-    def _shut_down(self, threads: list[threading.Thread]) -> None:
+    def _end(self) -> None:
         for channel in self._channels:
             channel.commands.end(SafetyStop("the run has ended"))
-            if isinstance(channel, _LockstepChannel):
-                channel.is_free = True
-                channel.turn.release()
-        until = time.monotonic() + STOP_SEC
-        for thread in threads:
-            thread.join(max(0, until - time.monotonic()))
 
     def _submit(self, requests: list[Message]) -> None:
         for request in requests:
@@ -219,7 +172,7 @@ class EnvPool:
             else:
                 self._unanswered -= len(replies)
                 for reply in replies:  # a copy, since a base may write to its arrays again
-                    self._channels[reply["env"]].replies.put(decode(encode(reply)))
+                    self._channels[reply["env"]].replies.put(copied(reply))
             self._changed.notify_all()
 
     def _emit_for(self, number: int, event: events.Event) -> None:
@@ -246,3 +199,9 @@ class EnvPool:
             return event if is_new else None
         is_estop = isinstance(event, events.Alert) and event.text.startswith("emergency stop")
         return None if number and is_estop else event
+
+
+def _join(threads: list[threading.Thread]) -> None:
+    until = time.monotonic() + STOP_SEC
+    for thread in threads:
+        thread.join(max(0, until - time.monotonic()))

@@ -10,11 +10,14 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from smoothrl.core import events
 from smoothrl.core.config import Config, EnvironmentConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.imports import LIVE_OBJECT, call
 from smoothrl.core.settings import Settings
+from smoothrl.launch.vector_env import SubEnv, VectorBatch
 from smoothrl.policies.loading import backend_of, load_base, make_base
 from smoothrl.policies.precision import at_precision
 from smoothrl.robot.driver import Env
@@ -37,6 +40,14 @@ def folders_of(*given: Any) -> list[Path]:
 
 @contextmanager
 def open_env(config: EnvironmentConfig, given: Any = None) -> Iterator[Env]:
+    """One robot. Of a vector environment, that is the first."""
+    with open_env_or_vector(config, given) as env:
+        is_vector = isinstance(env, gymnasium.vector.VectorEnv)
+        yield SubEnv(VectorBatch(env, config), 0) if is_vector else env
+
+
+@contextmanager
+def open_env_or_vector(config: EnvironmentConfig, given: Any) -> Iterator[Any]:
     """An environment made here is closed here. One that was given is left open."""
     if is_object(given, "step"):
         if config.has_a_simulation_per_task:

@@ -5,9 +5,9 @@ import shutil
 from dataclasses import replace
 
 from smoothrl.core import events, interrupts, signals
-from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.core.episode import Episode
+from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.events import Emit
-from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.fleet.agent_state import AgentState
 from smoothrl.fleet.coordinator import Coordinator
 from smoothrl.launch.env_pool import EnvPool
@@ -26,8 +26,6 @@ _NAME = "sim"
 
 def launch(job: Job, emit: Emit, controller: RunController) -> None:
     config, run, robots = job.config, job.run, job.config.environment.num_envs
-    if config.environment.name.startswith(LIVE_OBJECT) and not callable(job.env):
-        raise InputError("environment.num_envs needs the robot's class, and not an object")
     folder = RunFolder.own(run.path / "spool" / _NAME, config, run.spec())
     spool, commands = Spool(folder), CommandState(config, emit, can_wait=False)
     scorer = make_scorer(job, emit) if job.is_scored else None
@@ -39,7 +37,10 @@ def launch(job: Job, emit: Emit, controller: RunController) -> None:
     @interrupts.held()
     def take_in() -> None:
         for spooled in spool.pending():
-            episode = read_episode(spooled.path, observations=False)
+            # It is read only to see how far its version is from the one before.
+            episode = Episode(0, 0, spooled.summary.version, 0)
+            if spooled.recordings == "train" and episode.version:
+                episode = read_episode(spooled.path, observations=False)
             coordinator.accept(spooled.recordings, spooled.path, spooled.summary, episode)
             spool.remove(spooled)
             agent.held.discard((spooled.recordings, spooled.summary.assignment or 0))

@@ -50,6 +50,7 @@ class EpisodeRunner:
         is_numbered = context.env_index is not None and config.environment.num_envs > 1
         self._name = f"{job.robot}/{context.env_index}" if is_numbered else job.robot
         self._idle = context.idle or context.commands.wait  # every wait at rest goes through it
+        self._forward = context.forward
         self.teleoperator: Teleoperation | None = None
         # Simulations that share a process are all alike, so the first speaks for them.
         emit = (lambda _: None) if context.env_index else context.emit
@@ -90,6 +91,7 @@ class EpisodeRunner:
         while True:
             self._await_turn()
             head, self._ready_until = choose(), 0.0
+            head.batched = self._forward
             stated = self._job.trials and self._job.trials.version  # a fine-tuned base has no head
             episode = Episode(index, start_seed, stated or head.version, time.time_ns(), self._name)
             episode.labels = self._labels = self._labels or labels_of(self._driver, head.spec)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from smoothrl.algorithms import mlp
 from smoothrl.core.config import Config
 from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Clock, Message, RestartableChannel
@@ -95,3 +96,4 @@ class RobotContext:
     commands: CommandState
     env_index: int | None = None  # its number, if it shares its process with other simulations
     idle: Callable[[], None] | None = None  # how it waits there for an assignment
+    forward: mlp.Forward | None = None  # and how it runs its head's network in their batch

@@ -7,22 +7,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mcap.records import Channel, Schema
-from mcap.records import Message as Record
-from mcap.stream_reader import StreamReader
 from mcap.writer import MCAP0_MAGIC
+from pydantic_core import from_json
 
 from smoothrl.core.encoded_images import EncodedImage, decoded
 from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
 from smoothrl.storage.files import check_format
+from smoothrl.storage.mcap_file import read_messages
 from smoothrl.storage.mcap_writer import IMAGE
 from smoothrl.storage.schemas import EPISODE, read_episode_record
 from smoothrl.storage.viewer_messages import read_picture
 from smoothrl.transport import codec
 
-_JSON = ("episode", "frame", "decision")
 _ARRAYS = ("observation", "embeddings", "pictures", "seen")
 
 _Pictures = dict[int, tuple[str, bytes]]  # the schema and the data of a message, by its number
@@ -72,35 +70,25 @@ def has_its_end(path: Path) -> bool:
 
 
 def _read_into(data: dict[str, list[Any]], path: Path, observations: bool, decode: bool) -> None:
-    schemas: dict[int, str] = {}
-    channels: dict[int, Channel] = {}
     pictures: _Pictures = {}
-    count = 0
     with path.open("rb") as file:
-        limit = path.stat().st_size
-        for record in StreamReader(file, validate_crcs=True, record_size_limit=limit).records:
-            if isinstance(record, Schema):
-                schemas[record.id] = record.name
-            elif isinstance(record, Channel):
-                channels[record.id] = record
-            if not isinstance(record, Record):
-                continue
-            if record.sequence != count:
+        messages = read_messages(file, path.stat().st_size)
+        for count, (channel, schema, sequence, message) in enumerate(messages):
+            if sequence != count:
                 raise ValueError("a record is missing")
-            count, channel = count + 1, channels[record.channel_id]
-            if (topic := channel.topic[1:]) in _JSON:
-                item = json.loads(record.data)
-                if topic == "episode":
-                    check_format(path, item["format"], EPISODE.version)
+            if (topic := channel[1:]) in ("frame", "decision"):
+                data[topic].append(from_json(message))
+            elif topic == "episode":  # whose text need not be valid Unicode
+                check_format(path, (item := json.loads(message))["format"], EPISODE.version)
                 data[topic].append(item)
             elif topic in ("observation", "seen") and not observations:
                 data[topic].append({})
                 pictures.clear()
             elif topic in _ARRAYS:
-                item = _with_images(codec.decode(record.data), pictures)
+                item = _with_images(codec.decode(message), pictures)
                 data[topic].append(decoded(item) if decode else item)
             elif topic.startswith("camera/"):
-                pictures[record.sequence] = schemas[channel.schema_id], record.data
+                pictures[sequence] = schema, message
     if not data["episode"]:
         raise ValueError("it holds no episode")
 

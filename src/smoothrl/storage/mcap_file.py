@@ -1,23 +1,27 @@
-"""An indexed MCAP file, made of the `mcap` package's records.
+"""Writing and reading an indexed MCAP file, made of the `mcap` package's records.
 
-That package's own writer takes longer over a frame's four messages than the whole control loop
-does over the frame. This one packs messages and their indexes itself, and gives the same bytes.
+That package takes longer over a frame's four messages than the control loop does over the frame.
+So messages and their indexes are packed here, and only the other records are left to it.
 """
 
 import struct
 import zlib
 from collections import Counter
-from typing import IO
+from collections.abc import Iterator
+from io import BytesIO
+from typing import IO, Any
 
 import zstandard
 from mcap import records
-from mcap.data_stream import RecordBuilder
+from mcap.data_stream import ReadDataStream, RecordBuilder
 from mcap.opcode import Opcode
+from mcap.stream_reader import get_chunk_data_stream
 from mcap.writer import MCAP0_MAGIC
 
 _CHUNK_SIZE = 1 << 20  # bytes, past which a chunk ends by itself
 _MESSAGE, _INDEX, _FOOTER = (struct.Struct(form) for form in ("<BQHIQQ", "<BQHI", "<BQQQ"))
-_PREFIX = 9  # bytes of a record's opcode and length
+_RECORD = struct.Struct("<BQ")
+_PREFIX = _RECORD.size  # bytes of a record's opcode and length
 _MESSAGE_CODE, _MESSAGE_SIZE = int(Opcode.MESSAGE), _MESSAGE.size - _PREFIX
 
 
@@ -117,6 +121,57 @@ class McapFile:
     def _write(self, data: bytes) -> None:
         self._file.write(data)
         self._size, self._crc = self._size + len(data), zlib.crc32(data, self._crc)
+
+
+def read_messages(file: IO[bytes], size: int) -> Iterator[tuple[str, str, int, bytes]]:
+    """Each one's topic, schema, sequence number and data. It raises at the first damage."""
+    schemas: dict[int, str] = {0: ""}
+    channels: dict[int, tuple[str, str]] = {}
+    for chunk in _chunks(file, size):
+        at = 0
+        while at < len(chunk):
+            opcode, length = _RECORD.unpack_from(chunk, at)
+            start, at = at, at + _PREFIX + length
+            if opcode == _MESSAGE_CODE:
+                channel, sequence = _MESSAGE.unpack_from(chunk, start)[2:4]
+                topic, name = channels[channel]
+                yield topic, name, sequence, chunk[start + _MESSAGE.size : at]
+            elif opcode == Opcode.SCHEMA:
+                schema = _unpacked(records.Schema, chunk[start + _PREFIX : at])
+                schemas[schema.id] = schema.name
+            elif opcode == Opcode.CHANNEL:
+                new = _unpacked(records.Channel, chunk[start + _PREFIX : at])
+                channels[new.id] = new.topic, schemas[new.schema_id]
+
+
+def _chunks(file: IO[bytes], size: int) -> Iterator[bytes]:
+    """The records of each chunk, once its checksum has been tested."""
+
+    def take(count: int) -> bytes:
+        if count > size or len(data := file.read(count)) < count:
+            raise EOFError("it ends too early")
+        return data
+
+    if take(len(MCAP0_MAGIC)) != MCAP0_MAGIC:
+        raise ValueError("it is no MCAP file")
+    opcode, crc = 0, zlib.crc32(MCAP0_MAGIC)
+    while opcode != Opcode.FOOTER:
+        opcode, length = _RECORD.unpack(prefix := take(_PREFIX))
+        body = take(length)
+        if opcode == Opcode.CHUNK:
+            chunk = _unpacked(records.Chunk, body)
+            yield get_chunk_data_stream(chunk, validate_crc=True)[0].read(chunk.uncompressed_size)
+        elif opcode == Opcode.DATA_END and int.from_bytes(body, "little") not in (0, crc):
+            raise ValueError("its checksum does not match")
+        elif opcode in (Opcode.MESSAGE, Opcode.SCHEMA, Opcode.CHANNEL):
+            yield prefix + body
+        crc = zlib.crc32(body, zlib.crc32(prefix, crc))
+    if take(len(MCAP0_MAGIC)) != MCAP0_MAGIC:
+        raise ValueError("its end is damaged")
+
+
+def _unpacked(kind: Any, body: bytes) -> Any:
+    return kind.read(ReadDataStream(BytesIO(body)))
 
 
 def _packed(*parts: records.McapRecord) -> bytes:

@@ -110,8 +110,8 @@ class Recorder:
     @cached_property
     def _is_prompt(self) -> bool:
         """It is first asked after the first frame."""
-        seen = [item.observation for item in (*self._episode.decisions, *self._episode.frames)]
-        return self._is_threaded or any(map(images_of, seen))
+        items = in_order(self._episode.decisions, self._episode.frames)
+        return self._is_threaded or any(images_of(item.observation) for item in items)
 
     @property
     def is_due(self) -> bool:

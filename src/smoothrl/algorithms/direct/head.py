@@ -2,6 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class DirectHead(Head, ABC):
             decision.features = np.concatenate([decision.features, advice])
         if spec.choices and np.shape(legal) == (spec.choices,) and np.any(legal):
             decision.legal = np.array(legal, bool).astype(np.float32)
-        decision.reference = np.tile(self.choose(decision, advice), (spec.rows, 1))
+        decision.reference = self.choose(decision, advice)[None].repeat(spec.rows, axis=0)
         return decision
 
     def choose(self, decision: Decision, advice: Array | None) -> Array:
@@ -69,4 +70,8 @@ class DirectHead(Head, ABC):
         if not self.version:
             return np.zeros(self.spec.action_size, np.float32)
         inputs = mlp.normalised(self.spec.inputs(decision, self.weights), self.weights)
-        return mlp.forward(mlp.layers_of(self.weights), inputs)
+        return (self.batched or mlp.forward)(self._layers, inputs)
+
+    @cached_property
+    def _layers(self) -> mlp.Layers:
+        return mlp.layers_of(self.weights)

@@ -92,7 +92,8 @@ class ResidualHead(Head):
     def correct(self, decision: Decision, row: int, state: Array) -> Array:
         u = self._offset
         if self.version:
-            u = u + self._act("layers", self._inputs(state, self._context, self._plan[row]))
+            inputs = self._inputs(state, self._context, self._plan[row])
+            u = u + np.tanh((self.batched or mlp.forward)(self._networks["layers"], inputs))
         return self._advance(u)
 
     def with_reserve(self, decision: Decision) -> Array:
