@@ -62,6 +62,10 @@ class Learner(nn.Module, ABC):
         Returns the number of updates. A new version is published only if there were some.
         """
 
+    def skip_update(self, counters: Counters) -> bool:
+        """Called in place of `update` while it is far behind many robots. False has it update."""
+        return False
+
     @abstractmethod
     def head_weights(self) -> dict[str, Array]:
         """Arrays or tensors, by name. The head gets copies of them as its `weights`."""
@@ -119,6 +123,9 @@ class ActorCritic(Learner):
     def lost_at_limit(self) -> float:
         """A share of the value. Without a loss, stalling would look safer than trying."""
         return 1 if self.judged_at_limit else 0.5 * (self.config.reward == "success")
+
+    def skip_update(self, counters: Counters) -> bool:
+        return True
 
     def saved_replay(self) -> dict[str, Any] | None:
         return {

@@ -137,7 +137,8 @@ class Coordinator:
         elif self.phase == "learning":
             message = {"finish": True}
         elif self.learned < (count := self.schedule.tallies["train"].count):
-            message = {"recordings": count}
+            live = [a.robots for a in self.agents.values() if a.is_connected and not a.is_paced]
+            message = {"recordings": count, "is_urgent": sum(live) > 1}
         else:
             return None
         self._asked = next(iter(message))

@@ -22,7 +22,7 @@ from smoothrl.storage.mcap_writer import EpisodeWriter, Lossless, in_order
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.schemas import EPISODE
 
-_MOST_FRAMES, _MOST_SEC = 256, 0.25  # that wait to be written, in real time
+_MOST_FRAMES, _MOST_SEC = 256, 2.0  # that wait to be written, in real time
 
 
 class _BufferedFile:

@@ -24,7 +24,7 @@ class OfflineTrainer(Trainer):
         self.handle({"finish": True})
         return ranking(self._predictions, self._outcomes)
 
-    def _learn(self, episode: Episode) -> None:
+    def _learn(self, episode: Episode, is_late: bool = False) -> None:
         by_success = self._train.reward == "success"
         outcome = episode.success if by_success else sum(f.reward for f in episode.frames)
         is_due = episode.index >= self._first_predicted and self._counters.updates

@@ -31,6 +31,7 @@ from smoothrl.training.publishing import Evaluate, Publisher
 from smoothrl.training.saved_replay import SavedReplay
 
 _TOKEN_SAMPLES, _TOKEN_NUMBERS = 1000, 2**26  # the most that it is fitted to
+_PATIENCE_SEC = 5.0  # of updates, before robots that work in real time get their next version
 _TOKEN_EPISODES = 20  # that it is fitted to where there is no warm-up
 
 
@@ -41,7 +42,8 @@ class Trainer:
     Any of them may bring a changed `config`. Heads go to the run's registry.
 
     What it learns depends only on the seed and the episodes, so a resumed run can replay the
-    recordings made since its checkpoint and arrive at the same weights.
+    recordings made since its checkpoint and arrive at the same weights. The exception is where a
+    coordinator says that it `is_urgent`, since the learner may then leave out updates to keep up.
     """
 
     def __init__(
@@ -82,7 +84,8 @@ class Trainer:
                         self._learn(self._as_scored(episode))
             else:
                 count = message.get("recordings")
-                self._catch_up(self._await_scores(self._counters.recordings, count))
+                patience_sec = _PATIENCE_SEC if message.get("is_urgent") else math.inf
+                self._catch_up(self._await_scores(self._counters.recordings, count), patience_sec)
             if self._publisher.is_due(self._counters, "finish" in message):
                 with self._as_one_step():
                     self._publish()
@@ -200,14 +203,18 @@ class Trainer:
             raise InputError(f"{error}; {fix}") from None
         self._saved_recordings = self._counters.recordings
 
-    def _catch_up(self, recordings: int) -> None:
-        """It stops at one that the reward model has yet to see."""
-        first = self._counters.recordings
+    def _catch_up(self, recordings: int, patience_sec: float = math.inf) -> None:
+        """It stops at one that the reward model has yet to see.
+
+        Once it has taken so long, the rest share the updates of the last.
+        """
+        first, until = self._counters.recordings, time.monotonic() + patience_sec
         for index in takewhile(self._is_ready, range(first, recordings)):
             if index > first:
                 self._report()
             with self._as_one_step():
-                self._learn(self._read(index))
+                is_late = index < recordings - 1 and time.monotonic() > until
+                self._learn(self._read(index), is_late)
 
     def _await_scores(self, first: int, count: int | None = None) -> int:
         """Returns the number of recordings, once they are ready from this one on."""
@@ -250,7 +257,7 @@ class Trainer:
             self._learner.add_demos(self._demos.episodes())
             self._demos = None
 
-    def _learn(self, episode: Episode) -> None:
+    def _learn(self, episode: Episode, is_late: bool = False) -> None:
         train, counters = self._train, self._counters
         self._learner.config = train.at(counters.episodes, counters.frames)
         self._add_episode(episode)
@@ -267,6 +274,9 @@ class Trainer:
             if counters.episodes < (train.warmup_episodes or _TOKEN_EPISODES):
                 return
             self._fit_token()
+        is_late = is_late and counters.episodes > train.warmup_episodes
+        if is_late and self._learner.skip_update(counters):
+            return
         rng = seeds.generator(train.seed, "learner", episode.index)
         counters.version = self._publisher.current_at(counters.episodes)
         if not isinstance(count := self._learner.update(counters, rng), Integral):

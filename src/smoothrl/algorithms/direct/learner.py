@@ -70,6 +70,11 @@ class Direct(Learner):
         ):
             self._new.append((Episode(index, 0, version, 0, robot), columns))
 
+    def skip_update(self, counters: Counters) -> bool:
+        if self._new:
+            self._take_in(counters)
+        return True
+
     def on_pretrained(self) -> None:
         self.taken_in.zero_()
 

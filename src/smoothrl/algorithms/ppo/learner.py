@@ -96,6 +96,10 @@ class PPO(Direct):
         self.metrics = {name: float(loss) for name, loss in losses.items()}
         return config.epochs * parts
 
+    def skip_update(self, counters: Counters) -> bool:
+        counters.stale_episodes += len(self._new)
+        return super().skip_update(counters)
+
     @torch.no_grad()
     def prepare(self, steps: Columns) -> Batch:
         """Advantages by GAE, whose trace is cut where the behaviour is unlike the policy now."""

@@ -1,0 +1,156 @@
+"""Gymnasium's vector environments as a run's robots, and their heads in one batch."""
+
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from hypothesis import given
+from hypothesis import strategies as st
+
+import smoothrl
+from helpers import fake_settings
+from smoothrl.algorithms import mlp
+from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.launch.head_batch import HeadBatch
+from smoothrl.storage.run_folder import RunFolder
+
+
+class Walk(gymnasium.Env):
+    """It sees its frame, its length and the sum of its actions. Even lengths succeed."""
+
+    action_space = gymnasium.spaces.Box(-9, 9, (1,), np.float32)
+    observation_space = gymnasium.spaces.Box(-1e4, 1e4, (3,), np.float32)
+    fails_at = None
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = np.array([0, self.np_random.integers(7, 25), 0], np.float32)
+        return self.state.copy(), {}
+
+    def step(self, action):
+        self.state += [1, 0, action[0]]
+        frame, length, total = self.state.tolist()
+        if frame == self.fails_at:
+            raise OSError("the solver diverged")
+        is_over, is_even = frame == length, length % 2 == 0
+        info = {"is_success": is_even} if is_over else {}
+        return self.state.copy(), total, is_over and is_even, is_over and not is_even, info
+
+
+class Onward:
+    def __init__(self):
+        self.batches = []
+
+    def infer(self, obs):
+        return self.infer_batch([obs])[0]
+
+    def infer_batch(self, batch):
+        self.batches.append(len(batch))
+        return [{"actions": np.full((8, 1), obs["state"][1] / 16, np.float32)} for obs in batch]
+
+
+def improve(env, base=Onward, out="run", count=4, **environment):
+    sections = {"train": {"warmup_episodes": 6, "episodes": 10}, "eval": {"episodes": 12}}
+    config = fake_settings(environment={"num_envs": count, **environment}, **sections)
+    smoothrl.improve(env, base, config, out=out, progress=False)
+    return RunFolder(Path(out))
+
+
+def episodes(recordings):
+    return [recordings.read(i) for i in range(len(recordings))]
+
+
+def assert_whole(episode, most=99):
+    """Every frame is this episode's own, from its start, and ran the action that was recorded."""
+    states = np.array([frame.state for frame in episode.frames])
+    totals = np.cumsum([frame.executed[0] for frame in episode.frames])
+    assert states[:, 0].tolist() == list(range(min(int(length := states[0, 1]), most)))
+    np.testing.assert_allclose([frame.reward for frame in episode.frames], totals, rtol=1e-5)
+    assert bool(episode.success) == (length % 2 == 0 and length <= most)
+    if episode.decisions[-1].frame == len(states):  # the learner bootstraps from the true last one
+        assert episode.decisions[-1].state[0] == len(states)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_its_trials_are_those_of_separate_environments(kind, mode):
+    def trials(run):
+        return {e.seed: [f.reward for f in e.frames] for e in episodes(run.evaluation(0))}
+
+    run = improve(lambda: kind([Walk] * 4, autoreset_mode=mode))
+    assert trials(run) == trials(improve(Walk, out="separate"))
+    assert len(run.training) == 16
+    for episode in episodes(run.training):
+        assert_whole(episode)
+
+
+@pytest.mark.parametrize("most", [99, 12])
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_one_that_resets_only_by_itself_or_all_at_once_gives_whole_episodes(mode, most):
+    class Batched(VectorWrapper):
+        def reset(self, *, seed=None, options=None):
+            assert options is None
+            return self.env.reset(seed=seed)
+
+    run = improve(Batched(SyncVectorEnv([Walk] * 4, autoreset_mode=mode)), max_frames=most)
+    recorded = [*episodes(run.evaluation(0)), *episodes(run.training)]
+    assert len(recorded) == 28
+    for episode in recorded:
+        assert_whole(episode, most)
+
+
+def test_episodes_start_a_stride_apart_so_that_the_bases_batches_stay_full():
+    sections = {"environment": {"num_envs": 4}, "train": {"warmup_episodes": 1, "episodes": 1}}
+    config = fake_settings(**sections, eval={"episodes": 40})
+    smoothrl.improve(SyncVectorEnv([Walk] * 4), base := Onward(), config, out="run", progress=False)
+    assert np.mean(base.batches) > 3
+
+
+def test_gymnasiums_own_batched_cartpole_learns_and_is_evaluated_on_its_first_robot():
+    kwargs = {"id": "CartPole-v1", "num_envs": 8, "vectorization_mode": "vector_entry_point"}
+    config = {
+        "environment": {"name": "gymnasium:make_vec", "kwargs": kwargs, "num_envs": 8, "sim": True},
+        "train": {"algorithm": "ppo", "total_timesteps": 6000},
+        "eval": {"episodes": 8},
+    }
+    summary = smoothrl.improve(config=config, out="run", progress=False)
+    assert summary["final"]["return"] > 3 * summary["base"]["return"]
+    alone = smoothrl.evaluate("run", episodes=4, progress=False)
+    assert alone["return"] > 3 * summary["base"]["return"]
+
+
+@pytest.mark.parametrize(
+    ("stated", "text"),
+    [
+        ({"count": 3}, "set environment.num_envs=4"),
+        ({"count": 1}, "set environment.num_envs=4"),
+        ({"tasks": ["a", "b"]}, "leave out environment.tasks"),
+    ],
+)
+def test_what_it_cannot_do_is_refused_before_it_moves(stated, text):
+    with pytest.raises(InputError, match=text):
+        improve(env := SyncVectorEnv([Walk] * 4), **stated)
+    assert not hasattr(env.envs[0], "state")
+
+
+def test_its_failure_ends_the_run_and_keeps_what_ran(monkeypatch):
+    monkeypatch.setattr(Walk, "fails_at", 5)
+    with pytest.raises(SmoothRLError, match=r"step.. failed.*the solver diverged"):
+        improve(SyncVectorEnv([Walk] * 4))
+    assert [s.ticks for s in RunFolder(Path("run")).evaluation(0).summaries()] == [4] * 4
+
+
+@given(st.lists(st.dictionaries(st.integers(0, 7), st.integers(0, 3)), max_size=5))
+def test_each_robot_of_a_batch_gets_what_its_own_version_gives(rounds):
+    rng, batch = np.random.default_rng(0), HeadBatch(8)
+    versions = [
+        [(rng.random(shape, "f") - 0.5, rng.random(shape[0], "f")) for shape in ((n, 3), (2, n))]
+        for n in (5, 5, 5, 6)
+    ]
+    for asked in rounds:
+        batch.inputs = calls = {i: (versions[v], rng.random(3, "f")) for i, v in asked.items()}
+        assert batch.run() == list(asked)
+        for i, call in calls.items():
+            np.testing.assert_allclose(batch.results.pop(i), mlp.forward(*call), atol=1e-6)
