@@ -2,7 +2,6 @@
 
 import argparse
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -54,19 +53,24 @@ def phone(seed: int, folder: Path) -> dict:
     return figures
 
 
-def quadruped(seed: int, folder: Path) -> dict:
-    """The shares of 200 trials with a fall. The all-remote policy is trained for that."""
-    started, unmeasured = time.monotonic(), {"eval": {"episodes": 0}}
-    train("quadruped", seed, hybrid := folder / "hybrid", **unmeasured)
-    minutes = round((time.monotonic() - started) / 60, 1)
-    remote = {"environment": {"kwargs": {"controller": "none"}}}
-    train("quadruped", seed, folder / "remote", **remote, **unmeasured)
-    results = {
-        "local alone": evaluate(hybrid, HYBRID, version="base", episodes=200),
-        "all remote": evaluate(folder / "remote", {}, episodes=200),
-        "hybrid": evaluate(hybrid, HYBRID, episodes=200),
+def quadruped(seed: int, folder: Path, disturbance: str = "pushes") -> dict:
+    """The share of 100 trials that fail, and their return. Each policy is trained as it runs."""
+    figures = {}
+    for name, controller in (("hybrid", "inside"), ("all remote", "none")):
+        robot = {"kwargs": {"controller": controller, "disturbance": disturbance}}
+        stated = {"environment": robot, "eval": {"episodes": 0}}
+        train("quadruped", seed, run := folder / controller, **stated)
+        loop = HYBRID if name == "hybrid" else {}
+        figures[name] = evaluate(run, loop, episodes=100)
+        if name == "hybrid":
+            figures["local alone"] = evaluate(run, loop, version="base", episodes=100)
+    return {
+        name: (round(1 - v["success"], 2), round(v["return"], 1)) for name, v in figures.items()
     }
-    return {"minutes": minutes} | {k: round(1 - v["success"], 3) for k, v in results.items()}
+
+
+def deck(seed: int, folder: Path) -> dict:
+    return quadruped(seed, folder, "deck")
 
 
 def sorter(seed: int, folder: Path) -> dict:
@@ -83,7 +87,7 @@ def run(task: str, seed: int) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=("cartpole", "phone", "quadruped", "sorter"))
+    parser.add_argument("task", choices=("cartpole", "phone", "quadruped", "deck", "sorter"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202, 203])
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()

@@ -5,7 +5,7 @@ import numpy as np
 import smoothrl
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.tasks.quadruped.env import QuadrupedEnv
-from smoothrl.tasks.quadruped.local import STANCE
+from smoothrl.tasks.quadruped.local import STANCE, Attitude
 
 
 def test_the_pushes_topple_the_local_controller_some_of_the_time():
@@ -50,3 +50,20 @@ def test_cartpoles_actors_share_the_calls_of_one_model():
     run = RunFolder(Path("run"))
     assert len({summary.robot for summary in run.training.summaries()}) == 32
     assert run.spec().feature_size == 8
+
+
+def test_on_the_deck_the_attitude_law_keeps_it_level_only_at_its_own_rate():
+    def successes(controller, choose):
+        env, count = QuadrupedEnv(controller, disturbance="deck"), 0
+        for seed in range(3):
+            (seen, _), action, is_over = env.reset(seed=seed), STANCE, False
+            while not is_over:  # what is chosen now runs a frame later
+                chosen = choose(seen).clip(env.action_space.low, env.action_space.high)
+                seen, _, has_fallen, is_late, info = env.step(action)
+                action, is_over = chosen, has_fallen or is_late
+            count += info["is_success"]
+        return count
+
+    assert successes("inside", lambda _: STANCE) == 3
+    assert successes("none", lambda seen: Attitude().act(seen, None)) == 0
+    assert successes("none", lambda _: STANCE + [0, 0.15, -0.3] * 4) == 0

@@ -1,5 +1,6 @@
 """A learner that is far behind many robots leaves out updates, and never an episode."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -31,7 +32,7 @@ def learn(train, agent):
     coordinator.from_learner(0, learner.handle(coordinator.for_learner())["replay"])
     for i, summary in enumerate(done.training.summaries()):
         episode = done.training.read(i)
-        coordinator.accept("train", done.training.file(i), summary, episode)
+        coordinator.accept("train", done.training.file(i), replace(summary, origin=str(i)), episode)
     learner.handle(coordinator.for_learner())
     return [report for report in reports if isinstance(report, events.LearnerUpdated)][-1]
 
@@ -55,6 +56,6 @@ def test_only_several_robots_in_real_time_make_it_leave_out_updates(robots, is_p
 
 
 def test_ppo_counts_the_episodes_that_it_passes_over():
-    train = {"algorithm": "ppo", "rollout_steps": 10, "total_timesteps": None, "warmup_episodes": 0}
+    train = {"algorithm": "ppo", "rollout_steps": 5, "total_timesteps": None, "warmup_episodes": 0}
     report = learn(train | {"episodes": 12}, AgentState("a", "a", 8, is_paced=False))
     assert (report.stale_episodes, report.updates) == (11, 10)

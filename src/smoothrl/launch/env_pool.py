@@ -125,7 +125,7 @@ class EnvPool:
     def _round(self, lockstep: Lockstep, between: Callable[[], bool]) -> bool:
         """Every robot runs up to its request. While the batch is computed, those that can go on."""
         had_work = bool(self.assignments)  # which robots at rest leave where it is
-        lockstep.run("sending", "reply", "assignment")
+        lockstep.run("sending", "asking", "reply", "assignment")
         asked, self._asked[:] = self._asked[:], []
         if asked:
             self._submit(asked)

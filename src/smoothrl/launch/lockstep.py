@@ -18,7 +18,8 @@ from smoothrl.launch.vector_env import VectorBatch
 from smoothrl.robot.commands import CommandState
 
 # After `sending` it can go on at once, since its next frames run while its chunk is computed.
-Wait = Literal["sending", "reply", "assignment", "head", "env"]
+# After `asking`, it needs the reply first.
+Wait = Literal["sending", "asking", "reply", "assignment", "head", "env"]
 
 
 class LockstepChannel(EnvChannel):
@@ -26,12 +27,16 @@ class LockstepChannel(EnvChannel):
         super().__init__(number, commands, submit)
         self.clock, self._heads = VirtualClock(), heads
         self.waits_for: Wait = "assignment"
-        self._is_asking = self._is_ending = False
+        self._is_asking = self._is_at_rest = self._is_ending = False
         self._coroutine, self._scheduler = greenlet(), greenlet.getcurrent()
 
     def start(self, work: Callable[[], None]) -> None:
         """It begins at its first turn."""
         self._coroutine, self._scheduler = greenlet(work), greenlet.getcurrent()
+
+    @property
+    def is_answered(self) -> bool:
+        return self.waits_for == "reply" and not self.replies.empty()
 
     def take_turn(self) -> None:
         if not self._coroutine.dead:
@@ -47,13 +52,13 @@ class LockstepChannel(EnvChannel):
 
     def send(self, message: Message) -> None:
         super().send(message)
-        self._is_asking = True
-        if not message["at_rest"]:
+        self._is_asking, self._is_at_rest = True, message["at_rest"]
+        if not self._is_at_rest:
             self._wait("sending")
 
     def receive(self, until_ns: int | None = None) -> Message | None:
         while self._is_asking and not self.commands.urgent:
-            self._wait("reply")
+            self._wait("asking" if self._is_at_rest else "reply")
             if not self.replies.empty():
                 self._is_asking = False
                 return self.replies.get()
@@ -92,8 +97,12 @@ class Lockstep:
             for number in ready:
                 self._channels[number].take_turn()
             ready = self._heads.run() or self._step()
+            if not ready and "reply" in waits:  # no batch is under way then, so this is repeatable
+                ready = [c.number for c in self._channels if c.is_answered]
 
     def _step(self) -> list[int]:
         if not self._vector:
             return []
-        return self._vector.run(any(c.waits_for in ("sending", "reply") for c in self._channels))
+        waits = {channel.waits_for for channel in self._channels}
+        # An episode that began before the others had their replies would ask the base alone.
+        return [] if "reply" in waits else self._vector.run(bool(waits & {"sending", "asking"}))

@@ -32,4 +32,4 @@ class OfflineTrainer(Trainer):
             values = self._learner.predict(as_proposed(episode, self._spec.space))
             self._predictions += [values] * bool(len(values))
             self._outcomes += [float(outcome)] * bool(len(values))
-        super()._learn(episode)
+        super()._learn(episode, is_late)

@@ -1,5 +1,6 @@
-"""A quadruped of about the size and strength of a Unitree Go1, pushed twice in four seconds."""
+"""A quadruped of about the size and strength of a Unitree Go1, which is disturbed for 4 s."""
 
+import math
 from typing import Any
 
 import gymnasium
@@ -17,6 +18,9 @@ _PUSH_STEPS = 50
 _PUSH_SPEED = (0.6, 1.0)  # m/s, that a push would give the free robot
 _LEAST_UPRIGHT, _LEAST_HEIGHT = 0.5, 0.12  # the cosine of its tilt, and metres
 _HEIGHT = 0.288
+_DECK_RAD = 0.06  # its RMS tilt about each axis
+_DECK_WAVES, _SLOWEST_HZ, _QUICKEST_HZ = 8, 0.5, 3.0
+_MOST_TILT_RAD = 0.1  # of the trunk on the deck
 
 _LEG = """
 <body pos="{x} {y} 0"><joint name="{n}0" axis="1 0 0" range="-0.86 0.86"/>
@@ -33,24 +37,28 @@ _MODEL = """
 <default><joint axis="0 1 0" damping="1" armature="0.01"/>
   <geom type="capsule" contype="0" conaffinity="0" friction="0.9" rgba=".6 .65 .7 1"/></default>
 <worldbody><light pos="1 -1 3" dir="-1 1 -3" directional="true" castshadow="false"/>
-  <geom type="plane" size="20 20 1" conaffinity="1" rgba=".85 .85 .8 1"/>
+  <geom type="plane" pos="0 0 {floor}" size="20 20 1" conaffinity="1" rgba=".85 .85 .8 1"/>
   <body name="trunk" pos="0 0 {height}"><freejoint/>
     <camera name="side" mode="track" pos="0.9 -0.9 0.35" xyaxes="1 1 0 -0.22 0.22 1"/>
     <geom type="box" size="0.188 0.06 0.057" mass="5.2" rgba=".2 .45 .75 1"/>{legs}</body>
-</worldbody><actuator>{servos}</actuator></mujoco>"""
+{deck}</worldbody><actuator>{servos}</actuator></mujoco>"""
+_DECK = """<body><joint axis="1 0 0" damping="0" armature="1e4"/><joint damping="0" armature="1e4"/>
+  <geom type="box" pos="0 0 -0.05" size="0.6 0.6 0.05" conaffinity="1" rgba=".7 .55 .35 1"/>
+</body>"""
 
 
 _CORNERS = {"fl": (1, 1), "fr": (1, -1), "rl": (-1, 1), "rr": (-1, -1)}
 
 
-def _xml() -> str:
+def _xml(has_deck: bool) -> str:
     legs = (
         _LEG.format(n=n, x=0.188 * x, y=0.047 * y, half=0.04 * y, side=0.08 * y)
         for n, (x, y) in _CORNERS.items()
     )
     torques = list(enumerate((23.7, 23.7, 35.5)))
     servos = (_SERVO.format(n=n, j=j, torque=torque) for n in _CORNERS for j, torque in torques)
-    return _MODEL.format(step=STEP_SEC, height=_HEIGHT, legs="".join(legs), servos="".join(servos))
+    parts = {"legs": "".join(legs), "servos": "".join(servos), "deck": _DECK * has_deck}
+    return _MODEL.format(step=STEP_SEC, height=_HEIGHT, floor=-0.4 * has_deck, **parts)
 
 
 class QuadrupedEnv(Scene):
@@ -59,14 +67,27 @@ class QuadrupedEnv(Scene):
     inside    a step is 50 ms, in which the law runs at 500 Hz
     outside   a step is 2 ms, for a `local.policy` in the control loop
     none      a step is 50 ms, and the servos just follow the action
+
+    `disturbance` says what it has to withstand.
+
+    pushes    two, after which it must still stand
+    deck      the ground rocks at random, and the trunk must stay level, as if it carried a tray
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
 
-    def __init__(self, controller: str = "inside", render_mode: str | None = None) -> None:
+    def __init__(
+        self,
+        controller: str = "inside",
+        render_mode: str | None = None,
+        disturbance: str = "pushes",
+    ) -> None:
         if controller not in ("inside", "outside", "none"):
             raise InputError("environment.kwargs.controller must be inside, outside or none")
-        super().__init__(_xml(), render_mode)
+        if disturbance not in ("pushes", "deck"):
+            raise InputError("environment.kwargs.disturbance must be pushes or deck")
+        self._has_deck = disturbance == "deck"
+        super().__init__(_xml(self._has_deck), render_mode)
         self._law = Attitude() if controller == "inside" else None
         self._steps_a_call = 1 if controller == "outside" else STEPS_A_FRAME
         self._low, self._high = STANCE - REACH, STANCE + REACH
@@ -80,9 +101,10 @@ class QuadrupedEnv(Scene):
         super().reset(seed=seed)
         rng, data = self.np_random, self.data
         mujoco.mj_resetData(self.model, data)
-        data.qpos[7:] = data.ctrl[:] = STANCE
+        data.qpos[7:19] = data.ctrl[:] = STANCE
         self._step, self._forces = 0, {}
-        for earliest in (400, 1100):
+        self._deck, self._was_level = _rocking(rng) if self._has_deck else None, True
+        for earliest in () if self._has_deck else (400, 1100):
             start, angle = earliest + int(rng.integers(200)), rng.uniform(0, 2 * np.pi)
             force = (
                 self.model.body_subtreemass[1]
@@ -105,6 +127,9 @@ class QuadrupedEnv(Scene):
                 )
             if self._step in self._forces:
                 data.xfrc_applied[1, :2] = self._forces[self._step]
+            if self._deck is not None:
+                data.qpos[19:], data.qvel[18:] = self._deck[self._step]
+                self._was_level &= bool(trunk[8] > math.cos(_MOST_TILT_RAD))
             mujoco.mj_step(self.model, data)
             self._step += 1
             if has_fallen := bool(trunk[8] < _LEAST_UPRIGHT or data.qpos[2] < _LEAST_HEIGHT):
@@ -114,12 +139,22 @@ class QuadrupedEnv(Scene):
             1 - 2 * max(0, 1 - trunk[8]) ** 0.5
         ) * self._steps_a_call / STEPS_A_FRAME - 10 * has_fallen
         is_over = self._step >= EPISODE_STEPS
-        info = {"is_success": is_over and not has_fallen}
+        info = {"is_success": is_over and self._was_level and not has_fallen}
         return self._observe(), float(reward), has_fallen, is_over, info
 
     def _observe(self) -> Array:
         """Gravity, turning and velocity in the trunk's frame; the joints, and their speeds."""
         data = self.data
         turned = data.xmat[1].reshape(3, 3)
-        parts = (-turned[2], data.qvel[3:6], data.qvel[:3] @ turned, data.qpos[7:], data.qvel[6:])
-        return np.concatenate(parts, dtype=np.float32)
+        parts = (-turned[2], data.qvel[3:6], data.qvel[:3] @ turned)
+        return np.concatenate([*parts, data.qpos[7:19], data.qvel[6:18]], dtype=np.float32)
+
+
+def _rocking(rng: np.random.Generator) -> Any:
+    """(steps, 2, 2): the deck's two angles, and their speeds. Quick waves are small ones."""
+    seconds = np.arange(EPISODE_STEPS + STEPS_A_FRAME)[:, None, None] * STEP_SEC
+    hertz = _SLOWEST_HZ * (_QUICKEST_HZ / _SLOWEST_HZ) ** rng.random((2, _DECK_WAVES))
+    waves = np.sin(2 * np.pi * (hertz * seconds + rng.random(hertz.shape))) / hertz
+    angles = waves.sum(axis=2) * _DECK_RAD / np.sqrt((hertz**-2).sum(axis=1) / 2)
+    angles *= np.sin(np.pi / 2 * np.minimum(2 * seconds[:, 0], 1)) ** 2  # it starts at rest
+    return np.stack([angles, np.gradient(angles, STEP_SEC, axis=0)], axis=1)
