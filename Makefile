@@ -163,7 +163,7 @@ bench-fleet: install ## The throw over a bad network, and on Ray. It needs root,
 	$(BIN)/python benchmarks/cluster.py
 
 bench-scratch: $(VENV)/.peers ## PPO and DQN beside Stable-Baselines3's, and their built-in tasks. About three hours.
-	for rows in peer others unseen; do $(BIN)/python benchmarks/from_scratch.py $$rows || exit; done
+	for rows in peer lander others unseen; do $(BIN)/python benchmarks/from_scratch.py $$rows || exit; done
 	for task in cartpole phone quadruped deck sorter; do $(BIN)/python benchmarks/beyond_arms.py $$task || exit; done
 
 bench-cameras: install ## Three cameras at 30 Hz: disk and missed ticks. Run it on an idle machine.

@@ -30,6 +30,7 @@ THRESHOLDS = {
     "FrozenLake-v1": 0.6,
     "LunarLander-v3": 200,
     "InvertedPendulum-v5": 950,
+    "Taxi-v4": 0,
 }
 ROWS = {
     "peer": [
@@ -47,8 +48,13 @@ ROWS = {
         *(("MountainCar-v0", algorithm, "smoothrl") for algorithm in ("ppo", "dqn")),
         ("MountainCarContinuous-v0", "ppo", "smoothrl"),
     ],
+    "lander": [
+        ("LunarLander-v3", algorithm, who)
+        for algorithm in ("dqn", "ppo")
+        for who in ("smoothrl", "Stable-Baselines3")
+    ],
     "unseen": [  # no default was chosen on these
-        *(("LunarLander-v3", algorithm, "smoothrl") for algorithm in ("ppo", "dqn")),
+        ("Taxi-v4", "dqn", "smoothrl"),
         ("InvertedPendulum-v5", "ppo", "smoothrl"),
     ],
 }
@@ -146,7 +152,11 @@ def mean_return(task: str, act) -> float:
 def ours(
     task: str, algorithm: str, seed: int, is_lagging: bool, settings: list[str]
 ) -> tuple[int | None, float]:
-    space, score, due, version = gymnasium.make(task).observation_space, -np.inf, EVERY, 0
+    every = EVERY
+    if (task, algorithm) == ("LunarLander-v3", "ppo"):  # as long as theirs, and tried as seldom
+        envs, steps, theirs = ZOO[task, algorithm]
+        every, settings = envs * theirs["n_steps"], [f"train.total_timesteps={steps}", *settings]
+    space, score, due, version = gymnasium.make(task).observation_space, -np.inf, every, 0
 
     def act(observations):
         spec, legal, layers = (
@@ -154,8 +164,8 @@ def ours(
             np.ones(head.spec.choices, bool),
             mlp.layers_of(head.weights),
         )
-        flat = (gymnasium.spaces.flatten(space, seen) for seen in observations)
-        outputs = (mlp.forward(layers, mlp.normalised(x, head.weights)) for x in flat)
+        flat = np.array([gymnasium.spaces.flatten(space, seen) for seen in observations], "f")
+        outputs = mlp.forward(layers, mlp.normalised(flat, head.weights))
         actions = [spec.action(head.greedy(output, legal)) for output in outputs]
         return [int(action[0]) for action in actions] if spec.choices else actions
 
@@ -183,7 +193,7 @@ def ours(
                     version < registry.latest
                     and (frames := registry.record(version := version + 1)["frames"]) >= due
                 ):
-                    loaded, due = registry.load(version), (frames // EVERY + 1) * EVERY
+                    loaded, due = registry.load(version), (frames // every + 1) * every
                     head = find_algorithm(loaded.spec.algorithm).head(loaded.spec, loaded)
                     if (score := mean_return(task, act)) >= THRESHOLDS[task]:
                         return frames, score

@@ -12,6 +12,7 @@ from fakes import Counter, Signs
 from helpers import TESTS, cli
 from servers import Server
 from smoothrl.algorithms.direct.transitions import steps
+from smoothrl.algorithms.dqn.head import DQNHead
 from smoothrl.algorithms.dqn.learner import DQN
 from smoothrl.algorithms.learner import Counters
 from smoothrl.algorithms.ppo.head import PPOHead
@@ -278,3 +279,50 @@ def test_what_does_not_suit_is_refused_with_what_does(algorithm, sections, text)
     with pytest.raises(InputError, match=text):
         improve(algorithm, **sections)
     assert not Path("run").exists()
+
+
+def test_dqns_return_runs_on_through_any_versions_own_choice_and_stops_at_a_random_one():
+    dqn, columns, *_ = recorded("dqn", train={"trace": 1})
+    dqn.online.forward = dqn.target.forward = lambda x: torch.tensor([0.0, -1, -1]).expand(
+        len(x), 3
+    )
+    for name, value in {"ran": 1, "next_legal": 1, "reward": 1, "logprob": -0.1}.items():
+        columns[name][:] = value
+    columns["logprob"][3] = 0
+    assert dqn.prepare(columns)["target"][:3].tolist() == [1.75, 1.5, 1]
+
+
+def test_dqns_head_gives_what_its_learners_average_does():
+    dqn, columns, episode, spec = recorded("dqn")
+    for parameter in dqn.average.parameters():
+        torch.nn.init.normal_(parameter)
+    head = DQNHead(spec, HeadVersion(1, 1, spec, dqn.head_weights()))
+    expected = dqn.average(dqn.normaliser(torch.from_numpy(columns["inputs"][:1])))[0]
+    np.testing.assert_allclose(head.output(episode.decisions[0]), expected, rtol=1e-4, atol=1e-5)
+
+
+def test_dqn_searches_at_random_until_three_episodes_have_paid_differently():
+    dqn, _, episode, _ = recorded("dqn", train={"updates_per_step": 2})
+    is_searching, counters = [], Counters()
+    for extra in (0, 0, 1, 0, 2, 3):
+        frames = [replace(frame, reward=extra) for frame in episode.frames]
+        dqn.add_episode(replace(episode, frames=frames))
+        dqn.update(counters, np.random.default_rng(0))
+        is_searching.append(dqn.head_weights()["is_searching"][0])
+    assert is_searching == [1, 1, 1, 1, 1, 0]
+
+
+def test_a_round_of_dqns_updates_draws_on_many_parts_of_long_episodes():
+    dqn, columns, episode, _ = recorded("dqn")
+    long = {name: np.concatenate([column[:1]] * 1000) for name, column in columns.items()}
+    for _ in range(5):
+        dqn._keep(episode, long)
+    sample = dqn.replay.sample(1024, np.random.default_rng(0))
+    assert (sample["goes_on"] == 0).sum() >= 32
+
+
+def test_ppos_horizon_grows_with_its_data_unless_gamma_is_stated():
+    train, stated = (resolve([settings("ppo", train=t)]).train for t in ({}, {"gamma": 0.9}))
+    frames = (0, 15_000, 60_000, 10**7)
+    assert [train.at(0, n).gamma for n in frames] == pytest.approx([0.98, 0.98, 0.995, 0.999])
+    assert {stated.at(0, n).gamma for n in frames} == {0.9}

@@ -37,6 +37,8 @@ class Learner(nn.Module, ABC):
     has a `saved_replay`, a resumed run adds every recorded episode again.
     """
 
+    is_offline = False  # it is relearning, so no episode will show what its head does
+
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__()
         self.spec = spec

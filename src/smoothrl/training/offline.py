@@ -25,6 +25,7 @@ class OfflineTrainer(Trainer):
         return ranking(self._predictions, self._outcomes)
 
     def _learn(self, episode: Episode, is_late: bool = False) -> None:
+        self._learner.is_offline = True
         by_success = self._train.reward == "success"
         outcome = episode.success if by_success else sum(f.reward for f in episode.frames)
         is_due = episode.index >= self._first_predicted and self._counters.updates

@@ -49,7 +49,7 @@ class Direct(Learner):
     def add_episode(self, episode: Episode) -> None:
         config = self.config
         columns = steps(
-            episode, self.spec, config.gamma, config.reward, self.encoder, config.skip_outliers
+            episode, self.spec, config.discount(), config.reward, self.encoder, config.skip_outliers
         )
         self._keep(episode, columns)
         if columns and episode.index >= self.taken_in:
@@ -106,6 +106,6 @@ class Direct(Learner):
             done = counters.frames / config.total_timesteps
         return max(_LAST_RATE, 1 - done)
 
-    def _head(self, network: Network) -> dict[str, Array]:
+    def _head(self, network: Mapping[str, Tensor]) -> dict[str, Array]:
         scales = {"mean": self.normaliser.mean, "scale": self.normaliser.scale}
-        return as_arrays(scales | network.state_dict())
+        return as_arrays({**scales, **network})

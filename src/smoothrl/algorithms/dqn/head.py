@@ -1,25 +1,45 @@
 """DQN's head: epsilon-greedy, with each random action repeated for a while."""
 
+import math
+
 import numpy as np
 
+from smoothrl.algorithms import mlp
 from smoothrl.algorithms.direct.head import DirectHead
 from smoothrl.control.head import Exploration
+from smoothrl.core.episode import Decision
 from smoothrl.core.protocols import Array, Mask
 
 _MEAN_REPEATS, _MOST_REPEATS = 3.5, 100  # decisions
+_LEAST_RATE = 1e-6
 
 
 class DQNHead(DirectHead):
     """A repeated action gets further than dithering does. `level` is the share of random ones."""
 
     _random = _repeats = 0
+    _guess: Array | None = None  # (inputs, choices)
 
-    def draw(self, noise: Exploration, output: Array | None, legal: Mask) -> tuple[Array, None]:
+    def output(self, decision: Decision) -> Array:
+        """While all returns are alike, each training episode tries a random linear policy."""
+        if not (self.exploration and self.weights.get("is_searching", [0])[0]):
+            return super().output(decision)
+        inputs = mlp.normalised(self.spec.inputs(decision, self.weights), self.weights)
+        if self._guess is None:
+            self._guess = self.exploration.rng.standard_normal(
+                (len(inputs), self.spec.choices), "f"
+            )
+        return inputs @ self._guess
+
+    def draw(
+        self, noise: Exploration, output: Array | None, legal: Mask
+    ) -> tuple[Array, float | None]:
+        """Only the version's own choice has a log-probability, which tells the learner so."""
         if not (self._repeats and legal[self._random]):
             rate = noise.level / (noise.level + _MEAN_REPEATS * (1 - noise.level))
             if output is not None and noise.rng.random() >= rate:
                 self._repeats = 0
-                return self.greedy(output, legal), None
+                return self.greedy(output, legal), math.log1p(-max(rate, _LEAST_RATE))
             self._random = int(noise.rng.choice(np.flatnonzero(legal)))
             self._repeats = min(int(noise.rng.zipf(2)), _MOST_REPEATS)
         self._repeats -= 1

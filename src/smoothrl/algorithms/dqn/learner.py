@@ -1,7 +1,8 @@
 """DQN's update."""
 
 import copy
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,51 @@ ROUND = 16  # updates that share one set of targets
 
 _TARGET_RATE = 0.3  # a round
 _MAX_NORM = 10.0
+_HUBER = 0.05  # of a return's size: past it an error counts only in proportion
+_SPAN = 32  # steps. Long episodes are cut up, or a round would see only one or two of them.
+_SHARPNESS = 6.0
+_AVERAGED, _LONGEST_AVERAGE = 0.05, 140  # what the robot's network spans: of all rounds, at most
+_TELLING = 3  # episodes with a return unlike the first one's, before there is anything to follow
+
+
+class QNetwork(Network):
+    """Its SiLUs are nearly ReLUs, since a value has sharp ridges where a reward has an |error|."""
+
+    sharpness: torch.Tensor
+
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
+        super().__init__(inputs, hidden, outputs)
+        self.register_buffer("sharpness", torch.tensor(_SHARPNESS))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        for i, (weight, bias) in enumerate(self.pairs):
+            x = functional.silu(x * self.sharpness) / self.sharpness if i else x
+            x = functional.linear(x, weight, bias)
+        return x
+
+    @torch.no_grad()
+    def plain(self) -> dict[str, torch.Tensor]:
+        """The weights that give the same with ordinary SiLUs."""
+        weights, last = {}, len(self.pairs) - 1
+        for i, (weight, bias) in enumerate(self.pairs):
+            before, after = self.sharpness ** (i > 0), self.sharpness ** (i < last)
+            weights[f"layers.{i}.weight"] = weight * after / before
+            weights[f"layers.{i}.bias"] = bias * after
+        return weights
 
 
 class DQN(Direct):
+    rounds: torch.Tensor
+    first_return: torch.Tensor
+    other_returns: torch.Tensor
+
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__(spec, config)
-        self.online = Network(self.spec.input_size, config.actor_hidden, spec.choices)
+        self.online = QNetwork(self.spec.input_size, config.actor_hidden, spec.choices)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
+        self.average = copy.deepcopy(self.target)
+        for name, start in (("rounds", 0.0), ("first_return", math.nan), ("other_returns", 0.0)):
+            self.register_buffer(name, torch.tensor(start))
         self.to(config.device)
         self.optimiser = AdamW(self.online, 0, _MAX_NORM)
         self.replay = Replay(config.replay_size)
@@ -43,6 +82,9 @@ class DQN(Direct):
         super().load_replay(arrays)
         self.replay.restore(arrays, "replay")
 
+    def load_state_dict(self, state_dict: Mapping[str, Any], *options: Any, **named: Any) -> Any:
+        return super().load_state_dict(_with_average(dict(state_dict)), *options, **named)
+
     @torch.no_grad()
     def predict(self, episode: Episode) -> Array:
         if not (columns := steps(episode, self.spec, 1.0, self.config.reward, self.encoder)):
@@ -56,6 +98,7 @@ class DQN(Direct):
         due = config.updates_per_step * sum(len(columns["reward"]) for _, columns in self._new)
         if not self._new or (due < ROUND and not self._is_renormalising(counters)):
             return 0
+        self._note_returns()
         if not self._take_in(counters):
             return 1  # the new normalisation is published
         rate = config.lr * self._annealed(counters)
@@ -66,20 +109,25 @@ class DQN(Direct):
                 loss = self.descend(batch, rate)
             self.metrics = {"critic_loss": float(loss)}
             self.optimiser.average_into(list(self.target.parameters()), _TARGET_RATE)
+            span = min(_AVERAGED * float(self.rounds.add_(1)), _LONGEST_AVERAGE)
+            share = min(_TARGET_RATE, 1 / span)
+            self.optimiser.average_into(list(self.average.parameters()), share)
         return rounds * ROUND
 
     @torch.no_grad()
     def prepare(self, sample: Columns) -> Batch:
         """The online network picks the next action, and the target network values it.
 
-        For as long as the actions that followed are the ones that it picks, their rewards count.
+        Later rewards count up to the first action that no version chose, unless it picks that too.
         """
         batch = self._tensors(sample)
         inputs, following = self.normaliser(batch["inputs"]), self.normaliser(batch["next_inputs"])
         scores = self.online(following).masked_fill(batch["next_legal"] == 0, ILLEGAL)
         picked, ran = scores.argmax(dim=1, keepdim=True), batch["ran"].long()[:, None]
         ahead = self.target(following).gather(1, picked).squeeze(1)
-        trace = self.config.trace * batch["goes_on"] * (picked == ran.roll(-1, 0)).squeeze(1)
+        was_chosen = (batch["logprob"] < 0) & (batch["own"] > 0)
+        follows = was_chosen.roll(-1) | (picked == ran.roll(-1, 0)).squeeze(1)
+        trace = self.config.trace * batch["goes_on"] * follows
         target = batch["reward"] / self.rewards.size + batch["discount"] * (1 - trace) * ahead
         target = carried_back(target, batch["discount"] * trace)
         prepared = {"inputs": inputs, "ran": ran, "target": target}
@@ -89,11 +137,31 @@ class DQN(Direct):
 
     def descend(self, batch: Batch, rate: float) -> torch.Tensor:
         value = self.online(batch["inputs"]).gather(1, batch["ran"]).squeeze(1)
-        error = functional.huber_loss(value, batch["target"], reduction="none")
+        error = functional.smooth_l1_loss(value, batch["target"], reduction="none", beta=_HUBER)
         return self.optimiser.descend((batch["weight"] * error).mean(), rate)
 
     def head_weights(self) -> dict[str, Array]:
-        return self._head(self.target)  # an average, and so steadier than the online network
+        is_searching = np.array([float(self.other_returns) < _TELLING], np.float32)
+        return self._head(self.average.plain()) | {"is_searching": is_searching}
+
+    def _note_returns(self) -> None:
+        for _, columns in self._new:
+            self.first_return.nan_to_num_(paid := float(columns["reward"].sum()))
+            self.other_returns += not math.isclose(paid, float(self.first_return), rel_tol=1e-5)
 
     def _keep(self, episode: Episode, columns: Columns) -> None:
-        self.replay.add(columns, episode.robot)
+        for first in range(0, len(columns.get("reward", ())), _SPAN):
+            part = {name: column[first : first + _SPAN].copy() for name, column in columns.items()}
+            part["goes_on"][-1] = 0
+            self.replay.add(part, episode.robot)
+
+
+def _with_average(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """A checkpoint of the first release has ordinary SiLUs, and its robot had the target."""
+    if "rounds" in state:
+        return state
+    state |= {f"{name}.sharpness": torch.ones(()) for name in ("online", "target")}
+    target = {name: value for name, value in state.items() if name.startswith("target.")}
+    state |= {name.replace("target", "average"): value for name, value in target.items()}
+    counts = {"rounds": 0, "first_return": 0, "other_returns": _TELLING}
+    return state | {name: torch.tensor(float(count)) for name, count in counts.items()}

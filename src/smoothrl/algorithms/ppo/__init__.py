@@ -9,7 +9,7 @@ _NOISE = {"start": 0.8, "end": 0, "timesteps": 30_000, "correlation": 0.9}
 ALGORITHM = Algorithm(
     PPOHead,
     f"{__name__}.learner:PPO",
-    defaults={**direct.DEFAULTS, "lr": 5e-4, "gamma": 0.98, "noise": _NOISE},
+    defaults={**direct.DEFAULTS, "lr": 5e-4, "gamma": "auto", "noise": _NOISE},
     corrects=False,
     is_on_policy=True,
     reads=(

@@ -140,7 +140,7 @@ class PPO(Direct):
 
     def head_weights(self) -> dict[str, Array]:
         spread = {} if self.policy.log_std is None else {"log_std": self.policy.log_std}
-        return self._head(self.policy.network) | as_arrays(spread)
+        return self._head(self.policy.network.state_dict()) | as_arrays(spread)
 
     def _level(self, batch: Batch) -> None:
         """Start the critic at the one value that suits these steps best.

@@ -34,6 +34,7 @@ _DOUBT = 0.01  # a critic that is never sure keeps a slope for the actor
 _AT_BOUND = 0.9
 _YOUTH = 50  # episodes, in which the distrust of the critics halves, and the average slows by one
 _DISTRUST, _AVERAGE_RATE, _SLOWEST_AVERAGE = 10.0, 0.03, 6
+_WARY_ANCHOR = 10  # times `anchor_weight`
 _BLUR = 0.2  # of the bound: the actor follows the critics' slope over this much, and no ripple
 
 
@@ -70,6 +71,11 @@ class Residual(ActorCritic):
         self.critic_optimiser = AdamW(self.critics, _CRITIC_DECAY)
         self.actor_optimiser = AdamW(self.actor, _ACTOR_DECAY)
         self.delayed_optimiser = AdamW(self.delayed_actor, 0.0)
+
+    @property
+    def _is_wary(self) -> bool:
+        """Speeds add up to states that no recording has, and offline the critics never see any."""
+        return self.is_offline and self.spec.has_speeds
 
     def add_episode(self, episode: Episode) -> None:
         config = self.config
@@ -129,7 +135,7 @@ class Residual(ActorCritic):
         self.pace.copy_((_STRIDES / strides).clamp(max=1))
         if self.config.reward == "env":
             # About the size of a return, so that values are of order 1 as they are for success.
-            lasting = strides.minimum(1 / (1.001 - self.config.gamma**self.pace))
+            lasting = strides.minimum(1 / (1.001 - self.config.discount() ** self.pace))
             size = seen["reward"].square().mean().sqrt() * lasting
             self.value_scale.copy_(torch.where(size > 0, size, 1.0))
 
@@ -169,7 +175,7 @@ class Residual(ActorCritic):
         inputs, as_run = (whitening(torch.cat([context, effect], dim=1)) for effect in (plan, ran))
         features, human = inputs @ whitening.for_actor, sample["human"][:, None]
         copying = human * config.clone_weight + sample["is_exemplary"][:, None] * _DEMO_WEIGHT
-        pull = copying + (1 - human) * config.anchor_weight
+        pull = copying + (1 - human) * config.anchor_weight * (_WARY_ANCHOR if self._is_wary else 1)
         state = features[:, : -2 * dims]
         change = (state.roll(-1, dims=0) - state) * (sample["strides"] > 0)[:, None]
         prepared = {
@@ -204,7 +210,10 @@ class Residual(ActorCritic):
         is_success = config.reward == "success"
         lost = sample["at_limit"] * self.lost_at_limit
         value = torch.where(goes_on, value, value * sample["is_open"] * (1 - lost))
-        discount, trace = config.gamma ** (self.pace * sample["strides"]), config.trace**self.pace
+        discount, trace = (
+            config.discount() ** (self.pace * sample["strides"]),
+            config.trace**self.pace,
+        )
         step = discount * (sample["reward"] / self.value_scale + (1 - trace) * value.roll(-1))
         target = carried_back(torch.where(goes_on, step, value), discount * trace * goes_on)
         return target.lerp(target.new_tensor(0.5), _DOUBT * is_success)
@@ -220,7 +229,13 @@ class Residual(ActorCritic):
     def update_actor(self, batch: Batch) -> Tensor:
         """Raise the value, and stay near no correction, or near what a person did."""
         u = self.actor(batch["features"])
-        value = self._trust * batch["credit"] * self.judge(batch, u + batch["blur"])
+        value = self.judge(batch, tried := u + batch["blur"])
+        if self._is_wary:  # all the critics judge the first one's part of the batch
+            first = {name: batch[name][0] for name in ("least", "greatest", "planned")}
+            value = (
+                value - (self.judge(first, tried[0]).var(dim=0, correction=0) + 1e-4).sqrt().mean()
+            )
+        value = self._trust * batch["credit"] * value
         distance = (batch["pull"] * (u - batch["anchor"]).square()).sum(dim=-1)
         loss = self.actor_optimiser.descend((distance - value).mean(), self.config.lr)
         self.actor_optimiser.average_into(self._averages, self._average_rate)

@@ -53,7 +53,7 @@ class SmoothRL(ActorCritic):
     def add_episode(self, episode: Episode) -> None:
         config = self.config
         columns = transitions(
-            episode, self.spec, config.gamma, config.reward, self.encoder, config.skip_outliers
+            episode, self.spec, config.discount(), config.reward, self.encoder, config.skip_outliers
         )
         self.replay.add(columns, episode.robot)
         self._note_limit(episode)

@@ -67,6 +67,7 @@ class SmoothnessConfig(Section):
     jerk: NonNegative = 0.0
 
 
+_NEAREST, _FURTHEST, _FRAMES_A_STEP = 50, 1000, 300  # of the horizon of `gamma: auto`
 _STAGED = ("lr", "critic_lr", "batch_size", "noise", "sampling")
 
 
@@ -98,7 +99,7 @@ class TrainConfig(Section):
     clone_weight: NonNegative = 5.0
     steadiness: NonNegative = 1.5
     smoothness: SmoothnessConfig = SmoothnessConfig()
-    gamma: Rate = 0.95
+    gamma: Annotated[Rate | Literal["auto"], or_auto("train.gamma", "a number up to 1")] = 0.95
     trace: Share = 0.75
     batch_size: BatchSize = 512
     lr: Rate = 2e-3
@@ -129,6 +130,12 @@ class TrainConfig(Section):
         bound = self.residual_bound
         return None if bound == "auto" else per_dimension(bound, size, "train.residual_bound")
 
+    def discount(self, frames: int = 0) -> float:
+        """`gamma` after so many frames. A far horizon takes more data to learn than a near one."""
+        if self.gamma != "auto":
+            return self.gamma
+        return 1 - 1 / min(max(frames / _FRAMES_A_STEP, _NEAREST), _FURTHEST)
+
     def updates_after(self, transitions: int, tasks: int = 1) -> int:
         if (stated := self.updates_per_episode) != "auto":
             return stated
@@ -140,6 +147,8 @@ class TrainConfig(Section):
         for stage in self.stages:
             if episodes >= (stage.after_episodes or 0) and frames >= (stage.after_timesteps or 0):
                 changes |= {k: v for k, v in stage if v is not None and k in _STAGED}
+        if self.gamma == "auto":
+            changes["gamma"] = self.discount(frames)
         if "noise" in changes:
             changes["noise"] = self.noise.model_copy(
                 update=dict.fromkeys(("start", "end"), changes["noise"])
