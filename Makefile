@@ -155,6 +155,7 @@ bench-safety: install ## Kills, stops, rollback and a soak, about an hour. Linux
 
 bench-deployment: $(VENV)/.peers ## Channels, a 500 Hz loop, throughput and memory. Run it on an idle machine.
 	$(BIN)/python benchmarks/channels.py
+	$(BIN)/python benchmarks/frame_cost.py
 	$(BIN)/python benchmarks/fast_loop.py
 	$(BIN)/python benchmarks/scale.py
 

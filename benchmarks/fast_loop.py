@@ -60,7 +60,7 @@ def ours(episodes: int, **sections) -> np.ndarray:
             },
             "model": {"path": "fast_loop:Base"},
             "timing": {"clock": "wall", "control_hz": HZ, "budget": 25},
-            "train": {"warmup_episodes": 1, "episodes": episodes, "updates_per_episode": 5000},
+            "train": {"warmup_episodes": 1, "episodes": episodes, "updates_per_episode": 3000},
             "eval": {"episodes": 0},
             "control": {"port": 0},
             "python_path": [str(Path(__file__).parent)],
@@ -117,7 +117,7 @@ def with_rtgym(episodes: int) -> np.ndarray:
 def beside_a_learner(loop, episodes: int) -> np.ndarray:
     script = (
         "import os; os.nice(19)\nfrom updates import *\ntorch.set_num_threads(1)\nlearn = "
-        "ours(TrainConfig())\nprint(flush=True)\nwhile True: learn()"
+        "ours('residual')[0]\nprint(flush=True)\nwhile True: learn()"
     )
     with subprocess.Popen(
         [sys.executable, "-c", script], cwd=Path(__file__).parent, stdout=subprocess.PIPE
@@ -147,8 +147,9 @@ def stolen_and_all() -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--episodes", type=int, default=3, help="of 5 s each")
-    count = parser.parse_args().episodes
+    parser.add_argument("--episodes", type=int, default=2, help="of 5 s each, in one turn")
+    parser.add_argument("--turns", type=int, default=3)
+    count, turns = (arguments := parser.parse_args()).episodes, arguments.turns
     realtime = {"priority": 50, "cpus": [1], "hold_gc": True}
     hybrid = {
         "timing": {"clock": "wall", "control_hz": 20, "budget": 1},
@@ -166,13 +167,16 @@ def main() -> None:
     print(
         "| Loop | Ticks | Missed | Late at p50 | p99 | Worst | Stolen |", "|---" * 7 + "|", sep="\n"
     )
-    for name, loop in loops.items():
+    lateness, spent = {name: [] for name in loops}, dict.fromkeys(loops, 0)
+    for name in [*loops] * turns:  # so that all see the same load
         before = stolen_and_all()
-        late = lateness_ms(loop())
-        stolen = np.divide(*(stolen_and_all() - before))
+        lateness[name].append(lateness_ms(loops[name]()))
+        spent[name] += stolen_and_all() - before
+    for name in loops:
+        late, stolen = np.concatenate(lateness[name]), np.divide(*spent[name])
         figures = " | ".join(f"{ms:.2f} ms" for ms in np.quantile(late, [0.5, 0.99, 1]))
-        missed = (late > 1000 / HZ).mean()
-        print(f"| {name} | {len(late):,} | {missed:.3%} | {figures} | {stolen:.1%} |", flush=True)
+        missed = ", ".join(str((turn > 1000 / HZ).sum()) for turn in lateness[name])
+        print(f"| {name} | {len(late):,} | {missed} | {figures} | {stolen:.1%} |", flush=True)
 
 
 if __name__ == "__main__":

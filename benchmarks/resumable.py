@@ -6,6 +6,7 @@ goes on with the runs that are missing, and then writes the page.
 
 import argparse
 import contextlib
+import hashlib
 import importlib
 import json
 import os
@@ -33,6 +34,9 @@ def make_parser(out: str) -> argparse.ArgumentParser:
         metavar="WORD",
         help="runs with one of these in their name",
     )
+    parser.add_argument(
+        "--refresh", action="store_true", help="also repeat runs that other learning code made"
+    )
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many run at once")
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
     return parser
@@ -45,6 +49,7 @@ def main(
     write_page: Callable[[Records, Path], Path],
 ) -> None:
     """A run is a module, a function and its arguments. One that has no Python is left out."""
+    code = learning_code()
     if arguments.one:
         name, raw = arguments.one
         module, function, *rest = runs[name]
@@ -53,14 +58,15 @@ def main(
         seconds = round(time.monotonic() - started)
         with open(raw, "a+b", buffering=0) as file:  # one write, since other runs append too
             is_torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-            line = json.dumps({"run": name, **figures, "seconds": seconds})
+            line = json.dumps({"run": name, **figures, "seconds": seconds, "code": code})
             file.write(b"\n" * is_torn + line.encode() + b"\n")
         return
     chosen = [name for name in runs if any(word in name for word in arguments.only)]
     if not chosen or arguments.jobs < 1:
         sys.exit(f"--only must match a run, such as '{next(iter(runs))}', and --jobs be 1 or more")
     arguments.out.mkdir(parents=True, exist_ok=True)
-    done = read(raw := arguments.out / "raw.jsonl")
+    records = read(raw := arguments.out / "raw.jsonl")
+    done = [n for n, run in records.items() if run.get("code") == code or not arguments.refresh]
     commands = {
         name: [python, sys.argv[0], *sys.argv[1:], "--one", name, str(raw)]
         for name in chosen
@@ -78,7 +84,15 @@ def main(
         sys.exit(f"failed: {', '.join(failed)}")
 
 
+def learning_code() -> str:
+    """A checksum of the code that decides what a head does and learns."""
+    source = Path(__file__).parents[1] / "src" / "smoothrl"
+    files = [*source.glob("algorithms/**/*.py"), *source.glob("control/*.py")]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(files)))).hexdigest()[:8]
+
+
 def read(raw: Path) -> Records:
+    """A run's last line counts."""
     records = {}
     for line in raw.read_text().splitlines() if raw.exists() else ():
         with contextlib.suppress(ValueError):  # torn by a kill, and so run again

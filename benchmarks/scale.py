@@ -1,5 +1,7 @@
-"""Throughput with a model that takes 80 ms a batch, and memory with ten times the load."""
+"""Throughput with a model that takes 80 ms a batch, memory, and a learner behind its robots."""
 
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,6 +14,9 @@ from smoothrl.storage.run_folder import RunFolder
 from smoothrl.tasks.throw.base import ThrowBase
 
 HERE = Path(__file__).parent
+RELEASE = "a05dfcf"
+PENDULUM = ["environment.name=Pendulum-v1", "model.path=frame_cost:Swing", "train.reward=env"]
+PENDULUM += ["train.residual_bound=0.1", "environment.sim=true"]
 
 
 class SlowThrow(ThrowBase):
@@ -45,7 +50,7 @@ def memory_mb(pid: int) -> float:
     return sum(int(text.split("Pss:")[1].split()[0]) for text in rollups) / 1024
 
 
-def measure(until_episodes: int, *overrides: str) -> dict:
+def measure(until_episodes: int, *overrides: str, source: str = "") -> dict:
     """Of a run in its warm-up, so that collecting is all that it does."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "smoothrl", "demo", "--out", f"{folder}/run"]
@@ -54,6 +59,7 @@ def measure(until_episodes: int, *overrides: str) -> dict:
         process = subprocess.Popen(
             [*command, *fixed, *overrides],
             cwd=HERE,
+            env=os.environ | ({"PYTHONPATH": source} if source else {}),
             stderr=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
         )
@@ -105,6 +111,49 @@ def throughput() -> None:
             )
 
 
+def release() -> None:
+    """One worker with 64 environments, in turns with the first release's."""
+    print(f"\n| Robot | {RELEASE} | Now | Ratio |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=HERE.parent)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        for robot, stated in {
+            "`throw`": ["model.path=scale:SlowThrow"],
+            "Pendulum": PENDULUM,
+        }.items():
+            rates = {f"{folder}/src": [], "": []}
+            for source in [*rates] * 3:
+                found = measure(320, *stated, "environment.num_envs=64", source=source)
+                rates[source].append(found["rate"])
+            then, now = map(statistics.median, rates.values())
+            print(f"| {robot} | {then:.0f} | {now:.0f} | {now / then:.1f} |", flush=True)
+
+
+def learner() -> None:
+    """The default algorithm behind 32 robots in real time, which bring more than it can take."""
+    stated = ["environment.num_envs=32", "timing.clock=wall", "train.episodes=1000"]
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "smoothrl", "demo", "--out", folder, "control.port=0"]
+        subprocess.run([*command, *stated, "eval.episodes=64"], check=True, capture_output=True)
+        run = RunFolder(Path(folder))
+        registry, summaries = run.registry(), run.training.summaries()
+        known = [registry.record(s.version).get("episodes", 0) for s in summaries]
+        # From the last episode that its head had learned from, to the end of an episode.
+        ages = [
+            (run.training.ended_at(i) - run.training.ended_at(count - 1)) / 1e9
+            for i, count in enumerate(known)
+            if count
+        ]
+        seconds = (run.training.ended_at(len(known) - 1) - run.training.ended_at(0)) / 1e9
+        final = statistics.fmean(s.success for s in run.evaluation(registry.current).summaries())
+        print(
+            f"\n{len(known) / seconds:.1f} episodes a second, with "
+            f"{registry.record(registry.latest)['updates'] / len(known):.0f} updates each. Heads "
+            f"were {statistics.median(ages):.0f} s old, and at most {max(ages):.0f} s. "
+            f"The last succeeded {final:.0%} of the time."
+        )
+
+
 def memory() -> None:
     print(
         "\n| Workers | Environments | Replay | Episodes | Memory of all processes "
@@ -121,6 +170,6 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    for part in (throughput, memory):
+    for part in (throughput, release, learner, memory):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -1,92 +1,110 @@
-"""The paper's method: updates a second on one thread, beside TD3 of the same sizes."""
+"""Each learner's updates a second on one thread, beside Stable-Baselines3's at the same sizes."""
 
 import argparse
 import cProfile
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 import torch
-from stable_baselines3 import TD3
+from stable_baselines3 import DQN, PPO, TD3
 from stable_baselines3.common.logger import Logger
 
-from smoothrl.algorithms.smoothrl import ALGORITHM
-from smoothrl.algorithms.smoothrl.learner import SmoothRL
-from smoothrl.algorithms.smoothrl.spec import ChunkSpec
+import smoothrl
+from smoothrl.algorithms.learner import Counters
 from smoothrl.core.config import TrainConfig
 from smoothrl.core.memory import keep_heap
+from smoothrl.core.settings import validate
+from smoothrl.core.spec import HeadSpec
+from smoothrl.storage.run_folder import RunFolder
+from smoothrl.training.trainer import make_learner
 
-SPEC = ChunkSpec(10, 16, 30, 6, 6, "ramp", (0.02, 0.05, 0.05, 0), True)  # the throw's
-UPDATES, EPISODES, DECISIONS = 200, 2000, 10
-DEFAULTS = dict(ALGORITHM.defaults)
+Learn = Callable[[], int]  # returns the number of updates
 
-
-def ours(config: TrainConfig) -> Callable[[], object]:
-    rng, algorithm, size = np.random.default_rng(0), SmoothRL(SPEC, config), SPEC.input_size
-    shapes = {"inputs": (size,), "next_inputs": (size,), "previous": (3,), "executed": (6, 3)}
-    shapes |= {
-        "path": (9, 3),
-        "own": (6,),
-        "human": (),
-        "reward": (),
-        "discount": (),
-        "at_limit": (),
-    }
-    for _ in range(EPISODES):
-        columns = {
-            name: rng.random((DECISIONS, *shape), np.float32) for name, shape in shapes.items()
-        }
-        algorithm.replay.add(columns | {"goes_on": np.float32([1] * (DECISIONS - 1) + [0])})
-    return lambda: algorithm.learn(range(UPDATES), rng, actor=True)
+UPDATES, STEPS = 200, 2048
+TASKS = {"residual": "throw", "smoothrl": "throw", "dqn": "CartPole-v1", "ppo": "CartPole-v1"}
 
 
-class _Shapes(gymnasium.Env):
-    observation_space = gymnasium.spaces.Box(0, 1, (SPEC.input_size,), np.float32)
-    action_space = gymnasium.spaces.Box(-1, 1, (3,), np.float32)
+def ours(algorithm: str) -> tuple[Learn, TrainConfig, HeadSpec]:
+    """With its defaults, on 100 episodes of a warm-up. Working out its targets counts too."""
+    train = {"algorithm": algorithm, "warmup_episodes": 100, "episodes": 0}
+    with tempfile.TemporaryDirectory() as out:
+        stated = {"train": train, "eval": {"episodes": 0}}
+        smoothrl.improve(TASKS[algorithm], config=stated, out=out, progress=False)
+        run = RunFolder(Path(out))
+        config, spec = validate(run.read_settings()).train, run.spec()
+        episodes = [run.training.read(i) for i in range(100)]
+    learner, rng = make_learner(spec, config), np.random.default_rng(0)
+    for episode in episodes:
+        learner.add_episode(episode)
+    if spec.corrects:
+        learner.update(Counters(episodes=100), rng)
+        return (
+            lambda: learner.learn(range(UPDATES), rng, actor=True) or UPDATES,
+            config,
+            learner.spec,
+        )
+    waiting = list(learner._new)
+
+    def learn() -> int:
+        learner._new = list(waiting)
+        return learner.update(Counters(), rng)
+
+    return learn, config, learner.spec
 
 
-def theirs(config: TrainConfig) -> Callable[[], object]:
-    sizes = {
-        "net_arch": {"pi": config.actor_hidden, "qf": config.critic_hidden},
-        "n_critics": config.critics,
-    }
-    model = TD3(
-        "MlpPolicy", _Shapes(), buffer_size=EPISODES * DECISIONS, policy_kwargs=sizes, device="cpu"
-    )
+def theirs(config: TrainConfig, spec: HeadSpec, batch_size: int) -> Learn:
+    class Shapes(gymnasium.Env):
+        observation_space = gymnasium.spaces.Box(0, 1, (spec.input_size,), np.float32)
+        action_space = gymnasium.spaces.Box(-1, 1, (len(spec.dims) or 1,), np.float32)
+
+    sizes = {"pi": config.actor_hidden, "qf": config.critic_hidden, "vf": config.critic_hidden}
+    shared = {"batch_size": batch_size, "device": "cpu", "policy_kwargs": {"net_arch": sizes}}
+    if config.algorithm == "ppo":
+        model = PPO("MlpPolicy", TASKS["ppo"], n_steps=STEPS, n_epochs=config.epochs, **shared)
+        model.learn(STEPS)
+        return lambda: model.train() or config.epochs * STEPS // batch_size
+    if config.algorithm == "dqn":
+        shared["policy_kwargs"] = {"net_arch": config.actor_hidden}
+        model = DQN("MlpPolicy", TASKS["dqn"], buffer_size=STEPS, **shared)
+    else:
+        shared["policy_kwargs"]["n_critics"] = config.critics
+        model = TD3("MlpPolicy", Shapes(), buffer_size=STEPS, **shared)
     model.set_logger(Logger(None, []))
     buffer = model.replay_buffer
     for column in (buffer.observations, buffer.next_observations, buffer.actions, buffer.rewards):
         column[:] = np.random.default_rng(0).random(column.shape)
     buffer.full = True
-    return lambda: model.train(UPDATES, config.batch_size)
+    return lambda: model.train(UPDATES, batch_size) or UPDATES
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--profile", action="store_true", help="show where our time goes instead")
+    parser.add_argument("--profile", choices=TASKS, help="show where its time goes instead")
     torch.set_num_threads(1)
     keep_heap()
-    if parser.parse_args().profile:
+    if algorithm := parser.parse_args().profile:
+        learn = ours(algorithm)[0]
         with cProfile.Profile() as profile:
-            ours(TrainConfig(**DEFAULTS))()
+            learn()
         profile.print_stats("tottime")
         return
-    print("| Critics | Layers | smoothrl | TD3 | Ratio |\n|---|---|---|---|---|")
-    for sizes in ({}, {"critics": 2}, {"critics": 6, "critic_hidden": [64, 64]}):
-        config = TrainConfig(**DEFAULTS | sizes)
-        rates = {ours(config): [], theirs(config): []}
+    print("| Algorithm | Batch | smoothrl | Stable-Baselines3 | Ratio |\n|---|---|---|---|---|")
+    for algorithm in TASKS:
+        learn, config, spec = ours(algorithm)
+        # Each of `residual`'s critics gets its own part of a batch, and each of TD3's gets it all.
+        batch_size = config.batch_size // (config.critics if algorithm == "residual" else 1)
+        rates = {learn: [], theirs(config, spec, batch_size): []}
         for _ in range(5):  # in turns, so that both see the same load
-            for learn, measured in rates.items():
+            for each, measured in rates.items():
                 started = time.perf_counter()
-                learn()
-                measured.append(UPDATES / (time.perf_counter() - started))
+                measured.append(each() / (time.perf_counter() - started))
         us, them = map(statistics.median, rates.values())
-        print(
-            f"| {config.critics} | {config.critic_hidden} | {us:.0f} | {them:.0f} | "
-            f"{us / them:.1f} |"
-        )
+        print(f"| `{algorithm}` | {batch_size} | {us:.0f} | {them:.0f} | {us / them:.1f} |")
 
 
 if __name__ == "__main__":

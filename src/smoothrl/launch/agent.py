@@ -16,7 +16,6 @@ from smoothrl.core import events
 from smoothrl.core.errors import ChannelClosed, InputError, Quit, SafetyStop
 from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Message
-from smoothrl.core.signals import RunCommand
 from smoothrl.core.text import warn
 from smoothrl.fleet.client import FleetClient
 from smoothrl.fleet.connector import Connector
@@ -29,7 +28,6 @@ from smoothrl.monitoring.controller import RunController
 from smoothrl.robot.job import Job
 from smoothrl.serving.replica import Replicas
 from smoothrl.serving.run_batcher import RunBatcher
-from smoothrl.storage import latch
 from smoothrl.storage.files import read_record, try_lock, write_record
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import LAST_RUN, read_spec
@@ -121,8 +119,7 @@ def worker(job: Job, launcher: StreamChannel) -> None:
 
 def _run_pool(job: Job, inference: Inference, controller: RunController, emit: Emit) -> None:
     def watch_latch() -> bool:
-        if reason := latch.reason(job.run.path):
-            pool.give(RunCommand("estop", reason=reason))
+        pool.poll_latch()
         return False
 
     pool = EnvPool(job, inference, emit, can_wait=True)

@@ -28,6 +28,7 @@ from smoothrl.robot.job import Job, RobotContext
 from smoothrl.robot.session import run_robot
 from smoothrl.robot.watchdog import STOP_SEC
 from smoothrl.serving.run_batcher import Deliver
+from smoothrl.storage import latch
 from smoothrl.transport.codec import copied
 
 _POLL_SEC = 0.05
@@ -75,6 +76,11 @@ class EnvPool:
             self._emit(max(answers, key=lambda answer: bool(answer.refusal)))
         with self._changed:
             self._changed.notify_all()
+
+    def poll_latch(self) -> None:
+        if latch.reason(self._job.run.path):  # each reads it again, in case it has just been reset
+            for channel in self._channels:
+                channel.commands.poll_latch()
 
     def run(self, between: Callable[[], bool]) -> None:
         """Until a robot's commands end it, or `between`, which is called while none has a turn."""
