@@ -17,6 +17,7 @@ from smoothrl.launch.resolve import resolve
 from smoothrl.monitoring.diagnosis import diagnose
 from smoothrl.monitoring.run_stats import RunStats
 from smoothrl.monitoring.tensorboard import TensorBoard
+from smoothrl.storage.mcap_writer import write_episode
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.tail import Tail
 
@@ -132,8 +133,8 @@ def test_the_server_counts_its_requests_and_batches():
 
 def test_a_recording_is_followed_however_it_is_cut():
     smoothrl.improve(config=fake_settings(), out="run", progress=False)
-    training = RunFolder(Path("run")).training
-    whole, tail, counts = (training.folder / "000000.mcap").read_bytes(), Tail(100), []
+    write_episode(Path("whole"), RunFolder(Path("run")).training.read(0))  # a block for each chunk
+    whole, tail, counts = Path("whole").read_bytes(), Tail(100), []
     for end in range(0, len(whole) + 97, 97):
         Path("growing").write_bytes(whole[:end])
         tail.read(Path("growing"))

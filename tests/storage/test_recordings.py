@@ -1,5 +1,6 @@
 import json
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,8 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mcap.reader import make_reader
 
+import fakes
+import smoothrl
 from fakes import Counter
-from helpers import Bench, Steady
+from helpers import Bench, Steady, fake_settings
 from smoothrl.core.errors import InputError
 from smoothrl.storage import mcap_episode
 from smoothrl.storage.mcap_episode import read_episode
@@ -77,3 +80,20 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch):
         write_episode(tmp_path / "e.mcap", an_episode())
     with pytest.raises(InputError, match="format version 4"):
         read_episode(tmp_path / "e.mcap")
+
+
+@pytest.mark.parametrize("env", ["Counter", "Camera"])
+def test_a_simulation_is_on_file_after_256_frames_and_with_a_camera_after_each_chunk(env):
+    on_file = {}
+
+    def look(frame, _):
+        for path in Path("run").glob("recordings/base/*.open") if frame in (100, 300) else ():
+            on_file[frame] = len(read_episode(path).frames)
+        return {}
+
+    robot = getattr(fakes, env)(frames=301, info=look)
+    sections = {"model": {"encoder": "none"}, "train": {"warmup_episodes": 1, "episodes": 0}}
+    config = fake_settings(**sections, eval={"episodes": 1})
+    smoothrl.improve(robot, config=config, out="run", progress=False)
+    assert on_file[300] > 300 - (256 if env == "Counter" else 5)
+    assert env == "Counter" or on_file[100] > 95

@@ -86,7 +86,7 @@ class Driver:
         seen, spaces = getattr(env, "observation_space", None), gymnasium.spaces
         is_counted = isinstance(seen, spaces.Discrete | spaces.MultiDiscrete | spaces.Tuple)
         self._flattened = seen if is_counted and not has_base else None
-        self.config, self._is_live = config, config.is_live
+        self.config = config
         self._most_steps = config.max_frames * steps_per_frame
         self._steps = 0
         self._has_reset = self._is_stopped = False
@@ -149,7 +149,7 @@ class Driver:
 
     def refresh(self) -> None:
         """A live robot shows the effect of a command only some time after `step` has returned."""
-        if self._is_live:
+        if self.config.is_live:
             with self.calling("get_observation"):
                 seen = cast(Any, self._env).get_observation()
             self._see(seen)
