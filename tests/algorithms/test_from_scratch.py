@@ -321,8 +321,11 @@ def test_a_round_of_dqns_updates_draws_on_many_parts_of_long_episodes():
     assert (sample["goes_on"] == 0).sum() >= 32
 
 
-def test_ppos_horizon_grows_with_its_data_unless_gamma_is_stated():
+def test_ppos_horizon_and_rollouts_grow_with_its_data_unless_they_are_stated():
     train, stated = (resolve([settings("ppo", train=t)]).train for t in ({}, {"gamma": 0.9}))
     frames = (0, 15_000, 60_000, 10**7)
     assert [train.at(0, n).gamma for n in frames] == pytest.approx([0.98, 0.98, 0.995, 0.999])
     assert {stated.at(0, n).gamma for n in frames} == {0.9}
+    assert {stated.rollout_at(n) for n in frames} == {30}
+    default = resolve([{"environment": {"name": "CartPole-v1"}, "train": {"algorithm": "ppo"}}])
+    assert [default.train.rollout_at(n) for n in frames] == [128, 234, 937, 16_384]

@@ -5,11 +5,12 @@ from smoothrl.algorithms.algorithm import CRITIC_KEYS, Algorithm
 from smoothrl.algorithms.ppo.head import PPOHead
 
 _NOISE = {"start": 0.8, "end": 0, "timesteps": 30_000, "correlation": 0.9}
+_OWN = {"lr": 5e-4, "gamma": "auto", "rollout_steps": "auto", "noise": _NOISE}
 
 ALGORITHM = Algorithm(
     PPOHead,
     f"{__name__}.learner:PPO",
-    defaults={**direct.DEFAULTS, "lr": 5e-4, "gamma": "auto", "noise": _NOISE},
+    defaults=direct.DEFAULTS | _OWN,
     corrects=False,
     is_on_policy=True,
     reads=(

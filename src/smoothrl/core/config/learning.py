@@ -68,6 +68,7 @@ class SmoothnessConfig(Section):
 
 
 _NEAREST, _FURTHEST, _FRAMES_A_STEP = 50, 1000, 300  # of the horizon of `gamma: auto`
+_SHORTEST, _LONGEST, _ROLLOUTS = 128, 16_384, 64  # of `rollout_steps: auto`
 _STAGED = ("lr", "critic_lr", "batch_size", "noise", "sampling")
 
 
@@ -118,7 +119,9 @@ class TrainConfig(Section):
     init_from: Name | None = None
     renormalise: bool = False
     anneal: bool = False
-    rollout_steps: Some = 128
+    rollout_steps: Annotated[
+        Some | Literal["auto"], or_auto("train.rollout_steps", "a whole number")
+    ] = 128
     epochs: Annotated[Whole, Field(ge=1, le=1000)] = 10
     clip: Rate = 0.2
     entropy_weight: NonNegative = 0.02
@@ -135,6 +138,11 @@ class TrainConfig(Section):
         if self.gamma != "auto":
             return self.gamma
         return 1 - 1 / min(max(frames / _FRAMES_A_STEP, _NEAREST), _FURTHEST)
+
+    def rollout_at(self, frames: int) -> int:
+        """`rollout_steps` after so many frames. Late gains are small beside one episode's luck."""
+        stated = self.rollout_steps
+        return min(max(frames // _ROLLOUTS, _SHORTEST), _LONGEST) if stated == "auto" else stated
 
     def updates_after(self, transitions: int, tasks: int = 1) -> int:
         if (stated := self.updates_per_episode) != "auto":
