@@ -98,11 +98,13 @@ def relearn(
     *,
     out: _Path,
     progress: bool = True,
+    accept_changes: bool = False,
 ) -> dict[str, Any]:
     """Learn a new head from these runs' recordings, with no robot. Returns what `improve` does."""
     from smoothrl.launch.relearn import relearn
 
-    run, summary = relearn(_options(None, base, config, progress), _paths(folders), Path(out))
+    options = _options(None, base, config, progress, accept_changes)
+    run, summary = relearn(options, _paths(folders), Path(out))
     return {**summary, "folder": str(run.path)}
 
 

@@ -1,5 +1,6 @@
 """PPO and DQN, from the episode record to the weights."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -301,15 +302,18 @@ def test_dqns_head_gives_what_its_learners_average_does():
     np.testing.assert_allclose(head.output(episode.decisions[0]), expected, rtol=1e-4, atol=1e-5)
 
 
-def test_dqn_searches_at_random_until_three_episodes_have_paid_differently():
+@pytest.mark.parametrize("is_behind", [False, True])
+def test_dqn_searches_at_random_until_three_whole_episodes_have_paid_differently(is_behind):
     dqn, _, episode, _ = recorded("dqn", train={"updates_per_step": 2})
     is_searching, counters = [], Counters()
-    for extra in (0, 0, 1, 0, 2, 3):
+    for index, extra in enumerate((0, 0, 1, 5, 0, 2, 3)):
         frames = [replace(frame, reward=extra) for frame in episode.frames]
-        dqn.add_episode(replace(episode, frames=frames))
-        dqn.update(counters, np.random.default_rng(0))
+        ending = "cut_short" if extra == 5 else episode.ending
+        for _ in range(2):  # as after a resume
+            dqn.add_episode(replace(episode, index=index, frames=frames, ending=ending))
+        dqn.skip_update(counters) if is_behind else dqn.update(counters, np.random.default_rng(0))
         is_searching.append(dqn.head_weights()["is_searching"][0])
-    assert is_searching == [1, 1, 1, 1, 1, 0]
+    assert is_searching == [1, 1, 1, 1, 1, 1, 0]
 
 
 def test_a_round_of_dqns_updates_draws_on_many_parts_of_long_episodes():
@@ -329,3 +333,38 @@ def test_ppos_horizon_and_rollouts_grow_with_its_data_unless_they_are_stated():
     assert {stated.rollout_at(n) for n in frames} == {30}
     default = resolve([{"environment": {"name": "CartPole-v1"}, "train": {"algorithm": "ppo"}}])
     assert [default.train.rollout_at(n) for n in frames] == [128, 234, 937, 16_384]
+
+
+def test_ppos_rollouts_grow_with_its_steps_and_not_its_frames():
+    train = {"rollout_steps": "auto", "epochs": 1}
+    ppo, columns, episode, _ = recorded("ppo", train=train, timing={"stride": 5})
+    for _ in range(-(-128 // len(columns["reward"]))):
+        ppo.add_episode(episode)
+    assert not ppo.update(Counters(frames=5 * 64 * 200), np.random.default_rng(0))
+    assert ppo.update(Counters(frames=5 * 64 * 128), np.random.default_rng(0))
+
+
+def test_rereading_the_recordings_discounts_each_as_it_was_at_first(monkeypatch):
+    monkeypatch.setattr("smoothrl.core.config.learning._FRAMES_A_STEP", 0.1)
+    improve("dqn", out="saved", train={"episodes": 8, "gamma": "auto"})
+    shutil.copytree("saved", "reread")
+    (replay,) = Path("reread").rglob("replay.safetensors")
+    replay.unlink()
+    heads = []
+    for folder in ("saved", "reread"):
+        smoothrl.improve(config={"train": {"episodes": 14}}, resume=folder, progress=False)
+        heads.append((registry := RunFolder(Path(folder)).registry()).load(registry.latest))
+    assert heads[0].episodes > 8
+    np.testing.assert_equal(*(dict(head.tensors) for head in heads))
+
+
+def test_a_pretrained_policy_keeps_the_sizes_and_the_horizon_that_it_ended_with(monkeypatch):
+    monkeypatch.setattr("smoothrl.core.config.learning._FRAMES_A_STEP", 0.1)
+    improve("ppo", out="sim", train={"episodes": 6, "actor_hidden": [5]})
+    registry = RunFolder(Path("sim")).registry()
+    frames, stated = registry.record(registry.latest)["frames"], settings("ppo")
+    stated["train"] = {"algorithm": "ppo", "init_from": "sim", "episodes": 1}
+    smoothrl.improve(config=stated, out="device", progress=False)
+    train = resolve([RunFolder(Path("device")).read_settings()]).train
+    assert (train.actor_hidden, train.rollout_steps) == ([5], 30)
+    assert train.gamma == pytest.approx(1 - 0.1 / frames)

@@ -22,6 +22,7 @@ from smoothrl.monitoring import client
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.training.examples import examples_of, weights_for
 from smoothrl.training.fine_tuning import rate_share
+from smoothrl.training.free_memory import free_bytes
 
 HERE = {"python_path": [str(REACH.parent), str(TESTS)]}
 SHORT = {"steps": 20, "batch_size": 8}
@@ -193,6 +194,8 @@ def test_a_base_that_cannot_be_trained_is_refused(run, monkeypatch, loss, cause)
     [
         ({"steps": 0}, "--steps must be"),
         ({"lora": -1}, "--lora must be"),
+        ({"lora": 10**9}, "give --lora a smaller one"),
+        ({"config": {"environment": {"name": "throw"}}}, "recorded with environment.name"),
         ({"lr": float("nan")}, "--lr must be"),
         ({"micro_batches": 3}, "must be a multiple"),
         ({"batch_size": 10**9}, "GB are free on cpu; raise --micro-batches"),
@@ -213,6 +216,17 @@ def test_a_base_too_large_for_its_optimiser_is_told_to_use_adapters(run, monkeyp
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=50))
     with pytest.raises(smoothrl.InputError, match="add --lora"):
         finetune(run)
+
+
+def test_the_tightest_limit_of_a_jobs_cgroups_is_what_is_free():
+    for group, limit, used in (("", "max", 9), ("job", 5000, 1200), ("job/step", 4500, 500)):
+        (folder := Path("cgroup", group)).mkdir()
+        (folder / "memory.max").write_text(f"{limit}\n")
+        (folder / "memory.stat").write_text(f"anon {used}\nfile 3000\n")
+    own = Path("own")
+    assert free_bytes(own, Path("cgroup")) > 10**6
+    own.write_text("1:name=systemd:/other\n0::/job/step\n")
+    assert free_bytes(own, Path("cgroup")) == 3800
 
 
 def test_no_folder_is_overwritten(run):

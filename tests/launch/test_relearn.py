@@ -11,6 +11,7 @@ from smoothrl.core.settings import merge, read_arguments, read_file
 from smoothrl.storage.run_folder import RunFolder
 
 HERE = {"python_path": [str(REACH.parent)]}
+RENAMED = "from reach import Policy, Robot"
 QUICK = {"train": {"updates_per_episode": 4, "critic_warmup_updates": 4, "batch_size": 64}}
 
 
@@ -112,6 +113,8 @@ def test_another_reward_model_replaces_the_robots_verdicts():
         ("timing.control_hz=20", "with timing.control_hz 30"),
         ("train.ignore=[state]", "with train.ignore"),
         ("train.residual_bound=0.1", "residual_bound"),
+        ("model.path=throw", "with model.path reach:Policy, and not throw"),
+        ("environment.name=throw", "with environment.name .*add --accept-changes"),
         ("train.algorithm=ppo", "only from its own recent versions"),
         ("train.algorithm=dqn", "cannot learn from the actions"),
         ("reward_model.path=builtins:len", "no picture of its end"),
@@ -129,13 +132,31 @@ def test_a_setting_that_the_recordings_rule_out_leaves_nothing_behind(warm_up, s
         ("timing.budget=5", "budget 5"),
         ("environment.action_mode=delta", "environment.action_mode"),
         ("model.path=another:Policy", "a base of the callable another:Policy"),
+        ("environment.name=another:Robot", "environment.name another:Robot, and not"),
+        ("environment.action_high=0.9", "the action bounds"),
     ],
 )
 def test_runs_of_another_robot_base_or_timing_are_refused(warm_up, stated, cause):
-    Path("another.py").write_text("from reach import Policy")
+    Path("another.py").write_text(RENAMED)
     with pytest.raises(smoothrl.InputError, match=cause):
         relearn([warm_up, record("other", 1, stated)])
     assert not Path("new").exists()
+
+
+def test_a_robot_that_was_renamed_is_taken_once_the_user_says_so(warm_up):
+    Path("another.py").write_text(RENAMED)
+    runs = [
+        warm_up,
+        record("other", 1, "environment.name=another:Robot", "train.algorithm=smoothrl"),
+    ]
+    summary = smoothrl.relearn(runs, config=QUICK, out="new", progress=False, accept_changes=True)
+    assert summary["episodes"] == 25
+
+
+def test_runs_whose_states_leave_out_other_numbers_are_refused():
+    runs = [record(f"without {i}", 2, f"train.ignore=[state.{i}]") for i in (0, 1)]
+    with pytest.raises(smoothrl.InputError, match=r"train.ignore \['state.1'\]"):
+        relearn(runs)
 
 
 def test_too_little_to_learn_from_is_refused(warm_up):

@@ -1,5 +1,6 @@
 """Gymnasium's vector environments as a run's robots, and their heads in one batch."""
 
+import time
 from pathlib import Path
 
 import gymnasium
@@ -10,10 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import smoothrl
-from helpers import fake_settings
+from helpers import cli, fake_settings
 from smoothrl.algorithms import mlp
+from smoothrl.core.config import EnvironmentConfig
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.launch.head_batch import HeadBatch
+from smoothrl.launch.objects import open_env
 from smoothrl.storage.run_folder import RunFolder
 
 
@@ -133,6 +136,41 @@ def test_what_it_cannot_do_is_refused_before_it_moves(stated, text):
     with pytest.raises(InputError, match=text):
         improve(env := SyncVectorEnv([Walk] * 4), **stated)
     assert not hasattr(env.envs[0], "state")
+
+
+def test_it_cannot_be_a_real_robot():
+    hardware = EnvironmentConfig.model_construct(name="robot", sim=False)
+    with pytest.raises(InputError, match="cannot be a real robot"):
+        open_env(hardware, SyncVectorEnv([Walk])).__enter__()
+
+
+def test_each_robot_is_charged_its_share_of_a_step_and_not_the_others_turns():
+    class Timed(SyncVectorEnv):
+        spent_ns = 0
+
+        def step(self, actions):
+            began_ns = time.monotonic_ns()
+            time.sleep(0.002)
+            result = super().step(actions)
+            self.spent_ns += time.monotonic_ns() - began_ns
+            return result
+
+    run = improve(env := Timed([Walk] * 4))
+    charged_ns = sum(frame.step_ns for e in episodes(run.training) for frame in e.frames)
+    assert 0 < charged_ns < env.spent_ns
+
+
+def test_the_gate_and_an_exported_head_use_its_first_robot():
+    kwargs = {"id": "CartPole-v1", "num_envs": 4}
+    config = {
+        "environment": {"name": "gymnasium:make_vec", "kwargs": kwargs, "num_envs": 4, "sim": True},
+        "train": {"algorithm": "ppo", "total_timesteps": 600},
+        "release": {"gate": {"episodes": 2}},
+        "eval": {"episodes": 0},
+    }
+    smoothrl.improve(config=config, out="run", progress=False)
+    assert cli("export", "run", "--out", "head").returncode == 0
+    assert smoothrl.evaluate("head", episodes=2, progress=False)["trials"] == 2
 
 
 def test_its_failure_ends_the_run_and_keeps_what_ran(monkeypatch):

@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -26,12 +25,12 @@ Out = Annotated[Path, option("NEW", "A new run folder.")]
 
 
 @app.command()
-def relearn(words: Words, out: Out, as_json: Json = False) -> None:
+def relearn(words: Words, out: Out, accept_changes: Accept = False, as_json: Json = False) -> None:
     """Learn a new head from the recordings of earlier runs, with no robot."""
     from smoothrl.launch.relearn import relearn
 
     with output.reserved_stdout(as_json):
-        run, summary = relearn(*_read(words), out)
+        run, summary = relearn(*_read(words, accept_changes), out)
     if as_json:
         print(json.dumps({**summary, "folder": str(run.path)}))
         return
@@ -59,10 +58,9 @@ def finetune(
     """Train the base itself on what the robot did. The same command resumes it."""
     from smoothrl.launch.finetune import finetune
 
-    options, folders = _read(words)
+    options, folders = _read(words, accept_changes)
     asked = {"steps": steps, "batch_size": batch_size, "micro_batches": micro_batches}
     with output.reserved_stdout(as_json):
-        options = replace(options, accepts_changes=accept_changes)
         result = finetune(options, folders, out, asked | {"lr": lr, "lora": lora})
     if result:
         print(json.dumps(result) if as_json else "\n".join(_fine_tuned(result)))
@@ -83,13 +81,13 @@ def _fine_tuned(result: dict[str, Any]) -> Iterator[str]:
     yield f"another round: smoothrl train --config {folder}/config.yaml"
 
 
-def _read(words: list[str]) -> tuple["RunOptions", list[Path]]:
+def _read(words: list[str], accepts: bool) -> tuple["RunOptions", list[Path]]:
     from smoothrl.core.settings import read_arguments
     from smoothrl.launch.options import RunOptions
 
     stated = [word for word in words if "=" in word and not os.path.exists(word)]
     folders = [Path(word) for word in words if word not in stated]
-    return RunOptions(None, [read_arguments(stated)]), folders
+    return RunOptions(None, [read_arguments(stated)], accepts_changes=accepts), folders
 
 
 def _held_out(ranking: dict[str, Any]) -> str:

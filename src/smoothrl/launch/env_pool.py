@@ -21,7 +21,7 @@ from smoothrl.launch.env_channel import EnvChannel
 from smoothrl.launch.head_batch import HeadBatch
 from smoothrl.launch.lockstep import Lockstep, LockstepChannel
 from smoothrl.launch.objects import is_object, open_env, open_env_or_vector
-from smoothrl.launch.vector_env import SubEnv, VectorBatch, VectorEnv
+from smoothrl.launch.vector_env import SubEnv, VectorBatch, VectorEnv, check_count
 from smoothrl.robot.commands import CommandState
 from smoothrl.robot.driver import Env
 from smoothrl.robot.job import Job, RobotContext
@@ -117,6 +117,7 @@ class EnvPool:
         channels = [channel for channel in self._channels if isinstance(channel, LockstepChannel)]
         envs: list[Env]
         if isinstance(first, gymnasium.vector.VectorEnv):
+            check_count(first, config.environment)
             steps = config.timing.frames.stride * config.steps_per_frame
             vector = VectorBatch(first, config.environment, steps)
             envs = [SubEnv(vector, c.number, partial(c.wait_for_batch, "env")) for c in channels]

@@ -41,8 +41,8 @@ def finetune(
 
     if is_object(options.base, "infer"):
         raise InputError("fine-tuning would change your base object; pass its class instead")
-    sources = recorded_runs(folders)
-    config = config_for(sources[0], options, _OF_THE_REWARD)
+    sources = recorded_runs(folders, options.accepts_changes)
+    config = config_for(sources[0], options, ("environment.name",), _OF_THE_REWARD)
     spec = spec_of(sources[0], config)
     if not spec.corrects or backend_of(config.model) not in LOCAL_BACKENDS:
         raise InputError(

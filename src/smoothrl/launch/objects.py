@@ -17,7 +17,7 @@ from smoothrl.core.config import Config, EnvironmentConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.imports import LIVE_OBJECT, call
 from smoothrl.core.settings import Settings
-from smoothrl.launch.vector_env import SubEnv, VectorBatch
+from smoothrl.launch.vector_env import as_one_robot, check_count
 from smoothrl.policies.loading import backend_of, load_base, make_base
 from smoothrl.policies.precision import at_precision
 from smoothrl.robot.driver import Env
@@ -39,11 +39,12 @@ def folders_of(*given: Any) -> list[Path]:
 
 
 @contextmanager
-def open_env(config: EnvironmentConfig, given: Any = None) -> Iterator[Env]:
-    """One robot. Of a vector environment, that is the first."""
+def open_env(config: EnvironmentConfig, given: Any = None, learns: bool = False) -> Iterator[Env]:
+    """One robot. A run that `learns` must not leave most of a vector environment idle."""
     with open_env_or_vector(config, given) as env:
-        is_vector = isinstance(env, gymnasium.vector.VectorEnv)
-        yield SubEnv(VectorBatch(env, config), 0) if is_vector else env
+        if learns and isinstance(env, gymnasium.vector.VectorEnv):
+            check_count(env, config)
+        yield as_one_robot(env, config)
 
 
 @contextmanager

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from operator import attrgetter
 from pathlib import Path
 
 from smoothrl.core import changes, settings
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
+from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.core.observation import flatten, shapes_of
 from smoothrl.core.settings import Settings
 from smoothrl.core.spec import HeadSpec
@@ -24,7 +26,7 @@ _RECORDED = (
 _OF_ANY_ALGORITHM = ("seed", "device", "reward", "residual_bound", "ignore", "token_size")
 
 
-def recorded_runs(folders: Sequence[Path]) -> list[RunFolder]:
+def recorded_runs(folders: Sequence[Path], accepts_changes: bool) -> list[RunFolder]:
     """Runs with training episodes, all of one robot, base and timing."""
     if not folders:
         raise InputError("name the folder of at least one training run")
@@ -41,18 +43,27 @@ def recorded_runs(folders: Sequence[Path]) -> list[RunFolder]:
             own["residual_bound"] = first.residual_bound
         difference = replace(spec, **own).difference(first)
         difference = difference or changes.in_robot(spec.robot, first.robot)
+        difference = difference or _in_recordings(spec, first)
         if difference := difference or changes.in_base(run.base_of(spec), runs[0].base_of(first)):
             difference = difference.replace("but here it is", f"and {runs[0].path} with")
             raise InputError(
                 f"{run.path} was recorded with {difference}; give runs of one robot, base and "
                 "timing"
             )
+        if not accepts_changes:
+            its, firsts = (resolve([side.read_settings()], runs=False) for side in (run, runs[0]))
+            _check_same(run, its, firsts, "environment.name")
     _check_no_copies(runs)
     return runs
 
 
-def config_for(run: RunFolder, options: RunOptions, fixed: tuple[str, ...] = ()) -> Config:
-    """The run's settings with the user's over them. `fixed` keys may not change either."""
+def config_for(
+    run: RunFolder, options: RunOptions, names: tuple[str, ...], fixed: tuple[str, ...] = ()
+) -> Config:
+    """The run's settings with the user's over them.
+
+    `fixed` keys may not change either, and `names` only if the user accepts changes.
+    """
     stored = run.read_settings()
     before = resolve([stored], runs=False)
     in_file = settings.read_file(options.file) if options.file else {}
@@ -71,6 +82,8 @@ def config_for(run: RunFolder, options: RunOptions, fixed: tuple[str, ...] = ())
                 f"{run.path} was recorded with {key} {old.get(key)}, and that cannot become "
                 f"{new.get(key)}; leave the setting out, or {fix}"
             )
+    if not options.accepts_changes:
+        _check_same(run, before, config, *names)
     return config
 
 
@@ -85,6 +98,29 @@ def spec_of(run: RunFolder, config: Config) -> HeadSpec:
         flat = {key: value.ravel() for key, value in seen.items() if key in spec.reads.stacked}
         robot["observation"] = shapes_of(seen | flat, spec.reads.ignores)
     return replace(spec, robot=robot)
+
+
+def _check_same(run: RunFolder, recorded: Config, here: Config, *names: str) -> None:
+    """Another name may be the same robot or base after a move. An object's name says nothing."""
+    for key in names:
+        old, new = map(attrgetter(key), (recorded, here))
+        if old != new and not any(name.startswith(LIVE_OBJECT) for name in (old, new)):
+            raise InputError(
+                f"{run.path} was recorded with {key} {old}, and not {new}; if those are the same, "
+                "add --accept-changes"
+            )
+
+
+def _in_recordings(spec: HeadSpec, first: HeadSpec) -> str | None:
+    """What a head may be moved across, but gives the recorded numbers another meaning."""
+    sides = [
+        (sorted(side.reads.ignore), [side.space.low.tolist(), side.space.high.tolist()])
+        for side in (spec, first)
+    ]
+    for what, own, other in zip(("train.ignore", "the action bounds"), *sides, strict=True):
+        if own != other:
+            return f"{what} {own!s:.300}, but here it is {other!s:.300}"
+    return None
 
 
 def _check_no_copies(runs: list[RunFolder]) -> None:

@@ -38,7 +38,7 @@ _UPDATES = 160  # after each episode
 
 def relearn(options: RunOptions, folders: Sequence[Path], out: Path) -> tuple[RunFolder, Message]:
     optional("torch", "relearning", "torch")
-    sources = recorded_runs(folders)
+    sources = recorded_runs(folders, options.accepts_changes)
     config = _config(options, sources)
     spec = _spec(config, sources[0])
     demos.check_files(config.train.demos)
@@ -55,7 +55,7 @@ def relearn(options: RunOptions, folders: Sequence[Path], out: Path) -> tuple[Ru
 
 
 def _config(options: RunOptions, sources: list[RunFolder]) -> Config:
-    config = config_for(sources[0], options)
+    config = config_for(sources[0], options, ("environment.name", "model.path"))
     if find_algorithm(name := config.train.algorithm).is_on_policy:
         raise InputError(f"{name} learns only from its own recent versions, so it cannot relearn")
     count = sum(summary.is_trial for run in sources for summary in run.training.summaries())

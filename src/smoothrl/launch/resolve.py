@@ -24,6 +24,7 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.observation import flatten
 from smoothrl.core.settings import Settings
 from smoothrl.core.tasks import TASKS
+from smoothrl.storage.run_folder import RunFolder
 
 # What the recordings and the checkpoint of a run depend on.
 _FIXED_ON_RESUME = (
@@ -54,7 +55,10 @@ def resolve(layers: Iterable[Settings], folders: Iterable[Path] = (), runs: bool
     search = list(dict.fromkeys([*first, *here]))
     if ":" in str(_section(stated, "train").get("algorithm")):  # its defaults are needed first
         imports.search_first(search)
-    config = settings.validate(settings.merge(_defaults_for(stated), stated))
+    defaults = _defaults_for(stated)
+    if isinstance(earlier := _section(stated, "train").get("init_from"), str):
+        defaults = settings.merge(defaults, _ended_with(Path(_found(earlier, search))))
+    config = settings.validate(settings.merge(defaults, stated))
     check_config(config)
 
     # Absolute paths let `eval` and `run` find the same things from any other folder.
@@ -152,6 +156,20 @@ def _defaults_for(stated: Settings) -> Settings:
     merged: Settings = reduce(settings.merge, (scratch, own), {"train": defaults})
     tasks = environment.get("tasks")
     return _for_tasks(merged, len(tasks)) if isinstance(tasks, dict | list) and tasks else merged
+
+
+def _ended_with(folder: Path) -> Settings:
+    """What a run's weights were fitted under. The learner says why if they cannot be taken."""
+    try:
+        run = RunFolder.open(folder)
+        train, spec = settings.validate(run.read_settings()).train, run.spec()
+        frames = (registry := run.registry()).record(registry.latest).get("frames", 0)
+    except InputError:
+        return {}
+    own = train.model_dump(include={"actor_hidden", "critic_hidden"})
+    own["gamma"] = train.discount(frames)
+    own["rollout_steps"] = train.rollout_at(frames // (spec.stride if spec else 1))
+    return {"train": own}
 
 
 def _for_tasks(defaults: Settings, count: int) -> Settings:

@@ -118,7 +118,7 @@ def _drive(job: Job, launcher: StreamChannel, lines: dict[str, ReconnectingChann
         threading.Thread(target=task, daemon=True).start()
     inference, learner = lines["inference"], lines.get("learner")
     context = RobotContext(WallClock(), inference, learner, launcher.emit, commands)
-    with open_env(job.config.environment, job.env) as env:
+    with open_env(job.config.environment, job.env, job.learns) as env:
         try:  # the launcher hears the outcome first, in case closing hangs
             run_robot(job, env, context)
             launcher.emit(signals.Closing())

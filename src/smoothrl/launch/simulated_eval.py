@@ -13,6 +13,7 @@ from smoothrl.core.protocols import Message
 from smoothrl.core.spec import HeadSpec, HeadVersion
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.objects import make_inference
+from smoothrl.launch.vector_env import as_one_robot
 from smoothrl.robot.commands import CommandState
 from smoothrl.robot.environments import make_env
 from smoothrl.robot.job import RobotContext
@@ -50,7 +51,7 @@ class SimulatedEvaluation:
         clock, commands = VirtualClock(), CommandState(config, lambda _: None, can_wait=False)
         inference = InlineChannel(make_inference(config, base, lambda _: None).handle, clock)
         context = RobotContext(clock, inference, None, lambda _: None, commands)
-        env = with_tasks(config.environment, make_env)
+        env = as_one_robot(with_tasks(config.environment, make_env), config.environment)
         self._loop = make_loop(config, make_driver(env, config), context)
         self._is_measured = False  # how many candidates fit
 

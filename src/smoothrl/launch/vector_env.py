@@ -1,6 +1,7 @@
 """One Gymnasium vector environment as many robots, whose steps it takes together."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -25,9 +26,10 @@ class VectorBatch:
 
     def __init__(self, env: VectorEnv, config: EnvironmentConfig, stride: int = 1) -> None:
         """Where it can, it begins episodes a whole `stride` apart, so that requests coincide."""
-        if (count := env.num_envs) != config.num_envs:
+        if not config.sim:
             raise InputError(
-                f"this is a vector environment of {count}; set environment.num_envs={count}"
+                "a vector environment resets by itself and has no safe_stop(), so it cannot be a "
+                "real robot; give the robot's own environment, or set environment.sim=true"
             )
         if config.tasks:
             raise InputError("a vector environment has one task; leave out environment.tasks")
@@ -39,18 +41,22 @@ class VectorBatch:
         self.resets: dict[int, int | None] = {}  # and the seed
         self.results: dict[int, Any] = {}  # or the error
         self._starts: dict[int, Any] = {}  # of those that have not moved since a reset
-        self._ended = np.zeros(count, bool)  # and have not been reset
+        self._ended = np.zeros(env.num_envs, bool)  # and have not been reset
         self._actions: Any = None
+        self.spent_ns = [0] * env.num_envs  # its share of the calls that it took part in
 
     def run(self, is_held: bool) -> list[int]:
         """Those that now have a result. `is_held` says that some robot is not ready for a step."""
+        began_ns = time.monotonic_ns()
         try:
             results = self._reset(is_busy=is_held or bool(self.steps)) if self.resets else {}
             if self.steps and not (results or is_held):
                 results = self._step()
         except Exception as error:
             results = dict.fromkeys([*self.steps, *self.resets], error)
+        share_ns = (time.monotonic_ns() - began_ns) // max(1, len(results))
         for i in results:
+            self.spent_ns[i] += share_ns
             self.steps.pop(i, None)
             self.resets.pop(i, None)
         self.results |= results
@@ -125,6 +131,10 @@ class SubEnv(gymnasium.Env[Any, Any]):
         self._batch.steps[self._number] = action
         return self._result()
 
+    def spent_ns(self) -> int:
+        """What its calls are timed by, since real time would include the other robots' turns."""
+        return self._batch.spent_ns[self._number]
+
     def _result(self) -> Any:
         if self._wait:
             self._wait()
@@ -133,6 +143,19 @@ class SubEnv(gymnasium.Env[Any, Any]):
         if isinstance(result := self._batch.results.pop(self._number), Exception):
             raise result
         return result
+
+
+def check_count(env: VectorEnv, config: EnvironmentConfig) -> None:
+    if (count := env.num_envs) != config.num_envs:
+        raise InputError(
+            f"this is a vector environment of {count}; set environment.num_envs={count}"
+        )
+
+
+def as_one_robot(env: Any, config: EnvironmentConfig) -> Any:
+    """Of a vector environment, the first."""
+    is_vector = isinstance(env, gymnasium.vector.VectorEnv)
+    return SubEnv(VectorBatch(env, config), 0) if is_vector else env
 
 
 def _info_of(infos: dict[Any, Any], i: int) -> dict[Any, Any]:

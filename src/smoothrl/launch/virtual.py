@@ -27,7 +27,7 @@ def launch(job: Job, emit: Emit, controller: RunController) -> None:
             scorer.catch_up(job.recordings())
 
     controller.connect(give)
-    with open_env(job.config.environment, job.env) as env:
+    with open_env(job.config.environment, job.env, job.learns) as env:
         inference = InlineChannel(make_inference(job.config, job.base, emit).handle, clock)
         trainer = make_trainer(job, emit) if job.learns else None
         learner = InlineChannel(trainer.handle, clock) if trainer else None

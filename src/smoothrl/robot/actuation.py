@@ -1,6 +1,5 @@
 """Sending a frame's command: as it is, or through a local policy in several quicker steps."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -56,9 +55,9 @@ class Actuator:
         sent_ns = clock.now_ns()
         lateness_ns = max(0, sent_ns - deadline_ns)
         self._on_tick(lateness_ns)
-        began_ns = time.monotonic_ns()
+        began_ns = self._driver.spent_ns()
         step, is_missed = self._driver.step(action), lateness_ns > self.period_ns
-        took_ns = (clock.now_ns() - sent_ns, time.monotonic_ns() - began_ns)
+        took_ns = (clock.now_ns() - sent_ns, self._driver.spent_ns() - began_ns)
         return Sent(step, mode, sent_ns, lateness_ns, *took_ns, lateness_ns * is_missed, is_missed)
 
 

@@ -59,6 +59,8 @@ class Driver:
                 "give its action_space float32, and convert in step()"
             )
         self.action_space = cast(Any, space)
+        # It times the robot's calls. A part of a vector environment has its own.
+        self.spent_ns: Callable[[], int] = getattr(env, "spent_ns", time.monotonic_ns)
         self.size = 1 if self.is_discrete else len(self.action_space.low)
         self.declared = declarations(env, "robot")
         if len(self.declared.get("action_names") or range(self.size)) != self.size:

@@ -90,11 +90,11 @@ class ControlLoop:
         scheduler, clock, timing = self._scheduler, self._clock, self._timing
         self.inference.begin(episode.seed)
         self._commands.enter("resetting")
-        began_ns = time.monotonic_ns()
+        began_ns, spent_ns = time.monotonic_ns(), self._driver.spent_ns()
         self.reset(episode.seed)
         episode.task = self._driver.task
         episode.prompt = str(self._driver.peek().get("prompt", ""))
-        episode.reset_ns = time.monotonic_ns() - began_ns
+        episode.reset_ns = self._driver.spent_ns() - spent_ns
         self._arbiter.begin(head.spec)
         chooses = head.takes_candidates and (head.version or head.exploration)
         candidates = self.candidates if chooses else 1

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
@@ -26,6 +25,7 @@ from smoothrl.policies.trainable import trainable
 from smoothrl.storage.files import Tensors, read_tensors, write_tensors
 from smoothrl.storage.schemas import FINE_TUNING_CHECKPOINT
 from smoothrl.training.examples import Example
+from smoothrl.training.free_memory import free_bytes
 
 _USUAL_RATE = 1e-4
 _WARM_UP = 0.05  # of the steps
@@ -156,7 +156,7 @@ class FineTuner:
             buffer.copy_(buffers[name])
         weights = sum(p.numel() * p.element_size() for p in self._trained.values())
         needed = 3 * weights + max(0, more - few) * size  # gradients, and Adam's two moments
-        free = psutil.virtual_memory().available // self._accelerator.num_processes
+        free = free_bytes() // self._accelerator.num_processes
         if needed > (free := torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else free):
             fix = "add --lora 16" if 3 * weights > free else "raise --micro-batches"
             raise InputError(
@@ -238,6 +238,8 @@ def _add_adapters(module: nn.Module, rank: int) -> list[str]:
         raise InputError(
             "--lora adapts torch.nn.Linear layers, and the base has none; leave it out"
         )
+    if rank > (most := max(min(layers[name].weight.shape) for name in names)):
+        raise InputError(f"no layer of the base has a rank above {most}; give --lora a smaller one")
     pattern = "|".join(map(re.escape, names))  # a list would match the ends of other names too
     peft.inject_adapter_in_model(
         peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=pattern), module

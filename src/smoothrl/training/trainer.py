@@ -150,9 +150,9 @@ class Trainer:
         if self._counters.recordings and (progress := self._saved_replay().load(self._learner)):
             self._publisher.go_on_from(progress)
         else:
+            then = Counters()
             for index in range(self._counters.recordings):
-                self._add_episode(episode := self._read(index))
-                self._publisher.add(episode)
+                self._take(self._read(index), then)
         self._catch_up(recordings)
         if self._resume_from:  # so that a restart does not take a newer one that was passed over
             self.save()
@@ -257,18 +257,22 @@ class Trainer:
             self._learner.add_demos(self._demos.episodes())
             self._demos = None
 
-    def _learn(self, episode: Episode, is_late: bool = False) -> None:
-        train, counters = self._train, self._counters
+    def _take(self, episode: Episode, counters: Counters) -> None:
+        """Add and count it, under the settings that hold after those before it."""
+        train = self._train
         self._learner.config = train.at(counters.episodes, counters.frames)
         self._add_episode(episode)
         self._publisher.add(episode)
         counters.recordings += 1
-        if episode.ending not in TRIAL_ENDINGS:
-            return
-        counters.episodes += 1
-        if not (train.start_from and self._run.training.summary(episode.index).inherited):
-            counters.frames += len(episode.frames)
-        if counters.episodes < train.warmup_episodes:
+        if episode.ending in TRIAL_ENDINGS:
+            counters.episodes += 1
+            if not (train.start_from and self._run.training.summary(episode.index).inherited):
+                counters.frames += len(episode.frames)
+
+    def _learn(self, episode: Episode, is_late: bool = False) -> None:
+        train, counters = self._train, self._counters
+        self._take(episode, counters)
+        if episode.ending not in TRIAL_ENDINGS or counters.episodes < train.warmup_episodes:
             return
         if not self._takes_episodes:
             if counters.episodes < (train.warmup_episodes or _TOKEN_EPISODES):

@@ -15,7 +15,7 @@ from smoothrl.algorithms.learner import Batch, Counters, carried_back
 from smoothrl.algorithms.optimiser import AdamW
 from smoothrl.algorithms.replay import Columns, Replay
 from smoothrl.core.config import TrainConfig
-from smoothrl.core.episode import Episode
+from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.protocols import Array
 from smoothrl.core.spec import HeadSpec
 
@@ -60,6 +60,7 @@ class DQN(Direct):
     rounds: torch.Tensor
     first_return: torch.Tensor
     other_returns: torch.Tensor
+    compared: torch.Tensor  # the number of recordings whose return has been
 
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__(spec, config)
@@ -68,6 +69,7 @@ class DQN(Direct):
         self.average = copy.deepcopy(self.target)
         for name, start in (("rounds", 0.0), ("first_return", math.nan), ("other_returns", 0.0)):
             self.register_buffer(name, torch.tensor(start))
+        self.register_buffer("compared", torch.zeros((), dtype=torch.int64))
         self.to(config.device)
         self.optimiser = AdamW(self.online, 0, _MAX_NORM)
         self.replay = Replay(config.replay_size)
@@ -98,7 +100,6 @@ class DQN(Direct):
         due = config.updates_per_step * sum(len(columns["reward"]) for _, columns in self._new)
         if not self._new or (due < ROUND and not self._is_renormalising(counters)):
             return 0
-        self._note_returns()
         if not self._take_in(counters):
             return 1  # the new normalisation is published
         rate = config.lr * self._annealed(counters)
@@ -144,12 +145,19 @@ class DQN(Direct):
         is_searching = np.array([float(self.other_returns) < _TELLING], np.float32)
         return self._head(self.average.plain()) | {"is_searching": is_searching}
 
-    def _note_returns(self) -> None:
-        for _, columns in self._new:
+    def on_pretrained(self) -> None:
+        super().on_pretrained()
+        self.compared.zero_()
+
+    def _compare_return(self, episode: Episode, columns: Columns) -> None:
+        """Once for each whole episode, though a resumed run may add it again."""
+        if columns and episode.ending in TRIAL_ENDINGS and episode.index >= self.compared:
+            self.compared.fill_(episode.index + 1)
             self.first_return.nan_to_num_(paid := float(columns["reward"].sum()))
             self.other_returns += not math.isclose(paid, float(self.first_return), rel_tol=1e-5)
 
     def _keep(self, episode: Episode, columns: Columns) -> None:
+        self._compare_return(episode, columns)
         for first in range(0, len(columns.get("reward", ())), _SPAN):
             part = {name: column[first : first + _SPAN].copy() for name, column in columns.items()}
             part["goes_on"][-1] = 0
@@ -163,5 +171,5 @@ def _with_average(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     state |= {f"{name}.sharpness": torch.ones(()) for name in ("online", "target")}
     target = {name: value for name, value in state.items() if name.startswith("target.")}
     state |= {name.replace("target", "average"): value for name, value in target.items()}
-    counts = {"rounds": 0, "first_return": 0, "other_returns": _TELLING}
+    counts = {"rounds": 0, "first_return": 0, "other_returns": _TELLING, "compared": 0}
     return state | {name: torch.tensor(float(count)) for name, count in counts.items()}

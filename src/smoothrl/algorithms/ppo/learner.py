@@ -82,7 +82,8 @@ class PPO(Direct):
         oldest = counters.version - config.policy_stale_threshold
         fresh = [columns for episode, columns in self._new if episode.version >= oldest]
         rows = sum(len(columns["reward"]) for columns in fresh)
-        if rows < config.rollout_at(counters.frames) or len(fresh) < len(set(self._robots)):
+        wanted = config.rollout_at(counters.frames // self.spec.stride)
+        if rows < wanted or len(fresh) < len(set(self._robots)):
             return 0
         counters.stale_episodes += len(self._new) - len(fresh)
         self._take_in(counters)

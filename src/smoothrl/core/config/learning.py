@@ -139,10 +139,10 @@ class TrainConfig(Section):
             return self.gamma
         return 1 - 1 / min(max(frames / _FRAMES_A_STEP, _NEAREST), _FURTHEST)
 
-    def rollout_at(self, frames: int) -> int:
-        """`rollout_steps` after so many frames. Late gains are small beside one episode's luck."""
+    def rollout_at(self, steps: int) -> int:
+        """`rollout_steps` after so many steps. Late gains are small beside one episode's luck."""
         stated = self.rollout_steps
-        return min(max(frames // _ROLLOUTS, _SHORTEST), _LONGEST) if stated == "auto" else stated
+        return min(max(steps // _ROLLOUTS, _SHORTEST), _LONGEST) if stated == "auto" else stated
 
     def updates_after(self, transitions: int, tasks: int = 1) -> int:
         if (stated := self.updates_per_episode) != "auto":
