@@ -1,6 +1,6 @@
 """Half an hour of training on the wall clock, recording three cameras of noise at 30 Hz.
 
-Replay is small, so that it is full after two minutes. The recordings take about 4 GB.
+Replay is small, so that it is full after two minutes. The recordings take about 0.2 GB.
 """
 
 import argparse

@@ -368,3 +368,12 @@ def test_a_pretrained_policy_keeps_the_sizes_and_the_horizon_that_it_ended_with(
     train = resolve([RunFolder(Path("device")).read_settings()]).train
     assert (train.actor_hidden, train.rollout_steps) == ([5], 30)
     assert train.gamma == pytest.approx(1 - 0.1 / frames)
+
+
+def test_a_rare_and_random_reward_raises_dqns_value_far_above_the_median():
+    dqn, columns, _, _ = recorded("dqn")
+    inputs = torch.from_numpy(columns["inputs"][:1]).expand(50, -1)
+    batch = {"inputs": inputs, "ran": torch.zeros(50, 1).long(), "weight": torch.ones(50)}
+    for _ in range(300):
+        dqn.descend(batch | {"target": (torch.arange(50) < 10).float()}, 5e-3)
+    assert 0.08 < dqn.online(inputs)[0, 0] < 0.2

@@ -23,7 +23,7 @@ ROUND = 16  # updates that share one set of targets
 
 _TARGET_RATE = 0.3  # a round
 _MAX_NORM = 10.0
-_HUBER = 0.05  # of a return's size: past it an error counts only in proportion
+_LEAST_HUBER = 0.05  # of a return's size
 _SPAN = 32  # steps. Long episodes are cut up, or a round would see only one or two of them.
 _SHARPNESS = 6.0
 _AVERAGED, _LONGEST_AVERAGE = 0.05, 140  # what the robot's network spans: of all rounds, at most
@@ -137,8 +137,15 @@ class DQN(Direct):
         return prepared
 
     def descend(self, batch: Batch, rate: float) -> torch.Tensor:
-        value = self.online(batch["inputs"]).gather(1, batch["ran"]).squeeze(1)
-        error = functional.smooth_l1_loss(value, batch["target"], reduction="none", beta=_HUBER)
+        """Past the batch's RMS error, an error counts only in proportion.
+
+        A fixed, small threshold would fit the median, which is 0 where success is rare and random.
+        """
+        miss = self.online(batch["inputs"]).gather(1, batch["ran"]).squeeze(1) - batch["target"]
+        size = miss.detach().square().mean().sqrt().clamp(min=_LEAST_HUBER)
+        error = size * functional.smooth_l1_loss(
+            miss / size, miss.new_zeros(miss.shape), reduction="none"
+        )
         return self.optimiser.descend((batch["weight"] * error).mean(), rate)
 
     def head_weights(self) -> dict[str, Array]:
