@@ -11,17 +11,11 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+from timed_bases import Swing
 
 import smoothrl
 from smoothrl.tasks.throw.base import ThrowBase
 from smoothrl.tasks.throw.env import ThrowEnv
-
-
-class Swing:
-    """For Pendulum: it pushes the way that the pendulum is going."""
-
-    def infer(self, obs):
-        return {"actions": np.full((32, 1), np.tanh(obs["state"][2]), np.float32)}
 
 
 class Timed(gymnasium.Wrapper):

@@ -11,25 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from smoothrl.storage.run_folder import RunFolder
-from smoothrl.tasks.throw.base import ThrowBase
 
 HERE = Path(__file__).parent
 RELEASE = "a05dfcf"
-PENDULUM = ["environment.name=Pendulum-v1", "model.path=frame_cost:Swing", "train.reward=env"]
+PENDULUM = ["environment.name=Pendulum-v1", "model.path=timed_bases:Swing", "train.reward=env"]
 PENDULUM += ["train.residual_bound=0.1", "environment.sim=true"]
-
-
-class SlowThrow(ThrowBase):
-    """The throw's base, on an accelerator that takes 80 ms for any batch."""
-
-    def infer(self, obs):
-        return self.infer_batch([obs])[0]
-
-    def infer_batch(self, batch):
-        until = time.monotonic() + 0.08
-        results = [ThrowBase.infer(self, obs) for obs in batch]
-        time.sleep(max(0, until - time.monotonic()))
-        return results
 
 
 def tree(pid: int) -> list[int]:
@@ -100,7 +86,10 @@ def throughput() -> None:
         for workers, envs in layouts:
             layout = (f"async.rollout_workers={workers}", f"environment.num_envs={envs}")
             found = measure(
-                5 * workers * envs, "model.path=scale:SlowThrow", f"timing.clock={clock}", *layout
+                5 * workers * envs,
+                "model.path=timed_bases:SlowThrow",
+                f"timing.clock={clock}",
+                *layout,
             )
             one = one or found["rate"]
             print(
@@ -118,7 +107,7 @@ def release() -> None:
         archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=HERE.parent)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         for robot, stated in {
-            "`throw`": ["model.path=scale:SlowThrow"],
+            "`throw`": ["model.path=timed_bases:SlowThrow"],
             "Pendulum": PENDULUM,
         }.items():
             rates = {f"{folder}/src": [], "": []}
@@ -130,8 +119,12 @@ def release() -> None:
 
 
 def learner() -> None:
-    """The default algorithm behind 32 robots in real time, which bring more than it can take."""
-    stated = ["environment.num_envs=32", "timing.clock=wall", "train.episodes=1000"]
+    """The default algorithm behind robots in real time, which bring more than it can take.
+
+    Two cores cannot run 64 robots, so each of 16 asks for four times the usual 40 updates.
+    """
+    stated = ["environment.num_envs=16", "timing.clock=wall", "train.episodes=600"]
+    stated.append("train.updates_per_episode=160")
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "smoothrl", "demo", "--out", folder, "control.port=0"]
         subprocess.run([*command, *stated, "eval.episodes=64"], check=True, capture_output=True)
