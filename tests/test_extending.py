@@ -131,6 +131,35 @@ def test_a_logger_that_fails_or_hangs_stops_neither_the_run_nor_the_others(capsy
     assert len(logged("episode/return")) == 4
 
 
+LIBRARIES = """
+import sys, smoothrl
+from smoothrl.core import events
+
+def loaded():
+    modules = sys.modules.copy().items()
+    return {name for name, m in modules if str(vars(m).get("__file__")).endswith(".so")}
+
+class Watch(smoothrl.Logger):
+    before = None
+
+    def log(self, event):
+        if isinstance(event, events.StateChanged) and event.state == "running":
+            self.before = self.before or loaded()
+
+    def close(self):
+        print("loaded since:", sorted(loaded() - self.before), file=sys.stderr)
+"""
+
+
+def test_the_launcher_loads_no_library_once_the_robot_moves():
+    """Loading one holds the GIL, and so holds up a stop from the keyboard or the control API."""
+    Path("libraries.py").write_text(LIBRARIES)
+    stated = ("logging.backends=[tensorboard, libraries:Watch]", "timing.clock=wall")
+    arguments = ("--config", EXAMPLE / "config.yaml", "--out", "run", *SHORT, *stated)
+    result = cli("train", *arguments, "timing.control_hz=300")
+    assert "loaded since: []" in result.stderr
+
+
 MISTAKES = """
 import smoothrl, torch
 from imitation import ALGORITHM

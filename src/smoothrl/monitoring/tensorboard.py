@@ -4,6 +4,10 @@ import contextlib
 import time
 from typing import Any
 
+# Before the robot moves: this loads PyTorch, which would hold up a stop that came meanwhile.
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
+
 from smoothrl.core import events
 
 
@@ -17,9 +21,6 @@ class TensorBoard(events.Logger):
     def log(self, event: events.Event) -> None:
         if not isinstance(event, events.Metrics):
             return
-        from tensorboardX.event_file_writer import EventsWriter
-        from tensorboardX.proto.event_pb2 import Event
-
         values = [{"tag": tag, "simple_value": value} for tag, value in event.scalars.items()]
         with contextlib.suppress(OSError):  # a full disk is for others to report
             self._writer = self._writer or EventsWriter(self._prefix, f".{time.time_ns()}")
