@@ -146,8 +146,7 @@ def write(records: Records, out: Path) -> Path:
         _table(["Clock", "Final", "Ticks", "Missed ticks", "Late chunks"], clocks),
         "## Our own tasks, without demonstrations",
         "Only `push-puck` and `pick-throw` have bases that are learned and have no planted error. "
-        "A run that a monitor halted has no figure, and [is not in the mean]"
-        "(../results.md#the-whole-throw).",
+        "The head [makes `pick-throw` worse](../results.md#the-whole-throw).",
         plain(plan.BUILT_IN, "built-in", "built-in"),
     )
     path.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
