@@ -109,14 +109,15 @@ def bad(folder: Path, seed: int, releases: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("which", choices=["healthy", "bad"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(201, 221)))
+    parser.add_argument("--seeds", type=int, nargs="+")
     parser.add_argument("--releases", type=int, default=100)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.which == "healthy":
-            healthy(Path(folder), arguments.seeds)
+            healthy(Path(folder), arguments.seeds or list(range(201, 211)))
         else:
-            bad(Path(folder), arguments.seeds[0], arguments.releases)
+            for seed in arguments.seeds or (201, 202, 203):
+                bad(Path(folder, str(seed)), seed, arguments.releases)
 
 
 if __name__ == "__main__":
