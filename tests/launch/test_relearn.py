@@ -36,7 +36,7 @@ def relearn(folders, *stated, out="new"):
 def test_it_learns_without_the_robot_and_leaves_its_source_alone(warm_up):
     before = files_in(warm_up)
     stated = ["environment.name=absent:Robot", "model.path=absent:Policy", "environment.sim=true"]
-    result = cli("relearn", warm_up, "--out", "new", "--json", *stated)
+    result = cli("relearn", warm_up, "--out", "new", "--json", "--accept-changes", *stated)
     assert result.returncode == 0, result.stderr
     summary = json.loads(result.stdout)
     assert (summary["status"], summary["episodes"]) == ("relearned", 24)
