@@ -92,6 +92,7 @@ class _Padded(gymnasium.ActionWrapper[Any, Any, Any]):
             np.pad(v, (0, 6), constant_values=c) for v, c in ((space.low, -1), (space.high, 1))
         )
         self.action_space = gymnasium.spaces.Box(low, high)
+        self.metadata = {}  # the throw names only its own four actions
 
     def action(self, action: Any) -> Any:
         return action[:4]
