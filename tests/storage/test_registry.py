@@ -10,10 +10,10 @@ from smoothrl.algorithms.smoothrl.head import ChunkHead
 from smoothrl.algorithms.smoothrl.learner import SmoothRL
 from smoothrl.core.config import TimingConfig
 from smoothrl.core.episode_summary import summarise_episode
-from smoothrl.core.errors import InputError, SmoothRLError
+from smoothrl.core.errors import FolderGone, InputError, SmoothRLError
 from smoothrl.core.spec import HeadVersion
 from smoothrl.robot.head_selector import HeadSelector
-from smoothrl.storage.files import atomic, write_bytes
+from smoothrl.storage.files import atomic, never_recreate, write_bytes
 from smoothrl.storage.registry import Registry
 
 
@@ -45,6 +45,15 @@ def registry(tmp_path):
     for version in (1, 2, 3):
         registry.publish(a_head(version), "current", {"note": "hello"})
     return registry
+
+
+def test_a_head_in_a_folder_that_has_moved_is_not_called_damaged(tmp_path):
+    (run := tmp_path / "run").mkdir()
+    never_recreate(run)
+    (registry := Registry(run)).publish(a_head(), "current", {})
+    run.rename(tmp_path / "moved")
+    with pytest.raises(FolderGone):
+        registry.load(1)
 
 
 def overwrite(path, change):

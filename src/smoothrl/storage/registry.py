@@ -16,6 +16,7 @@ from smoothrl.core.protocols import Message
 from smoothrl.core.spec import HeadVersion
 from smoothrl.storage.files import (
     append_line,
+    check_not_moved,
     read_record,
     read_tensors,
     settle,
@@ -133,6 +134,7 @@ class Registry:
         try:
             return self._load(version) if version and not self._entries[version].is_base else None
         except InputError as error:
+            check_not_moved(self._run)
             raise InputError(f"{error}; {self._offer(version)}") from None
 
     def promote(self, version: int, by: str, reason: str = "") -> None:
