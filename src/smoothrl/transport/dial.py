@@ -5,6 +5,7 @@ import socket
 import ssl
 import struct
 from dataclasses import dataclass
+from typing import Any
 
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
@@ -26,6 +27,17 @@ class Peer:
     ca_key: str = "model.ca_file"
     token: str | None = None
     pinned: str | None = None  # a certificate, which is then trusted under any name
+
+
+class _Connection(ClientConnection):
+    def handshake(self, *arguments: Any, **named: Any) -> None:
+        try:
+            super().handshake(*arguments, **named)
+        except TimeoutError:
+            # `connect` now waits for its reader, which a TLS session ticket can leave blocked.
+            with contextlib.suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)
+            raise
 
 
 def websocket_url(address: str) -> str:
@@ -56,6 +68,7 @@ def dial(
             open_timeout=timeout_sec,
             ping_interval=None,  # a stock server answers no ping while it infers
             close_timeout=0.1,
+            create_connection=_Connection,
         ).__enter__()  # it outlives this call, and its owner closes it
     except ssl.SSLCertVerificationError as error:
         raise InputError(
