@@ -16,7 +16,12 @@ from smoothrl.transport.endpoint import Endpoint
 def make_server(app: ASGIApp, endpoint: Endpoint, **options: Any) -> uvicorn.Server:
     options |= {"ws": "websockets-sansio", "ws_per_message_deflate": False, "proxy_headers": False}
     options |= {"ssl_certfile": endpoint.tls_cert, "ssl_keyfile": endpoint.tls_key}
-    return uvicorn.Server(uvicorn.Config(app, lifespan="off", **options))
+    config = uvicorn.Config(app, lifespan="off", **options)
+    config.load()
+    if config.ssl:
+        # With session tickets, websockets' threaded client now and then loses its handshake.
+        config.ssl.num_tickets = 0
+    return uvicorn.Server(config)
 
 
 def guarded(app: ASGIApp, refusal: Callable[[Scope], Response | None]) -> ASGIApp:
