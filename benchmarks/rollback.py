@@ -114,7 +114,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.which == "healthy":
-            healthy(Path(folder), arguments.seeds or list(range(201, 211)))
+            healthy(Path(folder), arguments.seeds or list(range(201, 221)))
         else:
             for seed in arguments.seeds or (201, 202, 203):
                 bad(Path(folder, str(seed)), seed, arguments.releases)
