@@ -139,7 +139,7 @@ def write(records: Records, out: Path) -> Path:
         "## Fine-tuning the base",
         "The base is fine-tuned on a run of 50 + 250 episodes, and then runs with no head. Two "
         "rounds are two runs of 25 + 125, with fine-tuning between them. ACT is fine-tuned for "
-        "only 1,000 steps of 32 examples, and its first base was trained anew for this table.",
+        "only 1,000 steps of 32 examples.",
         _fine_tuned(results),
         "## In real time",
         "`pick-place` with its demonstrations, at 30 Hz with a 150 ms model, on one seed.",
