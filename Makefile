@@ -7,7 +7,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test install lint format docs test-install test-large test-metaworld test-lerobot test-manual
 .PHONY: test-environments test-ros test-cluster bench-sizes bench-groot bench-ros bench-precision
-.PHONY: base results bench-learned bench-head
+.PHONY: base results bench-learned bench-head bench-designs
 .PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
 .PHONY: bench-deployment bench-fleet bench-scratch bench-dashboard bench-cameras
 
@@ -131,6 +131,12 @@ bench-updates: $(VENV)/.peers ## The learner's speed beside Stable-Baselines3's.
 
 bench: install ## The throw on five seeds; fails under a mean of 95%.
 	$(BIN)/python benchmarks/learning.py throw --seeds 201 202 203 204 205 --at-least 0.95
+
+SHORT_REACH := examples/reach/config.yaml train.warmup_episodes=12 train.episodes=36
+AVERAGED_THROW := pick-throw model.samples=8 model.seam_frames=4
+bench-designs: install ## Both residual algorithms, on a steady error and on the whole throw with averaged samples.
+	for task in "$(SHORT_REACH)" "$(AVERAGED_THROW)"; do for name in residual smoothrl; do echo $$task $$name; \
+		$(BIN)/python benchmarks/learning.py $$task train.algorithm=$$name --seeds 201 202 203 || exit; done; done
 
 bench-wall: install ## The throw in real time, about 20 minutes. Run it on an idle machine.
 	$(BIN)/python benchmarks/wall_clock.py
