@@ -17,11 +17,12 @@ _BATCH = 256
 
 
 def demonstrate(
-    env: gymnasium.Env[Any, Any], expert: Callable[[Array], Array], hand: int
+    env: gymnasium.Env[Any, Any], expert: Callable[[Any], Array], hand: int, shake: float = 0.2
 ) -> Iterator[tuple[Array, Array]]:
     """The states and actions of an expert's successes, made imperfect as a person's are.
 
-    The first `hand` dimensions wobble, and have a speed of their own in each episode.
+    The first `hand` dimensions wobble, with `shake` as their standard deviation, and have a speed
+    of their own in each episode.
     """
     rng = np.random.default_rng(0)
     while True:
@@ -29,7 +30,7 @@ def demonstrate(
         speed, wobble, is_over = rng.uniform(0.6, 1), np.zeros(hand), False
         while not is_over:
             action = np.clip(expert(states[-1]), -1, 1)
-            wobble = 0.9 * wobble + 0.2 * np.sqrt(0.19) * rng.standard_normal(hand)
+            wobble = 0.9 * wobble + shake * np.sqrt(0.19) * rng.standard_normal(hand)
             action[:hand] = np.clip(speed * action[:hand] + wobble, -1, 1)
             state, _, terminated, truncated, info = env.step(action)
             states.append(state)
