@@ -10,16 +10,12 @@ from typing import Any
 from unittest import mock
 
 import suite
+from run_figures import TRIALS, Figures, learned, trials
 
 import smoothrl
 from smoothrl.core.settings import merge, read_arguments, read_file
 from smoothrl.storage.run_folder import RunFolder
 
-TRIALS = 100
-
-Figures = dict[str, Any]
-
-_TICKS = ("ticks", "missed_ticks", "late_chunks")
 _OPENPI = suite.HERE.parents[1] / "examples" / "openpi"
 _SLOW_MODEL = ["timing.control_hz=30", "timing.budget=5", "timing.latency_ms=150"]
 _SETTINGS = {
@@ -51,22 +47,10 @@ def run(variant: str, task: str, seed: int) -> Figures:
         out = stack.enter_context(tempfile.TemporaryDirectory())
         config = merge(config, read_arguments(stated))
         summary = smoothrl.improve(config=config, out=out, progress=False)
-
-        def trials(version: str | None) -> Figures:
-            result = smoothrl.evaluate(out, version=version, episodes=TRIALS, progress=False)
-            return {name: result[name] for name in ("success", "trials", "rms_jerk", *_TICKS)}
-
-        figures = {"base": trials("base")} if variant in ("base", "built-in") else {}
+        figures = {"base": trials(out, "base")} if variant in ("base", "built-in") else {}
         if variant == "base":
             return figures
-        folder = RunFolder(Path(out))
-        outcomes = "".join(str(int(d.success)) for d in folder.training.summaries())
-        return figures | {
-            "final": trials(None),
-            "outcomes": outcomes,
-            "rollbacks": sum(e["action"] == "rollback" for e in folder.registry().events()),
-            **{n: summary[n] for n in _TICKS},
-        }
+        return figures | learned(out, summary)
 
 
 def one_head(tasks: list[str], seed: int, *stated: str) -> Figures:

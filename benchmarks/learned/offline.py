@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import suite
-from experiments import TRIALS, Figures
+from run_figures import TRIALS, Figures
 
 import smoothrl
 from smoothrl.core.settings import merge, read_arguments, read_file

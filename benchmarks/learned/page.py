@@ -1,54 +1,42 @@
 """The benchmark's tables, from whatever runs are done."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
 
 import plan
+import seed_tables
 from resumable import Records
+from seed_tables import NOT_RUN, table
 from suite import PIXELS, TASKS
 
 _HELD_OUT = {name for name, task in TASKS.items() if task.held_out}
-_NOT_RUN = "not run"
 
 
-class Results:
-    def __init__(self, records: Records) -> None:
-        self._records = records
-
-    def runs(self, variant: str, task: str) -> list[dict]:
-        found = (self._records.get(f"{variant} {task} {seed}") for seed in plan.SEEDS)
-        return [record for record in found if record]
-
+class Results(seed_tables.Results):
     def rates(self, variant: str, task: str, part: str = "final") -> list[float]:
         if variant == "one-head":
             found = (run[part][task] for run in self.runs(variant, "all"))
             return [own["success"] if part == "final" else own for own in found]
-        if part == "training":
-            return [fmean(map(int, run["outcomes"])) for run in self.runs(variant, task)]
-        return [run[part]["success"] for run in self.runs(variant, task)]
+        return super().rates(variant, task, part)
 
     def cell(self, variant: str, task: str, part: str = "final") -> str:
         """The mean, and for a final policy each seed."""
         if not (rates := self.rates(variant, task, part)):
-            return _NOT_RUN
+            return NOT_RUN
         seeds = ", ".join(f"{100 * rate:.0f}" for rate in rates)
         return f"**{fmean(rates):.0%}** ({seeds})" if part == "final" else f"{fmean(rates):.0%}"
-
-    def mean(self, variant: str, tasks: Sequence[str], part: str = "final") -> str:
-        rates = [self.rates(variant, task, part) for task in tasks]
-        return f"**{fmean(map(fmean, rates)):.1%}**" if all(rates) else _NOT_RUN
 
     def jerk(self, variant: str, task: str, base: str = "base") -> str:
         before, after = self.runs(base, task), self.runs(variant, task)
         if not (before and after):
-            return _NOT_RUN
+            return NOT_RUN
         final = fmean(run["final"]["rms_jerk"] for run in after)
         return f"{final / fmean(run['base']['rms_jerk'] for run in before) - 1:+.0%}"
 
 
 def write(records: Records, out: Path) -> Path:
-    results, path = Results(records), out / "tables.md"
+    results, path = Results(records, plan.SEEDS), out / "tables.md"
     columns = (("base", "base"), ("demos", "final"), ("no-demos", "final"), ("short", "final"))
     columns += (("demos", "training"), ("no-demos", "training"))
     held_out = [task for task in plan.META_WORLD if task in _HELD_OUT]
@@ -78,7 +66,7 @@ def write(records: Records, out: Path) -> Path:
             [_named(t), *(results.cell(v, t, p) for v, p in cells), results.jerk(variant, t, base)]
             for t in tasks
         )
-        return _table(["Task", "Base", "Final", "While training", "Jerk"], rows)
+        return table(["Task", "Base", "Final", "While training", "Jerk"], rows)
 
     def compared(part: str) -> str:
         titles = {"base": "The base", "demos": "Ours", **plan.PEERS, **plan.ABLATIONS}
@@ -91,7 +79,7 @@ def write(records: Records, out: Path) -> Path:
             for variant, title in titles.items()
             for shown in ["base" if variant == "base" else part]
         )
-        return _table(["", *map(_named, plan.COMPARED), "Mean"], rows)
+        return table(["", *map(_named, plan.COMPARED), "Mean"], rows)
 
     heads = [(v, part) for part in ("final", "training") for v in ("demos", "one-head")]
     together = [[_named(t), *(results.cell(v, t, p) for v, p in heads)] for t in plan.TOGETHER]
@@ -120,7 +108,7 @@ def write(records: Records, out: Path) -> Path:
         + f" **{missing} of the {len(plan.RUNS)} runs have not been run.**"
         * bool(missing),
         "## Meta-World",
-        _table(header, meta_world),
+        table(header, meta_world),
         "## Other benchmarks, with demonstrations",
         plain(plan.OTHERS, "demos", "base"),
         "## Peers and ablations",
@@ -131,7 +119,7 @@ def write(records: Records, out: Path) -> Path:
         "## Several tasks",
         "One head has 300 episodes of each task, as each separate head has, and the same "
         "demonstrations.",
-        _table(["Task", "Separate", "One head", "Separate, training", "One, training"], together),
+        table(["Task", "Separate", "One head", "Separate, training", "One, training"], together),
         "## Relearning",
         "A head from 200 warm-up episodes, beside an online run of 50 + 250. The last two columns "
         "are the share of pairs of held-out episodes that the critic put in the right order.",
@@ -143,7 +131,7 @@ def write(records: Records, out: Path) -> Path:
         _fine_tuned(results),
         "## In real time",
         "`pick-place` with its demonstrations, at 30 Hz with a 150 ms model, on one seed.",
-        _table(["Clock", "Final", "Ticks", "Missed ticks", "Late chunks"], clocks),
+        table(["Clock", "Final", "Ticks", "Missed ticks", "Late chunks"], clocks),
         "## Our own tasks, without demonstrations",
         "Only `push-puck` and `pick-throw` have bases that are learned and have no planted error. "
         "The head [makes `pick-throw` worse](../results.md#the-whole-throw).",
@@ -165,7 +153,7 @@ def _relearned(results: Results) -> str:
             shares = [fmean(order[when] for order in orders) for when in ("at_start", "midway")]
             rows[-1][-3:] = [f"{s:.0%}" for s in ((relearned - base) / (learned - base), *shares)]
     header = ["Task", "Base", "Online", "Relearned", "Of the online gain", "At the start", "Midway"]
-    return _table(header, rows)
+    return table(header, rows)
 
 
 def _fine_tuned(results: Results) -> str:
@@ -174,12 +162,8 @@ def _fine_tuned(results: Results) -> str:
         cells = [("finetune" if task == PIXELS else "base", "base"), ("finetune", "head")]
         cells += [("finetune", "final"), ("two_rounds", "final")]
         rows.append([_named(task), *(results.cell(variant, task, part) for variant, part in cells)])
-    return _table(["Task", "Base", "With its head", "Fine-tuned, alone", "Two rounds"], rows)
+    return table(["Task", "Base", "With its head", "Fine-tuned, alone", "Two rounds"], rows)
 
 
 def _named(task: str) -> str:
     return task + " (held out)" * (task in _HELD_OUT)
-
-
-def _table(header: list[str], rows: Iterable[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))

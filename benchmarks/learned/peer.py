@@ -10,8 +10,8 @@ import numpy as np
 import resumable
 import suite
 import torch
-from experiments import TRIALS, Figures
 from plan import SAC_SEARCH
+from run_figures import TRIALS, Figures
 from stable_baselines3 import SAC
 from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
