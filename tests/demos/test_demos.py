@@ -189,6 +189,19 @@ def test_a_bad_episode_is_refused_with_or_without_a_robot(arrays, words):
     refused(npz(**arrays), words)
 
 
+def test_an_npz_file_holds_each_camera_as_an_array():
+    top = np.random.default_rng(0).integers(256, size=(4, 8, 8, 3), dtype=np.uint8)
+    fits = robot({"state": [3], "images": {"top": [8, 8, 3]}})
+    (demo,) = read([npz(top=top, notes=None)], fits, images=True)
+    seen = [obs["images"]["top"] for obs in demo.observations([0, 2])]
+    np.testing.assert_array_equal(seen, top[[0, 2]])
+
+    refused(npz(top=top[:2]), "'top' has 2 frames", fits=fits, images=True)
+    refused(npz(top=top[:, :6]), "'top' has shape (6, 8, 3)", fits=fits, images=True)
+    refused(npz(side=top), "camera 'images.top'", "'side'", fits=fits, images=True)
+    assert read([npz(top=top[:2])], fits, images=False)
+
+
 def test_an_episode_of_another_robot_is_refused():
     refused(npz(), "has 4 dimensions", "'observations' has 3", fits=robot({"state": [4]}))
     refused(npz(actions=STATES[:3]), "have 3 dimensions and the robot's have 2", fits=robot())

@@ -1,6 +1,7 @@
 """One episode in a NumPy .npz file."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -8,6 +9,7 @@ from zipfile import ZipFile
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from smoothrl.core.images import Pixels
 from smoothrl.demos.dataset import SUCCESS_KEYS, Dataset, Feature, StoredEpisode, reading, refusal
 from smoothrl.demos.records import Shape, is_image_shape
 from smoothrl.demos.values import check_length, rate_of
@@ -36,6 +38,7 @@ class NpzFile(Dataset):
                 if key in self._keys
             }
             self._check_is_one_episode(archive)
+            self._cameras = self._camera_shapes(archive)
         for key, shape in (("observations", observations), ("actions", actions)):
             if not shape or is_image_shape(shape[1:]):
                 raise refusal(path, f"'{key}' has shape {shape}; {_LAYOUT}")
@@ -46,16 +49,36 @@ class NpzFile(Dataset):
         self.frames, self.rate = actions[0], min(rates, default=None)
         self.action = Feature(actions[1:])
         self.features = {"observations": Feature(observations[1:])}
+        for key, shape in self._cameras.items():
+            self.features[key] = Feature(shape[1:], is_camera=True)
 
     def episodes(self, keys: Sequence[str], cameras: Sequence[str]) -> Iterator[StoredEpisode]:
+        for key in cameras:
+            check_length(self._cameras[key][0], key, self.frames, str(self.path))
         with reading(self.path), ZipFile(self.path) as archive:
             episode = StoredEpisode(
                 str(self.path),
                 self._load(archive, "actions"),
                 {key: self._load(archive, key) for key in keys},
                 {key: self._load(archive, key) for key in SUCCESS_KEYS if key in self._keys},
+                {key: partial(self._pictures, key) for key in cameras},
             )
         yield episode
+
+    def _pictures(self, key: str, frames: Sequence[int]) -> Iterator[Pixels]:
+        with reading(self.path), ZipFile(self.path) as archive:
+            pictures = self._load(archive, key)
+        for frame in frames:
+            yield pictures[frame]
+
+    def _camera_shapes(self, archive: ZipFile) -> dict[str, Shape]:
+        """Of every array that holds an image for each frame."""
+        shapes = {}
+        for key in self._keys:
+            shape, is_pickled = _header(archive, key)
+            if not is_pickled and is_image_shape(shape[1:]):
+                shapes[key] = shape
+        return shapes
 
     def _check_is_one_episode(self, archive: ZipFile) -> None:
         for key in (key for key in self._keys if key in (*_LISTS, *_NUMBERS, *_ENDS, *_STARTS)):
@@ -76,11 +99,8 @@ class NpzFile(Dataset):
         if key not in self._keys:
             held = ", ".join(f"'{key}'" for key in self._keys[:16]) or "no arrays"
             raise refusal(self.path, f"it has no '{key}', but {held}; {_LAYOUT}")
-        with archive.open(f"{key}.npy") as file:
-            is_first_version = npy.read_magic(file) == (1, 0)
-            header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-            shape, _, dtype = header(file)
-        if dtype.hasobject:
+        shape, is_pickled = _header(archive, key)
+        if is_pickled:
             raise refusal(
                 self.path,
                 f"'{key}' holds pickled Python objects, which are never loaded; "
@@ -92,3 +112,12 @@ class NpzFile(Dataset):
         self._shape(archive, key)
         with archive.open(f"{key}.npy") as file:
             return npy.read_array(file, allow_pickle=False)
+
+
+def _header(archive: ZipFile, key: str) -> tuple[Shape, bool]:
+    """An array's shape, and whether it is pickled."""
+    with archive.open(f"{key}.npy") as file:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, _, dtype = header(file)
+    return shape, dtype.hasobject
