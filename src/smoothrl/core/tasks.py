@@ -13,9 +13,16 @@ class Task:
     base: str | None
     config: Path
     operator: str | None  # a script that stands in for a person who helps
+    demos: Path | None  # a folder of demonstrations that comes with the task
 
 
-def _task(package: str, name: str, has_operator: bool = True, has_base: bool = True) -> Task:
+def _task(
+    package: str,
+    name: str,
+    has_operator: bool = True,
+    has_base: bool = True,
+    has_demos: bool = False,
+) -> Task:
     module = f"smoothrl.tasks.{package}"
     config = Path(__file__).parents[1] / "tasks" / package / "config.yaml"
     operator = f"{module}.operator:{name}Operator" if has_operator else None
@@ -25,6 +32,7 @@ def _task(package: str, name: str, has_operator: bool = True, has_base: bool = T
         f"{module}.base:{name}Base" if has_base else None,
         config,
         operator,
+        config.with_name("demos") if has_demos else None,
     )
 
 
@@ -33,6 +41,9 @@ TASKS = {
     "throw-pixels": _task("throw_pixels", "ThrowPixels", has_operator=False),
     "pick-throw": _task("pick_throw", "PickThrow", has_operator=False),
     "push-puck": _task("push_puck", "PushPuck", has_operator=False),
+    "push-puck-pixels": _task(
+        "push_puck_pixels", "PushPuckPixels", has_operator=False, has_demos=True
+    ),
     "pen-cap": _task("pen_cap", "PenCap"),
     "box-open": _task("box_open", "BoxOpen"),
     "cartpole": _task("cartpole", "Cartpole", has_operator=False),

@@ -150,12 +150,23 @@ def _defaults_for(stated: Settings) -> Settings:
         defaults.pop("residual_bound", None)
     if _section(stated, "reward_model").get("path"):
         defaults["reward"] = "success"
+    if algorithm.uses_demos and train.get("reward", "success") == "success":
+        defaults |= _built_in_demos(environment)
     if train.get("init_from"):
         defaults = settings.merge(defaults, dict(algorithm.pretrained_defaults))
     scratch = {} if algorithm.corrects or is_hardware else FROM_SCRATCH_IN_SIMULATION
     merged: Settings = reduce(settings.merge, (scratch, own), {"train": defaults})
     tasks = environment.get("tasks")
     return _for_tasks(merged, len(tasks)) if isinstance(tasks, dict | list) and tasks else merged
+
+
+def _built_in_demos(environment: Settings) -> Settings:
+    """They name no task, so a run of several tasks could not tell whose they are."""
+    if not environment.get("tasks"):
+        for name, task in TASKS.items():
+            if task.demos and environment.get("name") in (name, task.gym_id):
+                return {"demos": [str(task.demos)]}
+    return {}
 
 
 def _ended_with(folder: Path) -> Settings:

@@ -22,9 +22,11 @@ _XML = f"""
   <worldbody>
     <light pos="0 0 2" dir="0 0 -1" castshadow="false"/>
     <camera name="side" pos="0.14 -0.35 0.4" xyaxes="1 0 0 0 0.75 0.66"/>
+    <camera name="top" pos="0.17 0 1" fovy="23"/>
     <geom type="plane" size="1 1 0.1" rgba=".9 .9 .88 1" contype="0" conaffinity="0"/>
     <body name="finger" pos="0 0 0.01">
       <joint name="x" axis="1 0 0"/><joint name="y" axis="0 1 0"/>
+      <camera name="wrist" pos="0.07 0 0.2" fovy="55"/>
       <geom type="capsule" fromto="0 0 0 0 0 0.1" size="{FINGER_M}" mass="0.3" rgba=".35 .4 .5 1"/>
     </body>
     <body name="puck" pos="0 0 0.01">
@@ -63,7 +65,7 @@ class PushPuckEnv(Scene):
         self.data.mocap_pos[0, :2] = self.np_random.uniform([0.24, -0.07], [0.3, 0.07])
         mujoco.mj_forward(self.model, self.data)
         self._frame = 0
-        return self._observe(), {}
+        return self.state(), {}
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         self.data.ctrl[:] += _STEP_M * np.clip(action, -1, 1)
@@ -73,7 +75,7 @@ class PushPuckEnv(Scene):
         success = bool(np.hypot(*gap) < _WITHIN_M)
         info = {"is_success": success, "goal_offset": np.array([*gap, 0], np.float32)}
         is_late = not success and self._frame >= _MAX_FRAMES
-        return self._observe(), float(success), success, is_late, info
+        return self.state(), float(success), success, is_late, info
 
-    def _observe(self) -> Array:
+    def state(self) -> Array:
         return np.concatenate([self.data.qpos, self.data.mocap_pos[0, :2]], dtype=np.float32)
