@@ -7,7 +7,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test install lint format docs test-install test-large test-metaworld test-lerobot test-manual
 .PHONY: test-environments test-ros test-cluster bench-sizes bench-groot bench-ros bench-precision
-.PHONY: base results bench-learned bench-head bench-designs
+.PHONY: base results bench-learned bench-from-cameras bench-head bench-designs
 .PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
 .PHONY: bench-deployment bench-fleet bench-scratch bench-dashboard bench-cameras
 
@@ -93,7 +93,7 @@ results: $(VENV)/.peers .venv-metaworld/.installed ## The learning results, in r
 .venv-learned/.installed: pyproject.toml constraints.txt
 	test -x .venv-learned/bin/python || $(PYTHON) -m venv .venv-learned
 	.venv-learned/bin/python $(PIP_INSTALL) "$$(grep ^torch== constraints.txt)" metaworld==3.1.2 ogbench==1.2.2 \
-		gym-pusht==0.1.8 "pymunk<7" zarr stable-baselines3==2.9.2 pettingzoo imageio --editable ".[finetune,vision]"
+		gym-pusht==0.1.8 "pymunk<7" zarr stable-baselines3==2.9.2 pettingzoo imageio --editable ".[demos,finetune,vision]"
 # None is needed whole: gym-hil's other packages are for gamepads, and the rest pin NumPy or MuJoCo.
 	.venv-learned/bin/python $(PIP_INSTALL) --no-deps gym-hil==0.1.14 openpi-client==0.1.2 gym-aloha==0.1.5 \
 		gymnasium-robotics==1.4.2
@@ -110,6 +110,10 @@ bench-learned: .venv-learned/.installed $(LEROBOT_VENV)/.learned ## Learned poli
 	.venv-learned/bin/python benchmarks/learned/prepare.py $(if $(PUSH_T),--push-t $(PUSH_T))
 	$(LEROBOT_VENV)/bin/python benchmarks/learned/pixels/prepare.py
 	.venv-learned/bin/python benchmarks/learned --lerobot $(LEROBOT_VENV)/bin/python $(ARGS)
+
+bench-from-cameras: .venv-learned/.installed ## Meta-World from cameras alone. It can be stopped and resumed.
+	.venv-learned/bin/python benchmarks/from_cameras/prepare.py
+	.venv-learned/bin/python benchmarks/from_cameras $(ARGS)
 
 bench-groot: .venv-metaworld/.installed ## Pick-place through GR00T's protocol. It needs the demonstrations of bench-learned.
 	.venv-metaworld/bin/python benchmarks/groot.py
@@ -184,3 +188,4 @@ base: install ## Rebuild the weights of the built-in bases.
 	$(BIN)/python -m smoothrl.tasks.throw_pixels.recipe
 	$(BIN)/python -m smoothrl.tasks.pick_throw.recipe
 	$(BIN)/python -m smoothrl.tasks.push_puck.recipe
+	$(BIN)/python -m smoothrl.tasks.push_puck_pixels.recipe

@@ -1,5 +1,6 @@
 """The pages of results are what their benchmarks write from the stored figures."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -27,13 +28,35 @@ for figures in (a.waiting(1, 6), a.paused(1), a.whole_chunk(1), a.no_committed(1
 """
 
 
-@pytest.mark.parametrize(("benchmark", "pages"), [("results", "learning"), ("learned", "learned")])
+@pytest.mark.parametrize(
+    ("benchmark", "pages"),
+    [("results", "learning"), ("learned", "learned"), ("from_cameras", "from-cameras")],
+)
 def test_the_pages_are_up_to_date(benchmark, pages):
     scripts, stored = ROOT / "benchmarks", ROOT / "docs" / pages
     arguments = [scripts / benchmark, scripts, stored / "raw.jsonl"]
     subprocess.run([sys.executable, "-c", WRITE, *arguments], check=True)
     assert (written := files_in(Path()))
     assert written == {name: (stored / name).read_bytes() for name in written}
+
+
+def test_the_page_from_cameras_shows_how_training_went_beside_the_base():
+    learned = {"final": {"success": 0.96}, "training_seconds": 7, "rollbacks": 1}
+    records = [
+        {"run": "base push 201", "base": {"success": 0.4}},
+        {"run": "default push 201", "outcomes": "0" * 20 + "1" * 30, **learned},
+        {"run": "default push 203", "outcomes": "1" * 20 + "0" * 30, **learned},
+    ]
+    Path("raw.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    scripts = ROOT / "benchmarks"
+    arguments = [scripts / "from_cameras", scripts, "raw.jsonl"]
+    subprocess.run([sys.executable, "-c", WRITE, *arguments], check=True)
+    page = Path("tables.md").read_text()
+    assert "**99 of the 102 runs have not been run.**" in page
+    assert "| push | **40%** (40, -, -) | **96%** (96, -, 96) | not run |" in page
+    assert "| push | 43, -, >50 | not run |" in page
+    assert "| push | mean | **40** | **50** | **50** | **+10** |" in page
+    assert "|  | 201 | 40 | 20 | 100 | -20 |" in page
 
 
 def test_the_ablations_that_reach_into_the_source_still_run():
