@@ -87,7 +87,8 @@ def main(
 def learning_code() -> str:
     """A checksum of the code that decides what a head does and learns."""
     source = Path(__file__).parents[1] / "src" / "smoothrl"
-    files = [*source.glob("algorithms/**/*.py"), *source.glob("control/*.py")]
+    folders = ("algorithms", "control", "perception", "training/vision")
+    files = [file for folder in folders for file in (source / folder).rglob("*.py")]
     return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(files)))).hexdigest()[:8]
 
 

@@ -18,6 +18,7 @@ from smoothrl.storage.run_folder import RunFolder
 
 _OPENPI = suite.HERE.parents[1] / "examples" / "openpi"
 _SLOW_MODEL = ["timing.control_hz=30", "timing.budget=5", "timing.latency_ms=150"]
+_LENGTH = ["train.warmup_episodes=50", "train.episodes=250"]
 _SETTINGS = {
     "base": ["train.warmup_episodes=1", "train.episodes=0", "train.critic_warmup_updates=0"],
     "short": ["train.warmup_episodes=20", "train.episodes=100"],
@@ -43,7 +44,7 @@ def run(variant: str, task: str, seed: int) -> Figures:
                 )
             config["train"] = {"demos": [str(suite.demos(task))]}
         stack.enter_context(_ablated(variant))
-        stated = [*_SETTINGS.get(variant, ()), f"train.seed={seed}", "eval.episodes=0"]
+        stated = [*_LENGTH, *_SETTINGS.get(variant, ()), f"train.seed={seed}", "eval.episodes=0"]
         out = stack.enter_context(tempfile.TemporaryDirectory())
         config = merge(config, read_arguments(stated))
         summary = smoothrl.improve(config=config, out=out, progress=False)

@@ -10,7 +10,8 @@ from smoothrl.algorithms.residual.experience import Experience
 
 def episode(frames, name=0):
     rows = np.arange(frames + 1, dtype=np.float32)
-    zeros = dict.fromkeys(("reward", "own", "is_start", "delayed"), 0 * rows)
+    zeros = dict.fromkeys(("reward", "own", "is_start", "delayed", "pull", "command"), 0 * rows)
+    zeros["counts"] = 1 + 0 * rows
     return zeros | {"frame": rows, "strides": np.sign(frames - rows), "inputs": 0 * rows + name}
 
 
@@ -19,17 +20,18 @@ def drawn(experience):
 
 
 def imitated(experience):
-    sample = drawn(experience)
-    return set(sample["inputs"][sample["is_exemplary"] == 1])
+    return set(experience.examples().get("inputs", ()))
 
 
 def test_a_failure_and_a_slow_success_are_learned_from_and_not_imitated():
     experience = Experience(10**4, 1)
+    experience.add_demo(episode(9, -1), True)
+    experience.add_demo(episode(9, -2), False)
     outcomes = [(10, True), (10, True), (5, False), (30, True), (9, True)]
     for name, (frames, success) in enumerate(outcomes):
         experience.add(episode(frames, name), "", success)
-    assert imitated(experience) == {0, 1, 4}
-    assert set(experience.everything()["inputs"]) == {0, 1, 2, 3, 4}
+    assert imitated(experience) == {-1, 0, 1, 4}
+    assert set(experience.everything()["inputs"]) == {-2, -1, 0, 1, 2, 3, 4}
 
 
 def test_only_the_newest_successes_are_imitated_and_a_demonstration_always_is():
@@ -40,14 +42,22 @@ def test_only_the_newest_successes_are_imitated_and_a_demonstration_always_is():
     assert imitated(experience) == {-1, *range(36, 100)}
 
 
+def test_without_demonstrations_a_few_successes_are_not_imitated():
+    experience = Experience(10**4, 1)
+    for name in range(10):
+        assert not imitated(experience)
+        experience.add(episode(5, name), "", True)
+    assert imitated(experience) == set(range(10))
+
+
 @settings(max_examples=30)
 @given(st.lists(st.tuples(st.integers(1, 40), st.booleans()), min_size=1), st.integers(0, 3))
-def test_each_kind_of_demonstration_weighs_a_fifth_of_the_robots_episodes(outcomes, demos):
+def test_the_demonstrations_weigh_a_fifth_of_the_robots_episodes(outcomes, demos):
     experience = Experience(10**4, 1)
     for frames, success in outcomes:
         experience.add(episode(frames), "", success)
     for _ in range(demos):
         experience.add_demo(episode(7), True)
-    sample, kinds = drawn(experience), bool(demos) + any(success for _, success in outcomes)
+    sample = drawn(experience)
     own, shown = (sample["share"][sample["is_demo"] == mark].sum() for mark in (0, 1))
-    assert shown == pytest.approx(own * kinds / 5, rel=1e-4)
+    assert shown == pytest.approx(own * bool(demos) / 5, rel=1e-4)

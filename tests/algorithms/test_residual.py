@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fakes import BatchSampler, Camera, Counter, Embedder, Labeller
 from helpers import Bench
-from smoothrl.algorithms.learner import Counters
+from smoothrl.algorithms.residual.experience import marked
 from smoothrl.algorithms.residual.head import ResidualHead
 from smoothrl.algorithms.residual.learner import Residual
 from smoothrl.algorithms.residual.spec import ResidualSpec
@@ -46,6 +46,7 @@ def bench_for(env=None, base=None, seed=0, noise=0.3, train=(), **sections):
     bench.head = ResidualHead(
         bench.spec, None, Exploration(noise, 0.5, np.random.default_rng(seed))
     )
+    bench.head.choices["exploration"] = 1.0
     return bench
 
 
@@ -63,15 +64,14 @@ def randomised(algorithm, bench):
     with torch.no_grad():
         for weight in algorithm.actor.layers[-1].parameters():
             weight.normal_(0, 0.3)
+    algorithm.trust.fill_(1)
     algorithm.average_actor.load_state_dict(algorithm.actor.state_dict())
     bench.head = ResidualHead(bench.spec, HeadVersion(1, 1, bench.spec, algorithm.head_weights()))
 
 
 def whole(algorithm, episode, spec):
     columns = transitions(episode, spec, algorithm.config.reward, {})
-    sample = algorithm._tensors(
-        columns | dict.fromkeys(("is_demo", "is_exemplary"), 0 * columns["own"])
-    )
+    sample = algorithm._tensors(marked(columns, is_demo=False))
     return columns, algorithm.prepare(sample, np.random.default_rng(0))
 
 
@@ -262,31 +262,90 @@ def test_the_head_stays_at_zero_until_something_has_paid():
         assert settle(algorithm, whole(algorithm, bench.play(), bench.spec)[1]).any() == moves
 
 
-def test_the_actor_follows_young_critics_less_than_older_ones():
-    algorithm = algorithm_for(bench_for(train={"warmup_episodes": 3}))
-    trust = []
-    for episodes in (4, 53, 503):
-        algorithm.update(Counters(episodes=episodes), np.random.default_rng(0))
-        trust.append(algorithm._trust)
-    np.testing.assert_allclose(trust, [1 / 11, 1 / 6, 1], atol=0.02)
+def test_the_actor_stays_where_partners_among_the_critics_disagree():
+    algorithm = algorithm_for(bench := bench_for())
+    episode = bench.play()
+    for sign, moves in ((-1, False), (1, True)):
+        with torch.no_grad():
+            for name, weight in algorithm.critics.named_parameters():
+                weight[1:] = weight[0]
+                if name == "weight2":
+                    weight[1::2] *= sign * 0.5
+        assert settle(algorithm, whole(algorithm, episode, bench.spec)[1]).any() == moves
 
 
-@pytest.mark.parametrize(
-    ("env", "base", "is_missed"),
-    [(Counter, Labeller, True), (Counter, Continuing, False), (Camera, Embedder, False)],
-)
-def test_a_miss_is_made_up_for_a_demonstration_but_not_for_a_speed_or_a_token(env, base, is_missed):
-    bench = bench_for(env(frames=24, info=succeeds), base())
-    algorithm, episode = Residual(bench.spec, bench.config.train), bench.play()
-    embeddings = [decision.embeddings for decision in episode.decisions]
-    encoder = token.fit(embeddings, bench.spec.token_size) if base is Embedder else {}
-    columns = transitions(episode, bench.spec, "success", encoder)
+def with_a_clone(bench):
+    """Its one demonstration commands 1.2 at every frame."""
+    algorithm, shown = Residual(bench.spec, bench.config.train), bench.play()
+    for frame in shown.frames:
+        frame.executed = np.full(3, 1.2, np.float32)
+    algorithm.add_demos([shown])
+    updates = algorithm.settle(np.random.default_rng(0))
+    bench.head = ResidualHead(bench.spec, HeadVersion(1, 0, bench.spec, algorithm.head_weights()))
+    return updates
 
-    def anchors(seed):
-        marks = dict.fromkeys(("is_demo", "is_exemplary"), 1 + 0 * columns["own"])
-        return algorithm.prepare(algorithm._tensors(columns | marks), np.random.default_rng(seed))
 
-    assert torch.equal(anchors(0)["anchor"], anchors(1)["anchor"]) != is_missed
+class Jittery:
+    metadata = {"accepts_committed": False}  # noqa: RUF012
+
+    def infer(self, obs):
+        return {"actions": 1 + np.outer(np.arange(16) % 2, [0.3, 0.3, 5])}
+
+
+@pytest.mark.parametrize("mode", ["delta", "position"])
+def test_the_pull_cancels_the_bases_jitter_as_far_as_the_bound_allows(mode):
+    bench = bench_for(base=Jittery(), environment={"action_mode": mode})
+    assert with_a_clone(bench)
+    episode = bench.play()
+    np.testing.assert_allclose([frame.executed[0] for frame in episode.frames], 1.2, atol=1e-3)
+    assert np.abs(corrections(episode)).max() == pytest.approx(0.5)
+
+
+def test_the_critics_take_the_pull_for_part_of_the_plan_and_not_for_a_correction():
+    bench = bench_for(base=Jittery(), environment={"action_mode": "delta"})
+    with_a_clone(bench)
+    columns = transitions(bench.play(), bench.spec, "success", {})
+    np.testing.assert_allclose(columns["action"], 0, atol=1e-4)
+    np.testing.assert_allclose(columns["ran"][:-1, 0], 1.2 / 0.5, atol=1e-2)
+
+
+@pytest.mark.parametrize("base", [Labeller, Embedder])
+def test_a_head_that_does_not_see_what_the_base_sees_has_no_clone(base):
+    bench = bench_for(Camera(frames=24, info=succeeds), base(), model={"encoder": "none"})
+    algorithm, shown = Residual(bench.spec, bench.config.train), bench.play()
+    if bench.spec.token_size:
+        algorithm.encoder = token.fit([d.embeddings for d in shown.decisions], 16)
+    algorithm.add_demos([shown])
+    assert algorithm.experience.examples()
+    assert not algorithm.settle(np.random.default_rng(0))
+
+
+def test_a_jump_between_two_chunks_targets_is_spread_over_several_frames():
+    base = Labeller()
+    base.infer = lambda obs: {"actions": np.full((16, 3), float(obs["state"][1] > 0))}
+    bench = bench_for(base=base, noise=0, timing={"budget": 6})
+    path = [frame.executed[0] for frame in bench.play().frames]
+    assert 0 < np.diff(path).max() < 0.4
+    assert path[-1] == pytest.approx(1, abs=0.05)
+
+
+class Flow:
+    """Its chunk is its input noise."""
+
+    metadata = {"accepts_committed": False, "noise_shape": [16, 3]}  # noqa: RUF012
+
+    def infer(self, obs):
+        return {"actions": obs.get("noise", np.ones((16, 3)))}
+
+
+def test_a_base_that_takes_its_noise_starts_from_zero_under_a_head_but_not_alone():
+    bench = bench_for(base=Flow(), noise=0)
+    randomised(algorithm_for(bench), bench)
+    episode = bench.play()
+    assert episode.choices["base_noise"] == 0
+    assert not any(frame.reference.any() for frame in episode.frames)
+    bench.head = ResidualHead(bench.spec)
+    assert all(frame.reference.all() for frame in bench.play().frames)
 
 
 def test_the_head_copies_what_a_person_added():

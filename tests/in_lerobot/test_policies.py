@@ -70,6 +70,18 @@ def test_a_policy_gives_the_chunk_that_lerobot_executes(checkpoints, kind):
         assert not np.array_equal(chunks(base, others), chunks(base, frames))
 
 
+@pytest.mark.parametrize("kind", ["smolvla", "pi0", "pi05"])
+def test_a_flow_policy_starts_from_the_noise_that_it_is_given(checkpoints, kind):
+    pipeline = Pipeline(LeRobotBase(checkpoints.saved(kind)), ModelConfig(encoder="none"))
+
+    def pair(scale):
+        query = Query(frame(0) | {"prompt": TASK}, noise_scale=scale)
+        return [outcome["actions"] for outcome in pipeline.infer([query] * 2)]
+
+    np.testing.assert_allclose(*pair(0), atol=1e-4)
+    assert not np.allclose(*pair(1), atol=1e-2)
+
+
 def test_tdmpc_repeats_its_action_as_it_does_in_lerobot(checkpoints):
     path = checkpoints.saved(
         "tdmpc", camera="observation.image", n_action_repeats=2, n_action_steps=1

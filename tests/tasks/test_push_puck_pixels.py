@@ -133,8 +133,8 @@ def test_its_demonstrations_are_the_default_only_where_they_can_be_used(stated):
 
 def test_it_trains_and_resumes_with_its_demonstrations_and_no_h5py(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
+    monkeypatch.setattr("smoothrl.training.vision.vision._PASSES", 1)  # a whole fit takes a minute
     config = {"train": {"warmup_episodes": 2, "episodes": 1}, "eval": {"episodes": 0}}
-    config["model"] = {"encoder": "none"}
     smoothrl.improve(NAME, config=config, out=tmp_path / "run", progress=False)
     smoothrl.improve(config={"train": {"episodes": 2}}, resume=tmp_path / "run", progress=False)
 

@@ -27,6 +27,9 @@ class Algorithm:
     is_discrete: bool = False  # it works only with Discrete actions
     is_on_policy: bool = False  # it learns only from its own recent versions
     uses_demos: bool = False  # it learns from commands alone, whoever or whatever gave them
+    sees: bool = (
+        False  # its head reads the cameras itself, through an encoder that is fitted for it
+    )
     # Which it reads of the `train` keys that not every algorithm does. The others draw a warning.
     reads: tuple[str, ...] | None = None
     max_inputs: int | None = None  # numbers in the state and the base's features together

@@ -43,7 +43,7 @@ class Learner(nn.Module, ABC):
         super().__init__()
         self.spec = spec
         self.config = config  # replaced before each episode, with any stage or live change
-        self.encoder: Weights = {}  # of the RL token, for `spec.features`
+        self.encoder: Weights = {}  # of the RL token, for `spec.features`, and of any pictures
         self.metrics: dict[str, float] = {}  # of the latest update, for the loggers
 
     @abstractmethod
@@ -52,6 +52,17 @@ class Learner(nn.Module, ABC):
 
     def add_demos(self, episodes: Iterable[Episode]) -> None:
         """Take the episodes of `train.demos`, if the algorithm `uses_demos`."""
+
+    def clear_replay(self) -> None:
+        """If the algorithm `sees`: forget all that was added. It comes again with new features."""
+
+    def settle(self, rng: np.random.Generator) -> int:
+        """Learn from what is there, before the first episode and after the features have changed.
+
+        Returns the number of updates. If there were some before the first episode, the robot
+        starts with their result.
+        """
+        return 0
 
     @abstractmethod
     def replay_size(self) -> int:

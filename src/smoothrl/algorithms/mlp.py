@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from smoothrl.core.arrays import clipped
+from smoothrl.core.arrays import clipped, silu
 from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.protocols import Array
 from smoothrl.core.spec import HeadVersion, Weights
@@ -12,7 +12,7 @@ from smoothrl.core.spec import HeadVersion, Weights
 INPUT_LIMIT = 10.0  # normalised inputs are clipped to this many standard deviations
 HISTORY_DECAY = 0.9  # each stride, of the leaky sum of earlier corrections that a head reads
 
-_LEAST, _GREATEST, _HALF = (np.array(x, np.float32) for x in (-INPUT_LIMIT, INPUT_LIMIT, 0.5))
+_LEAST, _GREATEST = (np.array(x, np.float32) for x in (-INPUT_LIMIT, INPUT_LIMIT))
 
 Layers = list[tuple[Array, Array]]
 Forward = Callable[[Layers, Array], Array]
@@ -33,8 +33,9 @@ def check_sizes(version: HeadVersion, inputs: int, outputs: int) -> None:
         raise SmoothRLError(f"head version {version.version} has weights of the wrong size")
 
 
-def normalised(inputs: Array, weights: Weights) -> Array:
-    return clipped((inputs - weights["mean"]) / weights["scale"], _LEAST, _GREATEST)
+def normalised(inputs: Array, weights: Weights, prefix: str = "") -> Array:
+    mean, scale = weights[f"{prefix}mean"], weights[f"{prefix}scale"]
+    return clipped((inputs - mean) / scale, _LEAST, _GREATEST)
 
 
 def forward(layers: Layers, x: Array) -> Array:
@@ -42,9 +43,3 @@ def forward(layers: Layers, x: Array) -> Array:
     for i, (weight, bias) in enumerate(layers):
         x = (silu(x) if i else x).dot(weight.T) + bias
     return x
-
-
-def silu(x: Array) -> Array:
-    """In a form that cannot overflow."""
-    half = x * _HALF
-    return np.asarray(half + half * np.tanh(half))

@@ -1,5 +1,6 @@
 """PyTorch's AdamW, called so that it costs little beside networks as small as a head's."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,6 +9,12 @@ from torch.optim.adamw import adamw
 
 _SETTINGS: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "fused": True}
 _SETTINGS |= {"amsgrad": False, "maximize": False}
+_RISE = 0.05  # the share of a fit over which its learning rate rises
+
+
+def cosine_schedule(done: float) -> float:
+    """The share of the learning rate when this share of a fit is done."""
+    return min(0.04 + done / _RISE, 0.5 + 0.5 * math.cos(math.pi * done))
 
 
 class AdamW(nn.Module):

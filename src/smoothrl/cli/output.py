@@ -191,7 +191,14 @@ def _ticks(result: dict[str, Any]) -> str:
         f"{result['starved_ticks']} starved; {result['late_chunks']} late chunks"
         + (f"; a person steered {result['human_ticks']}" if result["human_ticks"] else "")
         + (f"; the local policy had {n} alone" if (n := result["fallback_ticks"]) else "")
+        + _pictures(result)
     )
+
+
+def _pictures(result: dict[str, Any]) -> str:
+    if not (late := result.get("late_picture_ticks")):
+        return ""
+    return f"; a picture was late at {late} and missing at {result['missing_picture_ticks']}"
 
 
 def _while_training(summary: dict[str, Any]) -> str:

@@ -16,6 +16,7 @@ from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.spec import HeadSpec, HeadVersion, Weights
+from smoothrl.perception.cameras import Sight
 
 
 @dataclass(eq=False)
@@ -62,6 +63,7 @@ class Head:
     spec_type = HeadSpec  # or a subclass with the algorithm's own arithmetic
     batched: Callable[..., Array] | None = None  # runs a built-in network with other robots' ones
     is_idle = False  # if so, `correct` would give zeros, and is not called at every frame
+    pull: Array | None = None  # to record: the part of this frame's correction that imitates
     takes_candidates = False  # if so, `decide` gets several samples of the base to choose from
 
     def __init__(
@@ -77,6 +79,9 @@ class Head:
         self.spec, self.exploration = self.spec_type.of(spec), exploration
         self.version = version.version if version else 0
         self.weights: Weights = version.tensors if version else {}
+        # What it has settled for this episode, which is recorded. `base_noise` scales the input
+        # noise of a base that takes it.
+        self.choices: dict[str, float] = {}
         if version:
             self.check(version)
 
@@ -89,6 +94,9 @@ class Head:
     ) -> Exploration:
         """For a training episode. `done` counts episodes since the warm-up, and all frames."""
         return Exploration(noise.level(*done), noise.correlation, rng, done[0] < 0)
+
+    def see(self, sight: Sight) -> None:
+        """Called first at every frame, if the algorithm `sees` and the robot has cameras."""
 
     def correct(self, decision: Decision, row: int, state: Array) -> Array:
         """What to add to `decision.reference` from this row on: (A,), or (N, A) row by row.

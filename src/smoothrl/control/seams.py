@@ -10,7 +10,7 @@ from smoothrl.core.protocols import Array
 _QUICK = 0.5  # what is left of a gap in speed after each frame
 
 
-def smooth_seam(chunk: Array, row: int, lead_in: Array, frames: int, space: ActionSpace) -> Array:
+def smooth_seam(chunk: Array, row: int, lead_in: Array, frames: float, space: ActionSpace) -> Array:
     """The chunk (..., H, A), going on at `row` from the two actions (2, A) that run just before it.
 
     The chunk's speed is taken up within a few frames. A gap in position fades slowly, to 1/e in

@@ -87,6 +87,14 @@ class ActionSpace:
         return drives
 
     @cached_property
+    def is_plain(self) -> Mask:
+        """(A,): where a value has one spelling, as an angle or a quaternion has not."""
+        is_plain = ~self.wraps
+        for dims in self.rotations:
+            is_plain[dims] = False
+        return is_plain
+
+    @cached_property
     def wraps(self) -> Mask:
         """Angles that may turn all the way round. One with end stops has to go the long way."""
         wraps: Mask = self.is_angle & (self.high.astype(float) - self.low >= _NEARLY_A_TURN)

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from smoothrl.core.protocols import Array
 
+_HALF = np.array(0.5, np.float32)  # an array is quicker than a number
+
 
 def is_finite(array: NDArray[Any]) -> bool:
     """Whether all of it is."""
@@ -16,3 +18,9 @@ def is_finite(array: NDArray[Any]) -> bool:
 def clipped(array: Array, low: Any, high: Any) -> Array:
     within: Array = np.minimum(np.maximum(array, low), high)
     return within
+
+
+def silu(x: Array) -> Array:
+    """In a form that cannot overflow."""
+    half = x * _HALF
+    return np.asarray(half + half * np.tanh(half))

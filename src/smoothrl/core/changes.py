@@ -13,7 +13,7 @@ FIX = "use what it was trained with, or if the change is meant, add --accept-cha
 
 _DECLARED = ("action_names", "action_units", "state_names")
 _OF_A_SERVER = [*_DECLARED, "color_order", "accepts_committed", "corrected", "choices", "inputs"]
-_OF_A_SERVER += ["state_low", "state_high", "observation_delta_indices"]
+_OF_A_SERVER += ["state_low", "state_high", "observation_delta_indices", "noise_shape"]
 
 
 def in_robot(trained: Message, here: Message) -> str | None:

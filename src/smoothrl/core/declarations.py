@@ -19,6 +19,9 @@ _Numbers = Annotated[list[float], BeforeValidator(_as_list)]
 _Indices = Annotated[
     list[Annotated[int, Field(ge=-1000, le=0)]], BeforeValidator(_as_list), Field(max_length=64)
 ]
+_Shape = Annotated[
+    list[Annotated[int, Field(ge=1, le=1024)]], BeforeValidator(_as_list), Field(max_length=2)
+]
 
 
 class _Input(BaseModel):
@@ -38,6 +41,7 @@ class _Declarations(BaseModel):
     corrected: bool | None = None  # its chunks have a head's correction already
     # The frames that it reads, counted from the newest: [-1, 0] is that and the one before it.
     observation_delta_indices: _Indices | None = None
+    noise_shape: _Shape | None = None  # of the input noise that it takes as `obs["noise"]`
     choices: int | None = None  # the discrete actions that it picks among, from 0
     inputs: dict[str, _Input] | None = None
     state_low: _Numbers | None = None

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from smoothrl.core.observation import views_of
 from smoothrl.core.protocols import Array
+from smoothrl.core.reduced_pictures import Reduced
 
 Controller = Literal["policy", "reserve", "hold", "human", "fallback"]
 Ending = Literal["terminated", "truncated", "cut_short", "discarded", "shadow"]
@@ -38,6 +39,14 @@ class Frame:
     step_ns: int = 0  # that a step of the driver took, in real time on either clock
     state: Array | None = None  # (S,) before the command, where the head reads every frame's
     observation: dict[str, Any] = field(default_factory=dict)  # with `logging.all_observations`
+    pull: Array | None = (
+        None  # (J,), in units of the bound: the part of the correction that imitates
+    )
+    # Where the head sees: its pictures, and the age in frames of the oldest.
+    reduced: Reduced = field(default_factory=dict)
+    picture_age: int | None = None
+    missing_cameras: list[str] | None = None  # whose last picture was too old to act on
+    visual: Array | None = None  # the learner's own encoding of `reduced`, which is not stored
 
 
 @dataclass
@@ -62,6 +71,7 @@ class Decision:
     legal: Array | None = None  # (choices,), where the robot masks some
     values: Array | None = None  # (N,): the critics' for the candidates, of which the best ran
     candidates: Array | None = None  # (N, budget + stride, A): their first rows
+    visual: Array | None = None  # (visual_size,): what the head made of the pictures as it decided
     inference_ns: int = 0  # that the base took over its batch, in real time on either clock
     batch: int = 1
     server: str = ""  # which one answered, where there are several
@@ -89,6 +99,7 @@ class Episode:
     success: bool | None = None  # None if the robot never said
     is_marked: bool = False  # the operator has said how it ended
     had_success: bool = False  # at some frame, whether or not at the last
+    choices: dict[str, float] = field(default_factory=dict)  # that the head made for it
     late_chunks: int = 0
     refused_chunks: int = 0
     reset_ns: int = 0  # in real time on either clock, as is the next

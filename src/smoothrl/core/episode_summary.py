@@ -20,6 +20,8 @@ COUNTS = (
     "outlier_ticks",
     "human_ticks",
     "fallback_ticks",
+    "late_picture_ticks",
+    "missing_picture_ticks",
     "late_chunks",
     "refused_chunks",
 )
@@ -48,6 +50,8 @@ class EpisodeSummary:
     is_unscored: bool = False  # and a reward model was to, but has not
     lost_success: bool = False  # the robot reported success, and by the end no longer did
     fallback_ticks: int = 0
+    late_picture_ticks: int = 0  # at which the head had an earlier frame's picture
+    missing_picture_ticks: int = 0  # of those, the ones at which it was too old to act on
     robot: str = ""
     task: str = ""
     origin: str = ""  # in a fleet: an id that no other episode has, so that it arrives only once
@@ -109,6 +113,8 @@ def summarise_episode(
         outlier_ticks=sum(frame.outlier for frame in frames),
         human_ticks=int(human.sum()),
         fallback_ticks=int(local.sum()),
+        late_picture_ticks=sum(bool(frame.picture_age) for frame in frames),
+        missing_picture_ticks=sum(bool(frame.missing_cameras) for frame in frames),
         robot=episode.robot,
         task=episode.task,
         is_judged=episode.success is not None,

@@ -11,8 +11,9 @@ import numpy as np
 from smoothrl.core import images
 from smoothrl.core.errors import InputError
 from smoothrl.core.flags import name_of
-from smoothrl.core.observation import as_numbers, flatten, images_of, is_image
+from smoothrl.core.observation import as_numbers, flatten, images_of, is_image, views_of
 from smoothrl.core.protocols import Array, Message
+from smoothrl.core.reduced_pictures import reduced_size
 
 MAX_FEATURES = 16_384  # numbers in a base's features
 
@@ -32,6 +33,10 @@ class HeadInputs:
     embedding_size: int | None = None
     stacked: Sequence[str] = ()  # a few long vectors in one array, which are part of the state
     tasks: Mapping[str, str] = field(default_factory=dict)  # each one's prompt, in order of name
+    sees: bool = False  # the head has an encoder of its own, so `model.encoder: auto` adds none
+    # The cameras that the head's own encoder reads, each with the size that it is reduced to.
+    # Those of a stack are KEY.0, KEY.1 and so on.
+    reduced: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     @classmethod
     def choose(
@@ -151,8 +156,18 @@ class HeadInputs:
                 found += [f"{key}.{i}" for i in np.flatnonzero(is_late)]
         return [name for name in found if name not in self.ignore]
 
+    def sees_key(self, key: str) -> bool:
+        """Whether the head's own encoder reads this camera, or any of this stack."""
+        return any(_is_under(camera, key) for camera in self.reduced)
+
+    def reduced_sizes(self, observation: Mapping[str, Any]) -> dict[str, list[int]]:
+        """What `reduced` would be with all of this observation's cameras."""
+        flat = flatten(observation)
+        views = views_of({key: flat[key] for key in self.cameras or () if key in flat})
+        return {camera: reduced_size(view) for camera, view in views.items()}
+
     def pictures(self, observation: Mapping[str, Any]) -> list[images.Pixels]:
-        """For the encoder. An array of several cameras or frames gives a picture for each."""
+        """For `model.encoder`. An array of several cameras or frames gives a picture for each."""
         large = {k: v for k, v in images_of(observation).items() if not self.ignores(k)}
         if self.cameras is None:
             single = (image for image in large.values() if image.ndim < 4)

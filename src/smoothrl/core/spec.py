@@ -1,6 +1,6 @@
 """What a head is built for, and one trained version of it. The robot and the learner share both."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Literal, TypeVar
@@ -38,6 +38,7 @@ class HeadSpec:
     seam_frames: int = 0
     embedding_shape: tuple[int, ...] = (0, 0)
     token_size: int = 0
+    visual_size: int = 0  # the numbers that the head's own encoder makes of the pictures
     # The record of the robot's `space`, its `declared` metadata, and what was measured on it.
     robot: Message = field(default_factory=dict, compare=False)
     algorithm: str = ""  # empty where only the base can run
@@ -140,15 +141,22 @@ class HeadSpec:
             return f"train.algorithm {self.algorithm}, but here it is {other.algorithm}"
         if (own := list(self.reads.tasks)) != (others := list(other.reads.tasks)):
             return f"the environment.tasks {own}, but here they are {others}"
+        if (seen := dict(self.reads.reduced)) != (here := dict(other.reads.reduced)):
+            return f"a head that sees {_cameras(seen)}, but here it is {_cameras(here)}"
         for name in (f.name for f in fields(self) if f.compare):
             if getattr(self, name) != getattr(other, name):
                 return f"{name} {getattr(self, name)}, but here it is {getattr(other, name)}"
         return None
 
 
+def _cameras(sizes: Mapping[str, Sequence[int]]) -> str:
+    named = [f"'{camera}' at {height} x {width}" for camera, (height, width) in sizes.items()]
+    return ", ".join(named) or "no camera"
+
+
 @dataclass(frozen=True, eq=False)
 class HeadVersion:
-    """`tensors` holds the learner's `head_weights`, and the RL token's encoder as `token.*`."""
+    """`tensors` holds the learner's `head_weights`, and its encoders: `token.*` and `vision.*`."""
 
     version: int
     episodes: int  # that it was learned from

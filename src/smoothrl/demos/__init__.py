@@ -1,7 +1,7 @@
 """The demonstrations that `train.demos` names, read into the robot's own form."""
 
 from smoothrl.demos.findings import described, doubts
-from smoothrl.demos.reading import MAX_FRAMES, check_files, read, read_for, robot_of
+from smoothrl.demos.reading import MAX_FRAMES, check_files, head_states, read, read_for, robot_of
 from smoothrl.demos.records import Demonstration, Robot
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "check_files",
     "described",
     "doubts",
+    "head_states",
     "read",
     "read_for",
     "robot_of",

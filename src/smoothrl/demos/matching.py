@@ -41,8 +41,13 @@ def match(dataset: Dataset, robot: Robot, images: bool) -> Match:
         state,
         _state_order(dataset, robot, state),
         action_order or list(range(robot.action_size)),
-        _by_name(dataset, robot.camera_shapes, is_camera=True) if images else {},
+        cameras_named(dataset, robot.camera_shapes) if images else {},
     )
+
+
+def cameras_named(dataset: Dataset, shapes: Mapping[str, Shape]) -> dict[str, str]:
+    """From each of the robot's keys to the dataset's feature."""
+    return _by_name(dataset, shapes, is_camera=True)
 
 
 def _state_features(dataset: Dataset, shapes: Mapping[str, Shape]) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from smoothrl.demos.matching import match
 from smoothrl.demos.npz import NpzFile
 from smoothrl.demos.records import Demonstration, Robot
 from smoothrl.demos.robomimic import RobomimicFile
+from smoothrl.demos.seeing import with_shared_cameras
 
 MAX_FRAMES = 2_000_000
 
@@ -32,14 +34,27 @@ _FORMATS = (
 
 
 def read_for(spec: HeadSpec, paths: Sequence[str]) -> list[Demonstration]:
-    """With images only if the head reads what the base makes of them."""
-    return read(paths, robot_of(spec), images=spec.reads_base)
+    """The base needs every camera. A head's own encoder makes do with those that are there."""
+    robot = robot_of(spec)
+    if spec.reads_base or not spec.visual_size:
+        return read(paths, robot, images=spec.reads_base)
+    datasets = _open(paths)
+    wanted = [key for key in robot.camera_shapes if spec.reads.sees_key(key)]
+    robot = with_shared_cameras(robot, datasets, wanted)
+    return [each for dataset in datasets for each in _demonstrations(dataset, robot, images=True)]
 
 
 def robot_of(spec: HeadSpec) -> Robot:
     stated = {name: spec.robot[name] for name in ("observation", "low", "high", "declared")}
     stated |= {"control_hz": spec.control_hz, "tasks": spec.reads.tasks}
     return Robot(action_size=len(spec.residual_bound), **stated)
+
+
+def head_states(shown: Demonstration, spec: HeadSpec) -> Array:
+    """(T, state_size): its states without what the head ignores, and with its task."""
+    kept = replace(spec.reads, tasks={}).state(robot_of(spec).numbered()).astype(int)
+    task = np.tile(spec.reads.one_hot(shown.task), (len(shown.states), 1))
+    return np.hstack([shown.states[:, kept], task])
 
 
 def read(paths: Sequence[str], robot: Robot, images: bool) -> list[Demonstration]:

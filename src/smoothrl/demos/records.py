@@ -30,6 +30,7 @@ class Robot:
     high: list[float]
     declared: dict[str, Any]
     tasks: Mapping[str, str] = field(default_factory=dict)  # each one's prompt
+    unseen: frozenset[str] = frozenset()  # cameras that are not to be read
 
     @property
     def state_shapes(self) -> dict[str, Shape]:
@@ -38,7 +39,8 @@ class Robot:
 
     @property
     def camera_shapes(self) -> dict[str, Shape]:
-        return {key: shape for key, shape in self._shapes().items() if is_image_shape(shape)}
+        shapes = {key: shape for key, shape in self._shapes().items() if is_image_shape(shape)}
+        return {key: shape for key, shape in shapes.items() if key not in self.unseen}
 
     def split(self, state: Array) -> Observation:
         """A state (S,) by flat key."""
@@ -65,6 +67,11 @@ class Demonstration:
     _robot: Robot = field(repr=False)
     _cameras: Mapping[str, Decoder] = field(repr=False)
     task: str = ""
+
+    @property
+    def cameras(self) -> list[str]:
+        """The robot's keys that it has pictures for."""
+        return list(self._cameras)
 
     def observations(self, frames: Sequence[int]) -> Iterator[Observation]:
         """In the robot's form, at increasing frames. Read without images, they have no cameras."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from smoothrl.algorithms import mlp
+from smoothrl.core.arrays import silu
 from smoothrl.core.protocols import Array
 
 _FEWEST = 4  # robots, under which each is quicker by itself
@@ -26,7 +27,7 @@ class HeadBatch:
             x = np.zeros((len(self._loaded), 1, self._stacked[0][0].shape[1]), np.float32)
             x[list(waiting), 0] = [inputs for _, inputs in waiting.values()]
             for depth, (weights, biases) in enumerate(self._stacked):
-                x = (mlp.silu(x) if depth else x) @ weights + biases
+                x = (silu(x) if depth else x) @ weights + biases
             self.results |= {i: x[i, 0] for i in waiting}
         else:
             self.results |= {i: mlp.forward(*call) for i, call in waiting.items()}

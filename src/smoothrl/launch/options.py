@@ -19,12 +19,14 @@ from smoothrl.core.settings import Settings
 from smoothrl.core.text import warn
 from smoothrl.launch import processes
 from smoothrl.launch.objects import as_settings, folders_of
+from smoothrl.launch.picture_check import picture_findings
 from smoothrl.launch.resolve import implied_algorithm, resolve, still_valid
 from smoothrl.launch.role_process import CHILD_VARIABLE
 from smoothrl.monitoring.controller import RunController
 from smoothrl.monitoring.webhook import check_webhook
 from smoothrl.robot.job import Job
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.storage.schemas import read_spec
 
 _UNDECIDED = {"timing": {"budget": 0, "stride": 1}}
 
@@ -69,7 +71,7 @@ class RunOptions:
         return self._check(self._layers(None, ()), test_alert)
 
     def _check(self, layers: list[Settings], test_alert: bool | None = None) -> Message:
-        """If `test_alert` is None, the report says nothing of alerts."""
+        """If `test_alert` is None, the report says nothing of alerts or of pictures."""
         layers = [*layers, *[_UNDECIDED] * _is_auto(layers)]
         if _is_unbounded(layers):  # nothing moves, and the check is what recommends a bound
             layers.append({"train": {"residual_bound": 1e-6}})
@@ -89,7 +91,10 @@ class RunOptions:
         with tempfile.TemporaryDirectory() as unused:
             job = self.job(config, RunFolder(Path(unused)), check=True)
             processes.launch(job, note, RunController(config, job.run, False))
-        return report | {"findings": [*report["findings"], *alerts]}
+        spec, pictures = report.pop("spec", None), []
+        if spec and test_alert is not None:
+            pictures = picture_findings(read_spec(spec), config.train)
+        return report | {"findings": [*report["findings"], *pictures, *alerts]}
 
     def _layers(self, stored: Settings | None, below: Sequence[Settings]) -> list[Settings]:
         if role := os.environ.get(CHILD_VARIABLE):

@@ -80,6 +80,11 @@ def _spec(config: Config, source: RunFolder) -> HeadSpec:
             "leave train.algorithm out"
         )
     bound = train.stated_bound(len(stored.residual_bound)) if stored.corrects else None
+    if stored.visual_size and not algorithm.sees:
+        raise InputError(
+            f"the head of {source.path} sees its cameras, and that of {train.algorithm} cannot; "
+            "leave train.algorithm out"
+        )
     return replace(
         stored,
         algorithm=train.algorithm,

@@ -20,7 +20,7 @@ from smoothrl.policies.identity import identity
 from smoothrl.policies.loading import load_base
 from smoothrl.policies.pipeline import Pipeline
 from smoothrl.serving.app import make_app
-from smoothrl.serving.corrected import CorrectedPolicy, RegistryWatcher
+from smoothrl.serving.corrected import CorrectedPolicy, RegistryWatcher, check_servable
 from smoothrl.serving.service import Service
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.transport import access
@@ -67,6 +67,8 @@ def _configure(path: str, overrides: list[Settings]) -> tuple[Config, RunFolder 
         raise InputError(f"serve has no use for {min(other)}.*; its settings are model.*")
     if os.path.exists(os.path.join(path, "run.json")):
         run = RunFolder.open(Path(path))
+        if not run.fine_tuning():
+            check_servable(run)
         return resolve([run.settings_of(None), *overrides]), None if run.fine_tuning() else run
     # A model's own server adds no features unless asked. One in front of another is there for that.
     model = {"path": path, "encoder": "auto" if "://" in path else "none"}

@@ -9,6 +9,7 @@ from smoothrl.control.head import Head
 from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.protocols import Array
+from smoothrl.perception.cameras import Sight
 
 _AT_BOUND, _OFTEN, _FALL = 0.9, 0.3, 0.15
 _INSTEAD = {
@@ -25,6 +26,11 @@ def values_of(episode: Episode, head: Head, by_success: bool) -> list[tuple[int,
     for frame in takewhile(lambda frame: not frame.outcome_fixed, episode.frames):
         if frame.row is not None and (decision := decisions.pop(frame.chunk or 0, None)):
             state = decision.state if frame.state is None else frame.state
+            if frame.reduced:
+                missing = frozenset(frame.missing_cameras or ())
+                head.see(Sight(frame.reduced, frame.picture_age or 0, missing))
+            elif head.spec.visual_size:
+                continue
             if (value := head.value(decision, frame.row, state)) is not None:
                 values.append((frame.seq, (1 + np.tanh(value / 2)) / 2 if by_success else value))
     return values
@@ -61,6 +67,9 @@ def findings(
     for controller, what in _INSTEAD.items():
         if seqs := [frame.seq for frame in frames if frame.controller == controller]:
             yield f"In {_frames(len(seqs))}, first at frame {seqs[0]}, {what}."
+    if missing := sorted({camera for frame in frames for camera in frame.missing_cameras or ()}):
+        count = _frames(summary.missing_picture_ticks)
+        yield f"In {count} the head had no recent picture from {', '.join(missing)}."
     if summary.clipped_ticks:
         yield f"The safety filter or the driver changed {_frames(summary.clipped_ticks)}."
     if summary.missed_ticks:

@@ -15,6 +15,8 @@ _COUNTERS = {
     "clipped_commands": ("clipped_ticks", "Commands that the safety filter or the driver changed."),
     "intervention_ticks": ("human_ticks", "Frames that a person steered."),
     "fallback_ticks": ("fallback_ticks", "Frames that the local policy had alone."),
+    "late_picture_ticks": ("late_picture_ticks", "Frames at which the head had an older picture."),
+    "missing_picture_ticks": ("missing_picture_ticks", "Frames at which that was too old to use."),
     "stale_episodes": ("stale_episodes", "Episodes too old for PPO to learn from."),
 }
 _GAUGES = {

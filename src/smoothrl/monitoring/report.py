@@ -12,7 +12,7 @@ from smoothrl.core.episode import Episode
 from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
-from smoothrl.monitoring import plots
+from smoothrl.monitoring import attention, plots
 from smoothrl.monitoring.summary import against_base, by_task, ended_on_base, moving_average
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
@@ -83,6 +83,7 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
         are_trials=are_trials,
         approaches=plots.approaches(trials),
         example=example,
+        looks=_looks(run, sets["final"] if are_trials else run.training, example.get("final")),
         commands=[
             plots.commands(
                 example, dimension, _name_of(run.declared(), dimension), config.timing.control_hz
@@ -90,6 +91,17 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
             for dimension in dimensions[:_DIMENSIONS_DRAWN]
         ],
     )
+
+
+def _looks(
+    run: RunFolder, recordings: Recordings, episode: Episode | None
+) -> dict[str, list[attention.Moment]]:
+    """Where the head's encoder looks in that episode, if it has one."""
+    if episode and (encoder := attention.encoder_of(run, episode.version)):
+        with contextlib.suppress(InputError):
+            seen = recordings.read(episode.index, observations=False, reduced=True)
+            return attention.moments(seen, encoder)
+    return {}
 
 
 def _name_of(declared: Message, dimension: int) -> str:

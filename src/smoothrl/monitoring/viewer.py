@@ -18,8 +18,9 @@ from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError
 from smoothrl.core.protocols import Message
-from smoothrl.monitoring import explanation, pages
+from smoothrl.monitoring import attention, explanation, pages
 from smoothrl.monitoring.history import History
+from smoothrl.perception.encoder import Encoder
 from smoothrl.storage.mcap_episode import has_its_end
 from smoothrl.storage.run_folder import EXPLORING, newest_final
 
@@ -40,6 +41,7 @@ class Viewer:
         # Two episodes are open at once. One is read at a time, however many pages ask.
         self._read, self._reading = lru_cache(3)(self._read_episode), threading.Lock()
         self._render = lru_cache(8)(render)
+        self._encoders: dict[int, Encoder] = {}
 
     def routes(self) -> list[Route]:
         readers, renderer = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
@@ -109,6 +111,7 @@ class Viewer:
                 "choices": _choices(episode),
                 "bound": bound,
                 "cameras": {name: [frame for frame, _ in seen] for name, seen in views.items()},
+                "head_cameras": _head_cameras(episode),
                 "has_lost_images": episode.has_lost_images,
                 "may_render": history.config.environment.is_ours and not is_filmed,
             }
@@ -117,6 +120,8 @@ class Viewer:
     def _picture(self, request: Request) -> Response:
         name, row = self._chosen(request)
         camera, number = request.query_params.get("camera", ""), pages.number(request, "number")
+        if "head" in request.query_params:
+            return _jpeg(self._as_the_head_saw(self._open(name, row.index), camera, number))
         if "rendered" in request.query_params:
             seen = self._render(name, row.index)["pictures"]
         else:
@@ -126,7 +131,21 @@ class Viewer:
         if not isinstance(picture := seen[number][1], bytes):
             is_bgr = episode.labels.get("color_order") == "bgr" and camera != "render"
             picture = images.thumbnail(np.asarray(picture), _SIDE, is_bgr)
-        return Response(picture, headers=pages.HEADERS, media_type="image/jpeg")
+        return _jpeg(picture)
+
+    def _as_the_head_saw(self, episode: Episode, camera: str, number: int) -> bytes:
+        pictures = [frame.reduced[camera] for frame in episode.frames if camera in frame.reduced]
+        if number >= len(pictures):
+            raise RequestError("the episode has no such picture", 404)
+        return attention.drawn(pictures[number], camera, self._encoder(episode.version))
+
+    def _encoder(self, version: int) -> Encoder | None:
+        """Only the latest two are kept, for two episodes side by side."""
+        if (encoder := self._encoders.get(version)) is None:
+            encoder = attention.encoder_of(self._history().run, version)
+        if encoder:
+            self._encoders = dict([*self._encoders.items(), (version, encoder)][-2:])
+        return encoder
 
     def _rendering(self, request: Request) -> Response:
         name, row = self._chosen(request)
@@ -191,6 +210,19 @@ class Viewer:
             text = "a success" if nearest.success else "a failure"
             found.append({"text": text, "set": name, "index": nearest.index})
         return found
+
+
+def _jpeg(data: bytes) -> Response:
+    return Response(data, headers=pages.HEADERS, media_type="image/jpeg")
+
+
+def _head_cameras(episode: Episode) -> dict[str, list[int]]:
+    """For each camera, the frames at which the head had a picture from it."""
+    frames: dict[str, list[int]] = {}
+    for frame in episode.frames:
+        for camera in frame.reduced:
+            frames.setdefault(camera, []).append(frame.seq)
+    return frames
 
 
 def _outcome(row: EpisodeSummary, by_success: bool) -> str:

@@ -19,6 +19,7 @@ _STATE = "observation.state"
 # With one of these set, the postprocessor changes actions in a way that the preprocessor does not
 # undo, so committed actions cannot be put in the model's own terms.
 _ONE_WAY = ("action_decode_transform", "binarize_gripper", "joint_signs")
+_TAKE_NOISE = ("smolvla", "pi0", "pi05")  # flow policies, whose chunk follows from their noise
 
 
 class LeRobotBase:
@@ -72,6 +73,8 @@ class LeRobotBase:
             "inputs": {key: {"shape": list(f.shape)} for key, f in self._inputs.items()},
             **state_range(statistics.get(_STATE, {})),
         }
+        if config.type in _TAKE_NOISE:
+            self.metadata["noise_shape"] = [config.chunk_size, config.max_action_dim]
         # Not the config's observation_delta_indices, which for some are the future that they learn.
         self.policy.reset()
         queues = getattr(self.policy, "_queues", {})
@@ -146,6 +149,9 @@ class LeRobotBase:
                 chunks = self.policy.select_action(self._preprocessed(batch))[:, None]
             else:
                 options = self._prefix(batch) if "committed_actions" in batch[0] else {}
+                if "noise" in batch[0]:
+                    noise = np.stack([obs["noise"] for obs in batch])
+                    options["noise"] = torch.from_numpy(noise).to(self._config.device)
                 chunks = self.policy.predict_action_chunk(self._preprocessed(batch), **options)
             chunks = self._post(chunks.float())
         embeddings = [None] * len(batch) if self._embeddings is None else self._embeddings

@@ -74,7 +74,7 @@ class Pipeline:
         prepared: dict[int, Observation] = {}
         for i, query in enumerate(queries):
             try:
-                prepared[i] = self.prepare(query)
+                prepared[i] = self.prepare(query) | self._noise(query)
             except Exception as error:
                 outcomes[i] = _as_outcome(error, query)
         if self._server_batches or (at_once and isinstance(self.base, ServerBase | LanguageBase)):
@@ -111,6 +111,18 @@ class Pipeline:
             obs["committed_actions"] = mapper.committed(committed, query.observation)
         query.prepared = obs
         return dict(obs)
+
+    def _noise(self, query: Query) -> Observation:
+        """New for each sample. At full scale the base is left to draw its own."""
+        shape = self.declared.get("noise_shape")
+        if not shape:
+            return {}
+        given = query.observation.get("noise", ())  # as a client of our server sends it
+        if list(np.shape(given)) == shape:
+            return {"noise": np.asarray(given, np.float32)}
+        if query.noise_scale == 1:
+            return {}
+        return {"noise": np.float32(query.noise_scale * np.random.standard_normal(shape))}
 
     def as_the_bases(self, actions: Array, query: Query) -> Array:
         """The robot's actions (H, A) as the base would have given them, once it has answered."""
@@ -184,9 +196,10 @@ class Pipeline:
         failed, good = f"the base failed: {describe(error)}", self._worked_with
         if good is None:
             return RequestError(f"{failed}; it was given {listed(forms) or 'an empty observation'}")
-        # A prompt and committed actions come and go, so they are the last to be blamed.
-        for key in sorted(good | forms, key=lambda key: key in ("prompt", "committed_actions")):
-            if good.get(key) != forms.get(key) and (key in forms or key != "committed_actions"):
+        # These come and go, so they are the last to be blamed.
+        optional = ("committed_actions", "noise")
+        for key in sorted(good | forms, key=lambda key: key in ("prompt", *optional)):
+            if good.get(key) != forms.get(key) and (key in forms or key not in optional):
                 found, expected = (side.get(key, "absent") for side in (forms, good))
                 differs = f"'{key}' is {found}, where the base has taken {expected}"
                 return RequestError(f"{differs}; {failed}")
@@ -222,7 +235,7 @@ class Pipeline:
             size = self._config.encoder_size
             small = [images.colours(picture, size).ravel() for picture in _pictures(query)]
             features = np.concatenate([features.ravel(), *small])
-        elif not (features.size or embeddings.size) and self._config.encoder != "none":
+        elif not (features.size or embeddings.size) and self._embeds_for(query):
             if self._embedded[0] is not query:  # several samples share one observation
                 self._embedded = query, self._embed(query)
             embeddings, is_encoded = self._embedded[1], True
@@ -239,6 +252,12 @@ class Pipeline:
             "server": result.get(SERVER, "") if isinstance(self.base, ServerBase) else "",
             "version": version if isinstance(version, int | str) else 0,
         }
+
+    def _embeds_for(self, query: Query) -> bool:
+        """`auto` leaves the pictures to a head that has an encoder of its own."""
+        if self._config.encoder == "auto":
+            return not _head_inputs(query).sees
+        return self._config.encoder != "none"
 
     def _embed(self, query: Query) -> Array:
         """(cameras, N, D), from the robot's own images, for a base that shows nothing."""

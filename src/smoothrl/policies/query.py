@@ -18,4 +18,5 @@ class Query:
     robot: Message = field(default_factory=dict)  # what the robot declares of itself
     memory: dict[str, Any] = field(default_factory=dict)  # lasts as long as the connection
     history: list[Observation] = field(default_factory=list)  # at the ages that the base reads
+    noise_scale: float = 1.0  # of the input noise, for a base that takes it
     prepared: Observation | None = field(default=None, init=False)  # as the base gets it

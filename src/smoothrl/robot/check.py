@@ -17,6 +17,7 @@ from smoothrl.core.protocols import Array, Message
 from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS, Timing
 from smoothrl.robot import advice, recording
+from smoothrl.robot.cameras import may_see, unseen_cameras
 from smoothrl.robot.clients import Call
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight import (
@@ -27,8 +28,15 @@ from smoothrl.robot.preflight import (
     takes_candidates,
     workable_timing,
 )
-from smoothrl.robot.sampling import MARGIN, fitting_candidates, recommended_bound, samples_of
+from smoothrl.robot.sampling import (
+    MARGIN,
+    fitting_candidates,
+    recommended_bound,
+    samples_of,
+    widened,
+)
 from smoothrl.robot.shadow import ShadowDriver
+from smoothrl.storage.schemas import spec_record
 
 _CALLS = (5, 40)  # the fewest and the most, around this much time:
 _DURATION_NS = 8 * SECOND_NS
@@ -40,7 +48,7 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
     safety_filter, space = loop.safety_filter, loop.safety_filter.space
     check_algorithm(config.train.algorithm, safety_filter, learns=False)
     loop.reset(0)
-    inputs = loop.choose_inputs(config.train.ignore, None)
+    inputs = loop.choose_inputs(config.train.ignore, None, may_see(config))
     first = loop.probe()
     spec = spec_of(first, config, safety_filter, driver.declared, inputs)
     answer, timing = first.answer, config.timing.frames
@@ -59,6 +67,8 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
         note("key", "ok", f"{key}: {form}, read by {', '.join(readers[key]) or 'nobody'}")
     for text in advice.about_observation(first.observation, inputs):
         note("unread", "unknown", text)
+    for text in unseen_cameras(inputs, first.observation):
+        note("pictures", "unknown", text)
     if clocks := advice.about_clocks(inputs.clocks(first.observation)):
         note("timestamp", "unknown", clocks)
     note("inputs", "ok", f"the base took {_listed(about['sent'])}")
@@ -101,10 +111,11 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
         rows = min(timing.frames_in(MARGIN * (again.answered_ns - again.asked_ns)), horizon // 2)
     if spec.algorithm and spec.corrects:
         samples = samples_of(loop)
-        for finding in _bound(samples, space, timing, driver.is_blind):
+        shown = demos.read_for(spec, config.train.demos) if config.train.demos else []
+        actions = [demo.actions for demo in shown]
+        for finding in _bound(samples, actions, space, timing, driver.is_blind):
             note(*finding)
-        if config.train.demos:
-            shown = demos.read_for(spec, config.train.demos)
+        if shown:
             note("demos", "ok", demos.described(shown))
             for text in demos.doubts(shown, spec):
                 note("demos", "unknown", text)
@@ -152,17 +163,17 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
     else:
         note("budget", "ok", fix)
     report = {"findings": findings, "latency_ms": latency_ms, "budget": budget}
-    return report | {"readers": readers, "disk": disk}
+    return report | {"readers": readers, "disk": disk, "spec": spec_record(spec)}
 
 
 def readers_of(probe: Call, spec: HeadSpec, monitors: FrameMonitors) -> dict[str, list[str]]:
     """For each key of the observation: base, head, encoder and monitors, or none of them."""
     seen, about, reads = probe.observation, probe.answer["about"], spec.reads
+    state = [key for key, part in reads.state_parts(seen).items() if len(part)]
+    pictures = [key for key in reads.cameras or () if reads.sees_key(key)]
     keys = {
         "base": about["takes"],
-        "head": [
-            key for key, part in reads.state_parts(seen).items() if len(part) and spec.algorithm
-        ],
+        "head": [*state, *pictures] if spec.algorithm else [],
         "encoder": reads.cameras if probe.answer["is_encoded"] else (),
         "monitors": monitors.keys_watched(seen),
     }
@@ -170,11 +181,14 @@ def readers_of(probe: Call, spec: HeadSpec, monitors: FrameMonitors) -> dict[str
 
 
 def _bound(
-    samples: Array, space: ActionSpace, timing: Timing, is_blind: bool
+    samples: Array, shown: list[Array], space: ActionSpace, timing: Timing, is_blind: bool
 ) -> Iterator[tuple[str, str, str]]:
-    bound = recommended_bound(samples, space, max(timing.execution.stop, 2)).tolist()
+    bound = recommended_bound(samples, space, max(timing.execution.stop, 2))
+    bound = widened(bound, shown, space, timing.stride)
     basis = "the base's spread" if len(samples) > 1 else "a base that does not sample"
-    typed = json.dumps(bound, separators=(",", ":"))
+    if shown:
+        basis += ", with room to imitate the demonstrations"
+    typed = json.dumps(bound.tolist(), separators=(",", ":"))
     text = f"train.residual_bound={typed} is recommended, from the action range and {basis}"
     yield "bound", "unknown" if is_blind else "ok", text + ", on a blank observation" * is_blind
     at_an_end = ((samples <= space.low) | (samples >= space.high))[:, 0].all(axis=0)

@@ -11,16 +11,15 @@ import numpy as np
 from smoothrl.control.scheduler import Request
 from smoothrl.core import seeds
 from smoothrl.core.config import Config, LatencyConfig, TimingConfig
-from smoothrl.core.episode import Episode
 from smoothrl.core.errors import ChannelClosed
 from smoothrl.core.protocols import Array, Clock, Message, RestartableChannel
 from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
-from smoothrl.storage.schemas import episode_record, spec_record
+from smoothrl.storage.schemas import spec_record
 
 _SENT = ("observation", "committed", "legal", "at_rest", "probe", "candidates")  # of a Call
 _POLL_NS = SECOND_NS // 50
-_BACKLOG = 16  # unanswered messages, beyond which the learner reads episodes from the disk
+_BACKLOG = 16  # unanswered messages, beyond which the learner is left to catch up
 
 
 @dataclass
@@ -55,8 +54,9 @@ class InferenceClient:
         self._waiting: Call | None = None
         self.begin(0)
 
-    def begin(self, seed: int) -> None:
+    def begin(self, seed: int, noise_scale: float | None = None) -> None:
         """Start an episode's random streams: the latency's, and on the virtual clock the base's."""
+        self._noise = {} if noise_scale is None else {"noise_scale": noise_scale}
         self._rng = seeds.generator(seed, "latency")
         self._seed = seed if self._timing.clock == "virtual" else None
 
@@ -103,6 +103,7 @@ class InferenceClient:
         call.answered_ns = self._clock.now_ns() + self._simulated_latency_ns()
         request = {name: getattr(call, name) for name in _SENT}
         request |= {"history": call.history} if call.history else {}
+        request |= self._noise
         self._channel.send(request | {"id": call.request.id, "seed": self._seed} | self.about)
 
     def _simulated_latency_ns(self) -> int:
@@ -127,8 +128,8 @@ def draw_ms(latency: LatencyConfig, rng: np.random.Generator) -> float:
 class LearnerClient:
     """Used only between episodes. The learner answers every message.
 
-    An episode is on the disk before it is sent, and the learner reads any that it has missed from
-    there. So the robot need not wait for a learner that is slow or gone.
+    It is told only how many episodes there are, and reads them from the disk. So the robot need
+    not wait for a learner that is slow or gone.
     """
 
     def __init__(
@@ -150,12 +151,12 @@ class LearnerClient:
         self._send({"spec": spec_record(self._spec)})
         self._catch_up()
 
-    def send(self, episode: Episode, config: Config) -> None:
+    def send(self, recordings: int, config: Config) -> None:
         with contextlib.suppress(ChannelClosed):
             self._reconnect()
             self._take_replies()
             if self._channel.is_up and self._unanswered < _BACKLOG:
-                self._send({"episode": episode_record(episode), **self._changes(config)})
+                self._send({"recordings": recordings, **self._changes(config)})
                 self._take_replies()
 
     def finish(self, config: Config) -> None:

@@ -41,6 +41,8 @@ class Step:
 class Driver:
     """After `safe_stop`, the only thing that it sends is another `reset`."""
 
+    is_blind = False  # if so, its observations are zeros that stand in for the robot's
+
     def __init__(
         self, env: Env, config: EnvironmentConfig, has_base: bool, steps_per_frame: int
     ) -> None:

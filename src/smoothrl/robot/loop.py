@@ -24,7 +24,9 @@ from smoothrl.core.observation import flatten
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
+from smoothrl.perception.cameras import CAMERA_SEC, Cameras, Sight
 from smoothrl.robot.actuation import Actuator, LocalActuator
+from smoothrl.robot.cameras import check_cameras, with_cameras
 from smoothrl.robot.clients import Call, InferenceClient
 from smoothrl.robot.driver import Driver
 from smoothrl.robot.job import RobotContext
@@ -32,6 +34,7 @@ from smoothrl.robot.teleoperation import Teleoperation
 
 _BLIND_SEC = 0.25  # for which a velocity may stand while the robot waits for its next action
 _SOONEST = 0.9  # of a period after the last command, for a robot that is its own clock
+_LEAD_NS = 3 * MILLISECOND_NS  # for a frame's work, apart from its pictures
 _POLL_NS = {"wall": 5 * MILLISECOND_NS, "virtual": SECOND_NS}  # for a command, while it waits
 
 
@@ -61,11 +64,9 @@ class ControlLoop:
             if local.policy
             else Actuator(int(SECOND_NS / timing.control_hz), driver, clock, self._on_tick)
         )
-        # A frame's work starts this early, so that only the command is left for its deadline.
-        lead_ns = min(3 * MILLISECOND_NS, self._output.period_ns // 2)
+        self._is_wall = timing.clock == "wall"
         self._follows_robot = driver.config.paces_itself and timing.clock == "wall"
         self._most_starved = timeouts.sample_timeout_sec * timing.control_hz  # frames in a row
-        self._lead_ns = lead_ns if timing.clock == "wall" and not self._follows_robot else 0
         self._poll_ns = _POLL_NS[timing.clock]
         self._scheduler = Scheduler(self._timing, space)
         self._arbiter = Arbiter(intervention, self._scheduler, self.safety_filter)
@@ -88,7 +89,9 @@ class ControlLoop:
     ) -> None:
         """Fill in the episode, calling `record` after each frame. It keeps all that ran."""
         scheduler, clock, timing = self._scheduler, self._clock, self._timing
-        self.inference.begin(episode.seed)
+        episode.choices = head.choices
+        base_noise = head.choices.get("base_noise")
+        self.inference.begin(episode.seed, base_noise)
         self._commands.enter("resetting")
         began_ns, spent_ns = time.monotonic_ns(), self._driver.spent_ns()
         self.reset(episode.seed)
@@ -97,7 +100,10 @@ class ControlLoop:
         episode.reset_ns = self._driver.spent_ns() - spent_ns
         self._arbiter.begin(head.spec)
         chooses = head.takes_candidates and (head.version or head.exploration)
+        chooses = chooses and base_noise != 0  # or the candidates would all be the same
         candidates = self.candidates if chooses else 1
+        cameras = self._cameras_for(head)
+        lead_ns = self._lead_ns(cameras)
         if teleoperator:
             teleoperator.reset()
         self._commands.enter("running")
@@ -105,12 +111,15 @@ class ControlLoop:
         while episode.ending == "cut_short":
             seq = scheduler.frame
             deadline_ns = origin_ns + timing.duration_ns(seq - origin_frame)
-            while seq and (call := self._receive(deadline_ns - self._lead_ns)):
+            while seq and (call := self._receive(deadline_ns - lead_ns)):
                 self._take(call, episode, head)
             if seq and self._commands.apply_verdict(episode):
                 break
             self._driver.refresh()
             self._history.keep(seq, self._driver.observe)
+            sight = cameras.look(self._driver.peek()) if cameras else None
+            if sight:
+                head.see(sight)
             state = self._state(head) if head.is_reactive else None
             waits = scheduler.will_wait
             if not waits:  # before the request, whose committed actions it changes
@@ -133,6 +142,9 @@ class ControlLoop:
             frame, slip_ns = self._send(episode, person, deadline_ns, starved)
             frame.observation, episode.duration_ns = seen, time.monotonic_ns() - began_ns
             frame.state = state
+            frame.pull = head.pull if frame.controller in ("policy", "reserve") else None
+            if sight:
+                _note_sight(frame, sight)
             if self._follows_robot:  # the next frame starts now, unless its step did not wait
                 self.inference.collect(clock.now_ns())
                 soonest_ns = frame.time_ns + int(_SOONEST * timing.duration_ns(1))
@@ -157,6 +169,25 @@ class ControlLoop:
         self.inference.cancel()
         while self._receive(origin_ns + timing.duration_ns(scheduler.frame - origin_frame)):
             pass
+
+    def _cameras_for(self, head: Head) -> Cameras | None:
+        """None unless the head reads pictures, or a later one will learn from these."""
+        if head.is_idle or not head.spec.visual_size:
+            return None
+        return Cameras(
+            head.spec.reads.reduced,
+            self._timing.control_hz,
+            is_bgr=self._driver.declared.get("color_order") == "bgr",
+            is_simulated=self._driver.config.is_ours,
+            has_deadline=self._is_wall,
+        )
+
+    def _lead_ns(self, cameras: Cameras | None) -> int:
+        """A frame's work starts this early, so that only the command is left for its deadline."""
+        if self._follows_robot or not self._is_wall:
+            return 0
+        pictures_ns = round(cameras.per_frame * CAMERA_SEC * SECOND_NS) if cameras else 0
+        return min(_LEAD_NS + pictures_ns, self._output.period_ns // 2)
 
     def _send(
         self, episode: Episode, person: Array | None, deadline_ns: int, starved: int
@@ -221,11 +252,17 @@ class ControlLoop:
         self._motion, self._refusal = Motion(self._driver.start, self._driver.start), None
         self._early = None
 
-    def choose_inputs(self, ignore: Sequence[str], trained: HeadSpec | None) -> HeadInputs:
+    def choose_inputs(
+        self, ignore: Sequence[str], trained: HeadSpec | None, may_see: bool = False
+    ) -> HeadInputs:
         """After a reset, settle what the head reads, and tell those who need to know."""
         seen = self._driver.peek()
         inputs = HeadInputs.choose(seen, ignore, trained.reads if trained else None)
         inputs = replace(inputs, tasks=self._driver.config.prompts)
+        if trained:
+            check_cameras(inputs, seen)
+        elif may_see:
+            inputs = with_cameras(inputs, seen, self._driver.is_blind)
         self.inference.about["robot"] = {**self._driver.declared, "inputs": inputs.record()}
         self.monitors.inputs = replace(inputs, ignore=[*ignore, *inputs.clocks(seen)])
         unread = filter(inputs.ignores, flatten(seen))
@@ -357,3 +394,9 @@ class ControlLoop:
         if fault:
             self._commands.fault(fault)
         self._commands.check()
+
+
+def _note_sight(frame: Frame, sight: Sight) -> None:
+    frame.reduced = sight.pictures
+    frame.picture_age = sight.age
+    frame.missing_cameras = sorted(sight.missing) or None

@@ -15,10 +15,11 @@ from smoothrl.core.config import Config, EnvironmentConfig, RewardModelConfig
 from smoothrl.core.declarations import ages_read
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_inputs import HeadInputs
-from smoothrl.core.observation import shapes_of
+from smoothrl.core.observation import shapes_of, views_of
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import MILLISECOND_NS, Timing
+from smoothrl.perception.encoder import VISUAL_SIZE
 from smoothrl.robot.clients import Call
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.sampling import fitting_candidates, recommended_bound, samples_of
@@ -181,6 +182,10 @@ def spec_of(
     # Pairs, since their order matters.
     known = {"state_keys": [list(pair) for pair in sizes.items()], "base": about["identity"]}
     known |= {"history_ages": ages} if (ages := ages_read(about)) else {}
+    if views_of(probe.observation):
+        known["has_pictures"] = True
+    if about.get("noise_shape"):
+        known["takes_noise"] = True
     spec = HeadSpec(
         state_size=sum(sizes.values()) + len(inputs.tasks),
         feature_size=len(answer["features"]),
@@ -204,6 +209,8 @@ def spec_of(
     if about.get("corrected") or (algorithm.corrects and isinstance(safety_filter, DiscreteFilter)):
         return spec  # only the base can run
     spec = replace(spec, algorithm=config.train.algorithm)
+    if inputs.reduced:
+        spec = replace(spec, visual_size=VISUAL_SIZE)
     if "train.residual" in unread_keys(algorithm):
         spec = replace(spec, residual="ramp")
     if (size := spec.state_size + spec.feature_size) > (most := algorithm.max_inputs or size):
@@ -211,6 +218,8 @@ def spec_of(
             f"the state and the base's features have {size:,} numbers, and {spec.algorithm} takes "
             f"{most:,}; return large features as 'embeddings', or leave keys out with train.ignore"
         )
+    if config.train.demos:
+        spec.robot["has_demos"] = True
     if algorithm.uses_demos:  # what they are compared with
         largest = float(np.abs(replace(inputs, tasks={}).state(probe.observation)).max(initial=0))
         flat = {k: v.ravel() for k, v in probe.observation.items() if k in inputs.stacked}

@@ -56,6 +56,8 @@ def estimate(probe: Call, spec: HeadSpec, config: Config, frames: int, is_blind:
     if images_of(seen):
         each, last = size(1, seen, {}) - least, size(1, plain, views_of(seen)) - least
         images = each * (frames if config.logging.all_observations else decisions) + last
+    # The head's own pictures hardly compress, since they are kept exactly.
+    images += frames * sum(3 * height * width for height, width in spec.reads.reduced.values())
     return {"frames": frames, "bytes": numbers + images, "image_bytes": images}
 
 

@@ -1,6 +1,6 @@
 """What the base's samples say: how many fit the budget, and how large a correction should be."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -20,6 +20,8 @@ _TRIES = 3  # a call may be slow for reasons that do not last
 _UNBOUNDED, _BOUND_WITHOUT_RANGE = 1e4, 0.05
 _DELTA, _POSITION = (0.25, 0.5), (0.01, 0.03)  # the least and the most, as shares of the range
 _BINARY = 0.75  # of the range: a strong correction flips a gripper, and the usual noise does not
+_MOST_MOVES = 0.99  # the quantile that it covers: a gripper switches only twice or so an episode
+_WIDEST = 0.5  # of the range, with demonstrations
 _SPREADS = 2.0
 
 
@@ -47,6 +49,24 @@ def recommended_bound(samples: Array, space: ActionSpace, rows: int) -> Array:
     spread = _SPREADS * np.sqrt(samples[:, :rows].var(axis=0).mean(axis=0))
     bound = np.where(is_bounded, spread.clip(least, most), spread.clip(min=_BOUND_WITHOUT_RANGE))
     bound = np.where(space.is_binary, _BINARY * width, bound)
+    return _rounded(bound)
+
+
+def widened(bound: Array, shown: Sequence[Array], space: ActionSpace, stride: int) -> Array:
+    """(A,): with room for the clone, given each demonstration's actions (T, A).
+
+    A delayed base may act a stride early or late. To make up for that, the head must be able to
+    move a command as far as the demonstrations do in a stride.
+    """
+    moves = [np.abs(actions[stride:] - actions[:-stride]) for actions in map(space.aligned, shown)]
+    if not sum(map(len, moves)):
+        return bound
+    reach = np.quantile(np.concatenate(moves), _MOST_MOVES, axis=0)
+    reach = np.minimum(reach, _WIDEST * (space.high.astype(float) - space.low))
+    return _rounded(np.where(space.is_plain, np.maximum(bound, reach), bound))
+
+
+def _rounded(bound: Array) -> Array:
     return np.array([float(f"{value:.2g}") for value in bound])
 
 

@@ -87,7 +87,7 @@ class Session:
             rules = (config.monitors, config.release, learner.replay_size)
             runner.halt_for(run.add(assignment.recordings, episode, summary, *rules))
             if assignment.phase == "train":
-                learner.send(episode, config)
+                learner.send(episode.index + 1, config)
 
     def work_for_fleet(self) -> None:
         """Until a command ends it. The coordinator judges heads, unless this robot is cut off."""

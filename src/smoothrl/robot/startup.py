@@ -1,5 +1,6 @@
 """From a config to a control loop that has been tried with its base, before any episode."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -18,6 +19,7 @@ from smoothrl.core.protocols import Array
 from smoothrl.core.spec import HeadSpec, HeadVersion
 from smoothrl.robot import advice
 from smoothrl.robot.brake import Brake
+from smoothrl.robot.cameras import may_see, unseen_cameras
 from smoothrl.robot.driver import Driver, Env
 from smoothrl.robot.episodes import EpisodeRunner
 from smoothrl.robot.job import Job, RobotContext
@@ -25,9 +27,10 @@ from smoothrl.robot.limits import make_safety_filter
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight import check_algorithm, check_camera, preflight, takes_candidates
 from smoothrl.robot.reward_probe import probe_endpoint
-from smoothrl.robot.sampling import limit_to_trained
+from smoothrl.robot.sampling import limit_to_trained, widened
 from smoothrl.robot.shadow import ShadowDriver
 from smoothrl.robot.teleoperation import Teleoperation
+from smoothrl.storage.warm_start import spec_started_from
 
 
 def make_driver(env: Env, config: Config, moves: bool = True) -> Driver:
@@ -151,6 +154,8 @@ class Startup:
         if is_left_to_us and (stored := self._job.run.spec()):
             spec = replace(spec, seam_frames=stored.seam_frames)
         trained = version.spec if version else self._job.run.spec()
+        if self._job.learns and not trained:
+            spec = self._with_room_to_imitate(spec)
         spec = spec.with_bound_of(trained)
         if takes_candidates(spec):
             candidates = limit_to_trained(self._loop, config.model.candidates, trained, self._warn)
@@ -161,7 +166,7 @@ class Startup:
                 "keep the settings that it was trained with"
             )
         self._hold_to_trained(spec, version, self._warn)
-        if self._job.learns and not (spec.state_size or spec.reads_base):
+        if self._job.learns and not (spec.state_size or spec.reads_base or spec.visual_size):
             self._warn("the head sees only actions: there is no state, and no features")
         is_held = config.timing.frames.execution.stop > 1 and config.safety.idle_action is None
         if is_held and self._driver.legal is not None:
@@ -178,6 +183,15 @@ class Startup:
             self._warn_of_hardware()
         return spec
 
+    def _with_room_to_imitate(self, spec: HeadSpec) -> HeadSpec:
+        """A measured bound is widened. An agent need not have its learner's demonstrations."""
+        paths = self._config.train.demos
+        if not (paths and spec.robot.get("is_bound_measured") and all(map(os.path.exists, paths))):
+            return spec
+        shown = [demo.actions for demo in demos.read(paths, demos.robot_of(spec), images=False)]
+        bound = widened(np.array(spec.residual_bound), shown, spec.space, spec.stride)
+        return replace(spec, residual_bound=tuple(bound.tolist()))
+
     def _trained(self, version: HeadVersion | None) -> HeadSpec | None:
         """A run that learns is held to its episodes so far, and any other to its head."""
         job = self._job
@@ -189,7 +203,9 @@ class Startup:
         trained, ignore = self._trained(version), self._config.train.ignore
         if trained and self._job.robot:  # an agent's config need not repeat its learner's
             ignore = ignore or list(trained.reads.ignore)
-        return loop.choose_inputs(ignore, trained)
+        if self._job.learns and not trained:  # its first episodes decide what it can learn from
+            trained = spec_started_from(self._config.train.start_from)
+        return loop.choose_inputs(ignore, trained, may_see(self._config))
 
     def _hold_to_trained(
         self, spec: HeadSpec, version: HeadVersion | None, warn: Callable[[str], None]
@@ -210,7 +226,8 @@ class Startup:
         say, driver, space = self.runner.advice.say, self._driver, self._loop.safety_filter.space
         say("clipping", advice.clipped_pose(inputs.state_parts(driver.seen), space, driver))
         if self._job.learns:
-            for text in advice.about_observation(driver.seen, inputs):
+            texts = advice.about_observation(driver.seen, inputs)
+            for text in (*texts, *unseen_cameras(inputs, driver.seen)):
                 say(text, text)
             say("clock", advice.about_clocks(inputs.clocks(driver.seen)))
 

@@ -19,6 +19,16 @@ from smoothrl.storage.run_folder import RunFolder
 _POLL_SEC = 0.5
 
 
+def check_servable(run: RunFolder) -> None:
+    if (spec := run.spec()) and spec.visual_size:
+        raise InputError(
+            f"the head of {run.path} reads the newest pictures at every frame, and a server gets "
+            f"one old picture a chunk; deploy it on the robot with 'smoothrl run {run.quoted}', "
+            "which needs no PyTorch. To keep the base on this machine, serve the base itself and "
+            "give the robot its address as model.path"
+        )
+
+
 class RegistryWatcher:
     """Follows the registry from a thread of its own. All workers share one."""
 
@@ -58,6 +68,7 @@ class CorrectedPolicy:
     def infer(self, queries: Sequence[Query]) -> list[Outcome]:
         for query in queries:
             query.robot = self._watcher.spec.declared
+            query.noise_scale = self._head_for(query).choices.get("base_noise", 1.0)
         outcomes = {query: error for query in queries if (error := self._settle_task(query))}
         asked = [query for query in queries if query not in outcomes]
         masks = {query: query.observation.pop("legal_actions", None) for query in asked}
@@ -78,15 +89,20 @@ class CorrectedPolicy:
         query.observation |= {"task": task, **prompt}
         return None
 
-    def _correct(self, query: Query, answer: Message, legal: Any) -> Outcome:
-        # A client that marks its episodes keeps one version for the whole of each.
-        memory, committed = query.memory, query.committed
+    def _head_for(self, query: Query) -> Head:
+        """A client that marks its episodes keeps one version for the whole of each."""
+        memory = query.memory
         if query.first:
             memory.clear()
             memory["is_marked"] = True
         watcher, newest = self._watcher, self._watcher.version
         if "head" not in memory or not (memory["version"] is newest or memory.get("is_marked")):
             memory["version"], memory["head"] = newest, watcher.head_type(watcher.spec, newest)
+        head: Head = memory["head"]
+        return head
+
+    def _correct(self, query: Query, answer: Message, legal: Any) -> Outcome:
+        memory, committed = query.memory, query.committed
         head: Head = memory["head"]
         spec = head.spec
         shape = (spec.budget, len(spec.residual_bound))

@@ -89,6 +89,7 @@ class InferenceRole:
             patient=self.is_patient(request),
             robot=request["robot"],
             history=request.get("history", []),
+            noise_scale=request.get("noise_scale", 1.0),
             memory=self._memories[request.get("name", "")],
         )
 

@@ -62,7 +62,7 @@ class DiskBudget(events.Logger):
                 waiting.append(oldest)
         self._untried[:0] = waiting
         if self._bytes > self._limit_gb * 1e9 and not waiting:
-            text = "with no image left to drop; states, actions and outcomes are always kept"
+            text = "with no image left to drop; outcomes, and all that the learner reads, are kept"
             self._say(events.Warning(f"the recordings exceed logging.max_disk_gb {text}"))
 
     def _measure(self) -> None:
@@ -84,7 +84,8 @@ class DiskBudget(events.Logger):
             if not try_lock(file.fileno()):
                 return False
             size, episode = path.stat().st_size, read_episode(path, decode=False)
-            if not episode.damage and without_images(episode):
+            is_learned_from = path.parent == self._run.training.folder
+            if not episode.damage and without_images(episode, keeps_reduced=is_learned_from):
                 write_episode(path, episode)
                 self._bytes += path.stat().st_size - size
                 text = "the recordings have reached logging.max_disk_gb"
@@ -97,7 +98,7 @@ class DiskBudget(events.Logger):
             self._emit(event)
 
 
-def without_images(episode: Episode) -> bool:
+def without_images(episode: Episode, keeps_reduced: bool = False) -> bool:
     """Take them out of it. Returns whether there were any."""
     dropped = [*episode.pictures]
 
@@ -108,6 +109,9 @@ def without_images(episode: Episode) -> bool:
 
     for frame in episode.frames:
         frame.observation = kept(frame.observation)
+        if not keeps_reduced:
+            dropped.extend(frame.reduced)
+            frame.reduced = {}
     for decision in episode.decisions:
         decision.observation = kept(decision.observation)
     episode.pictures = {}

@@ -26,15 +26,18 @@ _ARRAYS = ("observation", "embeddings", "pictures", "seen")
 _Pictures = dict[int, tuple[str, bytes]]  # the schema and the data of a message, by its number
 
 
-def read_episode(path: Path, observations: bool = True, decode: bool = True) -> Episode:
+def read_episode(
+    path: Path, observations: bool = True, decode: bool = True, reduced: bool = False
+) -> Episode:
     """A torn or damaged file is read up to its last whole record, and `damage` says so.
 
     Without `decode`, images stay EncodedImages, which take as little memory as they do disk.
+    The head's own pictures come with the `observations`, or alone with `reduced`.
     """
     data: dict[str, list[Any]] = defaultdict(list)
     damage = None
     try:
-        _read_into(data, path, observations, decode)
+        _read_into(data, path, observations, decode, reduced or observations)
     except InputError:
         raise
     except Exception as error:  # a damaged file fails anywhere in MCAP, zstd, JSON or JPEG
@@ -56,6 +59,9 @@ def read_episode(path: Path, observations: bool = True, decode: bool = True) -> 
     for seen in filter(None, data["seen"]):
         if seen["seq"] < len(episode.frames):
             episode.frames[seen["seq"]].observation = seen["observation"]
+    for seen in data["reduced"]:
+        if seen["seq"] < len(episode.frames):
+            episode.frames[seen["seq"]].reduced = seen["pictures"]
     return episode
 
 
@@ -69,7 +75,9 @@ def has_its_end(path: Path) -> bool:
         return False
 
 
-def _read_into(data: dict[str, list[Any]], path: Path, observations: bool, decode: bool) -> None:
+def _read_into(
+    data: dict[str, list[Any]], path: Path, observations: bool, decode: bool, reduced: bool
+) -> None:
     pictures: _Pictures = {}
     with path.open("rb") as file:
         messages = read_messages(file, path.stat().st_size)
@@ -87,6 +95,8 @@ def _read_into(data: dict[str, list[Any]], path: Path, observations: bool, decod
             elif topic in _ARRAYS:
                 item = _with_images(codec.decode(message), pictures)
                 data[topic].append(decoded(item) if decode else item)
+            elif topic == "reduced" and reduced:
+                data[topic].append(codec.decode(message))
             elif topic.startswith("camera/"):
                 pictures[sequence] = schema, message
     if not data["episode"]:

@@ -82,6 +82,8 @@ class EpisodeWriter:
         if frame.observation:
             seen = self._with_references(frame.observation, frame.seq)
             self._add_arrays("seen", {"seq": frame.seq, "observation": seen})
+        if frame.reduced:
+            self._add_arrays("reduced", {"seq": frame.seq, "pictures": frame.reduced})
         self._add_json(FRAME, FRAME.stated(frame))
         self._plot("/action", frame.executed, self._time_ns)
         self._plot("/base_action", frame.reference, self._time_ns)

@@ -137,8 +137,7 @@ class Recorder:
         decisions, frames = episode.decisions[self._decisions :], episode.frames[self._frames :]
         for item in in_order(decisions, frames):
             if isinstance(item, Frame):
-                self._put(replace(item) if item.observation else item)
-                item.observation = item.observation and {}
+                self._put(self._taken_from(item))
                 continue
             is_kept = self._embeddings or not item.embeddings.size
             self._put(
@@ -175,6 +174,14 @@ class Recorder:
         """Let go of the file. Unless it was closed, the next run in this folder recovers it."""
         self._drain()
         self._file.release()
+
+    def _taken_from(self, frame: Frame) -> Frame:
+        """A frame to write, which has the pictures. The episode's own is left without them."""
+        if not (frame.observation or frame.reduced):
+            return frame
+        whole = replace(frame)
+        frame.observation, frame.reduced = {}, {}
+        return whole
 
     def _put(self, item: Frame | Decision | Message) -> None:
         if self._thread:

@@ -91,9 +91,11 @@ class Recordings:
                 path.unlink()
         return None
 
-    def read(self, index: int, *, observations: bool = True, decode: bool = True) -> Episode:
+    def read(
+        self, index: int, *, observations: bool = True, decode: bool = True, reduced: bool = False
+    ) -> Episode:
         """Its place here is its index, whatever a robot of a fleet called it."""
-        return replace(read_episode(self.file(index), observations, decode), index=index)
+        return replace(read_episode(self.file(index), observations, decode, reduced), index=index)
 
     def read_as_judged(self, index: int) -> Episode:
         """To show or export: with its images encoded, and a reward model's word if no other."""

@@ -11,12 +11,13 @@ from smoothrl.core.schema import Matrix, Schema, Vector
 from smoothrl.core.spec import HeadSpec
 
 _COUNTS = "ticks missed_ticks starved_ticks clipped_ticks outlier_ticks late_chunks refused_chunks"
-_LATER_COUNTS = "human_ticks? fallback_ticks?"
+_LATER_COUNTS = "human_ticks? fallback_ticks? late_picture_ticks? missing_picture_ticks?"
 
 # fmt: off
 RUN = Schema("run", 1, {"id?": str})
 HOME = Schema("home", 1, {"path subfolder": str, "inode": int})
-SPEC = Schema("spec", 2, {
+SPEC = Schema("spec", 3, {  # 2 adds `algorithm`, and 3 `visual_size`
+    "visual_size?": int,
     "state_size feature_size budget stride seam_frames? token_size? choices? first_choice?": int,
     "control_hz": float,
     "residual algorithm?": str,
@@ -32,24 +33,26 @@ EPISODE = Schema("episode", 3, {
     "index seed version started_unix_ns late_chunks? refused_chunks? reset_ns? duration_ns?": int,
     "ending robot? task? prompt?": str,
     "damage?": str | None,
+    "choices?": dict[str, float],
     "success?": bool | None,
     "is_marked? had_success? has_lost_images?": bool,
     "labels?": dict,
 })
 FRAME = Schema("frame", EPISODE.version, {
     "seq time_ns lateness_ns missed_steps? step_ns?": int,
-    "chunk? row?": int | None,
+    "chunk? row? picture_age?": int | None,
+    "missing_cameras?": list[str] | None,
     "controller": str,
     "reward": float,
     "outcome_fixed? outlier?": bool,
-    "reference proposed executed goal_offset? state?": Vector,
+    "reference proposed executed goal_offset? state? pull?": Vector,
     "steps?": Matrix,
 })
 DECISION = Schema("decision", EPISODE.version, {
     "frame latency_ns inference_ns? batch?": int,
     "logprob?": float | None,
     "server?": str,
-    "state features previous history offset? drawn? legal? values?": Vector,
+    "state features previous history offset? drawn? legal? values? visual?": Vector,
     "committed reference correction": Matrix,
 })
 EPISODE_SUMMARY = Schema("episode summary", 1, {
@@ -66,13 +69,13 @@ SCORE = Schema("score", 1, {
     "is_asked?": bool,
 })
 
-# The metadata of safetensors files.
+# The metadata of safetensors files. A checkpoint's 2 adds torch optimisers, and its 3 a clone.
 HEAD = Schema("head", SPEC.version, {"version episodes": int, "spec": dict})
-CHECKPOINT = Schema("checkpoint", 2, {"counters": dict, "run": str})  # 2 adds torch optimisers
+CHECKPOINT = Schema("checkpoint", 3, {"counters": dict, "run": str})
 COUNTERS = Schema("counters", CHECKPOINT.version, {
     "recordings episodes frames critic_updates=updates stale_episodes?": int,
 })
-REPLAY = Schema("replay", 1, {"made_from progress": dict})
+REPLAY = Schema("replay", 2, {"made_from progress": dict})
 CLASSIFIER = Schema("reward classifier", 1, {"cameras": list[str], "encoder": str, "size": int})
 
 # The folder of a fine-tuning: what it was asked, where it has got to, and its result.
@@ -122,13 +125,17 @@ _OF_FORMAT_1 = (_UNNAMED, "ppo", "dqn")
 
 def spec_format(spec: HeadSpec) -> int:
     """The oldest that can hold it, so that an agent of the first release reads what it can run."""
-    return 1 if spec.algorithm in _OF_FORMAT_1 else SPEC.version
+    if spec.visual_size:
+        return SPEC.version
+    return 1 if spec.algorithm in _OF_FORMAT_1 else 2
 
 
 def spec_record(spec: HeadSpec) -> Message:
     """Only a head that chooses its own action has `choices`."""
     absent = ["choices", "first_choice", "is_advised"] * spec.corrects
     absent += ["algorithm"] * (spec.algorithm == _UNNAMED)
+    if not spec.visual_size:
+        absent.append("visual_size")
     return {key: value for key, value in SPEC.of(spec).items() if key not in absent}
 
 
@@ -137,18 +144,10 @@ def read_spec(record: Message) -> HeadSpec:
     return HeadSpec(**values, corrects="choices" not in values)
 
 
-def episode_record(episode: Episode) -> Message:
-    """For the learner: everything but the observations and pictures."""
-    decisions = [DECISION.of(d) | {"embeddings": d.embeddings} for d in episode.decisions]
-    frames = [FRAME.of(frame) for frame in episode.frames]
-    return EPISODE.of(episode) | {"frames": frames, "decisions": decisions}
-
-
 def read_episode_record(record: Message) -> Episode:
     episode = Episode(**EPISODE.read(record))
     episode.frames = [Frame(**_NO_ROW | FRAME.read(frame)) for frame in record["frames"]]
     for stored in record["decisions"]:
         episode.decisions.append(decision := Decision(**DECISION.read(stored)))
-        decision.embeddings = stored.get("embeddings", decision.embeddings)
         decision.committed = decision.committed.reshape(-1, len(decision.previous))  # if empty
     return episode

@@ -1,5 +1,6 @@
 """Starting a run from the training episodes of earlier ones."""
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +10,13 @@ from smoothrl.core import changes, events
 from smoothrl.core.errors import InputError, NewerFormat
 from smoothrl.core.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
+
+
+def spec_started_from(sources: Sequence[str]) -> HeadSpec | None:
+    """The first one's. `inherit` says what is wrong with a source that has none."""
+    with contextlib.suppress(InputError):
+        return RunFolder.open(Path(sources[0])).spec() if sources else None
+    return None
 
 
 def inherit(

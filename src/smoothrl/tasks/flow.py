@@ -18,13 +18,16 @@ class FlowPolicy:
     def __init__(self, weights: str | Path) -> None:
         self._weights = {name: w.astype(np.float32) for name, w in load_file(weights).items()}
         self._depth = sum(name.endswith(".weight") for name in self._weights)
+        self.metadata: dict[str, Any] = {"noise_shape": [HORIZON, len(self._weights["low"])]}
 
-    def sample(self, states: Array) -> Array:
-        """(N, S) to (N, HORIZON, A)."""
+    def sample(self, states: Array, noise: Array | None = None) -> Array:
+        """(N, S) to (N, HORIZON, A), which is also the shape of the `noise` that it starts from."""
         weights, (count, size) = self._weights, states.shape
         first = weights["0.weight"]  # its rows take the state, then the chunk, then the time
         given = (states - weights["mean"]) / weights["scale"] @ first[:size] + weights["0.bias"]
-        chunks = np.random.standard_normal((count, len(first) - size - 1)).astype(np.float32)
+        if noise is None:
+            noise = self._new_noise(count)
+        chunks = noise.reshape(count, -1).astype(np.float32)
         for step in range(_EULER_STEPS):
             h = given + chunks @ first[size:-1] + step / _EULER_STEPS * first[-1]
             for layer in range(1, self._depth):
@@ -45,4 +48,11 @@ class FlowPolicy:
 
     def infer_batch(self, batch: list[dict[str, Any]]) -> list[dict[str, Any]]:
         states = np.array([obs["state"] for obs in batch], np.float32)
-        return [{"actions": chunk} for chunk in self.sample(states)]
+        noise = self._new_noise(len(batch))
+        for i, obs in enumerate(batch):
+            noise[i] = obs.get("noise", noise[i])
+        return [{"actions": chunk} for chunk in self.sample(states, noise)]
+
+    def _new_noise(self, count: int) -> Array:
+        shape = (count, HORIZON, len(self._weights["low"]))
+        return np.random.standard_normal(shape).astype(np.float32)

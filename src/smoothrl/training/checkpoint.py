@@ -10,6 +10,8 @@ from smoothrl.core.errors import InputError
 from smoothrl.storage.files import read_tensors, write_tensors
 from smoothrl.storage.schemas import CHECKPOINT, COUNTERS
 
+_ENCODERS = ("token.", "vision.", "decoder.")
+
 
 class OtherSizes(InputError):
     """The checkpoint is whole, and the learner has changed."""
@@ -46,7 +48,7 @@ def load_checkpoint(path: Path, learner: Learner, run: str) -> Counters:
         for key, tensor in under(name).items():
             state[int(key.split("/")[0])][key.split("/")[1]] = tensor
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-    learner.encoder = {key: array for key, array in arrays.items() if key.startswith("token.")}
+    learner.encoder = {key: array for key, array in arrays.items() if key.startswith(_ENCODERS)}
     return Counters(**COUNTERS.read(about["counters"]))
 
 

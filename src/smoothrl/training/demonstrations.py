@@ -1,7 +1,6 @@
 """`train.demos` as episodes, which an algorithm reads as it does the robot's."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +10,8 @@ from smoothrl.core.episode import Decision, Episode, Frame
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
 from smoothrl.core.spec import HeadSpec
+from smoothrl.training.vision.shown import clips_of
+from smoothrl.training.vision.vision import Vision
 
 # Loads the base, and returns what answers a robot's request.
 OpenBase = Callable[[], Callable[[Message], Message]]
@@ -24,28 +25,37 @@ class Demonstrations:
     ) -> None:
         self._spec, self._open_base = spec, open_base
         self._shown = demos.read_for(spec, paths)
-        self._kept = (
-            replace(spec.reads, tasks={}).state(demos.robot_of(spec).numbered()).astype(int)
-        )
         emit(events.Notice(demos.described(self._shown)))
-        for text in demos.doubts(self._shown, spec):
+        self.clips, lack = clips_of(self._shown, spec)
+        for text in filter(None, [*demos.doubts(self._shown, spec), lack]):
             emit(events.Warning(text))
+        self._episodes: list[Episode] = []
 
-    def episodes(self) -> Iterator[Episode]:
-        infer = self._open_base() if self._spec.reads_base else None
-        return (self._episode(shown, infer) for shown in self._shown)
+    def episodes(self, vision: Vision | None) -> Iterator[Episode]:
+        """None at all for a head that sees, if they have no pictures to give it."""
+        if vision and not self.clips:
+            return
+        if not self._episodes:
+            infer = self._open_base() if self._spec.reads_base else None
+            self._episodes = [self._episode(shown, i, infer) for i, shown in enumerate(self._shown)]
+        for i, episode in enumerate(self._episodes):
+            if vision:
+                for frame, row in zip(episode.frames, vision.features(self.clips[i]), strict=True):
+                    frame.visual = row
+            yield episode
 
     def _episode(
-        self, shown: demos.Demonstration, infer: Callable[[Message], Message] | None
+        self, shown: demos.Demonstration, index: int, infer: Callable[[Message], Message] | None
     ) -> Episode:
         """As if the base had proposed just what was done, at the run's own timing."""
         spec, actions = self._spec, self._spec.space.clip(self._spec.space.aligned(shown.actions))
-        episode = Episode(0, 0, 0, 0, task=shown.task, ending="terminated", success=shown.success)
+        episode = Episode(
+            index, 0, 0, 0, task=shown.task, ending="terminated", success=shown.success
+        )
         starts = range(0, max(1, len(actions) - spec.budget), spec.stride)
         ages = self._spec.robot.get("history_ages", [])
         observations = _with_history(shown, starts, ages) if infer else iter(())
-        task = np.tile(spec.reads.one_hot(shown.task), (len(actions), 1))
-        nothing, states = np.zeros_like(actions[0]), np.hstack([shown.states[:, self._kept], task])
+        nothing, states = np.zeros_like(actions[0]), demos.head_states(shown, spec)
         for start in starts:
             rows = actions[start : start + spec.budget + 2 * spec.stride]
             committed = rows[np.minimum(np.arange(spec.budget), len(rows) - 1)]

@@ -1,12 +1,11 @@
 """What a base is fine-tuned on: recorded observations, each with the actions that then ran."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from smoothrl import demos
-from smoothrl.algorithms.learner import Learner
 from smoothrl.core import events, settings
 from smoothrl.core.encoded_images import ImageEncoder
 from smoothrl.core.episode import TRIAL_ENDINGS, Episode
@@ -16,7 +15,7 @@ from smoothrl.core.protocols import Array
 from smoothrl.core.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.training.checkpoint import load_checkpoint
-from smoothrl.training.trainer import as_proposed, make_learner
+from smoothrl.training.intake import as_learned, make_learner, vision_of
 
 _MOST_WEIGHT = 5.0  # where an example of average advantage has 1
 _DEMO_SHARE = 0.2  # of the draws
@@ -64,12 +63,12 @@ def weights_for(advantages: Array) -> Array:
 def _recorded(run: RunFolder, emit: events.Emit) -> list[tuple[Example, float]]:
     spec, config = run.spec(), settings.validate(run.read_settings())
     assert spec
-    critic, ages = _critic(run, spec), spec.robot.get("history_ages", [])
+    advantages_in, ages = _critic(run, spec), spec.robot.get("history_ages", [])
     examples, advantages = [], []
     for episode in _episodes(run, bool(config.reward_model.path), emit):
         if config.train.reward == "success" and not episode.success:
             continue
-        own = critic.advantages(as_proposed(episode, spec.space)) if critic else np.zeros(0)
+        own = advantages_in(episode) if advantages_in else np.zeros(0)
         if not len(own):  # the whole episode's return stands in
             gain = sum(f.reward for f in episode.frames) * (config.train.reward == "env")
             own = np.full(len(episode.frames), gain)
@@ -88,12 +87,16 @@ def _recorded(run: RunFolder, emit: events.Emit) -> list[tuple[Example, float]]:
     return list(zip(examples, weights, strict=True))
 
 
-def _critic(run: RunFolder, spec: HeadSpec) -> Learner | None:
+def _critic(run: RunFolder, spec: HeadSpec) -> Callable[[Episode], Array] | None:
+    """What gives an episode's advantages, by the run's last checkpoint."""
     config = settings.validate(run.read_settings())
     if not (saved := run.checkpoints(config.logging).all()):
         return None
     learner = make_learner(spec, config.train.model_copy(update={"device": "cpu"}))
-    return learner if load_checkpoint(saved[-1], learner, run.id).updates else None
+    if not load_checkpoint(saved[-1], learner, run.id).updates:
+        return None
+    vision = vision_of(learner)
+    return lambda episode: learner.advantages(as_learned(episode, spec, vision))
 
 
 def _episodes(run: RunFolder, is_scored: bool, emit: events.Emit) -> Iterator[Episode]:

@@ -5,7 +5,7 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Message
 from smoothrl.storage.schemas import spec_record
 from smoothrl.training.held_out import ranking
-from smoothrl.training.trainer import Trainer, as_proposed
+from smoothrl.training.trainer import Trainer
 
 _MOST_PREDICTED = 1000  # episodes
 
@@ -30,7 +30,7 @@ class OfflineTrainer(Trainer):
         outcome = episode.success if by_success else sum(f.reward for f in episode.frames)
         is_due = episode.index >= self._first_predicted and self._counters.updates
         if is_due and outcome is not None and episode.ending in TRIAL_ENDINGS:
-            values = self._learner.predict(as_proposed(episode, self._spec.space))
+            values = self._learner.predict(self._intake.as_learned(episode))
             self._predictions += [values] * bool(len(values))
             self._outcomes += [float(outcome)] * bool(len(values))
         super()._learn(episode, is_late)

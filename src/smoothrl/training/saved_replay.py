@@ -21,7 +21,8 @@ class SavedReplay:
     def __init__(self, run: RunFolder, train: TrainConfig, recordings: int) -> None:
         self._path = run.replay_file
         self._made_from = {key: redact(str(getattr(train, key))) for key in _SETTINGS}
-        self._made_from |= {"run": run.id, "recordings": run.training.signature(recordings)}
+        self._made_from |= {"format": str(REPLAY.version), "run": run.id}
+        self._made_from |= {"recordings": run.training.signature(recordings)}
 
     def save(self, learner: Learner, progress: Message) -> None:
         """`progress` is the publisher's. Where there is no room, there is no file."""

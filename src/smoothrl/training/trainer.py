@@ -10,12 +10,12 @@ from itertools import takewhile
 from numbers import Integral
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from smoothrl.algorithms.learner import Counters, Learner, as_arrays
 from smoothrl.algorithms.table import find_algorithm
-from smoothrl.core import changes, events, imports, interrupts, seeds, settings, signals, token
-from smoothrl.core.actions import ActionSpace
+from smoothrl.core import changes, events, imports, interrupts, seeds, settings, signals
 from smoothrl.core.config import Config, TrainConfig
 from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.errors import DiskFull, FolderGone, InputError, NewerFormat
@@ -24,22 +24,21 @@ from smoothrl.core.memory import keep_heap
 from smoothrl.core.protocols import Message
 from smoothrl.core.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
-from smoothrl.storage.schemas import read_episode_record, read_spec
+from smoothrl.storage.schemas import read_spec
 from smoothrl.training.checkpoint import OtherSizes, load_checkpoint, save_checkpoint
 from smoothrl.training.demonstrations import Demonstrations, OpenBase
+from smoothrl.training.intake import Intake
 from smoothrl.training.publishing import Evaluate, Publisher
 from smoothrl.training.saved_replay import SavedReplay
 
-_TOKEN_SAMPLES, _TOKEN_NUMBERS = 1000, 2**26  # the most that it is fitted to
 _PATIENCE_SEC = 5.0  # of updates, before robots that work in real time get their next version
-_TOKEN_EPISODES = 20  # that it is fitted to where there is no warm-up
 
 
 class Trainer:
-    """Answers each message of the robot's: its `spec` first, then each `episode`, then `finish`.
+    """Answers each message of the robot's: its `spec`, then counts of `recordings`, then `finish`.
 
-    A fleet's coordinator sends no episode, but the number of `recordings` that are on the disk.
-    Any of them may bring a changed `config`. Heads go to the run's registry.
+    Any of them may bring a changed `config`. Episodes come only from the run's recordings, and
+    heads go to its registry.
 
     What it learns depends only on the seed and the episodes, so a resumed run can replay the
     recordings made since its checkpoint and arrive at the same weights. The exception is where a
@@ -57,7 +56,6 @@ class Trainer:
     ) -> None:
         keep_heap()
         self._open_base = open_base
-        self._demos: Demonstrations | None = None  # until the learner has them
         self._run, self._emit, self._counters = run, emit, Counters()
         self._checkpoints, self._resume_from = run.checkpoints(config.logging), checkpoint
         self._is_scored = bool(config.reward_model.path)
@@ -76,12 +74,6 @@ class Trainer:
         with _threads(self._train.actor_hidden + self._train.critic_hidden):
             if "spec" in message:
                 self._start(read_spec(message["spec"]))
-            elif "episode" in message:
-                episode = read_episode_record(message["episode"])
-                self._catch_up(episode.index)
-                if episode.index == self._counters.recordings and self._is_ready(episode.index):
-                    with self._as_one_step():
-                        self._learn(self._as_scored(episode))
             else:
                 count = message.get("recordings")
                 patience_sec = _PATIENCE_SEC if message.get("is_urgent") else math.inf
@@ -95,7 +87,7 @@ class Trainer:
         if "finish" in message or overdue:
             self.save()
         self._report()
-        replay = self._learner.replay_size() if self._takes_episodes else None
+        replay = self._learner.replay_size() if self._intake.is_open else None
         return signals.pack(signals.LearnerReply(self._counters.recordings, replay))
 
     @interrupts.held()
@@ -113,11 +105,6 @@ class Trainer:
             self._saved_replay().save(self._learner, self._publisher.progress)
             self._checkpoints.prune(self._logging.keep_checkpoints)
         self._saved_at, self._saved_recordings = time.monotonic(), recordings
-
-    @property
-    def _takes_episodes(self) -> bool:
-        """Where there is an RL token, episodes and demonstrations wait for its encoder."""
-        return bool(self._learner.encoder or not self._spec.token_size)
 
     def _configure(self, config: Config) -> None:
         # On a cluster, the launcher's config may have another name for this process's device.
@@ -140,11 +127,16 @@ class Trainer:
                 self._restore(checkpoint, [path for path in saved if path.name < checkpoint.name])
         elif self._train.init_from:
             self._take_over(self._train.init_from)
+        demos = None
         if self._train.demos and self._open_base:
-            self._demos = Demonstrations(self._train.demos, spec, self._open_base, self._emit)
-            self._add_demos()
+            demos = Demonstrations(self._train.demos, spec, self._open_base, self._emit)
+        self._intake = Intake(self._learner, demos, self._read_again, self._emit)
+        self._intake.start()
         self._publisher.start(spec)
-        if self._train.init_from and not self._publisher.latest:
+        if demos and not checkpoint:
+            self._counters.updates += self._learner.settle(self._rng("demonstrations", 0))
+        is_pretrained = self._train.init_from or (self._counters.updates and not checkpoint)
+        if is_pretrained and not self._publisher.latest:
             self._publish()
         recordings = self._await_scores(0)
         if self._counters.recordings and (progress := self._saved_replay().load(self._learner)):
@@ -169,7 +161,8 @@ class Trainer:
         self._busy_since = now
 
     def _publish(self) -> None:
-        own = {**self._learner.head_weights(), **self._learner.encoder}  # arrays, or tensors
+        encoders = {k: v for k, v in self._learner.encoder.items() if not k.startswith("decoder.")}
+        own = {**self._learner.head_weights(), **encoders}  # arrays, or tensors
         weights = as_arrays({name: torch.as_tensor(value) for name, value in own.items()})
         is_first = self._counters.recordings and not self._publisher.latest
         decisions = self._read(0, observations=True).decisions[:1] if is_first else []
@@ -236,7 +229,7 @@ class Trainer:
 
     def _read(self, index: int, observations: bool = False) -> Episode:
         try:
-            episode = self._run.training.read(index, observations=observations)
+            episode = self._run.training.read(index, observations=observations, reduced=True)
         except NewerFormat:
             raise
         except InputError as error:
@@ -245,23 +238,24 @@ class Trainer:
             self._emit(events.Warning(episode.damage))
         return self._as_scored(episode)
 
-    def _add_episode(self, episode: Episode) -> None:
+    def _read_again(self, index: int) -> Episode:
+        return self._as_known(self._read(index))
+
+    def _as_known(self, episode: Episode) -> Episode:
+        """An episode that a reward model has left unscored has no known end."""
         is_unjudged = episode.success is None and episode.ending in TRIAL_ENDINGS
         if is_unjudged and self._run.training.score(episode.index):
-            episode = replace(episode, ending="cut_short")  # unscored, so its end is unknown
-        if self._takes_episodes:
-            self._learner.add_episode(as_proposed(episode, self._spec.space))
+            return replace(episode, ending="cut_short")
+        return episode
 
-    def _add_demos(self) -> None:
-        if self._demos and self._takes_episodes:
-            self._learner.add_demos(self._demos.episodes())
-            self._demos = None
+    def _rng(self, purpose: str, episode: int) -> np.random.Generator:
+        return seeds.generator(self._train.seed, purpose, episode)
 
     def _take(self, episode: Episode, counters: Counters) -> None:
         """Add and count it, under the settings that hold after those before it."""
         train = self._train
         self._learner.config = train.at(counters.episodes, counters.frames)
-        self._add_episode(episode)
+        self._intake.add(self._as_known(episode))
         self._publisher.add(episode)
         counters.recordings += 1
         if episode.ending in TRIAL_ENDINGS:
@@ -274,43 +268,20 @@ class Trainer:
         self._take(episode, counters)
         if episode.ending not in TRIAL_ENDINGS or counters.episodes < train.warmup_episodes:
             return
-        if not self._takes_episodes:
-            if counters.episodes < (train.warmup_episodes or _TOKEN_EPISODES):
-                return
-            self._fit_token()
+        has_new_features = self._intake.fit_if_due(counters, train.warmup_episodes)
+        if not self._intake.is_open:
+            return
+        if has_new_features and counters.episodes > train.warmup_episodes:
+            counters.updates += self._learner.settle(self._rng("features", episode.index))
         is_late = is_late and counters.episodes > train.warmup_episodes
         if is_late and self._learner.skip_update(counters):
             return
-        rng = seeds.generator(train.seed, "learner", episode.index)
+        rng = self._rng("learner", episode.index)
         counters.version = self._publisher.current_at(counters.episodes)
         if not isinstance(count := self._learner.update(counters, rng), Integral):
             method = f"{type(self._learner).__name__}.update"
             raise InputError(f"{method} must return the number of updates, not {count!r:.80}")
         counters.updates += int(count)
-
-    def _fit_token(self) -> None:
-        """Fit the encoder to the warm-up's recordings, which can only then enter replay."""
-        warmup, samples = range(self._counters.recordings), []
-        most = min(_TOKEN_SAMPLES, _TOKEN_NUMBERS // math.prod(self._spec.embedding_shape))
-        for index in warmup:
-            episode = self._read(index)
-            fixed_at = next((f.seq for f in episode.frames if f.outcome_fixed), len(episode.frames))
-            useful = [d.embeddings for d in episode.decisions if d.frame <= fixed_at]
-            samples += useful[:: 1 + len(useful) * len(warmup) // most]
-        self._learner.encoder = token.fit(samples, self._spec.token_size)
-        self._add_demos()
-        for index in warmup:
-            self._add_episode(self._read(index))
-
-
-def as_proposed(episode: Episode, space: ActionSpace) -> Episode:
-    """So that `executed - reference` is the correction that ran, whatever the kind of action."""
-    if space.is_linear:
-        return episode
-    frames = [
-        replace(f, executed=space.as_proposed(f.executed, f.proposed)) for f in episode.frames
-    ]
-    return replace(episode, frames=frames)
 
 
 def make_learner(spec: HeadSpec, train: TrainConfig) -> Learner:

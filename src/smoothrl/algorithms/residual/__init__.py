@@ -7,6 +7,7 @@ ALGORITHM = algorithm.Algorithm(
     ResidualHead,
     f"{__name__}.learner:Residual",
     uses_demos=True,
+    sees=True,
     max_inputs=8192,  # whitening them takes memory by the square
     reads=algorithm.RESIDUAL_KEYS + algorithm.CRITIC_KEYS + algorithm.REPLAY_KEYS,
 )

@@ -1,4 +1,4 @@
-"""The replay buffer of the robot's episodes, with demonstrations to imitate beside it."""
+"""The replay buffer of the robot's episodes, with the demonstrations and examples beside it."""
 
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -9,32 +9,60 @@ import numpy as np
 from smoothrl.algorithms.replay import Columns, Replay, joined
 from smoothrl.core.config.learning import Sampling
 
-_DEMO_SHARE = 1 / 5  # drawn from each kind of demonstration, for each of the robot's transitions
+_DEMO_SHARE = 1 / 5  # drawn from the demonstrations, for each of the robot's transitions
 _SUCCESSES = 64  # of the robot's own that are kept to imitate
-_QUICKEST, _COMPARED = 0.7, 30  # the share of successes that are, and among how many recent ones
+_QUICKEST = 0.7  # the share of successes that are, so that a lucky fumble is not
+_COMPARED = 30  # the recent successes that one's length is compared with
+_OWN_WEIGHT = 0.5  # of an own success's frame among the examples, beside a demonstration's
+_LEAST_SUCCESSES = 10  # to imitate, where there is no demonstration
+_OF_AN_EXAMPLE = ("inputs", "command", "counts", "reward")
 
 
 class Experience:
-    """To transitions.py's columns it adds `is_demo`, and `is_exemplary` for one that succeeded.
+    """To transitions.py's columns it adds `is_demo`.
 
-    Demonstrations are of two kinds: the user's, and the robot's own quicker successes.
+    The clone's examples are the demonstrations that succeeded, and the robot's quicker successes.
     """
 
     def __init__(self, capacity: int, stride: int, tasks: Sequence[str] = ()) -> None:
-        self.replay, self._demos, self._stride = Replay(capacity), Replay(2**62), stride
+        self.replay, self._stride = Replay(capacity), stride
+        self._demos, self._shown = Replay(2**62), Replay(2**62)
         # By task, or an easy one's successes would be all that is imitated.
         self._successes = {task: Replay(capacity, episodes=_SUCCESSES) for task in tasks or [""]}
         self._lengths = {task: deque[int](maxlen=_COMPARED) for task in self._successes}
 
     def add(self, columns: Columns, robot: str, success: bool = False, task: str = "") -> None:
-        self.replay.add(columns and marked(columns, False, False), robot)
-        if columns and success:
-            (lengths := self._lengths[task]).append(len(columns["frame"]))
+        if not columns:
+            return
+        self.replay.add(marked(columns, is_demo=False), robot)
+        if success:
+            lengths = self._lengths[task]
+            lengths.append(len(columns["frame"]))
             if lengths[-1] <= np.quantile(lengths, _QUICKEST):
-                self._successes[task].add(marked(columns, True, True))
+                self._successes[task].add(_as_example(columns))
 
     def add_demo(self, columns: Columns, success: bool) -> None:
-        self._demos.add(columns and marked(columns, True, success))
+        if not columns:
+            return
+        self._demos.add(marked(columns, is_demo=True))
+        if success:
+            self._shown.add(_as_example(columns))
+
+    def examples(self) -> Columns:
+        """`inputs`, `command`, and the `odds` of drawing each. Empty while there are too few."""
+        own = [part for part in self._successes.values() if len(part)]
+        count = sum(len(list(part)) for part in own)
+        if not len(self._shown) and count < _LEAST_SUCCESSES * len(self._successes):
+            return {}
+        parts = []
+        for part in (self._shown, *own):
+            if len(part):
+                columns = part.everything()
+                weight = 1 if part is self._shown else _OWN_WEIGHT
+                parts.append(columns | {"odds": weight * columns["counts"]})
+        examples = joined(parts)
+        is_used = examples["odds"] > 0
+        return {name: column[is_used] for name, column in examples.items()} if is_used.any() else {}
 
     def arrays(self, name: str) -> dict[str, Any]:
         """All but the user's demonstrations, which are read afresh."""
@@ -61,11 +89,9 @@ class Experience:
         An episode gives every stride-th row and its last, so each row leads to the next.
         """
         parts = [self.replay.sample(size * self._stride, rng, sampling)]
-        each = _DEMO_SHARE / len(self._successes)
-        kinds = [(self._demos, _DEMO_SHARE), *((own, each) for own in self._successes.values())]
-        for demos, share in (kind for kind in kinds if len(kind[0])):
-            shown = demos.sample(round(size * self._stride * share), rng, "uniform")
-            weight = parts[0]["share"].sum() * share
+        if len(self._demos):
+            shown = self._demos.sample(round(size * self._stride * _DEMO_SHARE), rng, "uniform")
+            weight = parts[0]["share"].sum() * _DEMO_SHARE
             parts.append(shown | {"share": shown["share"] * weight / shown["share"].sum()})
         columns = joined(parts)
         is_last = columns["strides"] == 0
@@ -74,10 +100,13 @@ class Experience:
         is_start = columns["is_start"] > columns["is_demo"]
         return (
             {name: column[kept] for name, column in columns.items()},
-            {name: columns[name][is_start] for name in ("inputs", "delayed")},
+            {name: columns[name][is_start] for name in ("inputs", "delayed", "pull")},
         )
 
 
-def marked(columns: Columns, is_demo: bool, is_exemplary: bool) -> Columns:
-    marks = {"is_demo": is_demo, "is_exemplary": is_exemplary}
-    return columns | {name: np.full_like(columns["own"], mark) for name, mark in marks.items()}
+def marked(columns: Columns, is_demo: bool) -> Columns:
+    return columns | {"is_demo": np.full_like(columns["own"], is_demo)}
+
+
+def _as_example(columns: Columns) -> Columns:
+    return {name: columns[name] for name in _OF_AN_EXAMPLE}

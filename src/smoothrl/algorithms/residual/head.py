@@ -5,19 +5,24 @@ import copy
 import numpy as np
 
 from smoothrl.algorithms import mlp
+from smoothrl.algorithms.residual import choices
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.control.head import Exploration, Head, Proposal
+from smoothrl.control.scheduler import Seam
 from smoothrl.control.seams import smooth_seam
-from smoothrl.core.arrays import clipped
+from smoothrl.core.arrays import clipped, silu
 from smoothrl.core.config import NoiseConfig
 from smoothrl.core.episode import Decision
 from smoothrl.core.protocols import Array
 from smoothrl.core.spec import HeadSpec, HeadVersion
+from smoothrl.perception.cameras import Sight
+from smoothrl.perception.encoder import encoder_in
 
 # u passes two first-order filters. Each goes this far toward it in a frame, over the stride.
 _DELTA_RATE, _POSITION_RATE = 3.0, 2.0
-_PERSISTENCE = 4
+_PERSISTENCE = 16  # times as long that noise on a speed lasts
 _UNIT = np.array(-1, np.float32), np.array(1, np.float32)  # arrays are quicker than numbers
+_BLEND = 1 / 3  # of a stride, in which a jump between two chunks' targets fades to 1/e
 _CAUTION = 0.5  # of the critics' disagreement, which counts against a candidate
 _COHERENCE = 1.0  # in logits: what an average miss of the committed actions counts against one
 
@@ -38,14 +43,24 @@ class ResidualHead(Head):
         exploration: Exploration | None = None,
     ) -> None:
         super().__init__(spec := version.spec if version else spec, version, exploration)
+        spec = self.spec
         self._networks = {
-            n: mlp.layers_of(self.weights, n) for n in ("layers", "critic", "delayed")
+            n: mlp.layers_of(self.weights, n) for n in ("layers", "critic", "delayed", "clone")
         }
         is_target = spec.space.accumulates[spec.dims]
         rates = np.where(is_target, _POSITION_RATE, _DELTA_RATE) / spec.stride
         self._rates = rates.clip(max=1).astype(np.float32)
         self._steps = np.arange(1, spec.stride + 1, dtype=np.float32)[:, None] / spec.stride
         self.is_idle = not (version or exploration)
+        self._encoder = encoder_in(self.weights)
+        self._visual = np.zeros(spec.visual_size, np.float32)
+        self._is_blind = False  # a camera that it needs is missing, so the base acts alone
+        # A head of format 2 has no `trust`. It was trained with no blend and no choices.
+        self._trust = float(self.weights["trust"][0]) if "trust" in self.weights else 1.0
+        self._is_current = "trust" in self.weights if version else exploration is not None
+        self.choices = self._choose() if self._is_current else {}
+        self._imitation = self.choices.get("imitation", 0)
+        self._acts = bool(self.choices.get("actor") if self._is_current else version)
         self._begin()
 
     def check(self, version: HeadVersion) -> None:
@@ -61,6 +76,11 @@ class ResidualHead(Head):
         )
         return Exploration(noise.level(*done), lasting.astype(np.float32), rng)
 
+    def see(self, sight: Sight) -> None:
+        if self._encoder:
+            self._is_blind = not sight.missing.isdisjoint(self._encoder.cameras)
+            self._visual = self._encoder.features(sight.pictures)
+
     def decide(self, proposal: Proposal) -> Decision:
         spec, seam = self.spec, proposal.seam
         if proposal.earlier is None:
@@ -70,8 +90,10 @@ class ResidualHead(Head):
         if self.is_idle and len(candidates) == 1:
             return decision
         decision.previous, decision.history = spec.unscaled(self._u), spec.unscaled(self._history)
+        decision.visual = self._visual if self._encoder else None
         if self.exploration:
-            self._offset = self.exploration.sample((1, len(spec.dims)))[0]
+            share = self.choices.get("exploration", 1) * spec.fine_share
+            self._offset = share * self.exploration.sample((1, len(spec.dims)))[0]
         self._reached = self._zeros
         if self.version:
             self._context = spec.features(decision, self.weights)
@@ -81,20 +103,36 @@ class ResidualHead(Head):
             decision.correction = self._correct_ahead(decision)
         elif len(candidates) > 1:
             decision.values = -_COHERENCE * self._misses(proposal)
-            if self.version:
+            if self._acts and not self._is_blind:
                 row = min(seam.row, candidates.shape[1] - 1) if seam else 0
-                decision.values += self._values(proposal.state, plans[:, row])
+                pulled = plans[:, row] + self._pull_from(
+                    proposal.state, candidates[:, row], self._imitation
+                )
+                decision.values += self._trust * self._values(proposal.state, pulled)
             best = int(decision.values.argmax())
             decision.candidates = candidates[:, : spec.budget + spec.stride]
             decision.reference, self._plan = candidates[best], plans[best]
         return decision
 
     def correct(self, decision: Decision, row: int, state: Array) -> Array:
-        u = self._offset
-        if self.version:
-            inputs = self._inputs(state, self._context, self._plan[row])
+        u, plan = self._offset, self._plan[row]
+        if self._imitation:
+            # Its strength fades in and out as a camera goes missing and comes back.
+            self._strength += self._rates * (float(not self._is_blind) - self._strength)
+            self.pull = self._strength * self._pull_from(
+                state, decision.reference[row], self._imitation
+            )
+            plan = plan + self.pull
+        if self._is_blind:
+            u = self._zeros
+        elif self._acts:
+            inputs = self._inputs(state, self._context, plan)
             u = u + np.tanh((self.batched or mlp.forward)(self._networks["layers"], inputs))
-        return self._advance(u)
+        if self.pull is None:
+            return self._advance(u)
+        # The pull cancels the base's jitter from row to row, which it could not do if smoothed.
+        is_speed = self.spec.integrates
+        return self._advance(u + self.pull * is_speed) + self.spec.unscaled(self.pull * ~is_speed)
 
     def with_reserve(self, decision: Decision) -> Array:
         """On a server, the reserve is corrected as the robot would do it if nothing changed."""
@@ -108,9 +146,13 @@ class ResidualHead(Head):
         if not self.version:
             return np.zeros(len(spec.dims), np.float32)
         self._history = spec.scaled(decision.history)
+        self._context = spec.features(decision, self.weights)
+        if decision.visual is not None:
+            self._visual = decision.visual
         plan = spec.ahead(spec.effects(decision.reference))[0]
-        inputs = self._inputs(decision.state, spec.features(decision, self.weights), plan)
-        return self._act("layers", inputs)
+        # Its networks are compared, and not its choices, which every episode's result may turn.
+        pull = self._pull_from(decision.state, decision.reference[0], bool(self._networks["clone"]))
+        return pull + self._act("layers", self._inputs(decision.state, self._context, plan + pull))
 
     def value(self, decision: Decision, row: int, state: Array) -> float | None:
         spec = self.spec
@@ -119,9 +161,34 @@ class ResidualHead(Head):
         self._history = spec.scaled(decision.history)
         self._context = spec.features(decision, self.weights)
         plan = spec.ahead(spec.effects(decision.reference))[row]
+        plan = plan + self._pull_from(state, decision.reference[row], self._imitation)
         return float(self._judge(state, plan[None]).mean())
 
+    def _choose(self) -> dict[str, float]:
+        tally = self.weights.get("tally", choices.empty_tally())
+        has = {
+            "imitation": self._networks["clone"],
+            "actor": self._trust and self.version,
+            "base_noise": self.spec.robot.get("takes_noise"),
+        }
+        names = [name for name, is_there in has.items() if is_there]
+        if self.exploration:
+            return choices.drawn(tally, names, self.exploration.rng)
+        return choices.best(tally, names)
+
+    def _pull_from(self, state: Array, rows: Array, gain: float) -> Array:
+        """(..., J): the pull from these rows of the base (..., A) toward the clone's command."""
+        if not gain:
+            return self._zeros
+        spec, weights = self.spec, self.weights
+        perceived = np.concatenate([state, self._visual, self._context], dtype=np.float32)
+        x = mlp.normalised(perceived, weights, "clone_")
+        command = x @ weights["clone_linear"] + mlp.forward(self._networks["clone"], x)
+        gap = command - spec.scaled(rows) - self._reached * spec.integrates
+        return clipped(np.float32(gain) * gap * spec.imitates, *_UNIT)
+
     def _begin(self) -> None:
+        self._strength = np.full(len(self.spec.dims), not self._is_blind, np.float32)
         self._zeros = zeros = np.zeros(len(self.spec.dims), np.float32)
         self._offset = self._halfway = self._u = self._history = self._reached = zeros
 
@@ -132,7 +199,7 @@ class ResidualHead(Head):
         if seam is None or seam.row >= candidates.shape[1]:
             return candidates
         if not (spec.has_speeds or spec.seam_frames or proposal.rejoining):
-            return candidates
+            return self._blended(candidates, seam)
         integrates = spec.integrating_actions
         lead_in = seam.reference + seam.correction * integrates
         if frames := spec.seam_frames or proposal.rejoining:
@@ -148,6 +215,16 @@ class ResidualHead(Head):
         if seam.row:  # this row never runs, and gives the next one its speed
             np.copyto(candidates[:, seam.row - 1], lead_in[-1], where=integrates)
         return spec.space.clip(candidates)
+
+    def _blended(self, candidates: Array, seam: Seam) -> Array:
+        """A jump between two chunks' targets would be a burst of speed, which spoils a throw."""
+        spec = self.spec
+        dims = spec.dims[spec.space.accumulates[spec.dims]]
+        if self._is_current and spec.budget and len(dims):
+            frames = _BLEND * spec.stride
+            blended = smooth_seam(candidates, seam.row, seam.reference, frames, spec.space)
+            candidates[..., dims] = spec.space.clip(blended)[..., dims]
+        return candidates
 
     def _misses(self, proposal: Proposal) -> Array:
         """(N,): how far each candidate's first rows are from the committed actions, over the mean.
@@ -198,11 +275,12 @@ class ResidualHead(Head):
 
     def _inputs(self, state: Array, context: Array, plans: Array) -> Array:
         """(..., input_size), normalised, for plans (..., J)."""
+        shared = [state, self._visual, context, self._history]
         if plans.ndim == 1:
-            inputs = np.concatenate([state, context, self._history, plans], dtype=np.float32)
+            inputs = np.concatenate([*shared, plans], dtype=np.float32)
         else:
             inputs = np.empty((*plans.shape[:-1], self.spec.input_size), np.float32)
-            inputs[..., : -plans.shape[-1]] = np.concatenate([state, context, self._history])
+            inputs[..., : -plans.shape[-1]] = np.concatenate(shared)
             inputs[..., -plans.shape[-1] :] = plans
         return mlp.normalised(inputs, self.weights)
 
@@ -215,6 +293,6 @@ def critics(layers: mlp.Layers, x: Array) -> Array:
     for i, (weight, bias) in enumerate(layers):
         if i:
             x = x - x.mean(axis=-1, keepdims=True)
-            x = mlp.silu(x / np.sqrt(np.square(x).mean(axis=-1, keepdims=True) + 1e-5))
+            x = silu(x / np.sqrt(np.square(x).mean(axis=-1, keepdims=True) + 1e-5))
         x = x @ weight + bias
     return x[..., 0]

@@ -10,6 +10,11 @@ from smoothrl.algorithms.mlp import HISTORY_DECAY
 from smoothrl.core.protocols import Array, Mask
 from smoothrl.core.spec import HeadSpec
 
+_FINE_DELTA = 0.2  # of an action's range
+_FINE_POSITION = 0.02
+_COARSEST = 0.5  # of the bound
+_FINEST = 0.01
+
 
 class ResidualSpec(HeadSpec):
     """At every frame the head gives u (J,) in [-1, 1], for the J dimensions whose bound is not 0.
@@ -33,10 +38,35 @@ class ResidualSpec(HeadSpec):
         """(A,): `integrates`, by action dimension."""
         return np.isin(np.arange(len(self.residual_bound)), self.dims[self.integrates])
 
+    @cached_property
+    def imitates(self) -> Mask:
+        """(J,): where the clone may pull."""
+        return self.space.is_plain[self.dims]
+
+    @cached_property
+    def fine_share(self) -> Array:
+        """(J,), of the bound: the scale of the noise, and of the actor's steps.
+
+        With demonstrations the bound has room for the clone's pull, which is far more than a base
+        bears of a correction that is found by trial.
+        """
+        space, share = self.space, np.ones(len(self.dims), np.float32)
+        if not self.robot.get("has_demos"):
+            return share
+        width = space.high.astype(float) - space.low
+        fine = np.where(space.is_delta, _FINE_DELTA, _FINE_POSITION) * width
+        share[:] = np.minimum(fine[self.dims] / self.bound, _COARSEST).clip(min=_FINEST)
+        return np.where(space.is_binary[self.dims], np.float32(1), share)
+
+    @property
+    def perceived_size(self) -> int:
+        """The state, the visual features, the base's features, and the token."""
+        return self.state_size + self.visual_size + self.feature_size + self.token_size
+
     @property
     def input_size(self) -> int:
-        """The state, the base's features, the token, the history, and the reference's effect."""
-        return self.state_size + self.feature_size + self.token_size + 2 * len(self.dims)
+        """What is perceived, the history, and the reference's effect."""
+        return self.perceived_size + 2 * len(self.dims)
 
     def effects(self, actions: Array) -> Array:
         """Consecutive commands (..., T, A) to (..., T, J). The first has the second's speed."""

@@ -27,6 +27,8 @@ def transitions(
     inputs      (N, input_size): what the head read. They end with the effect that was planned.
     ran         (N, J): the effect of the references that really ran in the stride
     action      (N, J): what was added to those, by the head, its noise, the limits or a person
+    command     (N, J): what was executed at this frame, in units of the bound
+    pull        (N, J): the clone's in the stride, which counts as part of the plan and of `ran`
     reward      (N,): the stride's
     strides     (N,): its length, which is under 1 at the end, and 0 for the last row
     frame       (N,)
@@ -37,6 +39,7 @@ def transitions(
     human       (N,): the share of the stride that a person steered
     delayed     (N, input_size + J): the inputs as a server would have had them, if `is_start`
     is_start    (N,): 1 where a chunk took over on time
+    episode     (N,): its index
     """
     frames, (rewards, is_over, last_effect) = episode.frames, outcome(episode, reward)
     decisions = {decision.frame: decision for decision in episode.decisions}
@@ -50,30 +53,36 @@ def transitions(
     contexts = {at: spec.features(d, encoder) for at, d in decisions.items()}
     executed = np.stack([frame.executed for frame in frames])
     effects, added = spec.effects(executed), _added(episode, spec)
+    pulls = np.stack([0 * added[0] if frame.pull is None else frame.pull for frame in frames])
     history = list(accumulate(added.clip(-1, 1), spec.next_history, initial=0 * added[0]))
 
     inputs, own = np.empty((count + 1, spec.input_size), np.float32), np.zeros(count + 1)
     delayed, is_start = np.zeros((count + 1, spec.input_size + len(spec.dims))), own.copy()
     chunk, is_seen = min(decisions), np.zeros(count + 1, bool)
-    state = decisions[chunk].state
+    state, visual = decisions[chunk].state, np.zeros(spec.visual_size, np.float32)
     for t, frame in enumerate(frames[: count + 1]):
         own[t] = frame.chunk in decisions and frame.controller != "fallback"
         chunk = frame.chunk if own[t] and frame.chunk is not None else chunk
-        plan = plans[chunk][t - chunk] if own[t] else effects[t]
+        plan = plans[chunk][t - chunk] + pulls[t] if own[t] else effects[t]
         # Another algorithm's recordings have a state only where they asked the base.
         seen = decisions[t].state if frame.state is None and t in decisions else frame.state
         state, is_seen[t] = state if seen is None else seen, seen is not None
-        inputs[t] = np.concatenate([state, contexts[chunk], history[t], plan])
+        if frame.visual is not None:
+            visual = frame.visual
+        elif spec.visual_size:
+            is_seen[t] = False
+        inputs[t] = np.concatenate([state, visual, contexts[chunk], history[t], plan])
         if own[t] and frame.row == spec.budget:
             decision, is_start[t] = decisions[chunk], 1
             rows = np.concatenate([decision.committed, decision.reference[spec.budget :]])
             pending = spec.ahead(spec.effects(rows))[0]
-            delayed[t] = np.concatenate([decision.state, inputs[t, spec.state_size :], pending])
+            seen_then = [decision.state, visual, contexts[chunk], history[t]]
+            delayed[t] = np.concatenate([*seen_then, plan - pulls[t], pending])
     if count == len(frames):
         inputs[count] = inputs[count - 1]
         if last:
             inputs[count] = np.concatenate(
-                [last.state, contexts[count], history[count], plans[count][0]]
+                [last.state, visual, contexts[count], history[count], plans[count][0]]
             )
 
     def over_stride(values: Array) -> Array:
@@ -85,10 +94,13 @@ def transitions(
         rewards[count - 1] = rewards[count - 1 :].sum()
     outliers = np.array([skip_outliers and frame.outlier for frame in frames])
     is_last = frame_numbers == count
+    at_most_last = frame_numbers.clip(max=len(frames) - 1)
     columns = {
         "inputs": inputs,
-        "ran": over_stride(effects - added),
-        "action": over_stride(added),
+        "ran": over_stride(effects - added + pulls),
+        "action": over_stride(added - pulls),
+        "command": spec.scaled(executed)[at_most_last],
+        "pull": over_stride(pulls),
         "reward": over_stride(np.asarray(rewards))[:, 0] * lengths,
         "strides": lengths / spec.stride,
         "frame": frame_numbers,
@@ -99,6 +111,7 @@ def transitions(
         "human": over_stride(np.array([frame.controller == "human" for frame in frames]))[:, 0],
         "delayed": delayed,
         "is_start": is_start,
+        "episode": np.full(count + 1, episode.index),
     }
     return {name: np.asarray(column, np.float32) for name, column in columns.items()}
 

@@ -13,6 +13,8 @@ ALGORITHM = algorithm.Algorithm(
     ChunkHead,
     f"{__name__}.learner:SmoothRL",
     defaults={
+        "warmup_episodes": 50,
+        "episodes": 250,
         "lr": 4e-4,
         "critic_lr": 1e-3,
         "batch_size": 128,
@@ -24,7 +26,7 @@ ALGORITHM = algorithm.Algorithm(
         "actor_hidden": [64],
         "critic_hidden": [32],
         "residual_bound": [0.05],
-        "noise": {"correlation": 0.95},
+        "noise": {"start": 0.15, "end": 0.07, "correlation": 0.95},
     },
     reads=OWN_KEYS + algorithm.RESIDUAL_KEYS + algorithm.CRITIC_KEYS + algorithm.REPLAY_KEYS,
 )

@@ -32,7 +32,7 @@ class NoiseConfig(Section):
     end: Share = 0.07
     episodes: Count = 250
     timesteps: Count | None = None
-    correlation: Share = 0.8
+    correlation: Share = 0.4
 
     def progress(self, episodes: int, frames: int) -> float:
         """From 0 to 1, after so many episodes since the warm-up, and so many frames in all."""
@@ -82,10 +82,10 @@ class TrainConfig(Section):
     kwargs: dict[str, Any] = {}
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
     device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
-    warmup_episodes: Count = 50
+    warmup_episodes: Count = 10
     start_from: Annotated[list[Name], PER_DIMENSION] = []
     demos: Annotated[list[Name], PER_DIMENSION] = []
-    episodes: Count = 250
+    episodes: Count = 90
     total_timesteps: Some | None = None
     reward: Literal["success", "env"] = "success"
     residual: ResidualShape = "ramp"
@@ -147,7 +147,7 @@ class TrainConfig(Section):
     def updates_after(self, transitions: int, tasks: int = 1) -> int:
         if (stated := self.updates_per_episode) != "auto":
             return stated
-        return 40 * min(max(transitions // 40, 1), 3) // batch_factor(tasks)
+        return 40 * min(max(transitions // 40, 2), 3) // batch_factor(tasks)
 
     def at(self, episodes: int, frames: int) -> "TrainConfig":
         """With the stages that have begun after so many training episodes and frames."""

@@ -42,6 +42,8 @@ async function load(name) {
   const failed = (error) => ({ ...query, outcome: "not available", findings: [error.status ? error.message : "The server did not answer."], partners: [] });
   const episode = { ...(await json("dashboard/episode", query, { timeoutMs: LONG_MS }).catch(failed)), name, query, urls: new Map(), holder: element("div", { className: "pictures" }) };
   episode.views = Object.entries(episode.cameras ?? {}).map(([camera, frames]) => ({ title: camera, frames, query: { camera } }));
+  const seen = Object.entries(episode.head_cameras ?? {});
+  episode.views.push(...seen.map(([camera, frames]) => ({ title: `${camera} as the head sees it`, frames, query: { camera, head: 1 } })));
   if (episode.may_render) {
     episode.notice = "Rendering the simulation again…";
     render(episode);
@@ -56,7 +58,7 @@ function render(episode) {
   rendering = rendering.then(async () => {
     if (!opened.split(",").includes(episode.name)) return;
     const film = await json("dashboard/rendering", episode.query, { timeoutMs: LONG_MS }).catch(() => ({ frames: [], note: "the server did not answer" }));
-    if (film.frames.length) episode.views = [{ title: "rendered again", frames: film.frames, query: { rendered: 1 } }];
+    if (film.frames.length) episode.views = [{ title: "rendered again", frames: film.frames, query: { rendered: 1 } }, ...episode.views.filter((view) => view.query.head)];
     const none = episode.has_lost_images ? "Its images were dropped, to keep within logging.max_disk_gb." : "No camera was recorded, and this simulation takes no render_mode.";
     episode.notice = film.note ? `Note: ${film.note}.` : episode.views.length ? "" : none;
     showCameras(episode);

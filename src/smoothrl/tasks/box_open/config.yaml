@@ -8,4 +8,5 @@ timing:
   control_hz: 30
   budget: 6
 train:
+  episodes: 290  # with no demonstrations, all is learned by trial
   residual_bound: 0.001  # m

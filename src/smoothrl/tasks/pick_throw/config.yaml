@@ -7,3 +7,5 @@ model:
 timing:
   control_hz: 30
   budget: 6
+train:
+  episodes: 290  # with no demonstrations, all is learned by trial

@@ -10,4 +10,4 @@ WEIGHTS = Path(__file__).with_name("base.safetensors")
 class PushPuckBase(FlowPolicy):
     def __init__(self) -> None:
         super().__init__(WEIGHTS)
-        self.metadata = {"inputs": {"state": {"shape": (6,)}}}
+        self.metadata |= {"inputs": {"state": {"shape": (6,)}}}

@@ -8,4 +8,5 @@ timing:
   control_hz: 30
   budget: 6
 train:
+  episodes: 290  # with no demonstrations, all is learned by trial
   residual_bound: [0.02, 0.05, 0.05, 0]  # rad; yaw acts over a metre, and the gripper is left alone

@@ -1,0 +1,38 @@
+"""Critics come in pairs that learn from opposite halves of the episodes.
+
+One critic can explain a few hundred outcomes by anything at all. A slope that its partner finds
+too, in other episodes, is real.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from smoothrl.core.protocols import Array
+
+_MIXER = (
+    0x9E3779B97F4A7C15  # Fibonacci hashing, since tasks and canaries follow an episode's number
+)
+
+
+def halves_of(episodes: Array, members: int) -> NDArray[np.bool_]:
+    """(members, N): the rows that each learns from. One with no partner has them all."""
+    mixed = episodes.astype(np.uint64) * np.uint64(_MIXER)
+    halves = np.ones((members, len(episodes)), bool)
+    for pair in range(members // 2):
+        halves[2 * pair] = (mixed >> np.uint64(63 - pair)) % np.uint64(2) == 0
+        halves[2 * pair + 1] = ~halves[2 * pair]
+    return halves
+
+
+def agreement(slopes: Tensor) -> Tensor:
+    """(members, N, J) to (N,), from 0 to 1: the share of the mean slope that is signal.
+
+    Partners' errors are independent, so the product of their slopes estimates the square of the
+    true one. The square of the mean slope has their errors in it as well.
+    """
+    pairs = len(slopes) // 2
+    if not pairs:
+        return slopes.new_ones(slopes.shape[1])
+    signal = (slopes[0 : 2 * pairs : 2] * slopes[1 : 2 * pairs : 2]).sum(dim=-1).mean(dim=0)
+    return (signal / (slopes.mean(dim=0).square().sum(dim=-1) + 1e-9)).clamp(0, 1)

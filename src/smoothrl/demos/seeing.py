@@ -1,0 +1,26 @@
+"""Which of the head's cameras the demonstrations have."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from smoothrl.core.errors import InputError
+from smoothrl.demos import cameras
+from smoothrl.demos.dataset import Dataset
+from smoothrl.demos.matching import cameras_named
+from smoothrl.demos.records import Robot
+
+
+def with_shared_cameras(robot: Robot, datasets: Sequence[Dataset], wanted: Sequence[str]) -> Robot:
+    """The robot with only those of the `wanted` cameras that every dataset has, at its size."""
+    unwanted = [key for key in robot.camera_shapes if key not in wanted]
+    lacking = [key for key in wanted if not all(_has(each, robot, key) for each in datasets)]
+    return replace(robot, unseen=frozenset([*unwanted, *lacking]))
+
+
+def _has(dataset: Dataset, robot: Robot, key: str) -> bool:
+    try:
+        name = cameras_named(dataset, {key: robot.camera_shapes[key]})[key]
+        cameras.check_size(dataset, robot, key, name)
+    except InputError:
+        return False
+    return True

@@ -1,0 +1,73 @@
+"""Which of a robot's cameras its head sees, as that is settled before the first episode."""
+
+from dataclasses import replace
+
+from smoothrl.algorithms.table import find_algorithm
+from smoothrl.core.config import Config
+from smoothrl.core.errors import InputError
+from smoothrl.core.head_inputs import HeadInputs
+from smoothrl.core.observation import Observation, views_of
+from smoothrl.core.reduced_pictures import is_blank, reduced
+
+MOST_CAMERAS = 8  # each has a network of its own, which costs about a millisecond a frame
+
+
+def may_see(config: Config) -> bool:
+    """A stated `model.encoder` reads the pictures in the head's place."""
+    return config.model.encoder == "auto" and find_algorithm(config.train.algorithm).sees
+
+
+def with_cameras(inputs: HeadInputs, seen: Observation, is_blind: bool) -> HeadInputs:
+    """For a new head. The zeros that stand in for a blind robot say nothing of its cameras."""
+    sizes = inputs.reduced_sizes(seen)
+    blank = [] if is_blind else _blank_cameras(inputs, seen)
+    kept = [camera for camera in sizes if camera not in blank][:MOST_CAMERAS]
+    return replace(inputs, sees=True, reduced={camera: sizes[camera] for camera in kept})
+
+
+def check_cameras(trained: HeadInputs, seen: Observation) -> None:
+    """A camera may change its resolution, as long as it is reduced to the same size."""
+    here = trained.reduced_sizes(seen)
+    for camera, size in trained.reduced.items():
+        if camera not in here:
+            raise InputError(
+                f"the head was trained with the camera '{camera}', and here the robot has "
+                f"{', '.join(here) or 'none'} that it may read; connect that camera under that "
+                "name, and keep it out of train.ignore"
+            )
+        if here[camera] != list(size):
+            raise InputError(
+                f"the head was trained with the camera '{camera}' reduced to {size[0]} x "
+                f"{size[1]}, and here that is {here[camera][0]} x {here[camera][1]}; set the "
+                "camera to the resolution that it had"
+            )
+
+
+def unseen_cameras(inputs: HeadInputs, seen: Observation) -> list[str]:
+    """A message for each reason why a head that sees does without a camera."""
+    if not inputs.sees:
+        return []
+    unseen = [camera for camera in inputs.reduced_sizes(seen) if camera not in inputs.reduced]
+    blank = [camera for camera in _blank_cameras(inputs, seen) if camera in unseen]
+    instead = f"sees only {_quoted(list(inputs.reduced))}" if inputs.reduced else "sees no picture"
+    texts = []
+    if blank:
+        texts.append(
+            f"the picture of {_quoted(blank)} is blank, so in this run the head {instead}; if it "
+            "should show something, mend the camera and start a new run"
+        )
+    if len(inputs.reduced) == MOST_CAMERAS and (rest := [c for c in unseen if c not in blank]):
+        texts.append(
+            f"the head sees at most {MOST_CAMERAS} cameras, so it does without {_quoted(rest)}; "
+            "choose others with train.ignore"
+        )
+    return texts
+
+
+def _blank_cameras(inputs: HeadInputs, seen: Observation) -> list[str]:
+    views, sizes = views_of(seen), inputs.reduced_sizes(seen)
+    return [camera for camera, size in sizes.items() if is_blank(reduced(views[camera], size))]
+
+
+def _quoted(cameras: list[str]) -> str:
+    return ", ".join(f"'{camera}'" for camera in cameras)

@@ -1,0 +1,1 @@
+"""Fitting the head's picture encoder, and encoding episodes with it."""

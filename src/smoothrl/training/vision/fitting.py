@@ -1,0 +1,145 @@
+"""Gradient descent on the encoder, and a test of what it tells on episodes that it has not seen."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from smoothrl.algorithms.networks import MLP
+from smoothrl.algorithms.optimiser import AdamW, cosine_schedule
+from smoothrl.core.protocols import Array
+from smoothrl.training.vision.clips import Clip, Targets
+from smoothrl.training.vision.network import VisionNetwork
+
+BATCH = 16
+_RATE = 6e-3
+_DECAY = 0.05
+_SHIFT = 1  # pixels, as a nudge moves a camera
+_SENSOR_NOISE = 5.0  # grey levels, at most
+_CAMERA_DROPOUT = 0.25
+_KEYPOINT_NOISE = 0.025  # where a picture is 2 wide
+_FEATURE_NOISE = 0.1  # so that the features keep only what is worth its place
+_FEATURE_COST = 1e-3
+_PROBE_UPDATES = 300
+_PROBE_BATCH = 128
+_ENCODED_AT_ONCE = 64
+
+Rows = NDArray[np.intp]
+
+
+class Fitting:
+    def __init__(
+        self,
+        network: VisionNetwork,
+        clips: Sequence[Clip],
+        targets: Targets,
+        rng: np.random.Generator,
+    ) -> None:
+        self._network, self._clips, self._targets, self._rng = network, clips, targets, rng
+        self._device = network.output.weight.device
+        self._optimiser = AdamW(network, _DECAY)
+        self._places = np.concatenate([np.arange(len(clip.frames)) for clip in clips])
+        shapes = {name: clips[0].pictures[name].shape[1:] for name in network.cameras}
+        # Drawing new noise for every batch would take as long as the update itself.
+        self._noise = {
+            name: self._tensor(rng.standard_normal((8 * BATCH, *shape), np.float32))
+            for name, shape in shapes.items()
+        }
+
+    def descend(self, rows: Rows, updates: range, total: int, rate: float = _RATE) -> None:
+        """These of `total` updates, on these rows of the targets."""
+        network, targets = self._network, self._targets
+        for update in updates:
+            batch = self._rng.choice(rows, BATCH)
+            pictures = {name: self._disturbed(name, batch) for name in network.cameras}
+            features = network(self._thinned(network.keypoints(pictures)))
+            noise = self._tensor(self._rng.standard_normal(features.shape, np.float32))
+            given = [features + _FEATURE_NOISE * noise, self._tensor(targets.tasks[batch])]
+            errors = _errors(network.decoder(torch.cat(given, dim=1)), targets.values[batch])
+            loss = (errors * self._tensor(targets.weights[batch])).mean()
+            loss = loss + _FEATURE_COST * features.square().mean()
+            self._optimiser.descend(loss, rate * cosine_schedule(update / total))
+
+    def explained(self, fitted: Rows, held_out: Rows) -> float:
+        """The share of the state's error that the pictures remove, in foreseeing the motion.
+
+        A picture shows the arm too, so the pictures count only for what they add to the state.
+        """
+        states = self._targets.states
+        features = np.concatenate([encoded(self._network, clip.pictures) for clip in self._clips])
+        features = (features - features.mean(axis=0)) / (features.std(axis=0) + _FEATURE_NOISE)
+        from_state = self._probe(states, fitted)
+        from_both = self._probe(np.hstack([states, features]), fitted)
+        own = np.hstack([states[held_out], features[held_out]])
+        # Features that are noise can still help a probe that would overfit the state. They then
+        # help as much when they are those of other frames.
+        others = np.hstack([states[held_out], features[self._rng.permutation(held_out)]])
+        without = min(from_state(states[held_out], held_out), from_both(others, held_out))
+        return 1 - from_both(own, held_out) / max(without, 1e-6)
+
+    def _probe(self, inputs: Array, fitted: Rows) -> Callable[[Array, Rows], float]:
+        """Fit a small network to foresee the motion. Returns what gives its error."""
+        motion = self._targets.values[:, self._targets.of_motion]
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            probe = MLP(inputs.shape[1], [64], motion.shape[1]).to(self._device)
+        optimiser = AdamW(probe, _DECAY)
+        for update in range(_PROBE_UPDATES):
+            batch = self._rng.choice(fitted, _PROBE_BATCH)
+            loss = _errors(probe(self._tensor(inputs[batch])), motion[batch]).mean()
+            optimiser.descend(loss, 3 * _RATE * cosine_schedule(update / _PROBE_UPDATES))
+
+        @torch.no_grad()
+        def error(given: Array, rows: Rows) -> float:
+            return float(_errors(probe(self._tensor(given)), motion[rows]).mean())
+
+        return error
+
+    def _disturbed(self, camera: str, batch: Rows) -> Tensor:
+        """(B, h, w, 3): these rows' pictures, each shifted, and with sensor noise."""
+        rng, places = self._rng, zip(self._targets.clip[batch], self._places[batch], strict=True)
+        pictures = np.stack([self._clips[clip].pictures[camera][row] for clip, row in places])
+        height, width = pictures.shape[1:3]
+        padded = np.pad(pictures, ((0, 0), (_SHIFT, _SHIFT), (_SHIFT, _SHIFT), (0, 0)), "edge")
+        for i, (top, left) in enumerate(rng.integers(2 * _SHIFT + 1, size=(len(batch), 2))):
+            pictures[i] = padded[i, top : top + height, left : left + width]
+        first = rng.integers(len(self._noise[camera]) - len(batch))
+        strength = self._tensor(_SENSOR_NOISE * rng.random((len(batch), 1, 1, 1), np.float32))
+        noise = self._noise[camera][first : first + len(batch)]
+        return torch.addcmul(self._tensor(pictures).float(), noise, strength)
+
+    def _thinned(self, keypoints: Tensor) -> Tensor:
+        """(B, cameras, K, 2) with noise, and in some rows without one of several cameras.
+
+        Otherwise the encoder learns the demonstrations by heart from a fixed camera, and neglects
+        the one on the wrist, whose view of an object is the same wherever that lies.
+        """
+        rng, (rows, cameras) = self._rng, keypoints.shape[:2]
+        is_gone = rng.integers(cameras, size=(rows, 1)) == np.arange(cameras)
+        is_gone &= (rng.random((rows, 1)) < _CAMERA_DROPOUT) & (cameras > 1)
+        noise = _KEYPOINT_NOISE * rng.standard_normal(keypoints.shape, np.float32)
+        return keypoints * self._tensor(~is_gone[..., None, None]) + self._tensor(noise)
+
+    def _tensor(self, array: NDArray[np.generic]) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+
+@torch.no_grad()
+def encoded(network: VisionNetwork, pictures: dict[str, NDArray[np.uint8]]) -> NDArray[np.float32]:
+    """Each camera's (N, h, w, 3) to (N, size)."""
+    device, parts = network.output.weight.device, []
+    for first in range(0, len(pictures[network.cameras[0]]), _ENCODED_AT_ONCE):
+        rows = slice(first, first + _ENCODED_AT_ONCE)
+        batch = {
+            name: torch.from_numpy(pictures[name][rows]).to(device) for name in network.cameras
+        }
+        parts.append(network(network.keypoints(batch)).cpu().numpy())
+    return np.concatenate(parts)
+
+
+def _errors(predicted: Tensor, wanted: NDArray[np.float32]) -> Tensor:
+    target = torch.from_numpy(wanted).to(predicted.device)
+    return functional.smooth_l1_loss(predicted, target, beta=0.3, reduction="none")

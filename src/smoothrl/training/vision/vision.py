@@ -1,0 +1,153 @@
+"""A run's picture encoder: when it is fitted, on what, and the features that it gives."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import torch
+
+from smoothrl.core import seeds
+from smoothrl.core.episode import Episode
+from smoothrl.core.protocols import Array
+from smoothrl.core.spec import HeadSpec
+from smoothrl.perception.encoder import cameras_of
+from smoothrl.training.vision.clips import Clip, target_size, targets_of
+from smoothrl.training.vision.fitting import BATCH, Fitting, encoded
+from smoothrl.training.vision.network import VisionNetwork
+
+LEAST_EXPLAINED = 0.05  # under this, the pictures tell nothing that the state does not
+
+# Of a first fit. Between these it takes as long whatever the size of the pictures.
+_FEWEST_UPDATES = 4000
+_MOST_UPDATES = 7000
+_PIXEL_UPDATES = 32e6
+_REFIT_UPDATES = 1600
+_REFIT_RATE = 3e-3
+_PASSES = 60  # over the pictures, at most, or a few would be learned by heart
+_HELD_OUT_EVERY = 5  # clips
+_TESTED_AT = 0.6  # of the updates, after which the held-out clips join the others
+_MOST_BYTES = 300 << 20  # of pictures: of the demonstrations', and again of the robot's
+_MOST_FRAMES = 20_000  # likewise
+_FIRST_REFIT = 20  # episodes of each task, or twice that with demonstrations
+
+
+class Vision:
+    """Until it has been fitted on pictures that tell something, its features are zeros."""
+
+    def __init__(self, spec: HeadSpec, seed: int, device: str) -> None:
+        self._spec, self._seed, self._device = spec, seed, device
+        self._network: VisionNetwork | None = None
+        self.is_fitted = False
+        self.explained: float | None = None  # on held-out clips, if there were enough
+
+    @property
+    def cameras(self) -> list[str]:
+        return self._network.cameras if self._network else []
+
+    def fit(self, clips: Sequence[Clip], episodes: int = 0, is_test: bool = False) -> None:
+        """On the cameras that all clips have. An encoder that exists goes on from its weights.
+
+        A test ends as soon as `explained` is known.
+        """
+        self.is_fitted = True
+        if not clips:
+            return
+        targets = targets_of(clips, self._spec)
+        rng = seeds.generator(self._seed, "vision", episodes)
+        everything = np.arange(len(targets.clip))
+        most = _PASSES * len(everything) // BATCH
+        if self._network:
+            updates = min(_REFIT_UPDATES, most)
+            fitting = Fitting(self._network, clips, targets, rng)
+            fitting.descend(everything, range(updates), updates, _REFIT_RATE)
+            return
+
+        cameras = set.intersection(*(set(clip.pictures) for clip in clips))
+        pixels = sum(math.prod(self._spec.reads.reduced[camera]) for camera in cameras)
+        updates = min(max(round(_PIXEL_UPDATES / pixels), _FEWEST_UPDATES), _MOST_UPDATES, most)
+        network = self._new_network(cameras)
+        fitting = Fitting(network, clips, targets, rng)
+        taught = np.unique(targets.clip[targets.weights[:, 0] > 0])
+        is_held_out = np.isin(targets.clip, taught[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY])
+        tested_at = round(_TESTED_AT * updates)
+        fitting.descend(everything[~is_held_out], range(tested_at), updates)
+        if is_held_out.any():
+            is_fitted = np.isin(targets.clip, taught) & ~is_held_out
+            self.explained = fitting.explained(everything[is_fitted], everything[is_held_out])
+            if self.explained < LEAST_EXPLAINED:
+                return
+        if not is_test:
+            fitting.descend(everything, range(tested_at, updates), updates)
+        self._network = network
+
+    def features(self, clip: Clip) -> Array:
+        """(T, visual_size). Between the frames that the clip has, they are interpolated."""
+        length = len(clip.states)
+        if self._network is None:
+            return np.zeros((length, self._spec.visual_size), np.float32)
+        columns = encoded(self._network, clip.pictures).T
+        return np.stack([np.interp(np.arange(length), clip.frames, c) for c in columns], axis=1)
+
+    def encode(self, episode: Episode) -> None:
+        """Give `visual` to each frame whose pictures the head could act on."""
+        cameras = set(self.cameras)
+        frames = [f for f in episode.frames if cameras <= f.reduced.keys()]
+        frames = [frame for frame in frames if cameras.isdisjoint(frame.missing_cameras or ())]
+        features = np.zeros((len(frames), self._spec.visual_size), np.float32)
+        if self._network and frames:
+            pictures = {name: np.stack([f.reduced[name] for f in frames]) for name in cameras}
+            features = encoded(self._network, pictures)
+        for frame, row in zip(frames, features, strict=True):
+            frame.visual = row
+
+    def arrays(self) -> dict[str, Array]:
+        """For a checkpoint. Those that start with `vision.` are also part of each head."""
+        if not self.is_fitted:
+            return {}
+        explained = np.array([] if self.explained is None else [self.explained], np.float32)
+        return {"decoder.explained": explained, **(self._network.arrays() if self._network else {})}
+
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        self.is_fitted = "decoder.explained" in arrays
+        if self.is_fitted and len(arrays["decoder.explained"]):
+            self.explained = float(arrays["decoder.explained"][0])
+        if cameras := cameras_of(arrays):
+            self._network = self._new_network(cameras)
+            self._network.load_arrays(arrays)
+
+    def _new_network(self, cameras: Iterable[str]) -> VisionNetwork:
+        spec = self._spec
+        sizes = spec.visual_size, len(spec.reads.tasks), target_size(spec)
+        with torch.random.fork_rng(devices=[]):  # leave the base's random stream alone
+            torch.default_generator.manual_seed(self._seed)
+            return VisionNetwork(list(cameras), *sizes).to(self._device)
+
+
+def is_refit_due(episodes: int, spec: HeadSpec, has_demos: bool) -> bool:
+    """The gaps double, so that encoding the replay again costs a constant time an episode."""
+    first = 2 * _FIRST_REFIT if has_demos else _FIRST_REFIT
+    rounds, rest = divmod(episodes, first * max(1, len(spec.reads.tasks)))
+    return not rest and rounds.bit_count() == 1
+
+
+def spacing(frames: int, spec: HeadSpec) -> int:
+    """Of so many frames, one in how many has its pictures kept."""
+    size = sum(3 * height * width for height, width in spec.reads.reduced.values())
+    return max(1, math.ceil(frames / min(_MOST_FRAMES, _MOST_BYTES // size)))
+
+
+def verdict(explained: float | None, cameras: Sequence[str]) -> str:
+    """What `Vision.explained` means for the head."""
+    names = ", ".join(f"'{camera}'" for camera in cameras)
+    if explained is None:
+        return f"the head sees {names}; there are too few successes to test what they tell"
+    if explained >= LEAST_EXPLAINED:
+        return (
+            f"the head sees {names}: on held-out episodes they remove {explained:.0%} of the error "
+            "with which the state alone foresees the robot's motion"
+        )
+    return (
+        f"the pictures of {names} tell nothing of the robot's motion that its state does not, on "
+        "held-out episodes; the head does without them, until later episodes show otherwise. "
+        "Aim a camera so that the objects of the task are plain to see"
+    )

@@ -1,0 +1,73 @@
+"""The bandit over a head's choices, and the critics' halves, on made-up outcomes."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from smoothrl.algorithms.residual import choices
+from smoothrl.algorithms.residual.halves import agreement, halves_of
+
+NAMES = ["imitation", "actor", "base_noise"]
+
+
+def played(chance, seed, episodes=100):
+    """The tally, and each episode's choices."""
+    rng, tally, chosen = np.random.default_rng(seed), choices.empty_tally(), []
+    for _ in range(episodes):
+        chosen.append(choices.drawn(tally, NAMES, rng))
+        tally = choices.tallied(tally, chosen[-1], float(rng.random() < chance(chosen[-1])))
+    return tally, chosen
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_option_that_does_harm_is_soon_rare_and_is_not_deployed(name):
+    harmful = choices.OPTIONS[name][0]
+    runs = [played(lambda chosen: 0.15 if chosen[name] == harmful else 0.6, s) for s in range(20)]
+    assert all(choices.best(tally, NAMES)[name] != harmful for tally, _ in runs)
+    assert np.mean([[each[name] == harmful for each in chosen[25:]] for _, chosen in runs]) < 0.1
+
+
+def test_full_noise_is_rare_where_it_costs_much_and_common_where_it_costs_nothing():
+    def share(cost):
+        def chance(chosen):
+            return 0.7 - cost * (chosen["exploration"] == 1)
+
+        runs = [played(chance, seed)[1][50:] for seed in range(10)]
+        return np.mean([[each["exploration"] == 1 for each in run] for run in runs])
+
+    assert share(0.6) < 0.3 < 0.6 < share(0)
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 99), st.floats(0.01, 1000), st.floats(-100, 100))
+def test_the_units_of_the_score_do_not_matter(seed, scale, shift):
+    rng, tallies = np.random.default_rng(seed), [choices.empty_tally()] * 2
+    for _ in range(30):
+        chosen = choices.drawn(choices.empty_tally(), NAMES, rng)
+        score = rng.normal() - 3 * chosen["imitation"]
+        scores = (score, scale * (score + shift))
+        tallies = [choices.tallied(t, chosen, s) for t, s in zip(tallies, scores, strict=True)]
+    assert choices.best(tallies[0], ["imitation"]) == choices.best(tallies[1], ["imitation"])
+
+
+def test_while_every_episode_fails_nothing_is_concluded():
+    tally = played(lambda _: 0, seed=0)[0]
+    assert np.isfinite(tally).all()
+    assert choices.best(tally, NAMES).keys() == set(NAMES)
+
+
+@given(st.integers(1, 9))
+def test_partners_share_no_episode_and_have_about_half_of_every_task(members):
+    halves = halves_of(np.arange(600, dtype=np.float32), members)
+    for first, second in zip(halves[0::2], halves[1::2], strict=False):
+        assert (first != second).all()
+        assert all(0.35 < first[task::tasks].mean() < 0.65 for tasks in (2, 3) for task in (0, 1))
+    assert halves[-1].all() == bool(members % 2)
+
+
+def test_agreement_is_whole_for_one_slope_and_small_for_chance_ones():
+    torch.manual_seed(0)
+    assert torch.allclose(agreement(torch.randn(1, 99, 4).expand(4, -1, -1)), torch.ones(99))
+    assert agreement(torch.randn(4, 999, 4)).mean() < 0.4
