@@ -9,7 +9,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 .PHONY: test-environments test-ros test-cluster bench-sizes bench-groot bench-ros bench-precision
 .PHONY: base results bench-learned bench-from-cameras bench-head bench-designs
 .PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
-.PHONY: bench-deployment bench-fleet bench-scratch bench-dashboard bench-cameras
+.PHONY: bench-deployment bench-fleet bench-scratch bench-dashboard bench-cameras bench-real-sizes
 
 demo: install ## Train the throwing task. ARGS are passed on, as in ARGS="train.seed=1".
 	$(BIN)/smoothrl demo $(ARGS)
@@ -179,6 +179,9 @@ bench-scratch: $(VENV)/.peers ## PPO and DQN beside Stable-Baselines3's, and the
 
 bench-cameras: install ## Three cameras at 30 Hz: disk and missed ticks. Run it on an idle machine.
 	$(BIN)/python benchmarks/cameras.py
+
+bench-real-sizes: install ## A head that sees three cameras at 30 Hz: ticks, memory and start-up. Run it on an idle machine.
+	$(BIN)/python benchmarks/real_sizes.py
 
 bench-dashboard: install ## What the dashboard costs, and how soon it opens. It needs Chromium and an idle machine.
 	$(BIN)/python benchmarks/dashboard.py

@@ -1,6 +1,7 @@
 """The demonstrations' pictures, reduced as the head's own are."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -11,13 +12,16 @@ from smoothrl.core.spec import HeadSpec
 from smoothrl.training.vision.clips import Clip
 from smoothrl.training.vision.vision import spacing
 
+_DECODERS = 4  # threads. Decoding video is most of the work, and the robot is not moving yet.
+
 
 def clips_of(shown: Sequence[demos.Demonstration], spec: HeadSpec) -> tuple[list[Clip], str | None]:
     """A clip of each, or none if no camera is of use. A message says which cameras are not."""
     if not spec.visual_size:
         return [], None
     every = spacing(sum(len(demo.actions) for demo in shown), spec)
-    clips = [_clip(demo, spec, every) for demo in shown]
+    with ThreadPoolExecutor(_DECODERS) as pool:
+        clips = list(pool.map(lambda demo: _clip(demo, spec, every), shown))
     absent = [camera for camera in spec.reads.reduced if camera not in clips[0].pictures]
     blank = [
         camera
