@@ -36,6 +36,10 @@ class Replay:
         return zip(self._episodes, self._robots, strict=True)
 
     @property
+    def episodes(self) -> int:
+        return len(self._episodes)
+
+    @property
     def newest_size(self) -> int:
         return len(self._episodes[-1]["reward"])
 

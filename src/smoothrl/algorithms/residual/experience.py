@@ -51,7 +51,7 @@ class Experience:
     def examples(self) -> Columns:
         """`inputs`, `command`, and the `odds` of drawing each. Empty while there are too few."""
         own = [part for part in self._successes.values() if len(part)]
-        count = sum(len(list(part)) for part in own)
+        count = sum(part.episodes for part in own)
         if not len(self._shown) and count < _LEAST_SUCCESSES * len(self._successes):
             return {}
         parts = []

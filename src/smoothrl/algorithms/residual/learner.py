@@ -43,7 +43,8 @@ _AVERAGE_RATE = 0.03
 _SLOWEST_AVERAGE = 6
 _WARY_ANCHOR = 10  # times `anchor_weight`
 _BLUR = 0.2  # of the bound: the actor follows the critics' slope over this much, and no ripple
-_TRUST = 2.5  # the critics' weight in the actor's loss where they all agree
+_TRUST = 1.5  # the critics' weight in the actor's loss where they all agree
+_FEW = 50  # episodes of each task, with which that is halved: few let partners agree by chance
 
 
 class Residual(ActorCritic):
@@ -87,6 +88,8 @@ class Residual(ActorCritic):
     @property
     def _may_imitate(self) -> bool:
         """A clone that sees less than the base does would overrule it with a worse guess."""
+        if self.spec.has_speeds and not self.spec.robot.get("has_demos"):
+            return False  # a speed adds up, and with it the errors of a clone of a few successes
         if self.spec.token_size or self.spec.robot.get("has_pictures"):
             return bool(cameras_of(self.encoder))
         return bool(self.spec.perceived_size)
@@ -286,7 +289,8 @@ class Residual(ActorCritic):
             first = {name: batch[name][0] for name in ("least", "greatest", "planned")}
             variance = self.judge(first, tried[0]).var(dim=0, correction=0)
             value = value - (variance + 1e-4).sqrt().mean()
-        gain = _TRUST * batch["credit"] * value
+        episodes = self.experience.replay.episodes
+        gain = _TRUST * episodes / (episodes + _FEW * self._tasks) * batch["credit"] * value
         distance = (batch["pull"] * (u - batch["anchor"]).square()).sum(dim=-1)
         loss = self.actor_optimiser.descend((distance - gain).mean(), self.config.lr)
         self.actor_optimiser.average_into(self._averages, self._average_rate)
