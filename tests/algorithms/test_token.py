@@ -91,11 +91,16 @@ class Showing(Still):
 
 @pytest.mark.parametrize(
     ("base", "encoder", "learns"),
-    [(Showing, "none", True), (Still, "auto", True), (Still, "none", False)],
-    ids=["the base's embeddings", "a frozen encoder", "blind"],
+    [
+        (Showing, "none", True),
+        (Still, "facebook/dinov2-small", True),
+        (Still, "auto", True),
+        (Still, "none", False),
+    ],
+    ids=["the base's embeddings", "a frozen encoder", "the head's own encoder", "blind"],
 )
-def test_what_only_the_image_shows_is_learned_through_the_token(base, encoder, learns):
-    if encoder == "auto":
+def test_what_only_the_image_shows_is_learned(base, encoder, learns):
+    if "/" in encoder:
         pytest.importorskip("transformers")
     config = {
         "environment": {"sim": True},

@@ -41,7 +41,7 @@ def test_a_missing_mistyped_or_undeclared_key_is_named():
 @pytest.mark.parametrize(
     ("schema", "kind", "apart"),
     [
-        (schemas.FRAME, Frame, {"observation"}),
+        (schemas.FRAME, Frame, {"observation", "reduced", "visual"}),
         (schemas.DECISION, Decision, {"observation", "embeddings", "candidates"}),
         (schemas.EPISODE, Episode, {"frames", "decisions", "pictures"}),
         (schemas.EPISODE_SUMMARY, EpisodeSummary, set()),

@@ -22,6 +22,7 @@ from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.core.settings import merge, read_arguments
 from smoothrl.launch.resolve import resolve
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.training.trainer import Trainer
 
 QUIET = {"progress": False}
 
@@ -247,14 +248,16 @@ def test_a_resume_reads_no_recording_again_and_reaches_the_same_head(algorithm, 
     shutil.copytree("run", "reread")
     Path("reread/replay.safetensors").write_bytes(b"damaged")
     resume("train.episodes=8", folder="reread")
-    monkeypatch.setattr("smoothrl.training.trainer.Trainer._read", None)
+    read, indices, earlier = Trainer._read, [], len(RunFolder(Path("run")).training)
+    monkeypatch.setattr(Trainer, "_read", lambda t, i, **k: indices.append(i) or read(t, i, **k))
     resume("train.episodes=8")
+    assert min(indices) == earlier
     heads = [(r := RunFolder(Path(name)).registry()).load(r.latest) for name in ("run", "reread")]
     assert heads[0].episodes > 4
     np.testing.assert_equal(heads[0].tensors, heads[1].tensors)
 
 
-def test_a_stored_run_with_every_new_part_evaluates_the_same_and_resumes(monkeypatch):
+def test_a_stored_run_with_every_new_part_evaluates_the_same_and_resumes():
     run = RunFolder.open(shutil.copytree(TESTS / "samples" / "kinds-2", Path("run")))
     here, env = {"python_path": [str(TESTS)], "environment": {"sim": True}}, Counter(7, limit=4)
     env.episode = 3  # so that it observes what it did in the stored trial
@@ -264,5 +267,4 @@ def test_a_stored_run_with_every_new_part_evaluates_the_same_and_resumes(monkeyp
         for name in ("final", next(run.path.glob("*/eval-*")).name)
     )
     np.testing.assert_allclose(*([f.executed for f in e.frames] for e in (then, now)), atol=1e-5)
-    monkeypatch.setattr("smoothrl.training.trainer.Trainer._read", None)
     assert resume("train.episodes=2", f"python_path={TESTS}")["final"]["version"] == 2

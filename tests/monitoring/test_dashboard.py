@@ -80,7 +80,7 @@ def test_it_follows_a_run_through_every_phase_and_agrees_with_its_summary(page):
     assert figure(page, "recent") == f"{status['recent_success']:.1%}"
     assert status["recent_success"] == summary["training"]["success"]
     assert f"of {summary['ticks']}" in page.text("[data-figure=missed_ticks]")
-    assert len(page.texts("#learning svg")) == 5
+    assert len(page.texts("#learning svg")) == 6
     page.shows("#over", "smoothrl ui run")
     wait_until(lambda: "REFUSED" in str(page.driver.get_log("browser")))
     assert not (page.is_shown("lost") or page.is_shown("estop"))

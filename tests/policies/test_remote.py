@@ -173,7 +173,7 @@ def test_the_openpi_example_runs_and_smoothing_takes_most_of_the_jerk_out_of_its
         try:
             url, jerks = server.stdout.readline().split()[-1], []
             for name, frames in (("smooth", "null"), ("raw", 0)):
-                short = ("train.warmup_episodes=8", "train.episodes=0", "eval.episodes=0")
+                short = ("train.warmup_episodes=1", "train.episodes=0", "eval.episodes=8")
                 result = cli(
                     "train",
                     "--config",
@@ -188,7 +188,10 @@ def test_the_openpi_example_runs_and_smoothing_takes_most_of_the_jerk_out_of_its
                 assert result.returncode == 0, result.stderr
                 jerks.append(
                     np.mean(
-                        [d.mean_square_jerk for d in RunFolder(Path(name)).training.summaries()]
+                        [
+                            d.mean_square_jerk
+                            for d in RunFolder(Path(name)).evaluation(0).summaries()
+                        ]
                     )
                     ** 0.5
                 )

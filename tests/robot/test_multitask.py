@@ -141,7 +141,7 @@ def test_the_robots_word_decides_the_task(says):
 def test_the_defaults_give_each_task_the_episodes_of_a_run_of_its_own():
     config = resolve([{"environment": {"name": "push-puck", "tasks": ["a", "b", "c"]}}])
     train = config.train
-    assert (train.warmup_episodes, train.episodes, train.noise.episodes) == (150, 750, 750)
+    assert (train.warmup_episodes, train.episodes, train.noise.episodes) == (30, 270, 750)
     assert (config.eval.episodes, config.environment.prompts["b"]) == (300, "b")
     assert (train.batch_size, train.updates_after(120, 3)) == (3 * 512, 120 / 3)
 

@@ -16,7 +16,7 @@ from smoothrl.transport.codec import decode, encode
 def improve(algorithm="residual", **model):
     config = fake_settings(
         environment={"name": "fakes:Camera"},
-        model={"path": "fakes:Embedder", **model},
+        model={"path": "fakes:Embedder", "encoder": "none", **model},
         train={"lr": 0.05, "algorithm": algorithm},
     )
     smoothrl.improve(config=config, out="run", progress=False)

@@ -244,7 +244,7 @@ def test_a_budget_spares_what_is_damaged_or_has_yet_to_be_scored():
             budget.enforce()
         assert RUN.training.read(0).has_lost_images != is_scored
     assert torn.read_bytes() == data
-    assert isinstance(said[-1], events.Warning) and "always kept" in said[-1].text
+    assert isinstance(said[-1], events.Warning) and "are kept" in said[-1].text
 
 
 def test_check_estimates_the_bytes_of_an_episode():

@@ -30,7 +30,6 @@ def clone(
 ) -> dict[str, Tensor]:
     """Weights. The first `targets` actions are targets for the first numbers of the state."""
     torch.manual_seed(0)
-    torch.set_flush_denormal(True)
     states = _joined([demo["state"] for demo in demos])
     chunks = _joined([_chunks(demo["actions"]) for demo in demos])
     pictures = [_joined([_padded(demo[camera]) for demo in demos]) for camera in cameras]

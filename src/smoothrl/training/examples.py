@@ -15,7 +15,8 @@ from smoothrl.core.protocols import Array
 from smoothrl.core.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.training.checkpoint import load_checkpoint
-from smoothrl.training.intake import as_learned, make_learner, vision_of
+from smoothrl.training.intake import as_learned, vision_of
+from smoothrl.training.trainer import make_learner
 
 _MOST_WEIGHT = 5.0  # where an example of average advantage has 1
 _DEMO_SHARE = 0.2  # of the draws

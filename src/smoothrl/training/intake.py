@@ -86,7 +86,7 @@ class Intake:
 
     def _fit_vision(self, vision: Vision, clips: list[Clip], episodes: int) -> None:
         was_fitted, had_cameras = vision.is_fitted, bool(vision.cameras)
-        vision.fit(clips, episodes)
+        vision.fit(clips, episodes, has_demos=bool(self._shown))
         self._learner.encoder = {**self._learner.encoder, **vision.arrays()}
         if clips and not had_cameras and (vision.cameras or not was_fitted):
             text = verdict(vision.explained, list(clips[0].pictures))

@@ -31,6 +31,13 @@ _EXPECTED = {
     "base_noise": (0.1, 0.0),
     "exploration": (0.0, -0.4),
 }
+# Without demonstrations, only noise and the actor can find anything better than the base. The
+# actor's past also understates it, since it has learned since.
+_EXPECTED_WITHOUT_DEMOS = _EXPECTED | {
+    "imitation": (0.0, 0.05, 0.0),
+    "actor": (0.6, 0.0),
+    "exploration": (0.0, -0.1),
+}
 _DOUBT = 0.35  # the standard deviation of each term about that
 _BEARABLE = 0.1  # what exploring may cost, beside this share of the head's lead over the base:
 _SPENT = 0.5
@@ -54,13 +61,15 @@ def tallied(tally: Array, chosen: Mapping[str, float], score: float) -> Array:
     return np.float32(_KEPT) * tally + np.outer(row, row)
 
 
-def best(tally: Array, names: Sequence[str]) -> dict[str, float]:
-    return _highest(_posterior(tally)[0], names)
+def best(tally: Array, names: Sequence[str], has_demos: bool) -> dict[str, float]:
+    return _highest(_posterior(tally, has_demos)[0], names)
 
 
-def drawn(tally: Array, names: Sequence[str], rng: np.random.Generator) -> dict[str, float]:
+def drawn(
+    tally: Array, names: Sequence[str], has_demos: bool, rng: np.random.Generator
+) -> dict[str, float]:
     """For a training episode: each option as often as it is likely to be the best."""
-    mean, covariance = _posterior(tally)
+    mean, covariance = _posterior(tally, has_demos)
     chosen = _highest(rng.multivariate_normal(mean, covariance, method="cholesky"), names)
     # Noise never wins, and yet the critics need it. So it comes as often as can be borne.
     quiet, full = OPTIONS["exploration"]
@@ -77,7 +86,7 @@ def _highest(terms: NDArray[Any], names: Sequence[str]) -> dict[str, float]:
     return {name: max(OPTIONS[name], key=lambda option: worth[name, option]) for name in names}
 
 
-def _posterior(tally: Array) -> tuple[NDArray[Any], NDArray[Any]]:
+def _posterior(tally: Array, has_demos: bool) -> tuple[NDArray[Any], NDArray[Any]]:
     """The terms' mean and covariance."""
     sums = tally.astype(float)
     count, totals = sums[0, 0], sums[0, 1:]
@@ -87,5 +96,6 @@ def _posterior(tally: Array) -> tuple[NDArray[Any], NDArray[Any]]:
     is_varied = variance > 1e-5 * sums[-1, -1] / max(count, 1)
     evidence = centred[:-1, -1] / np.sqrt(variance) if is_varied else 0
     covariance = np.linalg.inv(centred[:-1, :-1] + np.eye(len(_TERMS)) / _DOUBT**2)
-    expected = np.concatenate([_EXPECTED[name] for name in OPTIONS])
+    prior = _EXPECTED if has_demos else _EXPECTED_WITHOUT_DEMOS
+    expected = np.concatenate([prior[name] for name in OPTIONS])
     return covariance @ (evidence + expected / _DOUBT**2), covariance

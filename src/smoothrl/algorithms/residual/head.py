@@ -20,7 +20,7 @@ from smoothrl.perception.encoder import encoder_in
 
 # u passes two first-order filters. Each goes this far toward it in a frame, over the stride.
 _DELTA_RATE, _POSITION_RATE = 3.0, 2.0
-_PERSISTENCE = 16  # times as long that noise on a speed lasts
+_PERSISTENCE = 4  # times as long that noise lasts on a speed, and as short beside a clone
 _UNIT = np.array(-1, np.float32), np.array(1, np.float32)  # arrays are quicker than numbers
 _BLEND = 1 / 3  # of a stride, in which a jump between two chunks' targets fades to 1/e
 _CAUTION = 0.5  # of the critics' disagreement, which counts against a candidate
@@ -70,10 +70,13 @@ class ResidualHead(Head):
     def explore(
         cls, spec: HeadSpec, noise: NoiseConfig, done: tuple[int, int], rng: np.random.Generator
     ) -> Exploration:
-        """Noise on a speed moves the robot only if it lasts."""
-        lasting = noise.correlation ** np.where(
-            ResidualSpec.of(spec).integrates, 1 / _PERSISTENCE, 1
-        )
+        """Noise on a speed moves the robot only if it lasts.
+
+        Beside a clone, lasting noise is a steady miss, which costs more than it teaches.
+        """
+        spec = ResidualSpec.of(spec)
+        otherwise = _PERSISTENCE if spec.has_demos else 1
+        lasting = noise.correlation ** np.where(spec.integrates, 1 / _PERSISTENCE, otherwise)
         return Exploration(noise.level(*done), lasting.astype(np.float32), rng)
 
     def see(self, sight: Sight) -> None:
@@ -168,13 +171,13 @@ class ResidualHead(Head):
         tally = self.weights.get("tally", choices.empty_tally())
         has = {
             "imitation": self._networks["clone"],
-            "actor": self._trust and self.version,
+            "actor": self.version and self._networks["layers"][-1][0].any(),
             "base_noise": self.spec.robot.get("takes_noise"),
         }
         names = [name for name, is_there in has.items() if is_there]
         if self.exploration:
-            return choices.drawn(tally, names, self.exploration.rng)
-        return choices.best(tally, names)
+            return choices.drawn(tally, names, self.spec.has_demos, self.exploration.rng)
+        return choices.best(tally, names, self.spec.has_demos)
 
     def _pull_from(self, state: Array, rows: Array, gain: float) -> Array:
         """(..., J): the pull from these rows of the base (..., A) toward the clone's command."""

@@ -88,7 +88,7 @@ class Residual(ActorCritic):
     @property
     def _may_imitate(self) -> bool:
         """A clone that sees less than the base does would overrule it with a worse guess."""
-        if self.spec.has_speeds and not self.spec.robot.get("has_demos"):
+        if self.spec.has_speeds and not self.spec.has_demos:
             return False  # a speed adds up, and with it the errors of a clone of a few successes
         if self.spec.token_size or self.spec.robot.get("has_pictures"):
             return bool(cameras_of(self.encoder))

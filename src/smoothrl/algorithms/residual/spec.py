@@ -43,6 +43,10 @@ class ResidualSpec(HeadSpec):
         """(J,): where the clone may pull."""
         return self.space.is_plain[self.dims]
 
+    @property
+    def has_demos(self) -> bool:
+        return bool(self.robot.get("has_demos"))
+
     @cached_property
     def fine_share(self) -> Array:
         """(J,), of the bound: the scale of the noise, and of the actor's steps.
@@ -51,7 +55,7 @@ class ResidualSpec(HeadSpec):
         bears of a correction that is found by trial.
         """
         space, share = self.space, np.ones(len(self.dims), np.float32)
-        if not self.robot.get("has_demos"):
+        if not self.has_demos:
             return share
         width = space.high.astype(float) - space.low
         fine = np.where(space.is_delta, _FINE_DELTA, _FINE_POSITION) * width

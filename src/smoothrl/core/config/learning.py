@@ -32,7 +32,7 @@ class NoiseConfig(Section):
     end: Share = 0.07
     episodes: Count = 250
     timesteps: Count | None = None
-    correlation: Share = 0.4
+    correlation: Share = 0.8
 
     def progress(self, episodes: int, frames: int) -> float:
         """From 0 to 1, after so many episodes since the warm-up, and so many frames in all."""

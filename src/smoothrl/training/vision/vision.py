@@ -44,10 +44,17 @@ class Vision:
     def cameras(self) -> list[str]:
         return self._network.cameras if self._network else []
 
-    def fit(self, clips: Sequence[Clip], episodes: int = 0, is_test: bool = False) -> None:
+    def fit(
+        self,
+        clips: Sequence[Clip],
+        episodes: int = 0,
+        has_demos: bool = True,
+        is_test: bool = False,
+    ) -> None:
         """On the cameras that all clips have. An encoder that exists goes on from its weights.
 
-        A test ends as soon as `explained` is known.
+        Only demonstrations can show that pictures tell nothing, since the base may overlook just
+        what the head has to see. A test ends as soon as `explained` is known.
         """
         self.is_fitted = True
         if not clips:
@@ -68,7 +75,8 @@ class Vision:
         network = self._new_network(cameras)
         fitting = Fitting(network, clips, targets, rng)
         taught = np.unique(targets.clip[targets.weights[:, 0] > 0])
-        is_held_out = np.isin(targets.clip, taught[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY])
+        held_out = taught[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY] if has_demos else []
+        is_held_out = np.isin(targets.clip, held_out)
         tested_at = round(_TESTED_AT * updates)
         fitting.descend(everything[~is_held_out], range(tested_at), updates)
         if is_held_out.any():
@@ -140,7 +148,7 @@ def verdict(explained: float | None, cameras: Sequence[str]) -> str:
     """What `Vision.explained` means for the head."""
     names = ", ".join(f"'{camera}'" for camera in cameras)
     if explained is None:
-        return f"the head sees {names}; there are too few successes to test what they tell"
+        return f"the head sees {names}; testing what they tell needs five successful demonstrations"
     if explained >= LEAST_EXPLAINED:
         return (
             f"the head sees {names}: on held-out episodes they remove {explained:.0%} of the error "
