@@ -55,9 +55,12 @@ def empty_tally() -> Array:
 
 
 def tallied(tally: Array, chosen: Mapping[str, float], score: float) -> Array:
-    """With one more episode. Where it had no choice, it ran as the base does."""
-    ran = {**_AS_THE_BASE, "exploration": 1.0, **chosen}
-    row = np.array([1, *(ran[name] == option for name, option in _TERMS), score], np.float32)
+    """With one more episode. A choice that it was not offered counts for all options alike."""
+    shares = [
+        chosen[name] == option if name in chosen else 1 / len(OPTIONS[name])
+        for name, option in _TERMS
+    ]
+    row = np.array([1, *shares, score], np.float32)
     return np.float32(_KEPT) * tally + np.outer(row, row)
 
 
