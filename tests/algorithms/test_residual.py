@@ -276,6 +276,7 @@ def test_the_actor_stays_where_partners_among_the_critics_disagree():
 
 def with_a_clone(bench):
     """Its one demonstration commands 1.2 at every frame."""
+    bench.spec.robot["has_demos"] = True
     algorithm, shown = Residual(bench.spec, bench.config.train), bench.play()
     for frame in shown.frames:
         frame.executed = np.full(3, 1.2, np.float32)
