@@ -113,7 +113,7 @@ def test_a_config_with_a_key_of_the_papers_method_gets_that_method_and_its_defau
 
 @pytest.mark.parametrize(
     ("frames", "stated", "updates"),
-    [(9, "auto", 80), (90, "auto", 80), (500, "auto", 120), (90, 8, 8)],
+    [(9, "auto", 40), (50, "auto", 80), (500, "auto", 120), (90, 8, 8)],
 )
 def test_a_longer_episode_is_followed_by_more_updates(frames, stated, updates):
     train = {"warmup_episodes": 1, "episodes": 1, "updates_per_episode": stated}

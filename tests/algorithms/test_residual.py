@@ -1,6 +1,7 @@
 """The default algorithm's head, transitions and update, in the real loop around a fake robot."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -272,6 +273,63 @@ def test_the_actor_stays_where_partners_among_the_critics_disagree():
                 if name == "weight2":
                     weight[1::2] *= sign * 0.5
         assert settle(algorithm, whole(algorithm, episode, bench.spec)[1]).any() == moves
+
+
+def test_the_actor_follows_young_critics_less_than_older_ones():
+    bench, reached = bench_for(), []
+    for episodes in (3, 300):
+        algorithm = algorithm_for(bench)
+        prepared = whole(algorithm, episode := bench.play(), bench.spec)[1]
+        for _ in range(episodes - 3):
+            algorithm.add_episode(episode)
+        prepared["credit"][:] = 0.02
+        reached.append(settle(algorithm, prepared).abs().mean())
+    assert 0 < 3 * reached[0] < reached[1]
+
+
+@pytest.mark.parametrize(
+    ("env", "base", "is_missed"),
+    [
+        (Counter, BatchSampler, True),
+        (Counter, Labeller, False),
+        (Counter, Continuing, False),
+        (Camera, Embedder, False),
+        (Camera, BatchSampler, False),
+    ],
+)
+def test_a_miss_is_made_up_only_for_a_base_that_samples_and_sees_no_more(env, base, is_missed):
+    bench = bench_for(env(frames=24, info=succeeds), base(), model={"encoder": "none"})
+    algorithm, episode = Residual(bench.spec, bench.config.train), bench.play()
+    embeddings = [decision.embeddings for decision in episode.decisions]
+    encoder = token.fit(embeddings, bench.spec.token_size) if base is Embedder else {}
+    columns = transitions(episode, bench.spec, "success", encoder)
+    sample = algorithm._tensors(marked(columns, is_demo=True, is_exemplary=True))
+
+    def anchors(seed):
+        return algorithm.prepare(sample, np.random.default_rng(seed))["anchor"]
+
+    assert torch.equal(anchors(0), anchors(1)) != is_missed
+
+
+@pytest.mark.parametrize("has_demos", [False, True])
+def test_the_actor_imitates_successes_only_where_no_clone_does(has_demos):
+    bench = bench_for()
+    bench.spec.robot["has_demos"] = has_demos
+    algorithm, rng = algorithm_for(bench, episodes=12), np.random.default_rng(0)
+    sample, _ = algorithm.experience.sample(500, rng, "uniform")
+    assert sample["is_exemplary"].any() != has_demos
+    assert bool(algorithm.fit_clone(rng)) == has_demos
+
+
+def test_an_episode_of_a_version_that_was_rolled_back_to_says_nothing_of_the_actor():
+    bench, tallies = bench_for(), []
+    for version, actor in itertools.product((4, 9), (0.0, 1.0)):
+        algorithm, episode = Residual(bench.spec, bench.config.train), bench.play()
+        algorithm.add_episode(replace(episode, version=8))
+        algorithm.add_episode(replace(episode, version=version, choices={"actor": actor}))
+        tallies.append(algorithm.head_weights()["tally"])
+    assert np.array_equal(*tallies[:2])
+    assert not np.array_equal(*tallies[2:])
 
 
 def with_a_clone(bench):

@@ -104,6 +104,8 @@ def with_samples(spec: HeadSpec, loop: ControlLoop, config: Config, about: Messa
     if is_auto or (chooses and config.model.candidates == "auto"):
         samples = samples_of(loop)
     if chooses:
+        if samples is not None and len(samples) == 1:
+            spec = replace(spec, robot={**spec.robot, "is_deterministic": True})
         varies = samples is None or len(samples) > 1
         stated = config.model.candidates
         loop.candidates = fitting_candidates(loop, stated, config.timing, about, varies)

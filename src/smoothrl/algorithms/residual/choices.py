@@ -31,13 +31,9 @@ _EXPECTED = {
     "base_noise": (0.1, 0.0),
     "exploration": (0.0, -0.4),
 }
-# Without demonstrations, only noise and the actor can find anything better than the base. The
-# actor's past also understates it, since it has learned since.
-_EXPECTED_WITHOUT_DEMOS = _EXPECTED | {
-    "imitation": (0.0, 0.05, 0.0),
-    "actor": (0.6, 0.0),
-    "exploration": (0.0, -0.1),
-}
+# Where all is learned by trial, noise is worth more. The actor's past also understates it, since it
+# has learned since.
+_EXPECTED_BY_TRIAL = _EXPECTED | {"actor": (0.6, 0.0), "exploration": (0.0, -0.1)}
 _DOUBT = 0.35  # the standard deviation of each term about that
 _BEARABLE = 0.1  # what exploring may cost, beside this share of the head's lead over the base:
 _SPENT = 0.5
@@ -64,15 +60,15 @@ def tallied(tally: Array, chosen: Mapping[str, float], score: float) -> Array:
     return np.float32(_KEPT) * tally + np.outer(row, row)
 
 
-def best(tally: Array, names: Sequence[str], has_demos: bool) -> dict[str, float]:
-    return _highest(_posterior(tally, has_demos)[0], names)
+def best(tally: Array, names: Sequence[str], by_trial: bool) -> dict[str, float]:
+    return _highest(_posterior(tally, by_trial)[0], names)
 
 
 def drawn(
-    tally: Array, names: Sequence[str], has_demos: bool, rng: np.random.Generator
+    tally: Array, names: Sequence[str], by_trial: bool, rng: np.random.Generator
 ) -> dict[str, float]:
     """For a training episode: each option as often as it is likely to be the best."""
-    mean, covariance = _posterior(tally, has_demos)
+    mean, covariance = _posterior(tally, by_trial)
     chosen = _highest(rng.multivariate_normal(mean, covariance, method="cholesky"), names)
     # Noise never wins, and yet the critics need it. So it comes as often as can be borne.
     quiet, full = OPTIONS["exploration"]
@@ -89,7 +85,7 @@ def _highest(terms: NDArray[Any], names: Sequence[str]) -> dict[str, float]:
     return {name: max(OPTIONS[name], key=lambda option: worth[name, option]) for name in names}
 
 
-def _posterior(tally: Array, has_demos: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+def _posterior(tally: Array, by_trial: bool) -> tuple[NDArray[Any], NDArray[Any]]:
     """The terms' mean and covariance."""
     sums = tally.astype(float)
     count, totals = sums[0, 0], sums[0, 1:]
@@ -99,6 +95,6 @@ def _posterior(tally: Array, has_demos: bool) -> tuple[NDArray[Any], NDArray[Any
     is_varied = variance > 1e-5 * sums[-1, -1] / max(count, 1)
     evidence = centred[:-1, -1] / np.sqrt(variance) if is_varied else 0
     covariance = np.linalg.inv(centred[:-1, :-1] + np.eye(len(_TERMS)) / _DOUBT**2)
-    prior = _EXPECTED if has_demos else _EXPECTED_WITHOUT_DEMOS
+    prior = _EXPECTED_BY_TRIAL if by_trial else _EXPECTED
     expected = np.concatenate([prior[name] for name in OPTIONS])
     return covariance @ (evidence + expected / _DOUBT**2), covariance

@@ -9,7 +9,7 @@ import numpy as np
 from smoothrl.algorithms.replay import Columns, Replay, joined
 from smoothrl.core.config.learning import Sampling
 
-_DEMO_SHARE = 1 / 5  # drawn from the demonstrations, for each of the robot's transitions
+_DEMO_SHARE = 1 / 5  # drawn from each kind of demonstration, for each of the robot's transitions
 _SUCCESSES = 64  # of the robot's own that are kept to imitate
 _QUICKEST = 0.7  # the share of successes that are, so that a lucky fumble is not
 _COMPARED = 30  # the recent successes that one's length is compared with
@@ -19,14 +19,20 @@ _OF_AN_EXAMPLE = ("inputs", "command", "counts", "reward")
 
 
 class Experience:
-    """To transitions.py's columns it adds `is_demo`.
+    """To transitions.py's columns it adds `is_demo`, and `is_exemplary` where the actor imitates.
 
     The clone's examples are the demonstrations that succeeded, and the robot's quicker successes.
+    With `repeats_successes`, those successes are drawn as demonstrations for the actor instead.
     """
 
-    def __init__(self, capacity: int, stride: int, tasks: Sequence[str] = ()) -> None:
-        self.replay, self._stride = Replay(capacity), stride
-        self._demos, self._shown = Replay(2**62), Replay(2**62)
+    def __init__(
+        self, capacity: int, stride: int, tasks: Sequence[str] = (), repeats_successes: bool = False
+    ) -> None:
+        self.replay = Replay(capacity)
+        self._stride = stride
+        self._repeats_successes = repeats_successes
+        self._demos = Replay(2**62)
+        self._shown = Replay(2**62)
         # By task, or an easy one's successes would be all that is imitated.
         self._successes = {task: Replay(capacity, episodes=_SUCCESSES) for task in tasks or [""]}
         self._lengths = {task: deque[int](maxlen=_COMPARED) for task in self._successes}
@@ -39,7 +45,7 @@ class Experience:
             lengths = self._lengths[task]
             lengths.append(len(columns["frame"]))
             if lengths[-1] <= np.quantile(lengths, _QUICKEST):
-                self._successes[task].add(_as_example(columns))
+                self._successes[task].add(marked(columns, is_demo=True, is_exemplary=True))
 
     def add_demo(self, columns: Columns, success: bool) -> None:
         if not columns:
@@ -57,7 +63,7 @@ class Experience:
         parts = []
         for part in (self._shown, *own):
             if len(part):
-                columns = part.everything()
+                columns = _as_example(part.everything())
                 weight = 1 if part is self._shown else _OWN_WEIGHT
                 parts.append(columns | {"odds": weight * columns["counts"]})
         examples = joined(parts)
@@ -89,10 +95,14 @@ class Experience:
         An episode gives every stride-th row and its last, so each row leads to the next.
         """
         parts = [self.replay.sample(size * self._stride, rng, sampling)]
-        if len(self._demos):
-            shown = self._demos.sample(round(size * self._stride * _DEMO_SHARE), rng, "uniform")
-            weight = parts[0]["share"].sum() * _DEMO_SHARE
-            parts.append(shown | {"share": shown["share"] * weight / shown["share"].sum()})
+        kinds = [(self._demos, _DEMO_SHARE)]
+        if self._repeats_successes:
+            kinds += [(own, _DEMO_SHARE / len(self._successes)) for own in self._successes.values()]
+        for demos, share in kinds:
+            if len(demos):
+                shown = demos.sample(round(size * self._stride * share), rng, "uniform")
+                weight = parts[0]["share"].sum() * share
+                parts.append(shown | {"share": shown["share"] * weight / shown["share"].sum()})
         columns = joined(parts)
         is_last = columns["strides"] == 0
         phases = rng.integers(self._stride, size=is_last.sum())[is_last.cumsum() - is_last]
@@ -104,8 +114,9 @@ class Experience:
         )
 
 
-def marked(columns: Columns, is_demo: bool) -> Columns:
-    return columns | {"is_demo": np.full_like(columns["own"], is_demo)}
+def marked(columns: Columns, is_demo: bool, is_exemplary: bool = False) -> Columns:
+    marks = {"is_demo": is_demo, "is_exemplary": is_exemplary}
+    return columns | {name: np.full_like(columns["own"], mark) for name, mark in marks.items()}
 
 
 def _as_example(columns: Columns) -> Columns:

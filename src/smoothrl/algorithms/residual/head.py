@@ -23,6 +23,9 @@ _DELTA_RATE, _POSITION_RATE = 3.0, 2.0
 _PERSISTENCE = 4  # times as long that noise lasts on a speed, and as short beside a clone
 _UNIT = np.array(-1, np.float32), np.array(1, np.float32)  # arrays are quicker than numbers
 _BLEND = 1 / 3  # of a stride, in which a jump between two chunks' targets fades to 1/e
+# Of the pull, without demonstrations. A clone of the base's own successes is no better than the
+# base, but it errs in other ways, so their mean is.
+_OWN_CLONE = 0.5
 _CAUTION = 0.5  # of the critics' disagreement, which counts against a candidate
 _COHERENCE = 1.0  # in logits: what an average miss of the committed actions counts against one
 
@@ -59,7 +62,7 @@ class ResidualHead(Head):
         self._trust = float(self.weights["trust"][0]) if "trust" in self.weights else 1.0
         self._is_current = "trust" in self.weights if version else exploration is not None
         self.choices = self._choose() if self._is_current else {}
-        self._imitation = self.choices.get("imitation", 0)
+        self._imitation = self.choices.get("imitation", 0) * (1 if spec.has_demos else _OWN_CLONE)
         self._acts = bool(self.choices.get("actor") if self._is_current else version)
         self._begin()
 
@@ -176,8 +179,8 @@ class ResidualHead(Head):
         }
         names = [name for name, is_there in has.items() if is_there]
         if self.exploration:
-            return choices.drawn(tally, names, self.spec.has_demos, self.exploration.rng)
-        return choices.best(tally, names, self.spec.has_demos)
+            return choices.drawn(tally, names, self.spec.learns_by_trial, self.exploration.rng)
+        return choices.best(tally, names, self.spec.learns_by_trial)
 
     def _pull_from(self, state: Array, rows: Array, gain: float) -> Array:
         """(..., J): the pull from these rows of the base (..., A) toward the clone's command."""

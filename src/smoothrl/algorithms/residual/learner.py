@@ -38,13 +38,15 @@ _STRIDES = 30  # in a longer episode, the discount and the trace are for this sh
 _DOUBT = 0.01  # a critic that is never sure keeps a slope for the actor
 _AT_BOUND = 0.9
 _CLONE_EVERY = 10  # episodes of each task
-_YOUTH = 50  # episodes, in which the actor's running average slows by one
+_YOUTH = 50  # episodes, in which distrust of the critics halves, and the average slows by one
 _AVERAGE_RATE = 0.03
 _SLOWEST_AVERAGE = 6
 _WARY_ANCHOR = 10  # times `anchor_weight`
 _BLUR = 0.2  # of the bound: the actor follows the critics' slope over this much, and no ripple
-_TRUST = 1.5  # the critics' weight in the actor's loss where they all agree
-_FEW = 50  # episodes of each task, with which that is halved: few let partners agree by chance
+_TRUST = 2.0  # the critics' weight in the actor's loss, where they all agree and are old
+_DISTRUST = 12.0  # of new critics, since a few episodes let partners agree by chance
+_SUCCESS_WEIGHT = 1.0  # of the actor's pull toward what it did in a success
+_MISS = 0.45  # in bounds: the spread of the base's misses that the actor learns to undo
 
 
 class Residual(ActorCritic):
@@ -52,8 +54,10 @@ class Residual(ActorCritic):
     pace: Tensor  # the power of the discount and of the trace that one stride has
     trust: Tensor  # the critics' mean agreement, in the latest round
     _tally: Array
+    _newest_version: int  # that an episode has run with
     limits: Tensor
     fine_share: Tensor
+    miss_spread: Tensor
 
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__(spec := ResidualSpec.of(spec), config)
@@ -73,6 +77,8 @@ class Residual(ActorCritic):
         self.register_buffer("trust", torch.zeros(()))
         self.register_buffer("limits", torch.tensor(spec.effect_limits), persistent=False)
         self.register_buffer("fine_share", torch.tensor(spec.fine_share), persistent=False)
+        spread = torch.tensor(_MISS * spec.undoes_misses, dtype=torch.float32)
+        self.register_buffer("miss_spread", spread, persistent=False)
         self.to(config.device)
         self._averages: list[Tensor] = list(self.average_actor.parameters())
         self.critic_optimiser = AdamW(self.critics, _DECAY)
@@ -87,12 +93,9 @@ class Residual(ActorCritic):
 
     @property
     def _may_imitate(self) -> bool:
-        """A clone that sees less than the base does would overrule it with a worse guess."""
-        if self.spec.has_speeds and not self.spec.has_demos:
-            return False  # a speed adds up, and with it the errors of a clone of a few successes
-        if self.spec.token_size or self.spec.robot.get("has_pictures"):
-            return bool(cameras_of(self.encoder))
-        return bool(self.spec.perceived_size)
+        """Not while the pictures tell nothing."""
+        spec = self.spec
+        return spec.may_clone and (spec.sees_what_base_does or bool(cameras_of(self.encoder)))
 
     def add_episode(self, episode: Episode) -> None:
         config = self.config
@@ -105,7 +108,11 @@ class Residual(ActorCritic):
         if episode.ending in TRIAL_ENDINGS and is_own:
             total = sum(frame.reward for frame in episode.frames)
             score = float(is_success) if config.reward == "success" else total
-            self._tally = choices.tallied(self._tally, episode.choices, score)
+            chosen = dict(episode.choices)
+            if episode.version < self._newest_version:
+                chosen.pop("actor", None)  # after a rollback, it is not today's actor that ran
+            self._tally = choices.tallied(self._tally, chosen, score)
+        self._newest_version = max(self._newest_version, episode.version)
 
     def add_demos(self, episodes: Iterable[Episode]) -> None:
         for episode in episodes:
@@ -114,19 +121,27 @@ class Residual(ActorCritic):
 
     def clear_replay(self) -> None:
         spec = self.spec
-        self.experience = Experience(self.config.replay_size, spec.stride, list(spec.reads.tasks))
+        self.experience = Experience(
+            self.config.replay_size,
+            spec.stride,
+            list(spec.reads.tasks),
+            repeats_successes=not spec.may_clone,
+        )
         self._buffer = self.experience
         self._tally = choices.empty_tally()
+        self._newest_version = 0
 
     def replay_size(self) -> int:
         return len(self.experience.replay)
 
     def saved_replay(self) -> dict[str, Any] | None:
-        return {**(super().saved_replay() or {}), "tally": self._tally}
+        own = {"tally": self._tally, "newest_version": np.array([self._newest_version])}
+        return (super().saved_replay() or {}) | own
 
     def load_replay(self, arrays: Mapping[str, Any]) -> None:
         super().load_replay(arrays)
         self._tally = arrays["tally"]
+        self._newest_version = int(arrays["newest_version"][0])
 
     @torch.no_grad()
     def predict(self, episode: Episode) -> Array:
@@ -220,9 +235,11 @@ class Residual(ActorCritic):
     def prepare(self, sample: Batch, rng: np.random.Generator) -> Batch:
         """All that the updates need of a sample, worked out once. Each has a row a transition."""
         config, whitening, dims = self.config, self.whitening, self._dims
+        sample = self._with_misses(sample, rng)
         inputs, plan = whitening(sample["inputs"]), sample["inputs"][:, -dims:]
         features, human = inputs @ whitening.for_actor, sample["human"][:, None]
-        copying = human * config.clone_weight
+        repeating = sample["is_exemplary"][:, None] * _SUCCESS_WEIGHT / self.fine_share**2
+        copying = human * config.clone_weight + repeating
         anchoring = config.anchor_weight / self.fine_share**2
         pull = copying + (1 - human) * anchoring * (_WARY_ANCHOR if self._is_wary else 1)
         state = features[:, : -2 * dims]
@@ -289,8 +306,8 @@ class Residual(ActorCritic):
             first = {name: batch[name][0] for name in ("least", "greatest", "planned")}
             variance = self.judge(first, tried[0]).var(dim=0, correction=0)
             value = value - (variance + 1e-4).sqrt().mean()
-        episodes = self.experience.replay.episodes
-        gain = _TRUST * episodes / (episodes + _FEW * self._tasks) * batch["credit"] * value
+        age = self.experience.replay.episodes / (_YOUTH * self._tasks)
+        gain = _TRUST / (1 + _DISTRUST * 0.5**age) * batch["credit"] * value
         distance = (batch["pull"] * (u - batch["anchor"]).square()).sum(dim=-1)
         loss = self.actor_optimiser.descend((distance - gain).mean(), self.config.lr)
         self.actor_optimiser.average_into(self._averages, self._average_rate)
@@ -319,6 +336,18 @@ class Residual(ActorCritic):
             | (self.clone.tensors() if self.clone.is_fitted else {})
         )
         return weights | {"tally": self._tally}
+
+    def _with_misses(self, sample: Batch, rng: np.random.Generator) -> Batch:
+        """Read each success as the correction of a reference that was only near it."""
+        noise = torch.from_numpy(rng.standard_normal(sample["ran"].shape, np.float32))
+        miss = noise.to(self.miss_spread) * self.miss_spread * sample["is_exemplary"][:, None]
+        inputs = sample["inputs"].clone()
+        inputs[:, -self._dims :] -= miss
+        return sample | {
+            "inputs": inputs,
+            "ran": sample["ran"] - miss,
+            "action": sample["action"] + miss,
+        }
 
     def _taken(self, sample: Batch) -> Tensor:
         """The critics' features of what really ran."""

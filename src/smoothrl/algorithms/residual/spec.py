@@ -47,6 +47,37 @@ class ResidualSpec(HeadSpec):
     def has_demos(self) -> bool:
         return bool(self.robot.get("has_demos"))
 
+    @property
+    def sees_what_base_does(self) -> bool:
+        """From its state and features alone. A token is only a summary of the base's pictures."""
+        return not (self.token_size or self.robot.get("has_pictures"))
+
+    @property
+    def may_clone(self) -> bool:
+        """Whether successes are imitated by a clone. Otherwise the actor imitates them.
+
+        A clone that sees less than the base does would overrule it with a worse guess.
+        """
+        if not self.has_demos:
+            # A speed adds up, and with it the errors of a clone of a few successes.
+            return bool(self.visual_size) and not self.has_speeds
+        return bool(self.visual_size or (self.sees_what_base_does and self.perceived_size))
+
+    @property
+    def undoes_misses(self) -> Mask:
+        """(J,): where the actor learns to undo the scatter of a base that samples.
+
+        To undo misses of a speed would work against the base's own acceleration.
+        """
+        return ~self.integrates & (
+            self.sees_what_base_does and "is_deterministic" not in self.robot
+        )
+
+    @property
+    def learns_by_trial(self) -> bool:
+        """Whether only noise and the actor can find anything better than the base."""
+        return not (self.has_demos or self.may_clone)
+
     @cached_property
     def fine_share(self) -> Array:
         """(J,), of the bound: the scale of the noise, and of the actor's steps.

@@ -147,7 +147,7 @@ class TrainConfig(Section):
     def updates_after(self, transitions: int, tasks: int = 1) -> int:
         if (stated := self.updates_per_episode) != "auto":
             return stated
-        return 40 * min(max(transitions // 40, 2), 3) // batch_factor(tasks)
+        return 40 * min(max(transitions // 20, 1), 3) // batch_factor(tasks)
 
     def at(self, episodes: int, frames: int) -> "TrainConfig":
         """With the stages that have begun after so many training episodes and frames."""

@@ -75,8 +75,8 @@ class Vision:
         network = self._new_network(cameras)
         fitting = Fitting(network, clips, targets, rng)
         taught = np.unique(targets.clip[targets.weights[:, 0] > 0])
-        held_out = taught[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY] if has_demos else []
-        is_held_out = np.isin(targets.clip, held_out)
+        held_out = taught[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY]
+        is_held_out = np.isin(targets.clip, held_out) & has_demos
         tested_at = round(_TESTED_AT * updates)
         fitting.descend(everything[~is_held_out], range(tested_at), updates)
         if is_held_out.any():
