@@ -332,6 +332,19 @@ def test_an_episode_of_a_version_that_was_rolled_back_to_says_nothing_of_the_act
     assert not np.array_equal(*tallies[2:])
 
 
+def test_the_critics_lose_their_credit_once_the_actor_is_seen_to_do_harm():
+    bench, credits = bench_for(), []
+    for helpful in (1.0, 0.0):
+        algorithm = algorithm_for(bench)
+        won = bench.play()
+        lost = replace(won, success=False)
+        for _ in range(20):
+            algorithm.add_episode(replace(won, choices={"actor": helpful}))
+            algorithm.add_episode(replace(lost, choices={"actor": 1 - helpful}))
+        credits.append(whole(algorithm, won, bench.spec)[1]["credit"].mean())
+    assert credits[0] > 0.1 and credits[1] < 0.01
+
+
 def with_a_clone(bench):
     """Its one demonstration commands 1.2 at every frame."""
     bench.spec.robot["has_demos"] = True

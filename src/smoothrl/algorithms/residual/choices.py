@@ -5,6 +5,7 @@ holds the sums of products from which Bayesian regression gives those terms.
 """
 
 from collections.abc import Mapping, Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ _EXPECTED = {
 }
 # Where all is learned by trial, noise is worth more. The actor's past also understates it, since it
 # has learned since.
-_EXPECTED_BY_TRIAL = _EXPECTED | {"actor": (0.6, 0.0), "exploration": (0.0, -0.1)}
+_EXPECTED_BY_TRIAL = _EXPECTED | {"actor": (0.4, 0.0), "exploration": (0.0, -0.1)}
 _DOUBT = 0.35  # the standard deviation of each term about that
 _BEARABLE = 0.1  # what exploring may cost, beside this share of the head's lead over the base:
 _SPENT = 0.5
@@ -78,6 +79,15 @@ def drawn(
     bearable = _BEARABLE + _SPENT * max(lead, 0)
     share = np.clip(bearable / max(cost, bearable), _RAREST, _COMMONEST)
     return chosen | {"exploration": full if rng.random() < share else quiet}
+
+
+def chance_of_gain(tally: Array, name: str) -> float:
+    """The chance that a choice's first option does better than its last, by the evidence."""
+    mean, covariance = _posterior(tally, by_trial=False)
+    contrast = np.zeros(len(_TERMS))
+    contrast[_TERMS.index((name, OPTIONS[name][0]))] = 1
+    contrast[_TERMS.index((name, OPTIONS[name][-1]))] = -1
+    return NormalDist().cdf(contrast @ mean / np.sqrt(contrast @ covariance @ contrast))
 
 
 def _highest(terms: NDArray[Any], names: Sequence[str]) -> dict[str, float]:

@@ -262,9 +262,8 @@ class Residual(ActorCritic):
             outputs = self.judge(prepared, u)
             (slopes,) = torch.autograd.grad(outputs.sum(), u)
         # Until something has paid, any slope of the critics is an accident of their start.
-        prepared["credit"] = (
-            agreement(slopes * self.fine_share) * sample["own"] * sample["reward"].any()
-        )
+        earned = self._standing() * sample["reward"].any()
+        prepared["credit"] = earned * agreement(slopes * self.fine_share) * sample["own"]
         # Each critic bootstraps from itself, or partners would share their errors.
         values = self._value(outputs)
         prepared["targets"] = torch.stack([self.targets(sample, value) for value in values], dim=1)
@@ -336,6 +335,13 @@ class Residual(ActorCritic):
             | (self.clone.tensors() if self.clone.is_fitted else {})
         )
         return weights | {"tally": self._tally}
+
+    def _standing(self) -> float:
+        """From 1 down to 0, as episodes with the actor turn out worse than those without it.
+
+        Partners among the critics can agree on a slope that is no cause, and only trials show that.
+        """
+        return min(1, 2 * choices.chance_of_gain(self._tally, "actor")) ** 2
 
     def _with_misses(self, sample: Batch, rng: np.random.Generator) -> Batch:
         """Read each success as the correction of a reference that was only near it."""
