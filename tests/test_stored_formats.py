@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import smoothrl
+from camera_fakes import write_demos
 from helpers import REACH, TESTS
 from smoothrl.core.settings import merge, read_file
 from smoothrl.fleet.assignments import AssignmentQueue
@@ -67,6 +68,19 @@ def test_a_run_from_scratch_does_what_it_did_and_resumes(algorithm, tmp_path):
     again, recorded = (s.read(0) for s in (run.all_recordings()[1], run.evaluation(version)))
     np.testing.assert_allclose(*([f.executed for f in e.frames] for e in (again, recorded)), 1e-5)
     longer = {**here, "train": {"episodes": 8}}
+    assert smoothrl.improve(config=longer, resume=run.path)["final"]["version"] > version
+
+
+def test_a_head_that_sees_does_what_it_did_and_resumes(tmp_path):
+    run = RunFolder.open(shutil.copytree(TESTS / "samples" / "sees-3", tmp_path / "run"))
+    here, version = {"python_path": [str(TESTS)]}, run.registry().current
+    recorded = run.evaluation(version).read(0)
+    assert all(frame.reduced["top"].any() and frame.pull.any() for frame in recorded.frames)
+    smoothrl.evaluate(run.path, config=here, progress=False)
+    again = run.all_recordings()[1].read(0)
+    executed = ([frame.executed for frame in episode.frames] for episode in (again, recorded))
+    np.testing.assert_allclose(*executed, atol=1e-3)
+    longer = {**here, "train": {"episodes": 2, "demos": [write_demos("demos", count=12)]}}
     assert smoothrl.improve(config=longer, resume=run.path)["final"]["version"] > version
 
 

@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 import smoothrl
+from camera_fakes import spotting, write_demos
 from helpers import ROOT, children_of, cli, start, wait_until
 from live import HARDWARE, Live, calls
 from network import Relay
+from smoothrl.perception.encoder import cameras_of
 from smoothrl.storage import latch
 from smoothrl.storage.run_folder import RunFolder
 
@@ -142,6 +144,23 @@ def test_the_status_of_an_agents_folder_does_not_count_up_to_a_spooled_episodes_
     folder = Path("runs/agents/a", live.run.id)
     assert len(RunFolder(folder).training) == 0
     assert cli("status", str(folder)).returncode == 0
+
+
+def test_an_agent_sends_what_its_head_saw_and_gets_a_head_that_sees():
+    train = {"demos": write_demos("demos", count=10), "episodes": 2}
+    camera = spotting(train=train, eval={"episodes": 1}, timing={"clock": "wall"}, **WAITS)
+    Path("config.yaml").write_text(json.dumps(camera))
+    learner = start("train", "--config", "config.yaml", "--out", "run")
+    AGENTS.append(learner)
+    run = RunFolder(Path("run"))
+    wait_until(run.control_file.exists)
+    url = json.loads(run.control_file.read_text())["url"].replace("http", "ws")
+    AGENTS.append(start("agent", "--learner", url, "--config", "config.yaml", "--json"))
+    assert [process.wait(90) for process in AGENTS] == [0, 0], learner.communicate()
+    last = run.training.read(len(run.training) - 1)
+    assert cameras_of(run.registry().load(last.version).tensors) == ["top"]
+    assert all(frame.reduced["top"].any() for frame in last.frames)
+    assert all(decision.visual.any() for decision in last.decisions)
 
 
 def test_a_second_learner_reads_the_fleet_from_redis(redis_url):

@@ -121,12 +121,13 @@ COMPARISON = Schema("comparison", 1, {"folder": str, "rows": list})
 _NO_ROW: Message = {"chunk": None, "row": None}
 _UNNAMED = "smoothrl"  # the algorithm of a spec that names none
 _OF_FORMAT_1 = (_UNNAMED, "ppo", "dqn")
+_OF_FORMAT_3 = ("residual",)  # an older reader would run its actor without its encoder or its clone
 
 
 def spec_format(spec: HeadSpec) -> int:
     """The oldest that can hold it, so that an agent of the first release reads what it can run."""
-    if spec.visual_size:
-        return SPEC.version
+    if spec.visual_size or spec.algorithm in _OF_FORMAT_3:
+        return 3
     return 1 if spec.algorithm in _OF_FORMAT_1 else 2
 
 
