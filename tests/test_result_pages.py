@@ -1,6 +1,7 @@
 """The pages of results are what their benchmarks write from the stored figures."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -52,7 +53,8 @@ def test_the_page_from_cameras_shows_how_training_went_beside_the_base():
     arguments = [scripts / "from_cameras", scripts, "raw.jsonl"]
     subprocess.run([sys.executable, "-c", WRITE, *arguments], check=True)
     page = Path("tables.md").read_text()
-    assert "**99 of the 102 runs have not been run.**" in page
+    missing = re.search(r"\*\*(\d+) of the (\d+) runs have not been run", page)
+    assert int(missing[1]) == int(missing[2]) - len(records)
     assert "| push | **40%** (40, -, -) | **96%** (96, -, 96) | not run |" in page
     assert "| push | 43, -, >50 | not run |" in page
     assert "| push | mean | **40** | **50** | **50** | **+10** |" in page

@@ -16,7 +16,7 @@ def played(chance, seed, episodes=100):
     """The tally, and each episode's choices."""
     rng, tally, chosen = np.random.default_rng(seed), choices.empty_tally(), []
     for _ in range(episodes):
-        chosen.append(choices.drawn(tally, NAMES, by_trial=False, rng=rng))
+        chosen.append(choices.drawn(tally, NAMES, choices.EXPECTED, rng))
         tally = choices.tallied(tally, chosen[-1], float(rng.random() < chance(chosen[-1])))
     return tally, chosen
 
@@ -25,7 +25,7 @@ def played(chance, seed, episodes=100):
 def test_an_option_that_does_harm_is_soon_rare_and_is_not_deployed(name):
     harmful = choices.OPTIONS[name][0]
     runs = [played(lambda chosen: 0.15 if chosen[name] == harmful else 0.6, s) for s in range(20)]
-    assert all(choices.best(tally, NAMES, by_trial=False)[name] != harmful for tally, _ in runs)
+    assert all(choices.best(tally, NAMES, choices.EXPECTED)[name] != harmful for tally, _ in runs)
     assert np.mean([[each[name] == harmful for each in chosen[25:]] for _, chosen in runs]) < 0.1
 
 
@@ -45,19 +45,19 @@ def test_full_noise_is_rare_where_it_costs_much_and_common_where_it_costs_nothin
 def test_the_units_of_the_score_do_not_matter(seed, scale, shift):
     rng, tallies = np.random.default_rng(seed), [choices.empty_tally()] * 2
     for _ in range(30):
-        chosen = choices.drawn(choices.empty_tally(), NAMES, by_trial=False, rng=rng)
+        chosen = choices.drawn(choices.empty_tally(), NAMES, choices.EXPECTED, rng)
         score = rng.normal() - 3 * chosen["imitation"]
         scores = (score, scale * (score + shift))
         tallies = [choices.tallied(t, chosen, s) for t, s in zip(tallies, scores, strict=True)]
-    assert choices.best(tallies[0], ["imitation"], by_trial=False) == choices.best(
-        tallies[1], ["imitation"], by_trial=False
+    assert choices.best(tallies[0], ["imitation"], choices.EXPECTED) == choices.best(
+        tallies[1], ["imitation"], choices.EXPECTED
     )
 
 
 def test_while_every_episode_fails_nothing_is_concluded():
     tally = played(lambda _: 0, seed=0)[0]
     assert np.isfinite(tally).all()
-    assert choices.best(tally, NAMES, by_trial=False).keys() == set(NAMES)
+    assert choices.best(tally, NAMES, choices.EXPECTED).keys() == set(NAMES)
 
 
 @given(st.integers(1, 9))

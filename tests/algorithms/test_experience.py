@@ -10,7 +10,7 @@ from smoothrl.algorithms.residual.experience import Experience
 
 def episode(frames, name=0):
     rows = np.arange(frames + 1, dtype=np.float32)
-    zeros = dict.fromkeys(("reward", "own", "is_start", "delayed", "pull", "command"), 0 * rows)
+    zeros = dict.fromkeys(("reward", "own", "is_start", "delayed", "command"), 0 * rows)
     zeros["counts"] = 1 + 0 * rows
     return zeros | {"frame": rows, "strides": np.sign(frames - rows), "inputs": 0 * rows + name}
 

@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 
 from fakes import BatchSampler, Camera, Counter, Embedder, Labeller
 from helpers import Bench
+from smoothrl.algorithms.residual import choices
 from smoothrl.algorithms.residual.experience import marked
 from smoothrl.algorithms.residual.head import ResidualHead
 from smoothrl.algorithms.residual.learner import Residual
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.transitions import transitions
-from smoothrl.control.head import Exploration
+from smoothrl.control.head import Exploration, Proposal
 from smoothrl.core import token
 from smoothrl.core.head_inputs import HeadInputs
 from smoothrl.core.spec import HeadVersion
@@ -314,7 +315,7 @@ def test_a_miss_is_made_up_only_for_a_base_that_samples_and_sees_no_more(env, ba
 @pytest.mark.parametrize("has_demos", [False, True])
 def test_the_actor_imitates_successes_only_where_no_clone_does(has_demos):
     bench = bench_for()
-    bench.spec.robot["has_demos"] = has_demos
+    bench.spec.robot["is_taught"] = has_demos
     algorithm, rng = algorithm_for(bench, episodes=12), np.random.default_rng(0)
     sample, _ = algorithm.experience.sample(500, rng, "uniform")
     assert sample["is_exemplary"].any() != has_demos
@@ -347,7 +348,7 @@ def test_the_critics_lose_their_credit_once_the_actor_is_seen_to_do_harm():
 
 def with_a_clone(bench):
     """Its one demonstration commands 1.2 at every frame."""
-    bench.spec.robot["has_demos"] = True
+    bench.spec.robot.update(has_demos=True, is_taught=True)
     algorithm, shown = Residual(bench.spec, bench.config.train), bench.play()
     for frame in shown.frames:
         frame.executed = np.full(3, 1.2, np.float32)
@@ -381,15 +382,37 @@ def test_the_critics_take_the_pull_for_part_of_the_plan_and_not_for_a_correction
     np.testing.assert_allclose(columns["ran"][:-1, 0], 1.2 / 0.5, atol=1e-2)
 
 
-@pytest.mark.parametrize("base", [Labeller, Embedder])
-def test_a_head_that_does_not_see_what_the_base_sees_has_no_clone(base):
-    bench = bench_for(Camera(frames=24, info=succeeds), base(), model={"encoder": "none"})
-    algorithm, shown = Residual(bench.spec, bench.config.train), bench.play()
-    if bench.spec.token_size:
-        algorithm.encoder = token.fit([d.embeddings for d in shown.decisions], 16)
-    algorithm.add_demos([shown])
-    assert algorithm.experience.examples()
-    assert not algorithm.settle(np.random.default_rng(0))
+def test_a_clone_that_sees_less_than_the_base_is_tried_but_not_deployed_without_evidence():
+    bench = bench_for(Camera(frames=24, info=succeeds), model={"encoder": "none"})
+    assert with_a_clone(bench)
+    assert bench.head.choices["imitation"] == 0
+    version, rng = HeadVersion(1, 0, bench.spec, bench.head.weights), np.random.default_rng(0)
+    heads = [ResidualHead(bench.spec, version, Exploration(0.1, 0.5, rng)) for _ in range(200)]
+    assert 0.1 < np.mean([head.choices["imitation"] > 0 for head in heads]) < 0.4
+
+
+@pytest.mark.parametrize("bound", [0.25, 1.0, [0.5, 0, 0]])
+def test_a_recorded_pull_is_no_correction_under_another_bound_either(bound):
+    bench = bench_for(base=Jittery(), environment={"action_mode": "delta"})
+    with_a_clone(bench)
+    other = replace(bench.spec, residual_bound=tuple(np.broadcast_to(bound, 3).tolist()))
+    columns = transitions(bench.play(), other, "success", {})
+    np.testing.assert_allclose(columns["action"], 0, atol=1e-4)
+
+
+@pytest.mark.parametrize("imitation", [1.0, 0.0])
+def test_a_server_pulls_toward_the_clone_if_the_head_has_chosen_to(imitation):
+    bench = bench_for(base=Jittery(), environment={"action_mode": "delta"})
+    with_a_clone(bench)
+    tally = choices.empty_tally()
+    for option in 20 * choices.OPTIONS["imitation"]:
+        tally = choices.tallied(tally, {"imitation": option}, option == imitation)
+    version = HeadVersion(1, 0, bench.spec, {**bench.head.weights, "tally": tally})
+    answer = {"actions": np.ones((16, 3), np.float32), "features": np.zeros(0, np.float32)}
+    seen = bench.play().decisions[0].observation
+    proposal = Proposal(answer | {"embeddings": np.zeros((0, 0))}, seen, 0, None, None, None)
+    correction = ResidualHead(bench.spec, version).decide(proposal).correction
+    np.testing.assert_allclose(correction[-1], 0.2 * imitation, atol=0.02)
 
 
 def test_a_jump_between_two_chunks_targets_is_spread_over_several_frames():

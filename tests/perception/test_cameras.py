@@ -66,7 +66,21 @@ def test_a_camera_that_starts_black_is_missing_at_once_whatever_the_last_episode
     rig = cameras("ab")
     rig.look({"a": picture(0), "b": picture(1)})
     rig.reset()
-    assert rig.look({"a": picture(0), "b": BLACK}).missing == {"b"}
+    assert rig.look({"a": picture(2), "b": BLACK}).missing == {"b"}
+
+
+def test_a_camera_that_froze_in_the_last_episode_is_missing_at_once():
+    rig = cameras("ab")
+    rig.look({"a": picture(0), "b": picture(1)})
+    rig.reset()
+    sight = rig.look({"a": picture(2), "b": picture(1)})
+    assert (sight.missing, set(sight.pictures)) == ({"b"}, {"a", "b"})
+
+
+def test_each_of_four_grey_frames_is_a_camera():
+    stack = picture(0, (4, 16, 16))
+    sight = cameras([f"a.{i}" for i in range(4)]).look({"a": stack})
+    np.testing.assert_array_equal([sight.pictures[f"a.{i}"][..., 0] for i in range(4)], stack)
 
 
 def test_a_simulation_at_rest_is_not_late():

@@ -118,6 +118,22 @@ def test_it_relearns_from_the_recordings_with_no_robot(run, monkeypatch):
     assert cameras_seen(RunFolder.open(Path("again"))) == ["top"]
 
 
+def test_a_relearned_head_has_a_clone_of_the_demonstrations_that_it_is_given_now():
+    config = spotting(train={"episodes": 6, "reward": "env"}, model={"encoder": "none"})
+    smoothrl.improve(config=config, out="run", progress=False)
+    shown = {"train": {"demos": write_demos("demos", count=3)}}
+    smoothrl.relearn("run", config=shown, out="again", progress=False)
+    before, after = (RunFolder.open(Path(name)).registry() for name in ("run", "again"))
+    assert "clone_linear" not in before.load(before.current).tensors
+    assert "clone_linear" in after.load(after.current).tensors
+
+
+def test_a_run_that_sees_does_not_start_one_that_may_not(taught):
+    config = spotting(model={"encoder": "none"}, train={"start_from": str(taught.path)})
+    with pytest.raises(smoothrl.InputError, match=r"train.start_from .* sees its cameras"):
+        smoothrl.improve(config=config, progress=False)
+
+
 def test_an_exported_head_acts_the_same_without_pytorch(run):
     assert cli("export", run.path, "--out", "head").returncode == 0
     script = (
@@ -183,6 +199,8 @@ def test_a_camera_of_no_use_gets_one_message_before_any_motion(
     assert re.search(said, warning)
     assert not later and "warning" not in "".join(errors[1:])
     assert cameras_seen(run) == seen
+    is_taught = run.registry().load(run.registry().current).spec.robot.get("is_taught", False)
+    assert is_taught == ("left out" not in warning)
 
 
 @pytest.mark.parametrize(("top", "verdict"), [("goal", "ok"), ("noise", "unknown")])

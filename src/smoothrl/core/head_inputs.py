@@ -11,9 +11,9 @@ import numpy as np
 from smoothrl.core import images
 from smoothrl.core.errors import InputError
 from smoothrl.core.flags import name_of
-from smoothrl.core.observation import as_numbers, flatten, images_of, is_image, views_of
+from smoothrl.core.observation import as_numbers, flatten, images_of, is_image
 from smoothrl.core.protocols import Array, Message
-from smoothrl.core.reduced_pictures import reduced_size
+from smoothrl.core.reduced_pictures import cameras_in, reduced_size
 
 MAX_FEATURES = 16_384  # numbers in a base's features
 
@@ -163,7 +163,7 @@ class HeadInputs:
     def reduced_sizes(self, observation: Mapping[str, Any]) -> dict[str, list[int]]:
         """What `reduced` would be with all of this observation's cameras."""
         flat = flatten(observation)
-        views = views_of({key: flat[key] for key in self.cameras or () if key in flat})
+        views = cameras_in({key: flat[key] for key in self.cameras or () if key in flat})
         return {camera: reduced_size(view) for camera, view in views.items()}
 
     def pictures(self, observation: Mapping[str, Any]) -> list[images.Pixels]:

@@ -1,18 +1,31 @@
 """A camera's picture as a head sees it: small, and RGB."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from smoothrl.core import images
+from smoothrl.core.observation import views_of
 
 Picture = NDArray[np.uint8]  # (h, w, 3)
 Reduced = dict[str, Picture]  # one frame's, by camera
 
 LONGEST_SIDE = 64  # pixels. Averaging keeps where a thing is to a fraction of one.
 SHORTEST_SIDE = 8  # the encoder's convolutions leave two cells of this
+
+
+def cameras_in(observation: Mapping[str, Any]) -> dict[str, images.Pixels]:
+    """Each view. Four planes first are as likely to be frames as RGBA, so each counts as one."""
+    cameras: dict[str, images.Pixels] = {}
+    for name, view in views_of(observation).items():
+        if images.is_chw(view) and len(view) == 4:
+            cameras |= {f"{name}.{i}": plane for i, plane in enumerate(view)}
+        else:
+            cameras[name] = view
+    return cameras
 
 
 def reduced_size(picture: images.Pixels) -> list[int]:

@@ -10,7 +10,7 @@ from smoothrl.core import changes, settings
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.imports import LIVE_OBJECT
-from smoothrl.core.observation import flatten, shapes_of
+from smoothrl.core.observation import flatten, shapes_of, views_of
 from smoothrl.core.settings import Settings
 from smoothrl.core.spec import HeadSpec
 from smoothrl.launch.options import RunOptions
@@ -92,11 +92,12 @@ def spec_of(run: RunFolder, config: Config) -> HeadSpec:
     spec = run.spec()
     assert spec
     robot = {**spec.robot, "base": run.base_of(spec)}
-    if config.train.demos and "observation" not in robot:
+    if config.train.demos:
         first = next(summary for summary in run.training.summaries() if summary.is_trial)
         seen = run.training.read(first.index).observations()[0][1]
         flat = {key: value.ravel() for key, value in seen.items() if key in spec.reads.stacked}
-        robot["observation"] = shapes_of(seen | flat, spec.reads.ignores)
+        robot.setdefault("observation", shapes_of(seen | flat, spec.reads.ignores))
+        robot.setdefault("has_pictures", bool(views_of(seen)))
     return replace(spec, robot=robot)
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from smoothrl.core.images import Pixels
-from smoothrl.core.observation import Observation, views_of
-from smoothrl.core.reduced_pictures import Reduced, is_blank, reduced
+from smoothrl.core.observation import Observation
+from smoothrl.core.reduced_pictures import Reduced, cameras_in, is_blank, reduced
 
 LONGEST_WAIT_SEC = 0.5  # for which a camera's last picture stands in for a new one
 CAMERA_SEC = 0.002  # allowed for reducing and encoding one picture, on the wall clock
@@ -44,23 +44,25 @@ class Cameras:
         # A fast loop gives pictures half of its period. The other cameras wait for the next frame.
         fitting = max(1, int(0.5 / control_hz / CAMERA_SEC))
         self.per_frame = min(len(sizes), fitting) if has_deadline else len(sizes)
+        self._originals: dict[str, Pixels] = {}  # kept between episodes, as a camera stays frozen
         self.reset()
 
     def reset(self) -> None:
         """No picture of one episode stands in during the next."""
         self._pictures: Reduced = {}
-        self._originals: dict[str, Pixels] = {}
         self._ages = dict.fromkeys(self._sizes, self._oldest)
 
     def look(self, observation: Observation) -> Sight:
         """Call this once a frame."""
-        views = views_of(observation)
+        views = cameras_in(observation)
         allowed = self.per_frame if self._pictures else len(self._sizes)
         for camera in sorted(self._sizes, key=self._ages.__getitem__, reverse=True):
             self._ages[camera] += 1
             if allowed and not self._is_repeated(camera, views[camera]):
                 allowed -= 1
                 self._take(camera, views[camera])
+            elif camera not in self._pictures:
+                self._pictures[camera] = reduced(views[camera], self._sizes[camera], self._is_bgr)
         missing = frozenset(camera for camera, age in self._ages.items() if age > self._oldest)
         return Sight(dict(self._pictures), max(self._ages.values()), missing)
 

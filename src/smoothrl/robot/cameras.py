@@ -6,8 +6,8 @@ from smoothrl.algorithms.table import find_algorithm
 from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.head_inputs import HeadInputs
-from smoothrl.core.observation import Observation, views_of
-from smoothrl.core.reduced_pictures import is_blank, reduced
+from smoothrl.core.observation import Observation
+from smoothrl.core.reduced_pictures import cameras_in, is_blank, reduced
 
 MOST_CAMERAS = 8  # each has a network of its own, which costs about a millisecond a frame
 
@@ -65,7 +65,7 @@ def unseen_cameras(inputs: HeadInputs, seen: Observation) -> list[str]:
 
 
 def _blank_cameras(inputs: HeadInputs, seen: Observation) -> list[str]:
-    views, sizes = views_of(seen), inputs.reduced_sizes(seen)
+    views, sizes = cameras_in(seen), inputs.reduced_sizes(seen)
     return [camera for camera, size in sizes.items() if is_blank(reduced(views[camera], size))]
 
 

@@ -72,6 +72,7 @@ class ControlLoop:
         self._arbiter = Arbiter(intervention, self._scheduler, self.safety_filter)
         self._motion, self._keeps_all = Motion(), all_observations
         self._history = ObservationHistory()
+        self._cameras: Cameras | None = None
         self._refusal: str | None = None  # why the newest chunk was refused, if it was
         self._early: Call | None = None  # a good reply that waits for its rows to start
         self.recheck: Callable[[Message], str | None] = lambda _: None  # why a new base won't do
@@ -174,13 +175,15 @@ class ControlLoop:
         """None unless the head reads pictures, or a later one will learn from these."""
         if head.is_idle or not head.spec.visual_size:
             return None
-        return Cameras(
+        self._cameras = self._cameras or Cameras(
             head.spec.reads.reduced,
             self._timing.control_hz,
             is_bgr=self._driver.declared.get("color_order") == "bgr",
             is_simulated=self._driver.config.is_ours,
             has_deadline=self._is_wall,
         )
+        self._cameras.reset()
+        return self._cameras
 
     def _lead_ns(self, cameras: Cameras | None) -> int:
         """A frame's work starts this early, so that only the command is left for its deadline."""

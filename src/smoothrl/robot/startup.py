@@ -206,6 +206,11 @@ class Startup:
             ignore = ignore or list(trained.reads.ignore)
         if self._job.learns and not trained:  # its first episodes decide what it can learn from
             trained = spec_started_from(self._config.train.start_from)
+            if trained and trained.visual_size and not may_see(self._config):
+                raise InputError(
+                    "train.start_from names a run whose head sees its cameras, and this head "
+                    "would not; leave model.encoder and train.algorithm at their defaults"
+                )
         return loop.choose_inputs(ignore, trained, may_see(self._config))
 
     def _hold_to_trained(

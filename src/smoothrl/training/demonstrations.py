@@ -31,9 +31,13 @@ class Demonstrations:
             emit(events.Warning(text))
         self._episodes: list[Episode] = []
 
+    @property
+    def are_usable(self) -> bool:
+        """Not by a head that sees, if they have no pictures to give it."""
+        return bool(self.clips or not self._spec.visual_size)
+
     def episodes(self, vision: Vision | None) -> Iterator[Episode]:
-        """None at all for a head that sees, if they have no pictures to give it."""
-        if vision and not self.clips:
+        if not self.are_usable:
             return
         if not self._episodes:
             infer = self._open_base() if self._spec.reads_base else None

@@ -15,6 +15,7 @@ from smoothrl.core.errors import InputError, SmoothRLError, describe
 from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.spec import HeadSpec, HeadVersion
+from smoothrl.perception.encoder import is_same_encoder
 from smoothrl.storage.registry import Registry
 
 # A head's `success` and `return` over the gate's `trials`. None is the base alone.
@@ -165,6 +166,8 @@ class Publisher:
     def _blended(self, tensors: dict[str, Array], version: int, blend: float) -> dict[str, Array]:
         with contextlib.suppress(InputError):  # a damaged parent is the robot's to report
             if blend < 1 and (parent := self._registry.load(version)):
+                if not is_same_encoder(parent.tensors, tensors):
+                    return tensors  # the parent's actor was fitted to other features
                 old = {k: parent.tensors[k] for k in tensors if k.startswith("layers.")}
                 return tensors | {k: v + blend * (tensors[k] - v) for k, v in old.items()}
         return tensors

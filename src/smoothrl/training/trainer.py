@@ -120,6 +120,12 @@ class Trainer:
             self._is_torn = False
 
     def _start(self, spec: HeadSpec) -> None:
+        demos = None
+        if self._train.demos and self._open_base:
+            demos = Demonstrations(self._train.demos, spec, self._open_base, self._emit)
+        # Only here is that known: an agent, or the run that is relearned, may have had others.
+        if demos and demos.are_usable:
+            spec = replace(spec, robot={**spec.robot, "is_taught": True})
         self._spec, self._learner = spec, make_learner(spec, self._train)
         saved = self._checkpoints.all()
         if checkpoint := self._resume_from or (saved[-1] if saved else None):
@@ -127,9 +133,6 @@ class Trainer:
                 self._restore(checkpoint, [path for path in saved if path.name < checkpoint.name])
         elif self._train.init_from:
             self._take_over(self._train.init_from)
-        demos = None
-        if self._train.demos and self._open_base:
-            demos = Demonstrations(self._train.demos, spec, self._open_base, self._emit)
         self._intake = Intake(self._learner, demos, self._read_again, self._emit)
         self._intake.start()
         self._publisher.start(spec)

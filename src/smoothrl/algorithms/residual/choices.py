@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from smoothrl.core.protocols import Array
 
+Prior = Mapping[str, Sequence[float]]  # what each option of each choice is expected to add
+
 # The first option has the benefit of the doubt.
 OPTIONS = {
     "imitation": (1.0, 0.5, 0.0),  # how far a command is pulled toward the clone's
@@ -26,15 +28,17 @@ OPTIONS = {
 _AS_THE_BASE = {"imitation": 0.0, "actor": 0.0, "base_noise": 1.0}
 
 # Terms are in standard deviations of the score, of which one is at most 50 points of success.
-_EXPECTED = {
+EXPECTED = {
     "imitation": (0.1, 0.05, 0.0),
     "actor": (0.05, 0.0),
     "base_noise": (0.1, 0.0),
     "exploration": (0.0, -0.4),
 }
-# Where all is learned by trial, noise is worth more. The actor's past also understates it, since it
-# has learned since.
-_EXPECTED_BY_TRIAL = _EXPECTED | {"actor": (0.4, 0.0), "exploration": (0.0, -0.1)}
+# With no clone, all is learned by trial, and noise is worth more. The actor's past also
+# understates it, since it has learned since.
+EXPECTED_BY_TRIAL = EXPECTED | {"actor": (0.4, 0.0), "exploration": (0.0, -0.1)}
+# A clone that sees less than the base does is likely to overrule it with a worse guess.
+EXPECTED_IF_BLIND = EXPECTED | {"imitation": (-0.7, -0.35, 0.0)}
 _DOUBT = 0.35  # the standard deviation of each term about that
 _BEARABLE = 0.1  # what exploring may cost, beside this share of the head's lead over the base:
 _SPENT = 0.5
@@ -61,15 +65,15 @@ def tallied(tally: Array, chosen: Mapping[str, float], score: float) -> Array:
     return np.float32(_KEPT) * tally + np.outer(row, row)
 
 
-def best(tally: Array, names: Sequence[str], by_trial: bool) -> dict[str, float]:
-    return _highest(_posterior(tally, by_trial)[0], names)
+def best(tally: Array, names: Sequence[str], prior: Prior) -> dict[str, float]:
+    return _highest(_posterior(tally, prior)[0], names)
 
 
 def drawn(
-    tally: Array, names: Sequence[str], by_trial: bool, rng: np.random.Generator
+    tally: Array, names: Sequence[str], prior: Prior, rng: np.random.Generator
 ) -> dict[str, float]:
     """For a training episode: each option as often as it is likely to be the best."""
-    mean, covariance = _posterior(tally, by_trial)
+    mean, covariance = _posterior(tally, prior)
     chosen = _highest(rng.multivariate_normal(mean, covariance, method="cholesky"), names)
     # Noise never wins, and yet the critics need it. So it comes as often as can be borne.
     quiet, full = OPTIONS["exploration"]
@@ -83,7 +87,7 @@ def drawn(
 
 def chance_of_gain(tally: Array, name: str) -> float:
     """The chance that a choice's first option does better than its last, by the evidence."""
-    mean, covariance = _posterior(tally, by_trial=False)
+    mean, covariance = _posterior(tally, EXPECTED)
     contrast = np.zeros(len(_TERMS))
     contrast[_TERMS.index((name, OPTIONS[name][0]))] = 1
     contrast[_TERMS.index((name, OPTIONS[name][-1]))] = -1
@@ -95,7 +99,7 @@ def _highest(terms: NDArray[Any], names: Sequence[str]) -> dict[str, float]:
     return {name: max(OPTIONS[name], key=lambda option: worth[name, option]) for name in names}
 
 
-def _posterior(tally: Array, by_trial: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+def _posterior(tally: Array, prior: Prior) -> tuple[NDArray[Any], NDArray[Any]]:
     """The terms' mean and covariance."""
     sums = tally.astype(float)
     count, totals = sums[0, 0], sums[0, 1:]
@@ -105,6 +109,5 @@ def _posterior(tally: Array, by_trial: bool) -> tuple[NDArray[Any], NDArray[Any]
     is_varied = variance > 1e-5 * sums[-1, -1] / max(count, 1)
     evidence = centred[:-1, -1] / np.sqrt(variance) if is_varied else 0
     covariance = np.linalg.inv(centred[:-1, :-1] + np.eye(len(_TERMS)) / _DOUBT**2)
-    prior = _EXPECTED_BY_TRIAL if by_trial else _EXPECTED
     expected = np.concatenate([prior[name] for name in OPTIONS])
     return covariance @ (evidence + expected / _DOUBT**2), covariance

@@ -110,7 +110,7 @@ class Experience:
         is_start = columns["is_start"] > columns["is_demo"]
         return (
             {name: column[kept] for name, column in columns.items()},
-            {name: columns[name][is_start] for name in ("inputs", "delayed", "pull")},
+            {name: columns[name][is_start] for name in ("inputs", "delayed")},
         )
 
 

@@ -62,7 +62,7 @@ class ResidualHead(Head):
         self._trust = float(self.weights["trust"][0]) if "trust" in self.weights else 1.0
         self._is_current = "trust" in self.weights if version else exploration is not None
         self.choices = self._choose() if self._is_current else {}
-        self._imitation = self.choices.get("imitation", 0) * (1 if spec.has_demos else _OWN_CLONE)
+        self._imitation = self.choices.get("imitation", 0) * (1 if spec.is_taught else _OWN_CLONE)
         self._acts = bool(self.choices.get("actor") if self._is_current else version)
         self._begin()
 
@@ -121,24 +121,22 @@ class ResidualHead(Head):
         return decision
 
     def correct(self, decision: Decision, row: int, state: Array) -> Array:
-        u, plan = self._offset, self._plan[row]
+        u, plan, pull = self._offset, self._plan[row], None
         if self._imitation:
             # Its strength fades in and out as a camera goes missing and comes back.
             self._strength += self._rates * (float(not self._is_blind) - self._strength)
-            self.pull = self._strength * self._pull_from(
-                state, decision.reference[row], self._imitation
-            )
-            plan = plan + self.pull
+            pull = self._strength * self._pull_from(state, decision.reference[row], self._imitation)
+            plan, self.pull = plan + pull, self.spec.unscaled(pull)
         if self._is_blind:
             u = self._zeros
         elif self._acts:
             inputs = self._inputs(state, self._context, plan)
             u = u + np.tanh((self.batched or mlp.forward)(self._networks["layers"], inputs))
-        if self.pull is None:
+        if pull is None:
             return self._advance(u)
         # The pull cancels the base's jitter from row to row, which it could not do if smoothed.
         is_speed = self.spec.integrates
-        return self._advance(u + self.pull * is_speed) + self.spec.unscaled(self.pull * ~is_speed)
+        return self._advance(u + pull * is_speed) + self.spec.unscaled(pull * ~is_speed)
 
     def with_reserve(self, decision: Decision) -> Array:
         """On a server, the reserve is corrected as the robot would do it if nothing changed."""
@@ -179,8 +177,14 @@ class ResidualHead(Head):
         }
         names = [name for name, is_there in has.items() if is_there]
         if self.exploration:
-            return choices.drawn(tally, names, self.spec.learns_by_trial, self.exploration.rng)
-        return choices.best(tally, names, self.spec.learns_by_trial)
+            return choices.drawn(tally, names, self._prior(), self.exploration.rng)
+        return choices.best(tally, names, self._prior())
+
+    def _prior(self) -> choices.Prior:
+        if not self.spec.may_clone:
+            return choices.EXPECTED_BY_TRIAL
+        sees = self._encoder or self.spec.sees_what_base_does
+        return choices.EXPECTED if sees else choices.EXPECTED_IF_BLIND
 
     def _pull_from(self, state: Array, rows: Array, gain: float) -> Array:
         """(..., J): the pull from these rows of the base (..., A) toward the clone's command."""
@@ -260,11 +264,15 @@ class ResidualHead(Head):
         spec = self.spec
         if not self.version:
             return decision.correction
-        inputs = self._inputs(decision.state, self._context, self._plan[spec.budget])
-        rows = np.concatenate([decision.committed, decision.reference[spec.budget :]])
-        pending = spec.ahead(spec.effects(rows))[0]
-        mean, scale = (self.weights[name][-len(pending) :] for name in ("mean", "scale"))
-        u = self._delayed = self._act("delayed", np.concatenate([inputs, (pending - mean) / scale]))
+        u = self._pull_from(decision.state, decision.reference[0], self._imitation)
+        if self._acts:
+            plan = self._plan[spec.budget]
+            inputs = self._inputs(decision.state, self._context, plan)
+            rows = np.concatenate([decision.committed, decision.reference[spec.budget :]])
+            pending = spec.ahead(spec.effects(rows))[0]
+            mean, scale = (self.weights[name][-len(pending) :] for name in ("mean", "scale"))
+            u = u + self._act("delayed", np.concatenate([inputs, (pending - mean) / scale]))
+        self._delayed = u
         return np.stack([self._advance(u)[0] for _ in range(spec.stride)])
 
     def _advance(self, wanted: Array) -> Array:

@@ -25,7 +25,6 @@ from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
 from smoothrl.core.spec import HeadSpec
-from smoothrl.perception.encoder import cameras_of
 
 _ROUND = 40  # updates that share one set of targets, which stands in for a target network
 _SAMPLE = 8  # batches' worth of transitions that a round draws from
@@ -90,12 +89,6 @@ class Residual(ActorCritic):
     def _is_wary(self) -> bool:
         """Speeds add up to states that no recording has, and offline the critics never see any."""
         return self.is_offline and self.spec.has_speeds
-
-    @property
-    def _may_imitate(self) -> bool:
-        """Not while the pictures tell nothing."""
-        spec = self.spec
-        return spec.may_clone and (spec.sees_what_base_does or bool(cameras_of(self.encoder)))
 
     def add_episode(self, episode: Episode) -> None:
         config = self.config
@@ -189,7 +182,7 @@ class Residual(ActorCritic):
         return count
 
     def fit_clone(self, rng: np.random.Generator) -> int:
-        if not (self._may_imitate and (examples := self.experience.examples())):
+        if not (self.spec.may_clone and (examples := self.experience.examples())):
             return 0
         tensors = self._tensors(examples)
         perceived = tensors["inputs"][:, : self.spec.perceived_size]
@@ -316,8 +309,7 @@ class Residual(ActorCritic):
         """A server's actor imitates the robot's, from the observation of a budget earlier."""
         batch, whitening, dims = self._tensors(starts), self.whitening, self._dims
         with torch.no_grad():
-            u = self.average_actor(whitening(batch["inputs"]) @ whitening.for_actor)
-            wanted = (batch["pull"] + u).clamp(-1, 1)
+            wanted = self.average_actor(whitening(batch["inputs"]) @ whitening.for_actor)
             earlier = whitening(batch["delayed"][:, :-dims]) @ whitening.for_actor
             mean, scale = whitening.mean[-dims:], whitening.scale[-dims:]
             pending = (batch["delayed"][:, -dims:] - mean) / scale

@@ -45,7 +45,13 @@ class ResidualSpec(HeadSpec):
 
     @property
     def has_demos(self) -> bool:
+        """Whether the robot's config named any, so that the bound has room for a clone."""
         return bool(self.robot.get("has_demos"))
+
+    @property
+    def is_taught(self) -> bool:
+        """Whether the learner has demonstrations that it can use."""
+        return bool(self.robot.get("is_taught"))
 
     @property
     def sees_what_base_does(self) -> bool:
@@ -54,14 +60,11 @@ class ResidualSpec(HeadSpec):
 
     @property
     def may_clone(self) -> bool:
-        """Whether successes are imitated by a clone. Otherwise the actor imitates them.
-
-        A clone that sees less than the base does would overrule it with a worse guess.
-        """
-        if not self.has_demos:
-            # A speed adds up, and with it the errors of a clone of a few successes.
-            return bool(self.visual_size) and not self.has_speeds
-        return bool(self.visual_size or (self.sees_what_base_does and self.perceived_size))
+        """Whether successes are imitated by a clone. Otherwise the actor imitates them."""
+        if self.is_taught:
+            return bool(self.perceived_size)
+        # A speed adds up, and with it the errors of a clone of a few successes.
+        return bool(self.visual_size) and not self.has_speeds
 
     @property
     def undoes_misses(self) -> Mask:
@@ -72,11 +75,6 @@ class ResidualSpec(HeadSpec):
         return ~self.integrates & (
             self.sees_what_base_does and "is_deterministic" not in self.robot
         )
-
-    @property
-    def learns_by_trial(self) -> bool:
-        """Whether only noise and the actor can find anything better than the base."""
-        return not (self.has_demos or self.may_clone)
 
     @cached_property
     def fine_share(self) -> Array:

@@ -25,10 +25,9 @@ def transitions(
     A row's transition is the stride that starts at its frame. There are no columns if none could.
 
     inputs      (N, input_size): what the head read. They end with the effect that was planned.
-    ran         (N, J): the effect of the references that really ran in the stride
+    ran         (N, J): the effect of the references that really ran in the stride, and of the pull
     action      (N, J): what was added to those, by the head, its noise, the limits or a person
     command     (N, J): what was executed at this frame, in units of the bound
-    pull        (N, J): the clone's in the stride, which counts as part of the plan and of `ran`
     reward      (N,): the stride's
     strides     (N,): its length, which is under 1 at the end, and 0 for the last row
     frame       (N,)
@@ -53,7 +52,7 @@ def transitions(
     contexts = {at: spec.features(d, encoder) for at, d in decisions.items()}
     executed = np.stack([frame.executed for frame in frames])
     effects, added = spec.effects(executed), _added(episode, spec)
-    pulls = np.stack([0 * added[0] if frame.pull is None else frame.pull for frame in frames])
+    pulls = spec.scaled(np.stack([0 * f.executed if f.pull is None else f.pull for f in frames]))
     history = list(accumulate(added.clip(-1, 1), spec.next_history, initial=0 * added[0]))
 
     inputs, own = np.empty((count + 1, spec.input_size), np.float32), np.zeros(count + 1)
@@ -100,7 +99,6 @@ def transitions(
         "ran": over_stride(effects - added + pulls),
         "action": over_stride(added - pulls),
         "command": spec.scaled(executed)[at_most_last],
-        "pull": over_stride(pulls),
         "reward": over_stride(np.asarray(rewards))[:, 0] * lengths,
         "strides": lengths / spec.stride,
         "frame": frame_numbers,

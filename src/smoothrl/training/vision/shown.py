@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from smoothrl import demos
-from smoothrl.core.observation import views_of
-from smoothrl.core.reduced_pictures import Picture, is_blank, reduced
+from smoothrl.core.reduced_pictures import Picture, cameras_in, is_blank, reduced
 from smoothrl.core.spec import HeadSpec
 from smoothrl.training.vision.clips import Clip
 from smoothrl.training.vision.vision import spacing
@@ -40,7 +39,7 @@ def _clip(demo: demos.Demonstration, spec: HeadSpec, every: int) -> Clip:
     is_bgr = spec.declared.get("color_order") == "bgr"
     pictures: dict[str, list[Picture]] = {}
     for observation in demo.observations(frames.tolist()):
-        for camera, view in views_of(observation).items():
+        for camera, view in cameras_in(observation).items():
             if size := spec.reads.reduced.get(camera):
                 pictures.setdefault(camera, []).append(reduced(view, size, is_bgr))
     stacked = {camera: np.stack(seen) for camera, seen in pictures.items()}
