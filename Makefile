@@ -7,7 +7,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test install lint format docs test-install test-large test-metaworld test-lerobot test-manual
 .PHONY: test-environments test-ros test-cluster bench-sizes bench-groot bench-ros bench-precision
-.PHONY: base results bench-learned bench-from-cameras bench-head bench-designs
+.PHONY: base results bench-learned bench-from-cameras bench-from-cameras-lerobot bench-head bench-designs
 .PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
 .PHONY: bench-deployment bench-fleet bench-scratch bench-dashboard bench-cameras bench-real-sizes
 
@@ -111,9 +111,13 @@ bench-learned: .venv-learned/.installed $(LEROBOT_VENV)/.learned ## Learned poli
 	$(LEROBOT_VENV)/bin/python benchmarks/learned/pixels/prepare.py
 	.venv-learned/bin/python benchmarks/learned --lerobot $(LEROBOT_VENV)/bin/python $(ARGS)
 
-bench-from-cameras: .venv-learned/.installed ## Meta-World from cameras alone. It can be stopped and resumed.
-	.venv-learned/bin/python benchmarks/from_cameras/prepare.py
+bench-from-cameras: .venv-learned/.installed ## Public benchmarks from cameras alone. It can be stopped and resumed.
+	.venv-learned/bin/python benchmarks/from_cameras/prepare.py $(if $(PUSH_T),--push-t $(PUSH_T))
 	.venv-learned/bin/python benchmarks/from_cameras $(ARGS)
+
+bench-from-cameras-lerobot: .venv-learned/.installed $(LEROBOT_VENV)/.learned ## The same, with LeRobot's ACT and its SAC too.
+	$(LEROBOT_VENV)/bin/python benchmarks/from_cameras/prepare_act.py
+	$(MAKE) bench-from-cameras ARGS="--lerobot $(LEROBOT_VENV)/bin/python $(ARGS)"
 
 bench-groot: .venv-metaworld/.installed ## Pick-place through GR00T's protocol. It needs the demonstrations of bench-learned.
 	.venv-metaworld/bin/python benchmarks/groot.py

@@ -109,8 +109,8 @@ def write_demos(folder: Path) -> None:
     parquet.write_table(pa.Table.from_pylist(rows), folder / "data.parquet")
     table = pa.Table.from_pylist(entries)
     parquet.write_table(table, folder / "meta/episodes/chunk-000/file-000.parquet")
-    features = dict.fromkeys(("action", "observation.state"), {"dtype": "f", "shape": [JOINTS]})
-    features |= dict.fromkeys(videos, {"dtype": "video", "shape": SHAPE})
+    features = {key: {"dtype": "f", "shape": [JOINTS]} for key in ("action", "observation.state")}
+    features |= {key: {"dtype": "video", "shape": SHAPE} for key in videos}
     info = {"codebase_version": "v3.0", "fps": HZ, "features": features}
     info |= {"total_episodes": DEMOS, "total_frames": len(rows)}
     info |= {"data_path": "data.parquet", "video_path": "film.mp4"}

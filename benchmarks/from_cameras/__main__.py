@@ -7,7 +7,20 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 import page
 import resumable
-from plan import RUNS
+import suite
+from plan import RUNS, needs_lerobot
 
-arguments = resumable.make_parser("runs/from-cameras/results").parse_args()
-resumable.main(arguments, RUNS, lambda _: sys.executable, page.write)
+parser = resumable.make_parser("runs/from-cameras/results")
+parser.add_argument(
+    "--lerobot", metavar="PYTHON", help="one that has LeRobot; without it, its runs are left out"
+)
+arguments = parser.parse_args()
+
+
+def python_for(name: str) -> str | None:
+    if " push-t " in name and not suite.demos("push-t").exists():
+        return None  # prepare.py has said so
+    return arguments.lerobot if needs_lerobot(name) else sys.executable
+
+
+resumable.main(arguments, RUNS, python_for, page.write)

@@ -25,14 +25,20 @@ class Arm(gymnasium.Env[Any, Any]):
     """
 
     def __init__(
-        self, task: str, frames: int, targets: bool, noisy: bool, positions: bool = False
+        self,
+        task: str,
+        frames: int,
+        targets: bool,
+        noisy: bool,
+        positions: bool = False,
+        side: int = SIDE,
     ) -> None:
         self.world = MetaWorld(task, _STEPS * frames)
-        self._views = Views(self.world.sim.model, self.world.sim.data, noisy)
+        self._views = Views(self.world.sim.model, self.world.sim.data, noisy, side)
         self._targets = targets
         self._positions = positions
         self.action_space = Box(_LOWEST, _HIGHEST) if targets else self.world.action_space
-        spaces = dict.fromkeys(CAMERAS, Box(0, 255, (SIDE, SIDE, 3), np.uint8))
+        spaces = dict.fromkeys(CAMERAS, Box(0, 255, (side, side, 3), np.uint8))
         spaces["state"] = Box(-np.inf, np.inf, (_OWN,), np.float32)
         if positions:
             size = self.world.observation_space.shape[0] - _OWN

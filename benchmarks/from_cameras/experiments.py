@@ -7,7 +7,6 @@ import time
 import suite
 from plan import LONG
 from run_figures import Figures, learned, trials
-from views import CAMERAS
 
 import smoothrl
 from smoothrl.core.settings import Settings
@@ -37,7 +36,7 @@ def settings(variant: str, task: str, seed: int) -> Settings:
             sys.exit(f"{suite.demos(task)} is missing; run {suite.HERE / 'prepare.py'}")
         train["demos"] = [str(suite.demos(task))]
     if variant in _WITHOUT_PICTURES:
-        train["ignore"] = list(CAMERAS)
+        train["ignore"] = list(suite.TASKS[task].cameras)
     if variant in _LONG:
         train["episodes"] = LONG - resolve([config]).train.warmup_episodes
     if variant == "true-positions":

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from plan import COMPARED, RUNS, SEEDS, VARIANTS
+from plan import ABLATED, ABLATIONS, COMPARED, RUNS, SEEDS, TUNING_SEEDS, VARIANTS, seeds_of
 from resumable import Records
 from seed_tables import NOT_RUN, Results, table
-from suite import TASKS
+from suite import META_WORLD, OTHERS, TASKS
 
 _BLOCK = 25  # episodes
 _GOAL = 0.9
@@ -15,9 +15,9 @@ _MISSING = "-"
 _TRAINED = [variant for variant in VARIANTS if variant != "base"]
 _ON_EVERY_TASK = [variant for variant, (_, tasks) in VARIANTS.items() if tasks != COMPARED]
 _GROUPS = {
-    "Mean of those tuned on": [name for name, task in TASKS.items() if not task.held_out],
-    "Mean of those held out": [name for name, task in TASKS.items() if task.held_out],
-    "Mean of all": list(TASKS),
+    "Mean of those tuned on": [name for name, task in META_WORLD.items() if not task.held_out],
+    "Mean of those held out": [name for name, task in META_WORLD.items() if task.held_out],
+    "Mean of all": list(META_WORLD),
 }
 
 
@@ -33,9 +33,11 @@ def write(records: Records, out: Path) -> Path:
     if missing:
         sections.append(f"**{missing} of the {len(RUNS)} runs have not been run.**")
     sections += [
-        "## Final success",
+        "## Meta-World",
         _finals(results),
-        "## Beside the true positions and the earlier default",
+        "## Push-T, ALOHA and LeRobot's ACT",
+        _others(results),
+        "## Peers",
         _compared(results),
         f"## Episodes until {_GOAL:.0%}",
         f"The count of robot episodes at which the last {_BLOCK} first succeeded {_GOAL:.0%} of "
@@ -49,6 +51,11 @@ def write(records: Records, out: Path) -> Path:
         sections.append(f"### {_title(variant)}")
         sections.append(_while_training(results, variant))
     sections += [
+        "## Ablations",
+        f"Each run has 100 episodes, on the seeds {', '.join(map(str, TUNING_SEEDS))}. After the "
+        "final success comes the success of all training episodes. Only `pick-place` has cameras "
+        "and demonstrations.",
+        _ablations(Results(records, TUNING_SEEDS)),
         "## Seconds of training",
         _by_seed(results, lambda run: str(run["training_seconds"])),
         "## Rollbacks",
@@ -61,13 +68,35 @@ def write(records: Records, out: Path) -> Path:
 
 def _finals(results: Results) -> str:
     rows = []
-    for task in TASKS:
+    for task in META_WORLD:
         cells = [_success(results, variant, task) for variant in _ON_EVERY_TASK]
         rows.append([_named(task), *cells])
     for name, tasks in _GROUPS.items():
         cells = [results.mean(variant, tasks, _trials_of(variant)) for variant in _ON_EVERY_TASK]
         rows.append([name, *cells])
     return table(["Task", *map(_title, _ON_EVERY_TASK)], rows)
+
+
+def _others(results: Results) -> str:
+    variants = ("base", "default", "long")
+    rows = [[_named(task), *(_success(results, v, task) for v in variants)] for task in OTHERS]
+    return table(["Task", *map(_title, variants)], rows)
+
+
+def _ablations(results: Results) -> str:
+    rows = []
+    for part, (title, tasks) in ABLATIONS.items():
+        cells = [_ablation(results, part, task) if task in tasks else "" for task in ABLATED]
+        rows.append([title, *cells])
+    return table(["", *ABLATED], rows)
+
+
+def _ablation(results: Results, part: str, task: str) -> str:
+    finals = results.rates(part, task)
+    if not finals:
+        return NOT_RUN
+    training = fmean(results.rates(part, task, "training"))
+    return f"**{fmean(finals):.0%}** ({', '.join(map(_percent, finals))}); {training:.0%}"
 
 
 def _compared(results: Results) -> str:
@@ -130,17 +159,15 @@ def _success(results: Results, variant: str, task: str) -> str:
     """The mean, and each seed."""
     part = _trials_of(variant)
     rates = results.rates(variant, task, part)
-    if not rates:
-        return NOT_RUN
     seeds = _listed(results, variant, task, lambda run: _percent(run[part]["success"]))
-    return f"**{fmean(rates):.0%}** ({seeds})"
+    return f"**{fmean(rates):.0%}** ({seeds})" if rates else seeds
 
 
 def _listed(results: Results, variant: str, task: str, figure: Callable[[dict], str]) -> str:
     _, planned = VARIANTS[variant]
     if task not in planned:
         return ""
-    runs = [results.run(variant, task, seed) for seed in SEEDS]
+    runs = [results.run(variant, task, seed) for seed in seeds_of(variant, task)]
     if not any(runs):
         return NOT_RUN
     return ", ".join(figure(run) if run else _MISSING for run in runs)

@@ -1,63 +1,51 @@
 """Makes each task's demonstrations, and clones any base that bases/ does not have.
 
-python benchmarks/from_cameras/prepare.py [TASK ...]
+python benchmarks/from_cameras/prepare.py [--push-t pusht_cchi_v7_replay.zarr] [TASK ...]
 """
 
 import argparse
 import json
+import pkgutil
 import sys
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-import gymnasium
+import aloha_expert
 import h5py
-import numpy as np
+import push_t
+import scripted
 import suite
 import torch
-from arm import HAND, Arm
+from aloha import Aloha
 from safetensors.torch import save_file
-from views import CAMERAS
 
-from smoothrl.tasks.camera_cloning import Demo, clone, columns
-from smoothrl.tasks.cloning import demonstrate
+from smoothrl.tasks.camera_cloning import Demo, clone
 
-_DEMOS = 50
-_SHAKE = 0.07  # with much more, the experts seldom succeed at a frame of two steps
+_CLONED = [name for name in suite.TASKS if name != suite.ACT]
 
 
-class Steered(gymnasium.Wrapper):
-    """Takes the expert's deltas, and keeps the actions that the arm got for them in an episode."""
-
-    def reset(self, **kwargs: Any) -> Any:
-        self.actions = []
-        return self.env.reset(**kwargs)
-
-    def step(self, delta: Any) -> Any:
-        self.actions.append(self.env.action_for(delta))
-        return self.env.step(self.actions[-1])
+def record(name: str, push_t_store: Path | None) -> list[Demo]:
+    kwargs = suite.TASKS[name].kwargs
+    if name == "push-t":
+        return list(push_t.demonstrations(push_t_store))
+    if name == "aloha":
+        with Aloha(**kwargs) as robot:
+            return list(islice(aloha_expert.demonstrations(robot), suite.DEMOS))
+    return scripted.demonstrations(kwargs)
 
 
-def record(name: str) -> list[Demo]:
-    """They hold the true positions too, which only a robot that reports them reads."""
-    with Arm(**suite.arm_kwargs(name), positions=True) as arm:
-        steered = Steered(arm)
-        episodes = demonstrate(steered, lambda _: arm.world.expert(), HAND, _SHAKE)
-        return [columns(seen, np.array(steered.actions)) for seen, _ in islice(episodes, _DEMOS)]
-
-
-def save(demos: list[Demo], path: Path) -> None:
+def save(demos: list[Demo], path: Path, control_hz: int) -> None:
     """In robomimic's layout."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(".partial")
     with h5py.File(partial, "w") as file:
         data = file.create_group("data")
-        data.attrs["env_args"] = json.dumps({"control_freq": suite.CONTROL_HZ})
+        data.attrs["env_args"] = json.dumps({"control_freq": control_hz})
         for i, demo in enumerate(demos):
             data[f"demo_{i}/actions"] = demo["actions"]
-            for key in ("state", "objects", *CAMERAS):
+            for key in demo.keys() - {"actions"}:
                 data[f"demo_{i}/obs/{key}"] = demo[key]
     partial.rename(path)
 
@@ -72,24 +60,27 @@ def load(path: Path) -> list[Demo]:
     return demos
 
 
-def prepare(name: str) -> None:
+def prepare(name: str, push_t_store: Path | None) -> None:
+    task = suite.TASKS[name]
     if not suite.demos(name).exists():
-        save(record(name), suite.demos(name))
+        if name == "push-t" and not push_t_store:
+            print("push-t is left out: --push-t names its demonstrations", file=sys.stderr)
+            return
+        save(record(name, push_t_store), suite.demos(name), task.control_hz)
     if not suite.weights(name).exists():
-        task = suite.TASKS[name]
-        with Arm(**suite.arm_kwargs(name)) as arm:
-            space = arm.action_space
-        targets = HAND if task.targets else 0
-        weights = clone(load(suite.demos(name)), CAMERAS, space, task.updates, targets)
+        with pkgutil.resolve_name(task.robot)(**task.kwargs) as robot:
+            space = robot.action_space
+        weights = clone(load(suite.demos(name)), task.cameras, space, task.updates, task.targets)
         save_file(weights, suite.weights(name))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=list(suite.TASKS), metavar="TASK")
-    names = parser.parse_args().tasks
-    if not set(names) <= set(suite.TASKS):
-        parser.error(f"choose from {', '.join(suite.TASKS)}")
+    parser.add_argument("tasks", nargs="*", default=_CLONED, metavar="TASK")
+    parser.add_argument("--push-t", type=Path)
+    arguments = parser.parse_args()
+    if not set(arguments.tasks) <= set(_CLONED):
+        parser.error(f"choose from {', '.join(_CLONED)}")
     torch.set_num_threads(1)
-    for name in names:
-        prepare(name)
+    for name in arguments.tasks:
+        prepare(name, arguments.push_t)

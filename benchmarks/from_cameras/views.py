@@ -1,4 +1,4 @@
-"""A front and a wrist camera in a Meta-World scene, drawn as cheaply as a CPU can."""
+"""Cameras in a MuJoCo scene, drawn as cheaply as a CPU can."""
 
 import os
 import sys
@@ -13,9 +13,9 @@ from PIL import Image
 
 CAMERAS = ("front", "wrist")
 SIDE = 48  # pixels
+HIDDEN = 5  # a group of geoms that is not drawn
 
 _OVERSAMPLING = 2  # so that a picture shows motion within a pixel
-_HIDDEN = 5  # a group of geoms that is not drawn
 _SCENERY = ("controller_box", "pedestal_feet", "torso")
 _FRONT_AIM_M = np.array([-0.05, 0.68, 0.1])
 _FRONT_AZIMUTH_DEG = -125
@@ -26,19 +26,46 @@ _NUDGE_DEG = 2
 _SENSOR_NOISE = 3  # of 255
 
 
+class Painter:
+    """With coarse shapes, and no shadow or reflection."""
+
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, height: int, width: int) -> None:
+        self._data = data
+        quality = model.vis.quality
+        quality.offsamples = 0
+        quality.shadowsize = 0
+        quality.numquads = 1
+        quality.numslices = 10
+        quality.numstacks = 5
+        model.vis.global_.offheight = _OVERSAMPLING * height
+        model.vis.global_.offwidth = _OVERSAMPLING * width
+        self._renderer = mujoco.Renderer(model, _OVERSAMPLING * height, _OVERSAMPLING * width)
+        for effect in ("SHADOW", "REFLECTION", "SKYBOX", "HAZE"):
+            self._renderer.scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{effect}")] = False
+
+    def picture(self, camera: mujoco.MjvCamera | str) -> np.ndarray:
+        self._renderer.update_scene(self._data, camera)
+        return np.array(Image.fromarray(self._renderer.render()).reduce(_OVERSAMPLING))
+
+    def close(self) -> None:
+        self._renderer.close()
+
+
 class Views:
-    """With `noisy`, each episode has its own light and its own place for the front camera, and
-    each picture has sensor noise.
+    """A front and a wrist camera in Meta-World.
+
+    With `noisy`, each episode has its own light and its own place for the front camera, and each
+    picture has sensor noise.
     """
 
-    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, noisy: bool) -> None:
+    def __init__(
+        self, model: mujoco.MjModel, data: mujoco.MjData, noisy: bool, side: int = SIDE
+    ) -> None:
         self._model = model
         self._data = data
         self._noisy = noisy
         _simplify(model)
-        self._renderer = mujoco.Renderer(model, _OVERSAMPLING * SIDE, _OVERSAMPLING * SIDE)
-        for effect in ("SHADOW", "REFLECTION", "SKYBOX", "HAZE"):
-            self._renderer.scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{effect}")] = False
+        self._painter = Painter(model, data, side, side)
         self._front = mujoco.MjvCamera()
         self._front.distance = 0.8
         self._wrist = mujoco.MjvCamera()
@@ -61,16 +88,15 @@ class Views:
             self._light = (brightness * tint).astype(np.float32)
 
     def look(self, hand: np.ndarray) -> dict[str, np.ndarray]:
-        """Each camera's picture, (SIDE, SIDE, 3)."""
+        """Each camera's picture, (side, side, 3)."""
         self._wrist.lookat = hand + _WRIST_AIM_M
         return {"front": self._picture(self._front), "wrist": self._picture(self._wrist)}
 
     def close(self) -> None:
-        self._renderer.close()
+        self._painter.close()
 
     def _picture(self, camera: mujoco.MjvCamera) -> np.ndarray:
-        self._renderer.update_scene(self._data, camera)
-        picture = np.array(Image.fromarray(self._renderer.render()).reduce(_OVERSAMPLING))
+        picture = self._painter.picture(camera)
         if not self._noisy:
             return picture
         noise = _SENSOR_NOISE * self._rng.standard_normal(picture.shape, np.float32)
@@ -86,12 +112,4 @@ def _simplify(model: mujoco.MjModel) -> None:
         is_arm_or_table = body.rootid[0] == arm or "table" in body.name
         is_floor = model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_PLANE
         if (is_mesh and is_arm_or_table) or is_floor or body.name in _SCENERY:
-            model.geom_group[geom] = _HIDDEN
-    quality = model.vis.quality
-    quality.offsamples = 0
-    quality.shadowsize = 0
-    quality.numquads = 1
-    quality.numslices = 10
-    quality.numstacks = 5
-    model.vis.global_.offwidth = _OVERSAMPLING * SIDE
-    model.vis.global_.offheight = _OVERSAMPLING * SIDE
+            model.geom_group[geom] = HIDDEN

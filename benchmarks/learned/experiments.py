@@ -6,8 +6,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import suite
 from run_figures import TRIALS, Figures, learned, trials
@@ -26,8 +24,6 @@ _SETTINGS = {
     "wall-clock": [*_SLOW_MODEL, "timing.clock=wall", "control.port=0"],
     "paper": ["train.algorithm=smoothrl"],
     "best-of-n": ["train.residual_bound=1e-4"],
-    "one-candidate": ["model.candidates=1"],
-    "fixed-gripper": ["train.residual_bound=[0.5, 0.5, 0.5, 0]"],
 }
 
 
@@ -43,7 +39,6 @@ def run(variant: str, task: str, seed: int) -> Figures:
                     f"{suite.demos(task)} is missing; docs/learned/README.md says what makes it"
                 )
             config["train"] = {"demos": [str(suite.demos(task))]}
-        stack.enter_context(_ablated(variant))
         stated = [*_LENGTH, *_SETTINGS.get(variant, ()), f"train.seed={seed}", "eval.episodes=0"]
         out = stack.enter_context(tempfile.TemporaryDirectory())
         config = merge(config, read_arguments(stated))
@@ -82,34 +77,3 @@ def _built_in(task: str, seed: int) -> Iterator[Figures]:
             yield merge(read_file(_OPENPI / "config.yaml"), {"model": model})
         finally:
             server.kill()
-
-
-def _ablated(variant: str) -> contextlib.AbstractContextManager[Any]:
-    """Takes out a part that has no setting."""
-    from smoothrl.algorithms.residual import experience, head, learner, networks
-    from smoothrl.robot.loop import ControlLoop
-
-    read, seen = ControlLoop._state, []
-
-    def held(loop: ControlLoop, head: Any) -> Any:
-        """The state as of the start of the stride, or as of a budget before that."""
-        frame, spec = loop._scheduler.frame, head.spec
-        seen[frame:] = [read(loop, head)]
-        age = frame % spec.stride + spec.budget * (variant == "old-observation")
-        return seen[max(0, frame - age)]
-
-    if variant in ("once-a-chunk", "old-observation"):
-        return mock.patch.object(ControlLoop, "_state", held)
-    if variant == "no-whitening":
-        return mock.patch.object(
-            networks, "_inverse_root", lambda c: c * 0 + c.diag().sign().diag()
-        )
-    weights = {
-        "no-prediction": (learner, "_PREDICTION_WEIGHT"),
-        "no-self-imitation": (experience, "_SUCCESSES"),
-        "no-blur": (learner, "_BLUR"),
-        "no-coherence": (head, "_COHERENCE"),
-    }
-    return (
-        mock.patch.object(*weights[variant], 0) if variant in weights else contextlib.nullcontext()
-    )

@@ -69,7 +69,8 @@ def write(records: Records, out: Path) -> Path:
         return table(["Task", "Base", "Final", "While training", "Jerk"], rows)
 
     def compared(part: str) -> str:
-        titles = {"base": "The base", "demos": "Ours", **plan.PEERS, **plan.ABLATIONS}
+        titles = {"base": "The base", "demos": "Ours", "no-demos": "Ours, with no demonstrations"}
+        titles |= plan.PEERS
         rows = (
             [
                 title,
@@ -111,7 +112,7 @@ def write(records: Records, out: Path) -> Path:
         table(header, meta_world),
         "## Other benchmarks, with demonstrations",
         plain(plan.OTHERS, "demos", "base"),
-        "## Peers and ablations",
+        "## Peers",
         compared("final"),
         "Final figures near 95% hide how quickly a variant learned. This is the success of the "
         "same runs while they trained.",

@@ -31,18 +31,6 @@ PEERS = {
     "best-of-n": "The best of 8 candidates, with no correction",
     "sac": "Stable-Baselines3's SAC, as a residual on each step",
 }
-ABLATIONS = {
-    "no-demos": "No demonstrations",
-    "no-self-imitation": "The robot's own successes are not imitated",
-    "one-candidate": "One candidate",
-    "no-coherence": "Candidates are chosen by the critics alone",
-    "once-a-chunk": "One correction for each chunk, as its rows start",
-    "old-observation": "The head reads the observation that the base saw",
-    "fixed-gripper": "The gripper is left alone",
-    "no-whitening": "No whitening",
-    "no-blur": "The actor's output is judged without noise",
-    "no-prediction": "The critics do not predict the state's change",
-}
 SAC_SEARCH = [
     {"bound": bound, "ent_coef": entropy, "n_steps": steps}
     for bound in (0.2, 0.5)
@@ -56,7 +44,7 @@ _GROUPS = (
     ("no-demos", META_WORLD),
     ("built-in", BUILT_IN),
     ("short", META_WORLD),
-    *((variant, COMPARED) for variant in ("paper", "best-of-n", *ABLATIONS)),
+    *((variant, COMPARED) for variant in ("paper", "best-of-n")),
 )
 
 # By name, such as "demos push 201".
