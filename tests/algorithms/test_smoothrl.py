@@ -152,7 +152,7 @@ def test_the_optimiser_takes_the_steps_that_pytorchs_does():
 
 
 def short_run(measure="success", algorithm="residual", **sections):
-    # `residual` is slower to cancel a steady error, and gets its default warm-up.
+    # `residual` is slower to cancel a steady error, and gets a longer warm-up.
     warmup = 50 if algorithm == "residual" else 20
     train = {"algorithm": algorithm, "warmup_episodes": warmup, "episodes": 70}
     short = {"train": train, "eval": {"episodes": 40}}

@@ -118,8 +118,9 @@ def test_it_relearns_from_the_recordings_with_no_robot(run, monkeypatch):
     assert cameras_seen(RunFolder.open(Path("again"))) == ["top"]
 
 
-def test_a_relearned_head_has_a_clone_of_the_demonstrations_that_it_is_given_now():
-    config = spotting(train={"episodes": 6, "reward": "env"}, model={"encoder": "none"})
+def test_a_relearned_head_has_a_clone_of_the_demonstrations_that_it_is_given_now(monkeypatch):
+    monkeypatch.setattr("camera_fakes.NEAR", 0.8)  # so that the base succeeds now and then
+    config = spotting(train={"episodes": 6}, model={"encoder": "none"})
     smoothrl.improve(config=config, out="run", progress=False)
     shown = {"train": {"demos": write_demos("demos", count=3)}}
     smoothrl.relearn("run", config=shown, out="again", progress=False)

@@ -23,6 +23,7 @@ from smoothrl.core.events import Emit
 from smoothrl.core.memory import keep_heap
 from smoothrl.core.protocols import Message
 from smoothrl.core.spec import HeadSpec
+from smoothrl.storage.files import check_not_moved
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import read_spec
 from smoothrl.training.checkpoint import OtherSizes, load_checkpoint, save_checkpoint
@@ -236,6 +237,7 @@ class Trainer:
         except NewerFormat:
             raise
         except InputError as error:
+            check_not_moved(self._run.training.folder)
             episode = Episode(index, 0, 0, 0, damage=f"{error}; it is left out")
         if episode.damage:
             self._emit(events.Warning(episode.damage))

@@ -36,7 +36,7 @@ EXPECTED = {
 }
 # With no clone, all is learned by trial, and noise is worth more. The actor's past also
 # understates it, since it has learned since.
-EXPECTED_BY_TRIAL = EXPECTED | {"actor": (0.4, 0.0), "exploration": (0.0, -0.1)}
+EXPECTED_BY_TRIAL = EXPECTED | {"actor": (0.6, 0.0), "exploration": (0.0, -0.1)}
 # A clone that sees less than the base does is likely to overrule it with a worse guess.
 EXPECTED_IF_BLIND = EXPECTED | {"imitation": (-0.7, -0.35, 0.0)}
 _DOUBT = 0.35  # the standard deviation of each term about that

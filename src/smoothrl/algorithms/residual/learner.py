@@ -96,15 +96,7 @@ class Residual(ActorCritic):
         is_success = config.reward == "success" and bool(episode.success)
         self.experience.add(columns, episode.robot, is_success, episode.task)
         self._note_limit(episode)
-        # An episode that a person steered says nothing of the head's choices.
-        is_own = all(frame.controller != "human" for frame in episode.frames)
-        if episode.ending in TRIAL_ENDINGS and is_own:
-            total = sum(frame.reward for frame in episode.frames)
-            score = float(is_success) if config.reward == "success" else total
-            chosen = dict(episode.choices)
-            if episode.version < self._newest_version:
-                chosen.pop("actor", None)  # after a rollback, it is not today's actor that ran
-            self._tally = choices.tallied(self._tally, chosen, score)
+        self._count_choices(episode)
         self._newest_version = max(self._newest_version, episode.version)
 
     def add_demos(self, episodes: Iterable[Episode]) -> None:
@@ -327,6 +319,19 @@ class Residual(ActorCritic):
             | (self.clone.tensors() if self.clone.is_fitted else {})
         )
         return weights | {"tally": self._tally}
+
+    def _count_choices(self, episode: Episode) -> None:
+        is_steered = any(frame.controller == "human" for frame in episode.frames)
+        if is_steered or episode.ending not in TRIAL_ENDINGS:
+            return
+        chosen, score = dict(episode.choices), float(bool(episode.success))
+        if self.config.reward == "env":
+            score = sum(frame.reward for frame in episode.frames)
+            # A return varies so much with the start that it judges worse than the critics do.
+            chosen.pop("actor", None)
+        if episode.version < self._newest_version:
+            chosen.pop("actor", None)  # after a rollback, it is not today's actor that ran
+        self._tally = choices.tallied(self._tally, chosen, score)
 
     def _standing(self) -> float:
         """From 1 down to 0, as episodes with the actor turn out worse than those without it.
