@@ -312,14 +312,15 @@ def test_a_miss_is_made_up_only_for_a_base_that_samples_and_sees_no_more(env, ba
     assert torch.equal(anchors(0), anchors(1)) != is_missed
 
 
-@pytest.mark.parametrize("has_demos", [False, True])
-def test_the_actor_imitates_successes_only_where_no_clone_does(has_demos):
+@pytest.mark.parametrize("is_taught", [False, True])
+@pytest.mark.parametrize("has_pictures", [False, True])
+def test_the_actor_imitates_successes_unless_a_clone_does_so_from_pictures(is_taught, has_pictures):
     bench = bench_for()
-    bench.spec.robot["is_taught"] = has_demos
+    bench.spec.robot.update(is_taught=is_taught, has_pictures=has_pictures)
     algorithm, rng = algorithm_for(bench, episodes=12), np.random.default_rng(0)
     sample, _ = algorithm.experience.sample(500, rng, "uniform")
-    assert sample["is_exemplary"].any() != has_demos
-    assert bool(algorithm.fit_clone(rng)) == has_demos
+    assert sample["is_exemplary"].any() != (is_taught and has_pictures)
+    assert bool(algorithm.fit_clone(rng)) == is_taught
 
 
 def test_an_episode_of_a_version_that_was_rolled_back_to_says_nothing_of_the_actor():
@@ -348,7 +349,7 @@ def test_the_critics_lose_their_credit_once_the_actor_is_seen_to_do_harm():
 
 def with_a_clone(bench):
     """Its one demonstration commands 1.2 at every frame."""
-    bench.spec.robot.update(has_demos=True, is_taught=True)
+    bench.spec.robot.update(has_room_to_imitate=True, is_taught=True)
     algorithm, shown = Residual(bench.spec, bench.config.train), bench.play()
     for frame in shown.frames:
         frame.executed = np.full(3, 1.2, np.float32)

@@ -54,6 +54,15 @@ def test_by_default_it_finds_a_goal_that_only_the_pictures_show(taught):
     assert taught.spec().token_size == 0  # so no image model was downloaded
 
 
+def test_a_measured_bound_is_widened_to_what_the_demonstrations_move_in_a_stride():
+    bounds = []
+    for train in ({}, {"demos": write_demos("demos", count=3)}):
+        train |= {"residual_bound": "auto", "episodes": 0}
+        summary = smoothrl.improve(config=spotting(train=train), progress=False)
+        bounds.append(RunFolder.open(Path(summary["folder"])).spec().residual_bound)
+    assert max(bounds[0]) < 0.2 < 0.4 < min(bounds[1])
+
+
 def test_the_first_episode_has_a_head_that_the_demonstrations_taught(taught):
     assert taught.training.summary(0).version == 1
     assert taught.registry().load(1).episodes == 0

@@ -112,7 +112,7 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> Message:
     if spec.algorithm and spec.corrects:
         samples = samples_of(loop)
         shown = demos.read_for(spec, config.train.demos) if config.train.demos else []
-        actions = [demo.actions for demo in shown if spec.robot.get("has_demos")]
+        actions = [demo.actions for demo in shown if spec.robot.get("has_room_to_imitate")]
         for finding in _bound(samples, actions, space, timing, driver.is_blind):
             note(*finding)
         if shown:

@@ -220,8 +220,8 @@ def spec_of(
             f"the state and the base's features have {size:,} numbers, and {spec.algorithm} takes "
             f"{most:,}; return large features as 'embeddings', or leave keys out with train.ignore"
         )
-    if config.train.demos and algorithm.sees:
-        spec.robot["has_demos"] = True
+    if config.train.demos and algorithm.sees and known.get("has_pictures"):
+        spec.robot["has_room_to_imitate"] = True
     if algorithm.uses_demos:  # what they are compared with
         largest = float(np.abs(replace(inputs, tasks={}).state(probe.observation)).max(initial=0))
         flat = {k: v.ravel() for k, v in probe.observation.items() if k in inputs.stacked}

@@ -186,7 +186,7 @@ class Startup:
     def _with_room_to_imitate(self, spec: HeadSpec) -> HeadSpec:
         """A measured bound is widened. An agent need not have its learner's demonstrations."""
         paths = self._config.train.demos
-        is_wanted = spec.robot.get("has_demos") and spec.robot.get("is_bound_measured")
+        is_wanted = spec.robot.get("has_room_to_imitate") and spec.robot.get("is_bound_measured")
         if not (is_wanted and all(map(os.path.exists, paths))):
             return spec
         shown = [demo.actions for demo in demos.read(paths, demos.robot_of(spec), images=False)]

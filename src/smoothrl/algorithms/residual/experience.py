@@ -22,15 +22,15 @@ class Experience:
     """To transitions.py's columns it adds `is_demo`, and `is_exemplary` where the actor imitates.
 
     The clone's examples are the demonstrations that succeeded, and the robot's quicker successes.
-    With `repeats_successes`, those successes are drawn as demonstrations for the actor instead.
+    With `actor_imitates`, the actor learns from both kinds too.
     """
 
     def __init__(
-        self, capacity: int, stride: int, tasks: Sequence[str] = (), repeats_successes: bool = False
+        self, capacity: int, stride: int, tasks: Sequence[str] = (), actor_imitates: bool = False
     ) -> None:
         self.replay = Replay(capacity)
         self._stride = stride
-        self._repeats_successes = repeats_successes
+        self._actor_imitates = actor_imitates
         self._demos = Replay(2**62)
         self._shown = Replay(2**62)
         # By task, or an easy one's successes would be all that is imitated.
@@ -50,7 +50,8 @@ class Experience:
     def add_demo(self, columns: Columns, success: bool) -> None:
         if not columns:
             return
-        self._demos.add(marked(columns, is_demo=True))
+        is_exemplary = success and self._actor_imitates
+        self._demos.add(marked(columns, is_demo=True, is_exemplary=is_exemplary))
         if success:
             self._shown.add(_as_example(columns))
 
@@ -96,7 +97,7 @@ class Experience:
         """
         parts = [self.replay.sample(size * self._stride, rng, sampling)]
         kinds = [(self._demos, _DEMO_SHARE)]
-        if self._repeats_successes:
+        if self._actor_imitates:
             kinds += [(own, _DEMO_SHARE / len(self._successes)) for own in self._successes.values()]
         for demos, share in kinds:
             if len(demos):

@@ -78,7 +78,7 @@ class ResidualHead(Head):
         Beside a clone, lasting noise is a steady miss, which costs more than it teaches.
         """
         spec = ResidualSpec.of(spec)
-        otherwise = _PERSISTENCE if spec.has_demos else 1
+        otherwise = _PERSISTENCE if spec.has_room_to_imitate else 1
         lasting = noise.correlation ** np.where(spec.integrates, 1 / _PERSISTENCE, otherwise)
         return Exploration(noise.level(*done), lasting.astype(np.float32), rng)
 

@@ -110,7 +110,7 @@ class Residual(ActorCritic):
             self.config.replay_size,
             spec.stride,
             list(spec.reads.tasks),
-            repeats_successes=not spec.may_clone,
+            actor_imitates=spec.actor_imitates,
         )
         self._buffer = self.experience
         self._tally = choices.empty_tally()

@@ -44,9 +44,9 @@ class ResidualSpec(HeadSpec):
         return self.space.is_plain[self.dims]
 
     @property
-    def has_demos(self) -> bool:
-        """Whether the robot's config named any, so that the bound has room for a clone."""
-        return bool(self.robot.get("has_demos"))
+    def has_room_to_imitate(self) -> bool:
+        """With cameras and demonstrations, the bound is made for the clone, which does the most."""
+        return bool(self.robot.get("has_room_to_imitate"))
 
     @property
     def is_taught(self) -> bool:
@@ -60,11 +60,15 @@ class ResidualSpec(HeadSpec):
 
     @property
     def may_clone(self) -> bool:
-        """Whether successes are imitated by a clone. Otherwise the actor imitates them."""
         if self.is_taught:
             return bool(self.perceived_size)
         # A speed adds up, and with it the errors of a clone of a few successes.
         return bool(self.visual_size) and not self.has_speeds
+
+    @property
+    def actor_imitates(self) -> bool:
+        """From pictures, the clone imitates successes better by itself."""
+        return self.sees_what_base_does or not self.may_clone
 
     @property
     def undoes_misses(self) -> Mask:
@@ -80,11 +84,10 @@ class ResidualSpec(HeadSpec):
     def fine_share(self) -> Array:
         """(J,), of the bound: the scale of the noise, and of the actor's steps.
 
-        With demonstrations the bound has room for the clone's pull, which is far more than a base
-        bears of a correction that is found by trial.
+        Room for the clone's pull is far more than a base bears of a correction found by trial.
         """
         space, share = self.space, np.ones(len(self.dims), np.float32)
-        if not self.has_demos:
+        if not self.has_room_to_imitate:
             return share
         width = space.high.astype(float) - space.low
         fine = np.where(space.is_delta, _FINE_DELTA, _FINE_POSITION) * width
