@@ -42,7 +42,7 @@ def test_the_pages_are_up_to_date(benchmark, pages):
 
 
 def test_the_page_from_cameras_shows_how_training_went_beside_the_base():
-    learned = {"final": {"success": 0.96}, "training_seconds": 7, "rollbacks": 1}
+    learned = {"final": {"success": 0.96}, "rollbacks": 1}
     records = [
         {"run": "base push 201", "base": {"success": 0.4}},
         {"run": "default push 201", "outcomes": "0" * 20 + "1" * 30, **learned},

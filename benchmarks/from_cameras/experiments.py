@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-import time
 
 import suite
 from plan import LONG
@@ -20,12 +19,10 @@ _LONG = ("long", "no-demos", "true-positions", "released")
 def run(variant: str, task: str, seed: int) -> Figures:
     config = settings(variant, task, seed)
     with tempfile.TemporaryDirectory() as out:
-        started = time.monotonic()
         summary = smoothrl.improve(config=config, out=out, progress=False)
-        training_seconds = round(time.monotonic() - started)
         if variant == "base":
             return {"base": trials(out, "base")}
-        return learned(out, summary) | {"training_seconds": training_seconds}
+        return learned(out, summary)
 
 
 def settings(variant: str, task: str, seed: int) -> Settings:

@@ -56,8 +56,6 @@ def write(records: Records, out: Path) -> Path:
         "final success comes the success of all training episodes. Only `pick-place` has cameras "
         "and demonstrations.",
         _ablations(Results(records, TUNING_SEEDS)),
-        "## Seconds of training",
-        _by_seed(results, lambda run: str(run["training_seconds"])),
         "## Rollbacks",
         _by_seed(results, lambda run: str(run["rollbacks"])),
     ]

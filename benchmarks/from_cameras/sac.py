@@ -3,7 +3,6 @@
 It has no base and no delay. Half of each batch is from the demonstrations, as in HIL-SERL.
 """
 
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -89,15 +88,13 @@ def run(_: str, name: str, seed: int) -> Figures:
     torch.manual_seed(seed)
     kwargs: dict[str, Any] = suite.TASKS[name].kwargs | {"targets": False}
     sac = Sac(demonstrations(kwargs), SAC_EPISODES * kwargs["frames"])
-    started = time.monotonic()
     with Arm(**kwargs) as arm:
         starts = [seeds.start_seed(seed, i, training=True) for i in range(SAC_EPISODES)]
         outcomes = "".join(str(int(sac.play(arm, start, learns=True))) for start in starts)
-        seconds = round(time.monotonic() - started)
         starts = [seeds.start_seed(seed, i, training=False) for i in range(TRIALS)]
         successes = sum(sac.play(arm, start, learns=False) for start in starts)
     final = {"success": successes / TRIALS, "trials": TRIALS}
-    return {"final": final, "outcomes": outcomes, "training_seconds": seconds, "rollbacks": 0}
+    return {"final": final, "outcomes": outcomes, "rollbacks": 0}
 
 
 def _buffer(capacity: int, keys: list[str]) -> ReplayBuffer:
