@@ -11,6 +11,7 @@ from seed_tables import NOT_RUN, table
 from suite import PIXELS, TASKS
 
 _HELD_OUT = {name for name, task in TASKS.items() if task.held_out}
+_RELEASED = (None, "d265d557", "1f96c5d1", "96416ca5")  # checksums of the learner of 41c12e9
 
 
 class Results(seed_tables.Results):
@@ -25,7 +26,11 @@ class Results(seed_tables.Results):
         if not (rates := self.rates(variant, task, part)):
             return NOT_RUN
         seeds = ", ".join(f"{100 * rate:.0f}" for rate in rates)
-        return f"**{fmean(rates):.0%}** ({seeds})" if part == "final" else f"{fmean(rates):.0%}"
+        if part != "final":
+            return f"{fmean(rates):.0%}"
+        runs = self.runs(variant, "all" if variant == "one-head" else task)
+        is_released = variant not in ("paper", "sac") and runs[0].get("code") in _RELEASED
+        return f"**{fmean(rates):.0%}** ({seeds}){' †' if is_released else ''}"
 
     def jerk(self, variant: str, task: str, base: str = "base") -> str:
         before, after = self.runs(base, task), self.runs(variant, task)
@@ -105,7 +110,8 @@ def write(records: Records, out: Path) -> Path:
         "# Results on learned policies",
         "`make bench-learned` writes this page from [raw.jsonl](raw.jsonl), and [the "
         "benchmark's page](README.md) has the method. A figure is the mean success, with each "
-        "seed's in brackets. Jerk is the final policy's RMS jerk beside the base's."
+        "seed's in brackets. Jerk is the final policy's RMS jerk beside the base's. **† marks "
+        "runs with the learner of 41c12e9, which have not been repeated with today's.**"
         + f" **{missing} of the {len(plan.RUNS)} runs have not been run.**"
         * bool(missing),
         "## Meta-World",
@@ -135,7 +141,7 @@ def write(records: Records, out: Path) -> Path:
         table(["Clock", "Final", "Ticks", "Missed ticks", "Late chunks"], clocks),
         "## Our own tasks, without demonstrations",
         "Only `push-puck` and `pick-throw` have bases that are learned and have no planted error. "
-        "The head [makes `pick-throw` worse](../results.md#the-whole-throw).",
+        "[Results](../results.md#the-whole-throw) says what limits `pick-throw`.",
         plain(plan.BUILT_IN, "built-in", "built-in"),
     )
     path.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
