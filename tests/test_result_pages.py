@@ -67,3 +67,14 @@ def test_the_ablations_that_reach_into_the_source_still_run():
         [sys.executable, "-c", ABLATE, *arguments], check=True, stdout=subprocess.PIPE, text=True
     )
     assert ran.stdout.split() == ["4"] * 5
+
+
+def test_each_part_that_the_camera_benchmark_takes_out_is_still_there():
+    script = (
+        "import sys; sys.path[:0] = sys.argv[1:]; import ablations, plan\n"
+        "for part in plan.ABLATIONS:\n"
+        "    with ablations.without(part): print(part)"
+    )
+    scripts = ROOT / "benchmarks"
+    command = [sys.executable, "-c", script, scripts / "from_cameras", scripts]
+    assert "no-clone" in subprocess.check_output(command, text=True).split()
