@@ -178,8 +178,7 @@ class HeadInputs:
             if key in self.cameras
             for p in images.unstacked(value)
         ]
-        # Four planes first are as likely to be frames as RGBA, and so none of them is dropped.
-        seen = [q for p in seen for q in (p if images.is_chw(p) and len(p) == 4 else [p])]
+        seen = [q for p in seen for q in (p if images.may_be_frames(p) else [p])]
         return [p.clip(0, 1) if p.dtype.kind == "f" and images.is_grey(p) else p for p in seen]
 
 

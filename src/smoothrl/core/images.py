@@ -22,6 +22,11 @@ def is_chw(image: Pixels) -> bool:
     return image.ndim == 3 and image.shape[0] in _CHANNELS and image.shape[2] not in _CHANNELS
 
 
+def may_be_frames(image: Pixels) -> bool:
+    """Four planes first are as likely to be grey frames as RGBA, so none may be dropped."""
+    return is_chw(image) and len(image) == 4
+
+
 def to_hwc(image: Pixels) -> Pixels:
     return image.transpose(1, 2, 0) if is_chw(image) else np.atleast_3d(image)
 

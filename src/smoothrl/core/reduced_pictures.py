@@ -18,10 +18,10 @@ SHORTEST_SIDE = 8  # the encoder's convolutions leave two cells of this
 
 
 def cameras_in(observation: Mapping[str, Any]) -> dict[str, images.Pixels]:
-    """Each view. Four planes first are as likely to be frames as RGBA, so each counts as one."""
+    """Each view, or each of its planes where those may be frames."""
     cameras: dict[str, images.Pixels] = {}
     for name, view in views_of(observation).items():
-        if images.is_chw(view) and len(view) == 4:
+        if images.may_be_frames(view):
             cameras |= {f"{name}.{i}": plane for i, plane in enumerate(view)}
         else:
             cameras[name] = view

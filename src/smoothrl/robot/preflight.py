@@ -104,9 +104,9 @@ def with_samples(spec: HeadSpec, loop: ControlLoop, config: Config, about: Messa
     if is_auto or (chooses and config.model.candidates == "auto"):
         samples = samples_of(loop)
     if chooses:
-        if samples is not None and len(samples) == 1:
-            spec = replace(spec, robot={**spec.robot, "is_deterministic": True})
         varies = samples is None or len(samples) > 1
+        if not varies:
+            spec = replace(spec, robot={**spec.robot, "is_deterministic": True})
         stated = config.model.candidates
         loop.candidates = fitting_candidates(loop, stated, config.timing, about, varies)
         is_left_to_us = config.model.candidates == "auto" and not about.get("keeps_state")

@@ -51,7 +51,7 @@ _MISS = 0.45  # in bounds: the spread of the base's misses that the actor learns
 class Residual(ActorCritic):
     spec: ResidualSpec
     pace: Tensor  # the power of the discount and of the trace that one stride has
-    trust: Tensor  # the critics' mean agreement, in the latest round
+    trust: Tensor  # the critics' mean credit, in the latest round
     _tally: Array
     _newest_version: int  # that an episode has run with
     limits: Tensor
