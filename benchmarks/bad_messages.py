@@ -15,8 +15,8 @@ from stand_ins import observation, our_server
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from smoothrl.core.config import AsyncConfig, ModelConfig
-from smoothrl.policies.remote import RemoteBase
+from smoothrl.config.schema import AsyncConfig, ModelConfig
+from smoothrl.policies.servers.openpi import RemoteBase
 from smoothrl.transport.codec import decode, encode
 
 LIMIT = 2**18

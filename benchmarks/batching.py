@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from stand_ins import observation, our_server
 
-from smoothrl.core.config import AsyncConfig, ModelConfig
+from smoothrl.config.schema import AsyncConfig, ModelConfig
 from smoothrl.policies.query import Query
-from smoothrl.policies.remote import RemoteBase
+from smoothrl.policies.servers.openpi import RemoteBase
 
 PERIOD_SEC = 0.2  # between a robot's requests, and its budget
 

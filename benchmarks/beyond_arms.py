@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import smoothrl
-from smoothrl.core.settings import merge, read_file
+from smoothrl.config.settings import merge, read_file
 from smoothrl.storage.run_folder import RunFolder
 
 SCREENS = {"1080 x 2400": ([1080, 2400], 420), "1200 x 1600": ([1200, 1600], 320)}

@@ -126,7 +126,7 @@ ZOO = {
 }
 # The robot is given the version three before the current one.
 LAGGING = """
-from smoothrl.robot.head_selector import HeadSelector
+from smoothrl.run.head_selector import HeadSelector
 choose = HeadSelector.choose
 def older(self, index, release, stated=None):
     self._registry.refresh()

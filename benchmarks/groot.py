@@ -38,7 +38,7 @@ def run(url: str, seed: int, overrides: list[str]) -> dict[str, Any]:
     import suite
 
     import smoothrl
-    from smoothrl.core.settings import merge, read_arguments
+    from smoothrl.config.settings import merge, read_arguments
 
     inputs, start = {}, 0
     for name, size in STATES.items():

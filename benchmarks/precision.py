@@ -21,9 +21,9 @@ import psutil
 import torch
 
 import smoothrl
-from smoothrl.core import images
-from smoothrl.core.config import ModelConfig
+from smoothrl.config.schema import ModelConfig
 from smoothrl.core.memory import keep_heap, release_heap
+from smoothrl.perception import images
 from smoothrl.policies.loading import make_base
 from smoothrl.policies.pipeline import Pipeline
 from smoothrl.policies.quantised import QuantisedWeight
@@ -61,7 +61,7 @@ def throw(seen: Any) -> tuple[Any, list[Any], list[Any]]:
 
 def checkpoint(path: str, seen: Any) -> tuple[Any, list[Any], list[Any]]:
     """Each camera shows the throw, and the state is the middle of the checkpoint's range."""
-    from smoothrl.policies.lerobot import LeRobotBase
+    from smoothrl.policies.lerobot.base import LeRobotBase
 
     base, asked = LeRobotBase(path), []
     base.policy.float()  # a VLA loads partly as bf16, which is no fp32 to compare with

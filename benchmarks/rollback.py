@@ -13,17 +13,17 @@ from pathlib import Path
 
 import smoothrl
 from smoothrl.algorithms.table import find_algorithm
-from smoothrl.core.config import TimingConfig
-from smoothrl.core.episode import Episode
-from smoothrl.core.episode_summary import summarise_episode
-from smoothrl.core.spec import HeadVersion
+from smoothrl.config.schema import TimingConfig
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.resolve import resolve
-from smoothrl.robot.commands import CommandState
-from smoothrl.robot.environments import make_env
-from smoothrl.robot.head_selector import HeadSelector
-from smoothrl.robot.job import RobotContext
-from smoothrl.robot.startup import make_driver, make_loop
+from smoothrl.records.episode import Episode
+from smoothrl.records.episode_summary import summarise_episode
+from smoothrl.records.spec import HeadVersion
+from smoothrl.robot.context import RobotContext
+from smoothrl.robot.driver.environments import make_env
+from smoothrl.robot.preflight.startup import make_driver, make_loop
+from smoothrl.run.commands import CommandState
+from smoothrl.run.head_selector import HeadSelector
 from smoothrl.serving.inference import InferenceRole
 from smoothrl.storage.registry import Registry
 from smoothrl.storage.run_folder import RunFolder

@@ -27,7 +27,7 @@ import suite
 
 import smoothrl
 from smoothrl.adapters.ros.env import open_node
-from smoothrl.core.settings import merge
+from smoothrl.config.settings import merge
 
 TASK, SEED, TRIALS, CONTROL_HZ = "pick-place", 201, 100, 30
 

@@ -37,8 +37,8 @@ def client(kind: str, url: str) -> None:
 
         policy = WebsocketClientPolicy(url)
     else:
-        from smoothrl.core.config import AsyncConfig, ModelConfig
-        from smoothrl.policies.remote import RemoteBase
+        from smoothrl.config.schema import AsyncConfig, ModelConfig
+        from smoothrl.policies.servers.openpi import RemoteBase
 
         policy = RemoteBase(ModelConfig(path=url), AsyncConfig(), print)
     measure(lambda: policy.infer(obs))

@@ -16,10 +16,10 @@ from stable_baselines3.common.logger import Logger
 
 import smoothrl
 from smoothrl.algorithms.learner import Counters
-from smoothrl.core.config import TrainConfig
+from smoothrl.config.schema import TrainConfig
+from smoothrl.config.settings import validate
 from smoothrl.core.memory import keep_heap
-from smoothrl.core.settings import validate
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.training.trainer import make_learner
 

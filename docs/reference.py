@@ -15,10 +15,10 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from smoothrl.algorithms.table import ALGORITHMS, unread_keys
-from smoothrl.core.config import Config, LatencyConfig, TaskConfig
-from smoothrl.core.config.defaults import FROM_SCRATCH_IN_SIMULATION, HARDWARE_DEFAULTS
-from smoothrl.core.observation import flatten
-from smoothrl.core.settings import section_of
+from smoothrl.config.schema import Config, LatencyConfig, TaskConfig
+from smoothrl.config.schema.defaults import FROM_SCRATCH_IN_SIMULATION, HARDWARE_DEFAULTS
+from smoothrl.config.settings import section_of
+from smoothrl.perception.observation import flatten
 
 PAGE = Path(__file__).with_name("configuration.md")
 

@@ -9,14 +9,15 @@ import numpy as np
 from fakes import Counter, Labeller
 from smoothrl.algorithms.smoothrl.head import ChunkHead
 from smoothrl.algorithms.smoothrl.spec import ChunkSpec
-from smoothrl.core.actions import ActionSpace
-from smoothrl.core.episode import Episode
-from smoothrl.core.settings import merge
+from smoothrl.config.settings import merge
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.resolve import resolve
-from smoothrl.robot.commands import CommandState
-from smoothrl.robot.job import RobotContext
-from smoothrl.robot.startup import make_driver, make_loop
+from smoothrl.records.actions import ActionSpace
+from smoothrl.records.episode import Episode
+from smoothrl.records.spec import RobotTraits
+from smoothrl.robot.context import RobotContext
+from smoothrl.robot.preflight.startup import make_driver, make_loop
+from smoothrl.run.commands import CommandState
 from smoothrl.serving.inference import InferenceRole
 from smoothrl.transport.inline import InlineChannel
 
@@ -81,7 +82,7 @@ class Bench:
             ),
             accepts_committed=self.base.metadata["accepts_committed"],
             seam_frames=config.model.seam_frames or 0,
-            robot=safety_filter.space.record(),
+            robot=RobotTraits(safety_filter.space),
         )
         self.head = head(self.spec)
 
@@ -119,7 +120,11 @@ def wait_until(condition, timeout_sec=90):
 def children_of(pid):
     """{role: pid} for the role processes that this one started."""
     listing = subprocess.check_output(["ps", "-ww", "-A", "-o", "pid=,ppid=,args="], text=True)
-    rows = [line.split() for line in listing.splitlines() if "smoothrl.launch.child" in line]
+    rows = [
+        line.split()
+        for line in listing.splitlines()
+        if "smoothrl.launch.processes.role_main" in line
+    ]
     return {row[5]: int(row[0]) for row in rows if int(row[1]) == pid}
 
 

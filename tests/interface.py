@@ -7,8 +7,8 @@ import typer
 
 import smoothrl
 from smoothrl.cli.main import app
-from smoothrl.core.config import Config
-from smoothrl.core.settings import section_of
+from smoothrl.config.schema import Config
+from smoothrl.config.settings import section_of
 
 
 def calls():

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import torch
 
-from smoothrl.core.config import AsyncConfig, ModelConfig
+from smoothrl.config.schema import AsyncConfig, ModelConfig
 from smoothrl.policies.loading import load_base
 from smoothrl.policies.quantised import QuantisedWeight
 

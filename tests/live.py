@@ -7,7 +7,7 @@ import urllib.request
 from pathlib import Path
 
 from helpers import children_of, fake_settings, is_alive, start, wait_until
-from smoothrl.core.settings import merge
+from smoothrl.config.settings import merge
 from smoothrl.storage.run_folder import RunFolder
 
 HARDWARE = {

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from helpers import ROOT, TESTS
-from smoothrl.core.settings import merge
+from smoothrl.config.settings import merge
 from smoothrl.storage.run_folder import RunFolder
 
 pytestmark = pytest.mark.environments

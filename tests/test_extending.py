@@ -12,7 +12,7 @@ import smoothrl
 from fakes import Counter
 from helpers import ROOT, TESTS, Bench, cli, fake_settings
 from servers import Server
-from smoothrl.core.settings import merge, read_arguments, read_file
+from smoothrl.config.settings import merge, read_arguments, read_file
 from smoothrl.storage.run_folder import RunFolder
 
 EXAMPLE = ROOT / "examples" / "extending"
@@ -121,7 +121,7 @@ def test_a_logger_that_fails_or_hangs_stops_neither_the_run_nor_the_others(capsy
         "class Broken(smoothrl.Logger):\n    def log(self, event): 1 / 0\n"
         "class Slow(smoothrl.Logger):\n    def log(self, event): time.sleep(1000)\n"
     )
-    monkeypatch.setattr("smoothrl.monitoring.backends._CLOSE_SEC", 0.5)
+    monkeypatch.setattr("smoothrl.monitoring.loggers.backends._CLOSE_SEC", 0.5)
     backends = ["loggers:Broken", "loggers:Slow", "csv_logger:CsvLogger"]
     config = fake_settings(logging={"backends": backends}, python_path=[str(EXAMPLE), str(TESTS)])
     assert smoothrl.improve(config=config, out="run", progress=False)["status"] == "done"
@@ -133,7 +133,7 @@ def test_a_logger_that_fails_or_hangs_stops_neither_the_run_nor_the_others(capsy
 
 LIBRARIES = """
 import sys, smoothrl
-from smoothrl.core import events
+from smoothrl.records import events
 
 def loaded():
     modules = sys.modules.copy().items()

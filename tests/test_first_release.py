@@ -9,15 +9,13 @@ import pytest
 from safetensors.numpy import load_file
 
 import smoothrl
-from helpers import REACH, TESTS, Bench, fake_settings
+from helpers import REACH, TESTS
 from interface import interface
+from smoothrl.config.settings import read_file
 from smoothrl.core import imports
-from smoothrl.core.observation import flatten
-from smoothrl.core.settings import read_file
-from smoothrl.fleet import protocol
 from smoothrl.launch.resolve import resolve
+from smoothrl.perception.observation import flatten
 from smoothrl.storage.run_folder import RunFolder
-from smoothrl.storage.schemas import spec_record
 
 RELEASE = TESTS / "samples" / "release-1"
 RELEASED = json.loads((RELEASE / "interface.json").read_text())
@@ -74,21 +72,3 @@ def test_its_run_resumes_to_the_weights_that_its_own_learner_reached():
     for name, expected in load_file(RELEASE / "resumed-head.safetensors").items():
         np.testing.assert_allclose(after[name], expected, atol=1e-6)
     assert np.abs(after["layers.1.bias"] - before["layers.1.bias"]).max() > 1e-4
-
-
-def test_its_agent_is_sent_no_key_that_it_would_refuse():
-    stages = [{"after_episodes": 1, "lr": 0.1, "noise": 0.2}]
-    config = resolve([fake_settings(train={"stages": stages, "kwargs": {"new": 1}})])
-    shared = protocol.shared_settings(config.to_message())
-    (stage,) = shared["train"].pop("stages")
-    assert stage["noise"] == 0.2
-    assert {*flatten(shared), *(f"train.stages.{key}" for key in stage)} < set(RELEASED["keys"])
-    stored = json.loads((TESTS / "samples/format-1/spec.json").read_text())
-    assert spec_record(Bench().spec).keys() == stored.keys() - {"format"}
-    assert set(protocol.ASSIGNMENT.types) == {
-        "recordings",
-        "number",
-        "version",
-        "episodes",
-        "frames",
-    }

@@ -16,9 +16,9 @@ from safetensors.numpy import load_file, save_file
 import smoothrl
 from helpers import ROOT, TESTS, cli, fake_settings
 from servers import Server
-from smoothrl.core.config import AsyncConfig, ModelConfig
+from smoothrl.config.schema import AsyncConfig, ModelConfig
 from smoothrl.core.errors import RequestError
-from smoothrl.policies.remote import RemoteBase
+from smoothrl.policies.servers.openpi import RemoteBase
 from smoothrl.storage.run_folder import RunFolder
 
 pytestmark = pytest.mark.lerobot
@@ -34,7 +34,7 @@ GIVEN = {
 # A model folder that only seeds the noise before each chunk, as the reference does.
 SEEDED = """
 import torch
-from smoothrl.policies.lerobot import LeRobotBase
+from smoothrl.policies.lerobot.base import LeRobotBase
 
 class Seeded(LeRobotBase):
     def infer(self, obs):

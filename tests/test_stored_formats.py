@@ -9,16 +9,16 @@ import pytest
 import smoothrl
 from camera_fakes import write_demos
 from helpers import REACH, TESTS
-from smoothrl.core.settings import merge, read_file
-from smoothrl.fleet.assignments import AssignmentQueue
-from smoothrl.launch.agent import _last_run
-from smoothrl.launch.sweep import run_sweep
+from smoothrl.config.settings import merge, read_file
+from smoothrl.fleet.agent.assignments import AssignmentQueue
 from smoothrl.rewards.classifier import Classifier
 from smoothrl.rewards.refit import last_state
 from smoothrl.storage.mcap_episode import read_episode
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.spool import Spool
+from smoothrl.workflows.agent import _last_run
+from smoothrl.workflows.sweep import run_sweep
 
 HERE = {"python_path": [str(REACH.parent)]}
 

@@ -12,7 +12,7 @@ from run_figures import Figures, learned
 import smoothrl
 from smoothrl.algorithms.residual import choices, head, learner, networks
 from smoothrl.algorithms.residual.spec import ResidualSpec
-from smoothrl.core.settings import merge
+from smoothrl.config.settings import merge
 from smoothrl.training import intake
 from smoothrl.training.vision import fitting
 

@@ -8,7 +8,7 @@ from plan import LONG
 from run_figures import Figures, learned, trials
 
 import smoothrl
-from smoothrl.core.settings import Settings
+from smoothrl.config.settings import Settings
 from smoothrl.launch.resolve import resolve
 
 _WITH_DEMOS = ("default", "long", "blind", "true-positions", "released")

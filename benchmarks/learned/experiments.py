@@ -11,7 +11,7 @@ import suite
 from run_figures import TRIALS, Figures, learned, trials
 
 import smoothrl
-from smoothrl.core.settings import merge, read_arguments, read_file
+from smoothrl.config.settings import merge, read_arguments, read_file
 from smoothrl.storage.run_folder import RunFolder
 
 _OPENPI = suite.HERE.parents[1] / "examples" / "openpi"

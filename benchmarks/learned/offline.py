@@ -8,7 +8,7 @@ import suite
 from run_figures import TRIALS, Figures
 
 import smoothrl
-from smoothrl.core.settings import merge, read_arguments, read_file
+from smoothrl.config.settings import merge, read_arguments, read_file
 
 
 def relearn(task: str, seed: int) -> Figures:

@@ -6,7 +6,7 @@ from typing import Any
 
 import robots
 
-from smoothrl.core.settings import read_file
+from smoothrl.config.settings import read_file
 from smoothrl.tasks.flow import FlowPolicy
 
 HERE = Path(__file__).parent

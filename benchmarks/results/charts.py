@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from smoothrl.monitoring.chart import round_ticks
-from smoothrl.monitoring.summary import wilson_interval
+from smoothrl.monitoring.analysis.summary import wilson_interval
+from smoothrl.monitoring.report.chart import round_ticks
 
 WINDOW = 25
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from plan import LATENCIES_MS, METAWORLD, RACE_LENGTH, RACE_WARMUP
 from trial import Figures, trained
 
-from smoothrl.core.settings import read_arguments, read_file
+from smoothrl.config.settings import read_arguments, read_file
 from smoothrl.launch.resolve import resolve
 from smoothrl.rewards import evaluation
 from smoothrl.storage.run_folder import RunFolder

@@ -14,8 +14,8 @@ from trial import TRIALS, Figures
 
 from smoothrl.control.scheduler import Scheduler
 from smoothrl.core import seeds
-from smoothrl.core.actions import ActionSpace
 from smoothrl.core.timing import Timing
+from smoothrl.records.actions import ActionSpace
 from smoothrl.tasks.throw.base import ThrowBase
 from smoothrl.tasks.throw.env import CONTROL_HZ, ThrowEnv
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import smoothrl
-from smoothrl.core.settings import merge, read_arguments
+from smoothrl.config.settings import merge, read_arguments
 from smoothrl.storage.run_folder import RunFolder
 
 TRIALS = 200

@@ -8,15 +8,15 @@ import typing as _typing
 from importlib.metadata import version as _version
 
 from smoothrl.api import check, deploy, evaluate, finetune, improve, relearn
-from smoothrl.core import tasks as _tasks
+from smoothrl.config import tasks as _tasks
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
 
 if _typing.TYPE_CHECKING:
     from smoothrl.algorithms.algorithm import Algorithm
     from smoothrl.algorithms.learner import Learner
     from smoothrl.control.head import Head
-    from smoothrl.core import events
-    from smoothrl.core.events import Logger
+    from smoothrl.records import events
+    from smoothrl.records.events import Logger
 
 __all__ = ["InputError", "SafetyStop", "SmoothRLError", "check", "deploy", "evaluate", "improve"]
 __all__ += ["Algorithm", "Head", "Learner", "Logger", "events", "finetune", "relearn"]
@@ -24,7 +24,7 @@ __version__ = _version("smoothrl")
 
 # These are imported when first used, so that `smoothrl estop` starts quickly and needs no torch.
 _MODULES = {"Algorithm": "algorithms.algorithm", "Learner": "algorithms.learner"}
-_MODULES |= {"Head": "control.head", "Logger": "core.events", "events": "core.events"}
+_MODULES |= {"Head": "control.head", "Logger": "records.events", "events": "records.events"}
 
 
 def __getattr__(name: str) -> _typing.Any:

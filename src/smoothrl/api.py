@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from smoothrl.launch.options import RunOptions
+    from smoothrl.workflows.options import RunOptions
 
 _Path = str | os.PathLike[str]
 _Config = _Path | Mapping[str, Any]
@@ -32,10 +32,10 @@ def improve(
     accept_changes: bool = False,
 ) -> dict[str, Any]:
     """Train a head on top of `base`. Returns summary.json's content, and the run's `folder`."""
-    from smoothrl.launch import jobs
+    from smoothrl.workflows.train import train_run
 
     paths = (Path(path) if path else None for path in (out, resume))
-    run, summary = jobs.train(_options(env, base, config, progress, accept_changes), *paths)
+    run, summary = train_run(_options(env, base, config, progress, accept_changes), *paths)
     return {**summary, "folder": str(run.path)}
 
 
@@ -52,10 +52,10 @@ def evaluate(
     accept_changes: bool = False,
 ) -> dict[str, Any]:
     """Measure a head version, by default the last, or "base". Returns a dict like `final`."""
-    from smoothrl.launch import jobs
+    from smoothrl.workflows import trials
 
     options = _options(env, base, config, progress, accept_changes)
-    return jobs.evaluate(options, Path(folder), version, episodes, seed)
+    return trials.evaluate(options, Path(folder), version, episodes, seed)
 
 
 def deploy(
@@ -75,10 +75,10 @@ def deploy(
 
     With `shadow`, nothing is sent, and what would have been is recorded.
     """
-    from smoothrl.launch import jobs
+    from smoothrl.workflows import trials
 
     options = _options(env, base, config, progress, accept_changes)
-    return jobs.deploy(options, Path(folder), version, episodes, seed, shadow)
+    return trials.deploy(options, Path(folder), version, episodes, seed, shadow)
 
 
 def check(
@@ -101,7 +101,7 @@ def relearn(
     accept_changes: bool = False,
 ) -> dict[str, Any]:
     """Learn a new head from these runs' recordings, with no robot. Returns what `improve` does."""
-    from smoothrl.launch.relearn import relearn
+    from smoothrl.workflows.relearn import relearn
 
     options = _options(None, base, config, progress, accept_changes)
     run, summary = relearn(options, _paths(folders), Path(out))
@@ -124,7 +124,7 @@ def finetune(
     accept_changes: bool = False,
 ) -> dict[str, Any] | None:
     """Train a copy of the base on these runs' recordings. Only the first process gets a result."""
-    from smoothrl.launch.finetune import finetune
+    from smoothrl.workflows.finetune import finetune
 
     asked = {"steps": steps, "batch_size": batch_size, "micro_batches": micro_batches}
     options = _options(env, base, config, progress, accept_changes)
@@ -138,8 +138,8 @@ def _paths(given: _Path | Sequence[_Path]) -> list[Path]:
 def _options(
     env: Any, base: Any, config: _Config | None, progress: bool, accept_changes: bool = False
 ) -> "RunOptions":
-    from smoothrl.core.settings import plain
-    from smoothrl.launch.options import RunOptions
+    from smoothrl.config.settings import plain
+    from smoothrl.workflows.options import RunOptions
 
     if isinstance(config, Mapping):
         return RunOptions(

@@ -24,8 +24,8 @@ from helpers import ROOT, TESTS, Bench, cli, start, wait_until
 from network import free_port
 from smoothrl.core.errors import Fault, InputError
 from smoothrl.launch.resolve import resolve
-from smoothrl.robot.environments import make_env
-from smoothrl.robot.startup import make_driver
+from smoothrl.robot.driver.environments import make_env
+from smoothrl.robot.preflight.startup import make_driver
 
 DEBIAN = "/usr/lib/python3/dist-packages"
 EXAMPLE = ROOT / "examples" / "ros"

@@ -18,16 +18,16 @@ from smoothrl.algorithms.dqn.learner import DQN
 from smoothrl.algorithms.learner import Counters
 from smoothrl.algorithms.ppo.head import PPOHead
 from smoothrl.algorithms.ppo.learner import MAX_WEIGHT, PPO
+from smoothrl.config.settings import merge
+from smoothrl.config.tasks import TASKS
 from smoothrl.control.head import Exploration
 from smoothrl.core.errors import InputError
-from smoothrl.core.settings import merge
-from smoothrl.core.spec import HeadVersion
-from smoothrl.core.tasks import TASKS
-from smoothrl.launch import jobs
-from smoothrl.launch.options import RunOptions
 from smoothrl.launch.resolve import resolve, without_effect
-from smoothrl.monitoring.comparison import compare, table
+from smoothrl.monitoring.analysis.comparison import compare, table
+from smoothrl.records.spec import HeadVersion
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.workflows import trials
+from smoothrl.workflows.options import RunOptions
 
 
 def settings(algorithm, **sections):
@@ -224,7 +224,7 @@ def test_a_policy_moves_to_a_device_whose_sensor_is_off_and_can_be_served():
         assert server.http("/infer", {"obs": {"state": [1, 0, 0], "legal_actions": [2]}})[0] == 422
         client = merge(settings("dqn"), {"model": {"path": server.url}, "control": {"port": 0}})
         client["timing"] = {"control_hz": 200}
-        jobs.deploy(RunOptions(None, [client], env := Signs(masked=True)), None, None, 3, None)
+        trials.deploy(RunOptions(None, [client], env := Signs(masked=True)), None, None, 3, None)
     assert env.chosen == {5, 7}
     assert answers == [[5], [6], [7]]
 
@@ -345,7 +345,7 @@ def test_ppos_rollouts_grow_with_its_steps_and_not_its_frames():
 
 
 def test_rereading_the_recordings_discounts_each_as_it_was_at_first(monkeypatch):
-    monkeypatch.setattr("smoothrl.core.config.learning._FRAMES_A_STEP", 0.1)
+    monkeypatch.setattr("smoothrl.config.schema.learning._FRAMES_A_STEP", 0.1)
     improve("dqn", out="saved", train={"episodes": 8, "gamma": "auto"})
     shutil.copytree("saved", "reread")
     (replay,) = Path("reread").rglob("replay.safetensors")
@@ -359,7 +359,7 @@ def test_rereading_the_recordings_discounts_each_as_it_was_at_first(monkeypatch)
 
 
 def test_a_pretrained_policy_keeps_the_sizes_and_the_horizon_that_it_ended_with(monkeypatch):
-    monkeypatch.setattr("smoothrl.core.config.learning._FRAMES_A_STEP", 0.1)
+    monkeypatch.setattr("smoothrl.config.schema.learning._FRAMES_A_STEP", 0.1)
     improve("ppo", out="sim", train={"episodes": 6, "actor_hidden": [5]})
     registry = RunFolder(Path("sim")).registry()
     frames, stated = registry.record(registry.latest)["frames"], settings("ppo")

@@ -13,10 +13,10 @@ from fakes import Counter, Labeller
 from helpers import REACH, cli, fake_settings
 from live import HARDWARE
 from servers import Server
+from smoothrl.config.settings import merge, read_file
 from smoothrl.core.errors import InputError
-from smoothrl.core.settings import merge, read_file
 from smoothrl.launch.resolve import resolve
-from smoothrl.monitoring.diagnosis import _learning
+from smoothrl.monitoring.analysis.diagnosis import _learning
 from smoothrl.storage.run_folder import RunFolder
 
 
@@ -153,7 +153,9 @@ def test_the_diagnosis_says_what_holds_learning_back(figures, expected):
 
 def test_a_resumed_run_is_diagnosed_with_its_earlier_warm_up_and_trials(tmp_path, monkeypatch):
     seen = []
-    monkeypatch.setattr("smoothrl.launch.jobs.diagnose", lambda figures, _: seen.append(figures))
+    monkeypatch.setattr(
+        "smoothrl.workflows.train.diagnose", lambda figures, _: seen.append(figures)
+    )
     stated = {"train": fake_settings()["train"], "eval": {"episodes": 3}}
     smoothrl.improve("throw", config=stated, out=tmp_path, progress=False)
     smoothrl.improve(config={"train": {"episodes": 3}}, resume=tmp_path, progress=False)

@@ -18,10 +18,10 @@ from smoothrl.algorithms.residual.learner import Residual
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.transitions import transitions
 from smoothrl.control.head import Exploration, Proposal
-from smoothrl.core import token
-from smoothrl.core.head_inputs import HeadInputs
-from smoothrl.core.spec import HeadVersion
-from smoothrl.robot.preflight import preflight
+from smoothrl.perception import token
+from smoothrl.perception.head_inputs import HeadInputs
+from smoothrl.records.spec import HeadVersion
+from smoothrl.robot.preflight.trial import preflight
 
 
 class Continuing:
@@ -316,7 +316,8 @@ def test_a_miss_is_made_up_only_for_a_base_that_samples_and_sees_no_more(env, ba
 @pytest.mark.parametrize("has_pictures", [False, True])
 def test_the_actor_imitates_successes_unless_a_clone_does_so_from_pictures(is_taught, has_pictures):
     bench = bench_for()
-    bench.spec.robot.update(is_taught=is_taught, has_pictures=has_pictures)
+    robot = replace(bench.spec.robot, has_pictures=has_pictures)
+    bench.spec = replace(bench.spec, robot=robot, is_taught=is_taught)
     algorithm, rng = algorithm_for(bench, episodes=12), np.random.default_rng(0)
     sample, _ = algorithm.experience.sample(500, rng, "uniform")
     assert sample["is_exemplary"].any() != (is_taught and has_pictures)
@@ -349,7 +350,7 @@ def test_the_critics_lose_their_credit_once_the_actor_is_seen_to_do_harm():
 
 def with_a_clone(bench):
     """Its one demonstration commands 1.2 at every frame."""
-    bench.spec.robot.update(has_room_to_imitate=True, is_taught=True)
+    bench.spec = replace(bench.spec, has_room_to_imitate=True, is_taught=True)
     algorithm, shown = Residual(bench.spec, bench.config.train), bench.play()
     for frame in shown.frames:
         frame.executed = np.full(3, 1.2, np.float32)

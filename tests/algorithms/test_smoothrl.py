@@ -10,7 +10,7 @@ from helpers import REACH, Bench, Steady
 from smoothrl.algorithms.optimiser import AdamW
 from smoothrl.algorithms.smoothrl.learner import ACTION_GAIN, SmoothRL
 from smoothrl.algorithms.smoothrl.transitions import transitions
-from smoothrl.core.settings import merge, read_file
+from smoothrl.config.settings import merge, read_file
 
 
 def succeeds(frame, action):

@@ -6,9 +6,9 @@ from helpers import Bench
 from smoothrl.algorithms.mlp import forward, layers_of, normalised
 from smoothrl.algorithms.smoothrl.head import ChunkHead
 from smoothrl.algorithms.smoothrl.learner import SmoothRL
+from smoothrl.config.schema import NoiseConfig
 from smoothrl.control.head import Exploration
-from smoothrl.core.config import NoiseConfig
-from smoothrl.core.spec import HeadVersion
+from smoothrl.records.spec import HeadVersion
 from smoothrl.storage.registry import Registry
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import smoothrl
 from helpers import fake_settings, files_in
-from smoothrl.core import token
+from smoothrl.perception import token
 from smoothrl.storage.run_folder import RunFolder
 
 

@@ -9,8 +9,8 @@ import smoothrl
 from helpers import files_in
 from servers import Server
 from smoothrl.cli.init import MODELS, ROBOTS, init
+from smoothrl.config.settings import read_file
 from smoothrl.core.errors import InputError
-from smoothrl.core.settings import read_file
 from smoothrl.launch.resolve import resolve
 
 BRIEF = {

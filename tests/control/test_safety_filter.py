@@ -8,8 +8,8 @@ from hypothesis.extra.numpy import arrays
 
 from helpers import space_of
 from smoothrl.control.safety_filter import DiscreteFilter, Motion, SafetyFilter
-from smoothrl.core.actions import ActionSpace
 from smoothrl.core.errors import SafetyStop
+from smoothrl.records.actions import ActionSpace
 
 
 def floats(*values):

@@ -3,9 +3,9 @@ import pytest
 
 from fakes import Counter
 from helpers import Bench, space_of
-from smoothrl.core.config import TimingConfig
-from smoothrl.core.episode_summary import summarise_episode
+from smoothrl.config.schema import TimingConfig
 from smoothrl.core.seeds import start_seed
+from smoothrl.records.episode_summary import summarise_episode
 
 
 def test_smoothness_is_that_of_the_path_whether_it_is_sent_as_positions_or_deltas():

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import Bench
-from smoothrl.core.config import TimingConfig, TrainConfig
-from smoothrl.core.episode_summary import summarise_episode
-from smoothrl.core.schedule import Schedule
+from smoothrl.config.schema import TimingConfig, TrainConfig
+from smoothrl.records.episode_summary import summarise_episode
+from smoothrl.run.schedule import Schedule
 
 BENCH = Bench()
 SUMMARY = summarise_episode(

@@ -5,13 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import Bench
-from smoothrl.core import events, signals
-from smoothrl.core.episode import Decision, Episode, Frame
-from smoothrl.core.episode_summary import EpisodeSummary
-from smoothrl.core.schedule import Assignment
-from smoothrl.core.schema import Schema
-from smoothrl.core.score import Score
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records import events, signals
+from smoothrl.records.assignment import Assignment
+from smoothrl.records.episode import Decision, Episode, Frame
+from smoothrl.records.episode_summary import EpisodeSummary
+from smoothrl.records.schema import Schema
+from smoothrl.records.score import Score
+from smoothrl.records.spec import HeadSpec
+from smoothrl.records.spec_record import SPEC
 from smoothrl.storage import schemas
 from smoothrl.transport.codec import decode, encode
 
@@ -46,7 +47,11 @@ def test_a_missing_mistyped_or_undeclared_key_is_named():
         (schemas.EPISODE, Episode, {"frames", "decisions", "pictures"}),
         (schemas.EPISODE_SUMMARY, EpisodeSummary, set()),
         (schemas.SCORE, Score, set()),
-        (schemas.SPEC, HeadSpec, {"corrects"}),
+        (
+            SPEC,
+            HeadSpec,
+            {"corrects", "base", "is_bound_measured", "has_room_to_imitate", "is_taught"},
+        ),
     ],
 )
 def test_no_field_is_left_out_of_its_file_by_accident(schema, kind, apart):

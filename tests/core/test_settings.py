@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT
-from smoothrl.core.config import Config, LatencyConfig, TaskConfig
+from smoothrl.config.schema import Config, LatencyConfig, TaskConfig
+from smoothrl.config.settings import _fields, read_arguments, read_file, section_of
 from smoothrl.core.errors import InputError
-from smoothrl.core.settings import _fields, read_arguments, read_file, section_of
 from smoothrl.launch.resolve import resolve
 
 TEXT = "# 90° turn\nenvironment:\n  name: throw\ntrain:\n  lr: 1e-4  # slow\n  episodes: 1e2\n"

@@ -19,9 +19,9 @@ from PIL import Image
 from pyarrow import parquet
 
 from smoothrl.core.errors import InputError
-from smoothrl.core.observation import state_of
 from smoothrl.demos import MAX_FRAMES, Robot, check_files, described, doubts, read
 from smoothrl.export.dataset import export_dataset
+from smoothrl.perception.observation import state_of
 
 HERE = Path(__file__).parent
 STATES, ACTIONS = np.arange(12).reshape(4, 3), np.array([[0, 1], [1, 0], [-1, 1]])
@@ -393,5 +393,5 @@ def test_the_marks_of_one_episode_are_no_fault_but_a_stack_of_episodes_is():
 def test_other_units_and_nothing_but_failures_are_warned_of(scale, success, doubt):
     shown = read([npz(observations=STATES * scale, success=success)], robot(), False)
     assert described(shown) == f"demonstrations: 1, of which {int(success)} succeeded"
-    found = doubts(shown, SimpleNamespace(robot={"largest_state": 1.5}))
+    found = doubts(shown, SimpleNamespace(robot=SimpleNamespace(largest_state=1.5)))
     assert [doubt in text for text in found] == [True] * bool(doubt)

@@ -10,9 +10,9 @@ import smoothrl
 from deploy_files import DEPLOY, IMAGES, compose, in_context, instructions, last, manifests, pod
 from helpers import REACH, ROOT
 from smoothrl.cli.main import app
+from smoothrl.config.settings import read_arguments, read_file
 from smoothrl.core.errors import InputError
 from smoothrl.core.interrupts import SAVE_SEC
-from smoothrl.core.settings import read_arguments, read_file
 from smoothrl.launch.resolve import resolve
 from smoothrl.transport import access
 

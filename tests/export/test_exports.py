@@ -14,8 +14,8 @@ from live import Live
 from network import Relay
 from servers import Server
 from smoothrl.core.errors import InputError
-from smoothrl.launch import exports
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.workflows import exports
 
 RUN = Path("run")
 SEEING = {"environment": {"name": "fakes:Camera"}, "model": {"encoder": "none"}}

@@ -15,15 +15,15 @@ import smoothrl
 from fakes import Counter
 from helpers import fake_settings, wait_until
 from network import free_port
-from smoothrl.core import events
 from smoothrl.core.errors import ChannelClosed
-from smoothrl.fleet.receiver import open_stream
-from smoothrl.fleet.server import FleetServer
-from smoothrl.fleet.uploader import RedisUploader
+from smoothrl.fleet.agent.uploader import RedisUploader
+from smoothrl.fleet.server.receiver import open_stream
+from smoothrl.fleet.server.server import FleetServer
 from smoothrl.launch.resolve import resolve
+from smoothrl.records import events
+from smoothrl.records.spec_record import spec_record
 from smoothrl.storage.files import sha256_of
 from smoothrl.storage.run_folder import RunFolder
-from smoothrl.storage.schemas import spec_record
 from smoothrl.storage.spool import Spool
 from smoothrl.transport import redis as channels
 from smoothrl.transport import redis_memory
@@ -82,7 +82,7 @@ def learner(server, name, **fleet):
     config = resolve([fake_settings(**sections, train={"episodes": 100}, eval={"episodes": 0})])
     told, over = [], threading.Event()
     with RunFolder.create(Path(name), config) as run:
-        follow = FleetServer(config, run, told.append).receiver.follow
+        follow = FleetServer(config, run, None, told.append).receiver.follow
         threading.Thread(target=follow, args=(open_stream(config.fleet, "a"), over)).start()
         try:
             yield run, told

@@ -12,22 +12,22 @@ import pytest
 from helpers import Bench, fake_settings, wait_until
 from network import Relay, certificate, free_port
 from servers import connect
-from smoothrl.core.config import TimingConfig
-from smoothrl.core.episode_summary import summarise_episode
+from smoothrl.config.schema import TimingConfig
 from smoothrl.core.errors import InputError, Unavailable
-from smoothrl.core.events import Alert, EpisodeEnded
-from smoothrl.core.signals import RobotReady
 from smoothrl.fleet import file_transfer
+from smoothrl.fleet.agent.client import FleetClient
+from smoothrl.fleet.agent.connector import Connector
 from smoothrl.fleet.agent_state import AgentState
-from smoothrl.fleet.client import FleetClient
-from smoothrl.fleet.connector import Connector
 from smoothrl.fleet.protocol import ROUTE, read_command
-from smoothrl.fleet.route import make_route
-from smoothrl.fleet.server import FleetServer
+from smoothrl.fleet.server.route import make_route
+from smoothrl.fleet.server.server import FleetServer
 from smoothrl.launch.resolve import resolve
 from smoothrl.monitoring import control_api
 from smoothrl.monitoring.controller import RunController
-from smoothrl.monitoring.dashboard import Dashboard
+from smoothrl.monitoring.dashboard.routes import Dashboard
+from smoothrl.records.episode_summary import summarise_episode
+from smoothrl.records.events import Alert, EpisodeEnded
+from smoothrl.records.signals import RobotReady
 from smoothrl.storage.files import sha256_of
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import EPISODE_SUMMARY
@@ -49,7 +49,7 @@ class Rig:
     def __init__(self, folder, stack, tls=(None, None), **sections):
         self.folder, self.stack, self.config = folder, stack, config_of(**sections)
         self.run, self.events = RunFolder.own(folder / "run", self.config, None), []
-        self.server = FleetServer(self.config, self.run, self.events.append)
+        self.server = FleetServer(self.config, self.run, None, self.events.append)
         self.coordinator = self.server.coordinator
         endpoint = Endpoint("127.0.0.1", 0, *tls, False)
         listener = stack.enter_context(endpoint.listen())
@@ -145,7 +145,7 @@ def test_an_episode_whose_confirmation_was_lost_is_not_doubled_even_after_a_rest
         wait_until(lambda: not len(rig.own.training))
         assert len(rig.run.training) == 1
     origin = rig.run.training.summaries()[0].origin
-    assert FleetServer(rig.config, rig.run, lambda _: None).coordinator.has(origin)
+    assert FleetServer(rig.config, rig.run, None, lambda _: None).coordinator.has(origin)
 
 
 def test_an_episode_that_is_deleted_from_the_spool_holds_up_no_other(rig):
@@ -277,6 +277,8 @@ def test_an_agent_ignores_what_only_a_newer_learner_knows(rig):
     news = {"phase": "train", "slots": {}, "standing": None, "over": False, "settings": settings}
     client._on_push({"news": {**news, "newest": 1}, "unknown": {}})
     client._on_push({"unknown": {}})
-    trains = [command.config["train"] for command in given if command.name == "settings"]
+    trains = [
+        command.config.to_message()["train"] for command in given if command.name == "settings"
+    ]
     assert (7, "residual") in [(train["seed"], train["algorithm"]) for train in trains]
     assert read_command({"order": "settings", "id": 1, "config": {}}).name == "heartbeat"

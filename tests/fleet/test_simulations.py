@@ -15,8 +15,8 @@ from helpers import REACH, TESTS, cli, fake_settings, start, wait_until
 from live import Live
 from network import Host
 from servers import Server
+from smoothrl.config.settings import merge, read_file
 from smoothrl.core.errors import InputError, SmoothRLError
-from smoothrl.core.settings import merge, read_file
 from smoothrl.storage.run_folder import RunFolder
 
 

@@ -10,7 +10,7 @@ from in_lerobot.test_policies import POLICIES
 
 import smoothrl
 from helpers import files_in
-from smoothrl.core.settings import merge
+from smoothrl.config.settings import merge
 
 pytestmark = pytest.mark.lerobot
 

@@ -14,7 +14,7 @@ from lerobot.datasets.lerobot_dataset import LeRobotDataset
 import smoothrl
 from helpers import cli, fake_settings
 from servers import Server
-from smoothrl.policies.lerobot import LeRobotBase
+from smoothrl.policies.lerobot.base import LeRobotBase
 from smoothrl.storage.run_folder import RunFolder
 
 pytestmark = pytest.mark.lerobot
@@ -24,7 +24,7 @@ ROWS, FRAMES = 8, 24
 # A model folder that only seeds the noise before each batch, as the reference does.
 SEEDED = """
 import torch
-from smoothrl.policies.lerobot import LeRobotBase
+from smoothrl.policies.lerobot.base import LeRobotBase
 
 class Seeded(LeRobotBase):
     def infer_batch(self, batch):

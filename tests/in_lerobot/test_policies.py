@@ -12,9 +12,9 @@ from lerobot.policies.factory import make_policy_config
 from safetensors.torch import load_file, save_file
 
 from helpers import ROOT
-from smoothrl.core.config import ModelConfig
+from smoothrl.config.schema import ModelConfig
 from smoothrl.core.errors import InputError
-from smoothrl.policies.lerobot import LeRobotBase
+from smoothrl.policies.lerobot.base import LeRobotBase
 from smoothrl.policies.pipeline import Pipeline
 from smoothrl.policies.query import Query
 

@@ -17,10 +17,10 @@ from helpers import TESTS, cli, fake_settings, files_in, wait_until
 from live import Live, calls
 from network import free_port
 from servers import stock_server
-from smoothrl.core import changes
+from smoothrl.config.settings import merge, read_arguments
 from smoothrl.core.errors import InputError, SafetyStop
-from smoothrl.core.settings import merge, read_arguments
 from smoothrl.launch.resolve import resolve
+from smoothrl.records import changes
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.training.trainer import Trainer
 

@@ -4,9 +4,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from helpers import fake_settings
-from smoothrl.launch.cluster import _RayRole
+from smoothrl.launch.ray.cluster import _RayRole
 from smoothrl.launch.resolve import resolve
-from smoothrl.robot.job import Job
+from smoothrl.run.job import Training
 from smoothrl.storage.run_folder import RunFolder
 
 
@@ -26,7 +26,7 @@ def test_no_call_to_ray_outlasts_the_end_of_a_role():
     ray = SimpleNamespace(
         get=lambda value: value, wait=lambda refs, timeout: (refs,), kill=lambda _: is_killed.set()
     )
-    job = Job(resolve([fake_settings()]), RunFolder(Path("run")))
+    job = Training(config=resolve([fake_settings()]), run=RunFolder(Path("run")))
     role = _RayRole("worker", job, ray, actor, {}, False, lambda _: None)
     assert is_calling.wait(10)
     role.end()

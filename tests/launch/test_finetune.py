@@ -17,7 +17,7 @@ from safetensors.numpy import load_file
 import smoothrl
 from helpers import REACH, TESTS, cli, files_in, start, wait_until
 from network import free_port
-from smoothrl.core.settings import merge, read_file
+from smoothrl.config.settings import merge, read_file
 from smoothrl.monitoring import client
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.training.examples import examples_of, weights_for

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from helpers import TESTS, fake_settings
 from network import Host
-from smoothrl.core.settings import read_arguments
-from smoothrl.launch import gpus
+from smoothrl.config.settings import read_arguments
+from smoothrl.launch.ray import gpus
 from smoothrl.launch.resolve import resolve
 
 

@@ -12,7 +12,7 @@ import pytest
 import smoothrl
 from fakes import Counter, Labeller, Poisoned
 from helpers import REACH, fake_settings, files_in
-from smoothrl.core.settings import merge, read_file
+from smoothrl.config.settings import merge, read_file
 from smoothrl.storage.run_folder import RunFolder
 
 

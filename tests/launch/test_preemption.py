@@ -16,21 +16,21 @@ import pytest
 from helpers import cli, fake_settings, files_in, start, wait_until
 from network import Host, free_port
 from smoothrl.algorithms.residual.learner import Residual
+from smoothrl.config.settings import merge, read_arguments, validate
 from smoothrl.core import interrupts
 from smoothrl.core.errors import InputError
-from smoothrl.core.settings import merge, read_arguments, validate
-from smoothrl.launch import jobs
-from smoothrl.launch.options import RunOptions
 from smoothrl.monitoring.controller import RunController
 from smoothrl.storage.mcap_writer import EpisodeWriter
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.workflows.options import RunOptions
+from smoothrl.workflows.train import train_run
 
 RUN = RunFolder(Path("run"))
 
 
 def train(*stated, out="run"):
     options = RunOptions(None, [fake_settings(), read_arguments(stated)], progress=False)
-    return jobs.train(options, Path(out), None, auto_resume=True)[1]
+    return train_run(options, Path(out), None, auto_resume=True)[1]
 
 
 def saved():
@@ -108,7 +108,7 @@ def test_a_finished_run_is_left_alone_unless_it_is_made_longer(preempt, capsys):
     with pytest.raises(InputError, match=r"train\.seed cannot change"):
         train("train.seed=5")
     with pytest.MonkeyPatch.context() as patch:  # as when it is killed outright
-        patch.setattr(jobs._Outcome, "write", lambda *_: None)
+        patch.setattr("smoothrl.workflows.train._Outcome.write", lambda *_: None)
         preempt(Residual, "update", 1, "train.episodes=5")
     assert train("train.episodes=5")["episodes"] == 7
 
@@ -138,10 +138,10 @@ def test_only_a_run_or_the_start_of_one_is_taken_up():
     (RUN.path / "notes.txt").unlink()
     assert train()["status"] == "done"
     with pytest.raises(InputError, match="never overwritten"):
-        jobs.train(RunOptions(None, [fake_settings()]), RUN.path, None)
+        train_run(RunOptions(None, [fake_settings()]), RUN.path, None)
     for out, resume in ((None, None), (RUN.path, RUN.path)):
         with pytest.raises(InputError, match="--auto-resume needs --out"):
-            jobs.train(RunOptions(), out, resume, auto_resume=True)
+            train_run(RunOptions(), out, resume, auto_resume=True)
 
 
 def test_files_are_locked_as_nfs_requires(monkeypatch):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from helpers import cli, fake_settings
-from smoothrl.launch import realtime
+from smoothrl.launch.processes import realtime
 from smoothrl.launch.resolve import resolve
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these settings are Linux's")

@@ -7,7 +7,7 @@ import pytest
 
 import smoothrl
 from helpers import REACH, TESTS, cli, files_in
-from smoothrl.core.settings import merge, read_arguments, read_file
+from smoothrl.config.settings import merge, read_arguments, read_file
 from smoothrl.storage.run_folder import RunFolder
 
 HERE = {"python_path": [str(REACH.parent)]}

@@ -13,7 +13,7 @@ import smoothrl
 from fakes import Counter, Lottery
 from helpers import cli, fake_settings, files_in, wait_until
 from live import HARDWARE, Live, calls
-from smoothrl.core.settings import merge
+from smoothrl.config.settings import merge
 from smoothrl.storage.run_folder import RunFolder
 
 RUN = RunFolder(Path("run"))

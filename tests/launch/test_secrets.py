@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 import smoothrl
 from fakes import Counter, Labeller
 from helpers import cli, fake_settings, files_in
-from smoothrl.core import redaction, secrets
+from smoothrl.config import secrets
+from smoothrl.config.settings import read_arguments
+from smoothrl.core import redaction
 from smoothrl.core.errors import InputError
-from smoothrl.core.settings import read_arguments
 from smoothrl.launch.resolve import resolve
-from smoothrl.launch.sweep_plan import read_plan
+from smoothrl.workflows.sweep_plan import read_plan
 
 GIVEN = {}
 

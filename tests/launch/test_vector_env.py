@@ -7,15 +7,11 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
-from hypothesis import given
-from hypothesis import strategies as st
 
 import smoothrl
 from helpers import cli, fake_settings
-from smoothrl.algorithms import mlp
-from smoothrl.core.config import EnvironmentConfig
+from smoothrl.config.schema import EnvironmentConfig
 from smoothrl.core.errors import InputError, SmoothRLError
-from smoothrl.launch.head_batch import HeadBatch
 from smoothrl.launch.objects import open_env
 from smoothrl.storage.run_folder import RunFolder
 
@@ -178,17 +174,3 @@ def test_its_failure_ends_the_run_and_keeps_what_ran(monkeypatch):
     with pytest.raises(SmoothRLError, match=r"step.. failed.*the solver diverged"):
         improve(SyncVectorEnv([Walk] * 4))
     assert [s.ticks for s in RunFolder(Path("run")).evaluation(0).summaries()] == [4] * 4
-
-
-@given(st.lists(st.dictionaries(st.integers(0, 7), st.integers(0, 3)), max_size=5))
-def test_each_robot_of_a_batch_gets_what_its_own_version_gives(rounds):
-    rng, batch = np.random.default_rng(0), HeadBatch(8)
-    versions = [
-        [(rng.random(shape, "f") - 0.5, rng.random(shape[0], "f")) for shape in ((n, 3), (2, n))]
-        for n in (5, 5, 5, 6)
-    ]
-    for asked in rounds:
-        batch.inputs = calls = {i: (versions[v], rng.random(3, "f")) for i, v in asked.items()}
-        assert batch.run() == list(asked)
-        for i, call in calls.items():
-            np.testing.assert_allclose(batch.results.pop(i), mlp.forward(*call), atol=1e-6)

@@ -12,11 +12,11 @@ import smoothrl
 from helpers import ROOT, cli, fake_settings, start, wait_until
 from live import Live
 from servers import Server
-from smoothrl.core.events import EpisodeEnded, Metrics, RunInfo
 from smoothrl.launch.resolve import resolve
-from smoothrl.monitoring.diagnosis import diagnose
-from smoothrl.monitoring.run_stats import RunStats
-from smoothrl.monitoring.tensorboard import TensorBoard
+from smoothrl.monitoring.analysis.diagnosis import diagnose
+from smoothrl.monitoring.analysis.run_stats import RunStats
+from smoothrl.monitoring.loggers.tensorboard import TensorBoard
+from smoothrl.records.events import EpisodeEnded, Metrics, RunInfo
 from smoothrl.storage.mcap_writer import write_episode
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.tail import Tail

@@ -9,15 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import Bench, fake_settings, space_of, start, wait_until
-from smoothrl.core.config import TimingConfig
-from smoothrl.core.episode_summary import summarise_episode
-from smoothrl.core.events import EpisodeEnded, StateChanged
-from smoothrl.core.signals import Accepted
-from smoothrl.monitoring.history import DAMAGED
+from smoothrl.config.schema import TimingConfig
+from smoothrl.monitoring.analysis.history import DAMAGED
+from smoothrl.monitoring.analysis.summary import against_base
+from smoothrl.monitoring.loggers.terminal import Terminal
 from smoothrl.monitoring.progress import Plan, Progress
 from smoothrl.monitoring.snapshot import status_on_disk
-from smoothrl.monitoring.summary import against_base
-from smoothrl.monitoring.terminal import Terminal
+from smoothrl.records.episode_summary import summarise_episode
+from smoothrl.records.events import EpisodeEnded, StateChanged
+from smoothrl.records.signals import Accepted
 from smoothrl.storage.run_folder import RunFolder
 
 A_TRIAL = replace(DAMAGED, ending="terminated", ticks=10)

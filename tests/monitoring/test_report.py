@@ -7,7 +7,7 @@ import pytest
 import smoothrl
 from fakes import Counter
 from helpers import cli, fake_settings
-from smoothrl.monitoring.summary import wilson_interval
+from smoothrl.monitoring.analysis.summary import wilson_interval
 
 
 def report(env=None, **sections):

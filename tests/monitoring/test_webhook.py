@@ -6,11 +6,11 @@ import pytest
 
 import smoothrl
 from helpers import fake_settings, wait_until
-from smoothrl.core import events
 from smoothrl.core.errors import InputError
 from smoothrl.launch.resolve import resolve
-from smoothrl.monitoring import webhook
-from smoothrl.monitoring.webhook import Webhook, check_webhook
+from smoothrl.monitoring.loggers import webhook
+from smoothrl.monitoring.loggers.webhook import Webhook, check_webhook
+from smoothrl.records import events
 from web import in_turn, serving
 
 OK = (200, b"ok")

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from smoothrl.core.reduced_pictures import reduced, reduced_size
 from smoothrl.perception.cameras import Cameras
+from smoothrl.perception.reduced_pictures import reduced, reduced_size
 
 BLACK = np.zeros((16, 16, 3), np.uint8)
 

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from smoothrl.core.config import ModelConfig
+from smoothrl.config.schema import ModelConfig
 from smoothrl.core.errors import Unavailable
-from smoothrl.policies.answers import NoAnswer, answer_in
-from smoothrl.policies.endpoint import EndpointChat
-from smoothrl.policies.language import LanguageBase
+from smoothrl.policies.language.answers import NoAnswer, answer_in
+from smoothrl.policies.language.base import LanguageBase
+from smoothrl.policies.language.endpoint import EndpointChat
 from smoothrl.transport.retry_after import retry_after_sec
 from web import completion, in_turn, refusal, serving
 
@@ -153,7 +153,7 @@ def test_what_is_meant_for_openai_reaches_no_other_server(server, monkeypatch):
 
 def test_no_service_is_imported_until_it_is_used():
     code = (
-        "import sys, smoothrl.launch.jobs, smoothrl.policies.language;"
+        "import sys, smoothrl.workflows.jobs, smoothrl.policies.language.base;"
         "print(*{'openai', 'apprise', 'wandb'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""

@@ -7,10 +7,10 @@ import smoothrl
 from helpers import fake_settings
 from network import free_port
 from servers import stock_server
-from smoothrl.core.config import AsyncConfig, ModelConfig
+from smoothrl.config.schema import AsyncConfig, ModelConfig
 from smoothrl.core.errors import Unavailable
-from smoothrl.policies.failover import RemoteFailover
 from smoothrl.policies.query import Query
+from smoothrl.policies.servers.failover import RemoteFailover
 from smoothrl.storage.run_folder import RunFolder
 
 CHUNK = {"actions": np.zeros((16, 3), np.float32)}

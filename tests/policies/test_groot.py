@@ -16,13 +16,13 @@ from fakes import Camera
 from helpers import ROOT, fake_settings, wait_until
 from network import free_port
 from servers import Server, stock_server
-from smoothrl.core.config import AsyncConfig, ModelConfig
+from smoothrl.config.schema import AsyncConfig, ModelConfig
+from smoothrl.config.settings import merge, read_file
 from smoothrl.core.errors import InputError, OtherModel, RequestError, Unavailable
-from smoothrl.core.settings import merge, read_file
-from smoothrl.policies.groot_modalities import Modalities
 from smoothrl.policies.loading import load_base
 from smoothrl.policies.pipeline import Pipeline
 from smoothrl.policies.query import Query
+from smoothrl.policies.servers.groot_modalities import Modalities
 from smoothrl.storage.run_folder import RunFolder
 
 pytest.importorskip("zmq")

@@ -6,10 +6,10 @@ import pytest
 
 import smoothrl
 from helpers import ROOT, wait_until
-from smoothrl.core.config import ModelConfig
+from smoothrl.config.schema import ModelConfig
+from smoothrl.config.settings import merge, read_file
 from smoothrl.core.errors import InputError
-from smoothrl.core.settings import merge, read_file
-from smoothrl.policies.language import LanguageBase, named_in
+from smoothrl.policies.language.base import LanguageBase, named_in
 from smoothrl.policies.query import Query
 from web import completion, serving
 

@@ -5,7 +5,7 @@ import torch
 import smoothrl
 from fakes import Doubler
 from helpers import ROOT, cli, fake_settings
-from smoothrl.core.config import ModelConfig
+from smoothrl.config.schema import ModelConfig
 from smoothrl.policies.loading import make_base
 from smoothrl.policies.pipeline import Pipeline
 from smoothrl.policies.query import Query

@@ -2,8 +2,8 @@
 
 import pytest
 
-from smoothrl.policies.answers import NoAnswer
-from smoothrl.policies.chat import LocalChat
+from smoothrl.policies.language.answers import NoAnswer
+from smoothrl.policies.language.chat import LocalChat
 
 WORDS = ["<s>", "</s>", "<unk>", "hello", "<think>", "</think>", "no", "idea", ","]
 

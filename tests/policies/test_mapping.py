@@ -6,7 +6,7 @@ import pytest
 import smoothrl
 from fakes import Camera, Labeller
 from helpers import fake_settings
-from smoothrl.core.config import ModelConfig
+from smoothrl.config.schema import ModelConfig
 from smoothrl.policies.mapping import Mapper
 
 IMAGE = np.tile(np.uint8([255, 51, 0]), (30, 60, 1))

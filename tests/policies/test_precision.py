@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from smoothrl import InputError
-from smoothrl.core.config import ModelConfig
+from smoothrl.config.schema import ModelConfig
 from smoothrl.policies.pipeline import Pipeline
 from smoothrl.policies.precision import at_precision
 from smoothrl.policies.quantised import QuantisedWeight

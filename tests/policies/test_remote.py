@@ -14,10 +14,10 @@ import smoothrl
 from fakes import Counter, Labeller
 from helpers import ROOT, cli, fake_settings, wait_until
 from servers import Server, stock_server
-from smoothrl.core.config import AsyncConfig, ModelConfig
+from smoothrl.config.schema import AsyncConfig, ModelConfig
 from smoothrl.core.errors import Unavailable
 from smoothrl.policies.query import Query
-from smoothrl.policies.remote import RemoteBase
+from smoothrl.policies.servers.openpi import RemoteBase
 from smoothrl.storage.run_folder import RunFolder
 
 

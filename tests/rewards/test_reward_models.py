@@ -10,15 +10,15 @@ from PIL import Image
 
 import smoothrl
 from helpers import TESTS, cli, fake_settings, wait_until
-from smoothrl.core.config import RewardModelConfig
-from smoothrl.core.episode import Episode
+from smoothrl.config.schema import RewardModelConfig
 from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.launch.resolve import resolve
-from smoothrl.monitoring.summary import summarise_trials
+from smoothrl.monitoring.analysis.summary import summarise_trials
+from smoothrl.records.episode import Episode
+from smoothrl.records.signals import StartLearning
 from smoothrl.rewards.scorer import Scorer
-from smoothrl.robot.reward_probe import probe_endpoint
+from smoothrl.robot.preflight.reward_probe import probe_endpoint
 from smoothrl.storage.run_folder import RunFolder
-from smoothrl.storage.schemas import spec_record
 from smoothrl.training.trainer import Trainer
 from web import completion, refusal, serving
 
@@ -37,7 +37,7 @@ def replayed(folder):
     """For each episode in the replay of a learner that resumes: whether it paid, and is open."""
     run = RunFolder(Path(folder))
     trainer = Trainer(resolve([run.read_settings()]), run, lambda _: None)
-    trainer.handle({"spec": spec_record(run.spec())})
+    trainer.handle(StartLearning(run.spec()))
     episodes = trainer._learner.experience.replay._episodes
     return [(e["reward"].any(), e["is_open"][-1] > 0) for e in episodes]
 

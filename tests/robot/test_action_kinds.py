@@ -17,8 +17,8 @@ from smoothrl.adapters.lerobot import LeRobotEnv
 from smoothrl.algorithms.residual.head import ResidualHead
 from smoothrl.algorithms.smoothrl.head import ChunkHead
 from smoothrl.control.head import Exploration
-from smoothrl.core.actions import ActionSpace, is_named_as_speed
 from smoothrl.core.errors import InputError, SafetyStop
+from smoothrl.records.actions import ActionSpace, is_named_as_speed
 from smoothrl.storage.run_folder import RunFolder
 
 MODES = ["position", "delta", "velocity", "angle", "binary", *["position"] * 4]

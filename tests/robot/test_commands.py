@@ -4,8 +4,8 @@ import pytest
 
 from helpers import Bench
 from smoothrl.core.errors import Halt
-from smoothrl.core.signals import RunCommand
-from smoothrl.robot.commands import CommandState
+from smoothrl.records.signals import RunCommand
+from smoothrl.run.commands import CommandState
 from smoothrl.storage import latch
 
 

@@ -5,8 +5,8 @@ import pytest
 from fakes import Counter, Labeller
 from helpers import Bench
 from smoothrl.core.errors import InputError, SafetyStop
-from smoothrl.core.observation import state_of
-from smoothrl.robot.startup import make_driver
+from smoothrl.perception.observation import state_of
+from smoothrl.robot.preflight.startup import make_driver
 
 
 def driver_of(env, **sections):

@@ -5,9 +5,9 @@ import pytest
 
 from fakes import Counter, Labeller
 from helpers import Bench
-from smoothrl.core.config import TimingConfig
-from smoothrl.core.episode_summary import summarise_episode
+from smoothrl.config.schema import TimingConfig
 from smoothrl.core.errors import InputError, SafetyStop
+from smoothrl.records.episode_summary import summarise_episode
 
 
 def hybrid(env=None, base=None, safety=None, **local):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from smoothrl.core.config import LatencyConfig
+from smoothrl.config.schema import LatencyConfig
 from smoothrl.robot.clients import draw_ms
 
 

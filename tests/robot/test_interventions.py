@@ -15,8 +15,8 @@ from fakes import Counter
 from helpers import Bench, Steady, fake_settings, wait_until
 from smoothrl.algorithms.smoothrl.head import ChunkHead
 from smoothrl.algorithms.smoothrl.transitions import transitions
-from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError, SafetyStop
+from smoothrl.records.episode import Episode
 from smoothrl.robot.teleoperation import Teleoperation
 
 SPEED = 0.01

@@ -16,14 +16,15 @@ from fakes import Counter, Labeller
 from helpers import fake_settings
 from servers import Server
 from smoothrl.cli import output
-from smoothrl.core import events, seeds
-from smoothrl.core.config import EnvironmentConfig, ReleaseConfig
-from smoothrl.core.episode import Episode
+from smoothrl.config.schema import EnvironmentConfig, ReleaseConfig
+from smoothrl.core import seeds
 from smoothrl.core.errors import InputError
 from smoothrl.launch.resolve import resolve
-from smoothrl.monitoring.history import DAMAGED
-from smoothrl.robot.head_selector import HeadSelector
-from smoothrl.robot.multitask import task_for
+from smoothrl.monitoring.analysis.history import DAMAGED
+from smoothrl.records import events
+from smoothrl.records.episode import Episode
+from smoothrl.robot.driver.multitask import task_for
+from smoothrl.run.head_selector import HeadSelector
 from smoothrl.storage.run_folder import RunFolder
 
 TASKS = {"mug": "lift the <b>mug</b>", "cup": "lift the cup"}

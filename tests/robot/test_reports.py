@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 import smoothrl
 from fakes import Counter
 from helpers import Bench, fake_settings
-from smoothrl.core import images
 from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.core.flags import read_flag
-from smoothrl.core.head_inputs import HeadInputs
+from smoothrl.perception import images
+from smoothrl.perception.head_inputs import HeadInputs
 from smoothrl.storage.run_folder import RunFolder
 
 

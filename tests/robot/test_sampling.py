@@ -12,14 +12,14 @@ import smoothrl
 from fakes import BatchSampler, Counter, Labeller, Sampler
 from helpers import Bench, fake_settings, space_of
 from smoothrl.core.errors import InputError
-from smoothrl.core.head_inputs import HeadInputs
 from smoothrl.fleet.coordinator import Coordinator
 from smoothrl.launch.resolve import resolve
-from smoothrl.robot.check import _candidates
-from smoothrl.robot.commands import CommandState
-from smoothrl.robot.head_selector import HeadSelector
-from smoothrl.robot.preflight import preflight
-from smoothrl.robot.sampling import recommended_bound
+from smoothrl.perception.head_inputs import HeadInputs
+from smoothrl.robot.preflight.check import _candidates
+from smoothrl.robot.preflight.sampling import recommended_bound
+from smoothrl.robot.preflight.trial import preflight
+from smoothrl.run.commands import CommandState
+from smoothrl.run.head_selector import HeadSelector
 from smoothrl.storage.run_folder import RunFolder
 
 
@@ -155,9 +155,9 @@ def test_a_stated_bound_never_gives_way_to_a_measured_one(tmp_path):
     run, events = RunFolder(tmp_path), []
     config = resolve([run.read_settings()])
     measured = replace(run.spec(), residual_bound=(0.001, 0.001, 0))
-    stated = replace(measured, robot={**measured.robot, "is_bound_measured": False})
+    stated = replace(measured, is_bound_measured=False)
     coordinator = Coordinator(
-        run, CommandState(config, events.append, can_wait=False), events.append
+        run, None, CommandState(config, events.append, can_wait=False), events.append
     )
     coordinator.admit(measured)
     with pytest.raises(InputError, match="the learner's run has residual_bound"):
@@ -177,7 +177,7 @@ def test_several_candidates_are_refused_where_they_would_corrupt_the_base_or_one
 def test_a_head_gets_no_more_candidates_than_it_learned_with(tmp_path, capsys):
     stated = fake_settings(model={"path": "fakes:Sampler"}, timing={"latency_ms": 30})
     smoothrl.improve(config=stated, out=tmp_path, progress=False)
-    assert RunFolder(tmp_path).spec().robot["candidates"] == 3
+    assert RunFolder(tmp_path).spec().base.candidates == 3
     for episodes, latency_ms, expected in ((3, 1, 3), (4, 45, 2), (5, 30, 3)):
         other = {"timing": {"latency_ms": latency_ms}, "train": {"episodes": episodes}}
         smoothrl.improve(config=other, resume=tmp_path, progress=False)

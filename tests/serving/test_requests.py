@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from smoothrl.core.errors import RequestError
-from smoothrl.core.images import to_jpeg
-from smoothrl.core.observation import flatten
+from smoothrl.perception.images import to_jpeg
+from smoothrl.perception.observation import flatten
 from smoothrl.serving.requests import make_query, read_json, read_msgpack
 
 LEAVES = (

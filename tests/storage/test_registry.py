@@ -8,11 +8,11 @@ import pytest
 from helpers import Bench
 from smoothrl.algorithms.smoothrl.head import ChunkHead
 from smoothrl.algorithms.smoothrl.learner import SmoothRL
-from smoothrl.core.config import TimingConfig
-from smoothrl.core.episode_summary import summarise_episode
+from smoothrl.config.schema import TimingConfig
 from smoothrl.core.errors import FolderGone, InputError, SmoothRLError
-from smoothrl.core.spec import HeadVersion
-from smoothrl.robot.head_selector import HeadSelector
+from smoothrl.records.episode_summary import summarise_episode
+from smoothrl.records.spec import HeadVersion
+from smoothrl.run.head_selector import HeadSelector
 from smoothrl.storage.files import atomic, never_recreate, write_bytes
 from smoothrl.storage.registry import Registry
 

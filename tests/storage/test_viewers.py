@@ -23,14 +23,14 @@ from PIL import Image
 import smoothrl
 from fakes import Counter, Labeller
 from helpers import TESTS, Bench, fake_settings
-from smoothrl.core import events
-from smoothrl.core.encoded_images import ImageEncoder
-from smoothrl.launch import exports
-from smoothrl.launch.options import RunOptions
+from smoothrl.perception.encoded_images import ImageEncoder
+from smoothrl.records import events
 from smoothrl.storage.disk_budget import DiskBudget
 from smoothrl.storage.mcap_episode import read_episode
 from smoothrl.storage.mcap_writer import write_episode
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.workflows import exports
+from smoothrl.workflows.options import RunOptions
 
 RUN = RunFolder(Path("run"))
 NAMES = ["shoulder", "élbow", "grip"]

@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 
 import smoothrl
 from smoothrl import demos
-from smoothrl.core.tasks import TASKS
+from smoothrl.config.tasks import TASKS
 from smoothrl.launch.resolve import resolve
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.tasks.camera_cloning import clone

@@ -7,13 +7,16 @@ import pytest
 
 import smoothrl
 from helpers import fake_settings
-from smoothrl.core import events
-from smoothrl.core.settings import validate
+from smoothrl.config.settings import validate
+from smoothrl.core.timing import VirtualClock
 from smoothrl.fleet.agent_state import AgentState
 from smoothrl.fleet.coordinator import Coordinator
-from smoothrl.robot.commands import CommandState
+from smoothrl.launch.roles import answering
+from smoothrl.records import events
+from smoothrl.run.commands import CommandState
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.training import trainer
+from smoothrl.transport.inline import InlineChannel
 
 
 def learn(train, agent):
@@ -26,14 +29,16 @@ def learn(train, agent):
     config = validate(done.read_settings())
     config = config.model_copy(update={"train": config.train.model_copy(update={"episodes": 99})})
     run = RunFolder.own(Path("run"), config, done.spec())
-    coordinator = Coordinator(run, CommandState(config, reports.append, False), reports.append)
-    coordinator.agents[agent.name], learner = agent, trainer.Trainer(config, run, reports.append)
+    learner = InlineChannel(answering(trainer.Trainer(config, run, reports.append)), VirtualClock())
+    commands = CommandState(config, reports.append, can_wait=False)
+    coordinator = Coordinator(run, learner, commands, reports.append)
+    coordinator.agents[agent.name] = agent
     coordinator.admit(done.spec())
-    coordinator.from_learner(0, learner.handle(coordinator.for_learner())["replay"])
+    coordinator.advance()
     for i, summary in enumerate(done.training.summaries()):
         episode = done.training.read(i)
         coordinator.accept("train", done.training.file(i), replace(summary, origin=str(i)), episode)
-    learner.handle(coordinator.for_learner())
+    coordinator.advance()
     return [report for report in reports if isinstance(report, events.LearnerUpdated)][-1]
 
 

@@ -13,8 +13,8 @@ import pytest
 import smoothrl
 from camera_fakes import FRAMES, Spotter, spotting, write_demos
 from helpers import cli
-from smoothrl.core.reduced_pictures import reduced
 from smoothrl.perception.encoder import Encoder, cameras_of
+from smoothrl.perception.reduced_pictures import reduced
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.training.vision import vision
 
@@ -209,7 +209,7 @@ def test_a_camera_of_no_use_gets_one_message_before_any_motion(
     assert re.search(said, warning)
     assert not later and "warning" not in "".join(errors[1:])
     assert cameras_seen(run) == seen
-    is_taught = run.registry().load(run.registry().current).spec.robot.get("is_taught", False)
+    is_taught = run.registry().load(run.registry().current).spec.is_taught
     assert is_taught == ("left out" not in warning)
 
 

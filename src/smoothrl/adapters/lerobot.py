@@ -9,12 +9,12 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 from smoothrl.adapters.lerobot_devices import connect, device_config, disconnect
+from smoothrl.config.schema.fields import per_dimension
 from smoothrl.core import imports
-from smoothrl.core.actions import is_named_as_speed
-from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.flags import read_flag
-from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Array
+from smoothrl.perception.observation import Observation
+from smoothrl.records.actions import is_named_as_speed
 
 _KEY = "environment.kwargs"
 _RELEASES = "disable_torque_on_disconnect"  # LeRobot's default, with which an arm falls

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from smoothrl.core.config.fields import per_dimension
+from smoothrl.config.schema.fields import per_dimension
 from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.core.protocols import Array, Mask
 

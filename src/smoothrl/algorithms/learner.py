@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from smoothrl.algorithms.replay import Columns, draw
-from smoothrl.core.config import TrainConfig
-from smoothrl.core.episode import Episode
+from smoothrl.config.schema import TrainConfig
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadSpec, Weights
+from smoothrl.records.episode import Episode
+from smoothrl.records.spec import HeadSpec, Weights
 
 Batch = dict[str, Tensor]
 

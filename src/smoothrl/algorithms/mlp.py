@@ -1,13 +1,11 @@
 """The built-in heads' networks, in NumPy. Their weights are `NAME.N.weight` and `NAME.N.bias`."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from smoothrl.core.arrays import clipped, silu
 from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadVersion, Weights
+from smoothrl.records.spec import HeadVersion, Weights
 
 INPUT_LIMIT = 10.0  # normalised inputs are clipped to this many standard deviations
 HISTORY_DECAY = 0.9  # each stride, of the leaky sum of earlier corrections that a head reads
@@ -15,7 +13,6 @@ HISTORY_DECAY = 0.9  # each stride, of the leaky sum of earlier corrections that
 _LEAST, _GREATEST = (np.array(x, np.float32) for x in (-INPUT_LIMIT, INPUT_LIMIT))
 
 Layers = list[tuple[Array, Array]]
-Forward = Callable[[Layers, Array], Array]
 
 
 def layers_of(weights: Weights, name: str = "layers") -> Layers:

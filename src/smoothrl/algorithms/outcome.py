@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.core.episode import Episode
+from smoothrl.records.episode import Episode
 
 
 def outcome(episode: Episode, reward: Literal["success", "env"]) -> tuple[NDArray[Any], bool, int]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.core.config.learning import Sampling
+from smoothrl.config.schema.learning import Sampling
 from smoothrl.core.protocols import Array
 
 Columns = dict[str, Array]

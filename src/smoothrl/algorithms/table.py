@@ -2,11 +2,11 @@
 
 from smoothrl.algorithms import dqn, ppo, residual, smoothrl
 from smoothrl.algorithms.algorithm import Algorithm
+from smoothrl.config.schema import Config
 from smoothrl.control.head import Head
 from smoothrl.core import imports
-from smoothrl.core.config import Config
 from smoothrl.core.errors import InputError
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records.spec import HeadSpec
 
 ALGORITHMS = {
     "residual": residual.ALGORITHM,

@@ -118,7 +118,7 @@ def change(
     as_json: Json = False,
 ) -> None:
     """Change settings of a live run, from its next episode on."""
-    from smoothrl.core.settings import read_arguments
+    from smoothrl.config.settings import read_arguments
     from smoothrl.monitoring import changes, client
 
     is_setting = "=" in arguments[0] and not Path(arguments[0]).exists()

@@ -27,14 +27,14 @@ from smoothrl.cli.options import (
 )
 from smoothrl.cli.serve import serve
 from smoothrl.cli.sweep import sweep
+from smoothrl.config.tasks import TASKS
 from smoothrl.core import interrupts
 from smoothrl.core.errors import InputError, SmoothRLError, describe
 from smoothrl.core.redaction import redact
-from smoothrl.core.tasks import TASKS
 from smoothrl.core.text import hide_failed_finalisers
 
 if TYPE_CHECKING:
-    from smoothrl.launch.options import RunOptions
+    from smoothrl.workflows.options import RunOptions
 
 
 app = typer.Typer(
@@ -126,10 +126,10 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a trained policy, or its base, on start states that training never saw."""
-    from smoothrl.launch import jobs
+    from smoothrl.workflows import trials
 
     options = _options(None, overrides, inference_url, accept_changes)
-    _try(lambda: jobs.evaluate(options, folder, version, episodes, seed), as_json)
+    _try(lambda: trials.evaluate(options, folder, version, episodes, seed), as_json)
 
 
 @app.command()
@@ -150,7 +150,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Deploy a trained policy on the wall clock, without learning."""
-    from smoothrl.launch import jobs
+    from smoothrl.workflows import trials
 
     if folder and "=" in folder and not os.path.exists(folder):
         overrides, folder = [folder, *(overrides or [])], None
@@ -158,7 +158,7 @@ def run(
         raise InputError("run needs the folder of a training run, or --config FILE")
     options = _options(config, overrides, inference_url, accept_changes)
     path = Path(folder) if folder else None
-    _try(lambda: jobs.deploy(options, path, version, episodes, seed, shadow), as_json)
+    _try(lambda: trials.deploy(options, path, version, episodes, seed, shadow), as_json)
 
 
 @app.command()
@@ -199,7 +199,7 @@ def agent(
     as_json: Json = False,
 ) -> None:
     """Run a robot for a learner on another machine, until that run ends."""
-    from smoothrl.launch import agent
+    from smoothrl.workflows import agent
 
     if not (config or overrides or head):
         raise InputError("agent needs --config FILE, or --head DIR")
@@ -225,8 +225,8 @@ def _options(
     accept: bool = False,
     *below: dict[str, Any],
 ) -> "RunOptions":
-    from smoothrl.core.settings import read_arguments
-    from smoothrl.launch.options import RunOptions
+    from smoothrl.config.settings import read_arguments
+    from smoothrl.workflows.options import RunOptions
 
     if url is not None and "://" not in url:
         raise InputError(f"--inference-url must be an address, such as ws://{url or 'HOST:PORT'}")
@@ -239,15 +239,15 @@ def _options(
 def _train(
     options: "RunOptions", out: Path | None, resume: Path | None, auto_resume: bool, as_json: bool
 ) -> None:
-    from smoothrl.launch import jobs
+    from smoothrl.workflows.train import train_run
 
     with output.reserved_stdout(as_json):
-        folder, summary = jobs.train(options, out, resume, auto_resume=auto_resume)
+        folder, summary = train_run(options, out, resume, auto_resume=auto_resume)
     output.print_run(summary, folder.path, as_json)
 
 
 def _try(trials: Callable[[], dict[str, Any]], as_json: bool) -> None:
-    from smoothrl.launch.jobs import Interrupted
+    from smoothrl.workflows.trials import Interrupted
 
     try:
         with output.reserved_stdout(as_json):

@@ -14,7 +14,7 @@ from smoothrl.cli import output
 from smoothrl.cli.options import Accept, Json, argument, option
 
 if TYPE_CHECKING:
-    from smoothrl.launch.options import RunOptions
+    from smoothrl.workflows.options import RunOptions
 
 app = typer.Typer()
 
@@ -27,7 +27,7 @@ Out = Annotated[Path, option("NEW", "A new run folder.")]
 @app.command()
 def relearn(words: Words, out: Out, accept_changes: Accept = False, as_json: Json = False) -> None:
     """Learn a new head from the recordings of earlier runs, with no robot."""
-    from smoothrl.launch.relearn import relearn
+    from smoothrl.workflows.relearn import relearn
 
     with output.reserved_stdout(as_json):
         run, summary = relearn(*_read(words, accept_changes), out)
@@ -56,7 +56,7 @@ def finetune(
     as_json: Json = False,
 ) -> None:
     """Train the base itself on what the robot did. The same command resumes it."""
-    from smoothrl.launch.finetune import finetune
+    from smoothrl.workflows.finetune import finetune
 
     options, folders = _read(words, accept_changes)
     asked = {"steps": steps, "batch_size": batch_size, "micro_batches": micro_batches}
@@ -82,8 +82,8 @@ def _fine_tuned(result: dict[str, Any]) -> Iterator[str]:
 
 
 def _read(words: list[str], accepts: bool) -> tuple["RunOptions", list[Path]]:
-    from smoothrl.core.settings import read_arguments
-    from smoothrl.launch.options import RunOptions
+    from smoothrl.config.settings import read_arguments
+    from smoothrl.workflows.options import RunOptions
 
     stated = [word for word in words if "=" in word and not os.path.exists(word)]
     folders = [Path(word) for word in words if word not in stated]

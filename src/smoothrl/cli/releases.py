@@ -27,7 +27,7 @@ def versions(
     as_json: Json = False,
 ) -> None:
     """List a run's head versions, with how each did."""
-    from smoothrl.monitoring.versions import list_versions
+    from smoothrl.monitoring.analysis.versions import list_versions
     from smoothrl.storage.run_folder import RunFolder
 
     listing = list_versions(RunFolder.open(folder))

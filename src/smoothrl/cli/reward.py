@@ -44,10 +44,10 @@ def test(
     as_json: Json = False,
 ) -> None:
     """Compare reward_model.path with the recorded outcomes of a run."""
-    from smoothrl.core.settings import read_arguments
-    from smoothrl.launch.options import RunOptions
+    from smoothrl.config.settings import read_arguments
     from smoothrl.rewards.evaluation import measure
     from smoothrl.storage.run_folder import RunFolder
+    from smoothrl.workflows.options import RunOptions
 
     run = RunFolder.open(folder)
     config = RunOptions(None, [read_arguments(overrides or [])]).config(run.read_settings())

@@ -39,10 +39,10 @@ def serve(
     accept_changes: Accept = False,
 ) -> None:
     """Serve a model on one port, over openpi's WebSocket protocol and HTTP."""
-    from smoothrl.core.settings import read_arguments
-    from smoothrl.launch import serving
+    from smoothrl.config.settings import read_arguments
     from smoothrl.serving.service import Service
     from smoothrl.transport.endpoint import Endpoint
+    from smoothrl.workflows import serving
 
     stated = {
         key: value for key, value in {"precision": precision, "device": device}.items() if value

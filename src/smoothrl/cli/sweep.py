@@ -20,10 +20,10 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Train a grid or a list of configs on several seeds, and compare them."""
-    from smoothrl.core.settings import read_arguments
-    from smoothrl.launch.sweep import run_sweep
-    from smoothrl.launch.sweep_plan import read_plan
-    from smoothrl.monitoring.comparison import table
+    from smoothrl.config.settings import read_arguments
+    from smoothrl.monitoring.analysis.comparison import table
+    from smoothrl.workflows.sweep import run_sweep
+    from smoothrl.workflows.sweep_plan import read_plan
 
     cells = read_plan(file, read_arguments(overrides or []))
     comparison = run_sweep(cells, out or Path("runs", file.stem), jobs, retries, ray)

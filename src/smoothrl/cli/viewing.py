@@ -28,8 +28,8 @@ def ui(
     no_tls: NoTls = False,
 ) -> None:
     """Show a run's dashboard from its folder, or compare a folder of runs, until Ctrl-C."""
-    from smoothrl.launch.viewing import view
     from smoothrl.transport.endpoint import Endpoint
+    from smoothrl.workflows.viewing import view
 
     endpoint = Endpoint(host, _PORT if port is None else port, tls_cert, tls_key, no_tls)
     view(folder, endpoint, may_move=port is None)
@@ -49,7 +49,7 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Write an episode as a GIF or a video."""
-    from smoothrl.launch import exports
+    from smoothrl.workflows import exports
 
     with output.reserved_stdout(as_json):
         result = exports.replay(folder, recordings, episode, compare, camera, speed, out)
@@ -71,7 +71,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Export a trained head as a small folder, or episodes as a LeRobot dataset."""
-    from smoothrl.launch import exports
+    from smoothrl.workflows import exports
 
     if to == "head" and not (recordings or successes or as_images):
         result = exports.head(folder, version, out)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from smoothrl.core.actions import LEAST_NORM
 from smoothrl.core.arrays import is_finite
-from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Message
-from smoothrl.core.spec import HeadSpec
+from smoothrl.perception.observation import Observation
+from smoothrl.records.actions import LEAST_NORM
+from smoothrl.records.spec import HeadSpec
 
 
 def fault_in(answer: Message, observation: Observation, spec: HeadSpec) -> str | None:

@@ -4,10 +4,10 @@ from typing import Literal
 
 import numpy as np
 
-from smoothrl.core.actions import ActionSpace
-from smoothrl.core.config import LocalConfig
-from smoothrl.core.episode import Controller
+from smoothrl.config.schema import LocalConfig
 from smoothrl.core.protocols import Array
+from smoothrl.records.actions import ActionSpace
+from smoothrl.records.episode import Controller
 
 Mode = Literal["remote", "fallback", "hold"]
 

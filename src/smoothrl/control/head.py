@@ -1,22 +1,21 @@
 """The Head seam, and the one way in which the control loop and the server both apply a head."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from smoothrl.config.schema import NoiseConfig
 from smoothrl.control.scheduler import Seam, held
 from smoothrl.control.seams import smooth_seam
-from smoothrl.core.actions import ActionSpace
 from smoothrl.core.arrays import clipped
-from smoothrl.core.config import NoiseConfig
-from smoothrl.core.episode import Decision
 from smoothrl.core.errors import SmoothRLError
-from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Array, Message
-from smoothrl.core.spec import HeadSpec, HeadVersion, Weights
 from smoothrl.perception.cameras import Sight
+from smoothrl.perception.observation import Observation
+from smoothrl.records.actions import ActionSpace
+from smoothrl.records.episode import Decision
+from smoothrl.records.spec import HeadSpec, HeadVersion, Weights
 
 
 @dataclass(eq=False)
@@ -61,7 +60,6 @@ class Head:
 
     is_reactive = False  # if so, `correct` is called at every frame, and not once a chunk
     spec_type = HeadSpec  # or a subclass with the algorithm's own arithmetic
-    batched: Callable[..., Array] | None = None  # runs a built-in network with other robots' ones
     is_idle = False  # if so, `correct` would give zeros, and is not called at every frame
     pull: Array | None = None  # to record: the part of this frame's correction that imitates
     takes_candidates = False  # if so, `decide` gets several samples of the base to choose from

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from smoothrl.core.observation import Observation
+from smoothrl.perception.observation import Observation
 
 
 class ObservationHistory:

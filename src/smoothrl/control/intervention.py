@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from smoothrl.config.schema import InterventionConfig
 from smoothrl.control.safety_filter import DiscreteFilter, SafetyFilter
 from smoothrl.control.scheduler import Command, Scheduler
-from smoothrl.core.config import InterventionConfig
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records.spec import HeadSpec
 
 _FADES = 5  # after so many, under 1% of a gap is left
 

@@ -8,23 +8,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from smoothrl.config.schema import MonitorsConfig, TimingConfig
+from smoothrl.config.schema.fields import per_dimension
 from smoothrl.control.safety_filter import DiscreteFilter, SafetyFilter
-from smoothrl.core.config import MonitorsConfig, TimingConfig
-from smoothrl.core.config.fields import per_dimension
-from smoothrl.core.episode import Frame
-from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError
-from smoothrl.core.head_inputs import HeadInputs
-from smoothrl.core.images import could_be_colour
-from smoothrl.core.observation import (
-    Observation,
-    as_numbers,
-    flatten,
-    images_of,
-    is_image,
-)
 from smoothrl.core.protocols import Array
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
+from smoothrl.perception.head_inputs import HeadInputs
+from smoothrl.perception.images import could_be_colour
+from smoothrl.perception.observation import Observation, as_numbers, flatten, images_of, is_image
+from smoothrl.records.episode import Frame
+from smoothrl.records.episode_summary import EpisodeSummary
 
 _MOVED_STEPS = 2  # a command that has gone this many times safety.max_step must show on a sensor
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.core.actions import ActionSpace, unit
 from smoothrl.core.arrays import is_finite
 from smoothrl.core.errors import SafetyStop
 from smoothrl.core.protocols import Array
+from smoothrl.records.actions import ActionSpace, unit
 
 _Exact = NDArray[np.float64]
 _ROUNDING = 1e-5

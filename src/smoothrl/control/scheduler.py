@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from smoothrl.core.actions import ActionSpace
-from smoothrl.core.episode import Controller
 from smoothrl.core.protocols import Array
 from smoothrl.core.timing import Timing
+from smoothrl.records.actions import ActionSpace
+from smoothrl.records.episode import Controller
 
 
 @dataclass(eq=False, slots=True)

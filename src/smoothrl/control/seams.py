@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from smoothrl.core.actions import ActionSpace
 from smoothrl.core.protocols import Array
+from smoothrl.records.actions import ActionSpace
 
 _QUICK = 0.5  # what is left of a gap in speed after each frame
 

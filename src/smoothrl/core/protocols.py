@@ -13,6 +13,8 @@ Message = dict[str, Any]
 class Clock(Protocol):
     """Monotonic time in whole nanoseconds, so that a deadline compares exactly."""
 
+    is_real_time: bool
+
     def now_ns(self) -> int: ...
 
     def sleep_until(self, time_ns: int) -> None: ...

@@ -9,6 +9,10 @@ MILLISECOND_NS = 1_000_000
 
 
 class WallClock:
+    """The machine's monotonic time."""
+
+    is_real_time = True
+
     def now_ns(self) -> int:
         return time.monotonic_ns()
 
@@ -19,6 +23,8 @@ class WallClock:
 
 class VirtualClock:
     """Time that passes only when somebody sleeps."""
+
+    is_real_time = False
 
     def __init__(self) -> None:
         self._now_ns = 0

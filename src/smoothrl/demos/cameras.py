@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from smoothrl.core import images
-from smoothrl.core.images import Pixels
 from smoothrl.demos.dataset import Dataset, refusal
 from smoothrl.demos.records import Decoder, Robot, Shape
+from smoothrl.perception import images
+from smoothrl.perception.images import Pixels
 
 
 def check_size(dataset: Dataset, robot: Robot, key: str, name: str) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from smoothrl.core.spec import HeadSpec
 from smoothrl.demos.records import Demonstration
+from smoothrl.records.spec import HeadSpec
 
 _OTHER_UNITS = 20.0  # a ratio of sizes; degrees are 57 times radians
 
@@ -20,7 +20,7 @@ def doubts(shown: Sequence[Demonstration], spec: HeadSpec) -> list[str]:
     if not any(demo.success for demo in shown):
         found.append("every one is marked as a failure, so none is imitated; check their flags")
     sizes = np.array([np.abs(demo.states[0]).max(initial=0) for demo in shown], float)
-    own = spec.robot.get("largest_state", 0)
+    own = spec.robot.largest_state
     if own and not sizes.min() / _OTHER_UNITS < own < sizes.max() * _OTHER_UNITS:
         found.append(
             f"the largest number in the first state of {shown[0].source} is {sizes[0]:.3g}, and "

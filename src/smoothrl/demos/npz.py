@@ -9,10 +9,10 @@ from zipfile import ZipFile
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from smoothrl.core.images import Pixels
 from smoothrl.demos.dataset import SUCCESS_KEYS, Dataset, Feature, StoredEpisode, reading, refusal
 from smoothrl.demos.records import Shape, is_image_shape
 from smoothrl.demos.values import check_length, rate_of
+from smoothrl.perception.images import Pixels
 
 _LAYOUT = "save 'observations' as (T + 1, S) and 'actions' as (T, A)"
 _RATES = ("fps", "control_hz", "hz")

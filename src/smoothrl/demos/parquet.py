@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from smoothrl.core.images import Pixels
 from smoothrl.core.protocols import Message
 from smoothrl.demos.dataset import library, reading, refusal
 from smoothrl.demos.records import Shape
+from smoothrl.perception.images import Pixels
 
 _MAGIC = b"PAR1"
 _IMAGES_AT_ONCE = 16

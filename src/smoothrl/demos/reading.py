@@ -8,9 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from smoothrl.core.head_inputs import task_named
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadSpec
 from smoothrl.demos import cameras, values
 from smoothrl.demos.dataset import Dataset, StoredEpisode, reading, refusal
 from smoothrl.demos.lerobot import LeRobotDataset
@@ -19,6 +17,8 @@ from smoothrl.demos.npz import NpzFile
 from smoothrl.demos.records import Demonstration, Robot
 from smoothrl.demos.robomimic import RobomimicFile
 from smoothrl.demos.seeing import with_shared_cameras
+from smoothrl.perception.head_inputs import task_named
+from smoothrl.records.spec import HeadSpec
 
 MAX_FRAMES = 2_000_000
 
@@ -45,9 +45,16 @@ def read_for(spec: HeadSpec, paths: Sequence[str]) -> list[Demonstration]:
 
 
 def robot_of(spec: HeadSpec) -> Robot:
-    stated = {name: spec.robot[name] for name in ("observation", "low", "high", "declared")}
-    stated |= {"control_hz": spec.control_hz, "tasks": spec.reads.tasks}
-    return Robot(action_size=len(spec.residual_bound), **stated)
+    assert spec.robot.observation_shapes is not None
+    return Robot(
+        observation=spec.robot.observation_shapes,
+        action_size=len(spec.residual_bound),
+        control_hz=spec.control_hz,
+        low=spec.space.low.tolist(),
+        high=spec.space.high.tolist(),
+        declared=spec.robot.declared,
+        tasks=spec.reads.tasks,
+    )
 
 
 def head_states(shown: Demonstration, spec: HeadSpec) -> Array:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.core.images import Pixels
-from smoothrl.core.observation import Observation, flatten, is_image
 from smoothrl.core.protocols import Array
+from smoothrl.perception.images import Pixels
+from smoothrl.perception.observation import Observation, flatten, is_image
 
 Shape = tuple[int, ...]
 Decoder = Callable[[Sequence[int]], Iterator[Pixels]]  # one camera's images at increasing frames

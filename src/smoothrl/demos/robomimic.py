@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from smoothrl.core.images import Pixels
 from smoothrl.demos.dataset import (
     SUCCESS_KEYS,
     Dataset,
@@ -21,6 +20,7 @@ from smoothrl.demos.dataset import (
 )
 from smoothrl.demos.records import is_image_shape
 from smoothrl.demos.values import check_length, finite_rows, rate_of
+from smoothrl.perception.images import Pixels
 
 _LAYOUT = "write it in robomimic's layout, with data/demo_0/actions and data/demo_0/obs/KEY"
 

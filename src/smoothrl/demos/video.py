@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from smoothrl.core.errors import InputError
-from smoothrl.core.images import Pixels
 from smoothrl.demos.dataset import library, reading, refusal
+from smoothrl.perception.images import Pixels
 
 _SEEK_BEYOND = 30  # frames; across a shorter gap it is quicker to keep decoding
 

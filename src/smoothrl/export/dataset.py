@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from smoothrl.core import images
-from smoothrl.core.config import EnvironmentConfig
-from smoothrl.core.episode import Episode
+from smoothrl.config.schema import EnvironmentConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.imports import optional
-from smoothrl.core.observation import state_of, views_of
 from smoothrl.core.protocols import Message
 from smoothrl.export.statistics import Statistics
 from smoothrl.export.video import write_mp4
+from smoothrl.perception import images
+from smoothrl.perception.observation import state_of, views_of
+from smoothrl.records.episode import Episode
 from smoothrl.storage.files import writing
 
 _DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"

@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from smoothrl.core import secrets
-from smoothrl.core.config import Config
+from smoothrl.config import secrets
+from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
 from smoothrl.storage.files import writing

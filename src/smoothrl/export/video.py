@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from smoothrl.core import images
-from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.errors import InputError
 from smoothrl.core.imports import optional
+from smoothrl.perception import images
+from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.storage.files import writing
 
 SUFFIXES = (".gif", ".mp4")

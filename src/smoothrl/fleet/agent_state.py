@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from smoothrl.core.protocols import Message
-from smoothrl.core.signals import RunCommand
+from smoothrl.records.signals import RunCommand
 
 RESTING = ("paused", "pausing", "halted", "estopped")
 

@@ -7,38 +7,42 @@ from pathlib import Path
 
 import numpy as np
 
-from smoothrl.algorithms.smoothrl.first_release import config_for_agent
 from smoothrl.algorithms.table import find_algorithm, unread_keys
-from smoothrl.core import changes, events, signals
-from smoothrl.core.config import Config
-from smoothrl.core.episode import Episode
-from smoothrl.core.episode_summary import EpisodeSummary
+from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError
-from smoothrl.core.protocols import Message
-from smoothrl.core.schedule import OWN_NUMBERS, Assignment, Schedule
-from smoothrl.core.spec import HeadSpec
+from smoothrl.core.protocols import Message, RestartableChannel
 from smoothrl.fleet.agent_state import AgentState
-from smoothrl.robot.commands import CommandState
-from smoothrl.robot.training_run import TrainingRun
-from smoothrl.storage.run_folder import LATE, RunFolder
-from smoothrl.storage.schemas import spec_record
+from smoothrl.records import changes, events
+from smoothrl.records.assignment import EPISODE_PHASES, LATE, OWN_NUMBERS, Assignment, phase_of
+from smoothrl.records.episode import Episode
+from smoothrl.records.episode_summary import EpisodeSummary
+from smoothrl.records.spec import HeadSpec
+from smoothrl.run.commands import CommandState
+from smoothrl.run.driver import ScheduleDriver
+from smoothrl.run.learner_client import LearnerClient
+from smoothrl.run.schedule import Schedule
+from smoothrl.storage.run_folder import RunFolder
 
 # Each robot watches these for itself, unless it takes a reward model to tell.
 _ROBOTS_OWN = dict.fromkeys(("floor_episodes", "reward_mean", "reward_variance"))
+_SET_NAME = re.compile(r"base|train|(?!base|train)[a-z]+-v[1-9]\d{0,8}")
 
 
 class Coordinator:
-    """It knows nothing of how messages travel, and is not for several threads at once."""
+    """It shares the schedule driver's assignments out among agents.
 
-    def __init__(self, run: RunFolder, commands: CommandState, emit: events.Emit) -> None:
-        self._run, self._commands, self._emit = run, commands, emit
-        self.registry = run.registry()
+    It knows nothing of how messages travel, and is not for several threads at once.
+    """
+
+    def __init__(
+        self, run: RunFolder, learner: RestartableChannel, commands: CommandState, emit: events.Emit
+    ) -> None:
+        self._run = run
+        self._commands = commands
+        self._emit = emit
+        self._driver = ScheduleDriver(run, LearnerClient(learner), commands, emit)
+        self.registry = self._driver.registry
         self.agents: dict[str, AgentState] = {}
-        self.spec: HeadSpec | None = None
-        self.schedule = Schedule(self.config.train, 0)  # until a robot is admitted
-        self.learned = 0  # the recordings that the learner has taken in
-        self._replay: int | None = None
-        self.learner_started()
         if (stored := run.spec()) and len(run.training):
             self.admit(stored)
 
@@ -47,27 +51,47 @@ class Coordinator:
         return self._commands.config
 
     @property
+    def spec(self) -> HeadSpec | None:
+        """None until a robot has been admitted."""
+        return self._driver.spec
+
+    @property
+    def schedule(self) -> Schedule:
+        return self._driver.schedule
+
+    @property
     def phase(self) -> str:
         return self.schedule.phase
+
+    @property
+    def learned(self) -> int:
+        """The recordings that the learner has taken in."""
+        return self._driver.learner.learned
+
+    def advance(self) -> bool:
+        """Returns whether the run goes on. Several robots in real time cannot wait for updates."""
+        live = [
+            agent for agent in self.agents.values() if agent.is_connected and not agent.is_paced
+        ]
+        return self._driver.advance(is_urgent=sum(agent.robots for agent in live) > 1)
 
     def admit(self, spec: HeadSpec) -> None:
         """A robot says what its heads must be like. The first decides, within the config."""
         if self.config.train.residual_bound == "auto":
             spec = spec.with_bound_of(self.spec)
-        if not self.spec and (changed := config_for_agent(self.config, spec)):
-            self._change_algorithm(changed)
         first = self.spec or spec
-        difference = first.difference(spec) or changes.in_robot(first.robot, spec.robot)
-        if difference := difference or self._against_config(spec):
+        difference = (
+            first.difference(spec)
+            or changes.in_robot(first.robot, spec.robot)
+            or self._against_config(spec)
+        )
+        if difference:
             raise InputError(
                 f"the learner's run has {difference}; give every robot the learner's "
                 "train.algorithm, timing, train.residual_bound and kind of base"
             )
-        if not self.spec:
-            run = self._run
-            parts = (self.config, run, self.registry, spec, self._emit, run.summarise)
-            self._training = TrainingRun(*parts)
-            self.spec, self.schedule = spec, self._training.schedule
+        if self.spec is None:
+            self._driver.begin(spec, self._run.summarise)
 
     def grant(self, agent: AgentState, held: set[tuple[str, int]], wants: int) -> list[Assignment]:
         """`held` are all the assignments that it has, up to the episodes that are on their way."""
@@ -103,57 +127,24 @@ class Coordinator:
         if self.has(summary.origin):
             path.unlink()
             return
-        if not re.fullmatch(r"base|train|final-v[1-9]\d{0,8}", name):
+        if phase_of(name) not in EPISODE_PHASES or not _SET_NAME.fullmatch(name):
             raise InputError(f"this run has no recordings called {name[:40]!r}")
-        if name == "train" and self.phase in ("learning", "final", "done"):
+        if name == "train" and self.schedule.is_past_training:
             name = LATE
         summary = replace(summary, index=self.schedule.tallies[name].count)
         self._run.recordings(name).adopt(path, summary)
         for agent in self.agents.values():
             if summary.origin.startswith(agent.id[-8:]):
-                agent.episodes, agent.version = agent.episodes + 1, summary.version
+                agent.episodes += 1
+                agent.version = summary.version
         if name != LATE:
-            self._emit(events.EpisodeEnded(name.partition("-")[0], summary))
-        monitors, release = self.config.monitors, self.config.release
+            self._emit(events.EpisodeEnded(phase_of(name), summary))
+        if name == "train":  # which brings the selector up to date
+            self._driver.selector.choose(summary.index, self.config.release)
+        monitors = self.config.monitors
         if not self.config.reward_model.path:
             monitors = monitors.model_copy(update=_ROBOTS_OWN)
-        if name == "train":
-            self._training.selector.choose(summary.index, release)  # which brings it up to date
-        replay = self._replay if summary.index - self.learned <= 2 else None
-        if fault := self._training.add(name, episode, summary, monitors, release, replay):
-            self._commands.fault(fault)
-
-    def learner_started(self) -> None:
-        self._told: Config | None = None
-        self._asked: str | None = None
-
-    def for_learner(self) -> Message | None:
-        """The next message for the learner, if there is one and the last has been answered."""
-        message: Message
-        if self._asked or self.spec is None:
-            return None
-        if self._told is None:
-            message = {"spec": spec_record(self.spec)}  # the config may be new to it too
-        elif self.phase == "learning":
-            message = {"finish": True}
-        elif self.learned < (count := self.schedule.tallies["train"].count):
-            live = [a.robots for a in self.agents.values() if a.is_connected and not a.is_paced]
-            message = {"recordings": count, "is_urgent": sum(live) > 1}
-        else:
-            return None
-        self._asked = next(iter(message))
-        if self._told is not self.config:
-            message["config"], self._told = self.config.to_message(), self.config
-        return message
-
-    def from_learner(self, learned: int, replay: int | None) -> None:
-        asked, self._asked = self._asked, None
-        self.learned, self._replay = learned, replay
-        self.registry.refresh()
-        if self.phase == "starting":
-            self._training.start()
-        elif asked == "finish":
-            self._training.finish_learning()
+        self._driver.add(name, episode, summary, monitors)
 
     def _robots(self) -> int:
         return sum(agent.robots for agent in self.agents.values() if agent.is_connected)
@@ -175,12 +166,3 @@ class Coordinator:
             bound = np.resize(train.residual_bound, len(spec.residual_bound))
             stated["residual_bound"] = tuple(bound.tolist())
         return replace(spec, **stated).difference(spec)
-
-    def _change_algorithm(self, config: Config) -> None:
-        self._commands.give(signals.RunCommand("settings", config=config.to_message()))
-        self._emit(signals.ConfigChanged(config.to_message()))
-        text = (
-            "the first robot runs train.algorithm smoothrl, as an older agent does, so this run "
-            "uses that; upgrade the agent to learn with residual"
-        )
-        self._emit(events.Warning(text))

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from smoothrl.core.protocols import Message
-from smoothrl.core.schema import Schema
-from smoothrl.core.signals import RunCommand
+from smoothrl.records.schema import Schema
+from smoothrl.records.signals import RunCommand
 
 PROTOCOL = 1
 ROUTE = "/agent"

@@ -5,23 +5,27 @@ import secrets
 import shutil
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from smoothrl.core import events, interrupts, signals
-from smoothrl.core.config import Config
+from smoothrl.config.schema import Config
+from smoothrl.core import interrupts
 from smoothrl.core.errors import ChannelClosed, Halt, InputError
-from smoothrl.core.events import Emit
 from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.core.protocols import Message
-from smoothrl.fleet.receiver import open_stream
-from smoothrl.fleet.server import FleetServer
-from smoothrl.launch.role_process import RoleProcess
-from smoothrl.launch.supervisor import Supervisor, tidying
+from smoothrl.fleet.protocol import ROUTE
+from smoothrl.fleet.server.receiver import open_stream
+from smoothrl.fleet.server.route import make_route
+from smoothrl.fleet.server.server import FleetServer
+from smoothrl.launch.listening import listening
+from smoothrl.launch.processes.role_process import RoleProcess
+from smoothrl.launch.processes.supervisor import Supervisor, tidying
 from smoothrl.monitoring.controller import RunController
-from smoothrl.robot.job import Job
+from smoothrl.records import events, signals
+from smoothrl.records.events import Emit
+from smoothrl.run.job import Job, ReplicaJob, Training, WorkerJob
 from smoothrl.transport import access
 
 Spawn = Callable[[str, Job], RoleProcess]
@@ -51,14 +55,33 @@ def check(config: Config) -> None:
 
 
 def launch(
-    job: Job, emit: Emit, controller: RunController, server: FleetServer, ray: str | None
+    job: Training,
+    emit: Emit,
+    controller: RunController,
+    afterwards: contextlib.ExitStack,
+    ray: str | None,
+) -> None:
+    learner = _LearnerChannel()
+    server = FleetServer(job.config, job.run, learner, emit)
+    controller.robots = server.robots
+    with listening(job, controller, emit, afterwards, {ROUTE: make_route(server)}):
+        _run(job, emit, controller, server, learner, ray)
+
+
+def _run(
+    job: Training,
+    emit: Emit,
+    controller: RunController,
+    server: FleetServer,
+    learner: "_LearnerChannel",
+    ray: str | None,
 ) -> None:
     fleet, url = job.config.fleet, (controller.url or "").replace("http", "ws", 1)
     with contextlib.ExitStack() as stack:
         spawn: Spawn = lambda name, job: RoleProcess(name, job, {}, controller)  # noqa: E731
         inside = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
         if ray:
-            from smoothrl.launch.cluster import Cluster
+            from smoothrl.launch.ray.cluster import Cluster
 
             cluster = stack.enter_context(Cluster(ray, job, emit))
             spawn, inside = cluster.spawn, cluster.reach(url) or inside
@@ -72,7 +95,7 @@ def launch(
             follow = partial(server.receiver.follow, stream, over)
             threading.Thread(target=follow, daemon=True).start()
         stack.callback(_tidy, job.run.path)
-        roles = _FleetRoles(job, emit, controller, server, stack)
+        roles = _FleetRoles(job, emit, controller, server, learner, stack)
         roles.start(spawn, inside)
         stack.callback(roles.shut_down)
         controller.connect(server.command)
@@ -89,15 +112,47 @@ def launch(
                 stream.send({"done": True})
 
 
+class _LearnerChannel:
+    """The schedule driver's channel to a learner whose messages its supervisor receives."""
+
+    def __init__(self) -> None:
+        self.supervisor: Supervisor | None = None
+        self.replies: deque[signals.LearnerReply] = deque()
+        self._role: RoleProcess | None = None
+
+    @property
+    def is_up(self) -> bool:
+        return self._role is not None and self._role is self._newest()
+
+    def renew(self) -> bool:
+        self._role = self._newest()
+        self.replies.clear()
+        return self._role is not None
+
+    def send(self, message: Message) -> None:
+        assert self._role
+        self._role.channel.send(message)
+
+    def receive(self, until_ns: int | None = None) -> Message | None:
+        return signals.pack(self.replies.popleft()) if self.replies else None
+
+    def _newest(self) -> RoleProcess | None:
+        return self.supervisor.role if self.supervisor else None
+
+
 class _FleetRoles:
+    """The processes that a fleet's launcher supervises."""
+
     def __init__(
         self,
-        job: Job,
+        job: Training,
         emit: Emit,
         controller: RunController,
         server: FleetServer,
+        learner: _LearnerChannel,
         stack: contextlib.ExitStack,
-    ):
+    ) -> None:
+        self._learner = learner
         self._job, self._emit, self._stack = job, emit, stack
         self._controller, self._server = controller, server
         self._supervisors: dict[str, Supervisor] = {}
@@ -108,37 +163,43 @@ class _FleetRoles:
 
     def start(self, spawn: Spawn, url: str) -> None:
         job, config = self._job, self._job.config
-        certificate = config.control.tls_cert
-        peers = {"url": url, "token": access.token(), "key": secrets.token_hex(16)}
-        peers["certificate"] = certificate and Path(certificate).read_text()
-        self._add("learner", job, partial(spawn, "learner"), self._from_learner)
+        self._learner.supervisor = self._add(
+            "learner", job, partial(spawn, "learner"), self._from_learner
+        )
         if job.is_scored:
             self._add("reward", job, partial(spawn, "reward"), self._emit).wait_for(signals.Loaded)
         workers = config.async_.rollout_workers
         self._replicas = [None for _ in range(config.async_.inference_workers if workers else 0)]
+        replica = ReplicaJob(config=config, run=job.run, key=secrets.token_hex(16))
         for i in range(len(self._replicas)):
             on_event = partial(self._from_replica, i)
-            replica = replace(job, peers=peers)
             self._add(f"inference-{i}", replica, partial(spawn, "inference"), on_event)
+        certificate = config.control.tls_cert
         for i in range(workers):
-            own = replace(job, robot=f"worker-{i}", peers={**peers, "number": i})
-            self._add(f"worker-{i}", own, partial(spawn, "worker"), self._emit)
+            work = WorkerJob(
+                config=config,
+                run=job.run,
+                accepts_changes=job.accepts_changes,
+                name=f"worker-{i}",
+                number=i,
+                url=url,
+                token=access.token(),
+                certificate=Path(certificate).read_text() if certificate else None,
+                replica_key=replica.key,
+            )
+            self._add(work.name, work, partial(spawn, "worker"), self._emit)
 
     def work(self) -> None:
-        server, coordinator = self._server, self._server.coordinator
-        learner = self._supervisors["learner"]
-        while coordinator.phase != "done":
+        server = self._server
+        while True:
             for supervisor in self._supervisors.values():
                 supervisor.poll()
             self._send_replicas()
             with server.guard:
                 self._obey()
-                can_go_on = coordinator.phase == "train" and not self._replicas
-                can_go_on = can_go_on and not all(m.is_paced for m in coordinator.agents.values())
-                if learner.failure and not can_go_on:
-                    raise learner.failure from learner.failure.__cause__
-                if learner.role and (message := coordinator.for_learner()):
-                    learner.role.channel.send(message)
+                self._check_learner()
+                if not server.coordinator.advance():
+                    break
                 self._announce()
                 server.guard.wait(_POLL_SEC)
         if self._job.is_scored:
@@ -179,15 +240,20 @@ class _FleetRoles:
         self._stack.callback(supervisor.end)
         return supervisor
 
+    def _check_learner(self) -> None:
+        """Robots in real time train on without a learner, and simulations would wait for ever."""
+        failure, coordinator = self._supervisors["learner"].failure, self._server.coordinator
+        is_live = not all(agent.is_paced for agent in coordinator.agents.values())
+        can_go_on = coordinator.phase == "train" and is_live and not self._replicas
+        if failure and not can_go_on:
+            raise failure from failure.__cause__
+
     def _from_learner(self, event: events.Event) -> None:
-        with self._server.guard:
-            if isinstance(event, signals.LearnerReply):
-                self._server.coordinator.from_learner(event.learned, event.replay)
-                self._looked_at = 0.0
-                return
-            if isinstance(event, signals.RoleChanged):
-                self._server.coordinator.learner_started()
-        self._emit(event)
+        if isinstance(event, signals.LearnerReply):
+            self._learner.replies.append(event)
+            self._looked_at = 0.0  # so that the agents hear of a new head at once
+        else:
+            self._emit(event)
 
     def _from_replica(self, number: int, event: events.Event) -> None:
         if isinstance(event, signals.Listening | signals.RoleChanged):
@@ -199,10 +265,10 @@ class _FleetRoles:
         if not (self._sent or all(self._replicas)):
             return
         for name, supervisor in self._supervisors.items():
-            known = supervisor.role and (supervisor.role, list(self._replicas))
-            if name.startswith("worker") and known and known != self._sent.get(name):
-                self._sent[name] = known
-                known[0].channel.send({"replicas": known[1]})
+            role, urls = supervisor.role, list(self._replicas)
+            if name.startswith("worker") and role and self._sent.get(name) != (role, urls):
+                self._sent[name] = role, urls
+                role.channel.emit(signals.ReplicasChanged(urls))
 
     def _obey(self) -> None:
         commands, agents = self._server.commands, self._server.coordinator.agents.values()

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from smoothrl.core import events
-from smoothrl.core.config import ControlConfig
+from smoothrl.config.schema import ControlConfig
 from smoothrl.core.errors import InputError
 from smoothrl.launch.rendering import render_apart
 from smoothrl.monitoring.controller import RunController
-from smoothrl.robot.job import Job
+from smoothrl.records import events
+from smoothrl.run.job import Job
 from smoothrl.storage.files import write_record
 from smoothrl.storage.schemas import CONTROL
 from smoothrl.transport.endpoint import Endpoint
@@ -34,7 +34,7 @@ def listening(
 ) -> Iterator[None]:
     """Without `socket_routes` the run is on the virtual clock, and no address can refuse it."""
     from smoothrl.monitoring import control_api
-    from smoothrl.monitoring.dashboard import Dashboard
+    from smoothrl.monitoring.dashboard.routes import Dashboard
 
     control, run = job.config.control, job.run
     tls = (control.tls_cert, control.tls_key, control.no_tls)

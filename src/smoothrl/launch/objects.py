@@ -12,17 +12,17 @@ from typing import Any
 
 import gymnasium
 
-from smoothrl.core import events
-from smoothrl.core.config import Config, EnvironmentConfig
+from smoothrl.config.schema import Config, EnvironmentConfig
+from smoothrl.config.settings import Settings
 from smoothrl.core.errors import InputError
 from smoothrl.core.imports import LIVE_OBJECT, call
-from smoothrl.core.settings import Settings
 from smoothrl.launch.vector_env import as_one_robot, check_count
 from smoothrl.policies.loading import backend_of, load_base, make_base
 from smoothrl.policies.precision import at_precision
-from smoothrl.robot.driver import Env
-from smoothrl.robot.environments import make_env
-from smoothrl.robot.multitask import with_tasks
+from smoothrl.records import events
+from smoothrl.robot.driver.driver import Env
+from smoothrl.robot.driver.environments import make_env
+from smoothrl.robot.driver.multitask import with_tasks
 from smoothrl.serving.inference import InferenceRole
 
 

@@ -1,10 +1,12 @@
 """What a command changes in a stored run's settings. It is told, and kept in changes.jsonl."""
 
-from smoothrl.core import events, imports, secrets, signals
-from smoothrl.core.config import Config
-from smoothrl.core.observation import flatten
+from smoothrl.config import secrets
+from smoothrl.config.schema import Config
+from smoothrl.core import imports
 from smoothrl.core.protocols import Message
 from smoothrl.launch.resolve import resolve
+from smoothrl.perception.observation import flatten
+from smoothrl.records import events, signals
 from smoothrl.storage.files import append_line, stamp
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import CHANGE

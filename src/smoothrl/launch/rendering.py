@@ -9,17 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-from smoothrl.core import images
-from smoothrl.core.config import Config
-from smoothrl.core.episode import Episode
+from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError, SmoothRLError
-from smoothrl.core.head_inputs import HeadInputs
 from smoothrl.core.imports import find
 from smoothrl.core.protocols import Message
 from smoothrl.export.video import frames_per_picture
 from smoothrl.launch.objects import open_env
 from smoothrl.launch.resolve import resolve
-from smoothrl.robot.startup import make_driver
+from smoothrl.perception import images
+from smoothrl.perception.head_inputs import HeadInputs
+from smoothrl.records.episode import Episode
+from smoothrl.robot.preflight.startup import make_driver
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.transport.codec import decode, encode
 

@@ -10,20 +10,20 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from smoothrl.algorithms.smoothrl import first_release
 from smoothrl.algorithms.table import check_config, find_algorithm, unread_keys
-from smoothrl.core import imports, secrets, settings
-from smoothrl.core.config import Config, TrainConfig
-from smoothrl.core.config.defaults import (
+from smoothrl.config import secrets, settings
+from smoothrl.config.schema import Config, TrainConfig
+from smoothrl.config.schema.defaults import (
     ANDROID_DEFAULTS,
     FROM_SCRATCH_IN_SIMULATION,
     HARDWARE_DEFAULTS,
 )
-from smoothrl.core.config.learning import batch_factor
+from smoothrl.config.schema.learning import batch_factor
+from smoothrl.config.settings import Settings
+from smoothrl.config.tasks import TASKS
+from smoothrl.core import imports
 from smoothrl.core.errors import InputError
-from smoothrl.core.observation import flatten
-from smoothrl.core.settings import Settings
-from smoothrl.core.tasks import TASKS
+from smoothrl.perception.observation import flatten
 from smoothrl.storage.run_folder import RunFolder
 
 # What the recordings and the checkpoint of a run depend on.
@@ -122,15 +122,6 @@ def without_effect(config: Config, is_fleet: bool, has_ray: bool) -> list[str]:
     ]
 
 
-def implied_algorithm(layers: Iterable[Settings]) -> str | None:
-    """A warning, if a key that only the paper's method reads is what selects that method."""
-    train = _section(reduce(settings.merge, layers, Settings()), "train")
-    return (key := first_release.selecting_key(train)) and (
-        f"{key} selects train.algorithm smoothrl, the paper's method; leave it out to get "
-        "residual, which learns more on learned policies, or state train.algorithm"
-    )
-
-
 def _defaults_for(stated: Settings) -> Settings:
     """The hardware's settings win over a task's own, and those over the algorithm's."""
     environment = _section(stated, "environment")
@@ -143,8 +134,8 @@ def _defaults_for(stated: Settings) -> Settings:
         layers += [HARDWARE_DEFAULTS, *[ANDROID_DEFAULTS] * (environment.get("name") == "android")]
     own = reduce(settings.merge, layers, Settings())
     train = _section(own, "train") | _section(stated, "train")
-    name = first_release.NAME if first_release.selecting_key(train) else TrainConfig().algorithm
-    algorithm = find_algorithm(name := str(train.get("algorithm", name)))
+    name = str(train.get("algorithm", TrainConfig().algorithm))
+    algorithm = find_algorithm(name)
     defaults = {"algorithm": name, **algorithm.defaults}
     if algorithm.corrects and is_hardware:
         defaults.pop("residual_bound", None)

@@ -4,23 +4,23 @@ import statistics
 from typing import Any
 
 from smoothrl.algorithms.table import find_algorithm
+from smoothrl.config.schema import Config
 from smoothrl.core import seeds
-from smoothrl.core.config import Config
-from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.core.protocols import Message
-from smoothrl.core.spec import HeadSpec, HeadVersion
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.objects import make_inference
 from smoothrl.launch.vector_env import as_one_robot
-from smoothrl.robot.commands import CommandState
-from smoothrl.robot.environments import make_env
-from smoothrl.robot.job import RobotContext
-from smoothrl.robot.multitask import with_tasks
-from smoothrl.robot.preflight import with_samples
-from smoothrl.robot.sampling import limit_to_trained
-from smoothrl.robot.startup import make_driver, make_loop
+from smoothrl.records.episode import Episode
+from smoothrl.records.spec import HeadSpec, HeadVersion
+from smoothrl.robot.context import RobotContext
+from smoothrl.robot.driver.environments import make_env
+from smoothrl.robot.driver.multitask import with_tasks
+from smoothrl.robot.preflight.sampling import limit_to_trained
+from smoothrl.robot.preflight.startup import make_driver, make_loop
+from smoothrl.robot.preflight.trial import with_samples
+from smoothrl.run.commands import CommandState
 from smoothrl.transport.inline import InlineChannel
 
 _FIRST_START = 2**29  # far from the starts of any evaluation, so that `final` is not picked on them

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import iterate
 
-from smoothrl.core.config import EnvironmentConfig
+from smoothrl.config.schema import EnvironmentConfig
 from smoothrl.core.errors import InputError
 
 VectorEnv = gymnasium.vector.VectorEnv[Any, Any, Any]

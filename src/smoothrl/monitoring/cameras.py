@@ -4,8 +4,8 @@ import base64
 import time
 from collections.abc import Callable
 
-from smoothrl.core import events, signals
 from smoothrl.core.protocols import Message
+from smoothrl.records import events, signals
 
 _FROZEN_SEC = 2.0
 

@@ -3,11 +3,11 @@
 from functools import reduce
 from operator import getitem
 
-from smoothrl.core import settings
-from smoothrl.core.config import Config
+from smoothrl.config import settings
+from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError
-from smoothrl.core.observation import flatten
 from smoothrl.core.protocols import Message
+from smoothrl.perception.observation import flatten
 
 _ALWAYS = (
     *("monitors.window", "monitors.reward_mean", "monitors.reward_variance", "monitors.floor"),

@@ -20,14 +20,14 @@ from starlette.routing import Route, WebSocketRoute
 from starlette.types import ASGIApp, Scope
 from starlette.websockets import WebSocket
 
+from smoothrl.config.settings import MAX_BYTES
 from smoothrl.core.errors import DiskFull, InputError, RequestError, SmoothRLError
 from smoothrl.core.protocols import Message
-from smoothrl.core.settings import MAX_BYTES
-from smoothrl.core.signals import RunCommand
 from smoothrl.core.text import printable
 from smoothrl.monitoring.controller import RunController
-from smoothrl.monitoring.dashboard import Dashboard
-from smoothrl.monitoring.pages import FILES
+from smoothrl.monitoring.dashboard.pages import FILES
+from smoothrl.monitoring.dashboard.routes import Dashboard
+from smoothrl.records.signals import CommandName, RunCommand
 from smoothrl.storage.registry import version_number
 from smoothrl.transport import access
 from smoothrl.transport.endpoint import Endpoint
@@ -77,13 +77,13 @@ def make_app(
 
         return Route(path, endpoint, methods=["POST"])
 
-    def give(name: str, fields: Message, **details: Any) -> Message:
+    def give(name: CommandName, fields: Message, **details: Any) -> Message:
         if not isinstance(robot := fields.get("robot"), str | None):
             raise RequestError("'robot' must be a name")
         controller.command(_BY, RunCommand(name, robot=robot or None, **details))
         return controller.status(reads_folder=name != "estop")
 
-    def plain(name: str, fields: Message) -> Message:
+    def plain(name: CommandName, fields: Message) -> Message:
         return give(name, _only(fields, *["robot"] * (name in ("resume", "ready"))))
 
     def pause(fields: Message) -> Message:

@@ -11,24 +11,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
-from smoothrl.core import events, signals
-from smoothrl.core.config import Config
-from smoothrl.core.episode_summary import COUNTS
+from smoothrl.config.schema import Config
+from smoothrl.config.settings import Settings
 from smoothrl.core.errors import RequestError, SmoothRLError, outcome_of
-from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Message
 from smoothrl.core.redaction import redact
-from smoothrl.core.settings import Settings
-from smoothrl.core.signals import RunCommand
 from smoothrl.monitoring import changes
+from smoothrl.monitoring.analysis.diagnosis import diagnose
+from smoothrl.monitoring.analysis.history import History
+from smoothrl.monitoring.analysis.run_stats import RunStats
+from smoothrl.monitoring.analysis.summary import RECENT
 from smoothrl.monitoring.cameras import Cameras
-from smoothrl.monitoring.diagnosis import diagnose
-from smoothrl.monitoring.history import History
 from smoothrl.monitoring.metrics import metrics
 from smoothrl.monitoring.progress import Progress, at_the_end
-from smoothrl.monitoring.run_stats import RunStats
 from smoothrl.monitoring.snapshot import ending, live_figures
-from smoothrl.monitoring.summary import RECENT
+from smoothrl.records import events, signals
+from smoothrl.records.episode_summary import COUNTS
+from smoothrl.records.events import Emit
+from smoothrl.records.signals import RunCommand
 from smoothrl.storage import latch
 from smoothrl.storage.files import append_line, stamp
 from smoothrl.storage.registry import Registry
@@ -187,7 +187,7 @@ class RunController(events.Logger):
                 if self._learns:
                     self.run.write_config(config)
                 self.config = config
-                self.send(RunCommand("settings", config=config.to_message()))
+                self.send(RunCommand("settings", config=config))
                 self._emit(events.Notice(f"changed by {by}: {changes.listed(changed)}"))
         return {"changed": changed}
 
@@ -248,8 +248,6 @@ class RunController(events.Logger):
                 what, _, command = _NEXT[state]
                 how = f"smoothrl {command} {self.run.quoted} --robot {shlex.quote(name)}"
                 self._emit(events.Prompt(f"{name}: {what} run '{how}'"))
-            case signals.ConfigChanged(config):
-                self.config = Config.model_validate(config)
             case signals.Accepted() | signals.RobotReady():
                 self.is_accepted = True
                 if self.url:

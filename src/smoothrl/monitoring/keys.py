@@ -9,11 +9,11 @@ import threading
 import tty
 from collections.abc import Iterator
 
-from smoothrl.core import events
 from smoothrl.core.errors import SmoothRLError
-from smoothrl.core.events import Emit
-from smoothrl.core.signals import RunCommand
 from smoothrl.monitoring.controller import RunController
+from smoothrl.records import events
+from smoothrl.records.events import Emit
+from smoothrl.records.signals import RunCommand
 
 _COMMANDS = {
     " ": RunCommand("estop", reason="the space bar was pressed"),

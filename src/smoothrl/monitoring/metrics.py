@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from smoothrl.core.protocols import Message
-from smoothrl.monitoring.run_stats import UPDATE_FIGURES
+from smoothrl.monitoring.analysis.run_stats import UPDATE_FIGURES
 from smoothrl.transport.prometheus import Metric
 
 _COUNTERS = {

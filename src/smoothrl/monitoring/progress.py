@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from smoothrl.core import events
-from smoothrl.core.config import Config
-from smoothrl.core.episode_summary import EpisodeSummary
+from smoothrl.config.schema import Config
 from smoothrl.core.protocols import Message
-from smoothrl.core.schedule import evaluation_set
-from smoothrl.core.signals import Accepted
+from smoothrl.records import events
+from smoothrl.records.assignment import EPISODE_PHASES, evaluation_set
+from smoothrl.records.episode_summary import EpisodeSummary
+from smoothrl.records.signals import Accepted
 
 _LINE_EVERY_SEC = 10.0
 TITLES = {
@@ -55,7 +55,7 @@ class Plan:
             warmup=train.warmup_episodes,
             ticks_left=frames - sum(summary.ticks for summary in own) if frames else None,
             done=done,
-            phases=("base", "train", "final"),
+            phases=EPISODE_PHASES,
             inherited=len(recorded) - len(own),
         )
         if plan.is_over("train", done["train"], 0):

@@ -5,12 +5,12 @@ import threading
 import time
 from collections.abc import Callable
 
-from smoothrl.core import events
+from smoothrl.config.settings import validate
 from smoothrl.core.errors import NewerFormat, SmoothRLError
 from smoothrl.core.protocols import Message
-from smoothrl.core.settings import validate
-from smoothrl.monitoring.history import History
+from smoothrl.monitoring.analysis.history import History
 from smoothrl.monitoring.progress import Plan, Progress, at_the_end
+from smoothrl.records import events
 from smoothrl.storage import latch
 from smoothrl.storage.files import dumped, read_record
 from smoothrl.storage.run_folder import RunFolder

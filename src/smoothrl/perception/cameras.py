@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from smoothrl.core.images import Pixels
-from smoothrl.core.observation import Observation
-from smoothrl.core.reduced_pictures import Reduced, cameras_in, is_blank, reduced
+from smoothrl.perception.images import Pixels
+from smoothrl.perception.observation import Observation
+from smoothrl.perception.reduced_pictures import Reduced, cameras_in, is_blank, reduced
 
 LONGEST_WAIT_SEC = 0.5  # for which a camera's last picture stands in for a new one
 CAMERA_SEC = 0.002  # allowed for reducing and encoding one picture, on the wall clock

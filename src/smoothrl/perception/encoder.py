@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from smoothrl.core.arrays import silu
 from smoothrl.core.protocols import Array
-from smoothrl.core.reduced_pictures import Picture, Reduced
+from smoothrl.perception.reduced_pictures import Picture, Reduced
 
 PREFIX = "vision."  # of its weights, among a head's
 VISUAL_SIZE = 16  # of a new head

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from smoothrl.core.actions import ActionSpace
 from smoothrl.core.protocols import Array
+from smoothrl.records.actions import ActionSpace
 
 _SAME_MODE = 3.0  # times the distance within which half of the samples lie
 

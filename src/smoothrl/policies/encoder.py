@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from smoothrl.core import images
 from smoothrl.core.errors import InputError, describe
 from smoothrl.core.imports import optional
 from smoothrl.core.protocols import Array
+from smoothrl.perception import images
 from smoothrl.policies.precision import torch_device
 
 DEFAULT_ENCODER = "facebook/dinov2-small"

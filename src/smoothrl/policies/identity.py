@@ -7,11 +7,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from smoothrl.core.changes import named_in
-from smoothrl.core.config import ModelConfig
+from smoothrl.config.schema import ModelConfig
 from smoothrl.core.protocols import Message
 from smoothrl.policies.precision import unwrapped
-from smoothrl.policies.server import ServerBase
+from smoothrl.policies.servers.server import ServerBase
+from smoothrl.records.changes import named_in
 
 _WEIGHTS = {".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".npz", ".onnx", ".msgpack", ".gguf"}
 _SOURCE = re.compile("model|weights|checkpoint|ckpt|pretrained|policy")

@@ -8,16 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from smoothrl.config.schema import AsyncConfig, ModelConfig
+from smoothrl.config.tasks import TASKS
 from smoothrl.core import imports
-from smoothrl.core.config import AsyncConfig, ModelConfig
 from smoothrl.core.errors import InputError, describe
-from smoothrl.core.tasks import TASKS
-from smoothrl.policies.failover import GrootFailover, RemoteFailover
-from smoothrl.policies.groot import GrootBase
-from smoothrl.policies.language import LanguageBase
+from smoothrl.policies.language.base import LanguageBase
 from smoothrl.policies.pipeline import NoBase
 from smoothrl.policies.precision import at_precision
-from smoothrl.policies.remote import RemoteBase
+from smoothrl.policies.servers.failover import GrootFailover, RemoteFailover
+from smoothrl.policies.servers.groot import GrootBase
+from smoothrl.policies.servers.openpi import RemoteBase
 from smoothrl.policies.trainable import load_weights
 
 LOCAL_BACKENDS = ("lerobot", "folder", "callable")
@@ -85,7 +85,7 @@ def load_base(model: ModelConfig, timeouts: AsyncConfig, say: Say) -> Any:
             "continue it with train --resume, or use eval, run or serve"
         )
     if backend == "lerobot":
-        from smoothrl.policies.lerobot import LeRobotBase
+        from smoothrl.policies.lerobot.base import LeRobotBase
 
         return make_base(LeRobotBase, model, path=model.path)
     if backend == "folder":

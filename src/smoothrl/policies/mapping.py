@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from smoothrl.core import images
-from smoothrl.core.config import ActionsConfig, InputConfig, ModelConfig
+from smoothrl.config.schema import ActionsConfig, InputConfig, ModelConfig
 from smoothrl.core.errors import InputError, RequestError
-from smoothrl.core.observation import Observation, flatten, form_of, is_image, map_images
 from smoothrl.core.protocols import Array, Message
+from smoothrl.perception import images
+from smoothrl.perception.observation import Observation, flatten, form_of, is_image, map_images
 
 STATE_KEYS = ("state", "observation.state", "observation/state")
 

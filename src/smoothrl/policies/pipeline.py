@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from smoothrl.core import images, token
-from smoothrl.core.config import ModelConfig
-from smoothrl.core.declarations import ages_read, declarations
+from smoothrl.config.schema import ModelConfig
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError, describe
-from smoothrl.core.head_inputs import MAX_FEATURES, HeadInputs
-from smoothrl.core.observation import (
+from smoothrl.core.protocols import Array, Message
+from smoothrl.perception import images, token
+from smoothrl.perception.head_inputs import MAX_FEATURES, HeadInputs
+from smoothrl.perception.observation import (
     HISTORY,
     Observation,
     as_numbers,
@@ -22,13 +22,13 @@ from smoothrl.core.observation import (
     images_of,
     listed,
 )
-from smoothrl.core.protocols import Array, Message
 from smoothrl.policies.encoder import DEFAULT_ENCODER, FrozenEncoder
-from smoothrl.policies.groot import GrootBase
-from smoothrl.policies.language import LanguageBase
+from smoothrl.policies.language.base import LanguageBase
 from smoothrl.policies.mapping import Mapper
 from smoothrl.policies.query import Query
-from smoothrl.policies.server import SERVER, ServerBase
+from smoothrl.policies.servers.groot import GrootBase
+from smoothrl.policies.servers.server import SERVER, ServerBase
+from smoothrl.records.declarations import ages_read, declarations
 
 # `actions` (H, A), `features` (F,), `embeddings` (N, D), `logprob` and `version`; or why not.
 Outcome = Message | SmoothRLError

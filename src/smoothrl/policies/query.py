@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Array, Message
+from smoothrl.perception.observation import Observation
 
 
 @dataclass(eq=False)

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from smoothrl.core.errors import InputError
-from smoothrl.core.images import Pixels, viewable
 from smoothrl.core.protocols import Array, Mask
+from smoothrl.perception.images import Pixels, viewable
 from smoothrl.policies.encoder import FrozenEncoder
 from smoothrl.rewards.logistic import balance, folds, solve
 from smoothrl.rewards.refit import Ending, Refit

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from smoothrl.core.config import RewardModelConfig
-from smoothrl.core.episode import TRIAL_ENDINGS, Episode
+from smoothrl.config.schema import RewardModelConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
-from smoothrl.core.score import Score, agreement
+from smoothrl.records.episode import TRIAL_ENDINGS, Episode
+from smoothrl.records.score import Score, agreement
 from smoothrl.rewards.classifier import Classifier
 from smoothrl.rewards.logistic import FOLDS
 from smoothrl.rewards.refit import last_state

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from smoothrl.config.schema import RewardModelConfig
 from smoothrl.core import imports
-from smoothrl.core.config import RewardModelConfig
 from smoothrl.core.errors import InputError, Unavailable
-from smoothrl.core.images import Pixels, viewable
-from smoothrl.policies.answers import NoAnswer
-from smoothrl.policies.chat import open_chat
+from smoothrl.perception.images import Pixels, viewable
+from smoothrl.policies.language.answers import NoAnswer
+from smoothrl.policies.language.chat import open_chat
 from smoothrl.rewards.classifier import Classifier
 
 # Takes the pictures and the episode's prompt, which may be empty. Returns the probability of

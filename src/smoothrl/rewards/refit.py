@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.core.episode import Episode
 from smoothrl.core.protocols import Array, Mask
+from smoothrl.records.episode import Episode
 from smoothrl.rewards.logistic import FOLDS, balance, folds, sigmoid, solve
 
 _MOST_VERDICTS = 200  # the newest

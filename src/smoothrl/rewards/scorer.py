@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from smoothrl.core import events
-from smoothrl.core.config import RewardModelConfig
-from smoothrl.core.episode import TRIAL_ENDINGS, Episode
+from smoothrl.config.schema import RewardModelConfig
 from smoothrl.core.errors import InputError, NewerFormat, SmoothRLError, Unavailable, describe
-from smoothrl.core.events import Emit
-from smoothrl.core.score import Score
+from smoothrl.records import events
+from smoothrl.records.episode import TRIAL_ENDINGS, Episode
+from smoothrl.records.events import Emit
+from smoothrl.records.score import Score
 from smoothrl.rewards.classifier import Classifier
 from smoothrl.rewards.models import load_reward_model
 from smoothrl.rewards.refit import last_state

@@ -3,11 +3,11 @@
 import contextlib
 from dataclasses import replace
 
-from smoothrl.core import events
-from smoothrl.core.config import RewardModelConfig
-from smoothrl.core.episode import TRIAL_ENDINGS, Episode
+from smoothrl.config.schema import RewardModelConfig
 from smoothrl.core.errors import InputError
-from smoothrl.core.score import Score
+from smoothrl.records import events
+from smoothrl.records.episode import TRIAL_ENDINGS, Episode
+from smoothrl.records.score import Score
 from smoothrl.rewards.classifier import Classifier
 from smoothrl.rewards.refit import Ending, last_state
 from smoothrl.storage.recordings import Recordings

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from smoothrl.config.schema import LocalConfig
 from smoothrl.control.fallback import Fallback, Mode
 from smoothrl.control.safety_filter import Motion, SafetyFilter
 from smoothrl.core import imports
-from smoothrl.core.config import LocalConfig
-from smoothrl.core.episode import Controller
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Clock
 from smoothrl.core.timing import SECOND_NS
-from smoothrl.robot.driver import Driver, Step
+from smoothrl.records.episode import Controller
+from smoothrl.robot.driver.driver import Driver, Step
 
 
 @dataclass(slots=True)

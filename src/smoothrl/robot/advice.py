@@ -6,17 +6,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from smoothrl.core import events
-from smoothrl.core.actions import ActionSpace
-from smoothrl.core.config import TimingConfig
-from smoothrl.core.episode import Episode
-from smoothrl.core.head_inputs import HeadInputs
-from smoothrl.core.images import could_be_colour
-from smoothrl.core.observation import Observation, flatten, form_of, images_of
+from smoothrl.config.schema import TimingConfig
 from smoothrl.core.protocols import Array
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
-from smoothrl.robot.driver import Driver
-from smoothrl.robot.info import SUCCESS_KEYS
+from smoothrl.perception.head_inputs import HeadInputs
+from smoothrl.perception.images import could_be_colour
+from smoothrl.perception.observation import Observation, flatten, form_of, images_of
+from smoothrl.records import events
+from smoothrl.records.actions import ActionSpace
+from smoothrl.records.episode import Episode
+from smoothrl.robot.driver.driver import Driver
+from smoothrl.robot.driver.info import SUCCESS_KEYS
 
 BEYOND = 0.04  # of a range; a learned base overshoots a bound by less
 _SLOW, _PACED, _QUICK = 1.2, 0.95, 0.5  # a step's time, in periods

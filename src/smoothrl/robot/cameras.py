@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from smoothrl.algorithms.table import find_algorithm
-from smoothrl.core.config import Config
+from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError
-from smoothrl.core.head_inputs import HeadInputs
-from smoothrl.core.observation import Observation
-from smoothrl.core.reduced_pictures import cameras_in, is_blank, reduced
+from smoothrl.perception.head_inputs import HeadInputs
+from smoothrl.perception.observation import Observation
+from smoothrl.perception.reduced_pictures import cameras_in, is_blank, reduced
 
 MOST_CAMERAS = 8  # each has a network of its own, which costs about a millisecond a frame
 

@@ -1,25 +1,18 @@
-"""The robot's ends of its two channels: to inference, and to the learner."""
+"""The robot's end of its channel to inference."""
 
-import contextlib
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from smoothrl.config.schema import LatencyConfig, TimingConfig
 from smoothrl.control.scheduler import Request
 from smoothrl.core import seeds
-from smoothrl.core.config import Config, LatencyConfig, TimingConfig
-from smoothrl.core.errors import ChannelClosed
 from smoothrl.core.protocols import Array, Clock, Message, RestartableChannel
-from smoothrl.core.spec import HeadSpec
-from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
-from smoothrl.storage.schemas import spec_record
+from smoothrl.core.timing import MILLISECOND_NS
 
 _SENT = ("observation", "committed", "legal", "at_rest", "probe", "candidates")  # of a Call
-_POLL_NS = SECOND_NS // 50
-_BACKLOG = 16  # unanswered messages, beyond which the learner is left to catch up
 
 
 @dataclass
@@ -123,79 +116,3 @@ def draw_ms(latency: LatencyConfig, rng: np.random.Generator) -> float:
     else:
         drawn = latency.mean
     return drawn + (rng.uniform(0, latency.spike) if rng.random() < latency.spike_rate else 0)
-
-
-class LearnerClient:
-    """Used only between episodes. The learner answers every message.
-
-    It is told only how many episodes there are, and reads them from the disk. So the robot need
-    not wait for a learner that is slow or gone.
-    """
-
-    def __init__(
-        self, channel: RestartableChannel, clock: Clock, spec: HeadSpec, obey: Callable[[], None]
-    ) -> None:
-        """`obey` is called while the robot waits, and raises if it should not."""
-        self._channel, self._clock, self._spec, self._obey = channel, clock, spec, obey
-        self._unanswered = 0
-        self._config: Config | None = None
-        self._replay_size: int | None = None
-
-    @property
-    def replay_size(self) -> int | None:
-        """None unless the learner is keeping up."""
-        return self._replay_size if self._channel.is_up and self._unanswered <= 2 else None
-
-    def connect(self) -> None:
-        """Wait until the learner is ready, so that its bad input is found before any motion."""
-        self._send({"spec": spec_record(self._spec)})
-        self._catch_up()
-
-    def send(self, recordings: int, config: Config) -> None:
-        with contextlib.suppress(ChannelClosed):
-            self._reconnect()
-            self._take_replies()
-            if self._channel.is_up and self._unanswered < _BACKLOG:
-                self._send({"recordings": recordings, **self._changes(config)})
-                self._take_replies()
-
-    def finish(self, config: Config) -> None:
-        """Wait until it has learned from every episode, and published the result."""
-        while True:
-            self._obey()
-            self._reconnect()
-            if not self._channel.is_up:
-                self._clock.sleep_until(self._clock.now_ns() + _POLL_NS)
-                continue
-            with contextlib.suppress(ChannelClosed):
-                self._send({"finish": True, **self._changes(config)})
-                self._catch_up()
-                return
-
-    def _reconnect(self) -> None:
-        while not self._channel.is_up and self._channel.renew():
-            self._unanswered, self._config, self._replay_size = 0, None, None
-            self._send({"spec": spec_record(self._spec)})
-
-    def _changes(self, config: Config) -> Message:
-        known, self._config = self._config, config
-        return {} if config is known else {"config": config.to_message()}
-
-    def _send(self, message: Message) -> None:
-        self._channel.send(message)
-        self._unanswered += 1
-
-    def _catch_up(self) -> None:
-        while self._unanswered:
-            self._obey()
-            self._take(self._clock.now_ns() + _POLL_NS)
-
-    def _take_replies(self) -> None:
-        while self._unanswered and self._take(self._clock.now_ns()):
-            pass
-
-    def _take(self, until_ns: int) -> bool:
-        if (reply := self._channel.receive(until_ns)) is None:
-            return False
-        self._unanswered, self._replay_size = self._unanswered - 1, reply["replay"]
-        return True

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from smoothrl.config.schema import AsyncConfig, InterventionConfig, LocalConfig, TimingConfig
 from smoothrl.control.answers import fault_in
 from smoothrl.control.head import Head, Proposal, apply_head, correction_at
 from smoothrl.control.history import ObservationHistory
@@ -15,21 +16,20 @@ from smoothrl.control.monitors import FrameMonitors
 from smoothrl.control.safety_filter import Motion, SafetyFilter
 from smoothrl.control.scheduler import Request, Scheduler
 from smoothrl.core.arrays import is_finite
-from smoothrl.core.config import AsyncConfig, InterventionConfig, LocalConfig, TimingConfig
-from smoothrl.core.declarations import ages_read
-from smoothrl.core.episode import Episode, Frame
 from smoothrl.core.errors import SafetyStop
-from smoothrl.core.head_inputs import HeadInputs
-from smoothrl.core.observation import flatten
 from smoothrl.core.protocols import Array, Message
-from smoothrl.core.spec import HeadSpec
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
 from smoothrl.perception.cameras import CAMERA_SEC, Cameras, Sight
+from smoothrl.perception.head_inputs import HeadInputs
+from smoothrl.perception.observation import flatten
+from smoothrl.records.declarations import ages_read
+from smoothrl.records.episode import Episode, Frame
+from smoothrl.records.spec import HeadSpec
 from smoothrl.robot.actuation import Actuator, LocalActuator
 from smoothrl.robot.cameras import check_cameras, with_cameras
 from smoothrl.robot.clients import Call, InferenceClient
-from smoothrl.robot.driver import Driver
-from smoothrl.robot.job import RobotContext
+from smoothrl.robot.context import RobotContext
+from smoothrl.robot.driver.driver import Driver
 from smoothrl.robot.teleoperation import Teleoperation
 
 _BLIND_SEC = 0.25  # for which a velocity may stand while the robot waits for its next action

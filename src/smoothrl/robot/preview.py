@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterator
 from itertools import islice
 
-from smoothrl.core import images, signals
-from smoothrl.core.events import Emit
-from smoothrl.core.observation import views_of
-from smoothrl.robot.commands import CommandState
-from smoothrl.robot.driver import Driver
+from smoothrl.perception import images
+from smoothrl.perception.observation import views_of
+from smoothrl.records import signals
+from smoothrl.records.events import Emit
+from smoothrl.robot.driver.driver import Driver
+from smoothrl.run.commands import CommandState
 
 _PERIOD_SEC, _SIDE, _MOST_CAMERAS = 0.2, 320, 8
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from smoothrl.core.config import Config
-from smoothrl.core.episode import Decision, Episode, Frame
-from smoothrl.core.observation import Observation, images_of, map_images, views_of
+from smoothrl.config.schema import Config
 from smoothrl.core.protocols import Array, Message
-from smoothrl.core.spec import HeadSpec
+from smoothrl.perception.observation import Observation, images_of, map_images, views_of
+from smoothrl.records.episode import Decision, Episode, Frame
+from smoothrl.records.spec import HeadSpec
 from smoothrl.robot.clients import Call
-from smoothrl.robot.driver import Driver
+from smoothrl.robot.driver.driver import Driver
 from smoothrl.storage.mcap_writer import Lossless, write_into
 
 

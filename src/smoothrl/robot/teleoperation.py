@@ -8,14 +8,14 @@ import numpy as np
 
 from smoothrl.adapters.leader_arm import Leader
 from smoothrl.adapters.teleoperators import Gamepad, Keyboard, RobotInfo
+from smoothrl.config.schema import InterventionConfig, TimingConfig
+from smoothrl.config.schema.fields import per_dimension
+from smoothrl.config.tasks import TASKS
 from smoothrl.core import imports
-from smoothrl.core.actions import ActionSpace
-from smoothrl.core.config import InterventionConfig, TimingConfig
-from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
-from smoothrl.core.tasks import TASKS
-from smoothrl.robot.driver import Driver
+from smoothrl.records.actions import ActionSpace
+from smoothrl.robot.driver.driver import Driver
 
 _KEY = "intervention.source"
 _DEVICES: dict[str, Any] = {"keyboard": Keyboard, "gamepad": Gamepad, "lerobot": Leader}

@@ -7,12 +7,13 @@ import time
 from collections.abc import Iterator
 from types import FrameType
 
-from smoothrl.core import events, imports, signals
-from smoothrl.core.config import SafetyConfig
+from smoothrl.config.schema import SafetyConfig
+from smoothrl.core import imports
 from smoothrl.core.errors import SafetyStop, SmoothRLError, describe
-from smoothrl.core.events import Emit
-from smoothrl.robot.commands import CommandState
-from smoothrl.robot.driver import Driver, named
+from smoothrl.records import events, signals
+from smoothrl.records.events import Emit
+from smoothrl.robot.driver.driver import Driver, named
+from smoothrl.run.commands import CommandState
 
 STOP_SEC = 4.0  # the most that a safe stop may take
 

@@ -10,8 +10,8 @@ from typing import Protocol
 import numpy as np
 
 from smoothrl.core.errors import RequestError, SmoothRLError, describe
-from smoothrl.core.observation import forms_of
 from smoothrl.core.waiting import Condition
+from smoothrl.perception.observation import forms_of
 from smoothrl.policies.pipeline import Outcome
 from smoothrl.policies.query import Query
 from smoothrl.transport.prometheus import Metric

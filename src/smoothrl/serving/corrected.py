@@ -60,7 +60,7 @@ class CorrectedPolicy:
     def __init__(self, pipeline: Pipeline, watcher: RegistryWatcher) -> None:
         self._pipeline, self._watcher = pipeline, watcher
         self.can_batch = pipeline.can_batch
-        robot = watcher.spec.robot["declared"]
+        robot = watcher.spec.robot.declared
         self.declared = {**robot, "accepts_committed": True, "corrected": True}
         if indices := pipeline.declared.get("observation_delta_indices"):
             self.declared["observation_delta_indices"] = indices

@@ -8,20 +8,20 @@ from secrets import token_hex
 
 import numpy as np
 
+from smoothrl.config.schema import ModelConfig, TimingConfig
 from smoothrl.core import seeds
-from smoothrl.core.actions import ActionSpace
-from smoothrl.core.config import ModelConfig, TimingConfig
 from smoothrl.core.errors import InputError, OtherModel, RequestError, SmoothRLError, Unavailable
-from smoothrl.core.images import could_be_colour, is_chw, is_picture
-from smoothrl.core.observation import HISTORY, forms_of, images_of
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.timing import MILLISECOND_NS
+from smoothrl.perception.images import could_be_colour, is_chw, is_picture
+from smoothrl.perception.observation import HISTORY, forms_of, images_of
 from smoothrl.policies.consensus import consensus
 from smoothrl.policies.identity import identity
 from smoothrl.policies.mapping import STATE_KEYS
 from smoothrl.policies.pipeline import Outcome, Pipeline
 from smoothrl.policies.query import Query
-from smoothrl.policies.server import ServerBase
+from smoothrl.policies.servers.server import ServerBase
+from smoothrl.records.actions import ActionSpace
 
 
 class InferenceRole:

@@ -7,10 +7,10 @@ import msgpack
 import numpy as np
 from pydantic_core import from_json
 
-from smoothrl.core import images
 from smoothrl.core.errors import RequestError
-from smoothrl.core.observation import HISTORY, Observation
 from smoothrl.core.protocols import Message
+from smoothrl.perception import images
+from smoothrl.perception.observation import HISTORY, Observation
 from smoothrl.policies.query import Query
 from smoothrl.transport.codec import ENVELOPE, JPEG, unpack_array
 

@@ -6,16 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from smoothrl.core import events
-from smoothrl.core.encoded_images import EncodedImage
-from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError, SmoothRLError
-from smoothrl.core.head_inputs import is_stacked
-from smoothrl.core.observation import is_image
+from smoothrl.perception.encoded_images import EncodedImage
+from smoothrl.perception.head_inputs import is_stacked
+from smoothrl.perception.observation import is_image
+from smoothrl.records import events
+from smoothrl.records.assignment import LATE
+from smoothrl.records.episode import Episode
 from smoothrl.storage.files import open_to_lock, try_lock
 from smoothrl.storage.mcap_episode import read_episode
 from smoothrl.storage.mcap_writer import write_episode
-from smoothrl.storage.run_folder import LATE, RunFolder
+from smoothrl.storage.run_folder import RunFolder
 
 
 class DiskBudget(events.Logger):

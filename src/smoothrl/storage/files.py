@@ -18,7 +18,7 @@ from safetensors.numpy import save
 
 from smoothrl.core.errors import DiskFull, FolderGone, InputError, NewerFormat, SmoothRLError
 from smoothrl.core.protocols import Message
-from smoothrl.core.schema import Schema
+from smoothrl.records.schema import Schema
 
 Tensors = dict[str, NDArray[Any]]
 
@@ -153,12 +153,10 @@ def check_format(path: Path, found: Any, supported: int) -> None:
         )
 
 
-def write_tensors(
-    path: Path, schema: Schema, tensors: Tensors, about: Message, version: int = 0
-) -> None:
+def write_tensors(path: Path, schema: Schema, tensors: Tensors, about: Message) -> None:
     """A safetensors file whose metadata says what it is, and holds a checksum of it all."""
     packed = {name: np.require(value, requirements="C") for name, value in tensors.items()}
-    header: Message = {"kind": schema.name, "format": version or schema.version}
+    header: Message = {"kind": schema.name, "format": schema.version}
     header["about"] = schema.write(about)
     header["sha256"] = _checksum(packed, header["about"])
     write_bytes(path, save(packed, {"smoothrl": json.dumps(header)}))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from smoothrl.core.settings import Settings
+from smoothrl.config.settings import Settings
 from smoothrl.storage import schemas
 from smoothrl.storage.files import read_record, write_record
 

@@ -10,10 +10,10 @@ from typing import Any
 from mcap.writer import MCAP0_MAGIC
 from pydantic_core import from_json
 
-from smoothrl.core.encoded_images import EncodedImage, decoded
-from smoothrl.core.episode import Episode
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
+from smoothrl.perception.encoded_images import EncodedImage, decoded
+from smoothrl.records.episode import Episode
 from smoothrl.storage.files import check_format
 from smoothrl.storage.mcap_file import read_messages
 from smoothrl.storage.mcap_writer import IMAGE

@@ -13,11 +13,11 @@ from typing import IO, Any, Literal
 import numpy as np
 import orjson
 
-from smoothrl.core.encoded_images import EncodedImage, ImageEncoder
-from smoothrl.core.episode import Decision, Episode, Frame
-from smoothrl.core.observation import is_image
 from smoothrl.core.protocols import Array, Message
-from smoothrl.core.schema import Schema, Vector
+from smoothrl.perception.encoded_images import EncodedImage, ImageEncoder
+from smoothrl.perception.observation import is_image
+from smoothrl.records.episode import Decision, Episode, Frame
+from smoothrl.records.schema import Schema, Vector
 from smoothrl.storage import viewer_messages
 from smoothrl.storage.files import atomic
 from smoothrl.storage.mcap_file import McapFile

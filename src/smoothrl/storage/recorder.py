@@ -12,11 +12,11 @@ from functools import cached_property
 from typing import IO, Any, cast
 
 from smoothrl.core import interrupts
-from smoothrl.core.episode import Decision, Episode, Frame
-from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import DiskFull, SmoothRLError
-from smoothrl.core.observation import images_of
 from smoothrl.core.protocols import Message
+from smoothrl.perception.observation import images_of
+from smoothrl.records.episode import Decision, Episode, Frame
+from smoothrl.records.episode_summary import EpisodeSummary
 from smoothrl.storage.files import make_folder, try_lock, writing
 from smoothrl.storage.mcap_writer import EpisodeWriter, Lossless, in_order
 from smoothrl.storage.recordings import Recordings

@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from smoothrl.core.episode import Episode
-from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError
-from smoothrl.core.score import Score
+from smoothrl.records.episode import Episode
+from smoothrl.records.episode_summary import EpisodeSummary
+from smoothrl.records.score import Score
 from smoothrl.storage.files import (
     atomic,
     dumped,

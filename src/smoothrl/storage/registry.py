@@ -13,7 +13,8 @@ from typing import Any
 
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.protocols import Message
-from smoothrl.core.spec import HeadVersion
+from smoothrl.records.spec import HeadVersion
+from smoothrl.records.spec_record import read_spec, spec_record
 from smoothrl.storage.files import (
     append_line,
     check_not_moved,
@@ -25,7 +26,7 @@ from smoothrl.storage.files import (
     write_tensors,
     writing,
 )
-from smoothrl.storage.schemas import HEAD, RELEASE, read_spec, spec_format, spec_record
+from smoothrl.storage.schemas import HEAD, RELEASE
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +96,7 @@ class Registry:
         if head.version in self._entries:
             raise SmoothRLError(f"version {head.version} exists, and a version never changes")
         header = {"version": head.version, "episodes": head.episodes, "spec": spec}
-        write_tensors(path, HEAD, head.tensors, header, spec_format(head.spec))
+        write_tensors(path, HEAD, head.tensors, header)
         path.chmod(0o444)
         about = {"sha256": sha256_of(path), "episodes": head.episodes, **about}
         self._append("publish", head.version, to=to, **about)

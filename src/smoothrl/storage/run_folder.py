@@ -12,14 +12,16 @@ from secrets import token_hex
 
 import numpy as np
 
-from smoothrl.core import changes, events, secrets, settings
-from smoothrl.core.config import Config, LoggingConfig
-from smoothrl.core.episode import TRIAL_ENDINGS, Episode
-from smoothrl.core.episode_summary import EpisodeSummary, summarise_episode
+from smoothrl.config import secrets, settings
+from smoothrl.config.schema import Config, LoggingConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
-from smoothrl.core.schedule import evaluation_set
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records import changes, events
+from smoothrl.records.assignment import EPISODE_PHASES, EXPLORING, LATE, evaluation_set, phase_of
+from smoothrl.records.episode import TRIAL_ENDINGS, Episode
+from smoothrl.records.episode_summary import EpisodeSummary, summarise_episode
+from smoothrl.records.spec import HeadSpec
+from smoothrl.records.spec_record import SPEC, read_spec, spec_record
 from smoothrl.storage import latch, schemas
 from smoothrl.storage.checkpoints import Checkpoints
 from smoothrl.storage.files import (
@@ -35,9 +37,6 @@ from smoothrl.storage.files import (
 from smoothrl.storage.home import Home
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.registry import Registry
-
-LATE = "late"  # the set of a fleet's training episodes that arrived once learning was over
-EXPLORING = ("train", LATE)
 
 _ORPHAN_SEC = 6.0  # the roles of a run that was killed have gone by then
 
@@ -227,7 +226,7 @@ class RunFolder:
         """What the run's heads are built for, once training has started."""
         path = self._spec_file
         try:
-            return schemas.read_spec(read_record(path, schemas.SPEC))
+            return read_spec(read_record(path, SPEC))
         except FileNotFoundError:
             return None
         except (OSError, ValueError) as error:
@@ -242,11 +241,11 @@ class RunFolder:
 
     def declared(self) -> Message:
         """What its robot says of itself."""
-        return dict(spec.robot.get("declared", {})) if (spec := self.spec()) else {}
+        return dict(spec.robot.declared) if (spec := self.spec()) else {}
 
     def base_of(self, spec: HeadSpec) -> Message:
         """The identity of the base that it was trained with. The first release kept only a name."""
-        return spec.robot.get("base") or changes.named_in(self.read_settings()["model"]["path"])
+        return spec.base.identity or changes.named_in(self.read_settings()["model"]["path"])
 
     def hold_to(self, spec: HeadSpec) -> None:
         """Note what the run's episodes are like, and refuse a change once there are some."""
@@ -259,8 +258,7 @@ class RunFolder:
         self.write_spec(spec)
 
     def write_spec(self, spec: HeadSpec) -> None:
-        record = {"format": schemas.spec_format(spec), **schemas.spec_record(spec)}
-        write_bytes(self._spec_file, dumped(schemas.SPEC, record))
+        write_bytes(self._spec_file, dumped(SPEC, spec_record(spec)))
 
     def recordings(self, name: str) -> Recordings:
         return Recordings(self.path / "recordings" / name, self.summarise)
@@ -320,8 +318,8 @@ class RunFolder:
 
     def scheduled_recordings(self) -> list[Recordings]:
         """The sets that a training run fills."""
-        phases = ("base", "final", *EXPLORING)
-        return [s for s in self.all_recordings() if s.folder.name.split("-")[0] in phases]
+        phases = (*EPISODE_PHASES, LATE)
+        return [s for s in self.all_recordings() if phase_of(s.folder.name) in phases]
 
     def trials_of(self, version: int) -> list[EpisodeSummary]:
         """Its episodes without exploration: those measured first, then those at work."""

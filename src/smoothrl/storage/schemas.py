@@ -5,10 +5,10 @@ A key here is never renamed or removed, and never changes its meaning. A new one
 
 from typing import Any
 
-from smoothrl.core.episode import Decision, Episode, Frame
 from smoothrl.core.protocols import Message
-from smoothrl.core.schema import Matrix, Schema, Vector
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records.episode import Decision, Episode, Frame
+from smoothrl.records.schema import Matrix, Schema, Vector
+from smoothrl.records.spec_record import SPEC
 
 _COUNTS = "ticks missed_ticks starved_ticks clipped_ticks outlier_ticks late_chunks refused_chunks"
 _LATER_COUNTS = "human_ticks? fallback_ticks? late_picture_ticks? missing_picture_ticks?"
@@ -16,16 +16,6 @@ _LATER_COUNTS = "human_ticks? fallback_ticks? late_picture_ticks? missing_pictur
 # fmt: off
 RUN = Schema("run", 1, {"id?": str})
 HOME = Schema("home", 1, {"path subfolder": str, "inode": int})
-SPEC = Schema("spec", 3, {  # 2 adds `algorithm`, and 3 `visual_size`
-    "visual_size?": int,
-    "state_size feature_size budget stride seam_frames? token_size? choices? first_choice?": int,
-    "control_hz": float,
-    "residual algorithm?": str,
-    "residual_bound": tuple[float, ...],
-    "embedding_shape?": tuple[int, ...],
-    "accepts_committed is_advised?": bool,
-    "robot?": dict,
-})
 
 # A recording. Version 2 adds a frame's `state` and a decision's `values`. Version 3 has a channel
 # for each camera, and leaves out a key whose value is null.
@@ -119,30 +109,6 @@ COMPARISON = Schema("comparison", 1, {"folder": str, "rows": list})
 # fmt: on
 
 _NO_ROW: Message = {"chunk": None, "row": None}
-_UNNAMED = "smoothrl"  # the algorithm of a spec that names none
-_OF_FORMAT_1 = (_UNNAMED, "ppo", "dqn")
-_OF_FORMAT_3 = ("residual",)  # an older reader would run its actor without its encoder or its clone
-
-
-def spec_format(spec: HeadSpec) -> int:
-    """The oldest that can hold it, so that an agent of the first release reads what it can run."""
-    if spec.visual_size or spec.algorithm in _OF_FORMAT_3:
-        return 3
-    return 1 if spec.algorithm in _OF_FORMAT_1 else 2
-
-
-def spec_record(spec: HeadSpec) -> Message:
-    """Only a head that chooses its own action has `choices`."""
-    absent = ["choices", "first_choice", "is_advised"] * spec.corrects
-    absent += ["algorithm"] * (spec.algorithm == _UNNAMED)
-    if not spec.visual_size:
-        absent.append("visual_size")
-    return {key: value for key, value in SPEC.of(spec).items() if key not in absent}
-
-
-def read_spec(record: Message) -> HeadSpec:
-    values: Message = {"algorithm": _UNNAMED} | SPEC.read(record)
-    return HeadSpec(**values, corrects="choices" not in values)
 
 
 def read_episode_record(record: Message) -> Episode:

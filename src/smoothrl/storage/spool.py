@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from smoothrl.core.episode_summary import EpisodeSummary
 from smoothrl.core.errors import InputError
+from smoothrl.records.episode_summary import EpisodeSummary
 from smoothrl.storage.run_folder import RunFolder
 
 _guard, _last_key = threading.Lock(), 0

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from smoothrl.core.encoded_images import RAW, EncodedPicture
 from smoothrl.core.protocols import Array
 from smoothrl.core.timing import SECOND_NS
+from smoothrl.perception.encoded_images import RAW, EncodedPicture
 
 # Of the standard types, this is the one that both viewers plot with a name for each number.
 JOINT_STATE = "sensor_msgs/msg/JointState"

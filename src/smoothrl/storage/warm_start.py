@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from smoothrl.core import changes, events
 from smoothrl.core.errors import InputError, NewerFormat
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records import changes, events
+from smoothrl.records.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
 
 

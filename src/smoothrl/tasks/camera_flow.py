@@ -12,8 +12,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Message
+from smoothrl.perception.observation import Observation
 
 HORIZON = 16
 

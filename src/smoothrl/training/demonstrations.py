@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from smoothrl import demos
-from smoothrl.core import events
-from smoothrl.core.episode import Decision, Episode, Frame
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records import events
+from smoothrl.records.episode import Decision, Episode, Frame
+from smoothrl.records.spec import HeadSpec
 from smoothrl.training.vision.shown import clips_of
 from smoothrl.training.vision.vision import Vision
 
@@ -57,7 +57,7 @@ class Demonstrations:
             index, 0, 0, 0, task=shown.task, ending="terminated", success=shown.success
         )
         starts = range(0, max(1, len(actions) - spec.budget), spec.stride)
-        ages = self._spec.robot.get("history_ages", [])
+        ages = list(self._spec.base.history_ages)
         observations = _with_history(shown, starts, ages) if infer else iter(())
         nothing, states = np.zeros_like(actions[0]), demos.head_states(shown, spec)
         for start in starts:

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from smoothrl import demos
-from smoothrl.core import events, settings
-from smoothrl.core.encoded_images import ImageEncoder
-from smoothrl.core.episode import TRIAL_ENDINGS, Episode
+from smoothrl.config import settings
 from smoothrl.core.errors import InputError, NewerFormat
-from smoothrl.core.observation import Observation, is_image
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadSpec
+from smoothrl.perception.encoded_images import ImageEncoder
+from smoothrl.perception.observation import Observation, is_image
+from smoothrl.records import events
+from smoothrl.records.episode import TRIAL_ENDINGS, Episode
+from smoothrl.records.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.training.checkpoint import load_checkpoint
 from smoothrl.training.intake import as_learned, vision_of
@@ -64,7 +65,7 @@ def weights_for(advantages: Array) -> Array:
 def _recorded(run: RunFolder, emit: events.Emit) -> list[tuple[Example, float]]:
     spec, config = run.spec(), settings.validate(run.read_settings())
     assert spec
-    advantages_in, ages = _critic(run, spec), spec.robot.get("history_ages", [])
+    advantages_in, ages = _critic(run, spec), list(spec.base.history_ages)
     examples, advantages = [], []
     for episode in _episodes(run, bool(config.reward_model.path), emit):
         if config.train.reward == "success" and not episode.success:
@@ -126,8 +127,8 @@ def _demonstrated(paths: Sequence[str], spec: HeadSpec) -> Iterator[Example]:
     """Their images are encoded as a recording's are, so that they fit in memory."""
     if not paths:
         return
-    ages = spec.robot.get("history_ages", [])
-    is_bgr = spec.robot["declared"].get("color_order") == "bgr"
+    ages = list(spec.base.history_ages)
+    is_bgr = spec.robot.declared.get("color_order") == "bgr"
     for shown in demos.read(paths, demos.robot_of(spec), images=True):
         if not shown.success:
             continue

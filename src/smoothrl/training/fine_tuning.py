@@ -15,10 +15,10 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from smoothrl.core import interrupts
-from smoothrl.core.encoded_images import decoded
 from smoothrl.core.errors import InputError, SmoothRLError, describe
 from smoothrl.core.imports import optional
 from smoothrl.core.protocols import Array, Message
+from smoothrl.perception.encoded_images import decoded
 from smoothrl.policies.pipeline import Pipeline
 from smoothrl.policies.query import Query
 from smoothrl.policies.trainable import trainable

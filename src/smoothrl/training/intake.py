@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from smoothrl.algorithms.learner import Counters, Learner
-from smoothrl.core import events, token
-from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.memory import release_heap
-from smoothrl.core.spec import HeadSpec
+from smoothrl.perception import token
+from smoothrl.records import events
+from smoothrl.records.episode import TRIAL_ENDINGS, Episode
+from smoothrl.records.spec import HeadSpec
 from smoothrl.training.demonstrations import Demonstrations
 from smoothrl.training.vision.clips import Clip, clip_of
 from smoothrl.training.vision.vision import Vision, is_refit_due, spacing, verdict

@@ -1,9 +1,9 @@
 """The learner with no robot: it goes through a run's recordings, and publishes one head."""
 
-from smoothrl.core.episode import TRIAL_ENDINGS, Episode
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Message
-from smoothrl.storage.schemas import spec_record
+from smoothrl.records import signals
+from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.training.held_out import ranking
 from smoothrl.training.trainer import Trainer
 
@@ -18,10 +18,10 @@ class OfflineTrainer(Trainer):
         self._first_predicted = count - min(count // 3, _MOST_PREDICTED)
         self._predictions: list[Array] = []
         self._outcomes: list[float] = []
-        self.handle({"spec": spec_record(spec)})
+        self.handle(signals.StartLearning(spec))
         if not self._counters.updates:
             raise InputError(f"the learner made no update on these {count} episodes; record more")
-        self.handle({"finish": True})
+        self.handle(signals.FinishLearning())
         return ranking(self._predictions, self._outcomes)
 
     def _learn(self, episode: Episode, is_late: bool = False) -> None:

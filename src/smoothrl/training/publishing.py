@@ -8,14 +8,14 @@ from collections.abc import Callable
 
 from smoothrl.algorithms.learner import Counters
 from smoothrl.algorithms.table import find_algorithm
-from smoothrl.core import events
-from smoothrl.core.config import EnvironmentConfig, ReleaseConfig, TrainConfig
-from smoothrl.core.episode import TRIAL_ENDINGS, Decision, Episode
+from smoothrl.config.schema import EnvironmentConfig, ReleaseConfig, TrainConfig
 from smoothrl.core.errors import InputError, SmoothRLError, describe
-from smoothrl.core.events import Emit
 from smoothrl.core.protocols import Array, Message
-from smoothrl.core.spec import HeadSpec, HeadVersion
 from smoothrl.perception.encoder import is_same_encoder
+from smoothrl.records import events
+from smoothrl.records.episode import TRIAL_ENDINGS, Decision, Episode
+from smoothrl.records.events import Emit
+from smoothrl.records.spec import HeadSpec, HeadVersion
 from smoothrl.storage.registry import Registry
 
 # A head's `success` and `return` over the gate's `trials`. None is the base alone.

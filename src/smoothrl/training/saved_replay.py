@@ -6,7 +6,7 @@ The recordings stay the one record. If this file is missing, damaged or out of d
 from contextlib import suppress
 
 from smoothrl.algorithms.learner import Learner
-from smoothrl.core.config import TrainConfig
+from smoothrl.config.schema import TrainConfig
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.protocols import Message
 from smoothrl.core.redaction import redact

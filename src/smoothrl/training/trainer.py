@@ -15,17 +15,17 @@ import torch
 
 from smoothrl.algorithms.learner import Counters, Learner, as_arrays
 from smoothrl.algorithms.table import find_algorithm
-from smoothrl.core import changes, events, imports, interrupts, seeds, settings, signals
-from smoothrl.core.config import Config, TrainConfig
-from smoothrl.core.episode import TRIAL_ENDINGS, Episode
+from smoothrl.config import settings
+from smoothrl.config.schema import Config, TrainConfig
+from smoothrl.core import imports, interrupts, seeds
 from smoothrl.core.errors import DiskFull, FolderGone, InputError, NewerFormat
-from smoothrl.core.events import Emit
 from smoothrl.core.memory import keep_heap
-from smoothrl.core.protocols import Message
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records import changes, events, signals
+from smoothrl.records.episode import TRIAL_ENDINGS, Episode
+from smoothrl.records.events import Emit
+from smoothrl.records.spec import HeadSpec
 from smoothrl.storage.files import check_not_moved
 from smoothrl.storage.run_folder import RunFolder
-from smoothrl.storage.schemas import read_spec
 from smoothrl.training.checkpoint import OtherSizes, load_checkpoint, save_checkpoint
 from smoothrl.training.demonstrations import Demonstrations, OpenBase
 from smoothrl.training.intake import Intake
@@ -36,14 +36,13 @@ _PATIENCE_SEC = 5.0  # of updates, before robots that work in real time get thei
 
 
 class Trainer:
-    """Answers each message of the robot's: its `spec`, then counts of `recordings`, then `finish`.
+    """Answers the schedule driver's requests, which records/signals.py describes.
 
-    Any of them may bring a changed `config`. Episodes come only from the run's recordings, and
-    heads go to its registry.
+    Episodes come only from the run's recordings, and heads go to its registry.
 
     What it learns depends only on the seed and the episodes, so a resumed run can replay the
     recordings made since its checkpoint and arrive at the same weights. The exception is where a
-    coordinator says that it `is_urgent`, since the learner may then leave out updates to keep up.
+    request `is_urgent`, since the learner may then leave out updates to keep up.
     """
 
     def __init__(
@@ -68,28 +67,30 @@ class Trainer:
         _check_device(config.train.device)
         self._saved_at, self._saved_recordings = time.monotonic(), 0
 
-    def handle(self, message: Message) -> Message:
+    def handle(self, request: signals.LearnerRequest) -> signals.LearnerReply:
         self._busy_since = time.monotonic()
-        if "config" in message:
-            self._configure(Config.model_validate(message["config"]))
+        if request.config:
+            self._configure(request.config)
+        is_last = isinstance(request, signals.FinishLearning)
         with _threads(self._train.actor_hidden + self._train.critic_hidden):
-            if "spec" in message:
-                self._start(read_spec(message["spec"]))
-            else:
-                count = message.get("recordings")
-                patience_sec = _PATIENCE_SEC if message.get("is_urgent") else math.inf
-                self._catch_up(self._await_scores(self._counters.recordings, count), patience_sec)
-            if self._publisher.is_due(self._counters, "finish" in message):
+            match request:
+                case signals.StartLearning(spec):
+                    self._start(spec)
+                case signals.Learn(recordings, is_urgent):
+                    self._await_scores(self._counters.recordings, recordings)
+                    self._catch_up(recordings, _PATIENCE_SEC if is_urgent else math.inf)
+                case signals.FinishLearning():
+                    self._catch_up(self._await_scores(self._counters.recordings))
+            if self._publisher.is_due(self._counters, is_last):
                 with self._as_one_step():
                     self._publish()
-        overdue = time.monotonic() - self._saved_at >= self._logging.save_interval_sec
-        if "finish" in message and self._train.episodes and not self._counters.updates:
+        if is_last and self._train.episodes and not self._counters.updates:
             self._emit(events.Warning("the learner has made no update, so nothing was learned"))
-        if "finish" in message or overdue:
+        if is_last or time.monotonic() - self._saved_at >= self._logging.save_interval_sec:
             self.save()
         self._report()
         replay = self._learner.replay_size() if self._intake.is_open else None
-        return signals.pack(signals.LearnerReply(self._counters.recordings, replay))
+        return signals.LearnerReply(self._counters.recordings, replay, is_last)
 
     @interrupts.held()
     def close(self) -> None:
@@ -126,7 +127,7 @@ class Trainer:
             demos = Demonstrations(self._train.demos, spec, self._open_base, self._emit)
         # Only here is that known: an agent, or the run that is relearned, may have had others.
         if demos and demos.are_usable:
-            spec = replace(spec, robot={**spec.robot, "is_taught": True})
+            spec = replace(spec, is_taught=True)
         self._spec, self._learner = spec, make_learner(spec, self._train)
         saved = self._checkpoints.all()
         if checkpoint := self._resume_from or (saved[-1] if saved else None):

@@ -8,8 +8,8 @@ from concurrent.futures import Future
 
 from smoothrl.core import errors
 from smoothrl.core.protocols import Message
-from smoothrl.core.schema import Schema
 from smoothrl.core.timing import SECOND_NS
+from smoothrl.records.schema import Schema
 from smoothrl.transport.websocket import SocketChannel
 
 _KINDS = (errors.DiskFull, errors.InputError)

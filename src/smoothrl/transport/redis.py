@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from smoothrl.core.config.deployment import REDIS_PASSWORD_VARIABLE
+from smoothrl.config.schema.deployment import REDIS_PASSWORD_VARIABLE
 from smoothrl.core.errors import ChannelClosed, InputError
 from smoothrl.core.imports import optional
 from smoothrl.core.protocols import Message

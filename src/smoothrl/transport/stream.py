@@ -8,11 +8,11 @@ import threading
 import time
 
 from smoothrl.core.errors import ChannelClosed
-from smoothrl.core.events import Event
 from smoothrl.core.protocols import Message
-from smoothrl.core.signals import pack
 from smoothrl.core.timing import SECOND_NS
 from smoothrl.core.waiting import Semaphore
+from smoothrl.records.events import Event
+from smoothrl.records.signals import pack
 from smoothrl.transport.codec import decode, encode
 from smoothrl.transport.shared import SharedChannel
 

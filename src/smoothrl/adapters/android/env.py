@@ -10,7 +10,7 @@ from PIL import Image
 from pydantic import Field, ValidationError
 
 from smoothrl.adapters.android.phone import ADB_PORT, Phone, typing_commands
-from smoothrl.core.config.fields import Name, NonNegative, Section, Share, Side, Whole
+from smoothrl.config.schema.fields import Name, NonNegative, Section, Share, Side, Whole
 from smoothrl.core.errors import InputError, SmoothRLError
 
 _Point = tuple[Share, Share]

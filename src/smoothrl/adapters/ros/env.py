@@ -13,12 +13,12 @@ from smoothrl.adapters.ros.commands import Output
 from smoothrl.adapters.ros.node import Discovery, Node, distinct, listed
 from smoothrl.adapters.ros.observations import Observer
 from smoothrl.adapters.ros.settings import KEY, Command, Reset, Settings, Success, parse
+from smoothrl.config.schema.fields import per_dimension
 from smoothrl.core import imports
-from smoothrl.core.actions import is_named_as_speed
-from smoothrl.core.config.fields import per_dimension
 from smoothrl.core.errors import InputError
-from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Array
+from smoothrl.perception.observation import Observation
+from smoothrl.records.actions import is_named_as_speed
 
 
 class RosEnv(gymnasium.Env[Observation, Array]):

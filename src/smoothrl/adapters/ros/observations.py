@@ -14,7 +14,7 @@ from smoothrl.adapters.ros import images
 from smoothrl.adapters.ros.node import JOINT_STATE, Discovery, distinct, listed, wait_until
 from smoothrl.adapters.ros.settings import KEY, Source
 from smoothrl.core.errors import Fault, InputError, describe
-from smoothrl.core.observation import Observation
+from smoothrl.perception.observation import Observation
 
 _JOINT_FIELDS = ("position", "velocity", "effort")
 _JOINT_MESSAGES = 64  # that may wait, since each may have other joints

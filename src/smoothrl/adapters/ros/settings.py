@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
-from smoothrl.core.config.fields import PER_DIMENSION, Name, NonNegative, Seconds, Section
+from smoothrl.config.schema.fields import PER_DIMENSION, Name, NonNegative, Seconds, Section
 from smoothrl.core.errors import InputError
 
 KEY = "environment.kwargs"

@@ -9,9 +9,9 @@ import numpy as np
 from smoothrl.algorithms import mlp
 from smoothrl.algorithms.direct.spec import DirectSpec
 from smoothrl.control.head import Exploration, Head, Proposal
-from smoothrl.core.episode import Decision
 from smoothrl.core.protocols import Array, Mask
-from smoothrl.core.spec import HeadVersion
+from smoothrl.records.episode import Decision
+from smoothrl.records.spec import HeadVersion
 
 
 class DirectHead(Head, ABC):
@@ -70,7 +70,7 @@ class DirectHead(Head, ABC):
         if not self.version:
             return np.zeros(self.spec.action_size, np.float32)
         inputs = mlp.normalised(self.spec.inputs(decision, self.weights), self.weights)
-        return (self.batched or mlp.forward)(self._layers, inputs)
+        return mlp.forward(self._layers, inputs)
 
     @cached_property
     def _layers(self) -> mlp.Layers:

@@ -14,10 +14,10 @@ from smoothrl.algorithms.direct.transitions import steps
 from smoothrl.algorithms.learner import Counters, Learner, as_arrays
 from smoothrl.algorithms.networks import MLP
 from smoothrl.algorithms.replay import Columns, Replay, joined
-from smoothrl.core.config import TrainConfig
-from smoothrl.core.episode import Episode
+from smoothrl.config.schema import TrainConfig
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records.episode import Episode
+from smoothrl.records.spec import HeadSpec
 
 ILLEGAL = -1e9  # the score of a choice that is masked
 

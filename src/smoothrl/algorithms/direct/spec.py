@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from smoothrl.core.episode import Decision
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records.episode import Decision
+from smoothrl.records.spec import HeadSpec
 
 
 class DirectSpec(HeadSpec):

@@ -8,8 +8,8 @@ import numpy as np
 from smoothrl.algorithms.direct.spec import DirectSpec
 from smoothrl.algorithms.outcome import outcome
 from smoothrl.algorithms.replay import Columns
-from smoothrl.core.episode import Episode
 from smoothrl.core.protocols import Array
+from smoothrl.records.episode import Episode
 
 
 def steps(

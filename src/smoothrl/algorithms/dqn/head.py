@@ -7,8 +7,8 @@ import numpy as np
 from smoothrl.algorithms import mlp
 from smoothrl.algorithms.direct.head import DirectHead
 from smoothrl.control.head import Exploration
-from smoothrl.core.episode import Decision
 from smoothrl.core.protocols import Array, Mask
+from smoothrl.records.episode import Decision
 
 _MEAN_REPEATS, _MOST_REPEATS = 3.5, 100  # decisions
 _LEAST_RATE = 1e-6

@@ -14,10 +14,10 @@ from smoothrl.algorithms.direct.transitions import steps
 from smoothrl.algorithms.learner import Batch, Counters, carried_back
 from smoothrl.algorithms.optimiser import AdamW
 from smoothrl.algorithms.replay import Columns, Replay
-from smoothrl.core.config import TrainConfig
-from smoothrl.core.episode import TRIAL_ENDINGS, Episode
+from smoothrl.config.schema import TrainConfig
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records.episode import TRIAL_ENDINGS, Episode
+from smoothrl.records.spec import HeadSpec
 
 ROUND = 16  # updates that share one set of targets
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from smoothrl.algorithms.direct.head import DirectHead
+from smoothrl.config.schema import NoiseConfig
 from smoothrl.control.head import Exploration
-from smoothrl.core.config import NoiseConfig
 from smoothrl.core.protocols import Array, Mask
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records.spec import HeadSpec
 
 LEAST_STD = 1e-3
 _STEADY_SHARE = 0.5

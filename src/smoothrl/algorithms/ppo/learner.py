@@ -16,10 +16,10 @@ from smoothrl.algorithms.learner import Batch, Counters, as_arrays, carried_back
 from smoothrl.algorithms.optimiser import AdamW
 from smoothrl.algorithms.ppo.head import LEAST_STD
 from smoothrl.algorithms.replay import Columns, joined
-from smoothrl.core.config import TrainConfig
-from smoothrl.core.episode import Episode
+from smoothrl.config.schema import TrainConfig
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records.episode import Episode
+from smoothrl.records.spec import HeadSpec
 
 MAX_WEIGHT = 2.0  # of one step, however much likelier its action has become
 

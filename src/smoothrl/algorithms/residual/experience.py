@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from smoothrl.algorithms.replay import Columns, Replay, joined
-from smoothrl.core.config.learning import Sampling
+from smoothrl.config.schema.learning import Sampling
 
 _DEMO_SHARE = 1 / 5  # drawn from each kind of demonstration, for each of the robot's transitions
 _SUCCESSES = 64  # of the robot's own that are kept to imitate

@@ -7,16 +7,16 @@ import numpy as np
 from smoothrl.algorithms import mlp
 from smoothrl.algorithms.residual import choices
 from smoothrl.algorithms.residual.spec import ResidualSpec
+from smoothrl.config.schema import NoiseConfig
 from smoothrl.control.head import Exploration, Head, Proposal
 from smoothrl.control.scheduler import Seam
 from smoothrl.control.seams import smooth_seam
 from smoothrl.core.arrays import clipped, silu
-from smoothrl.core.config import NoiseConfig
-from smoothrl.core.episode import Decision
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadSpec, HeadVersion
 from smoothrl.perception.cameras import Sight
 from smoothrl.perception.encoder import encoder_in
+from smoothrl.records.episode import Decision
+from smoothrl.records.spec import HeadSpec, HeadVersion
 
 # u passes two first-order filters. Each goes this far toward it in a frame, over the stride.
 _DELTA_RATE, _POSITION_RATE = 3.0, 2.0
@@ -131,7 +131,7 @@ class ResidualHead(Head):
             u = self._zeros
         elif self._acts:
             inputs = self._inputs(state, self._context, plan)
-            u = u + np.tanh((self.batched or mlp.forward)(self._networks["layers"], inputs))
+            u = u + np.tanh(mlp.forward(self._networks["layers"], inputs))
         if pull is None:
             return self._advance(u)
         # The pull cancels the base's jitter from row to row, which it could not do if smoothed.
@@ -173,7 +173,7 @@ class ResidualHead(Head):
         has = {
             "imitation": self._networks["clone"],
             "actor": self.version and self._networks["layers"][-1][0].any(),
-            "base_noise": self.spec.robot.get("takes_noise"),
+            "base_noise": self.spec.base.takes_noise,
         }
         names = [name for name, is_there in has.items() if is_there]
         if self.exploration:

@@ -20,11 +20,11 @@ from smoothrl.algorithms.residual.halves import agreement, halves_of
 from smoothrl.algorithms.residual.networks import Critics, Whitening, folded
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.transitions import transitions
-from smoothrl.core.config import TrainConfig
-from smoothrl.core.episode import TRIAL_ENDINGS, Episode
+from smoothrl.config.schema import TrainConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records.episode import TRIAL_ENDINGS, Episode
+from smoothrl.records.spec import HeadSpec
 
 _ROUND = 40  # updates that share one set of targets, which stands in for a target network
 _SAMPLE = 8  # batches' worth of transitions that a round draws from

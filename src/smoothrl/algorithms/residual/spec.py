@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from smoothrl.algorithms.mlp import HISTORY_DECAY
 from smoothrl.core.protocols import Array, Mask
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records.spec import HeadSpec
 
 _FINE_DELTA = 0.2  # of an action's range
 _FINE_POSITION = 0.02
@@ -44,19 +44,9 @@ class ResidualSpec(HeadSpec):
         return self.space.is_plain[self.dims]
 
     @property
-    def has_room_to_imitate(self) -> bool:
-        """With cameras and demonstrations, the bound is made for the clone, which does the most."""
-        return bool(self.robot.get("has_room_to_imitate"))
-
-    @property
-    def is_taught(self) -> bool:
-        """Whether the learner has demonstrations that it can use."""
-        return bool(self.robot.get("is_taught"))
-
-    @property
     def sees_what_base_does(self) -> bool:
         """From its state and features alone. A token is only a summary of the base's pictures."""
-        return not (self.token_size or self.robot.get("has_pictures"))
+        return not (self.token_size or self.robot.has_pictures)
 
     @property
     def may_clone(self) -> bool:
@@ -76,9 +66,7 @@ class ResidualSpec(HeadSpec):
 
         To undo misses of a speed would work against the base's own acceleration.
         """
-        return ~self.integrates & (
-            self.sees_what_base_does and "is_deterministic" not in self.robot
-        )
+        return ~self.integrates & (self.sees_what_base_does and not self.base.is_deterministic)
 
     @cached_property
     def fine_share(self) -> Array:

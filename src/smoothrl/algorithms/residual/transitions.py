@@ -9,8 +9,8 @@ import numpy as np
 from smoothrl.algorithms.outcome import outcome
 from smoothrl.algorithms.replay import Columns
 from smoothrl.algorithms.residual.spec import ResidualSpec
-from smoothrl.core.episode import Episode
 from smoothrl.core.protocols import Array
+from smoothrl.records.episode import Episode
 
 
 def transitions(

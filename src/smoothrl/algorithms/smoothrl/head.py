@@ -7,9 +7,9 @@ import numpy as np
 from smoothrl.algorithms import mlp
 from smoothrl.algorithms.smoothrl.spec import ChunkSpec
 from smoothrl.control.head import Head, Proposal
-from smoothrl.core.episode import Decision
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadVersion
+from smoothrl.records.episode import Decision
+from smoothrl.records.spec import HeadVersion
 
 
 class ChunkHead(Head):

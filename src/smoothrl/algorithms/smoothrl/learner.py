@@ -14,11 +14,11 @@ from smoothrl.algorithms.replay import Columns, Replay
 from smoothrl.algorithms.smoothrl.networks import Critics
 from smoothrl.algorithms.smoothrl.spec import ChunkSpec
 from smoothrl.algorithms.smoothrl.transitions import LEAD_IN, transitions
-from smoothrl.core.config import TrainConfig
-from smoothrl.core.episode import Episode
+from smoothrl.config.schema import TrainConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records.episode import Episode
+from smoothrl.records.spec import HeadSpec
 
 ACTION_GAIN = 6.0  # exploration moves u by about 0.15; this brings it near the inputs' scale
 AVERAGE_RATE = 0.02

@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.core.episode import Decision
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadSpec, Weights
+from smoothrl.records.episode import Decision
+from smoothrl.records.spec import HeadSpec, Weights
 
 
 class ChunkSpec(HeadSpec):

@@ -11,8 +11,8 @@ from smoothrl.algorithms.mlp import HISTORY_DECAY
 from smoothrl.algorithms.outcome import outcome
 from smoothrl.algorithms.replay import Columns
 from smoothrl.algorithms.smoothrl.spec import ChunkSpec
-from smoothrl.core.episode import Decision, Episode
 from smoothrl.core.protocols import Array
+from smoothrl.records.episode import Decision, Episode
 
 # The rows before the execution region that its jerk depends on.
 LEAD_IN = 3

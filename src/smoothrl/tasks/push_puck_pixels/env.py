@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Array
+from smoothrl.perception.observation import Observation
 from smoothrl.tasks.camera import Camera
 from smoothrl.tasks.push_puck.env import PushPuckEnv
 

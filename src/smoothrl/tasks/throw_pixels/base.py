@@ -7,8 +7,8 @@ import torch
 from safetensors.numpy import load_file
 from torch import Tensor, nn
 
-from smoothrl.core.observation import Observation
 from smoothrl.core.protocols import Array, Message
+from smoothrl.perception.observation import Observation
 from smoothrl.policies.encoder import FrozenEncoder
 from smoothrl.tasks.throw.base import ACTION_SIZE, HORIZON, MOTION_SCALE, network_input
 from smoothrl.tasks.throw_pixels.env import IMAGE_SIZE, PROPRIOCEPTION

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.core.episode import Episode
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadSpec
+from smoothrl.records.episode import Episode
+from smoothrl.records.spec import HeadSpec
 
 _COMMAND_WEIGHT = 4.0  # the clone has to give it, and the rest only helps
 _HORIZONS = 4

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from smoothrl import demos
-from smoothrl.core.reduced_pictures import Picture, cameras_in, is_blank, reduced
-from smoothrl.core.spec import HeadSpec
+from smoothrl.perception.reduced_pictures import Picture, cameras_in, is_blank, reduced
+from smoothrl.records.spec import HeadSpec
 from smoothrl.training.vision.clips import Clip
 from smoothrl.training.vision.vision import spacing
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from smoothrl.core import seeds
-from smoothrl.core.episode import Episode
 from smoothrl.core.protocols import Array
-from smoothrl.core.spec import HeadSpec
 from smoothrl.perception.encoder import cameras_of
+from smoothrl.records.episode import Episode
+from smoothrl.records.spec import HeadSpec
 from smoothrl.training.vision.clips import Clip, target_size, targets_of
 from smoothrl.training.vision.fitting import BATCH, Fitting, encoded
 from smoothrl.training.vision.network import VisionNetwork

@@ -1,0 +1,209 @@
+"""How heads are learned, and which of them the robot gets."""
+
+from typing import Annotated, Any, Literal
+
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from smoothrl.config.schema.fields import (
+    PER_DIMENSION,
+    Count,
+    Layers,
+    Name,
+    NonNegative,
+    Number,
+    Positive,
+    Rate,
+    Section,
+    Share,
+    Some,
+    Whole,
+    or_auto,
+    per_dimension,
+)
+
+ResidualShape = Literal["ramp", "per_frame"]
+
+Sampling = Literal["recency", "uniform", "priority", "robots"]
+BatchSize = Annotated[Whole, Field(ge=1, le=65_536)]
+
+
+class NoiseConfig(Section):
+    start: Share = 0.15
+    end: Share = 0.07
+    episodes: Count = 250
+    timesteps: Count | None = None
+    correlation: Share = 0.8
+
+    def progress(self, episodes: int, frames: int) -> float:
+        """From 0 to 1, after so many episodes since the warm-up, and so many frames in all."""
+        done, length = (
+            (episodes, self.episodes) if self.timesteps is None else (frames, self.timesteps)
+        )
+        return min(1, max(0, done / max(length, 1)))
+
+    def level(self, episodes: int, frames: int) -> float:
+        return self.start + self.progress(episodes, frames) * (self.end - self.start)
+
+
+class StageConfig(Section):
+    after_episodes: Count | None = None
+    after_timesteps: Count | None = None
+    lr: Rate | None = None
+    critic_lr: Rate | None = None
+    batch_size: BatchSize | None = None
+    noise: Share | None = None
+    sampling: Sampling | None = None
+
+    @model_validator(mode="after")
+    def _has_one_start(self) -> "StageConfig":
+        if (self.after_episodes is None) == (self.after_timesteps is None):
+            raise ValueError("each of train.stages needs either after_episodes or after_timesteps")
+        return self
+
+
+class SmoothnessConfig(Section):
+    velocity: NonNegative = 0.0
+    acceleration: NonNegative = 0.0
+    jerk: NonNegative = 0.0
+
+
+_NEAREST, _FURTHEST, _FRAMES_A_STEP = 50, 1000, 300  # of the horizon of `gamma: auto`
+_SHORTEST, _LONGEST, _ROLLOUTS = 128, 16_384, 64  # of `rollout_steps: auto`
+_STAGED = ("lr", "critic_lr", "batch_size", "noise", "sampling")
+
+
+def batch_factor(tasks: int) -> int:
+    """Batches are this much larger and rarer, so that each task's share is as in its own run."""
+    return min(max(tasks, 1), 4)
+
+
+class TrainConfig(Section):
+    algorithm: Name = "residual"
+    kwargs: dict[str, Any] = {}
+    seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
+    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
+    warmup_episodes: Count = 10
+    start_from: Annotated[list[Name], PER_DIMENSION] = []
+    demos: Annotated[list[Name], PER_DIMENSION] = []
+    episodes: Count = 90
+    total_timesteps: Some | None = None
+    reward: Literal["success", "env"] = "success"
+    residual: ResidualShape = "ramp"
+    residual_bound: Annotated[
+        Annotated[list[NonNegative], PER_DIMENSION] | Literal["auto"],
+        or_auto("train.residual_bound", "numbers"),
+    ] = "auto"
+    ignore: Annotated[list[Name], PER_DIMENSION] = []
+    token_size: Annotated[Whole, Field(ge=0, le=1024)] = 16
+    noise: NoiseConfig = NoiseConfig()
+    anchor_weight: NonNegative = 0.1
+    clone_weight: NonNegative = 5.0
+    steadiness: NonNegative = 1.5
+    smoothness: SmoothnessConfig = SmoothnessConfig()
+    gamma: Annotated[Rate | Literal["auto"], or_auto("train.gamma", "a number up to 1")] = 0.95
+    trace: Share = 0.75
+    batch_size: BatchSize = 512
+    lr: Rate = 2e-3
+    critic_lr: Rate = 2e-3
+    actor_hidden: Layers = [64, 64]
+    critic_hidden: Layers = [64, 64]
+    critics: Annotated[Whole, Field(ge=1, le=64)] = 4
+    critic_warmup_updates: Count = 200
+    updates_per_episode: Annotated[
+        Some | Literal["auto"], or_auto("train.updates_per_episode", "a whole number")
+    ] = "auto"
+    replay_size: Some = 300_000
+    skip_outliers: bool = False
+    sampling: Sampling = "recency"
+    stages: Annotated[list[StageConfig], Field(max_length=100)] = []
+    init_from: Name | None = None
+    renormalise: bool = False
+    anneal: bool = False
+    rollout_steps: Annotated[
+        Some | Literal["auto"], or_auto("train.rollout_steps", "a whole number")
+    ] = 128
+    epochs: Annotated[Whole, Field(ge=1, le=1000)] = 10
+    clip: Rate = 0.2
+    entropy_weight: NonNegative = 0.02
+    policy_stale_threshold: Count = 3
+    updates_per_step: Annotated[Positive, Field(le=100)] = 0.5
+
+    def stated_bound(self, size: int) -> NDArray[Any] | None:
+        """(size,), or None for `auto`."""
+        bound = self.residual_bound
+        return None if bound == "auto" else per_dimension(bound, size, "train.residual_bound")
+
+    def discount(self, frames: int = 0) -> float:
+        """`gamma` after so many frames. A far horizon takes more data to learn than a near one."""
+        if self.gamma != "auto":
+            return self.gamma
+        return 1 - 1 / min(max(frames / _FRAMES_A_STEP, _NEAREST), _FURTHEST)
+
+    def rollout_at(self, steps: int) -> int:
+        """`rollout_steps` after so many steps. Late gains are small beside one episode's luck."""
+        stated = self.rollout_steps
+        return min(max(steps // _ROLLOUTS, _SHORTEST), _LONGEST) if stated == "auto" else stated
+
+    def updates_after(self, transitions: int, tasks: int = 1) -> int:
+        if (stated := self.updates_per_episode) != "auto":
+            return stated
+        return 40 * min(max(transitions // 20, 1), 3) // batch_factor(tasks)
+
+    def at(self, episodes: int, frames: int) -> "TrainConfig":
+        """With the stages that have begun after so many training episodes and frames."""
+        changes: dict[str, Any] = {}
+        for stage in self.stages:
+            if episodes >= (stage.after_episodes or 0) and frames >= (stage.after_timesteps or 0):
+                changes |= {k: v for k, v in stage if v is not None and k in _STAGED}
+        if self.gamma == "auto":
+            changes["gamma"] = self.discount(frames)
+        if "noise" in changes:
+            changes["noise"] = self.noise.model_copy(
+                update=dict.fromkeys(("start", "end"), changes["noise"])
+            )
+        return self.model_copy(update=changes) if changes else self
+
+    def total_episodes(self, inherited: int) -> int | None:
+        """Inherited episodes stand in for the warm-up. None where training ends by frames."""
+        count = max(self.warmup_episodes, inherited) + self.episodes
+        return None if self.total_timesteps else count
+
+    @model_validator(mode="after")
+    def _something_to_correct(self) -> "TrainConfig":
+        if not any(self.residual_bound):
+            raise ValueError("train.residual_bound must be above 0 in at least one dimension")
+        if self.renormalise and not (self.init_from and self.warmup_episodes):
+            raise ValueError(
+                "train.renormalise measures the inputs of train.init_from's head in the warm-up; "
+                "name that run, and set train.warmup_episodes to 10 or so"
+            )
+        for key in ("after_episodes", "after_timesteps"):
+            starts = [start for stage in self.stages if (start := getattr(stage, key)) is not None]
+            if starts != sorted(set(starts)):
+                raise ValueError(f"train.stages must be in order, each with a later {key}")
+        return self
+
+
+class EvalConfig(Section):
+    episodes: Count = 200
+
+
+class GateConfig(Section):
+    episodes: Count = 0
+    environment: Name | None = None
+    kwargs: dict[str, Any] | None = None
+    tolerance: Share = 0.1
+
+
+class ReleaseConfig(Section):
+    rule: Literal["episodes", "updates", "gain"] = "episodes"
+    every: Some = 1
+    gain: Positive = 0.05
+    blend: Rate = 1.0
+    note: Annotated[str, Field(max_length=1000)] = ""
+    gate: GateConfig = GateConfig()
+    canary_share: Annotated[Number, Field(ge=0, le=0.5)] = 0.0
+    canary_episodes: Some = 20
+    rollback_drop: Annotated[Number, Field(gt=0, lt=1)] | None = 0.2
+    hold_episodes: Count = 20

@@ -1,0 +1,1 @@
+"""An agent's end of its connection to the learner."""

@@ -1,0 +1,1 @@
+"""The learner's end of every agent's connection."""

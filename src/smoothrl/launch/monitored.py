@@ -1,0 +1,102 @@
+"""Everything that watches and steers a job, in the launcher's own process."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from smoothrl.config.secrets import hidden
+from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
+from smoothrl.monitoring import keys
+from smoothrl.monitoring.controller import RunController
+from smoothrl.monitoring.loggers.backends import Backends
+from smoothrl.monitoring.loggers.learning_log import LearningLog
+from smoothrl.monitoring.loggers.log import RunLog
+from smoothrl.monitoring.loggers.terminal import Terminal
+from smoothrl.monitoring.loggers.webhook import Webhook
+from smoothrl.monitoring.progress import Plan, Progress
+from smoothrl.monitoring.snapshot import StatusFile
+from smoothrl.records import events
+from smoothrl.records.assignment import EPISODE_PHASES
+from smoothrl.records.events import Emit, Logger
+from smoothrl.run.job import FleetWork, Job, Training, Trials
+from smoothrl.storage import latch
+from smoothrl.storage.disk_budget import DiskBudget
+from smoothrl.storage.files import check_not_moved
+
+
+@contextlib.contextmanager
+def monitored(
+    job: Job,
+    lock: int | None,
+    progress: bool,
+    others: Sequence[Logger] = (),
+    has_fleet: bool = False,
+    afterwards: contextlib.ExitStack | None = None,
+) -> Iterator[tuple[RunController, Emit]]:
+    """The run's controller, and the function that takes an event to it and to every logger."""
+    config, run = job.config, job.run
+    if job.moves and (latched := latch.reason(run.path)):
+        raise SafetyStop(
+            f"{run.path} is latched by an emergency stop ({latched}); once the robot is safe, run "
+            f"'smoothrl estop --reset {run.quoted}'"
+        )
+    position = Progress(_plan_of(job))
+    loggers: list[Logger] = []
+
+    def emit(event: events.Event) -> None:
+        for logger in (*others, *loggers):
+            logger.log(event)
+
+    with contextlib.ExitStack() as stack:
+        log_file = run.log_file(config.logging)
+        log = stack.enter_context(RunLog(log_file, config.logging))
+        webhook = stack.enter_context(Webhook(config.monitors.webhook, run.id, log.log))
+        terminal = stack.enter_context(Terminal(position, progress))
+        own_set = job.set_name if isinstance(job, Trials) else None
+        controller = RunController(config, run, job.learns, emit, lock, position, own_set)
+        loggers += [log, position, terminal, webhook, controller]
+
+        is_run_folder = not isinstance(job, FleetWork)  # an agent's only holds episodes a while
+        if is_run_folder and lock is not None:
+            status = (afterwards or stack).enter_context(StatusFile(run, controller.own_status))
+            loggers.append(status)
+            stack.callback(status.write)
+        stack.enter_context(controller)
+        if is_run_folder and config.logging.max_disk_gb:
+            budget = DiskBudget(run, config.logging.max_disk_gb, job.is_scored, emit)
+            loggers.append(stack.enter_context(budget))
+        if isinstance(job, Training):
+            about = events.RunInfo(run.id, run.path, log_file.parent, hidden(config.to_message()))
+            backends = Backends(config.logging.backends, about, controller.metrics, emit)
+            loggers += [stack.enter_context(backends), LearningLog(run.metrics_file)]
+
+        try:
+            if config.timing.clock == "wall" or has_fleet:
+                if config.control.keys:
+                    controller.has_keys = stack.enter_context(keys.listening(controller, emit))
+                if not (controller.has_keys or has_fleet):
+                    _check_needs_no_keys(job)
+            yield controller, emit
+        except Exception as error:
+            if controller.is_accepted and isinstance(error, SmoothRLError):
+                webhook.log(events.Alert(f"the run has ended: {error}"))
+            check_not_moved(run.path)  # which is then the cause, whatever has failed first
+            raise
+
+
+def _plan_of(job: Job) -> Plan:
+    if isinstance(job, Trials):
+        return Plan(job.episodes, phases=(job.phase,))
+    if isinstance(job, FleetWork):
+        return Plan(None, None, phases=EPISODE_PHASES)
+    run = job.run
+    return Plan.of_training(
+        job.config, lambda name: run.recordings(name).summaries(), run.registry().current
+    )
+
+
+def _check_needs_no_keys(job: Job) -> None:
+    if job.takes_help and job.config.intervention.source == "keyboard":
+        raise InputError(
+            "intervention.source=keyboard reads the run's terminal; start the run in the "
+            "foreground of one, with control.keys=true"
+        )

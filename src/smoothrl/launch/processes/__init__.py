@@ -1,0 +1,1 @@
+"""Roles in processes of their own, on the wall clock."""

@@ -1,0 +1,1 @@
+"""Roles on a Ray cluster."""

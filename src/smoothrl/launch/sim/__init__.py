@@ -1,0 +1,1 @@
+"""Simulations in this process: one on the virtual clock, or many on either."""

@@ -1,0 +1,220 @@
+"""Many simulations in one process. Each has the one control loop."""
+
+import contextlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+import gymnasium
+
+from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
+from smoothrl.core.protocols import Message
+from smoothrl.core.waiting import Condition
+from smoothrl.launch.objects import is_object, open_env, open_env_or_vector
+from smoothrl.launch.sim.env_channel import EnvChannel
+from smoothrl.launch.sim.lockstep import Lockstep, LockstepChannel
+from smoothrl.launch.vector_env import SubEnv, VectorBatch, VectorEnv, check_count
+from smoothrl.records import events
+from smoothrl.records.assignment import Assignment
+from smoothrl.records.events import Emit
+from smoothrl.records.signals import RobotReady, RunCommand
+from smoothrl.robot.context import RobotContext
+from smoothrl.robot.driver.driver import Env
+from smoothrl.robot.sessions import run_robot
+from smoothrl.robot.watchdog import STOP_SEC
+from smoothrl.run.commands import CommandState
+from smoothrl.run.job import Job
+from smoothrl.serving.run_batcher import Deliver
+from smoothrl.storage import latch
+from smoothrl.transport.codec import copied
+
+_POLL_SEC = 0.05
+_STATES = ("idle", "paused", "starting", "running", "pausing", "halted", "estopped")
+
+_GoOn = Callable[[Callable[[], bool]], bool]  # a while, and then says what `between` has said
+
+
+class Inference(Protocol):
+    def submit(self, requests: list[Message], deliver: Deliver) -> None: ...
+
+
+class EnvPool:
+    def __init__(self, job: Job, inference: Inference, emit: Emit, can_wait: bool) -> None:
+        config = job.config
+        self._job, self._inference, self._emit = job, inference, emit
+        self._in_turns = config.timing.clock == "virtual"
+        self.assignments: deque[Assignment] = deque()
+        self._asked: list[Message] = []
+        self._unanswered, self._ready = 0, 0
+        self._changed = Condition()
+        self._failure: BaseException | None = None
+        self._said: set[str] = set()
+        self._states: dict[int, events.StateChanged] = {}
+        self._state: events.StateChanged | None = None
+        self._channels: list[EnvChannel] = []
+        for i in range(config.environment.num_envs):
+            own = partial(self._emit_for, i)
+            commands = CommandState(config, own, can_wait, job.run.path, self.assignments)
+            self._channels.append(
+                LockstepChannel(i, commands, self._asked.extend)
+                if self._in_turns
+                else EnvChannel(i, commands, self._submit)
+            )
+
+    def give(self, command: RunCommand) -> None:
+        """A command for every robot, confirmed by an event as one robot's is."""
+        is_shared = command.name == "assignments"  # they all take from one queue
+        answers = [
+            channel.commands.acknowledge(RunCommand("heartbeat") if i and is_shared else command)
+            for i, channel in enumerate(self._channels)
+        ]
+        if command.id is not None:
+            self._emit(max(answers, key=lambda answer: bool(answer.refusal)))
+        with self._changed:
+            self._changed.notify_all()
+
+    def poll_latch(self) -> None:
+        if latch.reason(self._job.run.path):  # each reads it again, in case it has just been reset
+            for channel in self._channels:
+                channel.commands.poll_latch()
+
+    def run(self, between: Callable[[], bool]) -> None:
+        """Until a robot's commands end it, or `between`, which is called while none has a turn."""
+        config = self._job.config
+        with contextlib.ExitStack() as stack:
+            first = stack.enter_context(open_env_or_vector(config.environment, self._job.env))
+            start = self._start_turns if self._in_turns else self._start_threads
+            go_on = start(first, stack)
+            while not go_on(between):
+                if self._failure:
+                    raise self._failure
+
+    def _with_others(self, first: Env, stack: contextlib.ExitStack) -> list[Env]:
+        config, given = self._job.config.environment, self._job.env
+        if self._channels[1:] and is_object(given, "step"):
+            raise InputError("environment.num_envs needs the robot's class, and not an object")
+        return [first, *(stack.enter_context(open_env(config, given)) for _ in self._channels[1:])]
+
+    def _start_threads(self, first: Env | VectorEnv, stack: contextlib.ExitStack) -> _GoOn:
+        if isinstance(first, gymnasium.vector.VectorEnv):
+            raise InputError(
+                "a vector environment steps all its robots together; set timing.clock=virtual"
+            )
+        pairs = zip(self._channels, self._with_others(first, stack), strict=True)
+        threads = [threading.Thread(target=self._work, args=p, daemon=True) for p in pairs]
+        for thread in threads:
+            thread.start()
+        stack.callback(_join, threads)
+        stack.callback(self._end)
+        return self._watch
+
+    def _start_turns(self, first: Env | VectorEnv, stack: contextlib.ExitStack) -> _GoOn:
+        config, vector = self._job.config, None
+        channels = [channel for channel in self._channels if isinstance(channel, LockstepChannel)]
+        envs: list[Env]
+        if isinstance(first, gymnasium.vector.VectorEnv):
+            check_count(first, config.environment)
+            steps = config.timing.frames.stride * config.steps_per_frame
+            vector = VectorBatch(first, config.environment, steps)
+            envs = [SubEnv(vector, c.number, partial(c.wait_for_batch, "env")) for c in channels]
+        else:
+            envs = self._with_others(first, stack)
+        for channel, env in zip(channels, envs, strict=True):
+            channel.start(partial(self._work, channel, env))
+            stack.callback(channel.finish)
+        stack.callback(self._end)
+        return partial(self._round, Lockstep(channels, vector))
+
+    def _round(self, lockstep: Lockstep, between: Callable[[], bool]) -> bool:
+        """Every robot runs up to its request. While the batch is computed, those that can go on."""
+        had_work = bool(self.assignments)  # which robots at rest leave where it is
+        lockstep.run("sending", "asking", "reply", "assignment")
+        asked, self._asked[:] = self._asked[:], []
+        if asked:
+            self._submit(asked)
+        lockstep.run("sending")
+        is_over = not self._failure and between()
+        with self._changed:
+            if not (asked or is_over or (self.assignments and not had_work)):
+                self._changed.wait(_POLL_SEC)
+            while self._unanswered and not (self._failure or self._channels[0].commands.urgent):
+                self._changed.wait(_POLL_SEC)
+        return is_over
+
+    def _watch(self, between: Callable[[], bool]) -> bool:
+        time.sleep(_POLL_SEC)
+        for channel in self._channels:
+            if hung := channel.commands.hung():
+                raise SmoothRLError(hung)
+        return between()
+
+    def _work(self, channel: EnvChannel, env: Env) -> None:
+        try:
+            emit = partial(self._emit_for, channel.number)
+            context = RobotContext(
+                clock=channel.clock,
+                inference=channel,
+                learner=None,
+                emit=emit,
+                commands=channel.commands,
+                env_index=channel.number,
+                idle=channel.idle,
+            )
+            run_robot(self._job, env, context)
+        except BaseException as error:
+            self._failure = self._failure or error
+
+    def _end(self) -> None:
+        for channel in self._channels:
+            channel.commands.end(SafetyStop("the run has ended"))
+
+    def _submit(self, requests: list[Message]) -> None:
+        for request in requests:
+            request["name"] = f"{self._job.robot_name}/{request['env']}"
+        with self._changed:
+            self._unanswered += len(requests)
+        self._inference.submit(requests, self._deliver)
+
+    def _deliver(self, replies: list[Message] | BaseException) -> None:
+        with self._changed:
+            if isinstance(replies, BaseException):
+                self._failure = self._failure or replies
+            else:
+                self._unanswered -= len(replies)
+                for reply in replies:  # a copy, since a base may write to its arrays again
+                    self._channels[reply["env"]].replies.put(copied(reply))
+            self._changed.notify_all()
+
+    def _emit_for(self, number: int, event: events.Event) -> None:
+        with self._changed:
+            merged = self._as_one(number, event)
+            if isinstance(merged, events.StateChanged):  # an older one must not overtake it
+                self._emit(merged)
+                return
+        if merged:
+            self._emit(merged)
+
+    def _as_one(self, number: int, event: events.Event) -> events.Event | None:
+        """The pool speaks as one robot: it is ready once all are, and halted once any is."""
+        if isinstance(event, RobotReady):
+            self._ready += 1
+            return event if self._ready == len(self._channels) else None
+        if isinstance(event, events.StateChanged):
+            before, self._states[number] = self._state, event
+            self._state = max(self._states.values(), key=lambda s: _STATES.index(s.state))
+            return self._state if self._state != before else None
+        if isinstance(event, events.Warning):
+            is_new = event.text not in self._said
+            self._said.add(event.text)
+            return event if is_new else None
+        is_estop = isinstance(event, events.Alert) and event.text.startswith("emergency stop")
+        return None if number and is_estop else event
+
+
+def _join(threads: list[threading.Thread]) -> None:
+    until = time.monotonic() + STOP_SEC
+    for thread in threads:
+        thread.join(max(0, until - time.monotonic()))

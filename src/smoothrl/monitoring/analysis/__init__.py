@@ -1,0 +1,1 @@
+"""Figures and explanations, from a run's events and recordings."""

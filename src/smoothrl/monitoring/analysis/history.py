@@ -1,0 +1,141 @@
+"""What a run's folder says of its episodes and versions, read once and then kept up to date."""
+
+import contextlib
+import os
+import threading
+from collections import defaultdict
+from dataclasses import replace
+from itertools import pairwise
+
+from smoothrl.config.schema import Config
+from smoothrl.core.errors import SmoothRLError
+from smoothrl.core.histogram import quantiles_ms
+from smoothrl.core.protocols import Message
+from smoothrl.monitoring.analysis import summary as figures
+from smoothrl.monitoring.analysis.summary import RECENT, summarise_trials
+from smoothrl.records.assignment import EXPLORING, evaluation_set
+from smoothrl.records.episode_summary import COUNTS, EpisodeSummary
+from smoothrl.storage.recordings import Recordings
+from smoothrl.storage.run_folder import RunFolder
+
+DAMAGED = EpisodeSummary(0, 0, "cut_short", False, 0.0, 0, 0, 0, 0, 0, 0, 0, 0.0, 0.0, {})
+
+_MARKS, _VERSIONS, _LATENCIES, _AWAITED = 240, 12, 60, 256
+
+
+class History:
+    """Hold `guard` to use it. An episode of which nothing can be read has no ticks."""
+
+    def __init__(self, run: RunFolder, config: Config) -> None:
+        self.run, self.config, self.guard = run, config, threading.RLock()
+        self.registry = run.registry()
+        self.sets: defaultdict[str, list[EpisodeSummary]] = defaultdict(list)
+        self.newest: str | None = None  # the set that was last added to
+        self._ended_at: dict[str, int] = {}
+        self._figures: dict[tuple[str | None, int | None], Message] = {}
+
+    def refresh(self) -> None:
+        with contextlib.suppress(SmoothRLError):
+            self.registry.refresh()
+        for recordings in self.run.all_recordings():
+            rows = self.sets[name := recordings.folder.name]
+            # A number that is missing must not hide those after it.
+            known, least = len(rows), 0 if rows else len(recordings)
+            while len(rows) < least or os.path.exists(f"{recordings.folder}/{len(rows):06d}.mcap"):
+                rows.append(_read(recordings, len(rows)))
+            if len(rows) > known:
+                self._ended_at[name], self._figures = recordings.ended_at(len(rows) - 1), {}
+            for row in rows[-_AWAITED:]:
+                is_awaited = row.is_unscored and row.is_trial
+                # The operator may yet overrule the classifier.
+                is_awaited |= bool(self.config.reward_model.verdicts) and row.index >= known - 1
+                if is_awaited and (scored := _read(recordings, row.index)) != row:
+                    rows[row.index], self._figures = scored, {}
+        self.newest = max(self._ended_at, key=self._ended_at.__getitem__, default=None)
+
+    def trials(self, name: str) -> list[EpisodeSummary]:
+        return [row for row in self.sets.get(name, ()) if row.has_outcome]
+
+    def is_by_success(self, name: str) -> bool:
+        """Otherwise nothing says whether an episode succeeded, and its return is the measure."""
+        rows = self.trials(name) or self.trials("base")
+        return bool(self.config.reward_model.path) or any(row.is_judged for row in rows)
+
+    def figures(self, own: str | None, final: int | None) -> Message:
+        """For `status`. `own` is the set of a run that does not train.
+
+        `final` is the version under final evaluation, once training has come that far.
+        """
+        if (own, final) not in self._figures:
+            self._figures[own, final] = self._work_out(own, final)
+        return self._figures[own, final]
+
+    def _work_out(self, own: str | None, final: int | None) -> Message:
+        sets, name = self.sets, own or "train"
+        evaluated = [] if final is None else sets[evaluation_set(final)]
+        warmup, by_success = self.config.train.warmup_episodes, self.is_by_success(name)
+        found = figures.run_figures(sets["base"], sets["train"], evaluated, final or 0, warmup)
+        if own:
+            trials = summarise_trials(sets[own], 0)
+            found |= {key: trials[key] for key in COUNTS}
+            found["episodes"] = sum(row.is_trial for row in sets[own])
+        recent = self.trials(name)[-RECENT:]
+        ours, where = recent, f"in the last {len(recent)} episodes" + ", which explore" * (not own)
+        if own is None and final and found["final"]["trials"] >= max(1, self.config.eval.episodes):
+            ours, where = self.trials(evaluation_set(final)), "in the final evaluation"
+        has_learned = own or any(row.version for row in ours)
+        verdict = figures.against_base(ours, self.trials("base"), by_success, where)
+        if own is None and (taken_back := figures.ended_on_base(sets["train"], final)):
+            verdict, has_learned = taken_back, True
+        lately = summarise_trials(recent, 0)
+        return found | {
+            "final": None if final is None else found["final"],
+            "recent_success": lately["success"] if by_success else None,
+            "recent_return": lately["return"],
+            "against_base": verdict if has_learned else None,
+        }
+
+    def curve(self, name: str) -> Message:
+        """The moving average with its 95% interval, and where the version changed."""
+        rows, by_success = self.trials(name), self.is_by_success(name)
+        window, points = figures.moving_average(rows, by_success)
+        changes = [
+            [row.index, row.version, row.version < before.version and row.robot == before.robot]
+            for before, row in pairwise(rows)
+            if row.version != before.version
+        ]
+        steps = changes[:: 1 + len(changes) // _MARKS] + [c for c in changes if c[2]][-_MARKS:]
+        about = {"set": name, "by_success": by_success, "window": window}
+        return about | {"points": points, "changes": steps}
+
+    def latencies(self) -> list[list[float]]:
+        """For each recent episode: its number, p50 and p99."""
+        rows = [row for row in self.sets.get(self.newest or "", [])[-_LATENCIES:] if row.latency_us]
+        return [[row.index, *list(quantiles_ms([row.latency_us]).values())[:2]] for row in rows]
+
+    def versions(self) -> list[Message]:
+        """The newest, those in a slot, and the base. Trials count ahead of exploration."""
+        registry, ran = self.registry, defaultdict(list)
+        newest = range(max(1, registry.latest - _VERSIONS + 1), registry.latest + 1)
+        shown = {0, registry.current, registry.last_good, registry.canary or 0, *newest}
+        for name, rows in self.sets.items():
+            for row in rows:
+                if row.version in shown:
+                    ran[row.version, name in EXPLORING].append(row)
+        listed = []
+        for version in sorted(shown, reverse=True):
+            with contextlib.suppress(SmoothRLError):
+                record = registry.record(version)
+                about = {"episodes": record.get("episodes", 0), "note": record.get("note", "")}
+                about["abandoned"] = version in registry.abandoned
+                about["is_explored"] = is_explored = not ran[version, False]
+                listed.append(about | summarise_trials(ran[version, is_explored], version))
+        return listed
+
+
+def _read(recordings: Recordings, index: int) -> EpisodeSummary:
+    try:
+        summary = recordings.summary_as_judged(index)
+    except SmoothRLError:
+        summary = DAMAGED
+    return summary if summary.index == index else replace(summary, index=index)

@@ -1,0 +1,163 @@
+"""The figures of a run, all from the episode summaries."""
+
+import math
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smoothrl.core.histogram import quantiles_ms
+from smoothrl.core.protocols import Message
+from smoothrl.records.episode_summary import COUNTS, EpisodeSummary
+from smoothrl.records.score import agreement
+from smoothrl.storage.run_folder import RunFolder
+
+Summaries = Sequence[EpisodeSummary]
+
+RECENT = 20  # the episodes that "recent" means, wherever it is said
+_POINTS = 240
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% interval of a success rate, which stays sensible at 0% and 100%."""
+    if not trials:
+        return 0.0, 1.0
+    z = 1.959964
+    middle = (successes + z**2 / 2) / (trials + z**2)
+    half = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
+    low = 0.0 if successes == 0 else middle - half
+    return low, 1.0 if successes == trials else middle + half
+
+
+def mean_with_interval(values: NDArray[Any], are_successes: bool) -> tuple[float, float, float]:
+    """The mean, and the two ends of its 95% interval."""
+    mean, half = values.mean(), 1.96 * values.std() / math.sqrt(max(1, len(values) - 1))
+    band = wilson_interval(int(values.sum()), len(values)) if are_successes else None
+    return mean, *(band or (mean - half, mean + half))
+
+
+def summarise_trials(summaries: Summaries, version: int) -> Message:
+    """With several `tasks`, it has the outcomes of each of them too."""
+    tasks = {task: _outcomes(_trials(own, version)) for task, own in by_task(summaries).items()}
+    return _trials(summaries, version) | ({"tasks": tasks} if tasks else {})
+
+
+def _trials(summaries: Summaries, version: int) -> Message:
+    """Averages are None where there was no trial. One that was left unscored is none."""
+    trials = [summary for summary in summaries if summary.has_outcome]
+    successes, count = sum(trial.success for trial in trials), len(trials)
+
+    def rms(mean_squares: list[float]) -> float | None:
+        return math.sqrt(sum(mean_squares) / count) if count else None
+
+    return {
+        "success": successes / count if count else None,
+        "trials": count,
+        "judged": sum(trial.is_judged or trial.success for trial in trials),
+        "ci95": list(wilson_interval(successes, count)),
+        "return": sum(trial.env_return for trial in trials) / count if count else None,
+        "rms_accel": rms([trial.mean_square_accel for trial in trials]),
+        "rms_jerk": rms([trial.mean_square_jerk for trial in trials]),
+        "version": version,
+        **_counts(summaries),
+    }
+
+
+def by_task(summaries: Summaries) -> dict[str, list[EpisodeSummary]]:
+    """In order of name. It is empty for a run of one task."""
+    tasks = sorted({summary.task for summary in summaries} - {""})
+    return {task: [summary for summary in summaries if summary.task == task] for task in tasks}
+
+
+def run_figures(
+    base: Summaries, training: Summaries, final: Summaries, version: int, warmup_episodes: int
+) -> Message:
+    """What summary.json, `status` and the dashboard all say of a training run."""
+    trials = [summary for summary in training if summary.is_trial]
+    return {
+        "episodes": len(trials),
+        "base": summarise_trials(base, 0),
+        "warmup": _successes(trials[:warmup_episodes]),
+        "training": _successes(training),
+        "final": summarise_trials(final, version),
+        **_counts(_own(base, training, final if version else ())),
+    }
+
+
+def summarise_run(
+    run: RunFolder, wall_sec: float, status: str, reason: str | None, warmup_episodes: int
+) -> Message:
+    registry = run.registry()
+    version = registry.current
+    training = run.training.summaries()
+    trials = {number: run.evaluation(number).summaries() for number in (0, version)}
+    scores = [s for d in training if d.is_trial and (s := run.training.score(d.index))]
+    return {
+        "status": status,
+        "reason": reason,
+        **run_figures(trials[0], training, trials[version], version, warmup_episodes),
+        "stale_episodes": registry.record(registry.latest).get("stale_episodes", 0),
+        "tick_lateness_ms": quantiles_ms(s.lateness_us for s in _own(training, *trials.values())),
+        **({"reward_model": agreement(scores)} if scores else {}),
+        "wall_s": round(wall_sec, 2),
+    }
+
+
+def scores_of(summaries: Summaries, by_success: bool) -> NDArray[Any]:
+    """Each trial's success, or its return."""
+    return np.array([s.success if by_success else s.env_return for s in summaries], float)
+
+
+def moving_average(trials: Summaries, by_success: bool) -> tuple[int, list[list[float]]]:
+    """Its window, and points that each have an episode's number, the mean and its interval."""
+    values, window = scores_of(trials, by_success), max(RECENT, len(trials) // 25)
+    ends = np.linspace(min(5, len(values)), len(values), min(_POINTS, len(values)))
+    return window, [
+        [trials[end - 1].index, *mean_with_interval(values[max(0, end - window) : end], by_success)]
+        for end in np.unique(ends.round().astype(int))
+    ]
+
+
+def ended_on_base(training: Summaries, final: int | None) -> Message | None:
+    """The verdict on a run whose heads were all taken back."""
+    if final != 0 or not any(episode.version for episode in training):
+        return None
+    text = "The run ended on the base: its heads were taken back. 'smoothrl versions' says why."
+    return {"verdict": "unclear", "text": text}
+
+
+def against_base(ours: Summaries, base: Summaries, by_success: bool, where: str) -> Message | None:
+    """`verdict` is better, worse or unclear, by the 95% interval of the difference (Newcombe's)."""
+    if min(len(ours), len(base)) < 2:
+        return None
+    (mean, low, high), (other, least, most) = (
+        mean_with_interval(scores_of(trials, by_success), by_success) for trials in (ours, base)
+    )
+    verdict, start = "unclear", "Not clearly different from the base"
+    if mean - other > math.hypot(mean - low, most - other):
+        verdict, start = "better", "Better than the base"
+    elif other - mean > math.hypot(high - mean, other - least):
+        verdict, start = "worse", "Worse than the base"
+    figures = f"{mean:.1%} success" if by_success else f"a return of {mean:.4g}"
+    against = f"{other:.1%}" if by_success else f"{other:.4g}"
+    return {"verdict": verdict, "text": f"{start}: {figures} {where}, against {against}."}
+
+
+def _own(*sets: Summaries) -> list[EpisodeSummary]:
+    return [summary for summary in chain(*sets) if not summary.inherited]
+
+
+def _successes(summaries: Summaries) -> Message:
+    """Of episodes that explored. Those of an earlier run are left out."""
+    return _outcomes(summarise_trials([s for s in summaries if not s.inherited], 0))
+
+
+def _outcomes(trials: Message) -> Message:
+    names = ("success", "trials", "judged", "ci95", "return", "tasks")
+    return {name: trials[name] for name in names if name in trials}
+
+
+def _counts(summaries: Summaries) -> dict[str, int]:
+    return {name: sum(getattr(summary, name) for summary in summaries) for name in COUNTS}

@@ -1,0 +1,113 @@
+"""The loggers of `logging.backends`. None of them can hold up a run, or end it."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from smoothrl.core import imports
+from smoothrl.core.errors import InputError, describe
+from smoothrl.records import events
+from smoothrl.records.signals import Signal
+from smoothrl.transport.prometheus import Metric
+
+BACKENDS = {
+    "tensorboard": "smoothrl.monitoring.loggers.tensorboard:TensorBoard",
+    "wandb": "smoothrl.monitoring.loggers.wandb:WeightsAndBiases",
+}
+
+_KEY = "logging.backends"
+_BACKLOG, _CLOSE_SEC = 100_000, 10.0
+_EVERY_SEC = 1.0  # between readings of the run's own metrics
+
+
+class Background(events.Logger):
+    """Runs a logger in a thread of its own. One that raises, or falls far behind, is dropped."""
+
+    def __init__(self, name: str, logger: events.Logger, emit: events.Emit) -> None:
+        self._name, self._logger, self._emit = name, logger, emit
+        self._queue: queue.SimpleQueue[events.Event | None] = queue.SimpleQueue()
+        self._is_dropped = False
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def log(self, event: events.Event) -> None:
+        if self._queue.qsize() >= _BACKLOG:
+            self._drop(f"it is {_BACKLOG} events behind")
+        if not self._is_dropped:
+            self._queue.put(event)
+
+    def close(self) -> None:
+        self._queue.put(None)
+        self._thread.join(_CLOSE_SEC)
+        if self._thread.is_alive():
+            self._drop(f"it has not finished in {_CLOSE_SEC:g} s")
+
+    def _work(self) -> None:
+        try:
+            with self._logger:
+                for event in iter(self._queue.get, None):
+                    self._logger.log(event)
+        except Exception as error:
+            self._drop(describe(error))
+
+    def _drop(self, why: str) -> None:
+        if not self._is_dropped:
+            self._is_dropped = True
+            self._emit(events.Warning(f"{self._name} gets no more events: {why}"))
+
+
+class Backends(events.Logger):
+    """Passes on the public events, with a Metrics event after each training episode."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        run: events.RunInfo,
+        read: Callable[[], list[Metric]],
+        emit: events.Emit,
+    ) -> None:
+        loggers = {name: _make(name, run) for name in names}
+        self._loggers = [Background(f"the logger {n}", one, emit) for n, one in loggers.items()]
+        self._read, self._read_at, self._step = read, 0.0, -1
+        self._learner: dict[str, float] = {}
+
+    def log(self, event: events.Event) -> None:
+        for logger in () if isinstance(event, Signal) else self._loggers:
+            logger.log(event)
+        if isinstance(event, events.LearnerUpdated):
+            self._learner = {f"learner/{name}": value for name, value in event.metrics.items()}
+        elif isinstance(event, events.EpisodeEnded) and event.phase == "train":
+            ended, self._step = event.summary, event.summary.index
+            scalars = {"episode/return": ended.env_return, "episode/version": float(ended.version)}
+            scalars |= {"episode/success": float(ended.success)} if ended.is_judged else {}
+            if time.monotonic() - self._read_at >= _EVERY_SEC:
+                self._read_at, scalars = time.monotonic(), scalars | self._metrics()
+            self.log(events.Metrics(self._step, scalars | self._learner))
+
+    def close(self) -> None:
+        if self._step >= 0:
+            self.log(events.Metrics(self._step + 1, self._metrics() | self._learner))
+        for logger in self._loggers:
+            logger.close()
+
+    def _metrics(self) -> dict[str, float]:
+        scalars = {}
+        for metric in self._read():
+            if isinstance(metric.value, Mapping):
+                for quantile, value in metric.value.items():
+                    scalars[f"smoothrl/{metric.name}_p{float(quantile) * 100:.0f}"] = value
+            elif metric.value is not None:
+                scalars[f"smoothrl/{metric.name}"] = metric.value
+        return scalars
+
+
+def _make(name: str, run: events.RunInfo) -> events.Logger:
+    if ":" not in name and name not in BACKENDS:
+        raise InputError(f"{_KEY} takes {', '.join(BACKENDS)} or module:attribute, not '{name}'")
+    make = partial(imports.find(BACKENDS.get(name, name), _KEY), run)
+    logger = imports.call(make, {}, _KEY, name)
+    if not isinstance(logger, events.Logger):
+        raise InputError(f"{_KEY}: {name} gave a {type(logger).__name__}; subclass smoothrl.Logger")
+    return logger

@@ -1,0 +1,53 @@
+"""metrics.jsonl: the learner's losses and values after each episode, for the dashboard."""
+
+import contextlib
+import math
+from pathlib import Path
+
+from smoothrl.core.errors import NewerFormat
+from smoothrl.core.protocols import Message
+from smoothrl.records import events
+from smoothrl.storage.files import dumped, read_record
+from smoothrl.storage.schemas import METRICS
+
+_POINTS = 300
+
+
+class LearningLog(events.Logger):
+    """A line that a crash or a full disk loses is only a gap in a chart."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._updates = path, 0
+
+    def log(self, event: events.Event) -> None:
+        if not isinstance(event, events.LearnerUpdated) or event.updates == self._updates:
+            return
+        self._updates = event.updates
+        if metrics := {name: v for name, v in event.metrics.items() if math.isfinite(v)}:
+            record = {"episode": event.learned - 1, "updates": event.updates, "metrics": metrics}
+            with contextlib.suppress(OSError), self._path.open("ab") as file:
+                file.write(dumped(METRICS, record) + b"\n")
+
+
+class LearningCurves:
+    """Follows that file. After a resume from a checkpoint, an episode's newer line counts."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._offset = path, 0
+        self._series: dict[str, dict[int, float]] = {}
+
+    def read(self) -> Message:
+        """For each metric, pairs of a training episode's number and the value."""
+        with contextlib.suppress(OSError), self._path.open("rb") as file:
+            file.seek(self._offset)
+            whole = file.read().rpartition(b"\n")
+            self._offset += len(whole[0]) + len(whole[1])
+            for line in whole[0].splitlines():
+                with contextlib.suppress(ValueError, NewerFormat):
+                    record = read_record(self._path, METRICS, line)
+                    for name, value in record["metrics"].items():
+                        self._series.setdefault(name, {})[record["episode"]] = value
+        return {
+            name: sorted(points.items(), reverse=True)[:: 1 + len(points) // _POINTS][::-1]
+            for name, points in self._series.items()
+        }

@@ -1,0 +1,115 @@
+"""Images as a recording holds them: camera pictures as JPEG, and everything else exactly."""
+
+import io
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from smoothrl.perception import images
+from smoothrl.perception.images import Pixels
+
+# The encodings of Foxglove's RawImage, by type and number of channels.
+RAW = {
+    "mono8": ("|u1", 1),
+    "rgb8": ("|u1", 3),
+    "rgba8": ("|u1", 4),
+    "16UC1": ("<u2", 1),
+    "32FC1": ("<f4", 1),
+}
+MOST_SHARE = 0.09  # of its raw size, for a JPEG. The rest of a tenth is for states and actions.
+
+_RAW_NAMES = {kind: name for name, kind in RAW.items()}
+_MEASURED = re.compile(rf"{images.NOT_COLOURS}|mask|seg(m|\b|_)|label")
+_SMALL = 64 * 64  # pixels, up to which JPEG saves little and blurs much
+_QUALITIES = (85, 75, 60, 45, 30, 15)
+_JPEG_HEADER = 700  # bytes
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedPicture:
+    """One view. `np.asarray` decodes it, to (h, w, C)."""
+
+    data: bytes
+    encoding: str  # jpeg or png, which are RGB, or one of RAW
+    size: tuple[int, int] = (0, 0)  # the height and width of a raw one
+    is_bgr: bool = False  # as the robot gave it
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Pixels:
+        if self.encoding in RAW:
+            kind, channels = RAW[self.encoding]
+            pixels = np.frombuffer(self.data, kind).reshape(*self.size, channels).copy()
+        else:
+            with Image.open(io.BytesIO(self.data), formats=["JPEG", "PNG"]) as image:
+                pixels = np.array(image)
+        return pixels[..., ::-1] if self.is_bgr else pixels
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedImage:
+    """An observation's array: one picture, or a stack of them."""
+
+    pictures: tuple[EncodedPicture, ...]
+    dtype: str
+    shape: tuple[int, ...]
+    is_chw: bool
+
+    def decode(self) -> Pixels:
+        stack = np.stack([np.asarray(picture) for picture in self.pictures])
+        stack = stack.transpose(0, 3, 1, 2) if self.is_chw else stack
+        if np.dtype(self.dtype).kind == "f":
+            stack = images.to_float(stack)
+        return stack.reshape(self.shape).astype(self.dtype, copy=False)
+
+
+class ImageEncoder:
+    """For one episode. A camera's quality falls as far as its noise makes necessary."""
+
+    def __init__(self, is_lossless: bool, is_bgr: bool) -> None:
+        self._is_lossless, self._is_bgr = is_lossless, is_bgr
+        self._qualities: dict[str, int] = {}
+
+    def encode(self, key: str, array: Pixels, exactly: bool = False) -> EncodedImage | None:
+        """None for an array that no viewer's image type holds, such as a point cloud."""
+        if not images.is_viewable(array):
+            return None
+        stack = images.unstacked(array)
+        views, exactly = [images.to_hwc(view) for view in stack], exactly or self._is_lossless
+        height, width, channels = views[0].shape
+        is_colour = channels == 3 and not _MEASURED.search(key)
+        is_bgr = self._is_bgr and is_colour and key != "render"
+        views = [view[..., ::-1] for view in views] if is_bgr else views
+        is_small = height * width <= _SMALL
+        may_round = not exactly and array.dtype != bool and images.is_picture(array)
+        fits = array.dtype == np.uint8 or may_round
+        if is_colour and fits and (is_small or not self._is_lossless):  # PNG is too slow otherwise
+            encoding = "png" if is_small or exactly else "jpeg"
+            compress = images.to_png if encoding == "png" else lambda v: self._to_jpeg(key, v)
+            datas = [compress(images.to_uint8(view)) for view in views]
+        elif encoding := _RAW_NAMES.get((array.dtype.str, channels), ""):
+            datas = [view.tobytes() for view in views]
+        else:
+            return None
+        pictures = tuple(EncodedPicture(data, encoding, (height, width), is_bgr) for data in datas)
+        return EncodedImage(pictures, array.dtype.str, array.shape, images.is_chw(stack[0]))
+
+    def _to_jpeg(self, key: str, picture: Pixels) -> bytes:
+        most = self._qualities.get(key, _QUALITIES[0])
+        for quality in (quality for quality in _QUALITIES if quality <= most):
+            self._qualities[key], data = quality, images.to_jpeg(picture, quality)
+            if len(data) <= MOST_SHARE * picture.size + _JPEG_HEADER:
+                break
+        return data
+
+
+def decoded(observation: Mapping[str, Any]) -> dict[str, Any]:
+    """With an array in place of each EncodedImage."""
+    return {
+        key: value.decode()
+        if isinstance(value, EncodedImage)
+        else (decoded(value) if isinstance(value, Mapping) else value)
+        for key, value in observation.items()
+    }

@@ -1,0 +1,234 @@
+"""A LeRobot checkpoint as a base, with its own pre- and post-processors."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from smoothrl.core.errors import InputError, RequestError
+from smoothrl.core.imports import optional
+from smoothrl.core.protocols import Message
+from smoothrl.perception import images
+from smoothrl.perception.observation import HISTORY, Observation, flatten, form_of, is_image
+from smoothrl.policies.lerobot.checkpoint import checked_statistics, load_policy, state_range
+from smoothrl.policies.precision import torch_device
+
+_STATE = "observation.state"
+# With one of these set, the postprocessor changes actions in a way that the preprocessor does not
+# undo, so committed actions cannot be put in the model's own terms.
+_ONE_WAY = ("action_decode_transform", "binarize_gripper", "joint_signs")
+_TAKE_NOISE = ("smolvla", "pi0", "pi05")  # flow policies, whose chunk follows from their noise
+
+
+class LeRobotBase:
+    """`prefix` gives the committed actions to a policy that supports real-time chunking."""
+
+    def __init__(
+        self,
+        path: str,
+        device: str = "auto",
+        prefix: bool = True,
+        allow_constant: bool = False,
+        allow_missing: bool = False,
+    ) -> None:
+        optional("lerobot", "a LeRobot checkpoint", "lerobot (on Python 3.12 or newer)")
+        from lerobot.configs.policies import PreTrainedConfig
+        from lerobot.policies.factory import make_pre_post_processors
+        from lerobot.policies.rtc.configuration_rtc import RTCConfig
+        from lerobot.utils.import_utils import register_third_party_plugins
+
+        register_third_party_plugins()
+        path = str(inner) if (inner := Path(path, "pretrained_model")).is_dir() else path
+        self._config = config = PreTrainedConfig.from_pretrained(path)
+        if config.type == "lingbot_va":
+            raise InputError(
+                "lingbot_va remembers the episode on the premise that each of its chunks ran whole "
+                "and unchanged, and here chunks overlap and are corrected; use another policy"
+            )
+        config.device, config.pretrained_path = torch_device(device), Path(path)
+        if getattr(config, "pretrained_backbone_weights", None):
+            config.pretrained_backbone_weights = None  # the checkpoint replaces them anyway
+        self.policy = load_policy(config, path, allow_missing)
+        self._pre, self._post = make_pre_post_processors(
+            config,
+            path,
+            preprocessor_overrides={"device_processor": {"device": config.device}},
+            postprocessor_overrides={"device_processor": {"device": "cpu"}},
+        )
+        takes_prefix = prefix and _takes_prefix(self.policy)
+        is_configured = hasattr(config, "rtc_config")  # GR00T has none, and needs none
+        if takes_prefix and is_configured and not getattr(config.rtc_config, "enabled", False):
+            config.rtc_config = RTCConfig()
+            self.policy.init_rtc_processor()
+
+        steps = self._pre.steps
+        renamed = {new: old for s in steps for old, new in getattr(s, "rename_map", {}).items()}
+        self._inputs = {renamed.get(key, key): f for key, f in config.input_features.items()}
+        statistics = checked_statistics([*steps, *self._post.steps], allow_constant)
+        self.metadata = {
+            "accepts_committed": takes_prefix,
+            "action_names": getattr(config, "action_feature_names", None),
+            "inputs": {key: {"shape": list(f.shape)} for key, f in self._inputs.items()},
+            **state_range(statistics.get(_STATE, {})),
+        }
+        if config.type in _TAKE_NOISE:
+            self.metadata["noise_shape"] = [config.chunk_size, config.max_action_dim]
+        # Not the config's observation_delta_indices, which for some are the future that they learn.
+        self.policy.reset()
+        queues = getattr(self.policy, "_queues", {})
+        self._queued = max((q.maxlen for key, q in queues.items() if key != "action"), default=0)
+        if self._queued > 1:
+            self.metadata["observation_delta_indices"] = list(range(1 - self._queued, 1))
+        self._embeddings: Any = None
+        self._tap_embeddings()
+        if config.type == "tdmpc" and config.image_features:
+            _name_the_camera(self.policy)
+
+    def conform(self, obs: Observation) -> Observation:
+        """Find each input by its full name or its last word, with images as float (C, h, w)."""
+        flat, frame = flatten(obs), {"task": str(obs.get("prompt", obs.get("task", "")))}
+        config = self._config
+        keys = ("resize_imgs_with_padding", "image_resolution")
+        resizes = any(getattr(config, key, 0) for key in keys)
+        found = {key: _find(flat, key) for key in self._inputs}
+        has_camera = any(is_image(value) for value in found.values())
+        for key, feature in self._inputs.items():
+            value, shape, is_camera = found[key], tuple(feature.shape), feature.type == "VISUAL"
+            if value is None and is_camera and has_camera and hasattr(config, "empty_cameras"):
+                continue  # these policies mask a camera that is not there
+            if value is None:
+                raise RequestError(
+                    f"the checkpoint needs '{key}', and the observation has "
+                    f"{', '.join(list(flat)[:16]) or 'nothing'}; map it in model.inputs"
+                )
+            if is_camera and is_image(value) and value.ndim < 4:
+                value = images.to_float(images.to_hwc(value)).transpose(2, 0, 1)
+                if not 0 <= value.min() <= value.max() <= 1:
+                    raise RequestError(f"'{key}' must be uint8, or floats from 0 to 1")
+                shape = (shape[0], *value.shape[1:]) if resizes else shape
+            if np.shape(value) != shape or form_of(value) == "text":
+                fix = f"; in model.inputs, give it size: {list(shape[1:])}" if is_camera else ""
+                raise RequestError(
+                    f"'{key}' is {form_of(found[key])}, and the checkpoint takes {shape}{fix}"
+                )
+            frame[key] = np.asarray(value, np.float32, order="C")  # type: ignore[assignment]
+        return frame
+
+    def keys_taken(self, flat: Observation) -> list[str]:
+        names = {key: key for key in flat}
+        return [*filter(None, (_find(names, key) for key in self._inputs)), "prompt", "task"]
+
+    def trainable(self) -> Any:
+        from smoothrl.policies.lerobot.training import TrainableLeRobot
+
+        return TrainableLeRobot(self.policy, self._pre, self._post, [*self._inputs], self._queued)
+
+    def infer(self, obs: Observation) -> Message:
+        return self.infer_batch([obs])[0]
+
+    def infer_batch(self, batch: list[Observation]) -> list[Message]:
+        """One call to the policy takes one set of cameras, and one length of prefix."""
+        groups = defaultdict(list)
+        for i, obs in enumerate(batch):
+            groups[frozenset(obs), len(obs.get("committed_actions", ()))].append(i)
+        results: dict[int, Message] = {}
+        for rows in groups.values():
+            results |= zip(rows, self._predict([batch[i] for i in rows]), strict=True)
+        return [results[i] for i in range(len(batch))]
+
+    def _predict(self, batch: list[Observation]) -> list[Message]:
+        import torch
+
+        with torch.no_grad():  # not inference mode: guidance turns autograd back on
+            self.policy.reset()  # one model serves many robots, so it must remember none
+            if self._queued:
+                chunks = self._through_queues(batch)
+            elif self._config.type == "gaussian_actor":  # it has no chunks
+                chunks = self.policy.select_action(self._preprocessed(batch))[:, None]
+            else:
+                options = self._prefix(batch) if "committed_actions" in batch[0] else {}
+                if "noise" in batch[0]:
+                    noise = np.stack([obs["noise"] for obs in batch])
+                    options["noise"] = torch.from_numpy(noise).to(self._config.device)
+                chunks = self.policy.predict_action_chunk(self._preprocessed(batch), **options)
+            chunks = self._post(chunks.float())
+        embeddings = [None] * len(batch) if self._embeddings is None else self._embeddings
+        return [{"actions": a, "embeddings": e} for a, e in zip(chunks, embeddings, strict=True)]
+
+    def _through_queues(self, batch: list[Observation]) -> Any:
+        """(B, H, A), from a policy that reads frames from queues that `select_action` fills."""
+        import torch
+
+        actions = self.policy._queues["action"]
+        for earlier in zip(*(obs.get(HISTORY, ()) for obs in batch), strict=True):
+            actions.append(None)  # while it has an action left, it only stores the frame
+            self.policy.select_action(self._preprocessed(earlier))
+        first = self.policy.select_action(self._preprocessed(batch))
+        return torch.stack([first, *actions], dim=1)
+
+    def _prefix(self, batch: list[Observation]) -> Message:
+        """The preprocessor normalises the committed actions, as it does targets in training.
+
+        That pass gives no inputs for the policy, since some write their targets into the prompt.
+        """
+        import torch
+
+        committed = torch.from_numpy(np.stack([obs["committed_actions"] for obs in batch]))
+        rows = committed.shape[1]
+        prefix = self._preprocessed(batch, action=committed)["action"][:, :rows]  # less any padding
+        if getattr(self._config, "adapt_to_pi_aloha", False):
+            prefix = self.policy._pi_aloha_encode_actions_inv(prefix)
+        lengths = {"inference_delay": rows, "execution_horizon": rows}
+        return {"prev_chunk_left_over": prefix.clamp(-100, 100), **lengths}
+
+    def _preprocessed(self, batch: Sequence[Observation], **targets: Any) -> Any:
+        import torch
+
+        keys = (key for key in self._inputs if key in batch[0])
+        frame = {key: torch.from_numpy(np.stack([obs[key] for obs in batch])) for key in keys}
+        inputs = self._pre({**frame, **targets, "task": [obs["task"] for obs in batch]})
+        return inputs if targets else {k: v for k, v in inputs.items() if k != "action"}
+
+    def _tap_embeddings(self) -> None:
+        """Keep (B, N, D) from ACT's encoder, or from a vision-language policy's prefix."""
+        model: Any = getattr(self.policy, "model", None)
+        if self._config.type == "act":
+
+            def keep(_: Any, __: Any, output: Any) -> None:
+                self._embeddings = output.transpose(0, 1)
+
+            model.encoder.register_forward_hook(keep)
+        elif self._config.type in ("smolvla", "pi0", "pi05"):
+            embed = model.embed_prefix
+
+            def embed_and_keep(*arguments: Any, **options: Any) -> Any:
+                output = embed(*arguments, **options)
+                self._embeddings = output[0]
+                return output
+
+            model.embed_prefix = embed_and_keep
+
+
+def _takes_prefix(policy: Any) -> bool:
+    config = policy.config
+    ignores_it = config.type == "groot" and config.use_relative_actions
+    is_one_way = any(getattr(config, key, None) for key in _ONE_WAY)
+    return bool(policy.supports_rtc()) and not (ignores_it or is_one_way)
+
+
+def _name_the_camera(tdmpc: Any) -> None:
+    """TD-MPC hands its encoder `observation.image`, which looks for the camera's own name."""
+    (camera,) = tdmpc.config.image_features
+    tdmpc.model._encoder.register_forward_pre_hook(
+        lambda _, given: ({camera: given[0]["observation.image"], **given[0]},)
+    )
+
+
+def _find(flat: Observation, key: str) -> Any:
+    if key in flat:
+        return flat[key]
+    word = key.rpartition(".")[2]
+    matches = [v for name, v in flat.items() if name.replace("/", ".").rpartition(".")[2] == word]
+    return matches[0] if len(matches) == 1 else None

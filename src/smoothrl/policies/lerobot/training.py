@@ -1,0 +1,50 @@
+"""A LeRobot policy's own loss and checkpoint, for `smoothrl finetune`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from smoothrl.core.errors import InputError
+from smoothrl.perception.observation import HISTORY, Observation
+
+# They learn from rewards, or from the frames that follow, and not from actions alone.
+_NOT_CLONED = ("gaussian_actor", "tdmpc", "vla_jepa")
+
+
+class TrainableLeRobot(nn.Module):
+    def __init__(self, policy: Any, pre: Any, post: Any, keys: Sequence[str], frames: int) -> None:
+        """`frames` is the length of the policy's queue of observations, or 0 if it has none."""
+        super().__init__()
+        config = policy.config
+        if config.type in _NOT_CLONED:
+            raise InputError(
+                f"LeRobot's {config.type} does not learn by imitation alone, so it cannot be "
+                "fine-tuned here; use 'smoothrl export dataset' and lerobot-train"
+            )
+        self.policy, self._processors, self._keys, self._frames = policy, (pre, post), keys, frames
+        self.action_offsets = config.action_delta_indices
+        self.learning_rate = config.get_optimizer_preset().lr
+
+    def loss(self, observations: list[Observation], actions: Tensor) -> Tensor:
+        def stacked(obs: Observation, key: str) -> Tensor:
+            frames = [torch.from_numpy(seen[key]) for seen in (*obs.get(HISTORY, ()), obs)]
+            return torch.stack(frames) if self._frames else frames[-1]
+
+        keys = (key for key in self._keys if key in observations[0])
+        batch = {key: torch.stack([stacked(obs, key) for obs in observations]) for key in keys}
+        targets = {
+            "action": actions,
+            "action_is_pad": torch.zeros(actions.shape[:2], dtype=torch.bool),
+        }
+        tasks = [obs["task"] for obs in observations]
+        loss: Tensor = self.policy(self._processors[0](batch | targets | {"task": tasks}))[0]
+        return loss.mean()
+
+    def save_checkpoint(self, folder: Path) -> None:
+        """Any adapter has been merged, so LeRobot loads it as a plain checkpoint."""
+        self.policy.config.use_peft, self.policy.config.pretrained_path = False, None
+        for part in (self.policy, *self._processors):
+            part.save_pretrained(folder)

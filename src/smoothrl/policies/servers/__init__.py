@@ -1,0 +1,1 @@
+"""Bases that run in a server."""

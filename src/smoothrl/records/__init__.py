@@ -1,0 +1,1 @@
+"""What the roles store and tell each other: episodes, specs, events and messages."""

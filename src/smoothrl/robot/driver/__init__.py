@@ -1,0 +1,1 @@
+"""The user's environment, as the control loop needs it."""

@@ -1,0 +1,1 @@
+"""All that is checked and measured before the first episode."""

@@ -1,0 +1,256 @@
+"""From a config to a control loop that has been tried with its base, before any episode."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from smoothrl import demos
+from smoothrl.algorithms.table import find_algorithm
+from smoothrl.config.schema import Config
+from smoothrl.control.monitors import FrameMonitors
+from smoothrl.core import seeds
+from smoothrl.core.errors import Halt, InputError
+from smoothrl.core.protocols import Array
+from smoothrl.perception.head_inputs import HeadInputs
+from smoothrl.records import changes, events
+from smoothrl.records.spec import HeadSpec, HeadVersion
+from smoothrl.robot import advice
+from smoothrl.robot.cameras import may_see, unseen_cameras
+from smoothrl.robot.context import RobotContext
+from smoothrl.robot.driver.brake import Brake
+from smoothrl.robot.driver.driver import Driver, Env
+from smoothrl.robot.driver.limits import make_safety_filter
+from smoothrl.robot.driver.shadow import ShadowDriver
+from smoothrl.robot.episodes import EpisodeRunner
+from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.preflight.reward_probe import probe_endpoint
+from smoothrl.robot.preflight.sampling import limit_to_trained, widened
+from smoothrl.robot.preflight.trial import (
+    check_algorithm,
+    check_camera,
+    preflight,
+    takes_candidates,
+)
+from smoothrl.robot.teleoperation import Teleoperation
+from smoothrl.run.job import FleetWork, Job
+from smoothrl.storage.warm_start import spec_started_from
+
+
+def make_driver(env: Env, config: Config, moves: bool = True) -> Driver:
+    sections = (env, config.environment, bool(config.model.path), config.steps_per_frame)
+    driver = Driver(*sections) if moves else ShadowDriver(*sections, config.timing.control_hz)
+    if config.environment.is_live:  # whose commands say how long they may take
+        vars(env)["period_sec"] = 1 / (config.timing.control_hz * config.steps_per_frame)
+    if driver.is_discrete and config.intervention.mode == "residual":
+        raise InputError(
+            "nothing can be added to a discrete action; set intervention.mode=absolute"
+        )
+    return driver
+
+
+def make_loop(config: Config, driver: Driver, context: RobotContext) -> ControlLoop:
+    corrects = find_algorithm(config.train.algorithm).corrects
+    if not driver.is_discrete and (problem := config.unstated_for_hardware(False, corrects)):
+        raise InputError(f"{problem} (safety.idle_action is only for Discrete actions)")
+    safety_filter = make_safety_filter(config.safety, driver)
+    period_sec = 1 / config.timing.control_hz if context.clock.is_real_time else 0.0
+    driver.brake = Brake(safety_filter, period_sec, config.steps_per_frame)
+    watchdog_sec, keeps_all = config.safety.watchdog_sec, config.logging.all_observations
+    monitors = FrameMonitors(config.monitors, config.timing, watchdog_sec, safety_filter)
+    sections = (config.timing, config.async_, config.local, config.intervention)
+    return ControlLoop(driver, safety_filter, monitors, context, *sections, keeps_all)
+
+
+class Startup:
+    """Finds bad input as early as it can be found, and settles what the config left to `auto`."""
+
+    def __init__(self, job: Job, driver: Driver, context: RobotContext) -> None:
+        self._job, self._config, self._context, self._driver = job, job.config, context, driver
+        self._loop = make_loop(job.config, driver, context)
+        self.runner = EpisodeRunner(job, driver, self._loop, context)
+
+    def run(self, env: Env, version: HeadVersion | None, cleanup: ExitStack) -> HeadSpec:
+        """What the head must be like. `version` is the one that the robot will start with."""
+        job, config, driver = self._job, self._config, self._driver
+        if isinstance(driver, ShadowDriver) and driver.is_blind:
+            raise InputError(
+                "shadow mode must see the robot without moving it; give the environment a "
+                "get_observation() method"
+            )
+        check_algorithm(config.train.algorithm, self._loop.safety_filter, job.learns)
+        is_helped = config.intervention.source and job.takes_help
+        if is_helped and (bound := config.train.stated_bound(driver.size)) is not None:
+            self._connect_person(bound, cleanup)
+        shown = job.demos
+        if job.moves and (config.control.operator or shown) and not config.environment.sim:
+            spec = self._try_at_rest(env, version)
+            if shown and spec.algorithm:
+                demos.read_for(spec, shown)
+        spec = self.runner.start_up(partial(self._prepare, version))
+        if is_helped and not self.runner.teleoperator:  # only a simulation's bound is found late
+            self._connect_person(np.array(spec.residual_bound), cleanup)
+        return spec
+
+    def report_choices(self, spec: HeadSpec) -> None:
+        """What each `auto` has come to."""
+        if not takes_candidates(spec):
+            return
+        chosen: dict[str, object] = {}
+        if self._config.train.residual_bound == "auto":
+            chosen["train.residual_bound"] = list(spec.residual_bound)
+        if self._config.model.candidates == "auto" and (chosen or self._loop.candidates > 1):
+            chosen["model.candidates"] = self._loop.candidates
+        if chosen:
+            text = " and ".join(f"{key} is {value}" for key, value in chosen.items())
+            self._context.emit(events.Notice(f"from the base's samples, {text}"))
+        if spec.base.has_unused_samples:
+            advice = (
+                "the base samples, but a request takes only one candidate; more need a base with "
+                "infer_batch, a larger timing.budget, or on the virtual clock a timing.latency_ms"
+            )
+            self._context.emit(events.Notice(advice))
+
+    def _connect_person(self, bound: Array, cleanup: ExitStack) -> None:
+        space, keys = self._loop.safety_filter.space, self._context.commands.keys
+        sections = (self._config.intervention, self._config.timing)
+        person = Teleoperation(*sections, self._driver, space, keys, bound)
+        cleanup.callback(person.close)
+        self.runner.teleoperator = person
+        if person.help:
+            self._context.emit(events.Notice(person.help))
+
+    def _try_at_rest(self, env: Env, version: HeadVersion | None) -> HeadSpec:
+        """Load the base and find bad input before the robot or the operator does anything."""
+        driver = make_driver(env, self._config, moves=False)
+        assert isinstance(driver, ShadowDriver)
+        driver.watched = self._driver
+        loop = make_loop(self._config, driver, self._context)
+        while True:
+            try:
+                loop.reset(0)
+                parts = (loop, self._config, driver.declared, self._inputs(loop, version))
+                spec = preflight(*parts, lambda _: None, driver.is_blind)[0]
+                self._hold_to_trained(spec, version, lambda _: None)
+                return spec
+            except Halt:
+                self.runner.obey()
+
+    def _prepare(self, version: HeadVersion | None) -> HeadSpec:
+        config = self._config
+        self._loop.reset(seeds.start_seed(config.train.seed, 0, training=True))
+        if config.monitors.sensors:
+            list(self._loop.monitors.watched(self._driver.observe()))
+        if config.reward_model.path and self._job.moves:
+            check_camera(pictures := self._driver.pictures(), config.reward_model)
+            if "reward" in self._job.roles:  # an agent need not reach it, nor have its key
+                probe_endpoint(pictures, config.reward_model, self._context.clock.is_real_time)
+        inputs = self._inputs(self._loop, version)
+        spec, base = preflight(self._loop, config, self._driver.declared, inputs, self._warn)
+        self._advise(inputs)
+        if base.get("corrected") and (version or self._job.learns):
+            raise InputError(
+                f"{config.model.path} applies a head already, and its chunks must not be corrected "
+                "twice; serve the base itself, or use 'smoothrl run --config FILE'"
+            )
+        # A run keeps its seams as they were, wherever its base is now.
+        is_left_to_us = config.model.seam_frames is None and not base.get("corrected")
+        if is_left_to_us and (stored := self._job.run.spec()):
+            spec = replace(spec, seam_frames=stored.seam_frames)
+        trained = version.spec if version else self._job.run.spec()
+        if self._job.learns and not trained:
+            spec = self._with_room_to_imitate(spec)
+        spec = spec.with_bound_of(trained)
+        if takes_candidates(spec):
+            candidates = limit_to_trained(self._loop, config.model.candidates, trained, self._warn)
+            spec = replace(spec, base=replace(spec.base, candidates=candidates))
+        if version and (difference := version.spec.difference(spec)):
+            raise InputError(
+                f"head version {version.version} was trained with {difference}; "
+                "keep the settings that it was trained with"
+            )
+        self._hold_to_trained(spec, version, self._warn)
+        if self._job.learns and not (spec.state_size or spec.reads_base or spec.visual_size):
+            self._warn("the head sees only actions: there is no state, and no features")
+        is_held = config.timing.frames.execution.stop > 1 and config.safety.idle_action is None
+        if is_held and self._driver.legal is not None:
+            self._warn(
+                "an action runs after the mask that it was chosen under, and one that is illegal "
+                "by then stops the robot; set safety.idle_action, or timing.budget=0"
+            )
+        for i in spec.space.named_speeds:
+            self._warn(
+                f"the action '{self._driver.declared['action_names'][i]}' is named as a speed, so "
+                "it is held at 0; state it as a velocity in environment.action_mode"
+            )
+        if self._job.moves and not config.environment.sim:
+            self._warn_of_hardware()
+        return spec
+
+    def _with_room_to_imitate(self, spec: HeadSpec) -> HeadSpec:
+        """A measured bound is widened. An agent need not have its learner's demonstrations."""
+        paths = self._config.train.demos
+        is_wanted = spec.has_room_to_imitate and spec.is_bound_measured
+        if not (is_wanted and all(map(os.path.exists, paths))):
+            return spec
+        shown = [demo.actions for demo in demos.read(paths, demos.robot_of(spec), images=False)]
+        bound = widened(np.array(spec.residual_bound), shown, spec.space, spec.stride)
+        return replace(spec, residual_bound=tuple(bound.tolist()))
+
+    def _inputs(self, loop: ControlLoop, version: HeadVersion | None) -> HeadInputs:
+        trained, ignore = self._job.trained_spec(version), self._config.train.ignore
+        if trained and isinstance(
+            self._job, FleetWork
+        ):  # whose config need not repeat its learner's
+            ignore = ignore or list(trained.reads.ignore)
+        if self._job.learns and not trained:  # its first episodes decide what it can learn from
+            trained = spec_started_from(self._config.train.start_from)
+            if trained and trained.visual_size and not may_see(self._config):
+                raise InputError(
+                    "train.start_from names a run whose head sees its cameras, and this head "
+                    "would not; leave model.encoder and train.algorithm at their defaults"
+                )
+        return loop.choose_inputs(ignore, trained, may_see(self._config))
+
+    def _hold_to_trained(
+        self, spec: HeadSpec, version: HeadVersion | None, warn: Callable[[str], None]
+    ) -> None:
+        if (trained := self._job.trained_spec(version)) is None:
+            return
+        base = self._job.trained_base(trained)
+        change = changes.in_robot(trained.robot, spec.robot)
+        if not (change := change or changes.in_base(base, spec.base.identity)):
+            return
+        who = f"head version {version.version}" if version and not self._job.learns else "this run"
+        if not self._job.accepts_changes:
+            raise InputError(f"{who} was trained with {change}; {changes.FIX}")
+        warn(f"{who} was trained with {change}, and that change was accepted")
+
+    def _advise(self, inputs: HeadInputs) -> None:
+        say, driver, space = self.runner.advice.say, self._driver, self._loop.safety_filter.space
+        say("clipping", advice.clipped_pose(inputs.state_parts(driver.seen), space, driver))
+        if self._job.learns:
+            texts = advice.about_observation(driver.seen, inputs)
+            for text in (*texts, *unseen_cameras(inputs, driver.seen)):
+                say(text, text)
+            say("clock", advice.about_clocks(inputs.clocks(driver.seen)))
+
+    def _warn_of_hardware(self) -> None:
+        driver, space = self._driver, self._loop.safety_filter.space
+        if not driver.can_stop:
+            brakes = "brakes its velocities and " * bool(space.drives.any())
+            self._warn(
+                f"the robot has no safe_stop(), so stopping it only {brakes}ends the commands"
+            )
+        has_positions = space.accumulates.any() and not driver.is_discrete
+        if driver.start is None and has_positions:
+            self._warn(
+                "safety.max_step cannot limit an episode's first command, since reset() does not "
+                "say where the robot is; return that action as info['executed_action']"
+            )
+
+    def _warn(self, text: str) -> None:
+        self._context.emit(events.Warning(text))

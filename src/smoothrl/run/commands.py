@@ -1,0 +1,234 @@
+"""What people and monitors have told the robot. Any thread gives commands, and the loop obeys."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from smoothrl.config.schema import Config
+from smoothrl.core.errors import Halt, Quit, RequestError, SafetyStop, SmoothRLError
+from smoothrl.core.waiting import Condition
+from smoothrl.records import events
+from smoothrl.records.assignment import Assignment
+from smoothrl.records.episode import Episode
+from smoothrl.records.events import Emit
+from smoothrl.records.signals import WATCH_SEC, Ack, RunCommand
+from smoothrl.storage import latch
+
+Activity = Literal[
+    "starting", "resetting", "running", "judging", "waiting", "between", "resting", "idle"
+]
+
+
+class CommandState:
+    """Where nobody is watching (`can_wait` is false), a fault or an emergency stop ends the run."""
+
+    def __init__(
+        self,
+        config: Config,
+        emit: Emit,
+        can_wait: bool,
+        folder: Path | None = None,
+        assignments: deque[Assignment] | None = None,
+    ) -> None:
+        self.config = config  # with the changes made while running
+        self.heard_at = time.monotonic()  # when the launcher last spoke
+        self.input_is_pressed = False
+        self.watched_until = 0.0  # a dashboard wants pictures until then
+        self.keys: deque[str] = deque(maxlen=64)  # typed for a teleoperator, which takes them
+        self.assignments = deque() if assignments is None else assignments  # of a fleet's agent
+        self.hung: Callable[[], str | None] = lambda: None  # where it has no watchdog of its own
+        self.folder = folder  # whose latch the robot obeys
+        self._resets = 0
+        self._emit, self._can_wait = emit, can_wait
+        self._changed = Condition()
+        self._activity: Activity = "starting"
+        self._estop: str | None = None
+        self._fault: str | None = None
+        self._pause: str | None = None
+        self._halt = False  # not yet obeyed. Resuming does not take it back.
+        self._end: BaseException | None = None
+        self._verdict: str | None = None
+        self._is_ready = False
+        self._published: events.StateChanged | None = None
+
+    def acknowledge(self, command: RunCommand) -> Ack:
+        """Give it, and say why if it is refused."""
+        try:
+            self.give(command)
+        except SmoothRLError as error:
+            return Ack(command.id or 0, str(error))
+        return Ack(command.id or 0, None)
+
+    def give(self, command: RunCommand) -> None:
+        """From the launcher. Raises RequestError if it makes no sense just now."""
+        self.heard_at = time.monotonic()
+        with self._changed:
+            match command.name:
+                case "estop":
+                    self.estop(command.reason)
+                case "reset":
+                    self._reset()
+                case "fault":
+                    self.fault(command.reason, alert=False)
+                case "pause":
+                    self.pause(command.reason, command.now)
+                case "resume":
+                    self._refuse_if_latched()
+                    self._fault = self._pause = None
+                case "stop":
+                    danger = self._estop or self._fault
+                    self.end(SafetyStop(danger) if danger else Quit())
+                case "ready":
+                    self._ready()
+                case "verdict":
+                    if self._activity not in ("running", "judging") or self._verdict:
+                        raise RequestError("no episode is running or waiting for a verdict", 409)
+                    self._verdict = command.verdict
+                case "watch":
+                    self.watched_until = time.monotonic() + WATCH_SEC
+                case "key":
+                    self.keys.append(command.key)
+                case "assignments":
+                    self.assignments.extend(command.assignments)
+                case "settings" if command.config:
+                    self.config = command.config
+            self._publish()
+
+    def estop(self, reason: str) -> None:
+        with self._changed:
+            if self._estop is None:
+                self._estop, self._halt = f"emergency stop: {reason}", True
+                self._emit(events.Alert(self._estop))
+                self._publish()
+
+    def poll_latch(self) -> None:
+        """`smoothrl estop` latches the folder, which works even if the launcher does not."""
+        resets = self._resets
+        if self.folder and (reason := latch.reason(self.folder)):  # a slow disk holds no lock
+            with self._changed:
+                if resets == self._resets:  # otherwise the next poll decides
+                    self.estop(reason)
+
+    def fault(self, reason: str, alert: bool = True) -> None:
+        """Stop at once, until a person resumes."""
+        with self._changed:
+            is_new = reason != self._fault
+            self._fault, self._halt = reason, True
+            if alert and is_new and self._can_wait:
+                self._emit(events.Alert(reason))
+            self._publish()
+
+    def pause(self, reason: str, now: bool) -> None:
+        with self._changed:
+            self._pause, self._halt = reason, now or self._halt
+            self._publish()
+
+    def end(self, cause: BaseException) -> None:
+        with self._changed:
+            self._end = self._end or cause
+            self._changed.notify_all()
+
+    @property
+    def urgent(self) -> bool:
+        """Whether the robot must break off whatever it is doing."""
+        return bool(self._end or self._halt)
+
+    @property
+    def must_rest(self) -> bool:
+        return bool(self._estop or self._fault or self._pause)
+
+    @property
+    def standing(self) -> RunCommand | None:
+        """The command that a robot which joins now must obey too."""
+        if self._estop:
+            return RunCommand("estop", reason=self._estop.removeprefix("emergency stop: "))
+        if self._fault:
+            return RunCommand("fault", reason=self._fault)
+        return RunCommand("pause", reason=self._pause) if self._pause else None
+
+    def check(self) -> None:
+        """Raises for as long as the command stands, in case a driver has swallowed it once."""
+        if self._end:
+            raise self._end
+        if self._halt:
+            danger = self._estop or self._fault
+            raise SafetyStop(danger) if danger and not self._can_wait else Halt
+
+    def halted(self) -> None:
+        """The robot has come to rest."""
+        with self._changed:
+            self._halt = self._is_ready = False
+
+    def enter(self, activity: Activity) -> None:
+        with self._changed:
+            self._activity = activity
+            self._is_ready &= activity == "waiting"
+            if activity not in ("running", "judging"):
+                self._verdict = None
+            self._publish()
+
+    def apply_verdict(self, episode: Episode) -> bool:
+        """End the episode as the operator has said, if they have."""
+        if (verdict := self._verdict) is None:
+            return False
+        if verdict == "discard":
+            episode.ending = "discarded"
+        else:
+            episode.ending, episode.success = "terminated", verdict == "success"
+            episode.is_marked = True
+        return True
+
+    def take_ready(self) -> bool:
+        """Whether the operator has just said that the scene is reset."""
+        with self._changed:
+            was_ready, self._is_ready = self._is_ready, False
+            return was_ready
+
+    def wait(self, seconds: float = 0.1) -> None:
+        """At rest, for the next command. Raises what ends the run."""
+        with self._changed:
+            if not (self._end or self._halt):
+                self._changed.wait(seconds)
+            try:
+                self.check()
+            except Halt:
+                self.halted()
+
+    def _ready(self) -> None:
+        self._refuse_if_latched()
+        if self.must_rest:
+            raise RequestError("the robot is paused; resume it first", 409)
+        if self._activity != "waiting":
+            raise RequestError("the robot is not waiting for its scene to be reset", 409)
+        self._is_ready = True
+
+    def _reset(self) -> None:
+        if self.input_is_pressed:
+            raise RequestError("safety.estop_input is still pressed; release it first", 409)
+        if self.folder:
+            latch.clear(self.folder)
+            self._resets += 1
+        if self._estop:
+            self._estop, self._pause = None, "the emergency stop was reset; resume to go on"
+
+    def _refuse_if_latched(self) -> None:
+        if self._estop:
+            raise RequestError(f"latched by an {self._estop}; reset that first", 409)
+
+    def _publish(self) -> None:
+        self._changed.notify_all()
+        state: str = self._activity
+        if self._estop or self._fault:
+            state = "estopped" if self._estop else "halted"
+        elif self._pause and state != "judging":
+            state = "paused" if state in ("resting", "waiting", "idle") else "pausing"
+        elif state in ("resetting", "between"):
+            state = "running"
+        elif state == "resting":  # it is about to go on, or its base is being restarted
+            state = "starting"
+        status = events.StateChanged(state, self._estop or self._fault or self._pause)
+        if status != self._published:
+            self._published = status
+            self._emit(status)

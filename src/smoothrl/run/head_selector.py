@@ -1,0 +1,259 @@
+"""Which head the robot runs: the registry's current one or its canary, or else the last good."""
+
+import contextlib
+import statistics
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+import numpy as np
+
+from smoothrl.algorithms.table import head_type
+from smoothrl.config.schema import MonitorsConfig, ReleaseConfig, TrainConfig
+from smoothrl.control.monitors import EpisodeMonitors
+from smoothrl.control.regression import (
+    BASELINE,
+    DEFAULT_DROP,
+    TRUSTED_AFTER,
+    Regression,
+    RegressionTest,
+    is_plainly_worse,
+    is_worse,
+)
+from smoothrl.core.errors import DiskFull, InputError
+from smoothrl.records import events
+from smoothrl.records.episode import Episode
+from smoothrl.records.episode_summary import EpisodeSummary
+from smoothrl.records.events import Emit
+from smoothrl.records.spec import HeadSpec, HeadVersion
+from smoothrl.storage.recordings import Recordings
+from smoothrl.storage.registry import Registry
+
+_AWAITED_SCORES = 64
+_MARK_EVERY = 10  # episodes
+
+
+class HeadSelector:
+    """Used only between episodes. It needs neither the learner nor the network."""
+
+    def __init__(self, registry: Registry, spec: HeadSpec, train: TrainConfig, emit: Emit) -> None:
+        self._registry, self._spec, self._emit = registry, spec, emit
+        self._by_success = train.reward == "success"
+        self._head_type = head_type(train.algorithm, spec)
+        # One for all episodes together, under "", and with several tasks one for each.
+        self._tests: defaultdict[str, RegressionTest] = defaultdict(RegressionTest)
+        self._task_count = max(1, len(spec.reads.tasks))
+        self._trusted: dict[str, int | None] = {}  # by each test that has had an episode
+        self._running = registry.current  # the last that could be loaded
+        self._heads: dict[int, HeadVersion | None] = {0: None}
+        self._heads[self._running] = registry.load(self._running)
+        self._refused: set[int] = set()
+        self._canary: int | None = None
+        self._arms: dict[str, tuple[list[float], list[float]]] = {}  # the rest, and the canary
+        self._since_mark = 0
+
+    def recall(
+        self, earlier: Iterable[EpisodeSummary], recordings: Recordings | None = None
+    ) -> None:
+        """Episodes to compare the next ones with. `recordings` show what their versions changed."""
+        passed_over = {*self._registry.abandoned, self._registry.canary}
+        own = [d for d in earlier if _is_evidence(d) and not d.inherited]
+        for task in {"", *(summary.task for summary in own)}:
+            kept = [d for d in own if task in ("", d.task) and d.version not in passed_over]
+            test = self._tests[task]
+            for position, summary in enumerate(kept[-BASELINE:], -len(kept[-BASELINE:])):
+                change, is_new = 0.0, test.last_version not in (None, summary.version)
+                if recordings and is_new and position >= -2 * TRUSTED_AFTER:
+                    with contextlib.suppress(InputError):
+                        episode = recordings.read(summary.index, observations=False)
+                        change = self._change(episode, test.last_version)
+                test.add(summary.version, self._score(summary), change)
+
+    def recall_training(self, recordings: Recordings) -> None:
+        summaries = recordings.summaries()
+        self._registry.refresh()
+        self.recall([recordings.as_scored(d) or d for d in summaries], recordings)
+
+    def choose(
+        self, index: int, release: ReleaseConfig, stated: int | None = None
+    ) -> HeadVersion | None:
+        registry = self._registry
+        registry.refresh()
+        while registry.canary and not self._fetch(registry.canary):
+            registry.end_canary(False, "its file is damaged")
+        if registry.canary != self._canary:
+            self._canary, self._arms = registry.canary, {}
+        if self._fetch(registry.current):
+            self._running = registry.current
+        self._fetch(registry.last_good)
+        share = release.canary_share
+        is_turn = int((index + 1) * share) > int(index * share)
+        canary = self._canary if is_turn else None
+        if stated is not None and stated not in self._heads:
+            self._heads[stated] = registry.load(stated)
+        kept = [0, stated, self._running, registry.last_good, self._canary]
+        kept += [test.last_version for test in self._tests.values()]
+        self._heads = {number: head for number, head in self._heads.items() if number in kept}
+        return self._heads[(canary or self._running) if stated is None else stated]
+
+    def add(self, episode: Episode, summary: EpisodeSummary) -> None:
+        """Keep an episode as evidence, and leave any verdict to the learner's side."""
+        for task in {"", summary.task} if _is_evidence(summary) else ():
+            change = self._change(episode, (test := self._tests[task]).last_version)
+            if task:  # a round of small steps lies between two of its episodes, and they add up
+                change /= self._task_count**0.5
+            test.add(summary.version, self._score(summary), change)
+
+    def report(
+        self, episode: Episode, summary: EpisodeSummary, release: ReleaseConfig, done: int
+    ) -> None:
+        """`done` counts the episodes that the learner has been given."""
+        if not _is_evidence(summary):
+            return
+        registry = self._registry
+        registry.refresh()
+        if self._canary and self._canary == registry.canary:
+            for task in {"", summary.task}:
+                arms = self._arms.setdefault(task, ([], []))
+                arms[summary.version == self._canary].append(self._score(summary))
+            self._compare(release)
+        if summary.version == self._canary:
+            return
+        self.add(episode, summary)
+        drop, self._since_mark = release.rollback_drop, self._since_mark + 1
+        for task in dict.fromkeys((summary.task, "")):
+            self._trusted.setdefault(task, None)
+            tasks = self._task_count if task else 1
+            if drop and (fall := self._tests[task].regression(drop, tasks)):
+                self._go_back(fall, task, summary.version, done + release.hold_episodes)
+                return
+        if self._since_mark >= _MARK_EVERY:
+            self._mark_good(drop or DEFAULT_DROP)
+
+    def _go_back(self, fall: Regression, task: str, version: int, held_until: int) -> None:
+        registry = self._registry
+        text = (
+            f"version {version} scored {self._shown(fall.after)} in {fall.episodes} "
+            f"episodes{_of(task)}, after {self._shown(fall.before)} before"
+        )
+        for other in self._tests.keys() - {task}:
+            self._tests[other].forget_from(fall.version)
+        if registry.pinned or registry.last_good == registry.current:
+            why = "pinned" if registry.pinned else "the last good one"
+            self._emit(events.Alert(f"{text}; it is {why}, and stays"))
+        elif self._fetch(registry.last_good):
+            registry.roll_back("robot", text, held_until=held_until)
+            self._emit(events.Alert(f"{text}; rolled back to version {registry.current}"))
+
+    def _mark_good(self, drop: float) -> None:
+        """Once every task has come to trust another version, the oldest of those."""
+        registry = self._registry
+        for task, known in self._trusted.items():
+            self._trusted[task] = self._tests[task].trusted(drop) if known is None else known
+        found = [version for version in self._trusted.values() if version is not None]
+        if len(found) < len(self._trusted):
+            return
+        good, self._trusted = min(found), dict.fromkeys(self._trusted)
+        is_new = good != registry.last_good and good not in registry.abandoned
+        if is_new and registry.has(good):  # an agent keeps only its last few heads
+            self._since_mark = 0
+            registry.mark_good(good)
+
+    def _compare(self, release: ReleaseConfig) -> None:
+        """A canary fails if it is worse over all tasks, or plainly worse in one."""
+        drop, arms = release.rollback_drop or DEFAULT_DROP, self._arms
+        harmed = [t for t in sorted(arms) if is_plainly_worse(arms[t][1], arms[t][0], drop)]
+        wanted = release.canary_episodes * max(1, len(arms) - 1)
+        if not harmed and min(map(len, arms[""])) < wanted:
+            return
+        rest, canary = arms[task := harmed[-1] if harmed else ""]
+        scores = statistics.fmean(canary), statistics.fmean(rest)
+        passed = not is_worse(*scores, drop)
+        text = (
+            f"canary {self._canary} scored {self._shown(scores[0])} in {len(canary)} episodes"
+            f"{_of(task)}, and version {self._running} {self._shown(scores[1])} in {len(rest)}"
+        )
+        self._registry.end_canary(passed, text)
+        kind, fate = (events.Notice, "promoted") if passed else (events.Alert, "dropped")
+        self._emit(kind(f"{text}; {fate}"))
+
+    def _fetch(self, version: int) -> bool:
+        if version not in self._heads and version not in self._refused:
+            try:
+                self._heads[version] = self._within_bound(self._registry.load(version))
+            except InputError as error:
+                self._refused.add(version)
+                self._emit(events.Alert(f"the robot keeps version {self._running}: {error}"))
+        return version in self._heads
+
+    def _within_bound(self, head: HeadVersion | None) -> HeadVersion | None:
+        """A head acts by its own bound, which must not take the place of a stated one."""
+        if head and head.spec.residual_bound != self._spec.with_bound_of(head.spec).residual_bound:
+            raise InputError(
+                f"version {head.version} was trained with train.residual_bound "
+                f"{head.spec.residual_bound}, and here it is {self._spec.residual_bound}"
+            )
+        return head
+
+    def _change(self, episode: Episode, last: int | None) -> float:
+        """How differently the `last` version would have acted here, in units of the bound."""
+        if last is None or last == episode.version or not episode.decisions:
+            return 0.0
+        is_here = last in self._heads or self._registry.has(last)
+        if not (is_here and self._fetch(last) and self._fetch(episode.version)):
+            return 1.0
+        old, new = (self._head_type(self._spec, self._heads[n]) for n in (last, episode.version))
+        sample = episode.decisions[:: 1 + len(episode.decisions) // 16]
+        gaps = [new.output(decision) - old.output(decision) for decision in sample]
+        return float(np.sqrt(np.mean(np.square(gaps))))
+
+    def _score(self, summary: EpisodeSummary) -> float:
+        return float(summary.success) if self._by_success else summary.env_return
+
+    def _shown(self, score: float) -> str:
+        return f"{score:.0%}" if self._by_success else f"{score:.3g}"
+
+
+def _of(task: str) -> str:
+    return task and f" of the task {task}"
+
+
+def _is_evidence(summary: EpisodeSummary) -> bool:
+    """A success that a person helped with says nothing of the head."""
+    return summary.has_outcome and not summary.human_ticks
+
+
+class EpisodeReview:
+    """After an episode, the monitors look at it, and it counts for or against its head."""
+
+    def __init__(
+        self, recordings: Recordings, selector: HeadSelector | None, is_scored: bool
+    ) -> None:
+        self._recordings, self._selector, self._is_scored = recordings, selector, is_scored
+        self._monitors = EpisodeMonitors()
+        self._waiting: deque[tuple[Episode, EpisodeSummary]] = deque(maxlen=_AWAITED_SCORES)
+
+    def add(
+        self,
+        episode: Episode,
+        summary: EpisodeSummary,
+        monitors: MonitorsConfig,
+        release: ReleaseConfig,
+        done: int = 0,
+        replay: int | None = None,
+    ) -> str | None:
+        """Returns a reason to halt. With a reward model, an episode waits for its score."""
+        waiting, fault = self._waiting, None
+        waiting.append((episode, summary))
+        while waiting and not fault:
+            episode, summary = waiting[0]
+            judged = self._recordings.as_scored(summary) if self._is_scored else summary
+            if judged is None:
+                break
+            waiting.popleft()
+            fault = self._monitors.episode(judged, monitors, replay)
+            try:
+                if self._selector:
+                    self._selector.report(episode, judged, release, done)
+            except DiskFull as error:
+                fault = str(error)
+        return fault

@@ -1,0 +1,90 @@
+"""The schedule driver's end of its channel to the learner."""
+
+import contextlib
+
+from smoothrl.config.schema import Config
+from smoothrl.core.errors import ChannelClosed
+from smoothrl.core.protocols import RestartableChannel
+from smoothrl.records import signals
+from smoothrl.records.spec import HeadSpec
+
+
+class LearnerClient:
+    """The learner is told only how many episodes there are, and reads them from the disk.
+
+    So no robot has to wait for a learner that is slow or gone. It answers every request, and one
+    that has been restarted is told everything again.
+    """
+
+    def __init__(self, channel: RestartableChannel, backlog: int = 1) -> None:
+        """`backlog` is how many requests may be unanswered.
+
+        A caller that looks for replies only between episodes needs several, or the learner would
+        stand idle with work to do.
+        """
+        self._channel = channel
+        self._backlog = backlog
+        self.learned = 0  # the recordings that it has taken in
+        self.loss: ChannelClosed | None = None  # why no learner will answer any more
+        self._forget()
+
+    def _forget(self) -> None:
+        self.replay_size: int | None = None
+        self.is_ready = False  # it has found its input good
+        self.has_finished = False  # it has published its last version
+        self._unanswered = 0
+        self._told_recordings = 0
+        self._told_config: Config | None = None  # None until it has been started
+
+    def take_replies(self, until_ns: int = 0) -> None:
+        """Wait until then for the first."""
+        self._follow_restart()
+        with contextlib.suppress(ChannelClosed):
+            while self._unanswered and (message := self._channel.receive(until_ns)):
+                reply = signals.unpack(message)
+                assert isinstance(reply, signals.LearnerReply)
+                self._unanswered -= 1
+                self.learned = reply.learned
+                self.replay_size = reply.replay
+                self.is_ready = True
+                self.has_finished = reply.has_finished
+                until_ns = 0
+
+    def start(self, spec: HeadSpec, config: Config) -> None:
+        """Unless it has been started."""
+        if self._told_config is None:
+            self._send(signals.StartLearning(spec, config), config)
+
+    def learn(self, recordings: int, config: Config, is_urgent: bool) -> None:
+        """Unless it knows of them all, or has enough to do."""
+        is_news = recordings > max(self.learned, self._told_recordings)
+        if is_news and self._unanswered < self._backlog:
+            self._told_recordings = recordings
+            self._send(signals.Learn(recordings, is_urgent, self._if_changed(config)), config)
+
+    def finish(self, config: Config) -> None:
+        """Once it has answered all else."""
+        if not (self._unanswered or self.has_finished):
+            self._send(signals.FinishLearning(self._if_changed(config)), config)
+
+    def _if_changed(self, config: Config) -> Config | None:
+        return None if config is self._told_config else config
+
+    def _send(self, request: signals.LearnerRequest, config: Config) -> None:
+        if not self._channel.is_up:
+            return
+        with contextlib.suppress(ChannelClosed):
+            self._channel.send(signals.pack(request))
+            self._unanswered += 1
+            self._told_config = config
+        self.take_replies()  # on the virtual clock, it has answered already
+
+    def _follow_restart(self) -> None:
+        if self._channel.is_up:
+            return
+        self._forget()
+        try:
+            while not self._channel.is_up and self._channel.renew():
+                pass
+        except ChannelClosed as error:
+            self.loss = error

@@ -1,0 +1,1 @@
+"""Each command from start to end, for the API and the CLI alike."""

@@ -1,0 +1,113 @@
+"""`smoothrl serve`: listen at once, load the model meanwhile, and answer until stopped."""
+
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from smoothrl.algorithms.table import find_algorithm
+from smoothrl.config.schema import ActionsConfig, Config
+from smoothrl.config.settings import Settings
+from smoothrl.core.errors import InputError
+from smoothrl.core.memory import keep_heap
+from smoothrl.core.protocols import Message
+from smoothrl.core.redaction import redact
+from smoothrl.launch.resolve import resolve
+from smoothrl.policies.identity import identity
+from smoothrl.policies.loading import load_base
+from smoothrl.policies.pipeline import Pipeline
+from smoothrl.records import changes
+from smoothrl.serving.app import make_app
+from smoothrl.serving.corrected import CorrectedPolicy, RegistryWatcher, check_servable
+from smoothrl.serving.service import Service
+from smoothrl.storage.run_folder import RunFolder
+from smoothrl.transport import access
+from smoothrl.transport.codec import ENVELOPE, CodecError, encode
+from smoothrl.transport.endpoint import Endpoint
+from smoothrl.transport.http import make_server
+
+
+def serve(
+    path: str,
+    overrides: list[Settings],
+    endpoint: Endpoint,
+    service: Service,
+    workers: int,
+    accept_changes: bool = False,
+) -> None:
+    config, run = _configure(path, overrides)
+    token, max_bytes = access.token(), service.max_bytes
+    endpoint.check()
+    # A message of between one and two times the limit is read, so that its client is told why.
+    limits = {"ws_max_size": 2 * max_bytes, "ws_ping_timeout": 60, "timeout_graceful_shutdown": 2}
+    server = make_server(make_app(service, token), endpoint, log_level="error", **limits)
+    failures: list[BaseException] = []
+
+    def load() -> None:
+        try:
+            _start(service, config, run, workers, accept_changes)
+            _say("ready")
+        except BaseException as error:
+            failures.append(error)
+            server.should_exit = True
+
+    keep_heap()
+    with endpoint.listen() as listener:
+        _say(f"listening on {endpoint.url('ws', listener)}; loading {path}")
+        threading.Thread(target=load, daemon=True).start()
+        server.run([listener])
+    if failures:
+        raise failures[0]
+
+
+def _configure(path: str, overrides: list[Settings]) -> tuple[Config, RunFolder | None]:
+    if other := {key for layer in overrides for key in layer} - {"model", "async", "python_path"}:
+        raise InputError(f"serve has no use for {min(other)}.*; its settings are model.*")
+    if os.path.exists(os.path.join(path, "run.json")):
+        run = RunFolder.open(Path(path))
+        if not run.fine_tuning():
+            check_servable(run)
+        return resolve([run.settings_of(None), *overrides]), None if run.fine_tuning() else run
+    # A model's own server adds no features unless asked. One in front of another is there for that.
+    model = {"path": path, "encoder": "auto" if "://" in path else "none"}
+    return resolve([{"environment": {"name": "none"}, "model": model}, *overrides]), None
+
+
+def _start(
+    service: Service, config: Config, run: RunFolder | None, workers: int, accept_changes: bool
+) -> None:
+    bases = [load_base(config.model, config.async_, _say) for _ in range(workers)]
+    pipelines = [Pipeline(base, config.model) for base in bases]
+    if run:
+        watcher = RegistryWatcher(run, find_algorithm(config.train.algorithm).head, _say)
+        change = changes.in_base(run.base_of(watcher.spec), identity(bases[0], config.model))
+        if change and not accept_changes:
+            raise InputError(f"this run was trained with {change}; {changes.FIX}")
+        models = [CorrectedPolicy(pipeline, watcher) for pipeline in pipelines]
+        timing = vars(config.timing.frames)
+        service.start(models, {**models[0].declared, **timing, ENVELOPE: {"protocol": 1}})
+        return
+    metadata = _sendable(getattr(pipelines[0].base, "metadata", None) or {}) | pipelines[0].declared
+    # What the base declares is not true of what a mapping in front of it takes and gives.
+    hidden = ["inputs", "state_names", "state_low", "state_high"] * bool(config.model.inputs)
+    hidden += ["action_names", "action_units"] * (config.model.actions != ActionsConfig())
+    metadata = {key: value for key, value in metadata.items() if key not in hidden}
+    envelope = {"protocol": 1, "base": identity(bases[0], config.model)}
+    service.start(pipelines, {**metadata, ENVELOPE: envelope})
+
+
+def _sendable(metadata: Mapping[str, Any]) -> Message:
+    kept = {}
+    for key, value in metadata.items():
+        try:
+            encode({key: value})
+            kept[str(key)] = value
+        except CodecError:
+            _say(f"leaving '{key}' out of the metadata: it is a {type(value).__name__}")
+    return kept
+
+
+def _say(text: str) -> None:
+    print(redact(text), file=sys.stderr, flush=True)
