@@ -90,7 +90,7 @@ def measure(browser, folder: Path, pictures: Path, episodes: int, *settings: str
 
 
 def main() -> None:
-    sys.path.insert(0, str(HERE.parent / "tests"))
+    sys.path.insert(0, str(HERE.parent / "tests" / "support"))
     from browser import chromium
 
     parser = argparse.ArgumentParser(description=__doc__)

@@ -13,8 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-TESTS = Path(__file__).parents[1] / "tests"
-sys.path.insert(0, str(TESTS))
+SUPPORT = Path(__file__).parents[1] / "tests" / "support"
+sys.path.insert(0, str(SUPPORT))
 from network import Host
 from smoothrl.storage.run_folder import RunFolder
 
@@ -37,7 +37,7 @@ def main() -> None:
         "|\n|---|---|---|---|---|---|---|"
     )
     with Host("ray") as host, tempfile.TemporaryDirectory() as scratch:
-        cluster = host.start(TESTS / "ray_cluster.py", stdout=subprocess.PIPE, text=True)
+        cluster = host.start(SUPPORT / "ray_cluster.py", stdout=subprocess.PIPE, text=True)
         on_ray = ["--ray", cluster.stdout.readline().strip(), "async.rollout_workers=2"]
         for seed in parser.parse_args().seeds:
             for where, options in (("Ray", on_ray), ("one process", [])):

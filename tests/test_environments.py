@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from helpers import ROOT, TESTS
+from helpers import ROOT, SUPPORT
 from smoothrl.config.settings import merge
 from smoothrl.storage.run_folder import RunFolder
 
@@ -21,7 +21,7 @@ SHORT = {
     "timing": {"budget": 3},
     "train": {"warmup_episodes": 2, "episodes": 1, "critic_warmup_updates": 2},
     "eval": {"episodes": 1},
-    "python_path": [str(TESTS)],
+    "python_path": [str(SUPPORT)],
 }
 BOTH, SEEN = ["base", "head"], ["base", "encoder"]
 PIXELS = {"obs_type": "pixels_agent_pos"}

@@ -10,7 +10,7 @@ import pytest
 
 import smoothrl
 from fakes import Counter
-from helpers import ROOT, TESTS, Bench, cli, fake_settings
+from helpers import ROOT, SUPPORT, TESTS, Bench, cli, fake_settings
 from servers import Server
 from smoothrl.config.settings import merge, read_arguments, read_file
 from smoothrl.storage.run_folder import RunFolder
@@ -123,7 +123,7 @@ def test_a_logger_that_fails_or_hangs_stops_neither_the_run_nor_the_others(capsy
     )
     monkeypatch.setattr("smoothrl.monitoring.loggers.backends._CLOSE_SEC", 0.5)
     backends = ["loggers:Broken", "loggers:Slow", "csv_logger:CsvLogger"]
-    config = fake_settings(logging={"backends": backends}, python_path=[str(EXAMPLE), str(TESTS)])
+    config = fake_settings(logging={"backends": backends}, python_path=[str(EXAMPLE), str(SUPPORT)])
     assert smoothrl.improve(config=config, out="run", progress=False)["status"] == "done"
     said = capsys.readouterr().err
     assert said.count("loggers:Broken gets no more events: ZeroDivisionError") == 1

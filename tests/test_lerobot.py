@@ -14,7 +14,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import smoothrl
-from helpers import ROOT, TESTS, cli, fake_settings
+from helpers import ROOT, SUPPORT, cli, fake_settings
 from servers import Server
 from smoothrl.config.schema import AsyncConfig, ModelConfig
 from smoothrl.core.errors import RequestError
@@ -63,7 +63,7 @@ def act(tmp_path_factory):
 
 def reference(checkpoint):
     np.savez("given.npz", **GIVEN)
-    there(TESTS / "lerobot_reference.py", checkpoint, "given.npz", "chunks.npz")
+    there(SUPPORT / "lerobot_reference.py", checkpoint, "given.npz", "chunks.npz")
     return np.load("chunks.npz")
 
 

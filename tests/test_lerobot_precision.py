@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from helpers import ROOT, TESTS
+from helpers import ROOT, SUPPORT
 
 pytestmark = pytest.mark.lerobot
 
@@ -24,7 +24,7 @@ def test_a_policy_gives_nearly_the_same_chunks_alone_in_a_batch_and_with_a_prefi
     if kind == "smolvla":  # 16 bits are slow on a CPU, so its pictures are made small
         file, small = Path("checkpoint/config.json"), {"resize_imgs_with_padding": [64, 64]}
         file.write_text(json.dumps(json.loads(file.read_text()) | small))
-    subprocess.run([PYTHON, TESTS / "lerobot_precisions.py", "checkpoint", "found"], check=True)
+    subprocess.run([PYTHON, SUPPORT / "lerobot_precisions.py", "checkpoint", "found"], check=True)
     found = np.load("found.npz")
     for precision, tolerance in TOLERANCE.items():
         errors = np.sqrt(np.square(found[precision] - found["fp32"]).mean(axis=(1, 2)))

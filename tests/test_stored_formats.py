@@ -8,7 +8,7 @@ import pytest
 
 import smoothrl
 from camera_fakes import write_demos
-from helpers import REACH, TESTS
+from helpers import REACH, SUPPORT, TESTS
 from smoothrl.config.settings import merge, read_file
 from smoothrl.fleet.agent.assignments import AssignmentQueue
 from smoothrl.rewards.classifier import Classifier
@@ -62,7 +62,7 @@ def test_a_scored_recording_opens_and_its_classifier_says_what_it_said():
 @pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
 def test_a_run_from_scratch_does_what_it_did_and_resumes(algorithm, tmp_path):
     run = RunFolder.open(shutil.copytree(TESTS / "samples" / f"{algorithm}-1", tmp_path / "run"))
-    here, version = {"python_path": [str(TESTS)]}, run.registry().current
+    here, version = {"python_path": [str(SUPPORT)]}, run.registry().current
     assert version == 1
     smoothrl.evaluate(run.path, config=here, progress=False)
     again, recorded = (s.read(0) for s in (run.all_recordings()[1], run.evaluation(version)))
@@ -73,7 +73,7 @@ def test_a_run_from_scratch_does_what_it_did_and_resumes(algorithm, tmp_path):
 
 def test_a_head_that_sees_does_what_it_did_and_resumes(tmp_path):
     run = RunFolder.open(shutil.copytree(TESTS / "samples" / "sees-3", tmp_path / "run"))
-    here, version = {"python_path": [str(TESTS)]}, run.registry().current
+    here, version = {"python_path": [str(SUPPORT)]}, run.registry().current
     recorded = run.evaluation(version).read(0)
     assert all(frame.reduced["top"].any() and frame.pull.any() for frame in recorded.frames)
     smoothrl.evaluate(run.path, config=here, progress=False)

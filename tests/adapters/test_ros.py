@@ -20,7 +20,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from helpers import ROOT, TESTS, Bench, cli, start, wait_until
+from helpers import ROOT, SUPPORT, Bench, cli, start, wait_until
 from network import free_port
 from smoothrl.core.errors import Fault, InputError
 from smoothrl.launch.resolve import resolve
@@ -88,7 +88,7 @@ def peer(request, on_loopback):
         '</ParticipantIndex><Peers><Peer address="127.0.0.1"/></Peers></Discovery>'
     )
     with subprocess.Popen(
-        [python.get(kind, sys.executable), TESTS / "ros_peer.py", kind],
+        [python.get(kind, sys.executable), SUPPORT / "ros_peer.py", kind],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | {"CYCLONEDDS_URI": own},

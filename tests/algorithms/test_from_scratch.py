@@ -10,7 +10,7 @@ import torch
 
 import smoothrl
 from fakes import Counter, Signs
-from helpers import TESTS, cli
+from helpers import SUPPORT, cli
 from servers import Server
 from smoothrl.algorithms.direct.transitions import steps
 from smoothrl.algorithms.dqn.head import DQNHead
@@ -35,7 +35,7 @@ def settings(algorithm, **sections):
         "environment": {"name": "fakes:Signs", "sim": True},
         "train": {"algorithm": algorithm, "episodes": 3, "rollout_steps": 30, "actor_hidden": [16]},
         "eval": {"episodes": 0},
-        "python_path": [str(TESTS)],
+        "python_path": [str(SUPPORT)],
     }
     return merge(base, sections)
 

@@ -11,7 +11,7 @@ import pytest
 
 import smoothrl
 from fakes import Counter
-from helpers import REACH, TESTS, cli, fake_settings, start, wait_until
+from helpers import REACH, SUPPORT, cli, fake_settings, start, wait_until
 from live import Live
 from network import Host
 from servers import Server
@@ -144,7 +144,7 @@ def test_ray_places_every_role_and_runs_a_sweep():
     Path("sweep.yaml").write_text("config: config.yaml")
     with Host("ray") as host:
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        ray = host.start(TESTS / "ray_cluster.py", **options)
+        ray = host.start(SUPPORT / "ray_cluster.py", **options)
         address = ray.stdout.readline().strip()
 
         def run(*arguments):

@@ -14,7 +14,7 @@ import pytest
 from in_lerobot.hardware import calibrated, robot_info
 from lerobot.teleoperators import TeleoperatorConfig
 
-from helpers import ROOT, TESTS, wait_until
+from helpers import ROOT, SUPPORT, wait_until
 from smoothrl.adapters.leader_arm import Leader, _make
 from smoothrl.core.errors import InputError
 
@@ -139,7 +139,7 @@ def test_a_keyboard_takeover_lasts_while_a_key_is_held():
                 k: v for k, v in os.environ.items() if "wayland" not in f"{k}{v}".lower()
             }
             environment["DISPLAY"] = f":{server.stdout.readline().strip()}"
-            environment["PYTHONPATH"] = f"{ROOT / 'src'}:{TESTS}"
+            environment["PYTHONPATH"] = f"{ROOT / 'src'}:{SUPPORT}"
             script = [sys.executable, "-m", "in_lerobot.keyboard_session"]
             result = subprocess.run(script, env=environment, capture_output=True, text=True)
         finally:

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import TESTS, fake_settings
+from helpers import SUPPORT, fake_settings
 from network import Host
 from smoothrl.config.settings import read_arguments
 from smoothrl.launch.ray import gpus
@@ -68,7 +68,7 @@ def on_ray(tmp_path_factory):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     options["env"] = os.environ | {"CUDA_VISIBLE_DEVICES": "40,41,42", "GPU_NOTES": str(notes)}
     with Host("gpus") as host:
-        address = host.start(TESTS / "ray_cluster.py", 3, **options).stdout.readline().strip()
+        address = host.start(SUPPORT / "ray_cluster.py", 3, **options).stdout.readline().strip()
 
         def run(*arguments):
             """Its errors, and by role what each process saw and was told to use."""

@@ -10,7 +10,7 @@ import pytest
 
 import smoothrl
 from fakes import Counter, Labeller
-from helpers import children_of, cli, fake_settings, is_alive, start, wait_until
+from helpers import SUPPORT, children_of, cli, fake_settings, is_alive, start, wait_until
 from smoothrl.storage.run_folder import RunFolder
 
 WALL = {"clock": "wall", "control_hz": 50}
@@ -164,7 +164,7 @@ def test_factories_in_a_script_get_their_own_processes_if_it_has_a_main_guard(gu
     write_config(environment={"kwargs": {"journal": "journal"}})
     guard = "__name__ == '__main__'" if guarded else "True"
     Path("script.py").write_text(SCRIPT.format(guard=guard))
-    path = str(Path(__file__).parents[1])
+    path = str(SUPPORT)
     process = start(module="script", env={**os.environ, "PYTHONPATH": path})
     _, err = process.communicate(timeout=120)
     if guarded:

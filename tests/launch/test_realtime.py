@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import cli, fake_settings
+from helpers import SUPPORT, cli, fake_settings
 from smoothrl.launch.processes import realtime
 from smoothrl.launch.resolve import resolve
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these settings 
 def test_each_setting_reaches_the_robots_loop_or_is_said_to_be_refused():
     result = cli(
         *("run", "--episodes", 1, "environment.name=fakes:Introspective", "environment.sim=true"),
-        *("model.path=fakes:Labeller", f"python_path={Path(__file__).parents[1]}"),
+        *("model.path=fakes:Labeller", f"python_path={SUPPORT}"),
         *("environment.kwargs.journal=journal", "control.port=0", "realtime.priority=10"),
         *(
             f"realtime.cpus={max(os.sched_getaffinity(0))}",

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import smoothrl
 from fakes import Counter, Labeller
-from helpers import TESTS, cli, fake_settings, files_in, wait_until
+from helpers import SUPPORT, TESTS, cli, fake_settings, files_in, wait_until
 from live import Live, calls
 from network import free_port
 from servers import stock_server
@@ -209,7 +209,7 @@ def test_a_copied_project_is_a_run_of_its_own(shared, is_released, monkeypatch):
 
 def test_a_stated_python_path_comes_before_the_stored_one():
     improve()
-    smoothrl.evaluate("run", config={"python_path": [".", str(TESTS)]}, **QUIET)
+    smoothrl.evaluate("run", config={"python_path": [".", str(SUPPORT)]}, **QUIET)
     assert sys.path[0] == str(Path.cwd())
 
 
@@ -217,7 +217,7 @@ def test_a_run_folder_that_moves_alone_keeps_its_modules():
     improve()
     Path("far/away").mkdir(parents=True)
     moved = RunFolder(Path("run").rename("far/away/run"))
-    assert str(TESTS) in moved.read_settings()["python_path"]
+    assert str(SUPPORT) in moved.read_settings()["python_path"]
 
 
 @pytest.mark.parametrize("clock", ["wall", "virtual"])
@@ -259,7 +259,7 @@ def test_a_resume_reads_no_recording_again_and_reaches_the_same_head(algorithm, 
 
 def test_a_stored_run_with_every_new_part_evaluates_the_same_and_resumes():
     run = RunFolder.open(shutil.copytree(TESTS / "samples" / "kinds-2", Path("run")))
-    here, env = {"python_path": [str(TESTS)], "environment": {"sim": True}}, Counter(7, limit=4)
+    here, env = {"python_path": [str(SUPPORT)], "environment": {"sim": True}}, Counter(7, limit=4)
     env.episode = 3  # so that it observes what it did in the stored trial
     smoothrl.evaluate("run", env, config=here, **QUIET)
     then, now = (
@@ -267,4 +267,4 @@ def test_a_stored_run_with_every_new_part_evaluates_the_same_and_resumes():
         for name in ("final", next(run.path.glob("*/eval-*")).name)
     )
     np.testing.assert_allclose(*([f.executed for f in e.frames] for e in (then, now)), atol=1e-5)
-    assert resume("train.episodes=2", f"python_path={TESTS}")["final"]["version"] == 2
+    assert resume("train.episodes=2", f"python_path={SUPPORT}")["final"]["version"] == 2

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import smoothrl
-from helpers import REACH, TESTS, cli, files_in, start, wait_until
+from helpers import REACH, SUPPORT, TESTS, cli, files_in, start, wait_until
 from network import free_port
 from smoothrl.config.settings import merge, read_file
 from smoothrl.monitoring import client
@@ -24,7 +24,7 @@ from smoothrl.training.examples import examples_of, weights_for
 from smoothrl.training.fine_tuning import rate_share
 from smoothrl.training.free_memory import free_bytes
 
-HERE = {"python_path": [str(REACH.parent), str(TESTS)]}
+HERE = {"python_path": [str(REACH.parent), str(SUPPORT)]}
 SHORT = {"steps": 20, "batch_size": 8}
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import smoothrl
-from helpers import REACH, TESTS, cli, files_in
+from helpers import REACH, SUPPORT, TESTS, cli, files_in
 from smoothrl.config.settings import merge, read_arguments, read_file
 from smoothrl.storage.run_folder import RunFolder
 
@@ -82,7 +82,7 @@ def test_another_algorithm_gets_its_own_defaults_and_may_have_another_bound(warm
 @pytest.mark.parametrize("sample", ["format-1", "dqn-1"])
 def test_it_takes_the_first_releases_runs(sample):
     copies = [shutil.copytree(TESTS / "samples" / sample, name) for name in "abcd"]
-    paths = f"python_path=[{REACH.parent}, {TESTS}]"
+    paths = f"python_path=[{REACH.parent}, {SUPPORT}]"
     relearn(copies, paths, "train.reward=env", "train.updates_per_step=4")
     assert smoothrl.evaluate("new", episodes=1, progress=False)["version"] == 1
 

@@ -21,7 +21,8 @@ from smoothrl.run.commands import CommandState
 from smoothrl.serving.inference import InferenceRole
 from smoothrl.transport.inline import InlineChannel
 
-TESTS = Path(__file__).parent
+SUPPORT = Path(__file__).parent
+TESTS = SUPPORT.parent
 ROOT = TESTS.parent
 REACH = ROOT / "examples" / "reach" / "config.yaml"
 
@@ -37,7 +38,7 @@ FAKES = {
     },
     "eval": {"episodes": 2},
     "control": {"port": 0},
-    "python_path": [str(TESTS)],
+    "python_path": [str(SUPPORT)],
 }
 
 

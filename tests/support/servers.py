@@ -15,7 +15,7 @@ from pathlib import Path
 from websockets.sync import client
 from websockets.sync.server import serve
 
-from helpers import ROOT, TESTS, wait_until
+from helpers import ROOT, SUPPORT, wait_until
 from smoothrl.transport.codec import decode, encode
 
 _DIRECT = urllib.request.ProxyHandler({})
@@ -37,7 +37,7 @@ class Server:
                 list(map(str, [*command, *arguments])),
                 stdout=log,
                 stderr=log,
-                env={**os.environ, "PYTHONPATH": f"{ROOT / 'src'}:{TESTS}", **(env or {})},
+                env={**os.environ, "PYTHONPATH": f"{ROOT / 'src'}:{SUPPORT}", **(env or {})},
             )
         self.wait_for("\nready\n" if ready else "listening on")
         self.url = re.search(r"wss?://[^;]+", self.log)[0]
