@@ -174,8 +174,8 @@ def _evaluate(run: RunFolder, config: Config, options: RunOptions) -> Message:
         print("evaluating the earlier base, and then the fine-tuned one", file=sys.stderr)
     earlier, new = (trials.evaluate(options, run.path, version, None, None) for version in (0, 1))
     # An evaluation that was cut off had the same start states.
-    trials = (run.trials_of(version)[-config.eval.episodes :] for version in (1, 0))
-    ours, others = ([trial for trial in own if trial.has_outcome] for own in trials)
+    latest = (run.trials_of(version)[-config.eval.episodes :] for version in (1, 0))
+    ours, others = ([trial for trial in own if trial.has_outcome] for own in latest)
     verdict = against_base(ours, others, config.train.reward == "success", "after fine-tuning")
     is_worse = verdict and verdict["verdict"] == "worse"
     registry.promote(0 if is_worse else 1, "finetune", verdict["text"] if verdict else "")
