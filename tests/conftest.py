@@ -8,7 +8,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from network import free_port
+from network import reserved_port
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -47,7 +47,7 @@ def pytest_runtest_makereport(item, call):
 def redis_url(tmp_path_factory):
     if not shutil.which("redis-server"):
         pytest.skip("redis-server is not installed")
-    port = free_port()
+    port = reserved_port()
     options = ["--port", str(port), "--bind", "127.0.0.1", "--save", ""]
     server = subprocess.Popen(
         ["redis-server", *options], cwd=tmp_path_factory.mktemp("redis"), stdout=subprocess.PIPE

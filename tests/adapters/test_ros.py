@@ -21,7 +21,7 @@ import pytest
 from PIL import Image
 
 from helpers import ROOT, SUPPORT, Bench, cli, start, wait_until
-from network import free_port
+from network import reserved_port
 from smoothrl.core.errors import Fault, InputError
 from smoothrl.launch.resolve import resolve
 from smoothrl.robot.driver.environments import make_env
@@ -50,7 +50,7 @@ def on_loopback():
         patch.setenv("ROS_LOCALHOST_ONLY", "1")
         patch.setenv("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
         patch.setenv("ROS_HOSTNAME", "127.0.0.1")
-        patch.setenv("ROS_MASTER_URI", f"http://127.0.0.1:{free_port()}")
+        patch.setenv("ROS_MASTER_URI", f"http://127.0.0.1:{reserved_port()}")
         for name in ("ROS_STATIC_PEERS", "CYCLONEDDS_URI"):
             patch.delenv(name, raising=False)
         yield patch

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from helpers import is_waiting, wait_until
 from smoothrl.core.waiting import Condition, Semaphore
 
 
@@ -33,8 +34,7 @@ def test_a_semaphore_blocks_past_its_count():
     room.acquire()
     second = threading.Thread(target=room.acquire, daemon=True)
     second.start()
-    second.join(0.05)
-    assert second.is_alive()
+    wait_until(lambda: is_waiting(second), 10)
     room.release()
     second.join(10)
     assert not second.is_alive()

@@ -14,7 +14,7 @@ import pytest
 import smoothrl
 from fakes import Counter
 from helpers import fake_settings, wait_until
-from network import free_port
+from network import reserved_port
 from smoothrl.core.errors import ChannelClosed
 from smoothrl.fleet.agent.uploader import RedisUploader
 from smoothrl.fleet.server.receiver import open_stream
@@ -35,7 +35,7 @@ PIECE = {"data": os.urandom(256 << 10)}
 
 class Redis:
     def __init__(self):
-        self.port = free_port()
+        self.port = reserved_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self.client = redis.Redis.from_url(self.url, protocol=2)
         self.start()

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from helpers import Bench, fake_settings, wait_until
-from network import Relay, certificate, free_port
+from network import Relay, certificate, reserved_port
 from servers import connect
 from smoothrl.config.schema import TimingConfig
 from smoothrl.core.errors import InputError, Unavailable
@@ -185,7 +185,7 @@ def test_unreachable_unauthorised_and_untrusted_are_told_apart(rig, tmp_path, mo
         config_of(fleet={"ca_file": str(cert), "connect_timeout_sec": 0.2}),
     )
     for connector, text in (
-        (Connector(f"ws://127.0.0.1:{free_port()}", trusting), "unreachable"),
+        (Connector(f"ws://127.0.0.1:{reserved_port()}", trusting), "unreachable"),
         (Connector(rig.url, trusting, "another token"), "unauthorised"),
         (Connector(rig.url, rig.config), "certificate .* fleet.ca_file"),
     ):

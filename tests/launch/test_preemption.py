@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from helpers import cli, fake_settings, files_in, start, wait_until
-from network import Host, free_port
+from network import Host, reserved_port
 from smoothrl.algorithms.residual.learner import Residual
 from smoothrl.config.settings import merge, read_arguments, validate
 from smoothrl.core import interrupts
@@ -228,7 +228,7 @@ def test_a_job_is_preempted_in_every_phase_and_its_command_finishes_it(deploymen
 
 @pytest.mark.cluster
 def test_an_agent_stays_for_a_learner_that_is_started_again():
-    port = free_port()
+    port = reserved_port()
     command = write_config({"async": {"rollout_workers": 0}, "control": {"port": port}})
     learner = start(*command)
     agent = start("agent", "--config", "config.yaml", "--learner", f"ws://127.0.0.1:{port}")

@@ -5,7 +5,7 @@ import pytest
 
 import smoothrl
 from helpers import fake_settings
-from network import free_port
+from network import reserved_port
 from servers import stock_server
 from smoothrl.config.schema import AsyncConfig, ModelConfig
 from smoothrl.core.errors import Unavailable
@@ -30,7 +30,7 @@ def failing_after(count, how):
 @pytest.mark.parametrize("how", ["hangs up", "falls silent"])
 def test_the_standby_answers_the_same_request_and_the_ledger_says_so(tmp_path, how):
     with stock_server(failing_after(4, how)) as first, stock_server(lambda *_: CHUNK) as second:
-        down = f"ws://127.0.0.1:{free_port()}"
+        down = f"ws://127.0.0.1:{reserved_port()}"
         model = {"path": down, "standby": [first, second], "failover_sec": 0.3, "candidates": 1}
         config = fake_settings(model=model, eval={"episodes": 0}, train={"residual_bound": 0.05})
         summary = smoothrl.improve(config=config, out=tmp_path, progress=False)

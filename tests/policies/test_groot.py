@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import smoothrl
 from fakes import Camera
 from helpers import ROOT, fake_settings, wait_until
-from network import free_port
+from network import reserved_port
 from servers import Server, stock_server
 from smoothrl.config.schema import AsyncConfig, ModelConfig
 from smoothrl.config.settings import merge, read_file
@@ -264,7 +264,9 @@ def test_a_reply_that_comes_after_its_deadline_is_never_taken_for_the_next():
 
 
 def test_a_server_that_is_not_up_is_waited_for_and_one_that_never_comes_is_bad_input():
-    url, said, bases = f"tcp://127.0.0.1:{(port := free_port())}", [], []
+    port = reserved_port()
+    url = f"tcp://127.0.0.1:{port}"
+    said, bases = [], []
     with pytest.raises(InputError, match=r"cannot reach .* start the server"):
         pipeline(url, connect_timeout_sec=0.3)
     thread = threading.Thread(target=lambda: bases.append(pipeline(url, say=said.append)))
@@ -292,7 +294,8 @@ def dying_after(count):
 
 
 def test_a_death_is_noticed_without_a_time_out_and_only_the_same_model_may_come_back():
-    with groot(dying_after(0), port := free_port()) as url:
+    port = reserved_port()
+    with groot(dying_after(0), port) as url:
         base = pipeline(url)
         assert "lost the connection" in str(base.infer([query()])[0])
     with groot(port=port, release="n1.5"):

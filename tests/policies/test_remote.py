@@ -1,6 +1,5 @@
 """The client, against a server that speaks only the stock protocol, and against ours."""
 
-import socket
 import subprocess
 import sys
 import threading
@@ -13,6 +12,7 @@ import pytest
 import smoothrl
 from fakes import Counter, Labeller
 from helpers import ROOT, cli, fake_settings, wait_until
+from network import reserved_port
 from servers import Server, stock_server
 from smoothrl.config.schema import AsyncConfig, ModelConfig
 from smoothrl.core.errors import Unavailable
@@ -27,11 +27,6 @@ def remote(url, say=print, **model):
 
 def label(obs, _):
     return Labeller().infer(obs)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @pytest.mark.parametrize("clock", ["virtual", "wall"])
@@ -74,7 +69,8 @@ def test_a_reply_that_comes_after_its_deadline_is_never_taken_for_the_next(ours)
 
 
 def test_a_server_that_is_not_up_yet_is_waited_for_with_a_message():
-    port, said, bases = free_port(), [], []
+    port = reserved_port()
+    said, bases = [], []
     thread = threading.Thread(
         target=lambda: bases.append(remote(f"ws://127.0.0.1:{port}", said.append))
     )
@@ -88,7 +84,7 @@ def test_a_server_that_is_not_up_yet_is_waited_for_with_a_message():
 
 @pytest.mark.parametrize("clock", ["virtual", "wall"])
 def test_one_that_never_comes_is_bad_input(capsys, clock):
-    model = {"path": f"ws://127.0.0.1:{free_port()}", "connect_timeout_sec": 1}
+    model = {"path": f"ws://127.0.0.1:{reserved_port()}", "connect_timeout_sec": 1}
     with pytest.raises(smoothrl.InputError, match=r"cannot reach .* start the server"):
         smoothrl.improve(config=fake_settings(model=model, timing={"clock": clock}))
     assert "waiting up to 1 s" in capsys.readouterr().err

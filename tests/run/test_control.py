@@ -4,9 +4,10 @@ import fcntl
 import json
 import os
 import pty
+import re
+import select
 import socket
 import termios
-import time
 from pathlib import Path
 
 import pytest
@@ -185,10 +186,11 @@ def test_keys_stop_reset_resume_and_quit_and_the_terminal_is_left_as_it_was():
             os.write(keyboard, key.encode())
             live.wait_for(state)
         os.write(keyboard, b"\x1bOP")  # F1, which ends in a key of ours
-        time.sleep(0.3)
-        assert live.status()["state"] == "running"
+        wait_until(lambda: not select.select([terminal], [], [], 0)[0])  # the run has read it
         os.write(keyboard, b"q")
         assert live.end()[0] == 0
+    commands = re.findall(r"(\w+), by key", Path("run/logs/run.log").read_text())
+    assert commands == ["estop", "reset", "resume", "stop"]
     assert termios.tcgetattr(keyboard) == before
 
 

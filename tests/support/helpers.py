@@ -1,7 +1,9 @@
 import os
 import subprocess
 import sys
+import threading
 import time
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -62,10 +64,8 @@ class Bench:
         self.config = config = resolve(
             [{"train": {"algorithm": "smoothrl"}}, fake_settings(**sections)]
         )
-        self.clock, self.commands = (
-            VirtualClock(),
-            CommandState(config, lambda _: None, can_wait=False),
-        )
+        self.clock = VirtualClock()
+        self.commands = CommandState(config, lambda _: None, can_wait=False)
         channel = InlineChannel(
             InferenceRole(self.base, config.model, config.timing).handle, self.clock
         )
@@ -116,6 +116,15 @@ def wait_until(condition, timeout_sec=90):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
+
+
+def is_waiting(thread):
+    """Whether the thread is in a condition's wait or in a sleep, at this moment."""
+    frame = sys._current_frames().get(thread.ident)
+    if frame is None:
+        return False
+    (innermost,) = traceback.extract_stack(frame, limit=1)
+    return frame.f_code is threading.Condition.wait.__code__ or "sleep(" in innermost.line
 
 
 def children_of(pid):

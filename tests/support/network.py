@@ -1,5 +1,6 @@
 """Hosts of our own in network namespaces, bad links between them, and servers to put there."""
 
+import atexit
 import contextlib
 import fcntl
 import heapq
@@ -19,9 +20,18 @@ def sh(command, **options):
     subprocess.run(command.split(), check=True, capture_output=True, **options)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+def reserved_port():
+    """A port of loopback that the system gives to nobody else for as long as this process lives.
+
+    It is for an address that must be known before its server starts, or while it is down. The
+    socket that holds it never listens, so connections are refused until a server binds it with
+    SO_REUSEADDR, as servers do. Any other server binds port 0, and the test reads its address.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    atexit.register(holder.close)
+    return holder.getsockname()[1]
 
 
 def certificate(folder, *addresses):

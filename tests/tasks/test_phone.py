@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import smoothrl
-from network import free_port
+from network import reserved_port
 from smoothrl.adapters.android import phone as phones
 from smoothrl.adapters.android.env import AndroidEnv
 from smoothrl.adapters.android.phone import Phone, typing_commands
@@ -127,7 +127,7 @@ def test_a_phone_without_a_serial_is_listed_whole(stand_in):
 
 def test_a_server_that_is_not_there_is_named():
     with pytest.raises(SmoothRLError, match="adb server at"):
-        AndroidEnv(reward_command="true", port=free_port())
+        AndroidEnv(reward_command="true", port=reserved_port())
 
 
 def test_a_masked_region_is_neither_seen_nor_touched():

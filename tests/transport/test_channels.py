@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from websockets.sync.server import serve
 
+from helpers import is_waiting, wait_until
 from smoothrl.core.errors import ChannelClosed
 from smoothrl.core.timing import SECOND_NS, WallClock
 from smoothrl.transport.codec import CodecError
@@ -131,15 +132,22 @@ def test_a_hang_up_comes_after_the_messages(pair):
 
 @pytest.mark.parametrize("kind", LOCAL)
 def test_a_stalled_reader_holds_the_sender_back_and_no_read_is_torn(kind):
+    earlier_threads = set(threading.enumerate())
     ours, theirs = local_pair(kind, queue_size=2)
+    sent = []
 
     def send():
         for i in range(60):
             ours.send({"a": np.full(1_000_000, i, np.uint8)})
+            sent.append(i)
 
-    (sender := threading.Thread(target=send)).start()
-    sender.join(0.3)
-    assert sender.is_alive()
+    def waiting_threads():
+        return sum(map(is_waiting, set(threading.enumerate()) - earlier_threads))
+
+    threading.Thread(target=send, daemon=True).start()
+    # The sender comes to wait for room, and so does the thread that reads a stream ahead.
+    wait_until(lambda: waiting_threads() == {"shared": 1, "stream": 2}[kind])
+    assert len(sent) < 10
     kept = [theirs.receive()["a"][::7] for _ in range(60)]
     assert all((part == i).all() for i, part in enumerate(kept))
 

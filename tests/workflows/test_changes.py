@@ -15,7 +15,6 @@ import smoothrl
 from fakes import Counter, Labeller
 from helpers import SUPPORT, TESTS, cli, fake_settings, files_in, wait_until
 from live import Live, calls
-from network import free_port
 from servers import stock_server
 from smoothrl.config.settings import merge, read_arguments
 from smoothrl.core.errors import InputError, SafetyStop
@@ -78,7 +77,7 @@ def test_a_server_that_comes_back_is_checked_as_at_the_start(metadata, value, me
             return connection.close()
         return {"actions": np.full((12, 3), now[-1])}
 
-    with stock_server(answer, free_port(), greeting) as url:
+    with stock_server(answer, metadata=greeting) as url:
         env, sections = (
             Counter(limit=1),
             {"model": {"path": url}, "train": {"noise": {"start": 0, "end": 0}}},

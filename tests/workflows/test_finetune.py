@@ -16,7 +16,7 @@ from safetensors.numpy import load_file
 
 import smoothrl
 from helpers import REACH, SUPPORT, TESTS, cli, files_in, start, wait_until
-from network import free_port
+from network import reserved_port
 from smoothrl.config.settings import merge, read_file
 from smoothrl.monitoring import client
 from smoothrl.storage.run_folder import RunFolder
@@ -31,7 +31,7 @@ SHORT = {"steps": 20, "batch_size": 8}
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     train = {"warmup_episodes": 12, "episodes": 24, "algorithm": "smoothrl"}
-    own = {"model": {"path": "trainable:Network"}, "train": train, "eval": {"episodes": 0}}
+    own = {"model": {"path": "trainable:Adaptable"}, "train": train, "eval": {"episodes": 0}}
     out = tmp_path_factory.mktemp("finetune") / "first round"
     smoothrl.improve(config=merge(read_file(REACH), HERE | own), out=out, progress=False)
     return out
@@ -56,11 +56,11 @@ def test_the_base_alone_does_better_and_can_be_rolled_back(run, lora):
     before = files_in(run)
     result = finetune(run, config={"eval": {"episodes": 30}}, steps=300, batch_size=32, lora=lora)
     earlier, new = result["earlier"]["success"], result["fine_tuned"]["success"]
-    assert result["fine_tuned"]["return"] != result["earlier"]["return"]
-    assert lora or new > earlier + 0.2  # the error is mostly a bias, which no adapter has
+    assert result["fine_tuned"]["return"] > result["earlier"]["return"]
+    assert new > earlier + 0.2
     assert (result["fine_tuned"]["version"], result["current"]) == (1, 1)
     assert weights("new").any()
-    assert len(weights("new")) == (4 if lora else 6)
+    assert len(weights("new")) == (6 if lora else 8)  # the adapters leave the bias alone
     assert files_in(run) == before
     os.rename("new", "moved")
     assert success("moved") == new
@@ -145,7 +145,7 @@ def test_an_interrupted_one_goes_on_to_the_same_weights(run, monkeypatch):
 def test_two_processes_give_the_result_of_one(run):
     finetune(run, "one")
     launch = [Path(sys.executable).with_name("torchrun"), "--nproc-per-node=2"]
-    launch += ["--master-addr=127.0.0.1", f"--master-port={free_port()}", "-m", "smoothrl"]
+    launch += ["--master-addr=127.0.0.1", f"--master-port={reserved_port()}", "-m", "smoothrl"]
     flags = ["--out=two", "--steps=20", "--batch-size=8", "--json", "model.device=cpu"]
     local = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     result = subprocess.run([*launch, "finetune", run, *flags], capture_output=True, env=local)
