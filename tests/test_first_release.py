@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 import smoothrl
 from helpers import REACH, TESTS
 from interface import interface
+from smoothrl.config.removed import REMOVED
 from smoothrl.config.settings import read_file
 from smoothrl.core import imports
 from smoothrl.launch.resolve import resolve
@@ -24,7 +25,7 @@ HERE = {"python_path": [str(REACH.parent)]}
 
 @pytest.mark.parametrize("kind", ["calls", "flags", "keys"])
 def test_every_argument_flag_and_key_is_still_there(kind):
-    assert set(RELEASED[kind]) - set(interface()[kind]) == set()
+    assert set(RELEASED[kind]) - set(interface()[kind]) <= set(REMOVED)
 
 
 @pytest.mark.parametrize(

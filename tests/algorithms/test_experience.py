@@ -16,7 +16,7 @@ def episode(frames, name=0):
 
 
 def drawn(experience):
-    return experience.sample(10**5, np.random.default_rng(0), "recency")[0]
+    return experience.sample(10**5, np.random.default_rng(0))[0]
 
 
 def imitated(experience):
@@ -29,7 +29,7 @@ def test_a_failure_and_a_slow_success_are_learned_from_and_not_imitated():
     experience.add_demo(episode(9, -2), False)
     outcomes = [(10, True), (10, True), (5, False), (30, True), (9, True)]
     for name, (frames, success) in enumerate(outcomes):
-        experience.add(episode(frames, name), "", success)
+        experience.add(episode(frames, name), success)
     assert imitated(experience) == {-1, 0, 1, 4}
     assert set(experience.everything()["inputs"]) == {-2, -1, 0, 1, 2, 3, 4}
 
@@ -38,7 +38,7 @@ def test_only_the_newest_successes_are_imitated_and_a_demonstration_always_is():
     experience = Experience(10**4, 1)
     experience.add_demo(episode(50, -1), True)
     for name in range(100):
-        experience.add(episode(5, name), "", True)
+        experience.add(episode(5, name), True)
     assert imitated(experience) == {-1, *range(36, 100)}
 
 
@@ -46,7 +46,7 @@ def test_without_demonstrations_a_few_successes_are_not_imitated():
     experience = Experience(10**4, 1)
     for name in range(10):
         assert not imitated(experience)
-        experience.add(episode(5, name), "", True)
+        experience.add(episode(5, name), True)
     assert imitated(experience) == set(range(10))
 
 
@@ -55,7 +55,7 @@ def test_without_demonstrations_a_few_successes_are_not_imitated():
 def test_the_demonstrations_weigh_a_fifth_of_the_robots_episodes(outcomes, demos):
     experience = Experience(10**4, 1)
     for frames, success in outcomes:
-        experience.add(episode(frames), "", success)
+        experience.add(episode(frames), success)
     for _ in range(demos):
         experience.add_demo(episode(7), True)
     sample = drawn(experience)

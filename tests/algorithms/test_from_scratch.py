@@ -62,7 +62,6 @@ QUICK = {"episodes": 120, "lr": 5e-3, "gamma": 0.5, "noise": {"timesteps": 500}}
         ("ppo", {}, 9.5),
         ("ppo", {"environment": {"kwargs": {"is_continuous": True}}}, 8),
         ("ppo", {"environment": {"num_envs": 8}, "train": {"episodes": 200}}, 9.5),
-        ("dqn", {"train": {"sampling": "priority"}}, 9.5),
         ("dqn", {"timing": {"budget": 2}, "environment": {"kwargs": {"hold": 10}}}, 9.5),
     ],
 )
@@ -188,15 +187,14 @@ def test_a_resumed_run_arrives_at_the_same_weights(algorithm):
 def test_stages_begin_in_turn_and_keep_what_earlier_ones_set():
     stages = [
         {"after_episodes": 2, "lr": 0.1, "noise": 0},
-        {"after_timesteps": 99, "batch_size": 7, "sampling": "robots"},
+        {"after_timesteps": 99, "batch_size": 7},
     ]
     train = resolve([settings("dqn", train={"stages": stages})]).train
     assert train.at(1, 98) is train
     late = train.at(2, 99)
-    assert (late.lr, late.batch_size, late.sampling, late.noise.level(0, 0)) == (
+    assert (late.lr, late.batch_size, late.noise.level(0, 0)) == (
         0.1,
         7,
-        "robots",
         0,
     )
 
@@ -244,9 +242,9 @@ def test_episodes_replace_a_length_in_frames_from_a_layer_below():
 
 
 def test_a_setting_that_goes_unread_is_warned_of(capsys):
-    improve("ppo", train={"sampling": "priority", "epochs": 2}, realtime={"priority": 50})
+    improve("ppo", train={"replay_size": 500, "epochs": 2}, realtime={"priority": 50})
     assert capsys.readouterr().err.splitlines() == [
-        "warning: train.sampling has no effect with train.algorithm ppo",
+        "warning: train.replay_size has no effect with train.algorithm ppo",
         "warning: realtime.priority has no effect on the virtual clock",
     ]
     for task in TASKS:
@@ -373,7 +371,7 @@ def test_a_pretrained_policy_keeps_the_sizes_and_the_horizon_that_it_ended_with(
 def test_a_rare_and_random_reward_raises_dqns_value_far_above_the_median():
     dqn, columns, _, _ = recorded("dqn")
     inputs = torch.from_numpy(columns["inputs"][:1]).expand(50, -1)
-    batch = {"inputs": inputs, "ran": torch.zeros(50, 1).long(), "weight": torch.ones(50)}
+    batch = {"inputs": inputs, "ran": torch.zeros(50, 1).long()}
     for _ in range(300):
         dqn.descend(batch | {"target": (torch.arange(50) < 10).float()}, 5e-3)
     assert 0.08 < dqn.online(inputs)[0, 0] < 0.2

@@ -105,8 +105,9 @@ def test_demonstrations_are_refused_where_nothing_would_read_them():
         resolve([fake_settings(train={"demos": "demos", "algorithm": "smoothrl"})])
 
 
-def test_a_config_with_a_key_of_the_papers_method_gets_that_method_and_its_defaults():
-    train = resolve([fake_settings(train={"residual": "per_frame"})]).train
+def test_the_papers_method_is_chosen_by_name_alone_and_brings_its_defaults():
+    assert resolve([fake_settings(train={"residual": "per_frame"})]).train.algorithm == "residual"
+    train = resolve([fake_settings(train={"algorithm": "smoothrl"})]).train
     assert (train.algorithm, train.residual_bound) == ("smoothrl", [0.05])
     assert (train.critic_hidden, train.gamma, train.batch_size) == ([32], 0.99, 128)
 

@@ -28,19 +28,6 @@ def test_a_sample_is_whole_episodes_in_order_and_favours_recent_ones():
     np.testing.assert_allclose(shares[:, 0], 0.5 ** (2 - rewards[:, 0] / 10**4), 1e-5)
 
 
-@pytest.mark.parametrize(("sampling", "expected"), [("uniform", 0.05), ("robots", 0.5)])
-def test_a_quiet_robot_is_drawn_as_often_as_a_busy_one_only_if_asked(sampling, expected):
-    replay, rng = Replay(10**4), np.random.default_rng(0)
-    for i in range(400):
-        replay.add(
-            {"reward": np.full(5, i % 20 == 0, np.float32)}, "quiet" if i % 20 == 0 else "busy"
-        )
-    samples = [replay.sample(300, rng, sampling) for _ in range(20)]
-    drawn = [s["reward"][draw(s["share"], None, (4, 50), rng)[0]] for s in samples]
-    assert np.mean(drawn) == pytest.approx(expected, abs=0.03)
-
-
-def test_priority_draws_the_most_wrong_most_and_weighs_them_less():
-    rows, weights = draw(np.ones(2), np.array([-1.0, 32.0]), (1, 9000), np.random.default_rng(0))
+def test_rows_are_drawn_in_proportion_to_their_shares():
+    rows = draw(np.array([1.0, 8.0]), (3, 3000), np.random.default_rng(0))
     assert rows.mean() == pytest.approx(8 / 9, abs=0.02)
-    assert weights[rows == 0][0] / weights[rows == 1][0] == pytest.approx(8**0.5, 0.01)

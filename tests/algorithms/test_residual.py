@@ -319,7 +319,7 @@ def test_the_actor_imitates_successes_unless_a_clone_does_so_from_pictures(is_ta
     robot = replace(bench.spec.robot, has_pictures=has_pictures)
     bench.spec = replace(bench.spec, robot=robot, is_taught=is_taught)
     algorithm, rng = algorithm_for(bench, episodes=12), np.random.default_rng(0)
-    sample, _ = algorithm.experience.sample(500, rng, "uniform")
+    sample, _ = algorithm.experience.sample(500, rng)
     assert sample["is_exemplary"].any() != (is_taught and has_pictures)
     assert bool(algorithm.fit_clone(rng)) == is_taught
 

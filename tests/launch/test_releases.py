@@ -49,40 +49,15 @@ def lottery_with_a_bad_version(episode, to="current"):
 QUIET = {"noise": {"start": 0, "end": 0}, "lr": 1e-9}
 
 
-@pytest.mark.parametrize(
-    ("release", "episodes"),
-    [({"every": 4}, [6, 10, 12]), ({"rule": "updates", "every": 6}, [5, 8, 11, 12])],
-)
-def test_versions_are_published_by_rule_and_once_more_at_the_end(release, episodes):
-    assert improve(episodes=10, release={**release, "note": "trial"})["final"]["version"] == len(
-        episodes
-    )
+def test_versions_are_published_every_so_many_episodes_and_once_more_at_the_end():
+    episodes = [6, 10, 12]
+    assert improve(episodes=10, release={"every": 4, "note": "trial"})["final"]["version"] == 3
     records = [RUN.registry().record(version + 1) for version in range(len(episodes))]
     assert [record["episodes"] for record in records] == episodes
     assert [record["parent"] for record in records] == list(range(len(episodes)))
     assert records[0].items() >= {"note": "trial", "frames": 20 * episodes[0]}.items()
     assert records[0]["settings"]["train"]["lr"] == 2e-3
     assert records[0]["device"]["learner"] == "cpu"
-
-
-def test_the_rule_of_gain_publishes_when_the_moving_average_has_risen():
-    env = Counter(8, info=lambda *_: {"is_success": 30 < env.episode < 35})
-    improve(env, episodes=40, release={"rule": "gain", "gain": 0.1})
-    events = [event["episodes"] for event in RUN.registry().events() if "sha256" in event]
-    assert events == [3, 32, 34, 42]
-
-
-def test_a_blend_goes_part_of_the_way_from_the_last_version():
-    weights = {}
-    for blend in (1, 0.25):
-        paying = Counter(info=lambda *_: {"is_success": True})  # or the head stays at zero
-        improve(paying, out=f"{blend}", episodes=2, release={"blend": blend}, train={"lr": 0.1})
-        registry = RunFolder(Path(f"{blend}")).registry()
-        weights[blend] = [registry.load(v).tensors["layers.2.weight"] for v in (1, 2)]
-    np.testing.assert_allclose(
-        np.diff(weights[0.25], axis=0), np.diff(weights[1], axis=0) / 4, atol=1e-7
-    )
-    assert np.diff(weights[1], axis=0).any()
 
 
 def test_the_gate_keeps_a_version_that_does_worse_in_simulation_from_the_robot():

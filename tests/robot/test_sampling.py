@@ -234,10 +234,3 @@ def test_a_run_starts_from_one_that_stated_another_bound(tmp_path, bound):
     train = {"residual_bound": bound, "start_from": str(tmp_path / "a"), "episodes": 1}
     smoothrl.improve(config=fake_settings(train=train), out=tmp_path / "b", progress=False)
     assert sum(summary.inherited for summary in RunFolder(tmp_path / "b").training.summaries()) == 4
-
-
-def test_a_key_that_selects_the_papers_method_says_so(tmp_path, capsys):
-    for name, train in (("implied", {}), ("stated", {"algorithm": "smoothrl"})):
-        stated = fake_settings(train={"steadiness": 1, "episodes": 0, **train})
-        smoothrl.improve(config=stated, out=tmp_path / name, progress=False)
-        assert ("train.steadiness selects" in capsys.readouterr().err) == (name == "implied")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 RESIDUAL_KEYS: tuple[str, ...] = ("residual_bound", "anchor_weight", "clone_weight", "critics")
 RESIDUAL_KEYS += ("critic_warmup_updates", "updates_per_episode")
 CRITIC_KEYS = ("critic_lr", "critic_hidden", "noise.correlation")
-REPLAY_KEYS = ("sampling", "replay_size")
+REPLAY_KEYS = ("replay_size",)
 
 
 @dataclass(frozen=True)

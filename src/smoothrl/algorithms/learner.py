@@ -110,12 +110,9 @@ class Learner(nn.Module, ABC):
     def _minibatches(
         self, sample: Batch, odds: Array, shape: tuple[int, ...], rng: np.random.Generator
     ) -> Iterator[Batch]:
-        """shape[0] of them. A sample's `error` sets the priority of its rows."""
-        errors = sample.pop("error").cpu().numpy() if "error" in sample else None
-        rows, weights = draw(odds, errors, shape, rng)
-        drawn = {k: column[rows] for k, column in sample.items()} | self._tensors(
-            {"weight": weights}
-        )
+        """Draw shape[0] minibatches of shape[1] rows each."""
+        rows = draw(odds, shape, rng)
+        drawn = {k: column[rows] for k, column in sample.items()}
         return ({k: column[i] for k, column in drawn.items()} for i in range(shape[0]))
 
 

@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from smoothrl.config.removed import refuse_removed, upgraded
 from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError
 
@@ -43,7 +44,7 @@ def read_file(path: Path) -> Settings:
     settings = _parse(re.sub(r"[ \t]+(?=\r?$)", "", text, flags=re.MULTILINE), str(path))
     if not isinstance(settings, dict):
         raise InputError(f"{path} must hold sections, such as 'environment:' and 'model:'")
-    return settings
+    return upgraded(settings)
 
 
 def read_arguments(arguments: Iterable[str]) -> Settings:
@@ -118,6 +119,7 @@ def plain(settings: Any, source: str) -> Any:
 
 
 def validate(settings: Settings) -> Config:
+    refuse_removed(settings)
     try:
         return Config.model_validate(settings)
     except ValidationError as failure:

@@ -217,5 +217,5 @@ class EpisodeMonitors:
         self._without_replay = 0
         return (
             f"replay is still empty after {count} episodes (monitors.empty_replay_episodes): each "
-            "was over within timing.budget, or its frames were outliers"
+            "was over within timing.budget"
         )

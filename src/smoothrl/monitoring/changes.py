@@ -20,14 +20,13 @@ _IN_TRAINING = (
     *("train.lr", "train.critic_lr", "train.batch_size", "train.updates_per_episode"),
     *("train.anchor_weight", "train.clone_weight", "train.steadiness"),
     *(
-        "train.sampling",
         "train.stages",
         "train.entropy_weight",
         "train.noise",
         "train.smoothness",
         "logging.save_interval_sec",
     ),
-    *("release.rule", "release.every", "release.gain", "release.blend", "release.note"),
+    *("release.every", "release.note"),
     *("release.canary_share", "release.canary_episodes", "release.hold_episodes"),
 )
 

@@ -74,12 +74,6 @@ def encoder_in(weights: Mapping[str, Array]) -> Encoder | None:
     return Encoder(weights) if cameras_of(weights) else None
 
 
-def is_same_encoder(one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:
-    """Two heads that have none count as the same."""
-    key = f"{PREFIX}output.weight"
-    return np.array_equal(one.get(key, []), other.get(key, []))
-
-
 def cameras_of(weights: Mapping[str, Array]) -> list[str]:
     start, end = f"{PREFIX}camera.", ".0.weight"
     keys = [key for key in weights if key.startswith(start) and key.endswith(end)]

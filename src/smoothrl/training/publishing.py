@@ -1,6 +1,5 @@
 """When the learner's actor becomes a version, and whether the robot may have it."""
 
-import contextlib
 import platform
 import statistics
 from collections import deque
@@ -9,9 +8,8 @@ from collections.abc import Callable
 from smoothrl.algorithms.learner import Counters
 from smoothrl.algorithms.table import find_algorithm
 from smoothrl.config.schema import EnvironmentConfig, ReleaseConfig, TrainConfig
-from smoothrl.core.errors import InputError, SmoothRLError, describe
+from smoothrl.core.errors import SmoothRLError, describe
 from smoothrl.core.protocols import Array, Message
-from smoothrl.perception.encoder import is_same_encoder
 from smoothrl.records import events
 from smoothrl.records.episode import TRIAL_ENDINGS, Decision, Episode
 from smoothrl.records.events import Emit
@@ -37,8 +35,6 @@ class Publisher:
         self._evaluate, self._emit = evaluate, emit
         self._recent: deque[Message] = deque(maxlen=_WINDOW)
         self._last = registry.record(registry.latest)
-        self._episodes = 0
-        self._lowest = float("inf")  # the moving average, since the last version
         self._best: dict[str, float] = {}  # at the gate: over all tasks, under "", and in each
 
     def configure(self, train: TrainConfig, release: ReleaseConfig) -> None:
@@ -58,22 +54,14 @@ class Publisher:
             score = sum(frame.reward for frame in episode.frames)
             if episode.success is not None or not self._is_scored:
                 self._recent.append({"success": bool(episode.success), "return": score})
-            self._episodes += 1
-            if self._episodes == self._last.get("episodes"):  # as a resume passes the last version
-                self._lowest = self._average(self._measure)
-            elif len(self._recent) == _WINDOW:
-                self._lowest = min(self._lowest, self._average(self._measure))
 
     @property
     def progress(self) -> Message:
         """All that `add` has built."""
-        lowest = None if self._lowest == float("inf") else self._lowest
-        return {"recent": list(self._recent), "episodes": self._episodes, "lowest": lowest}
+        return {"recent": list(self._recent)}
 
     def go_on_from(self, progress: Message) -> None:
         self._recent.extend(progress["recent"])
-        self._episodes = progress["episodes"]
-        self._lowest = float("inf") if progress["lowest"] is None else progress["lowest"]
 
     @property
     def latest(self) -> int:
@@ -85,18 +73,12 @@ class Publisher:
         return self._registry.current_before(episodes)
 
     def is_due(self, counters: Counters, is_final: bool) -> bool:
-        release = self._release
         warmup = max(0, self._train.warmup_episodes - (not self._spec.corrects))
         episodes = counters.episodes - self._last.get("episodes", warmup)
         updates = counters.updates - self._last.get("updates", 0)
         if episodes <= 0 or updates <= 0:
             return False
-        if is_final:
-            return True
-        if release.rule == "gain":  # against the lowest, or a lucky peak would end all releases
-            gain = self._average(self._measure) - self._lowest
-            return not self._last or gain >= release.gain - 1e-9
-        return bool((episodes if release.rule == "episodes" else updates) >= release.every)
+        return is_final or episodes >= self._release.every
 
     def publish(self, tensors: dict[str, Array], counters: Counters, trial: list[Decision]) -> None:
         """The head has to run these weights on the `trial` decisions first."""
@@ -104,7 +86,6 @@ class Publisher:
         registry.refresh()
         parent = registry.newest_kept()
         try:
-            tensors = self._blended(tensors, parent, release.blend)
             head = HeadVersion(registry.next_version(), counters.episodes, self._spec, tensors)
         except SmoothRLError as error:
             fix = "lower the learning rates, such as train.lr"
@@ -137,11 +118,11 @@ class Publisher:
                 "sim": self._robot.sim,
             },
             "note": release.note,
-            "settings": {"train": self._train.model_dump(mode="json"), "blend": release.blend},
+            "settings": {"train": self._train.model_dump(mode="json")},
         }
         slot = "canary" if release.canary_share else "current"
         registry.publish(head, slot if passed else None, about)
-        self._last, self._lowest = registry.record(head.version), self._average(self._measure)
+        self._last = registry.record(head.version)
 
     def _passes(self, version: int, gate: Message) -> bool:
         """Against the best so far, so that small losses cannot add up."""
@@ -162,15 +143,6 @@ class Publisher:
     def _raise_best(self, gate: Message) -> None:
         for task, score in self._scores(gate).items():
             self._best[task] = max(score, self._best.get(task, score))
-
-    def _blended(self, tensors: dict[str, Array], version: int, blend: float) -> dict[str, Array]:
-        with contextlib.suppress(InputError):  # a damaged parent is the robot's to report
-            if blend < 1 and (parent := self._registry.load(version)):
-                if not is_same_encoder(parent.tensors, tensors):
-                    return tensors  # the parent's actor was fitted to other features
-                old = {k: parent.tensors[k] for k in tensors if k.startswith("layers.")}
-                return tensors | {k: v + blend * (tensors[k] - v) for k, v in old.items()}
-        return tensors
 
     def _average(self, measure: str) -> float:
         return statistics.fmean([episode[measure] for episode in self._recent] or [0])

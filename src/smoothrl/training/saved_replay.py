@@ -14,7 +14,7 @@ from smoothrl.storage.files import read_tensors, write_tensors
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import REPLAY
 
-_SETTINGS = ("gamma", "skip_outliers", "replay_size", "kwargs")  # that its rows depend on
+_SETTINGS = ("gamma", "replay_size", "kwargs")  # that its rows depend on
 
 
 class SavedReplay:
@@ -37,7 +37,10 @@ class SavedReplay:
             arrays, about = read_tensors(self._path, REPLAY)
         except InputError:
             return None
-        if about["made_from"] != self._made_from:
+        made_from = dict(about["made_from"])
+        if made_from.get("skip_outliers") == "False":  # as earlier releases wrote by default
+            del made_from["skip_outliers"]
+        if made_from != self._made_from:
             return None
         learner.load_replay(arrays)
         return dict(about["progress"])

@@ -1,5 +1,6 @@
 """What PPO and DQN share: their steps, their running scales, and their networks' form."""
 
+import json
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -48,9 +49,7 @@ class Direct(Learner):
 
     def add_episode(self, episode: Episode) -> None:
         config = self.config
-        columns = steps(
-            episode, self.spec, config.discount(), config.reward, self.encoder, config.skip_outliers
-        )
+        columns = steps(episode, self.spec, config.discount(), config.reward, self.encoder)
         self._keep(episode, columns)
         if columns and episode.index >= self.taken_in:
             about = Episode(episode.index, 0, episode.version, 0, episode.robot)
@@ -58,16 +57,21 @@ class Direct(Learner):
 
     def saved_replay(self) -> dict[str, Any]:
         waiting = Replay(2**62)
-        for about, columns in self._new:
-            waiting.add(columns, about.robot)
-        numbers = np.array([(about.index, about.version) for about, _ in self._new], np.int64)
-        return waiting.arrays("new") | {"new.numbers": numbers}
+        for _, columns in self._new:
+            waiting.add(columns)
+        numbers = [(about.index, about.version) for about, _ in self._new]
+        robots = json.dumps([about.robot for about, _ in self._new])
+        return waiting.arrays("new") | {
+            "new.numbers": np.array(numbers, np.int64),
+            "new.robots": np.frombuffer(robots.encode(), np.uint8),
+        }
 
     def load_replay(self, arrays: Mapping[str, Any]) -> None:
-        (waiting := Replay(2**62)).restore(arrays, "new")
-        for (index, version), (columns, robot) in zip(
-            arrays["new.numbers"].tolist(), waiting, strict=True
-        ):
+        waiting = Replay(2**62)
+        waiting.restore(arrays, "new")
+        numbers = arrays["new.numbers"].tolist()
+        robots = json.loads(arrays["new.robots"].tobytes())
+        for (index, version), robot, columns in zip(numbers, robots, waiting, strict=True):
             self._new.append((Episode(index, 0, version, 0, robot), columns))
 
     def skip_update(self, counters: Counters) -> bool:

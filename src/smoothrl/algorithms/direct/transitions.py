@@ -18,7 +18,6 @@ def steps(
     gamma: float,
     reward: Literal["success", "env"],
     encoder: Mapping[str, Array],
-    skip_outliers: bool = False,
 ) -> Columns:
     """A step runs from one decision's observation to the next one's. No columns if there is none.
 
@@ -44,7 +43,6 @@ def steps(
     legal = np.stack([np.ones(spec.choices) if d.legal is None else d.legal for d in decisions])
     following = np.minimum(np.arange(1, count + 1), len(decisions) - 1)
     own, ran = np.zeros(count), np.zeros(count)
-    is_kept = np.ones(count, bool)
     for i, decision in enumerate(decisions[:count]):
         end = decision.frame + spec.budget + spec.stride
         mine = frames[decision.frame + spec.budget * bool(decision.frame) : end]
@@ -52,7 +50,6 @@ def steps(
         own[i] = not is_taken and any(frame.chunk == decision.frame for frame in mine)
         action = mine[-1].executed if mine else decision.reference[0]
         ran[i] = np.clip(action[0] - spec.first_choice, 0, max(0, spec.choices - 1))
-        is_kept[i] = not (skip_outliers and any(f.outlier for f in frames[decision.frame : end]))
     columns = {
         "inputs": inputs[:count],
         "next_inputs": inputs[following],
@@ -64,6 +61,6 @@ def steps(
         "own": own,
         "reward": np.add.reduceat(paid, starts[:-1] - starts[0]),
         "discount": gamma ** (lengths / spec.stride) * (np.arange(count) < len(decisions) - 1),
-        "goes_on": np.append(is_kept[1:], False),
+        "goes_on": np.arange(count) < count - 1,
     }
-    return {k: v[is_kept].astype(np.float32) for k, v in columns.items() if is_kept.any()}
+    return {k: v.astype(np.float32) for k, v in columns.items()}

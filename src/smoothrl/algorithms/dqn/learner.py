@@ -104,7 +104,7 @@ class DQN(Direct):
             return 1  # the new normalisation is published
         rate = config.lr * self._annealed(counters)
         for _ in range(rounds := round(due / ROUND)):
-            sample = self.replay.sample(ROUND * config.batch_size, rng, config.sampling)
+            sample = self.replay.sample(ROUND * config.batch_size, rng)
             prepared, shape = self.prepare(sample), (ROUND, config.batch_size)
             for batch in self._minibatches(prepared, sample["share"], shape, rng):
                 loss = self.descend(batch, rate)
@@ -131,10 +131,7 @@ class DQN(Direct):
         trace = self.config.trace * batch["goes_on"] * follows
         target = batch["reward"] / self.rewards.size + batch["discount"] * (1 - trace) * ahead
         target = carried_back(target, batch["discount"] * trace)
-        prepared = {"inputs": inputs, "ran": ran, "target": target}
-        if self.config.sampling == "priority":
-            prepared["error"] = self.online(inputs).gather(1, ran).squeeze(1) - target
-        return prepared
+        return {"inputs": inputs, "ran": ran, "target": target}
 
     def descend(self, batch: Batch, rate: float) -> torch.Tensor:
         """Past the batch's RMS error, an error counts only in proportion.
@@ -146,7 +143,7 @@ class DQN(Direct):
         error = size * functional.smooth_l1_loss(
             miss / size, miss.new_zeros(miss.shape), reduction="none"
         )
-        return self.optimiser.descend((batch["weight"] * error).mean(), rate)
+        return self.optimiser.descend(error.mean(), rate)
 
     def head_weights(self) -> dict[str, Array]:
         is_searching = np.array([float(self.other_returns) < _TELLING], np.float32)
@@ -168,7 +165,7 @@ class DQN(Direct):
         for first in range(0, len(columns.get("reward", ())), _SPAN):
             part = {name: column[first : first + _SPAN].copy() for name, column in columns.items()}
             part["goes_on"][-1] = 0
-            self.replay.add(part, episode.robot)
+            self.replay.add(part)
 
 
 def _with_average(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from smoothrl.algorithms.replay import Columns, Replay, joined
-from smoothrl.config.schema.learning import Sampling
 
 _DEMO_SHARE = 1 / 5  # drawn from each kind of demonstration, for each of the robot's transitions
 _SUCCESSES = 64  # of the robot's own that are kept to imitate
@@ -37,10 +36,10 @@ class Experience:
         self._successes = {task: Replay(capacity, episodes=_SUCCESSES) for task in tasks or [""]}
         self._lengths = {task: deque[int](maxlen=_COMPARED) for task in self._successes}
 
-    def add(self, columns: Columns, robot: str, success: bool = False, task: str = "") -> None:
+    def add(self, columns: Columns, success: bool = False, task: str = "") -> None:
         if not columns:
             return
-        self.replay.add(marked(columns, is_demo=False), robot)
+        self.replay.add(marked(columns, is_demo=False))
         if success:
             lengths = self._lengths[task]
             lengths.append(len(columns["frame"]))
@@ -88,20 +87,18 @@ class Experience:
     def everything(self) -> Columns:
         return joined([part.everything() for part in (self.replay, self._demos) if len(part)])
 
-    def sample(
-        self, size: int, rng: np.random.Generator, sampling: Sampling
-    ) -> tuple[Columns, Columns]:
+    def sample(self, size: int, rng: np.random.Generator) -> tuple[Columns, Columns]:
         """About `size` transitions; and apart, the rows of their episodes that start a chunk.
 
         An episode gives every stride-th row and its last, so each row leads to the next.
         """
-        parts = [self.replay.sample(size * self._stride, rng, sampling)]
+        parts = [self.replay.sample(size * self._stride, rng)]
         kinds = [(self._demos, _DEMO_SHARE)]
         if self._actor_imitates:
             kinds += [(own, _DEMO_SHARE / len(self._successes)) for own in self._successes.values()]
         for demos, share in kinds:
             if len(demos):
-                shown = demos.sample(round(size * self._stride * share), rng, "uniform")
+                shown = demos.sample(round(size * self._stride * share), rng, favour_recent=False)
                 weight = parts[0]["share"].sum() * share
                 parts.append(shown | {"share": shown["share"] * weight / shown["share"].sum()})
         columns = joined(parts)

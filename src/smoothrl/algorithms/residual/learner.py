@@ -92,9 +92,9 @@ class Residual(ActorCritic):
 
     def add_episode(self, episode: Episode) -> None:
         config = self.config
-        columns = transitions(episode, self.spec, config.reward, self.encoder, config.skip_outliers)
+        columns = transitions(episode, self.spec, config.reward, self.encoder)
         is_success = config.reward == "success" and bool(episode.success)
-        self.experience.add(columns, episode.robot, is_success, episode.task)
+        self.experience.add(columns, is_success, episode.task)
         self._note_limit(episode)
         self._count_choices(episode)
         self._newest_version = max(self._newest_version, episode.version)
@@ -199,7 +199,7 @@ class Residual(ActorCritic):
         for first in range(0, len(updates), _ROUND):
             numbers, losses = updates[first : first + _ROUND], {}
             size = _SAMPLE * config.batch_size
-            sample, starts = self.experience.sample(size, rng, config.sampling)
+            sample, starts = self.experience.sample(size, rng)
             if not (sample["share"] * sample["counts"]).any():
                 continue
             prepared = self.prepare(self._tensors(sample), rng)
@@ -278,7 +278,7 @@ class Residual(ActorCritic):
         outputs, change = self.critics(batch["taken"])
         error = self._error(outputs, batch["targets"].diagonal(dim1=0, dim2=2).T)
         surprise = functional.smooth_l1_loss(change, batch["change"], reduction="none").sum(dim=-1)
-        loss = batch["weight"] * (error + _PREDICTION_WEIGHT * surprise / max(1, change.shape[-1]))
+        loss = error + _PREDICTION_WEIGHT * surprise / max(1, change.shape[-1])
         return self.critic_optimiser.descend(loss.mean(), self.config.critic_lr)
 
     def update_actor(self, batch: Batch) -> Tensor:
@@ -361,19 +361,15 @@ class Residual(ActorCritic):
         self, prepared: Batch, sample: Columns, count: int, rng: np.random.Generator
     ) -> Iterator[Batch]:
         """So many batches (members, B), in which each critic has rows of its own half."""
-        config, odds, errors = self.config, sample["share"] * sample["counts"], None
-        if config.sampling == "priority":
-            with torch.no_grad():
-                values = self._value(self.critics(prepared["taken"])[0]).mean(dim=0)
-            errors = (values - prepared["targets"].mean(dim=1)).cpu().numpy()
+        config = self.config
+        odds = sample["share"] * sample["counts"]
         shape = (count, -(-config.batch_size // config.critics))
         draws = [
-            draw(odds * half if odds[half].any() else odds, errors, shape, rng)
+            draw(odds * half if odds[half].any() else odds, shape, rng)
             for half in halves_of(sample["episode"], config.critics)
         ]
-        rows, weights = (np.stack(parts, axis=1) for parts in zip(*draws, strict=True))
+        rows = np.stack(draws, axis=1)
         drawn = {name: column[rows] for name, column in prepared.items()}
-        drawn |= self._tensors({"weight": weights})
         return ({name: column[i] for name, column in drawn.items()} for i in range(count))
 
     def _measure(self, losses: Batch, own: Batch) -> None:

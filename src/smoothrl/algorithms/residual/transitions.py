@@ -18,7 +18,6 @@ def transitions(
     spec: ResidualSpec,
     reward: Literal["success", "env"],
     encoder: Mapping[str, Array],
-    skip_outliers: bool = False,
 ) -> Columns:
     """A row for each frame that could change the result, then one for where the episode ended.
 
@@ -91,7 +90,6 @@ def transitions(
     lengths = np.minimum(count - frame_numbers, spec.stride)
     if is_over:  # what is paid once the outcome is fixed goes to the last frame that mattered
         rewards[count - 1] = rewards[count - 1 :].sum()
-    outliers = np.array([skip_outliers and frame.outlier for frame in frames])
     is_last = frame_numbers == count
     at_most_last = frame_numbers.clip(max=len(frames) - 1)
     columns = {
@@ -104,7 +102,7 @@ def transitions(
         "frame": frame_numbers,
         "is_open": is_last & (not is_over),
         "at_limit": is_last & (episode.ending == "truncated"),
-        "counts": is_seen & ~is_last & (over_stride(outliers)[:, 0] < 1e-6),
+        "counts": is_seen & ~is_last,
         "own": own,
         "human": over_stride(np.array([frame.controller == "human" for frame in frames]))[:, 0],
         "delayed": delayed,

@@ -52,10 +52,8 @@ class SmoothRL(ActorCritic):
 
     def add_episode(self, episode: Episode) -> None:
         config = self.config
-        columns = transitions(
-            episode, self.spec, config.discount(), config.reward, self.encoder, config.skip_outliers
-        )
-        self.replay.add(columns, episode.robot)
+        columns = transitions(episode, self.spec, config.discount(), config.reward, self.encoder)
+        self.replay.add(columns)
         self._note_limit(episode)
 
     def replay_size(self) -> int:
@@ -96,7 +94,7 @@ class SmoothRL(ActorCritic):
         size = self.config.batch_size
         for first in range(0, len(updates), ROUND):
             numbers = updates[first : first + ROUND]
-            sample = self.replay.sample(round(ROUND * size / _DRAWS), rng, self.config.sampling)
+            sample = self.replay.sample(round(ROUND * size / _DRAWS), rng)
             prepared, losses = self.prepare(sample), {}
             batches = self._minibatches(prepared, sample["share"], (len(numbers), size), rng)
             for number, batch in zip(numbers, batches, strict=True):
@@ -127,9 +125,6 @@ class SmoothRL(ActorCritic):
         }
         if any(dict(self.config.smoothness).values()):
             prepared["path"] = batch["path"] + functional.pad(carried, (0, 0, LEAD_IN, 0))
-        if self.config.sampling == "priority":
-            values = self._value(self.critics(prepared["joined"])).mean(dim=0)
-            prepared["error"] = values - prepared["target"]
         return prepared
 
     def targets(self, batch: Batch) -> Tensor:
@@ -147,8 +142,7 @@ class SmoothRL(ActorCritic):
     def update_critics(self, batch: Batch) -> Tensor:
         outputs = self.critics(batch["joined"])
         error = self._error(outputs, batch["target"].expand_as(outputs), squared=0.5)
-        loss = (batch["weight"] * error).mean()
-        return self.critic_optimiser.descend(loss, self.config.critic_lr)
+        return self.critic_optimiser.descend(error.mean(), self.config.critic_lr)
 
     def update_actor(self, batch: Batch) -> Tensor:
         """Raise the value, and stay near the anchor and the last u."""

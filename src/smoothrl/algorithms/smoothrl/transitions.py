@@ -24,7 +24,6 @@ def transitions(
     gamma: float,
     reward: Literal["success", "env"],
     encoder: Mapping[str, Array] = MappingProxyType({}),
-    skip_outliers: bool = False,
 ) -> Columns:
     """One transition for each decision that could change the result; no columns if none could.
 
@@ -55,8 +54,6 @@ def transitions(
         if following == i or (following or 0) >= len(decisions):
             continue  # cut short: what would have followed is unknown
         start, end = decision.frame, decisions[following].frame if following else len(frames)
-        if skip_outliers and any(f.outlier for f in frames[start : end + spec.budget]):
-            continue
         discounts = gamma ** (np.arange(end - start + 1) / spec.stride)
         if last_kept == i - 1:
             rows[-1]["goes_on"] = True

@@ -24,7 +24,6 @@ from smoothrl.config.schema.fields import (
 
 ResidualShape = Literal["ramp", "per_frame"]
 
-Sampling = Literal["recency", "uniform", "priority", "robots"]
 BatchSize = Annotated[Whole, Field(ge=1, le=65_536)]
 
 
@@ -53,7 +52,6 @@ class StageConfig(Section):
     critic_lr: Rate | None = None
     batch_size: BatchSize | None = None
     noise: Share | None = None
-    sampling: Sampling | None = None
 
     @model_validator(mode="after")
     def _has_one_start(self) -> "StageConfig":
@@ -70,7 +68,7 @@ class SmoothnessConfig(Section):
 
 _NEAREST, _FURTHEST, _FRAMES_A_STEP = 50, 1000, 300  # of the horizon of `gamma: auto`
 _SHORTEST, _LONGEST, _ROLLOUTS = 128, 16_384, 64  # of `rollout_steps: auto`
-_STAGED = ("lr", "critic_lr", "batch_size", "noise", "sampling")
+_STAGED = ("lr", "critic_lr", "batch_size", "noise")
 
 
 def batch_factor(tasks: int) -> int:
@@ -114,8 +112,6 @@ class TrainConfig(Section):
         Some | Literal["auto"], or_auto("train.updates_per_episode", "a whole number")
     ] = "auto"
     replay_size: Some = 300_000
-    skip_outliers: bool = False
-    sampling: Sampling = "recency"
     stages: Annotated[list[StageConfig], Field(max_length=100)] = []
     init_from: Name | None = None
     renormalise: bool = False
@@ -197,10 +193,7 @@ class GateConfig(Section):
 
 
 class ReleaseConfig(Section):
-    rule: Literal["episodes", "updates", "gain"] = "episodes"
     every: Some = 1
-    gain: Positive = 0.05
-    blend: Rate = 1.0
     note: Annotated[str, Field(max_length=1000)] = ""
     gate: GateConfig = GateConfig()
     canary_share: Annotated[Number, Field(ge=0, le=0.5)] = 0.0
