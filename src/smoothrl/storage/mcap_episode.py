@@ -3,10 +3,11 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from mcap.reader import NonSeekingReader
 from mcap.writer import MCAP0_MAGIC
 from pydantic_core import from_json
 
@@ -15,7 +16,6 @@ from smoothrl.core.protocols import Message
 from smoothrl.perception.encoded_images import EncodedImage, decoded
 from smoothrl.records.episode import Episode
 from smoothrl.storage.files import check_format
-from smoothrl.storage.mcap_file import read_messages
 from smoothrl.storage.mcap_writer import IMAGE
 from smoothrl.storage.schemas import EPISODE, read_episode_record
 from smoothrl.storage.viewer_messages import read_picture
@@ -24,6 +24,7 @@ from smoothrl.transport import codec
 _ARRAYS = ("observation", "embeddings", "pictures", "seen")
 
 _Pictures = dict[int, tuple[str, bytes]]  # the schema and the data of a message, by its number
+_ByTopic = dict[str, list[Any]]  # what the messages hold
 
 
 def read_episode(
@@ -34,7 +35,7 @@ def read_episode(
     Without `decode`, images stay EncodedImages, which take as little memory as they do disk.
     The head's own pictures come with the `observations`, or alone with `reduced`.
     """
-    data: dict[str, list[Any]] = defaultdict(list)
+    data: _ByTopic = defaultdict(list)
     damage = None
     try:
         _read_into(data, path, observations, decode, reduced or observations)
@@ -51,10 +52,18 @@ def read_episode(
         episode = read_episode_record(data["episode"][-1] | lists)
     except ValueError as error:
         raise InputError(f"{path} is not a readable recording: {error}") from None
-    episode.damage, episode.pictures = damage or episode.damage, (data["pictures"] or [{}])[0]
+    episode.damage = damage or episode.damage
+    _attach_arrays(episode, data)
+    return episode
+
+
+def _attach_arrays(episode: Episode, data: _ByTopic) -> None:
+    """Pictures and embeddings are in messages of their own, beside their frame or decision."""
+    episode.pictures = data["pictures"][0] if data["pictures"] else {}
     beside = zip(episode.decisions, data["observation"], data["embeddings"], strict=False)
     for decision, observation, arrays in beside:
-        decision.observation, decision.embeddings = observation, arrays["embeddings"]
+        decision.observation = observation
+        decision.embeddings = arrays["embeddings"]
         decision.candidates = arrays.get("candidates")
     for seen in filter(None, data["seen"]):
         if seen["seq"] < len(episode.frames):
@@ -62,7 +71,6 @@ def read_episode(
     for seen in data["reduced"]:
         if seen["seq"] < len(episode.frames):
             episode.frames[seen["seq"]].reduced = seen["pictures"]
-    return episode
 
 
 def has_its_end(path: Path) -> bool:
@@ -75,30 +83,37 @@ def has_its_end(path: Path) -> bool:
         return False
 
 
-def _read_into(
-    data: dict[str, list[Any]], path: Path, observations: bool, decode: bool, reduced: bool
-) -> None:
-    pictures: _Pictures = {}
+def _messages(path: Path) -> Iterator[tuple[str, str, bytes]]:
+    """Each one's topic, schema and data, in the order written. It raises at the first damage."""
     with path.open("rb") as file:
-        messages = read_messages(file, path.stat().st_size)
-        for count, (channel, schema, sequence, message) in enumerate(messages):
-            if sequence != count:
+        # This reader needs no index, which the file of a killed run lacks.
+        reader = NonSeekingReader(file, validate_crcs=True, record_size_limit=path.stat().st_size)
+        messages = reader.iter_messages(log_time_order=False)
+        for number, (schema, channel, message) in enumerate(messages):
+            if message.sequence != number:
                 raise ValueError("a record is missing")
-            if (topic := channel[1:]) in ("frame", "decision"):
-                data[topic].append(from_json(message))
-            elif topic == "episode":  # whose text need not be valid Unicode
-                check_format(path, (item := json.loads(message))["format"], EPISODE.version)
-                data[topic].append(item)
-            elif topic in ("observation", "seen") and not observations:
-                data[topic].append({})
-                pictures.clear()
-            elif topic in _ARRAYS:
-                item = _with_images(codec.decode(message), pictures)
-                data[topic].append(decoded(item) if decode else item)
-            elif topic == "reduced" and reduced:
-                data[topic].append(codec.decode(message))
-            elif topic.startswith("camera/"):
-                pictures[sequence] = schema, message
+            yield channel.topic.removeprefix("/"), schema.name if schema else "", message.data
+
+
+def _read_into(data: _ByTopic, path: Path, observations: bool, decode: bool, reduced: bool) -> None:
+    pictures: _Pictures = {}
+    for number, (topic, schema, message) in enumerate(_messages(path)):
+        if topic in ("frame", "decision"):
+            data[topic].append(from_json(message))
+        elif topic == "episode":
+            record = json.loads(message)  # its text need not be valid Unicode
+            check_format(path, record["format"], EPISODE.version)
+            data[topic].append(record)
+        elif topic in ("observation", "seen") and not observations:
+            data[topic].append({})
+            pictures.clear()
+        elif topic in _ARRAYS:
+            item = _with_images(codec.decode(message), pictures)
+            data[topic].append(decoded(item) if decode else item)
+        elif topic == "reduced" and reduced:
+            data[topic].append(codec.decode(message))
+        elif topic.startswith("camera/"):
+            pictures[number] = schema, message
     if not data["episode"]:
         raise ValueError("it holds no episode")
 

@@ -12,6 +12,7 @@ from typing import IO, Any, Literal
 
 import numpy as np
 import orjson
+from mcap.writer import Writer
 
 from smoothrl.core.protocols import Array, Message
 from smoothrl.perception.encoded_images import EncodedImage, ImageEncoder
@@ -20,7 +21,6 @@ from smoothrl.records.episode import Decision, Episode, Frame
 from smoothrl.records.schema import Schema, Vector
 from smoothrl.storage import viewer_messages
 from smoothrl.storage.files import atomic
-from smoothrl.storage.mcap_file import McapFile
 from smoothrl.storage.schemas import DECISION, EPISODE, FRAME
 from smoothrl.transport.codec import encode
 
@@ -36,20 +36,27 @@ _JSON_TYPES: dict[Any, Message] = {
     Vector: {"type": "array", "items": {"type": "number"}},
 }
 _SCHEMA_NAMES = {kind: f"smoothrl.{kind.name.title()}" for kind in (EPISODE, FRAME, DECISION)}
-_MOST_PLOTTED = 128  # numbers of a state
+_NO_SCHEMA = 0  # MCAP's id for a channel without one
+_MOST_PLOTTED = 128  # numbers of a state; more would swell the file, and nobody reads such a plot
 
 
 class EpisodeWriter:
+    """Turns frames and decisions into messages. The file gets them a chunk at a time."""
+
     def __init__(self, file: IO[bytes], episode: Episode, lossless: Lossless) -> None:
-        self._file = McapFile(file)
-        self._labels, self._lossless = episode.labels, lossless
+        self._mcap = Writer(file, enable_data_crcs=True)
+        self._mcap.start(library="smoothrl")
+        self._sequence = 0  # the next message's number
+        self._labels = episode.labels
+        self._lossless = lossless
         is_bgr = episode.labels.get("color_order") == "bgr"
         self._encoder = ImageEncoder(lossless == "everything", is_bgr)
-        self._started_ns = self._time_ns = episode.started_unix_ns
+        self._started_ns = episode.started_unix_ns
+        self._time_ns = episode.started_unix_ns  # of the last frame
         self._frames = episode.frames  # which may still grow
         self._channels: dict[tuple[str, str], int] = {}
         self._schemas: dict[str, int] = {}
-        self._plots: dict[str, tuple[int, viewer_messages.JointStates]] = {}  # with their channels
+        self._plots: dict[str, viewer_messages.JointStates] = {}  # by topic
         self._images: dict[tuple[int | None, str], Message] = {}  # written, by frame and key
         self._decided: Decision | None = None
 
@@ -57,8 +64,7 @@ class EpisodeWriter:
         """A frame, a decision, or the episode's own record."""
         if isinstance(item, Frame):
             self._add_frame(item)
-            return
-        if isinstance(item, Decision):
+        elif isinstance(item, Decision):
             self._add_arrays("observation", self._with_references(item.observation, item.frame))
             arrays = {"embeddings": item.embeddings, "candidates": item.candidates}
             self._add_arrays("embeddings", arrays)
@@ -69,13 +75,13 @@ class EpisodeWriter:
 
     def flush(self) -> None:
         """End a chunk, and hand it to the file."""
-        self._file.flush()
+        self._mcap.flush()  # type: ignore[no-untyped-call]
 
     def finish(self, pictures: Message) -> None:
         if pictures:
             self._time_ns += 1  # so that a viewer shows them after the last frame's own
             self._add_arrays("pictures", self._with_references(pictures, None))
-        self._file.finish()
+        self._mcap.finish()  # type: ignore[no-untyped-call]
 
     def _add_frame(self, frame: Frame) -> None:
         self._time_ns = self._started_ns + frame.time_ns
@@ -94,19 +100,22 @@ class EpisodeWriter:
         self._decided = None
 
     def _plot(self, topic: str, values: Array, time_ns: int) -> None:
-        if len(values):
-            channel, messages = self._plots.get(topic) or self._add_plot(topic, len(values))
-            self._file.add_message(channel, time_ns, messages.pack(time_ns, values))
+        if not len(values):
+            return
+        if topic not in self._plots:
+            self._add_plot(topic, len(values))
+        data = self._plots[topic].pack(time_ns, values)
+        self._add(topic, "cdr", viewer_messages.JOINT_STATE, data, time_ns)
 
-    def _add_plot(self, topic: str, size: int) -> tuple[int, viewer_messages.JointStates]:
+    def _add_plot(self, topic: str, size: int) -> None:
         names = self._labels.get("state_names" if topic == "/state" else "action_names") or ()
-        names = names if len(names) == size else list(map(str, range(size)))
-        if (name := viewer_messages.JOINT_STATE) not in self._schemas:
+        if len(names) != size:
+            names = [str(i) for i in range(size)]
+        self._plots[topic] = viewer_messages.JointStates(names[:_MOST_PLOTTED])
+        schema = viewer_messages.JOINT_STATE
+        if schema not in self._schemas:
             definition = viewer_messages.JOINT_STATE_DEFINITION
-            self._schemas[name] = self._file.add_schema(name, "ros2msg", definition)
-        channel = self._file.add_channel(topic, "cdr", self._schemas[name])
-        self._plots[topic] = channel, viewer_messages.JointStates(names[:_MOST_PLOTTED])
-        return self._plots[topic]
+            self._schemas[schema] = self._mcap.register_schema(schema, "ros2msg", definition)
 
     def _with_references(self, seen: Mapping[str, Any], frame: int | None, at: str = "") -> Message:
         """Writes its images, unless this frame's are there already. None is the episode's end."""
@@ -114,37 +123,40 @@ class EpisodeWriter:
         for key, value in seen.items():
             if isinstance(value, Mapping):
                 stored[key] = self._with_references(value, frame, f"{at}{key}.")
-            elif (place := (frame, at + key)) in self._images:
-                stored[key] = self._images[place]
+            elif (frame, at + key) in self._images:
+                stored[key] = self._images[frame, at + key]
             elif isinstance(value, EncodedImage):
-                stored[key] = self._add_image(value, *place)
+                stored[key] = self._add_image(value, frame, at + key)
             elif is_image(value):
                 exactly = frame is None and self._lossless == "ending"
                 if image := self._encoder.encode(at + key, value, exactly):
-                    stored[key] = self._add_image(image, *place)
+                    stored[key] = self._add_image(image, frame, at + key)
         return stored
 
     def _add_image(self, image: EncodedImage, frame: int | None, key: str) -> Message:
         from mcap_protobuf.schema import build_file_descriptor_set
 
-        first, time_ns = self._file.count, self._time_of(frame)
+        first = self._sequence
+        time_ns = self._time_of(frame)
         for i, picture in enumerate(image.pictures):
             camera = re.sub(r"\W", "_", f"{key}.{i}" if len(image.pictures) > 1 else key)
             message = viewer_messages.picture_message(picture, camera, time_ns)
-            if (name := message.DESCRIPTOR.full_name) not in self._schemas:
+            name = message.DESCRIPTOR.full_name
+            if name not in self._schemas:
                 described = build_file_descriptor_set(type(message)).SerializeToString()
-                self._schemas[name] = self._file.add_schema(name, "protobuf", described)
+                self._schemas[name] = self._mcap.register_schema(name, "protobuf", described)
             self._add(f"/camera/{camera}", "protobuf", name, message.SerializeToString(), time_ns)
         layout = {"dtype": image.dtype, "shape": image.shape, "is_chw": image.is_chw}
-        reference: dict[Any, Any] = {IMAGE: list(range(first, self._file.count)), **layout}
+        reference: dict[Any, Any] = {IMAGE: list(range(first, self._sequence)), **layout}
         self._images[frame, key] = reference | {"is_bgr": image.pictures[0].is_bgr}
         return self._images[frame, key]
 
     def _add_json(self, kind: Schema, record: Message) -> None:
-        if (name := _SCHEMA_NAMES[kind]) not in self._schemas:
+        name = _SCHEMA_NAMES[kind]
+        if name not in self._schemas:
             properties = {k: _JSON_TYPES[t] for k, t in kind.types.items() if t in _JSON_TYPES}
             schema = json.dumps({"type": "object", "properties": properties}).encode()
-            self._schemas[name] = self._file.add_schema(name, "jsonschema", schema)
+            self._schemas[name] = self._mcap.register_schema(name, "jsonschema", schema)
         # An episode's own record has users' text, which need not be valid Unicode.
         data = _json(record) if kind is not EPISODE else _escaped_json(record)
         self._add(f"/{kind.name}", "json", name, data, self._time_ns)
@@ -153,10 +165,13 @@ class EpisodeWriter:
         self._add(f"/{topic}", "msgpack", "", encode(message), self._time_ns)
 
     def _add(self, topic: str, encoding: str, schema: str, data: bytes, time_ns: int) -> None:
-        if (channel := self._channels.get((topic, schema))) is None:
-            channel = self._file.add_channel(topic, encoding, self._schemas.get(schema, 0))
+        channel = self._channels.get((topic, schema))
+        if channel is None:
+            schema_id = self._schemas.get(schema, _NO_SCHEMA)
+            channel = self._mcap.register_channel(topic, encoding, schema_id)
             self._channels[topic, schema] = channel
-        self._file.add_message(channel, time_ns, data)
+        self._mcap.add_message(channel, time_ns, data, time_ns, self._sequence)
+        self._sequence += 1
 
     def _time_of(self, frame: int | None) -> int:
         if frame is None or frame >= len(self._frames):

@@ -1,21 +1,17 @@
 """Following a recording as it is written, reading each part of it once."""
 
 import contextlib
-import io
 import json
-import struct
 from collections import deque
 from pathlib import Path
 
-from mcap.records import Channel
-from mcap.records import Message as Record
+from mcap import records
 from mcap.stream_reader import StreamReader
+from mcap.writer import MCAP0_MAGIC
 
 from smoothrl.core.protocols import Message
 
-_HEADER = struct.Struct("<BQ")  # of each record: its kind and its length
-_MAGIC_BYTES = 8
-_AT_ONCE = 64 << 20
+_BYTES_AT_ONCE = 64 << 20  # so that joining a long recording does not hold up the caller
 
 
 class Tail:
@@ -25,26 +21,27 @@ class Tail:
         self.frames: deque[Message] = deque(maxlen=frames)
         self.decisions: deque[Message] = deque(maxlen=frames)
         self._topics: dict[int, str] = {}
-        self._offset = _MAGIC_BYTES
+        self._offset = len(MCAP0_MAGIC)  # where the last whole record ends
 
     def read(self, path: Path) -> None:
         """The path may change, as it does when the episode is closed."""
-        records = io.BytesIO()
-        with contextlib.suppress(OSError, struct.error), path.open("rb") as file:
-            size = file.seek(0, io.SEEK_END)
-            file.seek(self._offset)
-            while records.tell() < _AT_ONCE:
-                length = _HEADER.unpack(header := file.read(_HEADER.size))[1]
-                if file.tell() + length > size:
-                    break
-                records.write(header + file.read(length))
-        self._offset += records.tell()
-        records.seek(0)
-        with contextlib.suppress(Exception):  # it ends in mid-file, or the file is damaged
-            for record in StreamReader(records, skip_magic=True).records:
-                if isinstance(record, Channel):
-                    self._topics[record.id] = record.topic
-                elif isinstance(record, Record):
-                    kept = {"/frame": self.frames, "/decision": self.decisions}
-                    if (topic := self._topics[record.channel_id]) in kept:
-                        kept[topic].append(json.loads(record.data))
+        # The reader raises at a record that is damaged, or not yet whole.
+        with contextlib.suppress(Exception), path.open("rb") as file:
+            start = file.seek(self._offset)
+            reader = StreamReader(file, skip_magic=True, record_size_limit=path.stat().st_size)
+            for record in reader.records:
+                self._offset = file.tell()
+                self._keep(record)
+                is_between_chunks = isinstance(record, records.MessageIndex)
+                if is_between_chunks and self._offset - start >= _BYTES_AT_ONCE:
+                    return
+
+    def _keep(self, record: records.McapRecord) -> None:
+        if isinstance(record, records.Channel):
+            self._topics[record.id] = record.topic
+        elif isinstance(record, records.Message):
+            topic = self._topics[record.channel_id]
+            if topic == "/frame":
+                self.frames.append(json.loads(record.data))
+            elif topic == "/decision":
+                self.decisions.append(json.loads(record.data))
