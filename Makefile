@@ -11,7 +11,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 .PHONY: bench bench-updates bench-wall bench-stock bench-pixels bench-serving bench-safety
 .PHONY: bench-deployment bench-fleet bench-scratch bench-dashboard bench-cameras bench-real-sizes
 
-demo: install ## Train the throwing task. ARGS are passed on, as in ARGS="train.seed=1".
+demo: $(VENV)/.runtime ## Train the throwing task. ARGS are passed on, as in ARGS="train.seed=1".
 	$(BIN)/smoothrl demo $(ARGS)
 
 test: lint ## Every check that needs no large download.
@@ -22,9 +22,15 @@ test: lint ## Every check that needs no large download.
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml constraints.txt
+# The package with no extras, which is all that the demo needs.
+$(VENV)/.runtime: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "smoothrl needs Python 3.10 or newer: set PYTHON=")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt --editable .
+	touch $@
+
+# Every extra but LeRobot's, and the tools for tests and linting.
+$(VENV)/.installed: $(VENV)/.runtime
 	$(BIN)/python $(PIP_INSTALL) --constraint constraints.txt --editable ".[dev]"
 # The tests' peer. It pins NumPy below 2, which its client and codec do not need.
 	$(BIN)/python $(PIP_INSTALL) --no-deps openpi-client==0.1.2

@@ -38,14 +38,14 @@ def test_the_wheel_holds_every_file_of_the_package():
 
 
 def test_the_light_install_lists_every_dependency_but_torch_and_mujoco():
-    def names(lines):
-        return {re.sub(r"[-.]", "_", line) for line in lines if line[0] != "#" and ";" not in line}
+    def normalised(lines):
+        """Without comments, and without the extras' requirements."""
+        kept = [line for line in lines if not line.startswith("#") and ";" not in line]
+        return {re.sub(r"[-.]", "_", line) for line in kept}
 
-    light = names((ROOT / "requirements-robot.txt").read_text().splitlines())
-    assert {line.split(">")[0] for line in names(requires("smoothrl")) ^ light} == {
-        "torch",
-        "mujoco",
-    }
+    light = normalised((ROOT / "requirements-robot.txt").read_text().splitlines())
+    whole = normalised(requires("smoothrl"))
+    assert {line.split(">")[0] for line in whole ^ light} == {"torch", "mujoco"}
 
 
 def test_the_public_names_are_these():
