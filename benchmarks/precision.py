@@ -26,7 +26,7 @@ from smoothrl.core.memory import keep_heap, release_heap
 from smoothrl.perception import images
 from smoothrl.policies.loading import make_base
 from smoothrl.policies.pipeline import Pipeline
-from smoothrl.policies.quantised import QuantisedWeight
+from smoothrl.policies.quantised import PackedWeight
 from smoothrl.policies.query import Query
 
 PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4")
@@ -103,10 +103,10 @@ def save_smolvla() -> None:
     SMOLVLA.with_suffix(".partial").rename(SMOLVLA)
 
 
-def size_of(weight: torch.Tensor) -> int:
-    if isinstance(weight, QuantisedWeight):
-        return weight.packed.codes.nbytes + weight.packed.state.absmax.nbytes
-    return weight.nbytes
+def size_of(network: torch.nn.Module) -> int:
+    packed = [module for module in network.modules() if isinstance(module, PackedWeight)]
+    exact_bytes = sum(weight.nbytes for weight in network.parameters())
+    return exact_bytes + sum(weight.codes.nbytes + weight.scales.nbytes for weight in packed)
 
 
 def measure(subject: Callable[[], Any], precision: str) -> dict[str, Any]:
@@ -126,7 +126,7 @@ def measure(subject: Callable[[], Any], precision: str) -> dict[str, Any]:
         outcomes.append(outcome)
     release_heap()  # or fp32 would count what loading left behind
     return {
-        "weights": sum(size_of(weight) for n in networks for weight in n.parameters()),
+        "weights": sum(size_of(network) for network in networks),
         "process": psutil.Process().memory_info().rss,
         "latency": np.median(times[1:]),
         **{key: np.float32([o[key] for o in outcomes]) for key in ("actions", "embeddings")},

@@ -18,7 +18,7 @@ from smoothrl import InputError
 from smoothrl.config.schema import ModelConfig
 from smoothrl.policies.pipeline import Pipeline
 from smoothrl.policies.precision import at_precision
-from smoothrl.policies.quantised import QuantisedWeight
+from smoothrl.policies.quantised import PackedWeight
 from smoothrl.policies.query import Query
 
 HALVES, INTEGERS = ["fp16", "bf16"], ["int8", "int4"]
@@ -50,6 +50,11 @@ def assert_nearly_the_same(base, precision):
     exact = chunks(base)
     error = np.linalg.norm(chunks(at_precision(base, precision)) - exact) / np.linalg.norm(exact)
     assert TOLERANCE[precision] / 100 < error < TOLERANCE[precision]
+
+
+def packed_in(layer):
+    """Its packed weight, or None where it is exact."""
+    return next((each for each in layer.modules() if isinstance(each, PackedWeight)), None)
 
 
 def encoder():
@@ -146,7 +151,7 @@ HOLDERS = {
 def test_a_module_is_found_however_it_is_held(name):
     layer = nn.Linear(8, 8)
     at_precision(SimpleNamespace(held=HOLDERS[name](layer)), "int8")
-    assert isinstance(layer.weight, QuantisedWeight)
+    assert packed_in(layer)
 
 
 def test_the_layer_that_reads_pixels_and_the_smallest_are_spared():
@@ -155,7 +160,7 @@ def test_the_layer_that_reads_pixels_and_the_smallest_are_spared():
     at_precision(layers, "int4")
     assert [type(layer.weight) is nn.Parameter for layer in layers] == [0, 1, 1, 1, 0]
     at_precision(layers[1:4], "int4")
-    assert all(isinstance(layer.weight, QuantisedWeight) for layer in layers[1:4])
+    assert all(packed_in(layer) for layer in layers[1:4])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
@@ -172,7 +177,7 @@ def test_tied_weights_stay_tied():
     first, second, head, table = *(nn.Linear(8, 8) for _ in range(3)), nn.Embedding(8, 8)
     second.weight, head.weight = first.weight, table.weight
     at_precision([first, second, head, table], "int4")
-    assert second.weight is first.weight and isinstance(first.weight, QuantisedWeight)
+    assert packed_in(first) and packed_in(second) is packed_in(first)
     assert head.weight is table.weight and type(head.weight) is nn.Parameter
 
 
@@ -194,8 +199,8 @@ def test_a_weight_of_any_width_and_dtype_is_rounded_to_a_near_level(shape, dtype
 
 @pytest.mark.parametrize(("precision", "bits"), [("int8", 8.5), ("int4", 4.5)])
 def test_a_weight_takes_its_bits_and_a_share_of_a_scale(precision, bits):
-    packed = at_precision(nn.Linear(720, 32), precision).weight.packed
-    assert 8 * (packed.codes.nbytes + packed.state.absmax.nbytes) == bits * 720 * 32
+    packed = packed_in(at_precision(nn.Linear(720, 32), precision))
+    assert 8 * (packed.codes.nbytes + packed.scales.nbytes) == bits * 720 * 32
 
 
 @pytest.mark.parametrize("precision", INTEGERS)
@@ -211,12 +216,15 @@ def test_a_module_that_is_converted_stays_quantised():
     layer = at_precision(nn.Linear(24, 7), "int4")
     before = layer(torch.ones(24))
     after = layer.double()(torch.ones(24, dtype=torch.float64))
-    assert (type(layer.weight), layer.weight.dtype) == (QuantisedWeight, torch.float64)
+    assert packed_in(layer) and layer.weight.dtype == torch.float64
     torch.testing.assert_close(after.float(), before)
 
 
 def test_a_base_is_quantised_once():
-    base = at_precision(Base(nn.Linear(24, 7)), "int4")
+    base = at_precision(
+        Base(nn.Sequential(nn.Linear(24, 99), nn.Linear(99, 99), nn.Linear(99, 1))), "int4"
+    )
+    assert not packed_in(base.network[2])
     assert chunks(base).tolist() == chunks(at_precision(base, "int4")).tolist()
     with pytest.raises(InputError, match="rounded to int4 already"):
         at_precision(base, "int8")

@@ -10,7 +10,7 @@ import torch
 
 from smoothrl.config.schema import AsyncConfig, ModelConfig
 from smoothrl.policies.loading import load_base
-from smoothrl.policies.quantised import QuantisedWeight
+from smoothrl.policies.quantised import PackedWeight
 
 OBS = {
     "state": np.float32([2, -3, 5]),
@@ -30,7 +30,7 @@ for precision in ("fp32", "fp16", "bf16", "int8", "int4"):
     torch.manual_seed(0)
     results = [base.infer(obs), *base.infer_batch([obs, second])]
     found[precision] = np.stack([result["actions"].float().numpy() for result in results])
-    weights = list(base.policy.parameters())
-    packed = sum(weight.numel() for weight in weights if isinstance(weight, QuantisedWeight))
-    found[f"{precision} share"] = packed / sum(weight.numel() for weight in weights)
+    exact = sum(weight.numel() for weight in base.policy.parameters())
+    packed = sum(m.shape.numel() for m in base.policy.modules() if isinstance(m, PackedWeight))
+    found[f"{precision} share"] = packed / (packed + exact)
 np.savez(sys.argv[2], **found)

@@ -1,141 +1,180 @@
-"""Weights that bitsandbytes keeps in 8 or 4 bits, and that their layers read as plain tensors."""
+"""Weights that bitsandbytes keeps in 8 or 4 bits, and that their layers read as plain tensors.
 
-import copy
-from bisect import bisect_right
+Each is a PyTorch parametrisation: the layer keeps its own code, and `.weight` unpacks the weight.
+The layers of bitsandbytes would not do. They are only linear, and their `.weight` is the packed
+bytes, which breaks a parent that reads it, as attention does.
+"""
+
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import nullcontext
-from itertools import accumulate, chain
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
 from bitsandbytes import functional as bnb
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+from torch.nn.utils import parametrize
 
 from smoothrl.core.errors import InputError
 from smoothrl.core.memory import release_heap
 
 # Not embeddings, where one look-up would unpack the whole table, nor recurrent layers, whose
 # weights cuDNN reads by their address.
-_LAYERS = (nn.Linear, nn.MultiheadAttention, nn.modules.conv._ConvNd)
+_LAYERS = (
+    nn.Linear,
+    nn.MultiheadAttention,
+    nn.Conv1d,
+    nn.Conv2d,
+    nn.Conv3d,
+    nn.ConvTranspose1d,
+    nn.ConvTranspose2d,
+    nn.ConvTranspose3d,
+)
 _SPARED_SHARE = 0.02  # of all that could be quantised
-_BLOCK = 64  # the weights that share a scale
-_INT8_LEVELS = bnb.create_linear_map()  # type: ignore[no-untyped-call]
-
-_Tied = list[tuple[nn.Module, str]]  # each module that holds one weight, with its name there
+_BLOCK = 64  # weights that share a scale
+_MOST_PIXEL_CHANNELS = 4  # RGB and depth
 
 
-class _Packed:
-    """The blocks run over the flattened weight, so a layer may have any width."""
+class PackedWeight(nn.Module):
+    """One weight's codes and scales. The blocks run over the flattened weight, of any width."""
+
+    codes: Tensor
+    scales: Tensor  # the largest magnitude in each block
+    int8_levels: Tensor
 
     def __init__(self, weight: Tensor, precision: str) -> None:
+        super().__init__()
         self.precision = precision
-        self.write(weight)
+        self.shape = weight.shape
+        levels = bnb.create_linear_map()  # type: ignore[no-untyped-call]
+        self.register_buffer("int8_levels", levels.to(weight.device), persistent=False)
+        for name, tensor in self.pack(weight).items():
+            self.register_buffer(name, tensor)
 
-    def write(self, weight: Tensor) -> None:
-        self.shape, self.dtype = weight.shape, weight.dtype
-        flat = weight.detach().flatten()
-        flat = flat.float() if flat.dtype == torch.float64 else flat
+    def pack(self, weight: Tensor) -> dict[str, Tensor]:
+        flat = weight.detach().flatten().float()
         blocks = nn.functional.pad(flat, (0, -len(flat) % _BLOCK)).view(-1, _BLOCK)
         if self.precision == "int8":
-            self.codes, self.state = bnb.quantize_blockwise(blocks, _INT8_LEVELS, blocksize=_BLOCK)
+            levels = self.int8_levels.to(blocks)
+            codes, state = bnb.quantize_blockwise(blocks, levels, blocksize=_BLOCK)
         else:
-            self.codes, self.state = bnb.quantize_4bit(blocks, blocksize=_BLOCK, quant_type="nf4")
+            codes, state = bnb.quantize_4bit(blocks, blocksize=_BLOCK, quant_type="nf4")
+        return {"codes": codes, "scales": state.absmax}
 
-    def read(self) -> Tensor:
-        unpack = bnb.dequantize_blockwise if self.precision == "int8" else bnb.dequantize_4bit
-        blocks: Tensor = unpack(self.codes, self.state)
-        return blocks.flatten()[: self.shape.numel()].view(self.shape).to(self.dtype)
+    def forward(self, placeholder: Tensor) -> Tensor:
+        """The weight, in the dtype of the empty parameter that took its place."""
+        scales = self.scales.float()  # `Module.to` converts them along with the parameters
+        if self.precision == "int8":
+            levels = self.int8_levels.float()
+            blocks = bnb.dequantize_blockwise(
+                self.codes, absmax=scales, code=levels, blocksize=_BLOCK
+            )
+        else:
+            state = bnb.QuantState(  # type: ignore[no-untyped-call]
+                scales,
+                shape=torch.Size([len(scales), _BLOCK]),
+                blocksize=_BLOCK,
+                quant_type="nf4",
+                dtype=torch.float32,
+            )
+            blocks = bnb.dequantize_4bit(self.codes, state)
+        return blocks.flatten()[: self.shape.numel()].view(self.shape).to(placeholder.dtype)
 
 
-class QuantisedWeight(Tensor):
-    """It has the shape, dtype and device of the weight, and is unpacked for each operation.
+@dataclass
+class _Weight:
+    """A parameter, as each module that holds it and its name there. A tied one has several."""
 
-    The layers stay as they are. A library's own quantised layers break code that reads `.weight`.
-    """
-
-    packed: _Packed
-    __torch_function__: Any = torch._C._disabled_torch_function_impl
-
-    def __new__(cls, packed: _Packed) -> "QuantisedWeight":
-        weight: QuantisedWeight = Tensor._make_wrapper_subclass(
-            cls, packed.shape, dtype=packed.dtype, device=packed.codes.device
-        )
-        weight.packed = packed
-        return weight
-
-    @classmethod
-    def __torch_dispatch__(cls, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        # PyTorch refuses a view that is an inference tensor, where its source is not one.
-        with torch.inference_mode(False) if op.is_view else nullcontext():
-            if op is torch.ops.aten.detach.default:
-                return cls(args[0].packed)
-            plain, options = tree_map_only(cls, lambda w: w.packed.read(), (args, kwargs or {}))
-            result = op(*plain, **options)
-        if op._schema.is_mutable and isinstance(args[0], cls):
-            args[0].packed.write(plain[0])
-            return args[0]
-        return result
+    holders: list[tuple[nn.Module, str]]
 
     @property
-    def data(self) -> Tensor:
-        return self.detach()
+    def tensor(self) -> Tensor:
+        module, name = self.holders[0]
+        return module.get_parameter(name)
 
-    @data.setter
-    def data(self, weight: Tensor) -> None:
-        """This is how `Module.to` gives a parameter another device or dtype."""
-        if getattr(weight, "packed", None) is not self.packed:
-            self.packed.write(weight)
-            torch._C.TensorBase.data.__set__(self, QuantisedWeight(self.packed))  # type: ignore[attr-defined]
+    @property
+    def reads_pixels(self) -> bool:
+        module, _ = self.holders[0]
+        return isinstance(module, nn.Conv2d) and module.in_channels <= _MOST_PIXEL_CHANNELS
 
-    def __deepcopy__(self, memo: Any) -> Tensor:
-        return nn.Parameter(QuantisedWeight(copy.copy(self.packed)), requires_grad=False)
-
-    def numpy(self, *, force: bool = False) -> Any:
-        return self.packed.read().numpy(force=force)
-
-    def tolist(self) -> Any:
-        return self.packed.read().tolist()
+    @property
+    def can_be_packed(self) -> bool:
+        tensor = self.tensor
+        if type(tensor) is not nn.Parameter:  # not yet initialised, or quantised by something else
+            return False
+        if not tensor.is_floating_point() or tensor.numel() == 0:
+            return False
+        return all(
+            isinstance(module, _LAYERS) and name.endswith("weight") for module, name in self.holders
+        )
 
 
 def quantise(modules: Sequence[nn.Module], precision: str) -> None:
     """Replace the weights in place. `modules` has every module of the base, the inner ones too."""
-    holders: dict[int, _Tied] = defaultdict(list)
-    for module in modules:
-        for name, weight in module.named_parameters(recurse=False, remove_duplicate=False):
-            holders[id(weight)].append((module, name))
-    chosen = [tied for tied in holders.values() if all(_is_matrix(*holder) for holder in tied)]
-    if not chosen:
+    packed_before = [module for module in modules if isinstance(module, PackedWeight)]
+    for packed in packed_before:
+        if packed.precision != precision:
+            raise InputError(
+                f"the base's weights were rounded to {packed.precision} already; "
+                f"make the base anew for {precision}"
+            )
+    weights = [weight for weight in _weights_of(modules) if weight.can_be_packed]
+    if not weights and not packed_before:
         raise InputError(
             f"precision {precision} applies to the linear, attention and convolution layers of "
             "torch.nn, and the base has none (TorchScript hides them); use fp32, fp16 or bf16"
         )
-    for tied in _less_the_sensitive(chosen):
-        weight = getattr(*tied[0])
-        if not isinstance(weight, QuantisedWeight):
-            with torch.inference_mode(False):
-                weight = nn.Parameter(QuantisedWeight(_Packed(weight, precision)), False)
-        elif weight.packed.precision != precision:
-            raise InputError(
-                f"the base's weights were rounded to {weight.packed.precision} already; "
-                f"make the base anew for {precision}"
-            )
-        for module, name in tied:
-            setattr(module, name, weight)
+    total = sum(weight.tensor.numel() for weight in weights)
+    total += sum(packed.shape.numel() for packed in packed_before)
+    with torch.inference_mode(False):
+        for weight in _less_the_sensitive(weights, spared=_SPARED_SHARE * total):
+            _pack(weight, precision)
     _release_originals(modules)
 
 
-def _less_the_sensitive(weights: list[_Tied]) -> list[_Tied]:
+def _weights_of(modules: Sequence[nn.Module]) -> list[_Weight]:
+    holders = defaultdict(list)
+    for module in modules:
+        for name, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
+            holders[id(parameter)].append((module, name))
+    return [_Weight(tied) for tied in holders.values()]
+
+
+def _less_the_sensitive(weights: list[_Weight], spared: float) -> list[_Weight]:
     """The layers that read pixels, and then the smallest, cause most error and save least."""
+    ranked = sorted(weights, key=lambda weight: (not weight.reads_pixels, weight.tensor.numel()))
+    while ranked and ranked[0].tensor.numel() <= spared:
+        spared -= ranked.pop(0).tensor.numel()
+    return ranked
 
-    def rank(tied: _Tied) -> tuple[bool, int]:
-        reads_pixels = isinstance(layer := tied[0][0], nn.Conv2d) and layer.in_channels <= 4
-        return not reads_pixels, getattr(*tied[0]).numel()
 
-    ranked = sorted(weights, key=rank)
-    totals = list(accumulate(rank(tied)[1] for tied in ranked))
-    return ranked[bisect_right(totals, _SPARED_SHARE * totals[-1]) :]
+def _pack(weight: _Weight, precision: str) -> None:
+    packed = PackedWeight(weight.tensor, precision)
+    # Models ask `next(parameters())` for their dtype and device, so that must not be the codes.
+    placeholder = nn.Parameter(weight.tensor.new_empty(0), requires_grad=False)
+    for module, name in weight.holders:
+        setattr(module, name, placeholder)
+        # `unsafe` allows the weight another shape than its placeholder.
+        parametrize.register_parametrization(module, name, packed, unsafe=True)
+        module.register_load_state_dict_pre_hook(partial(_pack_when_loaded, name))
+
+
+def _pack_when_loaded(
+    name: str, module: Any, state_dict: dict[str, Tensor], prefix: str, *_: Any
+) -> None:
+    """So that a quantised base can still load a checkpoint of plain weights."""
+    parametrisation = module.parametrizations[name]
+    packed = parametrisation[0]
+    weight = state_dict.get(prefix + name)
+    if weight is None or weight.shape != packed.shape:
+        return
+    del state_dict[prefix + name]
+    inner = f"{prefix}parametrizations.{name}"
+    state_dict[f"{inner}.original"] = parametrisation.original
+    for key, tensor in packed.pack(weight).items():
+        state_dict[f"{inner}.0.{key}"] = tensor
 
 
 def _release_originals(modules: Sequence[nn.Module]) -> None:
@@ -146,15 +185,3 @@ def _release_originals(modules: Sequence[nn.Module]) -> None:
             if is_plain and tensor.is_cpu and not tensor.untyped_storage().resizable():
                 tensor.data = tensor.data.clone()
     release_heap()
-
-
-def _is_matrix(module: nn.Module, name: str) -> bool:
-    """Another type of tensor is not yet initialised, or was quantised by something else."""
-    weight = getattr(module, name)
-    return (
-        isinstance(module, _LAYERS)
-        and name.endswith("weight")
-        and type(weight) in (nn.Parameter, QuantisedWeight)
-        and weight.is_floating_point()
-        and weight.numel() > 0
-    )
