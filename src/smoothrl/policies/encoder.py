@@ -15,13 +15,18 @@ from smoothrl.policies.precision import torch_device
 
 DEFAULT_ENCODER = "facebook/dinov2-small"
 
-_IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+# For a model that states no normalisation of its own.
+_IMAGENET_MEAN = (0.485, 0.456, 0.406)
+_IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 class FrozenEncoder:
+    """A model from the Hugging Face hub or a folder, with its own normalisation of pixels."""
+
     def __init__(self, name: str, size: int, device: str) -> None:
         transformers = optional("transformers", f"the image encoder {name}", "transformers")
-        self._size, self._device = size, torch_device(device)
+        self._size = size
+        self._device = torch_device(device)
         transformers.utils.logging.disable_progress_bar()
         try:
             model = transformers.AutoModel.from_pretrained(name, use_safetensors=True)
@@ -35,11 +40,11 @@ class FrozenEncoder:
         stated = {}
         with contextlib.suppress(OSError):
             stated, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
-        scales = [np.array(stated.get(key) or _IMAGENET[key], np.float32) for key in _IMAGENET]
-        self._mean, self._std = scales
-        option = "interpolate_pos_encoding"
-        takes = inspect.signature(model.forward).parameters
-        self._options = {option: True} if option in takes else {}
+        self._mean = np.array(stated.get("image_mean") or _IMAGENET_MEAN, np.float32)
+        self._std = np.array(stated.get("image_std") or _IMAGENET_STD, np.float32)
+        self._options = {}
+        if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
+            self._options["interpolate_pos_encoding"] = True
 
     def embed(self, pictures: Sequence[images.Pixels]) -> Array:
         """B images of any size and layout to (B, N, D)."""

@@ -27,6 +27,13 @@ Say = Callable[[str], None]
 _BASES = {name: task.base for name, task in TASKS.items() if task.base}
 # Each protocol's client, alone and with a standby.
 _SERVERS = {"openpi": (RemoteBase, RemoteFailover), "groot": (GrootBase, GrootFailover)}
+# The file that tells each kind of folder. An earlier one goes first.
+_MARKS = {
+    "run.json": "run",
+    "policy.py": "folder",
+    "config.json": "lerobot",
+    "pretrained_model/config.json": "lerobot",
+}
 
 
 def backend_of(model: ModelConfig) -> str:
@@ -41,14 +48,8 @@ def backend_of(model: ModelConfig) -> str:
     if model.path in _BASES:
         return "callable"
     folder = Path(model.path)
-    marks = {
-        "run.json": "run",
-        "policy.py": "folder",
-        "config.json": "lerobot",
-        "pretrained_model/config.json": "lerobot",
-    }
     with suppress(OSError):
-        for mark, backend in marks.items():
+        for mark, backend in _MARKS.items():
             if (folder / mark).is_file():
                 return backend
         if folder.is_dir():
@@ -78,7 +79,9 @@ def load_base(model: ModelConfig, timeouts: AsyncConfig, say: Say) -> Any:
     if backend in _SERVERS:
         if model.precision != "fp32":
             raise InputError("a server's precision is its own; set it there, and use fp32 here")
-        return _SERVERS[backend][bool(model.standby)](model, timeouts, say)
+        alone, with_standby = _SERVERS[backend]
+        client = with_standby if model.standby else alone
+        return client(model, timeouts, say)
     if backend == "run":
         raise InputError(
             f"model.path: {model.path} is a run folder, whose chunks are corrected already; "
@@ -99,8 +102,11 @@ def make_base(factory: Callable[..., Any], model: ModelConfig, **given: Any) -> 
     takes: Any = ()
     with suppress(ValueError, TypeError):
         takes = inspect.signature(factory).parameters
-    stated = {"device": model.device != "auto", "precision": model.precision != "fp32"}
-    options = {key: getattr(model, key) for key in stated if stated[key] and key in takes}
+    options = {}
+    if "device" in takes and model.device != "auto":
+        options["device"] = model.device
+    if "precision" in takes and model.precision != "fp32":
+        options["precision"] = model.precision
     if model.device not in ("auto", "cpu") and "device" not in takes:
         raise InputError(
             f"model.device is {model.device}, but {model.path} takes no 'device' argument; "
@@ -116,13 +122,14 @@ def _loader_in(folder: Path) -> Callable[..., Any]:
     file = folder / "policy.py"
     spec = importlib.util.spec_from_file_location("smoothrl_model_folder", file)
     assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module
     imports.search_first([str(folder.resolve())])
     try:
         spec.loader.exec_module(module)
     except Exception as error:
         raise InputError(f"model.path: importing {file} failed: {describe(error)}") from error
-    if not callable(load := getattr(module, "load", None)):
+    if not callable(getattr(module, "load", None)):
         raise InputError(f"model.path: {file} must define load(folder), which returns the base")
-    loader: Callable[..., Any] = load
+    loader: Callable[..., Any] = module.load
     return loader

@@ -24,24 +24,26 @@ class Mapper:
         self, config: ModelConfig, robot: Message, base: Message, keeps_unlisted: bool = False
     ) -> None:
         self._keeps_unlisted = keeps_unlisted
-        self._inputs, self._actions = config.flat_inputs, config.actions
+        self._inputs = config.flat_inputs
+        self._actions = config.actions
         self._converts = config.actions != ActionsConfig(columns=config.actions.columns)
         self._swaps = robot.get("color_order", "rgb") != base.get("color_order", "rgb")
         self._state_order = _order("state_names", robot, base, of=base, within=robot)
-        self._columns = config.actions.columns or _order("action_names", robot, base, robot, base)
-        self._width = len(base.get("action_names") or ()) or max(self._columns or [-1]) + 1
+        self._columns = config.actions.columns
+        if not self._columns:
+            self._columns = _order("action_names", robot, base, of=robot, within=base)
+        # Of the base's actions. It is a guess until the base has answered, and 0 is unknown.
+        if base.get("action_names"):
+            self._width = len(base["action_names"])
+        else:
+            self._width = max(self._columns, default=-1) + 1
         _compare_units(robot, base, self._columns, config.actions)
 
     def observation(self, seen: Observation) -> Observation:
         if self._swaps:
             seen = map_images(seen, images.swap_red_and_blue, images.NOT_COLOURS)
-        if order := self._state_order:
-            if order != list(range(len(order))) and not seen.keys() & STATE_KEYS:
-                raise RequestError(
-                    "the state_names are in different orders, and the robot has no 'state' to "
-                    "reorder; give its state that key"
-                )
-            seen = seen | {k: _pick(seen[k], order, "state_names") for k in STATE_KEYS if k in seen}
+        if self._state_order:
+            seen = self._with_state_reordered(seen)
         if not self._inputs:
             return dict(seen)
         flat = flatten(seen)
@@ -65,7 +67,8 @@ class Mapper:
 
     def committed(self, rows: Array, seen: Observation) -> Array:
         """The inverse of `actions`. Columns that the robot does not use are zero."""
-        if rows.shape[1] != (size := len(self._columns) or self._width or rows.shape[1]):
+        size = len(self._columns) or self._width
+        if size and rows.shape[1] != size:
             raise RequestError(
                 f"'committed_actions' has {rows.shape[1]} columns, and actions have {size}"
             )
@@ -77,6 +80,16 @@ class Mapper:
         wide = np.zeros((len(rows), self._width), np.float32)
         wide[:, self._columns] = rows
         return wide
+
+    def _with_state_reordered(self, seen: Observation) -> Observation:
+        order = self._state_order
+        keys = [key for key in STATE_KEYS if key in seen]
+        if not keys and order != list(range(len(order))):
+            raise RequestError(
+                "the state_names are in different orders, and the robot has no 'state' to "
+                "reorder; give its state that key"
+            )
+        return seen | {key: _pick(seen[key], order, "state_names") for key in keys}
 
     def _affine(self, size: int, seen: Observation) -> tuple[Array, Array]:
         """Relative actions are anchored to the observation that produced them."""
@@ -129,9 +142,11 @@ def _find(flat: Observation, source: str, key: str) -> Any:
 
 
 def _pick(values: Any, columns: Sequence[int], key: str) -> Any:
-    if columns and max(columns) >= (size := np.atleast_1d(values).shape[-1]):
+    values = np.atleast_1d(values)
+    size = values.shape[-1]
+    if columns and max(columns) >= size:
         raise RequestError(f"{key} needs column {max(columns)}, but there are only {size}")
-    return np.atleast_1d(values)[..., list(columns)]
+    return values[..., list(columns)]
 
 
 def _each(values: Sequence[float], size: int, key: str) -> Array:
@@ -144,11 +159,14 @@ def _order(kind: str, robot: Message, base: Message, of: Message, within: Messag
     """Where each name that one side needs stands among the other's. Empty if either has none."""
     if not (robot.get(kind) and base.get(kind)):
         return []
-    if missing := [name for name in of[kind] if name not in within[kind]]:
+    missing = [name for name in of[kind] if name not in within[kind]]
+    if missing:
+        fix = "rename them"
+        if kind == "action_names":
+            fix += ", or set model.actions.columns"
         raise InputError(
             f"the {kind} do not match at '{missing[0]}': the robot declares "
-            f"{', '.join(robot[kind])} and the base {', '.join(base[kind])}; rename them"
-            + (", or set model.actions.columns" if kind == "action_names" else "")
+            f"{', '.join(robot[kind])} and the base {', '.join(base[kind])}; {fix}"
         )
     return [within[kind].index(name) for name in of[kind]]
 
@@ -156,14 +174,18 @@ def _order(kind: str, robot: Message, base: Message, of: Message, within: Messag
 def _compare_units(
     robot: Message, base: Message, columns: list[int], stated: ActionsConfig
 ) -> None:
-    ours, theirs = robot.get("action_units"), base.get("action_units")
+    ours = robot.get("action_units")
+    theirs = base.get("action_units")
     if not (ours and theirs):
         return
     for i in range(max(len(ours), len(columns) or len(theirs))):
         column = columns[i] if i < len(columns) else i
-        mine, other = ours[i % len(ours)], theirs[column % len(theirs)]
-        conversion = stated.scale[i % len(stated.scale)], stated.offset[i % len(stated.offset)]
-        if mine != other and conversion == (1, 0):
+        # Each of these lists may have one value for all dimensions.
+        mine = ours[i % len(ours)]
+        other = theirs[column % len(theirs)]
+        scale = stated.scale[i % len(stated.scale)]
+        offset = stated.offset[i % len(stated.offset)]
+        if mine != other and scale == 1 and offset == 0:
             raise InputError(
                 f"action {i} is in '{mine}' for the robot and in '{other}' for the base; "
                 "convert it with model.actions.scale and model.actions.offset"

@@ -21,7 +21,8 @@ class _Scoped:
     """The base, whose inference runs inside a scope."""
 
     def __init__(self, base: Any, scope: Any) -> None:
-        self._base, self._scope = base, scope
+        self._base = base
+        self._scope = scope
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._base, name)
@@ -62,21 +63,27 @@ def apply_precision(model: Any, precision: str) -> Scope:
 
 def _modules_in(base: Any) -> list[Any]:
     """Every torch.nn.Module that the base is or holds, the inner ones too, each once."""
-    if not (torch := sys.modules.get("torch")):
+    torch = sys.modules.get("torch")
+    if torch is None:
         return []
     seen: dict[int, Any] = {}
-    found, modules = [base], []
+    modules = []
+    found = [base]
     for _ in range(_DEPTH):
-        waiting, found = found, []
+        waiting = found
+        found = []
         while waiting:
-            if id(value := waiting.pop()) in seen:
+            value = waiting.pop()
+            if id(value) in seen:
                 continue
             seen[id(value)] = value
             if isinstance(value, torch.nn.Module):
                 modules.append(value)
                 waiting.extend(value.children())
-            if isinstance(value, dict | list | tuple | set | frozenset | deque):
-                waiting.extend(value.values() if isinstance(value, dict) else value)
+            if isinstance(value, dict):
+                waiting.extend(value.values())
+            elif isinstance(value, list | tuple | set | frozenset | deque):
+                waiting.extend(value)
             found.extend(_attributes(value))
     return modules
 

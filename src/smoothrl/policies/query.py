@@ -9,6 +9,8 @@ from smoothrl.perception.observation import Observation
 
 @dataclass(eq=False)
 class Query:
+    """An observation, with what a base or its server needs to know of the robot that sent it."""
+
     observation: Observation
     committed: Array | None = None  # (budget, A)
     first: bool = False  # of an episode

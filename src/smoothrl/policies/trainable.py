@@ -1,7 +1,7 @@
 """What fine-tuning needs of a base, and putting its result back into one.
 
 A base is a torch.nn.Module with `loss(observations, actions)`, or its `trainable()` returns one.
-docs/fine-tuning.md has the protocol.
+docs/extending.md has the protocol.
 """
 
 import sys
@@ -30,7 +30,8 @@ def load_weights(base: Any, path: str | None) -> None:
         return
     import torch
 
-    arrays, own = read_tensors(Path(path), BASE_WEIGHTS)[0], trainable(base).state_dict()
+    arrays, _ = read_tensors(Path(path), BASE_WEIGHTS)
+    own = trainable(base).state_dict()
     for name, array in arrays.items():
         if name not in own or own[name].shape != array.shape:
             raise InputError(

@@ -19,8 +19,11 @@ from smoothrl.policies.language.answers import NoAnswer
 from smoothrl.policies.language.chat import LocalChat, open_chat
 from smoothrl.policies.query import Query
 
-_MAX_CHOICES, _MAX_TEXT, _MAX_NUMBERS = 256, 4000, 32
-_CACHED, _AT_ONCE = 4096, 32
+_MAX_CHOICES = 256  # each is listed in every question
+_MAX_TEXT = 4000  # characters shown of one key
+_MAX_NUMBERS = 32  # a longer array means nothing to a language model, and is left out
+_CACHED = 4096  # answers
+_AT_ONCE = 32  # questions to an endpoint
 
 
 class LanguageBase:
@@ -44,23 +47,28 @@ class LanguageBase:
         self._choices = _checked(actions, subgoals)
         if not all(isinstance(n, int | float) and n >= 0 for n in (refresh_sec or 0, timeout_sec)):
             raise InputError("model.kwargs: refresh_sec and timeout_sec must be numbers, from 0 on")
-        if (model.inference_backend == "openai") > ("://" in model.path):
+        is_remote = "://" in model.path
+        if model.inference_backend == "openai" and not is_remote:
             raise InputError("model.path must be an address such as http://127.0.0.1:8000/v1")
         self._chat = open_chat(model.path, name, timeout_sec, "model", model.device)
-        self._are_actions, self._question, self._say = bool(actions), str(question), say
+        self._are_actions = bool(actions)
+        self._question = str(question)
+        self._say = say
         self.metadata = {"choices": len(actions)} if actions else {}
         self._shown = [shown] if isinstance(shown, str) else shown
         self._refresh_sec = refresh_sec
-        self._pool = ThreadPoolExecutor(_AT_ONCE if "://" in model.path else 1)
+        self._pool = ThreadPoolExecutor(_AT_ONCE if is_remote else 1)
         self._answers: OrderedDict[bytes, int | None] = OrderedDict()
         self._prior: Array | None = None
-        self._guard, self._trouble, self._has_answered = threading.Lock(), "", False
+        self._guard = threading.Lock()
+        self._trouble = ""  # the latest failure, so that it is told only once
+        self._has_answered = False
 
     def infer(self, obs: Observation, query: Query | None = None) -> Message:
         query = query or Query(obs)
         choice = self._choose(obs) if self._refresh_sec is None else self._plan(obs, query)
-        none = len(self._choices)
-        features = np.arange(none + 1) == (none if choice is None else choice)
+        features = np.zeros(len(self._choices) + 1, bool)  # the last stands for no choice
+        features[-1 if choice is None else choice] = True
         if not self._are_actions:
             return {"features": features}
         return {"features": features[-1:], "actions": [[choice or 0]]}
@@ -74,11 +82,14 @@ class LanguageBase:
             except SmoothRLError as error:
                 return error
 
-        return list((self._pool.map if self._refresh_sec is None else map)(ask, asked))
+        if self._refresh_sec is None:
+            return list(self._pool.map(ask, asked))
+        return [ask(pair) for pair in asked]  # a planner waits for no answer
 
     def _plan(self, obs: Observation, query: Query) -> int | None:
         """An episode starts without a plan, and never gets one that was made for the last."""
-        memory, now = query.memory, time.monotonic()
+        memory = query.memory
+        now = time.monotonic()
         if not self._has_answered:  # a wrong key or model is found before anything moves
             self._choose(obs)
         asked: Future[int | None] | None = memory.get("asked")
@@ -88,8 +99,10 @@ class LanguageBase:
             memory |= {"plan": None, "due": now}
             asked = None
         if asked and asked.done():
-            answer, asked = asked.result(), None
-            memory["plan"] = memory["plan"] if answer is None else answer
+            answer = asked.result()
+            asked = None
+            if answer is not None:
+                memory["plan"] = answer
         if not asked and now >= memory["due"]:
             asked = self._pool.submit(self._choose, obs)
             memory["due"] = now + (self._refresh_sec or 0)
@@ -108,7 +121,8 @@ class LanguageBase:
         try:
             choice = self._ask(text, pictures)
         except Unavailable as error:
-            self._has_answered |= isinstance(error, NoAnswer)
+            if isinstance(error, NoAnswer):
+                self._has_answered = True
             if not self._has_answered:
                 raise InputError(f"model.path: {error}") from None
             if str(error) != self._trouble:
@@ -116,7 +130,8 @@ class LanguageBase:
             self._trouble = str(error)
             return None
         with self._guard:
-            self._has_answered, self._trouble = True, ""
+            self._has_answered = True
+            self._trouble = ""
             self._answers[key] = choice
             if len(self._answers) > _CACHED:
                 self._answers.popitem(last=False)
@@ -139,18 +154,21 @@ class LanguageBase:
                 f"model.kwargs.shown: the observation has no '{missing[0]}'; choose from "
                 f"{', '.join(flat)}"
             )
-        flat = {k: value for k, value in flat.items() if k in ("prompt", *(self._shown or flat))}
+        if self._shown:
+            flat = {key: value for key, value in flat.items() if key in ("prompt", *self._shown)}
         pictures = images_of(flat)
         lines = [str(flat.pop("prompt"))] if "prompt" in flat else []
         for key, value in flat.items():
-            if (numbers := as_numbers(value)) is None:
+            numbers = as_numbers(value)
+            if numbers is None:
                 lines.append(f"{key}: {str(value)[:_MAX_TEXT]}")
             elif key not in pictures and numbers.size <= _MAX_NUMBERS:
                 lines.append(f"{key}: {', '.join(f'{float(n):.3g}' for n in numbers.ravel())}")
         lines.append(f"{self._question} Answer with one of: {', '.join(self._choices)}.")
-        return "\n".join(lines), [
-            viewable(p) for p in views_of(pictures).values() if self._chat.sees
-        ]
+        text = "\n".join(lines)
+        if not self._chat.sees:
+            return text, []
+        return text, [viewable(picture) for picture in views_of(pictures).values()]
 
 
 def named_in(answer: str, choices: Sequence[str]) -> int | None:
@@ -163,16 +181,17 @@ def named_in(answer: str, choices: Sequence[str]) -> int | None:
 
 def _checked(actions: Sequence[str], subgoals: Sequence[str]) -> list[str]:
     names = actions or subgoals
-    is_list = isinstance(names, list | tuple) and all(
-        isinstance(n, str) and n.strip() for n in names
-    )
-    if (
-        (actions and subgoals)
-        or not is_list
-        or not 2 <= len({n.lower() for n in names}) == len(names) <= _MAX_CHOICES
-    ):
+    if (actions and subgoals) or not _are_choices(names):
         raise InputError(
             f"a language model chooses among 2 to {_MAX_CHOICES} different names; list them as "
             "either model.kwargs.actions, in the robot's order, or model.kwargs.subgoals"
         )
     return list(names)
+
+
+def _are_choices(names: Sequence[str]) -> bool:
+    if not isinstance(names, list | tuple) or not 2 <= len(names) <= _MAX_CHOICES:
+        return False
+    if not all(isinstance(name, str) and name.strip() for name in names):
+        return False
+    return len({name.lower() for name in names}) == len(names)

@@ -15,11 +15,13 @@ from smoothrl.policies.language.answers import answer_in
 from smoothrl.policies.language.endpoint import EndpointChat
 from smoothrl.policies.precision import torch_device
 
-_MAX_TOKENS = 8
+_MAX_TOKENS = 8  # of a reply: enough for a name, or a yes or no
 _LEAD = "The answer is"
 
 
 class Chat(Protocol):
+    """A model that answers one question at a time, and remembers none."""
+
     sees: bool  # whether it takes pictures
 
     def ask(self, text: str, pictures: Sequence[images.Pixels]) -> str:
@@ -36,6 +38,8 @@ def open_chat(
 
 
 class LocalChat:
+    """A model that transformers runs in this process."""
+
     def __init__(self, path: str, timeout_sec: float, section: str, device: str) -> None:
         transformers = optional("transformers", f"the model {path}", "transformers")
         transformers.utils.logging.disable_progress_bar()
@@ -54,8 +58,9 @@ class LocalChat:
         self._tokenizer = getattr(self._processor, "tokenizer", self._processor)
         device = torch_device(device)
         self._model = (model.float() if device == "cpu" else model).to(device).eval()
-        if self.sees and hasattr(sight := self._processor.image_processor, "do_image_splitting"):
-            sight.do_image_splitting = False  # a dozen enlarged tiles show no more of a small one
+        if self.sees and hasattr(self._processor.image_processor, "do_image_splitting"):
+            # A dozen enlarged tiles show no more of a small picture.
+            self._processor.image_processor.do_image_splitting = False
 
     def ask(self, text: str, pictures: Sequence[images.Pixels]) -> str:
         """The start of the reply, since each token is slow here, but never half a clause."""
@@ -77,7 +82,8 @@ class LocalChat:
             return logits[0, -1 - max(map(len, spelled)) :].float().log_softmax(dim=1).cpu()
 
         spelled = [self._tokenizer.encode(f" {a}", add_special_tokens=False) for a in answers]
-        if len(set(firsts := [tokens[0] for tokens in spelled])) == len(answers):
+        firsts = [tokens[0] for tokens in spelled]
+        if len(set(firsts)) == len(answers):
             return np.asarray(logs(_LEAD)[-1, firsts], np.float32)
         sums = [
             logs(f"{_LEAD} {answer}")[range(-len(tokens) - 1, -1), tokens].sum()
@@ -89,21 +95,31 @@ class LocalChat:
         """`start` is how the model's reply begins."""
         if pictures and not self.sees:
             raise Unavailable("this model takes no pictures; name a vision-language model")
-        content = [*[{"type": "image"}] * len(pictures), {"type": "text", "text": text}]
-        template = str(self._processor.chat_template)
-        prompt = self._processor.apply_chat_template(
+        prompt = self._prompt(text, len(pictures), start)
+        options: dict[str, Any] = {}
+        if pictures:
+            options["images"] = [Image.fromarray(picture) for picture in pictures]
+        # As in transformers: a template has its special tokens, but for some vision models'.
+        first_token = self._tokenizer.bos_token
+        if not self.sees or (first_token and prompt.startswith(first_token)):
+            options["add_special_tokens"] = False
+        inputs = self._processor(text=prompt, return_tensors="pt", **options)
+        return inputs.to(self._model.device)
+
+    def _prompt(self, text: str, picture_count: int, start: str) -> str:
+        content = [{"type": "image"} for _ in range(picture_count)]
+        content.append({"type": "text", "text": text})
+        options = {}
+        if "enable_thinking" in str(self._processor.chat_template):
+            options["enable_thinking"] = False
+        prompt: str = self._processor.apply_chat_template(
             [{"role": "user", "content": content if self.sees else text}],
             add_generation_prompt=True,
             tokenize=False,
-            **({"enable_thinking": False} if "enable_thinking" in template else {}),
+            **options,
         )
         if prompt.rstrip().endswith("<think>"):  # a model that would always reason first
             prompt += "</think>\n\n"
-        prompt += " " * bool(start and not prompt[-1].isspace()) + start
-        seen = {"images": [Image.fromarray(picture) for picture in pictures]} if pictures else {}
-        # As in transformers: a template has its special tokens, but for some vision models'.
-        first = self._tokenizer.bos_token
-        has_them = not self.sees or (first and prompt.startswith(first))
-        special = {"add_special_tokens": False} if has_them else {}
-        inputs = self._processor(text=prompt, return_tensors="pt", **seen, **special)
-        return inputs.to(self._model.device)
+        if start and not prompt[-1].isspace():
+            prompt += " "
+        return prompt + start

@@ -23,7 +23,7 @@ from smoothrl.transport.retry_after import retry_after_sec
 KEY_VARIABLE = "SMOOTHRL_API_KEY"
 
 _MAX_REPLY_BYTES = 2**20
-_LONGEST_WAIT_SEC = 600.0
+_LONGEST_WAIT_SEC = 600.0  # however long a busy server asks to be left alone
 _HEADERS = ("Accept", "Content-Type", "User-Agent")
 _CUT_OFF = ("length", "model_length", "content_filter", "abort", "error")
 _FIXES = {
@@ -42,18 +42,22 @@ class EndpointChat:
     sees = True
 
     def __init__(self, url: str, name: str | None, timeout_sec: float, section: str) -> None:
-        if not (parts := split_address(url, "http", "https")) or "@" in url:
+        parts = split_address(url, "http", "https")
+        if not parts or "@" in url:
             raise InputError(
                 f"{section}.path must be an address such as http://127.0.0.1:8000/v1, with any key "
                 f"in {KEY_VARIABLE}"
             )
-        self._key = key = os.environ.get(KEY_VARIABLE, "").strip()
+        key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"{KEY_VARIABLE} must be printable ASCII on one line")
         self._url = url.rstrip("/").removesuffix("/chat/completions")
-        self._timeout_sec, self._busy_until = timeout_sec, 0.0
+        self._key = key
+        self._timeout_sec = timeout_sec
+        self._busy_until = 0.0
         self._sampling = {"temperature": 0}
-        self._openai = openai = optional("openai", f"{section}.path", "openai")
+        openai = optional("openai", f"{section}.path", "openai")
+        self._openai = openai
         http = openai.DefaultHttpxClient(
             follow_redirects=False,  # the key and the pictures go only where they were sent
             trust_env=not is_loopback(parts.hostname or ""),
@@ -94,14 +98,16 @@ class EndpointChat:
     def _answer(self, reply: Any) -> str:
         try:
             choice = reply["choices"][0]
-            content, refusal = choice["message"].get("content"), choice["message"].get("refusal")
+            content = choice["message"].get("content")
+            refusal = choice["message"].get("refusal")
             if isinstance(content, list):
                 content = "".join(part["text"] for part in content if part["type"] == "text")
         except (LookupError, TypeError, AttributeError):
             raise Unavailable(
                 f"{self._url} did not answer with a chat completion: {self._said(reply)}"
             ) from None
-        if (ending := choice.get("finish_reason")) in _CUT_OFF:
+        ending = choice.get("finish_reason")
+        if ending in _CUT_OFF:
             raise NoAnswer(f"the model's reply was cut off (finish_reason is {ending})")
         if refusal:
             raise NoAnswer(f"the model declined: {self._said(refusal)}")
@@ -123,9 +129,13 @@ class EndpointChat:
 
     def _call(self, request: Callable[..., Any]) -> Any:
         """A busy server is asked again once it allows that, by this call or by a later one."""
-        until, pauses = time.monotonic() + self._timeout_sec, backoff(0.5)
+        until = time.monotonic() + self._timeout_sec
+        pauses = backoff(0.5)
         trouble = f"{self._url} has asked for a pause that outlasts timeout_sec"
-        while (start := max(self._busy_until, time.monotonic())) < until:
+        while True:
+            start = max(self._busy_until, time.monotonic())
+            if start >= until:
+                raise Unavailable(trouble)
             time.sleep(max(0.0, start - time.monotonic()))
             if self._busy_until > start:  # another thread was told to wait longer
                 continue
@@ -134,7 +144,8 @@ class EndpointChat:
             except self._openai.APIStatusError as error:
                 status = error.status_code
                 trouble = f"{self._url} answered {status}{_FIXES.get(status, '')}"
-                trouble += f" ({said})" if (said := self._said(error.body or "")) else ""
+                if said := self._said(error.body or ""):
+                    trouble += f" ({said})"
                 wait_sec = retry_after_sec(error.response.headers.get("Retry-After"))
                 is_busy = status == 429 or (status >= 500 and wait_sec is not None)
                 if not is_busy or error.code == "insufficient_quota":
@@ -142,10 +153,10 @@ class EndpointChat:
                     raise kind(trouble) from None
                 wait_sec = min(wait_sec or next(pauses), _LONGEST_WAIT_SEC)
                 self._busy_until = max(self._busy_until, time.monotonic() + wait_sec)
-        raise Unavailable(trouble)
 
     def _read(self, request: Callable[..., Any], timeout_sec: float) -> Any:
-        body, until = bytearray(), time.monotonic() + timeout_sec
+        body = bytearray()
+        until = time.monotonic() + timeout_sec
         try:
             with request(extra_headers=self._headers, timeout=timeout_sec) as reply:
                 for piece in reply.iter_bytes():
@@ -165,6 +176,9 @@ class EndpointChat:
     def _said(self, body: Any) -> str:
         """The server's own words, which may quote the key."""
         for name in ("error", "message"):
-            body = body.get(name, body) if isinstance(body, dict) else body
+            if isinstance(body, dict):
+                body = body.get(name, body)
         text = printable(str(body))
-        return (text.replace(self._key, MASK) if self._key else text)[:400].strip()
+        if self._key:
+            text = text.replace(self._key, MASK)
+        return text[:400].strip()

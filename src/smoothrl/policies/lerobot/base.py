@@ -9,7 +9,7 @@ import numpy as np
 
 from smoothrl.core.errors import InputError, RequestError
 from smoothrl.core.imports import optional
-from smoothrl.core.protocols import Message
+from smoothrl.core.protocols import Array, Message
 from smoothrl.perception import images
 from smoothrl.perception.observation import HISTORY, Observation, flatten, form_of, is_image
 from smoothrl.policies.lerobot.checkpoint import checked_statistics, load_policy, state_range
@@ -19,11 +19,15 @@ _STATE = "observation.state"
 # With one of these set, the postprocessor changes actions in a way that the preprocessor does not
 # undo, so committed actions cannot be put in the model's own terms.
 _ONE_WAY = ("action_decode_transform", "binarize_gripper", "joint_signs")
+_RESIZES = ("resize_imgs_with_padding", "image_resolution")  # with one set, any size will do
 _TAKE_NOISE = ("smolvla", "pi0", "pi05")  # flow policies, whose chunk follows from their noise
 
 
 class LeRobotBase:
-    """`prefix` gives the committed actions to a policy that supports real-time chunking."""
+    """A LeRobot policy that remembers nothing between calls, so that it can serve many robots.
+
+    `prefix` gives the committed actions to a policy that supports real-time chunking.
+    """
 
     def __init__(
         self,
@@ -36,18 +40,20 @@ class LeRobotBase:
         optional("lerobot", "a LeRobot checkpoint", "lerobot (on Python 3.12 or newer)")
         from lerobot.configs.policies import PreTrainedConfig
         from lerobot.policies.factory import make_pre_post_processors
-        from lerobot.policies.rtc.configuration_rtc import RTCConfig
         from lerobot.utils.import_utils import register_third_party_plugins
 
         register_third_party_plugins()
-        path = str(inner) if (inner := Path(path, "pretrained_model")).is_dir() else path
-        self._config = config = PreTrainedConfig.from_pretrained(path)
+        if Path(path, "pretrained_model").is_dir():
+            path = str(Path(path, "pretrained_model"))
+        config = PreTrainedConfig.from_pretrained(path)
+        self._config = config
         if config.type == "lingbot_va":
             raise InputError(
                 "lingbot_va remembers the episode on the premise that each of its chunks ran whole "
                 "and unchanged, and here chunks overlap and are corrected; use another policy"
             )
-        config.device, config.pretrained_path = torch_device(device), Path(path)
+        config.device = torch_device(device)
+        config.pretrained_path = Path(path)
         if getattr(config, "pretrained_backbone_weights", None):
             config.pretrained_backbone_weights = None  # the checkpoint replaces them anyway
         self.policy = load_policy(config, path, allow_missing)
@@ -58,10 +64,8 @@ class LeRobotBase:
             postprocessor_overrides={"device_processor": {"device": "cpu"}},
         )
         takes_prefix = prefix and _takes_prefix(self.policy)
-        is_configured = hasattr(config, "rtc_config")  # GR00T has none, and needs none
-        if takes_prefix and is_configured and not getattr(config.rtc_config, "enabled", False):
-            config.rtc_config = RTCConfig()
-            self.policy.init_rtc_processor()
+        if takes_prefix:
+            _enable_real_time_chunking(self.policy, config)
 
         steps = self._pre.steps
         renamed = {new: old for s in steps for old, new in getattr(s, "rename_map", {}).items()}
@@ -75,10 +79,7 @@ class LeRobotBase:
         }
         if config.type in _TAKE_NOISE:
             self.metadata["noise_shape"] = [config.chunk_size, config.max_action_dim]
-        # Not the config's observation_delta_indices, which for some are the future that they learn.
-        self.policy.reset()
-        queues = getattr(self.policy, "_queues", {})
-        self._queued = max((q.maxlen for key, q in queues.items() if key != "action"), default=0)
+        self._queued = _frames_queued(self.policy)
         if self._queued > 1:
             self.metadata["observation_delta_indices"] = list(range(1 - self._queued, 1))
         self._embeddings: Any = None
@@ -88,37 +89,25 @@ class LeRobotBase:
 
     def conform(self, obs: Observation) -> Observation:
         """Find each input by its full name or its last word, with images as float (C, h, w)."""
-        flat, frame = flatten(obs), {"task": str(obs.get("prompt", obs.get("task", "")))}
-        config = self._config
-        keys = ("resize_imgs_with_padding", "image_resolution")
-        resizes = any(getattr(config, key, 0) for key in keys)
+        flat = flatten(obs)
+        frame: Observation = {"task": str(obs.get("prompt", obs.get("task", "")))}
         found = {key: _find(flat, key) for key in self._inputs}
         has_camera = any(is_image(value) for value in found.values())
+        masks_absent_cameras = has_camera and hasattr(self._config, "empty_cameras")
         for key, feature in self._inputs.items():
-            value, shape, is_camera = found[key], tuple(feature.shape), feature.type == "VISUAL"
-            if value is None and is_camera and has_camera and hasattr(config, "empty_cameras"):
-                continue  # these policies mask a camera that is not there
-            if value is None:
+            if found[key] is not None:
+                frame[key] = self._conformed(key, found[key], feature)
+            elif not (feature.type == "VISUAL" and masks_absent_cameras):
                 raise RequestError(
                     f"the checkpoint needs '{key}', and the observation has "
                     f"{', '.join(list(flat)[:16]) or 'nothing'}; map it in model.inputs"
                 )
-            if is_camera and is_image(value) and value.ndim < 4:
-                value = images.to_float(images.to_hwc(value)).transpose(2, 0, 1)
-                if not 0 <= value.min() <= value.max() <= 1:
-                    raise RequestError(f"'{key}' must be uint8, or floats from 0 to 1")
-                shape = (shape[0], *value.shape[1:]) if resizes else shape
-            if np.shape(value) != shape or form_of(value) == "text":
-                fix = f"; in model.inputs, give it size: {list(shape[1:])}" if is_camera else ""
-                raise RequestError(
-                    f"'{key}' is {form_of(found[key])}, and the checkpoint takes {shape}{fix}"
-                )
-            frame[key] = np.asarray(value, np.float32, order="C")  # type: ignore[assignment]
         return frame
 
     def keys_taken(self, flat: Observation) -> list[str]:
         names = {key: key for key in flat}
-        return [*filter(None, (_find(names, key) for key in self._inputs)), "prompt", "task"]
+        found = [_find(names, key) for key in self._inputs]
+        return [name for name in found if name] + ["prompt", "task"]
 
     def trainable(self) -> Any:
         from smoothrl.policies.lerobot.training import TrainableLeRobot
@@ -132,11 +121,29 @@ class LeRobotBase:
         """One call to the policy takes one set of cameras, and one length of prefix."""
         groups = defaultdict(list)
         for i, obs in enumerate(batch):
-            groups[frozenset(obs), len(obs.get("committed_actions", ()))].append(i)
+            prefix_rows = len(obs.get("committed_actions", ()))
+            groups[frozenset(obs), prefix_rows].append(i)
         results: dict[int, Message] = {}
         for rows in groups.values():
             results |= zip(rows, self._predict([batch[i] for i in rows]), strict=True)
         return [results[i] for i in range(len(batch))]
+
+    def _conformed(self, key: str, given: Any, feature: Any) -> Array:
+        value = given
+        shape = tuple(feature.shape)
+        is_camera = feature.type == "VISUAL"
+        if is_camera and is_image(value) and value.ndim < 4:
+            value = images.to_float(images.to_hwc(value)).transpose(2, 0, 1)
+            if not 0 <= value.min() <= value.max() <= 1:
+                raise RequestError(f"'{key}' must be uint8, or floats from 0 to 1")
+            if any(getattr(self._config, setting, 0) for setting in _RESIZES):
+                shape = (shape[0], *value.shape[1:])
+        if np.shape(value) != shape or form_of(value) == "text":
+            problem = f"'{key}' is {form_of(given)}, and the checkpoint takes {shape}"
+            if is_camera:
+                problem += f"; in model.inputs, give it size: {list(shape[1:])}"
+            raise RequestError(problem)
+        return np.asarray(value, np.float32, order="C")
 
     def _predict(self, batch: list[Observation]) -> list[Message]:
         import torch
@@ -189,7 +196,9 @@ class LeRobotBase:
         keys = (key for key in self._inputs if key in batch[0])
         frame = {key: torch.from_numpy(np.stack([obs[key] for obs in batch])) for key in keys}
         inputs = self._pre({**frame, **targets, "task": [obs["task"] for obs in batch]})
-        return inputs if targets else {k: v for k, v in inputs.items() if k != "action"}
+        if targets:
+            return inputs
+        return {key: value for key, value in inputs.items() if key != "action"}
 
     def _tap_embeddings(self) -> None:
         """Keep (B, N, D) from ACT's encoder, or from a vision-language policy's prefix."""
@@ -216,6 +225,23 @@ def _takes_prefix(policy: Any) -> bool:
     ignores_it = config.type == "groot" and config.use_relative_actions
     is_one_way = any(getattr(config, key, None) for key in _ONE_WAY)
     return bool(policy.supports_rtc()) and not (ignores_it or is_one_way)
+
+
+def _enable_real_time_chunking(policy: Any, config: Any) -> None:
+    from lerobot.policies.rtc.configuration_rtc import RTCConfig
+
+    if not hasattr(config, "rtc_config"):  # GR00T has none, and needs none
+        return
+    if not getattr(config.rtc_config, "enabled", False):
+        config.rtc_config = RTCConfig()
+        policy.init_rtc_processor()
+
+
+def _frames_queued(policy: Any) -> int:
+    """Not the config's observation_delta_indices, which for some are the future that they learn."""
+    policy.reset()
+    queues = getattr(policy, "_queues", {})
+    return max((queue.maxlen for key, queue in queues.items() if key != "action"), default=0)
 
 
 def _name_the_camera(tdmpc: Any) -> None:

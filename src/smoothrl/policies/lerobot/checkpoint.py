@@ -8,6 +8,7 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.imports import optional
 from smoothrl.core.protocols import Message
 
+_LEAST_SPREAD = 1e-6  # below this, a dimension counts as constant
 _STATISTICS = {
     "MEAN_STD": ("mean", "std"),
     "MIN_MAX": ("min", "max"),
@@ -55,26 +56,34 @@ def _with_weights(config: Any, path: str, allow_missing: bool) -> Any:
 def checked_statistics(steps: list[Any], allow_constant: bool) -> Message:
     """LeRobot passes a feature through unnormalised if it has no statistics. Refuse that."""
     statistics: Message = {}
-    for step in (step for step in steps if hasattr(step, "norm_map")):
-        statistics |= step.stats or {}
-        for key, feature in step.features.items():
-            mode = getattr(step.norm_map.get(feature.type), "value", "IDENTITY")
-            if not (names := _STATISTICS.get(mode)):
-                continue
-            if not all(name in (step.stats or {}).get(key, {}) for name in names):
-                raise InputError(
-                    f"the checkpoint has no normalisation statistics ({' and '.join(names)}) for "
-                    f"'{key}'; save its processors with the dataset's"
-                )
-            first, second = (np.ravel(step.stats[key][name]) for name in names)
-            constant = np.flatnonzero(~((second if mode == "MEAN_STD" else second - first) > 1e-6))
-            if len(constant) and feature.type != "ACTION" and not allow_constant:
-                raise InputError(
-                    f"dimension {constant[0]} of '{key}' never varied in the checkpoint's data, so "
-                    "normalising it divides by almost zero; correct the statistics, or set "
-                    "model.kwargs.allow_constant=true if it is just as constant on this robot"
-                )
+    for step in steps:
+        if hasattr(step, "norm_map"):
+            statistics |= step.stats or {}
+            for key, feature in step.features.items():
+                _check_feature(step, key, feature, allow_constant)
     return statistics
+
+
+def _check_feature(step: Any, key: str, feature: Any, allow_constant: bool) -> None:
+    mode = getattr(step.norm_map.get(feature.type), "value", "IDENTITY")
+    if mode not in _STATISTICS:
+        return
+    names = _STATISTICS[mode]
+    stored = (step.stats or {}).get(key, {})
+    if not all(name in stored for name in names):
+        raise InputError(
+            f"the checkpoint has no normalisation statistics ({' and '.join(names)}) for "
+            f"'{key}'; save its processors with the dataset's"
+        )
+    first, second = (np.ravel(stored[name]) for name in names)
+    spread = second if mode == "MEAN_STD" else second - first
+    constant = np.flatnonzero(~(spread > _LEAST_SPREAD))  # written so that NaN counts too
+    if len(constant) and feature.type != "ACTION" and not allow_constant:
+        raise InputError(
+            f"dimension {constant[0]} of '{key}' never varied in the checkpoint's data, so "
+            "normalising it divides by almost zero; correct the statistics, or set "
+            "model.kwargs.allow_constant=true if it is just as constant on this robot"
+        )
 
 
 def state_range(statistics: Message) -> Message:
@@ -85,6 +94,7 @@ def state_range(statistics: Message) -> Message:
                 "state_high": np.ravel(statistics[high]),
             }
     if "mean" in statistics and "std" in statistics:
-        mean, std = np.ravel(statistics["mean"]), np.ravel(statistics["std"])
+        mean = np.ravel(statistics["mean"])
+        std = np.ravel(statistics["std"])
         return {"state_low": mean - 3 * std, "state_high": mean + 3 * std}
     return {}

@@ -15,6 +15,8 @@ _NOT_CLONED = ("gaussian_actor", "tdmpc", "vla_jepa")
 
 
 class TrainableLeRobot(nn.Module):
+    """The policy and its processors, behind the protocol that policies/trainable.py describes."""
+
     def __init__(self, policy: Any, pre: Any, post: Any, keys: Sequence[str], frames: int) -> None:
         """`frames` is the length of the policy's queue of observations, or 0 if it has none."""
         super().__init__()
@@ -24,7 +26,10 @@ class TrainableLeRobot(nn.Module):
                 f"LeRobot's {config.type} does not learn by imitation alone, so it cannot be "
                 "fine-tuned here; use 'smoothrl export dataset' and lerobot-train"
             )
-        self.policy, self._processors, self._keys, self._frames = policy, (pre, post), keys, frames
+        self.policy = policy
+        self._processors = (pre, post)  # in a tuple, so that they never become submodules
+        self._keys = keys
+        self._frames = frames
         self.action_offsets = config.action_delta_indices
         self.learning_rate = config.get_optimizer_preset().lr
 
@@ -40,11 +45,13 @@ class TrainableLeRobot(nn.Module):
             "action_is_pad": torch.zeros(actions.shape[:2], dtype=torch.bool),
         }
         tasks = [obs["task"] for obs in observations]
-        loss: Tensor = self.policy(self._processors[0](batch | targets | {"task": tasks}))[0]
+        preprocess, _ = self._processors
+        loss: Tensor = self.policy(preprocess(batch | targets | {"task": tasks}))[0]
         return loss.mean()
 
     def save_checkpoint(self, folder: Path) -> None:
         """Any adapter has been merged, so LeRobot loads it as a plain checkpoint."""
-        self.policy.config.use_peft, self.policy.config.pretrained_path = False, None
+        self.policy.config.use_peft = False
+        self.policy.config.pretrained_path = None
         for part in (self.policy, *self._processors):
             part.save_pretrained(folder)

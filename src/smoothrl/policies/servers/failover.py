@@ -15,7 +15,9 @@ from smoothrl.policies.servers.groot import GrootBase
 from smoothrl.policies.servers.openpi import RemoteBase
 from smoothrl.policies.servers.server import SERVER, Greeting, ServerBase
 
-_LEAST_SEC, _PAUSE_SEC, _DIAL_SEC = 0.25, 0.1, 2.0
+_LEAST_SEC = 0.25  # that any server is given to answer
+_PAUSE_SEC = 0.1  # once every server has failed, before the next round
+_DIAL_SEC = 2.0  # for one server to accept a connection, before the next is tried
 
 
 class Failover(ServerBase):
@@ -23,7 +25,8 @@ class Failover(ServerBase):
 
     def __init__(self, model: ModelConfig, timeouts: AsyncConfig, say: Callable[[str], None]):
         self._urls = [self._address(url) for url in (model.path, *model.standby)]
-        self._has_started = self._has_answered = False
+        self._has_started = False
+        self._has_answered = False
         super().__init__(model, timeouts, say)
         self._has_started = True
 
@@ -72,7 +75,8 @@ class Failover(ServerBase):
                 self._move_on()
                 if turn == 1:
                     self._say(f"{error}; trying model.standby too")
-                time.sleep(_PAUSE_SEC * (turn >= len(self._urls)))
+                if turn >= len(self._urls):
+                    time.sleep(_PAUSE_SEC)
         raise AssertionError
 
 

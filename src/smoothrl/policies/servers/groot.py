@@ -21,7 +21,7 @@ from smoothrl.transport import access, groot_codec
 from smoothrl.transport.codec import CodecError
 from smoothrl.transport.zeromq import RequestSocket
 
-_PORT = 5555
+_PORT = 5555  # GR00T's default
 _TORCH_REPLIES = (b"ERROR", b"PK\x03\x04")  # how a server that uses torch.save refuses msgpack
 
 
@@ -37,6 +37,8 @@ class _Session:
 
 
 class GrootBase(ServerBase):
+    """A GR00T server's client. The server's modality config says what to send it."""
+
     can_batch = True
 
     def __init__(self, model: ModelConfig, timeouts: AsyncConfig, say: Callable[[str], None]):
@@ -64,7 +66,8 @@ class GrootBase(ServerBase):
         """One request for all that have the same shapes."""
         alike = defaultdict(list)
         for i, (obs, _) in enumerate(asked):
-            alike[str([forms_of(frame) for frame in (obs, *obs.get(HISTORY, ()))])].append(i)
+            forms = [forms_of(frame) for frame in (obs, *obs.get(HISTORY, ()))]
+            alike[str(forms)].append(i)
         results: dict[int, Message | SmoothRLError] = {}
         for group in alike.values():
             results |= zip(group, self._infer_alike([asked[i] for i in group]), strict=True)
@@ -78,9 +81,13 @@ class GrootBase(ServerBase):
     def _infer_alike(self, asked: list[tuple[Observation, Query]]) -> list[Message | SmoothRLError]:
         """A batch that the server refuses, as for want of memory, is split and tried again."""
         batch, queries = zip(*asked, strict=True)
-        first, patient = any(q.first for q in queries), all(q.patient for q in queries)
+        joint = replace(
+            queries[0],
+            first=any(query.first for query in queries),
+            patient=all(query.patient for query in queries),
+        )
         try:
-            return list(self._call(list(batch), replace(queries[0], first=first, patient=patient)))
+            return list(self._call(list(batch), joint))
         except SmoothRLError as error:
             if len(asked) == 1 or not isinstance(error, RequestError):
                 return [error] * len(asked)
@@ -101,12 +108,13 @@ class GrootBase(ServerBase):
                 f"'{path}' is not a GR00T server's address; write tcp://HOST:PORT, with any token "
                 f"in {access.TOKEN_VARIABLE}"
             )
-        return (
-            f"tcp://{parts.netloc}" if parts.port else f"tcp://{parts.netloc.rstrip(':')}:{_PORT}"
-        )
+        if parts.port:
+            return f"tcp://{parts.netloc}"
+        return f"tcp://{parts.netloc.rstrip(':')}:{_PORT}"
 
     def _open(self, handshake_sec: float, greeting_sec: float) -> Greeting:
-        socket, until = RequestSocket(self.url, handshake_sec), time.monotonic() + greeting_sec
+        socket = RequestSocket(self.url, handshake_sec)
+        until = time.monotonic() + greeting_sec
         try:
             config = self._request(socket, {"endpoint": "get_modality_config"}, until)
             self._session = _session(socket, config, self.url)
@@ -165,7 +173,8 @@ class GrootBase(ServerBase):
             raise RequestError(f"{self.url} does not speak GR00T's protocol: {error}") from None
         if not (isinstance(reply, dict) and "error" in reply):
             return reply
-        if (reason := str(reply["error"])).startswith("Unauthorized"):
+        reason = str(reply["error"])
+        if reason.startswith("Unauthorized"):
             problem = "refused the token" if token else "asks for a token"
             raise InputError(
                 f"unauthorised: {self.url} {problem}; set {access.TOKEN_VARIABLE} to the server's"
@@ -178,7 +187,8 @@ def _session(socket: RequestSocket, config: Any, url: str) -> _Session:
     try:
         is_n15 = isinstance(config["action"]["as_json"], str)
         stated = {kind: each["as_json"] for kind, each in config.items()}
-        stated = {kind: json.loads(each) if is_n15 else each for kind, each in stated.items()}
+        if is_n15:
+            stated = {kind: json.loads(each) for kind, each in stated.items()}
         modalities = Modalities.model_validate(stated)
     except ValidationError as failure:
         error = failure.errors()[0]

@@ -26,6 +26,8 @@ _INSTRUCTIONS: tuple[str, ...] = ("prompt", "task")
 
 
 class Modality(BaseModel):
+    """One kind of input or output: its keys, and its frames relative to the present one."""
+
     modality_keys: list[str] = []
     delta_indices: Annotated[list[Annotated[int, Field(le=10_000)]], Field(min_length=1)] = [0]
 
@@ -98,7 +100,8 @@ class Modalities(BaseModel):
 
     def frame(self, obs: Observation) -> Observation:
         """Video as uint8 (h, w, 3), state as float32 (D,), and language as text."""
-        flat, kinds = flatten(obs), self.inputs
+        flat = flatten(obs)
+        kinds = self.inputs
         return {
             name: _converted(flat[key], kinds[name], f"'{key}', for the server's {name},")
             for name, key in self.sources(flat).items()
@@ -122,11 +125,14 @@ class Modalities(BaseModel):
 
     def chunks(self, actions: Any, count: int) -> tuple[Array, str]:
         """(count, H, A), with a row for every frame from 0, and what its columns are."""
-        frames, layout = self.action.delta_indices, []
+        frames = self.action.delta_indices
+        layout = []
         parts: list[Array] = []
-        actions = actions if isinstance(actions, dict) else {}
+        if not isinstance(actions, dict):
+            actions = {}
         for name, key in self.names("action").items():
-            part = as_numbers(value := actions.get(name, actions.get(key)))
+            value = actions.get(name, actions.get(key))
+            part = as_numbers(value)
             if part is None or part.ndim != 3 or part.shape[:2] != (count, len(frames)):
                 raise RequestError(
                     f"the server's {name} is {'missing' if value is None else form_of(value)}, "

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
 from websockets.sync.client import ClientConnection
 
 from smoothrl.config.schema import AsyncConfig, ModelConfig
@@ -22,11 +23,17 @@ from smoothrl.policies.servers.server import Greeting, ServerBase
 from smoothrl.transport.codec import ENVELOPE, JPEG, Encoder, decode
 from smoothrl.transport.dial import dial, websocket_url
 
+_QUIET_SEC = 2.0  # without a greeting, before the user is told what the wait is for
+_TRY_LATER = (409, 429, 503)  # statuses that find no fault with the request
+
 
 class RemoteBase(ServerBase):
+    """A client of openpi's WebSocket protocol."""
+
     def __init__(self, model: ModelConfig, timeouts: AsyncConfig, say: Callable[[str], None]):
         self._connection: ClientConnection | None = None
-        self._ids, self._encoder = itertools.count(), Encoder()
+        self._ids = itertools.count()
+        self._encoder = Encoder()
         self._clones: list[RemoteBase] = []
         self._pool = ThreadPoolExecutor(1024)  # which starts its threads as they are needed
         super().__init__(model, timeouts, say)
@@ -46,12 +53,12 @@ class RemoteBase(ServerBase):
     ) -> list[Message | SmoothRLError]:
         """Over as many connections."""
         while len(self._clones) < len(asked) - 1:
-            self._clones.append(clone := copy.copy(self))
-            clone._connection, clone._encoder, clone._say = None, Encoder(), lambda _: None
+            self._clones.append(self._clone())
 
         def ask(base: RemoteBase, pair: tuple[Observation, Query]) -> Message | SmoothRLError:
             try:
-                return base.infer(pair[0], replace(pair[1], company=len(asked)))
+                obs, query = pair
+                return base.infer(obs, replace(query, company=len(asked)))
             except SmoothRLError as error:
                 return error
 
@@ -66,6 +73,14 @@ class RemoteBase(ServerBase):
     def _is_open(self) -> bool:
         return self._connection is not None
 
+    def _clone(self) -> "RemoteBase":
+        """A silent client of the same server, which connects when it is first asked."""
+        clone = copy.copy(self)
+        clone._connection = None
+        clone._encoder = Encoder()
+        clone._say = lambda _: None
+        return clone
+
     def _address(self, path: str) -> str:
         return websocket_url(path)
 
@@ -77,7 +92,7 @@ class RemoteBase(ServerBase):
         try:
             return [self._exchange_one(obs, query, until) for obs in batch]
         except ConnectionClosed as error:
-            if error.rcvd and error.rcvd.code == 1009:
+            if error.rcvd and error.rcvd.code == CloseCode.MESSAGE_TOO_BIG:
                 self.close()
                 raise RequestError(f"{self.url} refused a request as too large") from None
             raise ConnectionError from error
@@ -89,10 +104,16 @@ class RemoteBase(ServerBase):
             obs = map_images(obs, self._compress)
         if self.is_ours:
             about = {"id": number, "deadline_ms": query.deadline_ms, "reset": query.first}
-            about |= {"company": query.company} if query.company > 1 else {}
+            if query.company > 1:
+                about["company"] = query.company
             obs = {**obs, ENVELOPE: about | {"jpeg": bool(self._model.jpeg_quality)}}
         with self._encoder.encoded(obs) as request:
             self._connection.send(request)
+        return self._reply_to(number, until)
+
+    def _reply_to(self, number: int, until: float) -> Message:
+        """Late replies to earlier requests are passed over."""
+        assert self._connection is not None
         while True:
             data = self._connection.recv(max(0, until - time.monotonic()))
             if isinstance(data, str):
@@ -105,7 +126,7 @@ class RemoteBase(ServerBase):
                 continue
             if "error" in about:
                 text = f"{self.url} answered with an error: {about['error']}"
-                if about["status"] in (409, 429, 503):
+                if about["status"] in _TRY_LATER:
                     raise Unavailable(text)
                 raise RequestError(text, about["status"])
             return reply
@@ -121,10 +142,10 @@ class RemoteBase(ServerBase):
         self._connection = dial(self.url, self._model.ca_file, handshake_sec)
         try:
             try:
-                data = self._connection.recv(min(greeting_sec, 2.0))
+                data = self._connection.recv(min(greeting_sec, _QUIET_SEC))
             except TimeoutError:
                 self._say(f"connected to {self.url}; waiting for its model to load")
-                data = self._connection.recv(max(0.0, greeting_sec - 2.0))
+                data = self._connection.recv(max(0.0, greeting_sec - _QUIET_SEC))
         except (TimeoutError, ConnectionClosed):
             raise Unavailable(f"{self.url} sent no metadata") from None
         try:

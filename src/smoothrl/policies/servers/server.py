@@ -20,7 +20,8 @@ from smoothrl.transport.codec import ENVELOPE
 
 SERVER = f"{ENVELOPE}.server"  # in a result: which one answered, where there are several
 
-_HANDSHAKE_SEC = 10.0
+_HANDSHAKE_SEC = 10.0  # for one attempt to connect
+_MOST_REPEATS = 2  # of a request that loses the connection
 
 
 class Greeting(NamedTuple):
@@ -36,12 +37,16 @@ class Greeting(NamedTuple):
 
 
 class ServerBase(ABC):
+    """The waiting and reconnecting that all protocols share. A subclass opens and exchanges."""
+
     can_batch = False  # one request holds several observations
     action_layout = ""  # what the columns of its chunks are, for a person to read
 
     def __init__(self, model: ModelConfig, timeouts: AsyncConfig, say: Callable[[str], None]):
         self.url = self._address(model.path)
-        self._model, self._timeouts, self._say = model, timeouts, say
+        self._model = model
+        self._timeouts = timeouts
+        self._say = say
         self.reconnections = [0]  # which its clones share
         keep_heap()
         try:
@@ -106,7 +111,7 @@ class ServerBase(ABC):
                 self.close()
                 # A moving robot has a newer observation by now. And it may be this request that
                 # brings the server down, so it is not repeated for ever.
-                if not query.patient or attempt == 2:
+                if not query.patient or attempt == _MOST_REPEATS:
                     raise Unavailable(f"lost the connection to {self.url}") from None
         raise AssertionError
 
