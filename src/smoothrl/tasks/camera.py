@@ -35,7 +35,8 @@ class Scene(gymnasium.Env[Array, Array]):
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        self._camera = self._camera or Camera(self, "side", 360, 640)
+        if self._camera is None:
+            self._camera = Camera(self, "side", height=360, width=640)
         return self._camera.look()
 
     def close(self) -> None:
@@ -48,11 +49,14 @@ class Camera:
     """Renders off screen. On Linux that is in software, unless MUJOCO_GL says otherwise."""
 
     def __init__(self, env: Scene, name: str, height: int, width: int) -> None:
-        self._model, self._data = env.model, env.data
-        self._height, self._width = height, width
+        self._model = env.model
+        self._data = env.data
+        self._height = height
+        self._width = width
         backend = os.environ.get("MUJOCO_GL") or {"linux": "osmesa", "darwin": "cgl"}[sys.platform]
         view = self._model.vis
-        view.global_.offwidth, view.global_.offheight = width, height
+        view.global_.offwidth = width
+        view.global_.offheight = height
         view.quality.shadowsize = 0
         try:
             with warnings.catch_warnings():
@@ -68,7 +72,8 @@ class Camera:
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         self._scene = mujoco.MjvScene(self._model, 100)
         self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
-        self._options, self._camera = mujoco.MjvOption(), mujoco.MjvCamera()
+        self._options = mujoco.MjvOption()
+        self._camera = mujoco.MjvCamera()
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
         self._camera.fixedcamid = self._model.camera(name).id
 

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from smoothrl.core.protocols import Array
 from smoothrl.tasks.flow import HORIZON
@@ -26,8 +26,12 @@ def demonstrate(
     """
     rng = np.random.default_rng(0)
     while True:
-        states, actions = [env.reset(seed=int(rng.integers(2**31)))[0]], []
-        speed, wobble, is_over = rng.uniform(0.6, 1), np.zeros(hand), False
+        state, _ = env.reset(seed=int(rng.integers(2**31)))
+        states = [state]
+        actions = []
+        speed = rng.uniform(0.6, 1)
+        wobble = np.zeros(hand)
+        is_over = False
         while not is_over:
             action = np.clip(expert(states[-1]), -1, 1)
             wobble = 0.9 * wobble + shake * np.sqrt(0.19) * rng.standard_normal(hand)
@@ -58,7 +62,9 @@ def clone(
     chunks = np.stack(
         [rows[t : t + HORIZON] for rows in padded for t in range(len(rows) - HORIZON)]
     )
-    anchor = np.eye(states.shape[1], chunks.shape[2], dtype=np.float32) * relative
+    anchor = np.zeros((states.shape[1], chunks.shape[2]), np.float32)
+    if relative:
+        np.fill_diagonal(anchor, 1)
     motion = chunks - (states @ anchor)[:, None]
     weights = {
         "mean": states.mean(axis=0),
@@ -70,22 +76,28 @@ def clone(
     }
     inputs = torch.tensor((states - weights["mean"]) / weights["scale"])
     targets = torch.tensor(motion / weights["action_scale"]).flatten(1)
+    for i, layer in enumerate(_fit_flow(inputs, targets, width, updates)):
+        weights[f"{i}.weight"] = layer.weight.detach().T.half().contiguous().numpy()
+        weights[f"{i}.bias"] = layer.bias.detach().numpy()
+    return weights
 
+
+def _fit_flow(inputs: Tensor, targets: Tensor, width: int, updates: int) -> list[nn.Linear]:
+    """The layers of a network that gives the velocity from noise to `targets`."""
     sizes = (inputs.shape[1] + targets.shape[1] + 1, width, width, width, targets.shape[1])
     layers = [nn.Linear(*pair) for pair in pairwise(sizes)]
-    network = nn.Sequential(*(part for layer in layers for part in (nn.SiLU(), layer)))[1:]
+    network = nn.Sequential(layers[0])
+    for layer in layers[1:]:
+        network.extend([nn.SiLU(), layer])
     optimiser = torch.optim.AdamW(network.parameters(), 2e-3, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, updates)
     for _ in range(updates):
-        rows, time = torch.randint(len(inputs), (_BATCH,)), torch.rand(_BATCH, 1)
+        rows = torch.randint(len(inputs), (_BATCH,))
+        time = torch.rand(_BATCH, 1)
         noise = torch.randn(_BATCH, targets.shape[1])
         velocity = network(torch.cat([inputs[rows], noise.lerp(targets[rows], time), time], dim=1))
         optimiser.zero_grad()
         torch.autograd.backward(nn.functional.mse_loss(velocity, targets[rows] - noise))
         optimiser.step()
         schedule.step()
-
-    for i, layer in enumerate(layers):
-        weights[f"{i}.weight"] = layer.weight.detach().T.half().contiguous().numpy()
-        weights[f"{i}.bias"] = layer.bias.detach().numpy()
-    return weights
+    return layers

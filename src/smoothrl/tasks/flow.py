@@ -22,7 +22,8 @@ class FlowPolicy:
 
     def sample(self, states: Array, noise: Array | None = None) -> Array:
         """(N, S) to (N, HORIZON, A), which is also the shape of the `noise` that it starts from."""
-        weights, (count, size) = self._weights, states.shape
+        weights = self._weights
+        (count, size) = states.shape
         first = weights["0.weight"]  # its rows take the state, then the chunk, then the time
         given = (states - weights["mean"]) / weights["scale"] @ first[:size] + weights["0.bias"]
         if noise is None:

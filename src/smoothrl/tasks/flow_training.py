@@ -16,7 +16,8 @@ class TrainableFlow(nn.Module):
 
     def __init__(self, weights: dict[str, Array]) -> None:
         super().__init__()
-        self._scales, layers = weights, list[nn.Module]()
+        self._scales = weights
+        layers: list[nn.Module] = []
         for i in range(sum(name.endswith(".weight") for name in weights)):
             inputs, outputs = weights[f"{i}.weight"].shape
             layer = nn.Linear(inputs, outputs, device="meta")
@@ -27,10 +28,12 @@ class TrainableFlow(nn.Module):
         self.network = nn.Sequential(*layers[1:])
 
     def loss(self, observations: list[dict[str, Any]], actions: Tensor) -> Tensor:
-        scales, states = self._scales, np.array([obs["state"] for obs in observations], np.float32)
+        scales = self._scales
+        states = np.array([obs["state"] for obs in observations], np.float32)
         inputs = actions.new_tensor((states - scales["mean"]) / scales["scale"])
         motion = actions - actions.new_tensor(states @ scales["anchor"])[:, None]
         targets = (motion / actions.new_tensor(scales["action_scale"])).flatten(1)
-        noise, time = torch.randn_like(targets), torch.rand_like(targets[:, :1])
+        noise = torch.randn_like(targets)
+        time = torch.rand_like(targets[:, :1])
         velocity = self.network(torch.cat([inputs, noise.lerp(targets, time), time], dim=1))
         return nn.functional.mse_loss(velocity, targets - noise)

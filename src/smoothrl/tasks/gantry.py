@@ -51,12 +51,14 @@ class GantryEnv(Scene):
 
     def _restart(self, cue_frame: int) -> None:
         mujoco.mj_resetData(self.model, self.data)
-        self._frame, self._cue_frame = 0, cue_frame
+        self._frame = 0
+        self._cue_frame = cue_frame
         self._force = np.zeros(self.model.nv)  # of contact on each joint, over the last frame
 
     def _move(self, action: Array) -> None:
         """Like a real servo, the drive interpolates from its last target to the new one."""
-        ctrl, self._force = self.data.ctrl, np.zeros(self.model.nv)
+        ctrl = self.data.ctrl
+        self._force = np.zeros(self.model.nv)
         for target in ctrl + _RAMP * (action - ctrl):
             ctrl[:] = target
             mujoco.mj_step(self.model, self.data)

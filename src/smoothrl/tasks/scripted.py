@@ -30,7 +30,8 @@ class ScriptedBase(ABC):
         state = obs["state"]
         committed = obs.get("committed_actions", np.zeros((0, self._size)))
         frames = state[-1] * CONTROL_HZ + np.arange(len(committed), HORIZON + 1)[:, None]
-        path, start = self.plan(state, frames), np.vstack([state[: self._size], committed])[-1]
+        path = self.plan(state, frames)
+        start = np.vstack([state[: self._size], committed])[-1]
         return {"actions": np.vstack([committed, start + path[1:] - path[0]]).astype(np.float32)}
 
 

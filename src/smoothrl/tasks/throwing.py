@@ -39,7 +39,8 @@ class Bin:
     """Where it stands in one episode. A throw succeeds if the ball stays down in it."""
 
     def __init__(self, distance: float, bearing: float) -> None:
-        self.distance, self.bearing = distance, bearing
+        self.distance = distance
+        self.bearing = bearing
         self.position = distance * np.array([math.cos(bearing), math.sin(bearing), 0])
         self._frames_inside = 0
 
@@ -50,7 +51,8 @@ class Bin:
         is_inside = is_down and math.hypot(x, y) < _RADIUS_M
         self._frames_inside = self._frames_inside + 1 if is_inside else 0
         success = self._frames_inside >= _SETTLE_FRAMES
-        cos, sin = math.cos(self.bearing), math.sin(self.bearing)
+        cos = math.cos(self.bearing)
+        sin = math.sin(self.bearing)
         # From the middle of the bin's mouth: beyond it, left of it, above it (m).
         offset = np.array([cos * x + sin * y, cos * y - sin * x, z - _HEIGHT_M], np.float32)
         info = {"is_success": success, "outcome_fixed": is_released, "goal_offset": offset}

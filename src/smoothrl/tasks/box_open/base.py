@@ -9,6 +9,8 @@ _CUT_M = 0.135
 
 
 class BoxOpenBase(ScriptedBase):
+    """Aims above the seam, plunges, and cuts along it."""
+
     def __init__(self, lean: float = 1.0) -> None:
         """With a `lean` of 0 it is an expert."""
         super().__init__(3, 12)

@@ -19,7 +19,8 @@ _BLADE_M = 0.001
 _LENGTH_M = 0.12
 _DEPTH_M = 0.003  # the least that cuts the tape
 _SEEN_WITHIN_M = 1e-4  # the standard deviation of the seam's measured place
-_STAB_N, _TEAR_N = 10.0, 6.0
+_STAB_N = 10.0  # upward force on the blade, which fails the episode
+_TEAR_N = 6.0  # sideways force, which does too
 _MAX_FRAMES = 130
 
 
@@ -60,7 +61,8 @@ class BoxOpenEnv(GantryEnv):
             **(options or {}),
         }
         self._restart(int(start["cue_frame"]))
-        self._place, self._angle = start["place"], start["angle"]
+        self._place = start["place"]
+        self._angle = start["angle"]
         self._seen = [self._place + start["error"], self._angle]
         self.data.mocap_pos[0, 1] = self._place
         self.data.mocap_quat[0] = math.cos(self._angle / 2), 0, 0, math.sin(self._angle / 2)
@@ -69,7 +71,8 @@ class BoxOpenEnv(GantryEnv):
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         self._move(action)
-        (x, y, z), (_, sideways_n, up_n) = self.data.body("knife").xpos, self._force
+        (x, y, z) = self.data.body("knife").xpos
+        (_, sideways_n, up_n) = self._force
         is_uncut = x > 0.1 * _LENGTH_M and z > -_DEPTH_M  # it is on its way, and not in the seam
         has_failed = bool(is_uncut or up_n > _STAB_N or abs(sideways_n) > _TEAR_N)
         success = bool(x > _LENGTH_M and not has_failed)
@@ -83,5 +86,6 @@ class BoxOpenEnv(GantryEnv):
 
     def _observe(self) -> Array:
         data = self.data
-        parts = (data.qpos, data.qvel, self._force, self._seen, [self._since_cue_sec])
-        return np.concatenate(parts, dtype=np.float32)
+        return np.concatenate(
+            [data.qpos, data.qvel, self._force, self._seen, [self._since_cue_sec]], dtype=np.float32
+        )

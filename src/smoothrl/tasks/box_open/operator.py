@@ -7,7 +7,11 @@ from smoothrl.tasks.scripted import ScriptedOperator
 
 
 class BoxOpenOperator(ScriptedOperator):
-    frames, speed, tolerance = (*range(27, 35), *range(76, 86)), 0.00025, 0.0003
+    """Steers sideways, once before the plunge and once during the cut."""
+
+    frames = (*range(27, 35), *range(76, 86))
+    speed = 0.00025
+    tolerance = 0.0003
 
     def error(self, state: Array, proposed: Array, frame: int) -> Array:
         place, angle = state[9:11]

@@ -7,6 +7,8 @@ from smoothrl.tasks.scripted import ScriptedBase, eased
 
 
 class PenCapBase(ScriptedBase):
+    """Brings the two hands together, and then pushes the pen in."""
+
     def __init__(self, adaptation: float = 0.4) -> None:
         """With an `adaptation` of 1 it is an expert."""
         super().__init__(6, 15)

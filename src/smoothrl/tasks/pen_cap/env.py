@@ -22,7 +22,8 @@ _MAX_FRAMES = 75
 
 
 def _world() -> str:
-    staves, middle = 12, _CAP_RADIUS_M + _WALL_M / 2
+    staves = 12
+    middle = _CAP_RADIUS_M + _WALL_M / 2
     half = _CAP_DEPTH_M / 2
     walls = "".join(
         f'<geom contype="1" type="box" euler="{angle} 0 0" rgba=".9 .5 .1 1" '
@@ -60,7 +61,8 @@ class PenCapEnv(GantryEnv):
             **(options or {}),
         }
         self._restart(int(start["cue_frame"]))
-        self.model.body("cap").pos[1:] = self._seat = start["seat"]
+        self._seat = start["seat"]
+        self.model.body("cap").pos[1:] = self._seat
         mujoco.mj_forward(self.model, self.data)
         return self._observe(), {"executed_action": np.zeros(6, np.float32)}
 
@@ -75,5 +77,6 @@ class PenCapEnv(GantryEnv):
         return self._observe(), float(success), is_over, self._frame >= _MAX_FRAMES, info
 
     def _observe(self) -> Array:
-        parts = (self.data.qpos, self.data.qvel, self._seat, [self._since_cue_sec])
-        return np.concatenate(parts, dtype=np.float32)
+        return np.concatenate(
+            [self.data.qpos, self.data.qvel, self._seat, [self._since_cue_sec]], dtype=np.float32
+        )

@@ -8,7 +8,11 @@ from smoothrl.tasks.scripted import ScriptedOperator
 
 
 class PenCapOperator(ScriptedOperator):
-    frames, speed, tolerance = range(22, 32), 0.0008, 0.0001
+    """Foresees where the base will end, and spreads the correction over its frames."""
+
+    frames = range(22, 32)
+    speed = 0.0008
+    tolerance = 0.0001
 
     def error(self, state: Array, proposed: Array, frame: int) -> Array:
         now, end = PenCapBase().plan(state, np.array([[frame + 1], [60]], np.float32))

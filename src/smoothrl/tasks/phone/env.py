@@ -18,6 +18,8 @@ _TASK = {
 
 
 class PhoneEnv(AndroidEnv):
+    """A phone whose task is to turn on Wi-Fi. It starts its own stand-in, and closes it."""
+
     def __init__(self, screen: tuple[int, int] = (360, 640), density: int = 160, **settings: Any):
         self.stand_in = StandIn((int(screen[0]), int(screen[1])), density)
         try:

@@ -27,11 +27,18 @@ class StandIn:
         override: tuple[int, int] | None = None,
         rotation: int = 0,
     ) -> None:
-        self.size, self.density, self.override, self.rotation = size, density, override, rotation
-        self.state, self.stay_on, self.delay_sec = "device", "0", 0.0
-        self.is_awake = self.can_wake = True
+        self.size = size
+        self.density = density
+        self.override = override
+        self.rotation = rotation
+        self.state = "device"
+        self.stay_on = "0"
+        self.delay_sec = 0.0
+        self.is_awake = True
+        self.can_wake = True
         self.has_two_displays = False
-        self.app, self.touches = App(), list[tuple[float, ...]]()
+        self.app = App()
+        self.touches: list[tuple[float, ...]] = []
         answer = self._answer
 
         class Handler(socketserver.BaseRequestHandler):
@@ -72,7 +79,10 @@ class StandIn:
             elif self.state != "device":
                 block("FAIL", f"device {self.state}")
             else:
-                connection.sendall(b"OKAY" + (1).to_bytes(8, "little") * ("tport" in request))
+                accepted = b"OKAY"
+                if "tport" in request:  # this form also asks for the transport's id
+                    accepted += (1).to_bytes(8, "little")
+                connection.sendall(accepted)
                 service, _, script = stream.read(int(stream.read(4), 16)).decode().partition(":")
                 if service not in ("shell", "exec"):
                     block("FAIL", "closed")
@@ -86,14 +96,16 @@ class StandIn:
         said = ""
         match words:
             case ["screencap", "-p"]:
-                return _WARNING * self.has_two_displays + self._screenshot()
+                warning = _WARNING if self.has_two_displays else b""
+                return warning + self._screenshot()
             case ["input", *rest]:
                 self._input(rest)
             case ["echo", *rest]:
                 said = " ".join(rest)
             case ["wm", "size"]:
                 said = "Physical size: {}x{}".format(*self.size)
-                said += "\nOverride size: {}x{}".format(*self.override) if self.override else ""
+                if self.override:
+                    said += "\nOverride size: {}x{}".format(*self.override)
             case ["wm", "density"]:
                 said = f"Physical density: {self.density}"
             case ["dumpsys", "display"]:
@@ -112,7 +124,7 @@ class StandIn:
                 said = str(self.app.progress)
             case [name, *_]:
                 said = f"/system/bin/sh: {name}: inaccessible or not found"
-        return f"{said}\n".encode() * bool(said)
+        return f"{said}\n".encode() if said else b""
 
     def _input(self, words: list[str]) -> None:
         match words:
@@ -125,12 +137,15 @@ class StandIn:
             case ["keyevent", "KEYCODE_BACK"]:
                 self.app.back()
             case ["keyevent", "KEYCODE_HOME"]:
-                self.app.depth, self.app.stray = 0, None
+                self.app.depth = 0
+                self.app.stray = None
             case ["keyevent", "KEYCODE_WAKEUP"]:
-                self.is_awake = self.is_awake or self.can_wake
+                if self.can_wake:
+                    self.is_awake = True
 
     def _screenshot(self) -> bytes:
-        picture, data = Image.new("RGB", self.held), io.BytesIO()
+        picture = Image.new("RGB", self.held)
+        data = io.BytesIO()
         if self.is_awake:
             picture = self.app.draw(self.held, self.density, time.strftime("%H:%M"))
         picture.save(data, "PNG", compress_level=1)
@@ -139,7 +154,9 @@ class StandIn:
 
 def _commands(line: str) -> list[list[str]]:
     """Words as a shell splits them. A semicolon outside quotes ends a command."""
-    commands, start, quote = [], 0, ""
+    commands = []
+    start = 0
+    quote = ""
     for i, character in enumerate(f"{line};"):
         if character == ";" and not quote:
             commands.append(shlex.split(line[start:i]))

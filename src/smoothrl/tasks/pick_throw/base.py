@@ -8,6 +8,8 @@ WEIGHTS = Path(__file__).with_name("base.safetensors")
 
 
 class PickThrowBase(FlowPolicy):
+    """The flow policy with this task's weights."""
+
     def __init__(self) -> None:
         super().__init__(WEIGHTS)
         self.metadata |= {"inputs": {"state": {"shape": (13,)}}}

@@ -12,7 +12,8 @@ from smoothrl.tasks.camera import Scene
 from smoothrl.tasks.scripted import CONTROL_HZ
 from smoothrl.tasks.throwing import BALL_RADIUS_M, BEARING_RAD, DISTANCE_M, XML_DEFAULTS, Bin, walls
 
-SHOULDER_M, LINK_M = 0.52, 0.3  # its height, and the length of both the upper arm and the forearm
+SHOULDER_M = 0.52  # its height
+LINK_M = 0.3  # the length of both the upper arm and the forearm
 READY_POSE = (0.0, -0.3, 1.8, 1.0)
 MAX_FRAMES = 100
 
@@ -25,8 +26,10 @@ _STARTS = {
 _CUE_FRAMES = 6  # the reach starts at one of so many, which covers any chunk phase
 _SUBSTEPS = 20
 _RAMP = np.arange(1, _SUBSTEPS + 1)[:, None] / _SUBSTEPS
-_SHUT_M, _TRAVEL_M = 0.01, 0.03  # of each finger, from the middle of the hand
-_LIFTED_M, _RELEASED_M = 0.05, 0.04  # the ball above the floor, and from the hand
+_SHUT_M = 0.01  # from the middle of the hand to each shut finger
+_TRAVEL_M = 0.03  # of each finger
+_LIFTED_M = 0.05  # the ball above the floor
+_RELEASED_M = 0.04  # the ball from the hand
 _JOINTS = ("yaw", "shoulder", "elbow")
 _STATE_NAMES = [*_JOINTS, "aperture", *(f"{joint}_speed" for joint in _JOINTS)]
 _STATE_NAMES += ["ball_x", "ball_y", "ball_z", "bin_distance", "bin_bearing", "since_cue"]
@@ -108,20 +111,26 @@ class PickThrowEnv(Scene):
         super().reset(seed=seed)
         start = {name: self.np_random.uniform(*span) for name, span in _STARTS.items()}
         start |= options or {}
-        self.cue_frame, self._frame = int(self.np_random.integers(_CUE_FRAMES)), 0
+        self.cue_frame = int(self.np_random.integers(_CUE_FRAMES))
+        self._frame = 0
         self._bin = Bin(start["distance"], start["bearing"])
-        self._was_lifted = self._is_released = False
+        self._was_lifted = False
+        self._is_released = False
 
-        data, reach, side = self.data, start["ball_distance"], start["ball_bearing"]
+        data = self.data
+        reach = start["ball_distance"]
+        side = start["ball_bearing"]
         mujoco.mj_resetData(self.model, data)
-        data.qpos[:5] = data.ctrl[:] = _servo_targets(np.array(READY_POSE))
+        data.ctrl[:] = _servo_targets(np.array(READY_POSE))
+        data.qpos[:5] = data.ctrl
         data.qpos[5:8] = reach * math.cos(side), reach * math.sin(side), BALL_RADIUS_M
         data.mocap_pos[0] = self._bin.position
         mujoco.mj_forward(self.model, data)
         return self._observe(), {}
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        data, ctrl = self.data, self.data.ctrl
+        data = self.data
+        ctrl = self.data.ctrl
         # Like a real servo, the drive interpolates from its last target to the new one.
         for targets in ctrl + _RAMP * (_servo_targets(action) - ctrl):
             ctrl[:] = targets
@@ -129,19 +138,23 @@ class PickThrowEnv(Scene):
         self._frame += 1
 
         ball = data.qpos[5:8]
-        self._was_lifted |= bool(ball[2] > _LIFTED_M)
+        if ball[2] > _LIFTED_M:
+            self._was_lifted = True
         is_apart = math.dist(ball, data.body("hand").xpos) > _RELEASED_M
-        self._is_released |= self._was_lifted and is_apart
+        if self._was_lifted and is_apart:
+            self._is_released = True
         is_over, info = self._bin.judge(ball, self._is_released)
         is_late = not is_over and self._frame >= MAX_FRAMES
         return self._observe(), float(info["is_success"]), is_over, is_late, info
 
     def _observe(self) -> Array:
-        position, speed = self.data.qpos, self.data.qvel
+        position = self.data.qpos
+        speed = self.data.qvel
         aperture = position[3:5].mean() / _TRAVEL_M
         task = [self._bin.distance, self._bin.bearing, (self._frame - self.cue_frame) / CONTROL_HZ]
-        parts = (position[:3], [aperture], speed[:3], position[5:8], task)
-        return np.concatenate(parts, dtype=np.float32)
+        return np.concatenate(
+            [position[:3], [aperture], speed[:3], position[5:8], task], dtype=np.float32
+        )
 
 
 def _servo_targets(action: Array) -> Array:

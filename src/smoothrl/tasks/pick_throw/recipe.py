@@ -20,7 +20,8 @@ _SHAKE = (0.015, 0.015, 0.015, 0.02)
 
 def demonstrate(env: PickThrowEnv, rng: np.random.Generator) -> tuple[Array, Array]:
     """The states seen (T + 1, 13), and the actions meant (T, 4)."""
-    states, shake = [env.reset(seed=int(rng.integers(2**31)))[0]], np.zeros(4)
+    states = [env.reset(seed=int(rng.integers(2**31)))[0]]
+    shake = np.zeros(4)
     seen = states[0][7:12] + rng.normal(0, [0.003, 0.003, 0, 0.01, 0.01])
     actions = plan(seen[:3].astype(np.float32), seen[3], seen[4], env.cue_frame)
     for action in actions:
@@ -33,6 +34,7 @@ def demonstrate(env: PickThrowEnv, rng: np.random.Generator) -> tuple[Array, Arr
 
 
 if __name__ == "__main__":
-    env, rng = PickThrowEnv(), np.random.default_rng(0)
+    env = PickThrowEnv()
+    rng = np.random.default_rng(0)
     demos = [demonstrate(env, rng) for _ in range(_DEMOS)]
     save_file(clone(demos, env.action_space, relative=True, updates=_UPDATES), WEIGHTS)

@@ -9,7 +9,8 @@ import numpy as np
 from smoothrl.core.protocols import Array
 from smoothrl.tasks.camera import Scene
 
-FINGER_M, PUCK_M = 0.02, 0.04  # radii
+FINGER_M = 0.02  # its radius
+PUCK_M = 0.04  # its radius
 
 _STEP_M = 0.008  # of a frame, at an action of 1
 _SUBSTEPS = 8

@@ -32,7 +32,8 @@ def expert(state: Array) -> Array:
 if __name__ == "__main__":
     env = PushPuckEnv()
     demos = list(islice(demonstrate(env, expert, 2), _DEMOS))
-    if folder := sys.argv[1:] and Path(sys.argv[1]):
+    if len(sys.argv) > 1:
+        folder = Path(sys.argv[1])
         folder.mkdir(parents=True)
         for i, (states, actions) in enumerate(demos):
             np.savez(folder / f"{i:03}.npz", observations=states, actions=actions)

@@ -9,6 +9,8 @@ WEIGHTS = Path(__file__).with_name("base.safetensors")
 
 
 class PushPuckPixelsBase(CameraFlowPolicy):
+    """The camera flow policy with this task's weights."""
+
     def __init__(self) -> None:
         super().__init__(WEIGHTS, CAMERAS)
         picture = {"shape": (IMAGE_SIZE, IMAGE_SIZE, 3), "dtype": "uint8"}

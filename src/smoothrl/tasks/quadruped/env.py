@@ -12,14 +12,21 @@ from smoothrl.core.protocols import Array
 from smoothrl.tasks.camera import Scene
 from smoothrl.tasks.quadruped.local import REACH, STANCE, Attitude
 
-STEP_SEC, STEPS_A_FRAME, EPISODE_STEPS = 0.002, 25, 2000
+STEP_SEC = 0.002  # of the physics
+STEPS_A_FRAME = 25  # which makes 20 Hz
+EPISODE_STEPS = 2000
 
 _PUSH_STEPS = 50
 _PUSH_SPEED = (0.6, 1.0)  # m/s, that a push would give the free robot
-_LEAST_UPRIGHT, _LEAST_HEIGHT = 0.5, 0.12  # the cosine of its tilt, and metres
+_EARLIEST_PUSHES = (400, 1100)  # steps
+_LEAST_UPRIGHT = 0.5  # the cosine of its tilt, below which it has fallen
+_LEAST_HEIGHT = 0.12  # metres, below which it has too
+_FALL_PENALTY = 10
 _HEIGHT = 0.288
 _DECK_RAD = 0.06  # its RMS tilt about each axis
-_DECK_WAVES, _SLOWEST_HZ, _QUICKEST_HZ = 8, 0.5, 3.0
+_DECK_WAVES = 8  # sines that are summed for each axis
+_SLOWEST_HZ = 0.5
+_QUICKEST_HZ = 3.0
 _MOST_TILT_RAD = 0.1  # of the trunk on the deck
 
 _LEG = """
@@ -57,8 +64,14 @@ def _xml(has_deck: bool) -> str:
     )
     torques = list(enumerate((23.7, 23.7, 35.5)))
     servos = (_SERVO.format(n=n, j=j, torque=torque) for n in _CORNERS for j, torque in torques)
-    parts = {"legs": "".join(legs), "servos": "".join(servos), "deck": _DECK * has_deck}
-    return _MODEL.format(step=STEP_SEC, height=_HEIGHT, floor=-0.4 * has_deck, **parts)
+    return _MODEL.format(
+        step=STEP_SEC,
+        height=_HEIGHT,
+        floor=-0.4 if has_deck else 0.0,
+        legs="".join(legs),
+        servos="".join(servos),
+        deck=_DECK if has_deck else "",
+    )
 
 
 class QuadrupedEnv(Scene):
@@ -90,7 +103,8 @@ class QuadrupedEnv(Scene):
         super().__init__(_xml(self._has_deck), render_mode)
         self._law = Attitude() if controller == "inside" else None
         self._steps_a_call = 1 if controller == "outside" else STEPS_A_FRAME
-        self._low, self._high = STANCE - REACH, STANCE + REACH
+        self._low = STANCE - REACH
+        self._high = STANCE + REACH
         self.action_space = gymnasium.spaces.Box(self._low, self._high)
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (33,), np.float32)
         joints = [f"{leg}_{part}" for leg in _CORNERS for part in ("hip", "thigh", "calf")]
@@ -99,55 +113,71 @@ class QuadrupedEnv(Scene):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        rng, data = self.np_random, self.data
+        rng = self.np_random
+        data = self.data
         mujoco.mj_resetData(self.model, data)
-        data.qpos[7:19] = data.ctrl[:] = STANCE
-        self._step, self._forces = 0, {}
-        self._deck, self._was_level = _rocking(rng) if self._has_deck else None, True
-        for earliest in () if self._has_deck else (400, 1100):
-            start, angle = earliest + int(rng.integers(200)), rng.uniform(0, 2 * np.pi)
-            force = (
-                self.model.body_subtreemass[1]
-                * rng.uniform(*_PUSH_SPEED)
-                / (_PUSH_STEPS * STEP_SEC)
-            )
-            self._forces[start] = force * np.array([np.cos(angle), np.sin(angle)])
-            self._forces[start + _PUSH_STEPS] = np.zeros(2)
+        data.qpos[7:19] = STANCE
+        data.ctrl[:] = STANCE
+        self._step = 0
+        self._was_level = True
+        self._deck = _rocking(rng) if self._has_deck else None
+        self._forces = {} if self._has_deck else _pushes(rng, self.model.body_subtreemass[1])
         mujoco.mj_forward(self.model, data)
         return self._observe(), {"executed_action": STANCE}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        data, trunk = self.data, self.data.xmat[1]
-        data.ctrl[:] = action
+        self.data.ctrl[:] = action
         for _ in range(self._steps_a_call):
-            if self._law:
-                sensed = np.concatenate([-trunk[6:], data.qvel[3:6]])
-                data.ctrl[:] = np.minimum(
-                    np.maximum(self._law.act(sensed, action), self._low), self._high
-                )
-            if self._step in self._forces:
-                data.xfrc_applied[1, :2] = self._forces[self._step]
-            if self._deck is not None:
-                data.qpos[19:], data.qvel[18:] = self._deck[self._step]
-                self._was_level &= bool(trunk[8] > math.cos(_MOST_TILT_RAD))
-            mujoco.mj_step(self.model, data)
-            self._step += 1
-            if has_fallen := bool(trunk[8] < _LEAST_UPRIGHT or data.qpos[2] < _LEAST_HEIGHT):
+            self._step_physics(action)
+            has_fallen = bool(self._upright < _LEAST_UPRIGHT or self.data.qpos[2] < _LEAST_HEIGHT)
+            if has_fallen:
                 break
-        # A frame upright and level pays 1.
-        reward = (
-            1 - 2 * max(0, 1 - trunk[8]) ** 0.5
-        ) * self._steps_a_call / STEPS_A_FRAME - 10 * has_fallen
+        levelness = 1 - 2 * max(0, 1 - self._upright) ** 0.5  # a frame upright and level pays 1
+        reward = levelness * self._steps_a_call / STEPS_A_FRAME
+        if has_fallen:
+            reward -= _FALL_PENALTY
         is_over = self._step >= EPISODE_STEPS
         info = {"is_success": is_over and self._was_level and not has_fallen}
         return self._observe(), float(reward), has_fallen, is_over, info
+
+    @property
+    def _upright(self) -> float:
+        """The cosine of the trunk's tilt."""
+        return float(self.data.xmat[1, 8])
+
+    def _step_physics(self, action: Array) -> None:
+        data = self.data
+        if self._law:
+            gravity = -data.xmat[1, 6:]
+            targets = self._law.act(np.concatenate([gravity, data.qvel[3:6]]), action)
+            data.ctrl[:] = targets.clip(self._low, self._high)
+        if self._step in self._forces:
+            data.xfrc_applied[1, :2] = self._forces[self._step]
+        if self._deck is not None:
+            data.qpos[19:], data.qvel[18:] = self._deck[self._step]
+            if self._upright <= math.cos(_MOST_TILT_RAD):
+                self._was_level = False
+        mujoco.mj_step(self.model, data)
+        self._step += 1
 
     def _observe(self) -> Array:
         """Gravity, turning and velocity in the trunk's frame; the joints, and their speeds."""
         data = self.data
         turned = data.xmat[1].reshape(3, 3)
-        parts = (-turned[2], data.qvel[3:6], data.qvel[:3] @ turned)
-        return np.concatenate([*parts, data.qpos[7:19], data.qvel[6:18]], dtype=np.float32)
+        trunk = np.concatenate([-turned[2], data.qvel[3:6], data.qvel[:3] @ turned])
+        return np.concatenate([trunk, data.qpos[7:19], data.qvel[6:18]], dtype=np.float32)
+
+
+def _pushes(rng: np.random.Generator, mass: float) -> dict[int, Any]:
+    """The horizontal force on the trunk, by the step at which it changes."""
+    forces = {}
+    for earliest in _EARLIEST_PUSHES:
+        start = earliest + int(rng.integers(200))
+        angle = rng.uniform(0, 2 * np.pi)
+        force = mass * rng.uniform(*_PUSH_SPEED) / (_PUSH_STEPS * STEP_SEC)
+        forces[start] = force * np.array([np.cos(angle), np.sin(angle)])
+        forces[start + _PUSH_STEPS] = np.zeros(2)
+    return forces
 
 
 def _rocking(rng: np.random.Generator) -> Any:

@@ -8,7 +8,8 @@ from smoothrl.core.protocols import Array
 STANCE = np.tile(np.array([0, 0.9, -1.8], np.float32), 4)
 REACH = np.tile(np.array([0.4, 0.5, 0.6], np.float32), 4)
 
-_FRONT, _LEFT = np.array([1, 1, -1, -1]), np.array([1, -1, 1, -1])
+_FRONT = np.array([1, 1, -1, -1])  # each leg's sign
+_LEFT = np.array([1, -1, 1, -1])
 _STRETCH = np.array([0, -0.5, 1])  # moves a foot straight down
 
 
@@ -17,8 +18,15 @@ class Attitude:
 
     def __init__(self, stiffness: float = 1.5, damping: float = 0.1) -> None:
         zero = np.zeros(4)
-        by_tilt = stiffness * _FRONT, stiffness * _LEFT, zero
-        legs = *by_tilt, -damping * _LEFT, damping * _FRONT, zero
+        # How far each leg stretches, for gravity along x, y and z and for turning about them.
+        legs = [
+            stiffness * _FRONT,
+            stiffness * _LEFT,
+            zero,
+            -damping * _LEFT,
+            damping * _FRONT,
+            zero,
+        ]
         self._gain = np.stack(
             [np.outer(leg, _STRETCH).ravel() for leg in legs], 1, dtype=np.float32
         )

@@ -107,7 +107,8 @@ class ThrowEnv(Scene):
         data.qpos[:3] = READY_POSE[:3]
         data.mocap_pos[0] = self._bin.position
         mujoco.mj_kinematics(self.model, data)
-        data.qpos[3:6], data.qpos[6:10] = data.body("hand").xpos, data.body("hand").xquat
+        data.qpos[3:6] = data.body("hand").xpos
+        data.qpos[6:10] = data.body("hand").xquat
         mujoco.mj_forward(self.model, data)
         return self._observe(), {}
 
@@ -115,7 +116,8 @@ class ThrowEnv(Scene):
         data = self.data
         # Like a real servo, the drive interpolates from its last target to the new one.
         targets = self._target + _RAMP * (action - self._target)
-        ctrl, closing = data.ctrl, self.model.opt.timestep / _GRIPPER_LAG_SEC
+        ctrl = data.ctrl
+        closing = self.model.opt.timestep / _GRIPPER_LAG_SEC
         for joints, gripper in zip(targets[:, :3], targets[:, 3].tolist(), strict=True):
             ctrl[:] = joints
             self._aperture += (gripper - self._aperture) * closing

@@ -42,13 +42,20 @@ def demonstrate(env: ThrowEnv, rng: np.random.Generator) -> tuple[Array, Array, 
 
 def collect(demonstrations: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Inputs (N, I) and the motion that followed each (N, H * 4), under any committed length."""
-    env, inputs, motions, hits = ThrowEnv(), [], [], 0
+    env = ThrowEnv()
+    inputs = []
+    motions = []
+    hits = 0
     for _ in range(demonstrations):
         states, actions, hit = demonstrate(env, rng)
-        hits += hit
+        if hit:
+            hits += 1
         for frame, state in enumerate(states):
             end = frame + int(rng.integers(_MAX_COMMITTED + 1))
-            for stop in {end, frame} if frame == 0 else {end}:
+            stops = {end}
+            if frame == 0:  # an episode's first request has no committed actions
+                stops.add(frame)
+            for stop in stops:
                 x, start = base.network_input(state, actions[frame:stop])
                 inputs.append(x)
                 motions.append(
@@ -64,7 +71,9 @@ def clone(inputs: Array, motions: Array, updates: int) -> dict[str, Array]:
     y = torch.from_numpy(motions)
     sizes = (inputs.shape[1], *base.LAYER_SIZES)
     layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(sizes))
-    network = nn.Sequential(*[part for layer in layers for part in (layer, nn.SiLU())][:-1])
+    network = nn.Sequential(layers[0])
+    for layer in layers[1:]:
+        network.extend([nn.SiLU(), layer])
     optimiser = torch.optim.Adam(network.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=updates)
     for _ in range(updates):

@@ -37,14 +37,20 @@ class FlowHead(nn.Module):
         self.register_buffer("scale", torch.ones(CONTEXT_SIZE))
         self.squeeze = nn.Linear(HORIZON * ACTION_SIZE, 8)
         self.predict = nn.Sequential(
-            *(nn.Linear(CONTEXT_SIZE + 8 + 1, 160), nn.SiLU()),
-            *(nn.Linear(160, 160), nn.SiLU(), nn.Linear(160, 160), nn.SiLU()),
+            nn.Linear(CONTEXT_SIZE + 8 + 1, 160),
+            nn.SiLU(),
+            nn.Linear(160, 160),
+            nn.SiLU(),
+            nn.Linear(160, 160),
+            nn.SiLU(),
             nn.Linear(160, HORIZON * ACTION_SIZE),
         )
 
     def forward(self, context: Tensor, motion: Tensor, time: Tensor) -> Tensor:
-        parts = ((context - self.mean) / self.scale, self.squeeze(motion) * time, time)
-        end: Tensor = self.predict(torch.cat(parts, dim=1))
+        standardised = (context - self.mean) / self.scale
+        end: Tensor = self.predict(
+            torch.cat([standardised, self.squeeze(motion) * time, time], dim=1)
+        )
         return end
 
     def sample(self, context: Tensor) -> Tensor:

@@ -25,8 +25,11 @@ _RIDGE = 0.01
 
 def fit_sight(scenes: int, rng: np.random.Generator) -> dict[str, Array]:
     """Distance and bearing from the embeddings. One scene in four has a throw under way."""
-    env, backbone = ThrowEnv(), FrozenEncoder(base.BACKBONE, IMAGE_SIZE, "auto")
-    camera, pictures, places = Camera(env, "mast", IMAGE_SIZE, IMAGE_SIZE), [], []
+    env = ThrowEnv()
+    backbone = FrozenEncoder(base.BACKBONE, IMAGE_SIZE, "auto")
+    camera = Camera(env, "mast", IMAGE_SIZE, IMAGE_SIZE)
+    pictures = []
+    places = []
     for scene in range(scenes):
         state, _ = env.reset(seed=int(rng.integers(2**31)))
         if scene % 4 == 0:
@@ -37,7 +40,8 @@ def fit_sight(scenes: int, rng: np.random.Generator) -> dict[str, Array]:
         places.append(state[7:9])
     camera.close()
     batches = [backbone.embed(pictures[i : i + 32]) for i in range(0, scenes, 32)]
-    x, y = np.concatenate(batches).reshape(scenes, -1), np.array(places)
+    x = np.concatenate(batches).reshape(scenes, -1)
+    y = np.array(places)
     mean = x.mean(axis=0)
     gram = ((x - mean) @ (x - mean).T).astype(np.float64)
     ridge = _RIDGE * gram.diagonal().mean() * np.eye(scenes)
@@ -46,14 +50,17 @@ def fit_sight(scenes: int, rng: np.random.Generator) -> dict[str, Array]:
 
 
 def clone(contexts: Array, motions: Array, updates: int) -> dict[str, Array]:
-    x, ends, head = torch.from_numpy(contexts), torch.from_numpy(motions), base.FlowHead()
+    x = torch.from_numpy(contexts)
+    ends = torch.from_numpy(motions)
+    head = base.FlowHead()
     head.mean.copy_(x.mean(dim=0))
     head.scale.copy_(x.std(dim=0))
     optimiser = torch.optim.Adam(head.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=updates)
     for _ in range(updates):
         batch = torch.randint(len(x), (256,))
-        end, time = ends[batch], torch.randint(base.FLOW_STEPS, (256, 1)) / base.FLOW_STEPS
+        end = ends[batch]
+        time = torch.randint(base.FLOW_STEPS, (256, 1)) / base.FLOW_STEPS
         on_the_way = torch.randn_like(end).lerp(end, time)
         loss = torch.nn.functional.mse_loss(head(x[batch], on_the_way, time), end)
         optimiser.zero_grad()
