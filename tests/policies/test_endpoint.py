@@ -153,7 +153,7 @@ def test_what_is_meant_for_openai_reaches_no_other_server(server, monkeypatch):
 
 def test_no_service_is_imported_until_it_is_used():
     code = (
-        "import sys, smoothrl.workflows.jobs, smoothrl.policies.language.base;"
+        "import sys, smoothrl.workflows.train, smoothrl.policies.language.base;"
         "print(*{'openai', 'apprise', 'wandb'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""

@@ -14,7 +14,7 @@ from smoothrl.core.errors import InputError, SafetyStop, describe
 from smoothrl.core.protocols import Array, Message
 
 _KEY = "intervention.kwargs"
-_STALE_SEC = 0.5
+_STALE_SEC = 0.5  # without a reading, after which the device counts as lost
 # What LeRobot's gamepad and keyboard_ee give at rest. Each goes from one below that to one above.
 _STICKS = {"delta_x": 0, "delta_y": 0, "delta_z": 0, "gripper": 1}
 _NO_ACTIONS = {
@@ -37,7 +37,8 @@ class Leader:
         names: Sequence[str | None] | None = None,
     ) -> None:
         self._robot = robot
-        self._device = device = _make(teleop)
+        device = _make(teleop)
+        self._device = device
         if hasattr(device, "current_pressed"):
             device.current_pressed = _HeldKeys()
         connect(device)
@@ -57,7 +58,8 @@ class Leader:
         sticks: Message = _STICKS if "delta_x" in offered else {}
         self._is_jogged = np.array([name in sticks for name in self._names]) & ~robot.is_delta
         self._centre = np.array([sticks.get(name or "", 0) for name in self._names], np.float32)
-        self._failure, self._is_over = "it has stopped answering", threading.Event()
+        self._failure = "it has stopped answering"
+        self._is_over = threading.Event()
         self._thread = threading.Thread(target=self._keep_polling, daemon=True)
         self._thread.start()
         self.reset()
@@ -66,12 +68,14 @@ class Leader:
     def reset(self) -> None:
         self._robot.keys.clear()
         self._is_toggled = False
-        self._clutch: Array | None = None
+        self._clutch: Array | None = None  # what is added to the leader's action
 
     def read(self, observation: Any, proposed: Array) -> Array | None:
-        robot, (read_at, action, is_pressed) = self._robot, self._latest
+        robot = self._robot
+        read_at, action, is_pressed = self._latest
         while robot.keys:
-            self._is_toggled ^= robot.keys.popleft() == TOGGLE_KEY
+            if robot.keys.popleft() == TOGGLE_KEY:
+                self._is_toggled = not self._is_toggled
         if not (self._is_toggled or is_pressed):
             self._clutch = None
             return None
@@ -79,7 +83,8 @@ class Leader:
             raise SafetyStop(f"lost the teleoperator: {self._failure}")
         followed = np.where(self._is_jogged, 0, action)
         if self._clutch is None:
-            self._clutch = np.where(robot.is_delta, 0, robot.held * robot.is_absolute - followed)
+            offset = robot.held - followed if robot.is_absolute else -followed
+            self._clutch = np.where(robot.is_delta, 0, offset)
         # A stick has no position to follow, so it sets a position's speed.
         start = robot.held if robot.is_absolute else self._clutch
         jogged = start + robot.speed * (action - self._centre)

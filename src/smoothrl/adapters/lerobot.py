@@ -38,21 +38,22 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         # These come first, since importing their modules may register the robot's type.
         self._success = _hook(success, "success")
         self._reset = _hook(reset, "reset")
-        self.robot = (
-            imports.build(robot, {}, f"{_KEY}.robot") if isinstance(robot, str) else _make(robot)
-        )
+        if isinstance(robot, str):
+            self.robot = imports.build(robot, {}, f"{_KEY}.robot")
+        else:
+            self.robot = _make(robot)
         features = self.robot.observation_features
         self._actions = list(self.robot.action_features)
         modes = per_dimension(action_mode, len(self._actions), "environment.action_mode")
-        pairs = zip(self._actions, modes, strict=True)
-        targets = (name for name, mode in pairs if mode not in ("delta", "velocity"))
-        self._held = {name for name in targets if not is_named_as_speed(name)}
+        self._held = {
+            name
+            for name, mode in zip(self._actions, modes, strict=True)
+            if mode not in ("delta", "velocity") and not is_named_as_speed(name)
+        }
         self._joints = [name for name, kind in features.items() if not isinstance(kind, tuple)]
         self._cameras = {name: kind for name, kind in features.items() if isinstance(kind, tuple)}
         self.metadata = {"action_names": self._actions, "state_names": self._joints}
-        parts = _parts(getattr(self.robot, "config", None), {})
-        cameras = [camera for part, _ in parts for camera in getattr(part, "cameras", {}).values()]
-        if cameras and all(getattr(camera, "color_mode", "") == "bgr" for camera in cameras):
+        if _sees_in_bgr(self.robot):
             self.metadata["color_order"] = "bgr"
         self.action_space = Box(-np.inf, np.inf, (len(self._actions),), np.float32)
         self.observation_space = Dict(
@@ -76,9 +77,8 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         seen = dict(zip(self._joints, observation["observation.state"].tolist(), strict=True))
         if not self._held <= seen.keys():
             return observation, {}
-        return observation, {
-            "executed_action": [seen[n] if n in self._held else 0 for n in self._actions]
-        }
+        start = [seen[name] if name in self._held else 0 for name in self._actions]
+        return observation, {"executed_action": start}
 
     def step(self, action: Array) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         self._last_sent = dict(zip(self._actions, action.tolist(), strict=True))
@@ -90,20 +90,15 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         }
         if self._success:
             info["is_success"] = self._success(observation)
-        return (
-            observation,
-            float(bool(read_flag(info.get("is_success"), f"{_KEY}.success"))),
-            False,
-            False,
-            info,
-        )
+        is_success = read_flag(info.get("is_success"), f"{_KEY}.success")
+        reward = 1.0 if is_success else 0.0
+        return observation, reward, False, False, info
 
     def get_observation(self) -> Observation:
         seen = self.robot.get_observation()
         state = np.array([seen[name] for name in self._joints], np.float32)
-        return {"observation.state": state} | {
-            f"observation.images.{n}": seen[n] for n in self._cameras
-        }
+        pictures = {f"observation.images.{name}": seen[name] for name in self._cameras}
+        return {"observation.state": state} | pictures
 
     def safe_stop(self) -> None:
         """Hold every position, and zero every delta and velocity."""
@@ -117,6 +112,12 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
 
     def close(self) -> None:
         disconnect(self.robot)
+
+
+def _sees_in_bgr(robot: Any) -> bool:
+    parts = _parts(getattr(robot, "config", None), {})
+    cameras = [camera for part, _ in parts for camera in getattr(part, "cameras", {}).values()]
+    return bool(cameras) and all(getattr(camera, "color_mode", "") == "bgr" for camera in cameras)
 
 
 def _pixels(camera: str, shape: tuple[int, ...]) -> Box:

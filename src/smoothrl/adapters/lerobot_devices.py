@@ -10,7 +10,7 @@ from typing import Any
 from smoothrl.core import imports
 from smoothrl.core.errors import InputError
 
-_LINGER_MS = 500
+_LINGER_MS = 500  # for a last command to leave
 
 
 def device_config(package: str, kind: str, settings: Mapping[str, Any], key: str) -> Any:
@@ -34,10 +34,13 @@ def device_config(package: str, kind: str, settings: Mapping[str, Any], key: str
 def connect(device: Any) -> None:
     """Calibrating would ask questions in the terminal, so an uncalibrated device is refused."""
     if not device.is_connected:
-        can_skip = "calibrate" in inspect.signature(device.connect).parameters
-        device.connect(**({"calibrate": False} if can_skip else {}))
+        if "calibrate" in inspect.signature(device.connect).parameters:
+            device.connect(calibrate=False)
+        else:
+            device.connect()
     # A device with nothing to calibrate, such as LeKiwi's client or a keyboard, says None.
-    if (is_calibrated := device.is_calibrated) is not None and not is_calibrated:
+    is_calibrated = device.is_calibrated
+    if is_calibrated is not None and not is_calibrated:
         disconnect(device)
         raise InputError(
             f"{device} is not calibrated; run lerobot-calibrate first, with the same id"
@@ -48,6 +51,7 @@ def disconnect(device: Any) -> None:
     if not device.is_connected:
         return
     # LeKiwi's client would wait for ever to hand its last command to a host that has gone.
-    if (socket := getattr(device, "zmq_cmd_socket", None)) is not None:
+    socket = getattr(device, "zmq_cmd_socket", None)
+    if socket is not None:
         socket.linger = _LINGER_MS
     device.disconnect()

@@ -17,11 +17,15 @@ from smoothrl.core.protocols import Array, Mask
 
 TOGGLE_KEY = "i"
 
-_PAIRS = ("hl", "jk", "nm", "zx", "cv", "ty", "uo", "gb")
-_TAKEN = f" XsfdpPrq\n{TOGGLE_KEY}"
+_PAIRS = ("hl", "jk", "nm", "zx", "cv", "ty", "uo", "gb")  # down and up, for each dimension
+_TAKEN = f" XsfdpPrq\n{TOGGLE_KEY}"  # by the operator's other commands
 _PRESS_SEC = 0.1  # a terminal reports no release, and repeats a held key more often than this
 _EVENT = struct.Struct("IhBB")  # Linux's js_event: time, value, type, number
-_BUTTON, _AXIS, _INITIAL = 1, 2, 0x80
+_BUTTON = 1  # JS_EVENT_BUTTON
+_AXIS = 2  # JS_EVENT_AXIS
+_INITIAL = 0x80  # JS_EVENT_INIT, set on the events that give the state at opening
+_FULL_TILT = 32767
+_STICK_AXES = (0, 1, 4, 3)  # on most pads, 2 and 5 are triggers
 
 
 @dataclass
@@ -39,7 +43,8 @@ class RobotInfo:
 
 class _Jog(ABC):
     def __init__(self, robot: RobotInfo) -> None:
-        self._robot, self._offset = robot, np.zeros_like(robot.speed)
+        self._robot = robot
+        self._offset = np.zeros_like(robot.speed)
 
     @abstractmethod
     def deflection(self) -> Array | None:
@@ -49,9 +54,10 @@ class _Jog(ABC):
         self._offset = np.zeros_like(self._offset)
 
     def read(self, observation: Any, proposed: Array) -> Array | None:
-        robot, deflection = self._robot, self.deflection()
+        robot = self._robot
+        deflection = self.deflection()
         if deflection is None:
-            _Jog.reset(self)
+            self._offset = np.zeros_like(self._offset)
             return None
         start = robot.held if robot.is_absolute else np.where(robot.is_delta, 0, self._offset)
         self._offset = start + robot.speed * deflection
@@ -65,21 +71,22 @@ class Keyboard(_Jog):
         super().__init__(robot)
         pairs = {i: pair for i, pair in enumerate(keys[: len(robot.speed)]) if pair is not None}
         typed = "".join(map(str, pairs.values()))
-        if any(not isinstance(pair, str) or len(pair) != 2 for pair in pairs.values()) or (
-            len(set(typed) - set(_TAKEN)) != len(typed)
-        ):
+        are_pairs = all(isinstance(pair, str) and len(pair) == 2 for pair in pairs.values())
+        are_free = len(set(typed) - set(_TAKEN)) == len(typed)
+        if not (are_pairs and are_free):
             raise InputError(
                 "intervention.kwargs.keys must give two characters for each dimension, such as "
                 f"[hl, jk], all different and none of '{''.join(_TAKEN.split())}' or space"
             )
-        self._moves = {
-            k: (i, sign) for i, p in pairs.items() for k, sign in zip(p, (-1, 1), strict=True)
-        }
+        self._moves: dict[str, tuple[int, int]] = {}  # each key's dimension and sign
+        for dimension, pair in pairs.items():
+            self._moves[pair[0]] = (dimension, -1)
+            self._moves[pair[1]] = (dimension, 1)
         self._frames = max(1, round(_PRESS_SEC * robot.control_hz))
         self.reset()
-        self.help = f"steer with {', '.join('/'.join(pair) for pair in pairs.values())}" + (
-            f"; {TOGGLE_KEY} hands back" * robot.is_absolute
-        )
+        self.help = f"steer with {', '.join('/'.join(pair) for pair in pairs.values())}"
+        if robot.is_absolute:
+            self.help += f"; {TOGGLE_KEY} hands back"
 
     def reset(self) -> None:
         super().reset()
@@ -89,7 +96,8 @@ class Keyboard(_Jog):
 
     def deflection(self) -> Array | None:
         while self._robot.keys:
-            if (key := self._robot.keys.popleft()) == TOGGLE_KEY:
+            key = self._robot.keys.popleft()
+            if key == TOGGLE_KEY:
                 self._has_taken_over = self._robot.is_absolute and not self._has_taken_over
                 self._left[:] = 0
             elif key in self._moves:
@@ -114,7 +122,7 @@ class Gamepad(_Jog):
     ) -> None:
         super().__init__(robot)
         size = len(robot.speed)
-        sticks = [0, 1, 4, 3, *[None] * size][:size]  # on most pads, 2 and 5 are triggers
+        sticks = [_STICK_AXES[i] if i < len(_STICK_AXES) else None for i in range(size)]
         self._axes = per_dimension(axes or sticks, size, "intervention.kwargs.axes").tolist()
         numbers = [button, *(axis for axis in self._axes if axis is not None)]
         if not (all(n in range(256) for n in numbers) and 0 <= deadzone < 1):
@@ -122,7 +130,9 @@ class Gamepad(_Jog):
                 "in intervention.kwargs, button and axes must be numbers from 0 to 255, and "
                 "deadzone at least 0 and under 1"
             )
-        self._device, self._button, self._deadzone = device, button, deadzone
+        self._device = device
+        self._button = button
+        self._deadzone = deadzone
         self._values: dict[tuple[int, int | None], int] = {}
         try:
             self._descriptor = os.open(os.fspath(device), os.O_RDONLY | os.O_NONBLOCK)
@@ -136,7 +146,8 @@ class Gamepad(_Jog):
     def deflection(self) -> Array | None:
         try:
             with contextlib.suppress(BlockingIOError):
-                if not (events := os.read(self._descriptor, 1024 * _EVENT.size)):
+                events = os.read(self._descriptor, 1024 * _EVENT.size)
+                if not events:
                     raise EOFError
                 for _, value, kind, number in _EVENT.iter_unpack(events):
                     self._values[kind & ~_INITIAL, number] = value
@@ -144,7 +155,7 @@ class Gamepad(_Jog):
             raise SafetyStop(f"the gamepad {self._device} is gone; plug it in again") from None
         if not self._values.get((_BUTTON, self._button)):
             return None
-        tilt = np.array([self._values.get((_AXIS, axis), 0) for axis in self._axes]) / 32767
+        tilt = np.array([self._values.get((_AXIS, axis), 0) for axis in self._axes]) / _FULL_TILT
         beyond = (np.abs(tilt) - self._deadzone).clip(0) / (1 - self._deadzone)
         return np.asarray(np.sign(tilt) * beyond.clip(max=1), np.float32)
 

@@ -11,8 +11,10 @@ from smoothrl.perception.images import Pixels
 
 
 def check_size(dataset: Dataset, robot: Robot, key: str, name: str) -> None:
-    ours, theirs = robot.camera_shapes[key], dataset.features[name].shape
-    wanted, stored = _as_hwc(ours), _as_hwc(theirs)
+    ours = robot.camera_shapes[key]
+    theirs = dataset.features[name].shape
+    wanted = _as_hwc(ours)
+    stored = _as_hwc(theirs)
     if wanted != stored and not (dataset.is_export and wanted == (*stored[:2], 1)):
         raise refusal(
             dataset.path,

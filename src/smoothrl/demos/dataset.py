@@ -20,6 +20,8 @@ SUCCESS_KEYS = ("success", "successes", "is_success", "next.success", "next.is_s
 
 @dataclass(frozen=True)
 class Feature:
+    """One column of a dataset, as its metadata describes it."""
+
     shape: Shape  # of one frame
     is_camera: bool = False
     names: list[str] | None = None
@@ -31,6 +33,8 @@ class Feature:
 
 @dataclass(frozen=True)
 class StoredEpisode:
+    """An episode as its file has it, before it is checked and matched to the robot."""
+
     source: str
     actions: NDArray[Any]
     arrays: dict[str, NDArray[Any]]

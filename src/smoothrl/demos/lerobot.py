@@ -16,7 +16,8 @@ from smoothrl.demos.dataset import SUCCESS_KEYS, Dataset, Feature, StoredEpisode
 from smoothrl.demos.records import Decoder, is_image_shape
 from smoothrl.demos.values import rate_of
 
-_STATE, _ENVIRONMENT = "observation.state", "observation.environment_state"
+_STATE = "observation.state"
+_ENVIRONMENT = "observation.environment_state"
 _AGE = "frames_since_observed"  # only `smoothrl export` writes it
 _NOT_OBSERVED = ("action", "index", "episode_index", "frame_index", "task_index", *SUCCESS_KEYS)
 _UNFINALISED = (
@@ -26,12 +27,16 @@ _UNFINALISED = (
 
 
 class LeRobotDataset(Dataset):
+    """A folder with meta/info.json, Parquet files of frames, and perhaps videos."""
+
     rate: float
 
     def __init__(self, path: Path) -> None:
-        self.path, file = path, path / "meta" / "info.json"
+        self.path = path
+        file = path / "meta" / "info.json"
         with reading(file):
-            self._info = info = json.loads(file.read_bytes())
+            info = json.loads(file.read_bytes())
+            self._info = info
             self._check_version(str(info["codebase_version"]))
             self._stored: Message = info["features"]
             if "action" not in self._stored:
@@ -40,7 +45,8 @@ class LeRobotDataset(Dataset):
                     f"it has no 'action', but {', '.join(self._stored)}; "
                     "store the robot's whole action under that name",
                 )
-            self.frames, self._count = int(info["total_frames"]), int(info["total_episodes"])
+            self.frames = int(info["total_frames"])
+            self._count = int(info["total_episodes"])
             self.rate = rate_of(info["fps"], "fps", str(file))
             self.action = _feature(self._stored["action"])
             self.features = {
@@ -61,7 +67,9 @@ class LeRobotDataset(Dataset):
 
     def episodes(self, keys: Sequence[str], cameras: Sequence[str]) -> Iterator[StoredEpisode]:
         flags = [key for key in SUCCESS_KEYS if key in self._stored]
-        names = ["episode_index", "frame_index", "action", *keys, *flags, *[_AGE] * self.is_export]
+        names = ["episode_index", "frame_index", "action", *keys, *flags]
+        if self.is_export:
+            names.append(_AGE)
         shapes = {name: _feature(self._stored.get(name, {})).shape for name in names}
         with reading(self.path / "meta"):
             entries = self._entries()
@@ -72,15 +80,16 @@ class LeRobotDataset(Dataset):
                 for entry in group:
                     source = f"{self.path}, episode {entry['episode_index']}"
                     rows = _rows(columns, entry, source)
+                    success_flags = {key: entry[key] for key in SUCCESS_KEYS if key in entry}
+                    success_flags |= {key: columns[key][rows] for key in flags}
                     yield StoredEpisode(
                         source,
-                        columns["action"][rows],
-                        {key: columns[key][rows] for key in keys},
-                        {key: entry[key] for key in SUCCESS_KEYS if key in entry}
-                        | {key: columns[key][rows] for key in flags},
-                        {key: self._decoder(key, entry, rows.start) for key in cameras},
-                        columns[_AGE][rows].ravel() > 0 if self.is_export else None,
-                        next(iter(entry.get("tasks") or ()), None),
+                        actions=columns["action"][rows],
+                        arrays={key: columns[key][rows] for key in keys},
+                        success_flags=success_flags,
+                        cameras={key: self._decoder(key, entry, rows.start) for key in cameras},
+                        held=columns[_AGE][rows].ravel() > 0 if self.is_export else None,
+                        prompt=next(iter(entry.get("tasks") or ()), None),
                     )
 
     def _check_version(self, version: str) -> None:
@@ -136,7 +145,8 @@ class LeRobotDataset(Dataset):
 
     def _file(self, entry: Message, camera: str | None = None) -> Path:
         """An episode's Parquet file, or its video from this camera."""
-        kind, prefix = ("video_path", f"videos/{camera}") if camera else ("data_path", "data")
+        kind = "video_path" if camera else "data_path"
+        prefix = f"videos/{camera}" if camera else "data"
         numbers = {key: int(entry[f"{prefix}/{key}"]) for key in ("chunk_index", "file_index")}
         name = Path(os.path.normpath(self._info[kind].format(video_key=camera, **numbers)))
         # Links are not resolved, because every file in Hugging Face's cache is one.
@@ -150,7 +160,8 @@ class LeRobotDataset(Dataset):
 
 
 def _feature(stored: Message) -> Feature:
-    shape, names = tuple(map(int, stored.get("shape", ()))), stored.get("names")
+    shape = tuple(map(int, stored.get("shape", ())))
+    names = stored.get("names")
     if isinstance(names, dict):  # {"motors": [names]}, or each name with its position
         has_positions = all(isinstance(value, int) for value in names.values())
         groups = [sorted(names, key=names.__getitem__)] if has_positions else names.values()

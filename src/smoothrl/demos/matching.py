@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from smoothrl.demos.dataset import Dataset, refusal
 from smoothrl.demos.records import Robot, Shape
 
+_MOST_LISTED = 32  # names in one error message
 _LEROBOT_NAMES = {
     "agent_pos": "observation.state",
     "env_state": "observation.environment_state",
@@ -16,6 +17,8 @@ _LEROBOT_NAMES = {
 
 @dataclass(frozen=True)
 class Match:
+    """Where a dataset has each thing that the robot observes and commands."""
+
     state: list[str]  # the features that, joined, hold the robot's state
     state_order: list[int]  # where each of the robot's dimensions is among theirs
     action_order: list[int]
@@ -51,16 +54,18 @@ def cameras_named(dataset: Dataset, shapes: Mapping[str, Shape]) -> dict[str, st
 
 
 def _state_features(dataset: Dataset, shapes: Mapping[str, Shape]) -> list[str]:
-    if not (size := sum(map(math.prod, shapes.values()))):
+    size = sum(map(math.prod, shapes.values()))
+    if not size:
         return []
     if dataset.whole_state:
         return _fitting(dataset, [[(dataset.whole_state,)]], size)
     is_flat = [_words(key)[-1] for key in shapes] == ["state"]
-    if is_flat and (choices := dataset.flat_states()):
-        return _fitting(dataset, choices, size)
+    if is_flat and dataset.flat_states():
+        return _fitting(dataset, dataset.flat_states(), size)
     found = _by_name(dataset, shapes, is_camera=False)
     for key, name in found.items():
-        ours, theirs = shapes[key], dataset.features[name].shape
+        ours = shapes[key]
+        theirs = dataset.features[name].shape
         is_transposed = len(ours) == len(theirs) and ours != theirs
         if is_transposed or math.prod(ours) != math.prod(theirs):
             raise refusal(
@@ -98,7 +103,8 @@ def _by_name(dataset: Dataset, shapes: Mapping[str, Shape], is_camera: bool) -> 
     names = [name for name, feature in dataset.features.items() if feature.is_camera == is_camera]
     found: dict[str, str] = {}
     for key in shapes:
-        if not (candidates := _candidates(key, names)):
+        candidates = _candidates(key, names)
+        if not candidates:
             raise refusal(
                 dataset.path,
                 f"the robot has the {kind} '{key}' and the file has {_listed(names) or 'none'}; "
@@ -150,8 +156,10 @@ def _state_order(dataset: Dataset, robot: Robot, keys: Sequence[str]) -> list[in
         return _order(dataset, robot, "state_names", names) or list(range(size))
     order: list[int] = []
     for key, feature in zip(keys, features, strict=True):
-        names = feature.names or [] if _words(key)[-1] == "state" else []
-        start, within = len(order), _order(dataset, robot, "state_names", names)
+        is_state = _words(key)[-1] == "state"
+        names = (feature.names or []) if is_state else []
+        start = len(order)
+        within = _order(dataset, robot, "state_names", names)
         order += [start + i for i in within or range(feature.size)]
     return order
 
@@ -175,4 +183,7 @@ def _words(key: str) -> list[str]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names[:32]) + ", ..." * (len(names) > 32)
+    text = ", ".join(f"'{name}'" for name in names[:_MOST_LISTED])
+    if len(names) > _MOST_LISTED:
+        text += ", ..."
+    return text

@@ -21,15 +21,20 @@ _LISTS = ("episode_ends", "episode_lengths", "traj_lengths")
 _NUMBERS = ("episode_index", "episode_ids")
 _ENDS = ("terminals", "timeouts", "dones", "terminated", "truncated")
 _STARTS = ("episode_starts", "is_first")
+_MARKS = (*_LISTS, *_NUMBERS, *_ENDS, *_STARTS)
 
 
 class NpzFile(Dataset):
+    """Its arrays' headers are read first, so that no picture is loaded until it is needed."""
+
     whole_state = "observations"
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with ZipFile(path) as archive:
-            self._keys = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+            self._keys = [
+                name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")
+            ]
             observations = self._shape(archive, "observations")
             actions = self._shape(archive, "actions")
             rates = {
@@ -46,7 +51,8 @@ class NpzFile(Dataset):
             both = " and ".join(f"{rate:g}" for rate in sorted(rates))
             raise refusal(path, f"the rates that it states differ, at {both}; keep only one")
         check_length(observations[0], "observations", actions[0], str(path))
-        self.frames, self.rate = actions[0], min(rates, default=None)
+        self.frames = actions[0]
+        self.rate = min(rates, default=None)
         self.action = Feature(actions[1:])
         self.features = {"observations": Feature(observations[1:])}
         for key, shape in self._cameras.items():
@@ -81,16 +87,8 @@ class NpzFile(Dataset):
         return shapes
 
     def _check_is_one_episode(self, archive: ZipFile) -> None:
-        for key in (key for key in self._keys if key in (*_LISTS, *_NUMBERS, *_ENDS, *_STARTS)):
-            marks = self._load(archive, key).ravel()
-            if key in _LISTS:
-                has_several = len(marks) > 1
-            elif key in _NUMBERS:
-                has_several = bool((marks[1:] != marks[:-1]).any())
-            else:  # an end may stay marked to the last frame
-                is_set = marks.astype(bool)
-                has_several = any(is_set[1:] if key in _STARTS else is_set[:-1] & ~is_set[1:])
-            if has_several:
+        for key in self._keys:
+            if key in _MARKS and _marks_several(key, self._load(archive, key).ravel()):
                 raise refusal(
                     self.path, f"'{key}' marks several episodes; save each in a file of its own"
                 )
@@ -112,6 +110,17 @@ class NpzFile(Dataset):
         self._shape(archive, key)
         with archive.open(f"{key}.npy") as file:
             return npy.read_array(file, allow_pickle=False)
+
+
+def _marks_several(key: str, marks: NDArray[Any]) -> bool:
+    if key in _LISTS:
+        return len(marks) > 1
+    if key in _NUMBERS:
+        return bool((marks[1:] != marks[:-1]).any())
+    is_set = marks.astype(bool)
+    if key in _STARTS:
+        return any(is_set[1:])
+    return any(is_set[:-1] & ~is_set[1:])  # an end may stay marked to the last frame
 
 
 def _header(archive: ZipFile, key: str) -> tuple[Shape, bool]:

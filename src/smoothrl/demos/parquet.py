@@ -56,13 +56,16 @@ def read_images(file: Path, name: str, first_row: int, frames: Sequence[int]) ->
         _require(table, [name], file)
         end = 0
         for group in range(table.num_row_groups):
-            start, end = end, end + table.metadata.row_group(group).num_rows
+            start = end
+            end = start + table.metadata.row_group(group).num_rows
             batches = table.iter_batches(_IMAGES_AT_ONCE, [group], [name], use_threads=False)
-            batch_start = batch_end = start
+            batch_start = start
+            batch_end = start
             for row in rows[bisect_left(rows, start) : bisect_left(rows, end)]:
                 while row >= batch_end:
                     batch = next(batches).column(0)
-                    batch_start, batch_end = batch_end, batch_end + len(batch)
+                    batch_start = batch_end
+                    batch_end += len(batch)
                 yield _decoded(batch[row - batch_start].as_py())
 
 
@@ -80,10 +83,12 @@ def _require(table: Any, names: Sequence[str], file: Path) -> None:
 
 
 def _array(column: Any, name: str, shape: Shape, file: Path) -> NDArray[Any]:
-    values, is_even = column.combine_chunks(), True
-    while hasattr(values := getattr(values, "storage", values), "value_lengths"):
-        is_even &= not values.null_count and len(values.value_lengths().unique()) < 2
-        values = values.flatten()
+    values = _plain(column.combine_chunks())
+    is_even = True
+    while hasattr(values, "value_lengths"):  # each level of nested lists
+        if values.null_count or len(values.value_lengths().unique()) > 1:
+            is_even = False
+        values = _plain(values.flatten())
     if not is_even or len(values) != len(column) * math.prod(shape):
         found = f"{len(values) // len(column)} values" if is_even else "a varying number of values"
         raise refusal(
@@ -92,6 +97,11 @@ def _array(column: Any, name: str, shape: Shape, file: Path) -> NDArray[Any]:
             "write the dataset again",
         )
     return np.reshape(values.to_numpy(zero_copy_only=False), (len(column), *shape))
+
+
+def _plain(values: Any) -> Any:
+    """Without any extension type, in which Hugging Face wraps its arrays."""
+    return getattr(values, "storage", values)
 
 
 def _decoded(cell: Any) -> Pixels:

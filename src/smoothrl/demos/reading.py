@@ -20,7 +20,7 @@ from smoothrl.demos.seeing import with_shared_cameras
 from smoothrl.perception.head_inputs import task_named
 from smoothrl.records.spec import HeadSpec
 
-MAX_FRAMES = 2_000_000
+MAX_FRAMES = 2_000_000  # in all, since their states and actions are held in memory
 
 _BY_SUFFIX: dict[str, Callable[[Path], Dataset]] = {
     ".npz": NpzFile,
@@ -132,12 +132,14 @@ def _numbers(episode: StoredEpisode, keys: Sequence[str]) -> tuple[Array, Array]
 
 
 def _open(paths: Sequence[str]) -> list[Dataset]:
-    datasets, frames = [], 0
+    datasets = []
+    frames = 0
     for given in paths:
         if not given.strip():
             raise refusal(repr(given), f"the path is empty; {_FORMATS}")
         for dataset in _datasets_at(Path(os.path.expanduser(given)).absolute()):
-            if (frames := frames + dataset.frames) > MAX_FRAMES:
+            frames += dataset.frames
+            if frames > MAX_FRAMES:
                 raise refusal(
                     dataset.path,
                     f"with it the demonstrations have {frames:,} frames and the limit is "

@@ -23,6 +23,8 @@ def is_image_shape(shape: Shape) -> bool:
 
 @dataclass(frozen=True)
 class Robot:
+    """The form of a robot's observations and actions, without the robot."""
+
     observation: dict[str, Any]  # nested as the robot's is, with each array's shape in its place
     action_size: int
     control_hz: float
@@ -59,6 +61,8 @@ class Robot:
 
 @dataclass(frozen=True, eq=False)
 class Demonstration:
+    """One episode in the robot's own keys and order. Its pictures are decoded on demand."""
+
     source: str  # the file and the episode, for messages
     states: Array  # (T, S): `state_of` the observation before each action
     actions: Array  # (T, A)

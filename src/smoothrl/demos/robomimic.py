@@ -26,8 +26,11 @@ _LAYOUT = "write it in robomimic's layout, with data/demo_0/actions and data/dem
 
 
 class RobomimicFile(Dataset):
+    """Many episodes in one file. The first says which keys all of them have."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self._h5py = path, library("h5py", path)
+        self.path = path
+        self._h5py = library("h5py", path)
         with self._h5py.File(path, "r") as file:
             data = self._member(file, "data")
             names = [name for name in data if re.fullmatch(r"demo_\d+", name)]
@@ -81,14 +84,16 @@ class RobomimicFile(Dataset):
 
         Nor does `dones`, which may be 1 at the end of every episode.
         """
-        is_sparse, reached = not self._is_shaped, {}
+        is_sparse = not self._is_shaped
+        reached = {}
         for demo in demos:
             if "dones" in demo:
                 self._array(demo, "dones")
             if "rewards" in demo:
                 rewards = self._array(demo, "rewards")[()]
                 rewards = finite_rows(rewards, "rewards", self._source(demo))
-                is_sparse &= bool(np.isin(rewards, (0, 1)).all())
+                if not np.isin(rewards, (0, 1)).all():
+                    is_sparse = False
                 reached[demo.name] = bool(rewards.any())
         if not (is_sparse and any(reached.values())):
             reached = {}
@@ -102,14 +107,16 @@ class RobomimicFile(Dataset):
 
     def _observations(self, demo: Any, place: str) -> Iterator[tuple[str, str]]:
         """Each key, and where an episode has it."""
-        if isinstance(member := self._member(demo, place), self._h5py.Group):
+        member = self._member(demo, place)
+        if isinstance(member, self._h5py.Group):
             for name in member:
                 yield from self._observations(demo, f"{place}/{name}")
         elif member.shape and member.dtype.kind in "biuf":
             yield place.removeprefix("obs/"), place
 
     def _array(self, demo: Any, place: str, first: Feature | None = None) -> Any:
-        array, source = self._member(demo, place), self._source(demo)
+        array = self._member(demo, place)
+        source = self._source(demo)
         check_length(len(array), place, len(demo["actions"]), source)
         if first and array.shape[1:] != first.shape:
             raise refusal(
@@ -125,9 +132,8 @@ class RobomimicFile(Dataset):
             raise refusal(self.path, f"it has no '{name}'; {_LAYOUT}")
         member = group[place]
         is_array = isinstance(member, self._h5py.Dataset)
-        if member.id.fileno != group.id.fileno or (
-            is_array and (member.is_virtual or member.external)
-        ):
+        is_stored_elsewhere = is_array and (member.is_virtual or member.external)
+        if member.id.fileno != group.id.fileno or is_stored_elsewhere:
             raise refusal(self.path, f"'{name}' is a link to another file; copy the data into it")
         return member
 

@@ -23,7 +23,8 @@ def finite_rows(values: NDArray[Any], name: str, source: str) -> Array:
     values = values.reshape(len(values), math.prod(values.shape[1:]))
     with np.errstate(over="ignore"):
         rows = values.astype(np.float32)
-    if not (is_finite := np.isfinite(rows)).all():
+    is_finite = np.isfinite(rows)
+    if not is_finite.all():
         frame, column = np.argwhere(~is_finite)[0]
         raise refusal(
             source,
@@ -53,7 +54,8 @@ def rate_of(value: Any, name: str, source: str) -> float:
 
 
 def check_rate(dataset: Dataset, robot: Robot) -> None:
-    rate, wanted = dataset.rate, robot.control_hz
+    rate = dataset.rate
+    wanted = robot.control_hz
     if rate is None or (dataset.is_export and rate == max(1, round(wanted))):
         return
     if not math.isclose(rate, wanted, rel_tol=_RATE_TOLERANCE):
@@ -66,9 +68,11 @@ def check_rate(dataset: Dataset, robot: Robot) -> None:
 
 def check_bounds(actions: Array, robot: Robot, source: str) -> None:
     """A little beyond the bounds is usual: the recording was made before the robot clipped."""
-    low, high = np.array(robot.low, float), np.array(robot.high, float)
+    low = np.array(robot.low, float)
+    high = np.array(robot.high, float)
     margin = np.maximum(high - low, 1e-4)  # a fixed dimension still has rounding
-    if (is_far := (actions < low - margin) | (actions > high + margin)).any():
+    is_far = (actions < low - margin) | (actions > high + margin)
+    if is_far.any():
         frame, column = np.argwhere(is_far)[0]
         raise refusal(
             source,
@@ -82,9 +86,11 @@ def success_of(episode: StoredEpisode) -> bool:
     """True unless a flag says otherwise. A flag for each frame needs to be true only once."""
     said = {}
     for name, stored in episode.success_flags.items():
-        if (values := np.ravel(stored)).size != 1:
+        values = np.ravel(stored)
+        if values.size != 1:
             check_length(values.size, name, len(episode.actions), episode.source)
-        said[name] = True in {_flag(value, name, episode.source) for value in values.tolist()}
+        flags = [_flag(value, name, episode.source) for value in values.tolist()]
+        said[name] = any(flags)
     if len(set(said.values())) > 1:
         both = " and ".join(f"'{name}' is {str(flag).lower()}" for name, flag in said.items())
         raise refusal(episode.source, f"{both}; make them agree, or keep only one")
@@ -93,6 +99,7 @@ def success_of(episode: StoredEpisode) -> bool:
 
 def _flag(value: Any, name: str, source: str) -> bool:
     with suppress(InputError):
-        if (flag := read_flag(value, name)) is not None:
+        flag = read_flag(value, name)
+        if flag is not None:
             return flag
     raise refusal(source, f"'{name}' holds {value!r:.40}; store true or false, or 1 or 0")

@@ -26,7 +26,8 @@ def read_frames(file: Path, start: float, rate: float, frames: Sequence[int]) ->
     with _opened(file) as (container, stream):
         previous = None
         for frame in frames:
-            time, tolerance = start + frame / rate, 0.5 / rate
+            time = start + frame / rate
+            tolerance = 0.5 / rate
             if previous is None or frame - previous > _SEEK_BEYOND:
                 container.seek(int((time + tolerance / 2) / stream.time_base), stream=stream)
                 decoded = container.decode(stream)

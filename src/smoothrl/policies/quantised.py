@@ -158,7 +158,8 @@ def _pack(weight: _Weight, precision: str) -> None:
         setattr(module, name, placeholder)
         # `unsafe` allows the weight another shape than its placeholder.
         parametrize.register_parametrization(module, name, packed, unsafe=True)
-        module.register_load_state_dict_pre_hook(partial(_pack_when_loaded, name))
+        hook = partial(_pack_when_loaded, name)
+        module.register_load_state_dict_pre_hook(hook)  # type: ignore[no-untyped-call]
 
 
 def _pack_when_loaded(

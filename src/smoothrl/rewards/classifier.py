@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Mask
@@ -14,13 +16,13 @@ from smoothrl.rewards.refit import Ending, Refit
 from smoothrl.storage.files import read_tensors, write_tensors
 from smoothrl.storage.schemas import CLASSIFIER
 
-_REGIONS = (
-    64  # an encoder's embeddings are averaged down to this many, which keeps where things are
-)
-_PENALTIES = (1.0, 0.1, 0.01, 0.001)
+_REGIONS = 64  # embeddings are averaged down to this many, which keeps where things are
+_PENALTIES = (1.0, 0.1, 0.01, 0.001)  # L2, of which cross-validation chooses one
 
 
 class Classifier:
+    """Tells success from failure by an episode's last pictures. `refit` has the last word."""
+
     def __init__(self, encoder: str, size: int, cameras: Sequence[str]) -> None:
         self.cameras = list(cameras)
         self._about = {"encoder": encoder, "size": size, "cameras": self.cameras}
@@ -42,9 +44,8 @@ class Classifier:
     def see(self, pictures: Mapping[str, Pixels], state: Array) -> Ending:
         """What `refit` judges."""
         features = self.features(pictures)
-        return Ending(
-            float(features @ self._tensors["weights"] + self._tensors["bias"][0]), state, features
-        )
+        logit = float(features @ self._tensors["weights"] + self._tensors["bias"][0])
+        return Ending(logit, state, features)
 
     def features(self, pictures: Mapping[str, Pixels]) -> Array:
         if missing := [name for name in self.cameras if name not in pictures]:
@@ -62,14 +63,9 @@ class Classifier:
         scale = float(np.sqrt(np.square(features - mean).sum(axis=1).mean())) or 1.0
         x = (features - mean) / scale
         kernel = (x @ x.T).astype(float) + 1  # the 1 is the bias
-        logits = np.zeros((len(_PENALTIES), len(x)))
-        for row, penalty in zip(logits, _PENALTIES, strict=True):
-            for out in folds(labels):
-                solution = solve(
-                    kernel[~out][:, ~out], labels[~out], balance(labels[~out]), penalty
-                )
-                row[out] = kernel[out][:, ~out] @ solution
-        best = int((np.logaddexp(0, np.where(labels, -logits, logits)) @ balance(labels)).argmin())
+        logits = np.array([_held_out_logits(kernel, labels, penalty) for penalty in _PENALTIES])
+        losses = np.logaddexp(0, np.where(labels, -logits, logits)) @ balance(labels)
+        best = int(losses.argmin())
         shares = solve(kernel, labels, balance(labels), _PENALTIES[best])
         weights = shares @ x / scale
         bias = np.array([shares.sum() - weights @ mean], np.float32)
@@ -80,7 +76,17 @@ class Classifier:
         return self.refit.held_out()
 
     def _start_refit(self) -> None:
-        """The first release kept nothing of the training set."""
-        tensors, none = self._tensors, np.zeros(0, np.float32)
+        """A file from the first release has nothing of its training set."""
+        tensors = self._tensors
+        none = np.zeros(0, np.float32)
         states = tensors.get("states", none.reshape(0, 0))
         self.refit = Refit(tensors.get("logits", none), states, tensors.get("labels", none) > 0)
+
+
+def _held_out_logits(kernel: NDArray[Any], labels: Mask, penalty: float) -> NDArray[Any]:
+    logits = np.zeros(len(labels))
+    for out in folds(labels):
+        kept = ~out
+        shares = solve(kernel[kept][:, kept], labels[kept], balance(labels[kept]), penalty)
+        logits[out] = kernel[out][:, kept] @ shares
+    return logits

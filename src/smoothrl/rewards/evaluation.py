@@ -52,7 +52,8 @@ def measure(run: RunFolder, config: RewardModelConfig, task: str | None, count: 
     if not config.path:
         raise InputError("name the model to test, as reward_model.path=MODEL")
     episodes = _labelled([run], count)
-    first, scorer = next(episodes), Scorer(config, task, lambda _: None)
+    first = next(episodes)
+    scorer = Scorer(config, task, lambda _: None)
     scores = [scorer.ask(episode)[0] for episode in itertools.chain([first], episodes)]
     if all(score.note for score in scores):
         raise InputError(f"the reward model scored no episode: {scores[0].note}")
@@ -88,4 +89,7 @@ def _labelled(runs: Sequence[RunFolder], count: int) -> Iterator[Episode]:
 
 def _answer(recordings: Recordings, index: int) -> bool | None:
     """The verdict that the operator gave when asked for one."""
-    return score.truth if (score := recordings.score(index)) and score.is_verdict else None
+    score = recordings.score(index)
+    if score and score.is_verdict:
+        return score.truth
+    return None

@@ -7,21 +7,25 @@ from numpy.typing import NDArray
 
 from smoothrl.core.protocols import Mask
 
-FOLDS = 5
+FOLDS = 5  # of cross-validation
+
+_NEWTON_STEPS = 20
 
 
 def solve(
     kernel: NDArray[Any], labels: Mask, weights: NDArray[Any], penalty: float, offset: Any = 0.0
 ) -> NDArray[Any]:
     """Newton's method. The logits are `offset + kernel @ shares`, and this returns the shares."""
-    shares, ridge = np.zeros(len(labels)), penalty * np.eye(len(labels))
+    shares = np.zeros(len(labels))
+    ridge = penalty * np.eye(len(labels))
 
     def cost(shares: NDArray[Any]) -> float:
-        logits = offset + (own := kernel @ shares)
+        own = kernel @ shares
+        logits = offset + own
         misfit = weights @ np.logaddexp(0, np.where(labels, -logits, logits))
         return float(misfit + penalty * shares @ own / 2)
 
-    for _ in range(20):
+    for _ in range(_NEWTON_STEPS):
         p = sigmoid(offset + kernel @ shares)
         curvature = (weights * p * (1 - p))[:, None] * kernel + ridge
         step = np.linalg.solve(curvature, weights * (labels - p) - penalty * shares)

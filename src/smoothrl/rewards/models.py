@@ -39,7 +39,8 @@ class Question:
     """A vision-language model, asked for a yes or a no."""
 
     def __init__(self, stated: RewardModelConfig, task: str | None) -> None:
-        self._question, self._task = stated.question or _USUAL, task or ""
+        self._question = stated.question or _USUAL
+        self._task = task or ""
         if "{prompt}" in self._question and not task:
             raise InputError(
                 "reward_model.question must say what to ask, such as 'Is the lid on?', unless the "

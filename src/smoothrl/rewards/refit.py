@@ -20,7 +20,7 @@ _MOST_STATE = 512  # numbers
 _VERDICT_WEIGHT = 5.0  # in episodes of the training set, since it is of this very head
 _TIGHTEST = 0.01  # of a number's variance: successes are taken to vary by at least this much
 _PRIOR = 4.0  # the variance of each term, in logits
-_SURE = 0.9
+_SURE = 0.9  # the probability of either outcome, above which no verdict is wanted
 _USUAL = 0.95  # the share of known successes whose state is no surprise
 
 
@@ -39,9 +39,12 @@ def last_state(episode: Episode) -> Array:
 
 
 class Refit:
+    """A correction to the classifier's logit, fitted again whenever a verdict has come."""
+
     def __init__(self, logits: Array, states: Array, labels: Mask) -> None:
         """Of the training set, which may be empty. Each logit is from a fit without it."""
-        self._logits, self._labels = logits, labels
+        self._logits = logits
+        self._labels = labels
         self._states = states if states.shape[1] <= _MOST_STATE else states[:, :0]
         self._verdicts: deque[tuple[Ending, bool]] = deque(maxlen=_MOST_VERDICTS)
         self._is_fitted = False
@@ -62,7 +65,9 @@ class Refit:
         own = _terms(np.array([ending.logit]), np.array([surprise]))[0]
         similar = self._similarity(ending.features) @ self._shares[len(self._labels) :]
         p = float(sigmoid(ending.logit + own @ self._weights + similar))
-        return p, p > 1 - _SURE and (p < _SURE or surprise > self._most_usual)
+        may_be_success = p > 1 - _SURE
+        is_doubtful = p < _SURE or surprise > self._most_usual
+        return p, may_be_success and is_doubtful
 
     def held_out(self) -> Mask:
         """Its verdict on each training episode, from that episode's held-out inputs."""
@@ -73,30 +78,46 @@ class Refit:
         return ending.state.shape == self._states.shape[1:]
 
     def _fit(self) -> None:
-        endings, count = [ending for ending, _ in self._verdicts], len(self._labels)
+        endings = [ending for ending, _ in self._verdicts]
+        count = len(self._labels)
         labels = np.array([*self._labels, *(success for _, success in self._verdicts)], bool)
         logits = np.array([*self._logits, *(ending.logit for ending in endings)], float)
-        is_stated = np.array([True] * count + [self._has_state(e) for e in endings], bool)
-        states = np.vstack([self._states, *(e.state for e in endings if self._has_state(e))])
-        surprises, own = np.zeros(len(labels)), labels[is_stated]
-        self._surprise = surprise_at(states, own)
-        for out in folds(own):
-            rows = np.flatnonzero(is_stated)[out]
-            surprises[rows] = surprise_at(states[~out], own[~out])(states[out])
-        self._most_usual = np.quantile(surprises[labels], _USUAL) if labels.any() else 0.0
+        surprises = self._fit_surprise(endings, labels)
 
-        self._features = np.array([ending.features for ending in endings])
-        gaps = np.array([self._gaps(ending.features) for ending in endings])
-        self._reach = float(np.median(gaps[gaps > 0])) / 2 if gaps.any() else 1e-6
+        self._fit_similarity(endings)
+        self._rows = _terms(logits, surprises)
         # With no training set to hold them, a few verdicts would shift every episode's logit.
-        self._rows = _terms(logits, surprises) * bool(count)
+        if not self.has_training_set:
+            self._rows = np.zeros_like(self._rows)
         kernel = self._rows @ self._rows.T
         for row, ending in enumerate(endings, count):
             kernel[row, count:] += self._similarity(ending.features)
         weights = np.full(len(labels), _VERDICT_WEIGHT)
-        weights[:count] = balance(self._labels) if count else 0
+        if self.has_training_set:
+            weights[:count] = balance(self._labels)
         self._shares = solve(kernel, labels, weights, 1.0, logits)
-        self._weights, self._is_fitted = self._shares @ self._rows, True
+        self._weights = self._shares @ self._rows
+        self._is_fitted = True
+
+    def _fit_surprise(self, endings: list[Ending], labels: Mask) -> NDArray[Any]:
+        """Returns each episode's surprise by a fit without it, or 0 if it has no such state."""
+        has_state = np.ones(len(labels), bool)
+        has_state[len(self._labels) :] = [self._has_state(ending) for ending in endings]
+        states = np.vstack([self._states, *(e.state for e in endings if self._has_state(e))])
+        outcomes = labels[has_state]
+        self._surprise = surprise_at(states, outcomes)
+        surprises = np.zeros(len(labels))
+        for out in folds(outcomes):
+            rows = np.flatnonzero(has_state)[out]
+            surprises[rows] = surprise_at(states[~out], outcomes[~out])(states[out])
+        self._most_usual = np.quantile(surprises[labels], _USUAL) if labels.any() else 0.0
+        return surprises
+
+    def _fit_similarity(self, endings: list[Ending]) -> None:
+        """The kernel's width, by the median heuristic."""
+        self._features = np.array([ending.features for ending in endings])
+        gaps = np.array([self._gaps(ending.features) for ending in endings])
+        self._reach = float(np.median(gaps[gaps > 0])) / 2 if gaps.any() else 1e-6
 
     def _gaps(self, features: Array) -> NDArray[Any]:
         return np.array([np.square(other - features).sum() for other in self._features], float)
@@ -114,11 +135,14 @@ def surprise_at(states: Array, labels: Mask) -> Callable[[Array], NDArray[Any]]:
     """
     if not states.size or min(labels.sum(), (~labels).sum()) < FOLDS - 1:
         return lambda others: np.zeros(len(others))
-    mean, scale = states[labels].mean(axis=0), states.std(axis=0, dtype=float)
+    mean = states[labels].mean(axis=0)
+    scale = states.std(axis=0, dtype=float)
     scale = np.where(scale > 1e-6, scale, np.inf)
-    good, bad = ((states[rows] - mean) / scale for rows in (labels, ~labels))
+    good = (states[labels] - mean) / scale
+    bad = (states[~labels] - mean) / scale
     spreads, axes = np.linalg.eigh(good.T @ good / len(good))
-    failures = bad @ (white := axes / np.sqrt(spreads + _TIGHTEST))
+    white = axes / np.sqrt(spreads + _TIGHTEST)
+    failures = bad @ white
     ratios, axes = np.linalg.eigh(failures.T @ failures / len(failures))
     excess = (ratios - 1).clip(min=0)
     matrix = white @ axes * np.sqrt(excess / (excess.sum() + 1))

@@ -28,7 +28,8 @@ class Scorer:
         self, config: RewardModelConfig, task: str | None, emit: Emit, episodes: int = 0
     ) -> None:
         """`episodes` is the length of the training in which it may ask for verdicts."""
-        self._config, self._emit = config, emit
+        self._config = config
+        self._emit = emit
         self._model = load_reward_model(config, task)
         self._verdicts: Verdicts | None = None
         if isinstance(self._model, Classifier):
@@ -38,7 +39,8 @@ class Scorer:
 
     def catch_up(self, sets: Iterable[Recordings]) -> None:
         for recordings in sets:
-            name, count = recordings.folder.name, len(recordings)
+            name = recordings.folder.name
+            count = len(recordings)
             unchecked = range(self._checked.get(name, 0), count)  # their files may be damaged
             for index in sorted({*unchecked, *recordings.without_score()}):
                 stored = recordings.score(index)
@@ -49,8 +51,10 @@ class Scorer:
 
     def recall(self, training: Recordings) -> None:
         """Trials are judged with the verdicts that were given in training."""
+        if not self._verdicts:
+            return
         for index in range(len(training)):
-            if self._verdicts and (score := training.score(index)):
+            if score := training.score(index):
                 self._verdicts.note(training, index, score, is_new=False)
 
     def ask(self, episode: Episode) -> tuple[Score, bool]:
@@ -93,7 +97,8 @@ class Scorer:
         return score
 
     def _judge(self, pictures: Mapping[str, Any], episode: Episode) -> tuple[Any, bool]:
-        if isinstance(model := self._model, Classifier):
+        model = self._model
+        if isinstance(model, Classifier):
             return model.refit.judge(model.see(pictures, last_state(episode)))
         return model(pictures, episode.prompt), False
 

@@ -16,27 +16,39 @@ _AT_ONCE = 1 / 3  # of the verdicts. The rest are spread over the run, since a h
 
 
 class Verdicts:
+    """Spends a run's budget of questions on the episodes that the classifier is unsure of."""
+
     def __init__(
         self, classifier: Classifier, config: RewardModelConfig, episodes: int, emit: events.Emit
     ) -> None:
         """It asks about the first so many training `episodes`, which may be none."""
-        self._classifier, self._config, self._emit = classifier, config, emit
-        self._episodes, self._asked, self._compared, self._wrong = episodes, 0, 0, 0
-        self._seen, self._has_warned = 0, False
+        self._classifier = classifier
+        self._config = config
+        self._emit = emit
+        self._episodes = episodes
+        self._asked = 0
+        self._compared = 0
+        self._wrong = 0
+        self._seen = 0
+        self._has_warned = False
         self._awaited: list[tuple[Recordings, int]] = []
 
     def consider(self, recordings: Recordings, index: int, score: Score, is_unsure: bool) -> Score:
         """Ask for a verdict if one is due. The robot's own report of success answers at once."""
         share = _AT_ONCE + (1 - _AT_ONCE) * min(1, (self._seen + 1) / max(1, self._episodes))
-        is_due = self._episodes and self._asked + 1 <= self._config.verdicts * share
+        is_due = self._episodes > 0 and self._asked + 1 <= self._config.verdicts * share
         if not (is_unsure and is_due and _is_own_training(recordings, index)):
             return score
-        return replace(score, is_asked=True) if score.truth is None else score.answered(score.truth)
+        if score.truth is None:
+            return replace(score, is_asked=True)
+        return score.answered(score.truth)
 
     def note(self, recordings: Recordings, index: int, score: Score, is_new: bool) -> None:
         """Each score comes here once, whether it was just made or is from before a resume."""
         if _is_own_training(recordings, index):
-            self._seen, self._asked = self._seen + 1, self._asked + score.is_asked
+            self._seen += 1
+            if score.is_asked:
+                self._asked += 1
         if score.truth is not None and score.probability is None and not score.note:
             self._learn(recordings, index, score, is_new)
         elif score.is_asked and is_new:
@@ -45,7 +57,8 @@ class Verdicts:
     def collect(self) -> None:
         """The robot has written any answer by the time that it records another episode."""
         for recordings, index in self._awaited:
-            if (score := recordings.score(index)) and score.is_verdict:
+            score = recordings.score(index)
+            if score and score.is_verdict:
                 self._learn(recordings, index, score, is_new=True)
             elif score and not (score.note or self._has_warned):
                 self._has_warned = True
@@ -57,7 +70,8 @@ class Verdicts:
         with contextlib.suppress(InputError):  # the learner tells of a damaged recording
             episode = recordings.read(index, observations=False)
             if episode.ending in TRIAL_ENDINGS and (episode.is_marked or score.is_verdict):
-                ending, success = self._see(episode), bool(score.truth)
+                ending = self._see(episode)
+                success = bool(score.truth)
                 if is_new:
                     self._compare(ending, success, f"episode {index} of {recordings.folder.name}")
                 if (
@@ -81,7 +95,8 @@ class Verdicts:
             f"{where} was a {'success' if success else 'failure'}, and the classifier gave success "
             f"{probability:.0%}; it has been wrong on {self._wrong} of {self._compared} verdicts"
         )
-        self._emit(events.Warning(text) if self._wrong & (self._wrong - 1) else events.Alert(text))
+        is_power_of_two = self._wrong.bit_count() == 1
+        self._emit(events.Alert(text) if is_power_of_two else events.Warning(text))
 
 
 def _is_own_training(recordings: Recordings, index: int) -> bool:

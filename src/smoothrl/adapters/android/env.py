@@ -1,4 +1,4 @@
-"""A phone as a Gymnasium environment with discrete actions. docs/android.md has its settings."""
+"""A phone as a Gymnasium environment with discrete actions."""
 
 import math
 import time
@@ -15,6 +15,7 @@ from smoothrl.core.errors import InputError, SmoothRLError
 
 _Point = tuple[Share, Share]
 _Box = tuple[Share, Share, Share, Share]  # left, top, right, bottom
+_Action = tuple[str, tuple[Any, ...]]  # a method of Phone, and its arguments
 _Cells = Annotated[Whole, Field(ge=0, le=64)]
 
 
@@ -44,7 +45,7 @@ class AndroidEnv(gymnasium.Env[Any, Any]):
 
     def __init__(self, **settings: Any) -> None:
         try:
-            self._settings = stated = _Settings.model_validate(settings)
+            stated = _Settings.model_validate(settings)
         except ValidationError as failure:
             error = failure.errors()[0]
             raise InputError(
@@ -57,18 +58,8 @@ class AndroidEnv(gymnasium.Env[Any, Any]):
             )
         for text in stated.texts:
             typing_commands(text)
-        (columns, rows), (left, top, right, bottom) = stated.grid, stated.area
-        cells = [
-            (left + (right - left) * (i + 0.5) / columns, top + (bottom - top) * (j + 0.5) / rows)
-            for j in range(rows)
-            for i in range(columns)
-        ]
-        self._actions: list[tuple[str, tuple[Any, ...]]] = [
-            *(("tap", point) for point in (*cells, *stated.taps)),
-            *(("swipe", path) for path in stated.swipes),
-            *(("type", (text,)) for text in stated.texts),
-            *[("back", ())] * stated.back,
-        ]
+        self._settings = stated
+        self._actions = _actions_of(stated)
         self._legal = np.array([self._is_allowed(*action) for action in self._actions], np.int8)
         if not self._legal.any():
             raise InputError("the phone has no action left; widen its grid, or mask less")
@@ -92,7 +83,8 @@ class AndroidEnv(gymnasium.Env[Any, Any]):
             raise SmoothRLError(f"the action {action} is masked, or is none of the phone's")
         name, arguments = self._actions[int(action)]
         getattr(self.phone, name)(*arguments)
-        before, self._steps = self._progress, self._steps + 1
+        before = self._progress
+        self._steps += 1
         observation, self._progress = self._look()
         info = {"action_mask": self._legal.copy(), "is_success": self._progress >= 1}
         is_late = self._steps >= self._settings.steps
@@ -122,10 +114,13 @@ class AndroidEnv(gymnasium.Env[Any, Any]):
     def _observe(self, picture: Image.Image) -> Any:
         """Masked regions are blacked out before anything is made of them."""
         for left, top, right, bottom in self._settings.masked:
-            low = (math.floor(left * picture.width), math.floor(top * picture.height))
-            picture.paste(
-                0, (*low, math.ceil(right * picture.width), math.ceil(bottom * picture.height))
+            box = (
+                math.floor(left * picture.width),
+                math.floor(top * picture.height),
+                math.ceil(right * picture.width),
+                math.ceil(bottom * picture.height),
             )
+            picture.paste(0, box)
         return {"screen": np.array(picture.resize(self._settings.size[::-1], Image.Resampling.BOX))}
 
     def _is_allowed(self, name: str, arguments: tuple[Any, ...]) -> bool:
@@ -137,3 +132,19 @@ class AndroidEnv(gymnasium.Env[Any, Any]):
             ((path >= box[:2]) & (path <= box[2:])).all(axis=1).any()
             for box in self._settings.masked
         )
+
+
+def _actions_of(stated: _Settings) -> list[_Action]:
+    columns, rows = stated.grid
+    left, top, right, bottom = stated.area
+    cells = [
+        (left + (right - left) * (i + 0.5) / columns, top + (bottom - top) * (j + 0.5) / rows)
+        for j in range(rows)
+        for i in range(columns)
+    ]
+    actions: list[_Action] = [("tap", point) for point in cells + stated.taps]
+    actions += [("swipe", path) for path in stated.swipes]
+    actions += [("type", (text,)) for text in stated.texts]
+    if stated.back:
+        actions.append(("back", ()))
+    return actions

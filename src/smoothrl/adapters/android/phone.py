@@ -11,16 +11,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.imports import optional
 
 ADB_PORT = 5037
-HEALTH_SEC = 5.0
-MAX_TEXT = 1000
+HEALTH_SEC = 5.0  # for the check before each episode
+MAX_TEXT = 1000  # characters typed in one action
 
-_CALL_SEC = 15.0
+_CALL_SEC = 15.0  # for any other command
+_DARK_LEVELS = 8  # the lowest of 256, which count as black
 _PNG = b"\x89PNG\r\n\x1a\n"
 _MARK = "smoothrl-end"
 _AWAKE = "stay_on_while_plugged_in"
@@ -36,6 +38,8 @@ _STATES = {
 
 @dataclass(frozen=True)
 class Display:
+    """The screen's geometry, which changes when the phone is turned."""
+
     width: int  # as it is held now, in the pixels that `input` counts
     height: int
     density: int
@@ -58,9 +62,12 @@ def typing_commands(text: str) -> str:
 
 
 class Phone:
+    """Screenshots, touches and shell commands. Each failure says what to do about it."""
+
     def __init__(self, serial: str | None, host: str, port: int) -> None:
         self._adbutils = optional("adbutils", "an Android phone", "adbutils")
-        self._server, self._serial = (host, port), serial
+        self._server = (host, port)
+        self._serial = serial
         self._client = self._adbutils.AdbClient(host, port, socket_timeout=HEALTH_SEC)
         # It would ask before each command, and every connection costs it 10 ms.
         self._client.server_version = functools.cache(self._client.server_version)
@@ -71,7 +78,8 @@ class Phone:
 
     def check(self) -> None:
         """Wake it and keep it awake. Within HEALTH_SEC it must answer, and show something."""
-        self._until = until = time.monotonic() + HEALTH_SEC
+        until = time.monotonic() + HEALTH_SEC
+        self._until = until
         try:
             if self._was_awake is None:
                 self._was_awake = self.shell(f"settings get global {_AWAKE}")
@@ -120,7 +128,8 @@ class Phone:
 
     def close(self) -> None:
         """Let it sleep as it did before."""
-        if (value := self._was_awake) is not None:
+        value = self._was_awake
+        if value is not None:
             self._was_awake = None
             with contextlib.suppress(SmoothRLError):
                 self.shell(f"settings put global {_AWAKE} {value if value.isdecimal() else 0}")
@@ -130,7 +139,8 @@ class Phone:
         return f"the phone {self._serial}"
 
     def _input(self, command: str) -> None:
-        if re.search("Exception|Error", said := self.shell(command)):
+        said = self.shell(command)
+        if re.search("Exception|Error", said):
             raise SmoothRLError(
                 f"{self._name} refused the input ({said.splitlines()[0][:200]}); allow input over "
                 "USB in its developer options"
@@ -148,7 +158,8 @@ class Phone:
         turned = re.search(r"\b(?:orientation|mCurrentOrientation)=([0-3])\b", said)
         if not (sizes and densities and turned):
             raise SmoothRLError(f"{self._name} does not tell its size, density and rotation")
-        rotation, sides = int(turned[1]), [int(side) for side in sizes[-1]]
+        rotation = int(turned[1])
+        sides = [int(side) for side in sizes[-1]]
         width, height = sides[::-1] if rotation % 2 else sides
         return Display(width, height, int(densities[-1]), rotation)
 
@@ -179,10 +190,13 @@ class Phone:
                 f"adb lists {', '.join(states) or 'no phone'}; connect one with USB debugging on, "
                 "and name it in environment.kwargs.serial if there are several"
             )
-        if (state := states[self._serial]) != "device":
-            advice = (text for name, text in _STATES.items() if state.startswith(name))
-            raise InputError(f"{self._name} {next(advice, f'is in the state {state}')}")
-        return self._serial
+        state = states[self._serial]
+        if state == "device":
+            return self._serial
+        for name, advice in _STATES.items():
+            if state.startswith(name):
+                raise InputError(f"{self._name} {advice}")
+        raise InputError(f"{self._name} is in the state {state}")
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:
@@ -205,5 +219,4 @@ class Phone:
 
 
 def _is_dark(picture: Image.Image) -> bool:
-    counts = picture.histogram()
-    return not any(any(counts[start + 8 : start + 256]) for start in (0, 256, 512))
+    return bool(np.max(picture.getextrema()) < _DARK_LEVELS)

@@ -1,1 +1,1 @@
-"""A ROS 1 or ROS 2 robot, from the config alone. docs/ros.md has its settings."""
+"""A ROS 1 or ROS 2 robot, from the config alone."""

@@ -12,7 +12,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from smoothrl.core.errors import InputError
 
 _PREFIX = 4  # the bytes that name the encoding, before the message itself
-_ID_BYTES = 16
+_ID_BYTES = 16  # of a request: its client, and its number
 _RESPONSES = {"Empty": "", "Trigger": "bool success\nstring message"}
 _TIMES = ("builtin_interfaces/msg/Time", "builtin_interfaces/msg/Duration")
 
@@ -29,7 +29,8 @@ def _store() -> Any:
 
 
 def message_type(kind: str) -> str:
-    if (full := kind.replace("/", "/msg/")) not in _store().types:
+    full = kind.replace("/", "/msg/")
+    if full not in _store().types:
         raise InputError(
             f"{kind} is not one of ROS 2's standard messages; republish its numbers as one, such "
             "as std_msgs/Float64MultiArray"
@@ -46,8 +47,9 @@ class Codec:
     """One type on the wire. With `has_id`, a request's id comes before the message."""
 
     def __init__(self, kind: str, has_id: bool = False) -> None:
-        self._kind, self.has_id = kind, has_id
-        self._start = _PREFIX + _ID_BYTES * has_id
+        self._kind = kind
+        self.has_id = has_id
+        self._start = _PREFIX + _ID_BYTES if has_id else _PREFIX
         self.type_hash: str = _store().hash_rihs01(kind)
         self.dds_type = _sample_type(kind, has_id)
 
@@ -70,7 +72,8 @@ def _sample_type(kind: str, has_id: bool) -> Any:
     sample = _struct(kind, {"guid": idl.types.uint64, "seq": idl.types.int64} if has_id else {})
     sample.__init__ = lambda self, data: setattr(self, "data", data)
     sample.serialize = lambda self, **_: self.data
-    sample.deserialize = sample.deserialize_key = sample
+    sample.deserialize = sample
+    sample.deserialize_key = sample
     return sample
 
 
@@ -85,10 +88,18 @@ def _idl(form: Any, detail: Any) -> Any:
     if form == Nodetype.NAME:
         return _struct(detail, {})
     if form == Nodetype.BASE:
-        name = {"char": "uint8"}.get(detail[0], detail[0])
-        return {"string": str, "bool": bool}.get(name) or getattr(idl.types, name)
-    item, length = _idl(*detail[0]), detail[1]
+        return _idl_of_base(detail[0])
+    item = _idl(*detail[0])
+    length = detail[1]
     return idl.types.array[item, length] if form == Nodetype.ARRAY else idl.types.sequence[item]
+
+
+def _idl_of_base(name: str) -> Any:
+    if name == "string":
+        return str
+    if name == "bool":
+        return bool
+    return getattr(idl.types, "uint8" if name == "char" else name)
 
 
 def _built(field: tuple[Any, Any], value: Any) -> Any:
@@ -105,7 +116,7 @@ def _built(field: tuple[Any, Any], value: Any) -> Any:
     if isinstance(value, bytes):
         return np.frombuffer(value, np.uint8)
     if value is None:
-        value = [None] * length * (form == Nodetype.ARRAY)
+        value = [None] * length if form == Nodetype.ARRAY else []
     items = [_built(item, part) for part in value]
     is_numeric = item[0] == Nodetype.BASE and item[1][0] != "string"
     return np.array(items, item[1][0]) if is_numeric else items

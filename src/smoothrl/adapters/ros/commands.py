@@ -9,20 +9,23 @@ from smoothrl.adapters.ros.settings import Command
 from smoothrl.core.errors import Fault, InputError
 from smoothrl.core.timing import SECOND_NS
 
-_TRAJECTORY, _NUMBER = "trajectory_msgs/JointTrajectory", "std_msgs/Float64"
-_TWIST, _STAMPED_TWIST = "geometry_msgs/Twist", "geometry_msgs/TwistStamped"
+_TRAJECTORY = "trajectory_msgs/JointTrajectory"
+_NUMBER = "std_msgs/Float64"
+_TWIST = "geometry_msgs/Twist"
+_STAMPED_TWIST = "geometry_msgs/TwistStamped"
 _ARRAYS = ("std_msgs/Float64MultiArray", "std_msgs/Float32MultiArray")
 _KINDS = (_TRAJECTORY, JOINT_STATE, _TWIST, _STAMPED_TWIST, _NUMBER, *_ARRAYS)
 _AXES = [f"{motion}.{axis}" for motion in ("linear", "angular") for axis in "xyz"]
 
 
 class Output:
-    """`modes` has the `environment.action_mode` of each of its dimensions."""
+    """One command topic. `modes` has the `environment.action_mode` of each of its dimensions."""
 
     def __init__(
         self, discovery: Discovery, stated: Command, modes: Sequence[str], key: str
     ) -> None:
-        self._stated, self.names = stated, stated.joints or stated.axes
+        self._stated = stated
+        self.names = stated.joints or stated.axes
         self._kind = discovery.type_of("subscriber", stated.topic, key, _KINDS)
         if problem := _mismatch(self._kind, stated, set(modes)):
             raise InputError(f"{key}: {stated.topic} is a {self._kind}, {problem}")
@@ -42,8 +45,10 @@ class Output:
         self._publisher.publish(self._fields(values, period_sec))
 
     def _fields(self, values: list[float], period_sec: float) -> dict[str, Any]:
-        if self._kind == _NUMBER or self._kind in _ARRAYS:
-            return {"data": values[0] if self._kind == _NUMBER else values}
+        if self._kind == _NUMBER:
+            return {"data": values[0]}
+        if self._kind in _ARRAYS:
+            return {"data": values}
         if self._kind == _TRAJECTORY:  # with no stamp, it starts as it arrives
             duration_ns = round((self._stated.duration_sec or period_sec) * SECOND_NS)
             point = {"positions": values, "time_from_start": duration_ns}

@@ -28,11 +28,14 @@ class RosEnv(gymnasium.Env[Observation, Array]):
 
     def __init__(self, settings: Mapping[str, Any], action_mode: Sequence[str]) -> None:
         stated = parse(Settings, settings, KEY)
-        sources, commands = stated.sources(), stated.outputs()
-        reset = None if stated.reset is None else parse(Reset, stated.reset, f"{KEY}.reset")
-        success = (
-            None if stated.success is None else parse(Success, stated.success, f"{KEY}.success")
-        )
+        sources = stated.sources()
+        commands = stated.outputs()
+        reset = None
+        if stated.reset is not None:
+            reset = parse(Reset, stated.reset, f"{KEY}.reset")
+        success = None
+        if stated.success is not None:
+            success = parse(Success, stated.success, f"{KEY}.success")
         names = distinct(
             [(c.topic, name) for c in commands.values() for name in c.joints or c.axes]
         )
@@ -63,7 +66,8 @@ class RosEnv(gymnasium.Env[Observation, Array]):
         self._positions = {}  # of the dimensions that are joints
         start = 0
         for key, command in commands.items():
-            own = slice(start, start := start + len(command.joints or command.axes))
+            own = slice(start, start + len(command.joints or command.axes))
+            start = own.stop
             self._outputs.append((Output(discovery, command, modes[own], key), own))
             for i, joint in enumerate(command.joints, own.start):
                 self._positions[i] = self._observer.position_of(joint, command.state_topic, key)
@@ -102,10 +106,9 @@ class RosEnv(gymnasium.Env[Observation, Array]):
         """Zero each velocity and delta. Repeat each target, so that a gripper keeps its grip."""
         if self._judge:
             self._judge.end()
-        if (standing := self._standing) is not None:
-            self._send(
-                [v if is_held else 0.0 for v, is_held in zip(standing, self._is_held, strict=True)]
-            )
+        if self._standing is not None:
+            last = zip(self._standing, self._is_held, strict=True)
+            self._send([value if is_held else 0.0 for value, is_held in last])
 
     def close(self) -> None:
         if self._judge:

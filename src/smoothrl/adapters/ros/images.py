@@ -15,14 +15,22 @@ from PIL import Image
 from smoothrl.adapters.ros.node import listed
 from smoothrl.core.errors import InputError
 
-_RGB, _BGR, _GREY = slice(3), slice(2, None, -1), slice(1)
+# Which channels to take, so that they come out as RGB or as grey.
+_RGB = slice(3)
+_BGR = slice(2, None, -1)
+_GREY = slice(1)
 # An encoding's kind of number and its channels, and which of them to take. OpenCV's order is BGR.
 _PICTURES = {
-    **{f"rgb{bits}": (f"u{bits // 8}", 3, _RGB) for bits in (8, 16)},
-    **{f"rgba{bits}": (f"u{bits // 8}", 4, _RGB) for bits in (8, 16)},
-    **{f"bgr{bits}": (f"u{bits // 8}", 3, _BGR) for bits in (8, 16)},
-    **{f"bgra{bits}": (f"u{bits // 8}", 4, _BGR) for bits in (8, 16)},
-    **{f"mono{bits}": (f"u{bits // 8}", 1, _GREY) for bits in (8, 16)},
+    "rgb8": ("u1", 3, _RGB),
+    "rgb16": ("u2", 3, _RGB),
+    "rgba8": ("u1", 4, _RGB),
+    "rgba16": ("u2", 4, _RGB),
+    "bgr8": ("u1", 3, _BGR),
+    "bgr16": ("u2", 3, _BGR),
+    "bgra8": ("u1", 4, _BGR),
+    "bgra16": ("u2", 4, _BGR),
+    "mono8": ("u1", 1, _GREY),
+    "mono16": ("u2", 1, _GREY),
     "8UC1": ("u1", 1, _GREY),
     "8UC3": ("u1", 3, _BGR),
     "8UC4": ("u1", 4, _BGR),
@@ -34,7 +42,8 @@ _DEPTH_HEADER = struct.Struct("<iff")  # of compressedDepth: a format, and how 3
 
 
 def from_raw(message: Any) -> NDArray[Any]:
-    if (encoding := message.encoding) in _DEPTHS:
+    encoding = message.encoding
+    if encoding in _DEPTHS:
         number, unit = _DEPTHS[encoding]
         return _metres(_pixels(message, number, 1)[..., 0] * np.float32(unit))
     if encoding in _LUMA_AT:
@@ -50,12 +59,12 @@ def from_raw(message: Any) -> NDArray[Any]:
 
 def from_compressed(message: Any) -> NDArray[Any]:
     """Its `format` is such as "jpeg", or "rgb8; jpeg compressed bgr8" from image_transport."""
-    (encoding, _, method), data = message.format.partition(";"), bytes(message.data)
+    encoding, _, method = message.format.partition(";")
+    data = bytes(message.data)
     is_depth = "compressedDepth" in method
+    picture = data[_DEPTH_HEADER.size :] if is_depth else data
     try:
-        image = Image.open(
-            io.BytesIO(data[_DEPTH_HEADER.size * is_depth :]), formats=("JPEG", "PNG")
-        )
+        image = Image.open(io.BytesIO(picture), formats=("JPEG", "PNG"))
         is_grey = image.mode == "L" or image.mode.startswith("I")
         pixels = np.asarray(image if is_grey else image.convert("RGB"))
     except OSError:
@@ -77,9 +86,11 @@ def from_compressed(message: Any) -> NDArray[Any]:
 def _pixels(message: Any, number: str, channels: int) -> NDArray[Any]:
     """(H, W, channels), without the padding at the end of each row."""
     dtype = np.dtype(number).newbyteorder(">" if message.is_bigendian else "<")
-    height, width, step = message.height, message.width, message.step
+    height = message.height
+    width = message.width
+    step = message.step
     row = width * channels * dtype.itemsize
-    if not height * width or step < row or len(message.data) < height * step:
+    if height == 0 or width == 0 or step < row or len(message.data) < height * step:
         raise InputError(
             f"its {len(message.data)} bytes, with {step} to a row, do not hold {width} x {height} "
             f"pixels of {message.encoding}"

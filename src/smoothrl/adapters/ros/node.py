@@ -11,25 +11,33 @@ Role = Literal["publisher", "subscriber", "server"]
 JOINT_STATE = "sensor_msgs/JointState"
 
 _POLL_SEC = 0.002
-_MOST_LISTED = 60
+_MOST_LISTED = 60  # names in one error message
 
 
 class Connection(Protocol):
+    """Our end of a topic or a service."""
+
     def is_connected(self) -> bool:
         """Whether another node is at the other end."""
 
 
 class Publisher(Connection, Protocol):
+    """The sending end of a topic."""
+
     def publish(self, fields: Mapping[str, Any]) -> None:
         """Fields that are left out are zero or empty. A time or a duration is in nanoseconds."""
 
 
 class Client(Connection, Protocol):
+    """The calling end of a service that takes no arguments."""
+
     def call(self) -> Any:
         """Send an empty request, and wait for the response. Raises Fault if the server has gone."""
 
 
 class Node(Protocol):
+    """Our place in a ROS graph, from which it finds and joins the others' topics."""
+
     where: str  # the graph that it has joined, for an error message
 
     def names(self, role: Role) -> Collection[str]:
@@ -53,7 +61,8 @@ class Discovery:
     """Finds what the config names, and otherwise says what there is."""
 
     def __init__(self, node: Node, timeout_sec: float) -> None:
-        self.node, self.timeout_sec = node, timeout_sec
+        self.node = node
+        self.timeout_sec = timeout_sec
 
     def type_of(self, role: Role, name: str, key: str, among: Collection[str] = ()) -> str:
         node = self.node
@@ -82,15 +91,19 @@ class Discovery:
 
 def wait_until(is_done: Callable[[], Any], seconds: float, poll_sec: float = _POLL_SEC) -> bool:
     deadline = time.monotonic() + seconds
-    while not (done := is_done()) and time.monotonic() < deadline:
+    while not is_done():
+        if time.monotonic() >= deadline:
+            return False
         time.sleep(poll_sec)
-    return bool(done)
+    return True
 
 
 def listed(names: Iterable[str]) -> str:
     ordered = sorted(names)
-    more = f" and {len(ordered) - _MOST_LISTED} more" * (len(ordered) > _MOST_LISTED)
-    return ", ".join(ordered[:_MOST_LISTED]) + more or "none"
+    text = ", ".join(ordered[:_MOST_LISTED])
+    if len(ordered) > _MOST_LISTED:
+        text += f" and {len(ordered) - _MOST_LISTED} more"
+    return text or "none"
 
 
 def distinct(names: list[tuple[str, str]]) -> list[str]:

@@ -30,7 +30,8 @@ def joints_in(message: Any) -> dict[str, float]:
     """A position goes by its joint's name, and the others by JOINT.velocity and JOINT.effort."""
     parts: dict[str, float] = {}
     for field in _JOINT_FIELDS:
-        if len(values := getattr(message, field)) not in (0, len(message.name)):
+        values = getattr(message, field)
+        if len(values) not in (0, len(message.name)):
             raise InputError(f"it has {len(message.name)} names, and {len(values)} in {field}")
         parts |= {_part(name, field): v for name, v in zip(message.name, values, strict=False)}
     return parts
@@ -65,7 +66,8 @@ class Subscription:
     """Each part of a topic has its own age, since one message may have only some of the joints."""
 
     def __init__(self, discovery: Discovery, topic: str, key: str) -> None:
-        self.topic, self.kind = topic, discovery.type_of("publisher", topic, key)
+        self.topic = topic
+        self.kind = discovery.type_of("publisher", topic, key)
         if self.kind in _UNREADABLE:
             raise InputError(
                 f"{key}: {topic} is a {self.kind}, which cannot be read; republish what the policy "
@@ -116,21 +118,29 @@ class Reading:
         """Says which parts have not come since then, or else lately."""
         if self.stale_sec is None:
             return None
-        newest, topic, now = self.subscription.parts, self.subscription.topic, time.monotonic()
-        since = now - self.stale_sec if since is None else since
-        if not (late := [part for part in self.parts if newest[part][1] < since]):
+        newest = self.subscription.parts
+        topic = self.subscription.topic
+        now = time.monotonic()
+        if since is None:
+            since = now - self.stale_sec
+        late = [part for part in self.parts if newest[part][1] < since]
+        if not late:
             return None
         what = listed(late) if self.subscription.kind == JOINT_STATE else "message"
-        cause = f" that can be read: {self.subscription.failure}" * bool(self.subscription.failure)
+        failure = self.subscription.failure
+        cause = f" that can be read: {failure}" if failure else ""
         age_sec = now - min(newest[part][1] for part in late)
         return f"{topic} is stale, with no {what} for {age_sec:.1f} s{cause} ({KEY}.stale_sec)"
 
 
 class Observer:
+    """Builds each key of the observation from its topics, and notices one that goes stale."""
+
     def __init__(
         self, discovery: Discovery, sources: Mapping[str, Mapping[str, Source]], stale_sec: float
     ) -> None:
-        self._discovery, self._stale_sec = discovery, stale_sec
+        self._discovery = discovery
+        self._stale_sec = stale_sec
         self._subscriptions: dict[str, Subscription] = {}
         self._watched: list[Reading] = []
         self._readings = {
@@ -184,16 +194,21 @@ class Observer:
             raise InputError(f"{key}: {having[0].topic} has no position for '{joint}'")
         is_watched = any(r.subscription is having[0] and joint in r.parts for r in self._watched)
         reading = Reading(having[0], [joint], self._stale_sec)
-        self._watched += [reading] * (not is_watched)
+        if not is_watched:
+            self._watched.append(reading)
         return reading
 
     def _silence(self, since: float | None) -> str | None:
-        return next(filter(None, (reading.silence(since) for reading in self._watched)), None)
+        for reading in self._watched:
+            if silence := reading.silence(since):
+                return silence
+        return None
 
     def _subscribe(self, topic: str, key: str) -> Subscription:
         if topic not in self._subscriptions:
             self._subscriptions[topic] = Subscription(self._discovery, topic, key)
-        found, timeout_sec = self._subscriptions[topic], self._discovery.timeout_sec
+        found = self._subscriptions[topic]
+        timeout_sec = self._discovery.timeout_sec
         if not wait_until(lambda: found.parts or found.failure, timeout_sec):
             raise InputError(
                 f"{key}: {topic} has a publisher, but no message came in {timeout_sec:g} s; start "

@@ -12,7 +12,7 @@ from smoothrl.core.errors import Fault, InputError
 
 _NAME = "smoothrl"
 _BUFFER_BYTES = 2**24  # rospy can drop an old image only if a newer one fits in beside it
-_PROBE_SEC = 5.0
+_PROBE_SEC = 5.0  # for a service to tell its type
 _FLUSH_SEC = 0.1  # rospy sends from threads, and cannot say when they have sent the last stop
 
 try:
@@ -22,11 +22,13 @@ try:
 except ModuleNotFoundError as error:
     raise InputError(
         f"ROS 1 needs {error.name}: source your ROS installation's setup.bash, and then "
-        "pip install rospkg defusedxml; docs/ros.md has the steps for Debian's packages"
+        "pip install rospkg defusedxml; the manual has the steps for Debian's packages"
     ) from None
 
 
 class Ros1Node:
+    """The process's rospy node, with the topics that this robot has opened on it."""
+
     def __init__(self, name: str = _NAME) -> None:
         self._master = rosgraph.Master(f"/{name}")
         self.where = f"at the master {self._master.master_uri}"
@@ -39,9 +41,8 @@ class Ros1Node:
         self._topics: list[Any] = []
 
     def names(self, role: Role) -> list[str]:
-        registered = self._master.getSystemState()[
-            ("publisher", "subscriber", "server").index(role)
-        ]
+        publishers, subscribers, servers = self._master.getSystemState()
+        registered = {"publisher": publishers, "subscriber": subscribers, "server": servers}[role]
         return [name for name, nodes in registered if set(nodes) - {rospy.get_name()}]
 
     def types(self, role: Role, name: str) -> list[str]:
@@ -53,9 +54,8 @@ class Ros1Node:
         try:
             with socket.create_connection(address, _PROBE_SEC) as server:
                 rosgraph.network.write_ros_handshake_header(server, probe)
-                return [
-                    rosgraph.network.read_ros_handshake_header(server, io.BytesIO(), 2048)["type"]
-                ]
+                header = rosgraph.network.read_ros_handshake_header(server, io.BytesIO(), 2048)
+                return [header["type"]]
         except OSError as error:
             raise InputError(f"the service {name} does not answer ({error}); restart it") from None
 
@@ -117,7 +117,9 @@ def _class_of(kind: str, folder: str = "msg") -> Any:
 
 def _built(kind: str, value: Any) -> Any:
     if kind in ("time", "duration"):
-        return (genpy.Time if kind == "time" else genpy.Duration)(*divmod(value, 10**9))
+        seconds, nanoseconds = divmod(value, 10**9)
+        time_class = genpy.Time if kind == "time" else genpy.Duration
+        return time_class(seconds, nanoseconds)
     if kind.endswith("]"):
         return value if isinstance(value, bytes) else [_built(kind.split("[")[0], v) for v in value]
     if not isinstance(value, Mapping):

@@ -25,21 +25,26 @@ _CYCLONE = b"\x01\x10"  # the vendor, with which a participant's key starts
 _RELIABLE = Policy.Reliability.Reliable(0)
 _ANY = core.SampleState.Any | core.ViewState.Any
 _WAIT_NS = 20 * MILLISECOND_NS  # Python handles no signal during a wait
-_MOST_ENDPOINTS = 2**15
+_MOST_ENDPOINTS = 2**15  # read from the graph at once
+_LAST_DOMAIN_ID = 232  # any higher has ports beyond 65,535
 
 
 class Ros2Node:
+    """A DDS participant that names its topics and types as ROS 2 does."""
+
     def __init__(self) -> None:
         stated = os.environ.get("ROS_DOMAIN_ID") or "0"
-        if not stated.isdecimal() or int(stated) > 232:
+        if not stated.isdecimal() or int(stated) > _LAST_DOMAIN_ID:
             raise InputError(f"ROS_DOMAIN_ID must be a number from 0 to 232, not '{stated}'")
         self.where = f"in ROS_DOMAIN_ID {stated}"
         _join(int(stated))
         self._participant = domain.DomainParticipant(int(stated))
-        self._graph = [
-            builtin.BuiltinDataReader(self._participant, kind)
-            for kind in (builtin.BuiltinTopicDcpsPublication, builtin.BuiltinTopicDcpsSubscription)
-        ]
+        self._publications = builtin.BuiltinDataReader(
+            self._participant, builtin.BuiltinTopicDcpsPublication
+        )
+        self._subscriptions = builtin.BuiltinDataReader(
+            self._participant, builtin.BuiltinTopicDcpsSubscription
+        )
         self._closing = core.GuardCondition(self._participant)
         self._threads: list[threading.Thread] = []
         self._writers: list[_Writer] = []
@@ -64,10 +69,9 @@ class Ros2Node:
         if offers and is_reliable and all(Policy.Durability.TransientLocal in q for q in offers):
             policies.append(Policy.Durability.TransientLocal)
         reader = self._reader(f"rt{topic}", cdr.Codec(cdr.message_type(kind)), depth, *policies)
-        self._threads.append(
-            threading.Thread(None, self._follow, args=(reader, receive), daemon=True)
-        )
-        self._threads[-1].start()
+        thread = threading.Thread(target=self._follow, args=(reader, receive), daemon=True)
+        self._threads.append(thread)
+        thread.start()
         return reader
 
     def advertise(self, topic: str, kind: str) -> "_Writer":
@@ -91,7 +95,8 @@ class Ros2Node:
         self._participant.__del__()  # which is how Cyclone deletes it, with all that it holds
 
     def _endpoints(self, role: Role) -> list[tuple[str, Any]]:
-        (prefix, suffix), reader = _AFFIXES[role], self._graph[role != "publisher"]
+        prefix, suffix = _AFFIXES[role]
+        reader = self._publications if role == "publisher" else self._subscriptions
         alive = core.ReadCondition(reader, _ANY | core.InstanceState.Alive)
         return [
             (end.topic_name.removeprefix(prefix).removesuffix(suffix), end)
@@ -101,11 +106,13 @@ class Ros2Node:
         ]
 
     def _reader(self, name: str, codec: cdr.Codec, depth: int, *policies: Any) -> "_Reader":
-        topic, qos = Topic(self._participant, name, codec.dds_type), _qos(codec, depth, *policies)
+        topic = Topic(self._participant, name, codec.dds_type)
+        qos = _qos(codec, depth, *policies)
         return _Reader(sub.DataReader(self._participant, topic, qos), codec)
 
     def _writer(self, name: str, codec: cdr.Codec) -> "_Writer":
-        topic, qos = Topic(self._participant, name, codec.dds_type), _qos(codec, 1, _RELIABLE)
+        topic = Topic(self._participant, name, codec.dds_type)
+        qos = _qos(codec, 1, _RELIABLE)
         self._writers.append(_Writer(pub.DataWriter(self._participant, topic, qos), codec))
         return self._writers[-1]
 
@@ -118,7 +125,8 @@ class Ros2Node:
 
 class _Reader:
     def __init__(self, reader: Any, codec: cdr.Codec) -> None:
-        self._reader, self.codec = reader, codec
+        self._reader = reader
+        self.codec = codec
         self.waits = core.WaitSet(reader.participant)
         self.waits.attach(core.ReadCondition(reader, _ANY | core.InstanceState.Any))
 
@@ -132,7 +140,8 @@ class _Reader:
 
 class _Writer:
     def __init__(self, writer: Any, codec: cdr.Codec) -> None:
-        self._writer, self.codec = writer, codec
+        self._writer = writer
+        self.codec = codec
 
     def is_connected(self) -> bool:
         return bool(self._writer.get_publication_matched_status().current_count)
@@ -159,8 +168,11 @@ class _Client:
     """
 
     def __init__(self, service: str, requests: _Writer, responses: _Reader) -> None:
-        self._service, self._requests, self._responses = service, requests, responses
-        self._identity, self._numbers = os.urandom(8), itertools.count(1)
+        self._service = service
+        self._requests = requests
+        self._responses = responses
+        self._identity = os.urandom(8)
+        self._numbers = itertools.count(1)
         self._unanswered: tuple[set[bytes], bytes] | None = None  # its servers, and its id
 
     def is_connected(self) -> bool:
@@ -168,14 +180,18 @@ class _Client:
 
     def call(self) -> Any:
         servers = self._requests.readers()
-        if self._unanswered and self._unanswered[0] & servers:  # a call that was interrupted
-            self._response(*self._unanswered)
+        if self._unanswered:  # a call that was interrupted
+            earlier_servers, earlier_id = self._unanswered
+            if earlier_servers & servers:
+                self._response(earlier_servers, earlier_id)
         while self._responses.take(0):  # those for other clients
             pass
-        request_id = self._identity + struct.pack("<q", next(self._numbers))
-        self._unanswered = servers, request_id * self._requests.codec.has_id
-        self._requests.publish({}, self._unanswered[1])
-        return self._response(*self._unanswered)
+        request_id = b""
+        if self._requests.codec.has_id:
+            request_id = self._identity + struct.pack("<q", next(self._numbers))
+        self._unanswered = (servers, request_id)
+        self._requests.publish({}, request_id)
+        return self._response(servers, request_id)
 
     def _response(self, servers: set[bytes], request_id: bytes) -> Any:
         while servers & self._requests.readers():
@@ -194,18 +210,8 @@ def _qos(codec: cdr.Codec, depth: int, *policies: Any) -> Any:
 
 @functools.cache
 def _join(domain_id: int) -> Any:
-    """Discovery reaches as far as ROS 2's variables say. The domain lasts for the process."""
-    is_local = os.environ.get("ROS_LOCALHOST_ONLY") == "1" or os.environ.get(
-        "ROS_AUTOMATIC_DISCOVERY_RANGE"
-    ) in ("LOCALHOST", "OFF")
-    others = list(filter(None, os.environ.get("ROS_STATIC_PEERS", "").split(";")))
-    general = "<AllowMulticast>false</AllowMulticast>" * is_local
-    if is_local and not others:
-        general += '<Interfaces><NetworkInterface address="127.0.0.1"/></Interfaces>'
-    peers = "".join(f"<Peer address={quoteattr(p)}/>" for p in ["127.0.0.1"] * is_local + others)
-    discovery = "<ParticipantIndex>auto</ParticipantIndex>" * bool(peers)
-    discovery += f"<MaxAutoParticipantIndex>99</MaxAutoParticipantIndex><Peers>{peers}</Peers>"
-    own = f"<General>{general}</General><Discovery>{discovery}</Discovery>"
+    """The domain lasts for the process."""
+    own = _discovery_settings()
     stated = os.environ.get("CYCLONEDDS_URI", "")
     try:
         return domain.Domain(domain_id, f"<CycloneDDS><Domain>{own}</Domain></CycloneDDS>,{stated}")
@@ -214,3 +220,20 @@ def _join(domain_id: int) -> Any:
             f"Cyclone DDS cannot join ROS_DOMAIN_ID {domain_id}, for the reason that it has "
             "printed; check CYCLONEDDS_URI"
         ) from None
+
+
+def _discovery_settings() -> str:
+    """Cyclone's XML, so that discovery reaches as far as ROS 2's variables say."""
+    reach = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE")
+    is_local = os.environ.get("ROS_LOCALHOST_ONLY") == "1" or reach in ("LOCALHOST", "OFF")
+    addresses = [peer for peer in os.environ.get("ROS_STATIC_PEERS", "").split(";") if peer]
+    general = ""
+    if is_local:
+        general = "<AllowMulticast>false</AllowMulticast>"
+        if not addresses:
+            general += '<Interfaces><NetworkInterface address="127.0.0.1"/></Interfaces>'
+        addresses.insert(0, "127.0.0.1")
+    peers = "".join(f"<Peer address={quoteattr(address)}/>" for address in addresses)
+    discovery = "<ParticipantIndex>auto</ParticipantIndex>" if peers else ""
+    discovery += f"<MaxAutoParticipantIndex>99</MaxAutoParticipantIndex><Peers>{peers}</Peers>"
+    return f"<General>{general}</General><Discovery>{discovery}</Discovery>"

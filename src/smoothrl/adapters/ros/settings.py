@@ -11,6 +11,8 @@ from smoothrl.core.errors import InputError
 
 KEY = "environment.kwargs"
 
+_VERSIONS = {"1": 1, "2": 2}
+
 _Part = TypeVar("_Part", bound=Section)
 
 
@@ -70,6 +72,8 @@ class _TopicOrService(Section):
 
 
 class Reset(_TopicOrService):
+    """What puts the scene back before an episode."""
+
     settle_sec: Annotated[NonNegative, Field(le=3600)] = 0.2
 
     @model_validator(mode="after")
@@ -80,13 +84,15 @@ class Reset(_TopicOrService):
 
 
 class Success(_TopicOrService):
+    """What says whether the task is done."""
+
     timeout_sec: Seconds = 5.0
 
 
 class Settings(Section):
     """Its parts are parsed one by one, so that an error can list the keys of the right one."""
 
-    version: Annotated[Literal[1, 2], BeforeValidator(lambda v: {"1": 1, "2": 2}.get(str(v)))] = 2
+    version: Annotated[Literal[1, 2], BeforeValidator(lambda given: _VERSIONS.get(str(given)))] = 2
     observations: Annotated[dict[Name, _Several], Field(min_length=1)]
     commands: _Several
     rename: dict[Name, Name] = {}
@@ -123,7 +129,7 @@ def parse(kind: type[_Part], stated: Any, key: str) -> _Part:
     if error["type"] == "extra_forbidden":
         raise InputError(f"unknown key {place}; the keys there are {keys}")
     if error["type"] == "missing":
-        raise InputError(f"{place} is missing; add it to the config, as docs/ros.md shows")
+        raise InputError(f"{place} is missing; add it to the config")
     problem = re.sub(r"^\w+ should", "must", error["msg"].removeprefix("Value error, "))
     raise InputError(f"{place} {problem}")
 

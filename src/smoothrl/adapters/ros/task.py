@@ -12,15 +12,21 @@ from smoothrl.core.flags import read_flag
 
 _TRIGGER = "std_srvs/Trigger"
 _SEEDS = ("std_msgs/UInt32", "std_msgs/Int64", "std_msgs/UInt64")
-_EMPTY, _BOOL, _STRING = "std_msgs/Empty", "std_msgs/Bool", "std_msgs/String"
+_EMPTY = "std_msgs/Empty"
+_BOOL = "std_msgs/Bool"
+_STRING = "std_msgs/String"
 _NUMBERS = ("Int8", "Int16", "Int32", "Int64", "UInt8", "Float32", "Float64")
 _FLAGS = [_BOOL, _STRING, *(f"std_msgs/{name}" for name in _NUMBERS)]
 _ASK_SEC = 0.05  # between a success service's answer and the next request
 
 
 class Resetter:
+    """Asks for a reset through a service or a topic, and waits for the scene to settle."""
+
     def __init__(self, discovery: Discovery, stated: Reset) -> None:
-        self._stated, node, key = stated, discovery.node, f"{KEY}.reset"
+        self._stated = stated
+        node = discovery.node
+        key = f"{KEY}.reset"
         if stated.service:
             kind = discovery.type_of("server", stated.service, key, (_TRIGGER, "std_srvs/Empty"))
             self._client = node.client(stated.service, kind)
@@ -34,7 +40,8 @@ class Resetter:
 
     def reset(self, seed: int, task: str) -> None:
         if self._stated.service:
-            if not getattr(response := self._client.call(), "success", True):
+            response = self._client.call()
+            if not getattr(response, "success", True):  # an Empty service says nothing
                 raise Fault(f"{self._stated.service} could not reset: {response.message}")
         elif self._publisher.is_connected():
             data = {_BOOL: True, _STRING: task}.get(self._kind, seed)
@@ -48,7 +55,8 @@ class SuccessTopic:
     """It may report at a rate, or only when it has something to say."""
 
     def __init__(self, discovery: Discovery, topic: str) -> None:
-        self._topic, self._is_success = topic, False
+        self._topic = topic
+        self._is_success = False
         self._reports: deque[Any] = deque(maxlen=1024)
         kind = discovery.type_of("publisher", topic, f"{KEY}.success", _FLAGS)
         self._connection = discovery.node.subscribe(
@@ -66,7 +74,8 @@ class SuccessTopic:
             raise Fault(f"nothing publishes {self._topic} any more")
         count = len(self._reports)
         said = [bool(read_flag(self._reports.popleft(), self._topic)) for _ in range(count)]
-        self._is_success = said[-1] if said else self._is_success
+        if said:
+            self._is_success = said[-1]
         return self._is_success or any(said)
 
     def end(self) -> None:
@@ -77,13 +86,16 @@ class SuccessService:
     """A thread asks it over and over during an episode, so that no frame waits for it."""
 
     def __init__(self, discovery: Discovery, service: str, timeout_sec: float) -> None:
-        self._service, self._timeout_sec = service, timeout_sec
+        self._service = service
+        self._timeout_sec = timeout_sec
         kind = discovery.type_of("server", service, f"{KEY}.success", [_TRIGGER])
         self._client = discovery.node.client(service, kind)
         discovery.connect(self._client, service, f"{KEY}.success")
         self._asker: threading.Thread | None = None
         self._is_over = threading.Event()
-        self._is_success, self._answered_at, self._failure = False, 0.0, ""
+        self._is_success = False
+        self._answered_at = 0.0
+        self._failure = ""
 
     def begin(self) -> None:
         if self._asker:  # its last answer is about the episode before
@@ -91,7 +103,9 @@ class SuccessService:
             if self._asker.is_alive():
                 raise self._silence()
         self._is_over.clear()
-        self._asker, self._is_success, self._failure = None, False, ""
+        self._asker = None
+        self._is_success = False
+        self._failure = ""
 
     def read(self) -> bool:
         if self._asker is None:
