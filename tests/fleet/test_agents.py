@@ -15,6 +15,7 @@ from live import HARDWARE, Live, calls
 from network import Relay
 from smoothrl.perception.encoder import cameras_of
 from smoothrl.storage import latch
+from smoothrl.storage.files import sha256_of
 from smoothrl.storage.run_folder import RunFolder
 
 WAITS = {"async": {"rollout_workers": 0}}
@@ -30,12 +31,11 @@ def _no_agent_is_left():
         AGENTS.pop().kill()
 
 
-def agent(url, name, *more):
+def agent(url, name, *more, **options):
     journal = f"environment.kwargs.journal={'journal' if name == 'a' else name}"
     same = ("--config", "config.yaml", "--json", journal)
-    AGENTS.append(
-        start("agent", "--learner", url.replace("http", "ws"), "--name", name, *same, *more)
-    )
+    learner = url.replace("http", "ws")
+    AGENTS.append(start("agent", "--learner", learner, "--name", name, *same, *more, **options))
     return AGENTS[-1]
 
 
@@ -180,20 +180,48 @@ def test_a_second_learner_reads_the_fleet_from_redis(redis_url):
     assert json.loads(live.run.summary_file.read_text())["final"]["trials"] == 2
 
 
-@pytest.mark.install
-def test_an_agent_of_the_first_release_works_with_this_learner():
-    archive = subprocess.run(["git", "archive", "a05dfcf", "src"], cwd=ROOT, capture_output=True)
+def source_of(commit):
+    """The environment in which `smoothrl` is that of an earlier release."""
+    archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip("this copy has no git history to take the first release from")
+        pytest.skip("this copy has no git history to take an earlier release from")
     subprocess.run(["tar", "-x"], input=archive.stdout, check=True)
-    released = {**os.environ, "PYTHONPATH": str(Path("src").resolve())}
-    newer = "train --out run model.candidates=1 logging.backends=[] train.updates_per_episode=auto"
-    with Live(WAITS, {"train": {"episodes": 3}, "eval": {"episodes": 1}}, command=newer) as live:
-        same = ("--learner", live.url.replace("http", "ws"), "--config", "config.yaml", "--json")
-        AGENTS.append(start("agent", *same, env=released))
-        status, said = live.end()
-    assert (status, "as an older agent does" in said) == (0, True), said
-    assert AGENTS[-1].wait(30) == 0
-    assert live.run.evaluation(live.run.registry().current).summaries()[0].version > 0
-    assert live.run.read_settings()["train"]["critic_hidden"] == [32]
-    assert smoothrl.evaluate("run", episodes=1, progress=False)["version"] > 0
+    return {**os.environ, "PYTHONPATH": str(Path("src").resolve())}
+
+
+def assert_refused(process, name, advice):
+    _, said = process.communicate(timeout=60)
+    assert (process.returncode, len(said.splitlines())) == (2, 1), said
+    assert advice in said
+    assert not Path(name).exists(), "its robot was called"
+
+
+@pytest.mark.install
+@pytest.mark.parametrize("release", ["a05dfcf", "41c12e9"])
+def test_an_earlier_releases_agent_is_refused_and_once_upgraded_delivers_its_spool(release):
+    earlier = source_of(release)
+    with Live(WAITS, env=earlier) as live:
+        assert_refused(agent(live.url, "new"), "new", "upgrade the older of the two")
+        old = agent(live.url, "a", env=earlier)
+        wait_until(lambda: robots(live).get("a", {}).get("version"))
+    wait_until(lambda: spooled() >= 3)
+    old.terminate()
+    old.wait(30)
+    Path("journal").unlink()
+    (folder,) = Path("runs/agents/a").glob("run-*")
+    waiting = {sha256_of(path) for path in folder.glob("recordings/train/*.mcap")}
+    assert cli("export", "run", "--out", "head", env=earlier).returncode == 0
+
+    # The same address, so that the agent has its last run to fall back on.
+    port = live.url.rpartition(":")[2]
+    live.run.control_file.unlink()
+    with Live(WAITS, command=f"train --resume run control.port={port}") as live:
+        advice = "upgrade this agent"
+        assert_refused(agent(live.url, "a", env=earlier), "journal", advice)
+        assert_refused(agent(live.url, "first", env=earlier), "first", advice)
+        assert_refused(agent(live.url, "headed", "--head", "head", env=earlier), "headed", advice)
+        assert robots(live) == {}
+
+        agent(live.url, "a", f"train.algorithm={live.run.spec().algorithm}")
+        arrived = live.run.training.folder
+        wait_until(lambda: waiting <= {sha256_of(path) for path in arrived.glob("*.mcap")})

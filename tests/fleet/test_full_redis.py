@@ -17,11 +17,10 @@ from helpers import fake_settings, wait_until
 from network import reserved_port
 from smoothrl.core.errors import ChannelClosed
 from smoothrl.fleet.agent.uploader import RedisUploader
-from smoothrl.fleet.server.receiver import open_stream
+from smoothrl.fleet.redis_stream import open_stream
 from smoothrl.fleet.server.server import FleetServer
 from smoothrl.launch.resolve import resolve
 from smoothrl.records import events
-from smoothrl.records.spec_record import spec_record
 from smoothrl.storage.files import sha256_of
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.spool import Spool
@@ -107,7 +106,7 @@ def test_more_than_redis_holds_reaches_the_learner_and_its_follower(server):
     assert sum(path.stat().st_size for path in robot.path.rglob("*.mcap")) > 20e6
     with learner(server, "own") as (own, told), learner(server, "other", follow="a") as (other, _):
         wait_until(lambda: server.client.pubsub_numsub("smoothrl:a")[0][1] == 2)
-        RedisUploader(Spool(robot), server.stream()).deliver(None, spec_record(robot.spec()))
+        RedisUploader(Spool(robot), server.stream()).deliver(None, robot.spec())
         wait_until(lambda: len(own.training) == len(other.training) == 4)
     sent, *arrived = (
         [sha256_of(path) for path in sorted(run.training.folder.glob("*.mcap"))]
@@ -116,6 +115,18 @@ def test_more_than_redis_holds_reaches_the_learner_and_its_follower(server):
     assert arrived == [sent, sent]
     assert sum("nearly full" in e.text for e in told if isinstance(e, events.Notice)) == 1
     assert not [e for e in told if isinstance(e, events.Alert) and "Redis" in e.text]
+
+
+def test_entries_of_another_release_are_skipped_with_one_alert(server):
+    smoothrl.improve(config=fake_settings(eval={"episodes": 0}), out="robot", progress=False)
+    robot = RunFolder(Path("robot"))
+    for _ in range(3):
+        server.stream().send({"recordings": "train", "digest": {}, "offset": 0})
+    RedisUploader(Spool(robot), server.stream()).deliver(None, robot.spec())
+    with learner(server, "own") as (own, told):
+        wait_until(lambda: len(own.training) == 4)
+    alerts = [event.text for event in told if isinstance(event, events.Alert)]
+    assert sum("another release" in text for text in alerts) == 1
 
 
 def test_nothing_is_deleted_while_there_is_room_or_before_it_is_read(server, monkeypatch):

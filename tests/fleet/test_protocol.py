@@ -14,25 +14,27 @@ from network import Relay, certificate, reserved_port
 from servers import connect
 from smoothrl.config.schema import TimingConfig
 from smoothrl.core.errors import InputError, Unavailable
-from smoothrl.fleet import file_transfer
+from smoothrl.core.timing import VirtualClock
+from smoothrl.fleet import file_transfer, protocol
 from smoothrl.fleet.agent.client import FleetClient
 from smoothrl.fleet.agent.connector import Connector
 from smoothrl.fleet.agent_state import AgentState
-from smoothrl.fleet.protocol import ROUTE, read_command
+from smoothrl.fleet.protocol import ROUTE
 from smoothrl.fleet.server.route import make_route
 from smoothrl.fleet.server.server import FleetServer
 from smoothrl.launch.resolve import resolve
 from smoothrl.monitoring import control_api
 from smoothrl.monitoring.controller import RunController
 from smoothrl.monitoring.dashboard.routes import Dashboard
+from smoothrl.records import signals
 from smoothrl.records.episode_summary import summarise_episode
 from smoothrl.records.events import Alert, EpisodeEnded
 from smoothrl.records.signals import RobotReady
 from smoothrl.storage.files import sha256_of
 from smoothrl.storage.run_folder import RunFolder
-from smoothrl.storage.schemas import EPISODE_SUMMARY
 from smoothrl.transport.codec import decode, encode
 from smoothrl.transport.endpoint import Endpoint
+from smoothrl.transport.inline import InlineChannel
 
 BENCH = Bench()
 EPISODE = BENCH.play()
@@ -42,14 +44,16 @@ SUMMARY = summarise_episode(
 
 
 def config_of(**sections):
-    return resolve([fake_settings(eval={"episodes": 0}, timing={"clock": "wall"}, **sections)])
+    stated = fake_settings(eval={"episodes": 0}, timing={"clock": "wall"}, **sections)
+    return resolve([stated, {"train": {"algorithm": BENCH.spec.algorithm}}])
 
 
 class Rig:
     def __init__(self, folder, stack, tls=(None, None), **sections):
         self.folder, self.stack, self.config = folder, stack, config_of(**sections)
         self.run, self.events = RunFolder.own(folder / "run", self.config, None), []
-        self.server = FleetServer(self.config, self.run, None, self.events.append)
+        learner = InlineChannel(self.learn, VirtualClock())
+        self.server = FleetServer(self.config, self.run, learner, self.events.append)
         self.coordinator = self.server.coordinator
         endpoint = Endpoint("127.0.0.1", 0, *tls, False)
         listener = stack.enter_context(endpoint.listen())
@@ -61,9 +65,12 @@ class Rig:
         stack.enter_context(control_api.serving(app, endpoint, listener))
         self.url, self.relay = endpoint.url("ws", listener), Relay(listener.getsockname()[1])
 
+    def learn(self, request):
+        return signals.pack(signals.LearnerReply(len(self.run.training), 0))
+
     def start_training(self):
         self.coordinator.admit(BENCH.spec)
-        self.coordinator.from_learner(0, 0)
+        self.coordinator.advance()
         return self
 
     def agent(self, spec=BENCH.spec):
@@ -126,7 +133,7 @@ def test_pieces_are_compressed_and_a_changed_one_is_found(tmp_path):
         file_transfer.piece_of(source, at, sha256_of(source))
         for at in (0, file_transfer.PIECE_BYTES)
     )
-    assert len(first["data"]) < 3000
+    assert len(first.data) < 3000
     partial = tmp_path / "partial"
     assert [file_transfer.add_piece(partial, piece) for piece in (last, first, first)] == [
         False
@@ -190,8 +197,8 @@ def test_unreachable_unauthorised_and_untrusted_are_told_apart(rig, tmp_path, mo
         (Connector(rig.url, rig.config), "certificate .* fleet.ca_file"),
     ):
         with pytest.raises(InputError, match=text):
-            connector.first(lambda _: None, can_do_without=False)
-    assert Connector(rig.url, trusting).first(print, False)["run"] == rig.run.id
+            connector.wait_for_run(lambda _: None)
+    assert Connector(rig.url, trusting).wait_for_run(print).run == rig.run.id
 
 
 def test_a_robot_of_another_shape_is_refused_and_the_run_goes_on(rig):
@@ -205,35 +212,49 @@ def test_a_robot_of_another_shape_is_refused_and_the_run_goes_on(rig):
 
 def test_malformed_calls_are_refused_one_by_one(rig):
     connection = connect(rig().start_training().url + ROUTE)
-    joining = {"call": "join", "member": "m", "name": "\x1b[2J", "robots": 1, "is_paced": False}
-    escaping = {"call": "put", "digest": {**EPISODE_SUMMARY.of(SUMMARY), "origin": "../x"}}
+    joining = {"call": "join", "agent_id": "m", "name": "\x1b[2J", "robots": 1, "is_paced": False}
+    upload = protocol.Put("train", replace(SUMMARY, origin="../x"), protocol.Piece(0, 1, "", b""))
 
-    def fails(call):
+    def failure(call):
         connection.send(encode({**call, "id": 0}))
-        return "failure" in next(m for m in map(decode, connection) if "id" in m)
+        return next(m for m in map(decode, connection) if "id" in m).get("failure", "")
 
-    calls = [
-        {},
-        {"call": "ask"},
-        joining,
-        {**joining, "device": {}},
-        escaping,
-        {"call": "get", "version": 9},
-    ]
-    assert [fails(call) for call in calls] == [True, True, True, False, True, True]
+    assert "malformed" in failure({})
+    assert "there is no call 'order'" in failure({"call": "order"})
+    assert "has not joined" in failure({"call": "leave"})
+    assert "Ask.held" in failure({"call": "ask"})
+    assert "Join.device" in failure(joining)
+    joining["device"] = {}
+    assert "Join.name" in failure({**joining, "name": "n" * 65})
+    assert "Join.robots" in failure({**joining, "robots": 1025})
+    assert "Join.device" in failure({**joining, "device": {str(i): i for i in range(33)}})
+    assert not failure(joining)
+    assert "letters and digits" in failure({"call": "put", **upload.to_message()})
+    assert "version 9" in failure({"call": "get", "version": 9, "offset": 0})
+    pictures = {str(i): (b"", 0.0) for i in range(9)}
+    assert "Show.pictures" in failure({"call": "show", "pictures": pictures})
+
+
+@pytest.mark.parametrize(("change", "older"), [(-1, "this agent"), (1, "the learner")])
+def test_a_learner_refuses_another_protocol_and_says_which_side_to_upgrade(rig, change, older):
+    rig = rig()
+    caller, _ = Connector(rig.url, rig.config).connect(lambda _: None)
+    with pytest.raises(InputError, match=f"upgrade {older}"):
+        caller.call(protocol.Welcome(protocol.PROTOCOL + change))
+    caller.close()
 
 
 def test_a_silent_connection_is_dropped_on_both_sides(rig):
     rig = rig(fleet={"silence_sec": 2})
     caller, _ = Connector(rig.url, rig.config).connect(lambda _: None)
-    caller.call("join", agent_id="m", name="a", robots=1, is_paced=False, device={})
+    caller.call(protocol.Join(agent_id="m", name="a", robots=1, is_paced=False, device={}))
     caller.close = threading.Event().set  # so that the server has to notice by itself
     wait_until(lambda: rig.server.robots()[0]["state"] == "cut off", 10)
     assert time.monotonic() - caller.heard_at > 1
 
 
-@pytest.mark.parametrize("change", [{"link": "cut off"}, {"report": {"state": "halted"}}])
-def test_tickets_add_up_to_the_episodes_wanted_and_a_lost_robots_go_to_others(rig, change):
+@pytest.mark.parametrize("change", [{"link": "cut off"}, {"state": "halted"}])
+def test_assignments_add_up_to_the_episodes_wanted_and_a_lost_robots_go_to_others(rig, change):
     rig = rig().start_training()
     one, other, grant = rig.agent_state("one"), rig.agent_state("other"), rig.coordinator.grant
     first, second = grant(one, set(), 3), grant(other, set(), 3)
@@ -256,7 +277,7 @@ def test_a_simulation_does_not_outrun_the_learner(rig):
     while assignments := rig.coordinator.grant(agent_state, set(), 1):
         rig.deliver(assignments[0])
     assert len(rig.run.training) == 2
-    rig.coordinator.from_learner(1, 1)
+    rig.coordinator.advance()
     assert rig.coordinator.grant(agent_state, set(), 1)
 
 
@@ -270,15 +291,14 @@ def test_a_canary_goes_to_its_share_of_the_robots_or_else_of_the_episodes(rig, r
     ] == expected
 
 
-def test_an_agent_ignores_what_only_a_newer_learner_knows(rig):
+def test_a_learner_can_change_only_the_shared_settings_and_give_only_some_commands(rig):
     client, given = rig().start_training().agent(), []
     client._controller.connect(given.append)
-    settings = {"train": {"seed": 7, "algorithm": "os:abort", "new": 1}, "newer": {"key": 1}}
-    news = {"phase": "train", "slots": {}, "standing": None, "over": False, "settings": settings}
-    client._on_push({"news": {**news, "newest": 1}, "unknown": {}})
-    client._on_push({"unknown": {}})
-    trains = [
-        command.config.to_message()["train"] for command in given if command.name == "settings"
-    ]
-    assert (7, "residual") in [(train["seed"], train["algorithm"]) for train in trains]
-    assert read_command({"order": "settings", "id": 1, "config": {}}).name == "heartbeat"
+    settings = {"train": {"seed": 7, "algorithm": "os:abort"}, "environment": {"name": "os:abort"}}
+    broadcast = protocol.Broadcast("train", 0, protocol.Slots(0, 0, False), None, settings, False)
+    client._on_push(protocol.Push(broadcast).to_message())
+    (config,) = [c.config for c in given if c.name == "settings" and c.config.train.seed == 7]
+    assert config.train.algorithm == BENCH.spec.algorithm
+    assert config.environment.name == "fakes:Counter"
+    with pytest.raises(ValueError, match=r"Push\.command\.name"):
+        client._on_push({"command": {"name": "settings", "id": 1, "config": {}}})

@@ -89,7 +89,7 @@ def roles(live, name):
     listing = subprocess.check_output(
         ["ps", "-ww", "--ppid", str(live.process.pid), "-o", "pid=,args="], text=True
     )
-    return [int(line.split()[0]) for line in listing.splitlines() if f"child {name}" in line]
+    return [int(line.split()[0]) for line in listing.splitlines() if f"role_main {name}" in line]
 
 
 def test_a_run_from_one_process_goes_on_with_workers_and_every_kind_of_role_is_replaced():

@@ -2,28 +2,37 @@
 
 import time
 from dataclasses import dataclass, field
+from typing import Literal
 
 from smoothrl.core.protocols import Message
-from smoothrl.records.signals import RunCommand
+from smoothrl.fleet.protocol import AssignmentKey, Command, Device
 
 RESTING = ("paused", "pausing", "halted", "estopped")
+
+Link = Literal["connected", "cut off", "left"]
 
 
 @dataclass(eq=False)
 class AgentState:
+    """It outlasts a connection, so that an agent which comes back is known again."""
+
     id: str
     name: str
     robots: int = 1
     is_paced: bool = False  # it is on the virtual clock, and can wait for the learner
-    device: Message = field(default_factory=dict)
-    link: str = "connected"  # or "cut off", or "left"
-    held: set[tuple[str, int]] = field(default_factory=set)  # assignments that owe episodes
-    report: Message = field(default_factory=lambda: {"state": "starting", "reason": None})
-    missed: RunCommand | None = None  # a pause of its own, which came while it was cut off
-    watched_until: float = 0.0  # a dashboard wants its pictures until then
-    episodes: int = 0
-    version: int | None = None
+    device: Device = field(default_factory=dict)
+    link: Link = "connected"
     heard_at: float = field(default_factory=time.monotonic)
+    missed: Command | None = None  # a pause of its own, which came while it was cut off
+    watched_until: float = 0.0  # a dashboard wants its pictures until then
+    episodes: int = 0  # that have arrived
+    version: int | None = None  # of the last of them
+
+    # As it last reported.
+    held: set[AssignmentKey] = field(default_factory=set)  # assignments that owe episodes
+    state: str = "starting"
+    reason: str | None = None
+    spooled: int = 0
 
     @property
     def is_connected(self) -> bool:
@@ -31,14 +40,22 @@ class AgentState:
 
     @property
     def is_working(self) -> bool:
-        return self.is_connected and self.report["state"] not in RESTING
+        return self.is_connected and self.state not in RESTING
+
+    def numbers_in(self, recordings: str) -> set[int]:
+        """Of the assignments that it holds for this set."""
+        return {number for name, number in self.held if name == recordings}
 
     def status(self) -> Message:
+        """Its entry in `smoothrl status`."""
         return {
-            **{key: getattr(self, key) for key in ("name", "robots", "episodes", "version")},
-            "spooled": 0,
-            **self.report,
-            **({} if self.is_connected else {"state": self.link, "reason": None}),
+            "name": self.name,
+            "robots": self.robots,
+            "episodes": self.episodes,
+            "version": self.version,
+            "spooled": self.spooled,
+            "state": self.state if self.is_connected else self.link,
+            "reason": self.reason if self.is_connected else None,
             "heartbeat_age_sec": round(time.monotonic() - self.heard_at, 2),
             "device": self.device,
         }

@@ -12,6 +12,7 @@ from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message, RestartableChannel
 from smoothrl.fleet.agent_state import AgentState
+from smoothrl.fleet.protocol import AssignmentKey, Share
 from smoothrl.records import changes, events
 from smoothrl.records.assignment import EPISODE_PHASES, LATE, OWN_NUMBERS, Assignment, phase_of
 from smoothrl.records.episode import Episode
@@ -25,6 +26,7 @@ from smoothrl.storage.run_folder import RunFolder
 
 # Each robot watches these for itself, unless it takes a reward model to tell.
 _ROBOTS_OWN = dict.fromkeys(("floor_episodes", "reward_mean", "reward_variance"))
+# An agent names the folder that its episode goes to: base, train, or a phase and a version.
 _SET_NAME = re.compile(r"base|train|(?!base|train)[a-z]+-v[1-9]\d{0,8}")
 
 
@@ -43,7 +45,8 @@ class Coordinator:
         self._driver = ScheduleDriver(run, LearnerClient(learner), commands, emit)
         self.registry = self._driver.registry
         self.agents: dict[str, AgentState] = {}
-        if (stored := run.spec()) and len(run.training):
+        stored = run.spec()
+        if stored and len(run.training):
             self.admit(stored)
 
     @property
@@ -70,10 +73,8 @@ class Coordinator:
 
     def advance(self) -> bool:
         """Returns whether the run goes on. Several robots in real time cannot wait for updates."""
-        live = [
-            agent for agent in self.agents.values() if agent.is_connected and not agent.is_paced
-        ]
-        return self._driver.advance(is_urgent=sum(agent.robots for agent in live) > 1)
+        live_robots = sum(agent.robots for agent in self._connected() if not agent.is_paced)
+        return self._driver.advance(is_urgent=live_robots > 1)
 
     def admit(self, spec: HeadSpec) -> None:
         """A robot says what its heads must be like. The first decides, within the config."""
@@ -93,31 +94,28 @@ class Coordinator:
         if self.spec is None:
             self._driver.begin(spec, self._run.summarise)
 
-    def grant(self, agent: AgentState, held: set[tuple[str, int]], wants: int) -> list[Assignment]:
+    def grant(self, agent: AgentState, held: set[AssignmentKey], wants: int) -> list[Assignment]:
         """`held` are all the assignments that it has, up to the episodes that are on their way."""
-        agent.held, schedule = held, self.schedule
-        if (name := schedule.recordings) is None or self._commands.must_rest:
+        agent.held = held
+        schedule = self.schedule
+        name = schedule.recordings
+        if name is None or self._commands.must_rest:
             return []
-        tally, working = schedule.tallies[name], [a for a in self.agents.values() if a.is_working]
-        # The assignments of an agent that is cut off or at rest may be given to others.
-        owed = sum(s == name and n not in tally.numbers for a in working for s, n in a.held)
+        owed = self._owed(name)
         count = min(wants, schedule.left() - owed)
         if agent.is_paced and name == "train":  # a simulation must not outrun the learner
-            count = min(count, 2 * self._robots() - owed - (tally.count - self.learned))
-        taken = [n for other in self.agents.values() for s, n in other.held if s == name]
-        first = max([tally.next_number, *(n + 1 for n in taken if n not in OWN_NUMBERS)])
-        numbers = range(first, first + count)
-        tally.next_number = first + len(numbers)
+            unlearned = schedule.tallies[name].count - self.learned
+            count = min(count, 2 * self._robots() - owed - unlearned)
+        numbers = self._take_numbers(name, count)
         agent.held |= {(name, number) for number in numbers}
         return [schedule.assignment(number, self._canary_for(agent, number)) for number in numbers]
 
-    def share(self, agent: AgentState) -> Message:
-        """What it may do by itself if it is cut off: its part of the training that is left."""
+    def share(self, agent: AgentState) -> Share:
         if self.phase != "train" or agent.is_paced or self._commands.must_rest:
-            return {"count": 0}
+            return Share()
         tally = self.schedule.tallies["train"]
         count = math.ceil(self.schedule.left() * agent.robots / max(1, self._robots()))
-        return {"count": count, "episodes": tally.trials, "frames": tally.frames}
+        return Share(count, tally.trials, tally.frames)
 
     def has(self, origin: str) -> bool:
         return origin in self.schedule.origins
@@ -146,19 +144,43 @@ class Coordinator:
             monitors = monitors.model_copy(update=_ROBOTS_OWN)
         self._driver.add(name, episode, summary, monitors)
 
+    def _connected(self) -> list[AgentState]:
+        return [agent for agent in self.agents.values() if agent.is_connected]
+
     def _robots(self) -> int:
-        return sum(agent.robots for agent in self.agents.values() if agent.is_connected)
+        return sum(agent.robots for agent in self._connected())
+
+    def _owed(self, name: str) -> int:
+        """The episodes that will come. Those of an agent cut off or at rest may go to others."""
+        arrived = self.schedule.tallies[name].numbers
+        working = [agent for agent in self.agents.values() if agent.is_working]
+        return sum(len(agent.numbers_in(name) - arrived) for agent in working)
+
+    def _take_numbers(self, name: str, count: int) -> range:
+        """After a resume, agents may hold numbers that the schedule has not heard of."""
+        tally = self.schedule.tallies[name]
+        first = tally.next_number
+        for agent in self.agents.values():
+            for number in agent.numbers_in(name):
+                if number not in OWN_NUMBERS:
+                    first = max(first, number + 1)
+        numbers = range(first, first + count)
+        tally.next_number = first + len(numbers)
+        return numbers
 
     def _canary_for(self, agent: AgentState, number: int) -> int | None:
         """A canary goes to its share of the agents, or of the episodes if they are too few."""
         share = self.config.release.canary_share
-        present = [other for other in self.agents.values() if other.is_connected]
-        chosen = present[: int(len(present) * share)]
-        is_turn = agent in chosen if chosen else int((number + 1) * share) > int(number * share)
+        connected = self._connected()
+        if chosen := connected[: int(len(connected) * share)]:
+            is_turn = agent in chosen
+        else:
+            is_turn = int((number + 1) * share) > int(number * share)
         return self.registry.canary if is_turn else None
 
     def _against_config(self, spec: HeadSpec) -> str | None:
-        train, algorithm = self.config.train, find_algorithm(self.config.train.algorithm)
+        train = self.config.train
+        algorithm = find_algorithm(train.algorithm)
         stated: Message = {**vars(self.config.timing.frames), "algorithm": train.algorithm}
         if "train.residual" not in unread_keys(algorithm):
             stated["residual"] = train.residual

@@ -1,97 +1,235 @@
-"""Every message between an agent and its learner. docs/formats.md describes them.
+"""Every message between an agent and its learner. docs/formats.md describes them."""
 
-An agent of the first release refuses a key that it does not know in a spec, an assignment or the
-shared settings. So those three get no new key while the protocol's version is 1.
-"""
+from typing import Annotated, Literal, get_args
 
-from collections.abc import Mapping
-from typing import Annotated, Any
-
-from pydantic import Field
+from pydantic import Field, PlainSerializer, PlainValidator
 
 from smoothrl.core.protocols import Message
-from smoothrl.records.schema import Schema
+from smoothrl.records.assignment import Assignment
+from smoothrl.records.episode_summary import EpisodeSummary
 from smoothrl.records.signals import RunCommand
+from smoothrl.records.spec import HeadSpec
+from smoothrl.records.spec_record import read_spec, spec_record
+from smoothrl.transport.calls import Call, Record
 
-PROTOCOL = 1
+PROTOCOL = 2  # both ends must have the same, so it rises with any change to these records
 ROUTE = "/agent"
 
+AssignmentKey = tuple[str, int]  # its set of recordings, and its number
+Device = dict[str, str | int | float | None]
 
-def _schema(name: str, keys: Mapping[str, Any]) -> Schema:
-    return Schema(name, PROTOCOL, keys)
+_Spec = Annotated[HeadSpec, PlainValidator(read_spec), PlainSerializer(spec_record)]
+
+# All that a learner can have a robot do. None of it names any code.
+_CommandName = Literal["estop", "reset", "pause", "resume", "fault", "ready", "verdict"]
+COMMAND_NAMES = get_args(_CommandName)
 
 
-def _text(most: int) -> Any:
-    return Annotated[str, Field(min_length=1, max_length=most)]
+# The parts of other messages.
 
 
-_PIECE = {"offset size": int, "sha256": str, "data": bytes}
-_DEVICE = Annotated[dict[str, str | int | float | None], Field(max_length=32)]
-_JOIN = {"member=agent_id": _text(300), "name": _text(64), "is_paced": bool, "device": _DEVICE}
-_REPORT = {"state": _text(32), "reason": _text(2000) | None, "spooled": int}
+class Command(Record):
+    """The part of a RunCommand that a learner may give to an agent."""
 
-# What an agent may call: the keys of its request, and of the reply.
-_CALLS: dict[str, tuple[Message, Message]] = {
-    "welcome": (
-        {"protocol": int, "by_redis? is_scored?": bool},
-        {"run": str, "spec standing": Any},
-    ),
-    "join": ({**_JOIN, "robots": Annotated[int, Field(ge=1, le=1024)]}, {}),
-    "ask": (
-        {"held": list[tuple[str, int]], "wants": int, "spec": dict | None, **_REPORT},
-        {"tickets=assignments": list, "share slots": dict, "is_watched?": bool},
-    ),
-    "put": (
-        {"recordings": str, "digest=summary spec?": dict, **_PIECE},
-        {"done": bool, "offset?": int},
-    ),
-    "has": ({"origins": list[str]}, {"has": list[str]}),
-    "get": ({"version offset": int}, {"episodes": int, **_PIECE}),
-    "confirm": ({"order=command": int, "refusal": str | None}, {}),
-    "show": ({"pictures": Annotated[dict[str, tuple[bytes, float]], Field(max_length=8)]}, {}),
-    "tell": ({"text": str}, {}),
-    "leave": ({}, {}),
+    name: _CommandName
+    id: int | None = None  # if the learner waits for a Confirm
+    reason: str = ""
+    now: bool = False
+    verdict: str | None = None
+
+    @staticmethod
+    def of(command: RunCommand) -> "Command":
+        return Command.read(vars(command))
+
+    def for_robot(self) -> RunCommand:
+        return RunCommand(self.name, self.id, self.reason, self.now, self.verdict)
+
+
+class Piece(Record):
+    """A part of a file, with the size and the hash of the whole."""
+
+    offset: int
+    size: int
+    sha256: str
+    data: bytes  # compressed with zlib
+
+
+class Slots(Record):
+    """The part of the learner's registry that an agent's follows."""
+
+    current: int
+    last_good: int
+    pinned: bool
+
+
+class Share(Record):
+    """What an agent may do by itself if it is cut off: its part of the training that is left."""
+
+    count: int = 0  # episodes
+    episodes: int = 0  # of training so far, which the noise falls with
+    frames: int = 0  # of training so far
+
+
+# The learner's replies.
+
+
+class Done(Record):
+    """The call has succeeded."""
+
+
+class RunDescription(Record):
+    """What an agent must know before it starts its robot."""
+
+    run: str  # its id
+    spec: _Spec | None = None  # None until a robot has been admitted
+    standing: Command | None = None  # a stop or a pause that holds for all robots
+
+
+class Grant(Record):
+    """New assignments, and the heads to run them with."""
+
+    assignments: list[Assignment]
+    share: Share
+    slots: Slots
+    is_watched: bool  # a dashboard wants the agent's pictures
+
+
+class Receipt(Record):
+    """How far an upload has got."""
+
+    next_offset: int | None  # None once the learner has the episode for good
+
+
+class Arrived(Record):
+    """Those of the episodes in question that the learner has."""
+
+    origins: list[str]
+
+
+class HeadPiece(Record):
+    """A part of a head version's file."""
+
+    piece: Piece
+    episodes: int  # that the version has learned from
+
+
+# What an agent may call, in the order in which it first does.
+
+
+class Welcome(Call[Done]):
+    """Refused only for another protocol. It never changes, so that any two releases can tell."""
+
+    protocol: int
+
+
+class Describe(Call[RunDescription]):
+    """Which run is this? Refused if the agent's settings do not go with it."""
+
+    by_redis: bool
+    is_scored: bool
+
+
+class Join(Call[Done]):
+    """Take part in the run. The calls below are only for a connection that has joined."""
+
+    agent_id: Annotated[str, Field(min_length=1, max_length=300)]
+    name: Annotated[str, Field(min_length=1, max_length=64)]
+    robots: Annotated[int, Field(ge=1, le=1024)]
+    is_paced: bool  # it is on the virtual clock, and can wait for the learner
+    device: Annotated[Device, Field(max_length=32)]
+
+
+class Ask(Call[Grant]):
+    """Ask for work. It is also the agent's heartbeat, and says how its robot is."""
+
+    held: list[AssignmentKey]  # whose episodes the learner does not have yet
+    wants: int  # assignments
+    state: Annotated[str, Field(min_length=1, max_length=32)]
+    reason: Annotated[str, Field(min_length=1, max_length=2000)] | None
+    spooled: int  # episodes
+    spec: _Spec | None  # once on each connection, when the robot has passed its start-up
+
+
+class Put(Call[Receipt]):
+    """Upload a piece of an episode's recording."""
+
+    recordings: str
+    summary: EpisodeSummary
+    piece: Piece
+
+
+class Has(Call[Arrived]):
+    """Which of these episodes has the learner read from Redis?"""
+
+    origins: list[str]
+
+
+class Get(Call[HeadPiece]):
+    """Download a piece of a head version."""
+
+    version: int
+    offset: int
+
+
+class Confirm(Call[Done]):
+    """The robot has obeyed a Command, or says why not."""
+
+    command_id: int
+    refusal: str | None
+
+
+class Show(Call[Done]):
+    """Pictures for the dashboard, as in signals.CameraPictures."""
+
+    pictures: Annotated[dict[str, tuple[bytes, float]], Field(max_length=8)]
+
+
+class Tell(Call[Done]):
+    """Pass on an alert."""
+
+    text: str
+
+
+class Leave(Call[Done]):
+    """The agent ends on purpose, so that nobody is alerted."""
+
+
+CALLS = {
+    kind.call_name(): kind
+    for kind in (Welcome, Describe, Join, Ask, Put, Has, Get, Confirm, Show, Tell, Leave)
 }
-CALLS = {name: (_schema(name, keys[0]), _schema(name, keys[1])) for name, keys in _CALLS.items()}
-UPLOAD = CALLS["put"][0]  # which is also an entry of the Redis stream
-_ASSIGNMENT = {"recordings": str, "number episodes frames": int, "version": int | None}
-ASSIGNMENT = _schema("assignment", _ASSIGNMENT)
+
 
 # What the learner sends unasked.
-PUSH = _schema("push", {"news=broadcast? order=command?": dict})
-_BROADCAST = {"phase": str, "slots settings": dict, "standing": Any, "over": bool, "learned?": int}
-BROADCAST = _schema("broadcast", _BROADCAST)
-_COMMAND = _schema("command", {"order=name reason? verdict?": str, "id?": int, "now?": bool})
-
-# All that a learner can have a robot do or change. None of it names any code.
-_ALLOWED = ("estop", "reset", "pause", "resume", "fault", "ready", "verdict")
-_SHARED_KEYS = """
-    train.seed train.warmup_episodes train.noise.start train.noise.end train.noise.episodes
-    train.noise.timesteps train.noise.correlation train.stages.after_episodes
-    train.stages.after_timesteps train.stages.noise release.rollback_drop release.hold_episodes
-    monitors.window monitors.reward_mean monitors.reward_variance monitors.floor
-    monitors.floor_episodes monitors.idle_share monitors.idle_window_sec monitors.stuck_sec
-    monitors.stale_frame_sec monitors.outlier_ms monitors.unscored_episodes monitors.min_free_mb
-    monitors.empty_replay_episodes
-"""
 
 
-def shared_settings(settings: Any, prefix: str = "") -> Any:
-    """The part of a config that passes from a learner to its agents. Both ends keep to it."""
-    below = (key for key in _SHARED_KEYS.split() if key.startswith(prefix))
-    inside = {key.removeprefix(prefix).split(".")[0] for key in below}
-    if not inside:
-        return settings
-    if isinstance(settings, list):
-        return [shared_settings(item, prefix) for item in settings]
-    return {k: shared_settings(v, f"{prefix}{k}.") for k, v in settings.items() if k in inside}
+class Broadcast(Record):
+    """What every agent must know. It is sent when it changes, and as the heartbeat.
+
+    Any change has an agent ask for work at once, which is all that the first three are for.
+    """
+
+    phase: str
+    learned: int
+    slots: Slots
+    standing: Command | None
+    settings: Message  # of the config, only what shared_settings.py allows
+    is_over: bool
 
 
-def command_record(command: RunCommand | None) -> Message | None:
-    return {k: v for k, v in _COMMAND.of(command).items() if v is not None} if command else None
+class Push(Record):
+    """It has one of the two."""
+
+    broadcast: Broadcast | None = None
+    command: Command | None = None
 
 
-def read_command(record: Message) -> RunCommand:
-    """One that a learner may not give, or that only a newer agent knows, does nothing."""
-    command = RunCommand(**_COMMAND.read(record))
-    return command if command.name in _ALLOWED else RunCommand("heartbeat", command.id)
+# What travels through Redis.
+
+
+class StreamEntry(Record):
+    """It stands alone, since a learner that follows the run hears nothing else from the robots."""
+
+    protocol: int
+    spec: _Spec | None = None
+    upload: Put | None = None  # None says that the run is done

@@ -15,8 +15,8 @@ from smoothrl.core import interrupts
 from smoothrl.core.errors import ChannelClosed, Halt, InputError
 from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.core.protocols import Message
-from smoothrl.fleet.protocol import ROUTE
-from smoothrl.fleet.server.receiver import open_stream
+from smoothrl.fleet.protocol import PROTOCOL, ROUTE, Broadcast, StreamEntry
+from smoothrl.fleet.redis_stream import open_stream
 from smoothrl.fleet.server.route import make_route
 from smoothrl.fleet.server.server import FleetServer
 from smoothrl.launch.listening import listening
@@ -27,12 +27,14 @@ from smoothrl.records import events, signals
 from smoothrl.records.events import Emit
 from smoothrl.run.job import Job, ReplicaJob, Training, WorkerJob
 from smoothrl.transport import access
+from smoothrl.transport.redis import RedisChannel
 
 Spawn = Callable[[str, Job], RoleProcess]
 
-_POLL_SEC = 0.01
-_BROADCAST_SEC = (0.1, 1.0)  # between looks at what has changed, and between heartbeats
-_PARTING_SEC = 10.0
+_POLL_SEC = 0.01  # for the roles' messages, which do not notify the server's guard
+_LOOK_SEC = 0.1  # between looks at what has changed, since each reads the registry
+_HEARTBEAT_SEC = 1.0  # between broadcasts while nothing changes, so that agents know it is there
+_PARTING_SEC = 10.0  # for the agents to stop, and deliver their last episodes
 
 
 def check(config: Config) -> None:
@@ -48,7 +50,7 @@ def check(config: Config) -> None:
             "workers are for simulations that need no person; set async.rollout_workers=0, and "
             "start 'smoothrl agent' at the robot"
         )
-    if any(n.startswith(LIVE_OBJECT) for n in (config.environment.name, config.model.path)):
+    if config.environment.name.startswith(LIVE_OBJECT) or config.model.path.startswith(LIVE_OBJECT):
         raise InputError(
             "workers build their own robot and base; pass classes from a module, and not objects"
         )
@@ -64,52 +66,54 @@ def launch(
     learner = _LearnerChannel()
     server = FleetServer(job.config, job.run, learner, emit)
     controller.robots = server.robots
-    with listening(job, controller, emit, afterwards, {ROUTE: make_route(server)}):
-        _run(job, emit, controller, server, learner, ray)
-
-
-def _run(
-    job: Training,
-    emit: Emit,
-    controller: RunController,
-    server: FleetServer,
-    learner: "_LearnerChannel",
-    ray: str | None,
-) -> None:
-    fleet, url = job.config.fleet, (controller.url or "").replace("http", "ws", 1)
-    with contextlib.ExitStack() as stack:
-        spawn: Spawn = lambda name, job: RoleProcess(name, job, {}, controller)  # noqa: E731
-        inside = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    routes = {ROUTE: make_route(server)}
+    with listening(job, controller, emit, afterwards, routes), contextlib.ExitStack() as stack:
+        url = (controller.url or "").replace("http", "ws", 1)
+        spawn: Spawn = partial(RoleProcess, peers={}, controller=controller)
+        workers_url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
         if ray:
             from smoothrl.launch.ray.cluster import Cluster
 
             cluster = stack.enter_context(Cluster(ray, job, emit))
-            spawn, inside = cluster.spawn, cluster.reach(url) or inside
-        if fleet.redis_url:
-            stream, over = open_stream(fleet, fleet.follow or job.run.id), threading.Event()
-            try:
-                stream.check()
-            except ChannelClosed as error:
-                raise InputError(f"fleet.redis_url: {error}; start Redis first") from None
-            stack.callback(over.set)
-            follow = partial(server.receiver.follow, stream, over)
-            threading.Thread(target=follow, daemon=True).start()
+            spawn = cluster.spawn
+            workers_url = cluster.reach(url) or workers_url
+        stream = _read_redis(job, server, stack) if job.config.fleet.redis_url else None
         stack.callback(_tidy, job.run.path)
-        roles = _FleetRoles(job, emit, controller, server, learner, stack)
-        roles.start(spawn, inside)
+
+        roles = _FleetRoles(job, emit, controller, server, learner, spawn, stack)
+        roles.start(workers_url)
         stack.callback(roles.shut_down)
         controller.connect(server.command)
-        if fleet.follow:
-            emit(events.Notice(f"following {fleet.follow} at {fleet.redis_url}"))
-        elif fleet.redis_url:
-            text = f"another learner can read this fleet with fleet.follow={job.run.id}"
-            emit(events.Notice(text))
-        if not (job.config.async_.rollout_workers or fleet.follow):
-            emit(events.Prompt(f"waiting for robots: smoothrl agent --config FILE --learner {url}"))
+        _tell_how_to_join(job, url, emit)
         roles.work()
-        if fleet.redis_url and not fleet.follow:
+        if stream and not job.config.fleet.follow:  # for the learners that follow this run
             with contextlib.suppress(ChannelClosed):
-                stream.send({"done": True})
+                stream.send(StreamEntry(PROTOCOL).to_message())
+
+
+def _read_redis(job: Training, server: FleetServer, stack: contextlib.ExitStack) -> RedisChannel:
+    """In a thread, until the stack unwinds."""
+    fleet = job.config.fleet
+    stream = open_stream(fleet, fleet.follow or job.run.id)
+    try:
+        stream.check()
+    except ChannelClosed as error:
+        raise InputError(f"fleet.redis_url: {error}; start Redis first") from None
+    over = threading.Event()
+    threading.Thread(target=server.receiver.follow, args=(stream, over), daemon=True).start()
+    stack.callback(over.set)
+    return stream
+
+
+def _tell_how_to_join(job: Training, url: str, emit: Emit) -> None:
+    fleet = job.config.fleet
+    if fleet.follow:
+        emit(events.Notice(f"following {fleet.follow} at {fleet.redis_url}"))
+        return
+    if fleet.redis_url:
+        emit(events.Notice(f"another learner can read this fleet with fleet.follow={job.run.id}"))
+    if not job.config.async_.rollout_workers:
+        emit(events.Prompt(f"waiting for robots: smoothrl agent --config FILE --learner {url}"))
 
 
 class _LearnerChannel:
@@ -150,51 +154,40 @@ class _FleetRoles:
         controller: RunController,
         server: FleetServer,
         learner: _LearnerChannel,
+        spawn: Spawn,
         stack: contextlib.ExitStack,
     ) -> None:
+        self._job = job
+        self._emit = emit
+        self._controller = controller
+        self._server = server
         self._learner = learner
-        self._job, self._emit, self._stack = job, emit, stack
-        self._controller, self._server = controller, server
-        self._supervisors: dict[str, Supervisor] = {}
-        self._replicas: list[str | None] = []
-        self._sent: dict[str, tuple[RoleProcess, list[str | None]]] = {}
-        self._broadcast: Message = {}
-        self._looked_at = self._announced_at = 0.0
+        self._spawn = spawn
+        self._stack = stack
+        self._supervisors: dict[str, Supervisor] = {}  # of all roles, by name
+        self._workers: dict[str, Supervisor] = {}
+        self._replica_urls: list[str | None] = []  # None while that one is starting
+        self._told_urls: dict[str, tuple[RoleProcess, list[str | None]]] = {}  # by worker
+        self._broadcast: Broadcast | None = None
+        self._looked_at = 0.0
+        self._announced_at = 0.0
 
-    def start(self, spawn: Spawn, url: str) -> None:
-        job, config = self._job, self._job.config
-        self._learner.supervisor = self._add(
-            "learner", job, partial(spawn, "learner"), self._from_learner
-        )
+    def start(self, url: str) -> None:
+        job = self._job
+        self._learner.supervisor = self._add("learner", "learner", job, self._from_learner)
         if job.is_scored:
-            self._add("reward", job, partial(spawn, "reward"), self._emit).wait_for(signals.Loaded)
-        workers = config.async_.rollout_workers
-        self._replicas = [None for _ in range(config.async_.inference_workers if workers else 0)]
-        replica = ReplicaJob(config=config, run=job.run, key=secrets.token_hex(16))
-        for i in range(len(self._replicas)):
-            on_event = partial(self._from_replica, i)
-            self._add(f"inference-{i}", replica, partial(spawn, "inference"), on_event)
-        certificate = config.control.tls_cert
-        for i in range(workers):
-            work = WorkerJob(
-                config=config,
-                run=job.run,
-                accepts_changes=job.accepts_changes,
-                name=f"worker-{i}",
-                number=i,
-                url=url,
-                token=access.token(),
-                certificate=Path(certificate).read_text() if certificate else None,
-                replica_key=replica.key,
-            )
-            self._add(work.name, work, partial(spawn, "worker"), self._emit)
+            self._add("reward", "reward", job, self._emit).wait_for(signals.Loaded)
+        if job.config.async_.rollout_workers:
+            replica_key = secrets.token_hex(16)
+            self._start_replicas(replica_key)
+            self._start_workers(url, replica_key)
 
     def work(self) -> None:
         server = self._server
         while True:
             for supervisor in self._supervisors.values():
                 supervisor.poll()
-            self._send_replicas()
+            self._send_replica_urls()
             with server.guard:
                 self._obey()
                 self._check_learner()
@@ -210,42 +203,68 @@ class _FleetRoles:
 
         A run that a scheduler starts again is not over, so its agents stay, and reconnect then.
         """
-        server, until = self._server, time.monotonic() + _PARTING_SEC
-        server.is_over = not (self._job.auto_resume and interrupts.is_terminated())
-        workers = {name: s for name, s in self._supervisors.items() if name.startswith("worker")}
-
-        def has_robots() -> bool:
-            if server.is_over:
-                return not server.is_empty
-            agents = server.coordinator.agents.values()
-            return any(agent.is_connected and agent.name in workers for agent in agents)
-
+        server = self._server
+        until = time.monotonic() + _PARTING_SEC
+        will_resume = self._job.auto_resume and interrupts.is_terminated()
+        server.is_over = not will_resume
         with interrupts.held(), tidying(self._supervisors["learner"]):
-            for supervisor in () if server.is_over else workers.values():
-                if supervisor.role:
-                    supervisor.role.terminate()
+            if will_resume:
+                for worker in self._workers.values():
+                    if worker.role:
+                        worker.role.terminate()
             with server.guard:
-                while has_robots() and time.monotonic() < until:
+                while self._awaits_robots() and time.monotonic() < until:
                     server.announce(server.broadcast())
                     server.guard.wait(0.5)
         for supervisor in self._supervisors.values():
             supervisor.hang_up()
 
-    def _add(
-        self, name: str, job: Job, spawn: Callable[[Job], RoleProcess], on_event: Emit
-    ) -> Supervisor:
-        supervisor = self._supervisors[name] = Supervisor(
-            name, job, spawn, on_event, self._controller
-        )
+    def _awaits_robots(self) -> bool:
+        if self._server.is_over:
+            return not self._server.is_empty
+        agents = self._server.coordinator.agents.values()
+        return any(agent.is_connected and agent.name in self._workers for agent in agents)
+
+    def _start_replicas(self, key: str) -> None:
+        config = self._job.config
+        replica = ReplicaJob(config=config, run=self._job.run, key=key)
+        for number in range(config.async_.inference_workers):
+            self._replica_urls.append(None)
+            on_event = partial(self._from_replica, number)
+            self._add(f"inference-{number}", "inference", replica, on_event)
+
+    def _start_workers(self, url: str, replica_key: str) -> None:
+        config = self._job.config
+        certificate = config.control.tls_cert
+        for number in range(config.async_.rollout_workers):
+            work = WorkerJob(
+                config=config,
+                run=self._job.run,
+                accepts_changes=self._job.accepts_changes,
+                name=f"worker-{number}",
+                number=number,
+                url=url,
+                token=access.token(),
+                certificate=Path(certificate).read_text() if certificate else None,
+                replica_key=replica_key,
+            )
+            self._workers[work.name] = self._add(work.name, "worker", work, self._emit)
+
+    def _add(self, name: str, role: str, job: Job, on_event: Emit) -> Supervisor:
+        supervisor = Supervisor(name, job, partial(self._spawn, role), on_event, self._controller)
+        self._supervisors[name] = supervisor
         self._stack.callback(supervisor.end)
         return supervisor
 
     def _check_learner(self) -> None:
         """Robots in real time train on without a learner, and simulations would wait for ever."""
-        failure, coordinator = self._supervisors["learner"].failure, self._server.coordinator
+        failure = self._supervisors["learner"].failure
+        coordinator = self._server.coordinator
+        if failure is None or coordinator.phase == "done":
+            return
         is_live = not all(agent.is_paced for agent in coordinator.agents.values())
-        can_go_on = coordinator.phase == "train" and is_live and not self._replicas
-        if failure and not can_go_on:
+        can_go_on = coordinator.phase == "train" and is_live and not self._workers
+        if not can_go_on:
             raise failure from failure.__cause__
 
     def _from_learner(self, event: events.Event) -> None:
@@ -256,40 +275,45 @@ class _FleetRoles:
             self._emit(event)
 
     def _from_replica(self, number: int, event: events.Event) -> None:
-        if isinstance(event, signals.Listening | signals.RoleChanged):
-            self._replicas[number] = event.url if isinstance(event, signals.Listening) else None
+        if isinstance(event, signals.Listening):
+            self._replica_urls[number] = event.url
+        elif isinstance(event, signals.RoleChanged):
+            self._replica_urls[number] = None
         self._emit(event)
 
-    def _send_replicas(self) -> None:
-        """They start once every replica is there, so that each gets its own."""
-        if not (self._sent or all(self._replicas)):
+    def _send_replica_urls(self) -> None:
+        """The workers start once every replica is there, so that each gets its own."""
+        urls = list(self._replica_urls)
+        if not self._told_urls and not all(urls):
             return
-        for name, supervisor in self._supervisors.items():
-            role, urls = supervisor.role, list(self._replicas)
-            if name.startswith("worker") and role and self._sent.get(name) != (role, urls):
-                self._sent[name] = role, urls
-                role.channel.emit(signals.ReplicasChanged(urls))
+        for name, worker in self._workers.items():
+            if worker.role and self._told_urls.get(name) != (worker.role, urls):
+                self._told_urls[name] = worker.role, urls
+                worker.role.channel.emit(signals.ReplicasChanged(urls))
 
     def _obey(self) -> None:
-        commands, agents = self._server.commands, self._server.coordinator.agents.values()
+        """The run's own state: it is running for as long as any robot is."""
+        commands = self._server.commands
+        coordinator = self._server.coordinator
         commands.poll_latch()  # it reaches the robots with the broadcast
         try:
             commands.check()
         except Halt:
             commands.halted()
-        states = {agent.report["state"] for agent in agents if agent.is_connected}
-        is_moving = bool(states & {"running", "pausing"})
-        is_started = self._server.coordinator.phase != "starting"
-        is_running = is_moving or (is_started and not commands.must_rest)
-        commands.enter("running" if is_running else "resting")
+        states = [agent.state for agent in coordinator.agents.values() if agent.is_connected]
+        is_moving = "running" in states or "pausing" in states
+        may_move = coordinator.phase != "starting" and not commands.must_rest
+        commands.enter("running" if is_moving or may_move else "resting")
 
     def _announce(self) -> None:
         now = time.monotonic()
-        if now - self._looked_at < _BROADCAST_SEC[0]:
+        if now - self._looked_at < _LOOK_SEC:
             return
-        self._looked_at, broadcast = now, self._server.broadcast()
-        if broadcast != self._broadcast or now - self._announced_at >= _BROADCAST_SEC[1]:
-            self._broadcast, self._announced_at = broadcast, now
+        self._looked_at = now
+        broadcast = self._server.broadcast()
+        if broadcast != self._broadcast or now - self._announced_at >= _HEARTBEAT_SEC:
+            self._broadcast = broadcast
+            self._announced_at = now
             self._server.announce(broadcast)
 
 

@@ -1,16 +1,17 @@
 """Choosing where a job's roles run: in a fleet, in processes of their own, or all in this one."""
 
-import contextlib
 from collections.abc import Sequence
+from contextlib import ExitStack
 
-from smoothrl.launch.listening import DEFAULT_PORT, listening
+from smoothrl.launch.listening import DEFAULT_PORT, listening, showing_simulation
 from smoothrl.launch.monitored import monitored
 from smoothrl.launch.overrides import Overrides
-from smoothrl.launch.processes import one_robot as processes
+from smoothrl.launch.processes import wall_clock
 from smoothrl.launch.resolve import without_effect
 from smoothrl.launch.sim import many_robots, one_robot
+from smoothrl.monitoring.controller import RunController
 from smoothrl.records import events
-from smoothrl.records.events import Logger
+from smoothrl.records.events import Emit, Logger
 from smoothrl.run.job import Job, Training
 
 
@@ -18,7 +19,7 @@ def launch(
     job: Job,
     lock: int | None,
     progress: bool,
-    afterwards: contextlib.ExitStack,
+    afterwards: ExitStack,
     ray: str | None = None,
     loggers: Sequence[Logger] = (),
     overrides: Overrides | None = None,
@@ -44,15 +45,21 @@ def launch(
             fleet.launch(job, emit, controller, afterwards, ray)
         elif config.timing.clock == "wall":
             with listening(job, controller, emit, afterwards, {}):
-                processes.launch(job, emit, controller)
+                wall_clock.launch(job, emit, controller)
         elif isinstance(job, Training):
-            with contextlib.ExitStack() as stack:
-                # Without progress on the terminal, nobody would learn the dashboard's address.
-                if progress or config.control.port not in (0, DEFAULT_PORT):
-                    stack.enter_context(listening(job, controller, emit, afterwards, None))
-                if config.environment.num_envs > 1:
-                    many_robots.launch(job, emit, controller)
-                else:
-                    one_robot.launch(job, emit, controller)
+            _train_in_this_process(job, emit, controller, afterwards, progress)
+        else:
+            one_robot.launch(job, emit, controller)
+
+
+def _train_in_this_process(
+    job: Training, emit: Emit, controller: RunController, afterwards: ExitStack, progress: bool
+) -> None:
+    has_stated_port = job.config.control.port not in (0, DEFAULT_PORT)
+    with ExitStack() as stack:
+        if progress or has_stated_port:  # otherwise nobody would learn the dashboard's address
+            stack.enter_context(showing_simulation(job, controller, emit, afterwards))
+        if job.config.environment.num_envs > 1:
+            many_robots.launch(job, emit, controller)
         else:
             one_robot.launch(job, emit, controller)

@@ -1,12 +1,13 @@
 """A run's control API and dashboard: where they listen, and for how long."""
 
 import contextlib
+import socket
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from smoothrl.config.schema import ControlConfig
+from smoothrl.config.schema import Config, ControlConfig
 from smoothrl.core.errors import InputError
 from smoothrl.launch.rendering import render_apart
 from smoothrl.monitoring.controller import RunController
@@ -24,40 +25,79 @@ DEFAULT_PORT = ControlConfig().port
 _VIRTUAL_PORT = 8003  # so that a simulation never has the port where a robot's stop is expected
 
 
-@contextlib.contextmanager
 def listening(
     job: Job,
     controller: RunController,
     emit: events.Emit,
     afterwards: contextlib.ExitStack,
-    socket_routes: "SocketRoutes | None",
+    socket_routes: "SocketRoutes",
+) -> contextlib.AbstractContextManager[None]:
+    """For a run that a person or an agent must reach, so an address that cannot be had ends it."""
+    endpoint = _stated_endpoint(job.config)
+    endpoint.check()
+    listener = afterwards.enter_context(endpoint.listen(_may_move(job)))
+    return _serving(job, controller, emit, afterwards, endpoint, listener, socket_routes)
+
+
+def showing_simulation(
+    job: Job, controller: RunController, emit: events.Emit, afterwards: contextlib.ExitStack
+) -> contextlib.AbstractContextManager[None]:
+    """For a run on the virtual clock, which no address can refuse."""
+    endpoint = _stated_endpoint(job.config)
+    if endpoint.port == DEFAULT_PORT:
+        endpoint = replace(endpoint, port=_VIRTUAL_PORT)
+    try:
+        endpoint.check()
+        listener = endpoint.listen(may_move=True)
+    except InputError as error:
+        emit(events.Warning(f"the dashboard is only on this machine, since {error}"))
+        endpoint = replace(endpoint, host="127.0.0.1", tls_cert=None, tls_key=None)
+        listener = endpoint.listen(may_move=True)
+    afterwards.enter_context(listener)
+    return _serving(job, controller, emit, afterwards, endpoint, listener, {})
+
+
+def _stated_endpoint(config: Config) -> Endpoint:
+    control = config.control
+    return Endpoint(
+        control.host, control.port, control.tls_cert, control.tls_key, control.no_tls, "control"
+    )
+
+
+def _may_move(job: Job) -> bool:
+    """On hardware an emergency stop must be where the operator expects it, as must a learner."""
+    config = job.config
+    if config.control.port != DEFAULT_PORT:
+        return False
+    if config.fleet.follow:
+        return True
+    awaits_agents = job.learns and not config.async_.rollout_workers
+    return config.environment.sim and not awaits_agents
+
+
+@contextlib.contextmanager
+def _serving(
+    job: Job,
+    controller: RunController,
+    emit: events.Emit,
+    afterwards: contextlib.ExitStack,
+    endpoint: Endpoint,
+    listener: socket.socket,
+    socket_routes: "SocketRoutes",
 ) -> Iterator[None]:
-    """Without `socket_routes` the run is on the virtual clock, and no address can refuse it."""
     from smoothrl.monitoring import control_api
     from smoothrl.monitoring.dashboard.routes import Dashboard
 
-    control, run = job.config.control, job.run
-    tls = (control.tls_cert, control.tls_key, control.no_tls)
-    endpoint = Endpoint(control.host, control.port, *tls, "control")
-    if socket_routes is None:
-        endpoint, may_move = _for_a_simulation(endpoint, emit), True
-    else:
-        endpoint.check()
-        # On hardware an emergency stop must be where the operator expects it, as must a learner.
-        is_awaited = job.learns and not job.config.async_.rollout_workers
-        may_move = bool(job.config.fleet.follow) or (job.config.environment.sim and not is_awaited)
-        may_move &= control.port == DEFAULT_PORT
-    listener = afterwards.enter_context(endpoint.listen(may_move))
-    if control.port == endpoint.port not in (0, listener.getsockname()[1]):
-        emit(events.Warning(f"control.port {control.port} is taken, so this run has another"))
-    url, dashboard = (
-        endpoint.url("http", listener),
-        Dashboard(controller, partial(render_apart, run)),
-    )
-    app = control_api.make_app(controller, dashboard, endpoint, socket_routes or {})
+    run = job.run
+    has_moved = endpoint.port not in (0, listener.getsockname()[1])
+    if has_moved and endpoint.port == job.config.control.port:
+        emit(events.Warning(f"control.port {endpoint.port} is taken, so this run has another"))
+    dashboard = Dashboard(controller, partial(render_apart, run))
+    app = control_api.make_app(controller, dashboard, endpoint, socket_routes)
     afterwards.enter_context(control_api.serving(app, endpoint, listener))
     afterwards.callback(dashboard.wait_for_pages)
-    afterwards.push(lambda _, failure, __: controller.conclude(failure))
+    afterwards.push(lambda _kind, failure, _traceback: controller.conclude(failure))
+    url = endpoint.url("http", listener)
     write_record(run.control_file, CONTROL, {"url": url, "certificate": endpoint.tls_cert})
     try:
         controller.url = url
@@ -65,14 +105,3 @@ def listening(
     finally:
         controller.close()
         run.control_file.unlink(missing_ok=True)
-
-
-def _for_a_simulation(stated: Endpoint, emit: events.Emit) -> Endpoint:
-    stated = replace(stated, port=_VIRTUAL_PORT) if stated.port == DEFAULT_PORT else stated
-    try:
-        stated.check()
-        stated.listen(may_move=True).close()
-    except InputError as error:
-        emit(events.Warning(f"the dashboard is only on this machine, since {error}"))
-        return replace(stated, host="127.0.0.1", tls_cert=None, tls_key=None)
-    return stated

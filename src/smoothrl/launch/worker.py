@@ -4,65 +4,91 @@ import contextlib
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from smoothrl.core.errors import ChannelClosed, Quit, SafetyStop
-from smoothrl.core.protocols import Message
 from smoothrl.fleet.agent.client import FleetClient
 from smoothrl.fleet.agent.connector import Connector
+from smoothrl.fleet.protocol import RunDescription
 from smoothrl.launch.sim.env_pool import EnvPool, Inference
 from smoothrl.monitoring.controller import RunController
 from smoothrl.records import events, signals
 from smoothrl.records.events import Emit
-from smoothrl.records.spec_record import read_spec
 from smoothrl.run.job import Job, WorkerJob
 from smoothrl.serving.replica import Replicas
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.transport.stream import StreamChannel
 
-_FLUSH_SEC = 5.0
+_FLUSH_SEC = 5.0  # for its last episodes, within the time that the learner waits at a run's end
 
 
 def work(job: WorkerJob, launcher: StreamChannel) -> None:
     """The worker's role, here or on a cluster."""
-    config = job.config
-    connector = Connector(job.url, config, job.token, job.certificate)
-    welcome = connector.first(lambda _: None, can_do_without=False) or {}
-    with contextlib.ExitStack() as stack:
-        home = job.run.path / "spool"
-        if not job.run.config_file.exists():  # this machine does not see the run's folder
-            home = Path(tempfile.mkdtemp(prefix="smoothrl-"))
-            stack.callback(shutil.rmtree, home, ignore_errors=True)
-        folder = folder_for(welcome, home / job.name, connector)
-        replicas = Replicas(job.number, config.environment.num_envs, job.replica_key)
-
-        def emit(event: events.Event) -> None:
-            controller.log(event)
-            client.log(event)
-            if isinstance(event, events.Warning) and not client.is_over:
-                launcher.emit(event)
-            if getattr(event, "state", None) == "halted" and config.timing.clock == "virtual":
-                # As in one process: nobody is watching.
-                threading.Thread(target=controller.end).start()
-
-        def listen() -> None:
-            with contextlib.suppress(ChannelClosed):
-                while message := launcher.receive():
-                    changed = signals.unpack(message)
-                    assert isinstance(changed, signals.ReplicasChanged)
-                    replicas.urls = changed.urls
-            controller.end()
-
-        controller = RunController(config, folder, False, emit)
+    connector = Connector(job.url, job.config, job.token, job.certificate)
+    description = connector.wait_for_run(warn=lambda _: None)
+    with _spool_home(job.run) as home:
+        folder = RunFolder.own(home / job.name, job.config, description.spec)
         (folder.path / "share.json").unlink(missing_ok=True)  # the learner says all that it needs
-        client = FleetClient(connector, welcome["run"], job.name, controller, emit)
-        controller.latches = False  # the run's own folder does
-        threading.Thread(target=listen, daemon=True).start()
-        with connected(client, welcome, folder, lambda _: None):
-            run_pool(replace(job, run=folder), replicas, controller, emit)
+        _Worker(replace(job, run=folder), launcher, connector, description).run()
     launcher.closed.wait()
+
+
+@contextlib.contextmanager
+def _spool_home(run: RunFolder) -> Iterator[Path]:
+    """In the run's folder, if this machine sees that."""
+    if run.config_file.exists():
+        yield run.path / "spool"
+        return
+    home = Path(tempfile.mkdtemp(prefix="smoothrl-"))
+    try:
+        yield home
+    finally:
+        shutil.rmtree(home, ignore_errors=True)
+
+
+class _Worker:
+    """It joins its simulations to the fleet server, the inference replicas and the launcher."""
+
+    def __init__(
+        self,
+        job: WorkerJob,
+        launcher: StreamChannel,
+        connector: Connector,
+        description: RunDescription,
+    ) -> None:
+        self._job = job
+        self._launcher = launcher
+        self._description = description
+        self._replicas = Replicas(job.number, job.config.environment.num_envs, job.replica_key)
+        self._controller = RunController(job.config, job.run, False, self._emit)
+        self._controller.latches = False  # the run's own folder does
+        self._client = FleetClient(
+            connector, description.run, job.name, self._controller, self._emit
+        )
+
+    def run(self) -> None:
+        threading.Thread(target=self._listen_to_launcher, daemon=True).start()
+        with connected(self._client, self._description):
+            run_pool(self._job, self._replicas, self._controller, self._emit)
+
+    def _emit(self, event: events.Event) -> None:
+        self._controller.log(event)
+        self._client.log(event)
+        if isinstance(event, events.Warning) and not self._client.is_over:
+            self._launcher.emit(event)
+        is_halted = isinstance(event, events.StateChanged) and event.state == "halted"
+        if is_halted and self._job.config.timing.clock == "virtual":  # nobody is watching
+            threading.Thread(target=self._controller.end).start()
+
+    def _listen_to_launcher(self) -> None:
+        with contextlib.suppress(ChannelClosed):
+            while message := self._launcher.receive():
+                changed = signals.unpack(message)
+                assert isinstance(changed, signals.ReplicasChanged)
+                self._replicas.urls = changed.urls
+        self._controller.end()
 
 
 def run_pool(job: Job, inference: Inference, controller: RunController, emit: Emit) -> None:
@@ -76,24 +102,15 @@ def run_pool(job: Job, inference: Inference, controller: RunController, emit: Em
 
 
 @contextlib.contextmanager
-def connected(
-    client: FleetClient, welcome: Message, folder: RunFolder, warn: Callable[[str], None]
-) -> Iterator[Message]:
-    result: Message = {}
-    client.start(welcome.get("standing"))
+def connected(client: FleetClient, description: RunDescription) -> Iterator[None]:
+    """A client that gives up stops its robots, and its reason is then the one to raise."""
+    client.start(description.standing)
     try:
-        yield result
+        yield
     except (Quit, SafetyStop) as ending:
         if client.failure:
             raise client.failure from None
         if isinstance(ending, SafetyStop):
             raise
     finally:
-        result["undelivered"] = left = client.leave(_FLUSH_SEC)
-        if left:
-            warn(f"{left} episodes wait in {folder.path}, until this agent reaches their run again")
-
-
-def folder_for(welcome: Message, path: Path, connector: Connector) -> RunFolder:
-    spec = welcome["spec"] and read_spec(welcome["spec"])
-    return RunFolder.own(path, connector.config, spec)
+        client.leave(_FLUSH_SEC)

@@ -31,7 +31,7 @@ from smoothrl.run.learner_client import LearnerClient
 from smoothrl.storage.spool import new_key
 
 _BACKLOG = 16  # requests, beyond which the learner is left to catch up
-_POLL_NS = SECOND_NS // 50
+_POLL_NS = SECOND_NS // 50  # while waiting for the learner, short enough to obey a stop at once
 
 
 def run_robot(job: Job, env: Env, context: RobotContext) -> None:
@@ -110,9 +110,8 @@ class Session:
         noise = config.train.at(assignment.episodes, assignment.frames).noise
         done = assignment.episodes - config.train.warmup_episodes, assignment.frames
         rng = seeds.generator(config.train.seed, "noise", assignment.number)
-        exploration = self._head_type.explore(
-            version.spec if version else self._spec, noise, done, rng
-        )
+        spec = version.spec if version else self._spec
+        exploration = self._head_type.explore(spec, noise, done, rng)
         return self._head_type(self._spec, version, exploration)
 
 
@@ -120,23 +119,25 @@ class TrainingSession(Session):
     """One robot with a learner of its own. It drives the schedule itself."""
 
     def run(self) -> None:
-        context, run = self._context, self._job.run
+        context = self._context
         assert context.learner is not None
         learner = LearnerClient(context.learner, _BACKLOG)
-        driver = ScheduleDriver(run, learner, self._commands, context.emit)
+        driver = ScheduleDriver(self._job.run, learner, self._commands, context.emit)
         driver.begin(self._spec, self._runner.summarise)
-        self._startup.report_choices(self._spec)
+        while driver.advance() and driver.schedule.phase == "starting":
+            self._wait_for_learner()
+            self._runner.obey()
+        self._startup.report_choices(self._spec)  # once all input has been found good
         while driver.advance():
             if driver.schedule.recordings is None:
-                self._wait_for(learner)
+                self._wait_for_learner()
             else:
                 self._run_next(driver, driver.schedule.recordings)
             self._runner.obey()
 
-    def _wait_for(self, learner: LearnerClient) -> None:
+    def _wait_for_learner(self) -> None:
         clock = self._context.clock
         clock.sleep_until(clock.now_ns() + _POLL_NS)
-        learner.take_replies()
 
     def _run_next(self, driver: ScheduleDriver, recordings: str) -> None:
         number = driver.schedule.tallies[recordings].count
@@ -159,7 +160,8 @@ class FleetSession(Session):
     """
 
     def run(self) -> None:
-        job, context = self._job, self._context
+        job = self._job
+        context = self._context
         if context.is_first:
             job.run.write_spec(self._spec)
             job.run.recover(self._runner.summarise, context.emit)

@@ -40,7 +40,8 @@ class ScheduleDriver:
 
     def begin(self, spec: HeadSpec, summarise: Callable[[Episode], EpisodeSummary | None]) -> None:
         """Take up where the run's folder left off. `summarise` is for an episode left open."""
-        run, config = self._run, self._commands.config
+        run = self._run
+        config = self._commands.config
         is_scored = bool(config.reward_model.path)
         run.hold_to(spec)
         takes_any_head = find_algorithm(config.train.algorithm).uses_demos
@@ -66,23 +67,9 @@ class ScheduleDriver:
         """
         if self.spec is None:
             return True
-        learner, schedule, config = self.learner, self.schedule, self._commands.config
-        learned_before = learner.learned
-        learner.take_replies()
-        learner.start(self.spec, config)
-        if schedule.phase == "starting" and learner.is_ready:
-            self._start()
-        if schedule.phase == "learning":
-            learner.finish(config)
-            if learner.has_finished:
-                self._finish_learning()
-        elif not schedule.is_past_training:
-            learner.learn(schedule.tallies["train"].count, config, is_urgent)
-        if learner.learned != learned_before:
-            self.registry.refresh()
-        if learner.loss and schedule.phase in ("starting", "learning"):
-            raise learner.loss
-        return schedule.phase != "done"
+        if self.schedule.needs_learner:
+            self._supply_learner(self.spec, is_urgent)
+        return self.schedule.phase != "done"
 
     def add(
         self, recordings: str, episode: Episode, summary: EpisodeSummary, monitors: MonitorsConfig
@@ -100,6 +87,27 @@ class ScheduleDriver:
         release = self._commands.config.release
         if fault := self._review.add(episode, summary, monitors, release, done, replay):
             self._commands.fault(fault)
+
+    def _supply_learner(self, spec: HeadSpec, is_urgent: bool) -> None:
+        """Robots work on without a learner that is given up, until they have to wait for it."""
+        learner = self.learner
+        schedule = self.schedule
+        config = self._commands.config
+        learned_before = learner.learned
+        learner.poll()
+        learner.start(spec, config)
+        if schedule.phase == "starting" and learner.is_ready:
+            self._start()
+        if schedule.phase == "learning":
+            learner.finish(config)
+            if learner.has_finished:
+                self._finish_learning()
+        else:
+            learner.learn(schedule.tallies["train"].count, config, is_urgent)
+        if learner.learned != learned_before:
+            self.registry.refresh()
+        if learner.loss and schedule.phase in ("starting", "learning"):
+            raise learner.loss
 
     def _start(self) -> None:
         self.registry.refresh()
@@ -134,7 +142,8 @@ class ScheduleDriver:
 
     def _is_better(self, final: list[EpisodeSummary], base: list[EpisodeSummary]) -> bool:
         """Over all tasks together, and plainly worse in none."""
-        final_scores, base_scores = self._scores(final), self._scores(base)
+        final_scores = self._scores(final)
+        base_scores = self._scores(base)
         if min(len(final_scores), len(base_scores)) < TRUSTED_AFTER:
             return False
         for task in {summary.task for summary in final} - {""}:
@@ -143,7 +152,9 @@ class ScheduleDriver:
         return fmean(final_scores) > fmean(base_scores)
 
     def _scores(self, summaries: list[EpisodeSummary], task: str = "") -> list[float]:
-        trials = [s for s in summaries if s.has_outcome and task in ("", s.task)]
+        trials = [summary for summary in summaries if summary.has_outcome]
+        if task:
+            trials = [summary for summary in trials if summary.task == task]
         if self._commands.config.train.reward == "success":
             return [float(summary.success) for summary in trials]
         return [summary.env_return for summary in trials]

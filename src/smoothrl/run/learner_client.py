@@ -34,37 +34,33 @@ class LearnerClient:
         self.has_finished = False  # it has published its last version
         self._unanswered = 0
         self._told_recordings = 0
-        self._told_config: Config | None = None  # None until it has been started
+        self._told_config: Config | None = None
 
-    def take_replies(self, until_ns: int = 0) -> None:
-        """Wait until then for the first."""
-        self._follow_restart()
-        with contextlib.suppress(ChannelClosed):
-            while self._unanswered and (message := self._channel.receive(until_ns)):
-                reply = signals.unpack(message)
-                assert isinstance(reply, signals.LearnerReply)
-                self._unanswered -= 1
-                self.learned = reply.learned
-                self.replay_size = reply.replay
-                self.is_ready = True
-                self.has_finished = reply.has_finished
-                until_ns = 0
+    @property
+    def _is_started(self) -> bool:
+        return self._told_config is not None
+
+    def poll(self) -> None:
+        """Take the replies that have come, and turn to the next learner if this one has gone."""
+        if not self._channel.is_up:
+            self._follow_restart()
+        self._take_replies()
 
     def start(self, spec: HeadSpec, config: Config) -> None:
         """Unless it has been started."""
-        if self._told_config is None:
+        if not self._is_started:
             self._send(signals.StartLearning(spec, config), config)
 
     def learn(self, recordings: int, config: Config, is_urgent: bool) -> None:
         """Unless it knows of them all, or has enough to do."""
-        is_news = recordings > max(self.learned, self._told_recordings)
-        if is_news and self._unanswered < self._backlog:
+        has_more = recordings > max(self.learned, self._told_recordings)
+        if self._is_started and has_more and self._unanswered < self._backlog:
             self._told_recordings = recordings
             self._send(signals.Learn(recordings, is_urgent, self._if_changed(config)), config)
 
     def finish(self, config: Config) -> None:
         """Once it has answered all else."""
-        if not (self._unanswered or self.has_finished):
+        if self._is_started and not self._unanswered and not self.has_finished:
             self._send(signals.FinishLearning(self._if_changed(config)), config)
 
     def _if_changed(self, config: Config) -> Config | None:
@@ -77,14 +73,27 @@ class LearnerClient:
             self._channel.send(signals.pack(request))
             self._unanswered += 1
             self._told_config = config
-        self.take_replies()  # on the virtual clock, it has answered already
+        self._take_replies()  # on the virtual clock, it has answered already
+
+    def _take_replies(self) -> None:
+        with contextlib.suppress(ChannelClosed):
+            while self._unanswered:
+                message = self._channel.receive(0)
+                if message is None:
+                    return
+                reply = signals.unpack(message)
+                assert isinstance(reply, signals.LearnerReply)
+                self._unanswered -= 1
+                self.learned = reply.learned
+                self.replay_size = reply.replay
+                self.is_ready = True
+                self.has_finished = reply.has_finished
 
     def _follow_restart(self) -> None:
-        if self._channel.is_up:
-            return
         self._forget()
         try:
-            while not self._channel.is_up and self._channel.renew():
-                pass
+            while self._channel.renew():
+                if self._channel.is_up:
+                    return
         except ChannelClosed as error:
             self.loss = error

@@ -13,7 +13,7 @@ from smoothrl.records.episode_summary import EpisodeSummary
 # Schedule which set it fills and with which version, and give it a title in monitoring/progress.py.
 PHASES = ("starting", "base", "train", "learning", "final", "done")
 
-_LENGTH_MEMORY = 10  # episodes
+_LENGTH_MEMORY = 10  # episodes in the average, since their length changes as the head learns
 
 
 @dataclass
@@ -63,6 +63,11 @@ class Schedule:
     @property
     def is_past_training(self) -> bool:
         return PHASES.index(self.phase) > PHASES.index("train")
+
+    @property
+    def needs_learner(self) -> bool:
+        """Afterwards, one that is restarted is left idle, so that the final version stays final."""
+        return PHASES.index(self.phase) <= PHASES.index("learning")
 
     def assignment(self, number: int, canary: int | None = None) -> Assignment:
         """An episode of this phase."""

@@ -1,57 +1,107 @@
-"""Calls from several threads over one channel, each answered under its own number."""
+"""Typed calls from several threads over one channel, each answered under its own number."""
 
 import itertools
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic, TypeVar, get_args
 
-from smoothrl.core import errors
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import Self, dataclass_transform, get_original_bases
+
+from smoothrl.core.errors import ChannelClosed, DiskFull, InputError, SmoothRLError
 from smoothrl.core.protocols import Message
 from smoothrl.core.timing import SECOND_NS
-from smoothrl.records.schema import Schema
 from smoothrl.transport.websocket import SocketChannel
 
-_KINDS = (errors.DiskFull, errors.InputError)
+# The errors that reach the caller as what they are. Any other is a SmoothRLError there.
+_ERRORS: dict[str, type[SmoothRLError]] = {"DiskFull": DiskFull, "InputError": InputError}
 
 
-def failure(number: object, error: errors.SmoothRLError) -> Message:
+@dataclass_transform(frozen_default=True)
+class Record:
+    """Each subclass is a frozen dataclass, which travels as a map of its fields."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        dataclass(frozen=True)(cls)
+
+    def to_message(self) -> Message:
+        message: Message = self._adapter().dump_python(self, warnings=False)
+        return message
+
+    @classmethod
+    def read(cls, message: Message) -> Self:
+        """Checks every field, since another machine sent it. Raises ValueError."""
+        try:
+            record: Self = cls._adapter().validate_python(message)
+        except ValidationError as invalid:
+            first = invalid.errors()[0]
+            where = ".".join(str(part) for part in (cls.__name__, *first["loc"]))
+            raise ValueError(f"{where}: {first['msg']}") from None
+        return record
+
+    @classmethod
+    @cache
+    def _adapter(cls) -> TypeAdapter[Any]:
+        return TypeAdapter(cls)
+
+
+_Reply = TypeVar("_Reply", bound=Record)
+
+
+class Call(Record, Generic[_Reply]):
+    """A request. `class Ask(Call[Grant])` is the call "ask", and a Grant answers it."""
+
+    @classmethod
+    def call_name(cls) -> str:
+        return cls.__name__.lower()
+
+    @classmethod
+    def read_reply(cls, message: Message) -> _Reply:
+        (base,) = get_original_bases(cls)
+        kind: type[_Reply] = get_args(base)[0]
+        return kind.read(message)
+
+
+def failure(number: object, error: SmoothRLError) -> Message:
     """The answer that raises this error in the caller."""
-    kind = next((kind.__name__ for kind in _KINDS if isinstance(error, kind)), None)
+    kind = next((name for name, known in _ERRORS.items() if isinstance(error, known)), None)
     return {"id": number, "failure": str(error), "kind": kind}
 
 
 class Caller:
-    """A message that answers no call goes to `on_message`. A long silence closes the channel."""
+    """A message that answers no call goes to `on_push`. A long silence closes the channel."""
 
     def __init__(
-        self,
-        channel: SocketChannel,
-        on_message: Callable[[Message], None],
-        silence_sec: float,
-        schemas: Mapping[str, tuple[Schema, Schema]],
+        self, channel: SocketChannel, on_push: Callable[[Message], None], silence_sec: float
     ) -> None:
-        """`schemas` has the request's and the reply's for each call."""
-        self._schemas = schemas
-        self._channel, self._on_message, self._silence_sec = channel, on_message, silence_sec
-        self._numbers, self._guard = itertools.count(), threading.Lock()
+        self._channel = channel
+        self._on_push = on_push
+        self._silence_sec = silence_sec
+        self._numbers = itertools.count()
+        self._guard = threading.Lock()
         self._waiting: dict[int, Future[Message]] = {}
-        self._lost: str | None = None
+        self._lost: str | None = None  # why the channel has closed
         self.heard_at = time.monotonic()
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def call(self, name: str, /, **arguments: object) -> Message:
+    def call(self, request: Call[_Reply]) -> _Reply:
         """Raises ChannelClosed, or what the other side raised."""
+        answer: Future[Message] = Future()
         with self._guard:
             if self._lost:
-                raise errors.ChannelClosed(self._lost)
+                raise ChannelClosed(self._lost)
             number = next(self._numbers)
-            answer = self._waiting[number] = Future()
-        self._channel.send({"call": name, "id": number, **self._schemas[name][0].write(arguments)})
-        if "failure" in (reply := answer.result()):
-            kind = next((k for k in _KINDS if k.__name__ == reply["kind"]), errors.SmoothRLError)
-            raise kind(reply["failure"])
-        return self._schemas[name][1].read(reply)
+            self._waiting[number] = answer
+        self._channel.send({"call": request.call_name(), "id": number, **request.to_message()})
+        reply = answer.result()
+        if "failure" in reply:
+            raise _ERRORS.get(reply["kind"], SmoothRLError)(reply["failure"])
+        return request.read_reply(reply)
 
     def close(self) -> None:
         self._channel.close(flush_sec=0)
@@ -63,14 +113,14 @@ class Caller:
             while message := self._channel.receive(time.monotonic_ns() + silence_ns):
                 self.heard_at = time.monotonic()
                 if "id" not in message:
-                    self._on_message(message)
+                    self._on_push(message)
                 elif answer := self._waiting.pop(message["id"], None):
                     answer.set_result(message)
-        except errors.SmoothRLError as error:
+        except SmoothRLError as error:
             reason = str(error)
         finally:
             with self._guard:
                 self._lost = reason
                 for answer in self._waiting.values():
-                    answer.set_exception(errors.ChannelClosed(reason))
+                    answer.set_exception(ChannelClosed(reason))
             self.close()

@@ -17,7 +17,7 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
 from smoothrl.core.text import warn
 from smoothrl.launch.objects import as_settings, folders_of
-from smoothrl.launch.processes import one_robot as processes
+from smoothrl.launch.processes import wall_clock
 from smoothrl.launch.processes.role_main import CHILD_VARIABLE
 from smoothrl.launch.resolve import resolve, still_valid
 from smoothrl.monitoring.controller import RunController
@@ -99,7 +99,7 @@ class RunOptions:
 
         with tempfile.TemporaryDirectory() as unused:
             job = self.job(Check, config, RunFolder(Path(unused)))
-            processes.launch(job, note, RunController(config, job.run, False))
+            wall_clock.launch(job, note, RunController(config, job.run, False))
         spec, pictures = report.pop("spec", None), []
         if spec and test_alert is not None:
             pictures = picture_findings(read_spec(spec), config.train)

@@ -21,55 +21,29 @@ from smoothrl.records import events, signals
 from smoothrl.run.job import Training
 from smoothrl.storage.checkpoints import run_of
 from smoothrl.storage.files import write_bytes, write_record
+from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder, unused_path
 from smoothrl.storage.schemas import RUN_SUMMARY
 from smoothrl.workflows.auto_resume import is_finished, with_live_changes
 from smoothrl.workflows.options import RunOptions
 
-_DIAGNOSED = 500  # the last so many episodes
+_DIAGNOSED_EPISODES = 500  # the last so many, since a diagnosis is of how the run ended up
 
 
 def train_run(
     options: RunOptions, out: Path | None, resume: Path | None, *, auto_resume: bool = False
 ) -> tuple[RunFolder, Message]:
-    checkpoint = overrides = None
+    """`resume` is a run's folder, or one of its checkpoints. Returns the run and its summary."""
     if auto_resume:
         if resume or not out:
             raise InputError("--auto-resume needs --out DIR, and takes the place of --resume")
         resume = out if RunFolder(out).is_begun else None
-    if resume and resume.suffix == ".safetensors":
-        if not resume.is_file():
-            raise InputError(f"there is no checkpoint {resume}; give one, or the run's folder")
-        checkpoint, resume = str(resume), run_of(resume)
-    with ExitStack() as stack:
-        if resume:
-            if out and out.resolve() != resume.resolve():
-                raise InputError("a resumed run continues in its own folder; leave out --out")
-            run = RunFolder.open(resume)
-            if run.fine_tuning():
-                again = f"smoothrl train --config {run.quoted}/config.yaml"
-                raise InputError(f"{resume} holds a fine-tuned base; train on it with '{again}'")
-            if (registry := run.registry()).record(registry.latest).get("to") == "kept":
-                raise InputError(f"{resume} holds only heads; resume the run that learned them")
-            before = resolve([run.read_settings()], runs=False)
-            config = options.config(run.read_settings())
-            check_resumable(before, config)
-            if auto_resume:
-                config = with_live_changes(run, before, config)
-                if is_finished(run, before, config):
-                    print(f"{run.path} has finished already", file=sys.stderr)
-                    return run, run.result()
-            overrides = Overrides(run, config, "resume")
-        else:
-            config = options.config()
-            path = out or new_path(config)
-            run = stack.enter_context(RunFolder.create(path, config, auto_resume))
-        demos.check_files(config.train.demos)
-        afterwards = stack.enter_context(ExitStack())
-        lock = stack.enter_context(run.lock())
-        run.take_own_checkpoints(config.logging)
-        job = options.job(Training, config, run, checkpoint=checkpoint, auto_resume=auto_resume)
-        return run, _train(job, options, lock, overrides, afterwards)
+    if resume:
+        return _resume(options, resume, out, auto_resume)
+    config = options.config()
+    with RunFolder.create(out or new_path(config), config, auto_resume) as run:
+        job = options.job(Training, config, run, auto_resume=auto_resume)
+        return run, _train(job, options)
 
 
 def new_path(config: Config) -> Path:
@@ -77,17 +51,81 @@ def new_path(config: Config) -> Path:
     return unused_path(Path("runs"), "".join(c for c in name if c.isalnum() or c == "-"))
 
 
+def _resume(
+    options: RunOptions, path: Path, out: Path | None, auto_resume: bool
+) -> tuple[RunFolder, Message]:
+    checkpoint = None
+    if path.suffix == ".safetensors":
+        if not path.is_file():
+            raise InputError(f"there is no checkpoint {path}; give one, or the run's folder")
+        checkpoint = str(path)
+        path = run_of(path)
+    if out and out.resolve() != path.resolve():
+        raise InputError("a resumed run continues in its own folder; leave out --out")
+    run = _open_training_run(path)
+    before = resolve([run.read_settings()], runs=False)
+    config = options.config(run.read_settings())
+    check_resumable(before, config)
+    if auto_resume:
+        config = with_live_changes(run, before, config)
+        if is_finished(run, before, config):
+            print(f"{run.path} has finished already", file=sys.stderr)
+            return run, run.result()
+    job = options.job(Training, config, run, checkpoint=checkpoint, auto_resume=auto_resume)
+    return run, _train(job, options, Overrides(run, config, "resume"))
+
+
+def _open_training_run(path: Path) -> RunFolder:
+    run = RunFolder.open(path)
+    if run.fine_tuning():
+        again = f"smoothrl train --config {run.quoted}/config.yaml"
+        raise InputError(f"{path} holds a fine-tuned base; train on it with '{again}'")
+    registry = run.registry()
+    if registry.record(registry.latest).get("to") == "kept":
+        raise InputError(f"{path} holds only heads; resume the run that learned them")
+    return run
+
+
+def _train(job: Training, options: RunOptions, overrides: Overrides | None = None) -> Message:
+    """However a run ends once its input has been accepted, it gets a summary."""
+    demos.check_files(job.demos)
+    with ExitStack() as afterwards, job.run.lock() as lock:
+        job.run.take_own_checkpoints(job.config.logging)
+        outcome = _Outcome(job.config, job.run)
+        try:
+            launch(job, lock, options.progress, afterwards, options.ray, [outcome], overrides)
+        except Quit:
+            return outcome.write("stopped", "the operator stopped it")
+        except BaseException as error:
+            if outcome.is_accepted:
+                # On a full disk, say, the first error is the one to tell.
+                with interrupts.held(), suppress(SmoothRLError):
+                    outcome.write(outcome_of(error), str(error) or None)
+                if options.progress and isinstance(error, KeyboardInterrupt):
+                    _tell_how_to_go_on(job)
+            raise
+        with interrupts.held():
+            return outcome.write("done")
+
+
+def _tell_how_to_go_on(job: Training) -> None:
+    command = "the same command" if job.auto_resume else f"smoothrl train --resume {job.run.quoted}"
+    print(f"go on: {command}", file=sys.stderr)
+
+
 class _Outcome(events.Logger):
     """Writes a training run's config once its input is accepted, and its summary at the end."""
 
     def __init__(self, config: Config, run: RunFolder) -> None:
-        self._config, self._run, self._started = config, run, time.monotonic()
-        self._earlier, self._stats, self.is_accepted = run.result(), RunStats(_DIAGNOSED), False
+        self._config = config
+        self._run = run
+        self._started_at = time.monotonic()
+        self._earlier = run.result()  # the summary from before it was resumed
+        self._stats = RunStats(_DIAGNOSED_EPISODES)
+        self.is_accepted = False
         with suppress(SmoothRLError):  # a damaged recording is for the robot's recovery to report
-            for phase, recordings in (("base", run.evaluation(0)), ("train", run.training)):
-                for summary in recordings.summaries():
-                    if not summary.inherited:
-                        self._stats.count(summary, phase)
+            self._recall("base", run.evaluation(0))
+            self._recall("train", run.training)
 
     def log(self, event: events.Event) -> None:
         self._stats.log(event)
@@ -100,35 +138,17 @@ class _Outcome(events.Logger):
             self._run.write_config(self._config)
 
     def write(self, status: str, reason: str | None = None) -> Message:
-        run, config, earlier = self._run, self._config, self._earlier
-        wall_sec = earlier.get("wall_s", 0) + time.monotonic() - self._started
+        run = self._run
+        config = self._config
+        wall_sec = self._earlier.get("wall_s", 0) + time.monotonic() - self._started_at
         summary = summarise_run(run, wall_sec, status, reason, config.train.warmup_episodes)
-        summary["diagnosis"] = diagnose(self._stats.figures(), config) or earlier.get("diagnosis")
+        diagnosis = diagnose(self._stats.figures(), config)
+        summary["diagnosis"] = diagnosis or self._earlier.get("diagnosis")
         write_record(run.summary_file, RUN_SUMMARY, summary, indent=2)
         write_bytes(run.report_file, render_report(run, config, summary).encode())
         return {"format": RUN_SUMMARY.version, **summary}
 
-
-def _train(
-    job: Training,
-    options: RunOptions,
-    lock: int,
-    overrides: Overrides | None,
-    afterwards: ExitStack,
-) -> Message:
-    run, outcome = job.run, _Outcome(job.config, job.run)
-    try:
-        launch(job, lock, options.progress, afterwards, options.ray, [outcome], overrides)
-    except Quit:
-        return outcome.write("stopped", "the operator stopped it")
-    except BaseException as error:
-        if outcome.is_accepted:
-            # On a full disk, say, the first error is the one to tell.
-            with interrupts.held(), suppress(SmoothRLError):
-                outcome.write(outcome_of(error), str(error) or None)
-            if options.progress and isinstance(error, KeyboardInterrupt):
-                again = f"smoothrl train --resume {run.quoted}"
-                print(f"go on: {'the same command' if job.auto_resume else again}", file=sys.stderr)
-        raise
-    with interrupts.held():
-        return outcome.write("done")
+    def _recall(self, phase: str, recordings: Recordings) -> None:
+        for summary in recordings.summaries():
+            if not summary.inherited:
+                self._stats.count(summary, phase)

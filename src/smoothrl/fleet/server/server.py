@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError
@@ -11,28 +10,32 @@ from smoothrl.core.protocols import Message, RestartableChannel
 from smoothrl.core.text import printable
 from smoothrl.core.waiting import Condition
 from smoothrl.fleet import protocol
-from smoothrl.fleet.agent_state import AgentState
+from smoothrl.fleet.agent_state import AgentState, Link
 from smoothrl.fleet.coordinator import Coordinator
 from smoothrl.fleet.file_transfer import piece_of
+from smoothrl.fleet.protocol import PROTOCOL, Broadcast, Command, Push
+from smoothrl.fleet.server.confirmations import Confirmations
 from smoothrl.fleet.server.receiver import EpisodeReceiver
+from smoothrl.fleet.shared_settings import shared_settings
 from smoothrl.records import events, signals
 from smoothrl.records.events import Emit
 from smoothrl.records.signals import RunCommand
-from smoothrl.records.spec_record import read_spec, spec_record
+from smoothrl.records.spec import HeadSpec
 from smoothrl.run.commands import CommandState
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.transport.calls import Record
 
-_MAX_AGENTS = 10_000
-_FOR_ONE = ("ready", "verdict")
+_MAX_AGENTS = 10_000  # each takes memory for as long as the run lasts
+_MAX_ALERT_CHARS = 2000  # an agent's text is not trusted
+_FOR_ONE_ROBOT = ("ready", "verdict")  # the commands that are about one scene
 
 
 @dataclass(eq=False)
 class Connection:
-    send: Callable[[Message], None]  # from any thread, without waiting
-    agent: AgentState | None = None
+    """One socket, and the agent that has joined over it."""
 
-    def push(self, **content: Message | None) -> None:
-        self.send(protocol.PUSH.write(content))
+    push: Callable[[Push], None]  # from any thread, without waiting
+    agent: AgentState | None = None
 
 
 class FleetServer:
@@ -41,219 +44,286 @@ class FleetServer:
     def __init__(
         self, config: Config, run: RunFolder, learner: RestartableChannel, emit: Emit
     ) -> None:
-        self.guard, self._emit, self._id = Condition(), emit, run.id
+        self._emit = emit
+        self._run_id = run.id
+        self._first_monitors = config.monitors.model_dump()
+        self._connections: dict[str, Connection] = {}  # by agent
+        self._confirmations = Confirmations(emit)
+        self.guard = Condition()
         self.commands = CommandState(config, emit, can_wait=True, folder=run.path)
         self.coordinator = Coordinator(run, learner, self.commands, emit)
         self.receiver = EpisodeReceiver(run, self.coordinator, self.guard, emit)
         self.is_over = False
-        self._first_monitors = config.monitors.model_dump()
-        self._connections: dict[str, Connection] = {}
-        self._unconfirmed: dict[int, tuple[set[str], list[str]]] = {}  # by whom, and refusals
 
-    def answer(self, connection: Connection, call: Message) -> Message:
-        if (name := call["call"]) not in protocol.CALLS:
-            raise InputError(f"there is no call {str(name)[:40]!r}")
-        request, reply = protocol.CALLS[name]
-        return reply.write(self._answer(connection, name, request.read(call)))
+    @property
+    def is_empty(self) -> bool:
+        return not self._connections
 
-    def _answer(self, connection: Connection, name: str, call: Message) -> Message:
-        if name == "welcome":
-            return self._welcome(call)
-        if name == "join":
-            return self._join(connection, call)
-        agent = connection.agent
-        if agent is None or self._connections.get(agent.id) is not connection:
+    def robots(self) -> list[Message]:
+        with self.guard:
+            return [agent.status() for agent in self.coordinator.agents.values()]
+
+    # What agents call.
+
+    def answer(self, connection: Connection, call: Record) -> Record:
+        match call:
+            case protocol.Welcome():
+                _check_release(call.protocol)
+            case protocol.Describe():
+                return self._describe(call)
+            case protocol.Join():
+                with self.guard:
+                    self._join(connection, call)
+            case _:
+                return self._answer_joined(connection, call)
+        return protocol.Done()
+
+    def _answer_joined(self, connection: Connection, call: Record) -> Record:
+        """Files are read and written outside the guard, so that they hold up nobody."""
+        agent = self._agent_of(connection)
+        if agent is None:
             raise SmoothRLError("this connection has not joined, or a newer one has its place")
         agent.heard_at = time.monotonic()
-        if name == "show":
-            self._emit(signals.CameraPictures(agent.name, call["pictures"]))
-            return {}
-        if name == "put":
-            return self._put(call)
-        if name == "get":
-            with self.guard:
-                path, record = self.coordinator.registry.file_of(call["version"])
-            piece = piece_of(path, call["offset"], record["sha256"])
-            return piece | {"episodes": record["episodes"]}
-        with self.guard:
-            match name:
-                case "ask":
+        match call:
+            case protocol.Ask():
+                with self.guard:
                     return self._ask(agent, call)
-                case "has":
-                    return {"has": [o for o in call["origins"] if self.receiver.has(o)]}
-                case "confirm":
-                    self._confirm(call["command"], agent, call["refusal"])
-                case "tell":
-                    self._emit(events.Alert(f"{agent.name}: {printable(call['text'][:2000])}"))
-                case "leave":
-                    self.disconnect(connection, "left")
-        return {}
+            case protocol.Put():
+                return self._put(call)
+            case protocol.Get():
+                return self._get(call)
+            case protocol.Has():
+                with self.guard:
+                    return protocol.Arrived(list(filter(self.receiver.has, call.origins)))
+            case protocol.Confirm():
+                with self.guard:
+                    self._confirmations.add(call.command_id, agent, call.refusal)
+            case protocol.Show():
+                self._emit(signals.CameraPictures(agent.name, call.pictures))
+            case protocol.Tell():
+                text = printable(call.text[:_MAX_ALERT_CHARS])
+                with self.guard:
+                    self._emit(events.Alert(f"{agent.name}: {text}"))
+            case protocol.Leave():
+                self.disconnect(connection, "left")
+        return protocol.Done()
 
-    def disconnect(self, connection: Connection, how: str = "cut off") -> None:
+    def disconnect(self, connection: Connection, how: Link = "cut off") -> None:
         with self.guard:
-            if not (agent := connection.agent) or self._connections.get(agent.id) is not connection:
+            agent = self._agent_of(connection)
+            if agent is None:
                 return
             del self._connections[agent.id]
             agent.link = how
-            for number in list(self._unconfirmed):
-                self._confirm(number, agent, f"is {how}" if how != "left" else None)
+            event: events.Event
+            if how == "left":
+                self._confirmations.give_up_on(agent, None)
+                event = events.Notice(f"{agent.name} has left")
+            else:
+                self._confirmations.give_up_on(agent, "is cut off")
+                event = events.Alert(f"{agent.name} is cut off")
             if not self.is_over:
-                left, lost = events.Notice(f"{agent.name} has left"), f"{agent.name} is {how}"
-                self._emit(left if how == "left" else events.Alert(lost))
+                self._emit(event)
             self.guard.notify_all()
 
-    def broadcast(self) -> Message:
-        """What every agent must know. It is sent when it changes, and as the heartbeat."""
-        with self.guard:
-            coordinator, config = self.coordinator, self.commands.config
-            coordinator.registry.refresh()
-            shared, first = protocol.shared_settings(config.to_message()), self._first_monitors
-            shared["monitors"] = {k: v for k, v in shared["monitors"].items() if v != first[k]}
-            return {
-                "phase": coordinator.phase,
-                "slots": coordinator.registry.slots(),
-                "standing": protocol.command_record(self.commands.standing),
-                "over": self.is_over,
-                "settings": shared,
-                "learned": coordinator.learned,
-            }
+    def _agent_of(self, connection: Connection) -> AgentState | None:
+        """None unless it is that agent's newest connection."""
+        agent = connection.agent
+        if agent and self._connections.get(agent.id) is connection:
+            return agent
+        return None
 
-    def announce(self, broadcast: Message) -> None:
+    def _describe(self, call: protocol.Describe) -> protocol.RunDescription:
+        config = self.commands.config
+        if config.fleet.follow:
+            raise InputError(
+                f"this learner only follows the run {config.fleet.follow}; connect to that one"
+            )
+        if call.by_redis != bool(config.fleet.redis_url):
+            raise InputError(
+                "fleet.redis_url must be set for the learner and its robots, or for none"
+            )
+        if call.is_scored != bool(config.reward_model.path):
+            raise InputError(
+                "reward_model.path must be set for the learner and its robots, or for none; only "
+                "the learner loads it"
+            )
+        return protocol.RunDescription(self._run_id, self.coordinator.spec, self._standing())
+
+    def _join(self, connection: Connection, call: protocol.Join) -> None:
+        agents = self.coordinator.agents
+        earlier = agents.pop(call.agent_id, None)
+        name = self._claim_name(printable(call.name), call.agent_id)
+        if len(agents) >= _MAX_AGENTS:
+            raise InputError(f"a run takes at most {_MAX_AGENTS} agents")
+        agent = AgentState(call.agent_id, name, call.robots, call.is_paced, call.device)
+        if earlier:
+            agent.episodes = earlier.episodes
+            agent.version = earlier.version
+            agent.held = earlier.held
+            if earlier.missed:
+                connection.push(Push(command=earlier.missed))
+        agents[agent.id] = agent
+        connection.agent = agent
+        self._connections[agent.id] = connection
+        self._emit(events.Notice(f"{name} is back" if earlier else f"{name} has joined"))
+        connection.push(Push(broadcast=self.broadcast()))
+
+    def _claim_name(self, name: str, agent_id: str) -> str:
+        """An agent replaces one of its name that has gone, and never one that is still here."""
+        agents = self.coordinator.agents
+        for other in list(agents.values()):
+            if other.name == name and not other.is_connected:
+                del agents[other.id]
+        if any(other.name == name for other in agents.values()):
+            return f"{name}-{printable(agent_id[-4:])}"
+        return name
+
+    def _ask(self, agent: AgentState, call: protocol.Ask) -> protocol.Grant:
+        has_changed = call.state != agent.state
+        agent.state = call.state
+        agent.reason = call.reason
+        agent.spooled = call.spooled
+        if has_changed:
+            self._emit(signals.AgentStateChanged(agent.name, call.state))
+        if call.spec:
+            self._admit(agent, call.spec)
+        wants = 0 if self.is_over else min(call.wants, 2 * agent.robots)
+        return protocol.Grant(
+            assignments=self.coordinator.grant(agent, set(call.held), wants),
+            share=self.coordinator.share(agent),
+            slots=self._slots(),
+            is_watched=time.monotonic() < agent.watched_until,
+        )
+
+    def _admit(self, agent: AgentState, spec: HeadSpec) -> None:
+        try:
+            self.coordinator.admit(spec)
+        except InputError as error:
+            del self._connections[agent.id]
+            del self.coordinator.agents[agent.id]
+            self._confirmations.give_up_on(agent, None)
+            self._emit(events.Alert(f"{agent.name} is refused: {printable(str(error))[:500]}"))
+            raise
+        self.guard.notify_all()
+
+    def _put(self, call: protocol.Put) -> protocol.Receipt:
+        if self.coordinator.spec is None:
+            raise SmoothRLError("an episode came before its robot's description")
+        return self.receiver.put(call)
+
+    def _get(self, call: protocol.Get) -> protocol.HeadPiece:
+        with self.guard:
+            path, record = self.coordinator.registry.file_of(call.version)
+        return protocol.HeadPiece(piece_of(path, call.offset, record["sha256"]), record["episodes"])
+
+    # What all agents are told.
+
+    def broadcast(self) -> Broadcast:
+        with self.guard:
+            self.coordinator.registry.refresh()
+            return Broadcast(
+                phase=self.coordinator.phase,
+                learned=self.coordinator.learned,
+                slots=self._slots(),
+                standing=self._standing(),
+                settings=self._settings(),
+                is_over=self.is_over,
+            )
+
+    def announce(self, broadcast: Broadcast) -> None:
         with self.guard:
             for connection in self._connections.values():
-                connection.push(broadcast=protocol.BROADCAST.write(broadcast))
+                connection.push(Push(broadcast=broadcast))
+
+    def _slots(self) -> protocol.Slots:
+        registry = self.coordinator.registry
+        return protocol.Slots(registry.current, registry.last_good, registry.pinned)
+
+    def _standing(self) -> Command | None:
+        standing = self.commands.standing
+        return Command.of(standing) if standing else None
+
+    def _settings(self) -> Message:
+        """Each robot keeps its own monitors, but for those that were changed during the run."""
+        settings: Message = shared_settings(self.commands.config.to_message())
+        settings["monitors"] = {
+            key: value
+            for key, value in settings["monitors"].items()
+            if value != self._first_monitors[key]
+        }
+        return settings
+
+    # The operator's commands.
 
     def command(self, command: RunCommand) -> None:
         """For all robots, or the one that it names. It is confirmed by an event."""
         if command.name in ("heartbeat", "key"):
             return
         with self.guard:
-            if command.name == "watch":  # the agent hears of it when it next asks for work
-                for agent in self.coordinator.agents.values():
-                    if agent.name == command.robot:
-                        agent.watched_until = time.monotonic() + signals.WATCH_SEC
+            if command.name == "watch":
+                self._watch(command.robot)
                 return
-            number, refusals = -1 if command.id is None else command.id, []
             try:
                 targets = self._targets(command)
-                if not command.robot and command.name not in _FOR_ONE:
+                if not command.robot and command.name not in _FOR_ONE_ROBOT:
                     self.commands.give(command)
             except SmoothRLError as error:
-                targets, refusals = [], [str(error)]
-            reached = {agent.id for agent in targets if agent.is_connected}
-            if command.name in ("estop", "pause") or command.robot:
-                away = [agent.name for agent in targets if agent.id not in reached]
-                refusals += [f"{n} is cut off, and the command has not reached it" for n in away]
-            for agent in targets:
-                if command.name == "resume":
-                    agent.missed = None
-                elif command.name == "pause" and agent.id not in reached:
-                    agent.missed = command
-            if command.name in ("settings", "stop"):  # these travel with the news
-                reached = set()
-            for agent_id in reached:
-                record = protocol.command_record(replace(command, id=number))
-                self._connections[agent_id].push(command=record)
+                reached: list[AgentState] = []
+                refusals = [str(error)]
+            else:
+                reached = self._pass_on(command, targets)
+                refusals = _out_of_reach(command, targets)
             if command.id is not None:
-                self._unconfirmed[number] = reached, refusals
-                self._confirm(number, None, None)
+                self._confirmations.expect(command.id, reached, refusals)
             self.guard.notify_all()
 
-    def robots(self) -> list[Message]:
-        with self.guard:
-            return [agent.status() for agent in self.coordinator.agents.values()]
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._connections
-
-    def _welcome(self, call: Message) -> Message:
-        if call["protocol"] != protocol.PROTOCOL:
-            raise InputError(
-                f"the agent speaks version {call['protocol']} of the fleet's protocol, and the "
-                f"learner {protocol.PROTOCOL}; install the same smoothrl on both"
-            )
-        fleet, spec = self.commands.config.fleet, self.coordinator.spec
-        if fleet.follow:
-            raise InputError(
-                f"this learner only follows the run {fleet.follow}; connect to that one"
-            )
-        if call["by_redis"] != bool(fleet.redis_url):
-            raise InputError(
-                "fleet.redis_url must be set for the learner and its robots, or for none"
-            )
-        if call["is_scored"] != bool(self.commands.config.reward_model.path):
-            raise InputError(
-                "reward_model.path must be set for the learner and its robots, or for none; only "
-                "the learner loads it"
-            )
-        standing = protocol.command_record(self.commands.standing)
-        return {"run": self._id, "spec": spec and spec_record(spec), "standing": standing}
-
-    def _join(self, connection: Connection, call: Message) -> Message:
-        with self.guard:
-            agents, name, key = self.coordinator.agents, printable(call["name"]), call["agent_id"]
-            earlier = agents.pop(key, None)
-            for other in [m for m in agents.values() if m.name == name and not m.is_connected]:
-                del agents[other.id]  # this is its replacement
-            if len(agents) >= _MAX_AGENTS:
-                raise InputError(f"a run takes at most {_MAX_AGENTS} agents")
-            if any(other.name == name for other in agents.values()):
-                name = f"{name}-{printable(key[-4:])}"
-            agent = AgentState(key, name, call["robots"], call["is_paced"], call["device"])
-            if earlier:
-                agent.episodes, agent.version = earlier.episodes, earlier.version
-                agent.held = earlier.held
-                if earlier.missed:
-                    connection.push(command=protocol.command_record(replace(earlier.missed, id=-1)))
-            agents[key], self._connections[key], connection.agent = agent, connection, agent
-            self._emit(events.Notice(f"{name} {'is back' if earlier else 'has joined'}"))
-            connection.push(broadcast=protocol.BROADCAST.write(self.broadcast()))
-        return {}
-
-    def _ask(self, agent: AgentState, call: Message) -> Message:
-        before = agent.report
-        agent.report = {key: call[key] for key in ("state", "reason", "spooled")}
-        if before["state"] != agent.report["state"]:
-            self._emit(signals.AgentStateChanged(agent.name, call["state"]))
-        if call["spec"]:
-            try:
-                self.coordinator.admit(read_spec(call["spec"]))
-            except InputError as error:
-                del self._connections[agent.id], self.coordinator.agents[agent.id]
-                for number in list(self._unconfirmed):
-                    self._confirm(number, agent, None)
-                self._emit(events.Alert(f"{agent.name} is refused: {printable(str(error))[:500]}"))
-                raise
-            self.guard.notify_all()
-        wants = 0 if self.is_over else min(call["wants"], 2 * agent.robots)
-        assignments = self.coordinator.grant(agent, set(call["held"]), wants)
-        records = [protocol.ASSIGNMENT.of(assignment) for assignment in assignments]
-        share, slots = self.coordinator.share(agent), self.coordinator.registry.slots()
-        is_watched = time.monotonic() < agent.watched_until
-        return {"assignments": records, "share": share, "slots": slots, "is_watched": is_watched}
-
-    def _put(self, call: Message) -> Message:
-        if self.coordinator.spec is None:
-            raise SmoothRLError("an episode came before its robot's description")
-        return self.receiver.put(call)
+    def _watch(self, name: str | None) -> None:
+        """The agent hears of it when it next asks for work."""
+        for agent in self.coordinator.agents.values():
+            if agent.name == name:
+                agent.watched_until = time.monotonic() + signals.WATCH_SEC
 
     def _targets(self, command: RunCommand) -> list[AgentState]:
-        agents = [m for m in self.coordinator.agents.values() if m.link != "left"]
-        names, name = ", ".join(agent.name for agent in agents[:20]) or "none", command.robot
-        if name and not (agents := [agent for agent in agents if agent.name == name]):
-            raise RequestError(f"there is no robot '{name[:64]}'; the robots are {names}")
-        if command.name in _FOR_ONE and len(agents) != 1:
+        agents = [agent for agent in self.coordinator.agents.values() if agent.link != "left"]
+        names = ", ".join(agent.name for agent in agents[:20]) or "none"
+        if command.robot:
+            agents = [agent for agent in agents if agent.name == command.robot]
+            if not agents:
+                unknown = command.robot[:64]
+                raise RequestError(f"there is no robot '{unknown}'; the robots are {names}")
+        if command.name in _FOR_ONE_ROBOT and len(agents) != 1:
             raise RequestError(f"say which robot that is for, with --robot; they are {names}")
         return agents
 
-    def _confirm(self, number: int, agent: AgentState | None, refusal: Any) -> None:
-        if number not in self._unconfirmed:
-            return
-        awaited, refusals = self._unconfirmed[number]
-        if agent and agent.id in awaited:
-            awaited.remove(agent.id)
-            refusals += [f"{agent.name}: {printable(str(refusal)[:500])}"] * bool(refusal)
-        if not awaited:
-            del self._unconfirmed[number]
-            self._emit(signals.Ack(number, "; ".join(refusals[:10]) or None))
+    def _pass_on(self, command: RunCommand, targets: list[AgentState]) -> list[AgentState]:
+        """Returns the agents that it has been sent to."""
+        if command.name not in protocol.COMMAND_NAMES:  # settings and a stop go in the broadcast
+            return []
+        sent = Command.of(command)
+        for agent in targets:
+            if command.name == "resume":
+                agent.missed = None
+            if agent.is_connected:
+                self._connections[agent.id].push(Push(command=sent))
+            elif command.name == "pause":
+                agent.missed = replace(sent, id=None)
+        return [agent for agent in targets if agent.is_connected]
+
+
+def _check_release(agents_protocol: int) -> None:
+    if agents_protocol == PROTOCOL:
+        return
+    older = "this agent" if agents_protocol < PROTOCOL else "the learner"
+    raise InputError(
+        f"this agent speaks version {agents_protocol} of the fleet's protocol, and the learner "
+        f"version {PROTOCOL}; upgrade {older}, so that both have the same release of smoothrl"
+    )
+
+
+def _out_of_reach(command: RunCommand, targets: list[AgentState]) -> list[str]:
+    """The operator must know of a robot that has not been stopped, or that they have named."""
+    if command.name not in ("estop", "pause") and not command.robot:
+        return []
+    away = [agent.name for agent in targets if not agent.is_connected]
+    return [f"{name} is cut off, and the command has not reached it" for name in away]
