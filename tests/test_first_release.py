@@ -1,4 +1,4 @@
-"""Programs and configs written for the first release. Its files have a test of their own."""
+"""Programs and configs written for earlier releases. Their files have a test of their own."""
 
 import json
 import shutil
@@ -9,9 +9,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import smoothrl
-from helpers import REACH, TESTS
+from helpers import REACH, ROOT, TESTS
 from interface import interface
-from smoothrl.config.removed import REMOVED
 from smoothrl.config.settings import read_file
 from smoothrl.core import imports
 from smoothrl.launch.resolve import resolve
@@ -19,13 +18,16 @@ from smoothrl.perception.observation import flatten
 from smoothrl.storage.run_folder import RunFolder
 
 RELEASE = TESTS / "samples" / "release-1"
-RELEASED = json.loads((RELEASE / "interface.json").read_text())
 HERE = {"python_path": [str(REACH.parent)]}
 
 
 @pytest.mark.parametrize("kind", ["calls", "flags", "keys"])
-def test_every_argument_flag_and_key_is_still_there(kind):
-    assert set(RELEASED[kind]) - set(interface()[kind]) <= set(REMOVED)
+@pytest.mark.parametrize("release", ["release-1", "release-2"])
+def test_every_argument_flag_and_key_is_still_there_or_in_the_changelog(release, kind):
+    released = json.loads((TESTS / "samples" / release / "interface.json").read_text())
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    missing = set(released[kind]) - set(interface()[kind])
+    assert {name for name in missing if f"`{name}`" not in changelog} == set()
 
 
 @pytest.mark.parametrize(
@@ -46,7 +48,8 @@ def test_its_configs_load_with_the_values_that_they_state(path):
 def test_its_python_calls_work_with_its_example():
     imports.search_first(HERE["python_path"])
     env, base = (imports.find(f"reach:{name}", "") for name in ("Robot", "Policy"))
-    train = {"warmup_episodes": 2, "episodes": 1, "residual_bound": 0.05, "steadiness": 1}
+    train = {"warmup_episodes": 2, "episodes": 1, "residual_bound": 0.05}
+    train |= {"algorithm": "smoothrl", "steadiness": 1}
     config = {"environment": {"sim": True}, "train": train, "eval": {"episodes": 1}}
     config |= {"timing": {"control_hz": 300}, "control": {"port": 0}}
     summary = smoothrl.improve(env(), base(), config, out="run", progress=False)

@@ -21,6 +21,7 @@ from smoothrl.workflows.agent import _last_run
 from smoothrl.workflows.sweep import run_sweep
 
 HERE = {"python_path": [str(REACH.parent)]}
+SECOND_RELEASE = TESTS / "samples" / "release-2"
 
 
 @pytest.fixture(params=sorted(path.name for path in (TESTS / "samples").glob("format-*")))
@@ -97,6 +98,32 @@ def test_an_exported_head_an_agents_spool_and_a_sweep_open(tmp_path):
     assert queue.release(lambda _: True)[0].is_own
 
     assert run_sweep([], samples / "sweep", 1, 0, None)["rows"] == []
+
+
+@pytest.mark.parametrize("folder", ["run", "head"])
+def test_the_second_releases_run_and_its_exported_head_send_the_commands_that_they_did(folder):
+    recorded = RunFolder.open(SECOND_RELEASE / "run").evaluation(2).read(0)
+    assert any((frame.executed != frame.reference).any() for frame in recorded.frames)
+    copy = RunFolder.open(shutil.copytree(SECOND_RELEASE / folder, Path(folder)))
+    assert smoothrl.evaluate(copy.path, config=HERE, progress=False)["version"] == 2
+    (trials,) = [each for each in copy.all_recordings() if each.folder.name.startswith("eval")]
+    np.testing.assert_allclose(
+        [frame.executed for frame in trials.read(0).frames],
+        [frame.executed for frame in recorded.frames],
+        atol=1e-6,
+    )
+
+
+def test_the_second_releases_run_resumes_alike_from_its_saved_replay_and_from_its_recordings():
+    runs = [RunFolder.open(shutil.copytree(SECOND_RELEASE / "run", Path(name))) for name in "ab"]
+    runs[1].replay_file.unlink()
+    longer = {**HERE, "train": {"episodes": 3}}
+    for run in runs:
+        assert smoothrl.improve(config=longer, resume=run.path, progress=False)["episodes"] == 5
+    one, other = (run.registry() for run in runs)
+    np.testing.assert_equal(one.load(3).tensors, other.load(3).tensors)
+    assert one.record(3)["updates"] == one.record(2)["updates"] + 40
+    assert (one.load(3).tensors["layers.1.bias"] != one.load(2).tensors["layers.1.bias"]).any()
 
 
 def test_a_run_of_the_first_release_starts_a_run_of_the_default_algorithm(tmp_path):

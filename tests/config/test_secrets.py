@@ -15,6 +15,7 @@ from smoothrl.config.settings import read_arguments
 from smoothrl.core import redaction
 from smoothrl.core.errors import InputError
 from smoothrl.launch.resolve import resolve
+from smoothrl.workflows.sweep import run_sweep
 from smoothrl.workflows.sweep_plan import read_plan
 
 GIVEN = {}
@@ -38,17 +39,17 @@ def improve(fails=False):
     return smoothrl.improve(robot, base, config, out="run", progress=False)
 
 
-def test_only_the_runs_own_config_holds_them_and_not_those_from_the_environment(monkeypatch):
+def test_no_file_holds_one_and_a_stored_config_asks_for_it_again(monkeypatch):
     monkeypatch.setenv("ROBOT_PORT", "s3cret-port")
     improve()
     assert (GIVEN["port"], GIVEN["api_key"]) == ("s3cret-port", "s3cret4")
     monkeypatch.delenv("ROBOT_PORT")
     assert cli("export", "run", "--out", "head").returncode == 0
-    assert [name for name, data in files_in(".").items() if b"s3cr" in data] == ["run/config.yaml"]
-    assert "${env:ROBOT_PORT}" in (stored := Path("run/config.yaml").read_text())
-    assert "s3cret-port" not in stored
+    assert [name for name, data in files_in(".").items() if b"s3cr" in data] == []
+    assert "${env:ROBOT_PORT}" in Path("run/config.yaml").read_text()
     report = Path("run/report.html").read_text()
-    assert "rtsp://admin:(hidden)@camera" in report and "max_tokens: 77" in report
+    assert "rtsp://admin:${env:SMOOTHRL_ENVIRONMENT_CAMERA_URLS_PASSWORD}@camera" in report
+    assert "max_tokens: 77" in report
     with pytest.raises(InputError, match="needs the environment variable SMOOTHRL_"):
         smoothrl.evaluate("head", robot, base, progress=False)
     for name in secrets.VARIABLE.findall(Path("head/config.yaml").read_text()):
@@ -117,3 +118,55 @@ def test_a_sweep_names_its_runs_without_them():
     Path("sweep.yaml").write_text(json.dumps({"settings": fake_settings(), "grid": grid}))
     names = {f"{cell.label} {cell.name}" for cell in read_plan(Path("sweep.yaml"), {})}
     assert len(names) == 2 and "s3cret" not in str(names)
+
+
+def test_a_run_resumes_with_its_secret_stated_again_and_reports_no_change(capsys):
+    stated = {"model": {"kwargs": {"api_key": "s3cret"}}}
+    smoothrl.improve(None, base, fake_settings(**stated), out="run", progress=False)
+    with pytest.raises(InputError, match="variable SMOOTHRL_MODEL_API_KEY; set it, or give"):
+        smoothrl.improve(resume="run", progress=False)
+    GIVEN.clear()
+    smoothrl.improve(None, base, stated | {"train": {"episodes": 3}}, resume="run", progress=False)
+    assert GIVEN["api_key"] == "s3cret"
+    assert "model.kwargs changed" not in capsys.readouterr().err
+    assert not [name for name, data in files_in(".").items() if b"s3cret" in data]
+
+
+def test_a_sweep_hands_them_to_its_runs_and_writes_none():
+    Path("locked.py").write_text(
+        "from fakes import Labeller\n"
+        "def base(api_key):\n"
+        "    assert api_key == 's3' + 'cret'\n"
+        "    return Labeller()\n"
+    )
+    stated = fake_settings(model={"path": "locked:base", "kwargs": {"api_key": "s3cret"}})
+    Path("sweep.yaml").write_text(json.dumps({"settings": stated}))
+    (cell,) = read_plan(Path("sweep.yaml"), {})
+    for _ in range(2):  # the second finds it done, and with the same settings
+        run_sweep([cell], Path("out"), 1, 0, None)
+        assert json.loads(Path("out", cell.name, "summary.json").read_text())["status"] == "done"
+    assert not [name for name, data in files_in("out").items() if b"s3cret" in data]
+
+
+def test_each_secret_of_a_list_gets_its_own_variable(monkeypatch):
+    stated = {"model": {"standby": ["ws://me:s3cret1@a", "ws://me:s3cret2@b"]}}
+    stored, variables = secrets.separated(stated)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(redaction, "_known", {})
+    monkeypatch.setattr(secrets, "_templates", {})
+    assert "s3cret" not in str(stored)
+    assert secrets.expand(stored) == stated
+
+
+def test_a_prompt_is_no_secret_and_its_exported_head_loads():
+    prompt = "enter passcode=1234 on the keypad"
+    smoothrl.improve(
+        config=fake_settings(environment={"prompt": prompt}), out="run", progress=False
+    )
+    assert cli("export", "run", "--out", "head").returncode == 0
+    assert prompt in Path("head/config.yaml").read_text()
+    assert smoothrl.evaluate("head", progress=False)["trials"] == 2
+    assert redaction.redact(prompt) == prompt
+    in_kwargs = {"model": {"kwargs": {"system_prompt": prompt}}}
+    assert secrets.as_stored(in_kwargs) == in_kwargs

@@ -1,7 +1,14 @@
 """Passwords and tokens in a config: taking them from the environment, and keeping them unseen.
 
-A process remembers the secrets of each config that it has read. So `redact` also finds them where
-somebody else's error message quotes one.
+Only `kwargs` and the keys that hold an address can have a secret. There, a secret is:
+
+- whatever comes from ${env:NAME};
+- all of `monitors.webhook`, whose path is its password;
+- a `kwargs` entry with a secret's name (core/redaction.py lists them), or the item of a list that
+  follows such a name, as in [--token, TOKEN];
+- in text, the login of an address, the word after "Bearer", and NAME=VALUE with a secret's name.
+
+A prompt is never a secret. A stored config names an environment variable in place of each one.
 """
 
 import os
@@ -14,9 +21,13 @@ from smoothrl.core.errors import InputError
 
 VARIABLE = re.compile(r"\$\{env:([^{}]*)\}")
 
-_TAKE_VARIABLES = ("model.path", "model.standby", "reward_model.path", "monitors.webhook")
-_WHOLLY_SECRET = ("monitors.webhook",)  # its path is the password
-_templates: dict[str, str] = {}  # what a config said, by the text that it came to
+_WEBHOOK = "monitors.webhook"
+_ADDRESSES = ("model.path", "model.standby", "reward_model.path", "fleet.redis_url", _WEBHOOK)
+_KINDS_OF_LOGIN = ("", "none", "basic", "digest")  # as in `auth: none`, which is no secret
+_BEARER_TOKEN = re.compile(r"(?<=\bBearer )[^\s'\"]+")
+_OPTION = re.compile(r"[\w-]+")
+
+_templates: dict[tuple[str, str], str] = {}  # what a config said, by its key and filled-in text
 
 
 def expand(settings: Any, is_needed: bool = True) -> Any:
@@ -25,7 +36,7 @@ def expand(settings: Any, is_needed: bool = True) -> Any:
     def fill(key: str, value: Any) -> Any:
         if not (isinstance(value, str) and VARIABLE.search(value)):
             return value
-        if ".kwargs." not in key and key not in (*_TAKE_VARIABLES, "fleet.redis_url"):
+        if not _may_hold_secrets(key):
             raise InputError(
                 f"{key} cannot come from the environment; only kwargs and addresses can"
             )
@@ -33,73 +44,102 @@ def expand(settings: Any, is_needed: bool = True) -> Any:
             if not os.environ.get(name):
                 if not is_needed:
                     return value
-                raise InputError(f"{key} needs the environment variable {name}; set it")
+                raise InputError(
+                    f"{key} needs the environment variable {name}; set it, or give that key a value"
+                )
             redaction.remember(os.environ[name], f"${{env:{name}}}")
         filled = VARIABLE.sub(lambda found: os.environ[found[1]], value)
-        _templates[f"{key}={filled}"] = value
+        _templates[key, filled] = value
         return filled
 
     return _mapped(settings, fill)
 
 
-def as_stated(settings: Any) -> Any:
-    """For a stored config: what came from the environment is named again, and not written out."""
-    return _mapped(settings, lambda key, value: _templates.get(f"{key}={value}", value))
+def hidden(settings: Any) -> Any:
+    """For a person or a logger: with a mask in place of each secret."""
+    return _replaced(settings, lambda *_: redaction.MASK)
 
 
-def hidden(settings: Any, mask: Callable[[str], str] = lambda _: redaction.MASK) -> Any:
-    """With each secret replaced by what `mask` makes of its name."""
-
-    def hide(key: str, value: Any) -> Any:
-        if value is None or isinstance(value, bool) or VARIABLE.fullmatch(str(value)):
-            return value
-        if _is_secret(key, value):
-            return mask(key)
-        if not isinstance(value, str):
-            return value
-        return redaction.in_text(
-            value, lambda name, was: was if "${env:" in was else mask(f"{key}.{name}")
-        )
-
-    return _mapped(as_stated(settings), hide)
+def as_stored(settings: Any) -> Any:
+    """For a file: with ${env:NAME} in place of each secret."""
+    return separated(settings)[0]
 
 
-def as_variable(name: str) -> str:
-    """A mask with which a config asks for the secret again."""
-    words = re.sub(r"\W", "_", name.replace(".kwargs.", ".")).upper()
-    return f"${{env:SMOOTHRL_{words}}}"
+def separated(settings: Any) -> tuple[Any, dict[str, str]]:
+    """The settings as they are stored, and the new environment variables that they then need."""
+    variables: dict[str, str] = {}
+
+    def move_out(key: str, secret: str) -> str:
+        stem = "SMOOTHRL_" + re.sub(r"\W", "_", key.replace(".kwargs.", ".")).upper()
+        name = stem
+        number = 1
+        while variables.setdefault(name, secret) != secret:  # a list may hold several
+            number += 1
+            name = f"{stem}_{number}"
+        return f"${{env:{name}}}"
+
+    return _replaced(settings, move_out), variables
 
 
 def remember(settings: Any) -> None:
-    def note(key: str, value: Any) -> None:
-        if value is not None and _is_secret(key, value):
-            redaction.remember(str(value))
-        elif isinstance(value, str):
-            redaction.in_text(value, lambda _, secret: redaction.remember(secret))
+    """Let `redact` find these secrets where somebody else's error message quotes one."""
+    for secret in separated(settings)[1].values():
+        redaction.remember(secret)
 
-    _mapped(settings, note)
+
+def _replaced(settings: Any, replace: redaction.Replace) -> Any:
+    """Apply the rule. What came from the environment gets its variable's name back."""
+
+    def unless_variable(key: str, secret: str) -> str:
+        return secret if VARIABLE.search(secret) else replace(key, secret)
+
+    def change(key: str, value: Any) -> Any:
+        if not _may_hold_secrets(key) or value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, str):
+            value = _templates.get((key, value), value)
+        if _is_secret(key, value):
+            return unless_variable(key, str(value))
+        if not isinstance(value, str) or key.endswith("prompt"):
+            return value
+        return _in_text(value, lambda name, secret: unless_variable(f"{key}.{name}", secret))
+
+    return _mapped(settings, change)
+
+
+def _in_text(text: str, replace: redaction.Replace) -> str:
+    text = redaction.replace_logins(text, replace)
+    text = _BEARER_TOKEN.sub(lambda found: replace("token", found[0]), text)
+    return redaction.replace_pairs(text, replace)
+
+
+def _may_hold_secrets(key: str) -> bool:
+    return key in _ADDRESSES or "kwargs" in key.split(".")[1:]
 
 
 def _is_secret(key: str, value: Any) -> bool:
-    if key in _WHOLLY_SECRET:
+    if key == _WEBHOOK:
         return True
-    if str(value).lower() in ("", "none", "basic", "digest"):  # a kind of authentication
+    if str(value).lower() in _KINDS_OF_LOGIN:
         return False
     names = key.partition(".kwargs.")[2].split(".")
     return any(redaction.is_secret_name(name, isinstance(value, str)) for name in names)
 
 
 def _mapped(value: Any, change: Callable[[str, Any], Any], key: str = "") -> Any:
+    """Call `change` with each value that is no section or list, and its dotted key."""
     if isinstance(value, dict):
         return {k: _mapped(v, change, f"{key}.{k}" if key else k) for k, v in value.items()}
-    if isinstance(value, list):  # in which a name may come just before its value, as --token does
-        names = [
-            f".{v}" if isinstance(v, str) and re.fullmatch(r"[\w-]+", v) else "" for v in value
-        ]
-        names = [
-            name * (".kwargs." in key and redaction.is_secret_name(name[1:])) for name in names
-        ]
-        return [
-            _mapped(v, change, key + name) for v, name in zip(value, ["", *names], strict=False)
-        ]
-    return change(key, value)
+    if not isinstance(value, list):
+        return change(key, value)
+    items = []
+    item_key = key
+    for item in value:
+        items.append(_mapped(item, change, item_key))
+        is_option = ".kwargs." in key and isinstance(item, str) and _OPTION.fullmatch(item)
+        # An item that is itself a secret must not become part of the next one's name.
+        if is_option and not _is_secret(item_key, item) and redaction.is_secret_name(item):
+            item_key = f"{key}.{item}"
+        else:
+            item_key = key
+    return items

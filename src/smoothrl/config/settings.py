@@ -18,6 +18,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from smoothrl.config.removed import refuse_removed, upgraded
 from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError
+from smoothrl.core.redaction import MASK
 
 Settings = dict[str, Any]
 
@@ -54,7 +55,8 @@ def read_arguments(arguments: Iterable[str]) -> Settings:
         key, equals, text = argument.partition("=")
         names = key.split(".")
         if not equals or not all(names) or len(names) > MAX_DEPTH:
-            raise InputError(f"'{argument}' is not KEY=VALUE, such as train.episodes=100")
+            shown = re.sub(r"(kwargs\.[\w.-]+\W).+", rf"\1{MASK}", argument)  # it may be a secret
+            raise InputError(f"'{shown}' is not KEY=VALUE, such as train.episodes=100")
         value = text if key in ("environment.prompt", "environment.task") else _parse(text, key)
         value = None if (key, text) == ("environment.task", "null") else value
         if not text.strip() or (value is None and text.strip().lower() not in ("null", "~")):

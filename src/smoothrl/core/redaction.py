@@ -1,68 +1,157 @@
-"""Taking secrets out of text that is on its way to a person, a log or a page."""
+"""Taking secrets out of text that is on its way to a person, a log or a page.
+
+Two things are hidden: the secrets that this process has been told to `remember`, and those in an
+address. No other text is searched for what might be one. config/secrets.py has a config's rule.
+"""
 
 import re
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from urllib.parse import quote, quote_plus
 
 MASK = "(hidden)"
 
-_SHORTEST = 4  # a shorter one would match inside ordinary words
-_PASSWORD = re.compile(r"pass(word|wd|phrase|code)|(^|_)pwd?$|^(pass|pin)$|(user|db|ssh)_pass$")
-_SERVICES = "api|access|secret|private|licen[cs]e|auth|app|subscription|aes|ssh|openai|wandb|hf"
-_SECRET = re.compile(
-    rf"(^|_)(secrets?|credentials?|jwt)(_|$)|(^|_)(authorization|bearer|cookie|signature"
-    rf"|({_SERVICES})_?keys?|(api|access|auth)?tokens?|access_code)$|^auth$"
-)
-_ORDINARY = re.compile(
-    r"(pad|[eb]os|unk|sep|cls|mask|stop|start|end|image|action|max|new|num)_tokens?$"
-    r"|_(file|path|dir|env)$"
-)
-_USER = re.compile(r"(?<=://)(?:([^\s/:@]{0,200}):(?!\d+/)(\S{1,500})|([^\s/:@]{1,500}))@")
-_ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]{1,64})(=|:(?![\s/]))(?=([^\s&;#'\"]*[^\s&;#'\",:]))")
-_BEARER = re.compile(r"(?<=\bBearer )(?!TOKEN\b)[^\s'\"]+")
-_known: dict[str, str] = {}
+# Names are compared in snake case, so apiKey is api_key, and X-Auth-Token is x_auth_token.
+_PASSWORD_NAMES = [
+    "*password*",
+    "*passwd*",
+    "*passphrase*",
+    "*passcode*",
+    "pw",
+    "pwd",
+    "*_pw",
+    "*_pwd",
+    "user_pass",
+    "db_pass",
+    "ssh_pass",
+]
+_TOKEN_NAMES = [
+    "*secret*",
+    "*credential*",
+    "*authorization",
+    "auth",
+    "bearer",
+    "*cookie",
+    "*signature",
+    "jwt",
+    "jwt_*",
+    "*_jwt",
+    "pass",
+    "pin",
+    "*token",
+    "*tokens",
+    "*access_code",
+    "*apikey",
+    "*api_key",
+    "*api_keys",
+    "*access_key",
+    "*private_key",
+    "*license_key",
+    "*licence_key",
+    "*auth_key",
+    "*app_key",
+    "*subscription_key",
+    "*aes_key",
+    "*ssh_key",
+    "*openai_key",
+    "*wandb_key",
+    "*hf_key",
+]
+# Where a secret is kept, and a language model's tokens.
+_ORDINARY_NAMES = [
+    "*_file",
+    "*_path",
+    "*_dir",
+    "*_env",
+    "*pad_token",
+    "*bos_token",
+    "*eos_token",
+    "*unk_token",
+    "*sep_token",
+    "*cls_token",
+    "*mask_token",
+    "*start_token",
+    "*end_token",
+    "*stop_token",
+    "*stop_tokens",
+    "*image_token",
+    "*action_token",
+    "*special_tokens",
+    "*max_tokens",
+    "*new_tokens",
+    "*num_tokens",
+]
+
+_MIN_SECRET_LENGTH = 4  # a shorter one would match inside ordinary words
+_MAX_WORD_LENGTH = 9  # a lower-case secret up to this long may well be an ordinary word too
+
+_ADDRESS = re.compile(r"(?<=://)\S+")
+# After "://", either USER:PASSWORD@ or TOKEN@. HOST:PORT/ is neither.
+_USER_AND_PASSWORD = re.compile(r"(?<=://)([^\s/:@]{0,200}:)(?!\d+/)(\S{1,500})@")
+_LONE_TOKEN = re.compile(r"(?<=://)([^\s/:@]{1,500})@")
+# NAME=VALUE. The value is only looked ahead at, since it may itself hold such a pair.
+_PAIR = re.compile(r"(?<![\w-])([\w-]{1,64})=(?=([^\s&;#'\"]*[^\s&;#'\",:]))")
+_SECRET_PARAMETERS = ("?key=", "&key=", "?sig=", "&sig=")  # too common as names of settings
+
+Replace = Callable[[str, str], str]  # from a secret's name and value to what stands in for it
+
+_known: dict[str, str] = {}  # what to show in place of each secret
 
 
 def is_secret_name(name: str, holds_text: bool = True) -> bool:
-    """Such as password, apiKey or X-Auth-Token, but not max_tokens. Only a password is a number."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).lower()
-    if _ORDINARY.search(words) or (words in ("pin", "pass") and not holds_text):
+    """Whether a value of this name is a secret. Only a password can be a number."""
+    snake_case = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).lower().strip("_")
+
+    def is_among(patterns: list[str]) -> bool:
+        return any(fnmatchcase(snake_case, pattern) for pattern in patterns)
+
+    if is_among(_ORDINARY_NAMES):
         return False
-    return bool(_PASSWORD.search(words) or (holds_text and _SECRET.search(words)))
+    return is_among(_PASSWORD_NAMES) or (holds_text and is_among(_TOKEN_NAMES))
 
 
-def remember(secret: str, shown: str = MASK) -> str:
-    if len(secret) >= _SHORTEST and not secret.startswith("${env:"):
+def remember(secret: str, shown: str = MASK) -> None:
+    """Hide it from now on, also where an error message has quoted or escaped it."""
+    if len(secret) >= _MIN_SECRET_LENGTH:
         for form in (secret, repr(secret)[1:-1], quote(secret, safe=""), quote_plus(secret)):
             _known.setdefault(form, shown)
-    return secret
-
-
-def in_text(text: str, replace: Callable[[str, str], str]) -> str:
-    """`replace` gets the name and the value of each password and token that the text spells out."""
-
-    def user(found: re.Match[str]) -> str:
-        name = "" if found[3] else f"{found[1]}:"
-        return f"{name}{replace('password', found[2] or found[3])}@"
-
-    text = _BEARER.sub(lambda found: replace("token", found[0]), _USER.sub(user, text))
-    kept, position = [], 0
-    for found in _ASSIGNMENT.finditer(text):
-        is_parameter = found[1] in ("key", "sig") and text[found.start() - 1] in "?&"
-        # A colon is also that of module:callable, so it counts only in a mistyped KEY=VALUE.
-        is_value = found[2] == "=" or text.endswith("kwargs.", 0, found.start())
-        if found.start() >= position and is_value and (is_parameter or is_secret_name(found[1])):
-            kept += [text[position : found.end()], replace(found[1], found[3])]
-            position = found.end(3)
-    return "".join([*kept, text[position:]])
 
 
 def redact(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         if secret in text:
-            # A password such as "robot" is hidden only as a value, or its gaps would give it away.
-            is_word = secret.isalpha() and secret.islower() and len(secret) < 10
-            before = r"(?<=['\"=:])" if is_word else "(?<![A-Za-z0-9])"
-            pattern = rf"{before}{re.escape(secret)}(?![A-Za-z0-9])"
-            text = re.sub(pattern, _known[secret].replace("\\", r"\\"), text)
-    return in_text(text, lambda _, secret: secret if "${env:" in secret else MASK)
+            text = _without(secret, text)
+    text = replace_logins(text, _masked)
+    return _ADDRESS.sub(lambda address: replace_pairs(address[0], _masked), text)
+
+
+def replace_logins(text: str, replace: Replace) -> str:
+    """Replace the password of SCHEME://USER:PASSWORD@HOST, and the token of SCHEME://TOKEN@HOST."""
+    text = _LONE_TOKEN.sub(lambda found: f"{replace('password', found[1])}@", text)
+    return _USER_AND_PASSWORD.sub(lambda found: f"{found[1]}{replace('password', found[2])}@", text)
+
+
+def replace_pairs(text: str, replace: Replace) -> str:
+    """Replace the value of each NAME=VALUE whose name is a secret's."""
+    result = ""
+    position = 0
+    for found in _PAIR.finditer(text):
+        name, value = found.groups()
+        is_secret = is_secret_name(name) or text.endswith(_SECRET_PARAMETERS, 0, found.end())
+        if is_secret and found.start() >= position:
+            result += text[position : found.end()] + replace(name, value)
+            position = found.end(2)
+    return result + text[position:]
+
+
+def _masked(_: str, secret: str) -> str:
+    return secret if "${env:" in secret else MASK
+
+
+def _without(secret: str, text: str) -> str:
+    before = "(?<![A-Za-z0-9])"
+    if secret.isalpha() and secret.islower() and len(secret) <= _MAX_WORD_LENGTH:
+        # A password such as "robot" is hidden only as a value, or its gaps would give it away.
+        before = r"(?<=['\"=:])"
+    pattern = rf"{before}{re.escape(secret)}(?![A-Za-z0-9])"
+    return re.sub(pattern, lambda _: _known[secret], text)

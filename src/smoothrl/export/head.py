@@ -28,7 +28,7 @@ def export_head(run: RunFolder, config: Config, version: int | None, out: Path) 
         raise InputError(
             f"that is the base alone, which has no head; 'smoothrl versions {run.path}' lists them"
         )
-    stated = secrets.hidden(config.to_message(), secrets.as_variable)
+    stated = secrets.as_stored(config.to_message())
     for section, keys in _LEFT_BEHIND.items():
         stated[section] = {key: value for key, value in stated[section].items() if key not in keys}
     file, record = registry.file_of(head.version)

@@ -37,7 +37,8 @@ class Overrides(events.Logger):
         self._run, self._command, self._is_kept = run, command, False
         self.before = resolve([run.read_settings()], runs=False)
         imports.search_first(config.python_path)  # again, since resolving puts its own first
-        old, new = (flatten(side.to_message()) for side in (self.before, config))
+        old = flatten(secrets.as_stored(self.before.to_message()))
+        new = flatten(secrets.as_stored(config.to_message()))
         shown = [flatten(secrets.hidden(side.to_message())) for side in (self.before, config)]
         keys = [key for key in old | new if old.get(key) != new.get(key) and key != "python_path"]
         self._changed: Message = {

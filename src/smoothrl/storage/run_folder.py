@@ -202,7 +202,7 @@ class RunFolder:
         return settings.merge(stored, {"model": earlier["model"]})
 
     def write_config(self, config: Config) -> None:
-        resolved = secrets.as_stated(config.to_message())
+        resolved = secrets.as_stored(config.to_message())
         resolved["timing"]["stride"] = config.timing.frames.stride
         home = self._home().at(self.path, self.id)
         write_bytes(self.config_file, settings.dumped(resolved).encode())

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from smoothrl.algorithms.learner import Counters
 from smoothrl.algorithms.table import find_algorithm
+from smoothrl.config import secrets
 from smoothrl.config.schema import EnvironmentConfig, ReleaseConfig, TrainConfig
 from smoothrl.core.errors import SmoothRLError, describe
 from smoothrl.core.protocols import Array, Message
@@ -118,7 +119,7 @@ class Publisher:
                 "sim": self._robot.sim,
             },
             "note": release.note,
-            "settings": {"train": self._train.model_dump(mode="json")},
+            "settings": secrets.hidden({"train": self._train.model_dump(mode="json")}),
         }
         slot = "canary" if release.canary_share else "current"
         registry.publish(head, slot if passed else None, about)

@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from smoothrl.config import secrets
 from smoothrl.config.schema import Config
-from smoothrl.config.secrets import as_stated
 from smoothrl.core.errors import InputError, describe
 from smoothrl.core.protocols import Message
 from smoothrl.launch.processes.realtime import cores
@@ -52,7 +52,7 @@ def run_sweep(
         stack.callback(place.close)
 
         def work(cell: Cell) -> None:
-            config = json.dumps(as_stated(cell.config.to_message()), indent=1)
+            config = json.dumps(secrets.as_stored(cell.config.to_message()), indent=1)
             write_bytes(out / f"{cell.name}.yaml", config.encode())
             for attempt in range(1 + retries):
                 if is_stopped.is_set():
@@ -118,7 +118,8 @@ class _Here:
         self._processes: list[subprocess.Popen[bytes]] = []
 
     def train(self, folder: Path, config: Config) -> tuple[int, str]:
-        return train(folder, self._processes.append)
+        _, variables = secrets.separated(config.to_message())
+        return train(folder, self._processes.append, variables=variables)
 
     def stop(self) -> None:
         for process in self._processes:
@@ -148,7 +149,11 @@ class _OnRay:
         share = 0 if gpus.use_of(config, *gpus.ROLES) == "never" else self._share
         own = {"overrides": [f"{key}=cuda" for key in gpus.beyond(config, share, *gpus.ROLES)]}
         placed = self._train.options(num_gpus=share)
-        self._tasks.append(task := placed.remote(folder, **own, variables={} if share else NO_GPU))
+        _, variables = secrets.separated(config.to_message())
+        if not share:
+            variables |= NO_GPU
+        task = placed.remote(folder, **own, variables=variables)
+        self._tasks.append(task)
         try:
             status, error = self._ray.get(task)
         except self._ray.exceptions.RayError as lost:
@@ -181,14 +186,16 @@ def _claim(out: Path, stack: contextlib.ExitStack) -> None:
 def _compared(config: Config) -> Message:
     config = gpus.on_first_gpu(config, [*gpus.cuda_devices(config, *gpus.ROLES)])  # as on Ray
     timing = vars(config.timing) | vars(config.timing.frames)
-    return flatten({**config.to_message(), "python_path": None, "timing": timing})
+    stored = secrets.as_stored(config.to_message())
+    return flatten({**stored, "python_path": None, "timing": timing})
 
 
 def _is_done(cell: Cell, folder: Path) -> bool:
     run = RunFolder(folder)
     if not run.config_file.exists():
         return False
-    before, now = _compared(resolve([run.read_settings()])), _compared(cell.config)
+    before = _compared(resolve([run.read_settings()], runs=False))
+    now = _compared(cell.config)
     if changed := [key for key in now | before if now.get(key) != before.get(key)]:
         raise InputError(f"{folder} was run with another {changed[0]}; choose another --out")
     return run.result().get("status") == "done"
