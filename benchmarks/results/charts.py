@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from smoothrl.monitoring.analysis.summary import wilson_interval
-from smoothrl.monitoring.report.chart import round_ticks
+from smoothrl.monitoring.charts.chart import round_ticks
 
 WINDOW = 25
 

@@ -63,7 +63,7 @@ def test_it_follows_a_run_through_every_phase_and_agrees_with_its_summary(page):
                     page.click("#to-overview")
                 if (title, done) == ("Final evaluation", 1):
                     page.shows("[data-figure=final]", "only 1 of 2 trials")
-                    assert not page.texts("#curve circle.final")
+                    assert not page.texts("#curve path.final")
                     assert not page.flaws()
                 ticks = live.status()["ticks"]
                 live.post("/ready")
@@ -245,9 +245,14 @@ def test_the_viewer_explains_a_failure_beside_the_head_from_the_same_start(page,
             )
             for name in ("Critic's value", "bin_distance"):
                 assert any(re.match(rf"{letter} · {name}: \d", text) for text in captions)
-        axes = page.texts("#plots svg")
+        axes = page.texts("#plots .chart")
         assert axes[::2] == axes[1::2]
         assert not page.flaws()
+        area = page.driver.find_element("css selector", "#plots .chart div")
+        page.run("arguments[0].scrollIntoView({block: 'center'})", area)
+        area.click()  # in its middle
+        middle = int(page.run("return scrub.max")) / 2
+        assert int(page.run("return scrub.value")) == pytest.approx(middle, abs=1)
         page.press("k")
         page.shows("#frame", f"Frame {page.run('return scrub.max')} ")
         page.driver.get(f"{url}/dashboard/report")
@@ -265,10 +270,12 @@ def test_a_folder_of_runs_is_compared_and_a_damaged_episode_spoils_nothing_else(
     with ui("runs") as url:
         page.open(url)
         page.shows("#runs-table", "sweep/b")
-        assert len(page.texts("#runs-curves polyline[class^=run]")) == 3
+        wait_until(lambda: len(page.texts("#runs-curves polyline[class^=run]")) == 3)
         assert not page.flaws()
         page.click("#runs-table input[value=throw]")
         wait_until(lambda: page.texts("#runs-settings h3") == ["train.lr"])
+        wait_until(lambda: page.texts("#runs-about .key") == ["a <b>", "sweep/b"])
+        assert len(page.texts("#runs-curves polyline[class^=run]")) == 2
         assert "0.003" in page.text("#runs-settings") and "secret" not in page.driver.page_source
 
         page.click("#runs-table a", "a <b>")
@@ -297,6 +304,9 @@ def test_a_folder_of_runs_is_compared_and_a_damaged_episode_spoils_nothing_else(
         for path, method, status in (
             ("estop?run=throw", "POST", 409),
             ("dashboard/episode?run=throw&set=../..", "GET", 404),
+            ("dashboard/plots?run=throw&a=base/0", "GET", 200),
+            ("dashboard/plots?run=throw&a=base/99", "GET", 404),
+            ("dashboard/plots?run=throw&a=base/0&ranges=[1]", "GET", 400),
             ("dashboard/overview?run=../runs/throw", "GET", 404),
             ("dashboard/picture?run=throw&set=base&index=-1", "GET", 400),
         ):

@@ -150,6 +150,19 @@ class Progress(events.Logger):
         return max(1, math.ceil(left_sec))
 
 
+def shown_phases(config: Config) -> list[tuple[str, str]]:
+    """The name and the title of each phase that a training run has episodes in, in order."""
+    names = []
+    for phase in EPISODE_PHASES:
+        if phase == "train":
+            if config.train.warmup_episodes:
+                names.append("warmup")
+            names.append(phase)
+        elif config.eval.episodes:
+            names.append(phase)
+    return [(name, TITLES[name]) for name in names]
+
+
 def clock(seconds: int) -> str:
     minutes, seconds = divmod(seconds, 60)
     hours = f"{minutes // 60}:{minutes % 60:02d}" if minutes >= 60 else minutes

@@ -65,8 +65,7 @@ def _of_one(folder: Path, endpoint: Endpoint) -> ASGIApp:
 def _of_many(folder: Path, endpoint: Endpoint) -> ASGIApp:
     """A request with `?run=NAME` goes to that run's own dashboard."""
     runs, reader = Runs(folder), ThreadPoolExecutor(1)
-    overview = pages.route("/dashboard/overview", lambda _: pages.as_json(runs.overview()), reader)
-    comparison = Starlette(routes=[overview, *pages.file_routes(ThreadPoolExecutor(2))])
+    comparison = Starlette(routes=[*runs.routes(reader), *pages.file_routes(ThreadPoolExecutor(2))])
 
     @cache
     def app_of(name: str) -> ASGIApp:

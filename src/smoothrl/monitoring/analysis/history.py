@@ -12,7 +12,7 @@ from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.histogram import quantiles_ms
 from smoothrl.core.protocols import Message
 from smoothrl.monitoring.analysis import summary as figures
-from smoothrl.monitoring.analysis.summary import RECENT, summarise_trials
+from smoothrl.monitoring.analysis.summary import RECENT, Curve, VersionChange, summarise_trials
 from smoothrl.records.assignment import EXPLORING, evaluation_set
 from smoothrl.records.episode_summary import COUNTS, EpisodeSummary
 from smoothrl.storage.recordings import Recordings
@@ -95,23 +95,27 @@ class History:
             "against_base": verdict if has_learned else None,
         }
 
-    def curve(self, name: str) -> Message:
-        """The moving average with its 95% interval, and where the version changed."""
-        rows, by_success = self.trials(name), self.is_by_success(name)
-        window, points = figures.moving_average(rows, by_success)
-        changes = [
-            [row.index, row.version, row.version < before.version and row.robot == before.robot]
-            for before, row in pairwise(rows)
-            if row.version != before.version
-        ]
-        steps = changes[:: 1 + len(changes) // _MARKS] + [c for c in changes if c[2]][-_MARKS:]
-        about = {"set": name, "by_success": by_success, "window": window}
-        return about | {"points": points, "changes": steps}
+    def curve(self, name: str) -> Curve:
+        """The moving average, and where the version changed."""
+        rows = self.trials(name)
+        changes = []
+        for before, row in pairwise(rows):
+            if row.version != before.version:
+                is_back = row.version < before.version and row.robot == before.robot
+                changes.append(VersionChange(row.index, row.version, is_back))
+        thinned = changes[:: 1 + len(changes) // _MARKS]
+        steps_back = [change for change in changes if change.is_back][-_MARKS:]
+        curve = figures.moving_average(rows, self.is_by_success(name))
+        return replace(curve, changes=thinned + steps_back)
 
-    def latencies(self) -> list[list[float]]:
-        """For each recent episode: its number, p50 and p99."""
-        rows = [row for row in self.sets.get(self.newest or "", [])[-_LATENCIES:] if row.latency_us]
-        return [[row.index, *list(quantiles_ms([row.latency_us]).values())[:2]] for row in rows]
+    def latencies(self) -> list[tuple[int, float, float]]:
+        """For each recent episode: its number, and its inference's p50 and p99 in ms."""
+        found = []
+        for row in self.sets.get(self.newest or "", [])[-_LATENCIES:]:
+            if row.latency_us:
+                quantiles = quantiles_ms([row.latency_us])
+                found.append((row.index, quantiles["p50"], quantiles["p99"]))
+        return found
 
     def versions(self) -> list[Message]:
         """The newest, those in a slot, and the base. Trials count ahead of exploration."""

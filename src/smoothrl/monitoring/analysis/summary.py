@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -17,7 +18,38 @@ from smoothrl.storage.run_folder import RunFolder
 Summaries = Sequence[EpisodeSummary]
 
 RECENT = 20  # the episodes that "recent" means, wherever it is said
-_POINTS = 240
+_POINTS = 240  # of a curve, which is about one for every four pixels
+_FIRST_POINT = 5  # episodes; a mean of fewer is only noise
+_WINDOWS = 25  # in a long run, whose window grows with it
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """The mean of the episodes up to one, and its 95% interval."""
+
+    episode: int
+    mean: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class VersionChange:
+    """The first episode of a version. `is_back` if that is older than the robot's last."""
+
+    episode: int
+    version: int
+    is_back: bool
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The moving average of success, or else of the return."""
+
+    by_success: bool
+    window: int  # episodes
+    points: list[CurvePoint]
+    changes: list[VersionChange] = field(default_factory=list)
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
@@ -110,14 +142,15 @@ def scores_of(summaries: Summaries, by_success: bool) -> NDArray[Any]:
     return np.array([s.success if by_success else s.env_return for s in summaries], float)
 
 
-def moving_average(trials: Summaries, by_success: bool) -> tuple[int, list[list[float]]]:
-    """Its window, and points that each have an episode's number, the mean and its interval."""
-    values, window = scores_of(trials, by_success), max(RECENT, len(trials) // 25)
-    ends = np.linspace(min(5, len(values)), len(values), min(_POINTS, len(values)))
-    return window, [
-        [trials[end - 1].index, *mean_with_interval(values[max(0, end - window) : end], by_success)]
-        for end in np.unique(ends.round().astype(int))
-    ]
+def moving_average(trials: Summaries, by_success: bool) -> Curve:
+    values = scores_of(trials, by_success)
+    window = max(RECENT, len(trials) // _WINDOWS)
+    ends = np.linspace(min(_FIRST_POINT, len(values)), len(values), min(_POINTS, len(values)))
+    points = []
+    for end in np.unique(ends.round().astype(int)):
+        mean, low, high = mean_with_interval(values[max(0, end - window) : end], by_success)
+        points.append(CurvePoint(trials[end - 1].index, mean, low, high))
+    return Curve(by_success, window, points)
 
 
 def ended_on_base(training: Summaries, final: int | None) -> Message | None:

@@ -26,7 +26,8 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_MOST_WAIT_MS = 2000
+_MOST_WAIT_MS = 2000  # the slowest poll of any view
+_MOST_DIGITS = 12  # of an episode's number
 
 
 def route(path: str, answer: Callable[[Request], Response], threads: Executor) -> Route:
@@ -58,6 +59,10 @@ def _plain(value: Any) -> Any:
 
 
 def number(request: Request, name: str) -> int:
-    if not (text := request.query_params.get(name, "0")).isdecimal() or len(text) > 12:
+    return whole_number(request.query_params.get(name, "0"), name)
+
+
+def whole_number(text: str, name: str) -> int:
+    if not text.isdecimal() or len(text) > _MOST_DIGITS:
         raise RequestError(f"'{name}' must be a whole number, from 0 on", 400)
     return int(text)

@@ -5,18 +5,21 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field, TypeAdapter, ValidationError
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from smoothrl.algorithms.table import head_type
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError
-from smoothrl.core.protocols import Message
+from smoothrl.core.protocols import Array, Message
 from smoothrl.monitoring.analysis import attention, explanation
 from smoothrl.monitoring.analysis.history import History
+from smoothrl.monitoring.charts.panels import Critic
+from smoothrl.monitoring.charts.side_by_side import SideBySide
 from smoothrl.monitoring.dashboard import pages
 from smoothrl.perception import images
 from smoothrl.perception.encoder import Encoder
@@ -29,7 +32,11 @@ from smoothrl.storage.run_folder import newest_final
 # From a set and a number to the simulation's `pictures`, each a frame and a JPEG, and a `note`.
 Render = Callable[[str, int], Message]
 
-_PAGE, _MOST_FRAMES, _MOST_CHOICES, _MOST_PLOTS, _SIDE = 12, 4000, 400, 64, 640
+_PAGE = 12  # episodes of the list
+_SIDE = 640  # pixels, at most, of a picture that is sent
+_LISTED = ("index", "version", "env_return", "ticks", "robot", "task")
+_Value = Annotated[float, Field(ge=-1e300, le=1e300)]  # so that a range has a finite length
+_RANGES = TypeAdapter(dict[str, tuple[_Value, _Value]])
 _FILTERS: dict[str, Callable[[EpisodeSummary], Any]] = {
     "succeeded": lambda row: row.has_outcome and row.success,
     "failed": lambda row: row.has_outcome and not row.success,
@@ -38,41 +45,46 @@ _FILTERS: dict[str, Callable[[EpisodeSummary], Any]] = {
 
 
 class Viewer:
+    """Serves a run's episodes, and keeps the last few that were opened in memory."""
+
     def __init__(self, history: Callable[[], History], render: Render) -> None:
         self._history = history
         # Two episodes are open at once. One is read at a time, however many pages ask.
-        self._read, self._reading = lru_cache(3)(self._read_episode), threading.Lock()
+        self._read = lru_cache(3)(self._read_episode)
+        self._reading = threading.Lock()
+        self._judge = lru_cache(3)(self._ask_critic)
         self._render = lru_cache(8)(render)
         self._encoders: dict[int, Encoder] = {}
 
     def routes(self) -> list[Route]:
-        readers, renderer = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
-        answers = {"episodes": self._list, "episode": self._episode, "picture": self._picture}
-        own = [pages.route(f"/dashboard/{name}", answers[name], readers) for name in answers]
-        return [*own, pages.route("/dashboard/rendering", self._rendering, renderer)]
+        readers = ThreadPoolExecutor(2)
+        return [
+            pages.route("/dashboard/episodes", self._list, readers),
+            pages.route("/dashboard/episode", self._episode, readers),
+            pages.route("/dashboard/plots", self._plots, readers),
+            pages.route("/dashboard/picture", self._picture, readers),
+            pages.route("/dashboard/rendering", self._rendering, ThreadPoolExecutor(1)),
+        ]
 
     def _list(self, request: Request) -> Response:
         """The newest first, from the number `from` down."""
         asked = request.query_params
-        rows = self._rows(name := asked.get("set", ""))
-        rows = list(filter(_FILTERS.get(asked.get("only", ""), bool), reversed(rows)))
+        name = asked.get("set", "")
+        is_wanted = _FILTERS.get(asked.get("only", ""), bool)
+        rows = [row for row in reversed(self._rows(name)) if is_wanted(row)]
         first = pages.number(request, "from") if "from" in asked else float("inf")
-        skip, recordings = (
-            sum(row.index > first for row in rows),
-            self._history().run.recordings(name),
-        )
+        skip = sum(row.index > first for row in rows)
+        recordings = self._history().run.recordings(name)
         by_success = self._history().is_by_success(name)
-        listed = [
-            {
-                key: getattr(row, key)
-                for key in ("index", "version", "env_return", "ticks", "robot", "task")
-            }
-            | {"outcome": _outcome(row, by_success), "trouble": _trouble(row)}
-            | ({} if has_its_end(recordings.file(row.index)) else {"outcome": "damaged"})
-            for row in rows[skip : skip + _PAGE]
-        ]
+        listed = []
+        for row in rows[skip : skip + _PAGE]:
+            is_whole = has_its_end(recordings.file(row.index))
+            entry = {key: getattr(row, key) for key in _LISTED}
+            entry["outcome"] = _outcome(row, by_success) if is_whole else "damaged"
+            entry["trouble"] = _trouble(row)
+            listed.append(entry)
         older = rows[skip + _PAGE].index if skip + _PAGE < len(rows) else None
-        newer = rows[max(0, skip - _PAGE)].index if skip and rows else None
+        newer = rows[max(0, skip - _PAGE)].index if skip else None
         return pages.as_json(
             {"rows": listed, "older": older, "newer": newer, "is_near": skip <= _PAGE}
         )
@@ -85,65 +97,68 @@ class Viewer:
             "version": row.version,
             "robot": row.robot,
             "task": row.task,
+            "partners": self._partners(name, row),
         }
-        about["partners"] = self._partners(name, row)
         try:
-            episode = self._open(name, row.index)
-            if not episode.frames:
-                raise InputError(episode.damage or "it has no frame")
+            episode = self._with_frames(name, row.index)
         except InputError as error:
             return pages.as_json(about | {"outcome": "damaged", "findings": [str(error)]})
         history = self._history()
-        spec, is_chance = history.run.spec(), history.config.train.reward == "success"
-        critic = row.version or history.registry.current
-        values = self._values(episode, critic, is_chance)
-        bound = np.array(spec.residual_bound if spec and spec.corrects else ())
-        found = explanation.findings(episode, row, bound, values if is_chance else [])
+        critic = self._critic(name, row)
+        chances = critic.values if critic.is_chance else []
+        findings = list(explanation.findings(episode, row, self._bound(), chances))
+        outcome = _outcome(row, history.is_by_success(name))
+        if episode.damage:
+            outcome = "damaged"
+            findings.insert(0, episode.damage)
         views = episode.views()
         is_filmed = any(len(seen) > 1 for seen in views.values())
-        return pages.as_json(
-            about
-            | _series(episode)
-            | {
-                "outcome": "damaged"
-                if episode.damage
-                else _outcome(row, history.is_by_success(name)),
-                "findings": [*filter(None, [episode.damage]), *found],
-                "critic": {"version": critic, "is_chance": is_chance, "values": values},
-                "choices": _choices(episode),
-                "bound": bound,
-                "cameras": {name: [frame for frame, _ in seen] for name, seen in views.items()},
-                "head_cameras": _head_cameras(episode),
-                "has_lost_images": episode.has_lost_images,
-                "may_render": history.config.environment.is_ours and not is_filmed,
-            }
-        )
+        content = {
+            "frames": len(episode.frames),
+            "outcome": outcome,
+            "findings": findings,
+            "cameras": {camera: [frame for frame, _ in seen] for camera, seen in views.items()},
+            "head_cameras": _head_cameras(episode),
+            "has_lost_images": episode.has_lost_images,
+            "may_render": history.config.environment.is_ours and not is_filmed,
+        }
+        return pages.as_json(about | content)
+
+    def _plots(self, request: Request) -> Response:
+        """Of the episode `a`, and of `b` if there is one. Each is given as SET/NUMBER."""
+        asked = request.query_params
+        try:
+            ranges = _RANGES.validate_json(asked.get("ranges", "{}"))
+        except ValidationError:
+            raise RequestError("'ranges' must be those of an earlier answer", 400) from None
+        chosen = [self._named(asked.get("a", ""))]
+        if "b" in asked:
+            chosen.append(self._named(asked["b"]))
+        plots = SideBySide([self._with_frames(name, row.index) for name, row in chosen], ranges)
+        groups = plots.groups([self._critic(name, row) for name, row in chosen], self._bound())
+        return pages.as_json({"groups": groups, "frames": plots.frames, "ranges": plots.ranges})
 
     def _picture(self, request: Request) -> Response:
         name, row = self._chosen(request)
-        camera, number = request.query_params.get("camera", ""), pages.number(request, "number")
-        if "head" in request.query_params:
-            return _jpeg(self._as_the_head_saw(self._open(name, row.index), camera, number))
+        camera = request.query_params.get("camera", "")
+        number = pages.number(request, "number")
         if "rendered" in request.query_params:
-            seen = self._render(name, row.index)["pictures"]
-        else:
-            seen = (episode := self._open(name, row.index)).views().get(camera, [])
-        if number >= len(seen):
-            raise RequestError("the episode has no such picture", 404)
-        if not isinstance(picture := seen[number][1], bytes):
-            is_bgr = episode.labels.get("color_order") == "bgr" and camera != "render"
-            picture = images.thumbnail(np.asarray(picture), _SIDE, is_bgr)
-        return _jpeg(picture)
+            return _jpeg(_nth(self._render(name, row.index)["pictures"], number)[1])
+        episode = self._open(name, row.index)
+        if "head" in request.query_params:
+            return _jpeg(self._as_the_head_saw(episode, camera, number))
+        _, picture = _nth(episode.views().get(camera, []), number)
+        is_bgr = episode.labels.get("color_order") == "bgr" and camera != "render"
+        return _jpeg(images.thumbnail(np.asarray(picture), _SIDE, is_bgr))
 
     def _as_the_head_saw(self, episode: Episode, camera: str, number: int) -> bytes:
         pictures = [frame.reduced[camera] for frame in episode.frames if camera in frame.reduced]
-        if number >= len(pictures):
-            raise RequestError("the episode has no such picture", 404)
-        return attention.drawn(pictures[number], camera, self._encoder(episode.version))
+        return attention.drawn(_nth(pictures, number), camera, self._encoder(episode.version))
 
     def _encoder(self, version: int) -> Encoder | None:
         """Only the latest two are kept, for two episodes side by side."""
-        if (encoder := self._encoders.get(version)) is None:
+        encoder = self._encoders.get(version)
+        if encoder is None:
             encoder = attention.encoder_of(self._history().run, version)
         if encoder:
             self._encoders = dict([*self._encoders.items(), (version, encoder)][-2:])
@@ -155,63 +170,100 @@ class Viewer:
         return pages.as_json({"frames": [seq for seq, _ in film["pictures"]], "note": film["note"]})
 
     def _rows(self, name: str) -> list[EpisodeSummary]:
-        with (history := self._history()).guard:
+        history = self._history()
+        with history.guard:
             history.refresh()
             if not history.sets.get(name):
                 raise RequestError(f"there are no recordings called {name[:64]!r}", 404)
             return list(history.sets[name])
 
     def _chosen(self, request: Request) -> tuple[str, EpisodeSummary]:
-        name, index = request.query_params.get("set", ""), pages.number(request, "index")
-        if index >= len(rows := self._rows(name)):
+        name = request.query_params.get("set", "")
+        return name, self._row(name, pages.number(request, "index"))
+
+    def _named(self, episode: str) -> tuple[str, EpisodeSummary]:
+        name, _, index = episode.rpartition("/")
+        return name, self._row(name, pages.whole_number(index, "index"))
+
+    def _row(self, name: str, index: int) -> EpisodeSummary:
+        rows = self._rows(name)
+        if index >= len(rows):
             raise RequestError(f"{name} has the episodes 0 to {len(rows) - 1}", 404)
-        return name, rows[index]
+        return rows[index]
 
     def _open(self, name: str, index: int) -> Episode:
         with self._reading:
             return self._read(name, index)
 
+    def _with_frames(self, name: str, index: int) -> Episode:
+        episode = self._open(name, index)
+        if not episode.frames:
+            raise InputError(episode.damage or "it has no frame")
+        return episode
+
     def _read_episode(self, name: str, index: int) -> Episode:
         run = self._history().run
-        episode, spec = run.recordings(name).read_as_judged(index), run.spec()
+        episode = run.recordings(name).read_as_judged(index)
+        spec = run.spec()
         if spec and episode.decisions and not episode.labels:  # before format 3
-            episode.labels, seen = run.declared(), episode.decisions[0].observation
+            episode.labels = run.declared()
+            seen = episode.decisions[0].observation
             names = spec.reads.labels(seen, episode.labels.get("state_names", ()))
             episode.labels["state_names"] = names
         return episode
 
-    def _values(self, episode: Episode, version: int, is_chance: bool) -> list[tuple[int, float]]:
+    def _bound(self) -> Array:
+        """Of a correction. It is empty if the run's heads make none."""
+        spec = self._history().run.spec()
+        return np.array(spec.residual_bound if spec and spec.corrects else ())
+
+    def _critic(self, name: str, row: EpisodeSummary) -> Critic:
+        """The base has no critic, so the current version judges its episodes."""
+        return self._judge(name, row.index, row.version or self._history().registry.current)
+
+    def _ask_critic(self, name: str, index: int, version: int) -> Critic:
         history = self._history()
+        is_chance = history.config.train.reward == "success"
+        values = []
         with contextlib.suppress(SmoothRLError, ValueError):  # such as a head that is missing
-            if head := history.run.registry().load(version):
-                kind = head_type(history.config.train.algorithm, head.spec)
-                return explanation.values_of(episode, kind(head.spec, head), is_chance)
-        return []
+            if stored := history.run.registry().load(version):
+                kind = head_type(history.config.train.algorithm, stored.spec)
+                head = kind(stored.spec, stored)
+                values = explanation.values_of(self._open(name, index), head, is_chance)
+        return Critic(version, is_chance, values)
 
     def _partners(self, name: str, row: EpisodeSummary) -> list[Message]:
         """To put beside it: the other policy from its start, or the other outcome."""
-        with (history := self._history()).guard:
-            sets, found = {key: history.trials(key) for key in history.sets}, []
+        history = self._history()
+        with history.guard:
+            sets = {key: history.trials(key) for key in history.sets}
+        found = []
         other = newest_final(key for key in sets if sets[key]) if name == "base" else "base"
-        if name not in EXPLORING and other:
+        if other and name not in EXPLORING:
             same = next((one for one in sets.get(other, ()) if one.number == row.number), None)
-            with contextlib.suppress(InputError):
-                read = history.run.recordings(other).read
-                if (
-                    same
-                    and read(same.index, observations=False).seed
-                    == self._open(name, row.index).seed
-                ):
-                    text = (
-                        f"{'the base' if other == 'base' else 'the final head'} from the same start"
-                    )
-                    found.append({"text": text, "set": other, "index": same.index})
+            if same and self._have_one_seed(name, row.index, other, same.index):
+                policy = "the base" if other == "base" else "the final head"
+                text = f"{policy} from the same start"
+                found.append({"text": text, "set": other, "index": same.index})
         opposite = [one for one in sets.get(name, ()) if one.success != row.success]
         if opposite and row.has_outcome:
             nearest = min(opposite, key=lambda one: abs(one.index - row.index))
             text = "a success" if nearest.success else "a failure"
             found.append({"text": text, "set": name, "index": nearest.index})
         return found
+
+    def _have_one_seed(self, name: str, index: int, other: str, other_index: int) -> bool:
+        try:
+            partner = self._history().run.recordings(other).read(other_index, observations=False)
+            return partner.seed == self._open(name, index).seed
+        except InputError:
+            return False
+
+
+def _nth(pictures: list[Any], number: int) -> Any:
+    if number >= len(pictures):
+        raise RequestError("the episode has no such picture", 404)
+    return pictures[number]
 
 
 def _jpeg(data: bytes) -> Response:
@@ -234,58 +286,10 @@ def _outcome(row: EpisodeSummary, by_success: bool) -> str:
         return row.ending.replace("_", " ")
     if row.success:
         return "success"
-    return "unscored" if row.is_unscored else "failure" if by_success else "ended"
+    if row.is_unscored:
+        return "unscored"
+    return "failure" if by_success else "ended"
 
 
 def _trouble(row: EpisodeSummary) -> int:
     return row.late_chunks + row.missed_ticks + row.starved_ticks
-
-
-def _series(episode: Episode) -> Message:
-    """Each is a list by dimension, of lists by frame."""
-    frames = episode.frames[:: 1 + len(episode.frames) // _MOST_FRAMES]
-    returns = np.cumsum([frame.reward for frame in episode.frames])
-    states = [(frame.seq, frame.state) for frame in frames if frame.state is not None]
-    states = states or [(decision.frame, decision.state) for decision in episode.decisions]
-    offsets = [(f.seq, f.goal_offset) for f in frames if f.goal_offset is not None]
-    return {
-        "labels": episode.labels,
-        "seq": [frame.seq for frame in frames],
-        "controller": [frame.controller for frame in frames],
-        "return": [returns[frame.seq] for frame in frames],
-        **{
-            name: _by_dimension([getattr(frame, name) for frame in frames])
-            for name in ("reference", "proposed", "executed")
-        },
-        "state": {
-            "seq": [seq for seq, _ in states],
-            "values": _by_dimension([s for _, s in states]),
-        },
-        "distance": [(seq, float(np.linalg.norm(offset))) for seq, offset in offsets],
-    }
-
-
-def _choices(episode: Episode) -> list[Message]:
-    """For each decision among candidates: the frames that its rows ran at, and all the others'."""
-    ran: dict[int | None, list[tuple[int, int]]] = {}
-    for frame in episode.frames:
-        ran.setdefault(frame.chunk, []).append((frame.seq, frame.row or 0))
-    choices = []
-    for decision in episode.decisions:
-        if decision.values is None or decision.frame not in ran:
-            continue
-        choice = {
-            "frame": ran[decision.frame][0][0],
-            "scores": decision.values.astype(float).round(3),
-        }
-        if decision.candidates is not None:
-            rows = [row for _, row in ran[decision.frame] if row < decision.candidates.shape[1]]
-            others = np.delete(decision.candidates, decision.values.argmax(), axis=0)
-            choice["passed"] = [_by_dimension(other[rows]) for other in others]
-        choices.append(choice)
-    return choices[:: 1 + len(choices) // _MOST_CHOICES]
-
-
-def _by_dimension(rows: Any) -> Any:
-    values = np.nan_to_num(np.array(rows, float, ndmin=2)[:, :_MOST_PLOTS].T)
-    return values.round(6).tolist()

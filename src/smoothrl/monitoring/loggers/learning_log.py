@@ -5,7 +5,6 @@ import math
 from pathlib import Path
 
 from smoothrl.core.errors import NewerFormat
-from smoothrl.core.protocols import Message
 from smoothrl.records import events
 from smoothrl.storage.files import dumped, read_record
 from smoothrl.storage.schemas import METRICS
@@ -36,13 +35,13 @@ class LearningCurves:
         self._path, self._offset = path, 0
         self._series: dict[str, dict[int, float]] = {}
 
-    def read(self) -> Message:
+    def read(self) -> dict[str, list[tuple[int, float]]]:
         """For each metric, pairs of a training episode's number and the value."""
         with contextlib.suppress(OSError), self._path.open("rb") as file:
             file.seek(self._offset)
-            whole = file.read().rpartition(b"\n")
-            self._offset += len(whole[0]) + len(whole[1])
-            for line in whole[0].splitlines():
+            whole_lines, newline, _ = file.read().rpartition(b"\n")
+            self._offset += len(whole_lines) + len(newline)
+            for line in whole_lines.splitlines():
                 with contextlib.suppress(ValueError, NewerFormat):
                     record = read_record(self._path, METRICS, line)
                     for name, value in record["metrics"].items():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jinja2
 import numpy as np
+from markupsafe import Markup
 
 from smoothrl.config import secrets, settings
 from smoothrl.config.schema import Config
@@ -17,56 +18,23 @@ from smoothrl.monitoring.analysis.summary import (
     ended_on_base,
     moving_average,
 )
-from smoothrl.monitoring.report import plots
+from smoothrl.monitoring.charts.learning import learning_curve
+from smoothrl.monitoring.charts.panels import action_name
+from smoothrl.monitoring.charts.trials import approaches, commands, timeline_of
 from smoothrl.records.episode import Episode
 from smoothrl.records.episode_summary import EpisodeSummary
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
 
-_TRIALS_DRAWN = 40
-_DIMENSIONS_DRAWN = 8
+_TRIALS_DRAWN = 40  # of each policy; more paths would hide each other
+_DIMENSIONS_DRAWN = 8  # of the action: an arm and its gripper
 
 
 def render_report(run: RunFolder, config: Config, summary: Message) -> str:
     training = [ended for ended in run.training.summaries() if ended.is_trial]
-    warmup = config.train.warmup_episodes
-    has_success = config.train.reward == "success" or any(d.is_judged for d in training)
-    window, curves, judged = 0, [], [ended for ended in training if ended.has_outcome]
-    for by_success in (*[True] * has_success, *[False] * (config.train.reward == "env")):
-        window, points = moving_average(judged, by_success)
-        curves += [plots.learning_curve(points, warmup, summary, by_success)] if points else []
-
-    task_curves = {}
-    for task, own in by_task(judged).items():
-        results = {
-            name: summary[name] | summary[name].get("tasks", {}).get(task, {"trials": 0})
-            for name in ("base", "final")
-        }
-        points = moving_average(own, has_success)[1]
-        task_curves[task] = plots.learning_curve(points, warmup, results, has_success)
-
-    version = summary["final"]["version"]
-    sets = {"base": run.evaluation(0), "final": run.evaluation(version)}
-    trials = {name: _read(recordings, recordings.summaries()) for name, recordings in sets.items()}
-    outcomes = [[s for s in one.summaries() if s.has_outcome] for one in sets.values()]
-    is_complete = version and len(outcomes[1]) >= config.eval.episodes
-    verdict = against_base(outcomes[1], outcomes[0], has_success, "in the final evaluation")
-    are_trials = bool(version) and all(trials.values())
-    if (
-        not are_trials and summary["status"] != "relearned"
-    ):  # the next best comparison: the start of training, and its end
-        trials = {
-            "base": _read(run.training, training[: warmup or len(training) // 10]),
-            "final": _read(run.training, training[warmup:][-_TRIALS_DRAWN:]),
-        }
-    trials = {name: episodes for name, episodes in trials.items() if episodes}
-    example = _example(trials, are_trials)
-    size = len(next(iter(example.values())).frames[0].executed) if example else 0
-    # The dimensions that the head corrects come first.
-    bound = np.resize(spec.residual_bound if (spec := run.spec()) else 1, size)
-    dimensions = np.argsort(bound == 0, kind="stable")
-
-    scheduled = _least_punctual(run.training if len(run.training) else sets["base"])
+    has_success = config.train.reward == "success" or any(ended.is_judged for ended in training)
+    spec = run.spec()
+    scheduled = _least_punctual(run.training if len(run.training) else run.evaluation(0))
     loader = jinja2.FileSystemLoader(Path(__file__).parents[1])
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
@@ -77,53 +45,114 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
         timing=config.timing.frames,
         config_text=settings.dumped(secrets.hidden(settings.read_file(run.config_file))),
         summary=summary,
-        window=window,
-        verdict=verdict if is_complete else ended_on_base(training, version),
-        is_wall=config.timing.clock == "wall" or any(d.is_wall for d in training),
+        verdict=_verdict(run, config, summary["final"]["version"], training, has_success),
+        is_wall=config.timing.clock == "wall" or any(ended.is_wall for ended in training),
         has_success=has_success,
-        curves=curves,
-        task_curves=task_curves,
         scheduled=scheduled,
-        timeline=scheduled and plots.timeline(scheduled, config.timing.frames),
-        trials=trials,
-        are_trials=are_trials,
-        approaches=plots.approaches(trials),
-        example=example,
-        looks=_looks(run, sets["final"] if are_trials else run.training, example.get("final")),
-        commands=[
-            plots.commands(
-                example, dimension, _name_of(run.declared(), dimension), config.timing.control_hz
-            )
-            for dimension in dimensions[:_DIMENSIONS_DRAWN]
-        ],
+        timeline=timeline_of(scheduled, config.timing.frames) if scheduled else None,
+        **_learning_curves(config, summary, training, has_success),
+        **_before_and_after(run, config, summary, training),
     )
+
+
+def _verdict(
+    run: RunFolder, config: Config, version: int, training: list[EpisodeSummary], has_success: bool
+) -> Message | None:
+    base = [ended for ended in run.evaluation(0).summaries() if ended.has_outcome]
+    final = [ended for ended in run.evaluation(version).summaries() if ended.has_outcome]
+    if version and len(final) >= config.eval.episodes:
+        return against_base(final, base, has_success, "in the final evaluation")
+    return ended_on_base(training, version)
+
+
+def _learning_curves(
+    config: Config, summary: Message, training: list[EpisodeSummary], has_success: bool
+) -> Message:
+    """The template's variables: a curve for each measure, and one for each task."""
+    judged = [ended for ended in training if ended.has_outcome]
+
+    def evaluation(name: str, task: str | None) -> Message | None:
+        result = summary[name] if task is None else summary[name].get("tasks", {}).get(task)
+        return result if result and result["trials"] else None
+
+    def chart(trials: list[EpisodeSummary], by_success: bool, task: str | None = None) -> Markup:
+        curve = moving_average(trials, by_success)
+        base = evaluation("base", task)
+        final = evaluation("final", task) if summary["final"]["version"] else None
+        warmup = config.train.warmup_episodes
+        return learning_curve(curve, base, final, warmup, x_title="training episode")
+
+    curves = []
+    if judged and has_success:
+        curves.append(chart(judged, by_success=True))
+    if judged and config.train.reward == "env":
+        curves.append(chart(judged, by_success=False))
+    task_curves = {task: chart(own, has_success, task) for task, own in by_task(judged).items()}
+    window = moving_average(judged, has_success).window
+    return {"curves": curves, "task_curves": task_curves, "window": window}
+
+
+def _before_and_after(
+    run: RunFolder, config: Config, summary: Message, training: list[EpisodeSummary]
+) -> Message:
+    """The template's variables: episodes of the base and of the final head, and their charts."""
+    version = summary["final"]["version"]
+    sets = {"base": run.evaluation(0), "final": run.evaluation(version)}
+    trials = {name: _read(recordings, recordings.summaries()) for name, recordings in sets.items()}
+    are_trials = bool(version) and all(trials.values())
+    if not are_trials and summary["status"] != "relearned":
+        # The next best comparison: the start of training, and its end.
+        warmup = config.train.warmup_episodes
+        trials = {
+            "base": _read(run.training, training[: warmup or len(training) // 10]),
+            "final": _read(run.training, training[warmup:][-_TRIALS_DRAWN:]),
+        }
+    trials = {name: episodes for name, episodes in trials.items() if episodes}
+    example = _example(trials, are_trials)
+    return {
+        "trials": trials,
+        "are_trials": are_trials,
+        "approaches": approaches(trials),
+        "example": example,
+        "looks": _looks(run, sets["final"] if are_trials else run.training, example.get("final")),
+        "commands": _command_charts(run, example, config.timing.control_hz),
+    }
+
+
+def _command_charts(run: RunFolder, example: dict[str, Episode], control_hz: float) -> list[Markup]:
+    """The dimensions that the head corrects come first."""
+    if not example:
+        return []
+    size = len(next(iter(example.values())).frames[0].executed)
+    spec = run.spec()
+    bound = np.resize(spec.residual_bound if spec else 1, size)
+    dimensions = np.argsort(bound == 0, kind="stable")[:_DIMENSIONS_DRAWN]
+    declared = run.declared()
+    return [commands(example, i, action_name(declared, i), control_hz) for i in dimensions]
 
 
 def _looks(
     run: RunFolder, recordings: Recordings, episode: Episode | None
 ) -> dict[str, list[attention.Moment]]:
     """Where the head's encoder looks in that episode, if it has one."""
-    if episode and (encoder := attention.encoder_of(run, episode.version)):
+    encoder = attention.encoder_of(run, episode.version) if episode else None
+    if episode and encoder:
         with contextlib.suppress(InputError):
             seen = recordings.read(episode.index, observations=False, reduced=True)
             return attention.moments(seen, encoder)
     return {}
 
 
-def _name_of(declared: Message, dimension: int) -> str:
-    names, units = declared.get("action_names"), declared.get("action_units")
-    name = names[dimension] if names else f"action {dimension}"
-    return f"{name} ({units[dimension % len(units)]})" if units else name
-
-
 def _read(recordings: Recordings, summaries: list[EpisodeSummary]) -> list[Episode]:
     drawn = [summary for summary in summaries if summary.is_trial][:_TRIALS_DRAWN]
-    return [episode for summary in drawn if (episode := _whole(recordings, summary))]
+    episodes = [_whole(recordings, summary) for summary in drawn]
+    return [episode for episode in episodes if episode]
 
 
 def _whole(recordings: Recordings, summary: EpisodeSummary) -> Episode | None:
     with contextlib.suppress(InputError):
-        if not (episode := recordings.read(summary.index, observations=False)).damage:
+        episode = recordings.read(summary.index, observations=False)
+        if not episode.damage:
             return episode
     return None
 

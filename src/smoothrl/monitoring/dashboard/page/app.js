@@ -81,7 +81,6 @@ function showLoss(error) {
 
 const redraw = () => show().catch((error) => say("refusal", isOver ? "" : error.message));
 addEventListener("hashchange", redraw);
-addEventListener("resize", redraw);
 $("refusal").onclick = () => say("refusal", "");
 $("login").onsubmit = (event) => {
   event.preventDefault();

@@ -1,34 +1,29 @@
 // Where a run stands, how it learns, and its robots and versions.
 
 import { address, go } from "./address.js";
-import * as charts from "./charts.js";
 import { command } from "./commands.js";
-import { $, count, element, fill, isAimedAt, key, number, percent, pill, say, scored, stateOf, table, versionName } from "./parts.js";
+import { $, count, element, fill, isAimedAt, key, markup, number, percent, pill, say, scored, stateOf, table, versionName } from "./parts.js";
 
-const PHASES = { base: "Base evaluation", warmup: "Warm-up", train: "Training", final: "Final evaluation" };
-const METRICS = {
-  critic_loss: ["Critic loss"],
-  actor_loss: ["Actor loss"],
-  value: ["Mean value"],
-  correction: ["Correction, of the bound", true],
-  at_bound: ["Frames at the bound", true],
-};
 const REGIONS = { committed: "committed", execution: "execution", discarded: "discarded", arrival: "arrived", late: "arrived late", reserve: "reserve ran", hold: "held", human: "person", fallback: "local policy" };
 
 export function showOverview(overview) {
-  for (const show of [showStanding, showCards, showCurve, showTasks, showLearning, showTiming, showTables]) show(overview);
+  for (const show of [showStanding, showCards, showCurve, showTasks, showLearning, showLatency, showTimeline, showTables]) show(overview);
 }
 
-function showStanding({ status, plan, prompt, algorithm, timing }) {
+function showStanding({ status, phases, prompt, algorithm, timing }) {
   const { progress, against_base: verdict } = status;
   const instead = { finishing: "Finishing", starting: progress?.done ? null : "Starting" }[status.state];
   $("progress").textContent = instead ?? progress?.text ?? "No run is going on in this folder";
-  const names = Object.keys(PHASES).filter((name) => ({ base: plan.trials, final: plan.trials, warmup: plan.warmup })[name] !== 0);
-  const [at, isDone] = [names.indexOf(progress?.phase), status.outcome === "done"];
-  fill("phases", ...(at < 0 ? [] : names).map((name, i) => {
+  const at = phases.findIndex(({ name }) => name === progress?.phase);
+  const isDone = status.outcome === "done";
+  const shareDone = (i) => {
+    if (isDone || i < at) return 1;
+    return i === at && progress.total ? progress.done / progress.total : 0;
+  };
+  fill("phases", ...(at < 0 ? [] : phases).map(({ title }, i) => {
     const bar = element("i");
-    bar.style.setProperty("--done", `${isDone || i < at ? 100 : i > at || !progress.total ? 0 : (100 * progress.done) / progress.total}%`);
-    return element("li", { ariaCurrent: i === at && !isDone }, bar, PHASES[name]);
+    bar.style.setProperty("--done", `${100 * shareDone(i)}%`);
+    return element("li", { ariaCurrent: i === at && !isDone }, bar, title);
   }));
   say("verdict", verdict?.text ?? (status.base?.trials && at >= 0 && !status.outcome ? "No learned head has run yet, so there is nothing to compare with the base." : ""));
   $("verdict").className = verdict?.verdict ?? "";
@@ -65,19 +60,27 @@ function showCards({ status, plan, curve, slots }) {
   ].filter(Boolean));
 }
 
-function showCurve({ curve, status, plan }) {
+const showChart = (id, chart) => fill(id, chart ? markup(chart) : element("p", {}, "Nothing yet."));
+
+// The keys of those styles that a chart has drawn.
+function keysOf(id, legend) {
+  const drawn = Object.entries(legend).filter(([style]) => $(id).querySelector(`.${style}`));
+  return drawn.map(([style, text]) => key(style, text));
+}
+
+function showCurve({ curve }) {
   const isTraining = curve.set === "train";
-  const base = status.base?.trials ? status.base : null;
-  const final = isTraining && (finalOf(status)?.trials >= plan.trials || status.outcome === "done") ? finalOf(status) : null;
   $("curve-title").textContent = `${curve.by_success ? "Success" : "Return"}, by ${isTraining ? "training episode" : `episode of ${curve.set}`}`;
-  fill(
-    "curve-about",
-    key("curve", `${isTraining ? "training, which explores" : curve.set}: mean of ${curve.window} episodes`),
-    base ? key("base", "base evaluation") : "", final ? key("final", "final evaluation") : "",
-    key("change", "new version"), curve.changes.some((change) => change[2]) ? key("back", "went back") : "",
-    element("span", { className: "key" }, "Intervals are 95%."),
-  );
-  fill("curve", curve.points.length || base ? charts.curve(curve, base, final, isTraining ? plan : {}, $("curve").clientWidth) : element("p", {}, "Nothing yet."));
+  showChart("curve", curve.chart);
+  const legend = {
+    shade: "warm-up",
+    curve: `${isTraining ? "training, which explores" : curve.set}: mean of ${curve.window} episodes`,
+    base: "base evaluation",
+    final: "final evaluation",
+    change: "new version",
+    back: "went back",
+  };
+  fill("curve-about", ...keysOf("curve", legend), element("span", { className: "key" }, "Intervals are 95%."));
 }
 
 function showTasks({ status }) {
@@ -89,27 +92,30 @@ function showTasks({ status }) {
 }
 
 function showLearning({ learning, status }) {
-  const names = [...new Set([...Object.keys(METRICS), ...Object.keys(learning)])].filter((name) => name in learning).slice(0, 12);
+  const instead = status.outcome ? "This run has no record of its updates." : "Updates start when the warm-up ends.";
   $("learner").hidden = Boolean(status.set);
-  $("learning-about").textContent = names.length ? "By training episode." : status.outcome ? "This run has no record of its updates." : "Updates start when the warm-up ends.";
-  if ($("learning").children.length !== names.length) $("learning").replaceChildren(...names.map((_, i) => element("div", { id: `metric-${i}` })));
-  names.forEach((name, i) => {
-    const [title, isShare] = METRICS[name] ?? [name];
-    const caption = element("p", {}, `${title}: `, element("b", {}, (isShare ? percent : number)(learning[name].at(-1)[1])));
-    fill(`metric-${i}`, caption, charts.metric(learning[name], isShare, $(`metric-${i}`).clientWidth));
-  });
+  $("learning-about").textContent = learning.length ? "By training episode." : instead;
+  fill("learning", ...learning.map(({ title, latest, is_share, chart }) => {
+    const caption = element("p", {}, `${title}: `, element("b", {}, is_share ? percent(latest) : number(latest)));
+    return element("div", {}, caption, markup(chart));
+  }));
 }
 
-function showTiming({ latencies, newest, timeline, timing }) {
-  const chart = (id, data, draw) => fill(id, data ? draw($(id).clientWidth) : element("p", {}, "Nothing yet."));
-  const budgetMs = (1000 * timing.budget) / timing.control_hz;
+function showLatency({ latency, newest, timing }) {
+  showChart("latency", latency.chart);
   const unit = `In ms, by episode${newest ? ` of ${newest}` : ""}${timing.clock === "virtual" ? "; simulated" : ""}. `;
-  fill("latency-about", unit, key("curve", "p50"), key("tail", "p99"), budgetMs ? key("budget", `budget, ${number(budgetMs)}`) : "");
-  chart("latency", latencies.length, (width) => charts.latency(latencies, budgetMs, width));
-  if (!timeline && $("timeline").firstChild) return;
-  chart("timeline", timeline, (width) => charts.timeline(timeline, timing, width));
-  const where = timeline ? `By frame, in ${timeline.is_live ? "the episode that is running" : `episode ${timeline.index} of ${timeline.set}`}. ` : "";
-  fill("timeline-about", where, ...Object.entries(REGIONS).filter(([style], i) => i < 4 || $("timeline").querySelector(`.${style}`)).map((pair) => key(...pair)));
+  fill("latency-about", unit, ...keysOf("latency", { curve: "p50", tail: "p99", budget: `budget, ${number(latency.budget_ms)}` }));
+}
+
+function showTimeline({ timeline }) {
+  if (!timeline) {
+    // Between two episodes, the last one's chart stays.
+    if (!$("timeline").firstChild) showChart("timeline", null);
+    return;
+  }
+  showChart("timeline", timeline.chart);
+  const episode = timeline.is_live ? "the episode that is running" : `episode ${timeline.index} of ${timeline.set}`;
+  fill("timeline-about", `By frame, in ${episode}. `, ...keysOf("timeline", REGIONS));
 }
 
 function showTables({ status, versions, slots, name }) {

@@ -1,4 +1,4 @@
-// Asking the server, and building elements. Text only ever becomes a text node.
+// Asking the server, and building elements. Text only ever becomes a text node, except in `markup`.
 
 export const $ = (id) => document.getElementById(id);
 
@@ -33,6 +33,9 @@ export function element(tag, properties = {}, ...children) {
   made.append(...children);
   return made;
 }
+
+// A chart, which the server has drawn and whose text it has escaped.
+export const markup = (html) => element("template", { innerHTML: html }).content;
 
 export function pill(state) {
   const made = element("span", { className: "pill" }, state);

@@ -1,19 +1,17 @@
 // A folder of runs: their curves on one chart, their results, and the settings that differ.
 
 import { address, go } from "./address.js";
-import { Chart, share, span } from "./charts.js";
-import { $, count, element, fill, key, number, percent, pill, scored, stateOf, table } from "./parts.js";
+import { $, count, element, fill, json, key, markup, number, percent, pill, scored, stateOf, table } from "./parts.js";
 
 const COLOURS = 8;
 let chosen = [];
 
-export function showRuns({ runs, settings }) {
+export async function showRuns({ runs, settings }) {
   const readable = runs.filter((run) => !run.error);
   // A name has no line break, so that separates them in the address.
   const stated = address().runs?.split("\n");
   chosen = (stated ? readable.filter((run) => stated.includes(run.name)) : readable).slice(0, COLOURS);
   const label = (run) => (chosen.includes(run) ? key(`run-${chosen.indexOf(run)}`, "") : "");
-  showCurves(chosen.filter((run) => run.curve.points.length), readable.length > chosen.length);
   const result = (status, name) => (status[name]?.trials ? `${scored(status[name])} of ${status[name].trials}` : "");
   const columns = ["", ["Run", "text"], "State", ["Episodes", "minor"], ["Base", "minor"], ["Recent", "minor"], "Final"];
   fill("runs-table", table(columns, runs.map((run) => {
@@ -33,20 +31,20 @@ export function showRuns({ runs, settings }) {
     return [element("h3", {}, name), table([["Value", "text"], ["Runs", "text"]], rows)];
   });
   fill("runs-settings", ...(blocks.length ? blocks : [element("p", {}, "The chosen runs have the same settings.")]));
+  await showCurves(readable.length > chosen.length);
 }
 
-function showCurves(runs, hasMore) {
-  const bySuccess = runs.some((run) => run.curve.by_success);
-  const drawn = runs.filter((run) => run.curve.by_success === bySuccess);
-  const remarks = [drawn.length < runs.length && "A run that reports no success is not drawn.", hasMore && `Choose up to ${COLOURS} runs below.`];
-  $("runs-title").textContent = `${bySuccess || !runs.length ? "Success" : "Return"}, by training episode`;
-  fill("runs-about", ...drawn.map((run) => key(`run-${chosen.indexOf(run)}`, run.name)), remarks.filter(Boolean).join(" "));
-  if (!drawn.length) return fill("runs-curves", element("p", {}, "None of the chosen runs has trained yet."));
-  const points = drawn.flatMap((run) => run.curve.points);
-  const xs = [0, Math.max(5, ...points.map((point) => point[0]))];
-  const chart = new Chart($("runs-curves").clientWidth, 300, xs, bySuccess ? [0, 1] : span(points.map((point) => point[1]))).axes(bySuccess ? share : number);
-  for (const run of drawn) chart.line(run.curve.points, `run-${chosen.indexOf(run)}`);
-  fill("runs-curves", chart.svg);
+async function showCurves(hasMore) {
+  const names = () => chosen.map((run) => run.name).join("\n");
+  const asked = names();
+  const { by_success, legend, left_out, chart } = await json("dashboard/curves", { runs: asked });
+  if (asked !== names()) return;
+  const remarks = [];
+  if (left_out) remarks.push("A run that reports no success is not drawn.");
+  if (hasMore) remarks.push(`Choose up to ${COLOURS} runs below.`);
+  $("runs-title").textContent = `${by_success ? "Success" : "Return"}, by training episode`;
+  fill("runs-about", ...Object.entries(legend).map(([style, name]) => key(style, name)), remarks.join(" "));
+  fill("runs-curves", chart ? markup(chart) : element("p", {}, "None of the chosen runs has trained yet."));
 }
 
 $("runs-table").onchange = ({ target }) => {

@@ -2,28 +2,29 @@
 
 import { address, go, note } from "./address.js";
 import { $, ask, element, json, pill, versionName } from "./parts.js";
-import { drawPlots } from "./plots.js";
+import { loadPlots, showPlots } from "./plots.js";
 
 const LONG_MS = 130000;
 let episodes = [];
 let opened = ""; // their names in the address
-let width = 0;
 let hz = 30;
 let moveCursors = () => {};
 let playing = null;
 let isLoading = false;
 let noting = null;
 
-const whole = () => episodes.filter((episode) => episode.seq);
+const whole = () => episodes.filter((episode) => episode.frames);
 
 export async function showEpisodes(timing) {
   hz = timing.control_hz;
   const names = [address().a, address().b].filter(Boolean);
   $("viewer").hidden = !names.length;
-  if (names.join() === opened) return $("viewer").clientWidth !== width && draw();
+  if (names.join() === opened) return;
   opened = names.join();
   stop();
-  const loaded = await Promise.all(names.map((name) => episodes.find((episode) => episode.name === name && episode.seq) ?? load(name)));
+  const loaded = await Promise.all(names.map((name) => episodes.find((episode) => episode.name === name && episode.frames) ?? load(name)));
+  const drawable = loaded.filter((episode) => episode.frames);
+  const plots = drawable.length ? await loadPlots(drawable, LONG_MS).catch(() => null) : null;
   if (names.join() !== opened) return;
   for (const gone of episodes.filter((episode) => !loaded.includes(episode))) gone.urls.forEach((url) => URL.revokeObjectURL(url));
   episodes = loaded.map((episode, i) => Object.assign(episode, { letter: "AB"[i] }));
@@ -31,9 +32,9 @@ export async function showEpisodes(timing) {
   $("opened").replaceChildren(...episodes.map(describe));
   episodes.forEach(showCameras);
   $("player").hidden = !whole().length;
-  $("scrub").max = Math.max(0, ...whole().map((episode) => episode.seq.at(-1) + 1));
+  $("scrub").max = Math.max(0, ...whole().map((episode) => episode.frames));
   $("scrub").value = Number(address().frame) || 0;
-  draw();
+  draw(plots);
   if (names.length) $("viewer").scrollIntoView();
 }
 
@@ -48,7 +49,7 @@ async function load(name) {
     episode.notice = "Rendering the simulation again…";
     render(episode);
   } else if (episode.has_lost_images) episode.notice = "Its images were dropped, to keep within logging.max_disk_gb.";
-  else if (episode.seq && !episode.views.length) episode.notice = "No camera was recorded.";
+  else if (episode.frames && !episode.views.length) episode.notice = "No camera was recorded.";
   return episode;
 }
 
@@ -85,11 +86,16 @@ function showCameras(episode) {
   loadPictures();
 }
 
-function draw() {
-  width = $("viewer").clientWidth;
+function draw(plots) {
   if (!whole().length) return $("plots").replaceChildren();
-  moveCursors = drawPlots($("plots"), whole(), (frame) => (stop(), seek(frame)));
+  if (plots) moveCursors = showPlots($("plots"), plots, whole(), pick);
+  else $("plots").replaceChildren(element("p", {}, "The server did not draw the charts."));
   seek($("scrub").value);
+}
+
+function pick(frame) {
+  stop();
+  seek(frame);
 }
 
 function seek(wanted) {
@@ -117,7 +123,7 @@ async function loadPictures() {
       const fetched = () => ask("dashboard/picture", { ...episode.query, ...view.query, number }).then((reply) => reply.blob()).then(URL.createObjectURL, () => "");
       const url = episode.urls.get(name) ?? (await fetched());
       if (url) episode.urls.set(name, (figure.firstChild.src = url));
-      const when = view.frames[number] > episode.seq.at(-1) ? "at the end" : `at frame ${view.frames[number]}`;
+      const when = view.frames[number] >= episode.frames ? "at the end" : `at frame ${view.frames[number]}`;
       figure.lastChild.textContent = `${view.title}, ${url ? when : "not available"}`;
     }
   }
@@ -138,12 +144,13 @@ function play() {
   const advance = () => {
     if (playing !== mine) return;
     seek(from + Math.floor(((performance.now() - mine.since) / 1000) * hz));
-    Number($("scrub").value) < last ? requestAnimationFrame(advance) : stop();
+    if (Number($("scrub").value) < last) requestAnimationFrame(advance);
+    else stop();
   };
   advance();
 }
 
-$("scrub").oninput = () => (stop(), seek($("scrub").value));
+$("scrub").oninput = () => pick($("scrub").value);
 $("play").onclick = play;
 // A link to another frame of the same episodes.
 addEventListener("hashchange", () => whole().length && [address().a, address().b].filter(Boolean).join() === opened && seek(address().frame ?? 0));
