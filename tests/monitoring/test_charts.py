@@ -69,7 +69,7 @@ def test_candidates_that_were_passed_over_are_drawn_beside_the_one_that_ran():
 def test_the_timeline_marks_only_a_chunk_that_overran_its_budget_as_late():
     bench = Bench(Counter(25), head=Steady, timing={"budget": 3})
     episode = bench.play()
-    timing = bench.timing
+    timing = bench.config.timing.frames
     budget_ns = int(timing.budget * SECOND_NS / timing.control_hz)
     for decision in episode.decisions:
         decision.latency_ns = budget_ns

@@ -24,7 +24,8 @@ _LEFT_BEHIND = {
 
 def export_head(run: RunFolder, config: Config, version: int | None, out: Path) -> Message:
     registry = run.registry()
-    if (head := registry.load(registry.current if version is None else version)) is None:
+    head = registry.load(registry.current if version is None else version)
+    if head is None:
         raise InputError(
             f"that is the base alone, which has no head; 'smoothrl versions {run.path}' lists them"
         )
@@ -34,9 +35,11 @@ def export_head(run: RunFolder, config: Config, version: int | None, out: Path) 
     file, record = registry.file_of(head.version)
     with RunFolder.create(out, Config.model_validate(stated)) as folder:
         folder.write_spec(head.spec)
-        with writing(copy := out / file.name):
+        copy = out / file.name
+        with writing(copy):
             shutil.copyfile(file, copy)
-        (own := folder.registry()).adopt(head.version, copy, record["sha256"], head.episodes)
+        own = folder.registry()
+        own.adopt(head.version, copy, record["sha256"], head.episodes)
         own.follow(head.version, head.version, pinned=False)
     size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
     return {"folder": str(out), "version": head.version, "bytes": size}

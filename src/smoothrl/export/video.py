@@ -17,10 +17,21 @@ from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.storage.files import writing
 
 SUFFIXES = (".gif", ".mp4")
-MAX_GIF_FRAMES = 1500
+MAX_GIF_FRAMES = 1500  # a GIF is put together in memory
 
-_WIDTH, _CAPTION, _BAR, _PLOT, _MOST_PLOTS, _MARGIN = 480, 30, 8, 34, 6, 8
-_MOST_FPS, _END_SEC = 30, 1.2
+# The layout of one episode's panel, in pixels. Heights go from the top down.
+_WIDTH = 480
+_MARGIN = 8
+_CAPTION = 30
+_TALLEST_PICTURE = 360
+_BAR = 8  # which shows who was in control
+_PLOT = 34  # of each action dimension
+_LEGEND = 24
+
+_MOST_PLOTS = 6  # action dimensions; more would dwarf the picture
+_MOST_FPS = 30  # more would add size, and nothing to see
+_END_SEC = 1.2  # that a GIF rests on its last frame, for the outcome to be read
+_INK = "#1c2430"
 _WHO = {
     "policy": "#2b72d9",
     "reserve": "#e5b32e",
@@ -33,20 +44,24 @@ _LINES = {"reference": ("#8b95a5", 1), "proposed": ("#efb77c", 3), "executed": (
 
 @dataclass(frozen=True)
 class Clip:
+    """An episode to show, with the pictures of one camera."""
+
     title: str
     episode: Episode
     pictures: Sequence[tuple[int, images.Pixels]]  # each with its frame; there may be none
 
 
 def frames_per_picture(control_hz: float) -> int:
-    """One frame in so many is."""
+    """One frame in so many is shown."""
     return max(1, round(control_hz / _MOST_FPS))
 
 
 def write_video(clips: Sequence[Clip], control_hz: float, speed: float, out: Path) -> int:
     """Returns the number of its frames."""
-    panels, step = [_Panel(clip) for clip in clips], frames_per_picture(control_hz * speed)
-    fps, length = control_hz * speed / step, max(len(clip.episode.frames) for clip in clips)
+    panels = [_Panel(clip) for clip in clips]
+    step = frames_per_picture(control_hz * speed)
+    fps = control_hz * speed / step
+    length = max(len(clip.episode.frames) for clip in clips)
     moments = [*range(0, length, step), length]
     if out.suffix == ".gif" and len(moments) > MAX_GIF_FRAMES:
         raise InputError(f"{len(moments)} frames are too many for a GIF; name a .mp4 in --out")
@@ -76,14 +91,24 @@ def write_video(clips: Sequence[Clip], control_hz: float, speed: float, out: Pat
 
 class _Panel:
     def __init__(self, clip: Clip) -> None:
-        self._clip, self._font, frames = clip, ImageFont.load_default(15), clip.episode.frames
+        self._clip = clip
+        self._font = ImageFont.load_default(15)
+        frames = clip.episode.frames
         shape = images.to_hwc(clip.pictures[0][1]).shape if clip.pictures else (0, 1)
-        self._picture_height = min(360, round((_WIDTH - _MARGIN) * shape[0] / shape[1]))
+        self._picture_height = min(
+            _TALLEST_PICTURE, round((_WIDTH - _MARGIN) * shape[0] / shape[1])
+        )
         self._top = _CAPTION + self._picture_height + 4
         size = min(len(frames[0].executed), _MOST_PLOTS)
-        self.height = self._top + _BAR + size * _PLOT + 24
+        self.height = self._top + _BAR + size * _PLOT + _LEGEND
         self._back = Image.new("RGB", (_WIDTH, self.height), "white")
-        pen, xs = ImageDraw.Draw(self._back), [self._x(frame.seq) for frame in frames]
+        self._draw_plots(size)
+
+    def _draw_plots(self, size: int) -> None:
+        """What is the same at every moment: who was in control, the actions, and their legend."""
+        frames = self._clip.episode.frames
+        pen = ImageDraw.Draw(self._back)
+        xs = [self._x(frame.seq) for frame in frames]
         for frame, x in zip(frames, xs, strict=True):
             box = (x, self._top, self._x(frame.seq + 1), self._top + _BAR - 2)
             pen.rectangle(box, _WHO[frame.controller])
@@ -97,28 +122,37 @@ class _Panel:
             pen.text((_MARGIN + 80 * i, self.height - 19), kind, colour, ImageFont.load_default(13))
 
     def at(self, moment: int) -> Image.Image:
-        panel, episode = self._back.copy(), self._clip.episode
-        pen, frames, width = ImageDraw.Draw(panel), episode.frames, _WIDTH - _MARGIN
-        if earlier := [p for frame, p in self._clip.pictures if frame <= moment] or [
-            p for _, p in self._clip.pictures[:1]
-        ]:
-            picture = images.viewable(earlier[-1])
-            fitted = round(self._picture_height * picture.shape[1] / picture.shape[0])
-            fitted = max(1, min(width, fitted))
-            picture = images.resize(picture, (max(1, self._picture_height), fitted))
-            panel.paste(Image.fromarray(picture), ((_WIDTH - fitted) // 2, _CAPTION))
-        paid = sum(frame.reward for frame in frames[: moment + 1])
-        said, colour = f"return {paid:.3g}", "#1c2430"
-        if moment < len(frames):
-            said = f"{frames[moment].controller}, {said}"
-            pen.line([(self._x(moment), self._top), (self._x(moment), self.height - 22)], "#1c2430")
-        elif episode.ending not in TRIAL_ENDINGS:
-            said = episode.ending.replace("_", " ")
-        elif episode.success is not None:
-            said, colour = ("success", "#1d8649") if episode.success else ("failure", "#c9302c")
-        pen.text((_MARGIN, _CAPTION / 2), self._clip.title, "#1c2430", self._font, "lm")
-        pen.text((_WIDTH - _MARGIN, _CAPTION / 2), said, colour, self._font, "rm")
+        panel = self._back.copy()
+        if self._clip.pictures:
+            picture = self._picture_at(moment)
+            panel.paste(picture, ((_WIDTH - picture.width) // 2, _CAPTION))
+        pen = ImageDraw.Draw(panel)
+        if moment < len(self._clip.episode.frames):
+            pen.line([(self._x(moment), self._top), (self._x(moment), self.height - 22)], _INK)
+        caption, colour = self._caption_at(moment)
+        pen.text((_MARGIN, _CAPTION / 2), self._clip.title, _INK, self._font, "lm")
+        pen.text((_WIDTH - _MARGIN, _CAPTION / 2), caption, colour, self._font, "rm")
         return panel
+
+    def _picture_at(self, moment: int) -> Image.Image:
+        """The newest by then, or else the first, fitted to the panel."""
+        earlier = [picture for frame, picture in self._clip.pictures if frame <= moment]
+        picture = images.viewable(earlier[-1] if earlier else self._clip.pictures[0][1])
+        width = round(self._picture_height * picture.shape[1] / picture.shape[0])
+        width = max(1, min(_WIDTH - _MARGIN, width))
+        return Image.fromarray(images.resize(picture, (max(1, self._picture_height), width)))
+
+    def _caption_at(self, moment: int) -> tuple[str, str]:
+        """Its text and its colour."""
+        episode = self._clip.episode
+        paid = f"return {sum(frame.reward for frame in episode.frames[: moment + 1]):.3g}"
+        if moment < len(episode.frames):
+            return f"{episode.frames[moment].controller}, {paid}", _INK
+        if episode.ending not in TRIAL_ENDINGS:
+            return episode.ending.replace("_", " "), _INK
+        if episode.success is None:
+            return paid, _INK
+        return ("success", "#1d8649") if episode.success else ("failure", "#c9302c")
 
     def _x(self, frame: int) -> float:
         return _MARGIN + (_WIDTH - 2 * _MARGIN) * frame / len(self._clip.episode.frames)
@@ -144,7 +178,8 @@ def write_mp4(
         for i, frame in enumerate(frames):
             if i == 0:
                 stream.height, stream.width = frame.shape[:2]
-                stream.pix_fmt = "yuv444p" if (stream.height | stream.width) % 2 else "yuv420p"
+                has_odd_side = stream.height % 2 or stream.width % 2
+                stream.pix_fmt = "yuv444p" if has_odd_side else "yuv420p"
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())
         return str(stream.pix_fmt)

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from smoothrl.core.protocols import Message
 from smoothrl.records import events, signals
 
-_FROZEN_SEC = 2.0
+_FROZEN_SEC = 2.0  # without a change; a working camera's noise changes every picture
 
 
 class Cameras(events.Logger):
+    """Asks a robot for pictures while a page looks, and keeps the newest that came."""
+
     def __init__(self, send: Callable[[signals.RunCommand], None]) -> None:
         self._send = send
         self._asked_at: dict[str, float] = {}
@@ -27,12 +29,15 @@ class Cameras(events.Logger):
             self._asked_at[robot] = now
             self._send(signals.RunCommand("watch", robot=robot or None))
         came_at, pictures = self._newest.get(robot, (now, {}))
-        return [
-            {
-                "name": name,
-                "jpeg": base64.b64encode(data).decode(),
-                "age_sec": round(age_sec := unchanged_sec + now - came_at, 1),
-                "is_frozen": age_sec > _FROZEN_SEC,
-            }
-            for name, (data, unchanged_sec) in pictures.items()
-        ]
+        cameras = []
+        for name, (jpeg, unchanged_sec) in pictures.items():
+            age_sec = unchanged_sec + now - came_at
+            cameras.append(
+                {
+                    "name": name,
+                    "jpeg": base64.b64encode(jpeg).decode(),
+                    "age_sec": round(age_sec, 1),
+                    "is_frozen": age_sec > _FROZEN_SEC,
+                }
+            )
+        return cameras

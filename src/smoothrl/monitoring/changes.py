@@ -10,30 +10,46 @@ from smoothrl.core.protocols import Message
 from smoothrl.perception.observation import flatten
 
 _ALWAYS = (
-    *("monitors.window", "monitors.reward_mean", "monitors.reward_variance", "monitors.floor"),
-    *("monitors.floor_episodes", "monitors.idle_share", "monitors.idle_window_sec"),
-    *("monitors.stuck_sec", "monitors.stale_frame_sec", "monitors.outlier_ms"),
+    "monitors.window",
+    "monitors.reward_mean",
+    "monitors.reward_variance",
+    "monitors.floor",
+    "monitors.floor_episodes",
+    "monitors.idle_share",
+    "monitors.idle_window_sec",
+    "monitors.stuck_sec",
+    "monitors.stale_frame_sec",
+    "monitors.outlier_ms",
     "monitors.unscored_episodes",
-    *("monitors.min_free_mb", "monitors.empty_replay_episodes", "release.rollback_drop"),
+    "monitors.min_free_mb",
+    "monitors.empty_replay_episodes",
+    "release.rollback_drop",
 )
 _IN_TRAINING = (
-    *("train.lr", "train.critic_lr", "train.batch_size", "train.updates_per_episode"),
-    *("train.anchor_weight", "train.clone_weight", "train.steadiness"),
-    *(
-        "train.stages",
-        "train.entropy_weight",
-        "train.noise",
-        "train.smoothness",
-        "logging.save_interval_sec",
-    ),
-    *("release.every", "release.note"),
-    *("release.canary_share", "release.canary_episodes", "release.hold_episodes"),
+    "train.lr",
+    "train.critic_lr",
+    "train.batch_size",
+    "train.updates_per_episode",
+    "train.anchor_weight",
+    "train.clone_weight",
+    "train.steadiness",
+    "train.stages",
+    "train.entropy_weight",
+    "train.noise",
+    "train.smoothness",
+    "logging.save_interval_sec",
+    "release.every",
+    "release.note",
+    "release.canary_share",
+    "release.canary_episodes",
+    "release.hold_episodes",
 )
 
 
 def apply(config: Config, wanted: settings.Settings, learns: bool) -> tuple[Config, Message]:
     """All of the changes or none. Keys may be nested or dotted."""
-    flat, before = flatten(settings.plain(wanted, "the request")), config.to_message()
+    flat = flatten(settings.plain(wanted, "the request"))
+    before = config.to_message()
     if not flat:
         raise InputError('name a setting and its value, such as {"train.lr": 0.0001}')
     after = before
@@ -42,12 +58,14 @@ def apply(config: Config, wanted: settings.Settings, learns: bool) -> tuple[Conf
             value = {name: value}
         after = settings.merge(after, value)
     changed_config = settings.validate(after)
-    allowed = (*_IN_TRAINING * learns, *_ALWAYS)
-    after, changed = changed_config.to_message(), {}
+    allowed = _IN_TRAINING + _ALWAYS if learns else _ALWAYS
+    after = changed_config.to_message()
+    changed = {}
     for key in flat:
         if not any(f"{key}.".startswith(f"{name}.") for name in allowed):
             raise InputError(f"{key} cannot change in this run; these can: {', '.join(allowed)}")
-        old, new = (reduce(getitem, key.split("."), side) for side in (before, after))
+        old = reduce(getitem, key.split("."), before)
+        new = reduce(getitem, key.split("."), after)
         if old != new:
             changed[key] = {"from": old, "to": new}
     return changed_config, changed

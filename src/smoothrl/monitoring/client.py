@@ -11,12 +11,12 @@ from urllib.parse import urlsplit
 from smoothrl.core.errors import InputError, SmoothRLError, Unavailable
 from smoothrl.transport import access
 
-_TIMEOUT_SEC = 10
+_TIMEOUT_SEC = 10  # longer than the run itself waits for its robot to confirm
 
 
 def call(run: str, path: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
     """`run` is a folder or an address. Raises Unavailable if no run listens there."""
-    url, certificate, headers = (run, None, {}) if "://" in run else _find(Path(run))
+    url, certificate, headers = _find(run)
     with contextlib.suppress(InputError):  # a server that needs a token says so
         if token := access.token():
             headers["Authorization"] = f"Bearer {token}"
@@ -26,7 +26,8 @@ def call(run: str, path: str, body: dict[str, Any] | None = None) -> dict[str, A
             data = None if body is None else json.dumps(body)
             connection.request("GET" if body is None else "POST", path, data, headers)
             response = connection.getresponse()
-            status, answer = response.status, json.loads(response.read())
+            status = response.status
+            answer = json.loads(response.read())
         finally:
             connection.close()
     except ConnectionRefusedError:
@@ -38,11 +39,17 @@ def call(run: str, path: str, body: dict[str, Any] | None = None) -> dict[str, A
         raise Unavailable(f"no run is listening in {run}")
     if status != 200:
         text = answer.get("error", answer) if isinstance(answer, dict) else answer
-        raise (InputError if status < 500 else SmoothRLError)(str(text))
+        if status < 500:
+            raise InputError(str(text))
+        raise SmoothRLError(str(text))
     return dict(answer)
 
 
-def _find(folder: Path) -> tuple[str, str | None, dict[str, str]]:
+def _find(run: str) -> tuple[str, str | None, dict[str, str]]:
+    """Its address, its own certificate, and the headers that say which run is meant."""
+    if "://" in run:
+        return run, None, {}
+    folder = Path(run)
     try:
         run_id = json.loads((folder / "run.json").read_bytes())["id"]
     except (OSError, ValueError, KeyError, TypeError):

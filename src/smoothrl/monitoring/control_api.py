@@ -1,4 +1,4 @@
-"""The control API's routes. docs/control.md lists them."""
+"""The control API's routes."""
 
 import asyncio
 import contextlib
@@ -36,7 +36,7 @@ from smoothrl.transport.prometheus import MEDIA_TYPE, exposition
 
 SocketRoutes = dict[str, Callable[[WebSocket], Awaitable[None]]]  # WebSocket routes, by path
 
-_MAX_MESSAGE_BYTES = 4 << 20
+_MAX_MESSAGE_BYTES = 4 << 20  # from an agent, which sends a file in smaller pieces
 _BY = "the control API"
 _NO_AGENTS = "this run takes no agents; start it with async.rollout_workers=0"
 _VERDICTS = ("success", "failure", "discard")
@@ -56,72 +56,95 @@ def serving(app: ASGIApp, endpoint: Endpoint, listener: socket.socket) -> Iterat
         thread.join(2)
 
 
-def make_app(
-    controller: RunController, dashboard: Dashboard, endpoint: Endpoint, socket_routes: SocketRoutes
-) -> ASGIApp:
-    urgent = ThreadPoolExecutor(4)  # so that no number of other requests delays a stop
+class _Commands:
+    """The routes that ask about a run or steer it. Most take the request's fields."""
 
-    def status(_: Request) -> JSONResponse:
-        return JSONResponse(controller.status())
+    def __init__(self, controller: RunController) -> None:
+        self._controller = controller
+        self._urgent = ThreadPoolExecutor(4)  # so that no number of other requests delays a stop
 
-    async def estop(request: Request) -> JSONResponse:
+    def routes(self) -> list[Route]:
+        return [
+            Route("/status", self._status),
+            Route("/metrics", self._metrics),
+            Route("/estop", self._estop, methods=["POST"]),
+            _post("/estop/reset", partial(self._to_all, "reset")),
+            _post("/pause", self._pause),
+            _post("/resume", partial(self._to_any, "resume")),
+            _post("/stop", partial(self._to_all, "stop")),
+            _post("/ready", partial(self._to_any, "ready")),
+            _post("/mark", self._mark),
+            _post("/settings", partial(self._controller.change, _BY)),
+            _post("/promote", partial(self._release, "promote")),
+            _post("/pin", partial(self._release, "pin")),
+            _post("/unpin", partial(self._release, "unpin")),
+            _post("/rollback", partial(self._release, "roll_back")),
+        ]
+
+    def _status(self, _: Request) -> JSONResponse:
+        return JSONResponse(self._controller.status())
+
+    def _metrics(self, _: Request) -> Response:
+        return Response(exposition(self._controller.metrics()), media_type=MEDIA_TYPE)
+
+    async def _estop(self, request: Request) -> JSONResponse:
         """Nothing in the request can make this fail, and its body is not waited for."""
         stated = printable(request.query_params.get("reason", "")[:200])
         reason = " ".join(stated.split()) or f"asked for through {_BY}"
-        stop = partial(give, "estop", {}, reason=reason)
-        return JSONResponse(await asyncio.get_running_loop().run_in_executor(urgent, stop))
+        stop = partial(self._give, "estop", {}, reason=reason)
+        return JSONResponse(await asyncio.get_running_loop().run_in_executor(self._urgent, stop))
 
-    def post(path: str, act: Callable[[Message], Message]) -> Route:
-        async def endpoint(request: Request) -> JSONResponse:
-            return JSONResponse(await asyncio.to_thread(act, await _fields(request)))
+    def _to_all(self, name: CommandName, fields: Message) -> Message:
+        return self._give(name, _only(fields))
 
-        return Route(path, endpoint, methods=["POST"])
+    def _to_any(self, name: CommandName, fields: Message) -> Message:
+        """To every robot, or to the one that is named."""
+        return self._give(name, _only(fields, "robot"))
 
-    def give(name: CommandName, fields: Message, **details: Any) -> Message:
-        if not isinstance(robot := fields.get("robot"), str | None):
-            raise RequestError("'robot' must be a name")
-        controller.command(_BY, RunCommand(name, robot=robot or None, **details))
-        return controller.status(reads_folder=name != "estop")
-
-    def plain(name: CommandName, fields: Message) -> Message:
-        return give(name, _only(fields, *["robot"] * (name in ("resume", "ready"))))
-
-    def pause(fields: Message) -> Message:
+    def _pause(self, fields: Message) -> Message:
         now = _only(fields, "now", "robot").get("now", False)
         if now not in (True, False, "true", "false"):
             raise RequestError("'now' must be true or false")
-        return give("pause", fields, reason="the operator paused it", now=now in (True, "true"))
+        is_now = now in (True, "true")
+        return self._give("pause", fields, reason="the operator paused it", now=is_now)
 
-    def mark(fields: Message) -> Message:
-        if (verdict := _only(fields, "verdict", "robot").get("verdict")) not in _VERDICTS:
+    def _mark(self, fields: Message) -> Message:
+        verdict = _only(fields, "verdict", "robot").get("verdict")
+        if verdict not in _VERDICTS:
             raise RequestError(f"'verdict' must be one of {', '.join(_VERDICTS)}")
-        return give("verdict", fields, verdict=verdict)
+        return self._give("verdict", fields, verdict=verdict)
 
-    def release(action: str, fields: Message) -> Message:
-        needs_version = action in ("promote", "pin")
-        _only(fields, "note", *["version"] * needs_version)
-        version = version_number(fields.get("version", "")) if needs_version else None
-        return controller.release(_BY, action, version, str(fields.get("note", ""))[:1000])
+    def _release(self, action: str, fields: Message) -> Message:
+        if action in ("promote", "pin"):
+            version = version_number(_only(fields, "note", "version").get("version", ""))
+        else:
+            _only(fields, "note")
+            version = None
+        return self._controller.release(_BY, action, version, str(fields.get("note", ""))[:1000])
 
-    def figures(_: Request) -> Response:
-        return Response(exposition(controller.metrics()), media_type=MEDIA_TYPE)
+    def _give(self, name: CommandName, fields: Message, **details: Any) -> Message:
+        robot = fields.get("robot")
+        if not isinstance(robot, str | None):
+            raise RequestError("'robot' must be a name")
+        self._controller.command(_BY, RunCommand(name, robot=robot or None, **details))
+        return self._controller.status(reads_folder=name != "estop")
 
-    releases = {"promote": "promote", "pin": "pin", "unpin": "unpin", "rollback": "roll_back"}
-    routes = [
-        Route("/status", status),
-        Route("/metrics", figures),
-        Route("/estop", estop, methods=["POST"]),
-        post("/estop/reset", partial(plain, "reset")),
-        post("/pause", pause),
-        *(post(f"/{command}", partial(plain, command)) for command in ("resume", "stop", "ready")),
-        post("/mark", mark),
-        post("/settings", partial(controller.change, _BY)),
-        *(post(f"/{name}", partial(release, action)) for name, action in releases.items()),
-    ]
+
+def _post(path: str, act: Callable[[Message], Message]) -> Route:
+    async def endpoint(request: Request) -> JSONResponse:
+        return JSONResponse(await asyncio.to_thread(act, await _fields(request)))
+
+    return Route(path, endpoint, methods=["POST"])
+
+
+def make_app(
+    controller: RunController, dashboard: Dashboard, endpoint: Endpoint, socket_routes: SocketRoutes
+) -> ASGIApp:
+    routes = _Commands(controller).routes()
 
     async def failed(_: Request, error: Exception) -> JSONResponse:
         if isinstance(error, HTTPException):
-            posts = ", ".join(route.path for route in routes[2:])
+            posts = ", ".join(route.path for route in routes if route.methods == {"POST"})
             text = f"{error.detail}; this server has GET /, /status, /metrics, and POST {posts}"
             error = RequestError(text, error.status_code)
         return refusal(error)
@@ -161,7 +184,8 @@ def _access_error(headers: Headers, token: str | None, own: dict[str, str]) -> R
         is_local = access.is_loopback(urlsplit(f"//{host}").hostname or "localhost")
         is_own = "origin" not in headers or urlsplit(headers["origin"]).netloc == host
     except ValueError:
-        is_local = is_own = False
+        is_local = False
+        is_own = False
     if not is_own or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
         return RequestError("a page from another origin may not call the control API", 403)
     if token and not access.authorises(headers.get("authorization", ""), token):
@@ -199,5 +223,9 @@ def _only(fields: Message, *known: str) -> Message:
 
 
 def refusal(error: Exception) -> JSONResponse:
-    status = 507 if isinstance(error, DiskFull) else 422 if isinstance(error, InputError) else 500
+    status = 500
+    if isinstance(error, DiskFull):
+        status = 507
+    elif isinstance(error, InputError):
+        status = 422
     return JSONResponse({"error": str(error)[:2000]}, getattr(error, "status", status))

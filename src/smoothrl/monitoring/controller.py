@@ -36,7 +36,8 @@ from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import CHANGE
 from smoothrl.transport.prometheus import Metric
 
-_CONFIRM_SEC = 5.0
+_CONFIRM_SEC = 5.0  # after which the operator is told not to rely on a command
+_MOST_ALERTS = 20  # in the status; the log has them all
 _ENDED = "the run has ended"
 # What the operator can do next: with a key, and with a command.
 _NEXT = {
@@ -62,19 +63,26 @@ class RunController(events.Logger):
         recordings: str | None = None,
     ) -> None:
         """`recordings` is the set of a run that does not train. An agent has none that it keeps."""
-        self._progress, self._recordings = progress, recordings
+        self._progress = progress
+        self._recordings = recordings
         self._ending: Message = {}
         self._figures: Message = {}
         self.cameras = Cameras(self._send_if_connected)
-        self.config, self.run, self.lock = config, run, lock
+        self.config = config
+        self.run = run
+        self.lock = lock
         self.url: str | None = None
         self.stopped_at: float | None = None  # when the run was told to end
-        self.is_accepted = self.has_keys = self._is_closed = False
+        self.is_accepted = False
+        self.has_keys = False
+        self._is_closed = False
         self.latches = True
         self.robots: Callable[[], list[Message]] | None = None  # of a fleet
-        self._learns, self._emit = learns, emit
+        self._learns = learns
+        self._emit = emit
         self._guard = threading.RLock()
-        self._changing, self._sending = threading.Lock(), threading.RLock()
+        self._changing = threading.Lock()
+        self._sending = threading.RLock()
         self._send: Callable[[RunCommand], None] | None = None
         self._unsent: list[RunCommand] = []
         self._ids = itertools.count()
@@ -84,7 +92,7 @@ class RunController(events.Logger):
         self._roles: dict[str, str] = {}
         self._counts = Counter(dict.fromkeys(("episodes", "stale_episodes", *COUNTS), 0))
         self._outcomes: deque[bool] = deque(maxlen=RECENT)
-        self._alerts: deque[Message] = deque(maxlen=20)
+        self._alerts: deque[Message] = deque(maxlen=_MOST_ALERTS)
         self._heard_at: float | None = None
         self._stats = RunStats()
 
@@ -109,7 +117,8 @@ class RunController(events.Logger):
     def close(self) -> None:
         """The robots have stopped. A training run has yet to write its summary."""
         with self._guard:
-            self._state, self._is_closed = {**self._state, "state": "finishing"}, True
+            self._state = {**self._state, "state": "finishing"}
+            self._is_closed = True
             for answer in self._pending.values():
                 if not answer.done():
                     answer.set_result(_ENDED)
@@ -117,10 +126,13 @@ class RunController(events.Logger):
     def conclude(self, failure: BaseException | None) -> None:
         """Say how the run has ended, to those who still ask."""
         assert self._progress
-        outcome, progress = outcome_of(failure), self._progress.current()
+        outcome = outcome_of(failure)
+        progress = self._progress.current()
         reason = redact(str(failure or "")) or None
-        if self._learns and not failure and (summary := self.run.result()):
-            outcome, reason = summary["status"], summary["reason"]
+        summary = self.run.result() if self._learns and not failure else {}
+        if summary:
+            outcome = summary["status"]
+            reason = summary["reason"]
             self._ending = {"diagnosis": summary["diagnosis"]}
         if self._learns and self.is_accepted:
             self._ending |= ending(self.run, outcome, reason, progress)
@@ -132,7 +144,10 @@ class RunController(events.Logger):
     def send(self, command: RunCommand) -> None:
         """Without waiting for the robot's answer."""
         with self._sending:
-            (self._send or self._unsent.append)(command)
+            if self._send:
+                self._send(command)
+            else:
+                self._unsent.append(command)
 
     def _send_if_connected(self, command: RunCommand) -> None:
         if self._send and not self._is_closed:
@@ -147,9 +162,11 @@ class RunController(events.Logger):
         """Returns once the robot has taken the command. Raises RequestError if it will not."""
         if command.robot and not self.robots:
             raise RequestError("this run has one robot, and no fleet; leave out the robot's name")
-        number, name = next(self._ids), command.name
+        number = next(self._ids)
+        name = command.name
         with self._guard:
-            answer = self._pending[number] = concurrent.futures.Future()
+            self._pending[number] = concurrent.futures.Future()
+            answer = self._pending[number]
             if self._is_closed:
                 answer.set_result(_ENDED)
         try:
@@ -195,21 +212,22 @@ class RunController(events.Logger):
         """The figures are those of the folder, as summary.json will have them."""
         status = self.own_status()
         if reads_folder and (self._learns or self._recordings):
-            with (history := self.history).guard:
+            history = self.history
+            with history.guard:
                 history.refresh()
                 self._figures = live_figures(history, status)
-        return (
-            status
-            | self._figures
-            | self._ending
-            | ({"robots": self.robots()} if self.robots else {})
-        )
+        status |= self._figures | self._ending
+        if self.robots:
+            status["robots"] = self.robots()
+        return status
 
     def own_status(self) -> Message:
         """What this process knows by itself."""
         diagnosis = diagnose(self._stats.figures(), self.config)
         with self._guard:
-            registry, outcomes, heard_at = self._registry, self._outcomes, self._heard_at
+            registry = self._registry
+            outcomes = self._outcomes
+            heard_at = self._heard_at
             with contextlib.suppress(SmoothRLError):
                 registry.refresh()
             return {
@@ -217,11 +235,11 @@ class RunController(events.Logger):
                 "folder": str(self.run.path),
                 "dashboard": self.url,
                 "set": self._recordings,
-                "progress": self._progress and self._progress.current(),
+                "progress": self._progress.current() if self._progress else None,
                 **self._last,
                 **self._counts,
                 "recent_success": sum(outcomes) / len(outcomes) if outcomes else None,
-                "heartbeat_age_sec": heard_at and round(time.monotonic() - heard_at, 2),
+                "heartbeat_age_sec": round(time.monotonic() - heard_at, 2) if heard_at else None,
                 "roles": dict(self._roles),
                 "versions": registry.slots(),
                 "alerts": list(self._alerts),
@@ -234,7 +252,11 @@ class RunController(events.Logger):
     def release(self, by: str, action: str, version: int | None, note: str) -> Message:
         """Promote or pin a version, roll back, or unpin. Robots follow at their next episode."""
         registry = self.run.registry()
-        getattr(registry, action)(*[version] * (version is not None), by, note)
+        act = getattr(registry, action)
+        if version is None:
+            act(by, note)
+        else:
+            act(version, by, note)
         self._emit(events.Notice(f"version {registry.current} is current, by {by}"))
         return registry.slots()
 
@@ -251,7 +273,7 @@ class RunController(events.Logger):
             case signals.Accepted() | signals.RobotReady():
                 self.is_accepted = True
                 if self.url:
-                    keys = "; the space bar is an emergency stop" * self.has_keys
+                    keys = "; the space bar is an emergency stop" if self.has_keys else ""
                     self._emit(events.Notice(f"dashboard and control API: {self.url}{keys}"))
             case _:
                 with self._guard:
@@ -273,19 +295,27 @@ class RunController(events.Logger):
                 self._outcomes.extend(score.sole_verdict)
             case events.EpisodeEnded(phase, ended):
                 self._last = {"phase": phase, "episode": ended.index, "version": ended.version}
-                self._counts.update({n: getattr(ended, n) for n in COUNTS}, episodes=ended.is_trial)
-                self._outcomes.extend([ended.success] * (ended.is_trial and ended.is_judged))
+                self._counts.update({name: getattr(ended, name) for name in COUNTS})
+                if ended.is_trial:
+                    self._counts["episodes"] += 1
+                    if ended.is_judged:
+                        self._outcomes.append(ended.success)
 
     def _enter(self, event: events.StateChanged) -> None:
         if self._is_closed:
             return
-        before, self._state = self._state["state"], {"state": event.state, "reason": event.reason}
+        before = self._state["state"]
+        self._state = {"state": event.state, "reason": event.reason}
         if event.state == "estopped":
             self._latch((event.reason or "").removeprefix("emergency stop: "))
         if event.state in _NEXT and event.state != before:
             what, key, command = _NEXT[event.state]
-            typed = f"run 'smoothrl {command} {self.run.quoted}'"
-            if ways := [key] * self.has_keys + [typed] * bool(self.url):
+            ways = []
+            if self.has_keys:
+                ways.append(key)
+            if self.url:
+                ways.append(f"run 'smoothrl {command} {self.run.quoted}'")
+            if ways:
                 self._emit(events.Prompt(f"{what} {' or '.join(ways)}"))
 
     def _latch(self, reason: str) -> None:

@@ -1,4 +1,4 @@
-"""A run's metrics, for Prometheus and TensorBoard alike. docs/monitoring.md lists them."""
+"""A run's metrics, for Prometheus and TensorBoard alike."""
 
 from collections.abc import Mapping
 
@@ -6,6 +6,7 @@ from smoothrl.core.protocols import Message
 from smoothrl.monitoring.analysis.run_stats import UPDATE_FIGURES
 from smoothrl.transport.prometheus import Metric
 
+# Each metric's name, the key of its figure, and its help text.
 _COUNTERS = {
     "episodes": ("episodes", "Episodes that ran to their end."),
     "ticks": ("ticks", "Frames."),

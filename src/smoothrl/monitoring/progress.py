@@ -14,7 +14,7 @@ from smoothrl.records.assignment import EPISODE_PHASES, evaluation_set
 from smoothrl.records.episode_summary import EpisodeSummary
 from smoothrl.records.signals import Accepted
 
-_LINE_EVERY_SEC = 10.0
+_LINE_EVERY_SEC = 10.0  # often enough to show life, and rarely enough for a log file
 TITLES = {
     "base": "Base evaluation",
     "warmup": "Warm-up",
@@ -24,7 +24,7 @@ TITLES = {
     "shadow": "Shadow mode",
 }
 
-_PACED_OVER = 50  # episodes
+_PACED_OVER = 50  # episodes, enough to even out their lengths
 _AT_REST = ("paused", "halted", "estopped")
 
 
@@ -45,9 +45,11 @@ class Plan:
         cls, config: Config, read: Callable[[str], Sequence[EpisodeSummary]], version: int
     ) -> "Plan":
         """`read` gives a set of recordings, and `version` is the current one."""
-        train, frames, recorded = config.train, config.train.total_timesteps, read("train")
+        train = config.train
+        frames = config.train.total_timesteps
+        recorded = read("train")
         own = [summary for summary in recorded if not summary.inherited]
-        sets = {"base": read("base"), "train": own}
+        sets = {phase: read(phase) for phase in EPISODE_PHASES} | {"train": own}
         done = {phase: sum(summary.is_trial for summary in sets[phase]) for phase in sets}
         plan = cls(
             trials=0 if config.fleet.follow else config.eval.episodes,
@@ -69,22 +71,28 @@ class Plan:
     def total(self, phase: str) -> int | None:
         if phase != "train":
             return self.trials
-        return self.training and self.training - self.warmup + self.own_warmup
+        if not self.training:
+            return self.training
+        return self.training - self.warmup + self.own_warmup
 
     def is_over(self, phase: str, done: int, ticks: int) -> bool:
         if phase == "train" and self.ticks_left is not None:
             return ticks >= self.ticks_left
-        return (total := self.total(phase)) is not None and done >= total
+        total = self.total(phase)
+        return total is not None and done >= total
 
 
 class Progress(events.Logger):
     """The terminal, `status` and the dashboard all show this one."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._done = plan, dict.fromkeys(plan.phases, 0) | plan.done
-        self._reached = self._training_ticks = 0
+        self._plan = plan
+        self._done = dict.fromkeys(plan.phases, 0) | plan.done
+        self._reached = 0  # the place in the plan of the latest phase that has had an episode
+        self._training_ticks = 0
         self._recent: deque[tuple[float, int]] = deque(maxlen=_PACED_OVER)  # time ended, ticks
-        self._trial_sec = self._rested_sec = 0.0
+        self._trial_sec = 0.0  # the pace of the base's evaluation
+        self._rested_sec = 0.0
         self._resting_since: float | None = None
 
     def log(self, event: events.Event) -> None:
@@ -93,35 +101,49 @@ class Progress(events.Logger):
                 self._plan = replace(self._plan, inherited=inherited)
             case events.StateChanged(state):
                 now = time.monotonic()
-                self._rested_sec += now - (self._resting_since or now)
+                if self._resting_since is not None:
+                    self._rested_sec += now - self._resting_since
                 self._resting_since = now if state in _AT_REST else None
             case events.EpisodeEnded(phase, summary):
-                self._training_ticks += summary.ticks * (phase == "train")
+                if phase == "train":
+                    self._training_ticks += summary.ticks
                 if summary.is_trial or summary.ending == "shadow":
                     self._done[phase] += 1
                     self._reached = max(self._reached, self._plan.phases.index(phase))
                     self._recent.append((self._now(), summary.ticks))
-                    self._trial_sec = self._pace_sec() if phase == "base" else self._trial_sec
+                    if phase == "base":
+                        self._trial_sec = self._pace_sec()
 
     def current(self) -> Message:
         """`done` counts the phase's episodes that have ended, and `seconds_left` is for the run."""
-        plan, ticks = self._plan, self._training_ticks
+        plan = self._plan
+        ticks = self._training_ticks
         ahead = [
             p for p in plan.phases[self._reached :] if not plan.is_over(p, self._done[p], ticks)
         ]
-        last = [phase for phase in plan.phases if plan.total(phase) != 0][-1:] or plan.phases
-        position = self.position((ahead or last)[0], is_next=bool(ahead))
-        seconds = self._seconds_left(ahead) if ahead else None
+        if ahead:
+            position = self.position(ahead[0], is_next=True)
+            seconds = self._seconds_left(ahead)
+        else:
+            filled = [phase for phase in plan.phases if plan.total(phase) != 0]
+            position = self.position(filled[-1] if filled else plan.phases[0], is_next=False)
+            seconds = None
         text = f"{position['text']}, {clock(seconds)} left" if seconds else position["text"]
         return position | {"seconds_left": seconds, "text": text}
 
     def position(self, phase: str, is_next: bool) -> Message:
         """Of a phase's next episode, or of its last one. The warm-up is a phase of its own here."""
-        done, total, warmup = self._done[phase], self._plan.total(phase), self._plan.own_warmup
-        if phase == "train" and warmup and done + is_next <= warmup:
-            phase, total = "warmup", warmup
+        done = self._done[phase]
+        total = self._plan.total(phase)
+        warmup = self._plan.own_warmup
+        episode = done + 1 if is_next else done
+        if phase == "train" and warmup and episode <= warmup:
+            phase = "warmup"
+            total = warmup
         elif phase == "train":
-            done, total = done - warmup, total and total - warmup
+            done -= warmup
+            if total:
+                total -= warmup
         count = f"{done} of {total}" if total else f"{done} so far"
         return {"phase": phase, "done": done, "total": total, "text": f"{TITLES[phase]}, {count}"}
 
@@ -134,13 +156,15 @@ class Progress(events.Logger):
         return (recent[-1][0] - recent[0][0]) / max(1, len(recent) - 1)
 
     def _seconds_left(self, ahead: list[str]) -> int | None:
-        plan, recent = self._plan, list(self._recent)
+        plan = self._plan
+        recent = list(self._recent)
         if len(recent) < 2 or plan.trials is None:
             return None
         pace_sec = self._pace_sec()
         left_sec = -min(pace_sec, self._now() - recent[-1][0])
         for phase in ahead:
-            if (total := plan.total(phase)) is not None:
+            total = plan.total(phase)
+            if total is not None:
                 # Trials are quicker than training on the virtual clock, where learning takes turns.
                 each_sec = pace_sec if phase == "train" else self._trial_sec or pace_sec
                 left_sec += (total - self._done[phase]) * each_sec
@@ -148,6 +172,10 @@ class Progress(events.Logger):
                 length = sum(ticks for _, ticks in recent) / len(recent)
                 left_sec += ((plan.ticks_left or 0) - self._training_ticks) / length * pace_sec
         return max(1, math.ceil(left_sec))
+
+
+def is_after_training(phase: str | None) -> bool:
+    return phase in EPISODE_PHASES[EPISODE_PHASES.index("train") + 1 :]
 
 
 def shown_phases(config: Config) -> list[tuple[str, str]]:
@@ -180,13 +208,17 @@ class Countdown:
     """A line on standard error every few seconds, for work that has no robot."""
 
     def __init__(self, unit: str, total: int, is_shown: bool) -> None:
-        self._unit, self._total, self._is_shown = unit, total, is_shown
-        self._shown_at, self._losses = time.monotonic(), list[float | None]()
+        self._unit = unit
+        self._total = total
+        self._is_shown = is_shown
+        self._shown_at = time.monotonic()
+        self._losses: list[float | None] = []
 
     def advance(self, done: int, loss: float | None = None) -> None:
         """After each unit of the work. A line has the mean loss since the last one."""
         self._losses.append(loss)
-        if (took := time.monotonic() - self._shown_at) < _LINE_EVERY_SEC and done < self._total:
+        took = time.monotonic() - self._shown_at
+        if took < _LINE_EVERY_SEC and done < self._total:
             return
         left = clock(round(took / len(self._losses) * (self._total - done)))
         line = f"{self._unit} {done:,} of {self._total:,}, {left} left"
@@ -194,4 +226,5 @@ class Countdown:
             line += f": loss {sum(losses) / len(losses):.4g}"
         if self._is_shown:
             print(line, file=sys.stderr)
-        self._shown_at, self._losses = time.monotonic(), []
+        self._shown_at = time.monotonic()
+        self._losses = []

@@ -9,14 +9,14 @@ from smoothrl.config.settings import validate
 from smoothrl.core.errors import NewerFormat, SmoothRLError
 from smoothrl.core.protocols import Message
 from smoothrl.monitoring.analysis.history import History
-from smoothrl.monitoring.progress import Plan, Progress, at_the_end
+from smoothrl.monitoring.progress import Plan, Progress, at_the_end, is_after_training
 from smoothrl.records import events
 from smoothrl.storage import latch
 from smoothrl.storage.files import dumped, read_record
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import STATUS
 
-_EVERY_SEC = 1.0
+_EVERY_SEC = 1.0  # between writes, as a simulation may end hundreds of episodes in one
 _KILLED = "it ended without a summary, as after a kill or a power cut"
 _OF_A_SUMMARY = ("episodes", "ticks", "chunks", "base", "warmup", "training", "final", "diagnosis")
 
@@ -25,14 +25,18 @@ class StatusFile(events.Logger):
     """The file means something only while the folder is in use, so it need not outlast a crash."""
 
     def __init__(self, run: RunFolder, status: Callable[[], Message]) -> None:
-        self._file, self._status, self._written_at = run.status_file, status, 0.0
-        self._guard, self._phase = threading.Lock(), ""
+        self._file = run.status_file
+        self._status = status
+        self._written_at = 0.0
+        self._guard = threading.Lock()
+        self._phase = ""
         self.close()
 
     def log(self, event: events.Event) -> None:
         if isinstance(event, events.EpisodeEnded):
             if time.monotonic() - self._written_at >= _EVERY_SEC or event.phase != self._phase:
-                self._written_at, self._phase = time.monotonic(), event.phase
+                self._written_at = time.monotonic()
+                self._phase = event.phase
                 self.write()
         elif isinstance(event, events.StateChanged) and event.state != "idle":
             self.write()
@@ -68,13 +72,16 @@ def status_on_disk(run: RunFolder, history: History | None = None) -> Message:
 
 
 def live_figures(history: History, status: Message) -> Message:
-    own, phase = status.get("set"), (status.get("progress") or {}).get("phase")
-    is_trained = own or phase in ("final", None) or status["state"] in ("finishing", "ended")
+    own = status.get("set")
+    phase = (status.get("progress") or {}).get("phase")
+    is_ending = status["state"] in ("finishing", "ended")
+    is_trained = own or phase is None or is_after_training(phase) or is_ending
     return history.figures(own, history.registry.current if is_trained else None)
 
 
 def _of_an_ended_run(run: RunFolder, history: History) -> Message:
-    summary, current = run.result(), history.registry.current
+    summary = run.result()
+    current = history.registry.current
     version = (summary.get("final") or {}).get("version", current)
     found = history.figures(None, version)
     # A run that was resumed, and then killed, still has the summary of its earlier end.
@@ -85,10 +92,12 @@ def _of_an_ended_run(run: RunFolder, history: History) -> Message:
     progress = Progress(plan).current()
     reason: str | None
     if is_killed:
-        outcome, reason = "killed", _KILLED
-        found = history.figures(None, current if progress["phase"] == "final" else None)
+        outcome = "killed"
+        reason = _KILLED
+        found = history.figures(None, current if is_after_training(progress["phase"]) else None)
     else:
-        outcome, reason = summary["status"], summary.get("reason")
+        outcome = summary["status"]
+        reason = summary.get("reason")
         found = found | {
             key: value for key, value in summary.items() if key.endswith(_OF_A_SUMMARY)
         }

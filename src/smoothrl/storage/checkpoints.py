@@ -13,7 +13,8 @@ class Checkpoints:
     """Each is named after the number of recordings that it has taken in."""
 
     def __init__(self, folder: Path, run: Path) -> None:
-        self.folder, self._run = folder, run
+        self.folder = folder
+        self._run = run
 
     def all(self) -> list[Path]:
         """From the oldest to the newest."""
@@ -27,7 +28,8 @@ class Checkpoints:
     def copy_from(self, other: "Checkpoints", recordings: int) -> None:
         """Those that have taken in no more than so many recordings."""
         for path in other.all():
-            if (count := int(path.stem.removeprefix("episode-"))) <= recordings:
+            count = int(path.stem.removeprefix("episode-"))
+            if count <= recordings:
                 with suppress(OSError):  # its run may just have pruned it
                     write_bytes(self.path_for(count), path.read_bytes())
 

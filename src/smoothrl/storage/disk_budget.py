@@ -23,12 +23,17 @@ class DiskBudget(events.Logger):
     """It works in a thread of the run's own process, after each episode."""
 
     def __init__(self, run: RunFolder, limit_gb: float, is_scored: bool, emit: events.Emit) -> None:
-        self._run, self._limit_gb, self._is_scored, self._emit = run, limit_gb, is_scored, emit
+        self._run = run
+        self._limit_gb = limit_gb
+        self._is_scored = is_scored
+        self._emit = emit
         self._counts: dict[Path, int] = {}  # the recordings of each set that have been measured
         self._untried: list[tuple[int, Path]] = []  # with when they ended
         self._bytes = 0
         self._said: set[str] = set()
-        self._is_due, self._is_closed, self._has_episodes = threading.Event(), False, False
+        self._is_due = threading.Event()
+        self._is_closed = False
+        self._has_episodes = False
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
@@ -59,16 +64,18 @@ class DiskBudget(events.Logger):
         self._measure()
         waiting = []
         while self._untried and self._bytes > self._limit_gb * 1e9:
-            if not self._drop_images((oldest := self._untried.pop(0))[1]):
-                waiting.append(oldest)
-        self._untried[:0] = waiting
+            ended_at, path = self._untried.pop(0)
+            if not self._drop_images(path):
+                waiting.append((ended_at, path))
+        self._untried = waiting + self._untried
         if self._bytes > self._limit_gb * 1e9 and not waiting:
             text = "with no image left to drop; outcomes, and all that the learner reads, are kept"
             self._say(events.Warning(f"the recordings exceed logging.max_disk_gb {text}"))
 
     def _measure(self) -> None:
         for recordings in self._run.all_recordings():
-            for index in range(self._counts.get(recordings.folder, 0), count := len(recordings)):
+            count = len(recordings)
+            for index in range(self._counts.get(recordings.folder, 0), count):
                 with contextlib.suppress(FileNotFoundError):
                     path = recordings.file(index)
                     self._bytes += path.stat().st_size + path.with_suffix(".json").stat().st_size
@@ -84,7 +91,8 @@ class DiskBudget(events.Logger):
         with contextlib.suppress(InputError, FileNotFoundError), open_to_lock(path) as file:
             if not try_lock(file.fileno()):
                 return False
-            size, episode = path.stat().st_size, read_episode(path, decode=False)
+            size = path.stat().st_size
+            episode = read_episode(path, decode=False)
             is_learned_from = path.parent == self._run.training.folder
             if not episode.damage and without_images(episode, keeps_reduced=is_learned_from):
                 write_episode(path, episode)
@@ -104,7 +112,8 @@ def without_images(episode: Episode, keeps_reduced: bool = False) -> bool:
     dropped = [*episode.pictures]
 
     def kept(seen: Mapping[str, Any]) -> dict[str, Any]:
-        dropped.extend(large := [key for key, value in seen.items() if _is_large(value)])
+        large = [key for key, value in seen.items() if _is_large(value)]
+        dropped.extend(large)
         rest = {key: value for key, value in seen.items() if key not in large}
         return {k: kept(v) if isinstance(v, Mapping) else v for k, v in rest.items()}
 

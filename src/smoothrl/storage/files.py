@@ -31,7 +31,8 @@ def never_recreate(run: Path) -> None:
 
 def check_not_moved(path: Path) -> None:
     """Raise if this is in a run folder that is no longer there."""
-    for run in _runs.intersection([path := path.absolute(), *path.parents]):
+    path = path.absolute()
+    for run in _runs.intersection([path, *path.parents]):
         if not run.exists():
             raise FolderGone(
                 f"the run's folder {run} was moved or deleted, so the run has stopped; if it was "
@@ -67,7 +68,10 @@ def atomic(path: Path, syncs_folder: bool = True) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            (settle if syncs_folder else Path.replace)(partial, path)
+            if syncs_folder:
+                settle(partial, path)
+            else:
+                partial.replace(path)
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -102,7 +106,9 @@ def append_line(path: Path, schema: Schema, values: Message) -> None:
     with writing(path), path.open("a+b", buffering=0) as file:
         size = file.seek(0, os.SEEK_END)
         is_torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
-        line = b"\n" * is_torn + dumped(schema, schema.write(values)) + b"\n"
+        line = dumped(schema, schema.write(values)) + b"\n"
+        if is_torn:
+            line = b"\n" + line
         if file.write(line) != len(line):
             raise OSError(errno.ENOSPC, "")
         os.fsync(file.fileno())
@@ -121,7 +127,9 @@ def write_bytes(path: Path, data: bytes) -> None:
 def dumped(schema: Schema, record: Message, indent: int | None = None) -> bytes:
     """JSON, with the format version first."""
     text = json.dumps({"format": schema.version, **record}, indent=indent)
-    return text.encode() + b"\n" * bool(indent)
+    if indent:
+        text += "\n"
+    return text.encode()
 
 
 def write_record(path: Path, schema: Schema, values: Message, indent: int | None = None) -> None:

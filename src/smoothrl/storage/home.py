@@ -26,6 +26,8 @@ _PATHS = {
 
 @dataclass(frozen=True)
 class Home:
+    """A folder that was moved keeps its inode, and one that was restored keeps its path."""
+
     path: str
     inode: int
     subfolder: str  # its own, in a folder of checkpoints or logs that several runs share
@@ -35,7 +37,8 @@ class Home:
         """The first release wrote none. Its original is then looked for where the config points."""
         with suppress(OSError, ValueError):
             return cls(**read_record(folder / _FILE, schemas.HOME))
-        here, stored = folder.resolve(), read_config()
+        here = folder.resolve()
+        stored = read_config()
         tops = [Path(top) for top in _listed(stored.get("python_path")) if isinstance(top, str)]
         places = [top / here.relative_to(parent) for top in tops for parent in here.parents]
         with suppress(OSError, TypeError, LookupError):
@@ -49,7 +52,8 @@ class Home:
 
     def at(self, folder: Path, run_id: str) -> "Home":
         """The folder's home where it is now. A copy has another path and another inode."""
-        path, inode = str(folder.resolve()), folder.stat().st_ino
+        path = str(folder.resolve())
+        inode = folder.stat().st_ino
         is_copy = path != self.path and inode != self.inode
         return Home(path, inode, f"{run_id}-{inode:x}" if is_copy else Path(self.subfolder).name)
 
@@ -59,6 +63,9 @@ class Home:
     def moved(self, stored: Settings, folder: Path) -> Settings:
         """With each path that has come along with the folder pointing at its new place."""
         here = str(folder.resolve())
+        if here == self.path:
+            return stored
+        # The top module of each `module:attribute` that the config names.
         named = set(re.findall(r"'(\w+)[\w.]*:\w", str(stored)))
 
         def follow(path: Any, holds_modules: bool = False) -> Any:
@@ -71,19 +78,17 @@ class Home:
                 return new if _modules(new) & (named | _modules(path)) else path
             return new if os.path.exists(new) else path
 
-        if here == self.path:
-            return stored
         for name, keys in _PATHS.items():
-            if isinstance(section := stored.get(name), dict):
+            section = stored.get(name)
+            if isinstance(section, dict):
                 section |= {key: follow(section[key]) for key in keys if key in section}
         return stored | {"python_path": follow(stored.get("python_path", []), holds_modules=True)}
 
 
 def _modules(folder: str) -> set[str]:
-    top = Path(folder)
-    return {file.stem for file in top.glob("*.py")} | {
-        f.parent.name for f in top.glob("*/__init__.py")
-    }
+    files = {file.stem for file in Path(folder).glob("*.py")}
+    packages = {file.parent.name for file in Path(folder).glob("*/__init__.py")}
+    return files | packages
 
 
 def _listed(value: Any) -> list[Any]:

@@ -204,6 +204,7 @@ def in_order(decisions: Sequence[Decision], frames: Sequence[Frame]) -> list[Fra
 def _json(record: Message) -> bytes:
     """JSON has no NaN, and a mask is stored as numbers."""
     data = orjson.dumps(record, _numbers, orjson.OPT_SERIALIZE_NUMPY)
+    # Looking at the text is quicker than looking at each array. "[t" and "[f" start a mask.
     if b"null" in data or b"[t" in data or b"[f" in data:
         arrays = {k: v for k, v in record.items() if isinstance(v, np.ndarray | float)}
         finite = {k: np.nan_to_num(np.float32(v)) for k, v in arrays.items()}

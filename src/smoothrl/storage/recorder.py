@@ -22,7 +22,9 @@ from smoothrl.storage.mcap_writer import EpisodeWriter, Lossless, in_order
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.schemas import EPISODE
 
-_MOST_FRAMES, _MOST_SEC = 256, 2.0  # that wait to be written, in real time
+# What a kill may cost a simulation that is not synced at every frame.
+_MOST_FRAMES = 256
+_MOST_SEC = 2.0  # of real time
 
 
 class _BufferedFile:
@@ -32,7 +34,8 @@ class _BufferedFile:
         self.path = recordings.open_path(index)
         self.failure: SmoothRLError | None = None
         self.file: io.FileIO | None = None
-        self._pending, self._size = bytearray(), 0
+        self._pending = bytearray()
+        self._size = 0
         self._folder: int | None = None
         with contextlib.suppress(DiskFull), writing(self.path):  # which the first flush reports
             self._open_folder()
@@ -61,17 +64,21 @@ class _BufferedFile:
         try:
             with writing(self.path):
                 if self.file is None:
-                    self._open_folder()
-                    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-                    self.file = io.FileIO(
-                        os.open(self.path.name, flags, 0o666, dir_fd=self._folder), "w"
-                    )
-                    try_lock(self.file.fileno())
+                    self.file = self._create()
                 while self._pending:
-                    del self._pending[: os.write(self.file.fileno(), self._pending)]
+                    written = os.write(self.file.fileno(), self._pending)
+                    del self._pending[:written]
             self.failure = None
         except SmoothRLError as error:
             self.failure = error
+
+    def _create(self) -> io.FileIO:
+        """Its lock tells recovery that somebody is still writing it."""
+        self._open_folder()
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+        file = io.FileIO(os.open(self.path.name, flags, 0o666, dir_fd=self._folder), "w")
+        try_lock(file.fileno())
+        return file
 
 
 class Recorder:
@@ -90,13 +97,18 @@ class Recorder:
         embeddings: bool,
         lossless: Lossless,
     ) -> None:
-        self._recordings, self._episode, self._embeddings = recordings, episode, embeddings
+        self._recordings = recordings
+        self._episode = episode
+        self._embeddings = embeddings
         self._lossless: Lossless = lossless
         self._file = _BufferedFile(recordings, episode.index)
         self._writer: EpisodeWriter | None = None
-        self._frames = self._decisions = 0
+        self._synced_frames = 0
+        self._synced_decisions = 0
         self._ending: str | None = None
-        self._is_threaded, self._is_finished, self._synced_at = threaded, False, time.monotonic()
+        self._is_threaded = threaded
+        self._is_finished = False
+        self._synced_at = time.monotonic()
         self._crash: Exception | None = None
         self._queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, daemon=True) if threaded else None
@@ -120,7 +132,7 @@ class Recorder:
         return (
             self._is_prompt
             or episode.ending != "cut_short"
-            or len(episode.frames) - self._frames >= _MOST_FRAMES
+            or len(episode.frames) - self._synced_frames >= _MOST_FRAMES
             or time.monotonic() - self._synced_at >= _MOST_SEC
         )
 
@@ -134,18 +146,17 @@ class Recorder:
         if self._ending is None:
             self._put(EPISODE.of(episode) | {"ending": "cut_short"})
             self._ending = "cut_short"
-        decisions, frames = episode.decisions[self._decisions :], episode.frames[self._frames :]
+        decisions = episode.decisions[self._synced_decisions :]
+        frames = episode.frames[self._synced_frames :]
         for item in in_order(decisions, frames):
             if isinstance(item, Frame):
-                self._put(self._taken_from(item))
-                continue
-            is_kept = self._embeddings or not item.embeddings.size
-            self._put(
-                copy.copy(item) if is_kept else replace(item, embeddings=item.embeddings[:0, :0])
-            )
-            item.observation, item.candidates = {}, None
-        self._frames, self._decisions = len(episode.frames), len(episode.decisions)
-        if (ending := ending or episode.ending) != self._ending:
+                self._put(self._take_frame(item))
+            else:
+                self._put(self._take_decision(item))
+        self._synced_frames = len(episode.frames)
+        self._synced_decisions = len(episode.decisions)
+        ending = ending or episode.ending
+        if ending != self._ending:
             self._ending = ending
             self._put(EPISODE.of(episode) | {"ending": ending})
         if self._writer and not is_prompt:
@@ -175,12 +186,22 @@ class Recorder:
         self._drain()
         self._file.release()
 
-    def _taken_from(self, frame: Frame) -> Frame:
+    def _take_decision(self, decision: Decision) -> Decision:
+        """A decision to write. The episode's own is left without its observation and candidates."""
+        whole = copy.copy(decision)
+        if decision.embeddings.size and not self._embeddings:
+            whole.embeddings = decision.embeddings[:0, :0]
+        decision.observation = {}
+        decision.candidates = None
+        return whole
+
+    def _take_frame(self, frame: Frame) -> Frame:
         """A frame to write, which has the pictures. The episode's own is left without them."""
         if not (frame.observation or frame.reduced):
             return frame
         whole = replace(frame)
-        frame.observation, frame.reduced = {}, {}
+        frame.observation = {}
+        frame.reduced = {}
         return whole
 
     def _put(self, item: Frame | Decision | Message) -> None:
@@ -199,7 +220,7 @@ class Recorder:
 
     def _work(self) -> None:
         try:
-            while (item := self._queue.get()) is not None:
+            while item := self._queue.get():
                 self._write(item)
         except Exception as error:
             self._crash = error

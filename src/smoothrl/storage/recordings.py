@@ -26,21 +26,25 @@ from smoothrl.storage.mcap_episode import read_episode
 from smoothrl.storage.mcap_writer import write_episode
 from smoothrl.storage.schemas import EPISODE_SUMMARY, SCORE
 
+_NUMBERED = re.compile(r"(\d{6,12})\.mcap")
+
 
 class Recordings:
     """Episodes are numbered from 0 without gaps. One counts once its MCAP file is there."""
 
     def __init__(self, folder: Path, summarise: Callable[[Episode], EpisodeSummary | None]) -> None:
         """`summarise` makes a summary again if its file is damaged."""
-        self.folder, self._summarise = folder, summarise
+        self.folder = folder
+        self._summarise = summarise
 
     def __len__(self) -> int:
         """An agent's spooled episodes do not count. They have a time in place of a number."""
         try:
-            names = "/".join(os.listdir(self.folder))
+            names = os.listdir(self.folder)
         except OSError:
             return 0
-        return max(map(int, re.findall(r"(?:^|/)(\d{6,12})\.mcap(?=/|$)", names)), default=-1) + 1
+        matches = filter(None, map(_NUMBERED.fullmatch, names))
+        return max((int(match[1]) for match in matches), default=-1) + 1
 
     def add(self, episode: Episode, summary: EpisodeSummary) -> None:
         """An episode that is over already."""
@@ -68,7 +72,8 @@ class Recordings:
     def adopt(self, file: Path, summary: EpisodeSummary) -> None:
         """Move in a whole recording from the same file system."""
         self._write_summary(summary)
-        with writing(path := self._path(summary.index, "mcap")):
+        path = self.file(summary.index)
+        with writing(path):
             settle(file, path)
 
     def recover(self, summarise: Callable[[Episode], EpisodeSummary | None]) -> Episode | None:
@@ -99,7 +104,8 @@ class Recordings:
 
     def read_as_judged(self, index: int) -> Episode:
         """To show or export: with its images encoded, and a reward model's word if no other."""
-        episode, score = self.read(index, decode=False), self.score(index)
+        episode = self.read(index, decode=False)
+        score = self.score(index)
         if score and episode.success is None:
             episode.success = score.success
         return episode
@@ -124,11 +130,14 @@ class Recordings:
     def summary_as_judged(self, index: int) -> EpisodeSummary:
         """A reward model's word counts where nobody else said how the episode ended."""
         summary = self.summary(index)
-        return summary if summary.is_judged else self.as_scored(summary) or summary
+        if summary.is_judged:
+            return summary
+        return self.as_scored(summary) or summary
 
     def as_scored(self, summary: EpisodeSummary) -> EpisodeSummary | None:
         """With the reward model's word for its success. None until that has been asked."""
-        if (score := self.score(summary.index)) is None:
+        score = self.score(summary.index)
+        if score is None:
             return None
         return replace(summary, success=bool(score.success), is_unscored=score.success is None)
 

@@ -41,11 +41,14 @@ class Registry:
     """Versions are numbered from 1. Version 0 is the base alone, and has no file."""
 
     def __init__(self, run: Path) -> None:
-        self._run, self._log = run, run / "registry.jsonl"
+        self._run = run
+        self._log = run / "registry.jsonl"
         self._entries: dict[int, _Entry] = {}
         self._offset = 0
         self._held_until = 0  # the episodes that a version must have learned from to be released
-        self.current = self.last_good = self.latest = 0
+        self.current = 0
+        self.last_good = 0
+        self.latest = 0
         self.canary: int | None = None
         self._waiting: int | None = None  # the newest version, while another is the canary
         self.pinned = False
@@ -63,7 +66,8 @@ class Registry:
         for offset, end, event in self._read(self._offset):
             if event:
                 self._apply(event, offset)
-            self.damaged_lines += not event
+            else:
+                self.damaged_lines += 1
             self._offset = end
 
     def slots(self) -> Message:
@@ -76,7 +80,10 @@ class Registry:
     def record(self, version: int) -> Message:
         """What was noted when a version was published."""
         self._require(version)
-        return next(self._read(self._entries[version].offset))[2] if version else {}
+        if not version:
+            return {}
+        _, _, event = next(self._read(self._entries[version].offset))
+        return event
 
     def newest_kept(self) -> int:
         return max(self._entries.keys() - self.abandoned, default=0)
@@ -92,7 +99,8 @@ class Registry:
 
     def publish(self, head: HeadVersion, to: str | None, about: Message) -> None:
         """`to` is "current", "canary", or None for a version that is only kept."""
-        path, spec = self._path(head.version), spec_record(head.spec)
+        path = self._path(head.version)
+        spec = spec_record(head.spec)
         if head.version in self._entries:
             raise SmoothRLError(f"version {head.version} exists, and a version never changes")
         header = {"version": head.version, "episodes": head.episodes, "spec": spec}
@@ -116,7 +124,8 @@ class Registry:
 
     def adopt(self, version: int, file: Path, sha256: str, episodes: int) -> None:
         """In an agent's registry: move in the file of a version that its learner published."""
-        with writing(path := self._path(version)):
+        path = self._path(version)
+        with writing(path):
             path.parent.mkdir(exist_ok=True)
             settle(file, path)
         self._append("publish", version, to="kept", sha256=sha256, episodes=episodes)
@@ -132,8 +141,10 @@ class Registry:
 
     def load(self, version: int) -> HeadVersion | None:
         self._require(version)
+        if not version or self._entries[version].is_base:
+            return None
         try:
-            return self._load(version) if version and not self._entries[version].is_base else None
+            return self._load(version)
         except InputError as error:
             check_not_moved(self._run)
             raise InputError(f"{error}; {self._offer(version)}") from None
@@ -177,21 +188,16 @@ class Registry:
         return self.last_good if version == self.current else self.current
 
     def _apply(self, event: Message, offset: int) -> None:
-        action, version = event["action"], event["version"]
+        action = event["action"]
+        version = event["version"]
         if action == "publish":
-            is_base = event.get("is_base", False)
-            self._entries[version] = _Entry(event["sha256"], event["episodes"], offset, is_base)
-            self.latest = max(self.latest, version)
-            if event["to"] is None:
-                self.abandoned.add(version)
-            elif (
-                event["to"] != "kept" and not self.pinned and event["episodes"] >= self._held_until
-            ):
-                self._release(version, event["to"])
+            self._apply_publication(event, offset)
         elif action == "good":
             self.last_good = version
         elif action == "follow":
-            self.current, self.last_good, self.pinned = version, event["good"], event["pinned"]
+            self.current = version
+            self.last_good = event["good"]
+            self.pinned = event["pinned"]
         elif action == "unpin":
             self.pinned = False
         elif action == "canary" and self.canary == version:
@@ -199,7 +205,8 @@ class Registry:
                 self.current = version
             else:
                 self.abandoned.add(version)
-            self.canary, self._waiting = self._waiting, None
+            self.canary = self._waiting
+            self._waiting = None
         elif action == "rollback":
             self._release(version, "current")
             self.abandoned |= {event["from"], *range(version + 1, event["from"])}
@@ -208,11 +215,25 @@ class Registry:
         elif action in ("promote", "pin"):
             self._release(version, "current")
             self.abandoned.discard(version)
-            self.last_good, self.pinned = event["good"], action == "pin"
+            self.last_good = event["good"]
+            self.pinned = action == "pin"
+
+    def _apply_publication(self, event: Message, offset: int) -> None:
+        version = event["version"]
+        is_base = event.get("is_base", False)
+        self._entries[version] = _Entry(event["sha256"], event["episodes"], offset, is_base)
+        self.latest = max(self.latest, version)
+        is_held = self.pinned or event["episodes"] < self._held_until
+        if event["to"] is None:
+            self.abandoned.add(version)
+        elif event["to"] != "kept" and not is_held:
+            self._release(version, event["to"])
 
     def _release(self, version: int, to: str) -> None:
         if to == "current":
-            self.current, self.canary, self._waiting = version, None, None
+            self.current = version
+            self.canary = None
+            self._waiting = None
         elif self.canary is None:
             self.canary = version
         else:
@@ -229,7 +250,8 @@ class Registry:
             with self._log.open("rb") as log:
                 log.seek(offset)
                 for line in log:
-                    start, offset = offset, offset + len(line)
+                    start = offset
+                    offset += len(line)
                     try:
                         yield start, offset, read_record(self._log, RELEASE, line)
                     except ValueError:

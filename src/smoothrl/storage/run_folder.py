@@ -42,8 +42,11 @@ _ORPHAN_SEC = 6.0  # the roles of a run that was killed have gone by then
 
 
 class RunFolder:
+    """Knows where each of a run's files is. `open` checks a folder, and `create` makes one."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.quoted = path, shlex.quote(str(path))
+        self.path = path
+        self.quoted = shlex.quote(str(path))
         self.config_file = path / "config.yaml"
         self.summary_file = path / "summary.json"
         self.report_file = path / "report.html"
@@ -79,25 +82,9 @@ class RunFolder:
 
         With `auto_resume` an interrupt is no failure, as an agent may hold an episode for the run.
         """
-        run, existed = cls(path), path.exists()
-        try:
-            if auto_resume and run._marker.exists():
-                run._clear_if_only_marked()
-            if existed and (path.is_file() or any(path.iterdir())):
-                raise FileExistsError
-            path.mkdir(parents=True, exist_ok=True)
-            with run._marker.open("xb") as marker:
-                marker.write(dumped(schemas.RUN, {"id": f"{path.resolve().name}-{token_hex(4)}"}))
-        except FileExistsError:
-            raise InputError(
-                f"{path} already exists and is never overwritten; choose another --out, "
-                "or continue a run with train --resume"
-            ) from None
-        except OSError as error:
-            with suppress(OSError):
-                if not run._marker.stat().st_size:  # the disk would not take it
-                    run._marker.unlink()
-            raise InputError(f"cannot create {path}: {error.strerror}") from None
+        run = cls(path)
+        existed = path.exists()
+        run._claim(auto_resume)
         try:
             never_recreate(path)
             run.write_config(config)
@@ -110,6 +97,28 @@ class RunFolder:
                 if existed:
                     path.mkdir()
             raise
+
+    def _claim(self, auto_resume: bool) -> None:
+        """Write the marker, which only one of two runs that start at once can do."""
+        path = self.path
+        try:
+            if auto_resume and self._marker.exists():
+                self._clear_if_only_marked()
+            if path.exists() and (path.is_file() or any(path.iterdir())):
+                raise FileExistsError
+            path.mkdir(parents=True, exist_ok=True)
+            with self._marker.open("xb") as marker:
+                marker.write(dumped(schemas.RUN, {"id": f"{path.resolve().name}-{token_hex(4)}"}))
+        except FileExistsError:
+            raise InputError(
+                f"{path} already exists and is never overwritten; choose another --out, "
+                "or continue a run with train --resume"
+            ) from None
+        except OSError as error:
+            with suppress(OSError):
+                if not self._marker.stat().st_size:  # the disk would not take it
+                    self._marker.unlink()
+            raise InputError(f"cannot create {path}: {error.strerror}") from None
 
     @property
     def is_begun(self) -> bool:
@@ -142,14 +151,18 @@ class RunFolder:
         this one by a moment. Those are waited for.
         """
         with open_to_lock(self._marker) as marker, ExitStack() as stack:
-            stack.callback(os.close, shared := os.open(self.path, os.O_RDONLY))
-            for descriptor, wait_sec in ((marker.fileno(), 0), (shared, _ORPHAN_SEC)):
-                until = time.monotonic() + wait_sec
-                while not try_lock(descriptor):
-                    if time.monotonic() >= until:
-                        raise InputError(f"another run is using {self.path}; stop it first")
-                    time.sleep(0.05)
+            shared = os.open(self.path, os.O_RDONLY)
+            stack.callback(os.close, shared)
+            self._wait_for_lock(marker.fileno(), 0)
+            self._wait_for_lock(shared, _ORPHAN_SEC)
             yield shared
+
+    def _wait_for_lock(self, descriptor: int, wait_sec: float) -> None:
+        until = time.monotonic() + wait_sec
+        while not try_lock(descriptor):
+            if time.monotonic() >= until:
+                raise InputError(f"another run is using {self.path}; stop it first")
+            time.sleep(0.05)
 
     def is_in_use(self) -> bool:
         """This takes the lock that a starting run waits for, so it never turns one away."""
@@ -186,11 +199,15 @@ class RunFolder:
     def settings_of(self, version: int | None) -> settings.Settings:
         """In a fine-tuning's folder, version 0 is the base from before. None is the current one."""
         stored = self.read_settings()
-        if not (asked := self.fine_tuning()):
+        asked = self.fine_tuning()
+        if not asked:
             return stored
-        if not (registry := self.registry()).latest:
+        registry = self.registry()
+        if not registry.latest:
             raise InputError(f"{self.path} is a fine-tuning that has not finished; run it again")
-        if registry.current if version is None else version:
+        if version is None:
+            version = registry.current
+        if version:
             files = self.path.glob("base/*.safetensors")
             if registry.record(1)["sha256"] not in map(sha256_of, files):
                 raise InputError(
@@ -210,15 +227,17 @@ class RunFolder:
 
     def take_own_checkpoints(self, config: LoggingConfig) -> None:
         """A copy of a run gets copies of the checkpoints that lie outside the folder."""
-        own, home = self.checkpoints(config), self._home()
+        own = self.checkpoints(config)
+        home = self._home()
         if config.checkpoint_dir and own.folder.name != home.subfolder and not own.all():
             earlier = Checkpoints(Path(config.checkpoint_dir, home.subfolder), self.path)
             own.copy_from(earlier, len(self.training))
 
     def _home(self, stored: settings.Settings | None = None) -> Home:
         def read() -> settings.Settings:
-            is_written = self.config_file.exists()
-            return stored or (settings.read_file(self.config_file) if is_written else {})
+            if stored:
+                return stored
+            return settings.read_file(self.config_file) if self.config_file.exists() else {}
 
         return Home.read(self.path, self.id, read)
 
@@ -241,7 +260,8 @@ class RunFolder:
 
     def declared(self) -> Message:
         """What its robot says of itself."""
-        return dict(spec.robot.declared) if (spec := self.spec()) else {}
+        spec = self.spec()
+        return dict(spec.robot.declared) if spec else {}
 
     def base_of(self, spec: HeadSpec) -> Message:
         """The identity of the base that it was trained with. The first release kept only a name."""
@@ -250,7 +270,8 @@ class RunFolder:
     def hold_to(self, spec: HeadSpec) -> None:
         """Note what the run's episodes are like, and refuse a change once there are some."""
         stored = self.spec() if len(self.training) else None
-        if stored and (difference := stored.difference(spec)):
+        difference = stored.difference(spec) if stored else None
+        if difference:
             raise InputError(
                 f"this run was trained with {difference}; keep its robot, base and settings, "
                 "or start a new run"
@@ -333,10 +354,12 @@ class RunFolder:
         return self._own(config.log_dir, "logs") / "run.log"
 
     def summarise(self, episode: Episode) -> EpisodeSummary | None:
-        if (spec := self.spec()) is None:
+        spec = self.spec()
+        if spec is None:
             return None
         config = settings.validate(self.read_settings())
-        measured, is_scored = np.array(spec.residual_bound) > 0, bool(config.reward_model.path)
+        measured = np.array(spec.residual_bound) > 0
+        is_scored = bool(config.reward_model.path)
         return summarise_episode(episode, config.timing, spec.space, measured, is_scored)
 
     def _own(self, shared: str | None, default: str) -> Path:

@@ -115,6 +115,7 @@ def read_episode_record(record: Message) -> Episode:
     episode = Episode(**EPISODE.read(record))
     episode.frames = [Frame(**_NO_ROW | FRAME.read(frame)) for frame in record["frames"]]
     for stored in record["decisions"]:
-        episode.decisions.append(decision := Decision(**DECISION.read(stored)))
+        decision = Decision(**DECISION.read(stored))
         decision.committed = decision.committed.reshape(-1, len(decision.previous))  # if empty
+        episode.decisions.append(decision)
     return episode

@@ -9,7 +9,8 @@ from smoothrl.core.errors import InputError
 from smoothrl.records.episode_summary import EpisodeSummary
 from smoothrl.storage.run_folder import RunFolder
 
-_guard, _last_key = threading.Lock(), 0
+_guard = threading.Lock()
+_last_key = 0
 
 
 def new_key() -> int:
@@ -22,14 +23,19 @@ def new_key() -> int:
 
 @dataclass(frozen=True)
 class SpooledEpisode:
+    """A recording that waits to be sent, and the name of the set that it belongs to."""
+
     recordings: str
     path: Path
     summary: EpisodeSummary
 
 
 class Spool:
+    """A queue on the disk, so that an episode outlasts a lost connection or a restart."""
+
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, self._id = folder, folder.id[-8:]
+        self._folder = folder
+        self._id = folder.id[-8:]
         self._known: dict[Path, SpooledEpisode] = {}
         self._guard = threading.Lock()
 

@@ -28,19 +28,23 @@ class JointStates:
 
     def __init__(self, names: Sequence[str]) -> None:
         self._size = len(names)
-        body = bytes(8) + _string("") + struct.pack("<I", self._size)
-        body += b"".join(map(_string, names)) + struct.pack("<I", self._size)
-        self._names = (body + bytes(-len(body) % 8))[8:]
+        count = struct.pack("<I", self._size)
+        # What lies between the stamp and the positions: no frame_id, the names, and their count.
+        between = _string("") + count + b"".join(map(_string, names)) + count
+        self._names = between + bytes(-len(between) % 8)  # CDR aligns a float64 to 8 bytes
+        # The last 8 bytes say that there are no velocities and no efforts.
         self._message = struct.Struct(f"<4sII{len(self._names)}s{self._size}d8x")
 
     def pack(self, time_ns: int, values: Array) -> bytes:
-        stamp, positions = divmod(time_ns, SECOND_NS), values[: self._size].tolist()
-        return self._message.pack(_LITTLE_ENDIAN_CDR, *stamp, self._names, *positions)
+        seconds, nanos = divmod(time_ns, SECOND_NS)
+        positions = values[: self._size].tolist()
+        return self._message.pack(_LITTLE_ENDIAN_CDR, seconds, nanos, self._names, *positions)
 
 
 def picture_message(picture: EncodedPicture, camera: str, time_ns: int) -> Any:
     """A foxglove.CompressedImage or a foxglove.RawImage."""
-    stamp = dict(zip(("seconds", "nanos"), divmod(time_ns, SECOND_NS), strict=True))
+    seconds, nanos = divmod(time_ns, SECOND_NS)
+    stamp = {"seconds": seconds, "nanos": nanos}
     fields: dict[str, Any] = {"timestamp": stamp, "frame_id": camera, "data": picture.data}
     if picture.encoding not in RAW:
         return _types()["foxglove.CompressedImage"](**fields, format=picture.encoding)

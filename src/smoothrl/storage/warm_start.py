@@ -38,24 +38,8 @@ def inherit(
         return
     wanted = []
     for source in sources:
-        try:
-            earlier = RunFolder.open(Path(source))
-        except InputError as error:
-            raise InputError(f"train.start_from: {error}") from None
-        stored, trials = earlier.spec(), [d for d in earlier.training.summaries() if d.is_trial]
-        if not (stored and trials):
-            raise InputError(f"train.start_from: {source} has no training episodes")
-        # A token is fitted afresh, from the recorded embeddings.
-        stored = replace(stored, token_size=spec.token_size)
-        if any_head and stored.corrects:
-            stored = replace(stored, algorithm=spec.algorithm, residual=spec.residual)
-            if len(stored.residual_bound) == len(spec.residual_bound):
-                stored = replace(stored, residual_bound=spec.residual_bound)
-        if difference := stored.difference(spec) or changes.in_robot(stored.robot, spec.robot):
-            raise InputError(
-                f"train.start_from: {source} was recorded with {difference}; keep its robot, "
-                "base and timing"
-            )
+        earlier = _open_source(source, spec, any_head)
+        trials = [summary for summary in earlier.training.summaries() if summary.is_trial]
         wanted += [(earlier.training, summary) for summary in trials]
     numbers = itertools.count()
     for recordings, summary in wanted:
@@ -66,10 +50,35 @@ def inherit(
         except InputError as error:
             emit(events.Warning(f"{error}; it is left out"))
             continue
-        if (index := next(numbers)) < len(present):
+        index = next(numbers)
+        if index < len(present):
             continue
         episode = replace(episode, index=index, version=0)
         score = recordings.score(summary.index)
         if score and (score.is_verdict or not (is_scored or summary.is_judged)):
             run.training.add_score(index, score)
         run.training.add(episode, replace(summary, index=index, version=0, inherited=True))
+
+
+def _open_source(source: str, spec: HeadSpec, any_head: bool) -> RunFolder:
+    """It is refused unless a head of this spec can learn from its episodes."""
+    try:
+        earlier = RunFolder.open(Path(source))
+    except InputError as error:
+        raise InputError(f"train.start_from: {error}") from None
+    stored = earlier.spec()
+    has_trials = any(summary.is_trial for summary in earlier.training.summaries())
+    if not (stored and has_trials):
+        raise InputError(f"train.start_from: {source} has no training episodes")
+    # A token is fitted afresh, from the recorded embeddings.
+    stored = replace(stored, token_size=spec.token_size)
+    if any_head and stored.corrects:
+        stored = replace(stored, algorithm=spec.algorithm, residual=spec.residual)
+        if len(stored.residual_bound) == len(spec.residual_bound):
+            stored = replace(stored, residual_bound=spec.residual_bound)
+    if difference := stored.difference(spec) or changes.in_robot(stored.robot, spec.robot):
+        raise InputError(
+            f"train.start_from: {source} was recorded with {difference}; keep its robot, "
+            "base and timing"
+        )
+    return earlier

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,8 @@ _MOMENTS = 5  # of an episode, in the report
 
 @dataclass(frozen=True)
 class Moment:
+    """One frame's picture, for the report to embed."""
+
     frame: int
     address: str  # a data URL
 
@@ -38,7 +41,7 @@ def encoder_of(run: RunFolder, version: int) -> Encoder | None:
 
 def drawn(picture: Picture, camera: str, encoder: Encoder | None) -> bytes:
     """A JPEG of the head's own pixels, with a ring for each keypoint that is on one place."""
-    factor = -(-_SIDE // max(picture.shape[:2]))
+    factor = math.ceil(_SIDE / max(picture.shape[:2]))
     large = Image.fromarray(picture.repeat(factor, axis=0).repeat(factor, axis=1))
     if encoder and camera in encoder.cameras:
         focus = encoder.attention(camera, picture).max(axis=(0, 1))

@@ -13,8 +13,8 @@ def compare(runs: Iterable[tuple[str, int, Path, str | None]]) -> list[Message]:
     """From each run's label, seed, folder and error, to a row for each label. The best is first."""
     rows: dict[str, list[Message]] = {}
     for label, seed, folder, error in runs:
-        summary = None if error else RunFolder(folder).result() or None
-        run = {"seed": seed, "folder": str(folder), "error": error, "summary": summary}
+        summary = {} if error else RunFolder(folder).result()
+        run = {"seed": seed, "folder": str(folder), "error": error, "summary": summary or None}
         rows.setdefault(label, []).append(run)
     compared = [{"label": label, **_figures(runs), "runs": runs} for label, runs in rows.items()]
 
@@ -35,14 +35,21 @@ def table(comparison: Message) -> str:
 
     lines = [["Settings", "Seeds", "Base", "Final", "Lowest", "Return", "Seconds"]]
     for row in comparison["rows"]:
-        base, final, style = row["base"], row["final"], ".1%"
+        base = row["base"]
+        final = row["final"]
+        style = ".1%"
         if not final:  # nothing reports success
-            base, final, style = row["base_return"], row["return"], ".4g"
+            base = row["base_return"]
+            final = row["return"]
+            style = ".4g"
         label = printable(row["label"]).replace("|", "\\|").replace("<", "\\<")
         lowest = f"{final['lowest']:{style}}" if final else "-"
-        scores = (shown(base, style), shown(final, style), lowest, shown(row["return"], ".4g"))
+        seeds = f"{row['done']} of {len(row['runs'])}"
+        returns = shown(row["return"], ".4g")
         seconds = f"{row['wall_s']['mean']:.0f}" if row["wall_s"] else "-"
-        lines.append([label, f"{row['done']} of {len(row['runs'])}", *scores, seconds])
+        lines.append(
+            [label, seeds, shown(base, style), shown(final, style), lowest, returns, seconds]
+        )
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
@@ -51,7 +58,8 @@ def table(comparison: Message) -> str:
 def _figures(runs: list[Message]) -> Message:
     summaries = [run["summary"] for run in runs if run["summary"]]
     columns = {
-        **{k: [s[k]["success"] for s in summaries if s[k]["judged"]] for k in ("base", "final")},
+        "base": [s["base"]["success"] for s in summaries if s["base"]["judged"]],
+        "final": [s["final"]["success"] for s in summaries if s["final"]["judged"]],
         "base_return": [summary["base"]["return"] for summary in summaries],
         "return": [summary["final"]["return"] for summary in summaries],
         "wall_s": [summary["wall_s"] for summary in summaries],
@@ -60,7 +68,8 @@ def _figures(runs: list[Message]) -> Message:
 
 
 def _spread(measured: list[float | None]) -> Message | None:
-    if not (values := [value for value in measured if value is not None]):
+    values = [value for value in measured if value is not None]
+    if not values:
         return None
     spread = stdev(values) if len(values) > 1 else None
     return {"mean": fmean(values), "std": spread, "lowest": min(values)}

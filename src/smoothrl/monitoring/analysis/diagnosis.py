@@ -9,10 +9,16 @@ from smoothrl.config.schema import Config
 from smoothrl.core.protocols import Message
 from smoothrl.monitoring.analysis.summary import wilson_interval
 
-_LATE, _MISSED = 0.05, 0.01  # the shares of chunks and of ticks that count as trouble
-_LOST = 0.1  # the share of episodes
-_WRECKED = 0.6  # of the base's success
-_AT_BOUND, _GOOD = 0.3, 0.9  # a share of frames, and the success from which it does not matter
+# The shares from which something counts as trouble.
+_LATE = 0.05  # of chunks
+_MISSED = 0.01  # of ticks
+_LOST = 0.1  # of episodes, in which a success was taken back
+_AT_BOUND = 0.3  # of frames
+_RESETTING = 0.5  # of an episode's time
+_BUSIEST = 0.35  # of a simulated run's time, taken by one stage
+
+_WRECKED = 0.6  # of the base's success, below which exploration does too much harm
+_GOOD = 0.9  # the success from which corrections at the bound do not matter
 
 
 def diagnose(figures: Message | None, config: Config) -> Message | None:
@@ -24,7 +30,8 @@ def diagnose(figures: Message | None, config: Config) -> Message | None:
         return None
     speed = _bottleneck(figures, config)
     learning = list(_learning(figures, config)) if _algorithm(config).corrects else []
-    if (lost := figures.get("lost_success", 0)) >= _LOST:
+    lost = figures.get("lost_success", 0)
+    if lost >= _LOST:
         learning.append(
             f"In {lost:.0%} of episodes the robot reported success and then took it back, which "
             "counts as a failure; if reaching it once is enough, set "
@@ -78,8 +85,10 @@ def _bottleneck(figures: Message, config: Config) -> Message:
 
 def _steps(figures: Message, config: Config) -> tuple[str, str] | None:
     """First, since a reply that is looked at late seems slow too."""
-    period_ms, step = 1000 / config.timing.control_hz / config.steps_per_frame, figures["step_ms"]
-    period_ms *= 1.2 if config.environment.paces_itself else 1
+    period_ms = 1000 / config.timing.control_hz / config.steps_per_frame
+    step = figures["step_ms"]
+    if config.environment.paces_itself:  # its step lasts about a period by design
+        period_ms *= 1.2
     is_missing = figures["missed_ticks"] > _MISSED * figures["ticks"]
     if step["p50"] <= period_ms and not (is_missing and step["p99"] > period_ms):
         return None
@@ -91,7 +100,8 @@ def _steps(figures: Message, config: Config) -> tuple[str, str] | None:
 
 
 def _chunks(figures: Message, config: Config) -> tuple[str, str] | None:
-    timing, latency = config.timing.frames, figures["inference_ms"]
+    timing = config.timing.frames
+    latency = figures["inference_ms"]
     period_ms = 1000 / timing.control_hz
     if not timing.budget:
         if not figures["is_wall"] or latency["p50"] < period_ms / 2:
@@ -100,7 +110,8 @@ def _chunks(figures: Message, config: Config) -> tuple[str, str] | None:
             f"the robot waits {_ms(latency['p50'])} for each action; set "
             f"{_budget(math.ceil(latency['p99'] / period_ms), config)} to keep it moving meanwhile"
         )
-    if (late := figures["late_chunks"] * timing.stride / max(1, figures["ticks"])) <= _LATE:
+    late = figures["late_chunks"] * timing.stride / max(1, figures["ticks"])
+    if late <= _LATE:
         return None
     needed = max(timing.budget + 1, math.ceil(1.1 * latency["p99"] / period_ms))
     return "inference", (
@@ -111,7 +122,8 @@ def _chunks(figures: Message, config: Config) -> tuple[str, str] | None:
 
 
 def _ticks(figures: Message, config: Config) -> tuple[str, str] | None:
-    if (missed := figures["missed_ticks"] / max(1, figures["ticks"])) <= _MISSED:
+    missed = figures["missed_ticks"] / max(1, figures["ticks"])
+    if missed <= _MISSED:
         return None
     fix = "set realtime.priority=50, or give it a core in realtime.cpus"
     if config.environment.num_envs > 1:
@@ -129,7 +141,8 @@ def _backlog(figures: Message, config: Config) -> tuple[str, str] | None:
 
 
 def _resets(figures: Message, _: Config) -> tuple[str, str] | None:
-    if (share := figures["reset_sec"] / max(1e-9, figures["seconds"])) < 0.5:
+    share = figures["reset_sec"] / max(1e-9, figures["seconds"])
+    if share < _RESETTING:
         return None
     return "environment", (
         f"{share:.0%} of an episode's time goes to reset(); shorten that, or add robots with "
@@ -148,7 +161,8 @@ def _shares(figures: Message, config: Config) -> tuple[str, str] | None:
     }
     stage = max(spent, key=spent.__getitem__)
     whole_sec = figures["span_sec"] * figures["episodes"] / max(1, figures["episodes"] - 1)
-    if (share := min(1, spent[stage] / (whole_sec or figures["seconds"] or 1))) < 0.35:
+    share = min(1, spent[stage] / (whole_sec or figures["seconds"] or 1))
+    if share < _BUSIEST:
         return None
     fixes = {
         "inference": (
@@ -162,9 +176,12 @@ def _shares(figures: Message, config: Config) -> tuple[str, str] | None:
 
 def _budget(frames: int, config: Config) -> str:
     stride = max(frames, config.timing.frames.stride)
-    stated = f" timing.stride={stride}" * (config.timing.stride is not None and stride == frames)
-    rows = f" (with chunks of {frames + stride} rows or more)"
-    return f"timing.budget={frames}{stated}{rows * _algorithm(config).corrects}"
+    advice = f"timing.budget={frames}"
+    if config.timing.stride is not None and stride == frames:
+        advice += f" timing.stride={stride}"
+    if _algorithm(config).corrects:
+        advice += f" (with chunks of {frames + stride} rows or more)"
+    return advice
 
 
 def _less_learning(config: Config) -> str:

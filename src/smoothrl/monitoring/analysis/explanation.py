@@ -1,7 +1,7 @@
 """What a recording says of why its episode went as it did. It knows nothing of any one task."""
 
 from collections.abc import Iterator
-from itertools import pairwise, takewhile
+from itertools import takewhile
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from smoothrl.perception.cameras import Sight
 from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.records.episode_summary import EpisodeSummary
 
-_AT_BOUND, _OFTEN, _FALL = 0.9, 0.3, 0.15
+_AT_BOUND = 0.9  # of the bound, which a squashed correction never quite reaches
+_OFTEN = 0.3  # of the frames, from which a correction at its bound is worth a sentence
+_FALL = 0.15  # in the chance of success, from which a fall is worth one
 _INSTEAD = {
     "reserve": "a chunk was late, and the last one's reserve ran",
     "hold": "no row was left, and the robot held still",
@@ -22,33 +24,55 @@ _INSTEAD = {
 
 def values_of(episode: Episode, head: Head, by_success: bool) -> list[tuple[int, float]]:
     """The critic's value at each frame where a chunk's rows start, while the outcome is open."""
-    decisions, values = {decision.frame: decision for decision in episode.decisions}, []
+    decisions = {decision.frame: decision for decision in episode.decisions}
+    values = []
     for frame in takewhile(lambda frame: not frame.outcome_fixed, episode.frames):
-        if frame.row is not None and (decision := decisions.pop(frame.chunk or 0, None)):
+        if frame.row is None:
+            continue
+        if decision := decisions.pop(frame.chunk or 0, None):
             state = decision.state if frame.state is None else frame.state
             if frame.reduced:
                 missing = frozenset(frame.missing_cameras or ())
                 head.see(Sight(frame.reduced, frame.picture_age or 0, missing))
             elif head.spec.visual_size:
                 continue
-            if (value := head.value(decision, frame.row, state)) is not None:
-                values.append((frame.seq, (1 + np.tanh(value / 2)) / 2 if by_success else value))
+            value = head.value(decision, frame.row, state)
+            if value is not None:
+                values.append((frame.seq, _sigmoid(value) if by_success else value))
     return values
+
+
+def _sigmoid(logit: float) -> float:
+    """By way of tanh, which does not overflow."""
+    return float((1 + np.tanh(logit / 2)) / 2)
 
 
 def findings(
     episode: Episode, summary: EpisodeSummary, bound: Array, values: list[tuple[int, float]]
 ) -> Iterator[str]:
     """Sentences, with the one about its end first. `values` are chances of success."""
-    frames, names = episode.frames, episode.labels.get("action_names")
+    yield from _of_the_goal(episode)
+    yield from _of_the_ending(episode, summary)
+    yield from _of_the_critic(episode, values)
+    yield from _of_control(episode, summary)
+    yield from _of_the_bound(episode, bound)
+
+
+def _of_the_goal(episode: Episode) -> Iterator[str]:
+    frames = episode.frames
     offsets = {frame.seq: frame.goal_offset for frame in frames if frame.goal_offset is not None}
     if offsets:
         distances = {seq: float(np.linalg.norm(offset)) for seq, offset in offsets.items()}
-        last, nearest = max(distances), min(distances, key=distances.__getitem__)
+        last = max(distances)
+        nearest = min(distances, key=distances.__getitem__)
         if not episode.success:
             yield f"It ended {_from_goal(offsets[last])}."
         if episode.success or distances[nearest] < 0.8 * distances[last]:
             yield f"It came nearest at frame {nearest}: {_from_goal(offsets[nearest])}."
+
+
+def _of_the_ending(episode: Episode, summary: EpisodeSummary) -> Iterator[str]:
+    frames = episode.frames
     if episode.ending == "truncated" and not episode.success:
         yield f"It reached its time limit, after {len(frames)} frames."
     if episode.ending == "cut_short":
@@ -57,13 +81,23 @@ def findings(
         yield "The operator gave the verdict."
     if summary.lost_success:
         yield "The robot reported success, and then took it back."
-    if (fixed := next((f.seq for f in frames if f.outcome_fixed), None)) is not None:
+    fixed = next((frame.seq for frame in frames if frame.outcome_fixed), None)
+    if fixed is not None:
         yield f"From frame {fixed} on, no action could change the outcome."
+
+
+def _of_the_critic(episode: Episode, values: list[tuple[int, float]]) -> Iterator[str]:
     if episode.success is False and episode.ending in TRIAL_ENDINGS and len(values) > 1:
-        before, after = min(pairwise(values), key=lambda pair: pair[1][1] - pair[0][1])
-        if before[1] - after[1] > _FALL:
-            fall = f"from {before[1]:.0%} to {after[1]:.0%}"
-            yield f"The critic's value fell most between frames {before[0]} and {after[0]}, {fall}."
+        steepest = int(np.diff([value for _, value in values]).argmin())
+        start, before = values[steepest]
+        end, after = values[steepest + 1]
+        if before - after > _FALL:
+            fall = f"from {before:.0%} to {after:.0%}"
+            yield f"The critic's value fell most between frames {start} and {end}, {fall}."
+
+
+def _of_control(episode: Episode, summary: EpisodeSummary) -> Iterator[str]:
+    frames = episode.frames
     for controller, what in _INSTEAD.items():
         if seqs := [frame.seq for frame in frames if frame.controller == controller]:
             yield f"In {_frames(len(seqs))}, first at frame {seqs[0]}, {what}."
@@ -74,10 +108,15 @@ def findings(
         yield f"The safety filter or the driver changed {_frames(summary.clipped_ticks)}."
     if summary.missed_ticks:
         yield f"In {_frames(summary.missed_ticks)} the command was more than a period late."
-    corrections = np.abs([frame.proposed - frame.reference for frame in frames])
+
+
+def _of_the_bound(episode: Episode, bound: Array) -> Iterator[str]:
+    corrections = np.abs([frame.proposed - frame.reference for frame in episode.frames])
     if corrections.shape[1:] == bound.shape:
         shares = ((corrections > _AT_BOUND * bound) & (bound > 0)).mean(axis=0)
-        if shares[i := int(shares.argmax())] > _OFTEN:
+        i = int(shares.argmax())
+        if shares[i] > _OFTEN:
+            names = episode.labels.get("action_names")
             name = names[i] if names else f"action {i}"
             yield f"The correction of {name} was at its bound in {shares[i]:.0%} of the frames."
 
@@ -85,7 +124,12 @@ def findings(
 def _from_goal(offset: Array) -> str:
     """The offset (3,) is in metres."""
     distance = float(np.linalg.norm(offset))
-    scale, unit = (1000, "mm") if distance < 0.01 else (100, "cm") if distance < 1 else (1, "m")
+    if distance < 0.01:
+        scale, unit = 1000, "mm"
+    elif distance < 1:
+        scale, unit = 100, "cm"
+    else:
+        scale, unit = 1, "m"
     parts = ", ".join(
         f"{axis} {scale * value:+.1f}" for axis, value in zip("xyz", offset, strict=True)
     )
@@ -93,4 +137,4 @@ def _from_goal(offset: Array) -> str:
 
 
 def _frames(count: int) -> str:
-    return f"{count} frame{'s' * (count != 1)}"
+    return "1 frame" if count == 1 else f"{count} frames"

@@ -20,14 +20,19 @@ from smoothrl.storage.run_folder import RunFolder
 
 DAMAGED = EpisodeSummary(0, 0, "cut_short", False, 0.0, 0, 0, 0, 0, 0, 0, 0, 0.0, 0.0, {})
 
-_MARKS, _VERSIONS, _LATENCIES, _AWAITED = 240, 12, 60, 256
+_MARKS = 240  # changes of version on a curve, beyond which they merge into a bar
+_VERSIONS = 12  # the newest, in the dashboard's table
+_LATENCIES = 60  # episodes, in its chart
+_AWAITED = 256  # the last episodes of a set, which are read again until they are scored
 
 
 class History:
     """Hold `guard` to use it. An episode of which nothing can be read has no ticks."""
 
     def __init__(self, run: RunFolder, config: Config) -> None:
-        self.run, self.config, self.guard = run, config, threading.RLock()
+        self.run = run
+        self.config = config
+        self.guard = threading.RLock()
         self.registry = run.registry()
         self.sets: defaultdict[str, list[EpisodeSummary]] = defaultdict(list)
         self.newest: str | None = None  # the set that was last added to
@@ -38,20 +43,35 @@ class History:
         with contextlib.suppress(SmoothRLError):
             self.registry.refresh()
         for recordings in self.run.all_recordings():
-            rows = self.sets[name := recordings.folder.name]
-            # A number that is missing must not hide those after it.
-            known, least = len(rows), 0 if rows else len(recordings)
-            while len(rows) < least or os.path.exists(f"{recordings.folder}/{len(rows):06d}.mcap"):
-                rows.append(_read(recordings, len(rows)))
-            if len(rows) > known:
-                self._ended_at[name], self._figures = recordings.ended_at(len(rows) - 1), {}
-            for row in rows[-_AWAITED:]:
-                is_awaited = row.is_unscored and row.is_trial
-                # The operator may yet overrule the classifier.
-                is_awaited |= bool(self.config.reward_model.verdicts) and row.index >= known - 1
-                if is_awaited and (scored := _read(recordings, row.index)) != row:
-                    rows[row.index], self._figures = scored, {}
+            known = len(self.sets[recordings.folder.name])
+            self._read_new(recordings)
+            self._read_scores(recordings, known)
         self.newest = max(self._ended_at, key=self._ended_at.__getitem__, default=None)
+
+    def _read_new(self, recordings: Recordings) -> None:
+        name = recordings.folder.name
+        rows = self.sets[name]
+        known = len(rows)
+        # The folder is listed only at first, so that a missing number does not hide later ones.
+        listed = 0 if rows else len(recordings)
+        while len(rows) < listed or os.path.exists(recordings.file(len(rows))):
+            rows.append(_read(recordings, len(rows)))
+        if len(rows) > known:
+            self._ended_at[name] = recordings.ended_at(len(rows) - 1)
+            self._figures = {}
+
+    def _read_scores(self, recordings: Recordings, known: int) -> None:
+        """Read again those whose outcome may have changed. `known` were there at the last look."""
+        rows = self.sets[recordings.folder.name]
+        for row in rows[-_AWAITED:]:
+            awaits_score = row.is_unscored and row.is_trial
+            # The operator may yet overrule the classifier.
+            may_be_overruled = self.config.reward_model.verdicts and row.index >= known - 1
+            if awaits_score or may_be_overruled:
+                scored = _read(recordings, row.index)
+                if scored != row:
+                    rows[row.index] = scored
+                    self._figures = {}
 
     def trials(self, name: str) -> list[EpisodeSummary]:
         return [row for row in self.sets.get(name, ()) if row.has_outcome]
@@ -71,22 +91,30 @@ class History:
         return self._figures[own, final]
 
     def _work_out(self, own: str | None, final: int | None) -> Message:
-        sets, name = self.sets, own or "train"
+        sets = self.sets
+        name = own or "train"
         evaluated = [] if final is None else sets[evaluation_set(final)]
-        warmup, by_success = self.config.train.warmup_episodes, self.is_by_success(name)
+        warmup = self.config.train.warmup_episodes
+        by_success = self.is_by_success(name)
         found = figures.run_figures(sets["base"], sets["train"], evaluated, final or 0, warmup)
         if own:
             trials = summarise_trials(sets[own], 0)
             found |= {key: trials[key] for key in COUNTS}
             found["episodes"] = sum(row.is_trial for row in sets[own])
         recent = self.trials(name)[-RECENT:]
-        ours, where = recent, f"in the last {len(recent)} episodes" + ", which explore" * (not own)
+        ours = recent
+        where = f"in the last {len(recent)} episodes"
+        if not own:
+            where += ", which explore"
         if own is None and final and found["final"]["trials"] >= max(1, self.config.eval.episodes):
-            ours, where = self.trials(evaluation_set(final)), "in the final evaluation"
+            ours = self.trials(evaluation_set(final))
+            where = "in the final evaluation"
         has_learned = own or any(row.version for row in ours)
         verdict = figures.against_base(ours, self.trials("base"), by_success, where)
-        if own is None and (taken_back := figures.ended_on_base(sets["train"], final)):
-            verdict, has_learned = taken_back, True
+        taken_back = figures.ended_on_base(sets["train"], final)
+        if own is None and taken_back:
+            verdict = taken_back
+            has_learned = True
         lately = summarise_trials(recent, 0)
         return found | {
             "final": None if final is None else found["final"],
@@ -119,7 +147,8 @@ class History:
 
     def versions(self) -> list[Message]:
         """The newest, those in a slot, and the base. Trials count ahead of exploration."""
-        registry, ran = self.registry, defaultdict(list)
+        registry = self.registry
+        ran = defaultdict(list)
         newest = range(max(1, registry.latest - _VERSIONS + 1), registry.latest + 1)
         shown = {0, registry.current, registry.last_good, registry.canary or 0, *newest}
         for name, rows in self.sets.items():
@@ -132,7 +161,8 @@ class History:
                 record = registry.record(version)
                 about = {"episodes": record.get("episodes", 0), "note": record.get("note", "")}
                 about["abandoned"] = version in registry.abandoned
-                about["is_explored"] = is_explored = not ran[version, False]
+                is_explored = not ran[version, False]
+                about["is_explored"] = is_explored
                 listed.append(about | summarise_trials(ran[version, is_explored], version))
         return listed
 

@@ -60,14 +60,18 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     middle = (successes + z**2 / 2) / (trials + z**2)
     half = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
     low = 0.0 if successes == 0 else middle - half
-    return low, 1.0 if successes == trials else middle + half
+    high = 1.0 if successes == trials else middle + half
+    return low, high
 
 
 def mean_with_interval(values: NDArray[Any], are_successes: bool) -> tuple[float, float, float]:
     """The mean, and the two ends of its 95% interval."""
-    mean, half = values.mean(), 1.96 * values.std() / math.sqrt(max(1, len(values) - 1))
-    band = wilson_interval(int(values.sum()), len(values)) if are_successes else None
-    return mean, *(band or (mean - half, mean + half))
+    mean = values.mean()
+    if are_successes:
+        low, high = wilson_interval(int(values.sum()), len(values))
+        return mean, low, high
+    half = 1.96 * values.std() / math.sqrt(max(1, len(values) - 1))
+    return mean, mean - half, mean + half
 
 
 def summarise_trials(summaries: Summaries, version: int) -> Message:
@@ -79,7 +83,8 @@ def summarise_trials(summaries: Summaries, version: int) -> Message:
 def _trials(summaries: Summaries, version: int) -> Message:
     """Averages are None where there was no trial. One that was left unscored is none."""
     trials = [summary for summary in summaries if summary.has_outcome]
-    successes, count = sum(trial.success for trial in trials), len(trials)
+    successes = sum(trial.success for trial in trials)
+    count = len(trials)
 
     def rms(mean_squares: list[float]) -> float | None:
         return math.sqrt(sum(mean_squares) / count) if count else None
@@ -125,7 +130,8 @@ def summarise_run(
     version = registry.current
     training = run.training.summaries()
     trials = {number: run.evaluation(number).summaries() for number in (0, version)}
-    scores = [s for d in training if d.is_trial and (s := run.training.score(d.index))]
+    stored = [run.training.score(ended.index) for ended in training if ended.is_trial]
+    scores = [score for score in stored if score]
     return {
         "status": status,
         "reason": reason,
@@ -165,14 +171,16 @@ def against_base(ours: Summaries, base: Summaries, by_success: bool, where: str)
     """`verdict` is better, worse or unclear, by the 95% interval of the difference (Newcombe's)."""
     if min(len(ours), len(base)) < 2:
         return None
-    (mean, low, high), (other, least, most) = (
-        mean_with_interval(scores_of(trials, by_success), by_success) for trials in (ours, base)
-    )
-    verdict, start = "unclear", "Not clearly different from the base"
+    mean, low, high = mean_with_interval(scores_of(ours, by_success), by_success)
+    other, least, most = mean_with_interval(scores_of(base, by_success), by_success)
+    verdict = "unclear"
+    start = "Not clearly different from the base"
     if mean - other > math.hypot(mean - low, most - other):
-        verdict, start = "better", "Better than the base"
+        verdict = "better"
+        start = "Better than the base"
     elif other - mean > math.hypot(high - mean, other - least):
-        verdict, start = "worse", "Worse than the base"
+        verdict = "worse"
+        start = "Worse than the base"
     figures = f"{mean:.1%} success" if by_success else f"a return of {mean:.4g}"
     against = f"{other:.1%}" if by_success else f"{other:.4g}"
     return {"verdict": verdict, "text": f"{start}: {figures} {where}, against {against}."}

@@ -28,7 +28,8 @@ def list_versions(run: RunFolder) -> Message:
     for event in registry.events():
         if event["action"] == "publish":
             del event["action"]
-            records[event["version"]] = event | {"fate": None if event.pop("to") else "rejected"}
+            was_kept = event.pop("to")
+            records[event["version"]] = event | {"fate": None if was_kept else "rejected"}
         elif event["action"] not in ("good", "follow"):
             history.append(event)
             if event["action"] == "rollback":
@@ -36,7 +37,6 @@ def list_versions(run: RunFolder) -> Message:
             elif event["action"] == "canary" and not event["passed"]:
                 records.get(event["version"], {})["fate"] = "dropped"
     for version, record in records.items():
-        record.pop("to", None)
         record |= {"explored": figures(version, True), "evaluation": figures(version, False)}
     listing = {"versions": list(records.values()), "history": history}
     return registry.slots() | listing | {"damaged_lines": registry.damaged_lines}

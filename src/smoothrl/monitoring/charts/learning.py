@@ -22,6 +22,7 @@ _LEAST_EPISODES = 5  # that an x axis spans, so that a run's first ones do not f
 _LANE_START = 1.04
 _LANE_MIDDLE = 1.15
 _LANE_END = 1.2
+_WIDE_LABEL = 10_000  # from which the last tick would touch the lane's own label on a phone
 
 
 def learning_curve(
@@ -47,7 +48,8 @@ def learning_curve(
     has_lane = awaits_final or final is not None
     chart = Chart((0, _LANE_END * last if has_lane else last), y, 220)
     chart.box((0, min(warmup - 0.5, last)), y, "shade")
-    chart.axes(count_ticks((0, last)), y_ticks)
+    last_tick = 0.9 * last if has_lane and last >= _WIDE_LABEL else last
+    chart.axes(count_ticks((0, last_tick)), y_ticks)
     if base:
         if curve.by_success:
             chart.box(chart.x, base["ci95"], "base")

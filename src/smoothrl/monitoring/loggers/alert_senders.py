@@ -21,15 +21,18 @@ from smoothrl.transport.retry_after import retry_after_sec
 
 Send = Callable[[Message], None]  # raises NotDelivered
 
-_TIMEOUT_SEC = 5.0
-_MOST_REDIRECTS = 5
+_TIMEOUT_SEC = 5.0  # of one try, behind which later alerts wait
+_MOST_REDIRECTS = 5  # more are taken for a loop
 _MOST_CHARACTERS = 2000  # Discord's limit
 
 
 class NotDelivered(SmoothRLError):
+    """`wait_sec` is the service's Retry-After. With `is_final`, another try would fail too."""
+
     def __init__(self, why: str, wait_sec: float | None = None, is_final: bool = False) -> None:
         super().__init__(why)
-        self.wait_sec, self.is_final = wait_sec, is_final
+        self.wait_sec = wait_sec
+        self.is_final = is_final
 
 
 def open_sender(url: str) -> Send:
@@ -37,7 +40,8 @@ def open_sender(url: str) -> Send:
         return partial(_post, url)
     apprise = optional("apprise", "a monitors.webhook that is not http(s)", "'apprise>=2.4'")
     asset = apprise.AppriseAsset(app_id="smoothrl", http_redirects=False, async_mode=False)
-    if (service := apprise.Apprise.instantiate(url, asset)) is None:
+    service = apprise.Apprise.instantiate(url, asset)
+    if service is None:
         raise InputError(
             f"monitors.webhook: Apprise cannot use this {url.partition(':')[0]}:// address; "
             "'apprise --details' lists the form of each service's"
@@ -82,9 +86,8 @@ def _post(url: str, alert: Message) -> None:
         opener = urllib.request.build_opener(proxies, _NoRedirects)
         try:
             try:
-                opener.open(
-                    urllib.request.Request(target, body, headers), None, _TIMEOUT_SEC
-                ).close()
+                request = urllib.request.Request(target, body, headers)
+                opener.open(request, timeout=_TIMEOUT_SEC).close()
                 return
             except urllib.error.HTTPError as reply:
                 with reply:
@@ -98,9 +101,12 @@ def _moved_to(reply: urllib.error.HTTPError, target: str, url: str) -> str:
     """Where to post instead. Raises NotDelivered if the reply says anything else."""
     if not 300 <= reply.code < 400:
         said = _without(url, reply.read(1000).decode(errors="replace"))
-        why = f"it answered {reply.code}" + f" ({said})" * bool(said)
+        why = f"it answered {reply.code}"
+        if said:
+            why += f" ({said})"
         raise NotDelivered(why, retry_after_sec(reply.headers.get("Retry-After")))
-    moved = urljoin(target, location := reply.headers.get("Location", ""))
+    location = reply.headers.get("Location", "")
+    moved = urljoin(target, location)
     is_safe = location and split_address(moved, "https", urlsplit(target).scheme)
     if reply.code in (301, 307, 308) and is_safe:
         return moved

@@ -18,7 +18,8 @@ BACKENDS = {
 }
 
 _KEY = "logging.backends"
-_BACKLOG, _CLOSE_SEC = 100_000, 10.0
+_BACKLOG = 100_000  # events, which bounds the memory that a stuck logger takes
+_CLOSE_SEC = 10.0  # that a run's end waits for a logger
 _EVERY_SEC = 1.0  # between readings of the run's own metrics
 
 
@@ -26,7 +27,9 @@ class Background(events.Logger):
     """Runs a logger in a thread of its own. One that raises, or falls far behind, is dropped."""
 
     def __init__(self, name: str, logger: events.Logger, emit: events.Emit) -> None:
-        self._name, self._logger, self._emit = name, logger, emit
+        self._name = name
+        self._logger = logger
+        self._emit = emit
         self._queue: queue.SimpleQueue[events.Event | None] = queue.SimpleQueue()
         self._is_dropped = False
         self._thread = threading.Thread(target=self._work, daemon=True)
@@ -70,20 +73,26 @@ class Backends(events.Logger):
     ) -> None:
         loggers = {name: _make(name, run) for name in names}
         self._loggers = [Background(f"the logger {n}", one, emit) for n, one in loggers.items()]
-        self._read, self._read_at, self._step = read, 0.0, -1
+        self._read = read
+        self._read_at = 0.0
+        self._step = -1
         self._learner: dict[str, float] = {}
 
     def log(self, event: events.Event) -> None:
-        for logger in () if isinstance(event, Signal) else self._loggers:
-            logger.log(event)
+        if not isinstance(event, Signal):
+            for logger in self._loggers:
+                logger.log(event)
         if isinstance(event, events.LearnerUpdated):
             self._learner = {f"learner/{name}": value for name, value in event.metrics.items()}
         elif isinstance(event, events.EpisodeEnded) and event.phase == "train":
-            ended, self._step = event.summary, event.summary.index
+            ended = event.summary
+            self._step = event.summary.index
             scalars = {"episode/return": ended.env_return, "episode/version": float(ended.version)}
-            scalars |= {"episode/success": float(ended.success)} if ended.is_judged else {}
+            if ended.is_judged:
+                scalars["episode/success"] = float(ended.success)
             if time.monotonic() - self._read_at >= _EVERY_SEC:
-                self._read_at, scalars = time.monotonic(), scalars | self._metrics()
+                self._read_at = time.monotonic()
+                scalars |= self._metrics()
             self.log(events.Metrics(self._step, scalars | self._learner))
 
     def close(self) -> None:

@@ -9,14 +9,15 @@ from smoothrl.records import events
 from smoothrl.storage.files import dumped, read_record
 from smoothrl.storage.schemas import METRICS
 
-_POINTS = 300
+_POINTS = 300  # of a series, about the width of its chart in pixels
 
 
 class LearningLog(events.Logger):
     """A line that a crash or a full disk loses is only a gap in a chart."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._updates = path, 0
+        self._path = path
+        self._updates = 0
 
     def log(self, event: events.Event) -> None:
         if not isinstance(event, events.LearnerUpdated) or event.updates == self._updates:
@@ -32,7 +33,8 @@ class LearningCurves:
     """Follows that file. After a resume from a checkpoint, an episode's newer line counts."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._offset = path, 0
+        self._path = path
+        self._offset = 0
         self._series: dict[str, dict[int, float]] = {}
 
     def read(self) -> dict[str, list[tuple[int, float]]]:
@@ -46,7 +48,10 @@ class LearningCurves:
                     record = read_record(self._path, METRICS, line)
                     for name, value in record["metrics"].items():
                         self._series.setdefault(name, {})[record["episode"]] = value
-        return {
-            name: sorted(points.items(), reverse=True)[:: 1 + len(points) // _POINTS][::-1]
-            for name, points in self._series.items()
-        }
+        return {name: _thinned(points) for name, points in self._series.items()}
+
+
+def _thinned(points: dict[int, float]) -> list[tuple[int, float]]:
+    """In order, and always with the newest."""
+    newest_first = sorted(points.items(), reverse=True)
+    return sorted(newest_first[:: 1 + len(points) // _POINTS])

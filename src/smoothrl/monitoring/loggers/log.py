@@ -12,8 +12,12 @@ from smoothrl.core.errors import InputError, Quit
 from smoothrl.core.redaction import redact
 from smoothrl.records import events
 
-_KINDS: dict[type, str] = {events.Warning: "warning", events.Alert: "alert"}
-_KINDS |= {events.Notice: "notice", events.CommandGiven: "ordered"}
+_KINDS: dict[type, str] = {
+    events.Warning: "warning",
+    events.Alert: "alert",
+    events.Notice: "notice",
+    events.CommandGiven: "ordered",
+}
 
 
 class _Handler(RotatingFileHandler):
@@ -22,6 +26,8 @@ class _Handler(RotatingFileHandler):
 
 
 class RunLog(events.Logger):
+    """Writes run.log, with secrets masked, and starts a new file when one is full."""
+
     def __init__(self, path: Path, config: LoggingConfig) -> None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -34,20 +40,22 @@ class RunLog(events.Logger):
         self._handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
 
     def log(self, event: events.Event) -> None:
-        if isinstance(event, events.Text) and (kind := _KINDS.get(type(event))):
+        kind = _KINDS.get(type(event))
+        if isinstance(event, events.Text) and kind:
             self._write(f"{kind}: {event.text}\n{getattr(event, 'traceback', '')}".rstrip())
         elif isinstance(event, events.StateChanged):
             self._write(": ".join(filter(None, ("state", event.state, event.reason))))
         elif isinstance(event, events.EpisodeEnded):
             ended = event.summary
-            self._write(
+            line = (
                 f"{event.phase} episode={ended.index} version={ended.version} "
                 f"ending={ended.ending} success={ended.success} ticks={ended.ticks} "
                 f"missed={ended.missed_ticks} starved={ended.starved_ticks} "
                 f"late={ended.late_chunks} refused={ended.refused_chunks}"
-                + f" robot={ended.robot}"
-                * bool(ended.robot)
             )
+            if ended.robot:
+                line += f" robot={ended.robot}"
+            self._write(line)
 
     def __exit__(self, *raised: Any) -> None:
         failure = None if isinstance(raised[1], Quit) else raised[1]

@@ -23,7 +23,8 @@ class TensorBoard(events.Logger):
             return
         values = [{"tag": tag, "simple_value": value} for tag, value in event.scalars.items()]
         with contextlib.suppress(OSError):  # a full disk is for others to report
-            self._writer = self._writer or EventsWriter(self._prefix, f".{time.time_ns()}")
+            if self._writer is None:
+                self._writer = EventsWriter(self._prefix, f".{time.time_ns()}")
             record = Event(wall_time=time.time(), step=event.step, summary={"value": values})
             self._writer.write_event(record)
             self._writer.flush()

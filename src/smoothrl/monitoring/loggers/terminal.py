@@ -16,7 +16,8 @@ from smoothrl.monitoring.progress import Progress
 from smoothrl.records import events
 from smoothrl.records.episode_summary import EpisodeSummary
 
-_LINE_EVERY_SEC = 10.0
+_LINE_EVERY_SEC = 10.0  # often enough to show life, and rarely enough for a log file
+_REDRAW_SEC = 0.1  # of the live line, which nobody reads faster
 
 
 class Terminal(events.Logger):
@@ -25,12 +26,14 @@ class Terminal(events.Logger):
     def __init__(self, progress: Progress, shown: bool) -> None:
         self._progress = progress
         self._console = Console(stderr=True, highlight=False)
-        self._shown, self._printed = shown, (events.Prompt, *[events.Notice] * shown)
+        self._shown = shown
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
-        self._phase, self._unprinted = "", ""
+        self._phase = ""
+        self._unprinted = ""
         self._outcomes: deque[bool] = deque()
         self._returns: deque[float] = deque()
-        self._missed = self._starved = 0
+        self._missed = 0
+        self._starved = 0
         self._shown_at = time.monotonic()
 
     def __enter__(self) -> "Terminal":
@@ -49,7 +52,9 @@ class Terminal(events.Logger):
                 self._console.print(Text(f"warning: {text}", "yellow"), soft_wrap=True)
             case events.Alert(text):
                 self._console.print(Text(f"alert: {text}", "bold red"), soft_wrap=True)
-            case events.Text(text) if isinstance(event, self._printed):
+            case events.Prompt(text):
+                self._console.print(Text(text), soft_wrap=True)
+            case events.Notice(text) if self._shown:
                 self._console.print(Text(text), soft_wrap=True)
             case events.EpisodeScored(_, score):
                 self._outcomes.extend(score.sole_verdict)
@@ -64,14 +69,16 @@ class Terminal(events.Logger):
             self._outcomes = deque(maxlen=RECENT if phase == "train" else None)
             self._returns = deque(maxlen=self._outcomes.maxlen or 10_000)
         self._returns.append(summary.env_return)
-        self._outcomes.extend([summary.success] * summary.is_judged)
+        if summary.is_judged:
+            self._outcomes.append(summary.success)
         self._missed += summary.missed_ticks
         self._starved += summary.starved_ticks
-        position, current = self._progress.position(phase, False), self._progress.current()
+        position = self._progress.position(phase, False)
+        current = self._progress.current()
         self._unprinted = self._line(position)
         if position["done"] == position["total"]:
             self._end_phase()
-        every_sec = 0.1 if self._live.is_started else _LINE_EVERY_SEC
+        every_sec = _REDRAW_SEC if self._live.is_started else _LINE_EVERY_SEC
         if self._unprinted and time.monotonic() - self._shown_at >= every_sec:
             self._shown_at = time.monotonic()
             self._show(current)
@@ -81,9 +88,13 @@ class Terminal(events.Logger):
         if not self._live.is_started:
             self._console.print(Text(line), soft_wrap=True)
             return
-        row, width = Table.grid(padding=(0, 1)), min(24, self._console.width - len(line) - 2)
+        row = Table.grid(padding=(0, 1))
+        width = min(24, self._console.width - len(line) - 2)
         bar = ProgressBar(position["total"], position["done"], width)
-        row.add_row(Text(line), *[bar] * (width > 4))
+        if width > 4:
+            row.add_row(Text(line), bar)
+        else:
+            row.add_row(Text(line))
         self._live.update(row, refresh=True)
 
     def _end_phase(self) -> None:
@@ -92,11 +103,13 @@ class Terminal(events.Logger):
         self._unprinted = ""
 
     def _line(self, position: Message) -> str:
-        recent, figures = "recent " * (self._phase == "train"), []
+        recent = "recent " if self._phase == "train" else ""
+        figures = []
         if self._outcomes:
             figures.append(f"{recent}success {fmean(self._outcomes):.1%}")
         elif any(self._returns):
             figures.append(f"{recent}return {fmean(self._returns):.4g}")
         figures.append(f"missed ticks {self._missed}")
-        figures += [f"starved {self._starved}"] * bool(self._starved)
+        if self._starved:
+            figures.append(f"starved {self._starved}")
         return f"{position['text']}: {', '.join(figures)}"

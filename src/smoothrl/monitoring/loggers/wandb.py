@@ -8,7 +8,7 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.imports import optional
 from smoothrl.records import events
 
-_START_SEC = 30.0
+_START_SEC = 30.0  # after which W&B counts as out of reach, and the run is refused
 _UPLOAD_SEC = 8.0  # at the end; what is left then stays on the disk for `wandb sync`
 
 _SETTINGS = {
@@ -34,7 +34,8 @@ class WeightsAndBiases(events.Logger):
         wandb = optional("wandb", "the logger wandb", "wandb")
         # LeRobot holds wandb at releases that have no finish_timeout.
         settings = {k: v for k, v in _SETTINGS.items() if k in wandb.Settings.model_fields}
-        keyboard, sys.stdin = sys.stdin, io.StringIO()  # or it would wait for a key to be typed
+        keyboard = sys.stdin
+        sys.stdin = io.StringIO()  # or it would wait for a key to be typed
         try:
             self._run = wandb.init(
                 id=re.sub(r"[^\w.-]", "-", run.id, flags=re.ASCII)[-64:],
