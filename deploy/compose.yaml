@@ -1,4 +1,4 @@
-# A policy server, a learner and one robot's agent. docs/clusters.md explains it.
+# A policy server, a learner and one robot's agent. deploy/README.md explains it.
 # PROJECT is a folder with a config.yaml, MODEL is its base, and RUN names the run.
 name: smoothrl
 

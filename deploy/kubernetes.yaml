@@ -1,5 +1,5 @@
 # One training run on Ray: the learner's pod is the head, and two more pods are workers.
-# It needs the Secret `smoothrl` and the ConfigMap `smoothrl-project`: see docs/clusters.md.
+# It needs the Secret `smoothrl` and the ConfigMap `smoothrl-project`: see deploy/README.md.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: smoothrl-runs}

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# One training run on a Ray cluster of the job's nodes. docs/clusters.md explains it.
+# One training run on a Ray cluster of the job's nodes. deploy/README.md explains it.
 #   sbatch deploy/train.sbatch CONFIG RUN_FOLDER [KEY=VALUE]...
 #
 #SBATCH --job-name=smoothrl

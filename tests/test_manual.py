@@ -63,7 +63,7 @@ def test_its_commands_run_as_written(page, clone):
     ours = ("MAKE", "ARGS", "PYTHON", "PYTEST")  # make exports the variables that it is given
     own = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
     with ExitStack() as stack, (clone.parent / "output").open("w+") as output:
-        start = ["source .venv/bin/activate"] * (page != "README.md")
+        start = [] if page == "README.md" else ["source .venv/bin/activate"]
         # A list of commands joined by && would not end the script if its first one failed.
         typed = [as_typed(command.replace(" && ", "; "), stack) for command in commands(page)]
         shell = subprocess.Popen(

@@ -50,7 +50,7 @@ def chunks(base, frames, copies=1, committed=None):
 
 
 def test_the_manual_lists_every_policy_that_lerobot_ships():
-    manual = (ROOT / "docs" / "lerobot.md").read_text()
+    manual = (ROOT / "docs" / "models.md").read_text()
     assert [k for k in PreTrainedConfig.get_known_choices() if f"`{k}`" not in manual] == []
 
 

@@ -38,7 +38,7 @@ CAMERA = {"type": "opencv", "index_or_path": 0, "width": 32, "height": 24, "fps"
 
 def test_the_manual_lists_every_robot_that_lerobot_ships():
     device_config("robots", "RobotConfig", {"type": "reachy2"}, "robot")
-    manual = (ROOT / "docs" / "lerobot.md").read_text()
+    manual = (ROOT / "docs" / "robots.md").read_text()
     assert [kind for kind in RobotConfig.get_known_choices() if f"`{kind}`" not in manual] == []
 
 

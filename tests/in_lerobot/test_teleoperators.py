@@ -42,7 +42,7 @@ def polled(leader):
 def test_the_manual_lists_every_teleoperator_that_lerobot_ships():
     _make({"type": "gamepad", "calibration_dir": "calibration"})
     manual, kinds = (
-        (ROOT / "docs" / "lerobot.md").read_text(),
+        (ROOT / "docs" / "robots.md").read_text(),
         TeleoperatorConfig.get_known_choices(),
     )
     assert [kind for kind in kinds if f"`{kind}`" not in manual] == []

@@ -1,4 +1,4 @@
-"""A base in PyTorch for examples/reach, with the protocol of docs/fine-tuning.md."""
+"""A base in PyTorch for examples/reach, with the protocol of docs/relearning.md."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Whether a change of version has made the robot worse. docs/releases.md explains the test."""
+"""Whether a change of version has made the robot worse. docs/operating.md explains the test."""
 
 from collections import deque
 from dataclasses import dataclass

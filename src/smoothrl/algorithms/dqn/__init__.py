@@ -1,4 +1,4 @@
-"""Double DQN. docs/from-scratch.md has the equations."""
+"""Double DQN. docs/method.md has the equations."""
 
 from smoothrl.algorithms import direct
 from smoothrl.algorithms.algorithm import REPLAY_KEYS, Algorithm

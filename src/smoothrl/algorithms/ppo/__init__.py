@@ -1,4 +1,4 @@
-"""PPO, on episodes that older versions may have run. docs/from-scratch.md has the equations."""
+"""PPO, on episodes that older versions may have run. docs/method.md has the equations."""
 
 from smoothrl.algorithms import direct
 from smoothrl.algorithms.algorithm import CRITIC_KEYS, Algorithm

@@ -1,4 +1,4 @@
-"""The SmoothRL paper's method. docs/smoothrl.md has the equations."""
+"""The SmoothRL paper's method. docs/method.md has the equations."""
 
 from smoothrl.algorithms import algorithm
 from smoothrl.algorithms.smoothrl.head import ChunkHead

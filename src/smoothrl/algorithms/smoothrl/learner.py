@@ -1,4 +1,4 @@
-"""The paper's update, in the order of its equations in docs/smoothrl.md."""
+"""The paper's update, in the order of its equations in docs/method.md."""
 
 import copy
 
