@@ -26,8 +26,8 @@ from smoothrl.storage.run_folder import RunFolder
 
 # Each robot watches these for itself, unless it takes a reward model to tell.
 _ROBOTS_OWN = dict.fromkeys(("floor_episodes", "reward_mean", "reward_variance"))
-# An agent names the folder that its episode goes to: base, train, or a phase and a version.
-_SET_NAME = re.compile(r"base|train|(?!base|train)[a-z]+-v[1-9]\d{0,8}")
+# An agent names the folder that its episode goes to. A further phase may add a version to its name.
+_SET_NAME = re.compile(r"base|train|final-v[1-9]\d{0,8}|(?!base|train|final)[a-z]+(-v\d{1,9})?")
 
 
 class Coordinator:
