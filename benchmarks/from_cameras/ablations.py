@@ -5,11 +5,10 @@ import tempfile
 from typing import Any
 from unittest import mock
 
-import experiments
-import suite
-from run_figures import Figures, learned
-
 import smoothrl
+from benchmarks.common.figures import learned
+from benchmarks.from_cameras import experiments, suite
+from benchmarks.harness.experiment import Figures
 from smoothrl.algorithms.residual import choices, head, learner, networks
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.config.settings import merge

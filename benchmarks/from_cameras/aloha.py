@@ -4,10 +4,11 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import views  # it chooses how MuJoCo draws, so it comes before dm_control
 from dm_control.rl.control import PhysicsError
 from gym_aloha.env import AlohaEnv
 from gymnasium.spaces import Box
+
+from benchmarks.from_cameras import views
 
 CAMERAS = ("top", "right_wrist")  # of gym-aloha's scene
 JOINTS = 14
@@ -59,7 +60,8 @@ class Aloha(gymnasium.Env[Any, Any]):
                 _, reward, *_ = self._sim.step(np.asarray(action))
             except PhysicsError:  # a crushed cube can make the simulation diverge
                 return self._observe(), 0.0, True, False, {"is_success": False}
-            if success := bool(reward == _TRANSFERRED):
+            success = bool(reward == _TRANSFERRED)
+            if success:
                 break
         self._frame += 1
         is_late = not success and self._frame >= self._frames

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
-from aloha import Aloha
 
+from benchmarks.from_cameras.aloha import Aloha
 from smoothrl.tasks.camera_cloning import Demo, columns
 
 # A ViperX, in metres.
@@ -34,8 +34,10 @@ def demonstrations(robot: Aloha) -> Iterator[Demo]:
         cube = robot.physics.data.qpos[-7:-4].copy()
         meeting = _MEETING_M + rng.uniform(-_MEETING_SPREAD_M, _MEETING_SPREAD_M, 3)
         left, right = _waypoints(seen[0]["state"], cube, meeting)
-        speed, wobble = rng.uniform(0.8, 1), np.zeros(robot.action_space.shape)
-        actions, is_over = [], False
+        speed = rng.uniform(0.8, 1)
+        wobble = np.zeros(robot.action_space.shape)
+        actions = []
+        is_over = False
         while not is_over:
             frame = speed * (len(actions) + 1)
             wobble = 0.9 * wobble + _WOBBLE_RAD * np.sqrt(0.19) * rng.standard_normal(len(wobble))
@@ -50,7 +52,8 @@ def demonstrations(robot: Aloha) -> Iterator[Demo]:
 
 def _waypoints(start: np.ndarray, cube: np.ndarray, meeting: np.ndarray) -> tuple[dict, dict]:
     """Each arm's six joints and gripper, by frame."""
-    above, on = (*cube[:2], 0.12), (*cube[:2], 0.015)
+    above = (*cube[:2], 0.12)
+    on = (*cube[:2], 0.015)
     right = {
         0: start[7:],
         35: _pose(1, above, _STEEP_RAD, opening=1),
@@ -59,7 +62,8 @@ def _waypoints(start: np.ndarray, cube: np.ndarray, meeting: np.ndarray) -> tupl
         72: _pose(1, on, _STEEP_RAD, opening=0),
         105: _pose(1, meeting, 0, opening=0),
     }
-    waiting, holding = meeting - (0.12, 0, 0), meeting - (0.01, 0, 0)
+    waiting = meeting - (0.12, 0, 0)
+    holding = meeting - (0.01, 0, 0)
     left = {
         0: start[:7],
         60: _pose(-1, waiting, 0, opening=1, turn=np.pi / 2),
@@ -72,7 +76,8 @@ def _waypoints(start: np.ndarray, cube: np.ndarray, meeting: np.ndarray) -> tupl
 
 def _pose(side: int, point: tuple, pitch: float, opening: float, turn: float = 0) -> np.ndarray:
     """The joints that put the fingers at a point, pitched down so far. The right side is 1."""
-    forward, sideways = _BASE_X - side * point[0], side * (_BASE_Y - point[1])
+    forward = _BASE_X - side * point[0]
+    sideways = side * (_BASE_Y - point[1])
     out = np.hypot(forward, sideways) - _HAND * np.cos(pitch)
     up = point[2] - _SHOULDER_Z + _HAND * np.sin(pitch)
     reach = np.hypot(out, up)

@@ -5,8 +5,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
-from learned.robots import MetaWorld
-from views import CAMERAS, SIDE, Views
+
+from benchmarks.from_cameras.views import CAMERAS, SIDE, Views
+from benchmarks.from_states.robots import MetaWorld
 
 HAND = 3  # the first numbers of the state and of an action; the next is the gripper
 

@@ -1,19 +1,17 @@
 """One variant on one task and seed, through the product's own functions."""
 
-import sys
 import tempfile
 
-import suite
-from plan import LONG
-from run_figures import Figures, learned, trials
-
 import smoothrl
+from benchmarks.common.figures import learned, trials
+from benchmarks.from_cameras import suite
+from benchmarks.from_cameras.plan import LONG, WITH_DEMOS
+from benchmarks.harness.experiment import Figures
 from smoothrl.config.settings import Settings
 from smoothrl.launch.resolve import resolve
 
-_WITH_DEMOS = ("default", "long", "blind", "true-positions", "released")
 _WITHOUT_PICTURES = ("base", "blind", "true-positions")
-_LONG = ("long", "no-demos", "true-positions", "released")
+_LONG = ("long", "no-demos", "true-positions")
 
 
 def run(variant: str, task: str, seed: int) -> Figures:
@@ -28,9 +26,7 @@ def run(variant: str, task: str, seed: int) -> Figures:
 def settings(variant: str, task: str, seed: int) -> Settings:
     train = {"seed": seed}
     config = suite.settings(task) | {"train": train, "eval": {"episodes": 0}}
-    if variant in _WITH_DEMOS:
-        if not suite.demos(task).exists():
-            sys.exit(f"{suite.demos(task)} is missing; run {suite.HERE / 'prepare.py'}")
+    if variant in WITH_DEMOS:
         train["demos"] = [str(suite.demos(task))]
     if variant in _WITHOUT_PICTURES:
         train["ignore"] = list(suite.TASKS[task].cameras)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
-from arm import Arm
-from views import CAMERAS
+
+from benchmarks.from_cameras.arm import Arm
+from benchmarks.from_cameras.views import CAMERAS
 
 KEYS = {"state": "observation.state"} | {name: f"observation.images.{name}" for name in CAMERAS}
 

@@ -1,8 +1,12 @@
 """Every run of the benchmark, the most telling first."""
 
-from suite import ACT, META_WORLD, TASKS
+from collections.abc import Iterator
 
-SEEDS = (201, 202, 203)
+from benchmarks.from_cameras import suite
+from benchmarks.from_cameras.suite import ACT, META_WORLD, TASKS
+from benchmarks.harness.environments import Environment
+from benchmarks.harness.experiment import SEEDS, Call, Experiment, Preparation
+
 TUNING_SEEDS = (1, 2, 3)  # of the ablations, since those decide what the learner keeps
 LONG = 300  # robot episodes in all, with the warm-up
 SAC_EPISODES = 150
@@ -21,7 +25,8 @@ VARIANTS = {
     "sac": (f"LeRobot's SAC, {SAC_EPISODES} episodes", COMPARED),
 }
 _ON_ONE_SEED = ("aloha", ACT, "sac")
-_MODULES = {"released": "released", "sac": "sac"}
+_PEERS = ("released", "sac")  # each is a module
+WITH_DEMOS = ("default", "long", "blind", "true-positions", "released")
 
 # Each part's title, and the tasks on which it has something to do.
 _SEEING = ("pick-place",)
@@ -50,24 +55,49 @@ ABLATIONS = {
 }
 
 
-def seeds_of(variant: str, task: str) -> tuple[int, ...]:
-    return SEEDS[:1] if variant in _ON_ONE_SEED or task in _ON_ONE_SEED else SEEDS
+def experiments() -> Iterator[Experiment]:
+    for variant, (_, tasks) in VARIANTS.items():
+        for seed in SEEDS:
+            for task in tasks:
+                if seed == SEEDS[0] or not (variant in _ON_ONE_SEED or task in _ON_ONE_SEED):
+                    yield _variant(variant, task, seed)
+    for part, (_, tasks) in ABLATIONS.items():
+        for seed in TUNING_SEEDS:
+            for task in tasks:
+                yield _ablation(part, task, seed)
 
 
-def needs_lerobot(name: str) -> bool:
-    variant, task, _ = name.split()
-    return variant == "sac" or task == ACT
+def _variant(variant: str, task: str, seed: int) -> Experiment:
+    environment = Environment.SIMULATORS
+    if variant == "sac" or task == ACT:
+        environment = Environment.LEROBOT
+    if variant in _PEERS:
+        call = Call(f"from_cameras.{variant}:run", (task, seed), environment)
+    else:
+        call = Call("from_cameras.experiments:run", (variant, task, seed), environment)
+    return Experiment(
+        f"{variant} {task} {seed}",
+        call,
+        has_revision=variant not in ("base", *_PEERS),
+        preparation=_preparation(task, with_demos=variant in WITH_DEMOS),
+    )
 
 
-# By name, such as "default push 201".
-RUNS = {}
-for variant, (_, tasks) in VARIANTS.items():
-    module = _MODULES.get(variant, "experiments")
-    for seed in SEEDS:
-        for task in tasks:
-            if seed in seeds_of(variant, task):
-                RUNS[f"{variant} {task} {seed}"] = (module, "run", variant, task, seed)
-for part, (_, tasks) in ABLATIONS.items():
-    for seed in TUNING_SEEDS:
-        for task in tasks:
-            RUNS[f"{part} {task} {seed}"] = ("ablations", "run", part, task, seed)
+def _ablation(part: str, task: str, seed: int) -> Experiment:
+    environment = Environment.PROJECT
+    preparation = None
+    if task in TASKS:
+        environment = Environment.SIMULATORS
+        preparation = _preparation(task, with_demos=True)
+    call = Call("from_cameras.ablations:run", (part, task, seed), environment)
+    return Experiment(f"{part} {task} {seed}", call, has_revision=True, preparation=preparation)
+
+
+def _preparation(task: str, with_demos: bool) -> Preparation:
+    if task == ACT:
+        call = Call("from_cameras.prepare_act:prepare", (), Environment.LEROBOT)
+    else:
+        call = Call("from_cameras.prepare:prepare", (task,), Environment.SIMULATORS)
+    if with_demos:
+        return Preparation(call, (suite.weights(task), suite.demos(task)))
+    return Preparation(call, (suite.weights(task),))

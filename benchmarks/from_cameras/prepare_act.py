@@ -1,19 +1,11 @@
-"""Makes the demonstrations of the task `act`, and has lerobot-train make its base.
+"""Makes the demonstrations of the task `act`, and has lerobot-train make its base."""
 
-.venv-lerobot/bin/python benchmarks/from_cameras/prepare_act.py
-"""
-
-import sys
-from pathlib import Path
 from typing import Any
 
-sys.path.append(str(Path(__file__).parents[1]))
-
-import lerobot_act
-import suite
-from lerobot_arm import renamed
-from scripted import demonstrations
-
+from benchmarks.common import lerobot_act
+from benchmarks.from_cameras import suite
+from benchmarks.from_cameras.lerobot_arm import renamed
+from benchmarks.from_cameras.scripted import demonstrations
 from smoothrl.tasks.camera_cloning import Demo
 
 _BATCH = 16
@@ -28,8 +20,10 @@ def frames_of(demo: Demo) -> list[dict[str, Any]]:
     return frames
 
 
-if __name__ == "__main__":
-    task, demos, base = suite.TASKS[suite.ACT], suite.demos(suite.ACT), suite.weights(suite.ACT)
+def prepare() -> None:
+    task = suite.TASKS[suite.ACT]
+    demos = suite.demos(suite.ACT)
+    base = suite.weights(suite.ACT)
     if not demos.exists():
         episodes = map(frames_of, demonstrations(task.kwargs))
         lerobot_act.record(episodes, task.cameras, task.kwargs["side"], task.control_hz, demos)

@@ -8,12 +8,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
-from learned import robots
+
+from benchmarks.from_states import robots
 
 CAMERA = "top"
 
 
 class PushT(gymnasium.Env[Any, Any]):
+    """The robot of `from_states`, with the block shown only in the picture."""
+
     def __init__(self, frames: int) -> None:
         self._world = robots.PushT(frames)
         self.action_space = self._world.action_space

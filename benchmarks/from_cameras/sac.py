@@ -7,9 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import suite
 import torch
-from arm import Arm
 from lerobot.configs.types import FeatureType, PolicyFeature
 from lerobot.policies.gaussian_actor.configuration_gaussian_actor import GaussianActorConfig
 from lerobot.policies.gaussian_actor.modeling_gaussian_actor import GaussianActorPolicy
@@ -17,12 +15,15 @@ from lerobot.rl.algorithms.sac import SACAlgorithm, SACAlgorithmConfig
 from lerobot.rl.buffer import ReplayBuffer
 from lerobot.rl.data_sources.data_mixer import OnlineOfflineMixer
 from lerobot.rl.trainer import RLTrainer
-from lerobot_arm import KEYS
-from plan import SAC_EPISODES
-from run_figures import TRIALS, Figures
-from scripted import demonstrations
-from views import CAMERAS, SIDE
 
+from benchmarks.common.figures import TRIALS
+from benchmarks.from_cameras import suite
+from benchmarks.from_cameras.arm import Arm
+from benchmarks.from_cameras.lerobot_arm import KEYS
+from benchmarks.from_cameras.plan import SAC_EPISODES
+from benchmarks.from_cameras.scripted import demonstrations
+from benchmarks.from_cameras.views import CAMERAS, SIDE
+from benchmarks.harness.experiment import Figures
 from smoothrl.core import seeds
 
 _BATCH = 64  # LeRobot's examples have 256, on a GPU
@@ -31,9 +32,12 @@ _TEMPERATURE = 0.01
 
 
 class Sac:
+    """LeRobot's policy and trainer, with one buffer of demonstrations and one of its own."""
+
     def __init__(self, demos: list[Mapping[str, np.ndarray]], capacity: int) -> None:
         states = np.concatenate([demo["state"] for demo in demos])
-        self._mean, self._scale = states.mean(axis=0), states.std(axis=0)
+        self._mean = states.mean(axis=0)
+        self._scale = states.std(axis=0)
         inputs = {
             KEYS[name]: PolicyFeature(FeatureType.VISUAL, (3, SIDE, SIDE)) for name in CAMERAS
         }
@@ -61,13 +65,15 @@ class Sac:
 
     def play(self, arm: Arm, seed: int, learns: bool) -> bool:
         """One episode, with an update after each frame if it `learns`."""
-        seen, is_over = self._tensors(arm.reset(seed=seed)[0]), False
+        seen = self._tensors(arm.reset(seed=seed)[0])
+        is_over = False
         while not is_over:
             with torch.no_grad():
                 output = self._policy({"state": seen})
             action = output["action"] if learns else output["action_mean"].tanh()
             observation, reward, terminated, truncated, _ = arm.step(action[0].numpy())
-            after, is_over = self._tensors(observation), terminated or truncated
+            after = self._tensors(observation)
+            is_over = terminated or truncated
             if learns:
                 self._online.add(seen, action, reward, after, terminated, truncated)
                 if len(self._online) >= self._policy.config.online_step_before_learning:
@@ -83,7 +89,7 @@ class Sac:
         }
 
 
-def run(_: str, name: str, seed: int) -> Figures:
+def run(name: str, seed: int) -> Figures:
     """Its actions are always deltas, which HIL-SERL is made for."""
     torch.manual_seed(seed)
     kwargs: dict[str, Any] = suite.TASKS[name].kwargs | {"targets": False}

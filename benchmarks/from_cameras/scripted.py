@@ -5,9 +5,9 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from arm import HAND, Arm
-from suite import DEMOS
 
+from benchmarks.from_cameras.arm import HAND, Arm
+from benchmarks.from_cameras.suite import DEMOS
 from smoothrl.tasks.camera_cloning import Demo, columns
 from smoothrl.tasks.cloning import demonstrate
 

@@ -4,14 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.harness.environments import ROOT
+
 HERE = Path(__file__).resolve().parent
-WORK = HERE.parents[1] / "runs" / "from-cameras"
+WORK = ROOT / "runs" / "from-cameras"
 DEMOS = 50  # of each task that has a scripted expert
 ACT = "act"  # the task whose base LeRobot trains
 
 
 @dataclass(frozen=True)
 class Task:
+    """A robot, and how its base is cloned."""
+
     robot: str
     kwargs: dict[str, Any]
     cameras: tuple[str, ...]
@@ -24,7 +28,9 @@ class Task:
 
 def _meta_world(name: str, frames: int, targets: bool, noisy: bool, **rest: Any) -> Task:
     kwargs = {"task": f"{name}-v3", "frames": frames, "targets": targets, "noisy": noisy}
-    return Task("arm:Arm", kwargs, ("front", "wrist"), 40, 3 if targets else 0, **rest)
+    return Task(
+        f"{__package__}.arm:Arm", kwargs, ("front", "wrist"), 40, 3 if targets else 0, **rest
+    )
 
 
 META_WORLD = {
@@ -36,19 +42,19 @@ META_WORLD = {
     "basketball": _meta_world("basketball", 90, targets=False, noisy=False, held_out=True),
 }
 OTHERS = {
-    "push-t": Task("push_t:PushT", {"frames": 300}, ("top",), 10, 2, updates=12_000),
+    "push-t": Task(f"{__package__}.push_t:PushT", {"frames": 300}, ("top",), 10, 2, updates=12_000),
     "aloha": Task(
-        "aloha:Aloha",
+        f"{__package__}.aloha:Aloha",
         {"frames": 200},
         ("top", "right_wrist"),
         control_hz=25,
         targets=14,
         held_out=True,
         updates=6000,
-        policy="mean_policy:MeanPolicy",
+        policy=f"{__package__}.mean_policy:MeanPolicy",
     ),
     ACT: Task(
-        "lerobot_arm:make",
+        f"{__package__}.lerobot_arm:make",
         META_WORLD["push"].kwargs | {"noisy": False, "side": 64},
         ("observation.images.front", "observation.images.wrist"),
         control_hz=40,
@@ -85,5 +91,5 @@ def settings(name: str) -> dict[str, Any]:
         },
         "model": {"path": str(weights(name))} if name == ACT else cloned,
         "timing": {"control_hz": task.control_hz, "budget": 4},
-        "python_path": [str(HERE), str(HERE.parent)],
+        "python_path": [str(ROOT)],
     }

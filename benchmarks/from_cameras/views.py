@@ -1,12 +1,5 @@
 """Cameras in a MuJoCo scene, drawn as cheaply as a CPU can."""
 
-import os
-import sys
-
-if sys.platform == "linux":
-    os.environ.setdefault("MUJOCO_GL", "osmesa")  # MuJoCo reads it as it is imported
-os.environ.setdefault("LP_NUM_THREADS", "0")  # the pictures are too small to share among threads
-
 import mujoco
 import numpy as np
 from PIL import Image

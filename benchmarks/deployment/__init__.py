@@ -1,0 +1,1 @@
+"""Channels, fast loops, many robots and bad networks."""

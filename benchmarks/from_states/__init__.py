@@ -1,0 +1,1 @@
+"""The default algorithm, given the simulator's state."""

@@ -1,0 +1,24 @@
+"""The cloned bases, loaded."""
+
+from typing import Any
+
+from benchmarks.from_states import suite
+from smoothrl.tasks.flow import FlowPolicy
+
+
+def make_base(task: str) -> FlowPolicy:
+    return FlowPolicy(suite.weights(task))
+
+
+class Bases:
+    """One base for several tasks, as a VLA is: the prompt picks the policy cloned for it."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._bases = {name: make_base(name) for name in names}
+
+    def infer(self, obs: dict[str, Any]) -> dict[str, Any]:
+        return self._bases[obs["prompt"]].infer(obs)
+
+    def infer_batch(self, batch: list[dict[str, Any]]) -> Any:
+        (prompt,) = {obs["prompt"] for obs in batch}
+        return self._bases[prompt].infer_batch(batch)

@@ -1,0 +1,1 @@
+"""Lists, runs and resumes experiments, and keeps their records."""

@@ -1,0 +1,1 @@
+"""The paper's method, on bases that are scripted or have a planted error."""

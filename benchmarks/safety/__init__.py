@@ -1,0 +1,1 @@
+"""How quickly the robot stops, and what survives a crash."""

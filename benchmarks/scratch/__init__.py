@@ -1,0 +1,1 @@
+"""PPO and DQN, with no base."""

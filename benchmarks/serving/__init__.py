@@ -1,0 +1,1 @@
+"""One inference server under load."""

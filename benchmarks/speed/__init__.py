@@ -1,0 +1,1 @@
+"""What the control loop, the head and the learner cost."""
