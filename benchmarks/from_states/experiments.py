@@ -27,8 +27,9 @@ def run(variant: str, task: str, seed: int) -> Figures:
     config = suite.settings(task)
     if variant not in WITHOUT_DEMOS:
         config["train"] = {"demos": [str(suite.demos(task))]}
+    config = merge(config, read_arguments(_LENGTH))
     with tempfile.TemporaryDirectory() as out:
-        summary = _train(config, out, seed, *_LENGTH, *_SETTINGS.get(variant, ()))
+        summary = _train(config, out, seed, *_SETTINGS.get(variant, ()))
         if variant == "base":
             return {"base": trials(out, "base")}
         return learned(out, summary)
