@@ -65,6 +65,7 @@ class Bench:
             [{"train": {"algorithm": "smoothrl"}}, fake_settings(**sections)]
         )
         self.clock = VirtualClock()
+        self.clock.is_real_time = config.timing.clock == "wall"  # which it then stands in for
         self.commands = CommandState(config, lambda _: None, can_wait=False)
         channel = InlineChannel(
             InferenceRole(self.base, config.model, config.timing).handle, self.clock
@@ -90,7 +91,7 @@ class Bench:
     def script_latencies(self, frames):
         """Each request takes the next of these numbers of frames, and none once they run out."""
         timing, remaining = self.config.timing.frames, iter(frames)
-        self.link._simulated_latency_ns = lambda: timing.duration_ns(next(remaining, 0))
+        self.link.latency.draw_ns = lambda _: timing.duration_ns(next(remaining, 0))
         return self
 
     def play(self, for_learning=True):

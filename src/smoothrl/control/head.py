@@ -10,11 +10,12 @@ from smoothrl.control.scheduler import Seam, held
 from smoothrl.control.seams import smooth_seam
 from smoothrl.core.arrays import clipped
 from smoothrl.core.errors import SmoothRLError
-from smoothrl.core.protocols import Array, Message
+from smoothrl.core.protocols import Array
 from smoothrl.perception.cameras import Sight
 from smoothrl.perception.observation import Observation
 from smoothrl.records.actions import ActionSpace
 from smoothrl.records.episode import Decision
+from smoothrl.records.inference import Answer
 from smoothrl.records.spec import HeadSpec, HeadVersion, Weights
 
 
@@ -22,7 +23,7 @@ from smoothrl.records.spec import HeadSpec, HeadVersion, Weights
 class Proposal:
     """What the base has answered, and how that would follow what has run."""
 
-    answer: Message  # `actions` (H, A), any `candidates` (N, H, A), `features` and `embeddings`
+    answer: Answer  # `actions` (H, A), any `candidates` (N, H, A), `features` and `embeddings`
     observation: Observation  # that the base saw
     frame: int  # of that observation
     committed: Array | None  # (budget, A), as the base was told them
@@ -168,10 +169,14 @@ def _aligned(proposal: Proposal, space: ActionSpace) -> Proposal:
     """With its angles and quaternions written so that they go on from what has just run."""
     if space.is_linear:
         return proposal
-    answer, seam, committed = dict(proposal.answer), proposal.seam, proposal.committed
-    anchor, row = (seam.reference[-1], seam.row - 1) if seam else (None, 0)
-    for key in answer.keys() & {"actions", "candidates"}:
-        answer[key] = space.aligned(answer[key], anchor, row)
+    answer = proposal.answer.copy()
+    seam = proposal.seam
+    committed = proposal.committed
+    anchor = seam.reference[-1] if seam else None
+    row = seam.row - 1 if seam else 0
+    answer["actions"] = space.aligned(answer["actions"], anchor, row)
+    if "candidates" in answer:
+        answer["candidates"] = space.aligned(answer["candidates"], anchor, row)
     if committed is not None and answer["actions"].size:
         committed = space.aligned(
             committed, answer["actions"][0] if anchor is None else anchor, row

@@ -1,6 +1,5 @@
 """Signs that something is wrong. Each check returns the reason to stop, or None."""
 
-import math
 import statistics
 import zlib
 from collections import deque
@@ -8,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from smoothrl.config.schema import MonitorsConfig, TimingConfig
+from smoothrl.config.schema import MonitorsConfig
 from smoothrl.config.schema.fields import per_dimension
 from smoothrl.control.safety_filter import DiscreteFilter, SafetyFilter
 from smoothrl.core.errors import InputError
@@ -29,13 +28,13 @@ class FrameMonitors:
     def __init__(
         self,
         config: MonitorsConfig,
-        timing: TimingConfig,
-        watchdog_sec: float,
+        control_hz: float,
+        stall_sec: float,
         safety_filter: SafetyFilter,
     ) -> None:
-        self._filter, self._hz = safety_filter, timing.control_hz
-        is_wall = timing.clock == "wall"
-        self._stall_ns = watchdog_sec * SECOND_NS if is_wall else math.inf
+        self._filter = safety_filter
+        self._hz = control_hz
+        self._stall_ns = stall_sec * SECOND_NS
         self._moved = _MOVED_STEPS * np.where(
             np.isfinite(safety_filter.max_step), safety_filter.max_step, 0
         )

@@ -61,7 +61,7 @@ class SimulatedEvaluation:
         if not self._is_measured:
             self._loop.reset(0)
             self._loop.choose_inputs(spec.reads.ignore, spec)
-            about = self._loop.probe().answer["about"]
+            about = self._loop.probe().about
             if head_type.takes_candidates:
                 with_samples(spec, self._loop, config, about)
                 limit_to_trained(self._loop, config.model.candidates, spec, lambda _: None)

@@ -9,6 +9,7 @@ from smoothrl.config.schema import Config
 from smoothrl.core.protocols import Message
 from smoothrl.records import events
 from smoothrl.records.assignment import Assignment
+from smoothrl.records.check_report import CheckReport
 from smoothrl.records.events import Event
 from smoothrl.records.spec import HeadSpec
 from smoothrl.records.spec_record import read_spec, spec_record
@@ -104,7 +105,8 @@ class Hung(Signal):
 class Checked(Signal):
     """The result of `smoothrl check`."""
 
-    report: Message
+    report: CheckReport
+    spec: _Spec | None = None  # of the head, if some budget can work
 
 
 class Listening(Signal):

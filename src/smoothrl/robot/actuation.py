@@ -56,9 +56,14 @@ class Actuator:
         lateness_ns = max(0, sent_ns - deadline_ns)
         self._on_tick(lateness_ns)
         began_ns = self._driver.spent_ns()
-        step, is_missed = self._driver.step(action), lateness_ns > self.period_ns
-        took_ns = (clock.now_ns() - sent_ns, self._driver.spent_ns() - began_ns)
-        return Sent(step, mode, sent_ns, lateness_ns, *took_ns, lateness_ns * is_missed, is_missed)
+        step = self._driver.step(action)
+        step_ns = clock.now_ns() - sent_ns
+        real_ns = self._driver.spent_ns() - began_ns
+        sent = Sent(step, mode, sent_ns, lateness_ns, step_ns, real_ns)
+        if lateness_ns > self.period_ns:
+            sent.slip_ns = lateness_ns
+            sent.missed_steps = 1
+        return sent
 
 
 class LocalActuator(Actuator):

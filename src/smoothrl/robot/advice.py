@@ -103,8 +103,10 @@ class Advice:
             self.say("clipping", clipped_chunk(rows, self._bounds))
 
     def frame(self, episode: Episode) -> None:
-        frames, control_hz = episode.frames, self._timing.control_hz
-        if self._timing.clock != "wall" or len(frames) % _STEPS or frames[-1].steps is not None:
+        """Whether the robot's step keeps the period. It means something only in real time."""
+        frames = episode.frames
+        control_hz = self._timing.control_hz
+        if len(frames) % _STEPS or frames[-1].steps is not None:
             return
         step_ns = statistics.median(frame.step_ns for frame in frames[-_STEPS:])
         periods, paces_itself = step_ns * control_hz / SECOND_NS, self._driver.config.paces_itself

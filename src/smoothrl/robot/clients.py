@@ -1,62 +1,94 @@
 """The robot's end of its channel to inference."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from smoothrl.config.schema import LatencyConfig, TimingConfig
+from smoothrl.control.answers import fault_in
 from smoothrl.control.scheduler import Request
 from smoothrl.core import seeds
+from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Clock, Message, RestartableChannel
-from smoothrl.core.timing import MILLISECOND_NS
+from smoothrl.perception.observation import Observation
+from smoothrl.records.actions import ActionSpace
+from smoothrl.records.inference import Answer, BaseDescription, InferenceReply, InferenceRequest
+from smoothrl.records.spec import HeadSpec
+from smoothrl.robot.latency import Latency
 
-_SENT = ("observation", "committed", "legal", "at_rest", "probe", "candidates")  # of a Call
 
-
-@dataclass
+@dataclass(eq=False, repr=False)
 class Call:
-    """A request, what was observed for it, and in time its answer."""
+    """A request, what was observed for it, and in time its reply."""
 
     request: Request
-    observation: dict[str, Any]
+    observation: Observation
     committed: Array | None  # the request's, as the safety filter will let them through
     asked_ns: int
     at_rest: bool = False  # the robot waits for it
-    probe: bool = False  # its answer says what the base is like
+    probe: bool = False  # its reply says what the base is like
     legal: Any = None  # a discrete robot's mask
     candidates: int = 1
-    history: list[dict[str, Any]] = field(default_factory=list)
-    answer: Message = field(default_factory=dict)
-    answered_ns: int = 0
+    history: list[Observation] = field(default_factory=list)
+    is_answered: bool = False
+    answered_ns: int = 0  # until then, the soonest that it may be
+    reply: InferenceReply = field(init=False)  # once it is answered
+
+    @property
+    def latency_ns(self) -> int:
+        return self.answered_ns - self.asked_ns
+
+    @property
+    def answer(self) -> Answer:
+        """For a caller that cannot do without one, as at the start. An error is bad input there."""
+        if self.reply.answer is None:
+            raise InputError(self.reply.error)
+        return self.reply.answer
+
+    @property
+    def about(self) -> BaseDescription:
+        """Of a probe, or of the first call in a new session of the base."""
+        if self.reply.about is None:
+            raise InputError(self.reply.error)
+        return self.reply.about
+
+    def fault(self, spec: HeadSpec) -> str | None:
+        """Why its chunk must not run, if it must not."""
+        if self.reply.answer is None:
+            return self.reply.error
+        return fault_in(self.reply.answer, self.observation, spec)
 
 
 class InferenceClient:
     """One request at a time, and the newest wins. A simulated latency holds each reply back."""
 
     def __init__(
-        self, channel: RestartableChannel, clock: Clock, timing: TimingConfig, about: Message
+        self,
+        channel: RestartableChannel,
+        clock: Clock,
+        latency: Latency,
+        robot: Message,
+        space: ActionSpace,
     ) -> None:
-        """`about` goes with every request: what the `robot` declares, and its action `space`."""
-        self.about = about
+        self.latency = latency
+        self.robot = robot  # what it declares, which goes with every request
+        self.checked: str | None = None  # the base's session that has been checked
+        self._space = space.record()
         self._channel = channel
         self._clock = clock
-        self._timing = timing
         self._in_flight: Call | None = None
         self._waiting: Call | None = None
         self.begin(0)
 
-    def begin(self, seed: int, noise_scale: float | None = None) -> None:
+    def begin(self, seed: int, noise_scale: float = 1.0) -> None:
         """Start an episode's random streams: the latency's, and on the virtual clock the base's."""
-        self._noise = {} if noise_scale is None else {"noise_scale": noise_scale}
+        self._noise_scale = noise_scale
         self._rng = seeds.generator(seed, "latency")
-        self._seed = seed if self._timing.clock == "virtual" else None
+        self._seed = None if self._clock.is_real_time else seed
 
     def is_ready(self) -> bool:
         """Whether the base's role is there, taking up with its successor if it was restarted."""
         while not self._channel.is_up and self._channel.renew():
-            self._in_flight = self._waiting = None
+            self._in_flight = None
+            self._waiting = None
         return self._channel.is_up
 
     def ask(self, call: Call) -> None:
@@ -67,21 +99,15 @@ class InferenceClient:
         """Drop a request that has not left yet. One in flight is still answered."""
         self._waiting = None
 
-    def collect(self, until_ns: int) -> None:
-        """Take a reply off the channel. It is not looked for before its simulated time."""
-        call = self._in_flight
-        if call is None or call.answered_ns > until_ns:
-            return
-        while not call.answer and (reply := self._channel.receive(until_ns)):
-            if reply["id"] == call.request.id:
-                call.answer = reply
-                call.answered_ns = max(call.answered_ns, self._clock.now_ns())
+    def collect(self) -> None:
+        """Note a reply that has come by now, so that its latency is not rounded up."""
+        self._collect(self._clock.now_ns())
 
     def receive(self, until_ns: int) -> Call | None:
         """The next answered call, or None at the deadline."""
-        self.collect(until_ns)
+        self._collect(until_ns)
         call = self._in_flight
-        if call is None or not call.answer or call.answered_ns > until_ns:
+        if call is None or not call.is_answered or call.answered_ns > until_ns:
             self._clock.sleep_until(until_ns)
             return None
         self._clock.sleep_until(call.answered_ns)
@@ -89,30 +115,40 @@ class InferenceClient:
         self._send_if_free()
         return call
 
-    def _send_if_free(self) -> None:
-        if self._in_flight or not (call := self._waiting):
+    def _collect(self, until_ns: int) -> None:
+        """Take a reply off the channel. It is not looked for before its simulated time."""
+        call = self._in_flight
+        if call is None or call.is_answered or call.answered_ns > until_ns:
             return
-        self._in_flight, self._waiting = call, None
-        call.answered_ns = self._clock.now_ns() + self._simulated_latency_ns()
-        request = {name: getattr(call, name) for name in _SENT}
-        request |= {"history": call.history} if call.history else {}
-        request |= self._noise
-        self._channel.send(request | {"id": call.request.id, "seed": self._seed} | self.about)
+        while message := self._channel.receive(until_ns):
+            reply = InferenceReply.read(message)
+            if reply.id == call.request.id:
+                call.reply = reply
+                call.is_answered = True
+                call.answered_ns = max(call.answered_ns, self._clock.now_ns())
+                return
 
-    def _simulated_latency_ns(self) -> int:
-        if self._timing.latency_ms:
-            return round(draw_ms(self._timing.latency_ms, self._rng) * MILLISECOND_NS)
-        if self._timing.clock == "virtual":  # on time, to the nanosecond
-            return self._timing.frames.duration_ns(self._timing.budget)
-        return 0
-
-
-def draw_ms(latency: LatencyConfig, rng: np.random.Generator) -> float:
-    if latency.mean is None:
-        drawn = rng.uniform(latency.low or 0, latency.high or 0)
-    elif latency.std:
-        variance = math.log1p((latency.std / latency.mean) ** 2)
-        drawn = rng.lognormal(math.log(latency.mean) - variance / 2, math.sqrt(variance))
-    else:
-        drawn = latency.mean
-    return drawn + (rng.uniform(0, latency.spike) if rng.random() < latency.spike_rate else 0)
+    def _send_if_free(self) -> None:
+        call = self._waiting
+        if call is None or self._in_flight:
+            return
+        self._in_flight = call
+        self._waiting = None
+        call.answered_ns = self._clock.now_ns() + self.latency.draw_ns(self._rng)
+        request = InferenceRequest(
+            id=call.request.id,
+            observation=call.observation,
+            committed=call.committed,
+            robot=self.robot,
+            space=self._space,
+            history=call.history,
+            legal=call.legal,
+            candidates=call.candidates,
+            noise_scale=self._noise_scale,
+            seed=self._seed,
+            at_rest=call.at_rest,
+            is_real_time=self._clock.is_real_time,
+            probe=call.probe,
+            checked=self.checked,
+        )
+        self._channel.send(request.record())

@@ -235,7 +235,8 @@ class EpisodeRunner:
         """After each frame."""
         if recorder.is_due:
             recorder.sync(self._ending_so_far(episode))
-        self.advice.frame(episode)
+        if self._clock.is_real_time:
+            self.advice.frame(episode)
         if isinstance(recorder.failure, DiskFull):
             self._commands.fault(str(recorder.failure))
         elif recorder.failure:

@@ -3,42 +3,55 @@
 import contextlib
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from smoothrl.config.schema import AsyncConfig, InterventionConfig, LocalConfig, TimingConfig
-from smoothrl.control.answers import fault_in
 from smoothrl.control.head import Head, Proposal, apply_head, correction_at
 from smoothrl.control.history import ObservationHistory
 from smoothrl.control.intervention import Arbiter
 from smoothrl.control.monitors import FrameMonitors
 from smoothrl.control.safety_filter import Motion, SafetyFilter
-from smoothrl.control.scheduler import Request, Scheduler
+from smoothrl.control.scheduler import Command, Request, Scheduler
 from smoothrl.core.arrays import is_finite
 from smoothrl.core.errors import SafetyStop
-from smoothrl.core.protocols import Array, Message
-from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
-from smoothrl.perception.cameras import CAMERA_SEC, Cameras, Sight
+from smoothrl.core.protocols import Array
+from smoothrl.core.timing import SECOND_NS
+from smoothrl.perception.cameras import Cameras, Sight
 from smoothrl.perception.head_inputs import HeadInputs
-from smoothrl.perception.observation import flatten
+from smoothrl.perception.observation import Observation, flatten
 from smoothrl.records.declarations import ages_read
 from smoothrl.records.episode import Episode, Frame
 from smoothrl.records.spec import HeadSpec
-from smoothrl.robot.actuation import Actuator, LocalActuator
+from smoothrl.robot.actuation import Actuator, LocalActuator, Sent
 from smoothrl.robot.cameras import check_cameras, with_cameras
 from smoothrl.robot.clients import Call, InferenceClient
 from smoothrl.robot.context import RobotContext
-from smoothrl.robot.driver.driver import Driver
+from smoothrl.robot.driver.driver import Driver, Step
+from smoothrl.robot.latency import latency_for
+from smoothrl.robot.pacing import pacing_for
 from smoothrl.robot.teleoperation import Teleoperation
 
 _BLIND_SEC = 0.25  # for which a velocity may stand while the robot waits for its next action
-_SOONEST = 0.9  # of a period after the last command, for a robot that is its own clock
-_LEAD_NS = 3 * MILLISECOND_NS  # for a frame's work, apart from its pictures
-_POLL_NS = {"wall": 5 * MILLISECOND_NS, "virtual": SECOND_NS}  # for a command, while it waits
+
+
+@dataclass
+class _Rollout:
+    """What the steps of one episode share."""
+
+    episode: Episode
+    head: Head
+    cameras: Cameras | None
+    candidates: int  # to ask for
+    lead_ns: int  # by which a frame's work starts before its deadline
+    began_ns: int  # in real time on either clock
+    starved: int = 0  # frames in a row that had nothing to run
 
 
 class ControlLoop:
+    """Runs episodes frame by frame. It asks the base ahead of time, and moves while that works."""
+
     def __init__(
         self,
         driver: Driver,
@@ -51,33 +64,42 @@ class ControlLoop:
         intervention: InterventionConfig,
         all_observations: bool,
     ) -> None:
-        self._driver, self.safety_filter, self.monitors = driver, safety_filter, monitors
-        clock = self._clock = context.clock
-        self._commands, driver.on_fault = context.commands, self._obey
-        self._timeouts, self._timing = timeouts, timing.frames
+        clock = context.clock
         space = safety_filter.space
-        about = {"robot": driver.declared, "space": space.record()}
-        self.inference = InferenceClient(context.inference, clock, timing, about)
-        self._keeps_moving = bool(space.drives.any()) and timing.clock == "wall"
+        self.safety_filter = safety_filter
+        self.monitors = monitors
+        self.inference = InferenceClient(
+            context.inference, clock, latency_for(timing, clock), driver.declared, space
+        )
+        self.recheck: Callable[[Call], str | None] = lambda _: None  # why a new base won't do
+        self.on_chunk: Callable[[Array], None] = lambda _: None  # it gets the base's own rows
+        self.candidates = 1  # that the base samples for a head that takes several
+
+        self._driver = driver
+        self._clock = clock
+        self._commands = context.commands
+        self._timeouts = timeouts
+        self._timing = timing.frames
+        self._keeps_all = all_observations
+        self._keeps_moving = bool(space.drives.any()) and clock.is_real_time
+        self._most_starved = timeouts.sample_timeout_sec * timing.control_hz  # frames in a row
+        driver.on_fault = self._obey
+
         self._output = (
             LocalActuator(local, timing.control_hz, driver, clock, self._on_step, safety_filter)
             if local.policy
             else Actuator(int(SECOND_NS / timing.control_hz), driver, clock, self._on_tick)
         )
-        self._is_wall = timing.clock == "wall"
-        self._follows_robot = driver.config.paces_itself and timing.clock == "wall"
-        self._most_starved = timeouts.sample_timeout_sec * timing.control_hz  # frames in a row
-        self._poll_ns = _POLL_NS[timing.clock]
+        self._pacing = pacing_for(
+            clock, self._timing, driver.config.paces_itself, self.inference.collect
+        )
         self._scheduler = Scheduler(self._timing, space)
-        self._arbiter = Arbiter(intervention, self._scheduler, self.safety_filter)
-        self._motion, self._keeps_all = Motion(), all_observations
+        self._arbiter = Arbiter(intervention, self._scheduler, safety_filter)
         self._history = ObservationHistory()
+        self._motion = Motion()
         self._cameras: Cameras | None = None
         self._refusal: str | None = None  # why the newest chunk was refused, if it was
         self._early: Call | None = None  # a good reply that waits for its rows to start
-        self.recheck: Callable[[Message], str | None] = lambda _: None  # why a new base won't do
-        self.on_chunk: Callable[[Array], None] = lambda _: None  # it gets the base's own rows
-        self.candidates = 1  # that the base samples for a head that takes several
 
     def run(
         self,
@@ -89,160 +111,142 @@ class ControlLoop:
         teleoperator: Teleoperation | None = None,
     ) -> None:
         """Fill in the episode, calling `record` after each frame. It keeps all that ran."""
-        scheduler, clock, timing = self._scheduler, self._clock, self._timing
+        rollout = self._begin(episode, head, teleoperator)
+        while episode.ending == "cut_short":
+            if self._scheduler.frame > 0:
+                self._await_frame(rollout)
+                if self._commands.apply_verdict(episode):
+                    break
+            sight, state = self._perceive(rollout)
+            has_asked = self._plan(rollout, state)
+            person = self._read_person(teleoperator)
+            observation = self._observation_to_record(has_asked)
+            frame = self._act(rollout, person)
+            _add_frame(rollout, frame, observation, sight, state)
+            record()
+            self._obey(self.monitors.frame(frame))
+        if episode.ending == "truncated" and for_learning:
+            self._decide_on_last(episode, head)
+        self._await_last_period()
+
+    # The steps of `run`, in their order.
+
+    def _begin(self, episode: Episode, head: Head, teleoperator: Teleoperation | None) -> _Rollout:
+        """Reset the robot, and all that follows it through an episode."""
         episode.choices = head.choices
-        base_noise = head.choices.get("base_noise")
+        base_noise = head.choices.get("base_noise", 1.0)
         self.inference.begin(episode.seed, base_noise)
         self._commands.enter("resetting")
-        began_ns, spent_ns = time.monotonic_ns(), self._driver.spent_ns()
+        began_ns = time.monotonic_ns()
+        spent_ns = self._driver.spent_ns()
         self.reset(episode.seed)
         episode.task = self._driver.task
         episode.prompt = str(self._driver.peek().get("prompt", ""))
         episode.reset_ns = self._driver.spent_ns() - spent_ns
+
         self._arbiter.begin(head.spec)
-        chooses = head.takes_candidates and (head.version or head.exploration)
-        chooses = chooses and base_noise != 0  # or the candidates would all be the same
-        candidates = self.candidates if chooses else 1
+        can_choose = head.takes_candidates and (head.version or head.exploration)
+        samples_differ = base_noise != 0
+        candidates = self.candidates if can_choose and samples_differ else 1
         cameras = self._cameras_for(head)
-        lead_ns = self._lead_ns(cameras)
+        lead_ns = self._pacing.lead_ns(cameras, self._output.period_ns)
         if teleoperator:
             teleoperator.reset()
         self._commands.enter("running")
-        started_ns, origin_ns, origin_frame, starved = 0, 0, 0, 0
-        while episode.ending == "cut_short":
-            seq = scheduler.frame
-            deadline_ns = origin_ns + timing.duration_ns(seq - origin_frame)
-            while seq and (call := self._receive(deadline_ns - lead_ns)):
-                self._take(call, episode, head)
-            if seq and self._commands.apply_verdict(episode):
-                break
-            self._driver.refresh()
-            self._history.keep(seq, self._driver.observe)
-            sight = cameras.look(self._driver.peek()) if cameras else None
-            if sight:
-                head.see(sight)
-            state = self._state(head) if head.is_reactive else None
-            waits = scheduler.will_wait
-            if not waits:  # before the request, whose committed actions it changes
-                self._react(episode, head, state)
-            if request := scheduler.request():
-                self._ask(request, candidates, at_rest=waits)
-            if request and waits:
-                self._take(self._wait_for(request, is_moving=seq > 0), episode, head)
-                self._react(episode, head, state)
-                if scheduler.must_wait:
-                    raise SafetyStop(f"stopped at rest: {self._refusal}")
-                origin_ns, origin_frame = clock.now_ns(), seq
-                deadline_ns, started_ns = origin_ns, started_ns if seq else origin_ns
+        return _Rollout(episode, head, cameras, candidates, lead_ns, began_ns)
 
-            person = self._driver.intervention()
-            if teleoperator and person is None:
-                person = teleoperator.read(scheduler.command().proposed, scheduler.hold().proposed)
-            keeps = self._keeps_all and not (request and self._timing.budget == 0)
-            seen = self._driver.observe() if keeps else {}
-            frame, slip_ns = self._send(episode, person, deadline_ns, starved)
-            frame.observation, episode.duration_ns = seen, time.monotonic_ns() - began_ns
-            frame.state = state
-            frame.pull = head.pull if frame.controller in ("policy", "reserve") else None
-            if sight:
-                _note_sight(frame, sight)
-            if self._follows_robot:  # the next frame starts now, unless its step did not wait
-                self.inference.collect(clock.now_ns())
-                soonest_ns = frame.time_ns + int(_SOONEST * timing.duration_ns(1))
-                origin_ns, origin_frame, slip_ns = max(clock.now_ns(), soonest_ns), seq + 1, 0
-            frame.time_ns, origin_ns = frame.time_ns - started_ns, origin_ns + slip_ns
-            starved = starved + 1 if frame.controller == "hold" else 0
-            episode.frames.append(frame)
-            record()
-            self._obey(self.monitors.frame(frame))
+    def _await_frame(self, rollout: _Rollout) -> None:
+        """Take in replies until it is time to work on this frame."""
+        start_ns = self._pacing.deadline_ns(self._scheduler.frame) - rollout.lead_ns
+        while call := self._receive(start_ns):
+            self._take(call, rollout.episode, rollout.head)
 
-        if episode.ending == "truncated" and for_learning:
-            # The last command stands meanwhile, so this gets no more time than a hold does.
-            self._ask(request := scheduler.look_ahead())
-            if self._keeps_moving and not self._driver.config.is_ours:
-                self._driver.safe_stop()
-            with contextlib.suppress(SafetyStop):
-                self._early = None
-                self._take(self._wait_for(request, "sample_timeout_sec"), episode, head)
-                if self._early:
-                    self._decide(self._early, episode, head, self._state(head))
-        # The last command has its period too, before a reset may follow it.
-        self.inference.cancel()
-        while self._receive(origin_ns + timing.duration_ns(scheduler.frame - origin_frame)):
-            pass
+    def _perceive(self, rollout: _Rollout) -> tuple[Sight | None, Array | None]:
+        """The pictures for a head that sees, and the state (S,) for one that is reactive."""
+        head = rollout.head
+        self._driver.refresh()
+        self._history.keep(self._scheduler.frame, self._driver.observe)
+        sight = rollout.cameras.look(self._driver.peek()) if rollout.cameras else None
+        if sight:
+            head.see(sight)
+        state = self._state(head) if head.is_reactive else None
+        return sight, state
 
-    def _cameras_for(self, head: Head) -> Cameras | None:
-        """None unless the head reads pictures, or a later one will learn from these."""
-        if head.is_idle or not head.spec.visual_size:
-            return None
-        self._cameras = self._cameras or Cameras(
-            head.spec.reads.reduced,
-            self._timing.control_hz,
-            is_bgr=self._driver.declared.get("color_order") == "bgr",
-            is_simulated=self._driver.config.is_ours,
-            has_deadline=self._is_wall,
-        )
-        self._cameras.reset()
-        return self._cameras
+    def _plan(self, rollout: _Rollout, state: Array | None) -> bool:
+        """Have the head correct this frame, and ask for a chunk if one is due. Says if one was."""
+        scheduler = self._scheduler
+        waits = scheduler.will_wait
+        if not waits:  # before the request, whose committed actions it changes
+            self._react(rollout.episode, rollout.head, state)
+        request = scheduler.request()
+        if request is None:
+            return False
+        self._ask(request, rollout.candidates, at_rest=waits)
+        if waits:
+            call = self._wait_for(request, is_moving=scheduler.frame > 0)
+            self._take(call, rollout.episode, rollout.head)
+            self._react(rollout.episode, rollout.head, state)
+            if scheduler.must_wait:
+                raise SafetyStop(f"stopped at rest: {self._refusal}")
+            self._pacing.restart(scheduler.frame)
+        return True
 
-    def _lead_ns(self, cameras: Cameras | None) -> int:
-        """A frame's work starts this early, so that only the command is left for its deadline."""
-        if self._follows_robot or not self._is_wall:
-            return 0
-        pictures_ns = round(cameras.per_frame * CAMERA_SEC * SECOND_NS) if cameras else 0
-        return min(_LEAD_NS + pictures_ns, self._output.period_ns // 2)
+    def _read_person(self, teleoperator: Teleoperation | None) -> Array | None:
+        """A person's action or offset (A,), if one steers. The robot's own input comes first."""
+        person = self._driver.intervention()
+        if person is None and teleoperator:
+            scheduler = self._scheduler
+            return teleoperator.read(scheduler.command().proposed, scheduler.hold().proposed)
+        return person
 
-    def _send(
-        self, episode: Episode, person: Array | None, deadline_ns: int, starved: int
-    ) -> tuple[Frame, int]:
-        """One command, through the safety filter. Also returns how far later ones are put off."""
-        scheduler, safety_filter = self._scheduler, self.safety_filter
-        seq, (command, wanted) = scheduler.frame, self._arbiter.steer(person)
+    def _observation_to_record(self, has_asked: bool) -> Observation:
+        is_in_decision = has_asked and self._timing.budget == 0
+        return self._driver.observe() if self._keeps_all and not is_in_decision else {}
+
+    def _act(self, rollout: _Rollout, person: Array | None) -> Frame:
+        """Send one command at its deadline, through the safety filter."""
+        scheduler = self._scheduler
+        seq = scheduler.frame
+        command, wanted = self._arbiter.steer(person)
         mode = self._output.mode(command.controller if person is None else "human")
-        if starved + (mode == "hold") > self._most_starved:
+        starved = rollout.starved + 1 if mode == "hold" else rollout.starved
+        if starved > self._most_starved:
             raise self._starvation(self._timeouts.sample_timeout_sec, "sample_timeout_sec")
         if mode != "remote":
-            wanted = safety_filter.resting(scheduler.hold().proposed)
-        action = safety_filter.admit(wanted, self._motion, self._driver.legal)
-        sent = self._output.send(action, mode, deadline_ns)
+            wanted = self.safety_filter.resting(scheduler.hold().proposed)
+        action = self.safety_filter.admit(wanted, self._motion, self._driver.legal)
+        sent = self._output.send(action, mode, self._pacing.deadline_ns(seq))
 
-        step, controller = sent.step, command.controller if sent.mode == "remote" else sent.mode
-        by_human = step.by_human or person is not None
-        meant = step.executed if step.by_human or controller == "fallback" else wanted
-        self._motion = safety_filter.after(self._motion, meant, step.executed)
+        step = sent.step
+        meant = step.executed if step.by_human or sent.mode == "fallback" else wanted
+        self._motion = self.safety_filter.after(self._motion, meant, step.executed)
         self._arbiter.settle(step.executed, step.by_human)
         scheduler.advance(step.executed)
-        episode.late_chunks = scheduler.late_chunks
-        episode.success = episode.success if step.success is None else step.success
-        episode.had_success |= bool(step.success)
-        if step.terminated or step.truncated:
-            episode.ending = "terminated" if step.terminated else "truncated"
-        frame = Frame(
-            seq=seq,
-            time_ns=sent.time_ns,
-            lateness_ns=sent.lateness_ns,
-            controller="human" if by_human else controller,
-            chunk=command.chunk,
-            row=command.row,
-            reference=command.reference,
-            proposed=command.proposed,
-            executed=step.executed,
-            reward=step.reward,
-            outcome_fixed=step.outcome_fixed,
-            goal_offset=step.goal_offset,
-            outlier=self.monitors.is_outlier(sent.lateness_ns, sent.step_ns),
-            steps=sent.rows,
-            step_ns=sent.real_ns,
-            missed_steps=int(sent.missed_steps),
-        )
-        return frame, sent.slip_ns
+        rollout.episode.late_chunks = scheduler.late_chunks
+        _note_outcome(rollout.episode, step)
+        self._pacing.after(seq, sent)
+        return self._frame_of(seq, command, sent, is_steered=person is not None)
 
-    def _on_tick(self, lateness_ns: int) -> None:
-        self._obey(self.monitors.tick(lateness_ns))
+    def _decide_on_last(self, episode: Episode, head: Head) -> None:
+        """The learner bootstraps a truncated episode from a decision on its last observation."""
+        request = self._scheduler.look_ahead()
+        self._ask(request)
+        if self._keeps_moving and not self._driver.config.is_ours:
+            self._driver.safe_stop()
+        with contextlib.suppress(SafetyStop):
+            self._early = None
+            # The last command stands meanwhile, so this gets no more time than a hold does.
+            self._take(self._wait_for(request, "sample_timeout_sec"), episode, head)
+            if self._early:
+                self._decide(self._early, episode, head, self._state(head))
 
-    def _on_step(self, lateness_ns: int) -> None:
-        self._on_tick(lateness_ns)
-        self.inference.collect(self._clock.now_ns())  # so that a reply's latency is not rounded up
+    def _await_last_period(self) -> None:
+        """The last command has its period too, before a reset may follow it."""
+        self.inference.cancel()
+        while self._receive(self._pacing.deadline_ns(self._scheduler.frame)):
+            pass
+
+    # For the start-up, which tries the robot and the base before any episode.
 
     def reset(self, seed: int, task: str = "") -> None:
         self._commands.check()
@@ -252,7 +256,8 @@ class ControlLoop:
         self._history.clear()
         self._driver.reset(seed, task)
         self._output.reset()
-        self._motion, self._refusal = Motion(self._driver.start, self._driver.start), None
+        self._motion = Motion(self._driver.start, self._driver.start)
+        self._refusal = None
         self._early = None
 
     def choose_inputs(
@@ -266,7 +271,7 @@ class ControlLoop:
             check_cameras(inputs, seen)
         elif may_see:
             inputs = with_cameras(inputs, seen, self._driver.is_blind)
-        self.inference.about["robot"] = {**self._driver.declared, "inputs": inputs.record()}
+        self.inference.robot = {**self._driver.declared, "inputs": inputs.record()}
         self.monitors.inputs = replace(inputs, ignore=[*ignore, *inputs.clocks(seen)])
         unread = filter(inputs.ignores, flatten(seen))
         self._driver.layout.unread = {*unread, *inputs.left_out}
@@ -277,9 +282,11 @@ class ControlLoop:
         request = replace(self._scheduler.look_ahead(), committed=committed)
         self._ask(request, candidates, at_rest=True, probe=True)
         call = self._wait_for(request)
-        if about := call.answer.get("about"):
-            self._history.ages = ages_read(about)
+        if about := call.reply.about:
+            self._history.ages = ages_read(about.declared)
         return call
+
+    # From a request to a scheduled chunk.
 
     def _ask(
         self, request: Request, candidates: int = 1, at_rest: bool = False, probe: bool = False
@@ -287,21 +294,25 @@ class ControlLoop:
         committed = request.committed
         if committed is not None:
             committed = self.safety_filter.foresee(committed, self._motion)
-        observation, now_ns = self._driver.observe(), self._clock.now_ns()
+        observation = self._driver.observe()
         legal = None if self._driver.legal is None else np.array(self._driver.legal)
-        call = Call(request, observation, committed, now_ns, at_rest, probe, legal, candidates)
-        # A probe is as large as a later request, and so takes as long.
-        copies = [observation] * len(self._history.ages)
-        call.history = copies if probe else self._history.before(request.frame)
+        asked_ns = self._clock.now_ns()
+        call = Call(request, observation, committed, asked_ns, at_rest, probe, legal, candidates)
+        if probe:  # it is as large as a later request, and so takes as long
+            call.history = [observation] * len(self._history.ages)
+        else:
+            call.history = self._history.before(request.frame)
         self.inference.ask(call)
         if not probe:
             self._obey(self.monitors.observation(observation, request.frame))
 
     def _receive(self, until_ns: int) -> Call | None:
+        """The next answered call, or None at the deadline. Commands are obeyed meanwhile."""
         while True:
             self._commands.check()
-            step_ns = min(until_ns, self._clock.now_ns() + self._poll_ns)
-            if (call := self.inference.receive(step_ns)) or step_ns == until_ns:
+            poll_until_ns = min(until_ns, self._clock.now_ns() + self._pacing.poll_ns)
+            call = self.inference.receive(poll_until_ns)
+            if call or poll_until_ns == until_ns:
                 self._commands.check()
                 return call
 
@@ -312,7 +323,8 @@ class ControlLoop:
         is_moving: bool = False,
     ) -> Call:
         timeout_sec = getattr(self._timeouts, timeout_key)
-        if is_blind := is_moving and self._keeps_moving:
+        is_blind = is_moving and self._keeps_moving
+        if is_blind:
             timeout_sec = max(_BLIND_SEC, 2 / self._timing.control_hz)
         until_ns = self._clock.now_ns() + round(timeout_sec * SECOND_NS)
         while call := self._receive(until_ns):
@@ -329,15 +341,16 @@ class ControlLoop:
         """Check a reply. A reactive head gets it when its rows start, and any other at once."""
         if not self._scheduler.wants(call.request):
             return
-        if call.answer.get("halts"):
-            self._obey(call.answer["error"])
-        self._refusal = fault_in(call.answer, call.observation, head.spec)
+        reply = call.reply
+        if reply.halts:
+            self._obey(reply.error)
+        self._refusal = call.fault(head.spec)
         if self._refusal:
             episode.refused_chunks += 1
             return
-        if session := call.answer.get("session"):
-            self._obey(self.recheck(call.answer))
-            self.inference.about["checked"] = session
+        if reply.session:
+            self._obey(self.recheck(call))
+            self.inference.checked = reply.session
         self.on_chunk(call.answer["actions"])
         if head.is_reactive:
             self._early = call
@@ -346,27 +359,24 @@ class ControlLoop:
 
     def _react(self, episode: Episode, head: Head, state: Array | None) -> None:
         """Have a reactive head correct this frame, from the newest state (S,)."""
-        scheduler = self._scheduler
         if state is None:
             return
-        if (call := self._early) and scheduler.is_due(call.request):
+        scheduler = self._scheduler
+        call = self._early
+        if call and scheduler.is_due(call.request):
             self._early = None
             if scheduler.wants(call.request):
                 self._decide(call, episode, head, state)
-        if not head.is_idle and (row := scheduler.newest_row()) is not None:
+        if head.is_idle:
+            return
+        row = scheduler.newest_row()
+        if row is not None:
             scheduler.revise(correction_at(head, episode.decisions[-1], row, state))
-
-    def _state(self, head: Head) -> Array | None:
-        """None if the head cannot read it. The last correction then stands, and no chunk starts."""
-        state = head.spec.reads.state(seen := self._driver.peek())
-        if len(state) == head.spec.state_size and is_finite(state):
-            return state
-        self._refusal = head.spec.reads.not_finite(seen) or self._refusal
-        return None
 
     def _decide(self, call: Call, episode: Episode, head: Head, state: Array | None) -> None:
         """Have the head choose and correct a chunk, and schedule it."""
-        request, seam = call.request, self._scheduler.seam(call.request)
+        request = call.request
+        seam = self._scheduler.seam(request)
         proposal = Proposal(
             answer=call.answer,
             observation=call.observation,
@@ -379,13 +389,71 @@ class ControlLoop:
             legal=call.legal,
         )
         decision, correction = apply_head(head, proposal)
-        decision.latency_ns = call.answered_ns - call.asked_ns
-        decision.inference_ns, decision.batch = call.answer["took_ns"], call.answer["batch"]
+        decision.latency_ns = call.latency_ns
+        decision.inference_ns = call.reply.took_ns
+        decision.batch = call.reply.batch
         decision.server = call.answer.get("server", "")
         if not self._scheduler.absorbs_offsets:
             decision.offset = np.zeros(len(decision.previous), np.float32) + request.offset
         episode.decisions.append(decision)
         self._scheduler.accept(request, decision.reference, correction)
+
+    # What goes into a frame, and what stops the robot.
+
+    def _cameras_for(self, head: Head) -> Cameras | None:
+        """None unless the head reads pictures, or a later one will learn from these."""
+        if head.is_idle or not head.spec.visual_size:
+            return None
+        if self._cameras is None:
+            self._cameras = Cameras(
+                head.spec.reads.reduced,
+                self._timing.control_hz,
+                is_bgr=self._driver.declared.get("color_order") == "bgr",
+                is_simulated=self._driver.config.is_ours,
+                has_deadline=self._clock.is_real_time,
+            )
+        self._cameras.reset()
+        return self._cameras
+
+    def _state(self, head: Head) -> Array | None:
+        """None if the head cannot read it. The last correction then stands, and no chunk starts."""
+        seen = self._driver.peek()
+        state = head.spec.reads.state(seen)
+        if len(state) == head.spec.state_size and is_finite(state):
+            return state
+        if refusal := head.spec.reads.not_finite(seen):
+            self._refusal = refusal
+        return None
+
+    def _frame_of(self, seq: int, command: Command, sent: Sent, is_steered: bool) -> Frame:
+        step = sent.step
+        controller = command.controller if sent.mode == "remote" else sent.mode
+        return Frame(
+            seq=seq,
+            time_ns=sent.time_ns - self._pacing.started_ns,
+            lateness_ns=sent.lateness_ns,
+            controller="human" if step.by_human or is_steered else controller,
+            chunk=command.chunk,
+            row=command.row,
+            reference=command.reference,
+            proposed=command.proposed,
+            executed=step.executed,
+            reward=step.reward,
+            outcome_fixed=step.outcome_fixed,
+            goal_offset=step.goal_offset,
+            outlier=self.monitors.is_outlier(sent.lateness_ns, sent.step_ns),
+            steps=sent.rows,
+            step_ns=sent.real_ns,
+            missed_steps=sent.missed_steps,
+        )
+
+    def _on_tick(self, lateness_ns: int) -> None:
+        self._obey(self.monitors.tick(lateness_ns))
+
+    def _on_step(self, lateness_ns: int) -> None:
+        """A local policy's steps leave no wait in which a reply would be noticed."""
+        self._on_tick(lateness_ns)
+        self.inference.collect()
 
     def _starvation(self, timeout_sec: float, key: str) -> SafetyStop:
         cause = self._refusal or "the base did not answer in time"
@@ -399,7 +467,33 @@ class ControlLoop:
         self._commands.check()
 
 
-def _note_sight(frame: Frame, sight: Sight) -> None:
-    frame.reduced = sight.pictures
-    frame.picture_age = sight.age
-    frame.missing_cameras = sorted(sight.missing) or None
+def _note_outcome(episode: Episode, step: Step) -> None:
+    if step.success is not None:
+        episode.success = step.success
+    if step.success:
+        episode.had_success = True
+    if step.terminated:
+        episode.ending = "terminated"
+    elif step.truncated:
+        episode.ending = "truncated"
+
+
+def _add_frame(
+    rollout: _Rollout,
+    frame: Frame,
+    observation: Observation,
+    sight: Sight | None,
+    state: Array | None,
+) -> None:
+    """With what was seen before its command."""
+    frame.observation = observation
+    frame.state = state
+    if frame.controller in ("policy", "reserve"):
+        frame.pull = rollout.head.pull
+    if sight:
+        frame.reduced = sight.pictures
+        frame.picture_age = sight.age
+        frame.missing_cameras = sorted(sight.missing) or None
+    rollout.starved = rollout.starved + 1 if frame.controller == "hold" else 0
+    rollout.episode.duration_ns = time.monotonic_ns() - rollout.began_ns
+    rollout.episode.frames.append(frame)

@@ -1,6 +1,7 @@
 """How a robot's episodes are recorded, and about how much disk they will take."""
 
 import io
+import math
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,7 +12,9 @@ import numpy as np
 from smoothrl.config.schema import Config
 from smoothrl.core.protocols import Array, Message
 from smoothrl.perception.observation import Observation, images_of, map_images, views_of
+from smoothrl.records.check_report import DiskEstimate, Verdict
 from smoothrl.records.episode import Decision, Episode, Frame
+from smoothrl.records.inference import Answer
 from smoothrl.records.spec import HeadSpec
 from smoothrl.robot.clients import Call
 from smoothrl.robot.driver.driver import Driver
@@ -33,54 +36,64 @@ def lossless(config: Config) -> Lossless:
     return "ending" if config.reward_model.path else "nothing"
 
 
-def estimate(probe: Call, spec: HeadSpec, config: Config, frames: int, is_blind: bool) -> Message:
-    """For an episode of so many frames: its `bytes`, and how many of them are `image_bytes`.
-
-    Short episodes like the probe go through the real writer. A blind robot's images are noise.
-    """
-    rng, seen = np.random.default_rng(0), probe.observation
+def estimate(
+    probe: Call, candidates: int, spec: HeadSpec, config: Config, frames: int, is_blind: bool
+) -> DiskEstimate:
+    """Short episodes like the probe go through the writer. A blind robot's images are noise."""
+    rng = np.random.default_rng(0)
+    keeps_all = config.logging.all_observations
+    seen = probe.observation
     if is_blind:
         seen = map_images(seen, lambda image: _noise_like(image, rng))
     plain = map_images(seen, lambda _: 0)
 
-    def size(decisions: int, seen: Observation, end: Mapping[str, Any]) -> int:
-        episode = _like(probe, spec, decisions, config.logging.all_observations, plain, rng)
-        episode.decisions[0].observation, episode.pictures = seen, dict(end)
-        write_into(file := io.BytesIO(), episode, lossless(config))
+    def size(decisions: int, first: Observation, end: Mapping[str, Any]) -> int:
+        episode = _like(probe.answer, candidates, spec, decisions, keeps_all, plain, rng)
+        episode.decisions[0].observation = first
+        episode.pictures = dict(end)
+        file = io.BytesIO()
+        write_into(file, episode, lossless(config))
         return file.tell()
 
-    stride, least = spec.stride, size(1, plain, {})
-    decisions = -(-frames // stride)
-    numbers = least + (size(3, plain, {}) - least) * (decisions - 1) // 2
+    decisions = math.ceil(frames / spec.stride)
+    least = size(1, plain, {})
+    two_more = size(3, plain, {}) - least
+    numbers = least + two_more * (decisions - 1) // 2
     images = 0
     if images_of(seen):
-        each, last = size(1, seen, {}) - least, size(1, plain, views_of(seen)) - least
-        images = each * (frames if config.logging.all_observations else decisions) + last
+        each = size(1, seen, {}) - least
+        last = size(1, plain, views_of(seen)) - least
+        images = each * (frames if keeps_all else decisions) + last
     # The head's own pictures hardly compress, since they are kept exactly.
     images += frames * sum(3 * height * width for height, width in spec.reads.reduced.values())
-    return {"frames": frames, "bytes": numbers + images, "image_bytes": images}
+    return DiskEstimate(frames=frames, bytes=numbers + images, image_bytes=images)
 
 
-def described(size: Message, config: Config, knows_length: bool) -> tuple[str, str]:
+def described(size: DiskEstimate, config: Config, knows_length: bool) -> tuple[Verdict, str]:
     """A verdict and a text, for `check`."""
-    frames, train = size["frames"], config.train
+    frames = size["frames"]
     length = f"{frames} frames ({frames / config.timing.control_hz:.3g} s)"
     text = f"about {_in_units(size['bytes'])} for an episode of {length}"
-    text += f", of which images take {_in_units(size['image_bytes'])}" * bool(size["image_bytes"])
-    training = train.total_episodes(0) or (train.total_timesteps or 0) / frames
+    if size["image_bytes"]:
+        text += f", of which images take {_in_units(size['image_bytes'])}"
+    training = config.train.total_episodes(0) or (config.train.total_timesteps or 0) / frames
     count = round(training + 2 * config.eval.episodes)
-    total, free = count * size["bytes"], shutil.disk_usage(".").free
+    total: float = count * size["bytes"]
+    free = shutil.disk_usage(".").free
     text += f"; {_in_units(total)} for {count} such episodes, with {_in_units(free)} free here"
     if limit_gb := config.logging.max_disk_gb:
         total = max(min(total, limit_gb * 1e9), count * (size["bytes"] - size["image_bytes"]))
         text += f"; past {limit_gb:g} GB the oldest images are dropped"
     if total > free:
         return "unknown", f"{text}; free some space, or set logging.max_disk_gb"
-    return "ok", text + "; environment.max_frames says how long yours are" * (not knows_length)
+    if not knows_length:
+        text += "; environment.max_frames says how long yours are"
+    return "ok", text
 
 
 def _like(
-    probe: Call,
+    answer: Answer,
+    candidates: int,
     spec: HeadSpec,
     decisions: int,
     keeps_all: bool,
@@ -92,21 +105,31 @@ def _like(
     def numbers(*shape: int) -> Array:
         return rng.standard_normal(shape, np.float32)
 
-    episode, width, stride = Episode(0, 0, 0, 0), len(spec.residual_bound), spec.stride
-    rows, embeddings = len(probe.answer["actions"]), probe.answer["embeddings"]
+    episode = Episode(0, 0, 0, 0)
+    width = len(spec.residual_bound)
+    stride = spec.stride
+    embeddings = answer["embeddings"]
     for seq in range(decisions * stride):
         base, ran = numbers(2, width)
         frame = Frame(seq, seq * 33_333_333, 0, "policy", seq, 0, base, ran, ran, 0.0)
         state = numbers(spec.state_size)
         episode.frames.append(replace(frame, state=state, observation=seen if keeps_all else {}))
         if seq % stride == 0:
-            chunks = numbers(spec.budget, width), numbers(rows, width)
-            ramp = numbers(width), numbers(width), np.zeros((stride, width), np.float32)
-            decision = Decision(seq, 0, state, numbers(spec.feature_size), *chunks, *ramp)
-            decision.observation = seen
+            decision = Decision(
+                frame=seq,
+                latency_ns=0,
+                state=state,
+                features=numbers(spec.feature_size),
+                committed=numbers(spec.budget, width),
+                reference=numbers(len(answer["actions"]), width),
+                previous=numbers(width),
+                history=numbers(width),
+                correction=np.zeros((stride, width), np.float32),
+                observation=seen,
+            )
             decision.embeddings = numbers(*embeddings.shape).astype(embeddings.dtype)
-            if probe.candidates > 1:
-                decision.candidates = numbers(probe.candidates, spec.budget + stride, width)
+            if candidates > 1:
+                decision.candidates = numbers(candidates, spec.budget + stride, width)
             episode.decisions.append(decision)
     return episode
 
@@ -116,5 +139,10 @@ def _noise_like(image: Any, rng: np.random.Generator) -> Any:
 
 
 def _in_units(size: float) -> str:
-    unit, name = next((u for u in ((1e9, "GB"), (1e6, "MB")) if size >= u[0]), (1e3, "kB"))
-    return f"{size / unit:,.{int(size < 10 * unit)}f} {name}"
+    if size >= 1e9:
+        amount, unit = size / 1e9, "GB"
+    elif size >= 1e6:
+        amount, unit = size / 1e6, "MB"
+    else:
+        amount, unit = size / 1e3, "kB"
+    return f"{amount:,.1f} {unit}" if amount < 10 else f"{amount:,.0f} {unit}"

@@ -54,15 +54,14 @@ def run_robot(job: Job, env: Env, context: RobotContext) -> None:
 def _watching(job: Job, driver: Driver, context: RobotContext) -> AbstractContextManager[None]:
     """A simulation among many has no watchdog of its own, and their pool looks for a hung one."""
     if context.env_index is None or job.config.safety.estop_input:
-        return Watchdog(driver, context.commands, context.emit).watching()
+        return Watchdog(driver, context).watching()
     context.commands.hung = lambda: overdue(driver.busy, job.config.safety)
     return nullcontext()
 
 
 def _check(job: Check, driver: Driver, context: RobotContext) -> None:
     assert isinstance(driver, ShadowDriver)
-    report = check(make_loop(job.config, driver, context), driver, job.config)
-    context.emit(signals.Checked(report))
+    context.emit(check(make_loop(job.config, driver, context), driver, job.config))
 
 
 def _start_session(

@@ -11,9 +11,8 @@ from smoothrl.config.schema import SafetyConfig
 from smoothrl.core import imports
 from smoothrl.core.errors import SafetyStop, SmoothRLError, describe
 from smoothrl.records import events, signals
-from smoothrl.records.events import Emit
+from smoothrl.robot.context import RobotContext
 from smoothrl.robot.driver.driver import Driver, named
-from smoothrl.run.commands import CommandState
 
 STOP_SEC = 4.0  # the most that a safe stop may take
 
@@ -41,9 +40,12 @@ class Watchdog:
     so, `safe_stop` is called from here.
     """
 
-    def __init__(self, driver: Driver, commands: CommandState, emit: Emit) -> None:
-        self._driver, self._commands, self._emit = driver, commands, emit
-        self._safety = commands.config.safety
+    def __init__(self, driver: Driver, context: RobotContext) -> None:
+        self._driver = driver
+        self._commands = context.commands
+        self._emit = context.emit
+        self._clock = context.clock
+        self._safety = context.commands.config.safety
         self._over = threading.Event()
         self._can_signal = threading.current_thread() is threading.main_thread()
         self._broken: tuple[str, float] | None = None  # the last call that was interrupted
@@ -62,7 +64,7 @@ class Watchdog:
             if self._read_input:
                 self._poll_input()  # before anything moves
                 threading.Thread(target=self._follow_input, daemon=True).start()
-            if self._commands.config.timing.clock == "wall":
+            if self._clock.is_real_time:
                 if self._can_signal:
                     signal.signal(signal.SIGUSR2, self._break_off)
                     stack.callback(signal.signal, signal.SIGUSR2, signal.SIG_IGN)

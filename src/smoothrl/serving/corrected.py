@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from smoothrl.control.answers import fault_in
 from smoothrl.control.head import Head, Proposal, apply_head
 from smoothrl.control.scheduler import Seam
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError
-from smoothrl.core.protocols import Message
 from smoothrl.policies.pipeline import Outcome, Pipeline
 from smoothrl.policies.query import Query
+from smoothrl.records.inference import Answer
 from smoothrl.storage.run_folder import RunFolder
 
 _POLL_SEC = 0.5
@@ -74,7 +74,7 @@ class CorrectedPolicy:
         masks = {query: query.observation.pop("legal_actions", None) for query in asked}
         for query, answer in zip(asked, self._pipeline.infer(asked), strict=True):
             if not isinstance(answer, SmoothRLError):
-                answer = self._correct(query, answer, masks[query])
+                answer = self._correct(query, cast(Answer, answer), masks[query])
             outcomes[query] = answer
         return [outcomes[query] for query in queries]
 
@@ -101,7 +101,7 @@ class CorrectedPolicy:
         head: Head = memory["head"]
         return head
 
-    def _correct(self, query: Query, answer: Message, legal: Any) -> Outcome:
+    def _correct(self, query: Query, answer: Answer, legal: Any) -> Outcome:
         memory, committed = query.memory, query.committed
         head: Head = memory["head"]
         spec = head.spec

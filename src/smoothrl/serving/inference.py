@@ -2,9 +2,10 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
 from itertools import islice
 from secrets import token_hex
+from typing import cast
 
 import numpy as np
 
@@ -22,141 +23,169 @@ from smoothrl.policies.pipeline import Outcome, Pipeline
 from smoothrl.policies.query import Query
 from smoothrl.policies.servers.server import ServerBase
 from smoothrl.records.actions import ActionSpace
+from smoothrl.records.inference import Answer, BaseDescription, InferenceReply, InferenceRequest
 
 
 class InferenceRole:
+    """Turns robots' requests into queries of the base, and its samples into replies."""
+
     def __init__(
         self, base: object, model: ModelConfig, timing: TimingConfig, is_foreign: bool = False
     ) -> None:
         """A foreign base is a server or a LeRobot checkpoint, whose seams are smoothed."""
         self._pipeline = Pipeline(base, model)
-        self._timing = timing
+        self._server = base if isinstance(base, ServerBase) else None
+        self._deadline_ms = timing.frames.duration_ns(timing.budget) / MILLISECOND_NS
         self._model = model
         self._is_foreign = is_foreign
         self._has_answered = False
-        self._identity, self._instance = identity(base, model), token_hex(4)
+        self._identity = identity(base, model)
+        self._instance = token_hex(4)
         self._memories: defaultdict[str, Message] = defaultdict(dict)  # by robot
 
-    def handle(self, request: Message) -> Message:
-        """The pipeline's answer under the request's `id`, or an `error` that may pass.
+    def handle(self, message: Message) -> Message:
+        """As the far end of one robot's channel."""
+        (reply,) = self.handle_many([InferenceRequest.read(message)])
+        return reply.record()
 
-        A request without committed actions is an episode's first.
-        """
-        return self.handle_many([request])[0]
-
-    def handle_many(self, requests: list[Message]) -> list[Message]:
+    def handle_many(self, requests: list[InferenceRequest]) -> list[InferenceReply]:
         """From different robots, in one batch."""
-        queries, model = [self._query(request) for request in requests], self._model
-        abouts = [
-            {} if self._has_answered and not request["probe"] else {"about": self._about(query)}
-            for request, query in zip(requests, queries, strict=True)
-        ]
-        counts = [
-            max(model.samples, model.first_samples * (query.first and not request["probe"]))
-            for request, query in zip(requests, queries, strict=True)
-        ]
-        wanted = [request.get("candidates", 1) for request in requests]
-        batch = [q for q, k, n in zip(queries, counts, wanted, strict=True) for _ in range(k * n)]
+        queries = [self._query(request) for request in requests]
+        abouts = []
+        batch = []
+        for request, query in zip(requests, queries, strict=True):
+            is_described = request.probe or not self._has_answered
+            abouts.append(self._about(query) if is_described else None)
+            batch += [query] * (request.candidates * self._samples_per_candidate(request))
+
         began_ns = time.monotonic_ns()
         outcomes = iter(self._pipeline.infer(batch, at_once=len(requests) > 1))
-        cost = {"took_ns": time.monotonic_ns() - began_ns, "batch": len(requests)}
+        took_ns = time.monotonic_ns() - began_ns
+
         replies = []
         session = f"{self._instance}-{getattr(self._pipeline.base, 'reconnections', '')}"
-        for request, query, k, n, about in zip(
-            requests, queries, counts, wanted, abouts, strict=True
-        ):
-            samples = [_agreed(request["space"], *islice(outcomes, k)) for _ in range(n)]
-            reply = self._reply(request, _offered(samples), about) | cost
+        for request, query, about in zip(requests, queries, abouts, strict=True):
+            reply = self._reply(request, self._outcome(request, outcomes), about)
+            reply.took_ns = took_ns
+            reply.batch = len(requests)
             # After a restart or a reconnection, each robot checks the base again before using it.
-            if "error" not in reply and request.get("checked") != session:
-                reply |= (about or {"about": self._about(query)}) | {"session": session}
+            if reply.answer is not None and request.checked != session:
+                reply.session = session
+                reply.about = about or self._about(query)
             replies.append(reply)
         return replies
 
-    def is_patient(self, request: Message) -> bool:
-        return bool(request["at_rest"] or self._timing.clock == "virtual")
-
-    def _query(self, request: Message) -> Query:
-        frames = self._timing.frames
-        if request["committed"] is None and request["seed"] is not None:
-            seeds.seed_globals(request["seed"])
-        is_masked = request["legal"] is not None and self._pipeline.declared.get("corrected")
+    def _query(self, request: InferenceRequest) -> Query:
+        is_first = request.committed is None
+        if is_first and request.seed is not None:
+            seeds.seed_globals(request.seed)
+        observation = dict(request.observation)
+        if request.legal is not None and self._pipeline.declared.get("corrected"):
+            observation["legal_actions"] = request.legal
         return Query(
-            request["observation"] | ({"legal_actions": request["legal"]} if is_masked else {}),
-            request["committed"],
-            first=request["committed"] is None,
-            deadline_ms=frames.duration_ns(frames.budget) / MILLISECOND_NS,
-            patient=self.is_patient(request),
-            robot=request["robot"],
-            history=request.get("history", []),
-            noise_scale=request.get("noise_scale", 1.0),
-            memory=self._memories[request.get("name", "")],
+            observation,
+            request.committed,
+            first=is_first,
+            deadline_ms=self._deadline_ms,
+            patient=request.is_patient,
+            robot=request.robot,
+            history=request.history,
+            noise_scale=request.noise_scale,
+            memory=self._memories[request.name],
         )
 
-    def _reply(self, request: Message, outcome: Outcome, about: Message) -> Message:
-        is_remote = isinstance(self._pipeline.base, ServerBase)
-        layout = self._pipeline.base.action_layout if is_remote else ""
-        if not isinstance(outcome, SmoothRLError):
-            if layout and not self._has_answered:
-                _check_columns(outcome["actions"], request["space"], layout)
-            if layout and about:
-                about["about"]["action_layout"] = layout
-            self._has_answered = True
-            return {"id": request["id"], **outcome, **about}
+    def _samples_per_candidate(self, request: InferenceRequest) -> int:
+        if request.committed is None and not request.probe:  # an episode's first
+            return max(self._model.samples, self._model.first_samples)
+        return self._model.samples
+
+    def _outcome(self, request: InferenceRequest, outcomes: Iterator[Outcome]) -> Outcome:
+        """From this request's samples, which are the next of the batch's."""
+        samples = self._samples_per_candidate(request)
+        candidates = [
+            _agreed(list(islice(outcomes, samples)), request.space)
+            for _ in range(request.candidates)
+        ]
+        return _offered(candidates)
+
+    def _reply(
+        self, request: InferenceRequest, outcome: Outcome, about: BaseDescription | None
+    ) -> InferenceReply:
+        if isinstance(outcome, SmoothRLError):
+            return self._error_reply(request, outcome, about)
+        if not self._has_answered and self._server and self._server.action_layout:
+            _check_columns(outcome["actions"], request.space, self._server.action_layout)
+        self._has_answered = True
+        return InferenceReply(request.id, request.env, cast(Answer, outcome), about=about)
+
+    def _error_reply(
+        self, request: InferenceRequest, error: SmoothRLError, about: BaseDescription | None
+    ) -> InferenceReply:
+        """Only a server's error may pass. Any other is raised, and ends the run."""
+        server = self._server
         if not self._has_answered:  # a base that has never worked is bad input
             hint = ""
-            if layout:
-                hint = f"; the server's columns are {layout}"
-            elif is_remote and isinstance(outcome, RequestError):
-                sent = ", ".join(about["about"]["sent"])
-                hint = f"; it was sent {sent}, which model.inputs can map"
-            raise InputError(f"{outcome}{hint}") from outcome
-        if is_remote and isinstance(outcome, Unavailable | RequestError | OtherModel):
-            halts = isinstance(outcome, OtherModel)
-            return {"id": request["id"], "error": str(outcome), "halts": halts}
-        raise SmoothRLError(str(outcome)) from outcome
+            if server and server.action_layout:
+                hint = f"; the server's columns are {server.action_layout}"
+            elif server and about and isinstance(error, RequestError):
+                hint = f"; it was sent {', '.join(about.sent)}, which model.inputs can map"
+            raise InputError(f"{error}{hint}") from error
+        if server and isinstance(error, Unavailable | RequestError | OtherModel):
+            halts = isinstance(error, OtherModel)
+            return InferenceReply(request.id, request.env, error=str(error), halts=halts)
+        raise SmoothRLError(str(error)) from error
 
-    def _about(self, query: Query) -> Message:
-        """What the base declares, and what it is sent."""
+    def _about(self, query: Query) -> BaseDescription:
         sent = self._pipeline.prepare(query)
         sent.pop(HISTORY, None)
-        state = next((sent[key] for key in STATE_KEYS if key in sent), None)
         pictures = {
             key: (f"{'CHW' if is_chw(image) else 'HWC'} {image.dtype}", float(image.max(initial=0)))
             for key, image in images_of(sent).items()
             if could_be_colour(image) or is_picture(image)
         }
-        seen = {"sent": forms_of(sent), "state": state, "images": pictures}
-        kind = {"is_foreign": self._is_foreign, "can_batch": self._pipeline.can_batch}
-        kind_of_base = {"identity": self._identity, "takes": self._pipeline.keys_taken(query)}
-        return self._pipeline.declared | seen | kind | kind_of_base
+        return BaseDescription(
+            declared=self._pipeline.declared,
+            identity=self._identity,
+            is_foreign=self._is_foreign,
+            can_batch=self._pipeline.can_batch,
+            takes=self._pipeline.keys_taken(query),
+            sent=forms_of(sent),
+            state=next((sent[key] for key in STATE_KEYS if key in sent), None),
+            images=pictures,
+        )
 
 
 def _check_columns(chunk: Array, space: Message, layout: str) -> None:
-    if chunk.shape[1] != (size := len(space["low"])):
+    size = len(space["low"])
+    if chunk.shape[1] != size:
         raise InputError(
             f"the base's actions have {chunk.shape[1]} columns, and the robot's {size}; choose "
             f"the robot's with model.actions.columns, from {layout}"
         )
 
 
-def _agreed(space: Message, outcome: Outcome, *others: Outcome) -> Outcome:
-    """One outcome from several samples."""
-    if isinstance(outcome, SmoothRLError) or not (others and (chunks := _usable(outcome, others))):
-        return outcome
-    if chunks[0].shape[1] != len(space["low"]):  # which the robot refuses
-        return outcome
-    return {**outcome, "actions": consensus(np.stack(chunks), ActionSpace.read(space))}
+def _agreed(samples: list[Outcome], space: Message) -> Outcome:
+    """The first outcome, with the consensus of all usable chunks as its `actions`."""
+    first = samples[0]
+    if isinstance(first, SmoothRLError) or len(samples) == 1:
+        return first
+    chunks = _usable(samples, first["actions"].shape)
+    if not chunks or chunks[0].shape[1] != len(space["low"]):  # which the robot refuses
+        return first
+    return {**first, "actions": consensus(np.stack(chunks), ActionSpace.read(space))}
 
 
-def _offered(outcomes: list[Outcome]) -> Outcome:
+def _offered(candidates: list[Outcome]) -> Outcome:
     """The first outcome, with all usable chunks as its `candidates` (N, H, A)."""
-    first, *others = outcomes
-    if isinstance(first, SmoothRLError) or not (others and (chunks := _usable(first, others))):
+    first = candidates[0]
+    if isinstance(first, SmoothRLError) or len(candidates) == 1:
+        return first
+    chunks = _usable(candidates, first["actions"].shape)
+    if not chunks:
         return first
     return {**first, "actions": chunks[0], "candidates": np.stack(chunks)}
 
 
-def _usable(first: Message, others: Sequence[Outcome]) -> list[Array]:
-    chunks = [a["actions"] for a in (first, *others) if not isinstance(a, SmoothRLError)]
-    return [c for c in chunks if c.shape == first["actions"].shape and np.isfinite(c).all()]
+def _usable(outcomes: list[Outcome], shape: tuple[int, ...]) -> list[Array]:
+    chunks = [each["actions"] for each in outcomes if not isinstance(each, SmoothRLError)]
+    return [chunk for chunk in chunks if chunk.shape == shape and np.isfinite(chunk).all()]

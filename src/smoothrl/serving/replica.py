@@ -11,13 +11,14 @@ from websockets.http11 import Request, Response
 from websockets.sync.server import ServerConnection, serve
 
 from smoothrl.core.errors import SmoothRLError
-from smoothrl.core.protocols import Message
+from smoothrl.records.inference import InferenceReply, InferenceRequest, ReplyBatch, RequestBatch
 from smoothrl.serving.run_batcher import Deliver, RunBatcher
 from smoothrl.transport import access
 from smoothrl.transport.dial import Peer, dial
 from smoothrl.transport.websocket import SocketChannel
 
-_RETRY_SEC, _HANDSHAKE_SEC = 0.05, 2.0
+_RETRY_SEC = 0.05  # between two tries to reach a replica
+_HANDSHAKE_SEC = 2.0  # after which the next replica is tried
 
 
 @contextlib.contextmanager
@@ -33,20 +34,22 @@ def serving(
         return connection.respond(HTTPStatus.UNAUTHORIZED, "this port is a run's own\n")
 
     def answer(connection: ServerConnection) -> None:
-        channel, robots = SocketChannel(connection, "a worker"), 0
+        channel = SocketChannel(connection, "a worker")
+        robots = 0
 
-        def deliver(replies: list[Message] | BaseException) -> None:
+        def deliver(replies: list[InferenceReply] | BaseException) -> None:
             if isinstance(replies, BaseException):
                 fail(replies)
             else:
-                channel.send({"replies": replies})
+                channel.send(ReplyBatch(replies).record())
 
         with contextlib.suppress(SmoothRLError):
             while message := channel.receive():
+                batch = RequestBatch.read(message)
                 with guard:
-                    batcher.robots += message["robots"] - robots
-                robots = message["robots"]
-                batcher.submit(message["requests"], deliver)
+                    batcher.robots += batch.robots - robots
+                robots = batch.robots
+                batcher.submit(batch.requests, deliver)
         with guard:
             batcher.robots -= robots
 
@@ -61,21 +64,24 @@ class Replicas:
 
     def __init__(self, own: int, robots: int, token: str) -> None:
         self.urls: list[str | None] = []  # the launcher keeps these up to date
-        self._own, self._robots, self._peer = own, robots, Peer(token=token)
+        self._own = own
+        self._robots = robots
+        self._peer = Peer(token=token)
         self._guard = threading.Lock()
-        self._unanswered: dict[int, tuple[Message, Deliver]] = {}
+        self._unanswered: dict[int, tuple[InferenceRequest, Deliver]] = {}  # by env
         self._channel: SocketChannel | None = None
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def submit(self, requests: list[Message], deliver: Deliver) -> None:
+    def submit(self, requests: list[InferenceRequest], deliver: Deliver) -> None:
         with self._guard:
-            self._unanswered |= {request["env"]: (request, deliver) for request in requests}
+            self._unanswered |= {request.env: (request, deliver) for request in requests}
             if self._channel:
-                self._channel.send({"requests": requests, "robots": self._robots})
+                self._channel.send(RequestBatch(requests, self._robots).record())
 
     def _listen(self) -> None:
         for turn in itertools.count(self._own):
-            if self.urls and (url := self.urls[turn % len(self.urls)]):
+            url = self.urls[turn % len(self.urls)] if self.urls else None
+            if url:
                 with contextlib.suppress(SmoothRLError):
                     self._use(SocketChannel(dial(url, None, _HANDSHAKE_SEC, self._peer), url))
             while not self.urls:
@@ -87,10 +93,11 @@ class Replicas:
             with self._guard:
                 self._channel = channel
                 if requests := [request for request, _ in self._unanswered.values()]:
-                    channel.send({"requests": requests, "robots": self._robots})
+                    channel.send(RequestBatch(requests, self._robots).record())
             while message := channel.receive():
-                for reply in message["replies"]:
-                    self._unanswered.pop(reply["env"])[1]([reply])
+                for reply in ReplyBatch.read(message).replies:
+                    _, deliver = self._unanswered.pop(reply.env)
+                    deliver([reply])
         finally:
             self._channel = None
             channel.close(flush_sec=0)

@@ -4,20 +4,23 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
-from smoothrl.core.protocols import Message
 from smoothrl.core.waiting import Condition
+from smoothrl.records.inference import InferenceReply, InferenceRequest
 from smoothrl.serving.inference import InferenceRole
 
-# Takes the replies, each with its request's `env`; or the error that ends the run.
-Deliver = Callable[[list[Message] | BaseException], None]
+# Takes the replies, or the error that ends the run.
+Deliver = Callable[[list[InferenceReply] | BaseException], None]
 
-_GAP, _LONGEST = 0.15, 0.5  # shares of a batch's time: between two arrivals, and in all
+_GAP = 0.15  # of a batch's time: the longest wait for the next request
+_LONGEST = 0.5  # of a batch's time: the longest wait in all
+_GROWTH_SEC = 0.05  # a first call is slow, so a batch's time may only double, and grow by this
 
 
 @dataclass
 class _Group:
-    requests: list[Message]
+    requests: list[InferenceRequest]
     deliver: Deliver
 
 
@@ -29,12 +32,14 @@ class RunBatcher:
 
     def __init__(self, role: InferenceRole, robots: int = 0) -> None:
         self.robots = robots
-        self._role, self._changed = role, Condition()
+        self._role = role
+        self._changed = Condition()
         self._groups: list[_Group] = []
-        self._batch_sec, self._is_closed = 0.0, False
+        self._batch_sec = 0.0
+        self._is_closed = False
         threading.Thread(target=self._work, daemon=True).start()
 
-    def submit(self, requests: list[Message], deliver: Deliver) -> None:
+    def submit(self, requests: list[InferenceRequest], deliver: Deliver) -> None:
         with self._changed:
             self._groups.append(_Group(requests, deliver))
             self._changed.notify()
@@ -46,7 +51,8 @@ class RunBatcher:
 
     def _work(self) -> None:
         while groups := self._take():
-            requests, started = [r for group in groups for r in group.requests], time.monotonic()
+            requests = [request for group in groups for request in group.requests]
+            started = time.monotonic()
             try:
                 replies = iter(self._role.handle_many(requests))
             except BaseException as error:
@@ -54,21 +60,22 @@ class RunBatcher:
                     group.deliver(error)
                 continue
             took_sec = time.monotonic() - started
-            self._batch_sec = min(took_sec, 2 * self._batch_sec + 0.05)  # a first call is slow
+            self._batch_sec = min(took_sec, 2 * self._batch_sec + _GROWTH_SEC)
             for group in groups:
-                group.deliver([{**next(replies), "env": r["env"]} for r in group.requests])
+                group.deliver(list(islice(replies, len(group.requests))))
 
     def _take(self) -> list[_Group]:
         with self._changed:
             self._changed.wait_for(lambda: self._groups or self._is_closed)
             until = time.monotonic() + _LONGEST * self._batch_sec
-            while self._may_wait() and self._changed.wait(
-                min(_GAP * self._batch_sec, until - time.monotonic())
-            ):
-                pass
-            groups, self._groups = self._groups, []
+            while self._may_wait():
+                wait_sec = min(_GAP * self._batch_sec, until - time.monotonic())
+                if not self._changed.wait(wait_sec):
+                    break
+            groups = self._groups
+            self._groups = []
             return groups
 
     def _may_wait(self) -> bool:
         requests = [request for group in self._groups for request in group.requests]
-        return 0 < len(requests) < self.robots and all(map(self._role.is_patient, requests))
+        return 0 < len(requests) < self.robots and all(each.is_patient for each in requests)

@@ -9,6 +9,7 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
 from smoothrl.records import events
 from smoothrl.records.episode import Decision, Episode, Frame
+from smoothrl.records.inference import InferenceReply, InferenceRequest
 from smoothrl.records.spec import HeadSpec
 from smoothrl.training.vision.shown import clips_of
 from smoothrl.training.vision.vision import Vision
@@ -66,15 +67,22 @@ class Demonstrations:
             state, features = states[start], nothing[:0]
             decision = Decision(start, 0, state, features, committed, rows, *[nothing] * 3)
             if infer:
-                request: Message = {"id": 0, "seed": start, "legal": None}
-                request |= {"probe": False, "at_rest": True, "space": spec.space.record()}
-                request |= next(observations) | {"robot": spec.declared}
-                answer = infer(
-                    request | {"committed": spec.space.canonical(committed) if start else None}
+                observation, history = next(observations)
+                request = InferenceRequest(
+                    id=0,
+                    observation=observation,
+                    committed=spec.space.canonical(committed) if start else None,
+                    robot=spec.declared,
+                    space=spec.space.record(),
+                    history=history,
+                    seed=start,
+                    at_rest=True,
                 )
-                if "error" in answer:
-                    raise InputError(f"train.demos: on {shown.source}, {answer['error']}")
-                decision.features, decision.embeddings = answer["features"], answer["embeddings"]
+                reply = InferenceReply.read(infer(request.record()))
+                if reply.answer is None:
+                    raise InputError(f"train.demos: on {shown.source}, {reply.error}")
+                decision.features = reply.answer["features"]
+                decision.embeddings = reply.answer["embeddings"]
             episode.decisions.append(decision)
         for t, (state, action) in enumerate(zip(states, actions, strict=True)):
             chunk = max(0, t - spec.budget) // spec.stride * spec.stride
@@ -84,7 +92,9 @@ class Demonstrations:
         return episode
 
 
-def _with_history(shown: demos.Demonstration, starts: range, ages: list[int]) -> Iterator[Message]:
+def _with_history(
+    shown: demos.Demonstration, starts: range, ages: list[int]
+) -> Iterator[tuple[Message, list[Message]]]:
     """Each start's `observation` and `history`. Only frames that are still needed are kept."""
     frames = sorted({max(0, start - age) for start in starts for age in (*ages, 0)})
     kept: dict[int, Message] = {}
@@ -92,4 +102,4 @@ def _with_history(shown: demos.Demonstration, starts: range, ages: list[int]) ->
         kept = {at: seen for at, seen in kept.items() if at >= frame - max(ages, default=0)}
         kept[frame] = observation
         if frame in starts:
-            yield {"observation": observation, "history": [kept[max(0, frame - a)] for a in ages]}
+            yield observation, [kept[max(0, frame - age)] for age in ages]

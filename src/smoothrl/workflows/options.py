@@ -24,7 +24,6 @@ from smoothrl.monitoring.controller import RunController
 from smoothrl.monitoring.loggers.webhook import check_webhook
 from smoothrl.perception.observation import flatten
 from smoothrl.records import events, signals
-from smoothrl.records.spec_record import read_spec
 from smoothrl.run.job import Check, Job
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.workflows.picture_check import picture_findings
@@ -93,7 +92,7 @@ class RunOptions:
 
         def note(event: events.Event) -> None:
             if isinstance(event, signals.Checked):
-                report.update(event.report)
+                report.update(event.report, spec=event.spec)
             elif isinstance(event, events.Warning):
                 warn(event.text)
 
@@ -102,7 +101,7 @@ class RunOptions:
             wall_clock.launch(job, note, RunController(config, job.run, False))
         spec, pictures = report.pop("spec", None), []
         if spec and test_alert is not None:
-            pictures = picture_findings(read_spec(spec), config.train)
+            pictures = picture_findings(spec, config.train)
         return report | {"findings": [*report["findings"], *pictures, *alerts]}
 
     def _layers(self, stored: Settings | None, below: Sequence[Settings]) -> list[Settings]:

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from smoothrl.core.protocols import Clock, Message
 from smoothrl.core.timing import SECOND_NS, WallClock
+from smoothrl.records.inference import InferenceRequest
 from smoothrl.run.commands import CommandState
 from smoothrl.transport.codec import copied
 
-Submit = Callable[[list[Message]], None]
+Submit = Callable[[list[InferenceRequest]], None]
 
 
 class EnvChannel:
@@ -18,12 +19,19 @@ class EnvChannel:
     is_up = True
 
     def __init__(self, number: int, commands: CommandState, submit: Submit) -> None:
-        self.number, self.commands, self._submit = number, commands, submit
+        self.number = number
+        self.commands = commands
+        self._submit = submit
         self.replies: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self.clock: Clock = WallClock()
 
     def send(self, message: Message) -> None:
-        self._submit([copied(message) | {"env": self.number}])
+        request = InferenceRequest.read(copied(message))
+        request.env = self.number
+        self._ask(request)
+
+    def _ask(self, request: InferenceRequest) -> None:
+        self._submit([request])
 
     def receive(self, until_ns: int | None = None) -> Message | None:
         timeout = None if until_ns is None else max(0, until_ns - time.monotonic_ns()) / SECOND_NS

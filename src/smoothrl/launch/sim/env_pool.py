@@ -11,7 +11,6 @@ from typing import Protocol
 import gymnasium
 
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
-from smoothrl.core.protocols import Message
 from smoothrl.core.waiting import Condition
 from smoothrl.launch.objects import is_object, open_env, open_env_or_vector
 from smoothrl.launch.sim.env_channel import EnvChannel
@@ -20,6 +19,7 @@ from smoothrl.launch.vector_env import SubEnv, VectorBatch, VectorEnv, check_cou
 from smoothrl.records import events
 from smoothrl.records.assignment import Assignment
 from smoothrl.records.events import Emit
+from smoothrl.records.inference import InferenceReply, InferenceRequest
 from smoothrl.records.signals import RobotReady, RunCommand
 from smoothrl.robot.context import RobotContext
 from smoothrl.robot.driver.driver import Env
@@ -38,7 +38,9 @@ _GoOn = Callable[[Callable[[], bool]], bool]  # a while, and then says what `bet
 
 
 class Inference(Protocol):
-    def submit(self, requests: list[Message], deliver: Deliver) -> None: ...
+    """A batcher in this process, or the way to the replicas."""
+
+    def submit(self, requests: list[InferenceRequest], deliver: Deliver) -> None: ...
 
 
 class EnvPool:
@@ -47,7 +49,7 @@ class EnvPool:
         self._job, self._inference, self._emit = job, inference, emit
         self._in_turns = config.timing.clock == "virtual"
         self.assignments: deque[Assignment] = deque()
-        self._asked: list[Message] = []
+        self._asked: list[InferenceRequest] = []
         self._unanswered, self._ready = 0, 0
         self._changed = Condition()
         self._failure: BaseException | None = None
@@ -171,21 +173,21 @@ class EnvPool:
         for channel in self._channels:
             channel.commands.end(SafetyStop("the run has ended"))
 
-    def _submit(self, requests: list[Message]) -> None:
+    def _submit(self, requests: list[InferenceRequest]) -> None:
         for request in requests:
-            request["name"] = f"{self._job.robot_name}/{request['env']}"
+            request.name = f"{self._job.robot_name}/{request.env}"
         with self._changed:
             self._unanswered += len(requests)
         self._inference.submit(requests, self._deliver)
 
-    def _deliver(self, replies: list[Message] | BaseException) -> None:
+    def _deliver(self, replies: list[InferenceReply] | BaseException) -> None:
         with self._changed:
             if isinstance(replies, BaseException):
                 self._failure = self._failure or replies
             else:
                 self._unanswered -= len(replies)
                 for reply in replies:  # a copy, since a base may write to its arrays again
-                    self._channels[reply["env"]].replies.put(copied(reply))
+                    self._channels[reply.env].replies.put(copied(reply.record()))
             self._changed.notify_all()
 
     def _emit_for(self, number: int, event: events.Event) -> None:

@@ -13,6 +13,7 @@ from smoothrl.core.protocols import Message
 from smoothrl.core.timing import VirtualClock
 from smoothrl.launch.sim.env_channel import EnvChannel, Submit
 from smoothrl.launch.vector_env import VectorBatch
+from smoothrl.records.inference import InferenceRequest
 from smoothrl.run.commands import CommandState
 
 # After `sending` it can go on at once, since its next frames run while its chunk is computed.
@@ -21,16 +22,22 @@ Wait = Literal["sending", "asking", "reply", "assignment", "env"]
 
 
 class LockstepChannel(EnvChannel):
+    """One robot's coroutine, which gives up its turn wherever it would wait."""
+
     def __init__(self, number: int, commands: CommandState, submit: Submit) -> None:
         super().__init__(number, commands, submit)
         self.clock = VirtualClock()
         self.waits_for: Wait = "assignment"
-        self._is_asking = self._is_at_rest = self._is_ending = False
-        self._coroutine, self._scheduler = greenlet(), greenlet.getcurrent()
+        self._is_asking = False
+        self._is_at_rest = False
+        self._is_ending = False
+        self._coroutine = greenlet()
+        self._scheduler = greenlet.getcurrent()
 
     def start(self, work: Callable[[], None]) -> None:
         """It begins at its first turn."""
-        self._coroutine, self._scheduler = greenlet(work), greenlet.getcurrent()
+        self._coroutine = greenlet(work)
+        self._scheduler = greenlet.getcurrent()
 
     @property
     def is_answered(self) -> bool:
@@ -48,9 +55,10 @@ class LockstepChannel(EnvChannel):
         if self._coroutine:  # which is true from its start to its end
             self._coroutine.switch()
 
-    def send(self, message: Message) -> None:
-        super().send(message)
-        self._is_asking, self._is_at_rest = True, message["at_rest"]
+    def _ask(self, request: InferenceRequest) -> None:
+        super()._ask(request)
+        self._is_asking = True
+        self._is_at_rest = request.at_rest
         if not self._is_at_rest:
             self._wait("sending")
 
@@ -78,6 +86,8 @@ class LockstepChannel(EnvChannel):
 
 
 class Lockstep:
+    """Gives the robots their turns, and steps their vector environment, if they share one."""
+
     def __init__(self, channels: Sequence[LockstepChannel], vector: VectorBatch | None) -> None:
         self._channels = channels
         self._vector = vector
@@ -96,5 +106,6 @@ class Lockstep:
         if not self._vector:
             return []
         waits = {channel.waits_for for channel in self._channels}
-        # An episode that began before the others had their replies would ask the base alone.
-        return [] if "reply" in waits else self._vector.run(bool(waits & {"sending", "asking"}))
+        if "reply" in waits:  # an episode that began now would ask the base alone
+            return []
+        return self._vector.run(is_held="sending" in waits or "asking" in waits)

@@ -1,5 +1,6 @@
 """From a config to a control loop that has been tried with its base, before any episode."""
 
+import math
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -17,6 +18,7 @@ from smoothrl.core.errors import Halt, InputError
 from smoothrl.core.protocols import Array
 from smoothrl.perception.head_inputs import HeadInputs
 from smoothrl.records import changes, events
+from smoothrl.records.inference import BaseDescription
 from smoothrl.records.spec import HeadSpec, HeadVersion
 from smoothrl.robot import advice
 from smoothrl.robot.cameras import may_see, unseen_cameras
@@ -27,13 +29,13 @@ from smoothrl.robot.driver.limits import make_safety_filter
 from smoothrl.robot.driver.shadow import ShadowDriver
 from smoothrl.robot.episodes import EpisodeRunner
 from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.preflight.head_spec import takes_candidates
 from smoothrl.robot.preflight.reward_probe import probe_endpoint
 from smoothrl.robot.preflight.sampling import limit_to_trained, widened
 from smoothrl.robot.preflight.trial import (
     check_algorithm,
     check_camera,
     preflight,
-    takes_candidates,
 )
 from smoothrl.robot.teleoperation import Teleoperation
 from smoothrl.run.job import FleetWork, Job
@@ -41,8 +43,12 @@ from smoothrl.storage.warm_start import spec_started_from
 
 
 def make_driver(env: Env, config: Config, moves: bool = True) -> Driver:
-    sections = (env, config.environment, bool(config.model.path), config.steps_per_frame)
-    driver = Driver(*sections) if moves else ShadowDriver(*sections, config.timing.control_hz)
+    has_base = bool(config.model.path)
+    steps = config.steps_per_frame
+    if moves:
+        driver = Driver(env, config.environment, has_base, steps)
+    else:
+        driver = ShadowDriver(env, config.environment, has_base, steps, config.timing.control_hz)
     if config.environment.is_live:  # whose commands say how long they may take
         vars(env)["period_sec"] = 1 / (config.timing.control_hz * config.steps_per_frame)
     if driver.is_discrete and config.intervention.mode == "residual":
@@ -54,36 +60,55 @@ def make_driver(env: Env, config: Config, moves: bool = True) -> Driver:
 
 def make_loop(config: Config, driver: Driver, context: RobotContext) -> ControlLoop:
     corrects = find_algorithm(config.train.algorithm).corrects
-    if not driver.is_discrete and (problem := config.unstated_for_hardware(False, corrects)):
+    problem = None if driver.is_discrete else config.unstated_for_hardware(False, corrects)
+    if problem:
         raise InputError(f"{problem} (safety.idle_action is only for Discrete actions)")
     safety_filter = make_safety_filter(config.safety, driver)
-    period_sec = 1 / config.timing.control_hz if context.clock.is_real_time else 0.0
+    if context.clock.is_real_time:
+        period_sec = 1 / config.timing.control_hz
+        stall_sec = config.safety.watchdog_sec
+    else:  # nothing has to wait, and nothing can stall
+        period_sec = 0.0
+        stall_sec = math.inf
     driver.brake = Brake(safety_filter, period_sec, config.steps_per_frame)
-    watchdog_sec, keeps_all = config.safety.watchdog_sec, config.logging.all_observations
-    monitors = FrameMonitors(config.monitors, config.timing, watchdog_sec, safety_filter)
-    sections = (config.timing, config.async_, config.local, config.intervention)
-    return ControlLoop(driver, safety_filter, monitors, context, *sections, keeps_all)
+    return ControlLoop(
+        driver=driver,
+        safety_filter=safety_filter,
+        monitors=FrameMonitors(config.monitors, config.timing.control_hz, stall_sec, safety_filter),
+        context=context,
+        timing=config.timing,
+        timeouts=config.async_,
+        local=config.local,
+        intervention=config.intervention,
+        all_observations=config.logging.all_observations,
+    )
 
 
 class Startup:
     """Finds bad input as early as it can be found, and settles what the config left to `auto`."""
 
     def __init__(self, job: Job, driver: Driver, context: RobotContext) -> None:
-        self._job, self._config, self._context, self._driver = job, job.config, context, driver
+        self._job = job
+        self._config = job.config
+        self._context = context
+        self._driver = driver
         self._loop = make_loop(job.config, driver, context)
         self.runner = EpisodeRunner(job, driver, self._loop, context)
 
     def run(self, env: Env, version: HeadVersion | None, cleanup: ExitStack) -> HeadSpec:
         """What the head must be like. `version` is the one that the robot will start with."""
-        job, config, driver = self._job, self._config, self._driver
-        if isinstance(driver, ShadowDriver) and driver.is_blind:
+        job = self._job
+        config = self._config
+        driver = self._driver
+        if driver.is_blind:
             raise InputError(
                 "shadow mode must see the robot without moving it; give the environment a "
                 "get_observation() method"
             )
         check_algorithm(config.train.algorithm, self._loop.safety_filter, job.learns)
         is_helped = config.intervention.source and job.takes_help
-        if is_helped and (bound := config.train.stated_bound(driver.size)) is not None:
+        bound = config.train.stated_bound(driver.size) if is_helped else None
+        if bound is not None:
             self._connect_person(bound, cleanup)
         shown = job.demos
         if job.moves and (config.control.operator or shown) and not config.environment.sim:
@@ -108,16 +133,21 @@ class Startup:
             text = " and ".join(f"{key} is {value}" for key, value in chosen.items())
             self._context.emit(events.Notice(f"from the base's samples, {text}"))
         if spec.base.has_unused_samples:
-            advice = (
+            text = (
                 "the base samples, but a request takes only one candidate; more need a base with "
                 "infer_batch, a larger timing.budget, or on the virtual clock a timing.latency_ms"
             )
-            self._context.emit(events.Notice(advice))
+            self._context.emit(events.Notice(text))
 
     def _connect_person(self, bound: Array, cleanup: ExitStack) -> None:
-        space, keys = self._loop.safety_filter.space, self._context.commands.keys
-        sections = (self._config.intervention, self._config.timing)
-        person = Teleoperation(*sections, self._driver, space, keys, bound)
+        person = Teleoperation(
+            stated=self._config.intervention,
+            timing=self._config.timing,
+            driver=self._driver,
+            space=self._loop.safety_filter.space,
+            keys=self._context.commands.keys,
+            bound=bound,
+        )
         cleanup.callback(person.close)
         self.runner.teleoperator = person
         if person.help:
@@ -132,62 +162,63 @@ class Startup:
         while True:
             try:
                 loop.reset(0)
-                parts = (loop, self._config, driver.declared, self._inputs(loop, version))
-                spec = preflight(*parts, lambda _: None, driver.is_blind)[0]
-                self._hold_to_trained(spec, version, lambda _: None)
+                inputs = self._inputs(loop, version)
+                spec, _ = preflight(
+                    loop, self._config, driver.declared, inputs, _say_nothing, driver.is_blind
+                )
+                self._hold_to_trained(spec, version, _say_nothing)
                 return spec
             except Halt:
                 self.runner.obey()
 
     def _prepare(self, version: HeadVersion | None) -> HeadSpec:
+        """Reset the robot, try the base on what it then sees, and settle the spec."""
         config = self._config
         self._loop.reset(seeds.start_seed(config.train.seed, 0, training=True))
-        if config.monitors.sensors:
-            list(self._loop.monitors.watched(self._driver.observe()))
-        if config.reward_model.path and self._job.moves:
-            check_camera(pictures := self._driver.pictures(), config.reward_model)
-            if "reward" in self._job.roles:  # an agent need not reach it, nor have its key
-                probe_endpoint(pictures, config.reward_model, self._context.clock.is_real_time)
+        self._check_sensors()
         inputs = self._inputs(self._loop, version)
-        spec, base = preflight(self._loop, config, self._driver.declared, inputs, self._warn)
+        spec, about = preflight(self._loop, config, self._driver.declared, inputs, self._warn)
         self._advise(inputs)
-        if base.get("corrected") and (version or self._job.learns):
+        if about.declared.get("corrected") and (version or self._job.learns):
             raise InputError(
                 f"{config.model.path} applies a head already, and its chunks must not be corrected "
                 "twice; serve the base itself, or use 'smoothrl run --config FILE'"
             )
-        # A run keeps its seams as they were, wherever its base is now.
-        is_left_to_us = config.model.seam_frames is None and not base.get("corrected")
-        if is_left_to_us and (stored := self._job.run.spec()):
+        spec = self._settled(spec, about, version)
+        if version:
+            _check_fits(version, spec)
+        self._hold_to_trained(spec, version, self._warn)
+        self._warn_of_spec(spec)
+        if self._job.moves and not config.environment.sim:
+            self._warn_of_hardware()
+        return spec
+
+    def _check_sensors(self) -> None:
+        """The robot must have what the monitors and the reward model are told to look at."""
+        config = self._config
+        if config.monitors.sensors:
+            list(self._loop.monitors.watched(self._driver.observe()))
+        if config.reward_model.path and self._job.moves:
+            pictures = self._driver.pictures()
+            check_camera(pictures, config.reward_model)
+            if "reward" in self._job.roles:  # an agent need not reach it, nor have its key
+                probe_endpoint(pictures, config.reward_model, self._context.clock.is_real_time)
+
+    def _settled(
+        self, spec: HeadSpec, about: BaseDescription, version: HeadVersion | None
+    ) -> HeadSpec:
+        """A run keeps the seams, the bound and the candidates that it began with."""
+        model = self._config.model
+        stored = self._job.run.spec()
+        if stored and model.seam_frames is None and not about.declared.get("corrected"):
             spec = replace(spec, seam_frames=stored.seam_frames)
-        trained = version.spec if version else self._job.run.spec()
+        trained = version.spec if version else stored
         if self._job.learns and not trained:
             spec = self._with_room_to_imitate(spec)
         spec = spec.with_bound_of(trained)
         if takes_candidates(spec):
-            candidates = limit_to_trained(self._loop, config.model.candidates, trained, self._warn)
+            candidates = limit_to_trained(self._loop, model.candidates, trained, self._warn)
             spec = replace(spec, base=replace(spec.base, candidates=candidates))
-        if version and (difference := version.spec.difference(spec)):
-            raise InputError(
-                f"head version {version.version} was trained with {difference}; "
-                "keep the settings that it was trained with"
-            )
-        self._hold_to_trained(spec, version, self._warn)
-        if self._job.learns and not (spec.state_size or spec.reads_base or spec.visual_size):
-            self._warn("the head sees only actions: there is no state, and no features")
-        is_held = config.timing.frames.execution.stop > 1 and config.safety.idle_action is None
-        if is_held and self._driver.legal is not None:
-            self._warn(
-                "an action runs after the mask that it was chosen under, and one that is illegal "
-                "by then stops the robot; set safety.idle_action, or timing.budget=0"
-            )
-        for i in spec.space.named_speeds:
-            self._warn(
-                f"the action '{self._driver.declared['action_names'][i]}' is named as a speed, so "
-                "it is held at 0; state it as a velocity in environment.action_mode"
-            )
-        if self._job.moves and not config.environment.sim:
-            self._warn_of_hardware()
         return spec
 
     def _with_room_to_imitate(self, spec: HeadSpec) -> HeadSpec:
@@ -201,11 +232,10 @@ class Startup:
         return replace(spec, residual_bound=tuple(bound.tolist()))
 
     def _inputs(self, loop: ControlLoop, version: HeadVersion | None) -> HeadInputs:
-        trained, ignore = self._job.trained_spec(version), self._config.train.ignore
-        if trained and isinstance(
-            self._job, FleetWork
-        ):  # whose config need not repeat its learner's
-            ignore = ignore or list(trained.reads.ignore)
+        trained = self._job.trained_spec(version)
+        ignore = self._config.train.ignore
+        if trained and not ignore and isinstance(self._job, FleetWork):
+            ignore = list(trained.reads.ignore)  # its config need not repeat its learner's
         if self._job.learns and not trained:  # its first episodes decide what it can learn from
             trained = spec_started_from(self._config.train.start_from)
             if trained and trained.visual_size and not may_see(self._config):
@@ -218,11 +248,14 @@ class Startup:
     def _hold_to_trained(
         self, spec: HeadSpec, version: HeadVersion | None, warn: Callable[[str], None]
     ) -> None:
-        if (trained := self._job.trained_spec(version)) is None:
+        trained = self._job.trained_spec(version)
+        if trained is None:
             return
         base = self._job.trained_base(trained)
-        change = changes.in_robot(trained.robot, spec.robot)
-        if not (change := change or changes.in_base(base, spec.base.identity)):
+        change = changes.in_robot(trained.robot, spec.robot) or changes.in_base(
+            base, spec.base.identity
+        )
+        if not change:
             return
         who = f"head version {version.version}" if version and not self._job.learns else "this run"
         if not self._job.accepts_changes:
@@ -230,7 +263,9 @@ class Startup:
         warn(f"{who} was trained with {change}, and that change was accepted")
 
     def _advise(self, inputs: HeadInputs) -> None:
-        say, driver, space = self.runner.advice.say, self._driver, self._loop.safety_filter.space
+        say = self.runner.advice.say
+        driver = self._driver
+        space = self._loop.safety_filter.space
         say("clipping", advice.clipped_pose(inputs.state_parts(driver.seen), space, driver))
         if self._job.learns:
             texts = advice.about_observation(driver.seen, inputs)
@@ -238,10 +273,27 @@ class Startup:
                 say(text, text)
             say("clock", advice.about_clocks(inputs.clocks(driver.seen)))
 
+    def _warn_of_spec(self, spec: HeadSpec) -> None:
+        config = self._config
+        if self._job.learns and not (spec.state_size or spec.reads_base or spec.visual_size):
+            self._warn("the head sees only actions: there is no state, and no features")
+        is_held = config.timing.frames.execution.stop > 1 and config.safety.idle_action is None
+        if is_held and self._driver.legal is not None:
+            self._warn(
+                "an action runs after the mask that it was chosen under, and one that is illegal "
+                "by then stops the robot; set safety.idle_action, or timing.budget=0"
+            )
+        for i in spec.space.named_speeds:
+            self._warn(
+                f"the action '{self._driver.declared['action_names'][i]}' is named as a speed, so "
+                "it is held at 0; state it as a velocity in environment.action_mode"
+            )
+
     def _warn_of_hardware(self) -> None:
-        driver, space = self._driver, self._loop.safety_filter.space
+        driver = self._driver
+        space = self._loop.safety_filter.space
         if not driver.can_stop:
-            brakes = "brakes its velocities and " * bool(space.drives.any())
+            brakes = "brakes its velocities and " if space.drives.any() else ""
             self._warn(
                 f"the robot has no safe_stop(), so stopping it only {brakes}ends the commands"
             )
@@ -254,3 +306,15 @@ class Startup:
 
     def _warn(self, text: str) -> None:
         self._context.emit(events.Warning(text))
+
+
+def _check_fits(version: HeadVersion, spec: HeadSpec) -> None:
+    if difference := version.spec.difference(spec):
+        raise InputError(
+            f"head version {version.version} was trained with {difference}; "
+            "keep the settings that it was trained with"
+        )
+
+
+def _say_nothing(text: str) -> None:
+    """The trial at rest is repeated after the first reset, which gives the warnings."""

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from smoothrl.config.schema import LatencyConfig
-from smoothrl.robot.clients import draw_ms
+from smoothrl.robot.latency import draw_ms
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,42 @@
+"""The report of `smoothrl check`. Users get it as JSON, so these are dicts."""
+
+from typing import Literal
+
+from typing_extensions import NotRequired, TypedDict
+
+Verdict = Literal["ok", "unknown", "problem"]
+
+
+class Finding(TypedDict):
+    """One line of the report."""
+
+    topic: str
+    verdict: Verdict
+    text: str
+
+
+class LatencyMs(TypedDict):
+    """How long the base took. Its first call is in none of the other figures."""
+
+    first: float
+    p50: float
+    max: float
+    calls: int
+
+
+class DiskEstimate(TypedDict):
+    """The recording of one episode of so many frames."""
+
+    frames: int
+    bytes: int
+    image_bytes: int  # of those
+
+
+class CheckReport(TypedDict):
+    """All that was found. Where no budget can work, the robot's last finding says why."""
+
+    findings: list[Finding]
+    latency_ms: LatencyMs
+    budget: int | None  # the recommended one, or None if none can work
+    readers: NotRequired[dict[str, list[str]]]  # of each key of the observation, given a budget
+    disk: DiskEstimate
