@@ -17,12 +17,15 @@ class Fallback:
 
     def __init__(self, config: LocalConfig, control_hz: float, steps_per_frame: int) -> None:
         timeout_sec = np.inf if config.timeout_sec is None else config.timeout_sec
-        self._timeout, self._most_alone = timeout_sec * control_hz, config.alone_sec * control_hz
+        self._timeout = timeout_sec * control_hz
+        self._most_alone = config.alone_sec * control_hz
         self._fade_steps = max(1, round(config.fade_sec * control_hz * steps_per_frame))
         self.reset()
 
     def reset(self) -> None:
-        self._overdue = self._alone = self._faded = 0
+        self._overdue = 0  # frames since a chunk was last on time
+        self._alone = 0  # frames since the remote policy was lost
+        self._faded = 0  # steps since a hand-back
         self._was_remote = True
         self._gap: Array | None = None
 
@@ -40,7 +43,8 @@ class Fallback:
         if mode != "remote":
             self._gap = None
         elif not self._was_remote and last is not None:
-            self._gap, self._faded = space.difference(last, action) * ~space.is_binary, 0
+            self._gap = space.difference(last, action) * ~space.is_binary
+            self._faded = 0
         self._was_remote = mode == "remote"
         if self._gap is None or self._faded == self._fade_steps:
             return action

@@ -75,7 +75,8 @@ class Head:
         if version and version.spec.residual_bound != spec.residual_bound:
             # Robots that each measured an `auto` bound all act by the one that was learned with.
             spec = replace(spec, residual_bound=version.spec.residual_bound)
-        self.spec, self.exploration = self.spec_type.of(spec), exploration
+        self.spec = self.spec_type.of(spec)
+        self.exploration = exploration
         self.version = version.version if version else 0
         self.weights: Weights = version.tensors if version else {}
         # What it has settled for this episode, which is recorded. `base_noise` scales the input
@@ -92,7 +93,9 @@ class Head:
         cls, spec: HeadSpec, noise: NoiseConfig, done: tuple[int, int], rng: np.random.Generator
     ) -> Exploration:
         """For a training episode. `done` counts episodes since the warm-up, and all frames."""
-        return Exploration(noise.level(*done), noise.correlation, rng, done[0] < 0)
+        episodes, frames = done
+        level = noise.level(episodes, frames)
+        return Exploration(level, noise.correlation, rng, is_warmup=episodes < 0)
 
     def see(self, sight: Sight) -> None:
         """Called first at every frame, if the algorithm `sees` and the robot has cameras."""
@@ -132,10 +135,12 @@ class Head:
 
         With `carries_on` it starts from the corrected actions, so that corrections add up.
         """
-        spec, seam = self.spec, proposal.seam
+        spec = self.spec
+        seam = proposal.seam
         reference = spec.space.clip(proposal.answer["actions"])
-        if seam and (frames := spec.seam_frames or proposal.rejoining):
-            lead_in = seam.reference + seam.correction * carries_on
+        frames = spec.seam_frames or proposal.rejoining
+        if seam and frames:
+            lead_in = seam.reference + seam.correction if carries_on else seam.reference
             smoothed = smooth_seam(reference, seam.row, lead_in, frames, spec.space)
             dims = slice(None) if proposal.rejoining else spec.dims
             reference[:, dims] = spec.space.clip(smoothed)[:, dims]
@@ -143,7 +148,8 @@ class Head:
 
     def record(self, proposal: Proposal, reference: Array) -> Decision:
         """The decision to run these rows (H, A), with no correction yet."""
-        committed, nothing = proposal.committed, np.zeros(reference.shape[1], reference.dtype)
+        committed = proposal.committed
+        nothing = np.zeros(reference.shape[1], reference.dtype)
         return Decision(
             frame=proposal.frame,
             latency_ns=0,

@@ -23,8 +23,10 @@ class Arbiter:
     def __init__(
         self, config: InterventionConfig, scheduler: Scheduler, safety_filter: SafetyFilter
     ) -> None:
-        self._is_absolute, self._fade_frames = config.mode == "absolute", config.fade_frames
-        self._scheduler, self._filter = scheduler, safety_filter
+        self._is_absolute = config.mode == "absolute"
+        self._fade_frames = config.fade_frames
+        self._scheduler = scheduler
+        self._filter = safety_filter
         self._is_continuous = not isinstance(safety_filter, DiscreteFilter)
         self._can_hold = (
             not isinstance(safety_filter, DiscreteFilter) or safety_filter.idle is not None
@@ -34,19 +36,22 @@ class Arbiter:
         """Start an episode."""
         self._scheduler.absorbs_offsets = spec.follows_committed
         self._rejoin_frames = spec.seam_frames or self._fade_frames
-        self._is_steered = self._is_reported = False
-        self._added = self._nudge = np.zeros_like(self._filter.space.low)
+        self._is_steered = False
+        self._is_reported = False
+        self._added = np.zeros_like(self._filter.space.low)  # of a person's offset, so far
+        self._nudge = np.zeros_like(self._added)  # at this frame
         self._rejoined_at: int | None = 0  # None until the first chunk after a takeover
 
     def rejoining(self, frame: int) -> int:
         """For a seam at this frame, soon after a takeover: the frames in which its gap fades."""
         if self._rejoined_at is None:
             self._rejoined_at = frame + _FADES * self._rejoin_frames
-        return self._rejoin_frames * (frame < self._rejoined_at)
+        return self._rejoin_frames if frame < self._rejoined_at else 0
 
     def steer(self, person: Array | None) -> tuple[Command, Array]:
         """Before a frame: the plan's command, and the action (A,) that is wanted."""
-        scheduler, clip = self._scheduler, self._filter.space.clip
+        scheduler = self._scheduler
+        clip = self._filter.space.clip
         if person is None and self._is_steered:
             self._hand_back()
         self._is_steered = person is not None

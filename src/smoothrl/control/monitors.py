@@ -20,6 +20,8 @@ from smoothrl.records.episode import Frame
 from smoothrl.records.episode_summary import EpisodeSummary
 
 _MOVED_STEPS = 2  # a command that has gone this many times safety.max_step must show on a sensor
+_MOST_SUMMED = 20_000  # numbers of a picture, which is enough to see that it has changed
+_LEAST_WINDOW = 20  # episodes, half of which must succeed before failing is a sign of anything
 
 
 class FrameMonitors:
@@ -45,7 +47,8 @@ class FrameMonitors:
         self.reset()
 
     def configure(self, config: MonitorsConfig) -> None:
-        self._config, self._period_ns = config, SECOND_NS / self._hz
+        self._config = config
+        self._period_ns = SECOND_NS / self._hz
         stated_ms = config.outlier_ms
         self._outlier_ns = self._period_ns / 2 if stated_ms is None else stated_ms * MILLISECOND_NS
         self._idle_step = per_dimension(
@@ -67,8 +70,11 @@ class FrameMonitors:
         return lateness_ns > self._outlier_ns or step_ns - self._period_ns > self._outlier_ns
 
     def frame(self, frame: Frame) -> str | None:
-        config, safety_filter = self._config, self._filter
-        last, self._last, space = self._last, frame, safety_filter.space
+        config = self._config
+        safety_filter = self._filter
+        space = safety_filter.space
+        last = self._last
+        self._last = frame
         if config.stuck_sec:
             executed = space.nearest(frame.executed, self._position)
             self._position = executed + self._position * space.is_delta
@@ -79,14 +85,20 @@ class FrameMonitors:
         else:  # by the reference, since exploration never stands still
             step = space.difference(frame.reference, last.reference * ~space.is_delta)
             is_idle = bool((np.abs(step) <= self._idle_step).all())
+        return self._count_idle(is_idle, config.idle_share)
+
+    def _count_idle(self, is_idle: bool, most_share: float) -> str | None:
+        config = self._config
         window = max(2, round(config.idle_window_sec * self._hz))
         self._idle.append(is_idle)
         self._idle_count += is_idle
         while len(self._idle) > window:
             self._idle_count -= self._idle.popleft()
-        if len(self._idle) < window or (share := self._idle_count / window) < config.idle_share:
+        share = self._idle_count / window
+        if len(self._idle) < window or share < most_share:
             return None
-        self._idle, self._idle_count = deque(), 0
+        self._idle = deque()
+        self._idle_count = 0
         return (
             f"{share:.0%} of the last {config.idle_window_sec:g} s of actions were idle "
             "(monitors.idle_share)"
@@ -97,7 +109,7 @@ class FrameMonitors:
         if not (config.stuck_sec or config.stale_frame_sec):
             return None
         for name, value in self.watched(observation):
-            checksum = zlib.crc32(value.ravel()[:: 1 + value.size // 20_000].tobytes())
+            checksum = zlib.crc32(value.ravel()[:: 1 + value.size // _MOST_SUMMED].tobytes())
             if name not in self._readings or self._readings[name][0] != checksum:
                 self._readings[name] = checksum, frame, self._position
             _, since, position = self._readings[name]
@@ -120,11 +132,14 @@ class FrameMonitors:
         return None
 
     def keys_watched(self, observation: Observation) -> list[str]:
-        config, flat = self._config, flatten(observation)
+        config = self._config
+        flat = flatten(observation)
         keys = [name if name in flat else name.rpartition(".")[0] for name in config.sensors]
         keys = keys or [*self._cameras(observation), *self.inputs.state_parts(observation)]
-        limits = {True: config.stale_frame_sec, False: config.stuck_sec}
-        return [key for key in keys if limits[is_image(flat.get(key))]]
+        return [key for key in keys if self._limit_sec(flat.get(key))]
+
+    def _limit_sec(self, value: object) -> float | None:
+        return self._config.stale_frame_sec if is_image(value) else self._config.stuck_sec
 
     def _cameras(self, observation: Observation) -> Observation:
         """An ignored picture may still be the base's eyes, but a map or a mask need not change."""
@@ -135,7 +150,8 @@ class FrameMonitors:
         """By default each image, and the rest of the state together."""
         if not self._config.sensors:
             yield from ((f"'{key}'", image) for key, image in self._cameras(observation).items())
-            if (state := self.inputs.state(observation)).size:
+            state = self.inputs.state(observation)
+            if state.size:
                 yield "state", state
         flat = flatten(observation)
         for name in self._config.sensors:
@@ -156,7 +172,9 @@ class EpisodeMonitors:
 
     def __init__(self) -> None:
         self._recent: deque[EpisodeSummary] = deque()
-        self._under_floor = self._without_replay = self._unscored = 0
+        self._under_floor = 0  # episodes in a row, as are the next two
+        self._without_replay = 0
+        self._unscored = 0
         self._has_worked = False
 
     def episode(
@@ -165,7 +183,8 @@ class EpisodeMonitors:
         """`replay` is the learner's number of transitions, where that is known."""
         if not summary.is_trial:
             return None
-        count = self._unscored = self._unscored + 1 if summary.is_unscored else 0
+        count = self._unscored + 1 if summary.is_unscored else 0
+        self._unscored = count
         if config.unscored_episodes and count >= config.unscored_episodes:
             self._unscored = 0
             return (
@@ -181,12 +200,17 @@ class EpisodeMonitors:
 
     def _floor(self, summary: EpisodeSummary, config: MonitorsConfig) -> str | None:
         """Without a stated floor, the floor is success, once the robot has shown that it can."""
-        self._has_worked |= 2 * sum(d.success for d in self._recent) >= max(config.window, 20)
+        self._has_worked |= 2 * sum(d.success for d in self._recent) >= max(
+            config.window, _LEAST_WINDOW
+        )
         if config.floor is None:
-            is_under, what = self._has_worked and not summary.success, "failed"
+            is_under = self._has_worked and not summary.success
+            what = "failed"
         else:
-            is_under, what = summary.env_return < config.floor, f"returned under {config.floor:g}"
-        count = self._under_floor = self._under_floor + 1 if is_under else 0
+            is_under = summary.env_return < config.floor
+            what = f"returned under {config.floor:g}"
+        count = self._under_floor + 1 if is_under else 0
+        self._under_floor = count
         if not config.floor_episodes or count < config.floor_episodes:
             return None
         self._under_floor = 0
@@ -196,21 +220,27 @@ class EpisodeMonitors:
         if len(self._recent) < config.window:
             return None
         for name, measure in (("mean", statistics.fmean), ("variance", statistics.pvariance)):
-            if band := getattr(config, f"reward_{name}"):
-                value, (low, high) = measure([d.env_return for d in self._recent]), band
-                side = f"under {low:g}" if low is not None and value < low else None
-                if side := side or (
-                    f"over {high:g}" if high is not None and value > high else None
-                ):
-                    self._recent.clear()
-                    return (
-                        f"the {name} of the last {config.window} returns is {value:.4g}, {side} "
-                        f"(monitors.reward_{name})"
-                    )
+            band = getattr(config, f"reward_{name}")
+            if not band:
+                continue
+            low, high = band
+            value = measure([summary.env_return for summary in self._recent])
+            if low is not None and value < low:
+                side = f"under {low:g}"
+            elif high is not None and value > high:
+                side = f"over {high:g}"
+            else:
+                continue
+            self._recent.clear()
+            return (
+                f"the {name} of the last {config.window} returns is {value:.4g}, {side} "
+                f"(monitors.reward_{name})"
+            )
         return None
 
     def _replay(self, size: int | None, config: MonitorsConfig) -> str | None:
-        count = self._without_replay = self._without_replay + 1 if size == 0 else 0
+        count = self._without_replay + 1 if size == 0 else 0
+        self._without_replay = count
         if not config.empty_replay_episodes or count < config.empty_replay_episodes:
             return None
         self._without_replay = 0

@@ -14,7 +14,8 @@ from smoothrl.core.protocols import Array
 from smoothrl.records.actions import ActionSpace, unit
 
 _Exact = NDArray[np.float64]
-_ROUNDING = 1e-5
+_ROUNDING = 1e-5  # radians, that wrapping an angle in float32 may add to a step
+_BISECTIONS = 12  # of an arc between two rotations, which leaves under a thousandth of it
 
 # The user's own rule: the action (A,) that may be sent in place of this one, or None if none may.
 Constraint = Callable[[Array], Array | None]
@@ -72,7 +73,8 @@ class SafetyFilter:
     def after(self, motion: Motion, wanted: Array, executed: Array) -> Motion:
         if not self._limits_motion:
             return motion
-        space, start = self.space, executed if motion.last is None else motion.last
+        space = self.space
+        start = executed if motion.last is None else motion.last
         step = executed.astype(float) - np.where(space.is_delta, 0, space.nearest(start, executed))
         return Motion(executed, space.nearest(space.clip(wanted), executed), step)
 
@@ -85,7 +87,8 @@ class SafetyFilter:
         return bool(np.isfinite([self.max_step, self.max_accel]).any() or self.space.rotations)
 
     def checked(self, action: Array) -> Array:
-        if np.shape(action) != (shape := self.space.low.shape):
+        shape = self.space.low.shape
+        if np.shape(action) != shape:
             raise SafetyStop(
                 f"refused an action of shape {np.shape(action)}; the robot takes {shape}"
             )
@@ -99,10 +102,8 @@ class SafetyFilter:
             return space.canonical(action)
         action = space.clip(action)
         last = action if motion.last is None else motion.last
-        action, origin = (
-            space.nearest(action, last),
-            np.where(space.is_delta, 0, last).astype(float),
-        )
+        action = space.nearest(action, last)
+        origin = np.where(space.is_delta, 0, last).astype(float)
         lowest = np.maximum(space.limits[0], origin - self.max_step)
         highest = np.minimum(space.limits[1], origin + self.max_step)
         if outside := np.flatnonzero(lowest > highest).tolist():
@@ -125,7 +126,8 @@ class SafetyFilter:
 
     def _rotate(self, wanted: Array, dims: slice, motion: Motion) -> Array:
         """A unit quaternion (4,) as far toward this one as the limits on its components allow."""
-        low, high = self.space.low[dims], self.space.high[dims]
+        low = self.space.low[dims]
+        high = self.space.high[dims]
 
         def fits(q: Array) -> bool:
             return bool(
@@ -136,13 +138,15 @@ class SafetyFilter:
             return lambda q: bool((np.abs(q - around) <= limit[dims]).all())
 
         wanted = unit(wanted)
-        if motion.last is not None and fits(last := unit(motion.last[dims])):
+        if motion.last is not None and fits(unit(motion.last[dims])):
+            last = unit(motion.last[dims])
             coasting = last + np.broadcast_to(motion.step, motion.last.shape)[dims]
             wanted = _furthest(unit(coasting), wanted, is_within(self.max_accel, coasting))
             is_near = is_within(self.max_step, last)
             return _furthest(last, wanted, lambda q: fits(q) and is_near(q))
-        for quaternion in filter(fits, (wanted, -wanted)):
-            return quaternion
+        for quaternion in (wanted, -wanted):
+            if fits(quaternion):
+                return quaternion
         raise SafetyStop(
             f"the quaternion {wanted.tolist()} at dimension {dims.start} is no rotation within "
             "safety.low and safety.high"
@@ -156,7 +160,8 @@ class SafetyFilter:
         accel = np.where(limited, self.max_accel, 1).astype(float)
         gap = origin * 0 if motion.wanted is None else motion.wanted - origin
         step = action - origin - gap + np.sign(gap) * _fastest(np.abs(gap), accel)
-        (low, high), is_delta = self.space.limits, self.space.is_delta
+        (low, high) = self.space.limits
+        is_delta = self.space.is_delta
         step = step.clip(-_fastest(origin - low, accel), _fastest(high - origin, accel))
         step = np.where(is_delta, action, step).clip(motion.step - accel, motion.step + accel)
         return np.where(limited, origin + step, action)
@@ -166,9 +171,12 @@ def _furthest(start: Array, end: Array, is_allowed: Callable[[Array], bool]) -> 
     """The last allowed point on the arc between two unit quaternions, or else the start."""
     if is_allowed(end):
         return end
-    for _ in range(12):
+    for _ in range(_BISECTIONS):
         middle = unit((start + end) / 2)
-        start, end = (middle, end) if is_allowed(middle) else (start, middle)
+        if is_allowed(middle):
+            start = middle
+        else:
+            end = middle
     return start
 
 

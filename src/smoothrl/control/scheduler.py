@@ -61,7 +61,8 @@ class Scheduler:
     """
 
     def __init__(self, timing: Timing, space: ActionSpace) -> None:
-        self._timing, self._first_reserve = timing, timing.execution.stop
+        self._timing = timing
+        self._first_reserve = timing.execution.stop
         self._space = space
         self._next_id = 0
         self.absorbs_offsets = False  # a chunk goes on from the committed actions
@@ -87,7 +88,9 @@ class Scheduler:
     def shift(self, nudge: Array) -> None:
         """Move every row that is scheduled, or in flight, by (A,). Only some kinds add up."""
         nudge = np.where(self._space.accumulates, nudge, np.float32(0))
-        self.offset, self.is_shifted, self._command = self.offset + nudge, True, None
+        self.offset = self.offset + nudge
+        self.is_shifted = True
+        self._command = None
         self._recent = [replace(c, reference=c.reference + nudge) for c in self._recent]
 
     def request(self) -> Request | None:
@@ -99,10 +102,11 @@ class Scheduler:
 
     def look_ahead(self) -> Request:
         """A request for this frame, whether or not one is due."""
+        request_id = self._next_id
         self._next_id += 1
         if self.frame == 0:
-            return Request(self._next_id - 1, 0, None)
-        return Request(self._next_id - 1, self.frame, self._committed(), self.offset)
+            return Request(request_id, 0, None)
+        return Request(request_id, self.frame, self._committed(), self.offset)
 
     @property
     def will_wait(self) -> bool:
@@ -131,7 +135,8 @@ class Scheduler:
         reference = np.array([command.reference for command in before[-2:]])
         if self.is_shifted:
             reference -= self.offset - self._absorbed(request)  # which the chunk gets when it runs
-        correction, committed = np.array([c.correction for c in before[-2:]]), request.committed
+        correction = np.array([c.correction for c in before[-2:]])
+        committed = request.committed
         foreseen = committed[-1] if committed is not None and len(committed) else None
         return Seam(start - request.frame, reference, correction, foreseen)
 
@@ -142,14 +147,16 @@ class Scheduler:
         """
         if not self.wants(request):
             return
-        corrections, budget = np.zeros(reference.shape, reference.dtype), self._timing.budget
+        corrections = np.zeros(reference.shape, reference.dtype)
+        budget = self._timing.budget
         _fill(corrections[budget:], correction)
         first_frame = 0 if request.frame == 0 else request.frame + budget
         self._chunks = [
             *self._chunks[-1:],
             _Chunk(request.frame, first_frame, reference, corrections, self._absorbed(request)),
         ]
-        self._oldest_wanted, self._command = request.id + 1, None
+        self._oldest_wanted = request.id + 1
+        self._command = None
         if self._awaited == request.frame:
             self._awaited = None
 
@@ -164,11 +171,13 @@ class Scheduler:
 
     def revise(self, correction: Array) -> None:
         """Replace that chunk's correction from this frame on. Later rows keep the last."""
-        chunk, self._command = self._chunks[-1], None
+        chunk = self._chunks[-1]
+        self._command = None
         _fill(chunk.correction[self.frame - chunk.frame :], correction)
 
     def command(self) -> Command:
-        self._command = self._command or self._command_at(self.frame, self._last_executed)
+        if self._command is None:
+            self._command = self._command_at(self.frame, self._last_executed)
         return self._command
 
     def hold(self) -> Command:
@@ -182,18 +191,23 @@ class Scheduler:
             self.late_chunks += 1
         self._recent = [self._recent[-1], self.command()]
         self._last_executed = self._space.nearest(executed, self._recent[-1].proposed)
-        self.frame, self._command = self.frame + 1, None
+        self.frame = self.frame + 1
+        self._command = None
 
     def _committed(self) -> Array:
         """(budget, A): what is to run from this frame on."""
-        budget, chunk = self._timing.budget, self._chunk_at(self.frame)
+        budget = self._timing.budget
+        chunk = self._chunk_at(self.frame)
         if chunk and chunk is self._chunks[-1]:
-            rows = slice(first := self.frame - chunk.frame, first + budget)
+            first = self.frame - chunk.frame
+            rows = slice(first, first + budget)
             if rows.stop <= len(chunk.reference):
                 return self._shifted(chunk.reference[rows], chunk) + chunk.correction[rows]
-        committed, last = np.empty((budget, len(self._space.low)), np.float32), self._last_executed
+        committed = np.empty((budget, len(self._space.low)), np.float32)
+        last = self._last_executed
         for i in range(budget):
-            committed[i] = last = self._command_at(self.frame + i, last).proposed
+            last = self._command_at(self.frame + i, last).proposed
+            committed[i] = last
         return committed
 
     def _shifted(self, rows: Array, chunk: _Chunk) -> Array:
@@ -224,7 +238,8 @@ class Scheduler:
 
 def held(correction: Array, rows: int) -> Array:
     """(N, A) to (rows, A). Rows past the last keep its value."""
-    _fill(whole := np.empty((rows, *correction.shape[1:]), correction.dtype), correction)
+    whole = np.empty((rows, *correction.shape[1:]), correction.dtype)
+    _fill(whole, correction)
     return whole
 
 

@@ -17,13 +17,15 @@ def smooth_seam(chunk: Array, row: int, lead_in: Array, frames: float, space: Ac
     `frames`: closing it in a hurry would turn each chunk's sampling noise into a burst of speed,
     and this way that noise averages out. A chunk that fits already is left as it is.
     """
-    if row >= (horizon := chunk.shape[-2]):
+    horizon = chunk.shape[-2]
+    if row >= horizon:
         return chunk
     first = chunk[..., :1, :]
     slope = chunk[..., [min(1, horizon - 1)], :] - first
     own = np.concatenate([first - 2 * slope, first - slope, chunk], axis=-2)[..., row : row + 2, :]
     gaps = (lead_in - own) * ~space.is_binary  # a gripper has no way to fade
-    before, last = gaps[..., :1, :], gaps[..., 1:, :]
+    before = gaps[..., :1, :]
+    last = gaps[..., 1:, :]
     # Two decays, whose sum passes through both gaps. A delta, being a speed, has only one.
     slow = math.exp(-1 / frames)
     quick = min(_QUICK, slow**2)

@@ -27,62 +27,88 @@ _FIRST_START = 2**29  # far from the starts of any evaluation, so that `final` i
 
 
 class SimulatedEvaluation:
+    """Tries a version of the head before it is published. Every version gets the same starts."""
+
     def __init__(self, config: Config, base: Any) -> None:
-        gate, stated = config.release.gate, config.to_message()
-        name = gate.environment or config.environment.name
-        if any(part.startswith(LIVE_OBJECT) for part in (name, config.model.path)):
-            raise InputError(
-                "release.gate needs a simulation and a base of its own; pass their classes, "
-                "and not objects"
-            )
-        kwargs = gate.kwargs
-        if kwargs is None:
-            kwargs = {} if gate.environment else config.environment.kwargs
-        own = config.environment
-        is_robot = not own.sim and name == own.name and gate.kwargs in (None, own.kwargs)
-        if is_robot or name in ("lerobot", "ros"):
-            raise InputError(
-                "release.gate.environment is the robot itself; name a simulation, or state the "
-                "release.gate.kwargs that make it one"
-            )
-        stated["environment"] |= {"name": name, "kwargs": kwargs, "sim": True}
-        stated["timing"]["clock"] = "virtual"
-        self._config = config = Config.model_validate(stated | {"monitors": {}, "control": {}})
-        clock, commands = VirtualClock(), CommandState(config, lambda _: None, can_wait=False)
-        inference = InlineChannel(make_inference(config, base, lambda _: None).handle, clock)
-        context = RobotContext(clock, inference, None, lambda _: None, commands)
+        config = _in_simulation(config)
+        self._config = config
+        clock = VirtualClock()
+        commands = CommandState(config, _ignore, can_wait=False)
+        inference = InlineChannel(make_inference(config, base, _ignore).handle, clock)
+        context = RobotContext(clock, inference, None, _ignore, commands)
         env = as_one_robot(with_tasks(config.environment, make_env), config.environment)
         self._loop = make_loop(config, make_driver(env, config), context)
-        self._is_measured = False  # how many candidates fit
+        self._head_type = find_algorithm(config.train.algorithm).head
+        self._is_prepared = False
 
     def run(self, spec: HeadSpec, version: HeadVersion | None) -> Message:
-        config, episodes = self._config, []
-        head_type = find_algorithm(config.train.algorithm).head
-        if not self._is_measured:
-            self._loop.reset(0)
-            self._loop.choose_inputs(spec.reads.ignore, spec)
-            about = self._loop.probe().about
-            if head_type.takes_candidates:
-                with_samples(spec, self._loop, config, about)
-                limit_to_trained(self._loop, config.model.candidates, spec, lambda _: None)
-        self._is_measured = True
-        for index in range(config.release.gate.episodes):
-            seed = seeds.start_seed(config.train.seed, _FIRST_START + index, training=False)
-            episodes.append(episode := Episode(index, seed, 0, 0))
-            try:
-                self._loop.run(episode, head_type(spec, version), for_learning=False)
-            except SafetyStop as error:
-                if not episode.frames:
-                    raise InputError(f"release.gate cannot run its simulation: {error}") from None
-                episode.success = False
+        config = self._config
+        if not self._is_prepared:
+            self._prepare(spec)
+        episodes = [self._trial(i, spec, version) for i in range(config.release.gate.episodes)]
         if config.train.reward == "success" and all(e.success is None for e in episodes):
             raise InputError(
                 "release.gate's simulation must report 'is_success' itself; a reward model is "
                 "not asked there"
             )
-        tasks = sorted({episode.task for episode in episodes} - {""})
-        each = {task: _figures([e for e in episodes if e.task == task]) for task in tasks}
-        return _figures(episodes) | ({"tasks": each} if each else {})
+        figures = _figures(episodes)
+        if tasks := sorted({episode.task for episode in episodes if episode.task}):
+            figures["tasks"] = {
+                task: _figures([episode for episode in episodes if episode.task == task])
+                for task in tasks
+            }
+        return figures
+
+    def _prepare(self, spec: HeadSpec) -> None:
+        """Settle what the head reads, and how many candidates fit."""
+        self._loop.reset(0)
+        self._loop.choose_inputs(spec.reads.ignore, spec)
+        about = self._loop.probe().about
+        if self._head_type.takes_candidates:
+            with_samples(spec, self._loop, self._config, about)
+            limit_to_trained(self._loop, self._config.model.candidates, spec, _ignore)
+        self._is_prepared = True
+
+    def _trial(self, index: int, spec: HeadSpec, version: HeadVersion | None) -> Episode:
+        """One that ends in a safety stop has failed."""
+        seed = seeds.start_seed(self._config.train.seed, _FIRST_START + index, training=False)
+        episode = Episode(index, seed, 0, 0)
+        try:
+            self._loop.run(episode, self._head_type(spec, version), for_learning=False)
+        except SafetyStop as error:
+            if not episode.frames:
+                raise InputError(f"release.gate cannot run its simulation: {error}") from None
+            episode.success = False
+        return episode
+
+
+def _in_simulation(config: Config) -> Config:
+    """The run's config, with the gate's simulation as its robot."""
+    gate = config.release.gate
+    own = config.environment
+    name = gate.environment or own.name
+    if name.startswith(LIVE_OBJECT) or config.model.path.startswith(LIVE_OBJECT):
+        raise InputError(
+            "release.gate needs a simulation and a base of its own; pass their classes, "
+            "and not objects"
+        )
+    is_robot = not own.sim and name == own.name and gate.kwargs in (None, own.kwargs)
+    if is_robot or name in ("lerobot", "ros"):
+        raise InputError(
+            "release.gate.environment is the robot itself; name a simulation, or state the "
+            "release.gate.kwargs that make it one"
+        )
+    kwargs = gate.kwargs
+    if kwargs is None:
+        kwargs = {} if gate.environment else own.kwargs
+    stated = config.to_message()
+    stated["environment"] |= {"name": name, "kwargs": kwargs, "sim": True}
+    stated["timing"]["clock"] = "virtual"
+    return Config.model_validate(stated | {"monitors": {}, "control": {}})
+
+
+def _ignore(message: object) -> None:
+    """Nobody watches the gate's simulation."""
 
 
 def _figures(episodes: list[Episode]) -> Message:

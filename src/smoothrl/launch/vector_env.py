@@ -33,7 +33,9 @@ class VectorBatch:
             )
         if config.tasks:
             raise InputError("a vector environment has one task; leave out environment.tasks")
-        self.env, self._stride, self._phase = env, stride, 0
+        self.env = env
+        self._stride = stride
+        self._phase = 0
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._takes_seeds = isinstance(env, SyncVectorEnv | AsyncVectorEnv)  # one for each
         self._takes_mask = self._takes_seeds or self._mode is AutoresetMode.DISABLED
@@ -98,17 +100,27 @@ class VectorBatch:
             self._actions[i] = action
         observations, *outcomes, infos = self.env.step(self._actions.copy())
         rewards, terminated, truncated = (np.asarray(outcome).tolist() for outcome in outcomes)
-        ended, results = np.logical_or(terminated, truncated), {}
+        ended = np.logical_or(terminated, truncated)
+        results = {}
         is_at_once = self._mode is AutoresetMode.SAME_STEP
-        is_new, self._ended = ended if is_at_once else self._ended, ended & (not is_at_once)
-        self._starts, self._phase = {}, (self._phase + 1) % self._stride
+        if is_at_once:
+            is_new = ended
+            self._ended = np.zeros_like(ended)
+        else:
+            is_new = self._ended
+            self._ended = ended.copy()
+        self._starts = {}
+        self._phase = (self._phase + 1) % self._stride
         for i, seen in enumerate(iterate(self.env.observation_space, observations)):
             info = _info_of(infos, i)
-            final = info.pop("final_obs", seen), info.pop("final_info", info)
+            final_seen = info.pop("final_obs", seen)
+            final_info = info.pop("final_info", info)
             if is_new[i]:
                 self._starts[i] = seen, info
             if i in self.steps:
-                seen, info = final if ended[i] else (seen, info)
+                if ended[i]:
+                    seen = final_seen
+                    info = final_info
                 results[i] = seen, rewards[i], terminated[i], truncated[i], info
         return results
 
@@ -117,11 +129,14 @@ class SubEnv(gymnasium.Env[Any, Any]):
     """`wait` returns once the batch has run. Without it, this one runs the batch alone."""
 
     def __init__(self, batch: VectorBatch, number: int, wait: Callable[[], None] | None = None):
-        self._batch, self._number, self._wait = batch, number, wait
+        self._batch = batch
+        self._number = number
+        self._wait = wait
         env = batch.env
         self.action_space = env.single_action_space
         self.observation_space = env.single_observation_space
-        self.metadata, self.spec = env.metadata, env.spec
+        self.metadata = env.metadata
+        self.spec = env.spec
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self._batch.resets[self._number] = seed
@@ -140,13 +155,15 @@ class SubEnv(gymnasium.Env[Any, Any]):
             self._wait()
         else:
             self._batch.run(is_held=False)
-        if isinstance(result := self._batch.results.pop(self._number), Exception):
+        result = self._batch.results.pop(self._number)
+        if isinstance(result, Exception):
             raise result
         return result
 
 
 def check_count(env: VectorEnv, config: EnvironmentConfig) -> None:
-    if (count := env.num_envs) != config.num_envs:
+    count = env.num_envs
+    if count != config.num_envs:
         raise InputError(
             f"this is a vector environment of {count}; set environment.num_envs={count}"
         )
@@ -162,7 +179,8 @@ def _info_of(infos: dict[Any, Any], i: int) -> dict[Any, Any]:
     """A key has a value for each, and `_key` may say who has one. Any other is about them all."""
     info = {}
     for key, values in infos.items():
-        if str(key).startswith("_") or ((mask := infos.get(f"_{key}")) is not None and not mask[i]):
+        mask = infos.get(f"_{key}")
+        if str(key).startswith("_") or (mask is not None and not mask[i]):
             continue
         with contextlib.suppress(TypeError, IndexError):
             value = _info_of(values, i) if isinstance(values, dict) else values[i]

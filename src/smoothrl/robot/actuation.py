@@ -39,7 +39,9 @@ class Actuator:
         self, period_ns: int, driver: Driver, clock: Clock, on_tick: Callable[[int], None]
     ) -> None:
         """`on_tick` is told how late each command is, and raises if it must not be sent."""
-        self._driver, self._clock, self._on_tick = driver, clock, on_tick
+        self._driver = driver
+        self._clock = clock
+        self._on_tick = on_tick
         self.period_ns = period_ns
 
     def reset(self) -> None:
@@ -91,16 +93,15 @@ class LocalActuator(Actuator):
         steps = np.float32(self._steps)
         # A velocity is the same at any rate, where a motion is shared out among the steps.
         shares = np.where(safety_filter.space.is_velocity, 1, steps).astype(np.float32)
-        max_step, max_accel = (
-            safety_filter.max_step / shares,
-            safety_filter.max_accel / (shares * steps),
-        )
+        max_step = safety_filter.max_step / shares
+        max_accel = safety_filter.max_accel / (shares * steps)
         self._filter = replace(safety_filter, max_step=max_step, max_accel=max_accel)
         self._fallback = Fallback(local, control_hz, self._steps)
 
     def reset(self) -> None:
         start = self._driver.start
-        self._motion, self._last = Motion(start, start), start
+        self._motion = Motion(start, start)
+        self._last = start
         self._fallback.reset()
         if hasattr(self._policy, "reset"):
             with self._driver.calling("local.policy"):
@@ -117,7 +118,8 @@ class LocalActuator(Actuator):
                 mode = "fallback"  # which does not wait for the next frame
             wanted, acted = self._act(action, mode)
             admitted = self._filter.admit(wanted, self._motion)
-            parts.append(part := super().send(admitted, acted, deadline_ns))
+            part = super().send(admitted, acted, deadline_ns)
+            parts.append(part)
             self._last = part.step.executed
             self._motion = self._filter.after(self._motion, wanted, self._last)
             deadline_ns += self.period_ns + part.slip_ns
@@ -127,7 +129,8 @@ class LocalActuator(Actuator):
 
     def _act(self, command: Array, mode: Mode) -> tuple[Array, Mode]:
         """The action (A,) that is wanted, and whose it is."""
-        space, answer = self._filter.space, None
+        space = self._filter.space
+        answer = None
         if mode != "hold":
             with self._driver.calling("local.policy"):
                 given = command.copy() if mode == "remote" else None
@@ -135,11 +138,13 @@ class LocalActuator(Actuator):
                 answer = None if answer is None else np.array(answer, np.float32)
         if answer is None:
             held = command if self._last is None else self._last
-            answer, mode = space.held(held), "hold"
+            answer = space.held(held)
+            mode = "hold"
         return self._fallback.faded(self._filter.checked(answer), mode, self._last, space), mode
 
     def _joined(self, parts: list[Sent], command: Array) -> Sent:
-        steps, modes = [part.step for part in parts], {part.mode for part in parts}
+        steps = [part.step for part in parts]
+        modes = {part.mode for part in parts}
         rows = np.stack([step.executed for step in steps])
         by_human = any(step.by_human for step in steps)
         if by_human or modes != {"remote"}:
@@ -152,14 +157,19 @@ class LocalActuator(Actuator):
             success=next((s.success for s in reversed(steps) if s.success is not None), None),
             outcome_fixed=any(step.outcome_fixed for step in steps),
         )
+        mode: Mode = "remote"
+        if "fallback" in modes:
+            mode = "fallback"
+        elif "hold" in modes:
+            mode = "hold"
         return Sent(
-            whole,
-            "fallback" if "fallback" in modes else "hold" if "hold" in modes else "remote",
-            parts[0].time_ns,
-            max(part.lateness_ns for part in parts),
-            max(part.step_ns for part in parts),
-            sum(part.real_ns for part in parts) // len(parts),
-            sum(part.slip_ns for part in parts),
-            sum(part.missed_steps for part in parts),
-            rows,
+            step=whole,
+            mode=mode,
+            time_ns=parts[0].time_ns,
+            lateness_ns=max(part.lateness_ns for part in parts),
+            step_ns=max(part.step_ns for part in parts),
+            real_ns=sum(part.real_ns for part in parts) // len(parts),
+            slip_ns=sum(part.slip_ns for part in parts),
+            missed_steps=sum(part.missed_steps for part in parts),
+            rows=rows,
         )

@@ -19,7 +19,9 @@ from smoothrl.robot.driver.driver import Driver
 from smoothrl.robot.driver.info import SUCCESS_KEYS
 
 BEYOND = 0.04  # of a range; a learned base overshoots a bound by less
-_SLOW, _PACED, _QUICK = 1.2, 0.95, 0.5  # a step's time, in periods
+_SLOW = 1.2  # periods: a step that takes longer slows the robot down
+_PACED = 0.95  # periods: a step that takes longer probably sleeps to keep its own rate
+_QUICK = 0.5  # periods: a step that takes less cannot be the clock
 _EPISODES = 8  # so many random starts hardly ever come in rising order
 _STEPS = 7  # that are timed together
 _WIDEN = (
@@ -30,11 +32,17 @@ _WIDEN = (
 
 def about_observation(observation: Observation, inputs: HeadInputs) -> Iterator[str]:
     flat = flatten(observation)
-    unread = [key for key, array in images_of(flat).items() if array.ndim > 3]
-    for key in unread if inputs.cameras is None else inputs.left_out:
-        cause = "is no picture" if inputs.cameras is not None else "was not read in training"
-        if inputs.cameras is not None and could_be_colour(flat[key]):
+    if inputs.cameras is None:
+        unread = [key for key, array in images_of(flat).items() if array.ndim > 3]
+    else:
+        unread = list(inputs.left_out)
+    for key in unread:
+        if inputs.cameras is None:
+            cause = "was not read in training"
+        elif could_be_colour(flat[key]):
             cause = f"is up to {flat[key].max():g}, and a picture is uint8, or floats from 0 to 1"
+        else:
+            cause = "is no picture"
         if not inputs.ignores(key):
             yield (
                 f"the head does not read '{key}', which as {form_of(flat[key])} {cause}; the base "
@@ -54,7 +62,7 @@ def about_clocks(names: list[str]) -> str | None:
 def clipped_chunk(rows: Array, bounds: "TargetBounds") -> str | None:
     """Says so if the robot's own declared bounds cut off the base's targets."""
     found = bounds.passed_by(rows) if rows.size else None
-    return found and f"the base's action {found}, so it is clipped; {_WIDEN}"
+    return f"the base's action {found}, so it is clipped; {_WIDEN}" if found else None
 
 
 def clipped_pose(parts: dict[str, Array], space: ActionSpace, driver: Driver) -> str | None:
@@ -62,7 +70,9 @@ def clipped_pose(parts: dict[str, Array], space: ActionSpace, driver: Driver) ->
     bounds = TargetBounds(space, driver)
     for key, part in parts.items():
         is_pose = any(word in key.lower() for word in ("agent_pos", "qpos", "joint_pos", "joints"))
-        if is_pose and len(part) == driver.size and (found := bounds.passed_by(part[None])):
+        if not is_pose or len(part) != driver.size:
+            continue
+        if found := bounds.passed_by(part[None]):
             return f"in the robot's own '{key}', number {found}; {_WIDEN}"
     return None
 
@@ -71,27 +81,36 @@ class TargetBounds:
     """The robot's declared bounds on its targets, with a margin. A discrete robot has none."""
 
     def __init__(self, space: ActionSpace, driver: Driver) -> None:
-        self._declared = low, high = np.zeros((2, 1)) if driver.is_discrete else driver.bounds
+        low, high = np.zeros((2, 1)) if driver.is_discrete else driver.bounds
+        self._declared = low, high
         margin = BEYOND * (high.astype(float) - low)
         margin = np.where(space.accumulates & ~space.wraps & (margin > 0), margin, np.inf)
-        self._least, self._greatest = low - margin, high + margin
+        self._least = low - margin
+        self._greatest = high + margin
 
     def passed_by(self, rows: Array) -> str | None:
-        if not np.count_nonzero(is_beyond := (rows < self._least) | (rows > self._greatest)):
+        is_beyond = (rows < self._least) | (rows > self._greatest)
+        if not is_beyond.any():
             return None
-        (row, i), (low, high) = np.argwhere(is_beyond)[0], self._declared
+        (row, i) = np.argwhere(is_beyond)[0]
+        (low, high) = self._declared
         return f"{i} is {rows[row, i]:.3g}, and the robot declares {low[i]:.3g} to {high[i]:.3g}"
 
 
 class Advice:
+    """Watches the first chunks, frames and episodes of a run, and speaks once on each topic."""
+
     def __init__(
         self, driver: Driver, space: ActionSpace, timing: TimingConfig, emit: events.Emit
     ) -> None:
-        self._driver, self._timing, self._emit = driver, timing, emit
+        self._driver = driver
+        self._timing = timing
+        self._emit = emit
         self._bounds = TargetBounds(space, driver)
         self._said: set[str] = set()
         self._states: list[Array] = []  # at the decisions of the first episodes
-        self._episodes, self._prompt = 0, ""
+        self._episodes = 0
+        self._prompt = ""
 
     def say(self, topic: str, text: str | None, kind: type[events.Text] = events.Warning) -> None:
         if text and topic not in self._said:
@@ -109,20 +128,24 @@ class Advice:
         if len(frames) % _STEPS or frames[-1].steps is not None:
             return
         step_ns = statistics.median(frame.step_ns for frame in frames[-_STEPS:])
-        periods, paces_itself = step_ns * control_hz / SECOND_NS, self._driver.config.paces_itself
+        periods = step_ns * control_hz / SECOND_NS
+        paces_itself = self._driver.config.paces_itself
         took = f"the robot's step() takes {step_ns / MILLISECOND_NS:.3g} ms, at {control_hz:g} Hz"
         own_clock = "if it sleeps to keep its own rate, set environment.paces_itself=true"
         if periods > _SLOW:
             fix = f"have it return sooner, or set timing.control_hz={control_hz / periods:.2g}"
             text = f"{took}, so the robot runs at {1 / periods:.0%} of its speed; {fix}"
-            self.say("slow", text + f", and {own_clock}" * (not paces_itself), events.Alert)
+            if not paces_itself:
+                text += f", and {own_clock}"
+            self.say("slow", text, events.Alert)
         elif periods > _PACED and not paces_itself:
             self.say("pace", f"{took}, which is all of the period; {own_clock}")
         elif periods < _QUICK and paces_itself:
             self.say("pace", f"{took}, so it is no clock; leave out environment.paces_itself")
 
     def no_verdict(self) -> None:
-        stated, seen = self._driver.config.success_key, sorted(self._driver.info_keys)
+        stated = self._driver.config.success_key
+        seen = sorted(self._driver.info_keys)
         wanted = " or ".join(f"'{key}'" for key in ([stated] if stated else SUCCESS_KEYS))
         self.say(
             "verdict",
@@ -132,7 +155,6 @@ class Advice:
         )
 
     def episode(self, episode: Episode, inputs: HeadInputs | None) -> None:
-        """A number that never falls or stands still, even across resets, is a clock."""
         if episode.had_success and not episode.success and episode.ending != "cut_short":
             self.say(
                 "lost",
@@ -147,8 +169,11 @@ class Advice:
                 "the robot's prompt changes between episodes, and the head cannot tell; list the "
                 "prompts in environment.tasks",
             )
-        if self._episodes >= _EPISODES or not (inputs and episode.decisions):
-            return
+        if inputs and episode.decisions and self._episodes < _EPISODES:
+            self._look_for_clocks(episode, inputs)
+
+    def _look_for_clocks(self, episode: Episode, inputs: HeadInputs) -> None:
+        """A number that never falls or stands still, even across resets, is a clock."""
         self._states += [decision.state for decision in episode.decisions]
         self._episodes += 1
         if self._episodes == _EPISODES and len(self._states) > _EPISODES:

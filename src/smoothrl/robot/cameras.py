@@ -56,7 +56,8 @@ def unseen_cameras(inputs: HeadInputs, seen: Observation) -> list[str]:
             f"the picture of {_quoted(blank)} is blank, so in this run the head {instead}; if it "
             "should show something, mend the camera and start a new run"
         )
-    if len(inputs.reduced) == MOST_CAMERAS and (rest := [c for c in unseen if c not in blank]):
+    rest = [camera for camera in unseen if camera not in blank]
+    if rest and len(inputs.reduced) == MOST_CAMERAS:
         texts.append(
             f"the head sees at most {MOST_CAMERAS} cameras, so it does without {_quoted(rest)}; "
             "choose others with train.ignore"
@@ -65,7 +66,8 @@ def unseen_cameras(inputs: HeadInputs, seen: Observation) -> list[str]:
 
 
 def _blank_cameras(inputs: HeadInputs, seen: Observation) -> list[str]:
-    views, sizes = cameras_in(seen), inputs.reduced_sizes(seen)
+    views = cameras_in(seen)
+    sizes = inputs.reduced_sizes(seen)
     return [camera for camera, size in sizes.items() if is_blank(reduced(views[camera], size))]
 
 

@@ -13,7 +13,9 @@ from smoothrl.records.events import Emit
 from smoothrl.robot.driver.driver import Driver
 from smoothrl.run.commands import CommandState
 
-_PERIOD_SEC, _SIDE, _MOST_CAMERAS = 0.2, 320, 8
+_PERIOD_SEC = 0.2  # often enough to follow a robot by eye
+_SIDE = 320  # pixels, so that a picture is cheap to encode
+_MOST_CAMERAS = 8  # each costs a JPEG a period
 
 
 @contextlib.contextmanager
@@ -23,9 +25,11 @@ def previewing(driver: Driver, commands: CommandState, emit: Emit) -> Iterator[N
     shown: dict[str, tuple[bytes, float]] = {}  # each camera's JPEG, and when that was new
 
     def show() -> None:
-        seen_at, is_bgr = driver.seen_at, driver.declared.get("color_order") == "bgr"
+        seen_at = driver.seen_at
+        is_bgr = driver.declared.get("color_order") == "bgr"
         for camera, picture in islice(views_of(driver.seen).items(), _MOST_CAMERAS):
-            if (data := images.thumbnail(picture, _SIDE, is_bgr)) != shown.get(camera, [b""])[0]:
+            data = images.thumbnail(picture, _SIDE, is_bgr)
+            if camera not in shown or data != shown[camera][0]:
                 shown[camera] = data, seen_at
         now = time.monotonic()
         emit(signals.CameraPictures("", {k: (data, now - at) for k, (data, at) in shown.items()}))
@@ -35,7 +39,8 @@ def previewing(driver: Driver, commands: CommandState, emit: Emit) -> Iterator[N
             if time.monotonic() < commands.watched_until:
                 show()
 
-    (thread := threading.Thread(target=work, daemon=True)).start()
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
     try:
         yield
     finally:

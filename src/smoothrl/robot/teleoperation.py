@@ -33,7 +33,8 @@ class Teleoperation:
         keys: deque[str],
         bound: Array,
     ) -> None:
-        self._driver, name = driver, stated.source or ""
+        self._driver = driver
+        name = stated.source or ""
         if stated.is_device and timing.clock != "wall":
             raise InputError(f"{_KEY}={name} steers in real time; set timing.clock=wall")
         if driver.is_discrete and stated.is_device:
@@ -41,8 +42,9 @@ class Teleoperation:
         # By default, as fast as the head can correct, so that it can copy what the person does.
         usual = np.where(space.is_delta, bound, bound / timing.frames.stride)
         usual[space.is_binary] = space.high[space.is_binary] - space.low[space.is_binary]
-        speed, self._space = stated.speed or usual.tolist(), space
-        self._robot = robot = RobotInfo(
+        speed = stated.speed or usual.tolist()
+        self._space = space
+        self._robot = RobotInfo(
             is_absolute=stated.mode == "absolute",
             is_delta=space.is_delta,
             speed=per_dimension(speed, driver.size, "intervention.speed").astype(np.float32),
@@ -52,7 +54,7 @@ class Teleoperation:
             held=np.zeros(driver.size, np.float32),
         )
         if stated.is_device:
-            factory: Any = partial(_DEVICES[name], robot)
+            factory: Any = partial(_DEVICES[name], self._robot)
         else:
             target = _scripted(driver.config.name, stated.mode) if name == "scripted" else name
             factory = imports.find(target, _KEY)
@@ -70,7 +72,8 @@ class Teleoperation:
         driver = self._driver
         if self._is_first:  # nothing has run yet, so there is no last action to hold
             start = proposed if driver.start is None else driver.start
-            held, self._is_first = self._space.held(start), False
+            held = self._space.held(start)
+            self._is_first = False
         self._robot.held = held
         with driver.calling(_KEY):
             wanted = self._source.read(driver.observation, proposed.copy())
@@ -81,7 +84,8 @@ class Teleoperation:
 
     def _optional(self, method: str) -> None:
         with self._driver.calling(_KEY):
-            getattr(self._source, method, lambda: None)()
+            if hasattr(self._source, method):
+                getattr(self._source, method)()
 
 
 def _scripted(environment: str, mode: str) -> str:

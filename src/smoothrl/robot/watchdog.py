@@ -16,19 +16,22 @@ from smoothrl.robot.driver.driver import Driver, named
 
 STOP_SEC = 4.0  # the most that a safe stop may take
 
-_POLL_SEC = 0.01
+_POLL_SEC = 0.01  # between two looks at the driver, or at the emergency input
 _STEP_SEC = 0.1  # a command that is being sent may finish, since half of one is worse
 _RETURN_SEC = 0.15  # for a call that was interrupted, before the robot is stopped beside it
-_HEARTBEAT_SEC = 0.25
+_HEARTBEAT_SEC = 0.25  # between two signs of life to the launcher
 _INPUT_SEC = 0.5  # an emergency input that is silent for this long counts as pressed
-_LATCH_SEC = 0.05
+_LATCH_SEC = 0.05  # between two looks for an emergency stop in the run folder
 
 
 def overdue(call: tuple[str, float] | None, safety: SafetyConfig) -> str | None:
     """Says so if the driver has been in this call for too long."""
-    name, since = call or ("", time.monotonic())
+    if call is None:
+        return None
+    name, since = call
     key = "reset_timeout_sec" if name in ("reset", "get_observation") else "watchdog_sec"
-    if time.monotonic() - since <= (limit_sec := getattr(safety, key)):
+    limit_sec = getattr(safety, key)
+    if time.monotonic() - since <= limit_sec:
         return None
     return f"{named(name)} hung for {limit_sec:g} s (safety.{key})"
 
@@ -52,7 +55,7 @@ class Watchdog:
         self._force_at: float | None = None
         self._input_at = time.monotonic()  # when the emergency input last answered
         target = self._safety.estop_input
-        self._read_input = target and imports.find(target, "safety.estop_input")
+        self._read_input = imports.find(target, "safety.estop_input") if target else None
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -72,18 +75,23 @@ class Watchdog:
             yield
 
     def _break_off(self, _: int, __: FrameType | None) -> None:
-        if (call := self._driver.busy) and call[0] != "safe_stop":
+        call = self._driver.busy
+        if call and call[0] != "safe_stop":
             self._commands.check()
 
     def _watch(self) -> None:
         beat_at = 0.0
-        woke_at = self._commands.heard_at = time.monotonic()
+        woke_at = time.monotonic()
+        self._commands.heard_at = woke_at
         while not self._over.wait(_POLL_SEC):
             now = time.monotonic()
             if now - woke_at > _HEARTBEAT_SEC:  # it is this process that stood still
-                self._commands.heard_at = self._input_at = now
+                self._commands.heard_at = now
+                self._input_at = now
             woke_at = now
-            if (call := self._driver.busy) and (hung := self._supervise(call, now)):
+            call = self._driver.busy
+            hung = self._supervise(call, now) if call else None
+            if hung:
                 self._emit(signals.Hung(hung))  # the launcher ends this process
                 return
             self._listen(now)
@@ -100,7 +108,8 @@ class Watchdog:
             self._commands.end(SafetyStop(hung))
         if call is not self._broken:
             if self._commands.urgent and (name == "reset" or now - since > _STEP_SEC):
-                self._broken, self._force_at = call, now + _RETURN_SEC
+                self._broken = call
+                self._force_at = now + _RETURN_SEC
                 if self._can_signal:
                     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
         elif self._force_at is None:
@@ -143,6 +152,7 @@ class Watchdog:
             reason = "safety.estop_input was pressed" if self._read_input() else None
         except Exception as error:
             reason = f"safety.estop_input failed: {describe(error)}"
-        self._input_at, self._commands.input_is_pressed = time.monotonic(), reason is not None
+        self._input_at = time.monotonic()
+        self._commands.input_is_pressed = reason is not None
         if reason:
             self._commands.estop(reason)

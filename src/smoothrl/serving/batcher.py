@@ -21,6 +21,8 @@ _COMPANY_SEC = 0.03  # for the rest of the requests that a client has sent toget
 
 
 class Model(Protocol):
+    """What a worker calls: a pipeline, or a run folder with its head."""
+
     can_batch: bool
 
     def infer(self, queries: Sequence[Query]) -> list[Outcome]: ...
@@ -45,13 +47,17 @@ class QueuedRequest:
 
 
 class Batcher:
+    """Holds at most one request of each robot, and learns how long each size of batch takes."""
+
     def __init__(self, queue_size: int, max_batch: int) -> None:
-        self._queue_size, self._max_batch = queue_size, max_batch
+        self._queue_size = queue_size
+        self._max_batch = max_batch
         self._queue: dict[Hashable, QueuedRequest] = {}
         self._changed = Condition()
         self._durations: dict[int, float] = {}  # seconds, by batch size
         self._recent: deque[tuple[float, int]] = deque(maxlen=1000)  # of requests: seconds, batch
-        self._answered = self._failed = 0
+        self._answered = 0
+        self._failed = 0
 
     def metrics(self) -> list[Metric]:
         with self._changed:

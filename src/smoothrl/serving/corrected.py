@@ -16,11 +16,12 @@ from smoothrl.policies.query import Query
 from smoothrl.records.inference import Answer
 from smoothrl.storage.run_folder import RunFolder
 
-_POLL_SEC = 0.5
+_POLL_SEC = 0.5  # between two looks for a new version
 
 
 def check_servable(run: RunFolder) -> None:
-    if (spec := run.spec()) and spec.visual_size:
+    spec = run.spec()
+    if spec and spec.visual_size:
         raise InputError(
             f"the head of {run.path} reads the newest pictures at every frame, and a server gets "
             f"one old picture a chunk; deploy it on the robot with 'smoothrl run {run.quoted}', "
@@ -33,11 +34,15 @@ class RegistryWatcher:
     """Follows the registry from a thread of its own. All workers share one."""
 
     def __init__(self, run: RunFolder, head_type: type[Head], say: Callable[[str], None]) -> None:
-        self._registry, self._say = run.registry(), say
-        if (spec := run.spec()) is None:
+        self._registry = run.registry()
+        self._say = say
+        spec = run.spec()
+        if spec is None:
             raise InputError(f"{run.path} has not started training yet; try again once it has")
         self._seen = self._registry.current
-        self.spec, self.head_type, self.version = spec, head_type, self._registry.load(self._seen)
+        self.spec = spec
+        self.head_type = head_type
+        self.version = self._registry.load(self._seen)
         threading.Thread(target=self._follow, daemon=True).start()
 
     def _follow(self) -> None:
@@ -58,7 +63,8 @@ class CorrectedPolicy:
     """Decides as the robot would have. The head's memory is kept for each connection."""
 
     def __init__(self, pipeline: Pipeline, watcher: RegistryWatcher) -> None:
-        self._pipeline, self._watcher = pipeline, watcher
+        self._pipeline = pipeline
+        self._watcher = watcher
         self.can_batch = pipeline.can_batch
         robot = watcher.spec.robot.declared
         self.declared = {**robot, "accepts_committed": True, "corrected": True}
@@ -69,7 +75,10 @@ class CorrectedPolicy:
         for query in queries:
             query.robot = self._watcher.spec.declared
             query.noise_scale = self._head_for(query).choices.get("base_noise", 1.0)
-        outcomes = {query: error for query in queries if (error := self._settle_task(query))}
+        outcomes: dict[Query, Outcome] = {}
+        for query in queries:
+            if error := self._settle_task(query):
+                outcomes[query] = error
         asked = [query for query in queries if query not in outcomes]
         masks = {query: query.observation.pop("legal_actions", None) for query in asked}
         for query, answer in zip(asked, self._pipeline.infer(asked), strict=True):
@@ -83,7 +92,8 @@ class CorrectedPolicy:
         reads = self._watcher.spec.reads
         if not reads.tasks:
             return None
-        if (task := reads.task_of(query.observation)) is None:
+        task = reads.task_of(query.observation)
+        if task is None:
             return RequestError(f"'task' or 'prompt' must name one of {', '.join(reads.tasks)}")
         prompt = {"prompt": reads.tasks[task]} if reads.tasks[task] else {}
         query.observation |= {"task": task, **prompt}
@@ -95,14 +105,17 @@ class CorrectedPolicy:
         if query.first:
             memory.clear()
             memory["is_marked"] = True
-        watcher, newest = self._watcher, self._watcher.version
+        watcher = self._watcher
+        newest = self._watcher.version
         if "head" not in memory or not (memory["version"] is newest or memory.get("is_marked")):
-            memory["version"], memory["head"] = newest, watcher.head_type(watcher.spec, newest)
+            memory["version"] = newest
+            memory["head"] = watcher.head_type(watcher.spec, newest)
         head: Head = memory["head"]
         return head
 
     def _correct(self, query: Query, answer: Answer, legal: Any) -> Outcome:
-        memory, committed = query.memory, query.committed
+        memory = query.memory
+        committed = query.committed
         head: Head = memory["head"]
         spec = head.spec
         shape = (spec.budget, len(spec.residual_bound))
@@ -115,7 +128,15 @@ class CorrectedPolicy:
         is_mask = np.shape(legal) == (spec.choices,) and np.any(legal)
         if spec.choices and legal is not None and not is_mask:
             return RequestError(f"'legal_actions' must be {spec.choices} flags, not all 0")
-        earlier, seam = memory.get("decision"), None
+        return self._apply(head, query, answer, legal)
+
+    def _apply(self, head: Head, query: Query, answer: Answer, legal: Any) -> Outcome:
+        """The corrected chunk. Its last two rows to run are kept, for the next chunk's seam."""
+        memory = query.memory
+        committed = query.committed
+        spec = head.spec
+        earlier = memory.get("decision")
+        seam = None
         if earlier:
             # Without committed actions, nothing says where the client is in the last chunk.
             row = len(answer["actions"]) if committed is None else spec.budget
@@ -123,9 +144,11 @@ class CorrectedPolicy:
         frame = int(committed is not None)
         proposal = Proposal(answer, query.observation, frame, committed, seam, earlier, legal=legal)
         decision, correction = apply_head(head, proposal)
-        last_two, actions = [max(0, spec.stride - 2), spec.stride - 1], decision.reference.copy()
+        last_two = [max(0, spec.stride - 2), spec.stride - 1]
+        actions = decision.reference.copy()
         memory["lead_in"] = actions[spec.budget :][last_two], correction[last_two]
-        memory["decision"], decision.observation = decision, {}
+        memory["decision"] = decision
+        decision.observation = {}
         actions[spec.budget :] += correction
         if committed is not None:
             actions[: spec.budget] = committed

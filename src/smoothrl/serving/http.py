@@ -21,10 +21,12 @@ _Parsed = TypeVar("_Parsed")
 _BATCH_FIELDS = ("obs", "task", "return_action_logprob", "deadline_ms")
 _FIELDS = (*_BATCH_FIELDS, "robot", "reset")
 _MAX_ROBOTS = 1024  # whose memory is kept; the one that has been silent longest is forgotten
-_INLINE_BYTES = 65_536
+_INLINE_BYTES = 65_536  # a larger body is parsed in a thread, so that the others are not held up
 
 
 class Routes:
+    """The handlers. HTTP has no connection to tie a memory to, so a robot names itself."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._memories: OrderedDict[str, dict[str, Any]] = OrderedDict()
@@ -43,7 +45,8 @@ class Routes:
 
         body, query = await self._read(request, parse)
         if robot := body.get("robot"):
-            query.memory = self._memories[robot] = self._memories.pop(robot, {})
+            query.memory = self._memories.setdefault(robot, {})
+            self._memories.move_to_end(robot)
             if len(self._memories) > _MAX_ROBOTS:
                 self._memories.popitem(last=False)
         outcome = await self._service.submit([(robot or query, query)])[0]
@@ -61,9 +64,11 @@ class Routes:
     async def infer_batch(self, request: Request) -> JSONResponse:
         def parse(data: bytes) -> tuple[Message, list[Query]]:
             body = requests.read_json(data, _BATCH_FIELDS)
-            if not isinstance(batch := body.pop("obs"), list) or not batch:
+            batch = body.pop("obs")
+            if not isinstance(batch, list) or not batch:
                 raise RequestError("'obs' must be a list of one or more observations")
-            if len(batch) > (limit := self._service.queue_size):
+            limit = self._service.queue_size
+            if len(batch) > limit:
                 raise RequestError(f"'obs' has more entries than the queue holds ({limit})", 413)
             return body, [requests.make_query(o, f"obs[{i}]", body) for i, o in enumerate(batch)]
 

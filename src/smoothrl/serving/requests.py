@@ -14,10 +14,10 @@ from smoothrl.perception.observation import HISTORY, Observation
 from smoothrl.policies.query import Query
 from smoothrl.transport.codec import ENVELOPE, JPEG, unpack_array
 
-MAX_DEPTH = 8
+MAX_DEPTH = 8  # levels of maps and lists, far more than an observation has
 MAX_FIELDS = 1024  # in one observation, an array counting as one
 MAX_ITEMS = 1_000_000  # in all lists of a request; a 224 x 224 image as lists has 200,928
-_MAX_DEADLINE_MS = 600_000
+_MAX_DEADLINE_MS = 600_000  # ten minutes, which no robot waits for a chunk
 _LARGEST = float(np.finfo(np.float32).max)
 _TOO_MANY = f"the request's lists hold more than {MAX_ITEMS} items; send arrays, or smaller images"
 
@@ -37,7 +37,8 @@ def read_msgpack(data: bytes) -> tuple[dict[Any, Any], Message]:
 
     def count(container: Any) -> Any:
         nonlocal items
-        if (items := items + len(container)) > MAX_ITEMS:
+        items += len(container)
+        if items > MAX_ITEMS:
             raise RequestError(_TOO_MANY, 413)
         return container
 
@@ -107,12 +108,15 @@ def make_query(obs: Any, name: str, options: Message, max_bytes: int = 0) -> Que
     if deadline_ms is not None and not (is_number and 0 <= deadline_ms <= _MAX_DEADLINE_MS):
         raise RequestError(f"'deadline_ms' must be a number from 0 to {_MAX_DEADLINE_MS}")
     first = observation.pop("reset", None) is True or options.get("reset") is True
-    if not isinstance(company := options.get("company", 1), int):
+    company = options.get("company", 1)
+    if not isinstance(company, int):
         raise RequestError("'company' must be a whole number")
     history = observation.pop(HISTORY, [])
     if not isinstance(history, list) or not all(isinstance(each, dict) for each in history):
         raise RequestError(f"'{HISTORY}' must be a list of earlier observations, each a map")
-    return Query(observation, committed, first, deadline_ms, True, company, history=history)
+    return Query(
+        observation, committed, first, deadline_ms, patient=True, company=company, history=history
+    )
 
 
 @dataclass
@@ -151,7 +155,8 @@ class _Reader:
             image = images.from_jpeg(record[JPEG], self.jpeg_bytes)
             self.jpeg_bytes -= image.nbytes
             return np.ascontiguousarray(image.transpose(2, 0, 1)) if record.get(b"chw") else image
-        if (array := unpack_array(record)) is not record:
+        array = unpack_array(record)
+        if array is not record:
             return array
         if not all(isinstance(key, str) and len(key) <= 256 for key in record):
             raise ValueError("its keys must be text, of at most 256 characters")
@@ -163,7 +168,8 @@ class _Reader:
         leaf: Any = items
         levels = 0
         while isinstance(leaf, list) and leaf:
-            leaf, levels = leaf[0], levels + 1
+            leaf = leaf[0]
+            levels = levels + 1
         if depth + levels > MAX_DEPTH:
             raise RequestError(f"'{path}' is nested deeper than {MAX_DEPTH} levels", 400)
         if isinstance(leaf, list):

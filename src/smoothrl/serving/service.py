@@ -16,8 +16,11 @@ from smoothrl.serving.batcher import Batcher, QueuedRequest
 
 
 class Service:
+    """Lets the handlers of the event loop await what the worker threads answer."""
+
     def __init__(self, queue_size: int, max_batch: int, max_bytes: int) -> None:
-        self.queue_size, self.max_bytes = queue_size, max_bytes
+        self.queue_size = queue_size
+        self.max_bytes = max_bytes
         self.batcher = Batcher(queue_size, max_batch)
         self.metadata: Message | None = None  # None while the model loads
 
@@ -31,8 +34,10 @@ class Service:
         if self.metadata is None:
             raise RequestError("the model is still loading; wait for /health", 503)
         futures = [asyncio.get_running_loop().create_future() for _ in requests]
-        pairs = zip(requests, futures, strict=True)
-        queued = [QueuedRequest(*request, _resolver(future)) for request, future in pairs]
+        queued = [
+            QueuedRequest(robot, query, _resolver(future))
+            for (robot, query), future in zip(requests, futures, strict=True)
+        ]
         self.batcher.submit(queued)
         return futures
 

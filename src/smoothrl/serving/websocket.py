@@ -22,7 +22,8 @@ class Connection:
     """One robot. Without an envelope it is answered in order, and an error closes it."""
 
     def __init__(self, socket: WebSocket, service: Service) -> None:
-        self._socket, self._service = socket, service
+        self._socket = socket
+        self._service = service
         self._memory: dict[str, Any] = {}
         self._replies: set[asyncio.Task[None]] = set()
 
@@ -33,8 +34,10 @@ class Connection:
                 await asyncio.sleep(0.05)
             await self._socket.send_bytes(encode(self._service.metadata))
             try:
-                while (message := await self._socket.receive())["type"] == "websocket.receive":
+                message = await self._socket.receive()
+                while message["type"] == "websocket.receive":
                     await self._take(message.get("bytes"))
+                    message = await self._socket.receive()
             except SmoothRLError as error:
                 await self._socket.send_text(str(error).encode(errors="replace").decode())
                 await self._socket.close(1011)
@@ -46,7 +49,8 @@ class Connection:
                 reply.cancel()
 
     async def _take(self, data: bytes | None) -> None:
-        started, max_bytes = time.monotonic(), self._service.max_bytes
+        started = time.monotonic()
+        max_bytes = self._service.max_bytes
         if data is None:
             raise RequestError("the request must be a binary frame of msgpack, not text")
         requests.check_size(len(data), max_bytes)
@@ -101,7 +105,8 @@ def _for_a_broker(reply: Message) -> Message:
     whole: Message = {}
     if "features" in reply:
         whole["features"] = reply["features"].tolist()
-    if (rows := reply.get("embeddings")) is not None:
+    if "embeddings" in reply:
+        rows = reply["embeddings"]
         # The broker visits each item of a list at every step, and these may be 100,000.
         whole["embeddings"] = {
             "shape": rows.shape,

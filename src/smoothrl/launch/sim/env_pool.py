@@ -46,11 +46,14 @@ class Inference(Protocol):
 class EnvPool:
     def __init__(self, job: Job, inference: Inference, emit: Emit, can_wait: bool) -> None:
         config = job.config
-        self._job, self._inference, self._emit = job, inference, emit
+        self._job = job
+        self._inference = inference
+        self._emit = emit
         self._in_turns = config.timing.clock == "virtual"
         self.assignments: deque[Assignment] = deque()
         self._asked: list[InferenceRequest] = []
-        self._unanswered, self._ready = 0, 0
+        self._unanswered = 0
+        self._ready = 0
         self._changed = Condition()
         self._failure: BaseException | None = None
         self._said: set[str] = set()
@@ -95,7 +98,8 @@ class EnvPool:
                     raise self._failure
 
     def _with_others(self, first: Env, stack: contextlib.ExitStack) -> list[Env]:
-        config, given = self._job.config.environment, self._job.env
+        config = self._job.config.environment
+        given = self._job.env
         if self._channels[1:] and is_object(given, "step"):
             raise InputError("environment.num_envs needs the robot's class, and not an object")
         return [first, *(stack.enter_context(open_env(config, given)) for _ in self._channels[1:])]
@@ -114,7 +118,8 @@ class EnvPool:
         return self._watch
 
     def _start_turns(self, first: Env | VectorEnv, stack: contextlib.ExitStack) -> _GoOn:
-        config, vector = self._job.config, None
+        config = self._job.config
+        vector = None
         channels = [channel for channel in self._channels if isinstance(channel, LockstepChannel)]
         envs: list[Env]
         if isinstance(first, gymnasium.vector.VectorEnv):
@@ -134,7 +139,8 @@ class EnvPool:
         """Every robot runs up to its request. While the batch is computed, those that can go on."""
         had_work = bool(self.assignments)  # which robots at rest leave where it is
         lockstep.run("sending", "asking", "reply", "assignment")
-        asked, self._asked[:] = self._asked[:], []
+        asked = self._asked.copy()
+        self._asked.clear()
         if asked:
             self._submit(asked)
         lockstep.run("sending")
@@ -205,7 +211,8 @@ class EnvPool:
             self._ready += 1
             return event if self._ready == len(self._channels) else None
         if isinstance(event, events.StateChanged):
-            before, self._states[number] = self._state, event
+            before = self._state
+            self._states[number] = event
             self._state = max(self._states.values(), key=lambda s: _STATES.index(s.state))
             return self._state if self._state != before else None
         if isinstance(event, events.Warning):

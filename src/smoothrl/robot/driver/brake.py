@@ -9,26 +9,32 @@ from smoothrl.control.safety_filter import SafetyFilter
 from smoothrl.core.protocols import Array
 
 _LONGEST_SEC = 2.0  # after which the velocity is zero, whatever the acceleration limit
-_MOST_STEPS = 10_000
+_MOST_STEPS = 10_000  # the same on the virtual clock, where no time passes
 
 
 class Brake:
+    """Slows every velocity to zero, as quickly as the safety limits allow."""
+
     def __init__(self, limits: SafetyFilter, period_sec: float, steps_per_frame: int) -> None:
         """On the virtual clock the period is 0."""
-        self._space, self._period_sec = limits.space, period_sec / steps_per_frame
+        self._space = limits.space
+        self._period_sec = period_sec / steps_per_frame
         change = np.where(self._space.is_velocity, limits.max_accel, limits.max_step)
         self._change = change / np.float32(steps_per_frame)
 
     def commands(self, last: Array) -> Iterator[Array]:
         """From the last command down to rest, a period apart."""
-        held, speed = self._space.held(last), np.where(self._space.drives, last, np.float32(0))
-        steps = (
-            min(_MOST_STEPS, int(_LONGEST_SEC / self._period_sec))
-            if self._period_sec
-            else _MOST_STEPS
-        )
+        held = self._space.held(last)
+        speed = np.where(self._space.drives, last, np.float32(0))
+        steps = _MOST_STEPS
+        if self._period_sec:
+            steps = min(steps, int(_LONGEST_SEC / self._period_sec))
         while speed.any():
             steps -= 1
-            speed = (speed - speed.clip(-self._change, self._change)) * (steps > 0)
+            if steps > 0:
+                speed = speed - speed.clip(-self._change, self._change)
+            else:
+                speed = np.zeros_like(speed)
             yield held + speed
-            time.sleep(self._period_sec * bool(speed.any()))
+            if speed.any():
+                time.sleep(self._period_sec)

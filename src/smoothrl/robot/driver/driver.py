@@ -28,6 +28,8 @@ from smoothrl.transport.codec import copied
 
 @dataclass(slots=True)
 class Step:
+    """What the robot made of one command. Actions are (A,)."""
+
     executed: Array
     by_human: bool
     reward: float
@@ -46,21 +48,9 @@ class Driver:
     def __init__(
         self, env: Env, config: EnvironmentConfig, has_base: bool, steps_per_frame: int
     ) -> None:
-        space = getattr(env, "action_space", None)
+        space = _checked_action_space(env)
         self.is_discrete = isinstance(space, gymnasium.spaces.Discrete)
-        is_vector = isinstance(space, gymnasium.spaces.Box) and len(space.shape) == 1
-        if not (self.is_discrete or is_vector):
-            found = f"its action_space is {space}" if space else f"it is a {type(env).__name__}"
-            raise InputError(
-                f"environment.name must give a Gymnasium environment whose actions are a "
-                f"one-dimensional Box, or Discrete; {found}"
-            )
-        if isinstance(space, gymnasium.spaces.Box) and space.dtype not in (np.float32, np.float64):
-            raise InputError(
-                f"the robot's actions are {space.dtype}, and rounding to that could break a limit; "
-                "give its action_space float32, and convert in step()"
-            )
-        self.action_space = cast(Any, space)
+        self.action_space = space
         # It times the robot's calls. A part of a vector environment has its own.
         self.spent_ns: Callable[[], int] = getattr(env, "spent_ns", time.monotonic_ns)
         self.size = 1 if self.is_discrete else len(self.action_space.low)
@@ -87,13 +77,15 @@ class Driver:
         self._change: str | None = None  # in the observation's form, after which nothing is sent
         self._standing: Array | None = None  # the last command, for as long as it may act
         # With no base to interpret it, the number of a state becomes one-hot.
-        seen, spaces = getattr(env, "observation_space", None), gymnasium.spaces
+        seen = getattr(env, "observation_space", None)
+        spaces = gymnasium.spaces
         is_counted = isinstance(seen, spaces.Discrete | spaces.MultiDiscrete | spaces.Tuple)
         self._flattened = seen if is_counted and not has_base else None
         self.config = config
         self._most_steps = config.max_frames * steps_per_frame
         self._steps = 0
-        self._has_reset = self._is_stopped = False
+        self._has_reset = False
+        self._is_stopped = False
 
     def _find_methods(self) -> None:
         self._reported = ReportedActions(self._env)
@@ -103,20 +95,21 @@ class Driver:
     @property
     def bounds(self) -> tuple[Any, Any]:
         """The lowest and highest action: its space's, unless the config corrects them."""
-        low, high = (
-            getattr(self.action_space, end)
-            if (stated := getattr(self.config, f"action_{end}")) is None
-            else per_dimension(stated, self.size, f"environment.action_{end}")
-            for end in ("low", "high")
-        )
-        return low, high
+        return self._bound("low"), self._bound("high")
+
+    def _bound(self, end: str) -> Any:
+        stated = getattr(self.config, f"action_{end}")
+        if stated is None:
+            return getattr(self.action_space, end)
+        return per_dimension(stated, self.size, f"environment.action_{end}")
 
     @property
     def most_frames(self) -> int | None:
         """The length of an episode, if the config or a Gymnasium time limit states one."""
         is_stated = self.config.max_frames != EnvironmentConfig.model_fields["max_frames"].default
         limit = getattr(getattr(self._env, "spec", None), "max_episode_steps", None)
-        return min(filter(None, (limit, is_stated * self.config.max_frames)), default=None)
+        stated = self.config.max_frames if is_stated else None
+        return min(filter(None, (limit, stated)), default=None)
 
     def calling(self, name: str, failure: type[SmoothRLError] = SmoothRLError) -> "_Call":
         """Around the user's code while the robot may be moving. The watchdog looks on."""
@@ -124,7 +117,8 @@ class Driver:
 
     def reset(self, seed: int, task: str = "") -> None:
         """Without a `task`, the seed picks one, if the run has several."""
-        self._is_stopped, task = False, task or task_for(seed, self.config)
+        self._is_stopped = False
+        task = task or task_for(seed, self.config)
         asked = {"options": {"task": task}} if task else {}
         with self.calling("reset", SmoothRLError if self._has_reset else InputError):
             result = self._env.reset(seed=seed, **asked)
@@ -132,7 +126,10 @@ class Driver:
             self._find_methods()
         if not isinstance(result, tuple) or len(result) != 2:
             raise InputError("the robot's reset() must return (observation, info)")
-        self._steps, self._has_reset, self._standing, info = 0, True, None, by_name(result[1])
+        self._steps = 0
+        self._has_reset = True
+        self._standing = None
+        info = by_name(result[1])
         self._see(result[0])
         if self._change and self.config.has_a_simulation_per_task and task != self.task:
             raise InputError(
@@ -140,7 +137,7 @@ class Driver:
                 "give all tasks the same keys and sizes"
             )
         self._refuse_if_changed()
-        self.task = task and task_begun(task, self.config, info, self.seen)
+        self.task = task_begun(task, self.config, info, self.seen) if task else ""
         self.legal = info.get("action_mask")
         with raising_as("reset", InputError):
             self.is_emergency = flag(info, "emergency")
@@ -168,7 +165,8 @@ class Driver:
 
     def as_intervention(self, wanted: Any) -> Array:
         """A person's action or offset, before anything is added to it."""
-        if not self._is_action(action := self._as_action(wanted)):
+        action = self._as_action(wanted)
+        if not self._is_action(action):
             raise SafetyStop(
                 f"refused the intervention {action.tolist()}, which is not {self.size} finite "
                 "numbers"
@@ -200,13 +198,9 @@ class Driver:
         self, action: Array, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]
     ) -> Step:
         self.info_keys.update(info)
-        self.legal, self.is_emergency = info.get("action_mask"), flag(info, "emergency")
-        # HIL-SERL's form, and then gym-hil's.
-        by_human = info.get("intervene_action") is not None
-        key = "intervene_action" if by_human else None
-        if not by_human and flag(info, "is_intervention"):
-            by_human, key = True, None if info.get("teleop_action") is None else "teleop_action"
-        key = key if info.get("executed_action") is None else "executed_action"
+        self.legal = info.get("action_mask")
+        self.is_emergency = flag(info, "emergency")
+        key, by_human = _reported_action(info)
         executed = self._as_action(self._reported.read(info, key, action)) if key else action
         if key and self._is_action(executed) and not self.is_discrete:
             self._check_units(executed, key)
@@ -226,7 +220,9 @@ class Driver:
         """A wrapper that converts actions need not have an action space of its own to show it."""
         low, high = (np.asarray(bound, float) for bound in self.bounds)
         margin = np.where(high > low, high - low, np.inf)
-        for i in np.flatnonzero((executed < low - margin) | (executed > high + margin)):
+        is_far = (executed < low - margin) | (executed > high + margin)
+        if is_far.any():
+            i = is_far.argmax()
             raise InputError(
                 f"the robot's info['{key}'] is {executed[i]:g} in dimension {i}, where its actions "
                 f"run from {low[i]:g} to {high[i]:g}; report it in the units of the commands"
@@ -234,7 +230,8 @@ class Driver:
 
     def _see(self, observation: Any, is_last: bool = False) -> None:
         """Nothing acts on an episode's last observation, so one of another form is passed over."""
-        self.observation = seen = observation
+        self.observation = observation
+        seen = observation
         self.seen_at = time.monotonic()
         try:
             if self._flattened is not None:
@@ -245,7 +242,9 @@ class Driver:
             if not self.seen:
                 raise
             change = str(error)
-        self.seen, self._change = self.seen if change else seen, None if is_last else change
+        if not change:
+            self.seen = seen
+        self._change = None if is_last else change
 
     def _refuse_if_changed(self) -> None:
         if self._change:
@@ -259,7 +258,8 @@ class Driver:
     def peek(self) -> Observation:
         """The latest observation with its task and prompt. The robot may write over its arrays."""
         self._refuse_if_changed()
-        prompt = (self.task and self.config.tasks[self.task].prompt) or self.config.prompt
+        own_prompt = self.config.tasks[self.task].prompt if self.task else None
+        prompt = own_prompt or self.config.prompt
         if not self.task and prompt is None:
             return self.seen
         told = {"task": self.task or None, "prompt": prompt}
@@ -300,6 +300,40 @@ class Driver:
         return value.shape == (self.size,) and is_finite(value)
 
 
+def _checked_action_space(env: Env) -> Any:
+    space = getattr(env, "action_space", None)
+    if isinstance(space, gymnasium.spaces.Discrete):
+        return space
+    if not isinstance(space, gymnasium.spaces.Box) or len(space.shape) != 1:
+        found = f"its action_space is {space}" if space else f"it is a {type(env).__name__}"
+        raise InputError(
+            f"environment.name must give a Gymnasium environment whose actions are a "
+            f"one-dimensional Box, or Discrete; {found}"
+        )
+    if space.dtype not in (np.float32, np.float64):
+        raise InputError(
+            f"the robot's actions are {space.dtype}, and rounding to that could break a limit; "
+            "give its action_space float32, and convert in step()"
+        )
+    return space
+
+
+def _reported_action(info: dict[str, Any]) -> tuple[str | None, bool]:
+    """The key of the action that ran, if the robot reports one, and whether a person gave it."""
+    key = None
+    by_human = False
+    if info.get("intervene_action") is not None:  # HIL-SERL's form
+        key = "intervene_action"
+        by_human = True
+    elif flag(info, "is_intervention"):  # gym-hil's
+        by_human = True
+        if info.get("teleop_action") is not None:
+            key = "teleop_action"
+    if info.get("executed_action") is not None:
+        key = "executed_action"
+    return key, by_human
+
+
 def _method(env: Any, name: str) -> Callable[[], Any] | None:
     while not hasattr(env, name) and isinstance(env, gymnasium.Wrapper):
         env = env.env
@@ -319,7 +353,9 @@ class _Call:
     """A class, since a generator would cost each frame several times as much."""
 
     def __init__(self, driver: Driver, name: str, failure: type[SmoothRLError]) -> None:
-        self._driver, self._name, self._failure = driver, name, failure
+        self._driver = driver
+        self._name = name
+        self._failure = failure
 
     def __enter__(self) -> None:
         self._driver.busy = self._name, time.monotonic()
@@ -342,8 +378,10 @@ def raising_as(method: str, failure: type[SmoothRLError]) -> Iterator[None]:
     except SmoothRLError:
         raise
     except Exception as error:
-        hint = "; to read the terminal, set control.keys=false" * isinstance(error, EOFError)
-        raise failure(f"{named(method)} failed: {describe(error)}{hint}") from error
+        text = f"{named(method)} failed: {describe(error)}"
+        if isinstance(error, EOFError):
+            text += "; to read the terminal, set control.keys=false"
+        raise failure(text) from error
 
 
 def named(call: str) -> str:

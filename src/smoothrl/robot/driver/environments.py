@@ -14,7 +14,8 @@ from smoothrl.robot.driver.driver import Env
 
 
 def make_env(config: EnvironmentConfig) -> Env:
-    name, kwargs = config.name, config.kwargs
+    name = config.name
+    kwargs = config.kwargs
     if name == "lerobot":
         kwargs = {**kwargs, "action_mode": config.action_mode}
         return cast(Env, imports.call(LeRobotEnv, kwargs, "environment.kwargs", name))

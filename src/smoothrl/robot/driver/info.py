@@ -19,7 +19,8 @@ def by_name(info: Any) -> dict[str, Any]:
 
 
 def flag(info: Mapping[str, Any], key: str) -> bool:
-    if (value := info.get(key)) is None or type(value) is bool:
+    value = info.get(key)
+    if value is None or type(value) is bool:
         return bool(value)
     if key == "emergency":
         with suppress(InputError):
@@ -29,15 +30,19 @@ def flag(info: Mapping[str, Any], key: str) -> bool:
 
 
 def success_in(info: Mapping[str, Any], stated_key: str | None) -> bool | None:
-    for key in (stated_key,) if stated_key else SUCCESS_KEYS:
-        if (value := _find(info, key)) is not None:
+    keys = (stated_key,) if stated_key else SUCCESS_KEYS
+    for key in keys:
+        value = _find(info, key)
+        if value is not None:
             return read_flag(value, f"the robot's info['{key}']")
     return None
 
 
 def _find(info: Mapping[str, Any], key: str) -> Any:
     """A dot may be part of a key, or lead into a dict."""
-    for outer in info if "." in key and key not in info else ():
+    if "." not in key or key in info:
+        return info.get(key)
+    for outer in info:
         if key.startswith(f"{outer}."):
             return _find(by_name(info[outer]), key.removeprefix(f"{outer}."))
-    return info.get(key)
+    return None

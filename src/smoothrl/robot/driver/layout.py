@@ -33,9 +33,11 @@ def _converted(value: Any, key: str) -> Any:
     if isinstance(value, str | bytes):
         return value
     is_mixed = isinstance(value, tuple) and len({isinstance(v, str | bytes) for v in value}) > 1
-    with contextlib.suppress(ValueError, TypeError):
-        if not is_mixed and (array := np.asarray(value)).dtype.kind in _KINDS:
-            return array
+    if not is_mixed:
+        with contextlib.suppress(ValueError, TypeError):
+            array = np.asarray(value)
+            if array.dtype.kind in _KINDS:
+                return array
     if isinstance(value, tuple):  # of a Tuple space: one vector if it can be, or else by number
         parts = _converted(dict(enumerate(value)), key)
         if any(as_numbers(part) is None or is_image(part) for part in parts.values()):
@@ -57,10 +59,12 @@ class Layout:
 
     def change(self, observation: Observation, steps: int) -> str | None:
         """How this one differs, if it does. It follows that many steps since a reset."""
-        if (forms := _forms(observation)) == self._forms and steps:
+        forms = _forms(observation)
+        if steps and forms == self._forms:
             return None
         found = {k: v for k, v in flatten(observation).items() if as_numbers(v) is not None}
-        self._forms, is_exact = None, True
+        self._forms = None
+        is_exact = True
         if self._first is None:
             self._first = {
                 key: np.broadcast_to(v.dtype.type(0), v.shape) for key, v in found.items()
@@ -68,12 +72,9 @@ class Layout:
         if not steps:
             self._expected = dict(self._first)
         if found.keys() != self._expected.keys():
-            gone, new = (
-                sorted(a.keys() - b) for a, b in ((self._expected, found), (found, self._expected))
-            )
-            return " and ".join(
-                [f"'{k}' is gone" for k in gone[:4]] + [f"'{k}' is new" for k in new[:4]]
-            )
+            gone = [f"'{key}' is gone" for key in sorted(self._expected.keys() - found)]
+            new = [f"'{key}' is new" for key in sorted(found.keys() - self._expected)]
+            return " and ".join(gone[:4] + new[:4])
         for key, value in found.items():
             before = self._expected[key]
             if value.shape == before.shape and value.dtype == before.dtype:

@@ -14,14 +14,16 @@ from smoothrl.core.protocols import Array
 from smoothrl.records.actions import ActionSpace, is_named_as_speed
 from smoothrl.robot.driver.driver import Driver
 
-_UNBOUNDED = 1e30
+_UNBOUNDED = 1e30  # a bound beyond this stands for none
+_FIX = "change environment.action_mode, safety.low or safety.high"
 
 
 def make_safety_filter(safety: SafetyConfig, driver: Driver) -> SafetyFilter:
     """Stated bounds can narrow the action space, and never widen it."""
     if driver.is_discrete:
         return _discrete_filter(safety, driver)
-    robot, size = driver.config, driver.size
+    robot = driver.config
+    size = driver.size
 
     def limit(name: str, default: float) -> NDArray[Any]:
         stated = getattr(safety, name)
@@ -29,7 +31,7 @@ def make_safety_filter(safety: SafetyConfig, driver: Driver) -> SafetyFilter:
 
     own_low, own_high = driver.bounds
     low = _rounded_up(np.maximum(own_low, limit("low", -np.inf)))
-    high = -_rounded_up(-np.minimum(own_high, limit("high", np.inf)))
+    high = _rounded_down(np.minimum(own_high, limit("high", np.inf)))
     if empty := np.flatnonzero(low > np.nextafter(high, np.float32(np.inf))).tolist():
         raise InputError(
             f"safety.low and safety.high leave no allowed value in dimension {empty[0]}, "
@@ -40,46 +42,54 @@ def make_safety_filter(safety: SafetyConfig, driver: Driver) -> SafetyFilter:
     speeds = [i for i, name in names if modes[i] == "position" and is_named_as_speed(name)]
     speeds = [i for i in speeds if low[i] <= 0 <= high[i]]
     space = ActionSpace(low, high, modes, robot.quaternions, speeds)
-    _check_kinds(space, driver)
-    max_step, max_accel = (
-        -_rounded_up(-np.where(space.is_binary, np.inf, limit(name, np.inf)))
-        for name in ("max_step", "max_accel")
-    )
+    _check_deltas(space)
+    _check_binaries(space, driver)
+    _check_angles(space, driver)
+    _check_quaternions(space)
+    max_step = _rounded_down(np.where(space.is_binary, np.inf, limit("max_step", np.inf)))
+    max_accel = _rounded_down(np.where(space.is_binary, np.inf, limit("max_accel", np.inf)))
     return SafetyFilter(space, max_step, max_accel, _constraint(safety, driver))
 
 
-def _check_kinds(space: ActionSpace, driver: Driver) -> None:
-    low, high, fix = (
-        space.low,
-        space.high,
-        "change environment.action_mode, safety.low or safety.high",
-    )
-    for i in np.flatnonzero(space.is_delta & ((low > 0) | (high < 0))).tolist():
+def _check_deltas(space: ActionSpace) -> None:
+    cannot_rest = space.is_delta & ((space.low > 0) | (space.high < 0))
+    if cannot_rest.any():
+        i = int(cannot_rest.argmax())
         problem = f"is a {space.modes[i]}, which holds still at 0, but its bounds exclude 0"
-        raise InputError(f"dimension {i} {problem}; {fix}")
+        raise InputError(f"dimension {i} {problem}; {_FIX}")
+
+
+def _check_binaries(space: ActionSpace, driver: Driver) -> None:
     for i in np.flatnonzero(space.is_binary).tolist():
-        ends, own = np.array([low[i], high[i]]), np.array([bound[i] for bound in driver.bounds])
-        if np.abs(ends).max() > _UNBOUNDED or low[i] == high[i]:
-            raise InputError(f"dimension {i} is binary, and its bounds are not two values; {fix}")
+        ends = np.array([space.low[i], space.high[i]])
+        own = np.array([bound[i] for bound in driver.bounds])
+        if np.abs(ends).max() > _UNBOUNDED or ends[0] == ends[1]:
+            raise InputError(f"dimension {i} is binary, and its bounds are not two values; {_FIX}")
         if np.abs(own).max() < _UNBOUNDED and not np.allclose(ends, own):
             raise InputError(
                 f"dimension {i} is binary, and takes only {own[0]:g} or {own[1]:g}; give it those "
                 "in safety.low and safety.high"
             )
-    units = np.resize(driver.declared.get("action_units") or [""], len(low))
-    for i in np.flatnonzero(
-        space.is_angle & np.char.startswith(np.char.lower(units), "deg")
-    ).tolist():
+
+
+def _check_angles(space: ActionSpace, driver: Driver) -> None:
+    units = np.resize(driver.declared.get("action_units") or [""], len(space.low))
+    in_degrees = space.is_angle & np.char.startswith(np.char.lower(units), "deg")
+    if in_degrees.any():
         raise InputError(
-            f"dimension {i} is in degrees, and an angle wraps at ±π; make it a position in "
-            "environment.action_mode, or give the robot radians"
+            f"dimension {in_degrees.argmax()} is in degrees, and an angle wraps at ±π; make it a "
+            "position in environment.action_mode, or give the robot radians"
         )
+
+
+def _check_quaternions(space: ActionSpace) -> None:
+    size = len(space.low)
     taken: set[int] = set()
     for first in space.quaternions:
         dims = set(range(first, first + 4))
-        if first + 4 > len(low) or dims & taken:
+        if first + 4 > size or dims & taken:
             raise InputError(
-                f"environment.quaternions has {first}, and the robot's {len(low)} dimensions have "
+                f"environment.quaternions has {first}, and the robot's {size} dimensions have "
                 "no four of their own from there; list only the first of each quaternion"
             )
         if any(space.modes[i] != "position" for i in dims):
@@ -91,7 +101,8 @@ def _check_kinds(space: ActionSpace, driver: Driver) -> None:
 
 
 def _discrete_filter(safety: SafetyConfig, driver: Driver) -> SafetyFilter:
-    own, idle = driver.action_space, safety.idle_action
+    own = driver.action_space
+    idle = safety.idle_action
     choices = range(int(own.start), int(own.start + own.n))
     if idle is not None and idle not in choices:
         raise InputError(
@@ -105,9 +116,9 @@ def _discrete_filter(safety: SafetyConfig, driver: Driver) -> SafetyFilter:
 
 
 def _constraint(safety: SafetyConfig, driver: Driver) -> Constraint | None:
-    if not (target := safety.constraint):
+    if not safety.constraint:
         return None
-    function = imports.find(target, "safety.constraint")
+    function = imports.find(safety.constraint, "safety.constraint")
 
     def constraint(action: Array) -> Array | None:
         with driver.calling("safety.constraint"):
@@ -117,6 +128,10 @@ def _constraint(safety: SafetyConfig, driver: Driver) -> Constraint | None:
             return np.array(answer, np.float32, ndmin=1)
 
     return constraint
+
+
+def _rounded_down(values: NDArray[Any]) -> NDArray[np.float32]:
+    return -_rounded_up(-values)
 
 
 def _rounded_up(values: NDArray[Any]) -> NDArray[np.float32]:

@@ -46,7 +46,9 @@ def task_begun(asked: str, config: EnvironmentConfig, *reports: Mapping[str, Any
 
 def check_known(config: EnvironmentConfig, declared: Mapping[str, Any]) -> None:
     known = declared.get("task_names")
-    if known and (unknown := [name for name in config.tasks if name not in known]):
+    if not known:
+        return
+    if unknown := [name for name in config.tasks if name not in known]:
         raise InputError(
             f"environment.tasks has '{unknown[0]}', and the robot's tasks are {', '.join(known)}; "
             "name some of those"
@@ -61,8 +63,10 @@ class TaskSimulations(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(model)
         self._envs = envs
         for name, env in others:
-            ours, theirs = (_described(each) for each in (model, env))
-            if key := next((key for key in ours | theirs if ours.get(key) != theirs.get(key)), ""):
+            ours = _described(model)
+            theirs = _described(env)
+            if differing := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+                key = differing[0]
                 self.close()
                 raise InputError(
                     f"one head needs one kind of robot, and the {key} is {ours.get(key)} in the "
@@ -85,7 +89,8 @@ def with_tasks(config: EnvironmentConfig, make: Callable[[EnvironmentConfig], En
     envs = {}
     for key, task in config.tasks.items():
         own = {"name": task.name or config.name, "kwargs": merge(config.kwargs, task.kwargs)}
-        if not isinstance(env := make(config.model_copy(update=own)), gymnasium.Env):
+        env = make(config.model_copy(update=own))
+        if not isinstance(env, gymnasium.Env):
             raise InputError(
                 f"environment.tasks.{key} must give a Gymnasium environment; it is a "
                 f"{type(env).__name__}"

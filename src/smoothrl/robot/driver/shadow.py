@@ -13,7 +13,7 @@ from smoothrl.core.protocols import Array
 from smoothrl.robot.driver.driver import Driver, Env, Step, raising_as
 from smoothrl.robot.driver.multitask import task_begun, task_for
 
-_EPISODE_SEC = 10
+_EPISODE_SEC = 10  # a robot that is sent nothing never ends an episode by itself
 
 
 class ShadowDriver(Driver):
@@ -48,7 +48,8 @@ class ShadowDriver(Driver):
         if self._look:
             with self.watched.calling("get_observation", InputError):
                 self._see(self._look())
-            self.task = self.task and task_begun(self.task, self.config, self.seen)
+            if self.task:
+                self.task = task_begun(self.task, self.config, self.seen)
         else:
             with raising_as("observation_space.sample", InputError):
                 self._see(_blank(self._env.observation_space.sample()))
@@ -58,7 +59,16 @@ class ShadowDriver(Driver):
         if self._look:
             with self.watched.calling("get_observation", SmoothRLError):
                 self._see(self._look())
-        return Step(action, False, 0.0, False, self._steps >= self._most_steps, None, False, None)
+        return Step(
+            executed=action,
+            by_human=False,
+            reward=0.0,
+            terminated=False,
+            truncated=self._steps >= self._most_steps,
+            success=None,
+            outcome_fixed=False,
+            goal_offset=None,
+        )
 
     def force_stop(self) -> None:
         pass

@@ -51,22 +51,26 @@ class ReportedActions:
             is_clip = isinstance(env, gymnasium.wrappers.ClipAction)
             is_other = env.action_space != getattr(env.env, "action_space", None)
             if (is_other or isinstance(env, gymnasium.wrappers.TransformAction)) and not is_clip:
-                env.env = env.env if isinstance(env.env, _Tap) else _Tap(env.env)
+                if not isinstance(env.env, _Tap):
+                    env.env = _Tap(env.env)
                 self._wrappers.insert(0, env)
             env = env.env
 
     def read(self, info: Mapping[str, Any], key: str, sent: Any = None) -> Any:
         """`info[key]` in the outermost units. `sent` is the command, or None after a reset."""
         reported: Any = info.get(key)
+        if reported is None:
+            return None
         value = reported
-        for wrapper in self._wrappers if reported is not None else ():
+        for wrapper in self._wrappers:
             if np.array_equal(reported, wrapper.env.reports.get(key)):
                 value = _outward(value, wrapper, key, sent)
         return value
 
 
 def _outward(value: Any, wrapper: Any, key: str, sent: Any) -> Any:
-    inner, outer = wrapper.env.action_space, wrapper.action_space
+    inner = wrapper.env.action_space
+    outer = wrapper.action_space
     if isinstance(wrapper, gymnasium.wrappers.RescaleAction) and np.shape(value) == outer.shape:
         with np.errstate(invalid="ignore", divide="ignore"):  # it leaves unbounded ones alone
             scale = (outer.high - outer.low) / (inner.high - inner.low)

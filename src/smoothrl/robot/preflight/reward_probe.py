@@ -12,7 +12,8 @@ from smoothrl.policies.language.endpoint import EndpointChat, Refused
 
 def probe_endpoint(pictures: Mapping[str, Pixels], model: RewardModelConfig, is_wall: bool) -> None:
     """Servers limit the number and the size of pictures, and only the robot knows its own."""
-    if "://" not in (path := model.path or ""):
+    path = model.path or ""
+    if "://" not in path:
         return
     shown = {name: viewable(p) for name, p in pictures.items() if model.camera in (None, name)}
     chat = EndpointChat(path, model.name, model.timeout_sec, "reward_model")
