@@ -12,7 +12,7 @@ from smoothrl.core.errors import ChannelClosed, Quit, SafetyStop
 from smoothrl.fleet.agent.client import FleetClient
 from smoothrl.fleet.agent.connector import Connector
 from smoothrl.fleet.protocol import RunDescription
-from smoothrl.launch.sim.env_pool import EnvPool, Inference
+from smoothrl.launch.sim.env_pool import Inference, make_pool
 from smoothrl.monitoring.controller import RunController
 from smoothrl.records import events, signals
 from smoothrl.records.events import Emit
@@ -96,7 +96,7 @@ def run_pool(job: Job, inference: Inference, controller: RunController, emit: Em
         pool.poll_latch()
         return False
 
-    pool = EnvPool(job, inference, emit, can_wait=True)
+    pool = make_pool(job, inference, emit, can_wait=True)
     controller.connect(pool.give)
     pool.run(watch_latch)
 

@@ -3,10 +3,11 @@
 import contextlib
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 import gymnasium
 
@@ -31,10 +32,11 @@ from smoothrl.serving.run_batcher import Deliver
 from smoothrl.storage import latch
 from smoothrl.transport.codec import copied
 
-_POLL_SEC = 0.05
+_POLL_SEC = 0.05  # between two looks at the commands and the schedule, while nothing else happens
+# The pool is in the last of these that any of its robots is in.
 _STATES = ("idle", "paused", "starting", "running", "pausing", "halted", "estopped")
 
-_GoOn = Callable[[Callable[[], bool]], bool]  # a while, and then says what `between` has said
+_Channel = TypeVar("_Channel", bound=EnvChannel)
 
 
 class Inference(Protocol):
@@ -43,39 +45,46 @@ class Inference(Protocol):
     def submit(self, requests: list[InferenceRequest], deliver: Deliver) -> None: ...
 
 
-class EnvPool:
+class EnvPool(ABC, Generic[_Channel]):
+    """To its launcher it is one robot: commands reach all simulations, and events are merged."""
+
     def __init__(self, job: Job, inference: Inference, emit: Emit, can_wait: bool) -> None:
-        config = job.config
+        self.assignments: deque[Assignment] = deque()
         self._job = job
         self._inference = inference
         self._emit = emit
-        self._in_turns = config.timing.clock == "virtual"
-        self.assignments: deque[Assignment] = deque()
-        self._asked: list[InferenceRequest] = []
-        self._unanswered = 0
-        self._ready = 0
+        self._unanswered = 0  # requests
+        self._ready = 0  # robots
         self._changed = Condition()
         self._failure: BaseException | None = None
         self._said: set[str] = set()
         self._states: dict[int, events.StateChanged] = {}
         self._state: events.StateChanged | None = None
-        self._channels: list[EnvChannel] = []
-        for i in range(config.environment.num_envs):
+        self._channels: list[_Channel] = []
+        for i in range(job.config.environment.num_envs):
             own = partial(self._emit_for, i)
-            commands = CommandState(config, own, can_wait, job.run.path, self.assignments)
-            self._channels.append(
-                LockstepChannel(i, commands, self._asked.extend)
-                if self._in_turns
-                else EnvChannel(i, commands, self._submit)
-            )
+            commands = CommandState(job.config, own, can_wait, job.run.path, self.assignments)
+            self._channels.append(self._new_channel(i, commands))
+
+    @abstractmethod
+    def _new_channel(self, number: int, commands: CommandState) -> _Channel: ...
+
+    @abstractmethod
+    def _start(self, first: Env | VectorEnv, stack: contextlib.ExitStack) -> None:
+        """Start every robot. Closing the stack ends them."""
+
+    @abstractmethod
+    def _go_on(self, between: Callable[[], bool]) -> bool:
+        """Let the robots work for a while. Returns what `between` has said."""
 
     def give(self, command: RunCommand) -> None:
         """A command for every robot, confirmed by an event as one robot's is."""
-        is_shared = command.name == "assignments"  # they all take from one queue
-        answers = [
-            channel.commands.acknowledge(RunCommand("heartbeat") if i and is_shared else command)
-            for i, channel in enumerate(self._channels)
-        ]
+        answers = []
+        for channel in self._channels:
+            # They all take from one queue of assignments, which the first has filled.
+            is_done = channel.number > 0 and command.name == "assignments"
+            own = RunCommand("heartbeat") if is_done else command
+            answers.append(channel.commands.acknowledge(own))
         if command.id is not None:
             self._emit(max(answers, key=lambda answer: bool(answer.refusal)))
         with self._changed:
@@ -91,73 +100,18 @@ class EnvPool:
         config = self._job.config
         with contextlib.ExitStack() as stack:
             first = stack.enter_context(open_env_or_vector(config.environment, self._job.env))
-            start = self._start_turns if self._in_turns else self._start_threads
-            go_on = start(first, stack)
-            while not go_on(between):
+            self._start(first, stack)
+            while not self._go_on(between):
                 if self._failure:
                     raise self._failure
 
     def _with_others(self, first: Env, stack: contextlib.ExitStack) -> list[Env]:
         config = self._job.config.environment
         given = self._job.env
-        if self._channels[1:] and is_object(given, "step"):
+        others = len(self._channels) - 1
+        if others and is_object(given, "step"):
             raise InputError("environment.num_envs needs the robot's class, and not an object")
-        return [first, *(stack.enter_context(open_env(config, given)) for _ in self._channels[1:])]
-
-    def _start_threads(self, first: Env | VectorEnv, stack: contextlib.ExitStack) -> _GoOn:
-        if isinstance(first, gymnasium.vector.VectorEnv):
-            raise InputError(
-                "a vector environment steps all its robots together; set timing.clock=virtual"
-            )
-        pairs = zip(self._channels, self._with_others(first, stack), strict=True)
-        threads = [threading.Thread(target=self._work, args=p, daemon=True) for p in pairs]
-        for thread in threads:
-            thread.start()
-        stack.callback(_join, threads)
-        stack.callback(self._end)
-        return self._watch
-
-    def _start_turns(self, first: Env | VectorEnv, stack: contextlib.ExitStack) -> _GoOn:
-        config = self._job.config
-        vector = None
-        channels = [channel for channel in self._channels if isinstance(channel, LockstepChannel)]
-        envs: list[Env]
-        if isinstance(first, gymnasium.vector.VectorEnv):
-            check_count(first, config.environment)
-            steps = config.timing.frames.stride * config.steps_per_frame
-            vector = VectorBatch(first, config.environment, steps)
-            envs = [SubEnv(vector, c.number, partial(c.wait_for_batch, "env")) for c in channels]
-        else:
-            envs = self._with_others(first, stack)
-        for channel, env in zip(channels, envs, strict=True):
-            channel.start(partial(self._work, channel, env))
-            stack.callback(channel.finish)
-        stack.callback(self._end)
-        return partial(self._round, Lockstep(channels, vector))
-
-    def _round(self, lockstep: Lockstep, between: Callable[[], bool]) -> bool:
-        """Every robot runs up to its request. While the batch is computed, those that can go on."""
-        had_work = bool(self.assignments)  # which robots at rest leave where it is
-        lockstep.run("sending", "asking", "reply", "assignment")
-        asked = self._asked.copy()
-        self._asked.clear()
-        if asked:
-            self._submit(asked)
-        lockstep.run("sending")
-        is_over = not self._failure and between()
-        with self._changed:
-            if not (asked or is_over or (self.assignments and not had_work)):
-                self._changed.wait(_POLL_SEC)
-            while self._unanswered and not (self._failure or self._channels[0].commands.urgent):
-                self._changed.wait(_POLL_SEC)
-        return is_over
-
-    def _watch(self, between: Callable[[], bool]) -> bool:
-        time.sleep(_POLL_SEC)
-        for channel in self._channels:
-            if hung := channel.commands.hung():
-                raise SmoothRLError(hung)
-        return between()
+        return [first, *(stack.enter_context(open_env(config, given)) for _ in range(others))]
 
     def _work(self, channel: EnvChannel, env: Env) -> None:
         try:
@@ -173,7 +127,11 @@ class EnvPool:
             )
             run_robot(self._job, env, context)
         except BaseException as error:
-            self._failure = self._failure or error
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        if self._failure is None:  # later ones follow from the first
+            self._failure = error
 
     def _end(self) -> None:
         for channel in self._channels:
@@ -189,7 +147,7 @@ class EnvPool:
     def _deliver(self, replies: list[InferenceReply] | BaseException) -> None:
         with self._changed:
             if isinstance(replies, BaseException):
-                self._failure = self._failure or replies
+                self._fail(replies)
             else:
                 self._unanswered -= len(replies)
                 for reply in replies:  # a copy, since a base may write to its arrays again
@@ -221,6 +179,90 @@ class EnvPool:
             return event if is_new else None
         is_estop = isinstance(event, events.Alert) and event.text.startswith("emergency stop")
         return None if number and is_estop else event
+
+
+class ThreadedPool(EnvPool[EnvChannel]):
+    """On the wall clock, each robot has a thread and keeps its own time."""
+
+    def _new_channel(self, number: int, commands: CommandState) -> EnvChannel:
+        return EnvChannel(number, commands, self._submit)
+
+    def _start(self, first: Env | VectorEnv, stack: contextlib.ExitStack) -> None:
+        if isinstance(first, gymnasium.vector.VectorEnv):
+            raise InputError(
+                "a vector environment steps all its robots together; set timing.clock=virtual"
+            )
+        threads = []
+        for channel, env in zip(self._channels, self._with_others(first, stack), strict=True):
+            threads.append(threading.Thread(target=self._work, args=(channel, env), daemon=True))
+        for thread in threads:
+            thread.start()
+        stack.callback(_join, threads)
+        stack.callback(self._end)
+
+    def _go_on(self, between: Callable[[], bool]) -> bool:
+        time.sleep(_POLL_SEC)
+        for channel in self._channels:
+            if hung := channel.commands.hung():
+                raise SmoothRLError(hung)
+        return between()
+
+
+class LockstepPool(EnvPool[LockstepChannel]):
+    """On the virtual clock, the robots take turns, and their requests leave together."""
+
+    def __init__(self, job: Job, inference: Inference, emit: Emit, can_wait: bool) -> None:
+        self._asked: list[InferenceRequest] = []  # since the last batch left
+        super().__init__(job, inference, emit, can_wait)
+
+    def _new_channel(self, number: int, commands: CommandState) -> LockstepChannel:
+        return LockstepChannel(number, commands, self._asked.extend)
+
+    def _start(self, first: Env | VectorEnv, stack: contextlib.ExitStack) -> None:
+        config = self._job.config
+        vector = None
+        envs: list[Env]
+        if isinstance(first, gymnasium.vector.VectorEnv):
+            check_count(first, config.environment)
+            steps = config.timing.frames.stride * config.steps_per_frame
+            vector = VectorBatch(first, config.environment, steps)
+            envs = [
+                SubEnv(vector, channel.number, partial(channel.wait_for_batch, "env"))
+                for channel in self._channels
+            ]
+        else:
+            envs = self._with_others(first, stack)
+        for channel, env in zip(self._channels, envs, strict=True):
+            channel.start(partial(self._work, channel, env))
+            stack.callback(channel.finish)
+        stack.callback(self._end)
+        self._lockstep = Lockstep(self._channels, vector)
+
+    def _go_on(self, between: Callable[[], bool]) -> bool:
+        """Every robot runs up to its request. While the batch is computed, those that can go on."""
+        had_work = bool(self.assignments)  # which robots at rest leave where it is
+        self._lockstep.run("sending", "asking", "reply", "assignment")
+        asked = self._asked.copy()
+        self._asked.clear()
+        if asked:
+            self._submit(asked)
+        self._lockstep.run("sending")
+        is_over = False if self._failure else between()
+        with self._changed:
+            has_new_work = self.assignments and not had_work
+            if not (asked or is_over or has_new_work):
+                self._changed.wait(_POLL_SEC)
+            while self._unanswered and not (self._failure or self._channels[0].commands.urgent):
+                self._changed.wait(_POLL_SEC)
+        return is_over
+
+
+def make_pool(
+    job: Job, inference: Inference, emit: Emit, can_wait: bool
+) -> ThreadedPool | LockstepPool:
+    if job.config.timing.clock == "virtual":
+        return LockstepPool(job, inference, emit, can_wait)
+    return ThreadedPool(job, inference, emit, can_wait)
 
 
 def _join(threads: list[threading.Thread]) -> None:

@@ -10,7 +10,7 @@ from smoothrl.fleet.agent_state import AgentState
 from smoothrl.fleet.coordinator import Coordinator
 from smoothrl.launch.objects import make_inference
 from smoothrl.launch.roles import answering, make_scorer, make_trainer
-from smoothrl.launch.sim.env_pool import EnvPool
+from smoothrl.launch.sim.env_pool import make_pool
 from smoothrl.monitoring.controller import RunController
 from smoothrl.records import events, signals
 from smoothrl.records.episode import Episode
@@ -59,7 +59,7 @@ class _LocalFleet:
             name=_NAME,
             heads=str(run.path),
         )
-        self._pool = EnvPool(work, self._batcher, self._on_event, can_wait=False)
+        self._pool = make_pool(work, self._batcher, self._on_event, can_wait=False)
 
     def run(self) -> None:
         try:
