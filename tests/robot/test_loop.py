@@ -267,7 +267,4 @@ def test_a_late_tick_or_a_slow_step_marks_its_frame():
     bench = Bench(Counter(12, info=stall))
     episode = bench.play()
     assert [frame.seq for frame in episode.frames if frame.outlier] == [4, 5]
-    kept = [
-        len(transitions(episode, bench.spec, 1, "success", {}, skip)["reward"]) for skip in (0, 1)
-    ]
-    assert kept == [3, 1]
+    assert len(transitions(episode, bench.spec, 1, "success", {})["reward"]) == 3
