@@ -13,7 +13,7 @@ demo: $(VENV)/.runtime ## Train the throwing task. ARGS are passed on, as in ARG
 
 test: lint ## Every check that needs no large download.
 # The tests start hundreds of processes, which would each compile the package if they may not cache.
-	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m compileall -q src tests/support
 # Three workers keep two cores busy, since many tests wait for a robot's clock.
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 

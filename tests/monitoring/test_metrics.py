@@ -102,7 +102,9 @@ def test_a_fleet_is_diagnosed_by_its_robots_clock():
 
 def test_tensorboard_reads_the_event_file():
     config = fake_settings(
-        train={"episodes": 130, "updates_per_episode": 1}, environment={"kwargs": {"frames": 9}}
+        logging={"backends": ["tensorboard"]},
+        train={"episodes": 130, "updates_per_episode": 1},
+        environment={"kwargs": {"frames": 9}},
     )
     smoothrl.improve(config=config, out="run", progress=False)
     events = EventAccumulator("run/logs").Reload()

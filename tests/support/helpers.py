@@ -40,6 +40,8 @@ FAKES = {
     },
     "eval": {"episodes": 2},
     "control": {"port": 0},
+    # TensorBoard's writer imports PyTorch, which would cost each launcher's process a second.
+    "logging": {"backends": []},
     "python_path": [str(SUPPORT)],
 }
 

@@ -106,6 +106,7 @@ def test_while_a_camera_is_missing_the_base_acts_alone_and_that_is_counted(run):
 
 def test_a_resumed_run_learns_what_an_unbroken_one_does_through_a_refit(monkeypatch):
     monkeypatch.setattr(vision, "_FIRST_REFIT", 1)
+    monkeypatch.setattr(vision, "_PASSES", 10)  # short fits must agree as exactly as long ones
     demos = write_demos("demos", 4)
     smoothrl.improve(config=spotting(train={"demos": demos, "episodes": 3}), out="whole")
     smoothrl.improve(config=spotting(train={"demos": demos, "episodes": 1}), out="parts")
@@ -123,6 +124,7 @@ def test_a_resumed_run_learns_what_an_unbroken_one_does_through_a_refit(monkeypa
 
 def test_it_relearns_from_the_recordings_with_no_robot(run, monkeypatch):
     monkeypatch.delattr(Spotter, "observe")
+    monkeypatch.setattr(vision, "_PASSES", 20)  # enough to show that the pictures tell something
     smoothrl.relearn(run.path, out="again", progress=False)
     assert cameras_seen(RunFolder.open(Path("again"))) == ["top"]
 
