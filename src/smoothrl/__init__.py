@@ -18,13 +18,32 @@ if _typing.TYPE_CHECKING:
     from smoothrl.records import events
     from smoothrl.records.events import Logger
 
-__all__ = ["InputError", "SafetyStop", "SmoothRLError", "check", "deploy", "evaluate", "improve"]
-__all__ += ["Algorithm", "Head", "Learner", "Logger", "events", "finetune", "relearn"]
+__all__ = [
+    "Algorithm",
+    "Head",
+    "InputError",
+    "Learner",
+    "Logger",
+    "SafetyStop",
+    "SmoothRLError",
+    "check",
+    "deploy",
+    "evaluate",
+    "events",
+    "finetune",
+    "improve",
+    "relearn",
+]
 __version__ = _version("smoothrl")
 
 # These are imported when first used, so that `smoothrl estop` starts quickly and needs no torch.
-_MODULES = {"Algorithm": "algorithms.algorithm", "Learner": "algorithms.learner"}
-_MODULES |= {"Head": "control.head", "Logger": "records.events", "events": "records.events"}
+_MODULES = {
+    "Algorithm": "algorithms.algorithm",
+    "Head": "control.head",
+    "Learner": "algorithms.learner",
+    "Logger": "records.events",
+    "events": "records.events",
+}
 
 
 def __getattr__(name: str) -> _typing.Any:

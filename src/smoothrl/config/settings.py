@@ -22,6 +22,7 @@ from smoothrl.core.redaction import MASK
 
 Settings = dict[str, Any]
 
+# Far above any real config, and low enough that a wrong file or a YAML bomb is refused at once.
 MAX_BYTES = 65_536
 MAX_DEPTH = 16
 MAX_VALUES = 20_000
@@ -39,13 +40,19 @@ def read_file(path: Path) -> Settings:
         raise InputError(f"{path} is larger than a config may be ({MAX_BYTES // 1024} KiB)")
     # A byte of another encoding does no harm in a comment; `plain` refuses it in a value.
     text = data.decode(json.detect_encoding(data), errors="replace")
-    text = re.sub(r"(?m)^[ \xa0]+|:\xa0", lambda pasted: pasted[0].replace("\xa0", " "), text)
-    if not re.search(r"^ +[^\s#]", text, re.MULTILINE):  # indented with tabs alone, if at all
-        text = re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), text, flags=re.MULTILINE)
-    settings = _parse(re.sub(r"[ \t]+(?=\r?$)", "", text, flags=re.MULTILINE), str(path))
+    settings = _parse(_with_plain_spaces(text), str(path))
     if not isinstance(settings, dict):
         raise InputError(f"{path} must hold sections, such as 'environment:' and 'model:'")
     return upgraded(settings)
+
+
+def _with_plain_spaces(text: str) -> str:
+    """Mend the white space that editors and web pages leave, and that YAML refuses."""
+    text = re.sub(r"(?m)^[ \xa0]+|:\xa0", lambda pasted: pasted[0].replace("\xa0", " "), text)
+    is_indented_with_spaces = re.search(r"(?m)^ +[^\s#]", text)
+    if not is_indented_with_spaces:
+        text = re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), text)
+    return re.sub(r"(?m)[ \t]+(?=\r?$)", "", text)
 
 
 def read_arguments(arguments: Iterable[str]) -> Settings:
@@ -57,10 +64,7 @@ def read_arguments(arguments: Iterable[str]) -> Settings:
         if not equals or not all(names) or len(names) > MAX_DEPTH:
             shown = re.sub(r"(kwargs\.[\w.-]+\W).+", rf"\1{MASK}", argument)  # it may be a secret
             raise InputError(f"'{shown}' is not KEY=VALUE, such as train.episodes=100")
-        value = text if key in ("environment.prompt", "environment.task") else _parse(text, key)
-        value = None if (key, text) == ("environment.task", "null") else value
-        if not text.strip() or (value is None and text.strip().lower() not in ("null", "~")):
-            raise InputError(f"{key} is given no value; give one, or write {key}=null to unset it")
+        value = _argument_value(key, text)
         section = settings
         for name in names[:-1]:
             section = section.setdefault(name, {})
@@ -72,10 +76,24 @@ def read_arguments(arguments: Iterable[str]) -> Settings:
     return settings
 
 
+def _argument_value(key: str, text: str) -> Any:
+    """It is read as YAML, but for a prompt or a task's name, which may be any text."""
+    value: Any = text
+    if key == "environment.task" and text == "null":
+        value = None
+    elif key not in ("environment.prompt", "environment.task"):
+        value = _parse(text, key)
+    is_empty = not text.strip() or (value is None and text.strip().lower() not in ("null", "~"))
+    if is_empty:
+        raise InputError(f"{key} is given no value; give one, or write {key}=null to unset it")
+    return value
+
+
 def dumped(settings: Settings) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style = False
     yaml.representer.sort_base_mapping_type_on_output = False
+    text = io.StringIO()
     yaml.dump(settings, text)
     return text.getvalue()
 
@@ -180,18 +198,17 @@ def _nearest(names: list[str]) -> str:
     for name in path:
         section = section_of(section, name) or section  # a task's name is no key of the schema
     siblings = list(_fields(section))
-    everywhere = {
-        f"{name}.{key}": key
-        for name in _fields(Config)
-        if (other := section_of(Config, name))
-        for key in _fields(other)
-    }
+    everywhere = {}
+    for name in _fields(Config):
+        if other := section_of(Config, name):
+            everywhere |= {f"{name}.{key}": key for key in _fields(other)}
     spelled = {"learning_rate": "lr"}.get(typed, typed.lower())
     elsewhere = [full for full, key in everywhere.items() if spelled in (key, full)]
     close = [".".join([*path, key]) for key in difflib.get_close_matches(spelled, siblings, 1)]
     if elsewhere == [typed]:
         return f"in a file, write '{typed.split('.')[1]}:' indented under its section"
-    if guesses := (close if spelled in siblings else elsewhere or close):
+    guesses = elsewhere if elsewhere and spelled not in siblings else close
+    if guesses:
         return f"did you mean {' or '.join(guesses)}?"
     return f"the keys there are {', '.join(siblings)}"
 

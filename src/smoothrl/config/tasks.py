@@ -8,6 +8,8 @@ import gymnasium
 
 @dataclass(frozen=True)
 class Task:
+    """A built-in task: where its simulation, its base and its settings are."""
+
     gym_id: str
     env: str
     base: str | None

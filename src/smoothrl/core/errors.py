@@ -82,15 +82,23 @@ class ChannelClosed(SmoothRLError):
 
 def describe(error: BaseException) -> str:
     """Put an exception from the user's code on one line, with the place that raised it."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename[:1] != "<"]
-    called_by_us = len(frames) < 2 or isinstance(error, SyntaxError)
-    frames = [f for f in frames if not f.filename.startswith(_NOT_THE_USERS)] or frames
-    place = "" if called_by_us else f" (at {frames[-1].filename}:{frames[-1].lineno})"
-    return f"{type(error).__name__}: {redact(' '.join(str(error).split()))}{place}"
+    text = f"{type(error).__name__}: {redact(' '.join(str(error).split()))}"
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith("<")
+    ]
+    if len(frames) < 2 or isinstance(error, SyntaxError):
+        return text  # it was raised at our own call, or names its place itself
+    users = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    last = (users or frames)[-1]
+    return f"{text} (at {last.filename}:{last.lineno})"
 
 
 def outcome_of(failure: BaseException | None) -> str:
     """How a run ended, in summary.json's words."""
+    if failure is None:
+        return "done"
     if isinstance(failure, KeyboardInterrupt):
         return "interrupted"
-    return "stopped" if isinstance(failure, Quit | SafetyStop) else "failed" if failure else "done"
+    if isinstance(failure, Quit | SafetyStop):
+        return "stopped"
+    return "failed"

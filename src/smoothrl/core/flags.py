@@ -9,16 +9,18 @@ import numpy as np
 
 from smoothrl.core.errors import InputError
 
-_MEANINGS: dict[Any, bool] = {True: True, False: False}
-_MEANINGS |= dict.fromkeys(("true", "yes", "1", "success", "succeeded"), True)
-_MEANINGS |= dict.fromkeys(("false", "no", "0", "failure", "failed"), False)
+_MEANINGS: dict[Any, bool] = {
+    **dict.fromkeys((True, "true", "yes", "1", "success", "succeeded"), True),
+    **dict.fromkeys((False, "false", "no", "0", "failure", "failed"), False),
+}
 
 
 def read_flag(value: Any, what: str) -> bool | None:
     """None where nothing was reported. `what` names the value, for the error."""
     if value is None or isinstance(value, bool):
         return value
-    if len(meanings := _meanings(value)) == 1 and None not in meanings:
+    meanings = _meanings(value)
+    if len(meanings) == 1 and None not in meanings:
         return meanings.pop()
     fix = "report true or false, or 1 or 0"
     if isinstance(value, Mapping):

@@ -9,7 +9,8 @@ Histogram = dict[str, int]
 
 def histogram(durations_ns: Iterable[int]) -> Histogram:
     bins = Counter[str]()
-    for duration_us, count in Counter([-(-ns // 1000) for ns in durations_ns]).items():
+    durations_us = Counter([math.ceil(ns / 1000) for ns in durations_ns])
+    for duration_us, count in durations_us.items():
         bins[str(_bin_us(duration_us))] += count
     return dict(bins)
 
@@ -22,9 +23,11 @@ def quantiles_ms(histograms: Iterable[Histogram]) -> dict[str, float]:
     edges = sorted((int(edge), count) for edge, count in counts.items())
 
     def quantile(share: float) -> float:
-        below, wanted = 0, share * counts.total()
+        wanted = share * counts.total()
+        below = 0
         for edge_us, count in edges:
-            if (below := below + count) >= wanted:
+            below += count
+            if below >= wanted:
                 return edge_us / 1000
         return 0.0
 

@@ -3,8 +3,8 @@
 import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
-from typing import Any, cast
+from operator import attrgetter
+from typing import Any
 
 from smoothrl.core.errors import InputError, SmoothRLError, describe
 
@@ -24,9 +24,8 @@ def find(target: str, key: str) -> Callable[..., Any]:
             f"this run was given a {attribute} object from Python; pass it again, "
             f"or add {key}=module:callable"
         )
-    if module_name.endswith(".py") or not all(
-        part.isidentifier() for part in (*module_name.split("."), *attribute.split("."))
-    ):
+    names = [*module_name.split("."), *attribute.split(".")]
+    if module_name.endswith(".py") or not all(name.isidentifier() for name in names):
         raise InputError(
             f"{key}: '{target}' is not module:callable; for make() in my_robot.py, "
             "write my_robot:make"
@@ -44,9 +43,10 @@ def find(target: str, key: str) -> Callable[..., Any]:
             ) from None
         raise InputError(f"{key}: importing {module_name} failed: {describe(error)}") from error
     try:
-        return reduce(getattr, attribute.split("."), cast(Any, module))  # type: ignore[no-any-return]
+        found: Callable[..., Any] = attrgetter(attribute)(module)
     except AttributeError:
         raise InputError(f"{key}: {module.__file__} defines no '{attribute}'") from None
+    return found
 
 
 def call(factory: Callable[..., Any], kwargs: Mapping[str, Any], key: str, name: str) -> Any:

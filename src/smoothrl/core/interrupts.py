@@ -8,8 +8,9 @@ from contextlib import contextmanager
 
 SAVE_SEC = 60  # from SIGTERM until nothing is waited for any longer
 
-_is_terminated = _is_waiting = False
-_holds = 0
+_is_terminated = False
+_is_waiting = False  # a SIGTERM has come inside `held`, and has yet to be raised
+_holds = 0  # how deep the main thread is in `held`
 
 
 def on_sigterm() -> None:
@@ -49,7 +50,8 @@ def _terminate(*_: object) -> None:
     global _is_terminated, _is_waiting
     if _is_terminated:  # a scheduler signals every process, and a parent passes it on as well
         return
-    _is_terminated, _is_waiting = True, bool(_holds)
+    _is_terminated = True
+    _is_waiting = _holds > 0
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.alarm(SAVE_SEC)
     if not _holds:

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
+_KEPT_BLOCK_BYTES = 16 << 20  # above a camera's picture, and below glibc's limit of 32 MiB
+
 
 def keep_heap() -> None:
     """Freeing one large block makes glibc keep blocks up to that size from then on.
@@ -15,7 +17,7 @@ def keep_heap() -> None:
     Otherwise it hands images and activations back to the system after each use, and faults every
     page of them in again.
     """
-    np.empty(16 << 20, np.uint8)
+    np.empty(_KEPT_BLOCK_BYTES, np.uint8)
 
 
 def release_heap() -> None:

@@ -17,7 +17,8 @@ class WallClock:
         return time.monotonic_ns()
 
     def sleep_until(self, time_ns: int) -> None:
-        if (left_ns := time_ns - self.now_ns()) > 0:
+        left_ns = time_ns - self.now_ns()
+        if left_ns > 0:
             time.sleep(left_ns / SECOND_NS)
 
 

@@ -23,8 +23,11 @@ class Condition(threading.Condition):
 
 
 class Semaphore:
+    """A counting semaphore on that condition."""
+
     def __init__(self, count: int) -> None:
-        self._count, self._changed = count, Condition()
+        self._count = count
+        self._changed = Condition()
 
     def acquire(self) -> None:
         with self._changed:
@@ -41,6 +44,7 @@ class Semaphore:
 def backoff(first_sec: float = 0.1, most_sec: float = 10.0) -> Iterator[float]:
     """Pauses that double, and are spread so that many robots do not come back all at once."""
     spread = random.Random()
+    pause_sec = first_sec
     while True:
-        yield first_sec * spread.uniform(0.5, 1)
-        first_sec = min(2 * first_sec, most_sec)
+        yield pause_sec * spread.uniform(0.5, 1)
+        pause_sec = min(2 * pause_sec, most_sec)

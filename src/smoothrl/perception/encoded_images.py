@@ -69,7 +69,8 @@ class ImageEncoder:
     """For one episode. A camera's quality falls as far as its noise makes necessary."""
 
     def __init__(self, is_lossless: bool, is_bgr: bool) -> None:
-        self._is_lossless, self._is_bgr = is_lossless, is_bgr
+        self._is_lossless = is_lossless
+        self._is_bgr = is_bgr
         self._qualities: dict[str, int] = {}
 
     def encode(self, key: str, array: Pixels, exactly: bool = False) -> EncodedImage | None:
@@ -77,39 +78,58 @@ class ImageEncoder:
         if not images.is_viewable(array):
             return None
         stack = images.unstacked(array)
-        views, exactly = [images.to_hwc(view) for view in stack], exactly or self._is_lossless
+        views = [images.to_hwc(view) for view in stack]
         height, width, channels = views[0].shape
         is_colour = channels == 3 and not _MEASURED.search(key)
         is_bgr = self._is_bgr and is_colour and key != "render"
-        views = [view[..., ::-1] for view in views] if is_bgr else views
-        is_small = height * width <= _SMALL
-        may_round = not exactly and array.dtype != bool and images.is_picture(array)
-        fits = array.dtype == np.uint8 or may_round
-        if is_colour and fits and (is_small or not self._is_lossless):  # PNG is too slow otherwise
-            encoding = "png" if is_small or exactly else "jpeg"
-            compress = images.to_png if encoding == "png" else lambda v: self._to_jpeg(key, v)
-            datas = [compress(images.to_uint8(view)) for view in views]
-        elif encoding := _RAW_NAMES.get((array.dtype.str, channels), ""):
-            datas = [view.tobytes() for view in views]
-        else:
+        if is_bgr:
+            views = [view[..., ::-1] for view in views]
+
+        encoding = self._compression(array, height * width, exactly) if is_colour else None
+        encoding = encoding or _RAW_NAMES.get((array.dtype.str, channels))
+        if encoding is None:
             return None
-        pictures = tuple(EncodedPicture(data, encoding, (height, width), is_bgr) for data in datas)
+        pictures = tuple(
+            EncodedPicture(self._to_bytes(key, view, encoding), encoding, (height, width), is_bgr)
+            for view in views
+        )
         return EncodedImage(pictures, array.dtype.str, array.shape, images.is_chw(stack[0]))
 
+    def _compression(self, array: Pixels, pixels: int, exactly: bool) -> str | None:
+        """For a colour picture: png or jpeg, or None to keep it raw."""
+        exactly = exactly or self._is_lossless
+        may_round = not exactly and array.dtype != bool and images.is_picture(array)
+        if array.dtype != np.uint8 and not may_round:
+            return None
+        if pixels <= _SMALL:
+            return "png"
+        if self._is_lossless:
+            return None  # PNG is too slow for every large picture
+        return "png" if exactly else "jpeg"
+
+    def _to_bytes(self, key: str, view: Pixels, encoding: str) -> bytes:
+        if encoding == "png":
+            return images.to_png(images.to_uint8(view))
+        if encoding == "jpeg":
+            return self._to_jpeg(key, images.to_uint8(view))
+        return view.tobytes()
+
     def _to_jpeg(self, key: str, picture: Pixels) -> bytes:
-        most = self._qualities.get(key, _QUALITIES[0])
-        for quality in (quality for quality in _QUALITIES if quality <= most):
-            self._qualities[key], data = quality, images.to_jpeg(picture, quality)
+        current = self._qualities.get(key, _QUALITIES[0])
+        for quality in _QUALITIES[_QUALITIES.index(current) :]:
+            data = images.to_jpeg(picture, quality)
             if len(data) <= MOST_SHARE * picture.size + _JPEG_HEADER:
                 break
+        self._qualities[key] = quality
         return data
 
 
 def decoded(observation: Mapping[str, Any]) -> dict[str, Any]:
     """With an array in place of each EncodedImage."""
-    return {
-        key: value.decode()
-        if isinstance(value, EncodedImage)
-        else (decoded(value) if isinstance(value, Mapping) else value)
-        for key, value in observation.items()
-    }
+    arrays = dict(observation)
+    for key, value in observation.items():
+        if isinstance(value, EncodedImage):
+            arrays[key] = value.decode()
+        elif isinstance(value, Mapping):
+            arrays[key] = decoded(value)
+    return arrays

@@ -17,7 +17,8 @@ from smoothrl.perception.reduced_pictures import cameras_in, reduced_size
 
 MAX_FEATURES = 16_384  # numbers in a base's features
 
-_MOST_STACKED = 4096
+_MAX_STACKED_SIZE = 4096  # numbers in a stack of vectors that still counts as state
+_MIN_PICTURE_ROWS = 10  # a table with fewer is a stack of vectors
 _EMBEDDING_SIZE = 65_536  # numbers that are kept of a decision's embeddings
 _CLOCK_NAME = re.compile(r"stamp|(^|[._/])(clock|uptime|wall_?time|time_[nm]?s)$", re.IGNORECASE)
 _EPOCH = 1e9  # seconds since 1970 are past this, and no position or speed is
@@ -25,7 +26,7 @@ _EPOCH = 1e9  # seconds since 1970 are past this, and no position or speed is
 
 @dataclass(frozen=True)
 class HeadInputs:
-    """The defaults describe a run of the first release."""
+    """What a head reads of an observation. The defaults describe a run of the first release."""
 
     ignore: Sequence[str] = ()  # `train.ignore`: a key, a group of keys, or KEY.INDEX
     cameras: Sequence[str] | None = None
@@ -43,26 +44,23 @@ class HeadInputs:
         cls, observation: Mapping[str, Any], ignore: Sequence[str], trained: "HeadInputs | None"
     ) -> "HeadInputs":
         """From a first observation. A key that a trained head knows stays what it was to that."""
-        flat, inputs = flatten(observation), trained or cls((), (), (), _EMBEDDING_SIZE)
         for name in ignore:
-            key, _, index = name.rpartition(".")
-            value = None if is_image(flat.get(key)) else as_numbers(flat.get(key))
-            is_number = value is not None and index.isdecimal() and int(index) < value.size
-            if not (is_number or any(_is_under(key, name) for key in flat)):
-                raise InputError(
-                    f"train.ignore: the observation has no '{name}'; give one of "
-                    f"{', '.join(flat)}, or one number of it as KEY.INDEX"
-                )
+            _check_ignored(name, flatten(observation))
+        inputs = trained or cls(cameras=(), embedding_size=_EMBEDDING_SIZE)
         inputs = replace(inputs, ignore=list(ignore))
         if inputs.cameras is None:
             return inputs
-        large = {k: v for k, v in images_of(observation).items() if not inputs.ignores(k)}
-        stacked = [key for key, value in large.items() if is_stacked(value)]
-        large = {key: value for key, value in large.items() if key not in stacked}
-        inputs = replace(inputs, stacked=stacked)
-        known = dict.fromkeys(inputs.cameras or (), True) | dict.fromkeys(inputs.left_out, False)
-        cameras = [key for key, value in large.items() if known.get(key, images.is_picture(value))]
-        return replace(inputs, cameras=cameras, left_out=[k for k in large if k not in cameras])
+        stacked, cameras, left_out = [], [], []
+        for key, value in images_of(observation).items():
+            if inputs.ignores(key):
+                continue
+            if is_stacked(value):
+                stacked.append(key)
+            elif key not in inputs.left_out and (key in inputs.cameras or images.is_picture(value)):
+                cameras.append(key)
+            else:
+                left_out.append(key)
+        return replace(inputs, stacked=stacked, cameras=cameras, left_out=left_out)
 
     @classmethod
     def read(cls, record: Message) -> "HeadInputs":
@@ -115,8 +113,11 @@ class HeadInputs:
 
     def names(self, observation: Mapping[str, Any]) -> list[str]:
         """Of each number of the state, as `train.ignore` would name it."""
-        sizes = {key: np.size(flatten(observation)[key]) for key in self.state_parts(observation)}
-        names = (f"{k}.{i}" if size > 1 else k for k, size in sizes.items() for i in range(size))
+        flat = flatten(observation)
+        names = []
+        for key in self.state_parts(observation):
+            size = np.size(flat[key])
+            names += [key] if size == 1 else [f"{key}.{i}" for i in range(size)]
         return [name for name in names if name not in self.ignore] + self._task_labels
 
     @property
@@ -125,7 +126,8 @@ class HeadInputs:
 
     def labels(self, observation: Mapping[str, Any], declared: Sequence[str]) -> list[str]:
         """As `names`, with the robot's `state_names` for all of it, or for its `state` key."""
-        if len(names := self.names(observation)) == len(declared) + len(self.tasks):
+        names = self.names(observation)
+        if len(names) == len(declared) + len(self.tasks):
             return [*declared, *self._task_labels]
         for key, value in flatten(observation).items():
             if key.rpartition(".")[2] == "state" and np.size(value) == len(declared):
@@ -172,19 +174,18 @@ class HeadInputs:
         if self.cameras is None:
             single = (image for image in large.values() if image.ndim < 4)
             return [image for image in single if images.to_hwc(image).shape[2] in (1, 3, 4)]
-        seen = [
-            p
-            for key, value in large.items()
-            if key in self.cameras
-            for p in images.unstacked(value)
-        ]
-        seen = [q for p in seen for q in (p if images.may_be_frames(p) else [p])]
+        seen: list[images.Pixels] = []
+        for key, value in large.items():
+            if key in self.cameras:
+                for picture in images.unstacked(value):
+                    seen += list(picture) if images.may_be_frames(picture) else [picture]
         return [p.clip(0, 1) if p.dtype.kind == "f" and images.is_grey(p) else p for p in seen]
 
 
 def task_named(text: Any, prompts: Mapping[str, str]) -> str | None:
     """The task of this name, or else the only one with this prompt."""
-    if (said := "" if text is None else name_of(text)) in prompts:
+    said = "" if text is None else name_of(text)
+    if said in prompts:
         return said
     found = [name for name, prompt in prompts.items() if prompt and prompt == said]
     return found[0] if len(found) == 1 else None
@@ -192,8 +193,23 @@ def task_named(text: Any, prompts: Mapping[str, str]) -> str | None:
 
 def is_stacked(array: Any) -> bool:
     """As a batch of one or a stack of frames makes of a vector."""
-    return bool(array.ndim == 2 and len(array) < 10 and array.size <= _MOST_STACKED)
+    return bool(
+        array.ndim == 2 and len(array) < _MIN_PICTURE_ROWS and array.size <= _MAX_STACKED_SIZE
+    )
 
 
 def _is_under(key: str, name: str) -> bool:
     return key == name or key.startswith(f"{name}.")
+
+
+def _check_ignored(name: str, flat: Mapping[str, Any]) -> None:
+    """An entry of `train.ignore` must name a key, a group of keys, or one number."""
+    if any(_is_under(key, name) for key in flat):
+        return
+    key, _, index = name.rpartition(".")
+    numbers = as_numbers(flat.get(key))
+    if numbers is None or is_image(numbers) or not index.isdecimal() or int(index) >= numbers.size:
+        raise InputError(
+            f"train.ignore: the observation has no '{name}'; give one of "
+            f"{', '.join(flat)}, or one number of it as KEY.INDEX"
+        )

@@ -1,6 +1,7 @@
 """Layout, size and compression of one image."""
 
 import io
+import math
 import os
 import sys
 from collections.abc import Sequence
@@ -114,7 +115,8 @@ def resize(image: Pixels, size: Sequence[int], pad: bool = False) -> Pixels:
         shrink = max(image.shape[0] / height, image.shape[1] / width)
         inner = resize(image, [max(1, int(side / shrink)) for side in image.shape[:2]])
         padded = np.zeros((height, width, image.shape[2]), inner.dtype)
-        top, left = (height - inner.shape[0]) // 2, (width - inner.shape[1]) // 2
+        top = (height - inner.shape[0]) // 2
+        left = (width - inner.shape[1]) // 2
         padded[top : top + inner.shape[0], left : left + inner.shape[1]] = inner
         return padded
     if image.dtype == np.uint8 and image.shape[2] == 3:
@@ -150,14 +152,16 @@ def to_jpeg(image: Pixels, quality: int) -> bytes:
 
 def to_png(image: Pixels) -> bytes:
     """(h, w, 3) uint8"""
-    Image.fromarray(image).save(data := io.BytesIO(), "PNG", compress_level=1)
+    data = io.BytesIO()
+    Image.fromarray(image).save(data, "PNG", compress_level=1)
     return data.getvalue()
 
 
 def thumbnail(image: Pixels, side: int, is_bgr: bool = False) -> bytes:
     """Any picture as a JPEG for a person to look at, with at most this many pixels on a side."""
-    step = -(-max((image := to_hwc(image)).shape[:2]) // side)
-    return to_jpeg(viewable(image[::step, ::step], is_bgr), 85)
+    image = to_hwc(image)
+    step = math.ceil(max(image.shape[:2]) / side)
+    return to_jpeg(viewable(image[::step, ::step], is_bgr), quality=85)
 
 
 def from_jpeg(data: bytes, max_bytes: int) -> Pixels:

@@ -1,7 +1,7 @@
 """An observation is a dict, perhaps nested, of arrays, numbers and text."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -17,13 +17,16 @@ Observation = dict[str, Any]
 HISTORY = "observation_history"  # in what a base is given: its earlier observations, oldest first
 
 _NUMBER = (int, float, np.generic)
+_MAX_TABLE_SIZE = 256  # numbers in a 2-D array that is part of the state, and no grey picture
 
 
 def flatten(observation: Mapping[str, Any], prefix: str = "") -> Observation:
     """{"images": {"top": x}} to {"images.top": x}, in order of key."""
     flat: Observation = {}
     for key in sorted(observation):
-        if type(value := observation[key]) is not np.ndarray and isinstance(value, Mapping):
+        value = observation[key]
+        # Most values are arrays, and the test for a Mapping is slow.
+        if type(value) is not np.ndarray and isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{key}.")
         else:
             flat[prefix + key] = value
@@ -31,7 +34,9 @@ def flatten(observation: Mapping[str, Any], prefix: str = "") -> Observation:
 
 
 def is_image(value: Any) -> bool:
-    return _is_numeric(value) and (value.ndim > 2 or (value.ndim == 2 and value.size > 256))
+    return _is_numeric(value) and (
+        value.ndim > 2 or (value.ndim == 2 and value.size > _MAX_TABLE_SIZE)
+    )
 
 
 def images_of(observation: Mapping[str, Any]) -> Observation:
@@ -40,29 +45,35 @@ def images_of(observation: Mapping[str, Any]) -> Observation:
 
 def views_of(observation: Mapping[str, Any]) -> Observation:
     """Each picture or depth map by itself. Those of a stack are KEY.0, KEY.1 and so on."""
-    stacks = {
-        key: value.pictures if isinstance(value, EncodedImage) else unstacked(value)
-        for key, value in flatten(observation).items()
-        if isinstance(value, EncodedImage) or (is_image(value) and is_viewable(value))
-    }
-    return {
-        f"{key}.{i}" if len(stack) > 1 else key: picture
-        for key, stack in stacks.items()
-        for i, picture in enumerate(stack)
-    }
+    views: Observation = {}
+    for key, value in flatten(observation).items():
+        stack: Sequence[Any]
+        if isinstance(value, EncodedImage):
+            stack = value.pictures
+        elif is_image(value) and is_viewable(value):
+            stack = unstacked(value)
+        else:
+            continue
+        for i, picture in enumerate(stack):
+            views[f"{key}.{i}" if len(stack) > 1 else key] = picture
+    return views
 
 
 def map_images(
-    observation: Mapping[str, Any], change: Callable[[Any], Any], spared: str = "(?!)"
+    observation: Mapping[str, Any], change: Callable[[Any], Any], spared: str | None = None
 ) -> Observation:
     """Keys that match the pattern `spared` stay as they are."""
-    own = {k: v for k, v in observation.items() if not re.search(spared, k)}
-    changed: Observation = {
-        k: map_images(v, change, spared) for k, v in own.items() if isinstance(v, Mapping)
-    }
-    if isinstance(history := own.get(HISTORY), list):
-        changed[HISTORY] = [map_images(earlier, change, spared) for earlier in history]
-    return {**observation, **changed, **{k: change(v) for k, v in own.items() if is_image(v)}}
+    changed = dict(observation)
+    for key, value in observation.items():
+        if spared and re.search(spared, key):
+            continue
+        if isinstance(value, Mapping):
+            changed[key] = map_images(value, change, spared)
+        elif key == HISTORY and isinstance(value, list):
+            changed[key] = [map_images(earlier, change, spared) for earlier in value]
+        elif is_image(value):
+            changed[key] = change(value)
+    return changed
 
 
 def state_of(observation: Mapping[str, Any]) -> Array:
@@ -107,10 +118,13 @@ def shapes_of(
     observation: Mapping[str, Any], omits: Callable[[str], bool], at: str = ""
 ) -> Observation:
     """The same keys but those that it `omits`, with each array's shape in its place. Text stays."""
-    return {
-        key: shapes_of(value, omits, f"{at}{key}.")
-        if isinstance(value, Mapping)
-        else (str(value) if (array := as_numbers(value)) is None else list(array.shape))
-        for key, value in observation.items()
-        if not omits(at + key)
-    }
+    shapes: Observation = {}
+    for key, value in observation.items():
+        if omits(at + key):
+            continue
+        if isinstance(value, Mapping):
+            shapes[key] = shapes_of(value, omits, f"{at}{key}.")
+        else:
+            array = as_numbers(value)
+            shapes[key] = str(value) if array is None else list(array.shape)
+    return shapes

@@ -1,5 +1,6 @@
 """A camera's picture as a head sees it: small, and RGB."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,7 +32,7 @@ def cameras_in(observation: Mapping[str, Any]) -> dict[str, images.Pixels]:
 def reduced_size(picture: images.Pixels) -> list[int]:
     """Height and width, by a whole factor: 480 x 640 gives 48 x 64, and 96 x 96 gives 48 x 48."""
     sides = images.to_hwc(picture).shape[:2]
-    factor = -(-max(sides) // LONGEST_SIDE)
+    factor = math.ceil(max(sides) / LONGEST_SIDE)
     return [max(side // factor, SHORTEST_SIDE) for side in sides]
 
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from smoothrl.core.protocols import Array
 
-MAX_EMBEDDINGS = 128
-_CHANNELS = 32
+MAX_EMBEDDINGS = 128  # for one decision, which bounds what is sent and recorded
+_CHANNELS = 32  # that the first stage keeps of each embedding
 
 
 def compact(embeddings: Array, size: int | None = None) -> NDArray[np.float16]:
@@ -23,21 +23,29 @@ def compact(embeddings: Array, size: int | None = None) -> NDArray[np.float16]:
     `size` limits N times D. It comes second, so that a server may do the first step alone.
     """
     rows = embeddings.reshape(-1, embeddings.shape[-1])
-    for most in (MAX_EMBEDDINGS, max(1, size // rows.shape[1]) if size else MAX_EMBEDDINGS):
-        if len(rows) > most:
-            rows = np.stack([group.mean(axis=0) for group in np.array_split(rows, most)])
+    rows = _pooled(rows, MAX_EMBEDDINGS)
+    if size:
+        rows = _pooled(rows, max(1, size // rows.shape[1]))
     largest = np.finfo(np.float16).max
     return np.where(np.isfinite(rows), rows.clip(-largest, largest), rows).astype(np.float16)
+
+
+def _pooled(rows: Array, count: int) -> Array:
+    if len(rows) <= count:
+        return rows
+    return np.stack([group.mean(axis=0) for group in np.array_split(rows, count)])
 
 
 def fit(samples: Sequence[NDArray[Any]], size: int) -> dict[str, Array]:
     """An encoder for samples of shape (N, D). Any components beyond their rank are zero."""
     mean = sum(sample.astype(np.float64) for sample in samples) / len(samples)
-    scatter = np.zeros((samples[0].shape[1],) * 2)
+    width = samples[0].shape[1]
+    scatter = np.zeros((width, width))
     for sample in samples:
         centred = (sample - mean).astype(np.float32)
         scatter += centred.T @ centred
-    channels = np.linalg.eigh(scatter)[1][:, ::-1][:, :_CHANNELS]
+    _, ascending = np.linalg.eigh(scatter)
+    channels = ascending[:, ::-1][:, :_CHANNELS]
     reduced = np.stack([((sample - mean) @ channels).ravel() for sample in samples])
     _, spread, directions = np.linalg.svd(reduced, full_matrices=False)
     rank = min(size, int((spread > 1e-6 * spread[0]).sum()))

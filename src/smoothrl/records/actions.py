@@ -49,9 +49,13 @@ class ActionSpace:
         return cls(low, high, modes, record.get("quaternions", ()), record.get("named_speeds", ()))
 
     def record(self) -> Message:
-        arrays = {name: getattr(self, name).tolist() for name in ("low", "high", "is_delta")}
-        return arrays | {
-            k: list(getattr(self, k)) for k in ("modes", "quaternions", "named_speeds")
+        return {
+            "low": self.low.tolist(),
+            "high": self.high.tolist(),
+            "is_delta": self.is_delta.tolist(),
+            "modes": list(self.modes),
+            "quaternions": list(self.quaternions),
+            "named_speeds": list(self.named_speeds),
         }
 
     @cached_property
@@ -181,13 +185,15 @@ class ActionSpace:
         if self.is_linear or not chunks.size:
             return chunks
         chunks = np.where(self.is_angle, self._wrapped(chunks), chunks)
-        row = min(max(row, 0), (horizon := chunks.shape[-2]) - 1)
+        horizon = chunks.shape[-2]
+        row = min(max(row, 0), horizon - 1)
         if anchor is None:
             anchor = chunks.reshape(-1, *chunks.shape[-2:])[0, row]
         for rows in (range(row, horizon), range(row, -1, -1)):
             before = anchor
             for i in rows:
-                before = chunks[..., i, :] = self.nearest(chunks[..., i, :], before)
+                before = self.nearest(chunks[..., i, :], before)
+                chunks[..., i, :] = before
         return chunks
 
     def mean(self, samples: Array) -> Array:

@@ -14,24 +14,37 @@ from smoothrl.records.spec import RobotTraits
 FIX = "use what it was trained with, or if the change is meant, add --accept-changes"
 
 _DECLARED = ("action_names", "action_units", "state_names")
-_OF_A_SERVER = [*_DECLARED, "color_order", "accepts_committed", "corrected", "choices", "inputs"]
-_OF_A_SERVER += ["state_low", "state_high", "observation_delta_indices", "noise_shape"]
+_OF_A_SERVER = (
+    *_DECLARED,
+    "color_order",
+    "accepts_committed",
+    "corrected",
+    "choices",
+    "inputs",
+    "state_low",
+    "state_high",
+    "observation_delta_indices",
+    "noise_shape",
+)
 
 
 def in_robot(trained: RobotTraits, here: RobotTraits) -> str | None:
     for key in _DECLARED:
-        before, now = trained.declared.get(key), here.declared.get(key)
+        before = trained.declared.get(key)
+        now = here.declared.get(key)
         if not (before and now):
             continue
         size = max(len(before), len(now))  # one unit may stand for all
         if not np.array_equal(np.resize(before, size), np.resize(now, size)):
             return _told(key, before, now)
     for key, name in (("action_mode", "modes"), ("quaternions", "quaternions")):
-        before, now = list(getattr(trained.space, name)), list(getattr(here.space, name))
+        before = list(getattr(trained.space, name))
+        now = list(getattr(here.space, name))
         if before != now:
             return _told(f"environment.{key}", before, now)
     # A key may have another name on another robot, as long as its numbers stay in their place.
-    old, new = _places(trained.state_sizes), _places(here.state_sizes)
+    old = _places(trained.state_sizes)
+    new = _places(here.state_sizes)
     if any(old[key] != new[key] for key in old.keys() & new.keys()):
         return _told("a state of the keys and sizes", trained.state_sizes, here.state_sizes)
     return None
@@ -39,11 +52,13 @@ def in_robot(trained: RobotTraits, here: RobotTraits) -> str | None:
 
 def in_base(trained: Message, here: Message) -> str | None:
     """Both are identities. The same weights are the same base, whatever loads them."""
-    shared = trained.keys() & here.keys()
-    if trained and here and len({side.get("fine_tuning") for side in (trained, here)}) > 1:
-        before, now = (side.get("fine_tuning", "none") for side in (trained, here))
+    before = trained.get("fine_tuning", "none")
+    now = here.get("fine_tuning", "none")
+    if trained and here and before != now:
         return _told("a base of the model.weights", before, now)
-    for key in ["weights"] if "weights" in shared else sorted(shared):
+    shared = trained.keys() & here.keys()
+    compared = ["weights"] if "weights" in shared else sorted(shared)
+    for key in compared:
         if trained[key] != here[key]:
             return _told(f"a base of the {key}", trained[key], here[key])
     return None
@@ -58,15 +73,18 @@ def named_in(path: str) -> Message:
 def in_declarations(before: Message, now: Message) -> str | None:
     """Of a base that has been replaced during a run. Here silence is a change too."""
     for key in _OF_A_SERVER:
-        if (old := before.get(key) or None) != (new := now.get(key) or None):
+        old = before.get(key) or None
+        new = now.get(key) or None
+        if old != new:
             return f"its {key} changed from {old!s:.200} to {new!s:.200}"
     change = in_base(before.get("identity", {}), now.get("identity", {}))
-    return change and f"the run started with {change}"
+    return f"the run started with {change}" if change else None
 
 
 def _places(sizes: Mapping[str, int]) -> dict[str, tuple[int, int]]:
     """Where each key's numbers start and end in the state."""
-    places, start = {}, 0
+    places = {}
+    start = 0
     for key, size in sizes.items():
         places[key] = start, start + size
         start += size

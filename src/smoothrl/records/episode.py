@@ -39,9 +39,8 @@ class Frame:
     step_ns: int = 0  # that a step of the driver took, in real time on either clock
     state: Array | None = None  # (S,) before the command, where the head reads every frame's
     observation: dict[str, Any] = field(default_factory=dict)  # with `logging.all_observations`
-    pull: Array | None = (
-        None  # (J,), in units of the bound: the part of the correction that imitates
-    )
+    # (J,), in units of the bound: the part of the correction that imitates.
+    pull: Array | None = None
     # Where the head sees: its pictures, and the age in frames of the oldest.
     reduced: Reduced = field(default_factory=dict)
     picture_age: int | None = None
@@ -115,7 +114,8 @@ class Episode:
     def observations(self) -> list[tuple[int, dict[str, Any]]]:
         """Those that were recorded, each with its frame, in order."""
         seen = {decision.frame: decision.observation for decision in self.decisions}
-        return sorted((seen | {f.seq: f.observation for f in self.frames if f.observation}).items())
+        seen |= {frame.seq: frame.observation for frame in self.frames if frame.observation}
+        return sorted(seen.items())
 
     def views(self) -> dict[str, list[tuple[int, Any]]]:
         """For each camera, its pictures with their frames. `np.asarray` gives one's pixels."""
@@ -123,5 +123,8 @@ class Episode:
         for frame, observation in [*self.observations(), (len(self.frames), self.pictures)]:
             for camera, picture in views_of(observation).items():
                 seen = views.setdefault(camera, [])
-                seen[len(seen) - bool(seen and seen[-1][0] == frame) :] = [(frame, picture)]
+                if seen and seen[-1][0] == frame:
+                    seen[-1] = (frame, picture)
+                else:
+                    seen.append((frame, picture))
         return views

@@ -29,6 +29,8 @@ COUNTS = (
 
 @dataclass(frozen=True)
 class EpisodeSummary:
+    """How an episode ended, how well it kept time, and how smooth its commands were."""
+
     index: int
     version: int
     ending: Ending
@@ -90,7 +92,9 @@ def summarise_episode(
     is_scored: bool = False,
 ) -> EpisodeSummary:
     """Smoothness is that of the executed commands, over the `measured` dimensions."""
-    frames, decisions, control_hz = episode.frames, episode.decisions, timing.control_hz
+    frames = episode.frames
+    decisions = episode.decisions
+    control_hz = timing.control_hz
     period_ns = SECOND_NS / control_hz
     actions = np.array([frame.executed for frame in frames]).reshape(len(frames), len(space.low))
     proposed = np.array([frame.proposed for frame in frames]).reshape(actions.shape)
@@ -98,6 +102,7 @@ def summarise_episode(
     local = np.array([frame.controller == "fallback" for frame in frames], bool)
     path = space.path(actions)[:, measured]
     is_changed = ~np.isclose(proposed, space.as_proposed(actions, proposed), atol=1e-6).all(axis=1)
+    step_ns = sum(f.step_ns * (1 if f.steps is None else len(f.steps)) for f in frames)
     return EpisodeSummary(
         index=episode.index,
         version=episode.version,
@@ -129,8 +134,7 @@ def summarise_episode(
         decisions=len(decisions),
         batched=sum(decision.batch for decision in decisions),
         inference_sec=sum(d.inference_ns / d.batch for d in decisions) / SECOND_NS,
-        step_sec=sum(f.step_ns * (1 if f.steps is None else len(f.steps)) for f in frames)
-        / SECOND_NS,
+        step_sec=step_ns / SECOND_NS,
         reset_sec=episode.reset_ns / SECOND_NS,
         seconds=episode.duration_ns / SECOND_NS,
     )

@@ -76,6 +76,8 @@ class EpisodeScored(Event):
 
 
 class LearnerUpdated(Event):
+    """The learner has taken in an episode."""
+
     updates: int
     learned: int  # the recordings that it has taken in
     replay: int  # transitions

@@ -23,15 +23,18 @@ class Schema:
     """
 
     def __init__(self, name: str, version: int, keys: Mapping[str, Any]) -> None:
-        self.name, self.version = name, version
+        self.name = name
+        self.version = version
         self.types: dict[str, Any] = {}
         self._names: dict[str, str] = {}
         self._optional: set[str] = set()
         for words, kind in keys.items():
             for word in words.split():
                 key, _, own = word.removesuffix("?").partition("=")
-                self.types[key], self._names[key] = kind, own or key
-                self._optional.update([key] * word.endswith("?"))
+                self.types[key] = kind
+                self._names[key] = own or key
+                if word.endswith("?"):
+                    self._optional.add(key)
 
     def of(self, item: Any) -> Message:
         """The record of an object's attributes."""
@@ -40,7 +43,7 @@ class Schema:
     def stated(self, item: Any) -> Message:
         """The same, without the keys whose value is None."""
         values = vars(item)
-        return {key: v for key, name in self._names.items() if (v := values[name]) is not None}
+        return {key: values[name] for key, name in self._names.items() if values[name] is not None}
 
     def write(self, values: Mapping[str, Any]) -> Message:
         """The record of these values. One that the schema lacks is a KeyError."""

@@ -8,6 +8,8 @@ from smoothrl.core.protocols import Message
 
 @dataclass(frozen=True)
 class Score:
+    """A reward model's judgement of one episode, beside what anybody else said of it."""
+
     episode: int  # its `started_unix_ns`, which no other episode of that number has
     success: bool | None  # None leaves it unscored, which is no failure
     probability: float | None = None  # None unless the model answered
@@ -26,9 +28,9 @@ class Score:
     @property
     def sole_verdict(self) -> list[bool]:
         """The model's success, if nobody else had judged the episode."""
-        return (
-            [bool(self.success)] if self.truth is None and not (self.note or self.is_asked) else []
-        )
+        if self.truth is not None or self.note or self.is_asked:
+            return []
+        return [bool(self.success)]
 
 
 def agreement(scores: Iterable[Score]) -> Message:
@@ -39,12 +41,14 @@ def agreement(scores: Iterable[Score]) -> Message:
         "false_successes": pairs.count((True, False)),
         "false_failures": pairs.count((False, True)),
     }
-    return {
+    figures = {
         "scored": sum(score.success is not None for score in scores),
         "unscored": sum(score.success is None for score in scores),
         "compared": len(pairs),
         "true_successes": sum(bool(truth) for _, truth in pairs),
         "agreement": 1 - sum(wrong.values()) / len(pairs) if pairs else None,
         **wrong,
-        **({"asked": asked} if (asked := sum(score.is_verdict for score in scores)) else {}),
     }
+    if asked := sum(score.is_verdict for score in scores):
+        figures["asked"] = asked
+    return figures

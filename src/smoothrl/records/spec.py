@@ -171,9 +171,11 @@ class HeadSpec:
         """Name the first way in which `other` does not fit, if there is one."""
         if self.algorithm != other.algorithm:
             return f"train.algorithm {self.algorithm}, but here it is {other.algorithm}"
-        if (own := list(self.reads.tasks)) != (others := list(other.reads.tasks)):
+        own, others = list(self.reads.tasks), list(other.reads.tasks)
+        if own != others:
             return f"the environment.tasks {own}, but here they are {others}"
-        if (seen := dict(self.reads.reduced)) != (here := dict(other.reads.reduced)):
+        seen, here = dict(self.reads.reduced), dict(other.reads.reduced)
+        if seen != here:
             return f"a head that sees {_cameras(seen)}, but here it is {_cameras(here)}"
         for name in (f.name for f in fields(self) if f.compare):
             if getattr(self, name) != getattr(other, name):
@@ -196,5 +198,6 @@ class HeadVersion:
     tensors: dict[str, Array]
 
     def __post_init__(self) -> None:
-        if bad := next((name for name, x in self.tensors.items() if not np.isfinite(x).all()), ""):
-            raise SmoothRLError(f"head version {self.version} is not finite in '{bad[:80]}'")
+        for name, tensor in self.tensors.items():
+            if not np.isfinite(tensor).all():
+                raise SmoothRLError(f"head version {self.version} is not finite in '{name[:80]}'")

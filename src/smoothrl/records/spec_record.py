@@ -42,7 +42,8 @@ _OF_A_CHOOSING_HEAD = ("choices", "first_choice", "is_advised")
 
 
 def spec_record(spec: HeadSpec) -> Message:
-    robot, base = spec.robot, spec.base
+    robot = spec.robot
+    base = spec.base
     record = SPEC.of(spec)
     record["robot"] = robot.space.record() | {
         "declared": robot.declared,

@@ -31,6 +31,8 @@ from smoothrl.config.schema.parts import (
 
 
 class Config(Section):
+    """Every setting of a run, checked, with the rules that span several sections."""
+
     environment: EnvironmentConfig
     model: ModelConfig = ModelConfig()
     timing: TimingConfig = TimingConfig()
@@ -57,9 +59,11 @@ class Config(Section):
     @property
     def is_fleet(self) -> bool:
         """Whether robots reach the learner through its control port."""
-        workers = self.async_.rollout_workers, self.async_.inference_workers
-        is_many = self.environment.num_envs > 1 and self.timing.clock == "wall"
-        return workers != (1, 1) or is_many or bool(self.fleet.redis_url)
+        if self.async_.rollout_workers != 1 or self.async_.inference_workers != 1:
+            return True
+        if self.environment.num_envs > 1 and self.timing.clock == "wall":
+            return True
+        return bool(self.fleet.redis_url)
 
     @model_validator(mode="before")
     @classmethod
@@ -69,7 +73,8 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _local_steps_fill_a_frame(self) -> "Config":
-        stated, fitting = self.local.control_hz, self.steps_per_frame * self.timing.control_hz
+        stated = self.local.control_hz
+        fitting = self.steps_per_frame * self.timing.control_hz
         if self.local.policy and self.environment.paces_itself:
             raise ValueError(
                 "local.policy sets the rate of steps; leave out environment.paces_itself"
@@ -129,6 +134,7 @@ class Config(Section):
         return self
 
     def unstated_for_hardware(self, is_discrete: bool, corrects: bool) -> str | None:
+        """A message that names the keys which hardware must state and this config does not."""
         if self.environment.sim:
             return None
         stated = {
@@ -143,11 +149,15 @@ class Config(Section):
         if not corrects:
             stated.pop("train.residual_bound", None)
             stated["timing.budget"] = "budget" in self.timing.model_fields_set
-        if not (missing := [key for key, is_stated in stated.items() if not is_stated]):
+        missing = [key for key, is_stated in stated.items() if not is_stated]
+        if not missing:
             return None
-        hint = "; 'smoothrl check' recommends one, and a trained run has its own in spec.json"
-        hint *= missing == ["train.residual_bound"]
-        return f"hardware (environment.sim: false) must state {', '.join(missing)}{hint}"
+        message = f"hardware (environment.sim: false) must state {', '.join(missing)}"
+        if missing == ["train.residual_bound"]:
+            message += (
+                "; 'smoothrl check' recommends one, and a trained run has its own in spec.json"
+            )
+        return message
 
     def to_message(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)

@@ -20,6 +20,8 @@ REDIS_PASSWORD_VARIABLE = "SMOOTHRL_REDIS_PASSWORD"
 
 
 class RealtimeConfig(Section):
+    """`realtime`: what the operating system is asked for, so that the loop keeps its deadlines."""
+
     priority: Annotated[Whole, Field(ge=1, le=99)] | None = None
     cpus: Annotated[list[Annotated[Whole, Field(ge=0, le=4095)]], PER_DIMENSION] = []
     threads: Annotated[Whole, Field(ge=1, le=1024)] | None = None
@@ -27,6 +29,8 @@ class RealtimeConfig(Section):
 
 
 class LocalConfig(Section):
+    """`local`: a fast policy inside the control loop, which acts alone while a chunk is late."""
+
     policy: Name | None = None
     kwargs: dict[str, Any] = {}
     control_hz: Annotated[Number, Field(gt=0, le=2000)] | None = None
@@ -39,6 +43,8 @@ class LocalConfig(Section):
 
 
 class ResourcesConfig(Section):
+    """`fleet.resources`: what Ray reserves for each role."""
+
     worker: dict[str, NonNegative] = {}
     inference: dict[str, NonNegative] = {}
     learner: dict[str, NonNegative] = {}
@@ -46,6 +52,8 @@ class ResourcesConfig(Section):
 
 
 class FleetConfig(Section):
+    """`fleet`: how agents and their episodes reach the learner."""
+
     ca_file: Name | None = None
     connect_timeout_sec: Seconds = 120.0
     silence_sec: Annotated[Seconds, Field(ge=2)] = 10.0

@@ -28,6 +28,8 @@ BatchSize = Annotated[Whole, Field(ge=1, le=65_536)]
 
 
 class NoiseConfig(Section):
+    """`train.noise`: the exploration noise, which falls linearly from `start` to `end`."""
+
     start: Share = 0.15
     end: Share = 0.07
     episodes: Count = 250
@@ -36,16 +38,19 @@ class NoiseConfig(Section):
 
     def progress(self, episodes: int, frames: int) -> float:
         """From 0 to 1, after so many episodes since the warm-up, and so many frames in all."""
-        done, length = (
-            (episodes, self.episodes) if self.timesteps is None else (frames, self.timesteps)
-        )
-        return min(1, max(0, done / max(length, 1)))
+        if self.timesteps is None:
+            share = episodes / max(self.episodes, 1)
+        else:
+            share = frames / max(self.timesteps, 1)
+        return min(1, max(0, share))
 
     def level(self, episodes: int, frames: int) -> float:
         return self.start + self.progress(episodes, frames) * (self.end - self.start)
 
 
 class StageConfig(Section):
+    """One of `train.stages`: settings that hold from some point in training on."""
+
     after_episodes: Count | None = None
     after_timesteps: Count | None = None
     lr: Rate | None = None
@@ -61,22 +66,40 @@ class StageConfig(Section):
 
 
 class SmoothnessConfig(Section):
+    """`train.smoothness`: the weights of the paper's penalties on a corrected chunk."""
+
     velocity: NonNegative = 0.0
     acceleration: NonNegative = 0.0
     jerk: NonNegative = 0.0
 
 
-_NEAREST, _FURTHEST, _FRAMES_A_STEP = 50, 1000, 300  # of the horizon of `gamma: auto`
-_SHORTEST, _LONGEST, _ROLLOUTS = 128, 16_384, 64  # of `rollout_steps: auto`
+# `gamma: auto` is 1 - 1 / horizon, and the horizon grows with the data.
+_MIN_HORIZON_STEPS = 50
+_MAX_HORIZON_STEPS = 1000
+_FRAMES_PER_HORIZON_STEP = 300
+
+# `rollout_steps: auto` is a share of the steps so far.
+_MIN_ROLLOUT_STEPS = 128
+_MAX_ROLLOUT_STEPS = 16_384
+_ROLLOUTS_SO_FAR = 64
+
+# `updates_per_episode: auto` is a round of updates for every so many transitions.
+_UPDATES_PER_ROUND = 40
+_TRANSITIONS_PER_ROUND = 20
+_MAX_ROUNDS = 3  # so that the learner keeps up with long episodes
+
+_MAX_BATCH_FACTOR = 4  # with more tasks, batches grow no further
 _STAGED = ("lr", "critic_lr", "batch_size", "noise")
 
 
 def batch_factor(tasks: int) -> int:
     """Batches are this much larger and rarer, so that each task's share is as in its own run."""
-    return min(max(tasks, 1), 4)
+    return min(max(tasks, 1), _MAX_BATCH_FACTOR)
 
 
 class TrainConfig(Section):
+    """`train`: the algorithm, its data and its hyperparameters."""
+
     algorithm: Name = "residual"
     kwargs: dict[str, Any] = {}
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
@@ -134,17 +157,21 @@ class TrainConfig(Section):
         """`gamma` after so many frames. A far horizon takes more data to learn than a near one."""
         if self.gamma != "auto":
             return self.gamma
-        return 1 - 1 / min(max(frames / _FRAMES_A_STEP, _NEAREST), _FURTHEST)
+        horizon = frames / _FRAMES_PER_HORIZON_STEP
+        return 1 - 1 / min(max(horizon, _MIN_HORIZON_STEPS), _MAX_HORIZON_STEPS)
 
     def rollout_at(self, steps: int) -> int:
         """`rollout_steps` after so many steps. Late gains are small beside one episode's luck."""
-        stated = self.rollout_steps
-        return min(max(steps // _ROLLOUTS, _SHORTEST), _LONGEST) if stated == "auto" else stated
+        if self.rollout_steps != "auto":
+            return self.rollout_steps
+        return min(max(steps // _ROLLOUTS_SO_FAR, _MIN_ROLLOUT_STEPS), _MAX_ROLLOUT_STEPS)
 
     def updates_after(self, transitions: int, tasks: int = 1) -> int:
-        if (stated := self.updates_per_episode) != "auto":
-            return stated
-        return 40 * min(max(transitions // 20, 1), 3) // batch_factor(tasks)
+        """`updates_per_episode` after an episode of so many transitions."""
+        if self.updates_per_episode != "auto":
+            return self.updates_per_episode
+        rounds = min(max(transitions // _TRANSITIONS_PER_ROUND, 1), _MAX_ROUNDS)
+        return _UPDATES_PER_ROUND * rounds // batch_factor(tasks)
 
     def at(self, episodes: int, frames: int) -> "TrainConfig":
         """With the stages that have begun after so many training episodes and frames."""
@@ -155,9 +182,8 @@ class TrainConfig(Section):
         if self.gamma == "auto":
             changes["gamma"] = self.discount(frames)
         if "noise" in changes:
-            changes["noise"] = self.noise.model_copy(
-                update=dict.fromkeys(("start", "end"), changes["noise"])
-            )
+            level = changes["noise"]
+            changes["noise"] = self.noise.model_copy(update={"start": level, "end": level})
         return self.model_copy(update=changes) if changes else self
 
     def total_episodes(self, inherited: int) -> int | None:
@@ -175,17 +201,22 @@ class TrainConfig(Section):
                 "name that run, and set train.warmup_episodes to 10 or so"
             )
         for key in ("after_episodes", "after_timesteps"):
-            starts = [start for stage in self.stages if (start := getattr(stage, key)) is not None]
+            stated = [getattr(stage, key) for stage in self.stages]
+            starts = [start for start in stated if start is not None]
             if starts != sorted(set(starts)):
                 raise ValueError(f"train.stages must be in order, each with a later {key}")
         return self
 
 
 class EvalConfig(Section):
+    """`eval`: the trials of the base before training, and of the final head after it."""
+
     episodes: Count = 200
 
 
 class GateConfig(Section):
+    """`release.gate`: trials in a simulation that a version must pass to reach the robot."""
+
     episodes: Count = 0
     environment: Name | None = None
     kwargs: dict[str, Any] | None = None
@@ -193,6 +224,8 @@ class GateConfig(Section):
 
 
 class ReleaseConfig(Section):
+    """`release`: when a version is published, and what may hold it back or undo it."""
+
     every: Some = 1
     note: Annotated[str, Field(max_length=1000)] = ""
     gate: GateConfig = GateConfig()

@@ -27,6 +27,8 @@ _Limit = Annotated[list[Positive], PER_DIMENSION]
 
 
 class SafetyConfig(Section):
+    """`safety`: the limits on each command, the watchdog and the emergency stop."""
+
     low: Annotated[list[Number], PER_DIMENSION] | None = None
     high: Annotated[list[Number], PER_DIMENSION] | None = None
     max_step: _Limit | None = None
@@ -39,6 +41,8 @@ class SafetyConfig(Section):
 
 
 class MonitorsConfig(Section):
+    """`monitors`: what halts a run that is going wrong, and where its alerts go."""
+
     window: Annotated[Whole, Field(ge=2, le=10_000)] = 20
     reward_mean: _Band | None = None
     reward_variance: _Band | None = None
@@ -63,11 +67,7 @@ class MonitorsConfig(Section):
             low, high = getattr(self, key) or (None, None)
             if low is not None and high is not None and low > high:
                 raise ValueError(f"monitors.{key} must be [LOW, HIGH], with null for no limit")
-        parts = split_address(url := self.webhook or "", "http", "https")
-        is_plain = parts and not parts.username and url.isascii() and " " not in url
-        is_service = re.match(r"(?!https?:)[a-z0-9]+://", url, re.IGNORECASE)
-        is_usable = url.isprintable() and (is_plain or is_service)
-        if url and not VARIABLE.search(url) and not is_usable:
+        if self.webhook and not VARIABLE.search(self.webhook) and not _is_webhook(self.webhook):
             raise ValueError(
                 "monitors.webhook must be an http:// or https:// address, or one of Apprise's, "
                 "such as ntfys://TOPIC"
@@ -75,7 +75,18 @@ class MonitorsConfig(Section):
         return self
 
 
+def _is_webhook(url: str) -> bool:
+    if not url.isprintable():
+        return False
+    if re.match(r"(?!https?:)[a-z0-9]+://", url, re.IGNORECASE):
+        return True  # Apprise checks its own addresses
+    parts = split_address(url, "http", "https")
+    return parts is not None and not parts.username and url.isascii() and " " not in url
+
+
 class ControlConfig(Section):
+    """`control`: how an operator reaches a live run."""
+
     host: Name = "127.0.0.1"
     port: Annotated[Whole, Field(ge=0, le=65_535)] = 8001
     tls_cert: Name | None = None
@@ -86,6 +97,8 @@ class ControlConfig(Section):
 
 
 class LoggingConfig(Section):
+    """`logging`: what a run writes, where, and how much of it is kept."""
+
     backends: Annotated[list[Name], PER_DIMENSION, Field(max_length=16)] = ["tensorboard"]
     log_dir: Name | None = None
     max_log_mb: Annotated[Positive, Field(le=10**6)] = 10.0
@@ -99,6 +112,8 @@ class LoggingConfig(Section):
 
 
 class InterventionConfig(Section):
+    """`intervention`: a person's input device, and how its input meets the policy's."""
+
     mode: Literal["absolute", "residual"] = "absolute"
     source: Name | None = None
     kwargs: dict[str, Any] = {}
@@ -120,6 +135,8 @@ class InterventionConfig(Section):
 
 
 class RewardModelConfig(Section):
+    """`reward_model`: a model that judges success in place of the robot or the operator."""
+
     path: Name | None = None
     name: Name | None = None
     question: Annotated[Name, Field(max_length=4000)] | None = None

@@ -28,6 +28,8 @@ MAX_TASKS = 64
 
 
 class TaskConfig(Section):
+    """One of `environment.tasks`."""
+
     prompt: Name | None = None
     name: Name | None = None  # with `kwargs`, of a simulation that is this task's own
     kwargs: dict[str, Any] = {}
@@ -48,6 +50,8 @@ def _by_prompt(tasks: Any) -> Any:
 
 
 class EnvironmentConfig(Section):
+    """`environment`: the robot or the simulation, its kinds of action, and its tasks."""
+
     name: Name
     kwargs: dict[str, Any] = {}
     num_envs: Annotated[Whole, Field(ge=1, le=1024)] = 1
@@ -107,9 +111,8 @@ class EnvironmentConfig(Section):
 
     @model_validator(mode="after")
     def _custom_robot_says_what_it_is(self) -> "EnvironmentConfig":
-        if (
-            ":" in self.name or self.name in ("lerobot", "ros")
-        ) and "sim" not in self.model_fields_set:
+        may_be_hardware = ":" in self.name or self.name in ("lerobot", "ros")
+        if may_be_hardware and "sim" not in self.model_fields_set:
             raise ValueError(
                 f"environment.sim must be stated for {self.name}: "
                 "true for a simulation, false for hardware"
@@ -147,6 +150,8 @@ class ActionsConfig(Section):
 
 
 class ModelConfig(Section):
+    """`model`: the base, how it is loaded, and how its conventions map to the robot's."""
+
     path: str = ""  # no base
     kwargs: dict[str, Any] = {}
     weights: Name | None = None
@@ -198,11 +203,9 @@ def _recipes(
         if isinstance(value, dict) and value and not options & value.keys():
             yield from _recipes(value, path)
             continue
+        recipe = value if isinstance(value, dict) else {"from": value}
         try:
-            yield (
-                path,
-                InputConfig.model_validate(value if isinstance(value, dict) else {"from": value}),
-            )
+            yield path, InputConfig.model_validate(recipe)
         except ValidationError as failure:
             error = failure.errors()[-1]
             name = ".".join(["model.inputs", *path, str(error["loc"][0])])
@@ -244,6 +247,8 @@ class LatencyConfig(Section):
 
 
 class TimingConfig(Section):
+    """`timing`: the clock, the control rate, and the frames that an inference may take."""
+
     clock: Literal["virtual", "wall"] = "virtual"
     control_hz: Annotated[Number, Field(ge=0.01, le=2000)] = 30.0
     budget: Annotated[Whole, Field(ge=0, le=1000)] = 6
@@ -265,6 +270,8 @@ class TimingConfig(Section):
 
 
 class AsyncConfig(Section):
+    """`async`: how many processes there are, and how long they wait for each other."""
+
     queue_size: Some = 1024
     rollout_workers: Annotated[Whole, Field(ge=0, le=1024)] = 1
     inference_workers: Annotated[Whole, Field(ge=1, le=64)] = 1
