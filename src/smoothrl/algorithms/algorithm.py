@@ -10,8 +10,14 @@ if TYPE_CHECKING:
     from smoothrl.algorithms.learner import Learner
 
 # Groups of keys that only some algorithms read.
-RESIDUAL_KEYS: tuple[str, ...] = ("residual_bound", "anchor_weight", "clone_weight", "critics")
-RESIDUAL_KEYS += ("critic_warmup_updates", "updates_per_episode")
+RESIDUAL_KEYS = (
+    "residual_bound",
+    "anchor_weight",
+    "clone_weight",
+    "critics",
+    "critic_warmup_updates",
+    "updates_per_episode",
+)
 CRITIC_KEYS = ("critic_lr", "critic_hidden", "noise.correlation")
 REPLAY_KEYS = ("replay_size",)
 
@@ -27,9 +33,7 @@ class Algorithm:
     is_discrete: bool = False  # it works only with Discrete actions
     is_on_policy: bool = False  # it learns only from its own recent versions
     uses_demos: bool = False  # it learns from commands alone, whoever or whatever gave them
-    sees: bool = (
-        False  # its head reads the cameras itself, through an encoder that is fitted for it
-    )
+    sees: bool = False  # its head reads the cameras, through an encoder that is fitted for it
     # Which it reads of the `train` keys that not every algorithm does. The others draw a warning.
     reads: tuple[str, ...] | None = None
     max_inputs: int | None = None  # numbers in the state and the base's features together

@@ -132,7 +132,9 @@ class ActorCritic(Learner):
     @property
     def lost_at_limit(self) -> float:
         """A share of the value. Without a loss, stalling would look safer than trying."""
-        return 1 if self.judged_at_limit else 0.5 * (self.config.reward == "success")
+        if self.judged_at_limit:
+            return 1.0
+        return 0.5 if self.config.reward == "success" else 0.0
 
     def skip_update(self, counters: Counters) -> bool:
         return True
@@ -166,7 +168,8 @@ def carried_back(values: Tensor, carry: Tensor) -> Tensor:
     span = 1
     while carry.any():
         values = torch.addcmul(values, carry, values.roll(-span))
-        carry, span = carry * carry.roll(-span), 2 * span
+        carry = carry * carry.roll(-span)
+        span *= 2
     return values
 
 

@@ -10,7 +10,9 @@ from smoothrl.records.spec import HeadVersion, Weights
 INPUT_LIMIT = 10.0  # normalised inputs are clipped to this many standard deviations
 HISTORY_DECAY = 0.9  # each stride, of the leaky sum of earlier corrections that a head reads
 
-_LEAST, _GREATEST = (np.array(x, np.float32) for x in (-INPUT_LIMIT, INPUT_LIMIT))
+# As arrays, with which clipping is quicker than with numbers.
+_LEAST = np.array(-INPUT_LIMIT, np.float32)
+_GREATEST = np.array(INPUT_LIMIT, np.float32)
 
 Layers = list[tuple[Array, Array]]
 
@@ -25,7 +27,8 @@ def check_sizes(version: HeadVersion, inputs: int, outputs: int) -> None:
     fits = weights["mean"].shape == weights["scale"].shape == (inputs,)
     fits &= bool(weights["scale"].all())
     for weight, bias in layers_of(weights):
-        fits, inputs = fits and weight.shape == (len(bias), inputs), len(bias)
+        fits &= weight.shape == (len(bias), inputs)
+        inputs = len(bias)
     if not fits or inputs != outputs:
         raise SmoothRLError(f"head version {version.version} has weights of the wrong size")
 
@@ -38,5 +41,7 @@ def normalised(inputs: Array, weights: Weights, prefix: str = "") -> Array:
 def forward(layers: Layers, x: Array) -> Array:
     """(..., inputs) to (..., outputs)."""
     for i, (weight, bias) in enumerate(layers):
-        x = (silu(x) if i else x).dot(weight.T) + bias
+        if i > 0:
+            x = silu(x)
+        x = x.dot(weight.T) + bias
     return x

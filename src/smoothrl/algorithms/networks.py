@@ -1,5 +1,6 @@
 """The networks that the built-in learners share. mlp.py runs the same in NumPy."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -13,6 +14,8 @@ CONSTANT = 1e-4  # an input that varied less than this is centred, but not magni
 
 
 class Normaliser(nn.Module):
+    """Centres and scales each input, and clips what lies far out."""
+
     mean: Tensor
     scale: Tensor
 
@@ -32,6 +35,8 @@ class Normaliser(nn.Module):
 
 
 class MLP(nn.Module):
+    """Linear layers with a SiLU between each two."""
+
     def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
         super().__init__()
         linears = [nn.Linear(*pair) for pair in pairwise((inputs, *hidden, outputs))]
@@ -40,7 +45,9 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         for i, (weight, bias) in enumerate(self.pairs):
-            x = functional.linear(functional.silu(x) if i else x, weight, bias)
+            if i > 0:
+                x = functional.silu(x)
+            x = functional.linear(x, weight, bias)
         return x
 
 
@@ -48,8 +55,8 @@ class Actor(MLP):
     """Its output u is in [-1, 1], and starts out as zero."""
 
     def __init__(self, inputs: int, hidden: Sequence[int], *shape: int) -> None:
-        super().__init__(inputs, hidden, (size := torch.Size(shape)).numel())
-        self._shape = size
+        super().__init__(inputs, hidden, math.prod(shape))
+        self._shape = shape
         for parameter in self.pairs[-1]:
             nn.init.zeros_(parameter)
 

@@ -17,6 +17,7 @@ def outcome(episode: Episode, reward: Literal["success", "env"]) -> tuple[NDArra
     if reward == "success":
         rewards = np.zeros(len(frames))
         if episode.success and episode.ending != "cut_short":
-            rewards[-1], is_over = 1.0, True
+            rewards[-1] = 1.0
+            is_over = True
     is_over = is_over or (fixed_at is not None and episode.ending != "cut_short")
     return rewards, is_over, len(frames) if fixed_at is None else fixed_at

@@ -25,7 +25,8 @@ def find_algorithm(name: str) -> Algorithm:
     if not isinstance(found, Algorithm):
         fix = "name a smoothrl.Algorithm(head=..., learner=...)"
         raise InputError(f"train.algorithm: {name} is not an algorithm; {fix}")
-    if not (isinstance(head := found.head, type) and issubclass(head, Head)):
+    head = found.head
+    if not (isinstance(head, type) and issubclass(head, Head)):
         raise InputError(f"train.algorithm: the head of {name} must be a subclass of smoothrl.Head")
     if head.correct is Head.correct and head.decide is Head.decide:
         fix = "give it a method correct(self, decision, row, state)"
@@ -41,11 +42,14 @@ def unread_keys(algorithm: Algorithm) -> tuple[str, ...]:
     """Those that some built-in algorithm reads, and this one does not."""
     special = dict.fromkeys(key for other in ALGORITHMS.values() for key in other.reads or ())
     unread = [f"train.{key}" for key in special if key not in (algorithm.reads or special)]
-    return (*unread, *["model.candidates"] * (not algorithm.head.takes_candidates))
+    if not algorithm.head.takes_candidates:
+        unread.append("model.candidates")
+    return tuple(unread)
 
 
 def check_config(config: Config) -> None:
-    train, name = config.train, config.train.algorithm
+    train = config.train
+    name = train.algorithm
     algorithm = find_algorithm(name)
     if algorithm.corrects and not train.warmup_episodes:
         raise InputError(f"train.warmup_episodes must be at least 1 for train.algorithm {name}")

@@ -46,7 +46,8 @@ def load_checkpoint(path: Path, learner: Learner, run: str) -> Counters:
     for name, optimiser in _optimisers(learner).items():
         state: defaultdict[int, dict[str, torch.Tensor]] = defaultdict(dict)
         for key, tensor in under(name).items():
-            state[int(key.split("/")[0])][key.split("/")[1]] = tensor
+            number, _, moment = key.partition("/")
+            state[int(number)][moment] = tensor
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
     learner.encoder = {key: array for key, array in arrays.items() if key.startswith(_ENCODERS)}
     return Counters(**COUNTERS.read(about["counters"]))

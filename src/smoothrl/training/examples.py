@@ -19,12 +19,14 @@ from smoothrl.training.checkpoint import load_checkpoint
 from smoothrl.training.intake import as_learned, vision_of
 from smoothrl.training.trainer import make_learner
 
-_MOST_WEIGHT = 5.0  # where an example of average advantage has 1
+_MAX_WEIGHT = 5.0  # where an example of average advantage has 1
 _DEMO_SHARE = 0.2  # of the draws
 
 
 @dataclass(frozen=True)
 class Example:
+    """One observation to imitate from, and where it lies in its episode."""
+
     observation: Observation  # with its images still encoded
     history: list[Observation]  # at the ages that the base reads
     frame: int
@@ -46,7 +48,8 @@ def examples_of(
             "no training episode is a success with its observations intact, so there is nothing "
             "to imitate; give a run that has some"
         )
-    examples, shares = [example for example, _ in found], np.array([w for _, w in found])
+    examples = [example for example, _ in found]
+    shares = np.array([weight for _, weight in found])
     shares /= shares.sum()
     if demonstrated := list(_demonstrated(shown, spec)):
         each = np.full(len(demonstrated), _DEMO_SHARE / len(demonstrated))
@@ -58,25 +61,30 @@ def weights_for(advantages: Array) -> Array:
     """Advantage-weighted regression's, whatever the reward's scale."""
     spread = float(advantages.std()) or 1.0
     exponents = (advantages - advantages.mean()) / spread
-    weights: Array = np.exp(np.minimum(exponents, np.log(_MOST_WEIGHT)))
+    weights: Array = np.exp(np.minimum(exponents, np.log(_MAX_WEIGHT)))
     return weights
 
 
 def _recorded(run: RunFolder, emit: events.Emit) -> list[tuple[Example, float]]:
-    spec, config = run.spec(), settings.validate(run.read_settings())
+    config = settings.validate(run.read_settings())
+    spec = run.spec()
     assert spec
-    advantages_in, ages = _critic(run, spec), list(spec.base.history_ages)
-    examples, advantages = [], []
+    advantages_in = _critic(run, spec)
+    ages = spec.base.history_ages
+    examples = []
+    advantages = []
     for episode in _episodes(run, bool(config.reward_model.path), emit):
         if config.train.reward == "success" and not episode.success:
             continue
         own = advantages_in(episode) if advantages_in else np.zeros(0)
         if not len(own):  # the whole episode's return stands in
-            gain = sum(f.reward for f in episode.frames) * (config.train.reward == "env")
+            gain = sum(f.reward for f in episode.frames) if config.train.reward == "env" else 0.0
             own = np.full(len(episode.frames), gain)
         executed = spec.space.canonical(np.stack([frame.executed for frame in episode.frames]))
         seen = dict(episode.observations())
-        for frame in (frame for frame in seen if frame < len(own)):
+        for frame in seen:
+            if frame >= len(own):
+                continue
             if any(max(0, frame - age) not in seen for age in ages):
                 raise InputError(
                     f"the base reads earlier frames, and {run.path} did not record them; record a "
@@ -92,7 +100,8 @@ def _recorded(run: RunFolder, emit: events.Emit) -> list[tuple[Example, float]]:
 def _critic(run: RunFolder, spec: HeadSpec) -> Callable[[Episode], Array] | None:
     """What gives an episode's advantages, by the run's last checkpoint."""
     config = settings.validate(run.read_settings())
-    if not (saved := run.checkpoints(config.logging).all()):
+    saved = run.checkpoints(config.logging).all()
+    if not saved:
         return None
     learner = make_learner(spec, config.train.model_copy(update={"device": "cpu"}))
     if not load_checkpoint(saved[-1], learner, run.id).updates:
@@ -112,7 +121,8 @@ def _episodes(run: RunFolder, is_scored: bool, emit: events.Emit) -> Iterator[Ep
         except InputError:
             left_out += 1
             continue
-        if is_scored and (score := run.training.score(index)):
+        score = run.training.score(index) if is_scored else None
+        if score:
             episode = replace(episode, success=score.success)
         if episode.damage or episode.has_lost_images:
             left_out += 1
@@ -132,17 +142,21 @@ def _demonstrated(paths: Sequence[str], spec: HeadSpec) -> Iterator[Example]:
     for shown in demos.read(paths, demos.robot_of(spec), images=True):
         if not shown.success:
             continue
-        encoder, frames = ImageEncoder(False, is_bgr), range(len(shown.actions))
+        encoder = ImageEncoder(is_lossless=False, is_bgr=is_bgr)
+        frames = range(len(shown.actions))
         seen = [_encoded(each, encoder) for each in shown.observations(frames)]
         executed = spec.space.canonical(shown.actions)
-        for frame in (frame for frame in frames if not shown.held[frame]):
-            yield Example(seen[frame], [seen[max(0, frame - a)] for a in ages], frame, executed)
+        for frame in frames:
+            if not shown.held[frame]:
+                history = [seen[max(0, frame - age)] for age in ages]
+                yield Example(seen[frame], history, frame, executed)
 
 
 def _encoded(seen: Observation, encoder: ImageEncoder) -> Observation:
     def encode(key: str, value: object) -> object:
         if isinstance(value, dict):
             return _encoded(value, encoder)
-        return (is_image(value) and encoder.encode(key, np.asarray(value))) or value
+        encoded = encoder.encode(key, np.asarray(value)) if is_image(value) else None
+        return value if encoded is None else encoded
 
     return {key: encode(key, value) for key, value in seen.items()}

@@ -27,15 +27,17 @@ from smoothrl.storage.schemas import FINE_TUNING_CHECKPOINT
 from smoothrl.training.examples import Example
 from smoothrl.training.free_memory import free_bytes
 
-_USUAL_RATE = 1e-4
+_USUAL_RATE = 1e-4  # for a base that names no learning rate of its own
 _WARM_UP = 0.05  # of the steps
-_MAX_NORM = 10.0
-_SAVE_EVERY_SEC = 300
+_MAX_NORM = 10.0  # of the gradient, so that one odd batch does little harm
+_SAVE_EVERY_SEC = 300  # the most work that a crash loses
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The hyperparameters of one fine-tuning."""
+
     steps: int
     batch_size: int
     micro_batches: int  # into which a batch is split, over processes and in turn
@@ -71,11 +73,16 @@ class FineTuner:
         recipe: Recipe,
     ) -> None:
         """It refuses a base that cannot be trained, or that would not fit in memory."""
-        self._accelerator, self._pipeline, self._robot = accelerator, pipeline, robot
-        self._examples, self._ends, self._recipe = examples, shares.cumsum(), recipe
+        self._accelerator = accelerator
+        self._pipeline = pipeline
+        self._robot = robot
+        self._examples = examples
+        self._ends = shares.cumsum()  # of each example's part of the draws
+        self._recipe = recipe
         self.module = trainable(pipeline.base)
         self._offsets = getattr(self.module, "action_offsets", None)
-        if isinstance(answer := pipeline.infer([self._query(examples[0])])[0], SmoothRLError):
+        answer = pipeline.infer([self._query(examples[0])])[0]
+        if isinstance(answer, SmoothRLError):
             raise InputError(f"on a recorded observation, {answer}")
         self._offsets = self._offsets or range(len(answer["actions"]))
         self._rate = recipe.lr or getattr(self.module, "learning_rate", _USUAL_RATE)
@@ -85,13 +92,15 @@ class FineTuner:
         self._trained = {k: p for k, p in self.module.named_parameters() if p.requires_grad}
         self._check()
         self._optimiser = torch.optim.AdamW(self._trained.values(), weight_decay=0, fused=True)
-        self._step, self._is_torn = 0, False
+        self._step = 0
+        self._is_torn = False  # a step is under way, so a checkpoint would be inconsistent
 
     def run(self, checkpoint: Path, report: Callable[[int, float], None]) -> Tensors:
         """Returns the tensors that have changed, under the base's own names."""
         if checkpoint.exists():
             self._load(checkpoint)
-        model, saved_at = self._accelerator.prepare(_Loss(self.module)), time.monotonic()
+        model = self._accelerator.prepare(_Loss(self.module))
+        saved_at = time.monotonic()
         try:
             while self._step < self._recipe.steps:
                 loss = self._update(model)
@@ -107,7 +116,9 @@ class FineTuner:
         return self._merged() if self._adapted else _arrays(self._changing())
 
     def _update(self, model: nn.Module) -> float:
-        accelerator, recipe, total = self._accelerator, self._recipe, 0.0
+        accelerator = self._accelerator
+        recipe = self._recipe
+        total = 0.0
         own = range(accelerator.process_index, recipe.micro_batches, accelerator.num_processes)
         self._optimiser.zero_grad()
         for part in own:
@@ -115,7 +126,8 @@ class FineTuner:
             torch.manual_seed(int(rng.integers(2**63)))
             batch = self._batch(rng, recipe.batch_size // recipe.micro_batches)
             with contextlib.nullcontext() if part == own[-1] else accelerator.no_sync(model):
-                accelerator.backward(loss := model(*batch) / len(own))
+                loss = model(*batch) / len(own)
+                accelerator.backward(loss)
             total += float(loss.detach())
         if not torch.isfinite(nn.utils.clip_grad_norm_(self._trained.values(), _MAX_NORM)):
             raise SmoothRLError(
@@ -126,7 +138,8 @@ class FineTuner:
         with interrupts.held():
             self._is_torn = True
             self._optimiser.step()
-            self._step, self._is_torn = self._step + 1, False
+            self._step += 1
+            self._is_torn = False
         return total
 
     def _query(self, example: Example) -> Query:
@@ -137,7 +150,8 @@ class FineTuner:
         """In the base's own keys, units and columns."""
         observations, chunks = [], []
         for index in self._ends.searchsorted(rng.random(size) * self._ends[-1]):
-            query = self._query(example := self._examples[index])
+            example = self._examples[index]
+            query = self._query(example)
             observations.append(self._pipeline.prepare(query))
             chunks.append(self._pipeline.as_the_bases(example.actions(self._offsets), query))
         return observations, torch.from_numpy(np.stack(chunks)).to(self._accelerator.device)
@@ -146,18 +160,19 @@ class FineTuner:
         """Two small batches show that it trains, and how its memory grows with an example."""
         if not self._trained:
             raise InputError("no parameter of the base requires a gradient; add --lora 16")
-        size, device = (
-            self._recipe.batch_size // self._recipe.micro_batches,
-            self._accelerator.device,
-        )
+        size = self._recipe.batch_size // self._recipe.micro_batches
+        device = self._accelerator.device
         buffers = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
         few, more = (self._kept_for_backward(count) for count in (2, 3))
         for name, buffer in self.module.named_buffers():
             buffer.copy_(buffers[name])
         weights = sum(p.numel() * p.element_size() for p in self._trained.values())
         needed = 3 * weights + max(0, more - few) * size  # gradients, and Adam's two moments
-        free = free_bytes() // self._accelerator.num_processes
-        if needed > (free := torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else free):
+        if device.type == "cuda":
+            free, _ = torch.cuda.mem_get_info(device)
+        else:
+            free = free_bytes() // self._accelerator.num_processes
+        if needed > free:
             fix = "add --lora 16" if 3 * weights > free else "raise --micro-batches"
             raise InputError(
                 f"fine-tuning needs about {needed / 1e9:.1f} GB beside the base itself, and "
@@ -192,7 +207,8 @@ class FineTuner:
     def _merged(self) -> Tensors:
         """The adapters go into the layers' own weights, so inference needs no `peft`."""
         for name in self._adapted:
-            (layer := self.module.get_submodule(name)).merge()
+            layer = self.module.get_submodule(name)
+            layer.merge()
             self.module.set_submodule(name, layer.get_base_layer())
         self._trained = {f"{n}.weight": self.module.get_submodule(n).weight for n in self._adapted}
         return _arrays(self._changing())
@@ -234,11 +250,13 @@ def _add_adapters(module: nn.Module, rank: int) -> list[str]:
     peft = optional("peft", "--lora", "peft")
     # Attention reads its output layer's weight directly, so an adapter there would never run.
     layers = {name: m for name, m in module.named_modules() if type(m) is nn.Linear}
-    if not (names := [n for n, m in layers.items() if m.weight.requires_grad] or list(layers)):
+    names = [name for name, layer in layers.items() if layer.weight.requires_grad] or list(layers)
+    if not names:
         raise InputError(
             "--lora adapts torch.nn.Linear layers, and the base has none; leave it out"
         )
-    if rank > (most := max(min(layers[name].weight.shape) for name in names)):
+    most = max(min(layers[name].weight.shape) for name in names)
+    if rank > most:
         raise InputError(f"no layer of the base has a rank above {most}; give --lora a smaller one")
     pattern = "|".join(map(re.escape, names))  # a list would match the ends of other names too
     peft.inject_adapter_in_model(

@@ -29,5 +29,9 @@ def concordance(values: Sequence[float], outcomes: Sequence[float]) -> float | N
 
     A tie counts as half. For successes and failures this is the area under the ROC curve.
     """
-    said, real = (np.sign(np.subtract.outer(column, column)) for column in (values, outcomes))
-    return float((said * real)[real != 0].mean() + 1) / 2 if real.any() else None
+    predicted_order = np.sign(np.subtract.outer(values, values))
+    real_order = np.sign(np.subtract.outer(outcomes, outcomes))
+    if not real_order.any():
+        return None
+    agreement = (predicted_order * real_order)[real_order != 0].mean()  # from -1 to 1
+    return float(agreement + 1) / 2

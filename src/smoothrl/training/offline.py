@@ -7,15 +7,18 @@ from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.training.held_out import ranking
 from smoothrl.training.trainer import Trainer
 
-_MOST_PREDICTED = 1000  # episodes
+_MAX_PREDICTED = 1000  # episodes, since their ranking compares every pair
 
 
 class OfflineTrainer(Trainer):
+    """A trainer that also tests its critic on each late episode, before learning from it."""
+
     def relearn(self) -> Message:
         """Returns how well the critic predicted the last third, each before learning from it."""
-        count, spec = len(self._run.training), self._run.spec()
+        count = len(self._run.training)
+        spec = self._run.spec()
         assert spec
-        self._first_predicted = count - min(count // 3, _MOST_PREDICTED)
+        self._first_predicted = count - min(count // 3, _MAX_PREDICTED)
         self._predictions: list[Array] = []
         self._outcomes: list[float] = []
         self.handle(signals.StartLearning(spec))
@@ -31,6 +34,7 @@ class OfflineTrainer(Trainer):
         is_due = episode.index >= self._first_predicted and self._counters.updates
         if is_due and outcome is not None and episode.ending in TRIAL_ENDINGS:
             values = self._learner.predict(self._intake.as_learned(episode))
-            self._predictions += [values] * bool(len(values))
-            self._outcomes += [float(outcome)] * bool(len(values))
+            if len(values):
+                self._predictions.append(values)
+                self._outcomes.append(float(outcome))
         super()._learn(episode, is_late)

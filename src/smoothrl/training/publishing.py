@@ -4,6 +4,7 @@ import platform
 import statistics
 from collections import deque
 from collections.abc import Callable
+from typing import Literal
 
 from smoothrl.algorithms.learner import Counters
 from smoothrl.algorithms.table import find_algorithm
@@ -20,10 +21,12 @@ from smoothrl.storage.registry import Registry
 # A head's `success` and `return` over the gate's `trials`. None is the base alone.
 Evaluate = Callable[[HeadSpec, HeadVersion | None], Message]
 
-_WINDOW = 20  # the episodes of the moving average
+_WINDOW = 20  # the recent episodes whose average is stored with each version
 
 
 class Publisher:
+    """Turns the learner's weights into versions in the registry, through the evaluation gate."""
+
     def __init__(
         self,
         registry: Registry,
@@ -32,14 +35,18 @@ class Publisher:
         evaluate: Evaluate | None,
         emit: Emit,
     ) -> None:
-        self._registry, self._robot, self._is_scored = registry, robot, is_scored
-        self._evaluate, self._emit = evaluate, emit
+        self._registry = registry
+        self._robot = robot
+        self._is_scored = is_scored
+        self._evaluate = evaluate
+        self._emit = emit
         self._recent: deque[Message] = deque(maxlen=_WINDOW)
         self._last = registry.record(registry.latest)
         self._best: dict[str, float] = {}  # at the gate: over all tasks, under "", and in each
 
     def configure(self, train: TrainConfig, release: ReleaseConfig) -> None:
-        self._train, self._release = train, release
+        self._train = train
+        self._release = release
         self._measure = "success" if train.reward == "success" else "return"
 
     def start(self, spec: HeadSpec) -> None:
@@ -51,10 +58,10 @@ class Publisher:
                 self._raise_best(event["gate"])
 
     def add(self, episode: Episode) -> None:
-        if episode.ending in TRIAL_ENDINGS:
-            score = sum(frame.reward for frame in episode.frames)
-            if episode.success is not None or not self._is_scored:
-                self._recent.append({"success": bool(episode.success), "return": score})
+        is_unscored = self._is_scored and episode.success is None
+        if episode.ending in TRIAL_ENDINGS and not is_unscored:
+            total = sum(frame.reward for frame in episode.frames)
+            self._recent.append({"success": bool(episode.success), "return": total})
 
     @property
     def progress(self) -> Message:
@@ -74,7 +81,9 @@ class Publisher:
         return self._registry.current_before(episodes)
 
     def is_due(self, counters: Counters, is_final: bool) -> bool:
-        warmup = max(0, self._train.warmup_episodes - (not self._spec.corrects))
+        warmup = self._train.warmup_episodes
+        if warmup and not self._spec.corrects:
+            warmup -= 1  # from scratch, the warm-up's last episode already gives a version
         episodes = counters.episodes - self._last.get("episodes", warmup)
         updates = counters.updates - self._last.get("updates", 0)
         if episodes <= 0 or updates <= 0:
@@ -83,26 +92,37 @@ class Publisher:
 
     def publish(self, tensors: dict[str, Array], counters: Counters, trial: list[Decision]) -> None:
         """The head has to run these weights on the `trial` decisions first."""
-        registry, release = self._registry, self._release
-        registry.refresh()
-        parent = registry.newest_kept()
+        self._registry.refresh()
+        parent = self._registry.newest_kept()
         try:
-            head = HeadVersion(registry.next_version(), counters.episodes, self._spec, tensors)
+            head = HeadVersion(
+                self._registry.next_version(), counters.episodes, self._spec, tensors
+            )
         except SmoothRLError as error:
             fix = "lower the learning rates, such as train.lr"
             raise SmoothRLError(f"learning diverged, and {error}; {fix}") from None
+        self._check_that_it_runs(head, trial)
+        gate = self._evaluate(self._spec, head) if self._evaluate else None
+        slot: Literal["canary", "current"] | None = None
+        if gate is None or self._passes(head.version, gate):
+            slot = "canary" if self._release.canary_share else "current"
+        self._registry.publish(head, slot, self._record(parent, counters, gate))
+        self._last = self._registry.record(head.version)
+
+    def _check_that_it_runs(self, head: HeadVersion, trial: list[Decision]) -> None:
         acting = find_algorithm(self._train.algorithm).head(self._spec, head)  # which checks it
         try:
             for decision in trial:
                 acting.output(decision)
         except Exception as error:
-            problem = f"{type(acting).__name__} cannot run the weights {', '.join(tensors)}"
+            problem = f"{type(acting).__name__} cannot run the weights {', '.join(head.tensors)}"
             raise SmoothRLError(
                 f"{problem}, so they are not published: {describe(error)}"
             ) from error
-        gate = self._evaluate(self._spec, head) if self._evaluate else None
-        passed = gate is None or self._passes(head.version, gate)
-        about = {
+
+    def _record(self, parent: int, counters: Counters, gate: Message | None) -> Message:
+        """What the registry keeps about a version."""
+        return {
             "parent": parent,
             "frames": counters.frames,
             "updates": counters.updates,
@@ -118,12 +138,9 @@ class Publisher:
                 "robot": self._robot.name,
                 "sim": self._robot.sim,
             },
-            "note": release.note,
+            "note": self._release.note,
             "settings": secrets.hidden({"train": self._train.model_dump(mode="json")}),
         }
-        slot = "canary" if release.canary_share else "current"
-        registry.publish(head, slot if passed else None, about)
-        self._last = registry.record(head.version)
 
     def _passes(self, version: int, gate: Message) -> bool:
         """Against the best so far, so that small losses cannot add up."""
@@ -131,7 +148,8 @@ class Publisher:
             best = self._best.get(task, score)
             scale = 1.0 if self._train.reward == "success" else abs(best)
             if score < best - self._release.gate.tolerance * scale - 1e-9:
-                scores = f"{score:.3g}{task and f' in the task {task}'}, and the best is {best:.3g}"
+                where = f" in the task {task}" if task else ""
+                scores = f"{score:.3g}{where}, and the best is {best:.3g}"
                 self._emit(events.Notice(f"the gate rejected version {version}: {scores}"))
                 return False
         self._raise_best(gate)

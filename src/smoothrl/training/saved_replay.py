@@ -18,6 +18,8 @@ _SETTINGS = ("gamma", "replay_size", "kwargs")  # that its rows depend on
 
 
 class SavedReplay:
+    """The file of one run's replay buffer, which is valid for these recordings and settings."""
+
     def __init__(self, run: RunFolder, train: TrainConfig, recordings: int) -> None:
         self._path = run.replay_file
         self._made_from = {key: redact(str(getattr(train, key))) for key in _SETTINGS}
@@ -27,7 +29,8 @@ class SavedReplay:
     def save(self, learner: Learner, progress: Message) -> None:
         """`progress` is the publisher's. Where there is no room, there is no file."""
         with suppress(MemoryError, SmoothRLError):
-            if (arrays := learner.saved_replay()) is not None:
+            arrays = learner.saved_replay()
+            if arrays is not None:
                 about = {"made_from": self._made_from, "progress": progress}
                 write_tensors(self._path, REPLAY, arrays, about)
 

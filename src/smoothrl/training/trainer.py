@@ -33,6 +33,8 @@ from smoothrl.training.publishing import Evaluate, Publisher
 from smoothrl.training.saved_replay import SavedReplay
 
 _PATIENCE_SEC = 5.0  # of updates, before robots that work in real time get their next version
+_SCORE_POLL_SEC = 0.1  # between looks for a reward model's score, which another process writes
+_MAX_ONE_THREAD_WIDTH = 128  # up to which a layer is too small to gain from more threads
 
 
 class Trainer:
@@ -56,16 +58,21 @@ class Trainer:
     ) -> None:
         keep_heap()
         self._open_base = open_base
-        self._run, self._emit, self._counters = run, emit, Counters()
-        self._checkpoints, self._resume_from = run.checkpoints(config.logging), checkpoint
+        self._run = run
+        self._emit = emit
+        self._counters = Counters()
+        self._checkpoints = run.checkpoints(config.logging)
+        self._resume_from = checkpoint
         self._is_scored = bool(config.reward_model.path)
         self._publisher = Publisher(
             run.registry(), config.environment, self._is_scored, evaluate, emit
         )
-        self._device, self._is_torn = config.train.device, False
+        self._device = config.train.device
+        self._is_torn = False  # an update is under way, so a checkpoint would be inconsistent
         self._configure(config)
         _check_device(config.train.device)
-        self._saved_at, self._saved_recordings = time.monotonic(), 0
+        self._saved_at = time.monotonic()
+        self._saved_recordings = 0
 
     def handle(self, request: signals.LearnerRequest) -> signals.LearnerReply:
         self._busy_since = time.monotonic()
@@ -101,12 +108,14 @@ class Trainer:
 
     @interrupts.held()
     def save(self) -> None:
-        if (recordings := self._counters.recordings) != self._saved_recordings:
+        recordings = self._counters.recordings
+        if recordings != self._saved_recordings:
             path = self._checkpoints.path_for(recordings)
             save_checkpoint(path, self._learner, self._counters, self._run.id)
             self._saved_replay().save(self._learner, self._publisher.progress)
             self._checkpoints.prune(self._logging.keep_checkpoints)
-        self._saved_at, self._saved_recordings = time.monotonic(), recordings
+        self._saved_at = time.monotonic()
+        self._saved_recordings = recordings
 
     def _configure(self, config: Config) -> None:
         # On a cluster, the launcher's config may have another name for this process's device.
@@ -128,41 +137,61 @@ class Trainer:
         # Only here is that known: an agent, or the run that is relearned, may have had others.
         if demos and demos.are_usable:
             spec = replace(spec, is_taught=True)
-        self._spec, self._learner = spec, make_learner(spec, self._train)
+        self._spec = spec
+        self._learner = make_learner(spec, self._train)
+        is_resumed = self._load_weights()
+        self._intake = Intake(self._learner, demos, self._read_again, self._emit)
+        self._intake.start()
+        self._publisher.start(spec)
+        if demos and not is_resumed:
+            self._counters.updates += self._learner.settle(self._rng("demonstrations", 0))
+        is_pretrained = self._train.init_from or (self._counters.updates and not is_resumed)
+        if is_pretrained and not self._publisher.latest:
+            self._publish()
+        recordings = self._await_scores(0)
+        if self._counters.recordings:
+            self._refill_replay()
+        self._catch_up(recordings)
+        if self._resume_from:  # so that a restart does not take a newer one that was passed over
+            self.save()
+
+    def _load_weights(self) -> bool:
+        """Take this run's checkpoint, or else `train.init_from`. Returns whether it had one."""
         saved = self._checkpoints.all()
-        if checkpoint := self._resume_from or (saved[-1] if saved else None):
+        checkpoint = self._resume_from or (saved[-1] if saved else None)
+        if checkpoint:
             with self._as_one_step():
                 self._restore(checkpoint, [path for path in saved if path.name < checkpoint.name])
         elif self._train.init_from:
             self._take_over(self._train.init_from)
-        self._intake = Intake(self._learner, demos, self._read_again, self._emit)
-        self._intake.start()
-        self._publisher.start(spec)
-        if demos and not checkpoint:
-            self._counters.updates += self._learner.settle(self._rng("demonstrations", 0))
-        is_pretrained = self._train.init_from or (self._counters.updates and not checkpoint)
-        if is_pretrained and not self._publisher.latest:
-            self._publish()
-        recordings = self._await_scores(0)
-        if self._counters.recordings and (progress := self._saved_replay().load(self._learner)):
+        return checkpoint is not None
+
+    def _refill_replay(self) -> None:
+        """Bring back the episodes that the checkpoint had already learned from."""
+        if progress := self._saved_replay().load(self._learner):
             self._publisher.go_on_from(progress)
-        else:
-            then = Counters()
-            for index in range(self._counters.recordings):
-                self._take(self._read(index), then)
-        self._catch_up(recordings)
-        if self._resume_from:  # so that a restart does not take a newer one that was passed over
-            self.save()
+            return
+        then = Counters()
+        for index in range(self._counters.recordings):
+            self._take(self._read(index), then)
 
     def _saved_replay(self) -> SavedReplay:
         return SavedReplay(self._run, self._train, self._counters.recordings)
 
     def _report(self) -> None:
-        counters, learner, now = self._counters, self._learner, time.monotonic()
-        metrics = {k: torch.as_tensor(v).double().mean().item() for k, v in learner.metrics.items()}
-        sizes = (counters.updates, counters.recordings, learner.replay_size())
-        version, stale = self._publisher.latest, counters.stale_episodes
-        self._emit(events.LearnerUpdated(*sizes, version, stale, metrics, now - self._busy_since))
+        now = time.monotonic()
+        metrics = self._learner.metrics
+        self._emit(
+            events.LearnerUpdated(
+                updates=self._counters.updates,
+                learned=self._counters.recordings,
+                replay=self._learner.replay_size(),
+                version=self._publisher.latest,
+                stale_episodes=self._counters.stale_episodes,
+                metrics={k: torch.as_tensor(v).double().mean().item() for k, v in metrics.items()},
+                busy_sec=now - self._busy_since,
+            )
+        )
         self._busy_since = now
 
     def _publish(self) -> None:
@@ -178,7 +207,8 @@ class Trainer:
         try:
             earlier = RunFolder.open(Path(source))
             logging = settings.validate(earlier.read_settings()).logging
-            stored, saved = earlier.spec(), earlier.checkpoints(logging).all()
+            stored = earlier.spec()
+            saved = earlier.checkpoints(logging).all()
             if not (stored and saved):
                 raise InputError(f"{source} has no checkpoint")
             change = changes.in_robot(stored.robot, self._spec.robot)
@@ -206,7 +236,8 @@ class Trainer:
 
         Once it has taken so long, the rest share the updates of the last.
         """
-        first, until = self._counters.recordings, time.monotonic() + patience_sec
+        first = self._counters.recordings
+        until = time.monotonic() + patience_sec
         for index in takewhile(self._is_ready, range(first, recordings)):
             if index > first:
                 self._report()
@@ -216,9 +247,10 @@ class Trainer:
 
     def _await_scores(self, first: int, count: int | None = None) -> int:
         """Returns the number of recordings, once they are ready from this one on."""
-        for index in range(first, count := count or len(self._run.training)):
+        count = count or len(self._run.training)
+        for index in range(first, count):
             while not self._is_ready(index):
-                time.sleep(0.1)
+                time.sleep(_SCORE_POLL_SEC)
                 self._busy_since = time.monotonic()
         return count
 
@@ -227,7 +259,8 @@ class Trainer:
 
     def _as_scored(self, episode: Episode) -> Episode:
         """A reward model's word replaces the robot's."""
-        if (score := self._run.training.score(episode.index)) is None:
+        score = self._run.training.score(episode.index)
+        if score is None:
             return episode
         is_known = score.episode == episode.started_unix_ns and score.success is not None
         return replace(episode, success=score.success if is_known else None)
@@ -270,7 +303,8 @@ class Trainer:
                 counters.frames += len(episode.frames)
 
     def _learn(self, episode: Episode, is_late: bool = False) -> None:
-        train, counters = self._train, self._counters
+        train = self._train
+        counters = self._counters
         self._take(episode, counters)
         if episode.ending not in TRIAL_ENDINGS or counters.episodes < train.warmup_episodes:
             return
@@ -284,7 +318,8 @@ class Trainer:
             return
         rng = self._rng("learner", episode.index)
         counters.version = self._publisher.current_at(counters.episodes)
-        if not isinstance(count := self._learner.update(counters, rng), Integral):
+        count = self._learner.update(counters, rng)
+        if not isinstance(count, Integral):
             method = f"{type(self._learner).__name__}.update"
             raise InputError(f"{method} must return the number of updates, not {count!r:.80}")
         counters.updates += int(count)
@@ -293,10 +328,11 @@ class Trainer:
 def make_learner(spec: HeadSpec, train: TrainConfig) -> Learner:
     kind = find_algorithm(train.algorithm).learner
     make = imports.find(kind, "train.algorithm") if isinstance(kind, str) else kind
-    name, key = f"the learner of {train.algorithm}", "kwargs" if train.kwargs else "algorithm"
+    name = f"the learner of {train.algorithm}"
+    key = "train.kwargs" if train.kwargs else "train.algorithm"
     with torch.random.fork_rng(devices=[]):  # leave the base's random stream alone
         torch.default_generator.manual_seed(train.seed)
-        learner = imports.call(partial(make, spec, train), train.kwargs, f"train.{key}", name)
+        learner = imports.call(partial(make, spec, train), train.kwargs, key, name)
     if not isinstance(learner, Learner):
         raise InputError(f"{name} must be a subclass of smoothrl.Learner")
     return learner
@@ -315,7 +351,7 @@ def _check_device(name: str) -> None:
 def _threads(hidden: list[int]) -> Iterator[None]:
     """Small networks are fastest on one thread. Large ones leave a core for the robot."""
     before = torch.get_num_threads()
-    torch.set_num_threads(1 if max(hidden) <= 128 else max(1, before - 1))
+    torch.set_num_threads(1 if max(hidden) <= _MAX_ONE_THREAD_WIDTH else max(1, before - 1))
     try:
         yield
     finally:

@@ -30,10 +30,13 @@ class DirectHead(Head, ABC):
         """While exploring: a choice's number (1,) or u (A,), and its log-probability."""
 
     def decide(self, proposal: Proposal) -> Decision:
-        spec, suggested, legal = self.spec, proposal.answer["actions"], proposal.legal
+        spec = self.spec
+        suggested = proposal.answer["actions"]
+        legal = proposal.legal
         nothing = np.zeros((spec.rows, len(spec.residual_bound)), np.float32)
-        decision, advice = self.record(proposal, nothing), None
+        decision = self.record(proposal, nothing)
         decision.correction = nothing[:1]
+        advice = None
         if spec.is_advised:
             row = min(spec.budget if proposal.frame else 0, len(suggested) - 1)
             advice = spec.encoded(spec.space.clip(suggested[row]))
@@ -54,11 +57,17 @@ class DirectHead(Head, ABC):
         if self.exploration:
             decision.drawn, decision.logprob = self.draw(self.exploration, output, legal)
             return spec.action(decision.drawn)
-        if output is None and (output := advice) is None:
-            scores = np.random.default_rng([decision.frame, zlib.crc32(decision.state.tobytes())])
-            output = scores.random(spec.action_size, np.float32) * bool(spec.choices)
+        if output is None:
+            output = self._arbitrary(decision) if advice is None else advice
         decision.drawn = self.greedy(output, legal)
         return spec.action(decision.drawn)
+
+    def _arbitrary(self, decision: Decision) -> Array:
+        """Random scores that the same state gets again, or the middle of a continuous range."""
+        if not self.spec.choices:
+            return np.zeros(self.spec.action_size, np.float32)
+        rng = np.random.default_rng([decision.frame, zlib.crc32(decision.state.tobytes())])
+        return rng.random(self.spec.action_size, np.float32)
 
     def greedy(self, output: Array, legal: Mask) -> Array:
         if not self.spec.choices:

@@ -32,17 +32,21 @@ class Network(MLP):
         super().__init__(inputs, hidden, outputs)
         for weight, _ in self.pairs:
             nn.init.normal_(weight, std=(2 / weight.shape[1]) ** 0.5)
-        self.pairs[-1][0].data.mul_(0.01)
-        self.pairs[-1][1].data.zero_()
+        last_weight, last_bias = self.pairs[-1]
+        last_weight.data.mul_(0.01)
+        last_bias.data.zero_()
 
 
 class Direct(Learner):
+    """A learner whose head chooses the action. New episodes wait here until the next update."""
+
     spec: DirectSpec
     taken_in: Tensor
 
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
-        super().__init__(spec := DirectSpec.of(spec), config)
-        self.normaliser, self.rewards = RunningNormaliser(spec), RewardScale()
+        super().__init__(DirectSpec.of(spec), config)
+        self.normaliser = RunningNormaliser(self.spec)
+        self.rewards = RewardScale()
         # The recordings before this one are in the scales, and have had their updates.
         self.register_buffer("taken_in", torch.zeros((), dtype=torch.int64))
         self._new: list[tuple[Episode, Columns]] = []
@@ -83,11 +87,13 @@ class Direct(Learner):
         self.taken_in.zero_()
 
     @abstractmethod
-    def _keep(self, episode: Episode, columns: Columns) -> None: ...
+    def _keep(self, episode: Episode, columns: Columns) -> None:
+        """Store what the algorithm needs of an episode. It may have no columns."""
 
     def _take_in(self, counters: Counters) -> bool:
         """Move the new episodes into the scales. False if that is all that they are good for."""
-        columns, self._new = joined([columns for _, columns in self._new]), []
+        columns = joined([columns for _, columns in self._new])
+        self._new = []
         self.taken_in.fill_(counters.recordings)
         inputs = torch.from_numpy(columns["inputs"]).to(self.config.device)
         if self._is_renormalising(counters):

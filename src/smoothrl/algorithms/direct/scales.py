@@ -9,7 +9,7 @@ from smoothrl.algorithms.networks import CONSTANT, Normaliser
 from smoothrl.algorithms.replay import Columns
 
 _WIDE = 64  # so many features are of one kind, such as pixels
-_RECENT = 2000  # rows
+_RECENT = 2000  # rows, which show how the latest policy's inputs look
 _FLAG = 0.25  # the least scale of an input that is only ever 0 or 1
 
 
@@ -30,18 +30,22 @@ class Moments(nn.Module):
     def add(self, rows: Tensor) -> None:
         """(N, size)"""
         self.count.clamp_(max=self._memory).add_(len(rows))
-        share, gap = len(rows) / self.count, rows.double().mean(dim=0) - self.mean
+        share = len(rows) / self.count
+        gap = rows.double().mean(dim=0) - self.mean
         self.mean += share * gap
         self.variance.lerp_(rows.double().var(dim=0, correction=0), share)
         self.variance += share * (1 - share) * gap**2
 
 
 class RunningNormaliser(Normaliser):
+    """A normaliser that follows all the inputs so far, and can be moved to another device's."""
+
     is_flag: Tensor
 
     def __init__(self, spec: DirectSpec) -> None:
         super().__init__(spec.input_size)
-        self.ever, self.lately = Moments(spec.input_size), Moments(spec.input_size, _RECENT)
+        self.ever = Moments(spec.input_size)
+        self.lately = Moments(spec.input_size, _RECENT)
         self.register_buffer("is_flag", torch.ones(spec.input_size, dtype=torch.bool))
         self._features = slice(spec.state_size, spec.state_size + spec.feature_size)
 
@@ -56,11 +60,13 @@ class RunningNormaliser(Normaliser):
 
         Its whole history would not do, since that is mostly of a policy that had yet to learn.
         """
-        spread, before = inputs.double().std(dim=0, correction=0), self.lately.variance.sqrt()
+        spread = inputs.double().std(dim=0, correction=0)
+        before = self.lately.variance.sqrt()
         gain = torch.where(torch.minimum(spread, before) > CONSTANT, spread / before, 1.0)
         shift = inputs.double().mean(dim=0) - gain * self.lately.mean
         self.is_flag &= ((inputs == 0) | (inputs == 1)).all(dim=0)
-        gain, shift = gain.masked_fill(self.is_flag, 1), shift.masked_fill(self.is_flag, 0)
+        gain = gain.masked_fill(self.is_flag, 1)
+        shift = shift.masked_fill(self.is_flag, 0)
         for moments in (self.ever, self.lately):
             moments.mean.mul_(gain).add_(shift)
             moments.variance.mul_(gain**2)
@@ -69,7 +75,8 @@ class RunningNormaliser(Normaliser):
     def _settle(self) -> None:
         """An input that seldom changes is not magnified, or it would swamp the rest when it did."""
         spread = self.ever.variance.sqrt()
-        if len(features := spread[self._features]) > _WIDE:
+        features = spread[self._features]
+        if len(features) > _WIDE:
             features.clamp_(min=2 * float(features.mean()))
         spread = torch.where(self.is_flag, spread.clamp(min=_FLAG), spread)
         self.mean.copy_(self.ever.mean)
@@ -83,10 +90,12 @@ class RewardScale(Moments):
         super().__init__(1)
 
     def fit(self, steps: Columns) -> None:
-        returns, ahead = np.empty(len(steps["reward"])), 0.0
+        returns = np.empty(len(steps["reward"]))
+        ahead = 0.0
         carry = (steps["discount"] * steps["goes_on"]).tolist()
         for i, reward in reversed(list(enumerate(steps["reward"].tolist()))):
-            returns[i] = ahead = reward + carry[i] * ahead
+            ahead = reward + carry[i] * ahead
+            returns[i] = ahead
         self.add(torch.from_numpy(returns[:, None]).to(self.mean.device))
 
     @property

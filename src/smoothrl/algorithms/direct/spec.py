@@ -17,18 +17,20 @@ class DirectSpec(HeadSpec):
 
     @property
     def input_size(self) -> int:
-        committed = self.action_size * (self.budget > 0)
+        committed = self.action_size if self.budget else 0
         return self.state_size + self.feature_size + self.token_size + committed
 
     @property
     def rows(self) -> int:
         """For which an action is scheduled: up to a stride more, in case the next is late."""
-        return self.budget + self.stride * (1 + (self.budget > 0))
+        return self.budget + 2 * self.stride if self.budget else self.stride
 
     def inputs(self, decision: Decision, encoder: Mapping[str, Array]) -> Array:
         parts = [decision.state, self.features(decision, encoder)]
-        if self.budget:  # they are all one action, and an episode's first decision has none
-            parts.append(self.encoded(decision.committed[-1]) * bool(decision.frame))
+        if self.budget and decision.frame:  # the committed rows are all one action
+            parts.append(self.encoded(decision.committed[-1]))
+        elif self.budget:  # an episode's first decision has none
+            parts.append(np.zeros(self.action_size, np.float32))
         return np.concatenate(parts, dtype=np.float32)
 
     def encoded(self, action: Array) -> Array:
@@ -37,9 +39,8 @@ class DirectSpec(HeadSpec):
             chosen = np.arange(self.choices) + self.first_choice == np.rint(action[0])
             return np.asarray(chosen, np.float32)
         low, high = self.space.low, self.space.high
-        u: Array = (2 * self.space.canonical(action) - low - high) / np.maximum(
-            high - low, np.float32(1e-30)
-        )
+        span = np.maximum(high - low, np.float32(1e-30))
+        u: Array = (2 * self.space.canonical(action) - low - high) / span
         return u
 
     def action(self, drawn: Array) -> Array:

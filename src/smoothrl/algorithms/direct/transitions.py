@@ -9,7 +9,7 @@ from smoothrl.algorithms.direct.spec import DirectSpec
 from smoothrl.algorithms.outcome import outcome
 from smoothrl.algorithms.replay import Columns
 from smoothrl.core.protocols import Array
-from smoothrl.records.episode import Episode
+from smoothrl.records.episode import Decision, Episode
 
 
 def steps(
@@ -29,27 +29,23 @@ def steps(
     reward, discount   (N,): the discount is 0 after a termination, and not after a time limit
     goes_on    (N,): 1 where the next row is the next decision's
     """
-    frames, (rewards, is_over, last_effect) = episode.frames, outcome(episode, reward)
+    frames = episode.frames
+    rewards, is_over, last_effect = outcome(episode, reward)
     decisions = [d for d in episode.decisions if not is_over or d.frame < last_effect]
     # Unless the episode is over, its last decision is only there to bootstrap from.
-    count = len(decisions) - (not is_over)
+    count = len(decisions) if is_over else len(decisions) - 1
     if episode.ending == "discarded" or count <= 0:
         return {}
-    starts = np.array([d.frame for d in decisions] + [len(frames)] * is_over)
+    starts = np.array([d.frame for d in decisions])
+    if is_over:
+        starts = np.append(starts, len(frames))
     lengths = np.diff(starts)
     since = np.arange(starts[0], starts[-1]) - np.repeat(starts[:-1], lengths)
     paid = np.append(rewards[starts[0] : starts[-1]] * gamma ** (since / spec.stride), 0)
     inputs = np.stack([spec.inputs(decision, encoder) for decision in decisions])
     legal = np.stack([np.ones(spec.choices) if d.legal is None else d.legal for d in decisions])
     following = np.minimum(np.arange(1, count + 1), len(decisions) - 1)
-    own, ran = np.zeros(count), np.zeros(count)
-    for i, decision in enumerate(decisions[:count]):
-        end = decision.frame + spec.budget + spec.stride
-        mine = frames[decision.frame + spec.budget * bool(decision.frame) : end]
-        is_taken = any(frame.controller in ("human", "fallback") for frame in mine)
-        own[i] = not is_taken and any(frame.chunk == decision.frame for frame in mine)
-        action = mine[-1].executed if mine else decision.reference[0]
-        ran[i] = np.clip(action[0] - spec.first_choice, 0, max(0, spec.choices - 1))
+    own, ran = np.transpose([_what_ran(d, episode, spec) for d in decisions[:count]])
     columns = {
         "inputs": inputs[:count],
         "next_inputs": inputs[following],
@@ -64,3 +60,15 @@ def steps(
         "goes_on": np.arange(count) < count - 1,
     }
     return {k: v.astype(np.float32) for k, v in columns.items()}
+
+
+def _what_ran(decision: Decision, episode: Episode, spec: DirectSpec) -> tuple[float, float]:
+    """The columns `own` and `ran` of one step."""
+    # The robot waits for an episode's first decision, which therefore acts at once.
+    start = decision.frame + spec.budget if decision.frame else 0
+    frames = episode.frames[start : decision.frame + spec.budget + spec.stride]
+    is_taken_over = any(frame.controller in ("human", "fallback") for frame in frames)
+    is_own = not is_taken_over and any(frame.chunk == decision.frame for frame in frames)
+    action = frames[-1].executed if frames else decision.reference[0]
+    choice = np.clip(action[0] - spec.first_choice, 0, max(0, spec.choices - 1))
+    return float(is_own), float(choice)

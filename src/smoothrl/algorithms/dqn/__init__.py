@@ -5,8 +5,14 @@ from smoothrl.algorithms.algorithm import REPLAY_KEYS, Algorithm
 from smoothrl.algorithms.dqn.head import DQNHead
 
 _NOISE = {"start": 1, "end": 0.05, "timesteps": 8000}
-_OWN = {"lr": 1e-3, "trace": 0.9, "batch_size": 64, "updates_per_step": 1, "noise": _NOISE}
-_OWN |= {"actor_hidden": [128, 128]}
+_OWN = {
+    "lr": 1e-3,
+    "trace": 0.9,
+    "batch_size": 64,
+    "updates_per_step": 1,
+    "actor_hidden": [128, 128],
+    "noise": _NOISE,
+}
 
 ALGORITHM = Algorithm(
     DQNHead,

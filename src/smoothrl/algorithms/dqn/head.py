@@ -10,14 +10,16 @@ from smoothrl.control.head import Exploration
 from smoothrl.core.protocols import Array, Mask
 from smoothrl.records.episode import Decision
 
-_MEAN_REPEATS, _MOST_REPEATS = 3.5, 100  # decisions
-_LEAST_RATE = 1e-6
+_MAX_REPEATS = 100  # decisions, at which the Zipf distribution of a random action's length is cut
+_MEAN_REPEATS = 3.5  # decisions, which is about that distribution's mean
+_MIN_RATE = 1e-6  # keeps an own choice's log-probability below 0, which is how the learner tells it
 
 
 class DQNHead(DirectHead):
     """A repeated action gets further than dithering does. `level` is the share of random ones."""
 
-    _random = _repeats = 0
+    _random = 0  # the choice that is being repeated
+    _repeats = 0  # that are left of it
     _guess: Array | None = None  # (inputs, choices)
 
     def output(self, decision: Decision) -> Array:
@@ -39,8 +41,8 @@ class DQNHead(DirectHead):
             rate = noise.level / (noise.level + _MEAN_REPEATS * (1 - noise.level))
             if output is not None and noise.rng.random() >= rate:
                 self._repeats = 0
-                return self.greedy(output, legal), math.log1p(-max(rate, _LEAST_RATE))
+                return self.greedy(output, legal), math.log1p(-max(rate, _MIN_RATE))
             self._random = int(noise.rng.choice(np.flatnonzero(legal)))
-            self._repeats = min(int(noise.rng.zipf(2)), _MOST_REPEATS)
+            self._repeats = min(int(noise.rng.zipf(2)), _MAX_REPEATS)
         self._repeats -= 1
         return np.array([self._random], np.float32), None

@@ -21,13 +21,14 @@ from smoothrl.records.spec import HeadSpec
 
 ROUND = 16  # updates that share one set of targets
 
-_TARGET_RATE = 0.3  # a round
+_TARGET_RATE = 0.3  # the share of the way that the target network moves in each round
 _MAX_NORM = 10.0
-_LEAST_HUBER = 0.05  # of a return's size
+_MIN_HUBER = 0.05  # of a return's size
 _SPAN = 32  # steps. Long episodes are cut up, or a round would see only one or two of them.
-_SHARPNESS = 6.0
-_AVERAGED, _LONGEST_AVERAGE = 0.05, 140  # what the robot's network spans: of all rounds, at most
-_TELLING = 3  # episodes with a return unlike the first one's, before there is anything to follow
+_SHARPNESS = 6.0  # of the SiLUs, where 1 is an ordinary one
+_AVERAGED = 0.05  # the share of all rounds so far that the robot's network averages over
+_LONGEST_AVERAGE = 140  # rounds, so that it keeps following late in a run
+_MIN_OTHER_RETURNS = 3  # unlike the first episode's, before there is anything to follow
 
 
 class QNetwork(Network):
@@ -41,34 +42,40 @@ class QNetwork(Network):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         for i, (weight, bias) in enumerate(self.pairs):
-            x = functional.silu(x * self.sharpness) / self.sharpness if i else x
+            if i > 0:
+                x = functional.silu(x * self.sharpness) / self.sharpness
             x = functional.linear(x, weight, bias)
         return x
 
     @torch.no_grad()
     def plain(self) -> dict[str, torch.Tensor]:
         """The weights that give the same with ordinary SiLUs."""
-        weights, last = {}, len(self.pairs) - 1
+        weights = {}
+        last = len(self.pairs) - 1
         for i, (weight, bias) in enumerate(self.pairs):
-            before, after = self.sharpness ** (i > 0), self.sharpness ** (i < last)
+            before = self.sharpness if i > 0 else 1.0
+            after = self.sharpness if i < last else 1.0
             weights[f"layers.{i}.weight"] = weight * after / before
             weights[f"layers.{i}.bias"] = bias * after
         return weights
 
 
 class DQN(Direct):
+    """Double DQN with λ-returns. The robot gets a slow average of the online network."""
+
     rounds: torch.Tensor
     first_return: torch.Tensor
     other_returns: torch.Tensor
-    compared: torch.Tensor  # the number of recordings whose return has been
+    compared: torch.Tensor  # the number of recordings whose return has been compared with the first
 
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__(spec, config)
         self.online = QNetwork(self.spec.input_size, config.actor_hidden, spec.choices)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self.average = copy.deepcopy(self.target)
-        for name, start in (("rounds", 0.0), ("first_return", math.nan), ("other_returns", 0.0)):
-            self.register_buffer(name, torch.tensor(start))
+        self.register_buffer("rounds", torch.tensor(0.0))
+        self.register_buffer("first_return", torch.tensor(math.nan))
+        self.register_buffer("other_returns", torch.tensor(0.0))
         self.register_buffer("compared", torch.zeros((), dtype=torch.int64))
         self.to(config.device)
         self.optimiser = AdamW(self.online, 0, _MAX_NORM)
@@ -89,7 +96,8 @@ class DQN(Direct):
 
     @torch.no_grad()
     def predict(self, episode: Episode) -> Array:
-        if not (columns := steps(episode, self.spec, 1.0, self.config.reward, self.encoder)):
+        columns = steps(episode, self.spec, 1.0, self.config.reward, self.encoder)
+        if not columns:
             return super().predict(episode)
         batch = self._tensors(columns)
         scores: torch.Tensor = self.target(self.normaliser(batch["inputs"]))
@@ -103,9 +111,11 @@ class DQN(Direct):
         if not self._take_in(counters):
             return 1  # the new normalisation is published
         rate = config.lr * self._annealed(counters)
-        for _ in range(rounds := round(due / ROUND)):
+        rounds = round(due / ROUND)
+        for _ in range(rounds):
             sample = self.replay.sample(ROUND * config.batch_size, rng)
-            prepared, shape = self.prepare(sample), (ROUND, config.batch_size)
+            prepared = self.prepare(sample)
+            shape = (ROUND, config.batch_size)
             for batch in self._minibatches(prepared, sample["share"], shape, rng):
                 loss = self.descend(batch, rate)
             self.metrics = {"critic_loss": float(loss)}
@@ -122,9 +132,11 @@ class DQN(Direct):
         Later rewards count up to the first action that no version chose, unless it picks that too.
         """
         batch = self._tensors(sample)
-        inputs, following = self.normaliser(batch["inputs"]), self.normaliser(batch["next_inputs"])
+        inputs = self.normaliser(batch["inputs"])
+        following = self.normaliser(batch["next_inputs"])
         scores = self.online(following).masked_fill(batch["next_legal"] == 0, ILLEGAL)
-        picked, ran = scores.argmax(dim=1, keepdim=True), batch["ran"].long()[:, None]
+        picked = scores.argmax(dim=1, keepdim=True)
+        ran = batch["ran"].long()[:, None]
         ahead = self.target(following).gather(1, picked).squeeze(1)
         was_chosen = (batch["logprob"] < 0) & (batch["own"] > 0)
         follows = was_chosen.roll(-1) | (picked == ran.roll(-1, 0)).squeeze(1)
@@ -139,14 +151,14 @@ class DQN(Direct):
         A fixed, small threshold would fit the median, which is 0 where success is rare and random.
         """
         miss = self.online(batch["inputs"]).gather(1, batch["ran"]).squeeze(1) - batch["target"]
-        size = miss.detach().square().mean().sqrt().clamp(min=_LEAST_HUBER)
+        size = miss.detach().square().mean().sqrt().clamp(min=_MIN_HUBER)
         error = size * functional.smooth_l1_loss(
             miss / size, miss.new_zeros(miss.shape), reduction="none"
         )
         return self.optimiser.descend(error.mean(), rate)
 
     def head_weights(self) -> dict[str, Array]:
-        is_searching = np.array([float(self.other_returns) < _TELLING], np.float32)
+        is_searching = np.array([float(self.other_returns) < _MIN_OTHER_RETURNS], np.float32)
         return self._head(self.average.plain()) | {"is_searching": is_searching}
 
     def on_pretrained(self) -> None:
@@ -157,8 +169,11 @@ class DQN(Direct):
         """Once for each whole episode, though a resumed run may add it again."""
         if columns and episode.ending in TRIAL_ENDINGS and episode.index >= self.compared:
             self.compared.fill_(episode.index + 1)
-            self.first_return.nan_to_num_(paid := float(columns["reward"].sum()))
-            self.other_returns += not math.isclose(paid, float(self.first_return), rel_tol=1e-5)
+            paid = float(columns["reward"].sum())
+            if self.first_return.isnan():
+                self.first_return.fill_(paid)
+            if not math.isclose(paid, float(self.first_return), rel_tol=1e-5):
+                self.other_returns += 1
 
     def _keep(self, episode: Episode, columns: Columns) -> None:
         self._compare_return(episode, columns)
@@ -175,5 +190,5 @@ def _with_average(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     state |= {f"{name}.sharpness": torch.ones(()) for name in ("online", "target")}
     target = {name: value for name, value in state.items() if name.startswith("target.")}
     state |= {name.replace("target", "average"): value for name, value in target.items()}
-    counts = {"rounds": 0, "first_return": 0, "other_returns": _TELLING, "compared": 0}
+    counts = {"rounds": 0, "first_return": 0, "other_returns": _MIN_OTHER_RETURNS, "compared": 0}
     return state | {name: torch.tensor(float(count)) for name, count in counts.items()}

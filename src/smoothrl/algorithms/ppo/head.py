@@ -10,8 +10,8 @@ from smoothrl.control.head import Exploration
 from smoothrl.core.protocols import Array, Mask
 from smoothrl.records.spec import HeadSpec
 
-LEAST_STD = 1e-3
-_STEADY_SHARE = 0.5
+LEAST_STD = 1e-3  # of the Gaussian, which keeps its log-probabilities finite
+_STEADY_SHARE = 0.5  # of the first episodes, whose draws are correlated so that they get further
 
 
 class PPOHead(DirectHead):
@@ -27,7 +27,9 @@ class PPOHead(DirectHead):
         """PPO learns how much to explore. Early on, some of its episodes hold their course."""
         is_steady = rng.random() < _STEADY_SHARE * (1 - noise.progress(*done))
         level = noise.end if spec.choices else noise.start
-        return Exploration(level, noise.correlation * is_steady, rng, done[0] < 0)
+        correlation = noise.correlation if is_steady else 0.0
+        episodes_since_warmup, _ = done
+        return Exploration(level, correlation, rng, episodes_since_warmup < 0)
 
     def draw(self, noise: Exploration, output: Array | None, legal: Mask) -> tuple[Array, float]:
         size = self.spec.action_size
@@ -36,7 +38,8 @@ class PPOHead(DirectHead):
         if output is None and noise.is_warmup:
             return noise.rng.uniform(-1, 1, size).astype(np.float32), -size * math.log(2)
         self._normal = self._normal or Exploration(1.0, noise.correlation, noise.rng)
-        normal, most = self._normal.sample((size,)), math.log(max(noise.level, LEAST_STD))
+        normal = self._normal.sample((size,))
+        most = math.log(max(noise.level, LEAST_STD))
         log_std = np.minimum(self.weights.get("log_std", most), np.full(size, most))
         u = (0 if output is None else output) + np.exp(log_std) * normal
         logprob = -(normal**2 / 2 + log_std + math.log(2 * math.pi) / 2).sum()

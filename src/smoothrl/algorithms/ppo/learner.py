@@ -25,10 +25,14 @@ MAX_WEIGHT = 2.0  # of one step, however much likelier its action has become
 
 _MAX_NORM = 0.5
 _LEAST_SPREAD = 0.02  # of a return. Advantages that differ by less are noise, and stay small.
-_ROBOTS_MEMORY = 2048  # episodes
+_ROBOTS_MEMORY = 2048  # the recent episodes by which the robots are counted
+_EXCESS_WEIGHT = 10  # of a mean's squared distance past the bounds, against the entropy
+_MAX_LOG_RATIO = 5  # keeps a probability ratio from overflowing
 
 
 class Policy(nn.Module):
+    """A softmax over the choices, or a Gaussian over u with a learned spread."""
+
     def __init__(self, spec: DirectSpec, config: TrainConfig) -> None:
         super().__init__()
         self.network = Network(spec.input_size, config.actor_hidden, spec.action_size)
@@ -42,14 +46,17 @@ class Policy(nn.Module):
             logs = output.masked_fill(batch["legal"] == 0, ILLEGAL).log_softmax(dim=1)
             entropy = -(logs.exp() * logs).sum() / len(logs)
             return logs.gather(1, batch["drawn"].long()).squeeze(1), entropy
-        noise, spread = (batch["drawn"] - output) / self.log_std.exp(), self.log_std.sum()
+        noise = (batch["drawn"] - output) / self.log_std.exp()
+        spread = self.log_std.sum()
         constant = len(self.log_std) * math.log(2 * math.pi) / 2
         # A mean far past a bound would never draw anything within it again.
         excess = (output.abs() - 1).relu().square().mean()
-        return -noise.square().sum(dim=1) / 2 - spread - constant, spread - 10 * excess
+        return -noise.square().sum(dim=1) / 2 - spread - constant, spread - _EXCESS_WEIGHT * excess
 
 
 class PPO(Direct):
+    """PPO that clips around the present policy, and weights each step by how stale it is."""
+
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
         super().__init__(spec, config)
         spec = self.spec
@@ -87,7 +94,8 @@ class PPO(Direct):
             return 0
         counters.stale_episodes += len(self._new) - len(fresh)
         self._take_in(counters)
-        rollout, share = self.prepare(joined(fresh)), self._annealed(counters)
+        rollout = self.prepare(joined(fresh))
+        share = self._annealed(counters)
         parts = max(1, round(rows / config.batch_size))
         for _ in range(config.epochs):
             order = torch.from_numpy(rng.permutation(rows)).to(config.device)
@@ -125,9 +133,10 @@ class PPO(Direct):
         }
 
     def descend(self, batch: Batch, share: float) -> Batch:
-        config, advantage = self.config, batch["advantage"]
+        config = self.config
+        advantage = batch["advantage"]
         logprob, entropy = self.policy(batch)
-        ratio = (logprob - batch["proximal"]).clamp(max=5).exp()
+        ratio = (logprob - batch["proximal"]).clamp(max=_MAX_LOG_RATIO).exp()
         clipped = ratio.clamp(1 - config.clip, 1 + config.clip)
         gain = (batch["weight"] * torch.minimum(ratio * advantage, clipped * advantage)).mean()
         loss = -gain - config.entropy_weight * entropy
@@ -150,7 +159,8 @@ class PPO(Direct):
         or worse than others, and the policy follows that before it has seen any reward differ.
         """
         ending = (1 - batch["discount"].mean()).clamp(min=1e-3)
-        self.critic.pairs[-1][1].fill_(batch["reward"].mean() / self.rewards.size / ending)
+        _, last_bias = self.critic.pairs[-1]
+        last_bias.fill_(batch["reward"].mean() / self.rewards.size / ending)
 
     def _keep(self, episode: Episode, columns: Columns) -> None:
         self._seen += len(columns.get("reward", ()))

@@ -6,7 +6,9 @@ from smoothrl.algorithms.smoothrl.head import ChunkHead
 OWN_KEYS = (
     "residual",
     "steadiness",
-    *(f"smoothness.{n}" for n in ("velocity", "acceleration", "jerk")),
+    "smoothness.velocity",
+    "smoothness.acceleration",
+    "smoothness.jerk",
 )
 
 ALGORITHM = algorithm.Algorithm(

@@ -22,7 +22,9 @@ class ChunkHead(Head):
         mlp.check_sizes(version, self.spec.input_size, math.prod(self.spec.output_shape))
 
     def decide(self, proposal: Proposal) -> Decision:
-        spec, seam, earlier = self.spec, proposal.seam, proposal.earlier
+        spec = self.spec
+        seam = proposal.seam
+        earlier = proposal.earlier
         decision = self.record(proposal, self.joined(proposal, spec.absorbs_corrections))
         if seam:
             decision.previous = seam.correction[-1]
@@ -41,7 +43,8 @@ class ChunkHead(Head):
 
     def with_reserve(self, decision: Decision) -> Array:
         """Where corrections add up, this one keeps its speed for one more stride."""
-        spec, correction = self.spec, decision.correction
+        spec = self.spec
+        correction = decision.correction
         if not spec.ramps_speed:
             return correction
         shares = np.arange(1, spec.stride + 1, dtype=np.float32)[:, None] / spec.stride

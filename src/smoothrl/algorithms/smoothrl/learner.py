@@ -21,23 +21,28 @@ from smoothrl.records.episode import Episode
 from smoothrl.records.spec import HeadSpec
 
 ACTION_GAIN = 6.0  # exploration moves u by about 0.15; this brings it near the inputs' scale
-AVERAGE_RATE = 0.02
-ACTOR_DECAY, CRITIC_DECAY = 1.0, 0.7
+AVERAGE_RATE = 0.02  # of the moving average of the actor, which is what the robot gets
+ACTOR_DECAY = 1.0  # weight decay, which is strong because episodes are few
+CRITIC_DECAY = 0.7  # likewise
 ACTOR_EVERY = 2  # critic updates
 ROUND = 40  # updates that share one set of targets, which stands in for a target network
-_DOUBT = 0.03
+_DOUBT = 0.03  # label smoothing: the share of the way that a target of success moves toward 0.5
 _DRAWS = 2.5  # how often a round draws each transition of its sample, on average
 
 
 class SmoothRL(ActorCritic):
+    """The paper's actor and critic ensemble, with one transition for each chunk."""
+
     spec: ChunkSpec
     basis: Tensor
     fade: Tensor
     projection: Tensor
 
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
-        super().__init__(spec := ChunkSpec.of(spec), config)
-        self.replay = self._buffer = Replay(config.replay_size)
+        spec = ChunkSpec.of(spec)
+        super().__init__(spec, config)
+        self.replay = Replay(config.replay_size)
+        self._buffer = self.replay
         self.normaliser = Normaliser(spec.input_size)
         self.actor = Actor(spec.input_size, config.actor_hidden, *spec.output_shape)
         size = spec.input_size + spec.output_shape[0] * spec.output_shape[1]
@@ -61,8 +66,8 @@ class SmoothRL(ActorCritic):
 
     @torch.no_grad()
     def predict(self, episode: Episode) -> Array:
-        config = self.config
-        if not (steps := transitions(episode, self.spec, 1.0, config.reward, self.encoder)):
+        steps = transitions(episode, self.spec, 1.0, self.config.reward, self.encoder)
+        if not steps:
             return super().predict(episode)
         return self._value(self.critics(self.prepare(steps)["joined"])).mean(dim=0).cpu().numpy()
 
@@ -95,7 +100,8 @@ class SmoothRL(ActorCritic):
         for first in range(0, len(updates), ROUND):
             numbers = updates[first : first + ROUND]
             sample = self.replay.sample(round(ROUND * size / _DRAWS), rng)
-            prepared, losses = self.prepare(sample), {}
+            prepared = self.prepare(sample)
+            losses = {}
             batches = self._minibatches(prepared, sample["share"], (len(numbers), size), rng)
             for number, batch in zip(numbers, batches, strict=True):
                 losses["critic_loss"] = self.update_critics(batch)
@@ -107,11 +113,15 @@ class SmoothRL(ActorCritic):
     def prepare(self, episodes: Columns) -> Batch:
         """All that the updates need of these whole episodes, worked out once."""
         batch = self._tensors(episodes)
-        inputs, carried = self.normaliser(batch["inputs"]), self.fade * batch["previous"][:, None]
+        inputs = self.normaliser(batch["inputs"])
+        carried = self.fade * batch["previous"][:, None]
         u = self.projection @ (batch["executed"] - carried)
-        own, human = batch["own"][..., None], batch["human"][:, None, None]
-        # Until something has paid, any slope of the critics is an accident of their start.
-        reach = self.projection @ (own * self.basis) * batch["reward"].any()
+        own = batch["own"][..., None]
+        human = batch["human"][:, None, None]
+        reach = self.projection @ (own * self.basis)
+        if not batch["reward"].any():
+            # Until something has paid, any slope of the critics is an accident of their start.
+            reach = torch.zeros_like(reach)
         prepared = {
             "inputs": inputs,
             "joined": _joined(inputs, u),
@@ -131,13 +141,14 @@ class SmoothRL(ActorCritic):
         """(N,): the λ-return, which mixes the next decision's value with what really followed."""
         following = self.normaliser(batch["next_inputs"])
         ahead = self._value(self.critics(_joined(following, self.actor(following)))).mean(dim=0)
-        is_success = self.config.reward == "success"
         discount = batch["discount"] * (1 - self.lost_at_limit * batch["at_limit"])
         trace = self.config.trace * batch["goes_on"]
         target = batch["reward"] / self.value_scale + discount * (1 - trace) * ahead
         target = carried_back(target, discount * trace)
-        # A critic that is never sure keeps a slope for the actor.
-        return target.lerp(target.new_tensor(0.5), _DOUBT * is_success)
+        if self.config.reward == "success":
+            # A critic that is never sure keeps a slope for the actor.
+            target = target.lerp(target.new_tensor(0.5), _DOUBT)
+        return target
 
     def update_critics(self, batch: Batch) -> Tensor:
         outputs = self.critics(batch["joined"])
@@ -146,7 +157,8 @@ class SmoothRL(ActorCritic):
 
     def update_actor(self, batch: Batch) -> Tensor:
         """Raise the value, and stay near the anchor and the last u."""
-        u, config = self.actor(batch["inputs"]), self.config
+        config = self.config
+        u = self.actor(batch["inputs"])
         distance = batch["pull"] * (u - batch["anchor"]).square()
         distance += config.steadiness * (u - batch["previous"]).square()
         loss = distance.mean() - self.mean_value(u, batch)
@@ -164,7 +176,8 @@ class SmoothRL(ActorCritic):
     def roughness(self, u: Tensor, batch: Batch) -> Tensor:
         """Squared differences of orders 1 to 3, across the seam and the execution region."""
         path = batch["path"] + functional.pad(self.basis @ u, (0, 0, LEAD_IN, 0))
-        total, weights = path.new_zeros(()), self.config.smoothness
+        weights = self.config.smoothness
+        total = path.new_zeros(())
         for order, weight in enumerate((weights.velocity, weights.acceleration, weights.jerk), 1):
             total = total + weight * path[:, LEAD_IN - order :].diff(order, dim=1).square().mean()
         return total

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_ERRORS, _ERROR_GAIN, _ERROR_COST = 8, 1.5, 4.0
+_ERRORS = 8  # linear functions in each critic, which is more than most tasks have tolerances
+_ERROR_GAIN = 1.5  # on their weights, so that they are learned sooner than the network
+_ERROR_COST = 4.0  # the value's fall for each unit of their size
 
 
 class Critics(nn.Module):
@@ -20,7 +22,8 @@ class Critics(nn.Module):
 
     def __init__(self, size: int, hidden: Sequence[int], members: int) -> None:
         super().__init__()
-        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        self.weights = nn.ParameterList()
+        self.biases = nn.ParameterList()
         for inputs, outputs in pairwise((size, *hidden, 1)):
             self.weights.append(_uniform(members, outputs, inputs, limit=inputs**-0.5))
             self.biases.append(_uniform(members, outputs, 1, limit=inputs**-0.5))

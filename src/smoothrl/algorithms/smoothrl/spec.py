@@ -31,7 +31,9 @@ class ChunkSpec(HeadSpec):
     @cached_property
     def fade(self) -> Array:
         """(stride, 1): how much of the previous correction each row keeps."""
-        return self._ramp(np.arange(self.stride)[::-1] * (self.residual == "ramp"))
+        if self.residual == "per_frame":
+            return np.zeros((self.stride, 1), np.float32)
+        return self._ramp(np.arange(self.stride)[::-1])
 
     @cached_property
     def projection(self) -> Array:

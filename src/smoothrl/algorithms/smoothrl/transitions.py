@@ -39,40 +39,40 @@ def transitions(
     """
     if episode.ending == "discarded":
         return {}
-    frames, (rewards, is_over, last_effect) = episode.frames, outcome(episode, reward)
+    rewards, is_over, last_effect = outcome(episode, reward)
     decisions = _in_hindsight(episode, spec)
     effective = sum(d.frame + spec.budget < last_effect for d in decisions)
-    inputs = [spec.inputs(decision, encoder) for decision in decisions[: effective + 1]]
     rows: list[dict[str, Any]] = []
-    last_kept = -2
     for i, decision in enumerate(decisions[:effective]):
-        following: int | None = i + 1
-        if i + 1 == effective and is_over:
-            following = None
-        elif i + 1 == effective and episode.ending == "truncated":
-            following = len(decisions) - 1  # on the true last observation
-        if following == i or (following or 0) >= len(decisions):
-            continue  # cut short: what would have followed is unknown
-        start, end = decision.frame, decisions[following].frame if following else len(frames)
-        discounts = gamma ** (np.arange(end - start + 1) / spec.stride)
-        if last_kept == i - 1:
-            rows[-1]["goes_on"] = True
-        last_kept, after = i, following or i
+        is_last = i == effective - 1
+        is_terminal = is_last and is_over
+        at_limit = is_last and episode.ending == "truncated"
+        if is_terminal:
+            following = decision  # whose value is discounted to nothing
+        elif i == len(decisions) - 1:
+            break  # cut short: what would have followed is unknown
+        elif at_limit:
+            following = decisions[-1]  # on the true last observation
+        else:
+            following = decisions[i + 1]
+        end = len(episode.frames) if is_terminal else following.frame
+        discounts = gamma ** (np.arange(end - decision.frame + 1) / spec.stride)
         rows.append(
             {
-                "inputs": inputs[i],
+                "inputs": spec.inputs(decision, encoder),
                 "previous": spec.scaled(decision.previous),
                 **_what_ran(decision, episode, spec),
-                "reward": rewards[start:end] @ discounts[:-1],
-                "discount": discounts[-1] if following else 0.0,
-                "goes_on": False,
-                "at_limit": i + 1 == effective and episode.ending == "truncated",
-                "next_inputs": inputs[after]
-                if after <= effective
-                else spec.inputs(decisions[after], encoder),
+                "reward": rewards[decision.frame : end] @ discounts[:-1],
+                "discount": 0.0 if is_terminal else discounts[-1],
+                "goes_on": True,
+                "at_limit": at_limit,
+                "next_inputs": spec.inputs(following, encoder),
             }
         )
-    return {key: np.array([row[key] for row in rows], np.float32) for key in (rows or [{}])[0]}
+    if not rows:
+        return {}
+    rows[-1]["goes_on"] = False
+    return {key: np.array([row[key] for row in rows], np.float32) for key in rows[0]}
 
 
 def _in_hindsight(episode: Episode, spec: ChunkSpec) -> list[Decision]:
@@ -85,12 +85,15 @@ def _in_hindsight(episode: Episode, spec: ChunkSpec) -> list[Decision]:
         is_moved = decision.offset.any() or any(f.controller == "human" for f in frames)
         if len(frames) == spec.budget > 0 and is_moved:
             committed = np.stack([frame.executed for frame in frames])
-            gap = ((committed - decision.committed)[-1] + decision.offset) * spec.space.accumulates
-            reference = decision.reference + gap * spec.absorbs_corrections
+            reference = decision.reference
+            if spec.absorbs_corrections:
+                gap = (committed - decision.committed)[-1] + decision.offset
+                reference = reference + gap * spec.space.accumulates
             decision = replace(decision, committed=committed, reference=reference)
         if retold:
             previous = decision.previous.copy()
-            if (ran := _what_ran(retold[-1], episode, spec))["human"]:
+            ran = _what_ran(retold[-1], episode, spec)
+            if ran["human"]:
                 u = spec.nearest(ran["executed"], spec.scaled(retold[-1].previous))
                 previous[spec.dims] = u[-1].clip(-1, 1) * spec.bound
             history = previous + np.float32(HISTORY_DECAY) * retold[-1].history
@@ -102,12 +105,14 @@ def _in_hindsight(episode: Episode, spec: ChunkSpec) -> list[Decision]:
 def _what_ran(decision: Decision, episode: Episode, spec: ChunkSpec) -> Columns:
     reference = decision.reference[spec.budget : spec.budget + spec.stride]
     executed = decision.correction.copy()  # stands for any frames past the episode's end
-    own, human = np.zeros(spec.stride, np.float32), 0.0
+    own = np.zeros(spec.stride, np.float32)
+    human = 0.0
     start = decision.frame + spec.budget
     for i, frame in enumerate(episode.frames[start : start + spec.stride]):
         executed[i] = frame.executed - reference[i]
         own[i] = frame.controller == "policy" and frame.chunk == decision.frame
-        human += (frame.controller == "human") / spec.stride
+        if frame.controller == "human":
+            human += 1 / spec.stride
     path = np.vstack([decision.committed[-LEAD_IN:], reference])
     path = np.pad(path, ((LEAD_IN + spec.stride - len(path), 0), (0, 0)), "edge")
     return {
