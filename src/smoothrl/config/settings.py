@@ -198,7 +198,7 @@ def _nearest(names: list[str]) -> str:
     for name in path:
         section = section_of(section, name) or section  # a task's name is no key of the schema
     siblings = list(_fields(section))
-    everywhere = {}
+    everywhere: dict[str, str] = {}
     for name in _fields(Config):
         if other := section_of(Config, name):
             everywhere |= {f"{name}.{key}": key for key in _fields(other)}

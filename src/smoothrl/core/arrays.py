@@ -12,7 +12,7 @@ _HALF = np.array(0.5, np.float32)  # an array is quicker than a number
 
 def is_finite(array: NDArray[Any]) -> bool:
     """Whether all of it is."""
-    return b"\0" not in np.isfinite(array).tobytes()
+    return bool(np.isfinite(array).all())
 
 
 def clipped(array: Array, low: Any, high: Any) -> Array:

@@ -16,7 +16,8 @@ def printable(text: str) -> str:
 def split_address(text: str, *schemes: str) -> SplitResult | None:
     """None unless it is SCHEME://HOST with one of these schemes, and any port is a real one."""
     with suppress(ValueError):
-        if (parts := urlsplit(text)).scheme in schemes and parts.hostname and parts.port != 0:
+        parts = urlsplit(text)
+        if parts.scheme in schemes and parts.hostname and parts.port != 0:
             return parts
     return None
 
