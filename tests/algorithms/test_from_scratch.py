@@ -343,7 +343,7 @@ def test_ppos_rollouts_grow_with_its_steps_and_not_its_frames():
 
 
 def test_rereading_the_recordings_discounts_each_as_it_was_at_first(monkeypatch):
-    monkeypatch.setattr("smoothrl.config.schema.learning._FRAMES_A_STEP", 0.1)
+    monkeypatch.setattr("smoothrl.config.schema.learning._FRAMES_PER_HORIZON_STEP", 0.1)
     improve("dqn", out="saved", train={"episodes": 8, "gamma": "auto"})
     shutil.copytree("saved", "reread")
     (replay,) = Path("reread").rglob("replay.safetensors")
@@ -357,7 +357,7 @@ def test_rereading_the_recordings_discounts_each_as_it_was_at_first(monkeypatch)
 
 
 def test_a_pretrained_policy_keeps_the_sizes_and_the_horizon_that_it_ended_with(monkeypatch):
-    monkeypatch.setattr("smoothrl.config.schema.learning._FRAMES_A_STEP", 0.1)
+    monkeypatch.setattr("smoothrl.config.schema.learning._FRAMES_PER_HORIZON_STEP", 0.1)
     improve("ppo", out="sim", train={"episodes": 6, "actor_hidden": [5]})
     registry = RunFolder(Path("sim")).registry()
     frames, stated = registry.record(registry.latest)["frames"], settings("ppo")
