@@ -1,19 +1,24 @@
 """The benchmarks' harness, and the page that it writes from the records."""
 
 import ast
+import importlib
 import json
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from benchmarks.from_cameras import ablations, plan
 from benchmarks.harness import catalogue
 from benchmarks.harness.experiment import Call, Experiment, Preparation
 from benchmarks.harness.records import COMMITTED, LEARNER_REVISION, Records, Status
 from benchmarks.harness.runner import Runner
 from benchmarks.page import render
+from benchmarks.paper import ablations as paper_ablations
+from benchmarks.paper import trial
 from helpers import ROOT
 
 EXPERIMENTS = {experiment.title: experiment for experiment in catalogue.matching()}
@@ -63,6 +68,41 @@ def test_each_experiment_has_a_title_of_its_own_and_a_function_that_exists():
         module, name = function.split(":")
         source = (ROOT / "benchmarks" / f"{module.replace('.', '/')}.py").read_text()
         assert name in [getattr(node, "name", "") for node in ast.parse(source).body], function
+
+
+def test_every_module_finds_what_it_imports_from_the_source():
+    """Without running it, since many need a simulator that this environment lacks."""
+    imports = []
+    for path in (ROOT / "benchmarks").rglob("*.py"):
+        if path.name != "released.py":  # which imports from an earlier commit
+            imports += [n for n in ast.walk(ast.parse(path.read_text())) if is_from_the_source(n)]
+    assert imports
+    for node in imports:
+        names = [alias.name for alias in node.names]
+        module = importlib.__import__(node.module, fromlist=names)
+        assert [name for name in names if not hasattr(module, name)] == [], node.module
+
+
+def is_from_the_source(node):
+    if not isinstance(node, ast.ImportFrom):
+        return False
+    return node.module.startswith("smoothrl") and "lerobot" not in node.module
+
+
+def test_the_ablations_of_the_papers_method_run(monkeypatch):
+    short = {"train": {"warmup_episodes": 2, "episodes": 2}}
+    monkeypatch.setattr(trial, "TRIALS", 1)
+    monkeypatch.setattr(paper_ablations, "trained", partial(trial.trained, below=short))
+    ran = [paper_ablations.waiting(1, 6), paper_ablations.paused(1), paper_ablations.whole_chunk(1)]
+    assert [len(figures["outcomes"]) for figures in ran] == [4, 4, 4]
+
+
+def test_each_part_that_the_camera_benchmark_takes_out_is_still_there():
+    taken_out = []
+    for part in plan.ABLATIONS:
+        with ablations.without(part):
+            taken_out.append(part)
+    assert "no-clone" in taken_out
 
 
 def test_the_page_shows_how_training_went_beside_the_base_with_seeds_missing():

@@ -4,6 +4,7 @@ Each client runs in a new process, in turns, so that none inherits another's hea
 """
 
 import asyncio
+import contextlib
 import json
 import subprocess
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from openpi_client import msgpack_numpy
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from websockets.asyncio.server import serve
+from websockets.exceptions import ConnectionClosed
 
 from benchmarks.common.processes import announcing
 from benchmarks.common.timing import percentiles, round_trips_ms
@@ -27,9 +29,10 @@ def echo() -> None:
 
     async def answer(client: Any) -> None:
         await client.send(msgpack_numpy.packb({}))
-        async for request in client:
-            msgpack_numpy.unpackb(request)
-            await client.send(msgpack_numpy.packb({"actions": CHUNK}))
+        with contextlib.suppress(ConnectionClosed):  # openpi's client never says goodbye
+            async for request in client:
+                msgpack_numpy.unpackb(request)
+                await client.send(msgpack_numpy.packb({"actions": CHUNK}))
 
     async def listen() -> None:
         async with serve(answer, "127.0.0.1", 0, compression=None, max_size=None) as server:
