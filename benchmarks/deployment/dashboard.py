@@ -76,7 +76,7 @@ def opening_sec(browser: Chrome, folder: Path) -> tuple[float, float]:
         url = re.search(r"http\S+", ui.stderr.readline())[0]
         asked = time.monotonic()
         browser.get(url)
-        while not browser.execute_script("return document.querySelector('#curve .curve')"):
+        while not browser.execute_script("return document.querySelector('#curve polyline.curve')"):
             time.sleep(0.01)
         shown = time.monotonic()
     return shown - asked, shown - started

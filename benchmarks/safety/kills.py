@@ -58,7 +58,8 @@ class Victim:
         time.sleep(self._rng.uniform(0, 0.5))
         if is_aimed and self._wait_for_a_save(role):
             self.counts["during_a_save"] += 1
-        for pid in pids.values() if role == "all" else [pids[role]]:
+        killed = list(pids.values()) if role == "all" else [pids[role]]
+        for pid in killed:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         self.counts[role] += 1
