@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+from collections import Counter
 from pathlib import Path
 
 import smoothrl
@@ -155,3 +156,14 @@ def test_the_parts_get_sections_and_never_the_whole_config():
     whole = {name for name, text in SOURCES.items() if re.search(r"(?<!\.)\bConfig\b", text)}
     assert whole
     assert [name for name in whole if name.startswith(parts)] == []
+
+
+def test_no_folder_has_more_than_twenty_python_files():
+    files = [path for top in ("src", "tests", "benchmarks") for path in (ROOT / top).rglob("*.py")]
+    counts = Counter(str(path.parent.relative_to(ROOT)) for path in files)
+    assert {folder: count for folder, count in counts.items() if count > 20} == {}
+
+
+def test_the_readme_and_the_manual_have_at_most_32000_words():
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in pages) <= 32_000
