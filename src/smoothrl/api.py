@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 _Path = str | os.PathLike[str]
 _Config = _Path | Mapping[str, Any]
 
-STEPS, BATCH_SIZE = 5000, 128  # of fine-tuning
+# The defaults of fine-tuning, which the command shares.
+STEPS = 5000
+BATCH_SIZE = 128
 
 # Each function imports the launcher as it is called, which keeps `import smoothrl` light.
 
@@ -34,8 +36,8 @@ def improve(
     """Train a head on top of `base`. Returns summary.json's content, and the run's `folder`."""
     from smoothrl.workflows.train import train_run
 
-    paths = (Path(path) if path else None for path in (out, resume))
-    run, summary = train_run(_options(env, base, config, progress, accept_changes), *paths)
+    options = _options(env, base, config, progress, accept_changes)
+    run, summary = train_run(options, _optional_path(out), _optional_path(resume))
     return {**summary, "folder": str(run.path)}
 
 
@@ -124,15 +126,21 @@ def finetune(
     accept_changes: bool = False,
 ) -> dict[str, Any] | None:
     """Train a copy of the base on these runs' recordings. Only the first process gets a result."""
-    from smoothrl.workflows.finetune import finetune
+    from smoothrl.workflows.finetune import AskedRecipe, finetune
 
-    asked = {"steps": steps, "batch_size": batch_size, "micro_batches": micro_batches}
+    asked = AskedRecipe(steps, batch_size, micro_batches, lr, lora)
     options = _options(env, base, config, progress, accept_changes)
-    return finetune(options, _paths(folders), Path(out), asked | {"lr": lr, "lora": lora})
+    return finetune(options, _paths(folders), Path(out), asked)
+
+
+def _optional_path(given: _Path | None) -> Path | None:
+    return Path(given) if given else None
 
 
 def _paths(given: _Path | Sequence[_Path]) -> list[Path]:
-    return [Path(given)] if isinstance(given, str | os.PathLike) else [*map(Path, given)]
+    if isinstance(given, str | os.PathLike):
+        return [Path(given)]
+    return [Path(each) for each in given]
 
 
 def _options(
@@ -141,10 +149,10 @@ def _options(
     from smoothrl.config.settings import plain
     from smoothrl.workflows.options import RunOptions
 
+    file = None
+    overrides = []
     if isinstance(config, Mapping):
-        return RunOptions(
-            None, [plain(config, "config")], env, base, progress, accepts_changes=accept_changes
-        )
-    return RunOptions(
-        Path(config) if config else None, [], env, base, progress, accepts_changes=accept_changes
-    )
+        overrides.append(plain(config, "config"))
+    else:
+        file = _optional_path(config)
+    return RunOptions(file, overrides, env, base, progress, accepts_changes=accept_changes)

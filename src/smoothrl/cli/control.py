@@ -76,7 +76,7 @@ def estop(
     try:
         _command(run, f"/estop?reason={quote(reason[:200], errors='replace')}", {}, as_json)
     except SmoothRLError as error:
-        latched = "; the folder is latched" * bool(latch.reason(Path(run)))
+        latched = "; the folder is latched" if latch.reason(Path(run)) else ""
         raise type(error)(
             f"{error}{latched}; if a robot is moving, use the physical stop"
         ) from None
@@ -90,7 +90,8 @@ def _reset(run: str, as_json: bool) -> None:
             raise
         from smoothrl.storage.run_folder import RunFolder
 
-        with (folder := RunFolder.open(Path(run))).lock():
+        folder = RunFolder.open(Path(run))
+        with folder.lock():
             latch.clear(folder.path)
         output.print_status(_on_disk(run), as_json)
 
@@ -126,7 +127,10 @@ def change(
     if not stated:
         raise InputError("set needs KEY=VALUE, such as train.lr=1e-4")
     answer = client.call(run, "/settings", read_arguments(stated))
-    print(json.dumps(answer) if as_json else changes.listed(answer["changed"]) or "nothing changed")
+    if as_json:
+        print(json.dumps(answer))
+    else:
+        print(changes.listed(answer["changed"]) or "nothing changed")
 
 
 def _on_disk(run: str) -> dict[str, Any]:
@@ -139,4 +143,4 @@ def _on_disk(run: str) -> dict[str, Any]:
 def _command(run: str, path: str, body: dict[str, Any], as_json: bool) -> None:
     from smoothrl.monitoring import client
 
-    output.print_status(client.call(run, path, body), as_json, brief=True)
+    output.print_state(client.call(run, path, body), as_json)

@@ -9,6 +9,7 @@ from smoothrl.cli.options import argument, option
 from smoothrl.core.errors import InputError
 
 MODELS = ("python", "folder", "openpi", "groot", "lerobot", "language", "none")
+# Each with its usual kind of model.
 ROBOTS = {"gymnasium": "python", "lerobot": "lerobot", "ros": "python", "android": "none"}
 
 _TEMPLATES = Path(__file__).with_name("project")
@@ -56,16 +57,16 @@ def project(robot: str, model: str | None) -> dict[str, str]:
     if robot == "android" and model not in ("language", "none"):
         raise InputError("a phone's actions are taps, not chunks; choose --model language or none")
     policy = "model/policy.py" if model == "folder" else "my_policy.py"
-    sources = {
-        "config.yaml": "config.yaml.jinja",
-        "README.md": "README.md.jinja",
-        **({"my_robot.py": "my_robot.py"} if robot == "gymnasium" else {}),
-        **({policy: "my_policy.py"} if model in ("python", "folder", "openpi") else {}),
-    }
+    sources = {"config.yaml": "config.yaml.jinja", "README.md": "README.md.jinja"}
+    if robot == "gymnasium":
+        sources["my_robot.py"] = "my_robot.py"
+    if model in ("python", "folder", "openpi"):
+        sources[policy] = "my_policy.py"
     loader = jinja2.FileSystemLoader(_TEMPLATES)
     templates = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True)
     files = {
-        n: templates.get_template(s).render(robot=robot, model=model) for n, s in sources.items()
+        name: templates.get_template(source).render(robot=robot, model=model)
+        for name, source in sources.items()
     }
     if model == "folder":
         files[policy] += _LOAD

@@ -82,12 +82,14 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Train on a built-in task."""
-    if "=" in task:
-        task, overrides = "throw", [task, *(overrides or [])]
+    if "=" in task:  # the task was left out, so this is the first setting
+        overrides = [task, *(overrides or [])]
+        task = "throw"
     if task not in TASKS:
         raise InputError(f"there is no built-in task '{task}'; choose from {', '.join(TASKS)}")
-    options = _options(None, overrides, inference_url, False, {"environment": {"name": task}})
-    _train(replace(options, ray=ray), out, None, auto_resume, as_json)
+    options = _options(None, overrides, inference_url)
+    layers = [{"environment": {"name": task}}, *options.overrides]
+    _train(replace(options, overrides=layers, ray=ray), out, None, auto_resume, as_json)
 
 
 app.command()(init)
@@ -129,7 +131,7 @@ def evaluate(
     from smoothrl.workflows import trials
 
     options = _options(None, overrides, inference_url, accept_changes)
-    _try(lambda: trials.evaluate(options, folder, version, episodes, seed), as_json)
+    _run_trials(lambda: trials.evaluate(options, folder, version, episodes, seed), as_json)
 
 
 @app.command()
@@ -153,12 +155,13 @@ def run(
     from smoothrl.workflows import trials
 
     if folder and "=" in folder and not os.path.exists(folder):
-        overrides, folder = [folder, *(overrides or [])], None
+        overrides = [folder, *(overrides or [])]
+        folder = None
     if not (folder or config or overrides):
         raise InputError("run needs the folder of a training run, or --config FILE")
     options = _options(config, overrides, inference_url, accept_changes)
     path = Path(folder) if folder else None
-    _try(lambda: trials.deploy(options, path, version, episodes, seed, shadow), as_json)
+    _run_trials(lambda: trials.deploy(options, path, version, episodes, seed, shadow), as_json)
 
 
 @app.command()
@@ -223,17 +226,16 @@ def _options(
     overrides: list[str] | None,
     url: str | None,
     accept: bool = False,
-    *below: dict[str, Any],
 ) -> "RunOptions":
     from smoothrl.config.settings import read_arguments
     from smoothrl.workflows.options import RunOptions
 
     if url is not None and "://" not in url:
         raise InputError(f"--inference-url must be an address, such as ws://{url or 'HOST:PORT'}")
-    server = [{"model": {"path": url, "inference_backend": "auto"}}] if url else []
-    return RunOptions(
-        file, [*below, read_arguments(overrides or []), *server], accepts_changes=accept
-    )
+    layers = [read_arguments(overrides or [])]
+    if url:
+        layers.append({"model": {"path": url, "inference_backend": "auto"}})
+    return RunOptions(file, layers, accepts_changes=accept)
 
 
 def _train(
@@ -246,7 +248,7 @@ def _train(
     output.print_run(summary, folder.path, as_json)
 
 
-def _try(trials: Callable[[], dict[str, Any]], as_json: bool) -> None:
+def _run_trials(trials: Callable[[], dict[str, Any]], as_json: bool) -> None:
     from smoothrl.workflows.trials import Interrupted
 
     try:
@@ -264,10 +266,10 @@ def main(arguments: list[str] | None = None) -> None:
         interrupts.on_sigterm()
     if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # nohup's choice stands
         signal.signal(signal.SIGHUP, signal.default_int_handler)
+    if arguments is None:
+        arguments = sys.argv[1:]
     try:
-        app(
-            with_ray_address(sys.argv[1:] if arguments is None else arguments), prog_name="smoothrl"
-        )
+        app(with_ray_address(arguments), prog_name="smoothrl")
     except Exception as error:
         if os.environ.get("SMOOTHRL_TRACEBACK"):
             print(redact(traceback.format_exc()), end="", file=sys.stderr)

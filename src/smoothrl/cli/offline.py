@@ -56,12 +56,12 @@ def finetune(
     as_json: Json = False,
 ) -> None:
     """Train the base itself on what the robot did. The same command resumes it."""
-    from smoothrl.workflows.finetune import finetune
+    from smoothrl.workflows.finetune import AskedRecipe, finetune
 
     options, folders = _read(words, accept_changes)
-    asked = {"steps": steps, "batch_size": batch_size, "micro_batches": micro_batches}
+    asked = AskedRecipe(steps, batch_size, micro_batches, lr, lora)
     with output.reserved_stdout(as_json):
-        result = finetune(options, folders, out, asked | {"lr": lr, "lora": lora})
+        result = finetune(options, folders, out, asked)
     if result:
         print(json.dumps(result) if as_json else "\n".join(_fine_tuned(result)))
 
@@ -92,7 +92,8 @@ def _read(words: list[str], accepts: bool) -> tuple["RunOptions", list[Path]]:
 
 def _held_out(ranking: dict[str, Any]) -> str:
     shares = {"at their start": ranking["at_start"], "midway": ranking["midway"]}
-    if not (known := [f"{v:.0%} {when}" for when, v in shares.items() if v is not None]):
+    known = [f"{share:.0%} {when}" for when, share in shares.items() if share is not None]
+    if not known:
         return "the critic was not tested: that takes held-out episodes whose outcomes differ"
     return (
         f"of {ranking['episodes']} episodes that it had not yet seen, the critic put pairs in the "

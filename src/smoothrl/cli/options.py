@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+_RAY_ADDRESS = re.compile(r"auto|local|[^=-][^=]*:\d+")  # and so neither a flag nor a setting
+
 
 def option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, **limits)
@@ -39,10 +41,9 @@ Ray = Annotated[
 
 def with_ray_address(arguments: list[str]) -> list[str]:
     """Typer has no option whose value may be left out, so a bare --ray is given one."""
-    following = [*arguments[1:], ""]
-    return [
-        "--ray=local"
-        if word == "--ray" and not re.fullmatch(r"auto|local|[^=-][^=]*:\d+", after)
-        else word
-        for word, after in zip(arguments, following, strict=False)
-    ]
+    completed = list(arguments)
+    for place, word in enumerate(arguments):
+        following = arguments[place + 1] if place + 1 < len(arguments) else ""
+        if word == "--ray" and not _RAY_ADDRESS.fullmatch(following):
+            completed[place] = "--ray=local"
+    return completed

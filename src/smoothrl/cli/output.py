@@ -12,6 +12,9 @@ from typing import Any
 
 from smoothrl.core.text import printable, warn
 
+_RECENT_LINES = 5  # of alerts, or of the registry's history, so that a status fits on a screen
+_RECENT_VERSIONS = 20  # as the help of `versions --all` says
+
 
 @contextmanager
 def reserved_stdout(reserved: bool) -> Iterator[None]:
@@ -81,95 +84,118 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
         print(f"go on:  smoothrl train --resume {shlex.quote(str(folder))}")
 
 
-def print_status(status: dict[str, Any], as_json: bool, brief: bool = False) -> None:
-    lines = [": ".join(filter(None, (status["state"], status["reason"])))]
-    if brief and (away := [r["name"] for r in status.get("robots", ()) if r["state"] == "cut off"]):
+def print_status(status: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(status))
+    else:
+        print("\n".join([_state_line(status), *_episode_lines(status), *_other_lines(status)]))
+
+
+def print_state(status: dict[str, Any], as_json: bool) -> None:
+    """After a command."""
+    away = [robot["name"] for robot in status.get("robots", ()) if robot["state"] == "cut off"]
+    if away:
         warn(f"the command has not reached {', '.join(away)}, which the learner is cut off from")
-    print(
-        json.dumps(status)
-        if as_json
-        else "\n".join(lines if brief else [*lines, *_details(status)])
-    )
+    print(json.dumps(status) if as_json else _state_line(status))
 
 
-def _details(status: dict[str, Any]) -> Iterator[str]:
-    for part in (status.get("progress"), status.get("against_base")):
-        yield from [part["text"]] if part else ()
-    if "episodes" in status:
-        success = status.get("recent_success")
-        recent = "" if success is None else f", recent success {success:.1%}"
-        yield f"{status['episodes']} episodes in {status['folder']}{recent}"
-        for name in ("base", "final"):
-            if (result := status.get(name)) and result["trials"]:
-                is_going = (status.get("progress") or {}).get("phase") == name
-                so_far = ", so far" * (is_going and status.get("outcome") != "done")
-                yield f"{name}{so_far}: {rates(result)}"
-        yield _ticks(status)
+def _state_line(status: dict[str, Any]) -> str:
+    return ": ".join(filter(None, (status["state"], status["reason"])))
+
+
+def _episode_lines(status: dict[str, Any]) -> Iterator[str]:
+    for key in ("progress", "against_base"):
+        if status.get(key):
+            yield status[key]["text"]
+    if "episodes" not in status:
+        return
+    success = status.get("recent_success")
+    recent = "" if success is None else f", recent success {success:.1%}"
+    yield f"{status['episodes']} episodes in {status['folder']}{recent}"
+    phase = (status.get("progress") or {}).get("phase")
+    for name in ("base", "final"):
+        result = status.get(name)
+        if result and result["trials"]:
+            is_going = phase == name and status.get("outcome") != "done"
+            label = f"{name}, so far" if is_going else name
+            yield f"{label}: {rates(result)}"
+    yield _ticks(status)
+
+
+def _other_lines(status: dict[str, Any]) -> Iterator[str]:
     if status.get("versions"):
         yield slots_line(status["versions"])
     if status.get("roles"):
         yield ", ".join(f"{role} {state}" for role, state in status["roles"].items())
-    yield from map(_robot_line, status.get("robots", ()))
-    for alert in status.get("alerts", ())[-5:]:
+    for robot in status.get("robots", ()):
+        yield _robot_line(robot)
+    for alert in status.get("alerts", ())[-_RECENT_LINES:]:
         yield f"alert at {time.strftime('%X', time.localtime(alert['time']))}: {alert['text']}"
     if status.get("diagnosis"):
         yield status["diagnosis"]["text"]
-    for key, label in (("dashboard", "dashboard"), ("resume", "go on")):
-        yield from [f"{label}: {status[key]}"] if status.get(key) else ()
+    if status.get("dashboard"):
+        yield f"dashboard: {status['dashboard']}"
+    if status.get("resume"):
+        yield f"go on: {status['resume']}"
 
 
 def print_versions(listing: dict[str, Any], everything: bool) -> None:
-    def score(result: dict[str, Any] | None) -> str:
-        if not result:
-            return "-"
-        shown = f"{result['success']:.0%}" if result.get("judged", 1) else f"{result['return']:.4g}"
-        return f"{shown} of {result['trials']}"
-
     print(
         f"{'version':>7}  {'episodes':>8}  {'explored':>11}  {'gate':>11}  {'evaluation':>11}  "
         "sha256"
     )
     for record in listing["versions"]:
         version = record["version"]
-        roles = [
-            name.replace("_", " ")
-            for name in ("current", "last_good", "canary")
-            if listing[name] == version
-        ]
-        if everything or roles or record["evaluation"] or version > listing["latest"] - 20:
-            scores = "  ".join(
-                f"{score(record.get(key)):>11}" for key in ("explored", "gate", "evaluation")
-            )
-            words = ", ".join(
-                filter(None, [*roles, record["fate"], printable(record.get("note", ""))])
-            )
-            start = f"{version or 'base':>7}  {record.get('episodes', 0):>8}"
-            print(f"{start}  {scores}  {record.get('sha256', '-')[:8]:<8}  {words}".rstrip())
-    for event in listing["history"][0 if everything else -5 :]:
+        slots = [name for name in ("current", "last_good", "canary") if listing[name] == version]
+        is_recent = version > listing["latest"] - _RECENT_VERSIONS
+        if everything or is_recent or slots or record["evaluation"]:
+            print(_version_line(record, slots))
+    history = listing["history"] if everything else listing["history"][-_RECENT_LINES:]
+    for event in history:
+        line = f"{event['time']} {event['action']} {event['version'] or 'base'}, by {event['by']}"
         reason = printable(event["reason"])
-        print(
-            f"{event['time']} {event['action']} {event['version'] or 'base'}, by "
-            f"{event['by']}{': ' * bool(reason)}{reason}"
-        )
+        print(f"{line}: {reason}" if reason else line)
     if listing["damaged_lines"]:
         print(f"warning: {listing['damaged_lines']} lines of registry.jsonl are torn, and ignored")
     print(slots_line(listing))
 
 
+def _version_line(record: dict[str, Any], slots: list[str]) -> str:
+    columns = [f"{record['version'] or 'base':>7}", f"{record.get('episodes', 0):>8}"]
+    for key in ("explored", "gate", "evaluation"):
+        columns.append(f"{_score(record.get(key)):>11}")
+    columns.append(f"{record.get('sha256', '-')[:8]:<8}")
+    words = [name.replace("_", " ") for name in slots]
+    words += [record["fate"], printable(record.get("note", ""))]
+    columns.append(", ".join(filter(None, words)))
+    return "  ".join(columns).rstrip()
+
+
+def _score(result: dict[str, Any] | None) -> str:
+    if not result:
+        return "-"
+    shown = f"{result['success']:.0%}" if result.get("judged", 1) else f"{result['return']:.4g}"
+    return f"{shown} of {result['trials']}"
+
+
 def slots_line(slots: dict[str, Any]) -> str:
-    canary = f", canary {slots['canary']}" if slots["canary"] else ""
-    return (
-        f"current {slots['current'] or 'base'}{' (pinned)' * slots['pinned']}, "
-        f"last good {slots['last_good'] or 'base'}{canary}"
-    )
+    line = f"current {slots['current'] or 'base'}"
+    if slots["pinned"]:
+        line += " (pinned)"
+    line += f", last good {slots['last_good'] or 'base'}"
+    if slots["canary"]:
+        line += f", canary {slots['canary']}"
+    return line
 
 
 def agreement_line(result: dict[str, Any]) -> str:
     line = f"{result['scored']} episodes scored, {result['unscored']} unscored"
-    line += f", {result['asked']} verdicts asked for" if "asked" in result else ""
+    if "asked" in result:
+        line += f", {result['asked']} verdicts asked for"
     if not result["compared"]:
         return line
-    successes, failures = result["true_successes"], result["compared"] - result["true_successes"]
+    successes = result["true_successes"]
+    failures = result["compared"] - successes
     return (
         f"{line}; it agrees with {result['agreement']:.1%} of {result['compared']} known outcomes, "
         f"passing {result['false_successes']} of {failures} failures and failing "
@@ -178,7 +204,7 @@ def agreement_line(result: dict[str, Any]) -> str:
 
 
 def _robot_line(robot: dict[str, Any]) -> str:
-    state = ": ".join(filter(None, (robot["state"], robot["reason"])))
+    state = _state_line(robot)
     return printable(
         f"{robot['name']}: {state}; {robot['episodes']} episodes, {robot['spooled']} spooled, "
         f"version {robot['version'] or 'base'}, heard {robot['heartbeat_age_sec']:.0f} s ago"
@@ -186,27 +212,30 @@ def _robot_line(robot: dict[str, Any]) -> str:
 
 
 def _ticks(result: dict[str, Any]) -> str:
-    return (
+    parts = [
         f"of {result['ticks']} ticks, {result['missed_ticks']} missed and "
-        f"{result['starved_ticks']} starved; {result['late_chunks']} late chunks"
-        + (f"; a person steered {result['human_ticks']}" if result["human_ticks"] else "")
-        + (f"; the local policy had {n} alone" if (n := result["fallback_ticks"]) else "")
-        + _pictures(result)
-    )
-
-
-def _pictures(result: dict[str, Any]) -> str:
-    if not (late := result.get("late_picture_ticks")):
-        return ""
-    return f"; a picture was late at {late} and missing at {result['missing_picture_ticks']}"
+        f"{result['starved_ticks']} starved",
+        f"{result['late_chunks']} late chunks",
+    ]
+    if result["human_ticks"]:
+        parts.append(f"a person steered {result['human_ticks']}")
+    if result["fallback_ticks"]:
+        parts.append(f"the local policy had {result['fallback_ticks']} alone")
+    if late := result.get("late_picture_ticks"):
+        missing = result["missing_picture_ticks"]
+        parts.append(f"a picture was late at {late} and missing at {missing}")
+    return "; ".join(parts)
 
 
 def _while_training(summary: dict[str, Any]) -> str:
-    training, warmup = summary["training"], summary["warmup"]
+    training = summary["training"]
+    warmup = summary["warmup"]
     if not training["judged"]:
         return f"mean return {training['return'] or 0:.4g} in {training['trials']} episodes"
     line = f"{training['success']:.1%} success in {training['trials']} episodes with exploration"
-    return line + (f", and {warmup['success']:.1%} in the warm-up" if warmup["trials"] else "")
+    if warmup["trials"]:
+        line += f", and {warmup['success']:.1%} in the warm-up"
+    return line
 
 
 def rates(result: dict[str, Any]) -> str:

@@ -42,7 +42,8 @@ def promote(folder: Folder, version: Version, note: Note = "") -> None:
     """Make a version current, until the next is released. This lifts a pin."""
     from smoothrl.storage.registry import version_number
 
-    (registry := _registry(folder)).promote(version_number(version), _BY, note)
+    registry = _registry(folder)
+    registry.promote(version_number(version), _BY, note)
     _print_slots(registry)
 
 
@@ -51,21 +52,24 @@ def pin(folder: Folder, version: Version, note: Note = "") -> None:
     """Make a version current, and let no release or rollback replace it."""
     from smoothrl.storage.registry import version_number
 
-    (registry := _registry(folder)).pin(version_number(version), _BY, note)
+    registry = _registry(folder)
+    registry.pin(version_number(version), _BY, note)
     _print_slots(registry)
 
 
 @app.command()
 def unpin(folder: Folder, note: Note = "") -> None:
     """Let the next release replace the pinned version."""
-    (registry := _registry(folder)).unpin(_BY, note)
+    registry = _registry(folder)
+    registry.unpin(_BY, note)
     _print_slots(registry)
 
 
 @app.command()
 def rollback(folder: Folder, note: Note = "") -> None:
     """Go back to the last good version, and pin it."""
-    (registry := _registry(folder)).roll_back(_BY, note)
+    registry = _registry(folder)
+    registry.roll_back(_BY, note)
     _print_slots(registry)
 
 

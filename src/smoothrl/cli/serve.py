@@ -44,9 +44,11 @@ def serve(
     from smoothrl.transport.endpoint import Endpoint
     from smoothrl.workflows import serving
 
-    stated = {
-        key: value for key, value in {"precision": precision, "device": device}.items() if value
-    }
+    stated = {}
+    if precision:
+        stated["precision"] = precision
+    if device:
+        stated["device"] = device
     endpoint = Endpoint(host, port, tls_cert, tls_key, no_tls)
     service = Service(queue_size, max_batch, int(max_request_mb * 2**20))
     layers = [read_arguments(overrides or []), {"model": stated}]

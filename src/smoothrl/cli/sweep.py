@@ -27,12 +27,12 @@ def sweep(
 
     cells = read_plan(file, read_arguments(overrides or []))
     comparison = run_sweep(cells, out or Path("runs", file.stem), jobs, retries, ray)
-    print(
-        json.dumps(comparison)
-        if as_json
-        else f"{table(comparison)}\nfolder: {comparison['folder']}"
-    )
-    if failed := [run for row in comparison["rows"] for run in row["runs"] if run["error"]]:
+    if as_json:
+        print(json.dumps(comparison))
+    else:
+        print(f"{table(comparison)}\nfolder: {comparison['folder']}")
+    failed = [run for row in comparison["rows"] for run in row["runs"] if run["error"]]
+    if failed:
         raise SmoothRLError(
             f"{len(failed)} runs failed, and the same command tries them again. "
             f"{failed[0]['folder']}: {failed[0]['error']}"

@@ -13,7 +13,7 @@ from smoothrl.core.text import warn
 
 app = typer.Typer()
 
-_PORT = 8002
+_PORT = 8002  # after those of a server and of a live run
 
 
 @app.command()

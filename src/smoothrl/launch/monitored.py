@@ -21,6 +21,7 @@ from smoothrl.run.job import FleetWork, Job, Training, Trials
 from smoothrl.storage import latch
 from smoothrl.storage.disk_budget import DiskBudget
 from smoothrl.storage.files import check_not_moved
+from smoothrl.storage.run_folder import RunFolder
 
 
 @contextlib.contextmanager
@@ -33,12 +34,10 @@ def monitored(
     afterwards: contextlib.ExitStack | None = None,
 ) -> Iterator[tuple[RunController, Emit]]:
     """The run's controller, and the function that takes an event to it and to every logger."""
-    config, run = job.config, job.run
-    if job.moves and (latched := latch.reason(run.path)):
-        raise SafetyStop(
-            f"{run.path} is latched by an emergency stop ({latched}); once the robot is safe, run "
-            f"'smoothrl estop --reset {run.quoted}'"
-        )
+    config = job.config
+    run = job.run
+    if job.moves:
+        _check_not_latched(run)
     position = Progress(_plan_of(job))
     loggers: list[Logger] = []
 
@@ -81,6 +80,14 @@ def monitored(
                 webhook.log(events.Alert(f"the run has ended: {error}"))
             check_not_moved(run.path)  # which is then the cause, whatever has failed first
             raise
+
+
+def _check_not_latched(run: RunFolder) -> None:
+    if reason := latch.reason(run.path):
+        raise SafetyStop(
+            f"{run.path} is latched by an emergency stop ({reason}); once the robot is safe, run "
+            f"'smoothrl estop --reset {run.quoted}'"
+        )
 
 
 def _plan_of(job: Job) -> Plan:

@@ -27,15 +27,23 @@ from smoothrl.serving.inference import InferenceRole
 
 
 def as_settings(env: Any, base: Any) -> Settings:
-    stated: Settings = {} if env is None else {"environment": {"name": _name(env, "step")}}
-    return stated if base is None else stated | {"model": {"path": _name(base, "infer")}}
+    stated: Settings = {}
+    if env is not None:
+        stated["environment"] = {"name": _name(env, "step")}
+    if base is not None:
+        stated["model"] = {"path": _name(base, "infer")}
+    return stated
 
 
 def folders_of(*given: Any) -> list[Path]:
     """Where another process finds the factories that are not installed."""
-    modules = [sys.modules.get(getattr(part, "__module__", "")) for part in given]
-    files = [getattr(m, "__file__", None) for m in modules if m and "." not in m.__name__]
-    return [Path(file).parent for file in files if file and not file.endswith("__init__.py")]
+    folders = []
+    for part in given:
+        module = sys.modules.get(getattr(part, "__module__", ""))
+        file = getattr(module, "__file__", None)
+        if module and file and "." not in module.__name__ and not file.endswith("__init__.py"):
+            folders.append(Path(file).parent)
+    return folders
 
 
 @contextmanager

@@ -44,8 +44,8 @@ def answering(trainer: "Trainer") -> Callable[[Message], Message]:
 def make_scorer(job: Job, emit: Emit) -> "Scorer":
     from smoothrl.rewards.scorer import Scorer
 
-    config, train = job.config, job.config.train
-    episodes = train.warmup_episodes + train.episodes if job.learns else 0
+    config = job.config
+    episodes = (config.train.warmup_episodes + config.train.episodes) if job.learns else 0
     scorer = Scorer(config.reward_model, config.environment.first_prompt, emit, episodes)
     if isinstance(job, Trials):
         scorer.recall(job.run.training)

@@ -108,9 +108,8 @@ class EpisodeRunner:
     def run(self, plan: EpisodePlan) -> tuple[Episode, EpisodeSummary]:
         """The next episode in which a frame runs, however it ends."""
         self._assignment = plan.assignment
-        if self._has_operator and (task := task_for(plan.start_seed, self._driver.config)):
-            self._emit(events.Notice(f"set up the scene for the task {task}"))
-            self._ready_until = 0.0
+        if self._has_operator:
+            self._announce_task(plan)
         while True:
             self._await_turn()
             self._ready_until = 0.0
@@ -153,11 +152,18 @@ class EpisodeRunner:
             self.obey()
 
     def summarise(self, episode: Episode) -> EpisodeSummary:
-        job, space = self._job, self._loop.safety_filter.space
+        job = self._job
+        space = self._loop.safety_filter.space
         summary = summarise_episode(
             episode, job.config.timing, space, self._measured, job.is_scored
         )
         return replace(summary, assignment=self._assignment)
+
+    def _announce_task(self, plan: EpisodePlan) -> None:
+        """A scene that was reset before the operator knew its task does not count."""
+        if task := task_for(plan.start_seed, self._driver.config):
+            self._emit(events.Notice(f"set up the scene for the task {task}"))
+            self._ready_until = 0.0
 
     def _await_turn(self) -> None:
         """At rest, until the scene is reset, the base is there, and no command says to rest."""
@@ -290,8 +296,10 @@ class EpisodeRunner:
         """At rest, and before the scene is reset, so that the operator can still see it."""
         self._driver.safe_stop()
         until = time.monotonic() + self._job.config.reward_model.timeout_sec
-        while not (score := recordings.score(episode.index)) and time.monotonic() < until:
+        score = recordings.score(episode.index)
+        while not score and time.monotonic() < until:
             self._idle()
+            score = recordings.score(episode.index)
         if not (score and score.is_asked):
             return
         judged = replace(episode)  # its recording is closed, so the verdict goes into its score

@@ -40,10 +40,12 @@ class CommandState:
         self.assignments = deque() if assignments is None else assignments  # of a fleet's agent
         self.hung: Callable[[], str | None] = lambda: None  # where it has no watchdog of its own
         self.folder = folder  # whose latch the robot obeys
-        self._resets = 0
-        self._emit, self._can_wait = emit, can_wait
+        self._resets = 0  # of the latch, so that a poll can tell that what it read is out of date
+        self._emit = emit
+        self._can_wait = can_wait
         self._changed = Condition()
         self._activity: Activity = "starting"
+        # Why the robot must rest, the gravest first.
         self._estop: str | None = None
         self._fault: str | None = None
         self._pause: str | None = None
@@ -76,16 +78,15 @@ class CommandState:
                     self.pause(command.reason, command.now)
                 case "resume":
                     self._refuse_if_latched()
-                    self._fault = self._pause = None
+                    self._fault = None
+                    self._pause = None
                 case "stop":
                     danger = self._estop or self._fault
                     self.end(SafetyStop(danger) if danger else Quit())
                 case "ready":
                     self._ready()
                 case "verdict":
-                    if self._activity not in ("running", "judging") or self._verdict:
-                        raise RequestError("no episode is running or waiting for a verdict", 409)
-                    self._verdict = command.verdict
+                    self._judge(command.verdict)
                 case "watch":
                     self.watched_until = time.monotonic() + WATCH_SEC
                 case "key":
@@ -99,14 +100,17 @@ class CommandState:
     def estop(self, reason: str) -> None:
         with self._changed:
             if self._estop is None:
-                self._estop, self._halt = f"emergency stop: {reason}", True
+                self._estop = f"emergency stop: {reason}"
+                self._halt = True
                 self._emit(events.Alert(self._estop))
                 self._publish()
 
     def poll_latch(self) -> None:
         """`smoothrl estop` latches the folder, which works even if the launcher does not."""
+        if self.folder is None:
+            return
         resets = self._resets
-        if self.folder and (reason := latch.reason(self.folder)):  # a slow disk holds no lock
+        if reason := latch.reason(self.folder):  # a slow disk holds no lock
             with self._changed:
                 if resets == self._resets:  # otherwise the next poll decides
                     self.estop(reason)
@@ -115,19 +119,23 @@ class CommandState:
         """Stop at once, until a person resumes."""
         with self._changed:
             is_new = reason != self._fault
-            self._fault, self._halt = reason, True
+            self._fault = reason
+            self._halt = True
             if alert and is_new and self._can_wait:
                 self._emit(events.Alert(reason))
             self._publish()
 
     def pause(self, reason: str, now: bool) -> None:
         with self._changed:
-            self._pause, self._halt = reason, now or self._halt
+            self._pause = reason
+            if now:
+                self._halt = True
             self._publish()
 
     def end(self, cause: BaseException) -> None:
         with self._changed:
-            self._end = self._end or cause
+            if self._end is None:
+                self._end = cause
             self._changed.notify_all()
 
     @property
@@ -154,36 +162,43 @@ class CommandState:
             raise self._end
         if self._halt:
             danger = self._estop or self._fault
-            raise SafetyStop(danger) if danger and not self._can_wait else Halt
+            if danger and not self._can_wait:
+                raise SafetyStop(danger)
+            raise Halt
 
     def halted(self) -> None:
         """The robot has come to rest."""
         with self._changed:
-            self._halt = self._is_ready = False
+            self._halt = False
+            self._is_ready = False
 
     def enter(self, activity: Activity) -> None:
         with self._changed:
             self._activity = activity
-            self._is_ready &= activity == "waiting"
+            if activity != "waiting":
+                self._is_ready = False
             if activity not in ("running", "judging"):
                 self._verdict = None
             self._publish()
 
     def apply_verdict(self, episode: Episode) -> bool:
         """End the episode as the operator has said, if they have."""
-        if (verdict := self._verdict) is None:
+        verdict = self._verdict
+        if verdict is None:
             return False
         if verdict == "discard":
             episode.ending = "discarded"
         else:
-            episode.ending, episode.success = "terminated", verdict == "success"
+            episode.ending = "terminated"
+            episode.success = verdict == "success"
             episode.is_marked = True
         return True
 
     def take_ready(self) -> bool:
         """Whether the operator has just said that the scene is reset."""
         with self._changed:
-            was_ready, self._is_ready = self._is_ready, False
+            was_ready = self._is_ready
+            self._is_ready = False
             return was_ready
 
     def wait(self, seconds: float = 0.1) -> None:
@@ -195,6 +210,11 @@ class CommandState:
                 self.check()
             except Halt:
                 self.halted()
+
+    def _judge(self, verdict: str | None) -> None:
+        if self._activity not in ("running", "judging") or self._verdict:
+            raise RequestError("no episode is running or waiting for a verdict", 409)
+        self._verdict = verdict
 
     def _ready(self) -> None:
         self._refuse_if_latched()
@@ -211,7 +231,8 @@ class CommandState:
             latch.clear(self.folder)
             self._resets += 1
         if self._estop:
-            self._estop, self._pause = None, "the emergency stop was reset; resume to go on"
+            self._estop = None
+            self._pause = "the emergency stop was reset; resume to go on"
 
     def _refuse_if_latched(self) -> None:
         if self._estop:
@@ -219,16 +240,22 @@ class CommandState:
 
     def _publish(self) -> None:
         self._changed.notify_all()
-        state: str = self._activity
-        if self._estop or self._fault:
-            state = "estopped" if self._estop else "halted"
-        elif self._pause and state != "judging":
-            state = "paused" if state in ("resting", "waiting", "idle") else "pausing"
-        elif state in ("resetting", "between"):
-            state = "running"
-        elif state == "resting":  # it is about to go on, or its base is being restarted
-            state = "starting"
-        status = events.StateChanged(state, self._estop or self._fault or self._pause)
+        status = events.StateChanged(self._state(), self._estop or self._fault or self._pause)
         if status != self._published:
             self._published = status
             self._emit(status)
+
+    def _state(self) -> str:
+        """As `smoothrl status` names it."""
+        activity = self._activity
+        if self._estop:
+            return "estopped"
+        if self._fault:
+            return "halted"
+        if self._pause and activity != "judging":
+            return "paused" if activity in ("resting", "waiting", "idle") else "pausing"
+        if activity in ("resetting", "between"):
+            return "running"
+        if activity == "resting":  # it is about to go on, or its base is being restarted
+            return "starting"
+        return activity

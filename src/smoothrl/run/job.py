@@ -186,7 +186,8 @@ _SENT_KINDS = (Check, Training, FleetWork, WorkerJob, ReplicaJob, Trials, Shadow
 def job_record(job: Job) -> Message:
     """For another process, which builds its own robot and base."""
     record = {field.name: getattr(job, field.name) for field in fields(job)}
-    del record["env"], record["base"]
+    del record["env"]
+    del record["base"]
     record["kind"] = type(job).__name__
     record["config"] = job.config.to_message()
     record["run"] = str(job.run.path)

@@ -15,7 +15,8 @@ RUN_HEADER = "smoothrl-run"  # says which run a command is for, since ports are 
 
 def token() -> str | None:
     value = os.environ.get(TOKEN_VARIABLE, "").strip()
-    if not value and (file := os.environ.get(TOKEN_FILE_VARIABLE)):
+    file = os.environ.get(TOKEN_FILE_VARIABLE)
+    if file and not value:
         try:
             value = Path(file).read_text(errors="replace").strip()
         except OSError as error:

@@ -1,5 +1,6 @@
 """Messages as msgpack, with arrays laid out as openpi lays them out. Nothing here runs code."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,8 @@ JPEG = b"__jpeg__"
 _APART = b"__apart__"
 _KNOWN = {np.dtype(code).str: np.dtype(code) for code in "?Bilefd"}
 _PLAIN = frozenset((str, bytes, int, float, bool, type(None)))
-_LARGE = 4096  # bytes
+_LARGE = 4096  # bytes of an array, from which it pays not to copy it
+_ALIGNMENT = 64  # bytes, a cache line
 _DTYPE = re.compile(r"[<>|=]?[biufSU]\d{1,7}|bool|u?int\d{1,2}|float\d\d")  # no objects or records
 
 
@@ -40,7 +42,8 @@ def encode(message: Message) -> bytes:
 
 def copied(value: Any) -> Any:
     """What `decode` would make of its encoding, in less time."""
-    if (kind := type(value)) is dict:
+    kind = type(value)
+    if kind is dict:
         return {k: v if type(v) in _PLAIN else copied(v) for k, v in value.items()}
     if kind is list or kind is tuple:
         return [item if type(item) in _PLAIN else copied(item) for item in value]
@@ -72,8 +75,9 @@ def encode_apart(message: Message, start: int) -> tuple[bytes, list[tuple[int, A
         nonlocal start
         if not isinstance(value, np.ndarray) or value.nbytes < _LARGE:
             return _pack(value)
-        arrays.append((offset := start, value))
-        start += -(-value.nbytes // 64) * 64
+        offset = start
+        arrays.append((offset, value))
+        start += math.ceil(value.nbytes / _ALIGNMENT) * _ALIGNMENT
         return {_APART: offset, b"dtype": _dtype(value.dtype.str).str, b"shape": value.shape}
 
     with _sending():
@@ -107,11 +111,11 @@ def _pack(value: Any) -> Any:
     dtype = _dtype(value.dtype.str).str
     if isinstance(value, np.generic):
         return {b"__npgeneric__": True, b"data": value.item(), b"dtype": dtype}
-    data = (
-        value.tobytes()
-        if value.nbytes < _LARGE
-        else np.ascontiguousarray(value).view(np.uint8).data
-    )
+    data: bytes | memoryview
+    if value.nbytes < _LARGE:
+        data = value.tobytes()
+    else:
+        data = np.ascontiguousarray(value).view(np.uint8).data
     return {b"__ndarray__": True, b"data": data, b"dtype": dtype, b"shape": value.shape}
 
 

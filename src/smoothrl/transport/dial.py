@@ -15,8 +15,8 @@ from smoothrl.core.text import split_address
 from smoothrl.transport import access
 
 _SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
-MAX_REPLY_BYTES = 256 << 20
-SILENCE_SEC = 5
+MAX_REPLY_BYTES = 256 << 20  # so that a faulty server cannot fill the memory
+SILENCE_SEC = 5  # after which the kernel asks whether the peer is still there
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ class _Connection(ClientConnection):
 
 
 def websocket_url(address: str) -> str:
-    if (parts := split_address(address, *_SCHEMES)) and not parts.username:
+    parts = split_address(address, *_SCHEMES)
+    if parts and not parts.username:
         path = "" if parts.path == "/infer" else parts.path
         return parts._replace(scheme=_SCHEMES[parts.scheme], path=path, fragment="").geturl()
     raise InputError(
@@ -82,7 +83,8 @@ def dial(
 
 
 def _explain(error: Exception, url: str, token: str | None, peer: Peer) -> Exception:
-    if isinstance(error, InvalidStatus) and (status := error.response.status_code) < 500:
+    if isinstance(error, InvalidStatus) and error.response.status_code < 500:
+        status = error.response.status_code
         if status in (401, 403):
             problem = "refused the token" if token else "asks for a token"
             return InputError(

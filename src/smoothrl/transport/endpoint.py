@@ -63,7 +63,9 @@ class Endpoint:
 
     def url(self, scheme: str, listener: socket.socket) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{scheme}{'s' * bool(self.tls_cert)}://{host}:{listener.getsockname()[1]}"
+        if self.tls_cert:
+            scheme += "s"
+        return f"{scheme}://{host}:{listener.getsockname()[1]}"
 
     def _name(self, key: str) -> str:
         return f"{self.section}.{key}" if self.section else f"--{key.replace('_', '-')}"

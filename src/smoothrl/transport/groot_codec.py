@@ -18,7 +18,8 @@ def encode(request: Message, as_npy: bool) -> bytes:
 
     def pack(array: Any) -> dict[Any, Any]:
         if as_npy:
-            np.save(file := io.BytesIO(), array, allow_pickle=False)
+            file = io.BytesIO()
+            np.save(file, array, allow_pickle=False)
             return {"__ndarray_class__": True, "as_npy": file.getvalue()}
         layout = {b"type": array.dtype.str, b"kind": b"", b"shape": array.shape}
         return {b"nd": True, **layout, b"data": array.tobytes()}

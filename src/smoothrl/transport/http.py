@@ -14,9 +14,16 @@ from smoothrl.transport.endpoint import Endpoint
 
 
 def make_server(app: ASGIApp, endpoint: Endpoint, **options: Any) -> uvicorn.Server:
-    options |= {"ws": "websockets-sansio", "ws_per_message_deflate": False, "proxy_headers": False}
-    options |= {"ssl_certfile": endpoint.tls_cert, "ssl_keyfile": endpoint.tls_key}
-    config = uvicorn.Config(app, lifespan="off", **options)
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="websockets-sansio",
+        ws_per_message_deflate=False,
+        proxy_headers=False,
+        ssl_certfile=endpoint.tls_cert,
+        ssl_keyfile=endpoint.tls_key,
+        **options,
+    )
     config.load()
     if config.ssl:
         # With session tickets, websockets' threaded client now and then loses its handshake.
@@ -28,10 +35,13 @@ def guarded(app: ASGIApp, refusal: Callable[[Scope], Response | None]) -> ASGIAp
     """A request or a WebSocket that has a refusal gets that, and never reaches the app."""
 
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
-        if (response := refusal(scope)) and scope["type"] == "websocket":
+        response = refusal(scope)
+        if response is None:
+            await app(scope, receive, send)
+        elif scope["type"] == "websocket":
             await WebSocket(scope, receive, send).send_denial_response(response)
         else:
-            await (response or app)(scope, receive, send)
+            await response(scope, receive, send)
 
     return guard
 

@@ -28,7 +28,8 @@ def exposition(metrics: Sequence[Metric]) -> bytes:
     class Figures(Collector):
         def collect(self) -> Iterator[Any]:
             for metric in metrics:
-                name, value = f"smoothrl_{metric.name}", metric.value
+                name = f"smoothrl_{metric.name}"
+                value = metric.value
                 if isinstance(value, Mapping):
                     family = SummaryMetricFamily(name, metric.meaning)
                     for quantile, number in value.items():

@@ -1,5 +1,6 @@
 """The channel that any number of readers can follow: a Redis stream."""
 
+import math
 import os
 import time
 from collections import deque
@@ -14,9 +15,10 @@ from smoothrl.core.timing import MILLISECOND_NS
 from smoothrl.transport.codec import decode, encode
 from smoothrl.transport.redis_memory import RedisMemory
 
-_BLOCK_MS = 1000
-_SILENCE_SEC = 10
-_FULL_SEC, _FULL_POLL_SEC = 10.0, 0.05  # how long a sender waits for room
+_BLOCK_MS = 1000  # of one read, well within the silence
+_SILENCE_SEC = 10  # after which Redis is taken to be away
+_FULL_SEC = 10.0  # for which a sender waits for the learner to make room
+_FULL_POLL_SEC = 0.05  # between its attempts
 
 
 class RedisChannel:
@@ -28,7 +30,9 @@ class RedisChannel:
     def __init__(
         self, url: str, sends_to: str, reads: str, keep: int, ca_file: str | None = None
     ) -> None:
-        self._redis = redis = optional("redis", "fleet.redis_url", "redis")
+        redis = optional("redis", "fleet.redis_url", "redis")
+        tls = {"ssl_ca_certs": ca_file} if ca_file and url.startswith("rediss:") else {}
+        self._redis = redis
         self._client = redis.Redis.from_url(
             url,
             password=os.environ.get(REDIS_PASSWORD_VARIABLE) or None,
@@ -36,9 +40,12 @@ class RedisChannel:
             socket_timeout=_SILENCE_SEC,
             socket_connect_timeout=_SILENCE_SEC,
             retry=redis.retry.Retry(redis.backoff.NoBackoff(), 0),
-            **({"ssl_ca_certs": ca_file} if ca_file and url.startswith("rediss:") else {}),
+            **tls,
         )
-        self._url, self._sends_to, self._reads, self._keep = url, sends_to, reads, keep
+        self._url = url
+        self._sends_to = sends_to
+        self._reads = reads
+        self._keep = keep
         self._position = b"0"
         self._unread: deque[bytes] = deque()
         self._memory = RedisMemory(self._client, reads)
@@ -48,7 +55,8 @@ class RedisChannel:
             self._client.ping()
 
     def send(self, message: Message) -> None:
-        entry, until = {"message": encode(message)}, time.monotonic() + _FULL_SEC
+        entry = {"message": encode(message)}
+        until = time.monotonic() + _FULL_SEC
         with self._talking():
             while True:
                 try:
@@ -66,12 +74,14 @@ class RedisChannel:
         while not self._unread:
             left_ms = _BLOCK_MS
             if until_ns is not None:
-                left_ms = min(left_ms, -((time.monotonic_ns() - until_ns) // MILLISECOND_NS))
+                left_ms = min(left_ms, math.ceil((until_ns - time.monotonic_ns()) / MILLISECOND_NS))
             with self._talking():
                 block = left_ms if left_ms > 0 else None
                 found = self._client.xread({self._reads: self._position}, 16, block)
-            for self._position, fields in found[0][1] if found else ():
-                self._unread.append(fields.get(b"message", b""))
+            for _stream, entries in found or []:
+                for position, fields in entries:
+                    self._position = position
+                    self._unread.append(fields.get(b"message", b""))
             if not found and block is None:
                 return None
         return decode(self._unread.popleft())
@@ -81,11 +91,13 @@ class RedisChannel:
 
         A reader calls this between messages, and at least every few seconds.
         """
+        if self._unread:
+            return False
         # A server that forbids one of these commands can still carry episodes.
         with self._talking(), suppress(self._redis.ResponseError):
-            if is_follower and not self._unread:
+            if is_follower:
                 self._memory.hold(self._position)
-            elif not self._unread:
+            else:
                 return self._memory.release(self._position)
         return False
 

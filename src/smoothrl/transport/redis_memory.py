@@ -8,20 +8,24 @@ import secrets
 import time
 from typing import Any
 
-_MOST_SPARE_BYTES = 64 << 20
-_TRIMMED_AT_ONCE = 16
+_MOST_SPARE_BYTES = 64 << 20  # kept free, so that robots can go on adding meanwhile
+_TRIMMED_AT_ONCE = 16  # entries, so that no more are deleted than must be
 _SILENCE_SEC = 10.0  # after which a follower is waited for no longer
-_SCAN_SEC = 10.0
+_SCAN_SEC = 10.0  # between searches for other runs' streams, since each walks every key
 
 
 class RedisMemory:
     """A position is the id of the last entry that a reader has dealt with."""
 
     def __init__(self, client: Any, stream: str) -> None:
-        self._client, self._stream, self._name = client, stream, secrets.token_hex(8)
+        self._client = client
+        self._stream = stream
+        self._name = secrets.token_hex(8)
         self._channel = client.pubsub()
+        # By name: each one's position, and when it was last heard.
         self._followers: dict[bytes, tuple[tuple[int, ...], float]] = {}
-        self._scanned_at, self._streams = -_SCAN_SEC, list[bytes]()
+        self._scanned_at = -_SCAN_SEC
+        self._streams: list[bytes] = []  # of other runs
 
     def hold(self, position: bytes) -> None:
         """A follower's part: it still needs all that comes after `position`."""
@@ -33,7 +37,12 @@ class RedisMemory:
         self._listen()
         oldest = min([_numbers(position), *(at for at, _ in self._followers.values())])
         has_deleted = False
-        while self._is_nearly_full() and (self._trim_abandoned() or self._trim_own(oldest)):
+        while self._is_nearly_full():
+            has_trimmed = self._trim_abandoned()
+            if not has_trimmed:
+                has_trimmed = self._trim_own(oldest)
+            if not has_trimmed:
+                break
             has_deleted = True
         return has_deleted
 
@@ -48,7 +57,9 @@ class RedisMemory:
             if message["type"] == "message":
                 name, _, position = message["data"].partition(b" ")
                 self._followers[name] = _numbers(position), now
-        self._followers = {n: f for n, f in self._followers.items() if now - f[1] < _SILENCE_SEC}
+        for name, (_, heard_at) in list(self._followers.items()):
+            if now - heard_at >= _SILENCE_SEC:
+                del self._followers[name]
 
     def _is_nearly_full(self) -> bool:
         memory = self._client.info("memory")
@@ -68,13 +79,12 @@ class RedisMemory:
             found = self._client.scan_iter(ours, count=10_000, _type="stream")
             self._streams = [name for name in found if name != self._stream.encode()]
             self._scanned_at = time.monotonic()
-        return any(
-            self._client.xtrim(name, maxlen=1, limit=_TRIMMED_AT_ONCE)
-            for name, readers in (
-                self._client.pubsub_numsub(*self._streams) if self._streams else ()
-            )
-            if not readers
-        )
+        if not self._streams:
+            return False
+        for name, readers in self._client.pubsub_numsub(*self._streams):
+            if not readers and self._client.xtrim(name, maxlen=1, limit=_TRIMMED_AT_ONCE):
+                return True
+        return False
 
 
 def _numbers(position: bytes) -> tuple[int, ...]:

@@ -28,7 +28,8 @@ class StreamChannel:
         self._peer = peer
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._room_out, self._room_in = Semaphore(queue_size), Semaphore(queue_size)
+        self._room_out = Semaphore(queue_size)
+        self._room_in = Semaphore(queue_size)
         self.closed = threading.Event()  # set once the peer has gone
         self._writer = threading.Thread(target=self._write, daemon=True)
         self._writer.start()
@@ -68,7 +69,7 @@ class StreamChannel:
         self._room_in.release()
 
     def _write(self) -> None:
-        while (data := self._outbox.get()) is not None:
+        while data := self._outbox.get():
             self._room_out.release()
             with contextlib.suppress(OSError):  # the reader reports a peer that has gone
                 self._socket.sendall(_LENGTH.pack(len(data)) + data)
@@ -78,7 +79,8 @@ class StreamChannel:
             while True:
                 self._room_in.acquire()
                 (length,) = _LENGTH.unpack(stream.read(_LENGTH.size))
-                if len(data := stream.read(length)) < length:
+                data = stream.read(length)
+                if len(data) < length:
                     break
                 self._inbox.put(data)
         self.closed.set()
@@ -90,14 +92,18 @@ LocalChannel = StreamChannel | SharedChannel
 
 def local_channel(role: str, connection: socket.socket, peer: str, queue_size: int) -> LocalChannel:
     """Either end of the channel between the robot and this role."""
-    return (SharedChannel if role == "inference" else StreamChannel)(connection, peer, queue_size)
+    if role == "inference":  # whose requests hold pictures
+        return SharedChannel(connection, peer, queue_size)
+    return StreamChannel(connection, peer, queue_size)
 
 
 class ReconnectingChannel:
     """The launcher passes a new socket through `handover` each time that it starts the peer."""
 
     def __init__(self, handover: socket.socket, peer: str, queue_size: int) -> None:
-        self._handover, self._peer, self._queue_size = handover, peer, queue_size
+        self._handover = handover
+        self._peer = peer
+        self._queue_size = queue_size
         handover.settimeout(None)
         self._channel = self._next()
         handover.setblocking(False)

@@ -17,7 +17,8 @@ class SocketChannel:
     """One message a frame. Its queue is the system's, so it is for threads that may wait."""
 
     def __init__(self, connection: Connection, peer: str) -> None:
-        self._connection, self._peer = connection, peer
+        self._connection = connection
+        self._peer = peer
 
     def send(self, message: Message) -> None:
         with contextlib.suppress(ConnectionClosed, OSError):  # `receive` reports that

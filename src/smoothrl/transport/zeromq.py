@@ -15,14 +15,22 @@ from smoothrl.transport.dial import MAX_REPLY_BYTES, SILENCE_SEC
 
 
 class RequestSocket:
+    """It is connected once it is made, or else raises Unavailable."""
+
     def __init__(self, url: str, handshake_sec: float) -> None:
-        zmq = self._zmq = imports.optional("zmq", "a GR00T server", "pyzmq")
-        socket = self._socket = zmq.Context.instance().socket(zmq.REQ)
-        socket.linger, socket.reconnect_ivl, socket.maxmsgsize = 0, -1, MAX_REPLY_BYTES
+        zmq = imports.optional("zmq", "a GR00T server", "pyzmq")
+        socket = zmq.Context.instance().socket(zmq.REQ)
+        self._zmq = zmq
+        self._socket = socket
+        socket.linger = 0
+        socket.reconnect_ivl = -1  # never
+        socket.maxmsgsize = MAX_REPLY_BYTES
         socket.ipv6 = "[" in url
         # The kernel finds a dead peer, since it answers even while the model is busy.
-        socket.tcp_keepalive, socket.tcp_keepalive_idle = 1, SILENCE_SEC
-        socket.tcp_keepalive_intvl, socket.tcp_keepalive_cnt = 1, 5
+        socket.tcp_keepalive = 1
+        socket.tcp_keepalive_idle = SILENCE_SEC
+        socket.tcp_keepalive_intvl = 1
+        socket.tcp_keepalive_cnt = 5
         kinds = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
         self._events = socket.get_monitor_socket(kinds, f"inproc://{token_hex(8)}")
         self.close = weakref.finalize(self, _close, socket, self._events)
@@ -40,8 +48,10 @@ class RequestSocket:
         except self._zmq.ZMQError as error:
             raise ConnectionError from error
         ready = dict(self._poller.poll(1000 * max(0.0, until - time.monotonic())))
+        if not ready:
+            raise TimeoutError
         if self._socket not in ready:
-            raise ConnectionError if ready else TimeoutError
+            raise ConnectionError
         return b"".join(self._socket.recv_multipart())
 
     def _connect(self, url: str, wait_sec: float) -> str | None:

@@ -18,9 +18,23 @@ _TRIALS = ("eval", "run", "shadow")  # whose changes leave the stored config as 
 
 def with_live_changes(run: RunFolder, before: Config, config: Config) -> Config:
     """A setting that was changed during the run stays so, unless the command's own value is new."""
+    stored = flatten(before.to_message())
+    stated = flatten(config.to_message())
+    started_as = _before_live_changes(run)
+    kept = {
+        key: value
+        for key, value in stored.items()
+        if key in started_as and stated.get(key) == started_as[key]
+    }
+    return changes.apply(config, kept, learns=True)[0] if kept else config
+
+
+def _before_live_changes(run: RunFolder) -> Message:
+    """By dotted key: what a command had stated, for each setting that has since changed."""
     started_as: Message = {}
-    lines = run.changes_file.read_bytes().splitlines() if run.changes_file.exists() else []
-    for line in lines:
+    if not run.changes_file.exists():
+        return started_as
+    for line in run.changes_file.read_bytes().splitlines():
         with suppress(ValueError):  # a line that a kill has torn
             record = CHANGE.read(loads(line))
             for key, change in record["changed"].items():
@@ -28,14 +42,13 @@ def with_live_changes(run: RunFolder, before: Config, config: Config) -> Config:
                     started_as.pop(key, None)
                 elif record["by"] not in _TRIALS:
                     started_as.setdefault(key, change["from"])
-    stored, stated = flatten(before.to_message()), flatten(config.to_message())
-    kept = {k: v for k, v in stored.items() if k in started_as and stated.get(k) == started_as[k]}
-    return changes.apply(config, kept, learns=True)[0] if kept else config
+    return started_as
 
 
 def is_finished(run: RunFolder, before: Config, config: Config) -> bool:
     """A finished run goes on only if its length has changed."""
-    old, new = flatten(before.to_message()), flatten(config.to_message())
+    old = flatten(before.to_message())
+    new = flatten(config.to_message())
     changed = [key for key in old | new if old.get(key) != new.get(key)]
     if run.result().get("status") != "done" or _LENGTH.intersection(changed):
         return False

@@ -37,7 +37,8 @@ def dataset(
         for recordings in sets:
             for index in range(len(recordings)):
                 try:
-                    if (episode := recordings.read_as_judged(index)).damage:
+                    episode = recordings.read_as_judged(index)
+                    if episode.damage:
                         raise InputError(episode.damage)
                     if episode.has_lost_images:
                         raise InputError(f"{recordings.file(index)} has lost its images")
@@ -72,7 +73,8 @@ def replay(
         episodes = _pair(run.named_recordings("base"), recordings, index)
     else:
         episodes = [recordings.read_as_judged(len(recordings) - 1 if index is None else index)]
-    clips, is_bgr = [], run.declared().get("color_order") == "bgr"
+    clips = []
+    is_bgr = run.declared().get("color_order") == "bgr"
     for episode in episodes:
         if not episode.frames:
             raise InputError(episode.damage or "that episode has no frame")
@@ -103,7 +105,8 @@ def _pair(base: Recordings, chosen: Recordings, index: int | None) -> list[Episo
             continue
         if episodes[0].seed != episodes[1].seed:
             break
-        if not (damage := episodes[0].damage or episodes[1].damage):
+        damage = episodes[0].damage or episodes[1].damage
+        if not damage:
             return episodes
     if damage:
         raise InputError(f"{damage}; --compare needs two whole episodes")
@@ -119,9 +122,9 @@ def _pictures(
         raise InputError(
             f"--camera must be one of that episode's: {', '.join(views) or 'it has none'}"
         )
-    named = [seen for n, seen in views.items() if n == camera or (not camera and len(seen) > 1)]
-    if named:
-        return [(frame, viewable(np.asarray(picture), is_bgr)) for frame, picture in named[0]]
+    for name, seen in views.items():
+        if name == camera or (not camera and len(seen) > 1):  # one picture makes no film
+            return [(frame, viewable(np.asarray(picture), is_bgr)) for frame, picture in seen]
     try:
         pictures, is_true = rendering.render(episode, config, len(episode.frames))
         if pictures and not is_true:

@@ -4,10 +4,9 @@ import hashlib
 import shutil
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from smoothrl.config.schema import Config, ModelConfig
 from smoothrl.core.errors import InputError
@@ -21,6 +20,7 @@ from smoothrl.policies.identity import identity
 from smoothrl.policies.loading import LOCAL_BACKENDS, backend_of
 from smoothrl.policies.pipeline import Pipeline
 from smoothrl.records import changes, events
+from smoothrl.records.episode_summary import EpisodeSummary
 from smoothrl.storage.files import Tensors, read_tensors, write_record, write_tensors
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import BASE_WEIGHTS, FINE_TUNING
@@ -28,108 +28,172 @@ from smoothrl.workflows import trials
 from smoothrl.workflows.options import RunOptions
 from smoothrl.workflows.recorded import config_for, recorded_runs, spec_of
 
+if TYPE_CHECKING:
+    from smoothrl.training.fine_tuning import FineTuner
+
 _OF_THE_REWARD = ("train.reward", "reward_model.")  # the run's scores and critics stand as they are
 
 
+@dataclass(frozen=True)
+class AskedRecipe:
+    """The arguments of the command, not yet checked."""
+
+    steps: int
+    batch_size: int
+    micro_batches: int | None  # None is 2, or one for each process
+    lr: float | None  # None is the base's own
+    lora: int  # the adapters' rank. 0 trains the whole base.
+
+
 def finetune(
-    options: RunOptions, folders: Sequence[Path], out: Path, asked: Message
+    options: RunOptions, folders: Sequence[Path], out: Path, asked: AskedRecipe
 ) -> Message | None:
-    """`asked` is the recipe. Of several processes, only the first returns a result."""
-    accelerate = optional("accelerate", "fine-tuning", "accelerate peft")
-    from smoothrl.training.examples import examples_of
-    from smoothrl.training.fine_tuning import FineTuner, Recipe
-
-    if is_object(options.base, "infer"):
-        raise InputError("fine-tuning would change your base object; pass its class instead")
-    sources = recorded_runs(folders, options.accepts_changes)
-    config = config_for(sources[0], options, ("environment.name",), _OF_THE_REWARD)
-    spec = spec_of(sources[0], config)
-    if not spec.corrects or backend_of(config.model) not in LOCAL_BACKENDS:
-        raise InputError(
-            "fine-tuning needs a base whose chunks were corrected, loaded in this process; for a "
-            "server's, add model.path=CHECKPOINT"
-        )
-    unused = accelerate.DistributedDataParallelKwargs(find_unused_parameters=True)
-    accelerator = accelerate.Accelerator(cpu=config.model.device == "cpu", kwargs_handlers=[unused])
-    recipe = Recipe(**_checked(asked, accelerator.num_processes), seed=config.train.seed)
-    earlier = config.model.model_dump(include={"path", "weights", "inference_backend"})
-    episodes = sum(s.is_trial for source in sources for s in source.training.summaries())
-    mapping = config.model.model_dump_json(include={"kwargs", "inputs", "actions"})
-    data = {"episodes": episodes, "train.demos": config.train.demos}
-    data["model settings of the checksum"] = hashlib.sha256(mapping.encode()).hexdigest()[:16]
-    record = {
-        "runs": [run.id for run in sources],
-        "recipe": vars(recipe) | data,
-        "earlier": earlier,
+    """Of several processes, only the first returns a result."""
+    optional("accelerate", "fine-tuning", "accelerate peft")
+    tuning = _FineTuning(options, folders, out, asked)
+    if not tuning.is_trained():
+        tuning.train()
+    tuning.accelerator.end_training()
+    if not tuning.accelerator.is_main_process:
+        return None
+    factory = options.base if callable(options.base) else None  # the folder has all the rest
+    from_folder = replace(options, file=None, overrides=(), base=factory)
+    return {
+        "folder": str(out),
+        "episodes": tuning.episodes,
+        "steps": tuning.recipe.steps,
+        "processes": tuning.accelerator.num_processes,
+        **_evaluate(RunFolder(out), tuning.config, from_folder),
     }
-    is_main, is_begun = accelerator.is_main_process, _is_begun(out, record)
 
-    def emit(event: events.Event) -> None:
-        if is_main and isinstance(event, events.Warning):
+
+class _FineTuning:
+    """One process's part. All the input that needs no base is checked when it is made."""
+
+    def __init__(
+        self, options: RunOptions, folders: Sequence[Path], out: Path, asked: AskedRecipe
+    ) -> None:
+        from accelerate import Accelerator, DistributedDataParallelKwargs
+
+        from smoothrl.training.fine_tuning import Recipe
+
+        if is_object(options.base, "infer"):
+            raise InputError("fine-tuning would change your base object; pass its class instead")
+        self._options = options
+        self._out = out
+        self._sources = recorded_runs(folders, options.accepts_changes)
+        self.config = config_for(self._sources[0], options, ("environment.name",), _OF_THE_REWARD)
+        self._spec = spec_of(self._sources[0], self.config)
+        if not self._spec.corrects or backend_of(self.config.model) not in LOCAL_BACKENDS:
+            raise InputError(
+                "fine-tuning needs a base whose chunks were corrected, loaded in this process; for "
+                "a server's, add model.path=CHECKPOINT"
+            )
+        self.accelerator = Accelerator(
+            cpu=self.config.model.device == "cpu",
+            kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
+        )
+        checked = _checked(asked, self.accelerator.num_processes)
+        self.recipe = Recipe(**vars(checked), seed=self.config.train.seed)
+        self.episodes = sum(s.is_trial for run in self._sources for s in run.training.summaries())
+        self._is_begun = _is_begun(out, self._record())
+
+    def is_trained(self) -> bool:
+        return self._is_begun and RunFolder(self._out).registry().latest > 0
+
+    def train(self) -> None:
+        """Only the first process writes to the folder."""
+        tuner = self._make_tuner()
+        run = RunFolder(self._out)
+        checkpoint = self._out / "checkpoint.safetensors"
+        steps = self.recipe.steps
+        self.accelerator.wait_for_everyone()  # they have all looked at the folder
+        if not self.accelerator.is_main_process:
+            tuner.run(checkpoint, lambda _step, _loss: None)
+            return
+        if not self._is_begun:
+            with RunFolder.create(self._out, self.config) as new:
+                write_record(new.fine_tuning_file, FINE_TUNING, self._record(), indent=2)
+        with run.lock():
+            countdown = Countdown("Step", steps, self._options.progress)
+            changed = tuner.run(checkpoint, countdown.advance)
+            _publish(run, self.config, tuner.module, changed, steps, self.episodes)
+            checkpoint.unlink(missing_ok=True)
+
+    def _make_tuner(self) -> "FineTuner":
+        from smoothrl.training.examples import examples_of
+        from smoothrl.training.fine_tuning import FineTuner
+
+        config = self.config
+        first = self._sources[0]
+        model = _for_training(config.model, str(self.accelerator.device))
+        base = open_base(config.model_copy(update={"model": model}), self._options.base, self._emit)
+        change = changes.in_base(first.base_of(self._spec), identity(base, model))
+        if change and not self._options.accepts_changes:
+            raise InputError(f"{first.path} was recorded with {change}; {changes.FIX}")
+        examples, shares = examples_of(self._sources, self._spec, config.train.demos, self._emit)
+        pipeline = Pipeline(base, model)
+        return FineTuner(
+            self.accelerator, pipeline, self._spec.declared, examples, shares, self.recipe
+        )
+
+    def _record(self) -> Message:
+        """All that must be the same for a fine-tuning to be resumed."""
+        model = self.config.model
+        mapping = model.model_dump_json(include={"kwargs", "inputs", "actions"})
+        data = {
+            "episodes": self.episodes,
+            "train.demos": self.config.train.demos,
+            "model settings of the checksum": hashlib.sha256(mapping.encode()).hexdigest()[:16],
+        }
+        return {
+            "runs": [run.id for run in self._sources],
+            "recipe": vars(self.recipe) | data,
+            "earlier": model.model_dump(include={"path", "weights", "inference_backend"}),
+        }
+
+    def _emit(self, event: events.Event) -> None:
+        if self.accelerator.is_main_process and isinstance(event, events.Warning):
             warn(event.text)
 
-    if not (is_begun and RunFolder(out).registry().latest):
-        model = _for_training(config.model, str(accelerator.device))
-        base = open_base(config.model_copy(update={"model": model}), options.base, emit)
-        change = changes.in_base(sources[0].base_of(spec), identity(base, model))
-        if change and not options.accepts_changes:
-            raise InputError(f"{sources[0].path} was recorded with {change}; {changes.FIX}")
-        examples, shares = examples_of(sources, spec, config.train.demos, emit)
-        tuner = FineTuner(
-            accelerator, Pipeline(base, model), spec.declared, examples, shares, recipe
-        )
-        accelerator.wait_for_everyone()  # they have all looked at the folder
-        if is_main and not is_begun:
-            with RunFolder.create(out, config) as new:
-                write_record(new.fine_tuning_file, FINE_TUNING, record, indent=2)
-        with ExitStack() as stack:
-            if is_main:
-                stack.enter_context(RunFolder(out).lock())
-            report = Countdown("Step", recipe.steps, is_main and options.progress).advance
-            changed = tuner.run(checkpoint := out / "checkpoint.safetensors", report)
-            if is_main:
-                _publish(RunFolder(out), config, tuner.module, changed, recipe.steps, episodes)
-                checkpoint.unlink(missing_ok=True)
-    accelerator.end_training()
-    if not is_main:
-        return None
-    result = {"folder": str(out), "episodes": episodes, "steps": recipe.steps}
-    result["processes"] = accelerator.num_processes
-    factory = options.base if callable(options.base) else None  # the folder has all the rest
-    return result | _evaluate(
-        RunFolder(out), config, replace(options, file=None, overrides=(), base=factory)
-    )
 
-
-def _checked(asked: Message, processes: int) -> Message:
-    parts = asked["micro_batches"] or max(2, processes)
-    whole = {"steps": asked["steps"], "batch-size": asked["batch_size"], "micro-batches": parts}
-    for name, value in (whole | {"lora": asked["lora"] or 1}).items():
+def _checked(asked: AskedRecipe, processes: int) -> AskedRecipe:
+    parts = asked.micro_batches or max(2, processes)
+    counts = {"steps": asked.steps, "batch-size": asked.batch_size, "micro-batches": parts}
+    if asked.lora:
+        counts["lora"] = asked.lora
+    for name, value in counts.items():
         if not (isinstance(value, int) and 1 <= value <= 10**9):
             raise InputError(f"--{name} must be a whole number from 1 to 10^9, not {value!r}")
-    if asked["lr"] is not None and not 0 < asked["lr"] <= 1:
-        raise InputError(f"--lr must be above 0 and at most 1, not {asked['lr']!r}")
-    if parts % processes or asked["batch_size"] % parts:
+    if asked.lr is not None and not 0 < asked.lr <= 1:
+        raise InputError(f"--lr must be above 0 and at most 1, not {asked.lr!r}")
+    if parts % processes or asked.batch_size % parts:
         raise InputError(
-            f"--batch-size ({asked['batch_size']}) must be a multiple of --micro-batches "
+            f"--batch-size ({asked.batch_size}) must be a multiple of --micro-batches "
             f"({parts}), and that of the number of processes ({processes})"
         )
-    return asked | {"micro_batches": parts}
+    return replace(asked, micro_batches=parts)
 
 
 def _is_begun(out: Path, record: Message) -> bool:
     """Whether the folder holds this same fine-tuning, finished or not."""
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return False
-    if not (out.is_dir() and (stored := RunFolder(out).fine_tuning())):
+    stored = RunFolder(out).fine_tuning() if out.is_dir() else None
+    if not stored:
         raise InputError(f"{out} already exists and is never overwritten; choose another --out")
-    then, now = ({"runs": r["runs"], **r["recipe"], **r["earlier"]} for r in (stored, record))
-    if key := next((key for key in now if then.get(key) != now[key]), None):
-        raise InputError(
-            f"{out} was begun with {key} {then.get(key)}, and here that is {now[key]}; repeat its "
-            "command to go on, or choose another --out"
-        )
+    then = _flat(stored)
+    for key, value in _flat(record).items():
+        if then.get(key) != value:
+            raise InputError(
+                f"{out} was begun with {key} {then.get(key)}, and here that is {value}; repeat its "
+                "command to go on, or choose another --out"
+            )
     return True
+
+
+def _flat(record: Message) -> Message:
+    return {"runs": record["runs"], **record["recipe"], **record["earlier"]}
 
 
 def _for_training(model: ModelConfig, device: str) -> ModelConfig:
@@ -148,7 +212,8 @@ def _publish(
     own: Message
     if backend_of(config.model) == "lerobot":
         module.save_checkpoint(folder)
-        weights, own = folder / "model.safetensors", {"path": str(folder), "weights": None}
+        weights = folder / "model.safetensors"
+        own = {"path": str(folder), "weights": None}
     else:
         if earlier := config.model.weights:
             changed = read_tensors(Path(earlier), BASE_WEIGHTS)[0] | changed
@@ -172,11 +237,16 @@ def _evaluate(run: RunFolder, config: Config, options: RunOptions) -> Message:
         return {"earlier": None, "fine_tuned": None, "verdict": None, **registry.slots()}
     if options.progress:
         print("evaluating the earlier base, and then the fine-tuned one", file=sys.stderr)
-    earlier, new = (trials.evaluate(options, run.path, version, None, None) for version in (0, 1))
-    # An evaluation that was cut off had the same start states.
-    latest = (run.trials_of(version)[-config.eval.episodes :] for version in (1, 0))
-    ours, others = ([trial for trial in own if trial.has_outcome] for own in latest)
+    earlier = trials.evaluate(options, run.path, 0, None, None)
+    new = trials.evaluate(options, run.path, 1, None, None)
+    ours = _last_trials(run, 1, config.eval.episodes)
+    others = _last_trials(run, 0, config.eval.episodes)
     verdict = against_base(ours, others, config.train.reward == "success", "after fine-tuning")
     is_worse = verdict and verdict["verdict"] == "worse"
     registry.promote(0 if is_worse else 1, "finetune", verdict["text"] if verdict else "")
     return {"earlier": earlier, "fine_tuned": new, "verdict": verdict, **registry.slots()}
+
+
+def _last_trials(run: RunFolder, version: int, count: int) -> list[EpisodeSummary]:
+    """Only so many, since an evaluation that was cut off had the same start states."""
+    return [trial for trial in run.trials_of(version)[-count:] if trial.has_outcome]

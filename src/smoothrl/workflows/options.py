@@ -30,6 +30,7 @@ from smoothrl.workflows.picture_check import picture_findings
 
 _Job = TypeVar("_Job", bound=Job)
 
+# The timing of a check that is to recommend the budget.
 _UNDECIDED = {"timing": {"budget": 0, "stride": 1}}
 
 
@@ -80,14 +81,25 @@ class RunOptions:
 
     def _check(self, layers: list[Settings], test_alert: bool | None = None) -> Message:
         """If `test_alert` is None, the report says nothing of alerts or of pictures."""
-        layers = [*layers, *[_UNDECIDED] * _is_auto(layers)]
+        layers = list(layers)
+        if _is_auto(layers):
+            layers.append(_UNDECIDED)
         if _is_unbounded(layers):  # nothing moves, and the check is what recommends a bound
             layers.append({"train": {"residual_bound": 1e-6}})
         demos.check_files(self._resolve(layers).train.demos)
         config = self._resolve([*layers, {"timing": {"clock": "wall"}}])
-        if not (url := config.monitors.webhook) and test_alert:
+        url = config.monitors.webhook
+        if test_alert and not url:
             raise InputError("a test alert needs an address; set monitors.webhook")
         alerts = [check_webhook(url, test_alert)] if url and test_alert is not None else []
+        report = self._run_check(config)
+        spec = report.pop("spec", None)
+        pictures = []
+        if spec and test_alert is not None:
+            pictures = picture_findings(spec, config.train)
+        return report | {"findings": [*report["findings"], *pictures, *alerts]}
+
+    def _run_check(self, config: Config) -> Message:
         report: Message = {}
 
         def note(event: events.Event) -> None:
@@ -99,10 +111,7 @@ class RunOptions:
         with tempfile.TemporaryDirectory() as unused:
             job = self.job(Check, config, RunFolder(Path(unused)))
             wall_clock.launch(job, note, RunController(config, job.run, False))
-        spec, pictures = report.pop("spec", None), []
-        if spec and test_alert is not None:
-            pictures = picture_findings(spec, config.train)
-        return report | {"findings": [*report["findings"], *pictures, *alerts]}
+        return report
 
     def _layers(self, stored: Settings | None, below: Sequence[Settings]) -> list[Settings]:
         if role := os.environ.get(CHILD_VARIABLE):
@@ -130,4 +139,5 @@ def _is_unbounded(layers: list[Settings]) -> bool:
 
 def _is_auto(layers: list[Settings]) -> bool:
     stated: Settings = reduce(settings.merge, layers, {})
-    return isinstance(timing := stated.get("timing"), dict) and timing.get("budget") == "auto"
+    timing = stated.get("timing")
+    return isinstance(timing, dict) and timing.get("budget") == "auto"

@@ -20,10 +20,19 @@ from smoothrl.workflows.options import RunOptions
 
 # What a recording holds already, and so no setting can change.
 _RECORDED = (
-    *("timing.control_hz", "timing.budget", "timing.stride", "train.ignore", "model.seam_frames"),
-    *("environment.tasks", "environment.action_", "environment.quaternions", "model.encoder"),
-    *("environment.success_key", "environment.end_on_success"),
+    "timing.control_hz",
+    "timing.budget",
+    "timing.stride",
+    "train.ignore",
+    "model.seam_frames",
+    "model.encoder",
+    "environment.tasks",
+    "environment.action_",
+    "environment.quaternions",
+    "environment.success_key",
+    "environment.end_on_success",
 )
+# The keys of `train` that keep their stored values when the algorithm changes.
 _OF_ANY_ALGORITHM = ("seed", "device", "reward", "residual_bound", "ignore", "token_size")
 
 
@@ -33,29 +42,48 @@ def recorded_runs(folders: Sequence[Path], accepts_changes: bool) -> list[RunFol
         raise InputError("name the folder of at least one training run")
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise InputError("a run is named twice, so its episodes would count twice; name it once")
-    runs, specs = [RunFolder.open(folder) for folder in folders], list[HeadSpec]()
+    runs = [RunFolder.open(folder) for folder in folders]
+    first = runs[0]
     for run in runs:
-        if not ((spec := run.spec()) and any(s.is_trial for s in run.training.summaries())):
-            raise InputError(f"{run.path} has no training episodes; give a run that has some")
-        specs.append(spec)
-        first = specs[0]
-        own = {name: getattr(first, name) for name in ("algorithm", "residual", "token_size")}
-        if len(first.residual_bound) == len(spec.residual_bound):
-            own["residual_bound"] = first.residual_bound
-        difference = replace(spec, **own).difference(first)
-        difference = difference or changes.in_robot(spec.robot, first.robot)
-        difference = difference or _in_recordings(spec, first)
-        if difference := difference or changes.in_base(run.base_of(spec), runs[0].base_of(first)):
-            difference = difference.replace("but here it is", f"and {runs[0].path} with")
+        if difference := _difference(run, first):
+            difference = difference.replace("but here it is", f"and {first.path} with")
             raise InputError(
                 f"{run.path} was recorded with {difference}; give runs of one robot, base and "
                 "timing"
             )
         if not accepts_changes:
-            its, firsts = (resolve([side.read_settings()], runs=False) for side in (run, runs[0]))
-            _check_same(run, its, firsts, "environment.name")
+            _check_same(run, _stored_config(run), _stored_config(first), "environment.name")
     _check_no_copies(runs)
     return runs
+
+
+def _stored_config(run: RunFolder) -> Config:
+    return resolve([run.read_settings()], runs=False)
+
+
+def _recorded_spec(run: RunFolder) -> HeadSpec:
+    spec = run.spec()
+    if not spec or not any(summary.is_trial for summary in run.training.summaries()):
+        raise InputError(f"{run.path} has no training episodes; give a run that has some")
+    return spec
+
+
+def _difference(run: RunFolder, other: RunFolder) -> str | None:
+    """The first thing that keeps their episodes from being learned from together."""
+    spec = _recorded_spec(run)
+    others = _recorded_spec(other)
+    # Their heads may differ, since a new one is learned.
+    with_that_head = replace(
+        spec, algorithm=others.algorithm, residual=others.residual, token_size=others.token_size
+    )
+    if len(spec.residual_bound) == len(others.residual_bound):
+        with_that_head = replace(with_that_head, residual_bound=others.residual_bound)
+    return (
+        with_that_head.difference(others)
+        or changes.in_robot(spec.robot, others.robot)
+        or _in_recordings(spec, others)
+        or changes.in_base(run.base_of(spec), other.base_of(others))
+    )
 
 
 def config_for(
@@ -72,12 +100,10 @@ def config_for(
     if flatten(stated).get("train.algorithm", before.train.algorithm) != before.train.algorithm:
         stored["train"] = {k: v for k, v in stored["train"].items() if k in _OF_ANY_ALGORITHM}
     config = options.config(stored, {"train": {"start_from": []}})
-    old, new = (
-        flatten(side.to_message()) | {"timing.stride": side.timing.frames.stride}
-        for side in (before, config)
-    )
-    for key in (key for key in old | new if key.startswith((*_RECORDED, *fixed))):
-        if old.get(key) != new.get(key):
+    old = _comparable(before)
+    new = _comparable(config)
+    for key in old | new:
+        if key.startswith(_RECORDED + fixed) and old.get(key) != new.get(key):
             fix = "relearn with it first" if key.startswith(fixed) else "record a new run with it"
             raise InputError(
                 f"{run.path} was recorded with {key} {old.get(key)}, and that cannot become "
@@ -86,6 +112,11 @@ def config_for(
     if not options.accepts_changes:
         _check_same(run, before, config, *names)
     return config
+
+
+def _comparable(config: Config) -> Settings:
+    """By dotted key. A stride that was left to us is the same as one that is stated."""
+    return flatten(config.to_message()) | {"timing.stride": config.timing.frames.stride}
 
 
 def spec_of(run: RunFolder, config: Config) -> HeadSpec:
@@ -107,7 +138,8 @@ def spec_of(run: RunFolder, config: Config) -> HeadSpec:
 def _check_same(run: RunFolder, recorded: Config, here: Config, *names: str) -> None:
     """Another name may be the same robot or base after a move. An object's name says nothing."""
     for key in names:
-        old, new = map(attrgetter(key), (recorded, here))
+        old = attrgetter(key)(recorded)
+        new = attrgetter(key)(here)
         if old != new and not any(name.startswith(LIVE_OBJECT) for name in (old, new)):
             raise InputError(
                 f"{run.path} was recorded with {key} {old}, and not {new}; if those are the same, "
@@ -117,14 +149,18 @@ def _check_same(run: RunFolder, recorded: Config, here: Config, *names: str) -> 
 
 def _in_recordings(spec: HeadSpec, first: HeadSpec) -> str | None:
     """What a head may be moved across, but gives the recorded numbers another meaning."""
-    sides = [
-        (sorted(side.reads.ignore), [side.space.low.tolist(), side.space.high.tolist()])
-        for side in (spec, first)
-    ]
-    for what, own, other in zip(("train.ignore", "the action bounds"), *sides, strict=True):
+    compared = {
+        "train.ignore": (sorted(spec.reads.ignore), sorted(first.reads.ignore)),
+        "the action bounds": (_bounds(spec), _bounds(first)),
+    }
+    for what, (own, other) in compared.items():
         if own != other:
             return f"{what} {own!s:.300}, but here it is {other!s:.300}"
     return None
+
+
+def _bounds(spec: HeadSpec) -> list[list[float]]:
+    return [spec.space.low.tolist(), spec.space.high.tolist()]
 
 
 def _check_no_copies(runs: list[RunFolder]) -> None:

@@ -33,8 +33,8 @@ from smoothrl.storage.warm_start import inherit
 from smoothrl.workflows.options import RunOptions
 from smoothrl.workflows.recorded import config_for, recorded_runs, spec_of
 
-_LEAST_EPISODES = 4
-_UPDATES = 160  # after each episode
+_LEAST_EPISODES = 4  # so that the warm-up, which is a quarter of them, has one
+_UPDATES = 160  # after each episode: more than in a run, since no robot waits for them
 
 
 def relearn(options: RunOptions, folders: Sequence[Path], out: Path) -> tuple[RunFolder, Message]:
@@ -57,7 +57,8 @@ def relearn(options: RunOptions, folders: Sequence[Path], out: Path) -> tuple[Ru
 
 def _config(options: RunOptions, sources: list[RunFolder]) -> Config:
     config = config_for(sources[0], options, ("environment.name", "model.path"))
-    if find_algorithm(name := config.train.algorithm).is_on_policy:
+    name = config.train.algorithm
+    if find_algorithm(name).is_on_policy:
         raise InputError(f"{name} learns only from its own recent versions, so it cannot relearn")
     count = sum(summary.is_trial for run in sources for summary in run.training.summaries())
     if count < _LEAST_EPISODES:
@@ -73,7 +74,8 @@ def _config(options: RunOptions, sources: list[RunFolder]) -> Config:
 
 def _spec(config: Config, source: RunFolder) -> HeadSpec:
     """What the robot would have reported under these settings."""
-    stored, train = spec_of(source, config), config.train
+    stored = spec_of(source, config)
+    train = config.train
     algorithm = find_algorithm(train.algorithm)
     if algorithm.corrects != stored.corrects or (algorithm.is_discrete and not stored.choices):
         raise InputError(
@@ -91,15 +93,18 @@ def _spec(config: Config, source: RunFolder) -> HeadSpec:
         algorithm=train.algorithm,
         residual="ramp" if "train.residual" in unread_keys(algorithm) else train.residual,
         residual_bound=stored.residual_bound if bound is None else tuple(bound.tolist()),
-        token_size=train.token_size * all(stored.embedding_shape),
+        token_size=train.token_size if all(stored.embedding_shape) else 0,
     )
 
 
 def _learn(job: Job, spec: HeadSpec, is_shown: bool) -> Message:
     from smoothrl.training.offline import OfflineTrainer
 
-    config, run, started = job.config, job.run, time.monotonic()
-    curves, learned = LearningLog(run.metrics_file), 0
+    config = job.config
+    run = job.run
+    started_at = time.monotonic()
+    curves = LearningLog(run.metrics_file)
+    learned = 0
 
     def emit(event: events.Event) -> None:
         nonlocal learned
@@ -109,7 +114,8 @@ def _learn(job: Job, spec: HeadSpec, is_shown: bool) -> Message:
         elif isinstance(event, events.Notice) and is_shown:
             print(event.text, file=sys.stderr)
         elif isinstance(event, events.LearnerUpdated) and event.learned > learned:
-            countdown.advance(learned := event.learned)
+            learned = event.learned
+            countdown.advance(learned)
 
     def open_base() -> Callable[[Message], Message]:
         return make_inference(config, job.base, emit).handle
@@ -125,7 +131,7 @@ def _learn(job: Job, spec: HeadSpec, is_shown: bool) -> Message:
     _check_reward(run, config, job.is_scored)
     countdown = Countdown("Episode", len(run.training), is_shown)
     held_out = OfflineTrainer(offline, run, emit, open_base=open_base).relearn()
-    wall_sec = time.monotonic() - started
+    wall_sec = time.monotonic() - started_at
     summary = summarise_run(run, wall_sec, "relearned", None, config.train.warmup_episodes)
     summary |= {"diagnosis": None, "held_out": held_out}
     write_record(run.summary_file, RUN_SUMMARY, summary, indent=2)
@@ -146,7 +152,8 @@ def _check_reward(run: RunFolder, config: Config, is_scored: bool) -> None:
     summaries = run.training.summaries()
     if is_scored:
         summaries = [run.training.as_scored(summary) or summary for summary in summaries]
-        if all(summary.is_unscored for summary in summaries) and (score := run.training.score(0)):
+        score = run.training.score(0)
+        if score and all(summary.is_unscored for summary in summaries):
             raise InputError(f"the reward model scored no episode: {score.note}")
     if config.train.reward == "success" and not any(summary.success for summary in summaries):
         raise InputError(

@@ -38,11 +38,17 @@ def serve(
     accept_changes: bool = False,
 ) -> None:
     config, run = _configure(path, overrides)
-    token, max_bytes = access.token(), service.max_bytes
+    token = access.token()
     endpoint.check()
-    # A message of between one and two times the limit is read, so that its client is told why.
-    limits = {"ws_max_size": 2 * max_bytes, "ws_ping_timeout": 60, "timeout_graceful_shutdown": 2}
-    server = make_server(make_app(service, token), endpoint, log_level="error", **limits)
+    server = make_server(
+        make_app(service, token),
+        endpoint,
+        log_level="error",
+        # A message of up to twice the limit is read, so that its client is told why it is refused.
+        ws_max_size=2 * service.max_bytes,
+        ws_ping_timeout=60,
+        timeout_graceful_shutdown=2,
+    )
     failures: list[BaseException] = []
 
     def load() -> None:
@@ -67,9 +73,10 @@ def _configure(path: str, overrides: list[Settings]) -> tuple[Config, RunFolder 
         raise InputError(f"serve has no use for {min(other)}.*; its settings are model.*")
     if os.path.exists(os.path.join(path, "run.json")):
         run = RunFolder.open(Path(path))
-        if not run.fine_tuning():
-            check_servable(run)
-        return resolve([run.settings_of(None), *overrides]), None if run.fine_tuning() else run
+        if run.fine_tuning():  # which has a base, and no head
+            return resolve([run.settings_of(None), *overrides]), None
+        check_servable(run)
+        return resolve([run.settings_of(None), *overrides]), run
     # A model's own server adds no features unless asked. One in front of another is there for that.
     model = {"path": path, "encoder": "auto" if "://" in path else "none"}
     return resolve([{"environment": {"name": "none"}, "model": model}, *overrides]), None
@@ -91,8 +98,11 @@ def _start(
         return
     metadata = _sendable(getattr(pipelines[0].base, "metadata", None) or {}) | pipelines[0].declared
     # What the base declares is not true of what a mapping in front of it takes and gives.
-    hidden = ["inputs", "state_names", "state_low", "state_high"] * bool(config.model.inputs)
-    hidden += ["action_names", "action_units"] * (config.model.actions != ActionsConfig())
+    hidden = []
+    if config.model.inputs:
+        hidden += ["inputs", "state_names", "state_low", "state_high"]
+    if config.model.actions != ActionsConfig():
+        hidden += ["action_names", "action_units"]
     metadata = {key: value for key, value in metadata.items() if key not in hidden}
     envelope = {"protocol": 1, "base": identity(bases[0], config.model)}
     service.start(pipelines, {**metadata, ENVELOPE: envelope})

@@ -14,7 +14,7 @@ from typing import Any
 
 from smoothrl.config import secrets
 from smoothrl.config.schema import Config
-from smoothrl.core.errors import InputError, describe
+from smoothrl.core.errors import InputError, SafetyStop, describe
 from smoothrl.core.protocols import Message
 from smoothrl.launch.processes.realtime import cores
 from smoothrl.launch.ray import gpus
@@ -27,7 +27,7 @@ from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import COMPARISON, SWEEP
 from smoothrl.workflows.sweep_plan import Cell
 
-_FINAL = (0, 2, 3)  # another try would end the same way
+_FINAL = (0, InputError.exit_status, SafetyStop.exit_status)  # another try would end the same way
 # It ends with whoever started it, however that ends, since its input is then closed.
 _TRAIN = """
 import os, signal, sys, threading
@@ -44,40 +44,58 @@ def run_sweep(
     cells: list[Cell], out: Path, jobs: int | None, retries: int, ray: str | None
 ) -> Message:
     """Runs that are done are left alone, and those that were cut off are resumed."""
-    out, errors, is_stopped = out.resolve(), dict[str, str](), threading.Event()
+    out = out.resolve()
     with contextlib.ExitStack() as stack:
         _claim(out, stack)
         missing = [cell for cell in cells if not _is_done(cell, out / cell.name)]
         place: _Here | _OnRay = _OnRay(ray, missing, jobs) if ray and missing else _Here()
         stack.callback(place.close)
-
-        def work(cell: Cell) -> None:
-            config = json.dumps(secrets.as_stored(cell.config.to_message()), indent=1)
-            write_bytes(out / f"{cell.name}.yaml", config.encode())
-            for attempt in range(1 + retries):
-                if is_stopped.is_set():
-                    return
-                status, errors[cell.name] = place.train(out / cell.name, cell.config)
-                is_last = status in _FINAL or attempt == retries
-                if not is_stopped.is_set():
-                    failure = errors[cell.name] + "; trying again" * (not is_last)
-                    outcome = failure if status else "done"
-                    print(f"{cell.label}, seed {cell.seed}: {outcome}", file=sys.stderr, flush=True)
-                if is_last:
-                    return
-
         print(f"{len(cells)} runs in {out}; {len(missing)} to do", file=sys.stderr)
-        with ThreadPoolExecutor(jobs or place.slots) as pool:
-            try:
-                list(pool.map(work, missing))
-            finally:
-                is_stopped.set()
-                place.stop()
+        errors = _Runner(place, out, retries).run_all(missing, jobs or place.slots)
+
         runs = [(c.label, c.seed, out / c.name, errors.get(c.name) or None) for c in cells]
         comparison = {"folder": str(out), "rows": compare(runs)}
         write_record(out / "comparison.json", COMPARISON, comparison, indent=2)
         write_bytes(out / "comparison.md", table(comparison).encode())
         return {"format": COMPARISON.version, **comparison}
+
+
+class _Runner:
+    """It keeps several runs going, and starts one again if it crashes."""
+
+    def __init__(self, place: "_Here | _OnRay", out: Path, retries: int) -> None:
+        self._place = place
+        self._out = out
+        self._retries = retries
+        self._is_stopped = threading.Event()
+
+    def run_all(self, cells: list[Cell], at_once: int) -> dict[str, str]:
+        """Returns each one's error by its name, which is empty if it is done."""
+        with ThreadPoolExecutor(at_once) as pool:
+            try:
+                errors = pool.map(self._run, cells)
+                return {cell.name: error for cell, error in zip(cells, errors, strict=True)}
+            finally:
+                self._is_stopped.set()
+                self._place.stop()
+
+    def _run(self, cell: Cell) -> str:
+        config = json.dumps(secrets.as_stored(cell.config.to_message()), indent=1)
+        write_bytes(self._out / f"{cell.name}.yaml", config.encode())
+        error = ""
+        for attempt in range(1 + self._retries):
+            if self._is_stopped.is_set():
+                break
+            status, error = self._place.train(self._out / cell.name, cell.config)
+            if status in _FINAL or attempt == self._retries:
+                self._tell(cell, error if status else "done")
+                break
+            self._tell(cell, f"{error}; trying again")
+        return error
+
+    def _tell(self, cell: Cell, outcome: str) -> None:
+        if not self._is_stopped.is_set():
+            print(f"{cell.label}, seed {cell.seed}: {outcome}", file=sys.stderr, flush=True)
 
 
 def train(
@@ -87,7 +105,8 @@ def train(
     variables: dict[str, str] | None = None,
 ) -> tuple[int, str]:
     """Its exit status, and any error. Its config and its output are beside its folder."""
-    config, log = (folder.with_name(folder.name + suffix) for suffix in (".yaml", ".log"))
+    config = folder.with_name(f"{folder.name}.yaml")
+    log = folder.with_name(f"{folder.name}.log")
     if not config.exists():
         fix = "put --out on a shared file system"
         return 2, f"a node of the cluster does not see {folder.parent}; {fix}"
@@ -106,13 +125,17 @@ def train(
     status = process.wait()
     assert process.stdin is not None
     process.stdin.close()
-    last = (log.read_text(errors="replace").strip().splitlines() or [""])[-1]
     if status == 0:
         return 0, ""
-    return status, last.removeprefix("error: ") if status > 0 else f"killed by signal {-status}"
+    if status < 0:
+        return status, f"killed by signal {-status}"
+    lines = log.read_text(errors="replace").strip().splitlines() or [""]
+    return status, lines[-1].removeprefix("error: ")
 
 
 class _Here:
+    """Runs on this machine."""
+
     def __init__(self) -> None:
         self.slots = cores()
         self._processes: list[subprocess.Popen[bytes]] = []
@@ -130,6 +153,8 @@ class _Here:
 
 
 class _OnRay:
+    """Runs as Ray tasks. Those that use a GPU share the cluster's."""
+
     def __init__(self, address: str, cells: list[Cell], jobs: int | None) -> None:
         self._ray = connect(address)
         options = {"num_cpus": 1, "max_retries": 0, "max_calls": 1, "runtime_env": SPARES_CHILDREN}
@@ -147,12 +172,12 @@ class _OnRay:
 
     def train(self, folder: Path, config: Config) -> tuple[int, str]:
         share = 0 if gpus.use_of(config, *gpus.ROLES) == "never" else self._share
-        own = {"overrides": [f"{key}=cuda" for key in gpus.beyond(config, share, *gpus.ROLES)]}
+        overrides = [f"{key}=cuda" for key in gpus.beyond(config, share, *gpus.ROLES)]
         placed = self._train.options(num_gpus=share)
         _, variables = secrets.separated(config.to_message())
         if not share:
             variables |= NO_GPU
-        task = placed.remote(folder, **own, variables=variables)
+        task = placed.remote(folder, overrides=overrides, variables=variables)
         self._tasks.append(task)
         try:
             status, error = self._ray.get(task)

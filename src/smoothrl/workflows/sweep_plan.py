@@ -16,13 +16,16 @@ from smoothrl.core.errors import InputError
 from smoothrl.perception.observation import flatten
 from smoothrl.workflows.options import RunOptions
 
-MAX_RUNS = 10_000
+MAX_RUNS = 10_000  # more is a slip in the grid
 
 _KEYS = ("config", "settings", "grid", "list", "seeds")
+_UNATTENDED: Settings = {"control": {"port": 0, "keys": False}}  # many runs share a machine
 
 
 @dataclass(frozen=True)
 class Cell:
+    """One run of a sweep."""
+
     label: str  # shared by the seeds of one row
     seed: int
     config: Config
@@ -38,38 +41,22 @@ def read_plan(file: Path, overrides: Settings) -> list[Cell]:
     plan = {key: value for key, value in settings.read_file(file).items() if value is not None}
     if unknown := set(plan) - set(_KEYS):
         raise InputError(f"{file}: unknown key {min(unknown)}; a sweep has {', '.join(_KEYS)}")
-    grid = flatten(_shaped(plan, "grid", dict, file))
-    grid = {key: values if isinstance(values, list) else [values] for key, values in grid.items()}
-    listed, seeds = _shaped(plan, "list", list, file) or [{}], plan.get("seeds", [None])
-    seeds = seeds if isinstance(seeds, list) else [seeds]
-    if not all(isinstance(entry, dict) for entry in listed):
-        raise InputError(f"{file}: each entry of list must hold settings, such as train.lr: 1e-4")
-    if "train.seed" in grid or any("train.seed" in flatten(entry) for entry in listed):
-        raise InputError(f"{file}: give train.seed as seeds, such as 'seeds: [0, 1, 2]'")
-    varied = {key for entry in listed for key in flatten(entry)}
-    given = set(flatten(overrides))
-    planned = {*grid, *varied, *["train.seed"] * (seeds != [None])}
-    if twice := (grid.keys() & varied) | (given & planned):
-        raise InputError(
-            f"{file}: {min(twice)} is in two of grid, list, seeds and the arguments; keep one"
-        )
-    count = math.prod(map(len, (*grid.values(), listed, seeds)))
-    if not 0 < count <= MAX_RUNS:
-        raise InputError(f"{file} has {count} runs; a sweep takes 1 to {MAX_RUNS}")
-    shared, cells = _nested(_shaped(plan, "settings", dict, file)), {}
-    numbers: dict[str, int] = {}
+    stated_grid = flatten(_shaped(plan, "grid", dict, file))
+    grid = {key: _as_list(values) for key, values in stated_grid.items()}
+    listed = _shaped(plan, "list", list, file) or [{}]
+    seeds = _as_list(plan.get("seeds"))
+    _check_axes(file, grid, listed, seeds, overrides)
+    shared = _nested(_shaped(plan, "settings", dict, file))
+
+    cells = {}
+    secret_numbers: dict[str, int] = {}
     for entry, values, seed in itertools.product(listed, itertools.product(*grid.values()), seeds):
         own = {**flatten(entry), **dict(zip(grid, values, strict=True))}
-        label = (
-            " ".join(
-                f"{key}={_shown(value)}" for key, value in _without_secrets(own, numbers).items()
-            )
-            or "default"
-        )
+        label = _label(_without_secrets(own, secret_numbers))
         source = own.pop("config", plan.get("config"))
-        seeded = {} if seed is None else {"train": {"seed": seed}}
-        fixed = {"control": {"port": 0, "keys": False}}
-        layers = [shared, _nested(own), overrides, seeded, fixed]
+        layers = [shared, _nested(own), overrides, _UNATTENDED]
+        if seed is not None:
+            layers.append({"train": {"seed": seed}})
         try:
             config = _config(file.parent, source, layers)
         except InputError as error:
@@ -79,12 +66,44 @@ def read_plan(file: Path, overrides: Settings) -> list[Cell]:
     return list(cells.values())
 
 
+def _check_axes(
+    file: Path, grid: dict[str, list[Any]], listed: list[Any], seeds: list[Any], overrides: Settings
+) -> None:
+    """Each key is set in one place, and the runs are not too many."""
+    if not all(isinstance(entry, dict) for entry in listed):
+        raise InputError(f"{file}: each entry of list must hold settings, such as train.lr: 1e-4")
+    in_list = {key for entry in listed for key in flatten(entry)}
+    planned = {*grid, *in_list}
+    if "train.seed" in planned:
+        raise InputError(f"{file}: give train.seed as seeds, such as 'seeds: [0, 1, 2]'")
+    if seeds != [None]:
+        planned.add("train.seed")
+    twice = (grid.keys() & in_list) | (flatten(overrides).keys() & planned)
+    if twice:
+        raise InputError(
+            f"{file}: {min(twice)} is in two of grid, list, seeds and the arguments; keep one"
+        )
+    count = math.prod(len(values) for values in grid.values()) * len(listed) * len(seeds)
+    if not 0 < count <= MAX_RUNS:
+        raise InputError(f"{file} has {count} runs; a sweep takes 1 to {MAX_RUNS}")
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _label(own: Settings) -> str:
+    return " ".join(f"{key}={_shown(value)}" for key, value in own.items()) or "default"
+
+
 def _without_secrets(own: Settings, numbers: dict[str, int]) -> Settings:
     """A label names folders and rows. Each value with a secret gets a number, to tell it apart."""
     shown = {}
     for key, value in own.items():
-        if (masked := secrets.hidden({key: value})[key]) != value:
-            masked = f"{_shown(masked)}#{numbers.setdefault(_shown(value), len(numbers) + 1)}"
+        masked = secrets.hidden({key: value})[key]
+        if masked != value:
+            number = numbers.setdefault(_shown(value), len(numbers) + 1)
+            masked = f"{_shown(masked)}#{number}"
         shown[key] = masked
     return shown
 
@@ -102,7 +121,8 @@ def _config(folder: Path, source: Any, layers: list[Settings]) -> Config:
 
 
 def _shaped(plan: Settings, key: str, kind: type, file: Path) -> Any:
-    if not isinstance(value := plan.get(key, kind()), kind):
+    value = plan.get(key, kind())
+    if not isinstance(value, kind):
         shape = "a list" if kind is list else "a map of settings"
         raise InputError(f"{file}: {key} must be {shape}")
     return value
@@ -115,7 +135,8 @@ def _nested(stated: Settings) -> Settings:
         *parents, last = key.split(".", settings.MAX_DEPTH)
         section = merged
         for name in parents:
-            if not isinstance(section := section.setdefault(name, {}), dict):
+            section = section.setdefault(name, {})
+            if not isinstance(section, dict):
                 raise InputError(f"{key} is given twice; keep one")
         section[last] = value
     return merged

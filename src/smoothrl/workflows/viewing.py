@@ -48,7 +48,8 @@ class _Archive(RunController):
 def view(folder: Path, endpoint: Endpoint, may_move: bool) -> None:
     """Until Ctrl-C. With `may_move`, a port that is taken gives way to any other."""
     endpoint.check()
-    app = (_of_one if (folder / "run.json").exists() else _of_many)(folder, endpoint)
+    is_run = (folder / "run.json").exists()
+    app = _of_one(folder, endpoint) if is_run else _of_many(folder, endpoint)
     listener = endpoint.listen(may_move)
     with listener, control_api.serving(app, endpoint, listener):
         print(f"dashboard: {endpoint.url('http', listener)}", file=sys.stderr, flush=True)
@@ -64,12 +65,14 @@ def _of_one(folder: Path, endpoint: Endpoint) -> ASGIApp:
 
 def _of_many(folder: Path, endpoint: Endpoint) -> ASGIApp:
     """A request with `?run=NAME` goes to that run's own dashboard."""
-    runs, reader = Runs(folder), ThreadPoolExecutor(1)
+    runs = Runs(folder)
+    reader = ThreadPoolExecutor(1)
     comparison = Starlette(routes=[*runs.routes(reader), *pages.file_routes(ThreadPoolExecutor(2))])
 
     @cache
     def app_of(name: str) -> ASGIApp:
-        if name not in (paths := runs.paths()):
+        paths = runs.paths()
+        if name not in paths:
             raise RequestError(f"{folder} has no run {name[:200]!r}", 404)
         return _of_one(paths[name], endpoint)
 

@@ -19,9 +19,14 @@ def settle(role: str, config: Config, warn: Callable[[str], None]) -> None:
         if role == "robot" and (realtime.cpus or realtime.priority):
             warn("realtime.cpus and realtime.priority need Linux, and are not in effect")
         return
-    allowed, wanted = os.sched_getaffinity(0), set(realtime.cpus)
+    allowed = os.sched_getaffinity(0)
+    wanted = set(realtime.cpus)
     if wanted and wanted <= allowed:
-        _pin(wanted if role == "robot" else allowed - wanted or allowed)
+        others = allowed - wanted
+        if role == "robot":
+            _pin(wanted)
+        elif others:
+            _pin(others)
     if role != "robot":
         return
     if wanted - allowed:

@@ -25,7 +25,7 @@ from smoothrl.run.commands import CommandState
 from smoothrl.run.job import Check, Job, ReplicaJob, Training, WorkerJob, read_job
 from smoothrl.transport.stream import ReconnectingChannel, StreamChannel, local_channel
 
-CHILD_VARIABLE = "SMOOTHRL_ROLE"
+CHILD_VARIABLE = "SMOOTHRL_ROLE"  # so that a script which a role imports cannot start a run
 
 # The robot's ticks come first on a full machine, and the chunks that feed them second.
 _NICENESS = {"robot": 0, "worker": 0, "inference": 5, "learner": 19, "reward": 19}
@@ -102,8 +102,9 @@ def _run_robot(
         channels[name] = ReconnectingChannel(handover, name, job.config.async_.queue_size)
         stack.callback(channels[name].close)
     commands = _commands_from(launcher, job)
-    inference, learner = channels["inference"], channels.get("learner")
-    context = RobotContext(WallClock(), inference, learner, launcher.emit, commands)
+    context = RobotContext(
+        WallClock(), channels["inference"], channels.get("learner"), launcher.emit, commands
+    )
     with open_env(job.config.environment, job.env, job.learns) as env:
         try:  # the launcher hears the outcome first, in case closing hangs
             run_robot(job, env, context)
@@ -116,7 +117,8 @@ def _run_robot(
 def _commands_from(launcher: StreamChannel, job: Job) -> CommandState:
     """Threads keep it up to date, and end the robot's work when the launcher hangs up."""
     latched_folder = job.run.path if job.moves else None
-    commands = CommandState(job.config, launcher.emit, not isinstance(job, Check), latched_folder)
+    can_wait = not isinstance(job, Check)  # nobody could resume a check
+    commands = CommandState(job.config, launcher.emit, can_wait, latched_folder)
 
     def take(message: Message) -> None:
         command = signals.unpack(message)

@@ -39,6 +39,11 @@ def exit_cause(status: int) -> str:
     return f"killed by signal {-status}" if status < 0 else f"exit status {status}"
 
 
+def _has_live_object(role: str, job: Job) -> bool:
+    names = {"robot": job.config.environment.name, "inference": job.config.model.path}
+    return names.get(role, "").startswith(LIVE_OBJECT)
+
+
 class RoleProcess:
     """A role that is running, and the launcher's channel to it."""
 
@@ -51,23 +56,14 @@ class RoleProcess:
         self, name: str, job: Job, peers: dict[str, socket.socket], controller: RunController
     ) -> None:
         """It takes over the `peers`, and shares the run's lock for as long as it lives."""
-        theirs = self._open(name)
-        ends = {"launcher": theirs, **peers}
-        source = {"robot": job.config.environment.name, "inference": job.config.model.path}
-        self.is_thread = source.get(name, "").startswith(LIVE_OBJECT)
+        to_launcher = self._open(name)
+        self.is_thread = _has_live_object(name, job)
         if self.is_thread:  # without pickle, an object cannot leave the process that made it
-            launcher = StreamChannel(theirs, "launcher")
-            self._thread = threading.Thread(target=run_role, args=(name, job, launcher, peers))
-            self._thread.daemon = True
+            arguments = (name, job, StreamChannel(to_launcher, "launcher"), peers)
+            self._thread = threading.Thread(target=run_role, args=arguments, daemon=True)
             self._thread.start()
-            return
-        passed = {peer: end.fileno() for peer, end in ends.items()}
-        passed |= {} if controller.lock is None else {"lock": controller.lock}
-        caps = thread_caps(name, job.config)
-        self._process = start_child(name, passed, caps, controller.has_keys)
-        for end in ends.values():
-            end.close()
-        self.channel.send(job_record(job))
+        else:
+            self._start_process(job, {"launcher": to_launcher, **peers}, controller)
 
     def receive(self, until_ns: int) -> Event | None:
         """The role's next event. Its failure, or its death, is raised here."""
@@ -76,7 +72,8 @@ class RoleProcess:
         except ChannelClosed:
             self.end()
             raise SmoothRLError(f"the {self.name} process died ({self._cause()})") from None
-        if isinstance(event := unpack(message) if message else None, RoleFailed):
+        event = unpack(message) if message else None
+        if isinstance(event, RoleFailed):
             raise error_from(event)
         return event
 
@@ -91,11 +88,13 @@ class RoleProcess:
                 self.channel.receive(int(until * SECOND_NS))
 
     def hang_up(self) -> None:
+        """Which tells it to end, and starts its time of grace."""
         if self._ends_at is None:
             self._ends_at = time.monotonic() + grace_sec(self.name)
             self.channel.close(flush_sec=0)
 
     def end(self) -> None:
+        """Once its grace is over, it is killed with all that it has started."""
         self.hang_up()
         left_sec = max(0, (self._ends_at or 0) - time.monotonic())
         if self._thread:
@@ -113,10 +112,23 @@ class RoleProcess:
 
     def _open(self, name: str) -> socket.socket:
         """Returns the role's end of the channel."""
-        self.name, self.started_at = name, time.monotonic()
+        self.name = name
+        self.started_at = time.monotonic()
         ours, theirs = socket.socketpair()
         self.channel = StreamChannel(ours, name)
         return theirs
+
+    def _start_process(
+        self, job: Job, sockets: dict[str, socket.socket], controller: RunController
+    ) -> None:
+        descriptors = {peer: end.fileno() for peer, end in sockets.items()}
+        if controller.lock is not None:
+            descriptors["lock"] = controller.lock
+        variables = thread_caps(self.name, job.config)
+        self._process = start_child(self.name, descriptors, variables, controller.has_keys)
+        for end in sockets.values():
+            end.close()
+        self.channel.send(job_record(job))
 
     def _cause(self) -> str:
         return exit_cause(self._process.returncode if self._process else 1)

@@ -59,5 +59,8 @@ def score(job: Job, launcher: StreamChannel) -> None:
 
 def _answer(channel: Channel, handle: Callable[[Message], Message]) -> None:
     with contextlib.suppress(ChannelClosed):
-        while (message := channel.receive()) is not None:
+        while True:
+            message = channel.receive()
+            if message is None:
+                return
             channel.send(handle(message))

@@ -22,9 +22,10 @@ from smoothrl.records.events import Emit
 from smoothrl.records.signals import CatchUp, RoleChanged, RunCommand
 from smoothrl.run.job import Job, Training
 
-_POLL_SEC = 0.05
-_BACKOFF_SEC = (0.5, 30.0)  # the first, which doubles up to the second
-_FULL_DISK_SEC = 15.0
+_POLL_SEC = 0.05  # while waiting for a role, short enough to obey a stop at once
+_FIRST_BACKOFF_SEC = 0.5  # before a restart. It doubles with each crash in a row.
+_MAX_BACKOFF_SEC = 30.0  # so that a cause which has been mended is soon noticed
+_FULL_DISK_SEC = 15.0  # between restarts, while a person frees some space
 _STABLE_SEC = 60.0  # a role that lived this long did not crash "in a row"
 
 
@@ -44,6 +45,11 @@ def tidying(*supervisors: "Supervisor") -> Iterator[None]:
 
 
 class Supervisor:
+    """It passes on a role's events. After `async.max_restarts` crashes in a row, the run fails.
+
+    The exception is the learner, which is then given up, so that the robot can finish its work.
+    """
+
     def __init__(
         self,
         name: str,
@@ -52,11 +58,14 @@ class Supervisor:
         emit: Emit,
         controller: RunController,
     ) -> None:
-        self._name, self._job = name, job
-        self._spawn, self._emit = spawn, emit
+        self._name = name
+        self._job = job
+        self._spawn = spawn
+        self._emit = emit
         self._controller = controller
-        self._crashes, self._is_first = 0, True
-        self._heard: set[type] = set()
+        self._crashes = 0  # in a row
+        self._has_restarted = False
+        self._heard: set[type] = set()  # the kinds of event
         self._restart_at: float | None = None
         self.failure: SmoothRLError | None = None  # why it was given up
         self.role: RoleProcess | None = None
@@ -64,20 +73,15 @@ class Supervisor:
 
     def poll(self, until_ns: int = 0) -> None:
         if self._restart_at is not None and time.monotonic() >= self._restart_at:
-            self._job = replace(self._job, config=self._controller.config)
-            if isinstance(self._job, Training):  # it goes on from its newest checkpoint
-                self._job = replace(self._job, checkpoint=None)
-            self._restart_at, self._is_first = None, False
-            self._start()
-            self._emit(events.Notice(f"restarted the {self._name} process"))
+            self._restart()
+        if self.role is None:
+            return
         try:
-            while self.role and (event := self.role.receive(until_ns)):
+            while event := self.role.receive(until_ns):
                 self._heard.add(type(event))
                 self._emit(event)
         except SmoothRLError as error:
-            is_stop = isinstance(error, SafetyStop) and not isinstance(error, DiskFull)
-            is_bad_input = self._is_first and isinstance(error, InputError)
-            if is_stop or is_bad_input or not self._controller.is_accepted:
+            if self._ends_the_run(error):
                 raise
             self._crash(error)
 
@@ -106,23 +110,44 @@ class Supervisor:
         self.role = self._spawn(self._job)
         self._emit(RoleChanged(self._name, "running"))
 
+    def _restart(self) -> None:
+        self._job = replace(self._job, config=self._controller.config)
+        if isinstance(self._job, Training):  # it goes on from its newest checkpoint
+            self._job = replace(self._job, checkpoint=None)
+        self._restart_at = None
+        self._has_restarted = True
+        self._start()
+        self._emit(events.Notice(f"restarted the {self._name} process"))
+
+    def _ends_the_run(self, error: SmoothRLError) -> bool:
+        """Whether a restart would be unsafe, or would only fail again."""
+        is_stop = isinstance(error, SafetyStop) and not isinstance(error, DiskFull)
+        is_bad_input = isinstance(error, InputError) and not self._has_restarted
+        return is_stop or is_bad_input or not self._controller.is_accepted
+
     def _crash(self, error: SmoothRLError) -> None:
         assert self.role is not None
         self.role.end()
-        has_lasted = time.monotonic() - self.role.started_at > _STABLE_SEC
-        self.role, self._crashes = None, 1 if has_lasted else self._crashes + 1
-        backoff_sec = min(_BACKOFF_SEC[0] * 2 ** min(self._crashes - 1, 16), _BACKOFF_SEC[1])
+        if time.monotonic() - self.role.started_at > _STABLE_SEC:
+            self._crashes = 0
+        self.role = None
         if isinstance(error, DiskFull):  # which is no fault of the role's
-            self._crashes, backoff_sec = self._crashes - 1, _FULL_DISK_SEC
             self._controller.send(RunCommand("fault", reason=str(error)))
-        elif self._crashes > self._job.config.async_.max_restarts:
-            if self._name != "learner":
-                raise error
+            self._restart_in(_FULL_DISK_SEC, error)
+            return
+        self._crashes += 1
+        if self._crashes <= self._job.config.async_.max_restarts:
+            doublings = min(self._crashes - 1, 16)  # or a float would overflow
+            self._restart_in(min(_FIRST_BACKOFF_SEC * 2**doublings, _MAX_BACKOFF_SEC), error)
+        elif self._name == "learner":
             self.failure = error
             self._report(error, "gone", "it is given up, and the robot carries on with its head")
-            return
-        self._restart_at = time.monotonic() + backoff_sec
-        self._report(error, "restarting", f"restarting it in {backoff_sec:g} s")
+        else:
+            raise error
+
+    def _restart_in(self, seconds: float, error: SmoothRLError) -> None:
+        self._restart_at = time.monotonic() + seconds
+        self._report(error, "restarting", f"restarting it in {seconds:g} s")
 
     def _report(
         self, error: SmoothRLError, state: Literal["restarting", "gone"], then: str

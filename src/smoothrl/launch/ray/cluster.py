@@ -34,9 +34,9 @@ from smoothrl.storage.run_folder import RunFolder
 from smoothrl.transport import access
 
 _CPU = 0.25  # by default, so that a small cluster can hold every role
-_PLACING_SEC = 30.0
-_KILLING_SEC = 10.0
-_AT_THE_FOLDER = ("learner", "reward")
+_PLACING_SEC = 30.0  # without room for a role, after which the user is told
+_KILLING_SEC = 10.0  # for Ray to report that an actor has died
+_AT_THE_FOLDER = ("learner", "reward")  # the roles that read the recordings from the disk
 # Otherwise Ray's worker kills its children as it exits, and a learner would have no time to save.
 SPARES_CHILDREN = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}  # Ray shows every GPU to a process that has reserved none
@@ -48,15 +48,11 @@ def connect(address: str) -> Any:
     if address == "local":
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # its switch for loopback, anywhere
     ray = optional("ray", "--ray", "ray")
-    if parts := urlsplit(f"//{address}") if address not in ("local", "auto") else None:
-        try:  # Ray itself would try for many minutes
-            socket.create_connection((parts.hostname, parts.port or 0), 5).close()
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"--ray: cannot reach {address} ({error}); give the head node's HOST:PORT"
-            ) from None
-    local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-    own = local if address == "local" else {}
+    if address not in ("local", "auto"):
+        _check_reachable(address)
+    own: dict[str, Any] = {}
+    if address == "local":
+        own = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
     handler = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
@@ -68,28 +64,53 @@ def connect(address: str) -> Any:
     return ray
 
 
+def _check_reachable(address: str) -> None:
+    """Ray itself would try for many minutes."""
+    parts = urlsplit(f"//{address}")
+    try:
+        socket.create_connection((parts.hostname, parts.port or 0), 5).close()
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"--ray: cannot reach {address} ({error}); give the head node's HOST:PORT"
+        ) from None
+
+
 def nodes_with(ray: Any, run: RunFolder) -> list[Any]:
     """Those that see this very folder, at its path."""
-    look, nodes = ray.remote(num_cpus=0)(_run_id_at), [n for n in ray.nodes() if n["Alive"]]
+    look = ray.remote(num_cpus=0)(_run_id_at)
+    nodes = [node for node in ray.nodes() if node["Alive"]]
     path = str(run.path.resolve())
     found = ray.get([look.options(scheduling_strategy=_on(ray, n)).remote(path) for n in nodes])
     return [node for node, run_id in zip(nodes, found, strict=True) if run_id == run.id]
 
 
 def options_for(resources: dict[str, float]) -> dict[str, Any]:
-    rest = dict(resources)
-    named = {"num_cpus": rest.pop("CPU", 0), "num_gpus": rest.pop("GPU", 0)}
-    return {**named, "memory": rest.pop("memory", None), "resources": rest}
+    """Ray takes three resources by name, and all others in a map."""
+    others = dict(resources)
+    return {
+        "num_cpus": others.pop("CPU", 0),
+        "num_gpus": others.pop("GPU", 0),
+        "memory": others.pop("memory", None),
+        "resources": others,
+    }
 
 
 class Cluster:
+    """A run's connection to Ray. Entering it checks that there is room for every role."""
+
     def __init__(self, address: str, job: Job, emit: Emit) -> None:
-        self._ray, self._job, self._emit = connect(address), job, emit
+        self._ray = connect(address)
+        self._job = job
+        self._emit = emit
         self._host = self._ray.remote(max_concurrency=3, runtime_env=SPARES_CHILDREN)(RoleActor)
         self._needs = {role: {"CPU": _CPU, **stated} for role, stated in job.config.fleet.resources}
-        workers = job.config.async_
-        self._counts = {"learner": 1, "worker": workers.rollout_workers, "reward": job.is_scored}
-        self._counts["inference"] = workers.inference_workers * bool(workers.rollout_workers)
+        workers = job.config.async_.rollout_workers
+        self._counts = {
+            "learner": 1,
+            "worker": workers,
+            "reward": 1 if job.is_scored else 0,
+            "inference": job.config.async_.inference_workers if workers else 0,
+        }
         self._nodes = [node for node in self._ray.nodes() if node["Alive"]]
         self._is_spread = not all(_is_here(node["NodeManagerAddress"]) for node in self._nodes)
 
@@ -109,14 +130,15 @@ class Cluster:
         """The fleet server's address for workers on other machines. None if there are no others."""
         if not (self._is_spread and self._job.config.async_.rollout_workers):
             return None
-        if access.is_loopback(host := urlsplit(url).hostname or ""):
+        parts = urlsplit(url)
+        if access.is_loopback(parts.hostname or ""):
             raise InputError(
                 "the cluster has other machines, whose workers must reach the learner; set "
                 "control.host to this machine's address on the cluster's network"
             )
-        is_any = host in ("0.0.0.0", "::")
-        here = self._ray.util.get_node_ip_address()
-        return f"{urlsplit(url).scheme}://{here}:{urlsplit(url).port}" if is_any else url
+        if parts.hostname in ("0.0.0.0", "::"):
+            return f"{parts.scheme}://{self._ray.util.get_node_ip_address()}:{parts.port}"
+        return url
 
     def spawn(self, name: str, job: Job) -> RoleProcess:
         strategy: Any = "SPREAD"
@@ -124,31 +146,44 @@ class Cluster:
             strategy = _on(self._ray, self._node_for(name))
         options = options_for(self._needs[name]) | {"scheduling_strategy": strategy}
         actor = self._host.options(**options).remote()
-        reserved, variables = self._needs[name].get("GPU", 0), thread_caps(name, job.config)
+        reserved = self._needs[name].get("GPU", 0)
+        variables = thread_caps(name, job.config)
         if not (reserved or gpus.cuda_devices(job.config, name)):
             variables |= NO_GPU
         own = gpus.on_first_gpu(job.config, gpus.beyond(job.config, reserved, name))
-        parts = (self._ray, actor, variables, self._is_spread, self._emit)
-        return _RayRole(name, replace(job, config=own), *parts)
+        job = replace(job, config=own)
+        return _RayRole(name, job, self._ray, actor, variables, self._is_spread, self._emit)
 
     def _reserve_gpus(self) -> None:
         """The roles that use a GPU share those that `fleet.resources` has not given out."""
-        config, needs, counts = self._job.config, self._needs, self._counts
-        uses = {r: gpus.use_of(config, r) for r in needs if counts[r] and "GPU" not in needs[r]}
+        config = self._job.config
+        present = [role for role in self._needs if self._counts[role]]
+        uses = {r: gpus.use_of(config, r) for r in present if "GPU" not in self._needs[r]}
         places = {r: self._nodes_for(r, GPU=1) for r, use in uses.items() if use != "never"}
-        takers = [role for role, nodes in places.items() if nodes or uses[role] == "needs"]
-        stated = math.ceil(sum(counts[role] * needs[role].get("GPU", 0) for role in needs))
-        left = self._ray.cluster_resources().get("GPU", 0) - stated
-        share = gpus.share(left, sum(counts[role] for role in takers))
-        for nodes in filter(None, places.values()):  # some roles can run on only a few nodes
-            bound = sum(counts[r] for r in takers if _ids(places[r]) <= _ids(nodes))
-            share = min(share, gpus.share(sum(n["Resources"]["GPU"] for n in nodes), bound))
+        takers = {role: nodes for role, nodes in places.items() if nodes or uses[role] == "needs"}
+        share = self._gpu_share(takers)
         for role in takers:
-            needs[role]["GPU"] = share or float(uses[role] == "needs")
-        for role in filter(counts.get, needs):
-            if keys := gpus.beyond(config, needs[role].get("GPU", 0), role):
+            if not share and uses[role] == "needs":  # for which `_check_room` refuses the run
+                self._needs[role]["GPU"] = 1.0
+            else:
+                self._needs[role]["GPU"] = share
+        for role in present:
+            if keys := gpus.beyond(config, self._needs[role].get("GPU", 0), role):
                 text = f"Ray chooses the {role}'s GPU, whichever number {', '.join(keys)} names"
                 self._emit(events.Notice(text))
+
+    def _gpu_share(self, takers: dict[str, list[Any]]) -> float:
+        """The part of a GPU for each process of these roles, given the nodes that each can use."""
+        counts = self._counts
+        stated = sum(counts[role] * needs.get("GPU", 0) for role, needs in self._needs.items())
+        left = self._ray.cluster_resources().get("GPU", 0) - math.ceil(stated)
+        share = gpus.share(left, sum(counts[role] for role in takers))
+        for nodes in takers.values():
+            if nodes:  # the roles that can run nowhere else must all fit on these
+                confined = sum(counts[r] for r, own in takers.items() if _ids(own) <= _ids(nodes))
+                cards = sum(node["Resources"]["GPU"] for node in nodes)
+                share = min(share, gpus.share(cards, confined))
+        return share
 
     def _nodes_for(self, role: str, **more: float) -> list[Any]:
         """A role at the run's folder gets one: this if it can be, as it is stopped the last."""
@@ -159,7 +194,8 @@ class Cluster:
         return sorted(nodes, key=lambda n: (not _is_here(n["NodeManagerAddress"]), n["NodeID"]))[:1]
 
     def _node_for(self, role: str) -> Any:
-        if not (nodes := self._nodes_for(role)):
+        nodes = self._nodes_for(role)
+        if not nodes:
             raise InputError(
                 f"no node of the cluster both sees {self._job.run.path.resolve()} and has the "
                 f"{role}'s resources; put --out on a shared file system, or start the run on that "
@@ -178,7 +214,8 @@ class Cluster:
             for name, amount in self._needs[role].items():
                 total[name] += count * amount
         room = self._ray.cluster_resources()
-        if short := {k: amount for k, amount in total.items() if round(amount, 4) > room.get(k, 0)}:
+        short = {k: amount for k, amount in total.items() if round(amount, 4) > room.get(k, 0)}
+        if short:
             raise InputError(
                 f"the roles need {_listed(short)}, and the cluster has less; lower "
                 "async.rollout_workers or fleet.resources"
@@ -210,7 +247,10 @@ class RoleActor:
     def send(self, data: bytes) -> None:
         """No data hangs up."""
         with contextlib.suppress(OSError):
-            self._socket.sendall(data) if data else self._socket.shutdown(socket.SHUT_WR)
+            if data:
+                self._socket.sendall(data)
+            else:
+                self._socket.shutdown(socket.SHUT_WR)
 
     def receive(self) -> bytes | int:
         """The role's next bytes, or at the end its exit status."""
@@ -223,6 +263,8 @@ class RoleActor:
 
 
 class _RayRole(RoleProcess):
+    """Two threads carry its channel's bytes to the actor and back."""
+
     _thread: threading.Thread
 
     def __init__(
@@ -236,9 +278,12 @@ class _RayRole(RoleProcess):
         emit: Emit,
     ) -> None:
         theirs = self._open(name)
-        self._variables, self._has_started = variables, False
+        self._variables = variables
+        self._has_started = False
         self._lock = str(job.run.learner_lock.resolve()) if name == "learner" else ""
-        self._ray, self._actor, self._exit = ray, actor, "its node or its actor was lost"
+        self._ray = ray
+        self._actor = actor
+        self._exit = "its node or its actor was lost"
         self._thread = threading.Thread(target=self._pass_on, args=(job, theirs, is_spread, emit))
         self._thread.daemon = True
         self._thread.start()
@@ -269,7 +314,9 @@ class _RayRole(RoleProcess):
         return self._exit
 
     def _pass_on(self, job: Job, end: socket.socket, is_spread: bool, emit: Emit) -> None:
-        ray, actor, label = self._ray, self._actor, job.robot_name or self.name
+        ray = self._ray
+        actor = self._actor
+        label = job.robot_name or self.name
 
         def forward() -> None:
             with contextlib.suppress(Exception):
@@ -277,10 +324,14 @@ class _RayRole(RoleProcess):
                     ray.get(actor.send.remote(data))
                 actor.send.remote(b"")
 
+        def await_forwarding() -> None:
+            if forwarding.is_alive():
+                forwarding.join()
+
         forwarding = threading.Thread(target=forward, daemon=True)
         with contextlib.suppress(Exception), contextlib.ExitStack() as stack:
             stack.enter_context(end)
-            stack.callback(lambda: forwarding.join() if forwarding.is_alive() else None)
+            stack.callback(await_forwarding)
             stack.callback(end.shutdown, socket.SHUT_RDWR)  # even while `forward` is reading
             started = actor.start.remote(self.name, self._variables, is_spread, self._lock)
             if not ray.wait([started], timeout=_PLACING_SEC)[0]:
@@ -288,9 +339,11 @@ class _RayRole(RoleProcess):
             emit(events.Notice(f"{label} runs on {ray.get(started)}"))
             self._has_started = True
             forwarding.start()
-            while isinstance(data := ray.get(actor.receive.remote()), bytes):
-                end.sendall(data)
-            self._exit = exit_cause(data)
+            received = ray.get(actor.receive.remote())
+            while isinstance(received, bytes):
+                end.sendall(received)
+                received = ray.get(actor.receive.remote())
+            self._exit = exit_cause(received)
 
 
 def _run_id_at(path: str) -> str | None:

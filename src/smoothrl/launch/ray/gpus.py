@@ -53,7 +53,8 @@ def share(gpus: float, processes: int) -> float:
     """A whole GPU for each, or else the largest equal part with which all fit. 0 without any."""
     if gpus < 1:
         return 0.0
-    return _FINEST // math.ceil(max(1, processes) / math.floor(gpus)) / _FINEST
+    per_gpu = math.ceil(max(1, processes) / math.floor(gpus))
+    return (_FINEST // per_gpu) / _FINEST
 
 
 def beyond(config: Config, gpus: float, *roles: str) -> list[str]:
@@ -63,10 +64,13 @@ def beyond(config: Config, gpus: float, *roles: str) -> list[str]:
 
 
 def on_first_gpu(config: Config, keys: list[str]) -> Config:
+    if not keys:
+        return config
     stated = config.to_message()
-    for *sections, name in (key.split(".") for key in keys):
+    for key in keys:
+        *sections, name = key.split(".")
         reduce(getitem, sections, stated)[name] = "cuda"
-    return Config.model_validate(stated) if keys else config
+    return Config.model_validate(stated)
 
 
 def _learner_loads_base(config: Config) -> bool:

@@ -36,7 +36,8 @@ class _LocalFleet:
     """A fleet of one agent, whose episodes reach the coordinator without a network."""
 
     def __init__(self, job: Training, emit: Emit) -> None:
-        config, run = job.config, job.run
+        config = job.config
+        run = job.run
         self._job = job
         self._emit = emit
         self._folder = RunFolder.own(run.path / "spool" / _NAME, config, run.spec())

@@ -14,7 +14,8 @@ from smoothrl.transport.inline import InlineChannel
 
 
 def launch(job: Job, emit: Emit, controller: RunController) -> None:
-    clock, commands = VirtualClock(), CommandState(job.config, emit, can_wait=False)
+    clock = VirtualClock()
+    commands = CommandState(job.config, emit, can_wait=False)
     scorer = make_scorer(job, emit) if job.is_scored else None
 
     def give(command: signals.RunCommand) -> None:
