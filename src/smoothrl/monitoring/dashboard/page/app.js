@@ -10,16 +10,30 @@ import { showRuns } from "./runs.js";
 import { showEpisodes } from "./viewer.js";
 
 const POLL_MS = 500;
+// After which the run counts as lost. Learning or a first reading of the folder may delay an answer.
 const SILENCE_MS = { wall: 3000, virtual: 10000, first: 60000 };
-const PAGE = 1 + Math.floor(Math.random() * 9999);
+const PAGE = 1 + Math.floor(Math.random() * 9999); // by which the server knows who still has to hear of the end
 let latest = null;
 let heardAt = null;
 let isOver = false; // the run has said that it has ended, so its silence is no fault
 let reported = null;
 
+function viewName() {
+  if (latest.runs) return "runs";
+  return address().view === "episodes" ? "browse" : "overview";
+}
+
+function showReason({ reason, resume }) {
+  $("reason").hidden = !reason;
+  if (!reason) return fill("reason");
+  const stop = /[.?]$/.test(reason) ? "" : ".";
+  const advice = resume ? [" To go on, run ", element("code", {}, resume)] : [];
+  fill("reason", `${reason[0].toUpperCase()}${reason.slice(1)}${stop}`, ...advice);
+}
+
 async function show() {
   if (!latest) return;
-  const view = latest.runs ? "runs" : address().view === "episodes" ? "browse" : "overview";
+  const view = viewName();
   for (const id of ["overview", "browse", "runs"]) $(id).hidden = id !== view;
   $("name").textContent = document.title = latest.name;
   $("toolbar").hidden = $("state").hidden = view === "runs";
@@ -30,9 +44,7 @@ async function show() {
   $("to-runs").hidden = !RUN;
   Object.assign($("to-overview"), { href: link({ view: "" }), ariaCurrent: view === "overview" });
   Object.assign($("to-episodes"), { href: link({ view: "episodes" }), ariaCurrent: view === "browse" });
-  const resume = status.resume ? [" To go on, run ", element("code", {}, status.resume)] : [];
-  fill("reason", status.reason ? `${status.reason[0].toUpperCase()}${status.reason.slice(1)}${/[.?]$/.test(status.reason) ? "" : "."}` : "", ...resume);
-  $("reason").hidden = !status.reason;
+  showReason(status);
   showCommands(latest);
   watchCameras(view === "overview" && !status.is_archive && !["finishing", "ended"].includes(status.state), status.robots);
   if (view === "overview") return showOverview(latest);
@@ -47,7 +59,8 @@ async function offerReport({ has_report, status }) {
     const isLinked = status.is_archive && !sessionStorage.getItem("token");
     $("report").href = isLinked ? route("dashboard/report") : URL.createObjectURL(await (await ask("dashboard/report")).blob());
   }
-  $("report").hidden = !(reported = edition);
+  reported = edition;
+  $("report").hidden = !edition;
 }
 
 async function sayGoodbye({ status }) {
@@ -57,10 +70,17 @@ async function sayGoodbye({ status }) {
   await ask("dashboard/leave", { page: PAGE }).catch(() => {});
 }
 
+function patienceMs() {
+  if (!latest?.timing) return SILENCE_MS.first;
+  const isSimulated = latest.timing.clock === "virtual" && !latest.status.robots;
+  return latest.status.is_archive || isSimulated ? SILENCE_MS.virtual : SILENCE_MS.wall;
+}
+
 async function poll() {
-  const query = { set: address().set, page: isOver ? "" : PAGE, wait: !latest ? 0 : latest.runs ? 4 * POLL_MS : POLL_MS };
-  const kind = !latest?.timing ? "first" : latest.status.is_archive || (latest.timing.clock === "virtual" && !latest.status.robots) ? "virtual" : "wall";
-  latest = await json("dashboard/overview", query, { timeoutMs: query.wait + SILENCE_MS[kind] });
+  let wait = 0;
+  if (latest) wait = latest.runs ? 4 * POLL_MS : POLL_MS;
+  const query = { set: address().set, page: isOver ? "" : PAGE, wait };
+  latest = await json("dashboard/overview", query, { timeoutMs: wait + patienceMs() });
   heardAt = new Date();
   $("login").hidden = $("lost").hidden = true;
   if (latest.status) await offerReport(latest);

@@ -9,7 +9,9 @@ let shown = null;
 
 export function watchCameras(isWanted, robots) {
   const chosen = robots?.find((one) => one.name === address().robot) ?? robots?.find((one) => !["left", "cut off"].includes(one.state)) ?? robots?.[0];
-  wanted = !isWanted ? null : robots ? (chosen?.name ?? null) : "";
+  if (!isWanted) wanted = null;
+  else if (robots) wanted = chosen?.name ?? null;
+  else wanted = "";
   if (wanted !== shown) show(wanted, []);
 }
 

@@ -9,13 +9,15 @@ let set = null;
 export async function listEpisodes({ sets, newest }) {
   const { set: stated = "", only = "", from, a, b } = address();
   fill("set", element("option", { value: "" }, "follow the run"), ...Object.keys(sets).map((name) => element("option", { value: name }, name)));
-  [$("set").value, $("only").value] = [stated in sets ? stated : "", only];
+  $("set").value = stated in sets ? stated : "";
+  $("only").value = only;
   const wanted = stated in sets ? stated : newest;
   if (!wanted) return fill("episodes", table([], [], "No episode has ended yet."));
   const now = { choice: JSON.stringify([stated, only, from, a, b]), size: `${wanted} ${sets[wanted]} ${Math.floor(Date.now() / 5000)}` };
   if (now.choice === listed.choice && (now.size === listed.size || isAimedAt("episodes"))) return;
   const page = await json("dashboard/episodes", { set: wanted, only, from });
-  [listed, set] = [now, wanted];
+  listed = now;
+  set = wanted;
   const rows = page.rows.map((row) => [
     row.index, pill(row.outcome), number(row.env_return), row.ticks, row.trouble || "", versionName(row.version), [row.task, row.robot].filter(Boolean).join(" · "),
     [opener("View", { a: `${set}/${row.index}`, b: "", frame: "" }), " ", a ? opener("Beside", { b: `${set}/${row.index}` }) : ""],
@@ -29,7 +31,9 @@ export async function listEpisodes({ sets, newest }) {
 
 const opener = (text, changes) => element("button", { value: JSON.stringify(changes) }, text);
 
-$("episodes").onclick = ({ target }) => target.value && go(JSON.parse(target.value));
+$("episodes").onclick = ({ target }) => {
+  if (target.value) go(JSON.parse(target.value));
+};
 $("set").onchange = $("only").onchange = () => go({ set: $("set").value, only: $("only").value, from: "" });
 $("newer").onclick = $("older").onclick = ({ target }) => go({ set, from: target.value });
 $("jump").onsubmit = (event) => {

@@ -7,7 +7,7 @@ import { $, count, element, fill, isAimedAt, key, markup, number, percent, pill,
 const REGIONS = { committed: "committed", execution: "execution", discarded: "discarded", arrival: "arrived", late: "arrived late", reserve: "reserve ran", hold: "held", human: "person", fallback: "local policy" };
 
 export function showOverview(overview) {
-  for (const show of [showStanding, showCards, showCurve, showTasks, showLearning, showLatency, showTimeline, showTables]) show(overview);
+  for (const show of [showStanding, showCards, showCurve, showTasks, showLearning, showLatency, showTimeline, showRobots, showAlerts, showVersions]) show(overview);
 }
 
 function showStanding({ status, phases, prompt, algorithm, timing }) {
@@ -118,24 +118,44 @@ function showTimeline({ timeline }) {
   fill("timeline-about", `By frame, in ${episode}. `, ...keysOf("timeline", REGIONS));
 }
 
-function showTables({ status, versions, slots, name }) {
+function heard(ageSec) {
+  if (ageSec === null) return "";
+  return ageSec < 2 ? "just now" : `${Math.round(ageSec)} s ago`;
+}
+
+function showRobots({ status, name }) {
   const robots = status.robots ?? (status.is_archive ? [] : [{ ...status, name, state: stateOf(status) }]);
-  const heard = (age) => (age === null ? "" : age < 2 ? "just now" : `${Math.round(age)} s ago`);
   const choose = (one) => element("button", { value: one.name }, one.name === address().robot ? "All" : "Choose");
   const ofFleet = (one) => (status.robots ? [one.episodes, one.spooled, choose(one)] : []);
   const columns = [["Name", "text"], "State", ["Heartbeat", "minor"], "Head", ...(status.robots ? [["Recorded", "minor"], ["Spooled", "minor"], ["", "actions"]] : [])];
   const rows = robots.map((one) => [one.name, pill(one.state), heard(one.heartbeat_age_sec), versionName(one.version), ...ofFleet(one)]);
   if (!isAimedAt("robots")) fill("robots", table(columns, rows, status.is_archive ? "Only a live run knows its robots." : "None has joined yet."));
+}
+
+function showAlerts({ status }) {
   const alerts = (status.alerts ?? []).map((alert) => [new Date(1000 * alert.time).toLocaleTimeString(), alert.text]).reverse();
   fill("alerts", table(["Time", ["Alert", "text"]], alerts, status.is_archive ? "They are in the run's log." : "None."));
+}
+
+function scoreOf(version) {
+  if (!version.trials) return "";
+  const score = version.judged ? Math.round(version.success * version.trials) : `${scored(version)}, mean`;
+  return `${score} of ${version.trials}${version.is_explored ? ", exploring" : ""}`;
+}
+
+function showVersions({ versions, slots }) {
   if (isAimedAt("versions")) return;
   const roles = (v) => ["current", "last_good", "canary"].filter((slot) => slots[slot] === v.version).map((slot) => slot.replace("_", " "));
   fill("versions", table(["Version", ["Learned from", "minor"], "Score", ["", "text"], ["", "actions"]], versions.map((v) => [
-    versionName(v.version), v.episodes, v.trials ? `${v.judged ? Math.round(v.success * v.trials) : `${scored(v)}, mean`} of ${v.trials}${v.is_explored ? ", exploring" : ""}` : "",
+    versionName(v.version), v.episodes, scoreOf(v),
     [...roles(v), v.abandoned && "abandoned", v.note].filter(Boolean).join(", "),
     element("button", { value: v.version, disabled: v.version === slots.current }, "Promote"),
   ])));
 }
 
-$("versions").onclick = ({ target }) => target.value && command("promote", { version: Number(target.value) });
-$("robots").onclick = ({ target }) => target.value && go({ robot: target.value === address().robot ? "" : target.value });
+$("versions").onclick = ({ target }) => {
+  if (target.value) command("promote", { version: Number(target.value) });
+};
+$("robots").onclick = ({ target }) => {
+  if (target.value) go({ robot: target.value === address().robot ? "" : target.value });
+};

@@ -76,7 +76,11 @@ export const percent = (share) => `${TENTHS.format(100 * share)}%`;
 export const count = (value) => value.toLocaleString("en");
 export const versionName = (version) => (version ? `v${version}` : "base");
 export const scored = (result) => (result.judged ? percent(result.success) : number(result.return));
-export const stateOf = ({ state, outcome }) => (state !== "ended" ? state : outcome === "done" ? "finished" : (outcome ?? state));
+
+export function stateOf({ state, outcome }) {
+  if (state !== "ended") return state;
+  return outcome === "done" ? "finished" : (outcome ?? state);
+}
 
 export function number(value, digits = 4) {
   const size = Math.abs(value);

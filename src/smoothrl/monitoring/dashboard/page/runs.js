@@ -19,10 +19,9 @@ export async function showRuns({ runs, settings }) {
     const { status } = run;
     const isChosen = chosen.includes(run);
     const box = element("input", { type: "checkbox", value: run.name, defaultChecked: isChosen, disabled: !isChosen && chosen.length === COLOURS, ariaLabel: `Compare ${run.name}` });
-    const recent = status.recent_success === null || status.recent_success === undefined ? (status.recent_return ? number(status.recent_return) : "") : percent(status.recent_success);
     const name = element("a", { href: `?${new URLSearchParams({ run: run.name })}` }, run.name);
     const how = status.outcome === "done" || !status.progress ? "" : element("p", {}, status.progress.text);
-    return [box, [label(run), name], [pill(stateOf(status)), how], count(status.episodes ?? 0), result(status, "base"), recent, status.outcome === "done" ? result(status, "final") : ""];
+    return [box, [label(run), name], [pill(stateOf(status)), how], count(status.episodes ?? 0), result(status, "base"), recentOf(status), status.outcome === "done" ? result(status, "final") : ""];
   })));
   const differing = Object.entries(settings).filter(([, values]) => new Set(chosen.map((run) => JSON.stringify(values[run.name]))).size > 1);
   const blocks = differing.flatMap(([name, values]) => {
@@ -32,6 +31,11 @@ export async function showRuns({ runs, settings }) {
   });
   fill("runs-settings", ...(blocks.length ? blocks : [element("p", {}, "The chosen runs have the same settings.")]));
   await showCurves(readable.length > chosen.length);
+}
+
+function recentOf({ recent_success, recent_return }) {
+  if (typeof recent_success === "number") return percent(recent_success);
+  return recent_return ? number(recent_return) : "";
 }
 
 async function showCurves(hasMore) {

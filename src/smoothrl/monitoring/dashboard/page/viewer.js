@@ -4,7 +4,7 @@ import { address, go, note } from "./address.js";
 import { $, ask, element, json, pill, versionName } from "./parts.js";
 import { loadPlots, showPlots } from "./plots.js";
 
-const LONG_MS = 130000;
+const LONG_MS = 130000; // for a long recording to be read, or a simulation to be rendered again
 let episodes = [];
 let opened = ""; // their names in the address
 let hz = 30;
@@ -61,7 +61,8 @@ function render(episode) {
     const film = await json("dashboard/rendering", episode.query, { timeoutMs: LONG_MS }).catch(() => ({ frames: [], note: "the server did not answer" }));
     if (film.frames.length) episode.views = [{ title: "rendered again", frames: film.frames, query: { rendered: 1 } }, ...episode.views.filter((view) => view.query.head)];
     const none = episode.has_lost_images ? "Its images were dropped, to keep within logging.max_disk_gb." : "No camera was recorded, and this simulation takes no render_mode.";
-    episode.notice = film.note ? `Note: ${film.note}.` : episode.views.length ? "" : none;
+    if (film.note) episode.notice = `Note: ${film.note}.`;
+    else episode.notice = episode.views.length ? "" : none;
     showCameras(episode);
   });
 }
@@ -81,7 +82,8 @@ function describe(episode) {
 }
 
 function showCameras(episode) {
-  const figures = episode.views.map((view) => (view.figure = element("figure", {}, element("img", { alt: view.title }), element("figcaption"))));
+  for (const view of episode.views) view.figure = element("figure", {}, element("img", { alt: view.title }), element("figcaption"));
+  const figures = episode.views.map((view) => view.figure);
   episode.holder.replaceChildren(...figures, ...(episode.notice ? [element("p", {}, episode.notice)] : []));
   loadPictures();
 }
@@ -117,12 +119,16 @@ async function loadPictures() {
     for (const [episode, view] of episodes.flatMap((one) => one.views.map((own) => [one, own]))) {
       const number = Math.max(0, view.frames.findLastIndex((seen) => seen <= Number($("scrub").value)));
       if (!view.figure || view.figure.number === number) continue;
-      const [figure, name] = [view.figure, `${view.title} ${number}`];
+      const figure = view.figure;
+      const name = `${view.title} ${number}`;
       isBehind = true;
       figure.number = number;
       const fetched = () => ask("dashboard/picture", { ...episode.query, ...view.query, number }).then((reply) => reply.blob()).then(URL.createObjectURL, () => "");
       const url = episode.urls.get(name) ?? (await fetched());
-      if (url) episode.urls.set(name, (figure.firstChild.src = url));
+      if (url) {
+        episode.urls.set(name, url);
+        figure.firstChild.src = url;
+      }
       const when = view.frames[number] >= episode.frames ? "at the end" : `at frame ${view.frames[number]}`;
       figure.lastChild.textContent = `${view.title}, ${url ? when : "not available"}`;
     }
@@ -139,7 +145,8 @@ function play() {
   if (playing) return stop();
   const last = Number($("scrub").max);
   const from = Number($("scrub").value) % last;
-  const mine = (playing = { since: performance.now() });
+  const mine = { since: performance.now() };
+  playing = mine;
   $("play").firstChild.textContent = "Stop ";
   const advance = () => {
     if (playing !== mine) return;
@@ -153,4 +160,7 @@ function play() {
 $("scrub").oninput = () => pick($("scrub").value);
 $("play").onclick = play;
 // A link to another frame of the same episodes.
-addEventListener("hashchange", () => whole().length && [address().a, address().b].filter(Boolean).join() === opened && seek(address().frame ?? 0));
+addEventListener("hashchange", () => {
+  const names = [address().a, address().b].filter(Boolean);
+  if (whole().length && names.join() === opened) seek(address().frame ?? 0);
+});
