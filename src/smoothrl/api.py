@@ -90,7 +90,7 @@ def check(
 
     With `test_alert`, one alert is sent to `monitors.webhook`.
     """
-    return _options(env, base, config, False).check(test_alert)
+    return dict(_options(env, base, config, False).check(test_alert))
 
 
 def relearn(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from smoothrl.core.text import printable, warn
+from smoothrl.records.check_report import CheckReport
 
 _RECENT_LINES = 5  # of alerts, or of the registry's history, so that a status fits on a screen
 _RECENT_VERSIONS = 20  # as the help of `versions --all` says
@@ -55,7 +56,7 @@ def print_agent(result: dict[str, Any], as_json: bool) -> None:
     print(json.dumps(result) if as_json else line.format(**result))
 
 
-def print_check(report: dict[str, Any], as_json: bool) -> None:
+def print_check(report: CheckReport, as_json: bool) -> None:
     lines = ("{verdict:<8} {topic:<13} {text}".format(**finding) for finding in report["findings"])
     print(json.dumps(report) if as_json else "\n".join(lines))
 

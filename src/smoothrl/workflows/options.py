@@ -14,7 +14,6 @@ from smoothrl.config import settings
 from smoothrl.config.schema import Config
 from smoothrl.config.settings import Settings
 from smoothrl.core.errors import InputError
-from smoothrl.core.protocols import Message
 from smoothrl.core.text import warn
 from smoothrl.launch.objects import as_settings, folders_of
 from smoothrl.launch.processes import wall_clock
@@ -24,6 +23,7 @@ from smoothrl.monitoring.controller import RunController
 from smoothrl.monitoring.loggers.webhook import check_webhook
 from smoothrl.perception.observation import flatten
 from smoothrl.records import events, signals
+from smoothrl.records.check_report import CheckReport
 from smoothrl.run.job import Check, Job
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.workflows.picture_check import picture_findings
@@ -75,11 +75,11 @@ class RunOptions:
             **details,
         )
 
-    def check(self, test_alert: bool = False) -> Message:
+    def check(self, test_alert: bool = False) -> CheckReport:
         """The report of robot/preflight/check.py, from real processes on the wall clock."""
         return self._check(self._layers(None, ()), test_alert)
 
-    def _check(self, layers: list[Settings], test_alert: bool | None = None) -> Message:
+    def _check(self, layers: list[Settings], test_alert: bool | None = None) -> CheckReport:
         """If `test_alert` is None, the report says nothing of alerts or of pictures."""
         layers = list(layers)
         if _is_auto(layers):
@@ -92,26 +92,26 @@ class RunOptions:
         if test_alert and not url:
             raise InputError("a test alert needs an address; set monitors.webhook")
         alerts = [check_webhook(url, test_alert)] if url and test_alert is not None else []
-        report = self._run_check(config)
-        spec = report.pop("spec", None)
-        pictures = []
-        if spec and test_alert is not None:
-            pictures = picture_findings(spec, config.train)
-        return report | {"findings": [*report["findings"], *pictures, *alerts]}
+        checked = self._run_check(config)
+        findings = checked.report["findings"]
+        if checked.spec and test_alert is not None:
+            findings += picture_findings(checked.spec, config.train)
+        findings += alerts
+        return checked.report
 
-    def _run_check(self, config: Config) -> Message:
-        report: Message = {}
+    def _run_check(self, config: Config) -> signals.Checked:
+        results: list[signals.Checked] = []
 
         def note(event: events.Event) -> None:
             if isinstance(event, signals.Checked):
-                report.update(event.report, spec=event.spec)
+                results.append(event)
             elif isinstance(event, events.Warning):
                 warn(event.text)
 
         with tempfile.TemporaryDirectory() as unused:
             job = self.job(Check, config, RunFolder(Path(unused)))
             wall_clock.launch(job, note, RunController(config, job.run, False))
-        return report
+        return results[0]
 
     def _layers(self, stored: Settings | None, below: Sequence[Settings]) -> list[Settings]:
         if role := os.environ.get(CHILD_VARIABLE):

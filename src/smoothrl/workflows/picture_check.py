@@ -4,11 +4,11 @@ from importlib.util import find_spec
 
 from smoothrl import demos
 from smoothrl.config.schema import TrainConfig
-from smoothrl.core.protocols import Message
+from smoothrl.records.check_report import Finding, Verdict
 from smoothrl.records.spec import HeadSpec
 
 
-def picture_findings(spec: HeadSpec, train: TrainConfig) -> list[Message]:
+def picture_findings(spec: HeadSpec, train: TrainConfig) -> list[Finding]:
     """As those of robot/preflight/check.py. There are none for a head that does not see."""
     if not spec.visual_size:
         return []
@@ -36,5 +36,5 @@ def picture_findings(spec: HeadSpec, train: TrainConfig) -> list[Message]:
     return findings
 
 
-def _finding(verdict: str, text: str) -> Message:
+def _finding(verdict: Verdict, text: str) -> Finding:
     return {"topic": "pictures", "verdict": verdict, "text": text}

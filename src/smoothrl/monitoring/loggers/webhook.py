@@ -7,6 +7,7 @@ import time
 from smoothrl.core.protocols import Message
 from smoothrl.monitoring.loggers.alert_senders import NotDelivered, Send, open_sender
 from smoothrl.records import events
+from smoothrl.records.check_report import Finding, Verdict
 
 _RETRY_SEC = (1.0, 4.0, 15.0)  # the pause before each further try
 _LONGEST_WAIT_SEC = 120.0  # that a service's Retry-After may hold up later alerts
@@ -60,10 +61,10 @@ class Webhook(events.Logger):
                     self._closing.wait(pause_sec)
 
 
-def check_webhook(url: str, sends: bool) -> Message:
+def check_webhook(url: str, sends: bool) -> Finding:
     """A finding for `smoothrl check`."""
     send = open_sender(url)
-    verdict = "unknown"
+    verdict: Verdict = "unknown"
     text = "not tried; --test-alert sends one"
     try:
         if sends:
