@@ -20,6 +20,7 @@ from benchmarks.page import render
 from benchmarks.paper import ablations as paper_ablations
 from benchmarks.paper import trial
 from helpers import ROOT
+from smoothrl.algorithms.table import find_algorithm
 
 EXPERIMENTS = {experiment.title: experiment for experiment in catalogue.matching()}
 # A child makes any call under `benchmarks`, and this one needs nothing but the harness.
@@ -98,11 +99,16 @@ def test_the_ablations_of_the_papers_method_run(monkeypatch):
 
 
 def test_each_part_that_the_camera_benchmark_takes_out_is_still_there():
-    taken_out = []
-    for part in plan.ABLATIONS:
-        with ablations.without(part):
-            taken_out.append(part)
-    assert "no-clone" in taken_out
+    whole = find_algorithm("residual")
+    for part in plan.ABLATIONS.keys() - {"whole", "one-candidate"}:
+        algorithm = find_algorithm(ablations.settings_without(part)["train"]["algorithm"])
+        (changed,) = [
+            kind
+            for kind in (algorithm.head, algorithm.learner)
+            if kind not in (whole.head, whole.learner)
+        ]
+        own = {name for name in vars(changed) if not name.startswith("_")}
+        assert own and all(hasattr(changed.__base__, name) for name in own), part
 
 
 def test_the_page_shows_how_training_went_beside_the_base_with_seeds_missing():

@@ -1,43 +1,68 @@
-"""The default algorithm less one of its parts."""
+"""The default algorithm less one of its parts, as an algorithm of its own."""
 
-import contextlib
 import tempfile
-from typing import Any
-from unittest import mock
+from dataclasses import replace
 
 import smoothrl
 from benchmarks.common.figures import learned
 from benchmarks.from_cameras import experiments, suite
 from benchmarks.harness.experiment import Figures
-from smoothrl.algorithms.residual import choices, head, learner, networks
-from smoothrl.algorithms.residual.spec import ResidualSpec
+from smoothrl.algorithms import residual
+from smoothrl.algorithms.encoder_recipe import EncoderRecipe
+from smoothrl.algorithms.residual import choices
+from smoothrl.algorithms.residual.head import ResidualHead
+from smoothrl.algorithms.residual.learner import Residual
+from smoothrl.algorithms.residual.tuning import Tuning
 from smoothrl.config.settings import merge
-from smoothrl.training import intake
-from smoothrl.training.vision import fitting
 
 _EPISODES = 90  # the default, which some built-in tasks lengthen
-_NEVER_WITHOUT_NOISE = choices.EXPECTED_BY_TRIAL | {"base_noise": (-100.0, 0.0)}
 
-# What to replace in a module or a class, for each part that has no setting.
-_REPLACED: dict[str, tuple[Any, dict[str, Any]]] = {
-    "no-clone": (ResidualSpec, {"may_clone": False}),
-    "no-critics": (learner, {"_TRUST": 0}),
-    "no-refit": (intake, {"is_refit_due": lambda *_, **__: False}),
-    "no-augmentation": (fitting, {"_SHIFT": 0, "_SENSOR_NOISE": 0, "_CAMERA_DROPOUT": 0}),
-    "no-evidence": (choices, {"tallied": lambda tally, *_: tally}),
-    "full-noise": (choices, {"_RAREST": 1, "_COMMONEST": 1}),
-    "no-agreement": (learner, {"agreement": lambda slopes: slopes.new_ones(slopes.shape[1])}),
-    "no-standing": (choices, {"chance_of_gain": lambda *_: 1}),
-    "no-distrust": (learner, {"_DISTRUST": 0}),
-    "no-self-imitation": (learner, {"_SUCCESS_WEIGHT": 0}),
-    "no-misses": (learner, {"_MISS": 0}),
-    "no-coherence": (head, {"_COHERENCE": 0}),
-    "no-blend": (head.ResidualHead, {"_blended": lambda _, candidates, __: candidates}),
-    "no-base-noise": (choices, {"EXPECTED_BY_TRIAL": _NEVER_WITHOUT_NOISE}),
-    "no-whitening": (networks, {"_inverse_root": lambda matrix: matrix.diag().sign().diag()}),
-    "no-blur": (learner, {"_BLUR": 0}),
-    "no-prediction": (learner, {"_PREDICTION_WEIGHT": 0}),
-}
+
+def _with_learner(**attributes):
+    return replace(residual.ALGORITHM, learner=type("Learner", (Residual,), attributes))
+
+
+def _with_head(**attributes):
+    return replace(residual.ALGORITHM, head=type("Head", (ResidualHead,), attributes))
+
+
+def _always(name, option):
+    """A head that has this choice made for it."""
+
+    def choose(head, tally):
+        chosen = ResidualHead.choose(head, tally)
+        return chosen | {name: option} if name in chosen else chosen
+
+    return _with_head(choose=choose)
+
+
+# `train.algorithm` names each of these, by its part's name in capitals.
+NO_CLONE = _with_learner(fit_clone=lambda learner, rng: 0)
+NO_CRITICS = _with_learner(tuning=Tuning(trust=0))
+NO_REFIT = _with_learner(encoder_recipe=EncoderRecipe(first_refit=None))
+NO_AUGMENTATION = _with_learner(
+    encoder_recipe=EncoderRecipe(shift=0, sensor_noise=0, camera_dropout=0)
+)
+NO_EVIDENCE = _with_head(choose=lambda head, _: ResidualHead.choose(head, choices.empty_tally()))
+FULL_NOISE = _always("exploration", choices.FULL_NOISE)
+NO_AGREEMENT = _with_learner(agreement=lambda learner, slopes: slopes.new_ones(slopes.shape[1]))
+NO_STANDING = _with_learner(standing=lambda learner: 1.0)
+NO_DISTRUST = _with_learner(tuning=Tuning(distrust=0))
+NO_SELF_IMITATION = _with_learner(tuning=Tuning(success_weight=0))
+NO_MISSES = _with_learner(tuning=Tuning(miss=0))
+NO_COHERENCE = _with_head(tuning=Tuning(coherence=0))
+NO_BLEND = _with_head(tuning=Tuning(blend=0))
+NO_BASE_NOISE = _always("base_noise", 1.0)
+NO_WHITENING = _with_learner(tuning=Tuning(whitens=False))
+NO_PREDICTION = _with_learner(tuning=Tuning(prediction_weight=0))
+
+
+def settings_without(part: str) -> dict:
+    if part == "whole":
+        return {}
+    if part == "one-candidate":
+        return {"model": {"candidates": 1}}
+    return {"train": {"algorithm": f"{__name__}:{part.upper().replace('-', '_')}"}}
 
 
 def run(part: str, task: str, seed: int) -> Figures:
@@ -46,14 +71,6 @@ def run(part: str, task: str, seed: int) -> Figures:
     else:
         train = {"seed": seed, "episodes": _EPISODES}
         config = {"environment": {"name": task}, "train": train, "eval": {"episodes": 0}}
-    if part == "one-candidate":
-        config = merge(config, {"model": {"candidates": 1}})
-    with without(part), tempfile.TemporaryDirectory() as out:
+    with tempfile.TemporaryDirectory() as out:
+        config = merge(config, settings_without(part))
         return learned(out, smoothrl.improve(config=config, out=out, progress=False))
-
-
-def without(part: str) -> contextlib.AbstractContextManager[Any]:
-    if part in ("whole", "one-candidate"):
-        return contextlib.nullcontext()
-    owner, replaced = _REPLACED[part]
-    return mock.patch.multiple(owner, **replaced)

@@ -6,17 +6,19 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from smoothrl.algorithms.residual import choices
+from smoothrl.algorithms.residual import choices, priors
+from smoothrl.algorithms.residual.evidence import Evidence
 from smoothrl.algorithms.residual.halves import agreement, halves_of
+from smoothrl.records.episode import Episode
 
 NAMES = ["imitation", "actor", "base_noise"]
 
 
-def played(chance, seed, episodes=100):
+def played(chance, seed, episodes=100, prior=priors.TAUGHT):
     """The tally, and each episode's choices."""
     rng, tally, chosen = np.random.default_rng(seed), choices.empty_tally(), []
     for _ in range(episodes):
-        chosen.append(choices.drawn(tally, NAMES, choices.EXPECTED, rng))
+        chosen.append(choices.drawn(tally, NAMES, prior, rng))
         tally = choices.tallied(tally, chosen[-1], float(rng.random() < chance(chosen[-1])))
     return tally, chosen
 
@@ -25,7 +27,7 @@ def played(chance, seed, episodes=100):
 def test_an_option_that_does_harm_is_soon_rare_and_is_not_deployed(name):
     harmful = choices.OPTIONS[name][0]
     runs = [played(lambda chosen: 0.15 if chosen[name] == harmful else 0.6, s) for s in range(20)]
-    assert all(choices.best(tally, NAMES, choices.EXPECTED)[name] != harmful for tally, _ in runs)
+    assert all(choices.best(tally, NAMES, priors.TAUGHT)[name] != harmful for tally, _ in runs)
     assert np.mean([[each[name] == harmful for each in chosen[25:]] for _, chosen in runs]) < 0.1
 
 
@@ -40,24 +42,54 @@ def test_full_noise_is_rare_where_it_costs_much_and_common_where_it_costs_nothin
     assert share(0.6) < 0.3 < 0.6 < share(0)
 
 
+def test_a_blind_head_is_deployed_only_where_it_has_clearly_helped():
+    def deployed(gain):
+        def chance(chosen):
+            return 0.3 + gain * chosen["actor"]
+
+        tallies = [played(chance, seed, prior=priors.BLIND)[0] for seed in range(40)]
+        return np.mean([choices.best(tally, NAMES, priors.BLIND)["actor"] for tally in tallies])
+
+    assert deployed(0) <= 0.05
+    assert deployed(0.5) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("gain", "episodes", "least", "most"), [(0, 20, 0.6, 1), (0, 200, 0, 0.45), (0.5, 200, 0.9, 1)]
+)
+def test_after_its_trial_only_an_actor_that_helps_keeps_following_the_critics(
+    gain, episodes, least, most
+):
+    standings = []
+    for seed in range(20):
+        rng, evidence = np.random.default_rng(seed), Evidence()
+        for index in range(episodes):
+            chosen = choices.drawn(evidence.tally, ["actor"], priors.BY_TRIAL, rng)
+            success = rng.random() < 0.4 + gain * chosen["actor"]
+            episode = Episode(index, 0, 1, 0, ending="terminated", success=success, choices=chosen)
+            evidence.add(episode, by_success=True)
+        standings.append(evidence.standing(tasks=1))
+    assert least <= np.mean(standings) <= most
+
+
 @settings(max_examples=30)
 @given(st.integers(0, 99), st.floats(0.01, 1000), st.floats(-100, 100))
 def test_the_units_of_the_score_do_not_matter(seed, scale, shift):
     rng, tallies = np.random.default_rng(seed), [choices.empty_tally()] * 2
     for _ in range(30):
-        chosen = choices.drawn(choices.empty_tally(), NAMES, choices.EXPECTED, rng)
+        chosen = choices.drawn(choices.empty_tally(), NAMES, priors.TAUGHT, rng)
         score = rng.normal() - 3 * chosen["imitation"]
         scores = (score, scale * (score + shift))
         tallies = [choices.tallied(t, chosen, s) for t, s in zip(tallies, scores, strict=True)]
-    assert choices.best(tallies[0], ["imitation"], choices.EXPECTED) == choices.best(
-        tallies[1], ["imitation"], choices.EXPECTED
+    assert choices.best(tallies[0], ["imitation"], priors.TAUGHT) == choices.best(
+        tallies[1], ["imitation"], priors.TAUGHT
     )
 
 
 def test_while_every_episode_fails_nothing_is_concluded():
     tally = played(lambda _: 0, seed=0)[0]
     assert np.isfinite(tally).all()
-    assert choices.best(tally, NAMES, choices.EXPECTED).keys() == set(NAMES)
+    assert choices.best(tally, NAMES, priors.TAUGHT).keys() == set(NAMES)
 
 
 @given(st.integers(1, 9))

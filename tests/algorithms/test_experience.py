@@ -42,12 +42,11 @@ def test_only_the_newest_successes_are_imitated_and_a_demonstration_always_is():
     assert imitated(experience) == {-1, *range(36, 100)}
 
 
-def test_without_demonstrations_a_few_successes_are_not_imitated():
+def test_without_demonstrations_nothing_is_cloned():
     experience = Experience(10**4, 1)
-    for name in range(10):
-        assert not imitated(experience)
+    for name in range(30):
         experience.add(episode(5, name), True)
-    assert imitated(experience) == set(range(10))
+    assert not imitated(experience)
 
 
 @settings(max_examples=30)

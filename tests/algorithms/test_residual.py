@@ -17,6 +17,7 @@ from smoothrl.algorithms.residual.head import ResidualHead
 from smoothrl.algorithms.residual.learner import Residual
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.transitions import transitions
+from smoothrl.algorithms.residual.tuning import Tuning
 from smoothrl.control.head import Exploration, Proposal
 from smoothrl.perception import token
 from smoothrl.perception.head_inputs import HeadInputs
@@ -92,7 +93,7 @@ def test_every_frame_is_corrected_from_its_own_state_as_the_learner_would_have()
 
 
 def test_the_candidate_that_the_critics_value_most_is_the_one_that_runs(monkeypatch):
-    monkeypatch.setattr("smoothrl.algorithms.residual.head._COHERENCE", 0)
+    monkeypatch.setattr(ResidualHead, "tuning", Tuning(coherence=0))
     base = BatchSampler(0.5)
     bench = bench_for(base=base, environment={"action_mode": "delta"})
     randomised(algorithm := algorithm_for(bench), bench)
@@ -321,6 +322,7 @@ def test_the_actor_imitates_successes_unless_a_clone_does_so_from_pictures(is_ta
     algorithm, rng = algorithm_for(bench, episodes=12), np.random.default_rng(0)
     sample, _ = algorithm.experience.sample(500, rng)
     assert sample["is_exemplary"].any() != (is_taught and has_pictures)
+    algorithm.add_demos([bench.play()])
     assert bool(algorithm.fit_clone(rng)) == is_taught
 
 
@@ -393,6 +395,18 @@ def test_a_clone_that_sees_less_than_the_base_is_tried_but_not_deployed_without_
     assert 0.1 < np.mean([head.choices["imitation"] > 0 for head in heads]) < 0.4
 
 
+def test_an_episode_that_tries_another_choice_is_marked_as_an_experiment():
+    bench = bench_for(Camera(frames=24, info=succeeds), model={"encoder": "none"})
+    with_a_clone(bench)
+    version, rng = HeadVersion(1, 0, bench.spec, bench.head.weights), np.random.default_rng(0)
+    heads = [ResidualHead(bench.spec, version, Exploration(0.1, 0.5, rng)) for _ in range(50)]
+    assert {(head.choices["imitation"] > 0, head.is_experiment) for head in heads} == {
+        (False, False),
+        (True, True),
+    }
+    assert not bench.head.is_experiment
+
+
 @pytest.mark.parametrize("bound", [0.25, 1.0, [0.5, 0, 0]])
 def test_a_recorded_pull_is_no_correction_under_another_bound_either(bound):
     bench = bench_for(base=Jittery(), environment={"action_mode": "delta"})
@@ -458,6 +472,6 @@ def test_the_head_copies_what_a_person_added():
 @settings(max_examples=50, deadline=None, derandomize=True)
 @given(st.lists(st.floats(-100, 100), min_size=1, max_size=20), st.integers(1, 8))
 def test_looking_ahead_is_the_mean_over_a_stride_or_to_the_end(values, stride):
-    spec = ResidualSpec(0, 0, 30, 0, stride, "ramp", (1.0,), False)
+    spec = ResidualSpec(0, 0, 30, 0, stride, "ramp", (1.0,), False, robot=None)
     expected = [np.mean(values[i : i + stride]) for i in range(len(values))]
     np.testing.assert_allclose(spec.ahead(np.float32(values)[:, None])[:, 0], expected, atol=1e-3)

@@ -208,6 +208,31 @@ def test_a_prompt_that_changes_without_tasks_gets_a_warning(capsys):
     assert "list the prompts in environment.tasks" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("is_experiment", [False, True])
+def test_failures_roll_a_version_back_unless_its_head_was_trying_other_choices(is_experiment):
+    improve()
+    registry, release = RUN.registry(), ReleaseConfig()
+    good = registry.current
+    registry.mark_good(good)
+    selector = HeadSelector(registry, RUN.spec(), resolve([fake_settings()]).train, print)
+
+    def play(version, **about):
+        selector.choose(0, release)
+        episode = Episode(0, 0, version, 0, decisions=RUN.training.read(0).decisions)
+        summary = replace(DAMAGED, version=version, ending="terminated", **about)
+        selector.report(episode, summary, release, 0)
+
+    for _ in range(18):
+        play(good, success=True)
+    head = registry.load(good)
+    changed = {name: value + ("bias" in name) for name, value in head.tensors.items()}
+    new = replace(head, version=registry.next_version(), tensors=changed)
+    registry.publish(new, "current", {})
+    for _ in range(5):
+        play(new.version, success=False, is_experiment=is_experiment)
+    assert registry.current == (new.version if is_experiment else good)
+
+
 @pytest.mark.parametrize("is_canary", [False, True])
 def test_a_version_that_ruins_one_task_goes_although_the_mean_holds(is_canary):
     improve()

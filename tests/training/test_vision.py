@@ -13,6 +13,8 @@ import pytest
 import smoothrl
 from camera_fakes import FRAMES, Spotter, spotting, write_demos
 from helpers import cli
+from smoothrl.algorithms.encoder_recipe import EncoderRecipe
+from smoothrl.algorithms.residual.learner import Residual
 from smoothrl.perception.encoder import Encoder, cameras_of
 from smoothrl.perception.reduced_pictures import reduced
 from smoothrl.storage.run_folder import RunFolder
@@ -105,8 +107,8 @@ def test_while_a_camera_is_missing_the_base_acts_alone_and_that_is_counted(run):
 
 
 def test_a_resumed_run_learns_what_an_unbroken_one_does_through_a_refit(monkeypatch):
-    monkeypatch.setattr(vision, "_FIRST_REFIT", 1)
     monkeypatch.setattr(vision, "_PASSES", 10)  # short fits must agree as exactly as long ones
+    monkeypatch.setattr(Residual, "encoder_recipe", EncoderRecipe(first_refit=2))
     demos = write_demos("demos", 4)
     smoothrl.improve(config=spotting(train={"demos": demos, "episodes": 3}), out="whole")
     smoothrl.improve(config=spotting(train={"demos": demos, "episodes": 1}), out="parts")

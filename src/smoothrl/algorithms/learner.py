@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from smoothrl.algorithms.encoder_recipe import EncoderRecipe
 from smoothrl.algorithms.replay import Columns, draw
 from smoothrl.config.schema import TrainConfig
 from smoothrl.core.protocols import Array
@@ -37,6 +38,7 @@ class Learner(nn.Module, ABC):
     has a `saved_replay`, a resumed run adds every recorded episode again.
     """
 
+    encoder_recipe = EncoderRecipe()  # if the algorithm `sees`
     is_offline = False  # it is relearning, so no episode will show what its head does
 
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:

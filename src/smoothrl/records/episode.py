@@ -99,6 +99,7 @@ class Episode:
     is_marked: bool = False  # the operator has said how it ended
     had_success: bool = False  # at some frame, whether or not at the last
     choices: dict[str, float] = field(default_factory=dict)  # that the head made for it
+    is_experiment: bool = False  # some of those were only being tried
     late_chunks: int = 0
     refused_chunks: int = 0
     reset_ns: int = 0  # in real time on either clock, as is the next

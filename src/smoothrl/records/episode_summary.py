@@ -47,6 +47,7 @@ class EpisodeSummary:
     mean_square_jerk: float
     lateness_us: Histogram
     inherited: bool = False  # from an earlier run, whose versions are not this one's
+    is_experiment: bool = False  # its head tried choices that it would not deploy
     human_ticks: int = 0
     is_judged: bool = True  # false if neither the robot nor the operator said how it ended
     is_unscored: bool = False  # and a reward model was to, but has not
@@ -120,6 +121,7 @@ def summarise_episode(
         fallback_ticks=int(local.sum()),
         late_picture_ticks=sum(bool(frame.picture_age) for frame in frames),
         missing_picture_ticks=sum(bool(frame.missing_cameras) for frame in frames),
+        is_experiment=episode.is_experiment,
         robot=episode.robot,
         task=episode.task,
         is_judged=episode.success is not None,

@@ -198,6 +198,7 @@ class EpisodeRunner:
             version=plan.version or head.version,
             started_unix_ns=time.time_ns(),
             robot=self._name,
+            is_experiment=head.is_experiment,
             labels=self._labels,
         )
 

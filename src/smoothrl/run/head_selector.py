@@ -218,8 +218,8 @@ def _of(task: str) -> str:
 
 
 def _is_evidence(summary: EpisodeSummary) -> bool:
-    """A success that a person helped with says nothing of the head."""
-    return summary.has_outcome and not summary.human_ticks
+    """An episode that a person helped with, or that tried other choices, says nothing of a head."""
+    return summary.has_outcome and not (summary.human_ticks or summary.is_experiment)
 
 
 class EpisodeReview:

@@ -25,7 +25,7 @@ EPISODE = Schema("episode", 3, {
     "damage?": str | None,
     "choices?": dict[str, float],
     "success?": bool | None,
-    "is_marked? had_success? has_lost_images?": bool,
+    "is_marked? is_experiment? had_success? has_lost_images?": bool,
     "labels?": dict,
 })
 FRAME = Schema("frame", EPISODE.version, {
@@ -51,7 +51,7 @@ EPISODE_SUMMARY = Schema("episode summary", 1, {
     "env_return mean_square_accel mean_square_jerk": float,
     "inference_sec? step_sec? reset_sec? seconds?": float,
     "ending robot? origin? task?": str,
-    "success inherited? is_judged? is_unscored? is_wall? lost_success?": bool,
+    "success inherited? is_judged? is_unscored? is_wall? lost_success? is_experiment?": bool,
     "lateness_us latency_us? step_us?": dict[str, int],
 })
 SCORE = Schema("score", 1, {
@@ -65,7 +65,7 @@ CHECKPOINT = Schema("checkpoint", 3, {"counters": dict, "run": str})
 COUNTERS = Schema("counters", CHECKPOINT.version, {
     "recordings episodes frames critic_updates=updates stale_episodes?": int,
 })
-REPLAY = Schema("replay", 2, {"made_from progress": dict})
+REPLAY = Schema("replay", 3, {"made_from progress": dict})
 CLASSIFIER = Schema("reward classifier", 1, {"cameras": list[str], "encoder": str, "size": int})
 
 # The folder of a fine-tuning: what it was asked, where it has got to, and its result.

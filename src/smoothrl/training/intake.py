@@ -12,7 +12,7 @@ from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.records.spec import HeadSpec
 from smoothrl.training.demonstrations import Demonstrations
 from smoothrl.training.vision.clips import Clip, clip_of
-from smoothrl.training.vision.vision import Vision, is_refit_due, spacing, verdict
+from smoothrl.training.vision.vision import Vision, spacing, verdict
 
 _TOKEN_SAMPLES = 1000  # the most that it is fitted to
 _TOKEN_NUMBERS = 2**26  # and the most that they may hold
@@ -33,8 +33,11 @@ class Intake:
         read: Callable[[int], Episode],
         emit: events.Emit,
     ) -> None:
-        self._learner, self._spec = learner, learner.spec
-        self._demos, self._read, self._emit = demos, read, emit
+        self._learner = learner
+        self._spec = learner.spec
+        self._demos = demos
+        self._read = read
+        self._emit = emit
         self._shown = demos.clips if demos else []
         self._vision = vision_of(learner)
 
@@ -64,8 +67,7 @@ class Intake:
             if counters.episodes < (warmup or _TOKEN_EPISODES):
                 return False
             self._fit_token(counters.recordings)
-        is_due = is_refit_due(counters.episodes, self._spec, has_demos=bool(self._shown))
-        if vision and (is_due or not vision.is_fitted):
+        if vision and (vision.is_refit_due(counters.episodes) or not vision.is_fitted):
             self._fit_vision(vision, self._clips(counters), counters.episodes)
         elif was_open:
             return False
@@ -101,7 +103,8 @@ class Intake:
             episode = self._read(index)
             if episode.ending in TRIAL_ENDINGS:
                 every = spacing(len(episode.frames) * len(indices), self._spec)
-                clips.extend(filter(None, [clip_of(episode, every)]))
+                if clip := clip_of(episode, every):
+                    clips.append(clip)
         return clips
 
     def _fit_token(self, recordings: int) -> None:
@@ -120,7 +123,9 @@ def vision_of(learner: Learner) -> Vision | None:
     """With what its checkpoint had, if its head sees."""
     if not learner.spec.visual_size:
         return None
-    vision = Vision(learner.spec, learner.config.seed, learner.config.device)
+    vision = Vision(
+        learner.spec, learner.config.seed, learner.config.device, learner.encoder_recipe
+    )
     vision.load(learner.encoder)
     return vision
 

@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 from smoothrl import demos
+from smoothrl.algorithms.encoder_recipe import EncoderRecipe
 from smoothrl.config.schema import TrainConfig
 from smoothrl.records.check_report import Finding, Verdict
 from smoothrl.records.spec import HeadSpec
@@ -28,7 +29,7 @@ def picture_findings(spec: HeadSpec, train: TrainConfig) -> list[Finding]:
     clips, lack = clips_of(demos.read_for(spec, train.demos), spec)
     findings = [_finding("unknown", lack)] if lack else []
     if clips:
-        vision = Vision(spec, train.seed, "cpu")
+        vision = Vision(spec, train.seed, "cpu", EncoderRecipe())
         vision.fit(clips, is_test=True)
         is_shown = vision.explained is not None and vision.cameras
         text = verdict(vision.explained, list(clips[0].pictures))

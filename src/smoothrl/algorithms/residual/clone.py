@@ -16,13 +16,14 @@ from smoothrl.algorithms.networks import MLP, Normaliser
 from smoothrl.algorithms.optimiser import AdamW, cosine_schedule
 from smoothrl.algorithms.residual.spec import ResidualSpec
 
-_UPDATES = 1500
+_UPDATES = 1500  # about a second
 _PASSES = 300  # over the examples, at most
 _BATCH = 256
 _RATE = 5e-3
 _DECAY = 0.3
-_INPUT_NOISE = 0.05  # in standard deviations: an encoder is less exact on pictures that are new
-_RIDGE = 1e-3
+_STATE_NOISE = 0.05  # in standard deviations, so that it bears being a little off a demonstration
+_VISUAL_NOISE = 0.1  # and an encoder is less exact on pictures that are new
+_RIDGE = 1e-3  # of the linear map, since joints move together
 
 
 class Clone(nn.Module):
@@ -38,7 +39,8 @@ class Clone(nn.Module):
 
     def __init__(self, spec: ResidualSpec, hidden: Sequence[int]) -> None:
         super().__init__()
-        self._spec, dims = spec, len(spec.dims)
+        self._spec = spec
+        dims = len(spec.dims)
         self.normaliser = Normaliser(spec.perceived_size)
         self.network = MLP(spec.perceived_size, hidden, dims)
         self.register_buffer("linear", torch.zeros(spec.perceived_size, dims))
@@ -70,11 +72,14 @@ class Clone(nn.Module):
         wanted = rest / self.spread
 
         self._initialise(rng)
+        first_visual = self._spec.state_size
+        spread = x.new_full(x.shape[1:], _STATE_NOISE)
+        spread[first_visual : first_visual + self._spec.visual_size] = _VISUAL_NOISE
         optimiser = AdamW(self.network, _DECAY)
         updates = max(1, min(_UPDATES, _PASSES * len(x) // _BATCH))
         for update, rows in enumerate(rng.choice(len(x), (updates, _BATCH), p=odds / odds.sum())):
             noise = torch.from_numpy(rng.standard_normal((_BATCH, x.shape[1]), np.float32))
-            predicted = self.network(x[rows] + _INPUT_NOISE * noise.to(x.device))
+            predicted = self.network(x[rows] + spread * noise.to(x.device))
             loss = functional.smooth_l1_loss(predicted, wanted[rows])
             optimiser.descend(loss, _RATE * cosine_schedule(update / updates))
         return updates

@@ -13,7 +13,6 @@ _SUCCESSES = 64  # of the robot's own that are kept to imitate
 _QUICKEST = 0.7  # the share of successes that are, so that a lucky fumble is not
 _COMPARED = 30  # the recent successes that one's length is compared with
 _OWN_WEIGHT = 0.5  # of an own success's frame among the examples, beside a demonstration's
-_LEAST_SUCCESSES = 10  # to imitate, where there is no demonstration
 _OF_AN_EXAMPLE = ("inputs", "command", "counts", "reward")
 
 
@@ -55,13 +54,11 @@ class Experience:
             self._shown.add(_as_example(columns))
 
     def examples(self) -> Columns:
-        """`inputs`, `command`, and the `odds` of drawing each. Empty while there are too few."""
-        own = [part for part in self._successes.values() if len(part)]
-        count = sum(part.episodes for part in own)
-        if not len(self._shown) and count < _LEAST_SUCCESSES * len(self._successes):
+        """`inputs`, `command`, and the `odds` of drawing each. Empty without a demonstration."""
+        if not len(self._shown):
             return {}
         parts = []
-        for part in (self._shown, *own):
+        for part in (self._shown, *self._successes.values()):
             if len(part):
                 columns = _as_example(part.everything())
                 weight = 1 if part is self._shown else _OWN_WEIGHT

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from smoothrl.core.protocols import Array
 
-_MIXER = (
-    0x9E3779B97F4A7C15  # Fibonacci hashing, since tasks and canaries follow an episode's number
-)
+# For Fibonacci hashing, since tasks and canaries follow an episode's number.
+_MIXER = 0x9E3779B97F4A7C15
 
 
 def halves_of(episodes: Array, members: int) -> NDArray[np.bool_]:

@@ -6,7 +6,9 @@ import numpy as np
 
 from smoothrl.algorithms import mlp
 from smoothrl.algorithms.residual import choices
+from smoothrl.algorithms.residual.priors import prior_for
 from smoothrl.algorithms.residual.spec import ResidualSpec
+from smoothrl.algorithms.residual.tuning import Tuning
 from smoothrl.config.schema import NoiseConfig
 from smoothrl.control.head import Exploration, Head, Proposal
 from smoothrl.control.scheduler import Seam
@@ -19,21 +21,22 @@ from smoothrl.records.episode import Decision
 from smoothrl.records.spec import HeadSpec, HeadVersion
 
 # u passes two first-order filters. Each goes this far toward it in a frame, over the stride.
-_DELTA_RATE, _POSITION_RATE = 3.0, 2.0
+_DELTA_RATE = 3.0
+_POSITION_RATE = 2.0  # slower, since a step in a target is a burst of speed
 _PERSISTENCE = 4  # times as long that noise lasts on a speed, and as short beside a clone
 _UNIT = np.array(-1, np.float32), np.array(1, np.float32)  # arrays are quicker than numbers
-_BLEND = 1 / 3  # of a stride, in which a jump between two chunks' targets fades to 1/e
-# Of the pull, without demonstrations. A clone of the base's own successes is no better than the
-# base, but it errs in other ways, so their mean is.
-_OWN_CLONE = 0.5
 _CAUTION = 0.5  # of the critics' disagreement, which counts against a candidate
-_COHERENCE = 1.0  # in logits: what an average miss of the committed actions counts against one
+# Two good fits of a clone differ a lot, and counting all of that would roll healthy heads back.
+_PULL_IN_COMPARISON = 0.25
+_NETWORKS = ("layers", "critic", "delayed", "clone")  # the first is the actor
 
 
 class ResidualHead(Head):
     """Without a version it has no critics to ask, and u is zero but for the noise."""
 
-    is_reactive = takes_candidates = True
+    is_reactive = True
+    takes_candidates = True
+    tuning = Tuning()
     spec_type = ResidualSpec
     spec: ResidualSpec
     _u: Array  # (J,), after smoothing
@@ -45,11 +48,9 @@ class ResidualHead(Head):
         version: HeadVersion | None = None,
         exploration: Exploration | None = None,
     ) -> None:
-        super().__init__(spec := version.spec if version else spec, version, exploration)
+        super().__init__(version.spec if version else spec, version, exploration)
         spec = self.spec
-        self._networks = {
-            n: mlp.layers_of(self.weights, n) for n in ("layers", "critic", "delayed", "clone")
-        }
+        self._networks = {name: mlp.layers_of(self.weights, name) for name in _NETWORKS}
         is_target = spec.space.accumulates[spec.dims]
         rates = np.where(is_target, _POSITION_RATE, _DELTA_RATE) / spec.stride
         self._rates = rates.clip(max=1).astype(np.float32)
@@ -58,13 +59,34 @@ class ResidualHead(Head):
         self._encoder = encoder_in(self.weights)
         self._visual = np.zeros(spec.visual_size, np.float32)
         self._is_blind = False  # a camera that it needs is missing, so the base acts alone
-        # A head of format 2 has no `trust`. It was trained with no blend and no choices.
         self._trust = float(self.weights["trust"][0]) if "trust" in self.weights else 1.0
-        self._is_current = "trust" in self.weights if version else exploration is not None
-        self.choices = self._choose() if self._is_current else {}
-        self._imitation = self.choices.get("imitation", 0) * (1 if spec.is_taught else _OWN_CLONE)
-        self._acts = bool(self.choices.get("actor") if self._is_current else version)
+        is_of_format_2 = version is not None and "trust" not in self.weights
+        if self.is_idle or is_of_format_2:  # which was trained with no blend and no choices
+            self._blends = False
+            self._acts = is_of_format_2
+        else:
+            self._blends = self.tuning.blend > 0
+            self.choices = self.choose(self.weights.get("tally", choices.empty_tally()))
+            self._acts = bool(self.choices.get("actor"))
+        self._imitation = self.choices.get("imitation", 0.0)
         self._begin()
+
+    def choose(self, tally: Array) -> choices.Choices:
+        """For this episode: the best by the evidence, or in training a draw."""
+        names = []
+        if self._networks["clone"]:
+            names.append("imitation")
+        if self.version and self._networks["layers"][-1][0].any():  # the actor has learned
+            names.append("actor")
+        if self.spec.base.takes_noise:
+            names.append("base_noise")
+        prior = prior_for(self.spec, has_encoder=self._encoder is not None)
+        best = choices.best(tally, names, prior)
+        if not self.exploration:
+            return best
+        drawn = choices.drawn(tally, names, prior, self.exploration.rng)
+        self.is_experiment = any(drawn[name] != best[name] for name in names)
+        return drawn
 
     def check(self, version: HeadVersion) -> None:
         mlp.check_sizes(version, self.spec.input_size, len(self.spec.dims))
@@ -88,14 +110,16 @@ class ResidualHead(Head):
             self._visual = self._encoder.features(sight.pictures)
 
     def decide(self, proposal: Proposal) -> Decision:
-        spec, seam = self.spec, proposal.seam
+        spec = self.spec
         if proposal.earlier is None:
             self._begin()
-        candidates, self._delayed = self._joined(proposal), None
+        candidates = self._joined(proposal)
+        self._delayed = None
         decision = self.record(proposal, candidates[0])
         if self.is_idle and len(candidates) == 1:
             return decision
-        decision.previous, decision.history = spec.unscaled(self._u), spec.unscaled(self._history)
+        decision.previous = spec.unscaled(self._u)
+        decision.history = spec.unscaled(self._history)
         decision.visual = self._visual if self._encoder else None
         if self.exploration:
             share = self.choices.get("exploration", 1) * spec.fine_share
@@ -108,25 +132,23 @@ class ResidualHead(Head):
         if proposal.state is None:
             decision.correction = self._correct_ahead(decision)
         elif len(candidates) > 1:
-            decision.values = -_COHERENCE * self._misses(proposal)
-            if self._acts and not self._is_blind:
-                row = min(seam.row, candidates.shape[1] - 1) if seam else 0
-                pulled = plans[:, row] + self._pull_from(
-                    proposal.state, candidates[:, row], self._imitation
-                )
-                decision.values += self._trust * self._values(proposal.state, pulled)
+            decision.values = self._worth_of(candidates, plans, proposal, proposal.state)
             best = int(decision.values.argmax())
             decision.candidates = candidates[:, : spec.budget + spec.stride]
-            decision.reference, self._plan = candidates[best], plans[best]
+            decision.reference = candidates[best]
+            self._plan = plans[best]
         return decision
 
     def correct(self, decision: Decision, row: int, state: Array) -> Array:
-        u, plan, pull = self._offset, self._plan[row], None
+        u = self._offset
+        plan = self._plan[row]
+        pull = None
         if self._imitation:
             # Its strength fades in and out as a camera goes missing and comes back.
             self._strength += self._rates * (float(not self._is_blind) - self._strength)
             pull = self._strength * self._pull_from(state, decision.reference[row], self._imitation)
-            plan, self.pull = plan + pull, self.spec.unscaled(pull)
+            plan = plan + pull
+            self.pull = self.spec.unscaled(pull)
         if self._is_blind:
             u = self._zeros
         elif self._acts:
@@ -140,10 +162,12 @@ class ResidualHead(Head):
 
     def with_reserve(self, decision: Decision) -> Array:
         """On a server, the reserve is corrected as the robot would do it if nothing changed."""
-        if (u := self._delayed) is None:
+        if self._delayed is None:
             return decision.correction
-        late, rows = copy.copy(self), len(decision.reference) - self.spec.budget - self.spec.stride
-        return np.stack([*decision.correction, *(late._advance(u)[0] for _ in range(rows))])
+        late = copy.copy(self)
+        rows = len(decision.reference) - self.spec.budget - self.spec.stride
+        reserve = [late._advance(self._delayed)[0] for _ in range(rows)]
+        return np.stack([*decision.correction, *reserve])
 
     def output(self, decision: Decision) -> Array:
         spec = self.spec
@@ -155,8 +179,10 @@ class ResidualHead(Head):
             self._visual = decision.visual
         plan = spec.ahead(spec.effects(decision.reference))[0]
         # Its networks are compared, and not its choices, which every episode's result may turn.
-        pull = self._pull_from(decision.state, decision.reference[0], bool(self._networks["clone"]))
-        return pull + self._act("layers", self._inputs(decision.state, self._context, plan + pull))
+        gain = 1.0 if self._networks["clone"] else 0.0
+        pull = self._pull_from(decision.state, decision.reference[0], gain)
+        u = self._act("layers", self._inputs(decision.state, self._context, plan + pull))
+        return u + _PULL_IN_COMPARISON * pull
 
     def value(self, decision: Decision, row: int, state: Array) -> float | None:
         spec = self.spec
@@ -167,24 +193,6 @@ class ResidualHead(Head):
         plan = spec.ahead(spec.effects(decision.reference))[row]
         plan = plan + self._pull_from(state, decision.reference[row], self._imitation)
         return float(self._judge(state, plan[None]).mean())
-
-    def _choose(self) -> dict[str, float]:
-        tally = self.weights.get("tally", choices.empty_tally())
-        has = {
-            "imitation": self._networks["clone"],
-            "actor": self.version and self._networks["layers"][-1][0].any(),
-            "base_noise": self.spec.base.takes_noise,
-        }
-        names = [name for name, is_there in has.items() if is_there]
-        if self.exploration:
-            return choices.drawn(tally, names, self._prior(), self.exploration.rng)
-        return choices.best(tally, names, self._prior())
-
-    def _prior(self) -> choices.Prior:
-        if not self.spec.may_clone:
-            return choices.EXPECTED_BY_TRIAL
-        sees = self._encoder or self.spec.sees_what_base_does
-        return choices.EXPECTED if sees else choices.EXPECTED_IF_BLIND
 
     def _pull_from(self, state: Array, rows: Array, gain: float) -> Array:
         """(..., J): the pull from these rows of the base (..., A) toward the clone's command."""
@@ -230,11 +238,20 @@ class ResidualHead(Head):
         """A jump between two chunks' targets would be a burst of speed, which spoils a throw."""
         spec = self.spec
         dims = spec.dims[spec.space.accumulates[spec.dims]]
-        if self._is_current and spec.budget and len(dims):
-            frames = _BLEND * spec.stride
+        if self._blends and spec.budget and len(dims):
+            frames = self.tuning.blend * spec.stride
             blended = smooth_seam(candidates, seam.row, seam.reference, frames, spec.space)
             candidates[..., dims] = spec.space.clip(blended)[..., dims]
         return candidates
+
+    def _worth_of(self, candidates: Array, plans: Array, proposal: Proposal, state: Array) -> Array:
+        """(N,), in logits: by how each goes on from the committed actions, and by the critics."""
+        worth = -self.tuning.coherence * self._misses(proposal)
+        if self._acts and not self._is_blind:
+            row = min(proposal.seam.row, candidates.shape[1] - 1) if proposal.seam else 0
+            pull = self._pull_from(state, candidates[:, row], self._imitation)
+            worth += self._trust * self._values(state, plans[:, row] + pull)
+        return worth
 
     def _misses(self, proposal: Proposal) -> Array:
         """(N,): how far each candidate's first rows are from the committed actions, over the mean.

@@ -13,59 +13,59 @@ from smoothrl.algorithms.learner import ActorCritic, Batch, Counters, as_arrays,
 from smoothrl.algorithms.networks import Actor
 from smoothrl.algorithms.optimiser import AdamW
 from smoothrl.algorithms.replay import Columns, draw
-from smoothrl.algorithms.residual import choices
 from smoothrl.algorithms.residual.clone import Clone
+from smoothrl.algorithms.residual.evidence import Evidence
 from smoothrl.algorithms.residual.experience import Experience, marked
 from smoothrl.algorithms.residual.halves import agreement, halves_of
 from smoothrl.algorithms.residual.networks import Critics, Whitening, folded
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.transitions import transitions
+from smoothrl.algorithms.residual.tuning import Tuning
 from smoothrl.config.schema import TrainConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
-from smoothrl.records.episode import TRIAL_ENDINGS, Episode
+from smoothrl.records.episode import Episode
 from smoothrl.records.spec import HeadSpec
 
 _ROUND = 40  # updates that share one set of targets, which stands in for a target network
-_SAMPLE = 8  # batches' worth of transitions that a round draws from
+_SAMPLE_BATCHES = 8  # batches' worth of transitions that a round draws from
 _ACTOR_EVERY = 2  # critic updates
-_DELAYED_EVERY = 8  # likewise
-_DELAYED_RATE = 2.5  # times the actor's, since it has fewer updates
-_DECAY = 0.3
-_PREDICTION_WEIGHT = 1.0
+_DELAYED_EVERY = 8  # critic updates
+_DELAYED_RATE = 2.5  # times the actor's learning rate, since it has fewer updates
+_WEIGHT_DECAY = 0.3  # a few hundred outcomes are soon learned by heart
 _STRIDES = 30  # in a longer episode, the discount and the trace are for this share of it
-_DOUBT = 0.01  # a critic that is never sure keeps a slope for the actor
-_AT_BOUND = 0.9
+_LABEL_SMOOTHING = 0.01  # a critic that is never sure keeps a slope for the actor
+_AT_BOUND = 0.9  # of the bound, from which a correction is reported as being at it
 _CLONE_EVERY = 10  # episodes of each task
-_YOUTH = 50  # episodes, in which distrust of the critics halves, and the average slows by one
-_AVERAGE_RATE = 0.03
-_SLOWEST_AVERAGE = 6
-_WARY_ANCHOR = 10  # times `anchor_weight`
-_BLUR = 0.2  # of the bound: the actor follows the critics' slope over this much, and no ripple
-_TRUST = 2.0  # the critics' weight in the actor's loss, where they all agree and are old
-_DISTRUST = 12.0  # of new critics, since a few episodes let partners agree by chance
-_SUCCESS_WEIGHT = 1.0  # of the actor's pull toward what it did in a success
-_MISS = 0.45  # in bounds: the spread of the base's misses that the actor learns to undo
+_DISTRUST_HALF_LIFE = 50  # episodes of each task
+_AVERAGE_RATE = 0.03  # at which the published actor follows the trained one, at first
+_AVERAGE_SLOWING = 50  # episodes of each task, in which that time grows by its first length
+_SLOWEST_AVERAGE = 6  # times that length
+_OFFLINE_ANCHOR = 10  # times `anchor_weight`, where no episode can correct the critics
+# Of the trust. Critics that see less than the base does take its choices for causes.
+_TRUST_BESIDE_PICTURES = 0.25
 
 
 class Residual(ActorCritic):
+    """An ensemble of critics, an actor that follows them where they agree, and a clone."""
+
+    tuning = Tuning()
     spec: ResidualSpec
     pace: Tensor  # the power of the discount and of the trace that one stride has
     trust: Tensor  # the critics' mean credit, in the latest round
-    _tally: Array
-    _newest_version: int  # that an episode has run with
     limits: Tensor
     fine_share: Tensor
     miss_spread: Tensor
 
     def __init__(self, spec: HeadSpec, config: TrainConfig) -> None:
-        super().__init__(spec := ResidualSpec.of(spec), config)
+        spec = ResidualSpec.of(spec)
+        super().__init__(spec, config)
         self._dims = len(spec.dims)
         self._tasks = max(1, len(spec.reads.tasks))
         self._average_rate = _AVERAGE_RATE
         self.clear_replay()
         size, dims = spec.input_size, self._dims
-        self.whitening = Whitening(spec)
+        self.whitening = Whitening(spec, self.tuning.whitens)
         hidden = config.critic_hidden
         self.critics = Critics(size + 2 * dims, hidden, config.critics, size - 2 * dims)
         self.actor = Actor(size, config.actor_hidden, dims)
@@ -76,12 +76,12 @@ class Residual(ActorCritic):
         self.register_buffer("trust", torch.zeros(()))
         self.register_buffer("limits", torch.tensor(spec.effect_limits), persistent=False)
         self.register_buffer("fine_share", torch.tensor(spec.fine_share), persistent=False)
-        spread = torch.tensor(_MISS * spec.undoes_misses, dtype=torch.float32)
+        spread = torch.tensor(self.tuning.miss * spec.undoes_misses, dtype=torch.float32)
         self.register_buffer("miss_spread", spread, persistent=False)
         self.to(config.device)
         self._averages: list[Tensor] = list(self.average_actor.parameters())
-        self.critic_optimiser = AdamW(self.critics, _DECAY)
-        self.actor_optimiser = AdamW(self.actor, _DECAY)
+        self.critic_optimiser = AdamW(self.critics, _WEIGHT_DECAY)
+        self.actor_optimiser = AdamW(self.actor, _WEIGHT_DECAY)
         self.delayed_optimiser = AdamW(self.delayed_actor, 0.0)
         self.register_load_state_dict_pre_hook(_from_format_2)  # type: ignore[no-untyped-call]
 
@@ -96,8 +96,7 @@ class Residual(ActorCritic):
         is_success = config.reward == "success" and bool(episode.success)
         self.experience.add(columns, is_success, episode.task)
         self._note_limit(episode)
-        self._count_choices(episode)
-        self._newest_version = max(self._newest_version, episode.version)
+        self.evidence.add(episode, by_success=config.reward == "success")
 
     def add_demos(self, episodes: Iterable[Episode]) -> None:
         for episode in episodes:
@@ -113,20 +112,17 @@ class Residual(ActorCritic):
             actor_imitates=spec.actor_imitates,
         )
         self._buffer = self.experience
-        self._tally = choices.empty_tally()
-        self._newest_version = 0
+        self.evidence = Evidence()
 
     def replay_size(self) -> int:
         return len(self.experience.replay)
 
     def saved_replay(self) -> dict[str, Any] | None:
-        own = {"tally": self._tally, "newest_version": np.array([self._newest_version])}
-        return (super().saved_replay() or {}) | own
+        return (super().saved_replay() or {}) | self.evidence.arrays()
 
     def load_replay(self, arrays: Mapping[str, Any]) -> None:
         super().load_replay(arrays)
-        self._tally = arrays["tally"]
-        self._newest_version = int(arrays["newest_version"][0])
+        self.evidence.restore(arrays)
 
     @torch.no_grad()
     def predict(self, episode: Episode) -> Array:
@@ -157,7 +153,8 @@ class Residual(ActorCritic):
             return 0
         if age % (_CLONE_EVERY * self._tasks) == 0:
             self.fit_clone(rng)
-        self._average_rate = _AVERAGE_RATE / min(1 + age / _YOUTH / self._tasks, _SLOWEST_AVERAGE)
+        slowness = min(1 + age / _AVERAGE_SLOWING / self._tasks, _SLOWEST_AVERAGE)
+        self._average_rate = _AVERAGE_RATE / slowness
         count = config.updates_after(self.experience.replay.newest_size, self._tasks)
         return self.learn(range(counters.updates, counters.updates + count), rng, actor=True)
 
@@ -174,7 +171,8 @@ class Residual(ActorCritic):
         return count
 
     def fit_clone(self, rng: np.random.Generator) -> int:
-        if not (self.spec.may_clone and (examples := self.experience.examples())):
+        examples = self.experience.examples() if self.spec.may_clone else {}
+        if not examples:
             return 0
         tensors = self._tensors(examples)
         perceived = tensors["inputs"][:, : self.spec.perceived_size]
@@ -194,66 +192,72 @@ class Residual(ActorCritic):
 
     def learn(self, updates: range, rng: np.random.Generator, actor: bool) -> int:
         """These updates of the critics, by their numbers. Returns how many there were."""
-        config, count = self.config, 0
-        is_served = actor and not self.spec.visual_size  # no server takes a head that sees
+        count = 0
         for first in range(0, len(updates), _ROUND):
-            numbers, losses = updates[first : first + _ROUND], {}
-            size = _SAMPLE * config.batch_size
-            sample, starts = self.experience.sample(size, rng)
-            if not (sample["share"] * sample["counts"]).any():
-                continue
-            prepared = self.prepare(self._tensors(sample), rng)
-            batches = self._dealt(prepared, sample, len(numbers), rng)
-            for number, batch in zip(numbers, batches, strict=True):
-                losses["critic_loss"] = self.update_critics(batch)
-                if actor and number % _ACTOR_EVERY == 0:
-                    losses["actor_loss"] = self.update_actor(batch)
-                if is_served and number % _DELAYED_EVERY == 0 and len(starts["inputs"]):
-                    picked = rng.integers(len(starts["inputs"]), size=config.batch_size)
-                    self.update_delayed_actor({k: v[picked] for k, v in starts.items()})
-            count += len(numbers)
-            own = sample["is_demo"] == 0
-            self._measure(losses, {k: prepared[k][own] for k in ("u", "value", "credit")})
+            count += self._learn_round(updates[first : first + _ROUND], rng, actor)
         return count
+
+    def _learn_round(self, numbers: range, rng: np.random.Generator, actor: bool) -> int:
+        batch_size = self.config.batch_size
+        sample, starts = self.experience.sample(_SAMPLE_BATCHES * batch_size, rng)
+        if not (sample["share"] * sample["counts"]).any():
+            return 0
+        prepared = self.prepare(self._tensors(sample), rng)
+        # No server takes a head that sees.
+        may_be_served = actor and not self.spec.visual_size and len(starts["inputs"]) > 0
+        losses = {}
+        batches = self._dealt(prepared, sample, len(numbers), rng)
+        for number, batch in zip(numbers, batches, strict=True):
+            losses["critic_loss"] = self.update_critics(batch)
+            if actor and number % _ACTOR_EVERY == 0:
+                losses["actor_loss"] = self.update_actor(batch)
+            if may_be_served and number % _DELAYED_EVERY == 0:
+                picked = rng.integers(len(starts["inputs"]), size=batch_size)
+                self.update_delayed_actor({name: rows[picked] for name, rows in starts.items()})
+        is_own = sample["is_demo"] == 0
+        self._measure(losses, {name: prepared[name][is_own] for name in ("u", "value", "credit")})
+        return len(numbers)
 
     @torch.no_grad()
     def prepare(self, sample: Batch, rng: np.random.Generator) -> Batch:
         """All that the updates need of a sample, worked out once. Each has a row a transition."""
-        config, whitening, dims = self.config, self.whitening, self._dims
+        whitening, dims = self.whitening, self._dims
         sample = self._with_misses(sample, rng)
-        inputs, plan = whitening(sample["inputs"]), sample["inputs"][:, -dims:]
-        features, human = inputs @ whitening.for_actor, sample["human"][:, None]
-        repeating = sample["is_exemplary"][:, None] * _SUCCESS_WEIGHT / self.fine_share**2
-        copying = human * config.clone_weight + repeating
-        anchoring = config.anchor_weight / self.fine_share**2
-        pull = copying + (1 - human) * anchoring * (_WARY_ANCHOR if self._is_wary else 1)
-        state = features[:, : -2 * dims]
-        change = (state.roll(-1, dims=0) - state) * (sample["strides"] > 0)[:, None]
-        blur = torch.from_numpy(rng.standard_normal(plan.shape, np.float32)).to(plan.device)
+        inputs = whitening(sample["inputs"])
+        plan = sample["inputs"][:, -dims:]
+        features = inputs @ whitening.for_actor
         prepared = {
             "features": features,
             "planned": inputs @ whitening.for_critics[:-dims],
             "taken": self._taken(sample),
-            "change": change / (change.square().mean(dim=0).sqrt() + 0.05),
+            "change": _change_of(features[:, : -2 * dims], sample["strides"]),
             "least": self.limits[0] - plan,
             "greatest": self.limits[1] - plan,
-            "pull": pull,
-            "anchor": copying / (pull + 1e-9) * sample["action"].clamp(-1, 1),
             "u": self.actor(features),
-            "blur": _BLUR * self.fine_share * blur,
+            **self._anchor(sample),
         }
         with torch.enable_grad():
-            u = prepared["u"].repeat(config.critics, 1, 1).requires_grad_()
+            u = prepared["u"].repeat(self.config.critics, 1, 1).requires_grad_()
             outputs = self.judge(prepared, u)
             (slopes,) = torch.autograd.grad(outputs.sum(), u)
         # Until something has paid, any slope of the critics is an accident of their start.
-        earned = self._standing() * sample["reward"].any()
-        prepared["credit"] = earned * agreement(slopes * self.fine_share) * sample["own"]
+        standing = self.standing() if sample["reward"].any() else 0.0
+        prepared["credit"] = standing * self.agreement(slopes) * sample["own"]
         # Each critic bootstraps from itself, or partners would share their errors.
         values = self._value(outputs)
         prepared["targets"] = torch.stack([self.targets(sample, value) for value in values], dim=1)
         prepared["value"] = values.mean(dim=0)
         return prepared
+
+    def agreement(self, slopes: Tensor) -> Tensor:
+        """(members, N, J) to (N,): the share of the critics' slope that partners both find."""
+        return agreement(slopes * self.fine_share)
+
+    def standing(self) -> float:
+        """From 0 to 1: what the actor's own episodes say of following the critics."""
+        if self.is_offline:  # the actor that ran was another
+            return 1.0
+        return self.evidence.standing(self._tasks)
 
     def judge(self, batch: Batch, u: Tensor) -> Tensor:
         """(members, B): the critics' outputs for the planned references with this correction."""
@@ -271,27 +275,25 @@ class Residual(ActorCritic):
         trace = config.trace**self.pace
         step = discount * (sample["reward"] / self.value_scale + (1 - trace) * value.roll(-1))
         target = carried_back(torch.where(goes_on, step, value), discount * trace * goes_on)
-        return target.lerp(target.new_tensor(0.5), _DOUBT * is_success)
+        return target.lerp(target.new_tensor(0.5), _LABEL_SMOOTHING if is_success else 0.0)
 
     def update_critics(self, batch: Batch) -> Tensor:
         """Fit the target. Predicting the state's change too teaches them what an action does."""
         outputs, change = self.critics(batch["taken"])
         error = self._error(outputs, batch["targets"].diagonal(dim1=0, dim2=2).T)
         surprise = functional.smooth_l1_loss(change, batch["change"], reduction="none").sum(dim=-1)
-        loss = error + _PREDICTION_WEIGHT * surprise / max(1, change.shape[-1])
+        loss = error + self.tuning.prediction_weight * surprise / max(1, change.shape[-1])
         return self.critic_optimiser.descend(loss.mean(), self.config.critic_lr)
 
     def update_actor(self, batch: Batch) -> Tensor:
         """Raise the value where the critics agree, and stay near zero or what a person did."""
         u = self.actor(batch["features"])
-        tried = u + batch["blur"]
-        value = self.judge(batch, tried)
+        value = self.judge(batch, u)
         if self._is_wary:  # all the critics judge the first one's part of the batch
             first = {name: batch[name][0] for name in ("least", "greatest", "planned")}
-            variance = self.judge(first, tried[0]).var(dim=0, correction=0)
+            variance = self.judge(first, u[0]).var(dim=0, correction=0)
             value = value - (variance + 1e-4).sqrt().mean()
-        age = self.experience.replay.episodes / (_YOUTH * self._tasks)
-        gain = _TRUST / (1 + _DISTRUST * 0.5**age) * batch["credit"] * value
+        gain = self._critics_weight() * batch["credit"] * value
         distance = (batch["pull"] * (u - batch["anchor"]).square()).sum(dim=-1)
         loss = self.actor_optimiser.descend((distance - gain).mean(), self.config.lr)
         self.actor_optimiser.average_into(self._averages, self._average_rate)
@@ -318,27 +320,29 @@ class Residual(ActorCritic):
             | self.critics.tensors(whitening.for_critics)
             | (self.clone.tensors() if self.clone.is_fitted else {})
         )
-        return weights | {"tally": self._tally}
+        return weights | {"tally": self.evidence.tally}
 
-    def _count_choices(self, episode: Episode) -> None:
-        is_steered = any(frame.controller == "human" for frame in episode.frames)
-        if is_steered or episode.ending not in TRIAL_ENDINGS:
-            return
-        chosen, score = dict(episode.choices), float(bool(episode.success))
-        if self.config.reward == "env":
-            score = sum(frame.reward for frame in episode.frames)
-            # A return varies so much with the start that it judges worse than the critics do.
-            chosen.pop("actor", None)
-        if episode.version < self._newest_version:
-            chosen.pop("actor", None)  # after a rollback, it is not today's actor that ran
-        self._tally = choices.tallied(self._tally, chosen, score)
+    def _critics_weight(self) -> float:
+        """In the actor's loss. It grows with the episodes that they have learned from."""
+        episodes = self.experience.replay.episodes / self._tasks
+        distrust = self.tuning.distrust * 0.5 ** (episodes / _DISTRUST_HALF_LIFE)
+        share = _TRUST_BESIDE_PICTURES if self.spec.leans_on_clone else 1
+        return float(share * self.tuning.trust / (1 + distrust))
 
-    def _standing(self) -> float:
-        """From 1 down to 0, as episodes with the actor turn out worse than those without it.
+    def _anchor(self, sample: Batch) -> Batch:
+        """Where the actor is held (N, J), and how hard it is pulled there.
 
-        Partners among the critics can agree on a slope that is no cause, and only trials show that.
+        That is at zero, or toward what a person added or what ran in a success.
         """
-        return min(1, 2 * choices.chance_of_gain(self._tally, "actor")) ** 2
+        config, scale = self.config, self.fine_share**2
+        human = sample["human"][:, None]
+        repeating = sample["is_exemplary"][:, None] * self.tuning.success_weight / scale
+        copying = human * config.clone_weight + repeating
+        resting = (1 - human) * config.anchor_weight / scale
+        if self._is_wary:
+            resting = resting * _OFFLINE_ANCHOR
+        pull = copying + resting
+        return {"pull": pull, "anchor": copying / (pull + 1e-9) * sample["action"].clamp(-1, 1)}
 
     def _with_misses(self, sample: Batch, rng: np.random.Generator) -> Batch:
         """Read each success as the correction of a reference that was only near it."""
@@ -382,6 +386,12 @@ class Residual(ActorCritic):
             "at_bound": (own["u"].abs() > _AT_BOUND).any(dim=1).float().mean(),
         }
         self.metrics = {name: float(figure) for name, figure in (losses | figures).items()}
+
+
+def _change_of(state: Tensor, strides: Tensor) -> Tensor:
+    """(N, S): from each row's state to the next row's, standardised. An episode's last has none."""
+    change = (state.roll(-1, dims=0) - state) * (strides > 0)[:, None]
+    return change / (change.square().mean(dim=0).sqrt() + 0.05)
 
 
 def _from_format_2(learner: Residual, state: dict[str, Tensor], *_: object) -> None:

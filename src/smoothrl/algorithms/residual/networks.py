@@ -12,7 +12,7 @@ from smoothrl.algorithms.residual.spec import ResidualSpec
 
 _FAINTEST = 0.01  # whitening magnifies a direction by at most the inverse root of this
 _VISIBLE = 2.0  # in bounds: the spread of the base's effect beside which a correction still shows
-_ACTION_GAIN = 3.0
+_ACTION_GAIN = 3.0  # of the correction alone, which is a few numbers among many
 
 
 class Whitening(Normaliser):
@@ -26,8 +26,10 @@ class Whitening(Normaliser):
     for_actor: Tensor  # (input_size, input_size)
     for_critics: Tensor  # (input_size + J, input_size + 2 J)
 
-    def __init__(self, spec: ResidualSpec) -> None:
-        super().__init__(size := spec.input_size)
+    def __init__(self, spec: ResidualSpec, whitens: bool = True) -> None:
+        size = spec.input_size
+        super().__init__(size)
+        self._whitens = whitens
         self._spec = spec
         self.register_buffer("for_actor", torch.eye(size))
         dims = len(spec.dims)
@@ -38,9 +40,12 @@ class Whitening(Normaliser):
         super().fit(inputs)
         dims = len(self._spec.dims)
         self.scale[-dims:].clamp_(min=0.5)  # in bounds
-        normalised, eye = self(inputs).double().cpu(), torch.eye(inputs.shape[1]).double()
+        normalised = self(inputs).double().cpu()
+        eye = torch.eye(inputs.shape[1]).double()
         state, plan = normalised[:, :-dims], normalised[:, -dims:]
-        white = eye[:, :-dims] @ _inverse_root(state.T @ state / len(state))
+        white = eye[:, :-dims]
+        if self._whitens:
+            white = white @ _inverse_root(state.T @ state / len(state))
 
         # A target position says little until what the state predicts of it is taken away.
         is_position = torch.tensor(
@@ -55,7 +60,8 @@ class Whitening(Normaliser):
 
         # The critics see the whole action, so that the base's own variety teaches them. They also
         # see the correction alone, since beside a fast motion it would be too small to notice.
-        share, own = (_VISIBLE / size).clamp(max=1), torch.eye(dims).double()
+        share = (_VISIBLE / size).clamp(max=1)
+        own = torch.eye(dims).double()
         from_inputs = [white, effect / size * (1 - share), effect * share, 0 * effect]
         from_action = [own.new_zeros(dims, inputs.shape[1]), own, _ACTION_GAIN * own]
         rows = [torch.cat(parts, dim=1) for parts in (from_inputs, from_action)]

@@ -10,10 +10,11 @@ from smoothrl.algorithms.mlp import HISTORY_DECAY
 from smoothrl.core.protocols import Array, Mask
 from smoothrl.records.spec import HeadSpec
 
-_FINE_DELTA = 0.2  # of an action's range
-_FINE_POSITION = 0.02
-_COARSEST = 0.5  # of the bound
-_FINEST = 0.01
+# About what a base bears of a correction that was found by trial.
+_FINE_DELTA = 0.2  # of a delta's range
+_FINE_POSITION = 0.02  # of a position's range
+_COARSEST = 0.5  # of the bound, so that the clone keeps some room
+_FINEST = 0.01  # of the bound, so that something is explored
 
 
 class ResidualSpec(HeadSpec):
@@ -50,10 +51,13 @@ class ResidualSpec(HeadSpec):
 
     @property
     def may_clone(self) -> bool:
-        if self.is_taught:
-            return bool(self.perceived_size)
-        # A speed adds up, and with it the errors of a clone of a few successes.
-        return bool(self.visual_size) and not self.has_speeds
+        """Only of demonstrations. A clone of the base's own successes is worse than the base."""
+        return self.is_taught and self.perceived_size > 0
+
+    @property
+    def leans_on_clone(self) -> bool:
+        """Whether the robot has cameras that the head sees itself, or not at all, and a clone."""
+        return self.may_clone and self.robot.has_pictures and not self.token_size
 
     @property
     def actor_imitates(self) -> bool:

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from itertools import accumulate
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from smoothrl.algorithms.outcome import outcome
 from smoothrl.algorithms.replay import Columns
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.core.protocols import Array
-from smoothrl.records.episode import Episode
+from smoothrl.records.episode import Decision, Episode
 
 
 def transitions(
@@ -39,49 +40,22 @@ def transitions(
     is_start    (N,): 1 where a chunk took over on time
     episode     (N,): its index
     """
-    frames, (rewards, is_over, last_effect) = episode.frames, outcome(episode, reward)
+    frames = episode.frames
+    rewards, is_over, last_effect = outcome(episode, reward)
     decisions = {decision.frame: decision for decision in episode.decisions}
     # A truncated episode's last decision is on its true last observation.
     last = decisions.get(len(frames)) if episode.ending == "truncated" else None
-    count = last_effect - (not is_over and last is None)
+    count = last_effect
+    if not is_over and last is None:  # its last frame is then only where the episode ended
+        count -= 1
     if episode.ending == "discarded" or count < 1 or not decisions:
         return {}
 
-    plans = {at: spec.ahead(spec.effects(d.reference)) for at, d in decisions.items()}
-    contexts = {at: spec.features(d, encoder) for at, d in decisions.items()}
     executed = np.stack([frame.executed for frame in frames])
-    effects, added = spec.effects(executed), _added(episode, spec)
+    effects = spec.effects(executed)
+    added = _added(episode, spec)
     pulls = spec.scaled(np.stack([0 * f.executed if f.pull is None else f.pull for f in frames]))
-    history = list(accumulate(added.clip(-1, 1), spec.next_history, initial=0 * added[0]))
-
-    inputs, own = np.empty((count + 1, spec.input_size), np.float32), np.zeros(count + 1)
-    delayed, is_start = np.zeros((count + 1, spec.input_size + len(spec.dims))), own.copy()
-    chunk, is_seen = min(decisions), np.zeros(count + 1, bool)
-    state, visual = decisions[chunk].state, np.zeros(spec.visual_size, np.float32)
-    for t, frame in enumerate(frames[: count + 1]):
-        own[t] = frame.chunk in decisions and frame.controller != "fallback"
-        chunk = frame.chunk if own[t] and frame.chunk is not None else chunk
-        plan = plans[chunk][t - chunk] + pulls[t] if own[t] else effects[t]
-        # Another algorithm's recordings have a state only where they asked the base.
-        seen = decisions[t].state if frame.state is None and t in decisions else frame.state
-        state, is_seen[t] = state if seen is None else seen, seen is not None
-        if frame.visual is not None:
-            visual = frame.visual
-        elif spec.visual_size:
-            is_seen[t] = False
-        inputs[t] = np.concatenate([state, visual, contexts[chunk], history[t], plan])
-        if own[t] and frame.row == spec.budget:
-            decision, is_start[t] = decisions[chunk], 1
-            rows = np.concatenate([decision.committed, decision.reference[spec.budget :]])
-            pending = spec.ahead(spec.effects(rows))[0]
-            seen_then = [decision.state, visual, contexts[chunk], history[t]]
-            delayed[t] = np.concatenate([*seen_then, plan - pulls[t], pending])
-    if count == len(frames):
-        inputs[count] = inputs[count - 1]
-        if last:
-            inputs[count] = np.concatenate(
-                [last.state, visual, contexts[count], history[count], plans[count][0]]
-            )
+    read = _as_read(episode, spec, encoder, count, last, effects, added, pulls)
 
     def over_stride(values: Array) -> Array:
         return np.pad(spec.ahead(values[:count].reshape(count, -1)), ((0, 1), (0, 0)))
@@ -93,7 +67,7 @@ def transitions(
     is_last = frame_numbers == count
     at_most_last = frame_numbers.clip(max=len(frames) - 1)
     columns = {
-        "inputs": inputs,
+        "inputs": read["inputs"],
         "ran": over_stride(effects - added + pulls),
         "action": over_stride(added - pulls),
         "command": spec.scaled(executed)[at_most_last],
@@ -102,14 +76,72 @@ def transitions(
         "frame": frame_numbers,
         "is_open": is_last & (not is_over),
         "at_limit": is_last & (episode.ending == "truncated"),
-        "counts": is_seen & ~is_last,
-        "own": own,
+        "counts": read["is_seen"] & ~is_last,
+        "own": read["own"],
         "human": over_stride(np.array([frame.controller == "human" for frame in frames]))[:, 0],
-        "delayed": delayed,
-        "is_start": is_start,
+        "delayed": read["delayed"],
+        "is_start": read["is_start"],
         "episode": np.full(count + 1, episode.index),
     }
     return {name: np.asarray(column, np.float32) for name, column in columns.items()}
+
+
+def _as_read(
+    episode: Episode,
+    spec: ResidualSpec,
+    encoder: Mapping[str, Array],
+    count: int,
+    last: Decision | None,
+    effects: Array,
+    added: Array,
+    pulls: Array,
+) -> dict[str, NDArray[Any]]:
+    """What the head read at each of `count + 1` frames. `is_seen` is where all of it is known."""
+    decisions = {decision.frame: decision for decision in episode.decisions}
+    plans = {at: spec.ahead(spec.effects(d.reference)) for at, d in decisions.items()}
+    contexts = {at: spec.features(d, encoder) for at, d in decisions.items()}
+    history = list(accumulate(added.clip(-1, 1), spec.next_history, initial=0 * added[0]))
+    inputs = np.empty((count + 1, spec.input_size), np.float32)
+    delayed = np.zeros((count + 1, spec.input_size + len(spec.dims)))
+    own, is_start, is_seen = np.zeros((3, count + 1), bool)
+
+    # Each of these stands until a frame has a newer one.
+    chunk = min(decisions)
+    state = decisions[chunk].state
+    visual = np.zeros(spec.visual_size, np.float32)
+    for t, frame in enumerate(episode.frames[: count + 1]):
+        plan = effects[t]
+        if frame.chunk is not None and frame.chunk in decisions and frame.controller != "fallback":
+            own[t] = True
+            chunk = frame.chunk
+            plan = plans[chunk][t - chunk] + pulls[t]
+        # Another algorithm's recordings have a state only where they asked the base.
+        seen = decisions[t].state if frame.state is None and t in decisions else frame.state
+        if seen is not None:
+            state = seen
+        if frame.visual is not None:
+            visual = frame.visual
+        is_seen[t] = seen is not None and (frame.visual is not None or not spec.visual_size)
+        inputs[t] = np.concatenate([state, visual, contexts[chunk], history[t], plan])
+        if own[t] and frame.row == spec.budget:
+            is_start[t] = True
+            decision = decisions[chunk]
+            rows = np.concatenate([decision.committed, decision.reference[spec.budget :]])
+            pending = spec.ahead(spec.effects(rows))[0]
+            seen_then = [decision.state, visual, contexts[chunk], history[t]]
+            delayed[t] = np.concatenate([*seen_then, plan - pulls[t], pending])
+    if count == len(episode.frames):  # so the last row has no frame of its own
+        inputs[count] = inputs[count - 1]
+        if last:
+            parts = [last.state, visual, contexts[count], history[count], plans[count][0]]
+            inputs[count] = np.concatenate(parts)
+    return {
+        "inputs": inputs,
+        "delayed": delayed,
+        "own": own,
+        "is_start": is_start,
+        "is_seen": is_seen,
+    }
 
 
 def _added(episode: Episode, spec: ResidualSpec) -> Array:

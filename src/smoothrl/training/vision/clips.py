@@ -11,7 +11,8 @@ from smoothrl.records.episode import Episode
 from smoothrl.records.spec import HeadSpec
 
 _COMMAND_WEIGHT = 4.0  # the clone has to give it, and the rest only helps
-_HORIZONS = 4
+_FAILURE_WEIGHT = 0.3  # without demonstrations: most failures went toward the right things too
+_HORIZONS = 4  # at which the motion is foreseen
 _FAINTEST = 0.05  # of the most varied target, under which a target is not magnified further
 _OUTCOME_WEIGHT = 2.0  # it is one number among many
 
@@ -60,11 +61,11 @@ def clip_of(episode: Episode, every: int) -> Clip | None:
     )
 
 
-def targets_of(clips: Sequence[Clip], spec: HeadSpec) -> Targets:
+def targets_of(clips: Sequence[Clip], spec: HeadSpec, has_demos: bool = True) -> Targets:
     """The command, where the robot went next and ended, where it is, and how near a success is.
 
     To say where a success went next, the encoder has to find the things that it went to. A
-    failure may have gone anywhere, so it teaches only the last two.
+    failure may have gone anywhere, so beside demonstrations it teaches only the last two.
     """
     tasks = len(spec.reads.tasks)
     poses = [_poses(clip, spec) for clip in clips]
@@ -93,7 +94,8 @@ def targets_of(clips: Sequence[Clip], spec: HeadSpec) -> Targets:
     weights[:, : commands.shape[1]] = _COMMAND_WEIGHT
     is_success = np.array([clip.success for clip in clips])
     if is_success.any():  # without any, the base's own motion is the best sign of what matters
-        weights[:, : future.shape[1]] *= is_success[number, None]
+        of_clips = np.where(is_success, 1, 0 if has_demos else _FAILURE_WEIGHT)
+        weights[:, : future.shape[1]] *= of_clips[number, None]
     states = gathered([clip.states for clip in clips])
     return Targets(
         values=values,

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from smoothrl.algorithms.encoder_recipe import EncoderRecipe
 from smoothrl.algorithms.networks import MLP
 from smoothrl.algorithms.optimiser import AdamW, cosine_schedule
 from smoothrl.core.protocols import Array
@@ -15,14 +16,12 @@ from smoothrl.training.vision.clips import Clip, Targets
 from smoothrl.training.vision.network import VisionNetwork
 
 BATCH = 16
-_RATE = 6e-3
+_RATE = 3.6e-3  # at a higher one, keypoints settle on the arm before they have found the objects
 _DECAY = 0.05
-_SHIFT = 1  # pixels, as a nudge moves a camera
-_SENSOR_NOISE = 5.0  # grey levels, at most
-_CAMERA_DROPOUT = 0.25
 _KEYPOINT_NOISE = 0.025  # where a picture is 2 wide
 _FEATURE_NOISE = 0.1  # so that the features keep only what is worth its place
 _FEATURE_COST = 1e-3
+_PROBE_RATE = 1.8e-2
 _PROBE_UPDATES = 300
 _PROBE_BATCH = 128
 _ENCODED_AT_ONCE = 64
@@ -31,14 +30,21 @@ Rows = NDArray[np.intp]
 
 
 class Fitting:
+    """One fit of a network to some clips."""
+
     def __init__(
         self,
         network: VisionNetwork,
         clips: Sequence[Clip],
         targets: Targets,
+        recipe: EncoderRecipe,
         rng: np.random.Generator,
     ) -> None:
-        self._network, self._clips, self._targets, self._rng = network, clips, targets, rng
+        self._network = network
+        self._clips = clips
+        self._targets = targets
+        self._recipe = recipe
+        self._rng = rng
         self._device = network.output.weight.device
         self._optimiser = AdamW(network, _DECAY)
         self._places = np.concatenate([np.arange(len(clip.frames)) for clip in clips])
@@ -90,7 +96,7 @@ class Fitting:
         for update in range(_PROBE_UPDATES):
             batch = self._rng.choice(fitted, _PROBE_BATCH)
             loss = _errors(probe(self._tensor(inputs[batch])), motion[batch]).mean()
-            optimiser.descend(loss, 3 * _RATE * cosine_schedule(update / _PROBE_UPDATES))
+            optimiser.descend(loss, _PROBE_RATE * cosine_schedule(update / _PROBE_UPDATES))
 
         @torch.no_grad()
         def error(given: Array, rows: Rows) -> float:
@@ -100,14 +106,17 @@ class Fitting:
 
     def _disturbed(self, camera: str, batch: Rows) -> Tensor:
         """(B, h, w, 3): these rows' pictures, each shifted, and with sensor noise."""
-        rng, places = self._rng, zip(self._targets.clip[batch], self._places[batch], strict=True)
+        rng, shift = self._rng, self._recipe.shift
+        places = zip(self._targets.clip[batch], self._places[batch], strict=True)
         pictures = np.stack([self._clips[clip].pictures[camera][row] for clip, row in places])
         height, width = pictures.shape[1:3]
-        padded = np.pad(pictures, ((0, 0), (_SHIFT, _SHIFT), (_SHIFT, _SHIFT), (0, 0)), "edge")
-        for i, (top, left) in enumerate(rng.integers(2 * _SHIFT + 1, size=(len(batch), 2))):
+        padded = np.pad(pictures, ((0, 0), (shift, shift), (shift, shift), (0, 0)), "edge")
+        for i, (top, left) in enumerate(rng.integers(2 * shift + 1, size=(len(batch), 2))):
             pictures[i] = padded[i, top : top + height, left : left + width]
         first = rng.integers(len(self._noise[camera]) - len(batch))
-        strength = self._tensor(_SENSOR_NOISE * rng.random((len(batch), 1, 1, 1), np.float32))
+        strength = self._tensor(
+            self._recipe.sensor_noise * rng.random((len(batch), 1, 1, 1), np.float32)
+        )
         noise = self._noise[camera][first : first + len(batch)]
         return torch.addcmul(self._tensor(pictures).float(), noise, strength)
 
@@ -117,9 +126,10 @@ class Fitting:
         Otherwise the encoder learns the demonstrations by heart from a fixed camera, and neglects
         the one on the wrist, whose view of an object is the same wherever that lies.
         """
-        rng, (rows, cameras) = self._rng, keypoints.shape[:2]
+        rng = self._rng
+        rows, cameras = keypoints.shape[:2]
         is_gone = rng.integers(cameras, size=(rows, 1)) == np.arange(cameras)
-        is_gone &= (rng.random((rows, 1)) < _CAMERA_DROPOUT) & (cameras > 1)
+        is_gone &= (rng.random((rows, 1)) < self._recipe.camera_dropout) & (cameras > 1)
         noise = _KEYPOINT_NOISE * rng.standard_normal(keypoints.shape, np.float32)
         return keypoints * self._tensor(~is_gone[..., None, None]) + self._tensor(noise)
 
@@ -130,7 +140,8 @@ class Fitting:
 @torch.no_grad()
 def encoded(network: VisionNetwork, pictures: dict[str, NDArray[np.uint8]]) -> NDArray[np.float32]:
     """Each camera's (N, h, w, 3) to (N, size)."""
-    device, parts = network.output.weight.device, []
+    device = network.output.weight.device
+    parts = []
     for first in range(0, len(pictures[network.cameras[0]]), _ENCODED_AT_ONCE):
         rows = slice(first, first + _ENCODED_AT_ONCE)
         batch = {

@@ -18,17 +18,18 @@ from smoothrl.perception.encoder import (
     padding_for,
 )
 
-_KEYPOINTS = 12  # of each camera
+# Of each camera. With a dozen, one fit in four leaves a small object without any.
+KEYPOINTS = 32
 _SIDES = (4, 4, 3, 1)  # of the convolutions
-_CHANNELS = (3, 16, 16, 16, _KEYPOINTS)
+_CHANNELS = (3, 16, 16, 16)  # that each of them takes
 _HIDDEN = 128
 
 
 class Keypoints(nn.ModuleList):
     """One camera's pictures (B, h, w, 3), from 0 to 255, to its keypoints (B, K, 2)."""
 
-    def __init__(self) -> None:
-        layers = zip(_CHANNELS, _CHANNELS[1:], _SIDES, STRIDES, strict=False)
+    def __init__(self, count: int) -> None:
+        layers = zip(_CHANNELS, (*_CHANNELS[1:], count), _SIDES, STRIDES, strict=True)
         super().__init__(
             nn.Conv2d(inputs, outputs, side, stride, padding_for(side))
             for inputs, outputs, side, stride in layers
@@ -53,11 +54,18 @@ class Keypoints(nn.ModuleList):
 class VisionNetwork(nn.Module):
     """The decoder turns the features, and the task, into `targets` numbers."""
 
-    def __init__(self, cameras: Sequence[str], size: int, tasks: int, targets: int) -> None:
+    def __init__(
+        self,
+        cameras: Sequence[str],
+        size: int,
+        tasks: int,
+        targets: int,
+        keypoints: int = KEYPOINTS,
+    ) -> None:
         super().__init__()
         self.cameras = sorted(cameras)
-        self.camera = nn.ModuleList(Keypoints() for _ in cameras)
-        self.hidden = nn.Linear(2 * _KEYPOINTS * len(cameras), _HIDDEN)
+        self.camera = nn.ModuleList(Keypoints(keypoints) for _ in cameras)
+        self.hidden = nn.Linear(2 * keypoints * len(cameras), _HIDDEN)
         self.output = nn.Linear(_HIDDEN, size)
         self.decoder = MLP(size + tasks, [_HIDDEN], targets)
 

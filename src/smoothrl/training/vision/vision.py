@@ -6,14 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import torch
 
+from smoothrl.algorithms.encoder_recipe import EncoderRecipe
 from smoothrl.core import seeds
 from smoothrl.core.protocols import Array
-from smoothrl.perception.encoder import cameras_of
+from smoothrl.perception.encoder import PREFIX, cameras_of
 from smoothrl.records.episode import Episode
 from smoothrl.records.spec import HeadSpec
 from smoothrl.training.vision.clips import Clip, target_size, targets_of
 from smoothrl.training.vision.fitting import BATCH, Fitting, encoded
-from smoothrl.training.vision.network import VisionNetwork
+from smoothrl.training.vision.network import KEYPOINTS, VisionNetwork
 
 LEAST_EXPLAINED = 0.05  # under this, the pictures tell nothing that the state does not
 
@@ -22,20 +23,22 @@ _FEWEST_UPDATES = 4000
 _MOST_UPDATES = 7000
 _PIXEL_UPDATES = 32e6
 _REFIT_UPDATES = 1600
-_REFIT_RATE = 3e-3
+_REFIT_RATE = 1.8e-3  # half of a first fit's
 _PASSES = 60  # over the pictures, at most, or a few would be learned by heart
 _HELD_OUT_EVERY = 5  # clips
 _TESTED_AT = 0.6  # of the updates, after which the held-out clips join the others
 _MOST_BYTES = 300 << 20  # of pictures: of the demonstrations', and again of the robot's
 _MOST_FRAMES = 20_000  # likewise
-_FIRST_REFIT = 20  # episodes of each task, or twice that with demonstrations
 
 
 class Vision:
     """Until it has been fitted on pictures that tell something, its features are zeros."""
 
-    def __init__(self, spec: HeadSpec, seed: int, device: str) -> None:
-        self._spec, self._seed, self._device = spec, seed, device
+    def __init__(self, spec: HeadSpec, seed: int, device: str, recipe: EncoderRecipe) -> None:
+        self._spec = spec
+        self._seed = seed
+        self._device = device
+        self._recipe = recipe
         self._network: VisionNetwork | None = None
         self.is_fitted = False
         self.explained: float | None = None  # on held-out clips, if there were enough
@@ -43,6 +46,14 @@ class Vision:
     @property
     def cameras(self) -> list[str]:
         return self._network.cameras if self._network else []
+
+    def is_refit_due(self, episodes: int) -> bool:
+        """The gaps double, so that encoding the replay again costs a constant time an episode."""
+        if self._recipe.first_refit is None:
+            return False
+        tasks = max(1, len(self._spec.reads.tasks))
+        rounds, rest = divmod(episodes, self._recipe.first_refit * tasks)
+        return rest == 0 and rounds.bit_count() == 1
 
     def fit(
         self,
@@ -59,13 +70,13 @@ class Vision:
         self.is_fitted = True
         if not clips:
             return
-        targets = targets_of(clips, self._spec)
+        targets = targets_of(clips, self._spec, has_demos)
         rng = seeds.generator(self._seed, "vision", episodes)
         everything = np.arange(len(targets.clip))
         most = _PASSES * len(everything) // BATCH
         if self._network:
             updates = min(_REFIT_UPDATES, most)
-            fitting = Fitting(self._network, clips, targets, rng)
+            fitting = Fitting(self._network, clips, targets, self._recipe, rng)
             fitting.descend(everything, range(updates), updates, _REFIT_RATE)
             return
 
@@ -73,7 +84,7 @@ class Vision:
         pixels = sum(math.prod(self._spec.reads.reduced[camera]) for camera in cameras)
         updates = min(max(round(_PIXEL_UPDATES / pixels), _FEWEST_UPDATES), _MOST_UPDATES, most)
         network = self._new_network(cameras)
-        fitting = Fitting(network, clips, targets, rng)
+        fitting = Fitting(network, clips, targets, self._recipe, rng)
         taught = np.unique(targets.clip[targets.weights[:, 0] > 0])
         held_out = taught[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY]
         is_held_out = np.isin(targets.clip, held_out) & has_demos
@@ -120,22 +131,19 @@ class Vision:
         if self.is_fitted and len(arrays["decoder.explained"]):
             self.explained = float(arrays["decoder.explained"][0])
         if cameras := cameras_of(arrays):
-            self._network = self._new_network(cameras)
+            points = arrays[f"{PREFIX}hidden.weight"].shape[1] // 2
+            self._network = self._new_network(cameras, points // len(cameras))
             self._network.load_arrays(arrays)
 
-    def _new_network(self, cameras: Iterable[str]) -> VisionNetwork:
+    def _new_network(self, cameras: Iterable[str], keypoints: int = KEYPOINTS) -> VisionNetwork:
         spec = self._spec
-        sizes = spec.visual_size, len(spec.reads.tasks), target_size(spec)
+        tasks = len(spec.reads.tasks)
         with torch.random.fork_rng(devices=[]):  # leave the base's random stream alone
             torch.default_generator.manual_seed(self._seed)
-            return VisionNetwork(list(cameras), *sizes).to(self._device)
-
-
-def is_refit_due(episodes: int, spec: HeadSpec, has_demos: bool) -> bool:
-    """The gaps double, so that encoding the replay again costs a constant time an episode."""
-    first = 2 * _FIRST_REFIT if has_demos else _FIRST_REFIT
-    rounds, rest = divmod(episodes, first * max(1, len(spec.reads.tasks)))
-    return not rest and rounds.bit_count() == 1
+            network = VisionNetwork(
+                list(cameras), spec.visual_size, tasks, target_size(spec), keypoints
+            )
+        return network.to(self._device)
 
 
 def spacing(frames: int, spec: HeadSpec) -> int:

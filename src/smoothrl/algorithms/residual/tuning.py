@@ -1,0 +1,17 @@
+"""The strength of each part of the algorithm. A subclass takes a part out by changing one."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The head and the learner each have one, as a class attribute."""
+
+    trust: float = 2.0  # the critics' weight in the actor's loss, where they all agree and are old
+    distrust: float = 12.0  # of new critics, since a few episodes let partners agree by chance
+    prediction_weight: float = 1.0  # of the critics' loss for foreseeing the state's change
+    whitens: bool = True  # the state is decorrelated in front of the networks
+    success_weight: float = 1.0  # of the actor's pull toward what it did in a success
+    miss: float = 0.45  # in bounds: the spread of the base's misses that the actor learns to undo
+    coherence: float = 1.0  # in logits: against a candidate, for an average miss of the committed
+    blend: float = 1 / 3  # of a stride, in which a jump between two chunks' targets fades to 1/e
