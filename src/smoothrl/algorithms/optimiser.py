@@ -1,14 +1,10 @@
-"""PyTorch's AdamW, called so that it costs little beside networks as small as a head's."""
+"""PyTorch's AdamW, as the built-in learners use it."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
 
-_SETTINGS: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "fused": True}
-_SETTINGS |= {"amsgrad": False, "maximize": False}
 _RISE = 0.05  # the share of a fit over which its learning rate rises
 
 
@@ -17,33 +13,32 @@ def cosine_schedule(done: float) -> float:
     return min(0.04 + done / _RISE, 0.5 + 0.5 * math.cos(math.pi * done))
 
 
-class AdamW(nn.Module):
-    """The network's parameters become views of one vector. Move it to its device first.
-
-    This is the function behind `torch.optim.AdamW`. That class takes a second to import, and
-    several times as long for a step.
-    """
+class AdamW(torch.optim.AdamW):
+    """For one network, which must be on its device already. Each step states its own rate."""
 
     def __init__(self, network: nn.Module, decay: float, max_norm: float | None = None) -> None:
-        super().__init__()
         self.weights: list[Tensor] = list(network.parameters())
-        self._decay, self._max_norm = decay, max_norm
-        self._vector = nn.utils.parameters_to_vector(self.weights).detach()
-        nn.utils.vector_to_parameters(self._vector, self.weights)
-        self.mean, self.square = (nn.Buffer(torch.zeros_like(self._vector)) for _ in range(2))
-        self.steps = nn.Buffer(self._vector.new_zeros(()))
+        self._max_norm = max_norm
+        super().__init__(self.weights, weight_decay=decay, fused=True)
+
+    @property
+    def has_stepped(self) -> bool:
+        return bool(self.state)
 
     def descend(self, loss: Tensor, rate: float) -> Tensor:
         """One step down this loss, which is returned without its graph."""
-        vector, parts = self._vector, torch.autograd.grad(loss, self.weights)
-        vector.grad = torch.cat([part.flatten() for part in parts])
+        # A loss may pass through other networks too, whose gradients are not wanted.
+        gradients = torch.autograd.grad(loss, self.weights)
+        for weight, gradient in zip(self.weights, gradients, strict=True):
+            weight.grad = gradient.contiguous()  # the fused step takes it to lie as its weight does
         if self._max_norm:
-            nn.utils.clip_grad_norm_(vector, self._max_norm, foreach=False)
-        state: Any = [vector], [vector.grad], [self.mean], [self.square], [], [self.steps]
-        adamw(*state, lr=rate, weight_decay=self._decay, **_SETTINGS)
+            nn.utils.clip_grad_norm_(self.weights, self._max_norm)
+        self.param_groups[0]["lr"] = rate
+        self.step()
         return loss.detach()
 
     @torch.no_grad()
     def average_into(self, averages: list[Tensor], rate: float) -> None:
         """Move a target network's parameters this share of the way to the network's."""
-        torch._foreach_lerp_(averages, self.weights, rate)
+        for average, weight in zip(averages, self.weights, strict=True):
+            average.lerp_(weight, rate)

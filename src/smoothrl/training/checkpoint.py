@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 from smoothrl.algorithms.learner import Counters, Learner
 from smoothrl.core.errors import InputError
@@ -32,6 +34,8 @@ def load_checkpoint(path: Path, learner: Learner, run: str) -> Counters:
     if about["run"] != run:
         raise InputError(f"{path} is a checkpoint of another run, {about['run']}")
 
+    _unflatten_optimisers(arrays, learner)
+
     def under(folder: str) -> dict[str, torch.Tensor]:
         start = f"{folder}/"
         return {k[len(start) :]: torch.tensor(v) for k, v in arrays.items() if k.startswith(start)}
@@ -51,6 +55,27 @@ def load_checkpoint(path: Path, learner: Learner, run: str) -> Counters:
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
     learner.encoder = {key: array for key, array in arrays.items() if key.startswith(_ENCODERS)}
     return Counters(**COUNTERS.read(about["counters"]))
+
+
+def _unflatten_optimisers(arrays: dict[str, NDArray[Any]], learner: Learner) -> None:
+    """Formats 1 and 2 hold a built-in optimiser in the model, with each moment as one vector."""
+    for name, optimiser in _optimisers(learner).items():
+        if f"model/{name}.steps" not in arrays:
+            continue
+        steps = arrays.pop(f"model/{name}.steps")
+        means = arrays.pop(f"model/{name}.mean")
+        squares = arrays.pop(f"model/{name}.square")
+        weights = optimiser.param_groups[0]["params"]
+        # Networks of other sizes are refused when they are loaded.
+        if not steps or len(means) != sum(weight.numel() for weight in weights):
+            continue
+        start = 0
+        for number, weight in enumerate(weights):
+            rows = slice(start, start + weight.numel())
+            arrays[f"{name}/{number}/step"] = steps
+            arrays[f"{name}/{number}/exp_avg"] = means[rows].reshape(weight.shape)
+            arrays[f"{name}/{number}/exp_avg_sq"] = squares[rows].reshape(weight.shape)
+            start = rows.stop
 
 
 def _optimisers(learner: Learner) -> dict[str, torch.optim.Optimizer]:

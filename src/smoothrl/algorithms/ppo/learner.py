@@ -114,7 +114,7 @@ class PPO(Direct):
         """Advantages by GAE, whose trace is cut where the behaviour is unlike the policy now."""
         batch = self._tensors(steps)
         batch["inputs"] = self.normaliser(batch["inputs"])
-        if not self.critic_optimiser.steps:
+        if not self.critic_optimiser.has_stepped:
             self._level(batch)
         value = self.critic(batch["inputs"]).squeeze(1)
         ahead = self.critic(self.normaliser(batch["next_inputs"])).squeeze(1)

@@ -165,7 +165,7 @@ class Residual(ActorCritic):
             self.fit_scales()
             updates = range(self.config.critic_warmup_updates)
             count += self.learn(updates, rng, actor=False)
-            if self.actor_optimiser.steps:  # it learned from other features
+            if self.actor_optimiser.has_stepped:  # it learned from other features
                 self._average_rate = _AVERAGE_RATE
                 count += self.learn(updates, rng, actor=True)
         return count
