@@ -59,7 +59,7 @@ SCORE = Schema("score", 1, {
     "is_asked?": bool,
 })
 
-# The metadata of safetensors files. A checkpoint's 2 adds torch optimisers, and its 3 a clone.
+# The metadata of safetensors files. docs/formats.md says what each version adds.
 HEAD = Schema("head", SPEC.version, {"version episodes": int, "spec": dict})
 CHECKPOINT = Schema("checkpoint", 3, {"counters": dict, "run": str})
 COUNTERS = Schema("counters", CHECKPOINT.version, {
