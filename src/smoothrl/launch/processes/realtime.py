@@ -7,6 +7,9 @@ from collections.abc import Callable
 from smoothrl.config.schema import Config
 
 _SWITCH_SHARE = 0.1  # of a period, for which another thread may keep the interpreter
+# The loop gives the interpreter up at each of a frame's many NumPy calls, and may wait this long
+# to have it back from the recorder.
+_LONGEST_SWITCH_SEC = 0.0005
 
 
 def settle(role: str, config: Config, warn: Callable[[str], None]) -> None:
@@ -14,7 +17,7 @@ def settle(role: str, config: Config, warn: Callable[[str], None]) -> None:
     realtime = config.realtime
     if role == "robot" or (role == "worker" and config.timing.clock == "wall"):
         period_sec = 1 / config.timing.control_hz / config.steps_per_frame
-        sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_SHARE * period_sec))
+        sys.setswitchinterval(min(_LONGEST_SWITCH_SEC, _SWITCH_SHARE * period_sec))
     if sys.platform != "linux":
         if role == "robot" and (realtime.cpus or realtime.priority):
             warn("realtime.cpus and realtime.priority need Linux, and are not in effect")
