@@ -167,3 +167,13 @@ def test_no_folder_has_more_than_twenty_python_files():
 def test_the_readme_and_the_manual_have_at_most_32000_words():
     pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
     assert sum(len(page.read_text(encoding="utf-8").split()) for page in pages) <= 32_000
+
+
+def test_every_public_class_has_a_docstring():
+    undocumented = []
+    for file, source in SOURCES.items():
+        for node in ast.walk(ast.parse(source)):
+            is_public_class = isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+            if is_public_class and not ast.get_docstring(node):
+                undocumented.append(f"{file}: {node.name}")
+    assert not undocumented, "\n".join(undocumented)
