@@ -20,6 +20,8 @@ _RATES = (np.arange(50) + 0.5) / 50
 
 @dataclass(frozen=True)
 class Regression:
+    """A fall in score, and the change of version that it is put down to."""
+
     before: float  # mean scores
     after: float
     episodes: int  # since the change

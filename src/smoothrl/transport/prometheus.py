@@ -26,6 +26,8 @@ class Metric:
 
 def exposition(metrics: Sequence[Metric]) -> bytes:
     class Figures(Collector):
+        """The metrics as they stand, in Prometheus's own types."""
+
         def collect(self) -> Iterator[Any]:
             for metric in metrics:
                 name = f"smoothrl_{metric.name}"

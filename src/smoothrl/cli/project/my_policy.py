@@ -9,6 +9,8 @@ HORIZON = 16
 
 
 class Policy:
+    """Moves the joints toward a pose that reaches the target, with a little noise."""
+
     def infer(self, obs: dict[str, Any]) -> dict[str, Any]:
         """`actions` has a row for each of the next control steps."""
         (x, y), (upper, lower) = obs["target"], LINKS

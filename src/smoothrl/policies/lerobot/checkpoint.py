@@ -34,6 +34,8 @@ def _with_weights(config: Any, path: str, allow_missing: bool) -> Any:
     shapes: Message = {}
 
     class Policy(get_policy_class(config.type)):  # type: ignore[misc]
+        """Notes the shape of each tensor that the checkpoint supplies."""
+
         def load_state_dict(self, state_dict: Message, *arguments: Any, **options: Any) -> Any:
             shapes.update({name: tensor.shape for name, tensor in state_dict.items()})
             return super().load_state_dict(state_dict, *arguments, **options)

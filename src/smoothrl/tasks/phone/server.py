@@ -42,6 +42,8 @@ class StandIn:
         answer = self._answer
 
         class Handler(socketserver.BaseRequestHandler):
+            """Answers one connection of an adb client."""
+
             def handle(self) -> None:
                 with contextlib.suppress(OSError, ValueError):
                     answer(self.request)
