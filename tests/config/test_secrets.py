@@ -90,6 +90,7 @@ def test_the_rest_of_an_address_stays(secret, text):
 
 
 NAMES = ["openai_key", "api_keys", "tokens", "jwt", "access_code", "userpassword", "password_desk"]
+NAMES += ["backend_token"]
 TEXTS = ["Authorization: Bearer s3cret", "host=db password=s3cret", "rtspsrc user-pw=s3cret"]
 TEXTS += ["rtsp://cam:554/user=admin_password=s3cret_channel=1", ["--api-key", "s3cret"]]
 
@@ -157,6 +158,22 @@ def test_each_secret_of_a_list_gets_its_own_variable(monkeypatch):
     monkeypatch.setattr(secrets, "_templates", {})
     assert "s3cret" not in str(stored)
     assert secrets.expand(stored) == stated
+
+
+@pytest.mark.parametrize(
+    "login", ["s3cret", "${env:LOGIN}", "${env:LOGIN}:s3cret", "${env:LOGIN}:${env:LOGIN}"]
+)
+def test_a_stored_address_comes_back_whole_whatever_its_login(login, monkeypatch):
+    monkeypatch.setattr(redaction, "_known", {})
+    monkeypatch.setattr(secrets, "_templates", {})
+    monkeypatch.setenv("LOGIN", "s3cret-login")
+    filled = secrets.expand({"model": {"path": f"wss://{login}@host/a"}})
+    stored, variables = secrets.separated(filled)
+    assert "s3cret" not in str(stored)
+    assert set(variables.values()) <= {"s3cret"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert secrets.expand(stored) == filled
 
 
 def test_a_prompt_is_no_secret_and_its_exported_head_loads():

@@ -71,7 +71,8 @@ _ORDINARY_NAMES = [
     "*cls_token",
     "*mask_token",
     "*start_token",
-    "*end_token",
+    "end_token",
+    "*_end_token",
     "*stop_token",
     "*stop_tokens",
     "*image_token",
@@ -87,7 +88,8 @@ _MAX_WORD_LENGTH = 9  # a lower-case secret up to this long may well be an ordin
 
 _ADDRESS = re.compile(r"(?<=://)\S+")
 # After "://", either USER:PASSWORD@ or TOKEN@. HOST:PORT/ is neither.
-_USER_AND_PASSWORD = re.compile(r"(?<=://)([^\s/:@]{0,200}:)(?!\d+/)(\S{1,500})@")
+_USER = r"(?:\$\{env:|[^\s/:@]){0,200}(?<!\$\{env)"  # the colon of ${env:NAME} does not end it
+_USER_AND_PASSWORD = re.compile(rf"(?<=://)({_USER}:)(?!\d+/)(\S{{1,500}})@")
 _LONE_TOKEN = re.compile(r"(?<=://)([^\s/:@]{1,500})@")
 # NAME=VALUE. The value is only looked ahead at, since it may itself hold such a pair.
 _PAIR = re.compile(r"(?<![\w-])([\w-]{1,64})=(?=([^\s&;#'\"]*[^\s&;#'\",:]))")
