@@ -91,9 +91,11 @@ class FrameMonitors:
         config = self._config
         window = max(2, round(config.idle_window_sec * self._hz))
         self._idle.append(is_idle)
-        self._idle_count += is_idle
+        if is_idle:
+            self._idle_count += 1
         while len(self._idle) > window:
-            self._idle_count -= self._idle.popleft()
+            if self._idle.popleft():
+                self._idle_count -= 1
         share = self._idle_count / window
         if len(self._idle) < window or share < most_share:
             return None

@@ -11,11 +11,17 @@ _Scores = NDArray[np.float64]
 BASELINE = 100  # the most episodes before a change that it is compared with
 TRUSTED_AFTER = 20  # the episodes without suspicion that make a version good
 DEFAULT_DROP = 0.2  # for a canary and the last good version, where automatic rollback is off
-_LEAST_BEFORE, _LEAST_AFTER, _MEMORY = 10, 4, 200
-_LARGE_CHANGE = 0.1  # of the residual bound
-_LEAST_WEIGHT = 1e-4
-_ODDS = 4.0
-_RATES = (np.arange(50) + 0.5) / 50
+_LEAST_BEFORE = 10  # episodes, since fewer give no rate to compare with
+_LEAST_AFTER = 4  # episodes, since a shorter run of failures is common luck
+_MEMORY = 200  # episodes: a whole baseline, and as many after it
+_LARGE_CHANGE = 0.1  # of the residual bound, from which a change has its full weight
+_LEAST_WEIGHT = 1e-4  # so that a change which seems to move nothing can still be found out
+_ODDS = 4.0  # of harm to none, at which the robot goes back
+_PLAIN_ODDS = 10 * _ODDS  # for ending a comparison early, which is tried after every episode
+_RATES = (np.arange(50) + 0.5) / 50  # the success rates that the odds are summed over
+_UNUSUALLY_LOW = 0.1  # the quantile of the earlier returns under which one counts as a failure
+# What a harmful change leaves of the rate, as shares of the most that `drop` lets it leave.
+_SHARES_LEFT = np.linspace(0.4, 1, 5)[:, None]
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,15 @@ class _Trial:
     version: int
     score: float
     weight: float  # how much was at stake in the change just before it; 0 if there was none
+
+
+@dataclass(frozen=True)
+class _Suspect:
+    """A recent change of version."""
+
+    start: int  # its first trial
+    weight: float
+    odds: float  # that it did harm
 
 
 class RegressionTest:
@@ -53,9 +68,11 @@ class RegressionTest:
 
     def add(self, version: int, score: float, change: float = 1.0) -> None:
         """`change` is the RMS distance from the last version's output, in units of the bound."""
-        weight = min(1.0, max(_LEAST_WEIGHT, (change / _LARGE_CHANGE) ** 2))
-        weight *= self.last_version not in (None, version)
-        self._settled = max(0, self._settled - (len(self._trials) == _MEMORY))
+        weight = 0.0
+        if self.last_version not in (None, version):
+            weight = min(1.0, max(_LEAST_WEIGHT, (change / _LARGE_CHANGE) ** 2))
+        if len(self._trials) == _MEMORY:  # the oldest is about to drop out
+            self._settled = max(0, self._settled - 1)
         self._trials.append(_Trial(version, score, weight))
 
     def regression(self, drop: float, tasks: int = 1) -> Regression | None:
@@ -64,14 +81,16 @@ class RegressionTest:
         The test of one of several `tasks` needs more, since each of them may raise a false alarm.
         """
         suspects = self._suspects(drop)
-        if sum(weight * odds for _, weight, odds in suspects) < _ODDS * tasks:
+        if sum(suspect.weight * suspect.odds for suspect in suspects) < _ODDS * tasks:
             return None
-        start = max(suspects, key=lambda suspect: suspect[1] * suspect[2])[0]
+        start = max(suspects, key=lambda suspect: suspect.weight * suspect.odds).start
         before, after = _split(self._scores(), start)
         if len(after) < _LEAST_AFTER or not is_worse(after.mean(), before.mean(), drop):
             return None
-        *_, first = (self._trials.pop() for _ in after)
-        return Regression(float(before.mean()), float(after.mean()), len(after), first.version)
+        version = self._trials[start].version
+        for _ in after:
+            self._trials.pop()
+        return Regression(float(before.mean()), float(after.mean()), len(after), version)
 
     def forget_from(self, version: int) -> None:
         """The latest episodes of this version and later ones, from which the robot goes back."""
@@ -82,18 +101,17 @@ class RegressionTest:
     def trusted(self, drop: float) -> int | None:
         """A version that has stood for long enough, with no sign of a drop up to it."""
         position = len(self._trials) - TRUSTED_AFTER
-        if position < self._settled or any(
-            odds > 1 for start, _, odds in self._suspects(drop) if start <= position
-        ):
+        if position < self._settled:
+            return None
+        if any(suspect.odds > 1 for suspect in self._suspects(drop) if suspect.start <= position):
             return None
         self._settled = position + 1
         return self._trials[position].version
 
-    def _suspects(self, drop: float) -> list[tuple[int, float, float]]:
-        """For each recent change: its first trial, its weight, and the odds that it did harm."""
+    def _suspects(self, drop: float) -> list[_Suspect]:
         scores = self._scores()
         return [
-            (start, trial.weight, _odds(*_split(scores, start), drop))
+            _Suspect(start, trial.weight, _odds(*_split(scores, start), drop))
             for start, trial in enumerate(self._trials)
             if trial.weight and start >= max(self._settled, _LEAST_BEFORE)
         ]
@@ -110,8 +128,9 @@ def is_plainly_worse(scores: list[float], baseline: list[float], drop: float) ->
     """With so much evidence that more episodes would only be wasted."""
     if len(baseline) < _LEAST_BEFORE or len(scores) < _LEAST_AFTER:
         return False
-    before, after = np.array(baseline[-BASELINE:]), np.array(scores[-BASELINE:])
-    return is_worse(after.mean(), before.mean(), drop) and _odds(before, after, drop) >= 10 * _ODDS
+    before = np.array(baseline[-BASELINE:])
+    after = np.array(scores[-BASELINE:])
+    return is_worse(after.mean(), before.mean(), drop) and _odds(before, after, drop) >= _PLAIN_ODDS
 
 
 def is_worse(score: float, baseline: float, drop: float) -> bool:
@@ -124,13 +143,13 @@ def _odds(before: _Scores, after: _Scores, drop: float) -> float:
     It is discounted where the rate was low, since there is less to lose and the count is noisier.
     """
     is_binary = ((before == 0) | (before == 1)).all()
-    bar = 1 if is_binary else np.quantile(before, 0.1)  # a return passes if it is not unusually low
+    bar = 1 if is_binary else np.quantile(before, _UNUSUALLY_LOW)
 
     def likelihood(scores: _Scores, rates: _Scores) -> _Scores:
         passed = int((scores >= bar).sum())
         return rates**passed * (1 - rates) ** (len(scores) - passed)
 
     prior = likelihood(before, _RATES)
-    kept = np.linspace(0.4, 1, 5)[:, None] * (1 - drop)
+    kept = _SHARES_LEFT * (1 - drop)
     fell = likelihood(after, kept * _RATES).mean(axis=0)
     return float(prior @ (_RATES**2 * fell) / (prior @ likelihood(after, _RATES)))

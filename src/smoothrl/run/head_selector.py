@@ -4,6 +4,7 @@ import contextlib
 import statistics
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,18 +29,30 @@ from smoothrl.records.spec import HeadSpec, HeadVersion
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.registry import Registry
 
-_AWAITED_SCORES = 64
-_MARK_EVERY = 10  # episodes
+_AWAITED_SCORES = 64  # episodes kept in memory for a slow reward model; older ones go unjudged
+_MARK_EVERY = 10  # episodes at least between two good versions, since each is a write to disk
+_COMPARED_DECISIONS = 16  # of an episode, at most, so that comparing two versions is quick
+_ALL_TASKS = ""  # in place of a task's name. It is also the task of a run that has only one.
+
+
+@dataclass
+class _Arms:
+    """The scores since a canary began."""
+
+    canary: list[float] = field(default_factory=list)
+    rest: list[float] = field(default_factory=list)
 
 
 class HeadSelector:
     """Used only between episodes. It needs neither the learner nor the network."""
 
     def __init__(self, registry: Registry, spec: HeadSpec, train: TrainConfig, emit: Emit) -> None:
-        self._registry, self._spec, self._emit = registry, spec, emit
+        self._registry = registry
+        self._spec = spec
+        self._emit = emit
         self._by_success = train.reward == "success"
         self._head_type = head_type(train.algorithm, spec)
-        # One for all episodes together, under "", and with several tasks one for each.
+        # One for all episodes together, under _ALL_TASKS, and with several tasks one for each.
         self._tests: defaultdict[str, RegressionTest] = defaultdict(RegressionTest)
         self._task_count = max(1, len(spec.reads.tasks))
         self._trusted: dict[str, int | None] = {}  # by each test that has had an episode
@@ -48,7 +61,7 @@ class HeadSelector:
         self._heads[self._running] = registry.load(self._running)
         self._refused: set[int] = set()
         self._canary: int | None = None
-        self._arms: dict[str, tuple[list[float], list[float]]] = {}  # the rest, and the canary
+        self._arms: dict[str, _Arms] = {}  # by task
         self._since_mark = 0
 
     def recall(
@@ -56,13 +69,17 @@ class HeadSelector:
     ) -> None:
         """Episodes to compare the next ones with. `recordings` show what their versions changed."""
         passed_over = {*self._registry.abandoned, self._registry.canary}
-        own = [d for d in earlier if _is_evidence(d) and not d.inherited]
-        for task in {"", *(summary.task for summary in own)}:
-            kept = [d for d in own if task in ("", d.task) and d.version not in passed_over]
+        own = [summary for summary in earlier if _is_evidence(summary) and not summary.inherited]
+        standing = [summary for summary in own if summary.version not in passed_over]
+        for task in {_ALL_TASKS, *(summary.task for summary in own)}:
+            kept = [summary for summary in standing if task in (_ALL_TASKS, summary.task)]
+            kept = kept[-BASELINE:]
             test = self._tests[task]
-            for position, summary in enumerate(kept[-BASELINE:], -len(kept[-BASELINE:])):
-                change, is_new = 0.0, test.last_version not in (None, summary.version)
-                if recordings and is_new and position >= -2 * TRUSTED_AFTER:
+            for position, summary in enumerate(kept):
+                is_new = test.last_version not in (None, summary.version)
+                is_recent = len(kept) - position <= 2 * TRUSTED_AFTER
+                change = 0.0
+                if recordings and is_new and is_recent:
                     with contextlib.suppress(InputError):
                         episode = recordings.read(summary.index, observations=False)
                         change = self._change(episode, test.last_version)
@@ -71,34 +88,53 @@ class HeadSelector:
     def recall_training(self, recordings: Recordings) -> None:
         summaries = recordings.summaries()
         self._registry.refresh()
-        self.recall([recordings.as_scored(d) or d for d in summaries], recordings)
+        self.recall([recordings.as_scored(summary) or summary for summary in summaries], recordings)
 
     def choose(
-        self, index: int, release: ReleaseConfig, stated: int | None = None
+        self, turn: int, release: ReleaseConfig, stated: int | None = None
     ) -> HeadVersion | None:
+        """Catch up with the registry, and give the head for an episode. None is the base alone.
+
+        A `stated` version always runs. Otherwise a canary gets its share of the turns, evenly
+        spaced, and the current version gets the others.
+        """
+        self._follow_registry()
+        if stated is not None and stated not in self._heads:
+            self._heads[stated] = self._registry.load(stated)
+        self._unload_unused(stated)
+        if stated is not None:
+            return self._heads[stated]
+        share = release.canary_share
+        is_canarys_turn = int((turn + 1) * share) > int(turn * share)
+        if self._canary and is_canarys_turn:
+            return self._heads[self._canary]
+        return self._heads[self._running]
+
+    def _follow_registry(self) -> None:
+        """Load its canary, its current version, and the one that a rollback would need."""
         registry = self._registry
         registry.refresh()
         while registry.canary and not self._fetch(registry.canary):
             registry.end_canary(False, "its file is damaged")
         if registry.canary != self._canary:
-            self._canary, self._arms = registry.canary, {}
+            self._canary = registry.canary
+            self._arms = {}
         if self._fetch(registry.current):
             self._running = registry.current
         self._fetch(registry.last_good)
-        share = release.canary_share
-        is_turn = int((index + 1) * share) > int(index * share)
-        canary = self._canary if is_turn else None
-        if stated is not None and stated not in self._heads:
-            self._heads[stated] = registry.load(stated)
-        kept = [0, stated, self._running, registry.last_good, self._canary]
+
+    def _unload_unused(self, stated: int | None) -> None:
+        kept = [0, stated, self._running, self._registry.last_good, self._canary]
         kept += [test.last_version for test in self._tests.values()]
         self._heads = {number: head for number, head in self._heads.items() if number in kept}
-        return self._heads[(canary or self._running) if stated is None else stated]
 
     def add(self, episode: Episode, summary: EpisodeSummary) -> None:
         """Keep an episode as evidence, and leave any verdict to the learner's side."""
-        for task in {"", summary.task} if _is_evidence(summary) else ():
-            change = self._change(episode, (test := self._tests[task]).last_version)
+        if not _is_evidence(summary):
+            return
+        for task in {_ALL_TASKS, summary.task}:
+            test = self._tests[task]
+            change = self._change(episode, test.last_version)
             if task:  # a round of small steps lies between two of its episodes, and they add up
                 change /= self._task_count**0.5
             test.add(summary.version, self._score(summary), change)
@@ -112,18 +148,22 @@ class HeadSelector:
         registry = self._registry
         registry.refresh()
         if self._canary and self._canary == registry.canary:
-            for task in {"", summary.task}:
-                arms = self._arms.setdefault(task, ([], []))
-                arms[summary.version == self._canary].append(self._score(summary))
+            for task in {_ALL_TASKS, summary.task}:
+                arms = self._arms.setdefault(task, _Arms())
+                scores = arms.canary if summary.version == self._canary else arms.rest
+                scores.append(self._score(summary))
             self._compare(release)
         if summary.version == self._canary:
             return
         self.add(episode, summary)
-        drop, self._since_mark = release.rollback_drop, self._since_mark + 1
-        for task in dict.fromkeys((summary.task, "")):
+        self._since_mark += 1
+        drop = release.rollback_drop
+        for task in dict.fromkeys((summary.task, _ALL_TASKS)):
             self._trusted.setdefault(task, None)
+            if not drop:
+                continue
             tasks = self._task_count if task else 1
-            if drop and (fall := self._tests[task].regression(drop, tasks)):
+            if fall := self._tests[task].regression(drop, tasks):
                 self._go_back(fall, task, summary.version, done + release.hold_episodes)
                 return
         if self._since_mark >= _MARK_EVERY:
@@ -148,11 +188,13 @@ class HeadSelector:
         """Once every task has come to trust another version, the oldest of those."""
         registry = self._registry
         for task, known in self._trusted.items():
-            self._trusted[task] = self._tests[task].trusted(drop) if known is None else known
+            if known is None:
+                self._trusted[task] = self._tests[task].trusted(drop)
         found = [version for version in self._trusted.values() if version is not None]
         if len(found) < len(self._trusted):
             return
-        good, self._trusted = min(found), dict.fromkeys(self._trusted)
+        good = min(found)
+        self._trusted = dict.fromkeys(self._trusted)
         is_new = good != registry.last_good and good not in registry.abandoned
         if is_new and registry.has(good):  # an agent keeps only its last few heads
             self._since_mark = 0
@@ -160,23 +202,33 @@ class HeadSelector:
 
     def _compare(self, release: ReleaseConfig) -> None:
         """A canary fails if it is worse over all tasks, or plainly worse in one."""
-        drop, arms = release.rollback_drop or DEFAULT_DROP, self._arms
-        harmed = [t for t in sorted(arms) if is_plainly_worse(arms[t][1], arms[t][0], drop)]
-        wanted = release.canary_episodes * max(1, len(arms) - 1)
-        if not harmed and min(map(len, arms[""])) < wanted:
+        drop = release.rollback_drop or DEFAULT_DROP
+        harmed = [
+            task
+            for task, arms in self._arms.items()
+            if is_plainly_worse(arms.canary, arms.rest, drop)
+        ]
+        task = max(harmed, default=_ALL_TASKS)
+        arms = self._arms[task]
+        wanted = release.canary_episodes * max(1, len(self._arms) - 1)
+        if not harmed and min(len(arms.canary), len(arms.rest)) < wanted:
             return
-        rest, canary = arms[task := harmed[-1] if harmed else ""]
-        scores = statistics.fmean(canary), statistics.fmean(rest)
-        passed = not is_worse(*scores, drop)
+        canary_score = statistics.fmean(arms.canary)
+        rest_score = statistics.fmean(arms.rest)
+        passed = not is_worse(canary_score, rest_score, drop)
         text = (
-            f"canary {self._canary} scored {self._shown(scores[0])} in {len(canary)} episodes"
-            f"{_of(task)}, and version {self._running} {self._shown(scores[1])} in {len(rest)}"
+            f"canary {self._canary} scored {self._shown(canary_score)} in {len(arms.canary)} "
+            f"episodes{_of(task)}, and version {self._running} {self._shown(rest_score)} "
+            f"in {len(arms.rest)}"
         )
         self._registry.end_canary(passed, text)
-        kind, fate = (events.Notice, "promoted") if passed else (events.Alert, "dropped")
-        self._emit(kind(f"{text}; {fate}"))
+        if passed:
+            self._emit(events.Notice(f"{text}; promoted"))
+        else:
+            self._emit(events.Alert(f"{text}; dropped"))
 
     def _fetch(self, version: int) -> bool:
+        """Load a version unless it is loaded or was refused. Says if it can run."""
         if version not in self._heads and version not in self._refused:
             try:
                 self._heads[version] = self._within_bound(self._registry.load(version))
@@ -201,8 +253,9 @@ class HeadSelector:
         is_here = last in self._heads or self._registry.has(last)
         if not (is_here and self._fetch(last) and self._fetch(episode.version)):
             return 1.0
-        old, new = (self._head_type(self._spec, self._heads[n]) for n in (last, episode.version))
-        sample = episode.decisions[:: 1 + len(episode.decisions) // 16]
+        old = self._head_type(self._spec, self._heads[last])
+        new = self._head_type(self._spec, self._heads[episode.version])
+        sample = episode.decisions[:: 1 + len(episode.decisions) // _COMPARED_DECISIONS]
         gaps = [new.output(decision) - old.output(decision) for decision in sample]
         return float(np.sqrt(np.mean(np.square(gaps))))
 
@@ -214,7 +267,7 @@ class HeadSelector:
 
 
 def _of(task: str) -> str:
-    return task and f" of the task {task}"
+    return f" of the task {task}" if task else ""
 
 
 def _is_evidence(summary: EpisodeSummary) -> bool:
@@ -228,7 +281,9 @@ class EpisodeReview:
     def __init__(
         self, recordings: Recordings, selector: HeadSelector | None, is_scored: bool
     ) -> None:
-        self._recordings, self._selector, self._is_scored = recordings, selector, is_scored
+        self._recordings = recordings
+        self._selector = selector
+        self._is_scored = is_scored
         self._monitors = EpisodeMonitors()
         self._waiting: deque[tuple[Episode, EpisodeSummary]] = deque(maxlen=_AWAITED_SCORES)
 
@@ -242,7 +297,8 @@ class EpisodeReview:
         replay: int | None = None,
     ) -> str | None:
         """Returns a reason to halt. With a reward model, an episode waits for its score."""
-        waiting, fault = self._waiting, None
+        waiting = self._waiting
+        fault = None
         waiting.append((episode, summary))
         while waiting and not fault:
             episode, summary = waiting[0]
