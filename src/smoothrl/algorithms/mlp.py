@@ -34,7 +34,8 @@ def check_sizes(version: HeadVersion, inputs: int, outputs: int) -> None:
 
 
 def normalised(inputs: Array, weights: Weights, prefix: str = "") -> Array:
-    mean, scale = weights[f"{prefix}mean"], weights[f"{prefix}scale"]
+    mean = weights[f"{prefix}mean"]
+    scale = weights[f"{prefix}scale"]
     return clipped((inputs - mean) / scale, _LEAST, _GREATEST)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from smoothrl import demos
 from smoothrl.core.errors import InputError
-from smoothrl.core.protocols import Message
+from smoothrl.core.protocols import Array, Message
 from smoothrl.records import events
 from smoothrl.records.episode import Decision, Episode, Frame
 from smoothrl.records.inference import InferenceReply, InferenceRequest
@@ -24,12 +24,14 @@ class Demonstrations:
     def __init__(
         self, paths: Sequence[str], spec: HeadSpec, open_base: OpenBase, emit: events.Emit
     ) -> None:
-        self._spec, self._open_base = spec, open_base
+        self._spec = spec
+        self._open_base = open_base
         self._shown = demos.read_for(spec, paths)
         emit(events.Notice(demos.described(self._shown)))
         self.clips, lack = clips_of(self._shown, spec)
-        for text in filter(None, [*demos.doubts(self._shown, spec), lack]):
-            emit(events.Warning(text))
+        for text in (*demos.doubts(self._shown, spec), lack):
+            if text:
+                emit(events.Warning(text))
         self._episodes: list[Episode] = []
 
     @property
@@ -53,43 +55,73 @@ class Demonstrations:
         self, shown: demos.Demonstration, index: int, infer: Callable[[Message], Message] | None
     ) -> Episode:
         """As if the base had proposed just what was done, at the run's own timing."""
-        spec, actions = self._spec, self._spec.space.clip(self._spec.space.aligned(shown.actions))
+        spec = self._spec
+        actions = spec.space.clip(spec.space.aligned(shown.actions))
+        states = demos.head_states(shown, spec)
         episode = Episode(
-            index, 0, 0, 0, task=shown.task, ending="terminated", success=shown.success
+            index=index,
+            seed=0,
+            version=0,
+            started_unix_ns=0,
+            task=shown.task,
+            ending="terminated",
+            success=shown.success,
         )
         starts = range(0, max(1, len(actions) - spec.budget), spec.stride)
-        ages = list(self._spec.base.history_ages)
-        observations = _with_history(shown, starts, ages) if infer else iter(())
-        nothing, states = np.zeros_like(actions[0]), demos.head_states(shown, spec)
-        for start in starts:
-            rows = actions[start : start + spec.budget + 2 * spec.stride]
-            committed = rows[np.minimum(np.arange(spec.budget), len(rows) - 1)]
-            state, features = states[start], nothing[:0]
-            decision = Decision(start, 0, state, features, committed, rows, *[nothing] * 3)
-            if infer:
-                observation, history = next(observations)
-                request = InferenceRequest(
-                    id=0,
-                    observation=observation,
-                    committed=spec.space.canonical(committed) if start else None,
-                    robot=spec.declared,
-                    space=spec.space.record(),
-                    history=history,
-                    seed=start,
-                    at_rest=True,
-                )
-                reply = InferenceReply.read(infer(request.record()))
-                if reply.answer is None:
-                    raise InputError(f"train.demos: on {shown.source}, {reply.error}")
-                decision.features = reply.answer["features"]
-                decision.embeddings = reply.answer["embeddings"]
-            episode.decisions.append(decision)
+        episode.decisions = [self._decision(start, states[start], actions) for start in starts]
+        if infer:
+            self._add_features(episode.decisions, shown, starts, infer)
         for t, (state, action) in enumerate(zip(states, actions, strict=True)):
             chunk = max(0, t - spec.budget) // spec.stride * spec.stride
             frame = Frame(t, 0, 0, "policy", chunk, t - chunk, action, action, action, 0)
             frame.state = None if shown.held[t] else state
             episode.frames.append(frame)
         return episode
+
+    def _decision(self, start: int, state: Array, actions: Array) -> Decision:
+        """Its chunk is the actions from frame `start` on, and nothing corrected it."""
+        spec = self._spec
+        rows = actions[start : start + spec.budget + 2 * spec.stride]
+        nothing = np.zeros_like(actions[0])
+        return Decision(
+            frame=start,
+            latency_ns=0,
+            state=state,
+            features=nothing[:0],
+            committed=rows[np.minimum(np.arange(spec.budget), len(rows) - 1)],
+            reference=rows,
+            previous=nothing,
+            history=nothing,
+            correction=nothing,
+        )
+
+    def _add_features(
+        self,
+        decisions: list[Decision],
+        shown: demos.Demonstration,
+        starts: range,
+        infer: Callable[[Message], Message],
+    ) -> None:
+        """Ask the base what it makes of each decision's observation."""
+        spec = self._spec
+        observations = _with_history(shown, starts, list(spec.base.history_ages))
+        for decision in decisions:
+            observation, history = next(observations)
+            request = InferenceRequest(
+                id=0,
+                observation=observation,
+                committed=spec.space.canonical(decision.committed) if decision.frame else None,
+                robot=spec.declared,
+                space=spec.space.record(),
+                history=history,
+                seed=decision.frame,
+                at_rest=True,
+            )
+            reply = InferenceReply.read(infer(request.record()))
+            if reply.answer is None:
+                raise InputError(f"train.demos: on {shown.source}, {reply.error}")
+            decision.features = reply.answer["features"]
+            decision.embeddings = reply.answer["embeddings"]
 
 
 def _with_history(

@@ -148,7 +148,8 @@ class FineTuner:
 
     def _batch(self, rng: np.random.Generator, size: int) -> tuple[list[Message], Tensor]:
         """In the base's own keys, units and columns."""
-        observations, chunks = [], []
+        observations = []
+        chunks = []
         for index in self._ends.searchsorted(rng.random(size) * self._ends[-1]):
             example = self._examples[index]
             query = self._query(example)

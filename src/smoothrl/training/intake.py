@@ -14,8 +14,8 @@ from smoothrl.training.demonstrations import Demonstrations
 from smoothrl.training.vision.clips import Clip, clip_of
 from smoothrl.training.vision.vision import Vision, spacing, verdict
 
-_TOKEN_SAMPLES = 1000  # the most that it is fitted to
-_TOKEN_NUMBERS = 2**26  # and the most that they may hold
+_TOKEN_SAMPLES = 1000  # decisions, the most that the token is fitted to
+_TOKEN_NUMBERS = 2**26  # the most that those may hold, which bounds the memory of the fit
 _TOKEN_EPISODES = 20  # that it is fitted to where there is no warm-up
 _REFIT_EPISODES = 160  # the newest, of each task, that the picture encoder is fitted to
 
@@ -62,7 +62,8 @@ class Intake:
 
     def fit_if_due(self, counters: Counters, warmup: int) -> bool:
         """After the warm-up's last episode and each later one. Says if the replay is now new."""
-        vision, was_open = self._vision, self.is_open
+        vision = self._vision
+        was_open = self.is_open
         if not self._has_token:
             if counters.episodes < (warmup or _TOKEN_EPISODES):
                 return False
@@ -88,10 +89,13 @@ class Intake:
             self._learner.add_demos(self._demos.episodes(self._vision))
 
     def _fit_vision(self, vision: Vision, clips: list[Clip], episodes: int) -> None:
-        was_fitted, had_cameras = vision.is_fitted, bool(vision.cameras)
+        was_fitted = vision.is_fitted
+        had_cameras = bool(vision.cameras)
         vision.fit(clips, episodes, has_demos=bool(self._shown))
         self._learner.encoder = {**self._learner.encoder, **vision.arrays()}
-        if clips and not had_cameras and (vision.cameras or not was_fitted):
+        has_begun_to_see = bool(vision.cameras) and not had_cameras
+        is_first_refusal = not (vision.cameras or had_cameras or was_fitted)
+        if clips and (has_begun_to_see or is_first_refusal):
             text = verdict(vision.explained, list(clips[0].pictures))
             self._emit(events.Notice(text) if vision.cameras else events.Warning(text))
 
@@ -114,7 +118,8 @@ class Intake:
             episode = self._read(index)
             fixed_at = next((f.seq for f in episode.frames if f.outcome_fixed), len(episode.frames))
             useful = [d.embeddings for d in episode.decisions if d.frame <= fixed_at]
-            samples += useful[:: 1 + len(useful) * recordings // most]
+            every = 1 + len(useful) * recordings // most
+            samples += useful[::every]
         fitted = token.fit(samples, self._spec.token_size)
         self._learner.encoder = {**self._learner.encoder, **fitted}
 

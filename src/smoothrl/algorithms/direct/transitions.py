@@ -45,6 +45,7 @@ def steps(
     inputs = np.stack([spec.inputs(decision, encoder) for decision in decisions])
     legal = np.stack([np.ones(spec.choices) if d.legal is None else d.legal for d in decisions])
     following = np.minimum(np.arange(1, count + 1), len(decisions) - 1)
+    has_next = np.arange(count) < len(decisions) - 1
     own, ran = np.transpose([_what_ran(d, episode, spec) for d in decisions[:count]])
     columns = {
         "inputs": inputs[:count],
@@ -56,7 +57,7 @@ def steps(
         "ran": ran,
         "own": own,
         "reward": np.add.reduceat(paid, starts[:-1] - starts[0]),
-        "discount": gamma ** (lengths / spec.stride) * (np.arange(count) < len(decisions) - 1),
+        "discount": np.where(has_next, gamma ** (lengths / spec.stride), 0),
         "goes_on": np.arange(count) < count - 1,
     }
     return {k: v.astype(np.float32) for k, v in columns.items()}

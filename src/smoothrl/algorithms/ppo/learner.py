@@ -23,7 +23,7 @@ from smoothrl.records.spec import HeadSpec
 
 MAX_WEIGHT = 2.0  # of one step, however much likelier its action has become
 
-_MAX_NORM = 0.5
+_MAX_NORM = 0.5  # of the policy's gradient, as is usual for PPO
 _LEAST_SPREAD = 0.02  # of a return. Advantages that differ by less are noise, and stay small.
 _ROBOTS_MEMORY = 2048  # the recent episodes by which the robots are counted
 _EXCESS_WEIGHT = 10  # of a mean's squared distance past the bounds, against the entropy

@@ -27,6 +27,7 @@ OPTIONS = {
     "exploration": (QUIET, FULL_NOISE),
 }
 
+# The options with which the robot does what the base alone would.
 _AS_THE_BASE = {"imitation": 0.0, "actor": 0.0, "base_noise": 1.0}
 _TERMS = [(name, option) for name, options in OPTIONS.items() for option in options]
 

@@ -17,10 +17,10 @@ from smoothrl.algorithms.optimiser import AdamW, cosine_schedule
 from smoothrl.algorithms.residual.spec import ResidualSpec
 
 _UPDATES = 1500  # about a second
-_PASSES = 300  # over the examples, at most
-_BATCH = 256
-_RATE = 5e-3
-_DECAY = 0.3
+_PASSES = 300  # over the examples, at most, so that a few take less time
+_BATCH = 256  # frames
+_RATE = 5e-3  # at the top of its cosine schedule; high, since a fit is short
+_DECAY = 0.3  # of the weights; strong, since there are few demonstrations
 _STATE_NOISE = 0.05  # in standard deviations, so that it bears being a little off a demonstration
 _VISUAL_NOISE = 0.1  # and an encoder is less exact on pictures that are new
 _RIDGE = 1e-3  # of the linear map, since joints move together
@@ -96,7 +96,8 @@ class Clone(nn.Module):
     def _fit_linear(self, x: Tensor, commands: Tensor) -> None:
         spec = self._spec
         self.offset.copy_(commands.mean(dim=0))
-        state, centred = x[:, : spec.state_size].double(), (commands - self.offset).double()
+        state = x[:, : spec.state_size].double()
+        centred = (commands - self.offset).double()
         gram = state.T @ state / len(x) + _RIDGE * torch.eye(spec.state_size, device=x.device)
         slopes = torch.linalg.solve(gram, state.T @ centred / len(x))
         is_position = torch.tensor(spec.space.accumulates[spec.dims], device=x.device)

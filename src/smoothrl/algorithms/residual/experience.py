@@ -13,6 +13,7 @@ _SUCCESSES = 64  # of the robot's own that are kept to imitate
 _QUICKEST = 0.7  # the share of successes that are, so that a lucky fumble is not
 _COMPARED = 30  # the recent successes that one's length is compared with
 _OWN_WEIGHT = 0.5  # of an own success's frame among the examples, beside a demonstration's
+_UNLIMITED = 2**62  # rows, since no demonstration is ever dropped
 _OF_AN_EXAMPLE = ("inputs", "command", "counts", "reward")
 
 
@@ -29,8 +30,8 @@ class Experience:
         self.replay = Replay(capacity)
         self._stride = stride
         self._actor_imitates = actor_imitates
-        self._demos = Replay(2**62)
-        self._shown = Replay(2**62)
+        self._demos = Replay(_UNLIMITED)
+        self._shown = Replay(_UNLIMITED)  # those that succeeded, as the clone's examples
         # By task, or an easy one's successes would be all that is imitated.
         self._successes = {task: Replay(capacity, episodes=_SUCCESSES) for task in tasks or [""]}
         self._lengths = {task: deque[int](maxlen=_COMPARED) for task in self._successes}
@@ -65,7 +66,9 @@ class Experience:
                 parts.append(columns | {"odds": weight * columns["counts"]})
         examples = joined(parts)
         is_used = examples["odds"] > 0
-        return {name: column[is_used] for name, column in examples.items()} if is_used.any() else {}
+        if not is_used.any():
+            return {}
+        return {name: column[is_used] for name, column in examples.items()}
 
     def arrays(self, name: str) -> dict[str, Any]:
         """All but the user's demonstrations, which are read afresh."""
@@ -100,9 +103,10 @@ class Experience:
                 parts.append(shown | {"share": shown["share"] * weight / shown["share"].sum()})
         columns = joined(parts)
         is_last = columns["strides"] == 0
-        phases = rng.integers(self._stride, size=is_last.sum())[is_last.cumsum() - is_last]
+        episode_of_row = is_last.cumsum() - is_last
+        phases = rng.integers(self._stride, size=is_last.sum())[episode_of_row]
         kept = is_last | (columns["frame"] % self._stride == phases)
-        is_start = columns["is_start"] > columns["is_demo"]
+        is_start = (columns["is_start"] == 1) & (columns["is_demo"] == 0)
         return (
             {name: column[kept] for name, column in columns.items()},
             {name: columns[name][is_start] for name in ("inputs", "delayed")},

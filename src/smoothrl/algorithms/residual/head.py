@@ -110,6 +110,7 @@ class ResidualHead(Head):
             self._visual = self._encoder.features(sight.pictures)
 
     def decide(self, proposal: Proposal) -> Decision:
+        """Pick a candidate, and draw the chunk's noise. `correct` then acts at every frame."""
         spec = self.spec
         if proposal.earlier is None:
             self._begin()
@@ -129,7 +130,7 @@ class ResidualHead(Head):
             self._context = spec.features(decision, self.weights)
         plans = spec.ahead(spec.effects(candidates))
         self._plan = plans[0]
-        if proposal.state is None:
+        if proposal.state is None:  # on a server
             decision.correction = self._correct_ahead(decision)
         elif len(candidates) > 1:
             decision.values = self._worth_of(candidates, plans, proposal, proposal.state)
@@ -198,7 +199,8 @@ class ResidualHead(Head):
         """(..., J): the pull from these rows of the base (..., A) toward the clone's command."""
         if not gain:
             return self._zeros
-        spec, weights = self.spec, self.weights
+        spec = self.spec
+        weights = self.weights
         perceived = np.concatenate([state, self._visual, self._context], dtype=np.float32)
         x = mlp.normalised(perceived, weights, "clone_")
         command = x @ weights["clone_linear"] + mlp.forward(self._networks["clone"], x)
@@ -207,12 +209,18 @@ class ResidualHead(Head):
 
     def _begin(self) -> None:
         self._strength = np.full(len(self.spec.dims), not self._is_blind, np.float32)
-        self._zeros = zeros = np.zeros(len(self.spec.dims), np.float32)
-        self._offset = self._halfway = self._u = self._history = self._reached = zeros
+        self._zeros = np.zeros(len(self.spec.dims), np.float32)
+        self._offset = self._zeros  # the chunk's exploration noise
+        self._halfway = self._zeros  # u after the first of its two filters
+        self._u = self._zeros
+        self._history = self._zeros  # a leaky sum of the speeds so far
+        self._reached = self._zeros  # what the speeds have added up to in this chunk
 
     def _joined(self, proposal: Proposal) -> Array:
         """(N, H, A): the candidates, within the bounds, each going on from what has just run."""
-        spec, seam, answer = self.spec, proposal.seam, proposal.answer
+        spec = self.spec
+        seam = proposal.seam
+        answer = proposal.answer
         candidates = spec.space.clip(answer.get("candidates", answer["actions"][None]))
         if seam is None or seam.row >= candidates.shape[1]:
             return candidates
@@ -258,7 +266,8 @@ class ResidualHead(Head):
 
         Those rows never run. The rest of a chunk makes sense only if the robot did much the same.
         """
-        spec, candidates = self.spec, proposal.answer["candidates"]
+        spec = self.spec
+        candidates = proposal.answer["candidates"]
         if proposal.committed is None or not spec.budget:
             return np.zeros(len(candidates), np.float32)
         gaps = spec.scaled(spec.space.clip(candidates[:, : spec.budget]) - proposal.committed)
@@ -285,9 +294,9 @@ class ResidualHead(Head):
         if self._acts:
             plan = self._plan[spec.budget]
             inputs = self._inputs(decision.state, self._context, plan)
-            rows = np.concatenate([decision.committed, decision.reference[spec.budget :]])
-            pending = spec.ahead(spec.effects(rows))[0]
-            mean, scale = (self.weights[name][-len(pending) :] for name in ("mean", "scale"))
+            pending = spec.pending(decision)
+            mean = self.weights["mean"][-len(pending) :]
+            scale = self.weights["scale"][-len(pending) :]
             u = u + self._act("delayed", np.concatenate([inputs, (pending - mean) / scale]))
         self._delayed = u
         return np.stack([self._advance(u)[0] for _ in range(spec.stride)])
@@ -296,7 +305,8 @@ class ResidualHead(Head):
         """Smooth this frame's u, and return the correction (N, A) if it were to stay so."""
         spec = self.spec
         self._halfway = self._halfway + self._rates * (clipped(wanted, *_UNIT) - self._halfway)
-        self._u = u = self._u + self._rates * (self._halfway - self._u)
+        u = self._u + self._rates * (self._halfway - self._u)
+        self._u = u
         if not spec.has_speeds:
             return spec.unscaled(u[None])
         self._history = spec.next_history(self._history, u)

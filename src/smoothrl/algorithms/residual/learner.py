@@ -1,6 +1,7 @@
 """The update, in the order of its equations in docs/method.md."""
 
 import copy
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -29,15 +30,15 @@ from smoothrl.records.spec import HeadSpec
 
 _ROUND = 40  # updates that share one set of targets, which stands in for a target network
 _SAMPLE_BATCHES = 8  # batches' worth of transitions that a round draws from
-_ACTOR_EVERY = 2  # critic updates
-_DELAYED_EVERY = 8  # critic updates
+_ACTOR_EVERY = 2  # critic updates, as in TD3, so that the critics stay ahead
+_DELAYED_EVERY = 8  # critic updates, since it only imitates the actor
 _DELAYED_RATE = 2.5  # times the actor's learning rate, since it has fewer updates
 _WEIGHT_DECAY = 0.3  # a few hundred outcomes are soon learned by heart
 _STRIDES = 30  # in a longer episode, the discount and the trace are for this share of it
 _LABEL_SMOOTHING = 0.01  # a critic that is never sure keeps a slope for the actor
 _AT_BOUND = 0.9  # of the bound, from which a correction is reported as being at it
-_CLONE_EVERY = 10  # episodes of each task
-_DISTRUST_HALF_LIFE = 50  # episodes of each task
+_CLONE_EVERY = 10  # episodes of each task, since each fit starts from new weights
+_DISTRUST_HALF_LIFE = 50  # episodes of each task, in which `Tuning.distrust` halves
 _AVERAGE_RATE = 0.03  # at which the published actor follows the trained one, at first
 _AVERAGE_SLOWING = 50  # episodes of each task, in which that time grows by its first length
 _SLOWEST_AVERAGE = 6  # times that length
@@ -64,7 +65,8 @@ class Residual(ActorCritic):
         self._tasks = max(1, len(spec.reads.tasks))
         self._average_rate = _AVERAGE_RATE
         self.clear_replay()
-        size, dims = spec.input_size, self._dims
+        size = spec.input_size
+        dims = self._dims
         self.whitening = Whitening(spec, self.tuning.whitens)
         hidden = config.critic_hidden
         self.critics = Critics(size + 2 * dims, hidden, config.critics, size - 2 * dims)
@@ -126,7 +128,8 @@ class Residual(ActorCritic):
 
     @torch.no_grad()
     def predict(self, episode: Episode) -> Array:
-        if not (columns := transitions(episode, self.spec, self.config.reward, self.encoder)):
+        columns = transitions(episode, self.spec, self.config.reward, self.encoder)
+        if not columns:
             return super().predict(episode)
         outputs = self.critics(self._taken(self._tensors(columns)))[0]
         return self._value(outputs).mean(dim=0)[:-1].cpu().numpy()
@@ -134,7 +137,8 @@ class Residual(ActorCritic):
     def advantages(self, episode: Episode) -> Array:
         """The λ-return less the value, for the strides in which the chunks ran."""
         spec = self.spec
-        if not (columns := transitions(episode, spec, self.config.reward, self.encoder)):
+        columns = transitions(episode, spec, self.config.reward, self.encoder)
+        if not columns:
             return super().advantages(episode)
         frames = columns["frame"]
         kept = (frames % spec.stride == spec.budget % spec.stride) | (columns["strides"] == 0)
@@ -144,11 +148,12 @@ class Residual(ActorCritic):
         return np.asarray(np.interp(frames[:-1], frames[kept], gains), np.float32)
 
     def update(self, counters: Counters, rng: np.random.Generator) -> int:
+        """Learn after an episode. Returns the updates, without those that end the warm-up."""
         config = self.config
         if not self.replay_size():
             raise InputError("the warm-up had no frame to learn from; let its episodes last longer")
         age = counters.episodes - config.warmup_episodes
-        if not age:
+        if age == 0:  # the warm-up has just ended
             self.settle(rng)
             return 0
         if age % (_CLONE_EVERY * self._tasks) == 0:
@@ -159,7 +164,10 @@ class Residual(ActorCritic):
         return self.learn(range(counters.updates, counters.updates + count), rng, actor=True)
 
     def settle(self, rng: np.random.Generator) -> int:
-        """The critics wait for the robot, since demonstrations alone show them no failure."""
+        """Fit the clone, the scales and the critics to features that are new.
+
+        The critics wait for the robot, since demonstrations alone show them no failure.
+        """
         count = self.fit_clone(rng)
         if self.replay_size():
             self.fit_scales()
@@ -182,7 +190,8 @@ class Residual(ActorCritic):
         seen = self._tensors(self.experience.everything())
         self.whitening.fit(seen["inputs"])
         own = seen["is_demo"] == 0
-        strides = own.sum() / (seen["strides"][own] == 0).sum() / self.spec.stride  # an episode's
+        episodes = (seen["strides"][own] == 0).sum()
+        strides = own.sum() / episodes / self.spec.stride  # of a mean episode
         self.pace.copy_((_STRIDES / strides).clamp(max=1))
         if self.config.reward == "env":
             # About the size of a return, so that values are of order 1 as they are for success.
@@ -221,7 +230,8 @@ class Residual(ActorCritic):
     @torch.no_grad()
     def prepare(self, sample: Batch, rng: np.random.Generator) -> Batch:
         """All that the updates need of a sample, worked out once. Each has a row a transition."""
-        whitening, dims = self.whitening, self._dims
+        whitening = self.whitening
+        dims = self._dims
         sample = self._with_misses(sample, rng)
         inputs = whitening(sample["inputs"])
         plan = sample["inputs"][:, -dims:]
@@ -267,20 +277,23 @@ class Residual(ActorCritic):
 
     def targets(self, sample: Batch, value: Tensor) -> Tensor:
         """(N,): the λ-return, which mixes the next row's value with what really followed."""
-        config, goes_on = self.config, sample["strides"] > 0
+        config = self.config
+        goes_on = sample["strides"] > 0
         is_success = config.reward == "success"
         lost = sample["at_limit"] * self.lost_at_limit
         value = torch.where(goes_on, value, value * sample["is_open"] * (1 - lost))
         discount = config.discount() ** (self.pace * sample["strides"])
         trace = config.trace**self.pace
-        step = discount * (sample["reward"] / self.value_scale + (1 - trace) * value.roll(-1))
+        next_value = value.roll(-1)
+        step = discount * (sample["reward"] / self.value_scale + (1 - trace) * next_value)
         target = carried_back(torch.where(goes_on, step, value), discount * trace * goes_on)
         return target.lerp(target.new_tensor(0.5), _LABEL_SMOOTHING if is_success else 0.0)
 
     def update_critics(self, batch: Batch) -> Tensor:
         """Fit the target. Predicting the state's change too teaches them what an action does."""
         outputs, change = self.critics(batch["taken"])
-        error = self._error(outputs, batch["targets"].diagonal(dim1=0, dim2=2).T)
+        own_targets = batch["targets"].diagonal(dim1=0, dim2=2).T  # each member's, for its rows
+        error = self._error(outputs, own_targets)
         surprise = functional.smooth_l1_loss(change, batch["change"], reduction="none").sum(dim=-1)
         loss = error + self.tuning.prediction_weight * surprise / max(1, change.shape[-1])
         return self.critic_optimiser.descend(loss.mean(), self.config.critic_lr)
@@ -301,11 +314,14 @@ class Residual(ActorCritic):
 
     def update_delayed_actor(self, starts: Columns) -> None:
         """A server's actor imitates the robot's, from the observation of a budget earlier."""
-        batch, whitening, dims = self._tensors(starts), self.whitening, self._dims
+        batch = self._tensors(starts)
+        whitening = self.whitening
+        dims = self._dims
         with torch.no_grad():
             wanted = self.average_actor(whitening(batch["inputs"]) @ whitening.for_actor)
             earlier = whitening(batch["delayed"][:, :-dims]) @ whitening.for_actor
-            mean, scale = whitening.mean[-dims:], whitening.scale[-dims:]
+            mean = whitening.mean[-dims:]
+            scale = whitening.scale[-dims:]
             pending = (batch["delayed"][:, -dims:] - mean) / scale
         loss = functional.mse_loss(self.delayed_actor(torch.cat([earlier, pending], dim=1)), wanted)
         self.delayed_optimiser.descend(loss, _DELAYED_RATE * self.config.lr)
@@ -334,7 +350,8 @@ class Residual(ActorCritic):
 
         That is at zero, or toward what a person added or what ran in a success.
         """
-        config, scale = self.config, self.fine_share**2
+        config = self.config
+        scale = self.fine_share**2
         human = sample["human"][:, None]
         repeating = sample["is_exemplary"][:, None] * self.tuning.success_weight / scale
         copying = human * config.clone_weight + repeating
@@ -367,7 +384,7 @@ class Residual(ActorCritic):
         """So many batches (members, B), in which each critic has rows of its own half."""
         config = self.config
         odds = sample["share"] * sample["counts"]
-        shape = (count, -(-config.batch_size // config.critics))
+        shape = (count, math.ceil(config.batch_size / config.critics))
         draws = [
             draw(odds * half if odds[half].any() else odds, shape, rng)
             for half in halves_of(sample["episode"], config.critics)

@@ -12,6 +12,8 @@ from smoothrl.algorithms.residual.spec import ResidualSpec
 
 _FAINTEST = 0.01  # whitening magnifies a direction by at most the inverse root of this
 _VISIBLE = 2.0  # in bounds: the spread of the base's effect beside which a correction still shows
+_LEAST_EFFECT_SCALE = 0.5  # in bounds, so that an effect that hardly varies is not magnified
+_RIDGE = 1e-3  # of the fit that predicts a target from the state, whose numbers move together
 _ACTION_GAIN = 3.0  # of the correction alone, which is a few numbers among many
 
 
@@ -39,10 +41,11 @@ class Whitening(Normaliser):
         """(N, input_size), of which the last J are the reference's effect."""
         super().fit(inputs)
         dims = len(self._spec.dims)
-        self.scale[-dims:].clamp_(min=0.5)  # in bounds
+        self.scale[-dims:].clamp_(min=_LEAST_EFFECT_SCALE)
         normalised = self(inputs).double().cpu()
         eye = torch.eye(inputs.shape[1]).double()
-        state, plan = normalised[:, :-dims], normalised[:, -dims:]
+        state = normalised[:, :-dims]
+        plan = normalised[:, -dims:]
         white = eye[:, :-dims]
         if self._whitens:
             white = white @ _inverse_root(state.T @ state / len(state))
@@ -52,7 +55,7 @@ class Whitening(Normaliser):
             self._spec.space.accumulates[self._spec.dims] & ~self._spec.integrates
         )
         features = normalised @ white
-        gram = features.T @ features / len(state) + 1e-3 * eye[:-dims, :-dims]
+        gram = features.T @ features / len(state) + _RIDGE * eye[:-dims, :-dims]
         predicted = white @ torch.linalg.solve(gram, features.T @ plan / len(state))
         effect = (eye[:, -dims:] - predicted * is_position) * self.scale[-dims:].cpu()
         size = (normalised @ effect).std(dim=0, correction=0).clamp(min=1)
@@ -107,8 +110,11 @@ class Critics(nn.Module):
         tensors = {}
         for i, (weight, bias) in enumerate(self._layers):
             if i == len(self._layers) - 1:
-                weight, bias = weight[..., :1], bias[..., :1]
-            tensors[f"critic.{i}.weight"] = weight if i else before @ weight
+                weight = weight[..., :1]
+                bias = bias[..., :1]
+            if i == 0:
+                weight = before @ weight
+            tensors[f"critic.{i}.weight"] = weight
             tensors[f"critic.{i}.bias"] = bias
         return tensors
 

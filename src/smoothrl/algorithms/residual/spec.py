@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from smoothrl.algorithms.mlp import HISTORY_DECAY
 from smoothrl.core.protocols import Array, Mask
+from smoothrl.records.episode import Decision
 from smoothrl.records.spec import HeadSpec
 
 # About what a base bears of a correction that was found by trial.
@@ -78,7 +79,8 @@ class ResidualSpec(HeadSpec):
 
         Room for the clone's pull is far more than a base bears of a correction found by trial.
         """
-        space, share = self.space, np.ones(len(self.dims), np.float32)
+        space = self.space
+        share = np.ones(len(self.dims), np.float32)
         if not self.has_room_to_imitate:
             return share
         width = space.high.astype(float) - space.low
@@ -112,6 +114,12 @@ class ResidualSpec(HeadSpec):
         last, lengths = _windows(rows.shape[-2], self.stride)
         sums = rows.cumsum(axis=-2, dtype=np.float64)
         return np.asarray((sums.take(last, -2) - sums + rows) / lengths, np.float32)
+
+    def pending(self, decision: Decision) -> Array:
+        """(J,): the mean effect of the stride from a decision's frame, before it is corrected."""
+        rows = np.concatenate([decision.committed, decision.reference[self.budget :]])
+        effect: Array = self.ahead(self.effects(rows))[0]
+        return effect
 
     def next_history(self, history: Array, u: Array) -> Array:
         """A leaky sum (J,) of the speeds so far, one frame on."""

@@ -130,7 +130,7 @@ class SmoothRL(ActorCritic):
             # As run, u is reach @ u + fixed: frames from elsewhere stay, and pass no gradient.
             "reach": reach,
             "fixed": self.projection @ ((1 - own) * (batch["executed"] - carried)),
-            "anchor": (human > 0) * u.clamp(-1, 1),
+            "anchor": torch.where(human > 0, u.clamp(-1, 1), 0.0),
             "pull": human * self.config.clone_weight + (1 - human) * self.config.anchor_weight,
         }
         if any(dict(self.config.smoothness).values()):

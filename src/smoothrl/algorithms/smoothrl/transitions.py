@@ -1,4 +1,17 @@
-"""From the episode record to what the critic learns from: one pure function."""
+"""From the episode record to what the critic learns from: one pure function.
+
+Its columns are:
+
+inputs, next_inputs   (N, input_size)
+previous   (N, J), in units of the bound, as are the next two
+executed   (N, stride, J): what really ran in the execution region, less the reference
+path       (N, LEAD_IN + stride, J): the last committed rows, then the reference
+own        (N, stride): 1 where the frame came from this decision
+human      (N,): the share of it that a person steered
+reward, discount   (N,): the target is reward + discount * Q(next). `gamma` is per stride.
+goes_on    (N,): 1 where the next row is the next decision's
+at_limit   (N,): 1 where a time limit came before the next decision could act
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -25,18 +38,7 @@ def transitions(
     reward: Literal["success", "env"],
     encoder: Mapping[str, Array] = MappingProxyType({}),
 ) -> Columns:
-    """One transition for each decision that could change the result; no columns if none could.
-
-    inputs, next_inputs   (N, input_size)
-    previous   (N, J), in units of the bound, as are the next two
-    executed   (N, stride, J): what really ran in the execution region, less the reference
-    path       (N, LEAD_IN + stride, J): the last committed rows, then the reference
-    own        (N, stride): 1 where the frame came from this decision
-    human      (N,): the share of it that a person steered
-    reward, discount   (N,): the target is reward + discount * Q(next). `gamma` is per stride.
-    goes_on    (N,): 1 where the next row is the next decision's
-    at_limit   (N,): 1 where a time limit came before the next decision could act
-    """
+    """One transition for each decision that could change the result; no columns if none could."""
     if episode.ending == "discarded":
         return {}
     rewards, is_over, last_effect = outcome(episode, reward)

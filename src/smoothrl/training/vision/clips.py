@@ -48,9 +48,11 @@ def clip_of(episode: Episode, every: int) -> Clip | None:
     usable = [frame for frame in usable if not frame.missing_cameras][::every]
     if not usable:
         return None
-    states, latest = [], usable[0].state
+    states = []
+    latest = usable[0].state
     for frame in frames:
-        latest = latest if frame.state is None else frame.state
+        if frame.state is not None:
+            latest = frame.state
         states.append(latest)
     return Clip(
         pictures={name: np.stack([f.reduced[name] for f in usable]) for name in usable[0].reduced},
@@ -67,13 +69,13 @@ def targets_of(clips: Sequence[Clip], spec: HeadSpec, has_demos: bool = True) ->
     To say where a success went next, the encoder has to find the things that it went to. A
     failure may have gone anywhere, so beside demonstrations it teaches only the last two.
     """
-    tasks = len(spec.reads.tasks)
     poses = [_poses(clip, spec) for clip in clips]
     spread = np.concatenate(poses).std(axis=0)
     spread[spread < 1e-6] = 1
     poses = [np.asarray(pose / spread, np.float32) for pose in poses]
     length = float(np.median([len(clip.states) for clip in clips]))
-    nearest, furthest = max(1, spec.stride / 2), max(4 * spec.stride, length / 3)
+    nearest = max(1, spec.stride / 2)
+    furthest = max(4 * spec.stride, length / 3)
     horizons = np.geomspace(nearest, furthest, _HORIZONS).round().astype(int)
 
     def gathered(rows: Sequence[Array]) -> Array:
@@ -94,14 +96,16 @@ def targets_of(clips: Sequence[Clip], spec: HeadSpec, has_demos: bool = True) ->
     weights[:, : commands.shape[1]] = _COMMAND_WEIGHT
     is_success = np.array([clip.success for clip in clips])
     if is_success.any():  # without any, the base's own motion is the best sign of what matters
-        of_clips = np.where(is_success, 1, 0 if has_demos else _FAILURE_WEIGHT)
+        failure_weight = 0 if has_demos else _FAILURE_WEIGHT
+        of_clips = np.where(is_success, 1, failure_weight)
         weights[:, : future.shape[1]] *= of_clips[number, None]
     states = gathered([clip.states for clip in clips])
+    tasks = states[:, states.shape[1] - len(spec.reads.tasks) :]
     return Targets(
         values=values,
         weights=weights,
-        states=np.hstack([_standardised(now), states[:, states.shape[1] - tasks :]]),
-        tasks=states[:, states.shape[1] - tasks :],
+        states=np.hstack([_standardised(now), tasks]),
+        tasks=tasks,
         clip=number,
         of_motion=slice(future.shape[1]),
     )
@@ -117,7 +121,8 @@ def target_size(spec: HeadSpec) -> int:
 
 def _poses(clip: Clip, spec: HeadSpec) -> Array:
     """(T, pose_size). A robot that reports only pictures is where its commands took it."""
-    if size := spec.state_size - len(spec.reads.tasks):
+    size = spec.state_size - len(spec.reads.tasks)
+    if size:
         return clip.states[:, :size]
     return np.where(spec.space.is_delta, clip.actions.cumsum(axis=0), clip.actions)
 
@@ -135,7 +140,9 @@ def _later(rows: Array, steps: int) -> Array:
 def _nearness(clip: Clip, length: float) -> Array:
     """(T, 1): 1 at a success, less before it, and 0 throughout a failure."""
     left = np.arange(len(clip.states))[::-1, None]
-    return np.asarray(clip.success * np.exp(-left / length), np.float32)
+    if not clip.success:
+        return np.zeros(left.shape, np.float32)
+    return np.asarray(np.exp(-left / length), np.float32)
 
 
 def _standardised(rows: Array) -> Array:

@@ -15,16 +15,23 @@ from smoothrl.core.protocols import Array
 from smoothrl.training.vision.clips import Clip, Targets
 from smoothrl.training.vision.network import VisionNetwork
 
-BATCH = 16
+BATCH = 16  # frames; few, so that a CPU makes thousands of updates in a fit
 _RATE = 3.6e-3  # at a higher one, keypoints settle on the arm before they have found the objects
-_DECAY = 0.05
+_DECAY = 0.05  # of the weights, in the encoder and in a probe
 _KEYPOINT_NOISE = 0.025  # where a picture is 2 wide
 _FEATURE_NOISE = 0.1  # so that the features keep only what is worth its place
-_FEATURE_COST = 1e-3
+_FEATURE_COST = 1e-3  # of their mean square, or they would outgrow that noise
+_NOISE_PICTURES = 8 * BATCH  # drawn once, and each batch takes a run of them
+_SQUARED_UP_TO = (
+    0.3  # standard deviations. A larger error counts linearly, as it may be an outlier.
+)
+_ENCODED_AT_ONCE = 64  # frames, which bounds the memory that the convolutions take
+
+# A probe reads no picture and is fitted twice in a test, so it is small and quick.
+_PROBE_HIDDEN = 64
 _PROBE_RATE = 1.8e-2
 _PROBE_UPDATES = 300
 _PROBE_BATCH = 128
-_ENCODED_AT_ONCE = 64
 
 Rows = NDArray[np.intp]
 
@@ -51,13 +58,14 @@ class Fitting:
         shapes = {name: clips[0].pictures[name].shape[1:] for name in network.cameras}
         # Drawing new noise for every batch would take as long as the update itself.
         self._noise = {
-            name: self._tensor(rng.standard_normal((8 * BATCH, *shape), np.float32))
+            name: self._tensor(rng.standard_normal((_NOISE_PICTURES, *shape), np.float32))
             for name, shape in shapes.items()
         }
 
     def descend(self, rows: Rows, updates: range, total: int, rate: float = _RATE) -> None:
         """These of `total` updates, on these rows of the targets."""
-        network, targets = self._network, self._targets
+        network = self._network
+        targets = self._targets
         for update in updates:
             batch = self._rng.choice(rows, BATCH)
             pictures = {name: self._disturbed(name, batch) for name in network.cameras}
@@ -91,7 +99,7 @@ class Fitting:
         motion = self._targets.values[:, self._targets.of_motion]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            probe = MLP(inputs.shape[1], [64], motion.shape[1]).to(self._device)
+            probe = MLP(inputs.shape[1], [_PROBE_HIDDEN], motion.shape[1]).to(self._device)
         optimiser = AdamW(probe, _DECAY)
         for update in range(_PROBE_UPDATES):
             batch = self._rng.choice(fitted, _PROBE_BATCH)
@@ -106,7 +114,8 @@ class Fitting:
 
     def _disturbed(self, camera: str, batch: Rows) -> Tensor:
         """(B, h, w, 3): these rows' pictures, each shifted, and with sensor noise."""
-        rng, shift = self._rng, self._recipe.shift
+        rng = self._rng
+        shift = self._recipe.shift
         places = zip(self._targets.clip[batch], self._places[batch], strict=True)
         pictures = np.stack([self._clips[clip].pictures[camera][row] for clip, row in places])
         height, width = pictures.shape[1:3]
@@ -153,4 +162,4 @@ def encoded(network: VisionNetwork, pictures: dict[str, NDArray[np.uint8]]) -> N
 
 def _errors(predicted: Tensor, wanted: NDArray[np.float32]) -> Tensor:
     target = torch.from_numpy(wanted).to(predicted.device)
-    return functional.smooth_l1_loss(predicted, target, beta=0.3, reduction="none")
+    return functional.smooth_l1_loss(predicted, target, beta=_SQUARED_UP_TO, reduction="none")

@@ -22,7 +22,7 @@ from smoothrl.perception.encoder import (
 KEYPOINTS = 32
 _SIDES = (4, 4, 3, 1)  # of the convolutions
 _CHANNELS = (3, 16, 16, 16)  # that each of them takes
-_HIDDEN = 128
+_HIDDEN = 128  # units, between the keypoints and the features, and in the decoder
 
 
 class Keypoints(nn.ModuleList):

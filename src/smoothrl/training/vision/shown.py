@@ -31,7 +31,10 @@ def clips_of(shown: Sequence[demos.Demonstration], spec: HeadSpec) -> tuple[list
         for camera in blank:
             del clip.pictures[camera]
     usable = list(clips[0].pictures)
-    return clips if usable else [], _lack(absent, blank, usable)
+    lack = _lack(absent, blank, usable)
+    if not usable:
+        return [], lack
+    return clips, lack
 
 
 def _clip(demo: demos.Demonstration, spec: HeadSpec, every: int) -> Clip:

@@ -21,11 +21,11 @@ LEAST_EXPLAINED = 0.05  # under this, the pictures tell nothing that the state d
 # Of a first fit. Between these it takes as long whatever the size of the pictures.
 _FEWEST_UPDATES = 4000
 _MOST_UPDATES = 7000
-_PIXEL_UPDATES = 32e6
-_REFIT_UPDATES = 1600
+_PIXEL_UPDATES = 32e6  # the updates, times the pixels of a frame
+_REFIT_UPDATES = 1600  # fewer, since it goes on from the weights that it has
 _REFIT_RATE = 1.8e-3  # half of a first fit's
 _PASSES = 60  # over the pictures, at most, or a few would be learned by heart
-_HELD_OUT_EVERY = 5  # clips
+_HELD_OUT_EVERY = 5  # clips, of which one is kept back to test what the pictures tell
 _TESTED_AT = 0.6  # of the updates, after which the held-out clips join the others
 _MOST_BYTES = 300 << 20  # of pictures: of the demonstrations', and again of the robot's
 _MOST_FRAMES = 20_000  # likewise
@@ -53,7 +53,8 @@ class Vision:
             return False
         tasks = max(1, len(self._spec.reads.tasks))
         rounds, rest = divmod(episodes, self._recipe.first_refit * tasks)
-        return rest == 0 and rounds.bit_count() == 1
+        is_power_of_two = rounds.bit_count() == 1
+        return rest == 0 and is_power_of_two
 
     def fit(
         self,
@@ -82,7 +83,8 @@ class Vision:
 
         cameras = set.intersection(*(set(clip.pictures) for clip in clips))
         pixels = sum(math.prod(self._spec.reads.reduced[camera]) for camera in cameras)
-        updates = min(max(round(_PIXEL_UPDATES / pixels), _FEWEST_UPDATES), _MOST_UPDATES, most)
+        updates = max(round(_PIXEL_UPDATES / pixels), _FEWEST_UPDATES)
+        updates = min(updates, _MOST_UPDATES, most)
         network = self._new_network(cameras)
         fitting = Fitting(network, clips, targets, self._recipe, rng)
         taught = np.unique(targets.clip[targets.weights[:, 0] > 0])
@@ -124,7 +126,10 @@ class Vision:
         if not self.is_fitted:
             return {}
         explained = np.array([] if self.explained is None else [self.explained], np.float32)
-        return {"decoder.explained": explained, **(self._network.arrays() if self._network else {})}
+        arrays = {"decoder.explained": explained}
+        if self._network:
+            arrays |= self._network.arrays()
+        return arrays
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         self.is_fitted = "decoder.explained" in arrays
