@@ -19,7 +19,7 @@ from smoothrl.demos.records import Shape
 from smoothrl.perception.images import Pixels
 
 _MAGIC = b"PAR1"
-_IMAGES_AT_ONCE = 16
+_IMAGES_AT_ONCE = 16  # rows, so that a whole column of images is never in memory
 
 
 def has_footer(file: Path) -> bool:

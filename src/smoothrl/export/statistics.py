@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from smoothrl.core.protocols import Message
 
-_QUANTILES = (0.01, 0.1, 0.5, 0.9, 0.99)
+_QUANTILES = (0.01, 0.1, 0.5, 0.9, 0.99)  # those that a LeRobot dataset lists
 
 
 def statistics_of(rows: NDArray[Any], count: int) -> Message:

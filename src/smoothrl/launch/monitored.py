@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from smoothrl.config.secrets import hidden
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
@@ -64,16 +65,12 @@ def monitored(
             budget = DiskBudget(run, config.logging.max_disk_gb, job.is_scored, emit)
             loggers.append(stack.enter_context(budget))
         if isinstance(job, Training):
-            about = events.RunInfo(run.id, run.path, log_file.parent, hidden(config.to_message()))
-            backends = Backends(config.logging.backends, about, controller.metrics, emit)
+            backends = _backends(job, log_file.parent, controller, emit)
             loggers += [stack.enter_context(backends), LearningLog(run.metrics_file)]
 
         try:
             if config.timing.clock == "wall" or has_fleet:
-                if config.control.keys:
-                    controller.has_keys = stack.enter_context(keys.listening(controller, emit))
-                if not (controller.has_keys or has_fleet):
-                    _check_needs_no_keys(job)
+                _listen_for_keys(job, controller, emit, has_fleet, stack)
             yield controller, emit
         except Exception as error:
             if controller.is_accepted and isinstance(error, SmoothRLError):
@@ -88,6 +85,21 @@ def _check_not_latched(run: RunFolder) -> None:
             f"{run.path} is latched by an emergency stop ({reason}); once the robot is safe, run "
             f"'smoothrl estop --reset {run.quoted}'"
         )
+
+
+def _backends(job: Training, folder: Path, controller: RunController, emit: Emit) -> Backends:
+    config = job.config
+    about = events.RunInfo(job.run.id, job.run.path, folder, hidden(config.to_message()))
+    return Backends(config.logging.backends, about, controller.metrics, emit)
+
+
+def _listen_for_keys(
+    job: Job, controller: RunController, emit: Emit, has_fleet: bool, stack: contextlib.ExitStack
+) -> None:
+    if job.config.control.keys:
+        controller.has_keys = stack.enter_context(keys.listening(controller, emit))
+    if not (controller.has_keys or has_fleet):
+        _check_needs_no_keys(job)
 
 
 def _plan_of(job: Job) -> Plan:

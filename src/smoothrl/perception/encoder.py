@@ -75,7 +75,8 @@ def encoder_in(weights: Mapping[str, Array]) -> Encoder | None:
 
 
 def cameras_of(weights: Mapping[str, Array]) -> list[str]:
-    start, end = f"{PREFIX}camera.", ".0.weight"
+    start = f"{PREFIX}camera."
+    end = ".0.weight"
     keys = [key for key in weights if key.startswith(start) and key.endswith(end)]
     return sorted(key.removeprefix(start).removesuffix(end) for key in keys)
 

@@ -50,7 +50,9 @@ class HeadInputs:
         inputs = replace(inputs, ignore=list(ignore))
         if inputs.cameras is None:
             return inputs
-        stacked, cameras, left_out = [], [], []
+        stacked = []
+        cameras = []
+        left_out = []
         for key, value in images_of(observation).items():
             if inputs.ignores(key):
                 continue

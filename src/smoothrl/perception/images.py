@@ -15,7 +15,7 @@ Pixels = NDArray[Any]
 
 NOT_COLOURS = r"(?i)depth|cloud|points|xyz|normals|pcd"  # keys, though they may have 3 channels
 
-_CHANNELS = (1, 3, 4)
+_CHANNELS = (1, 3, 4)  # grey, RGB and RGBA
 _LEAST_SIDE = 10  # a narrower table is a list of points
 
 

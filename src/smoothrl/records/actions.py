@@ -15,7 +15,7 @@ import numpy as np
 from smoothrl.core.arrays import clipped
 from smoothrl.core.protocols import Array, Mask, Message
 
-TURN = 2 * np.pi
+TURN = 2 * np.pi  # rad
 LEAST_NORM = 1e-3  # of a quaternion that still says which way to point
 
 _NEARLY_A_TURN = TURN - 0.01  # bounds of ±3.14 are meant as ±π

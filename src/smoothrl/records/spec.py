@@ -171,10 +171,12 @@ class HeadSpec:
         """Name the first way in which `other` does not fit, if there is one."""
         if self.algorithm != other.algorithm:
             return f"train.algorithm {self.algorithm}, but here it is {other.algorithm}"
-        own, others = list(self.reads.tasks), list(other.reads.tasks)
+        own = list(self.reads.tasks)
+        others = list(other.reads.tasks)
         if own != others:
             return f"the environment.tasks {own}, but here they are {others}"
-        seen, here = dict(self.reads.reduced), dict(other.reads.reduced)
+        seen = dict(self.reads.reduced)
+        here = dict(other.reads.reduced)
         if seen != here:
             return f"a head that sees {_cameras(seen)}, but here it is {_cameras(here)}"
         for name in (f.name for f in fields(self) if f.compare):

@@ -19,7 +19,7 @@ from smoothrl.rewards.scorer import Scorer
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
 
-MAX_EPISODES = 1000
+MAX_EPISODES = 1000  # which bounds the time and the memory of an evaluation
 
 
 def train_classifier(

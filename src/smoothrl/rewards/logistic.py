@@ -9,7 +9,7 @@ from smoothrl.core.protocols import Mask
 
 FOLDS = 5  # of cross-validation
 
-_NEWTON_STEPS = 20
+_NEWTON_STEPS = 20  # ample, since Newton's method converges quadratically
 
 
 def solve(

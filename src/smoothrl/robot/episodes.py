@@ -301,7 +301,7 @@ class EpisodeRunner:
         while not score and time.monotonic() < until:
             self._idle()
             score = recordings.score(episode.index)
-        if not (score and score.is_asked):
+        if not score or not score.is_asked:
             return
         judged = replace(episode)  # its recording is closed, so the verdict goes into its score
         while not self._commands.apply_verdict(judged):
@@ -359,7 +359,8 @@ class EpisodeRunner:
         folder = self._job.run.path
         check_not_moved(folder)
         least_mb = self._commands.config.monitors.min_free_mb
-        if shutil.disk_usage(folder).free < least_mb * 2**20:
+        free_mb = shutil.disk_usage(folder).free / 2**20
+        if free_mb < least_mb:
             self._commands.fault(
                 f"the disk is full: {folder} has under {least_mb:g} MB left "
                 "(monitors.min_free_mb); free some space"

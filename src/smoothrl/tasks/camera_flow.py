@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from smoothrl.core.protocols import Message
 from smoothrl.perception.observation import Observation
 
-HORIZON = 16
+HORIZON = 16  # frames of a chunk
 
-_EULER_STEPS = 6
+_EULER_STEPS = 6  # from noise to a chunk
 _KEYPOINTS = 12  # of each camera
 _KEYPOINT_GAIN = 3.0  # keypoints move little beside a standardised state
 _WIDTH = 256

@@ -8,8 +8,8 @@ from safetensors.numpy import load_file
 
 from smoothrl.core.protocols import Array
 
-HORIZON = 16
-_EULER_STEPS = 8
+HORIZON = 16  # frames of a chunk
+_EULER_STEPS = 8  # from noise to a chunk
 
 
 class FlowPolicy:

@@ -8,8 +8,8 @@ from smoothrl.core.protocols import Array
 from smoothrl.tasks.camera import Scene
 from smoothrl.tasks.scripted import CONTROL_HZ
 
-_SUBSTEPS = 16
-_RAMP = np.arange(1, _SUBSTEPS + 1)[:, None] / _SUBSTEPS
+_SUBSTEPS = 16  # of the physics, in a frame
+_RAMP = np.arange(1, _SUBSTEPS + 1)[:, None] / _SUBSTEPS  # the share of a new target at each
 _STIFFNESS = 2000.0  # N/m
 
 

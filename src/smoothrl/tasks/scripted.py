@@ -9,7 +9,7 @@ import numpy as np
 from smoothrl.core.protocols import Array
 
 CONTROL_HZ = 30
-HORIZON = 32
+HORIZON = 32  # frames of a chunk
 
 
 class ScriptedBase(ABC):

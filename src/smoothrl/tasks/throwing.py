@@ -17,11 +17,11 @@ XML_DEFAULTS = """
   <default class="solid"><geom contype="1" solref="0.004 1" friction="0.3"/></default>
 """
 
-_RADIUS_M = 0.04
+_RADIUS_M = 0.04  # of the bin, as are the next three
 _HEIGHT_M = 0.10
 _WALL_M = 0.004
 _STAVES = 16
-_SETTLE_FRAMES = 3
+_SETTLE_FRAMES = 3  # that the ball has to stay inside, so that a bounce does not count
 
 
 def walls() -> str:

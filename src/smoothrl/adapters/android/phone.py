@@ -17,7 +17,7 @@ from PIL import Image
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.imports import optional
 
-ADB_PORT = 5037
+ADB_PORT = 5037  # the adb server's default
 HEALTH_SEC = 5.0  # for the check before each episode
 MAX_TEXT = 1000  # characters typed in one action
 

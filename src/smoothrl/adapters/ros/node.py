@@ -10,7 +10,7 @@ Role = Literal["publisher", "subscriber", "server"]
 
 JOINT_STATE = "sensor_msgs/JointState"
 
-_POLL_SEC = 0.002
+_POLL_SEC = 0.002  # short beside a frame
 _MOST_LISTED = 60  # names in one error message
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 LINKS = (0.29, 0.262)  # m
-HORIZON = 16
+HORIZON = 16  # rows of a chunk
 
 
 class Policy:
@@ -13,7 +13,8 @@ class Policy:
 
     def infer(self, obs: dict[str, Any]) -> dict[str, Any]:
         """`actions` has a row for each of the next control steps."""
-        (x, y), (upper, lower) = obs["target"], LINKS
+        x, y = obs["target"]
+        upper, lower = LINKS
         elbow = np.arccos(np.clip((x**2 + y**2 - upper**2 - lower**2) / (2 * upper * lower), -1, 1))
         shoulder = np.arctan2(y, x) - np.arctan2(
             lower * np.sin(elbow), upper + lower * np.cos(elbow)

@@ -7,7 +7,8 @@ import numpy as np
 
 LINKS = (0.30, 0.25)  # m
 HOME = (0.0, 1.5)  # rad
-FRAMES, TOLERANCE = 36, 0.015  # an episode's length, and the miss in metres that still succeeds
+FRAMES = 36  # of an episode
+TOLERANCE = 0.015  # m: the miss that still succeeds
 
 
 def tip(joints: Any) -> Any:
@@ -30,7 +31,8 @@ class Robot(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """Bring the robot to its start, and say which command holds it there."""
         super().reset(seed=seed)
-        self.joints, self.frame = np.array(HOME), 0
+        self.joints = np.array(HOME)
+        self.frame = 0
         self.target = tip(HOME + self.np_random.uniform(-0.6, 0.6, 2))
         return self.get_observation(), {"executed_action": self.joints.copy()}
 

@@ -24,7 +24,7 @@ from smoothrl.core.timing import Timing
 
 ActionMode = Literal["position", "delta", "velocity", "angle", "binary"]
 
-MAX_TASKS = 64
+MAX_TASKS = 64  # each is one more input of the head
 
 
 class TaskConfig(Section):

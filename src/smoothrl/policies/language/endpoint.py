@@ -22,7 +22,7 @@ from smoothrl.transport.retry_after import retry_after_sec
 
 KEY_VARIABLE = "SMOOTHRL_API_KEY"
 
-_MAX_REPLY_BYTES = 2**20
+_MAX_REPLY_BYTES = 2**20  # far above any answer, and little to hold in memory
 _LONGEST_WAIT_SEC = 600.0  # however long a busy server asks to be left alone
 _HEADERS = ("Accept", "Content-Type", "User-Agent")
 _CUT_OFF = ("length", "model_length", "content_filter", "abort", "error")

@@ -70,22 +70,27 @@ class LeRobotBase:
         steps = self._pre.steps
         renamed = {new: old for s in steps for old, new in getattr(s, "rename_map", {}).items()}
         self._inputs = {renamed.get(key, key): f for key, f in config.input_features.items()}
-        statistics = checked_statistics([*steps, *self._post.steps], allow_constant)
-        self.metadata = {
+        self._queued = _frames_queued(self.policy)
+        self.metadata = self._described(takes_prefix, allow_constant)
+        self._embeddings: Any = None
+        self._tap_embeddings()
+        if config.type == "tdmpc" and config.image_features:
+            _name_the_camera(self.policy)
+
+    def _described(self, takes_prefix: bool, allow_constant: bool) -> Message:
+        config = self._config
+        statistics = checked_statistics([*self._pre.steps, *self._post.steps], allow_constant)
+        metadata = {
             "accepts_committed": takes_prefix,
             "action_names": getattr(config, "action_feature_names", None),
             "inputs": {key: {"shape": list(f.shape)} for key, f in self._inputs.items()},
             **state_range(statistics.get(_STATE, {})),
         }
         if config.type in _TAKE_NOISE:
-            self.metadata["noise_shape"] = [config.chunk_size, config.max_action_dim]
-        self._queued = _frames_queued(self.policy)
+            metadata["noise_shape"] = [config.chunk_size, config.max_action_dim]
         if self._queued > 1:
-            self.metadata["observation_delta_indices"] = list(range(1 - self._queued, 1))
-        self._embeddings: Any = None
-        self._tap_embeddings()
-        if config.type == "tdmpc" and config.image_features:
-            _name_the_camera(self.policy)
+            metadata["observation_delta_indices"] = list(range(1 - self._queued, 1))
+        return metadata
 
     def conform(self, obs: Observation) -> Observation:
         """Find each input by its full name or its last word, with images as float (C, h, w)."""

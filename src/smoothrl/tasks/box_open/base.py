@@ -5,7 +5,7 @@ import numpy as np
 from smoothrl.core.protocols import Array
 from smoothrl.tasks.scripted import ScriptedBase, eased
 
-_CUT_M = 0.135
+_CUT_M = 0.135  # a little longer than the seam
 
 
 class BoxOpenBase(ScriptedBase):

@@ -14,9 +14,9 @@ ANGLE_RAD = 0.03
 CUE_FRAMES = (0, 5)  # which covers any chunk phase
 HEIGHT_M = 0.02  # of the blade's tip above the box, at first
 
-_SEAM_M = 0.0025
-_BLADE_M = 0.001
-_LENGTH_M = 0.12
+_SEAM_M = 0.0025  # the width of the gap between the flaps
+_BLADE_M = 0.001  # its thickness
+_LENGTH_M = 0.12  # of the cut that succeeds
 _DEPTH_M = 0.003  # the least that cuts the tape
 _SEEN_WITHIN_M = 1e-4  # the standard deviation of the seam's measured place
 _STAB_N = 10.0  # upward force on the blade, which fails the episode

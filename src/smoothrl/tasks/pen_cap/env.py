@@ -16,8 +16,8 @@ _PEN_RADIUS_M = 0.005
 _CAP_RADIUS_M = 0.010
 _CAP_DEPTH_M = 0.035
 _WALL_M = 0.002
-_CAPPED_M = 0.02
-_JAM_N = 15.0
+_CAPPED_M = 0.02  # how far into the cap the pen has to go
+_JAM_N = 15.0  # along the pen, above which it has jammed
 _MAX_FRAMES = 75
 
 

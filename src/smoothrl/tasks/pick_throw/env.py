@@ -24,8 +24,8 @@ _STARTS = {
     "bearing": BEARING_RAD,
 }
 _CUE_FRAMES = 6  # the reach starts at one of so many, which covers any chunk phase
-_SUBSTEPS = 20
-_RAMP = np.arange(1, _SUBSTEPS + 1)[:, None] / _SUBSTEPS
+_SUBSTEPS = 20  # of the physics, in a frame
+_RAMP = np.arange(1, _SUBSTEPS + 1)[:, None] / _SUBSTEPS  # the share of a new target at each
 _SHUT_M = 0.01  # from the middle of the hand to each shut finger
 _TRAVEL_M = 0.03  # of each finger
 _LIFTED_M = 0.05  # the ball above the floor

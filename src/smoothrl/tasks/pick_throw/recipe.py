@@ -15,7 +15,7 @@ from smoothrl.tasks.pick_throw.plan import plan
 
 _DEMOS = 300
 _UPDATES = 30_000
-_SHAKE = (0.015, 0.015, 0.015, 0.02)
+_SHAKE = (0.015, 0.015, 0.015, 0.02)  # the spread of a demonstrator's tremor, by action
 
 
 def demonstrate(env: PickThrowEnv, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ PUCK_M = 0.04  # its radius
 
 _STEP_M = 0.008  # of a frame, at an action of 1
 _SUBSTEPS = 8
-_WITHIN_M = 0.015
+_WITHIN_M = 0.015  # of the goal, where the puck has arrived
 _MAX_FRAMES = 80
 _XML = f"""
 <mujoco>

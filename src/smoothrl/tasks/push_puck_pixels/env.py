@@ -11,7 +11,7 @@ from smoothrl.tasks.camera import Camera
 from smoothrl.tasks.push_puck.env import PushPuckEnv
 
 CAMERAS = ("top", "wrist")
-IMAGE_SIZE = 48
+IMAGE_SIZE = 48  # pixels a side
 JOINTS = 2  # the first numbers of the state of `push-puck`
 
 

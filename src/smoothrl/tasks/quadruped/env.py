@@ -16,13 +16,13 @@ STEP_SEC = 0.002  # of the physics
 STEPS_A_FRAME = 25  # which makes 20 Hz
 EPISODE_STEPS = 2000
 
-_PUSH_STEPS = 50
+_PUSH_STEPS = 50  # for which a push lasts
 _PUSH_SPEED = (0.6, 1.0)  # m/s, that a push would give the free robot
 _EARLIEST_PUSHES = (400, 1100)  # steps
 _LEAST_UPRIGHT = 0.5  # the cosine of its tilt, below which it has fallen
 _LEAST_HEIGHT = 0.12  # metres, below which it has too
 _FALL_PENALTY = 10
-_HEIGHT = 0.288
+_HEIGHT = 0.288  # metres, of the trunk at the start
 _DECK_RAD = 0.06  # its RMS tilt about each axis
 _DECK_WAVES = 8  # sines that are summed for each axis
 _SLOWEST_HZ = 0.5

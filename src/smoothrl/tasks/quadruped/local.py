@@ -6,7 +6,7 @@ from smoothrl.core.protocols import Array
 
 # For each leg (front left, front right, rear left, rear right): hip roll, hip pitch and knee.
 STANCE = np.tile(np.array([0, 0.9, -1.8], np.float32), 4)
-REACH = np.tile(np.array([0.4, 0.5, 0.6], np.float32), 4)
+REACH = np.tile(np.array([0.4, 0.5, 0.6], np.float32), 4)  # rad, either way from the stance
 
 _FRONT = np.array([1, 1, -1, -1])  # each leg's sign
 _LEFT = np.array([1, -1, 1, -1])

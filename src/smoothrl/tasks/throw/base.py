@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 from smoothrl.core.protocols import Array
 
 WEIGHTS = Path(__file__).with_name("base.safetensors")
-HORIZON = 32
+HORIZON = 32  # frames of a chunk
 ACTION_SIZE = 4
 LAYER_SIZES = (128, 128, 16, 192, 192, HORIZON * ACTION_SIZE)
 FEATURE_LAYER = 2  # the bottleneck, whose output is handed to the head

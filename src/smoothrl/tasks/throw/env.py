@@ -18,8 +18,8 @@ _JOINTS = ("yaw", "shoulder", "elbow")
 STATE_NAMES = [*_JOINTS, *(f"{joint}_speed" for joint in _JOINTS), "aperture"]
 STATE_NAMES += ["bin_distance", "bin_bearing", "since_cue"]
 
-_SUBSTEPS = 20
-_RAMP = np.arange(1, _SUBSTEPS + 1)[:, None] / _SUBSTEPS
+_SUBSTEPS = 20  # of the physics, in a frame
+_RAMP = np.arange(1, _SUBSTEPS + 1)[:, None] / _SUBSTEPS  # the share of a new target at each
 _OPEN = 0.5  # the aperture at which the fingers lose the ball
 _GRIPPER_LAG_SEC = 0.02
 _MAX_FRAMES = 90

@@ -10,7 +10,7 @@ PLAN_FRAMES = 140
 # Where the ball comes down (m) for a shoulder speed (rad/s), measured in this scene.
 _RANGE_M = (0.860, 1.001, 1.159, 1.335, 1.527, 1.734)
 _SPEED = (2.5, 3.0, 3.5, 4.0, 4.5, 5.0)
-_RELEASE_RAD = 0.7
+_RELEASE_RAD = 0.7  # of the shoulder
 
 
 def plan(distance: float, bearing: float, cue_frame: int) -> Array:

@@ -18,7 +18,7 @@ from smoothrl.tasks.throw import base
 from smoothrl.tasks.throw.env import ThrowEnv
 from smoothrl.tasks.throw.plan import PLAN_FRAMES, plan
 
-_MAX_COMMITTED = 14
+_MAX_COMMITTED = 14  # frames, the longest budget that the base is trained for
 
 
 def demonstrate(env: ThrowEnv, rng: np.random.Generator) -> tuple[Array, Array, bool]:

@@ -10,7 +10,7 @@ from smoothrl.perception.observation import Observation
 from smoothrl.tasks.camera import Camera
 from smoothrl.tasks.throw.env import STATE_NAMES, ThrowEnv
 
-IMAGE_SIZE = 84
+IMAGE_SIZE = 84  # pixels a side
 PROPRIOCEPTION = [0, 1, 2, 3, 4, 5, 6, 9]  # of the throw's state: all but the bin's place
 
 

@@ -20,7 +20,7 @@ from smoothrl.tasks.throw.recipe import collect
 from smoothrl.tasks.throw_pixels import base
 from smoothrl.tasks.throw_pixels.env import IMAGE_SIZE
 
-_RIDGE = 0.01
+_RIDGE = 0.01  # of the Gram matrix's mean diagonal
 
 
 def fit_sight(scenes: int, rng: np.random.Generator) -> dict[str, Array]:
