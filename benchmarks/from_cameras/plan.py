@@ -50,7 +50,6 @@ ABLATIONS = {
     "no-blend": ("Chunks are not blended", ("pick-throw",)),
     "no-base-noise": ("The base keeps its own input noise", ("push-puck", "pick-throw")),
     "no-whitening": ("No whitening", _BY_TRIAL),
-    "no-blur": ("The actor's output is judged without noise", _BY_TRIAL),
     "no-prediction": ("The critics do not predict the state's change", _BY_TRIAL),
 }
 

@@ -63,7 +63,8 @@ def test_a_resumed_run_is_one_run_with_every_episode_and_no_secret(server, monke
         "intervention": {"kwargs": {"password": "hunter2-typed", "other": "${env:HOOK}"}},
     }
     smoothrl.improve(config=fake_settings(**LOGGED, **secrets), out="a run #1", progress=False)
-    summary = smoothrl.improve(config={"train": {"episodes": 4}}, resume="a run #1", progress=False)
+    again = {"train": {"episodes": 4}, **secrets}  # which the run's folder does not keep
+    summary = smoothrl.improve(config=again, resume="a run #1", progress=False)
 
     files = sorted(Path("a run #1/logs/wandb").glob("*/*.wandb"), key=os.path.getmtime)
     starts = [next(r.run for r in records(file) if r.HasField("run")) for file in files]

@@ -20,6 +20,8 @@ from smoothrl.config.settings import merge, read_arguments
 from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.launch.resolve import resolve
 from smoothrl.records import changes
+from smoothrl.records.actions import ActionSpace
+from smoothrl.records.spec import RobotTraits
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.training.trainer import Trainer
 
@@ -143,11 +145,15 @@ def test_a_base_is_known_by_its_weights_wherever_they_are():
 
 @given(st.permutations([["a", 2], ["b", 2], ["c", 1]]))
 def test_state_keys_may_be_renamed_but_not_moved(keys):
-    trained = {"state_keys": [["a", 2], ["b", 2], ["c", 1]]}
-    assert (changes.in_robot(trained, {"state_keys": keys}) is None) == (
-        keys == trained["state_keys"]
-    )
-    assert changes.in_robot(trained, {"state_keys": [["state", 5]]}) is None
+    space = ActionSpace(np.zeros(1), np.ones(1), ["position"])
+    order = [["a", 2], ["b", 2], ["c", 1]]
+
+    def change(sizes):
+        trained = RobotTraits(space, state_sizes=dict(order))
+        return changes.in_robot(trained, RobotTraits(space, state_sizes=dict(sizes)))
+
+    assert (change(keys) is None) == (keys == order)
+    assert change([["state", 5]]) is None
 
 
 def test_a_change_to_safety_is_warned_of_and_recorded(capsys):

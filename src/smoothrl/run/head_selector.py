@@ -143,7 +143,7 @@ class HeadSelector:
         self, episode: Episode, summary: EpisodeSummary, release: ReleaseConfig, done: int
     ) -> None:
         """`done` counts the episodes that the learner has been given."""
-        if not _is_evidence(summary):
+        if not _is_unhelped_trial(summary):
             return
         registry = self._registry
         registry.refresh()
@@ -153,7 +153,7 @@ class HeadSelector:
                 scores = arms.canary if summary.version == self._canary else arms.rest
                 scores.append(self._score(summary))
             self._compare(release)
-        if summary.version == self._canary:
+        if summary.version == self._canary or summary.is_experiment:
             return
         self.add(episode, summary)
         self._since_mark += 1
@@ -270,9 +270,14 @@ def _of(task: str) -> str:
     return f" of the task {task}" if task else ""
 
 
+def _is_unhelped_trial(summary: EpisodeSummary) -> bool:
+    """A success that a person helped with says nothing of the head."""
+    return summary.has_outcome and not summary.human_ticks
+
+
 def _is_evidence(summary: EpisodeSummary) -> bool:
-    """An episode that a person helped with, or that tried other choices, says nothing of a head."""
-    return summary.has_outcome and not (summary.human_ticks or summary.is_experiment)
+    """Of a fall. A head that tries other choices than its best is expected to do worse."""
+    return _is_unhelped_trial(summary) and not summary.is_experiment
 
 
 class EpisodeReview:
