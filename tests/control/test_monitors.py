@@ -45,7 +45,8 @@ def test_a_camera_that_repeats_its_picture_is_stale_and_one_with_noise_is_not():
     with pytest.raises(SafetyStop, match="the camera 'image'"):
         Bench(Camera(frames=99), **sections).play()
     env, rng = Camera(frames=99), np.random.default_rng(0)
-    env.observe = lambda: {**Camera.observe(env), "image": rng.integers(2, size=(24, 32, 3))}
+    lit = np.arange(100, 132)[:, None]
+    env.observe = lambda: {**Camera.observe(env), "image": lit + rng.integers(2, size=(24, 32, 3))}
     assert len(Bench(env, **sections).play().frames) == 99
 
 

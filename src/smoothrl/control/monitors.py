@@ -133,6 +133,10 @@ class FrameMonitors:
                 )
         return None
 
+    @property
+    def watches_cameras(self) -> bool:
+        return bool(self._config.stale_frame_sec)
+
     def keys_watched(self, observation: Observation) -> list[str]:
         config = self._config
         flat = flatten(observation)

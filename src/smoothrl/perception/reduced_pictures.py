@@ -16,6 +16,7 @@ Reduced = dict[str, Picture]  # one frame's, by camera
 
 LONGEST_SIDE = 64  # pixels. Averaging keeps where a thing is to a fraction of one.
 SHORTEST_SIDE = 8  # the encoder's convolutions leave two cells of this
+_BLACK = 8  # grey levels, up to which a sensor's noise reaches in the dark
 
 
 def cameras_in(observation: Mapping[str, Any]) -> dict[str, images.Pixels]:
@@ -51,3 +52,9 @@ def reduced(picture: images.Pixels, size: Sequence[int], is_bgr: bool = False) -
 def is_blank(picture: Picture) -> bool:
     """All of one colour, as from a camera that is covered, unplugged or still starting."""
     return bool((picture == picture[0, 0]).all())
+
+
+def shows_nothing(view: images.Pixels) -> bool:
+    """Whether a camera's own picture is blank, or black but for its noise."""
+    picture = reduced(view, reduced_size(view))
+    return is_blank(picture) or bool(picture.max() <= _BLACK)

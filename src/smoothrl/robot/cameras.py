@@ -1,15 +1,53 @@
-"""Which of a robot's cameras its head sees, as that is settled before the first episode."""
+"""Which of a robot's cameras its head sees, and whether they show anything yet."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from smoothrl.algorithms.table import find_algorithm
 from smoothrl.config.schema import Config
+from smoothrl.control.monitors import FrameMonitors
 from smoothrl.core.errors import InputError
+from smoothrl.core.protocols import Clock
+from smoothrl.core.timing import SECOND_NS
 from smoothrl.perception.head_inputs import HeadInputs
-from smoothrl.perception.observation import Observation
-from smoothrl.perception.reduced_pictures import cameras_in, is_blank, reduced
+from smoothrl.perception.images import is_picture
+from smoothrl.perception.observation import Observation, images_of
+from smoothrl.perception.reduced_pictures import cameras_in, is_blank, reduced, shows_nothing
+from smoothrl.robot.driver.driver import Driver
 
 MOST_CAMERAS = 8  # each has a network of its own, which costs about a millisecond a frame
+WARM_UP_SEC = 5  # that a camera gets for its first picture; a webcam takes one or two
+_LOOK_NS = SECOND_NS // 30  # between looks meanwhile, which is a usual camera's period
+
+
+def await_pictures(
+    driver: Driver, monitors: FrameMonitors, clock: Clock, obey: Callable[[], None]
+) -> str | None:
+    """Wait at rest until every monitored camera shows something. If one never does, says so."""
+    if driver.is_blind or not monitors.watches_cameras:
+        return None
+    until_ns = clock.now_ns() + WARM_UP_SEC * SECOND_NS
+    while dark := _dark_cameras(driver.peek(), monitors):
+        if clock.now_ns() >= until_ns:
+            return (
+                f"the picture of {_quoted(dark)} is still blank after {WARM_UP_SEC:g} s; uncover "
+                "or reconnect the camera, or if it is meant to be blank, list the others in "
+                "monitors.sensors"
+            )
+        clock.sleep_until(clock.now_ns() + _LOOK_NS)
+        obey()
+        if not driver.look_again():
+            return (
+                f"the picture of {_quoted(dark)} is blank after the robot's reset(); have that "
+                "wait for a picture, or give the robot a get_observation() to wait with"
+            )
+    return None
+
+
+def _dark_cameras(seen: Observation, monitors: FrameMonitors) -> list[str]:
+    watched = monitors.keys_watched(seen)
+    pictures = {k: v for k, v in images_of(seen).items() if k in watched and is_picture(v)}
+    return [camera for camera, view in cameras_in(pictures).items() if shows_nothing(view)]
 
 
 def may_see(config: Config) -> bool:

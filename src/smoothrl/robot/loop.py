@@ -15,7 +15,7 @@ from smoothrl.control.monitors import FrameMonitors
 from smoothrl.control.safety_filter import Motion, SafetyFilter
 from smoothrl.control.scheduler import Command, Request, Scheduler
 from smoothrl.core.arrays import is_finite
-from smoothrl.core.errors import SafetyStop
+from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.core.protocols import Array
 from smoothrl.core.timing import SECOND_NS
 from smoothrl.perception.cameras import Cameras, Sight
@@ -25,7 +25,7 @@ from smoothrl.records.declarations import ages_read
 from smoothrl.records.episode import Episode, Frame
 from smoothrl.records.spec import HeadSpec
 from smoothrl.robot.actuation import Actuator, LocalActuator, Sent
-from smoothrl.robot.cameras import check_cameras, with_cameras
+from smoothrl.robot.cameras import await_pictures, check_cameras, with_cameras
 from smoothrl.robot.clients import Call, InferenceClient
 from smoothrl.robot.context import RobotContext
 from smoothrl.robot.driver.driver import Driver, Step
@@ -140,6 +140,7 @@ class ControlLoop:
         began_ns = time.monotonic_ns()
         spent_ns = self._driver.spent_ns()
         self.reset(episode.seed)
+        self._obey(self._await_pictures())
         episode.task = self._driver.task
         episode.prompt = str(self._driver.peek().get("prompt", ""))
         episode.reset_ns = self._driver.spent_ns() - spent_ns
@@ -267,14 +268,18 @@ class ControlLoop:
         seen = self._driver.peek()
         inputs = HeadInputs.choose(seen, ignore, trained.reads if trained else None)
         inputs = replace(inputs, tasks=self._driver.config.prompts)
+        self.monitors.inputs = replace(inputs, ignore=[*ignore, *inputs.clocks(seen)])
+        unread = filter(inputs.ignores, flatten(seen))
+        self._driver.layout.unread = {*unread, *inputs.left_out}
+
+        if problem := self._await_pictures():
+            raise InputError(problem)
+        seen = self._driver.peek()
         if trained:
             check_cameras(inputs, seen)
         elif may_see:
             inputs = with_cameras(inputs, seen, self._driver.is_blind)
         self.inference.robot = {**self._driver.declared, "inputs": inputs.record()}
-        self.monitors.inputs = replace(inputs, ignore=[*ignore, *inputs.clocks(seen)])
-        unread = filter(inputs.ignores, flatten(seen))
-        self._driver.layout.unread = {*unread, *inputs.left_out}
         return inputs
 
     def probe(self, committed: Array | None = None, candidates: int = 1) -> Call:
@@ -399,6 +404,9 @@ class ControlLoop:
         self._scheduler.accept(request, decision.reference, correction)
 
     # What goes into a frame, and what stops the robot.
+
+    def _await_pictures(self) -> str | None:
+        return await_pictures(self._driver, self.monitors, self._clock, self._commands.check)
 
     def _cameras_for(self, head: Head) -> Cameras | None:
         """None unless the head reads pictures, or a later one will learn from these."""

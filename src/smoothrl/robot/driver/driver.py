@@ -20,6 +20,7 @@ from smoothrl.records.declarations import declarations
 from smoothrl.robot.driver.brake import Brake
 from smoothrl.robot.driver.info import by_name, flag, success_in
 from smoothrl.robot.driver.layout import Layout, as_observation
+from smoothrl.robot.driver.looking import looker
 from smoothrl.robot.driver.multitask import Env as Env
 from smoothrl.robot.driver.multitask import check_known, task_begun, task_for
 from smoothrl.robot.driver.wrappers import ReportedActions
@@ -154,6 +155,15 @@ class Driver:
             with self.calling("get_observation"):
                 seen = cast(Any, self._env).get_observation()
             self._see(seen)
+
+    def look_again(self) -> bool:
+        """Take a new observation at rest. False if the robot has no way to give one."""
+        look = looker(self._env)
+        if look is None:
+            return False
+        with self.calling("get_observation"):
+            self._see(look())
+        return True
 
     def intervention(self) -> Array | None:
         """What a person wants to do at this frame, if anything."""

@@ -1,16 +1,16 @@
 """A driver that sends nothing."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from smoothrl.config.schema import EnvironmentConfig
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.protocols import Array
 from smoothrl.robot.driver.driver import Driver, Env, Step, raising_as
+from smoothrl.robot.driver.looking import looker
 from smoothrl.robot.driver.multitask import task_begun, task_for
 
 _EPISODE_SEC = 10  # a robot that is sent nothing never ends an episode by itself
@@ -33,7 +33,7 @@ class ShadowDriver(Driver):
     ) -> None:
         super().__init__(env, config, has_base, steps_per_frame)
         self.watched: Driver = self  # the driver that the watchdog looks at
-        self._look = _looker(env)
+        self._look = looker(env)
         in_episode = _EPISODE_SEC * control_hz * steps_per_frame
         self._most_steps = min(self._most_steps, math.ceil(in_episode))
         self.is_blind = not (self._look or config.sim)
@@ -42,7 +42,7 @@ class ShadowDriver(Driver):
         self._steps = 0
         if self.config.is_ours:
             super().reset(seed, task)
-            self._look = _looker(self._env)  # each task may have a simulation of its own
+            self._look = looker(self._env)  # each task may have a simulation of its own
             return
         self.task = task or task_for(seed, self.config)
         if self._look:
@@ -54,11 +54,16 @@ class ShadowDriver(Driver):
             with raising_as("observation_space.sample", InputError):
                 self._see(_blank(self._env.observation_space.sample()))
 
+    def look_again(self) -> bool:
+        if self._look is None:
+            return False
+        with self.watched.calling("get_observation", SmoothRLError):
+            self._see(self._look())
+        return True
+
     def step(self, action: Array) -> Step:
         self._steps += 1
-        if self._look:
-            with self.watched.calling("get_observation", SmoothRLError):
-                self._see(self._look())
+        self.look_again()
         return Step(
             executed=action,
             by_human=False,
@@ -72,16 +77,6 @@ class ShadowDriver(Driver):
 
     def force_stop(self) -> None:
         pass
-
-
-def _looker(env: Any) -> Callable[[], Any] | None:
-    """`get_observation`, through any observation wrappers around the one that has it."""
-    if hasattr(env, "get_observation"):
-        return lambda: env.get_observation()
-    inner = _looker(env.env) if isinstance(env, gymnasium.Wrapper) else None
-    if inner and isinstance(env, gymnasium.ObservationWrapper):
-        return lambda: env.observation(inner())
-    return inner
 
 
 def _blank(sample: Any) -> Any:
