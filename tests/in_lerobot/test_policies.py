@@ -1,5 +1,6 @@
 """Each of LeRobot's policies that can be built small, against LeRobot's own loop."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from helpers import ROOT
 from smoothrl.config.schema import ModelConfig
-from smoothrl.core.errors import InputError
+from smoothrl.core.errors import InputError, RequestError
 from smoothrl.policies.lerobot.base import LeRobotBase
 from smoothrl.policies.pipeline import Pipeline
 from smoothrl.policies.query import Query
@@ -113,6 +114,18 @@ def test_a_chunk_continues_every_committed_row(checkpoints, kind, size, options)
 def test_no_prefix_goes_to_a_policy_that_would_read_it_in_other_terms(checkpoints):
     base = LeRobotBase(checkpoints.saved("evo1", binarize_gripper=True, gripper_index=2))
     assert base.metadata["accepts_committed"] is False
+
+
+def test_a_policy_that_masks_cameras_still_needs_those_it_was_trained_with(checkpoints):
+    wrist = "observation.images.wrist"
+    folder = Path(shutil.copytree(checkpoints.saved("pi05", empty_cameras=1), "two"))
+    config = json.loads((folder / "config.json").read_text())
+    config["input_features"][wrist] = config["input_features"][CAMERA]
+    (folder / "config.json").write_text(json.dumps(config))
+    seen = frame(0) | {"observation.images.hand": frame(1)[CAMERA]}
+    with pytest.raises(RequestError, match=f"needs '{wrist}'.*hand.*model.inputs"):
+        LeRobotBase(str(folder)).conform(seen)
+    assert wrist not in LeRobotBase(str(folder), absent_cameras=["wrist"]).conform(seen)
 
 
 def test_a_camera_that_one_robot_lacks_is_not_taken_from_the_others_in_its_batch(checkpoints):

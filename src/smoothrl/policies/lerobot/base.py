@@ -13,6 +13,7 @@ from smoothrl.core.protocols import Array, Message
 from smoothrl.perception import images
 from smoothrl.perception.observation import HISTORY, Observation, flatten, form_of, is_image
 from smoothrl.policies.lerobot.checkpoint import checked_statistics, load_policy, state_range
+from smoothrl.policies.lerobot.inputs import sources, unused_cameras
 from smoothrl.policies.precision import torch_device
 
 _STATE = "observation.state"
@@ -27,6 +28,7 @@ class LeRobotBase:
     """A LeRobot policy that remembers nothing between calls, so that it can serve many robots.
 
     `prefix` gives the committed actions to a policy that supports real-time chunking.
+    `absent_cameras` names cameras of the checkpoint that a policy which masks them may do without.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class LeRobotBase:
         prefix: bool = True,
         allow_constant: bool = False,
         allow_missing: bool = False,
+        absent_cameras: Sequence[str] = (),
     ) -> None:
         optional("lerobot", "a LeRobot checkpoint", "lerobot (on Python 3.12 or newer)")
         from lerobot.configs.policies import PreTrainedConfig
@@ -71,15 +74,19 @@ class LeRobotBase:
         renamed = {new: old for s in steps for old, new in getattr(s, "rename_map", {}).items()}
         self._inputs = {renamed.get(key, key): f for key, f in config.input_features.items()}
         self._queued = _frames_queued(self.policy)
-        self.metadata = self._described(takes_prefix, allow_constant)
+        statistics = checked_statistics([*steps, *self._post.steps], allow_constant)
+        self._optional: set[str] = set()  # inputs
+        if hasattr(config, "empty_cameras"):  # such a policy masks a camera that it is not given
+            self._optional = unused_cameras(config.image_features, renamed, statistics)
+            self._optional |= set(sources(self._inputs, absent_cameras))
+        self.metadata = self._described(takes_prefix, statistics)
         self._embeddings: Any = None
         self._tap_embeddings()
         if config.type == "tdmpc" and config.image_features:
             _name_the_camera(self.policy)
 
-    def _described(self, takes_prefix: bool, allow_constant: bool) -> Message:
+    def _described(self, takes_prefix: bool, statistics: Message) -> Message:
         config = self._config
-        statistics = checked_statistics([*self._pre.steps, *self._post.steps], allow_constant)
         metadata = {
             "accepts_committed": takes_prefix,
             "action_names": getattr(config, "action_feature_names", None),
@@ -96,23 +103,16 @@ class LeRobotBase:
         """Find each input by its full name or its last word, with images as float (C, h, w)."""
         flat = flatten(obs)
         frame: Observation = {"task": str(obs.get("prompt", obs.get("task", "")))}
-        found = {key: _find(flat, key) for key in self._inputs}
-        has_camera = any(is_image(value) for value in found.values())
-        masks_absent_cameras = has_camera and hasattr(self._config, "empty_cameras")
+        found = sources(self._inputs, flat)
         for key, feature in self._inputs.items():
-            if found[key] is not None:
-                frame[key] = self._conformed(key, found[key], feature)
-            elif not (feature.type == "VISUAL" and masks_absent_cameras):
-                raise RequestError(
-                    f"the checkpoint needs '{key}', and the observation has "
-                    f"{', '.join(list(flat)[:16]) or 'nothing'}; map it in model.inputs"
-                )
+            if key in found:
+                frame[key] = self._conformed(key, flat[found[key]], feature)
+            elif key not in self._optional:
+                raise RequestError(self._lack(key, flat))
         return frame
 
     def keys_taken(self, flat: Observation) -> list[str]:
-        names = {key: key for key in flat}
-        found = [_find(names, key) for key in self._inputs]
-        return [name for name in found if name] + ["prompt", "task"]
+        return [*sources(self._inputs, flat).values(), "prompt", "task"]
 
     def trainable(self) -> Any:
         from smoothrl.policies.lerobot.training import TrainableLeRobot
@@ -132,6 +132,15 @@ class LeRobotBase:
         for rows in groups.values():
             results |= zip(rows, self._predict([batch[i] for i in rows]), strict=True)
         return [results[i] for i in range(len(batch))]
+
+    def _lack(self, key: str, flat: Observation) -> str:
+        text = (
+            f"the checkpoint needs '{key}', and the observation has "
+            f"{', '.join(list(flat)[:16]) or 'nothing'}; map it in model.inputs"
+        )
+        if self._inputs[key].type == "VISUAL" and hasattr(self._config, "empty_cameras"):
+            text += ", or if it was trained without it, list it in model.kwargs.absent_cameras"
+        return text
 
     def _conformed(self, key: str, given: Any, feature: Any) -> Array:
         value = given
@@ -255,11 +264,3 @@ def _name_the_camera(tdmpc: Any) -> None:
     tdmpc.model._encoder.register_forward_pre_hook(
         lambda _, given: ({camera: given[0]["observation.image"], **given[0]},)
     )
-
-
-def _find(flat: Observation, key: str) -> Any:
-    if key in flat:
-        return flat[key]
-    word = key.rpartition(".")[2]
-    matches = [v for name, v in flat.items() if name.replace("/", ".").rpartition(".")[2] == word]
-    return matches[0] if len(matches) == 1 else None
