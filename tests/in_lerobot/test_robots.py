@@ -15,6 +15,7 @@ from helpers import ROOT, wait_until
 from smoothrl.adapters.lerobot import LeRobotEnv, _make
 from smoothrl.adapters.lerobot_devices import device_config
 from smoothrl.core.errors import InputError
+from smoothrl.records.calibration import in_units, other_unit
 
 pytestmark = [pytest.mark.lerobot, pytest.mark.usefixtures("hardware")]
 
@@ -69,6 +70,27 @@ def test_a_robot_follows_its_commands_stops_and_keeps_its_torque(hardware, kind)
 def test_an_uncalibrated_robot_is_refused_without_a_question(kind):
     with pytest.raises(InputError, match="lerobot-calibrate"):
         LeRobotEnv({"type": kind, **ROBOTS[kind], "calibration_dir": "calibration"})
+
+
+@pytest.mark.parametrize("kind", ON_SERVOS)
+def test_a_robot_on_servos_declares_the_calibration_of_each_joint(kind):
+    declared = LeRobotEnv(calibrated(_make, {"type": kind, **ROBOTS[kind]})).metadata
+    joints = [name for name in declared["action_names"] if name.endswith(".pos")]
+    assert list(declared["calibration"]) == joints
+
+
+@pytest.mark.parametrize("use_degrees", [False, True])
+def test_an_so_arms_own_readings_give_their_unit_away(hardware, use_degrees):
+    settings = calibrated(_make, {"type": "so101_follower", **ARM})
+    other = LeRobotEnv(settings | {"use_degrees": not use_degrees}).metadata
+    env = LeRobotEnv(settings | {"use_degrees": use_degrees})
+    states = []
+    for position in (123, 877):
+        hardware.servos.move(position)
+        states.append(env.get_observation()["observation.state"])
+    assert other_unit(np.array(states), env.metadata) is None
+    assert f"use_degrees to {str(use_degrees).lower()}" in other_unit(np.array(states), other)
+    assert "use_degrees" in in_units(env.metadata, other)
 
 
 def test_the_cameras_of_each_arm_say_their_colour_order_and_their_depth(monkeypatch):

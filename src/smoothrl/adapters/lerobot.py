@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
+from smoothrl.adapters.lerobot_calibration import calibration_of
 from smoothrl.adapters.lerobot_devices import connect, device_config, disconnect
 from smoothrl.config.schema.fields import per_dimension
 from smoothrl.core import imports
@@ -62,6 +63,8 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         )
         self._last_sent: dict[str, float] = {}
         connect(self.robot)
+        if calibration := calibration_of(self.robot):
+            self.metadata["calibration"] = calibration
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

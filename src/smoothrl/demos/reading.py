@@ -18,6 +18,7 @@ from smoothrl.demos.records import Demonstration, Robot
 from smoothrl.demos.robomimic import RobomimicFile
 from smoothrl.demos.seeing import with_shared_cameras
 from smoothrl.perception.head_inputs import task_named
+from smoothrl.records.calibration import other_unit
 from smoothrl.records.spec import HeadSpec
 
 MAX_FRAMES = 2_000_000  # in all, since their states and actions are held in memory
@@ -88,6 +89,9 @@ def _demonstrations(dataset: Dataset, robot: Robot, images: bool) -> Iterator[De
     for episode in dataset.episodes(found.state, list(found.cameras.values())):
         states, actions = _numbers(episode, found.state)
         actions = actions.take(found.action_order, axis=1)
+        states = states.take(np.array(found.state_order, int), axis=1)
+        if mismatch := other_unit(states, robot.declared):
+            raise refusal(episode.source, f"it was {mismatch}")
         values.check_bounds(actions, robot, episode.source)
         decoders = {
             key: cameras.as_robots(
@@ -97,7 +101,7 @@ def _demonstrations(dataset: Dataset, robot: Robot, images: bool) -> Iterator[De
         }
         yield Demonstration(
             episode.source,
-            states.take(np.array(found.state_order, int), axis=1),
+            states,
             actions,
             values.success_of(episode),
             np.zeros(len(actions), bool) if episode.held is None else episode.held,

@@ -9,6 +9,7 @@ import numpy as np
 
 from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.core.protocols import Message
+from smoothrl.records.calibration import in_units
 from smoothrl.records.spec import RobotTraits
 
 FIX = "use what it was trained with, or if the change is meant, add --accept-changes"
@@ -37,6 +38,8 @@ def in_robot(trained: RobotTraits, here: RobotTraits) -> str | None:
         size = max(len(before), len(now))  # one unit may stand for all
         if not np.array_equal(np.resize(before, size), np.resize(now, size)):
             return _told(key, before, now)
+    if change := in_units(trained.declared, here.declared):
+        return change
     for key, name in (("action_mode", "modes"), ("quaternions", "quaternions")):
         before = list(getattr(trained.space, name))
         now = list(getattr(here.space, name))

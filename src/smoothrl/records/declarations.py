@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
+from smoothrl.records.calibration import Joint
 
 
 def _as_list(value: Any) -> Any:
@@ -35,6 +36,7 @@ class _Declarations(BaseModel):
     state_names: _Names | None = None
     color_order: Literal["rgb", "bgr"] | None = None
     task_names: _Names | None = None  # a robot's: those that its reset() can set up
+    calibration: dict[str, Joint] | None = None  # a robot's, by the name of each joint
     # A base's alone.
     accepts_committed: bool | None = None
     keeps_state: bool | None = None  # so a second call for one observation would disturb it

@@ -14,6 +14,7 @@ from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.launch.resolve import resolve
 from smoothrl.perception.observation import flatten, shapes_of, views_of
 from smoothrl.records import changes
+from smoothrl.records.calibration import in_calibration
 from smoothrl.records.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.workflows.options import RunOptions
@@ -81,6 +82,7 @@ def _difference(run: RunFolder, other: RunFolder) -> str | None:
     return (
         with_that_head.difference(others)
         or changes.in_robot(spec.robot, others.robot)
+        or in_calibration(spec.robot.declared, others.robot.declared)
         or _in_recordings(spec, others)
         or changes.in_base(run.base_of(spec), other.base_of(others))
     )

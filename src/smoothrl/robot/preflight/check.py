@@ -32,6 +32,7 @@ from smoothrl.robot.preflight.sampling import (
 from smoothrl.robot.preflight.trial import (
     check_algorithm,
     horizon_of,
+    in_other_unit,
     out_of_range,
     workable_timing,
 )
@@ -167,7 +168,9 @@ class _Inspection:
             return
         state_parts = self._spec.reads.state_parts(probe.observation)
         bounds = advice.TargetBounds(self._space, self._driver)
-        if problem := out_of_range(probe, self._space):
+        if mismatch := in_other_unit(probe, self._driver.declared):
+            self._note("ranges", "problem", mismatch)
+        elif problem := out_of_range(probe, self._space):
             self._note("ranges", "problem", problem)
         elif pose := advice.clipped_pose(state_parts, self._space, self._driver):
             self._note("ranges", "problem", pose)

@@ -18,6 +18,7 @@ from smoothrl.core.errors import Halt, InputError
 from smoothrl.core.protocols import Array
 from smoothrl.perception.head_inputs import HeadInputs
 from smoothrl.records import changes, events
+from smoothrl.records.calibration import in_calibration
 from smoothrl.records.inference import BaseDescription
 from smoothrl.records.spec import HeadSpec, HeadVersion
 from smoothrl.robot import advice
@@ -255,6 +256,8 @@ class Startup:
         change = changes.in_robot(trained.robot, spec.robot) or changes.in_base(
             base, spec.base.identity
         )
+        if not change and not isinstance(self._job, FleetWork):  # each arm of a fleet has its own
+            change = in_calibration(trained.robot.declared, spec.robot.declared)
         if not change:
             return
         who = f"head version {version.version}" if version and not self._job.learns else "this run"

@@ -16,6 +16,7 @@ from smoothrl.core.timing import MILLISECOND_NS, Timing
 from smoothrl.perception.head_inputs import HeadInputs
 from smoothrl.records import changes
 from smoothrl.records.actions import ActionSpace
+from smoothrl.records.calibration import other_unit
 from smoothrl.records.inference import Answer, BaseDescription
 from smoothrl.records.spec import HeadSpec
 from smoothrl.robot.clients import Call
@@ -44,6 +45,8 @@ def preflight(
     """
     space = loop.safety_filter.space
     call, spec = _probe_until_on_time(loop, config, declared, inputs, warn)
+    if mismatch := in_other_unit(call, declared):
+        raise InputError(mismatch)
     problem = None if is_blind else out_of_range(call, space)
     if problem and not config.environment.sim:
         raise InputError(problem)
@@ -195,6 +198,20 @@ def out_of_range(call: Call, space: ActionSpace) -> str | None:
             f"the robot's state {found}, the range that the base knows; check units and order, "
             "and convert with model.inputs"
         )
+    return None
+
+
+def in_other_unit(call: Call, robot: Message) -> str | None:
+    """The ends of a checkpoint's state are readings of the arm that it was trained on."""
+    low = call.about.declared.get("state_low")
+    high = call.about.declared.get("state_high")
+    own = call.observation.get("observation.state")
+    if not (low and high) or len(low) != len(high) or own is None:
+        return None
+    if not np.array_equal(call.about.state, own):  # model.inputs converts it
+        return None
+    if found := other_unit(np.array([low, high]), robot):
+        return f"the base's training data was {found}"
     return None
 
 
