@@ -188,6 +188,26 @@ def test_a_driver_that_swallows_the_interruption_is_stopped_all_the_same():
     assert "error: emergency stop" in err
 
 
+def test_the_command_estop_reaches_every_worker_past_a_frozen_launcher():
+    def last_calls():
+        lines = Path("journal").read_text().splitlines()
+        return list({pid: call for call, pid in map(str.split, lines)}.values())
+
+    workers = {"async": {"rollout_workers": 2}, "environment": {"kwargs": {"frames": 10**4}}}
+    with Live(workers) as live:
+        live.wait_for_steps()
+        wait_until(lambda: last_calls() == ["step", "step"])
+        live.process.send_signal(signal.SIGSTOP)
+        command = start("estop", "run", "--reason", "sparks")
+        wait_until(lambda: last_calls() == ["safe_stop", "safe_stop"], 10)
+        live.process.send_signal(signal.SIGCONT)
+        assert live.wait_for("estopped")["reason"] == "emergency stop: sparks"
+        command.communicate(timeout=30)
+        live.post("/estop/reset")
+        live.post("/resume")
+        wait_until(lambda: last_calls() == ["step", "step"])
+
+
 def test_the_command_estop_reaches_the_robot_past_a_frozen_launcher():
     with Live({"environment": {"kwargs": {"frames": 10**4}}}) as live:
         live.wait_for_steps()

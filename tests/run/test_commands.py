@@ -52,3 +52,13 @@ def test_a_latch_that_was_read_just_before_a_reset_does_not_undo_it(monkeypatch)
     latch.engage(Path(), "second")
     commands.poll_latch()
     assert commands.standing == RunCommand("estop", reason="second")
+
+
+def test_a_workers_late_reset_does_not_clear_a_newer_stop():
+    commands = CommandState(Bench().config, lambda _: None, True, Path())
+    commands.clears_latch = False
+    commands.estop("first")
+    latch.engage(Path(), "second")
+    commands.give(RunCommand("reset"))
+    commands.poll_latch()
+    assert commands.standing == RunCommand("estop", reason="second")

@@ -31,7 +31,8 @@ def work(job: WorkerJob, launcher: StreamChannel) -> None:
     with _spool_home(job.run) as home:
         folder = RunFolder.own(home / job.name, job.config, description.spec)
         (folder.path / "share.json").unlink(missing_ok=True)  # the learner says all that it needs
-        _Worker(replace(job, run=folder), launcher, connector, description).run()
+        own = replace(job, run=folder, learner_folder=str(job.run.path))
+        _Worker(own, launcher, connector, description).run()
     launcher.closed.wait()
 
 

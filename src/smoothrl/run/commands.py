@@ -40,6 +40,7 @@ class CommandState:
         self.assignments = deque() if assignments is None else assignments  # of a fleet's agent
         self.hung: Callable[[], str | None] = lambda: None  # where it has no watchdog of its own
         self.folder = folder  # whose latch the robot obeys
+        self.clears_latch = True  # a worker does not: its reset comes late, maybe after a new stop
         self._resets = 0  # of the latch, so that a poll can tell that what it read is out of date
         self._emit = emit
         self._can_wait = can_wait
@@ -227,9 +228,9 @@ class CommandState:
     def _reset(self) -> None:
         if self.input_is_pressed:
             raise RequestError("safety.estop_input is still pressed; release it first", 409)
-        if self.folder:
+        if self.folder and self.clears_latch:
             latch.clear(self.folder)
-            self._resets += 1
+        self._resets += 1
         if self._estop:
             self._estop = None
             self._pause = "the emergency stop was reset; resume to go on"

@@ -34,6 +34,11 @@ class Job:
         return ""
 
     @property
+    def latched_folder(self) -> Path:
+        """The folder in which `smoothrl estop` stops this robot."""
+        return self.run.path
+
+    @property
     def is_scored(self) -> bool:
         """Whether a reward model judges its episodes, here or at its learner."""
         return self.moves and bool(self.config.reward_model.path)
@@ -106,6 +111,11 @@ class FleetWork(Job):
 
     name: str
     heads: str | None = None  # the folder with the registry, if that is not `run`
+    learner_folder: str | None = None  # for a robot that its learner has started
+
+    @property
+    def latched_folder(self) -> Path:
+        return Path(self.learner_folder or self.run.path)
 
     @property
     def robot_name(self) -> str:

@@ -63,7 +63,8 @@ class EnvPool(ABC, Generic[_Channel]):
         self._channels: list[_Channel] = []
         for i in range(job.config.environment.num_envs):
             own = partial(self._emit_for, i)
-            commands = CommandState(job.config, own, can_wait, job.run.path, self.assignments)
+            commands = CommandState(job.config, own, can_wait, job.latched_folder, self.assignments)
+            commands.clears_latch = job.latched_folder == job.run.path
             self._channels.append(self._new_channel(i, commands))
 
     @abstractmethod
@@ -91,7 +92,8 @@ class EnvPool(ABC, Generic[_Channel]):
             self._changed.notify_all()
 
     def poll_latch(self) -> None:
-        if latch.reason(self._job.run.path):  # each reads it again, in case it has just been reset
+        # Each reads it again, in case it has just been reset.
+        if latch.reason(self._job.latched_folder):
             for channel in self._channels:
                 channel.commands.poll_latch()
 

@@ -59,6 +59,7 @@ class _LocalFleet:
             env=job.env,
             name=_NAME,
             heads=str(run.path),
+            learner_folder=str(run.path),
         )
         self._pool = make_pool(work, self._batcher, self._on_event, can_wait=False)
 
