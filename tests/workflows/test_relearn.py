@@ -9,6 +9,7 @@ import smoothrl
 from helpers import REACH, SUPPORT, TESTS, cli, files_in
 from smoothrl.config.settings import merge, read_arguments, read_file
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.workflows.strictest import strictest
 
 HERE = {"python_path": [str(REACH.parent)]}
 RENAMED = "from reach import Policy, Robot"
@@ -186,3 +187,25 @@ def test_a_file_changes_the_algorithm_as_an_argument_does(warm_up):
     Path("other.yaml").write_text(json.dumps(merge(QUICK, {"train": {"algorithm": "residual"}})))
     smoothrl.relearn(warm_up, config="other.yaml", out="new", progress=False)
     assert read_file(Path("new/config.yaml"))["train"]["actor_hidden"] == [64, 64]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_result_has_the_strictest_safety_settings_of_its_runs(order):
+    runs = [
+        record("old", 8, "safety.max_step=0.5", "safety.watchdog_sec=2", "train.seed=1"),
+        record("tight", 1, "safety.max_step=[0.05, 0.7]", "safety.max_accel=0.3"),
+    ]
+    relearn(runs[::order], "train.reward=env")
+    safety = read_file(Path("new/config.yaml"))["safety"]
+    assert (
+        safety.items() >= {"max_step": [0.05, 0.5], "max_accel": [0.3], "watchdog_sec": 2}.items()
+    )
+
+
+def test_a_safety_setting_with_no_strictest_value_must_be_stated():
+    runs = {name: {"safety": {"constraint": name}} for name in (None, "a:wall", "b:table")}
+    with pytest.raises(smoothrl.InputError, match=r"a:wall .* add safety\.constraint=VALUE"):
+        strictest(runs, [])
+    assert strictest(runs, ["safety.constraint"]) == {}
+    del runs["b:table"]
+    assert strictest(runs, []) == {"safety": {"constraint": "a:wall"}}

@@ -82,7 +82,7 @@ class _FineTuning:
         self._options = options
         self._out = out
         self._sources = recorded_runs(folders, options.accepts_changes)
-        self.config = config_for(self._sources[0], options, ("environment.name",), _OF_THE_REWARD)
+        self.config = config_for(self._sources, options, ("environment.name",), _OF_THE_REWARD)
         self._spec = spec_of(self._sources[0], self.config)
         if not self._spec.corrects or backend_of(self.config.model) not in LOCAL_BACKENDS:
             raise InputError(

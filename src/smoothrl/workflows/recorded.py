@@ -18,6 +18,7 @@ from smoothrl.records.calibration import in_calibration
 from smoothrl.records.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.workflows.options import RunOptions
+from smoothrl.workflows.strictest import strictest
 
 # What a recording holds already, and so no setting can change.
 _RECORDED = (
@@ -89,18 +90,24 @@ def _difference(run: RunFolder, other: RunFolder) -> str | None:
 
 
 def config_for(
-    run: RunFolder, options: RunOptions, names: tuple[str, ...], fixed: tuple[str, ...] = ()
+    runs: Sequence[RunFolder],
+    options: RunOptions,
+    names: tuple[str, ...],
+    fixed: tuple[str, ...] = (),
 ) -> Config:
-    """The run's settings with the user's over them.
+    """The first run's settings, the strictest safety settings of any, and the user's over them.
 
     `fixed` keys may not change either, and `names` only if the user accepts changes.
     """
+    run = runs[0]
     stored = run.read_settings()
     before = resolve([stored], runs=False)
     in_file = settings.read_file(options.file) if options.file else {}
     stated: Settings = reduce(settings.merge, options.overrides, in_file)
     if flatten(stated).get("train.algorithm", before.train.algorithm) != before.train.algorithm:
         stored["train"] = {k: v for k, v in stored["train"].items() if k in _OF_ANY_ALGORITHM}
+    each = {str(other.path): _stored_config(other).to_message() for other in runs}
+    stored = settings.merge(stored, strictest(each, flatten(stated)))
     config = options.config(stored, {"train": {"start_from": []}})
     old = _comparable(before)
     new = _comparable(config)

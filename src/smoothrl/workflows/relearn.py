@@ -56,7 +56,7 @@ def relearn(options: RunOptions, folders: Sequence[Path], out: Path) -> tuple[Ru
 
 
 def _config(options: RunOptions, sources: list[RunFolder]) -> Config:
-    config = config_for(sources[0], options, ("environment.name", "model.path"))
+    config = config_for(sources, options, ("environment.name", "model.path"))
     name = config.train.algorithm
     if find_algorithm(name).is_on_policy:
         raise InputError(f"{name} learns only from its own recent versions, so it cannot relearn")
