@@ -69,11 +69,20 @@ def test_the_base_alone_does_better_and_can_be_rolled_back(run, lora):
 
 
 def test_a_worse_base_does_not_become_current(run):
-    result = cli("finetune", run, "--out", "new", "--steps=2", "--lr=1", "eval.episodes=40")
+    np.savez("demo.npz", observations=np.full((31, 5), 0.1), actions=np.full((30, 2), 0.9))
+    misled = ["train.demos=[demo.npz]", "train.algorithm=residual", "--steps=20", "--lr=0.02"]
+    result = cli("finetune", run, "--out", "new", *misled, "eval.episodes=40")
     assert "the earlier base is current" in result.stdout, result.stderr
     listing = json.loads(cli("versions", "new", "--json").stdout)
     assert (listing["current"], listing["history"][0]["reason"][:5]) == (0, "Worse")
     assert listing["versions"][1]["evaluation"]["trials"] == 40
+
+
+def test_a_diverged_base_is_refused_and_cannot_be_deployed(run):
+    with pytest.raises(smoothrl.SmoothRLError, match=r"diverged from a loss of .* --lr below 1"):
+        finetune(run, steps=2, lr=1)
+    with pytest.raises(smoothrl.InputError, match="has not finished"):
+        smoothrl.deploy("new")
 
 
 def test_one_whose_trials_fail_is_not_current_and_one_is_evaluated_only_once(run, monkeypatch):
@@ -174,6 +183,7 @@ def test_a_robot_that_waits_to_start_does_not_run_a_base_that_was_rolled_back(ru
     [
         (None, "cannot be fine-tuned"),
         (lambda *_: 1 / 0, "loss failed on a batch: ZeroDivisionError"),
+        (lambda self, seen, _: self(seen).sum() + 1e7, "1e.07 before any training"),
         (lambda *_: torch.ones(()), "one finite number with a gradient"),
         (lambda self, seen, _: self(seen), "one finite number with a gradient"),
     ],

@@ -7,7 +7,7 @@ import numpy as np
 
 from smoothrl.config.schema import ActionsConfig, InputConfig, ModelConfig
 from smoothrl.core.errors import InputError, RequestError
-from smoothrl.core.protocols import Array, Message
+from smoothrl.core.protocols import Array, Mask, Message
 from smoothrl.perception import images
 from smoothrl.perception.observation import Observation, flatten, form_of, is_image, map_images
 
@@ -80,6 +80,16 @@ class Mapper:
         wide = np.zeros((len(rows), self._width), np.float32)
         wide[:, self._columns] = rows
         return wide
+
+    def the_short_way(self, rows: Array, seen: Observation, wraps: Mask) -> Array:
+        """The robot's actions (H, A), with each relative angle running on from its origin."""
+        stated = self._actions
+        if not (stated.relative_to and wraps.any()):
+            return rows
+        _, origin = self._affine(rows.shape[1], seen)
+        is_relative = _each(stated.relative, rows.shape[1], "model.actions.relative") > 0
+        unwrapped = np.unwrap(np.vstack([origin, rows]), axis=0)[1:]
+        return np.where(wraps & is_relative, unwrapped, rows)
 
     def _with_state_reordered(self, seen: Observation) -> Observation:
         order = self._state_order

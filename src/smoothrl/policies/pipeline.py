@@ -9,7 +9,7 @@ import numpy as np
 
 from smoothrl.config.schema import ModelConfig
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError, describe
-from smoothrl.core.protocols import Array, Message
+from smoothrl.core.protocols import Array, Mask, Message
 from smoothrl.perception import token
 from smoothrl.perception.observation import HISTORY, Observation, flatten, forms_of, listed
 from smoothrl.policies.diagnosis import Forms, blame, check_inputs
@@ -99,9 +99,11 @@ class Pipeline:
         query.prepared = obs
         return dict(obs)
 
-    def as_the_bases(self, actions: Array, query: Query) -> Array:
+    def as_the_bases(self, actions: Array, query: Query, wraps: Mask) -> Array:
         """The robot's actions (H, A) as the base would have given them, once it has answered."""
-        return self._mapper(query).committed(actions, query.observation)
+        mapper = self._mapper(query)
+        actions = mapper.the_short_way(actions, query.observation, wraps)
+        return mapper.committed(actions, query.observation)
 
     def keys_taken(self, query: Query) -> list[str]:
         """The robot's keys that reach the base, less those that it is known to pass over."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from smoothrl.core.protocols import Array
+from smoothrl.policies.targets import within_reach
 
 
 class TrainableFlow(nn.Module):
@@ -32,7 +33,7 @@ class TrainableFlow(nn.Module):
         states = np.array([obs["state"] for obs in observations], np.float32)
         inputs = actions.new_tensor((states - scales["mean"]) / scales["scale"])
         motion = actions - actions.new_tensor(states @ scales["anchor"])[:, None]
-        targets = (motion / actions.new_tensor(scales["action_scale"])).flatten(1)
+        targets = within_reach(motion / actions.new_tensor(scales["action_scale"])).flatten(1)
         noise = torch.randn_like(targets)
         time = torch.rand_like(targets[:, :1])
         velocity = self.network(torch.cat([inputs, noise.lerp(targets, time), time], dim=1))

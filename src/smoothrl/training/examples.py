@@ -8,10 +8,11 @@ import numpy as np
 from smoothrl import demos
 from smoothrl.config import settings
 from smoothrl.core.errors import InputError, NewerFormat
-from smoothrl.core.protocols import Array
+from smoothrl.core.protocols import Array, Mask
 from smoothrl.perception.encoded_images import ImageEncoder
 from smoothrl.perception.observation import Observation, is_image
 from smoothrl.records import events
+from smoothrl.records.actions import ActionSpace
 from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.records.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
@@ -32,10 +33,15 @@ class Example:
     frame: int
     executed: Array  # (T, A), of its whole episode
 
-    def actions(self, offsets: Sequence[int]) -> Array:
-        """An episode's first and last actions stand for those beyond it."""
-        rows: Array = self.executed.take(np.add(offsets, self.frame), axis=0, mode="clip")
-        return rows
+    def actions(self, offsets: Sequence[int], space: ActionSpace) -> Array:
+        """Beyond its episode's ends, the robot holds still."""
+        rows = self.executed.take(np.add(offsets, self.frame), axis=0, mode="clip")
+        return np.where(self.is_pad(offsets)[:, None], space.held(rows), rows)
+
+    def is_pad(self, offsets: Sequence[int]) -> Mask:
+        """Which of these rows lie beyond its episode's ends."""
+        frames = np.add(offsets, self.frame)
+        return np.asarray((frames < 0) | (frames >= len(self.executed)))
 
 
 def examples_of(

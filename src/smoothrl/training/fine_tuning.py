@@ -1,6 +1,7 @@
 """Fine-tuning a base on weighted examples, in one process or in several under `accelerate`."""
 
 import contextlib
+import inspect
 import math
 import re
 import time
@@ -17,13 +18,13 @@ from torch import Tensor, nn
 from smoothrl.core import interrupts
 from smoothrl.core.errors import InputError, SmoothRLError, describe
 from smoothrl.core.imports import optional
-from smoothrl.core.protocols import Array, Message
-from smoothrl.perception.encoded_images import decoded
+from smoothrl.core.protocols import Array
 from smoothrl.policies.pipeline import Pipeline
-from smoothrl.policies.query import Query
 from smoothrl.policies.trainable import trainable
+from smoothrl.records.spec import HeadSpec
 from smoothrl.storage.files import Tensors, read_tensors, write_tensors
 from smoothrl.storage.schemas import FINE_TUNING_CHECKPOINT
+from smoothrl.training.batches import Batch, Batches
 from smoothrl.training.examples import Example
 from smoothrl.training.free_memory import free_bytes
 
@@ -31,6 +32,10 @@ _USUAL_RATE = 1e-4  # for a base that names no learning rate of its own
 _WARM_UP = 0.05  # of the steps
 _MAX_NORM = 10.0  # of the gradient, so that one odd batch does little harm
 _SAVE_EVERY_SEC = 300  # the most work that a crash loses
+_PROBES = 4  # micro-batches, on which the loss is compared before and after
+_EXPLODED = 1e5  # a loss: an error of 300, which is absurd even in degrees or an encoder's ticks
+_MAX_RISE = 10.0  # times the first loss. Training should lower it, and noise never adds as much.
+_NEGLIGIBLE = 1e-4  # a loss that the optimiser's own jitter gives a base which fitted exactly
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 
@@ -49,12 +54,18 @@ class Recipe:
 class _Loss(nn.Module):
     """Data parallelism sums gradients only of what goes through `forward`."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, device: torch.device) -> None:
         super().__init__()
         self.module = module
+        self._device = device
+        self._takes_pad = "is_pad" in inspect.signature(module.loss).parameters
 
-    def forward(self, observations: list[Message], actions: Tensor) -> Any:
-        return self.module.loss(observations, actions)
+    def forward(self, batch: Batch) -> Any:
+        actions = torch.from_numpy(batch.actions).to(self._device)
+        if not self._takes_pad:
+            return self.module.loss(batch.observations, actions)
+        is_pad = torch.from_numpy(batch.is_pad).to(self._device)
+        return self.module.loss(batch.observations, actions, is_pad=is_pad)
 
 
 class FineTuner:
@@ -67,30 +78,25 @@ class FineTuner:
         self,
         accelerator: Accelerator,
         pipeline: Pipeline,
-        robot: Message,
+        spec: HeadSpec,
         examples: Sequence[Example],
         shares: Array,
         recipe: Recipe,
     ) -> None:
         """It refuses a base that cannot be trained, or that would not fit in memory."""
         self._accelerator = accelerator
-        self._pipeline = pipeline
-        self._robot = robot
-        self._examples = examples
-        self._ends = shares.cumsum()  # of each example's part of the draws
         self._recipe = recipe
         self.module = trainable(pipeline.base)
-        self._offsets = getattr(self.module, "action_offsets", None)
-        answer = pipeline.infer([self._query(examples[0])])[0]
-        if isinstance(answer, SmoothRLError):
-            raise InputError(f"on a recorded observation, {answer}")
-        self._offsets = self._offsets or range(len(answer["actions"]))
+        offsets = getattr(self.module, "action_offsets", None)
+        self._batches = Batches(pipeline, spec, examples, shares, offsets)
+        self._loss = _Loss(self.module, accelerator.device)
         self._rate = recipe.lr or getattr(self.module, "learning_rate", _USUAL_RATE)
         torch.manual_seed(recipe.seed)
         self._adapted = _add_adapters(self.module, recipe.lora) if recipe.lora else []
         self.module.to(accelerator.device).train()
         self._trained = {k: p for k, p in self.module.named_parameters() if p.requires_grad}
         self._check()
+        self._first_loss = self._usable_first_loss()
         self._optimiser = torch.optim.AdamW(self._trained.values(), weight_decay=0, fused=True)
         self._step = 0
         self._is_torn = False  # a step is under way, so a checkpoint would be inconsistent
@@ -99,7 +105,7 @@ class FineTuner:
         """Returns the tensors that have changed, under the base's own names."""
         if checkpoint.exists():
             self._load(checkpoint)
-        model = self._accelerator.prepare(_Loss(self.module))
+        model = self._accelerator.prepare(self._loss)
         saved_at = time.monotonic()
         try:
             while self._step < self._recipe.steps:
@@ -112,6 +118,7 @@ class FineTuner:
             if not self._is_torn:
                 self._save(checkpoint)
             raise
+        self._refuse_if_diverged()
         self.module.eval()
         return self._merged() if self._adapted else _arrays(self._changing())
 
@@ -124,16 +131,13 @@ class FineTuner:
         for part in own:
             rng = np.random.default_rng([recipe.seed, self._step, part])
             torch.manual_seed(int(rng.integers(2**63)))
-            batch = self._batch(rng, recipe.batch_size // recipe.micro_batches)
+            batch = self._batches.draw(rng, recipe.batch_size // recipe.micro_batches)
             with contextlib.nullcontext() if part == own[-1] else accelerator.no_sync(model):
-                loss = model(*batch) / len(own)
+                loss = model(batch) / len(own)
                 accelerator.backward(loss)
             total += float(loss.detach())
         if not torch.isfinite(nn.utils.clip_grad_norm_(self._trained.values(), _MAX_NORM)):
-            raise SmoothRLError(
-                f"fine-tuning diverged at step {self._step}; use a new --out, and an --lr below "
-                f"{self._rate:g}"
-            )
+            raise self._diverged(f"at step {self._step}")
         self._optimiser.param_groups[0]["lr"] = self._rate * rate_share(self._step, recipe.steps)
         with interrupts.held():
             self._is_torn = True
@@ -142,20 +146,41 @@ class FineTuner:
             self._is_torn = False
         return total
 
-    def _query(self, example: Example) -> Query:
-        history = [decoded(seen) for seen in example.history]
-        return Query(decoded(example.observation), first=True, robot=self._robot, history=history)
+    def _probe_loss(self) -> float:
+        """The mean loss on examples and noise that are the same at every call."""
+        size = self._recipe.batch_size // self._recipe.micro_batches
+        rng = np.random.default_rng(self._recipe.seed)
+        torch.manual_seed(self._recipe.seed)
+        with torch.no_grad(), _buffers_kept(self.module):
+            losses = [self._loss(self._batches.draw(rng, size)) for _ in range(_PROBES)]
+        return float(torch.stack(losses).mean())
 
-    def _batch(self, rng: np.random.Generator, size: int) -> tuple[list[Message], Tensor]:
-        """In the base's own keys, units and columns."""
-        observations = []
-        chunks = []
-        for index in self._ends.searchsorted(rng.random(size) * self._ends[-1]):
-            example = self._examples[index]
-            query = self._query(example)
-            observations.append(self._pipeline.prepare(query))
-            chunks.append(self._pipeline.as_the_bases(example.actions(self._offsets), query))
-        return observations, torch.from_numpy(np.stack(chunks)).to(self._accelerator.device)
+    def _usable_first_loss(self) -> float:
+        """A base's normaliser may divide by the spread of an action that never varied."""
+        loss = self._probe_loss()
+        if loss < _EXPLODED:
+            return loss
+        self.module.eval()
+        self._batches.keep_constant_actions()
+        self.module.train()
+        loss = self._probe_loss()
+        if loss < _EXPLODED:
+            return loss
+        raise InputError(
+            f"the base's loss on what the robot did is {loss:.3g} before any training; if it "
+            "divides by the spread of its demonstrations, give that spread a lower limit"
+        )
+
+    def _refuse_if_diverged(self) -> None:
+        loss = self._probe_loss()
+        allowed = _MAX_RISE * max(abs(self._first_loss), _NEGLIGIBLE)
+        if not math.isfinite(loss) or loss - self._first_loss > allowed:
+            raise self._diverged(f"from a loss of {self._first_loss:.3g} to {loss:.3g}")
+
+    def _diverged(self, how: str) -> SmoothRLError:
+        return SmoothRLError(
+            f"fine-tuning diverged {how}; use a new --out, and an --lr below {self._rate:g}"
+        )
 
     def _check(self) -> None:
         """Two small batches show that it trains, and how its memory grows with an example."""
@@ -163,10 +188,8 @@ class FineTuner:
             raise InputError("no parameter of the base requires a gradient; add --lora 16")
         size = self._recipe.batch_size // self._recipe.micro_batches
         device = self._accelerator.device
-        buffers = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
-        few, more = (self._kept_for_backward(count) for count in (2, 3))
-        for name, buffer in self.module.named_buffers():
-            buffer.copy_(buffers[name])
+        with _buffers_kept(self.module):
+            few, more = (self._kept_for_backward(count) for count in (2, 3))
         weights = sum(p.numel() * p.element_size() for p in self._trained.values())
         needed = 3 * weights + max(0, more - few) * size  # gradients, and Adam's two moments
         if device.type == "cuda":
@@ -187,10 +210,10 @@ class FineTuner:
             kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
             return tensor.detach()
 
-        batch = self._batch(np.random.default_rng(0), count)
+        batch = self._batches.draw(np.random.default_rng(0), count)
         try:
             with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-                loss = self.module.loss(*batch)
+                loss = self._loss(batch)
             is_usable = torch.is_tensor(loss) and not loss.ndim and loss.requires_grad
         except Exception as error:
             raise InputError(f"the base's loss failed on a batch: {describe(error)}") from error
@@ -239,6 +262,15 @@ class FineTuner:
                 kind = torch.float32 if moment == "step" else parameter.dtype
                 value = torch.tensor(arrays[key], dtype=kind, device=parameter.device)
                 self._optimiser.state[parameter][moment] = value
+
+
+@contextlib.contextmanager
+def _buffers_kept(module: nn.Module) -> Iterator[None]:
+    """A batch that is only a trial must not move a batch norm's statistics."""
+    before = {name: buffer.clone() for name, buffer in module.named_buffers()}
+    yield
+    for name, buffer in module.named_buffers():
+        buffer.copy_(before[name])
 
 
 def rate_share(step: int, steps: int) -> float:

@@ -133,9 +133,7 @@ class _FineTuning:
             raise InputError(f"{first.path} was recorded with {change}; {changes.FIX}")
         examples, shares = examples_of(self._sources, self._spec, config.train.demos, self._emit)
         pipeline = Pipeline(base, model)
-        return FineTuner(
-            self.accelerator, pipeline, self._spec.declared, examples, shares, self.recipe
-        )
+        return FineTuner(self.accelerator, pipeline, self._spec, examples, shares, self.recipe)
 
     def _record(self) -> Message:
         """All that must be the same for a fine-tuning to be resumed."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from smoothrl.core.errors import InputError
 from smoothrl.perception.observation import HISTORY, Observation
+from smoothrl.policies.targets import within_reach
 
 # They learn from rewards, or from the frames that follow, and not from actions alone.
 _NOT_CLONED = ("gaussian_actor", "tdmpc", "vla_jepa")
@@ -30,23 +31,25 @@ class TrainableLeRobot(nn.Module):
         self._processors = (pre, post)  # in a tuple, so that they never become submodules
         self._keys = keys
         self._frames = frames
+        mode = config.normalization_mapping.get("ACTION", "IDENTITY")
+        self._normalises_actions = mode != "IDENTITY"
         self.action_offsets = config.action_delta_indices
         self.learning_rate = config.get_optimizer_preset().lr
 
-    def loss(self, observations: list[Observation], actions: Tensor) -> Tensor:
+    def loss(self, observations: list[Observation], actions: Tensor, is_pad: Tensor) -> Tensor:
         def stacked(obs: Observation, key: str) -> Tensor:
             frames = [torch.from_numpy(seen[key]) for seen in (*obs.get(HISTORY, ()), obs)]
             return torch.stack(frames) if self._frames else frames[-1]
 
         keys = (key for key in self._keys if key in observations[0])
         batch = {key: torch.stack([stacked(obs, key) for obs in observations]) for key in keys}
-        targets = {
-            "action": actions,
-            "action_is_pad": torch.zeros(actions.shape[:2], dtype=torch.bool),
-        }
+        targets = {"action": actions, "action_is_pad": is_pad}
         tasks = [obs["task"] for obs in observations]
         preprocess, _ = self._processors
-        loss: Tensor = self.policy(preprocess(batch | targets | {"task": tasks}))[0]
+        prepared = preprocess(batch | targets | {"task": tasks})
+        if self._normalises_actions:
+            prepared["action"] = within_reach(prepared["action"])
+        loss: Tensor = self.policy(prepared)[0]
         return loss.mean()
 
     def save_checkpoint(self, folder: Path) -> None:
