@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -83,6 +84,8 @@ def test_a_diverged_base_is_refused_and_cannot_be_deployed(run):
         finetune(run, steps=2, lr=1)
     with pytest.raises(smoothrl.InputError, match="has not finished"):
         smoothrl.deploy("new")
+    with pytest.raises(smoothrl.InputError, match=r"base/weights\.safetensors"):
+        smoothrl.improve(config="new/config.yaml", progress=False)
 
 
 def test_one_whose_trials_fail_is_not_current_and_one_is_evaluated_only_once(run, monkeypatch):
@@ -104,6 +107,22 @@ def test_a_version_is_held_to_its_weights(run):
     shutil.copy("other/base/weights.safetensors", "new/base")
     with pytest.raises(smoothrl.InputError, match="not those that were fine-tuned"):
         success("new")
+
+
+def test_the_new_base_is_held_to_its_robot_wherever_it_runs(run, monkeypatch):
+    folder = RunFolder(shutil.copytree(run, Path("named")))
+    spec = folder.spec()
+    folder.write_spec(
+        replace(spec, robot=replace(spec.robot, declared={"action_names": ["x", "y"]}))
+    )
+    finetune("named")
+    monkeypatch.setattr("reach.Robot.metadata", {"action_names": ["y", "x"]})
+    swapped = r"fine-tuned with action_names \['x', 'y'\]"
+    with pytest.raises(smoothrl.InputError, match=swapped):
+        success("new")
+    with pytest.raises(smoothrl.InputError, match=swapped):
+        smoothrl.improve(config="new/config.yaml", progress=False)
+    assert smoothrl.evaluate("new", episodes=1, accept_changes=True)["version"] == 1
 
 
 def test_demonstrations_count_and_cannot_be_added_halfway(run):

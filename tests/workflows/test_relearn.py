@@ -209,3 +209,13 @@ def test_a_safety_setting_with_no_strictest_value_must_be_stated():
     assert strictest(runs, ["safety.constraint"]) == {}
     del runs["b:table"]
     assert strictest(runs, []) == {"safety": {"constraint": "a:wall"}}
+
+
+def test_a_relearning_that_was_killed_is_not_deployed(warm_up, monkeypatch):
+    def as_a_kill_leaves_it(*_):
+        shutil.copytree("new", "killed")
+
+    monkeypatch.setattr("smoothrl.workflows.relearn._check_reward", as_a_kill_leaves_it)
+    relearn(warm_up)
+    with pytest.raises(smoothrl.InputError, match="has not finished"):
+        smoothrl.deploy("killed", episodes=1)

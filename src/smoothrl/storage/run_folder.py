@@ -57,6 +57,7 @@ class RunFolder:
         self.status_file = path / "status.json"
         self.learner_lock = path / "learner.lock"  # on a cluster
         self.fine_tuning_file = path / "finetune.json"
+        self.relearning_file = path / "relearning"  # until `smoothrl relearn` has finished
         self.training = self.recordings("train")
         self._spec_file = path / "spec.json"
         self._marker = path / "run.json"
@@ -73,6 +74,11 @@ class RunFolder:
             raise InputError(
                 f"{path} {problem}; give the folder that a training run made"
             ) from None
+        if run.relearning_file.exists():
+            raise InputError(
+                f"{path} is a relearning that has not finished; if that was cut off, delete the "
+                "folder and relearn again"
+            )
         return run
 
     @classmethod

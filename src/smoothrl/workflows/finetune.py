@@ -24,6 +24,7 @@ from smoothrl.records.episode_summary import EpisodeSummary
 from smoothrl.storage.files import Tensors, read_tensors, write_record, write_tensors
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import BASE_WEIGHTS, FINE_TUNING
+from smoothrl.storage.tuned_base import note_robot
 from smoothrl.workflows import trials
 from smoothrl.workflows.options import RunOptions
 from smoothrl.workflows.recorded import config_for, recorded_runs, spec_of
@@ -112,13 +113,39 @@ class _FineTuning:
             tuner.run(checkpoint, lambda _step, _loss: None)
             return
         if not self._is_begun:
-            with RunFolder.create(self._out, self.config) as new:
+            # It names the new base from the start, so that nothing runs the old one in its place.
+            with RunFolder.create(self._out, _with_new_base(self.config, self._out)) as new:
                 write_record(new.fine_tuning_file, FINE_TUNING, self._record(), indent=2)
         with run.lock():
             countdown = Countdown("Step", steps, self._options.progress)
             changed = tuner.run(checkpoint, countdown.advance)
-            _publish(run, self.config, tuner.module, changed, steps, self.episodes)
+            self._publish(run, tuner.module, changed)
             checkpoint.unlink(missing_ok=True)
+
+    def _publish(self, run: RunFolder, module: Any, changed: Tensors) -> None:
+        """The base's folder appears whole, or not at all."""
+        folder = run.path / "base"
+        partial = run.path / "base.partial"
+        for leftover in (folder, partial):  # of an earlier try that was cut off
+            shutil.rmtree(leftover, ignore_errors=True)
+        weights = self._write_base(partial, module, changed)
+        note_robot(partial, self._spec)
+        partial.rename(folder)
+        run.write_config(_with_new_base(self.config, run.path))
+        is_current = not _is_evaluated(self.config)
+        run.registry().publish_base(folder / weights.name, self.episodes, is_current)
+
+    def _write_base(self, folder: Path, module: Any, changed: Tensors) -> Path:
+        """Returns the file of its weights."""
+        model = self.config.model
+        if backend_of(model) == "lerobot":
+            module.save_checkpoint(folder)
+            return folder / "model.safetensors"
+        if model.weights:
+            changed = read_tensors(Path(model.weights), BASE_WEIGHTS)[0] | changed
+        weights = folder / "weights.safetensors"
+        write_tensors(weights, BASE_WEIGHTS, changed, {"steps": self.recipe.steps})
+        return weights
 
     def _make_tuner(self) -> "FineTuner":
         from smoothrl.training.examples import examples_of
@@ -201,25 +228,13 @@ def _for_training(model: ModelConfig, device: str) -> ModelConfig:
     return model.model_copy(update=own)
 
 
-def _publish(
-    run: RunFolder, config: Config, module: Any, changed: Tensors, steps: int, episodes: int
-) -> None:
+def _with_new_base(config: Config, out: Path) -> Config:
     """A LeRobot policy becomes a checkpoint of its own. Any other base gets `model.weights`."""
-    folder = run.path.resolve() / "base"
-    shutil.rmtree(folder, ignore_errors=True)  # of an earlier try that was cut off
-    own: Message
+    folder = out.resolve() / "base"
+    own: Message = {"weights": str(folder / "weights.safetensors")}
     if backend_of(config.model) == "lerobot":
-        module.save_checkpoint(folder)
-        weights = folder / "model.safetensors"
         own = {"path": str(folder), "weights": None}
-    else:
-        if earlier := config.model.weights:
-            changed = read_tensors(Path(earlier), BASE_WEIGHTS)[0] | changed
-        weights = folder / "weights.safetensors"
-        write_tensors(weights, BASE_WEIGHTS, changed, {"steps": steps})
-        own = {"weights": str(weights)}
-    run.write_config(config.model_copy(update={"model": config.model.model_copy(update=own)}))
-    run.registry().publish_base(weights, episodes, is_current=not _is_evaluated(config))
+    return config.model_copy(update={"model": config.model.model_copy(update=own)})
 
 
 def _is_evaluated(config: Config) -> bool:

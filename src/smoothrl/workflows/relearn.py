@@ -47,7 +47,10 @@ def relearn(options: RunOptions, folders: Sequence[Path], out: Path) -> tuple[Ru
     with RunFolder.create(out, config) as run:
         try:
             with run.lock():
-                return run, _learn(options.job(Training, config, run), spec, options.progress)
+                write_bytes(run.relearning_file, b"")  # a kill leaves the folder behind
+                summary = _learn(options.job(Training, config, run), spec, options.progress)
+                run.relearning_file.unlink()
+                return run, summary
         except BaseException:
             shutil.rmtree(out)  # its episodes are only copies
             if existed:

@@ -40,6 +40,7 @@ from smoothrl.robot.preflight.trial import (
 )
 from smoothrl.robot.teleoperation import Teleoperation
 from smoothrl.run.job import FleetWork, Job
+from smoothrl.storage.tuned_base import robot_tuned_on
 from smoothrl.storage.warm_start import spec_started_from
 
 
@@ -251,6 +252,7 @@ class Startup:
     ) -> None:
         trained = self._job.trained_spec(version)
         if trained is None:
+            self._hold_to_tuned(spec, warn)
             return
         base = self._job.trained_base(trained)
         change = changes.in_robot(trained.robot, spec.robot) or changes.in_base(
@@ -264,6 +266,20 @@ class Startup:
         if not self._job.accepts_changes:
             raise InputError(f"{who} was trained with {change}; {changes.FIX}")
         warn(f"{who} was trained with {change}, and that change was accepted")
+
+    def _hold_to_tuned(self, spec: HeadSpec, warn: Callable[[str], None]) -> None:
+        tuned_on = robot_tuned_on(self._config.model)
+        if tuned_on is None:
+            return
+        # The state's sizes are those of what a head reads, which is nothing to the base.
+        change = changes.in_robot(replace(tuned_on, state_sizes={}), spec.robot)
+        if not change and not isinstance(self._job, FleetWork):
+            change = in_calibration(tuned_on.declared, spec.robot.declared)
+        if not change:
+            return
+        if not self._job.accepts_changes:
+            raise InputError(f"the base was fine-tuned with {change}; {changes.FIX}")
+        warn(f"the base was fine-tuned with {change}, and that change was accepted")
 
     def _advise(self, inputs: HeadInputs) -> None:
         say = self.runner.advice.say
