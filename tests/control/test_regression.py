@@ -47,3 +47,13 @@ def test_returns_are_judged_too_whatever_their_sign():
     ):
         scores = noise + np.where(np.arange(80) < 60, before, after)
         assert (first_alarm(scores, versions) is not None) == is_worse
+
+
+@pytest.mark.parametrize(("every", "good"), [(1, set()), (19, set()), (20, {0, 1, 2})])
+def test_a_version_is_trusted_only_after_twenty_episodes_of_its_own(every, good):
+    evidence = RegressionTest()
+    trusted = set()
+    for episode in range(60):
+        evidence.add(episode // every, 1.0)
+        trusted.add(evidence.trusted(0.2))
+    assert trusted - {None} == good

@@ -79,11 +79,11 @@ def test_the_gate_keeps_a_version_that_does_worse_in_simulation_from_the_robot()
 
 
 def test_the_robot_rolls_back_a_bad_version_by_itself_and_holds_the_good_one(capsys):
-    env = lottery_with_a_bad_version(75)
+    env = lottery_with_a_bad_version(82)  # by when version 1 has had its 20 episodes
     improve(env, episodes=110, release={"every": 50, "hold_episodes": 40}, train=QUIET)
     versions = [summary.version for summary in RUN.training.summaries()]
     assert 4 <= versions.count(env.bad) <= 20
-    assert set(versions[75 + versions.count(env.bad) :]) == {1}
+    assert set(versions[82 + versions.count(env.bad) :]) == {1}
     assert RUN.registry().latest > env.bad
     assert "rolled back to version 1" in capsys.readouterr().err
     assert "rolled back" in cli("versions", "run").stdout

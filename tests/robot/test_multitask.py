@@ -263,6 +263,24 @@ def test_a_version_that_ruins_one_task_goes_although_the_mean_holds(is_canary):
     assert (registry.current, registry.canary) == (good, None)
 
 
+@pytest.mark.parametrize(("base_wins", "is_kept"), [(0, True), (8, False)])
+def test_the_robot_does_not_go_back_to_a_base_that_did_worse_still(monkeypatch, base_wins, is_kept):
+    improve()
+    registry = RUN.registry()
+    registry.mark_good(0)
+    alerts = []
+    selector = HeadSelector(registry, RUN.spec(), resolve([fake_settings()]).train, alerts.append)
+    monkeypatch.setattr(selector, "_change", lambda *_: 1.0)
+    played = [(0, number < base_wins) for number in range(10)]
+    played += [(version, True) for version in range(100, 190)]
+    played += [(190, number % 4 == 0) for number in range(12)]
+    for version, success in played:
+        summary = replace(DAMAGED, version=version, ending="terminated", success=success)
+        selector.report(Episode(0, 0, version, 0), summary, ReleaseConfig(), 0)
+    assert ("it stays" in alerts[0].text) == is_kept
+    assert bool(registry.current) == is_kept
+
+
 def test_changes_that_have_stood_are_no_longer_suspected_in_any_task_or_in_all(monkeypatch):
     improve()
     selector = HeadSelector(RUN.registry(), RUN.spec(), resolve([fake_settings()]).train, print)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 _Scores = NDArray[np.float64]
 
 BASELINE = 100  # the most episodes before a change that it is compared with
-TRUSTED_AFTER = 20  # the episodes without suspicion that make a version good
+TRUSTED_AFTER = 20  # the episodes of its own, without suspicion, that make a version good
 DEFAULT_DROP = 0.2  # for a canary and the last good version, where automatic rollback is off
 _LEAST_BEFORE = 10  # episodes, since fewer give no rate to compare with
 _LEAST_AFTER = 4  # episodes, since a shorter run of failures is common luck
@@ -99,14 +99,24 @@ class RegressionTest:
         self._settled = min(self._settled, len(self._trials))
 
     def trusted(self, drop: float) -> int | None:
-        """A version that has stood for long enough, with no sign of a drop up to it."""
+        """A version that has itself run for long enough, with no sign of a drop up to it.
+
+        The changes up to it are no longer suspected, even if it ran too briefly to be trusted.
+        """
         position = len(self._trials) - TRUSTED_AFTER
         if position < self._settled:
             return None
         if any(suspect.odds > 1 for suspect in self._suspects(drop) if suspect.start <= position):
             return None
         self._settled = position + 1
-        return self._trials[position].version
+        version = self._trials[position].version
+        own = sum(trial.version == version for trial in self._trials)
+        return version if own >= TRUSTED_AFTER else None
+
+    def mean_score(self, version: int) -> float | None:
+        """None unless it remembers enough of that version's episodes."""
+        own = [trial.score for trial in self._trials if trial.version == version]
+        return float(np.mean(own)) if len(own) >= _LEAST_BEFORE else None
 
     def _suspects(self, drop: float) -> list[_Suspect]:
         scores = self._scores()

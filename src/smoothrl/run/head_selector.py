@@ -177,9 +177,13 @@ class HeadSelector:
         )
         for other in self._tests.keys() - {task}:
             self._tests[other].forget_from(fall.version)
+        good_score = self._tests[task].mean_score(registry.last_good)
         if registry.pinned or registry.last_good == registry.current:
             why = "pinned" if registry.pinned else "the last good one"
             self._emit(events.Alert(f"{text}; it is {why}, and stays"))
+        elif good_score is not None and good_score < fall.after:
+            other = f"the last good one scored {self._shown(good_score)}"
+            self._emit(events.Alert(f"{text}; it stays, since {other}"))
         elif self._fetch(registry.last_good):
             registry.roll_back("robot", text, held_until=held_until)
             self._emit(events.Alert(f"{text}; rolled back to version {registry.current}"))
@@ -187,9 +191,10 @@ class HeadSelector:
     def _mark_good(self, drop: float) -> None:
         """Once every task has come to trust another version, the oldest of those."""
         registry = self._registry
-        for task, known in self._trusted.items():
-            if known is None:
-                self._trusted[task] = self._tests[task].trusted(drop)
+        for task in self._trusted:
+            version = self._tests[task].trusted(drop)
+            if version is not None:
+                self._trusted[task] = version
         found = [version for version in self._trusted.values() if version is not None]
         if len(found) < len(self._trusted):
             return
