@@ -83,6 +83,9 @@ def test_another_algorithm_gets_its_own_defaults_and_may_have_another_bound(warm
 @pytest.mark.parametrize("sample", ["format-1", "dqn-1"])
 def test_it_takes_the_first_releases_runs(sample):
     copies = [shutil.copytree(TESTS / "samples" / sample, name) for name in "abcd"]
+    for number, path in enumerate(sorted(Path().glob("?/recordings/train/*.json"))):
+        # A sample has too few episodes, so its copies must pass for other runs.
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"seconds": float(number)}))
     paths = f"python_path=[{REACH.parent}, {SUPPORT}]"
     relearn(copies, paths, "train.reward=env", "train.updates_per_step=4")
     assert smoothrl.evaluate("new", episodes=1, progress=False)["version"] == 1
@@ -181,6 +184,19 @@ def test_copies_are_not_counted_twice_and_a_damaged_recording_is_left_out(warm_u
     assert "000003.mcap" in capfd.readouterr().err
     with pytest.raises(smoothrl.InputError, match="hold the same episodes"):
         relearn(["new", warm_up], out="twice")
+
+
+def test_a_copy_of_a_run_is_refused_beside_it(warm_up):
+    shutil.copytree(warm_up, "copy")
+    with pytest.raises(smoothrl.InputError, match="hold the same episodes"):
+        relearn([warm_up, "copy"])
+    with pytest.raises(smoothrl.InputError, match="hold the same episodes"):
+        record("next", 1, "train.algorithm=smoothrl", f"train.start_from=[{warm_up}, copy]")
+
+
+def test_an_episode_that_a_run_of_the_same_seed_repeats_is_not_held_out():
+    runs = [record(name, 6, "train.algorithm=smoothrl") for name in "ab"]
+    assert relearn(runs, "train.reward=env")["held_out"]["episodes"] == 0
 
 
 def test_a_file_changes_the_algorithm_as_an_argument_does(warm_up):

@@ -250,6 +250,11 @@ def _rate(result: dict[str, Any]) -> str:
         return "not evaluated"
     if not result["judged"]:
         return f"mean return {result['return']:.4g} in {result['trials']} trials"
+    if result.get("identical"):
+        return (
+            f"{result['success']:.1%} success in {result['trials']} identical trials, which give "
+            "no interval; have the robot's reset() use its seed"
+        )
     low, high = result["ci95"]
     return (
         f"{result['success']:.1%} success in {result['trials']} trials "

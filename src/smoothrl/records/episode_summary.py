@@ -1,5 +1,6 @@
 """An episode in a few numbers, which is all that progress displays and summaries need."""
 
+import hashlib
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -59,6 +60,7 @@ class EpisodeSummary:
     task: str = ""
     origin: str = ""  # in a fleet: an id that no other episode has, so that it arrives only once
     assignment: int | None = None  # and the number that decided its start
+    course: str = ""  # see `course_of`
     latency_us: Histogram = field(default_factory=dict)  # but for the first, which is waited for
     step_us: Histogram = field(default_factory=dict)
     decisions: int = 0
@@ -124,6 +126,7 @@ def summarise_episode(
         is_experiment=episode.is_experiment,
         robot=episode.robot,
         task=episode.task,
+        course=course_of(episode),
         is_judged=episode.success is not None,
         lost_success=episode.had_success and not (episode.success or episode.is_marked),
         is_unscored=is_scored and episode.success is None,
@@ -140,6 +143,14 @@ def summarise_episode(
         reset_sec=episode.reset_ns / SECOND_NS,
         seconds=episode.duration_ns / SECOND_NS,
     )
+
+
+def course_of(episode: Episode) -> str:
+    """A checksum of what was seen, done and gained, which only an exact repeat shares."""
+    parts = [part for decision in episode.decisions for part in (decision.state, decision.features)]
+    parts += [frame.executed for frame in episode.frames]
+    parts.append(np.array([frame.reward for frame in episode.frames]))
+    return hashlib.sha256(np.concatenate(parts, dtype=np.float32).tobytes()).hexdigest()[:16]
 
 
 def _mean_square_derivative(path: Array, order: int, control_hz: float) -> float:

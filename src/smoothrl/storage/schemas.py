@@ -50,7 +50,7 @@ EPISODE_SUMMARY = Schema("episode summary", 1, {
     "ticket=assignment?": int | None,
     "env_return mean_square_accel mean_square_jerk": float,
     "inference_sec? step_sec? reset_sec? seconds?": float,
-    "ending robot? origin? task?": str,
+    "ending robot? origin? task? course?": str,
     "success inherited? is_judged? is_unscored? is_wall? lost_success? is_experiment?": bool,
     "lateness_us latency_us? step_us?": dict[str, int],
 })

@@ -36,9 +36,10 @@ def inherit(
     present = run.training.summaries()
     if not sources or run.registry().latest or not all(summary.inherited for summary in present):
         return
+    runs = [_open_source(source, spec, any_head) for source in sources]
+    check_no_copies(runs)
     wanted = []
-    for source in sources:
-        earlier = _open_source(source, spec, any_head)
+    for earlier in runs:
         trials = [summary for summary in earlier.training.summaries() if summary.is_trial]
         wanted += [(earlier.training, summary) for summary in trials]
     numbers = itertools.count()
@@ -58,6 +59,30 @@ def inherit(
         if score and (score.is_verdict or not (is_scored or summary.is_judged)):
             run.training.add_score(index, score)
         run.training.add(episode, replace(summary, index=index, version=0, inherited=True))
+
+
+def check_no_copies(runs: Sequence[RunFolder]) -> None:
+    """A copy of a run's folder holds its episodes, and so does a run that started from it."""
+    holders: dict[tuple[float, ...], tuple[RunFolder, int]] = {}
+    for run in runs:
+        for ended in run.training.summaries():
+            marks = ended.ticks, ended.env_return, ended.mean_square_jerk, ended.seconds
+            other, index = holders.setdefault(marks, (run, ended.index))
+            if other is not run and _began_together(other, index, run, ended.index):
+                raise InputError(
+                    f"{other.path} and {run.path} hold the same episodes, which would count twice; "
+                    "name only the one that has more"
+                )
+
+
+def _began_together(run: RunFolder, index: int, other: RunFolder, other_index: int) -> bool:
+    """Two episodes of a simulation can have the same summary, but not the same time."""
+    try:
+        first = run.training.read(index, observations=False)
+        second = other.training.read(other_index, observations=False)
+    except InputError:  # it will be left out, and so count only once
+        return False
+    return first.started_unix_ns == second.started_unix_ns
 
 
 def _open_source(source: str, spec: HeadSpec, any_head: bool) -> RunFolder:

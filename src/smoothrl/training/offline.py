@@ -4,6 +4,7 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Message
 from smoothrl.records import signals
 from smoothrl.records.episode import TRIAL_ENDINGS, Episode
+from smoothrl.records.episode_summary import course_of
 from smoothrl.training.held_out import ranking
 from smoothrl.training.trainer import Trainer
 
@@ -21,6 +22,7 @@ class OfflineTrainer(Trainer):
         self._first_predicted = count - min(count // 3, _MAX_PREDICTED)
         self._predictions: list[Array] = []
         self._outcomes: list[float] = []
+        self._courses: set[str] = set()  # learned from. Runs of one seed repeat their episodes.
         self.handle(signals.StartLearning(spec))
         if not self._counters.updates:
             raise InputError(f"the learner made no update on these {count} episodes; record more")
@@ -32,7 +34,10 @@ class OfflineTrainer(Trainer):
         by_success = self._train.reward == "success"
         outcome = episode.success if by_success else sum(f.reward for f in episode.frames)
         is_due = episode.index >= self._first_predicted and self._counters.updates
-        if is_due and outcome is not None and episode.ending in TRIAL_ENDINGS:
+        course = course_of(episode)
+        is_new = course not in self._courses
+        self._courses.add(course)
+        if is_due and is_new and outcome is not None and episode.ending in TRIAL_ENDINGS:
             values = self._learner.predict(self._intake.as_learned(episode))
             if len(values):
                 self._predictions.append(values)

@@ -17,6 +17,7 @@ from smoothrl.records import changes
 from smoothrl.records.calibration import in_calibration
 from smoothrl.records.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.storage.warm_start import check_no_copies
 from smoothrl.workflows.options import RunOptions
 from smoothrl.workflows.strictest import strictest
 
@@ -55,7 +56,7 @@ def recorded_runs(folders: Sequence[Path], accepts_changes: bool) -> list[RunFol
             )
         if not accepts_changes:
             _check_same(run, _stored_config(run), _stored_config(first), "environment.name")
-    _check_no_copies(runs)
+    check_no_copies(runs)
     return runs
 
 
@@ -170,17 +171,3 @@ def _in_recordings(spec: HeadSpec, first: HeadSpec) -> str | None:
 
 def _bounds(spec: HeadSpec) -> list[list[float]]:
     return [spec.space.low.tolist(), spec.space.high.tolist()]
-
-
-def _check_no_copies(runs: list[RunFolder]) -> None:
-    """A run that started from another holds copies of that one's episodes."""
-    holders: dict[tuple[float, ...], tuple[RunFolder, bool]] = {}
-    for run in runs:
-        for ended in run.training.summaries():
-            marks = ended.ticks, ended.env_return, ended.mean_square_jerk, ended.seconds
-            other, is_copy = holders.setdefault(marks, (run, ended.inherited))
-            if other is not run and (is_copy or ended.inherited):
-                raise InputError(
-                    f"{other.path} and {run.path} hold the same episodes, which would count twice; "
-                    "name only the one that started from the other"
-                )

@@ -93,13 +93,22 @@ def _trials(summaries: Summaries, version: int) -> Message:
         "success": successes / count if count else None,
         "trials": count,
         "judged": sum(trial.is_judged or trial.success for trial in trials),
-        "ci95": list(wilson_interval(successes, count)),
+        **_interval(trials),
         "return": sum(trial.env_return for trial in trials) / count if count else None,
         "rms_accel": rms([trial.mean_square_accel for trial in trials]),
         "rms_jerk": rms([trial.mean_square_jerk for trial in trials]),
         "version": version,
         **_counts(summaries),
     }
+
+
+def _interval(trials: Summaries) -> Message:
+    """Trials that only repeat each task's one episode say nothing of any other start."""
+    distinct = {(trial.task, trial.course, trial.success) for trial in trials}
+    tasks = {trial.task for trial in trials}
+    if len(trials) > len(distinct) == len(tasks) and all(trial.course for trial in trials):
+        return {"ci95": [0.0, 1.0], "identical": True}
+    return {"ci95": list(wilson_interval(sum(trial.success for trial in trials), len(trials)))}
 
 
 def by_task(summaries: Summaries) -> dict[str, list[EpisodeSummary]]:
@@ -196,7 +205,7 @@ def _successes(summaries: Summaries) -> Message:
 
 
 def _outcomes(trials: Message) -> Message:
-    names = ("success", "trials", "judged", "ci95", "return", "tasks")
+    names = ("success", "trials", "judged", "ci95", "identical", "return", "tasks")
     return {name: trials[name] for name in names if name in trials}
 
 
