@@ -17,6 +17,12 @@ if [[ -z ${RAY_AUTH_TOKEN:-}${RAY_AUTH_TOKEN_PATH:-} ]]; then
   echo "error: set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH, the same on every node" >&2
   exit 2
 fi
+oldest=2.52 # that has tokens. An older Ray ignores them, and would let anybody in.
+version=$(ray --version | sed -n 's/^ray, version //p')
+if ! printf '%s\n' "$oldest" "$version" | sort -V -C; then
+  echo "error: Ray $version ignores its token; run pip install 'ray>=$oldest' on every node" >&2
+  exit 2
+fi
 export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 role=$1 host=$2 port=${RAY_PORT:-6379}
 read -ra options <<<"--block --disable-usage-stats ${RAY_OPTIONS:-}"

@@ -1,7 +1,9 @@
 """What the files in deploy/ must agree on with the code and with each other."""
 
+import os
 import re
 import shlex
+import subprocess
 
 import pytest
 from typer.main import get_command
@@ -72,3 +74,19 @@ def test_the_token_may_be_in_a_file(tmp_path, monkeypatch):
     assert access.token() == "from the file"
     monkeypatch.setenv(access.TOKEN_VARIABLE, "from the variable")
     assert access.token() == "from the variable"
+
+
+@pytest.mark.parametrize(
+    ("version", "starts"), [("2.9.3", False), ("2.51.2", False), ("2.52.0", True), ("3.0.0", True)]
+)
+def test_no_node_starts_with_a_ray_that_ignores_its_token(tmp_path, version, starts):
+    # The first thing that a head does after its checks is to look its own name up.
+    for name, line in (("ray", f"echo ray, version {version}"), ("getent", "touch went-on")):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{line}\n")
+        (tmp_path / name).chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "RAY_AUTH_TOKEN": "token"}
+    command = ["bash", DEPLOY / "ray-node.sh", "head", "localhost", "1", "true"]
+    result = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
+    assert (tmp_path / "went-on").exists() == starts
+    assert ("ignores its token" in result.stderr) != starts
+    assert '"ray>=2.52"' in (ROOT / "pyproject.toml").read_text()
