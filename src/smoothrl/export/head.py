@@ -35,6 +35,7 @@ def export_head(run: RunFolder, config: Config, version: int | None, out: Path) 
     file, record = registry.file_of(head.version)
     with RunFolder.create(out, Config.model_validate(stated)) as folder:
         folder.write_spec(head.spec)
+        folder.take_views(run)
         copy = out / file.name
         with writing(copy):
             shutil.copyfile(file, copy)

@@ -73,6 +73,7 @@ class ControlLoop:
         )
         self.recheck: Callable[[Call], str | None] = lambda _: None  # why a new base won't do
         self.on_chunk: Callable[[Array], None] = lambda _: None  # it gets the base's own rows
+        self.on_start: Callable[[Observation], None] = lambda _: None  # of each episode, at rest
         self.candidates = 1  # that the base samples for a head that takes several
 
         self._driver = driver
@@ -141,6 +142,7 @@ class ControlLoop:
         spent_ns = self._driver.spent_ns()
         self.reset(episode.seed)
         self._obey(self._await_pictures())
+        self.on_start(self._driver.peek())
         episode.task = self._driver.task
         episode.prompt = str(self._driver.peek().get("prompt", ""))
         episode.reset_ns = self._driver.spent_ns() - spent_ns

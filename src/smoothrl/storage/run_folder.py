@@ -54,6 +54,7 @@ class RunFolder:
         self.metrics_file = path / "metrics.jsonl"
         self.control_file = path / "control.json"
         self.replay_file = path / "replay.safetensors"
+        self.views_file = path / "views.safetensors"
         self.status_file = path / "status.json"
         self.learner_lock = path / "learner.lock"  # on a cluster
         self.fine_tuning_file = path / "finetune.json"
@@ -283,6 +284,11 @@ class RunFolder:
                 "or start a new run"
             )
         self.write_spec(spec)
+
+    def take_views(self, source: "RunFolder") -> None:
+        """What was trained on that run's episodes needs its cameras where they were."""
+        if source.views_file.exists():
+            write_bytes(self.views_file, source.views_file.read_bytes())
 
     def write_spec(self, spec: HeadSpec) -> None:
         write_bytes(self._spec_file, dumped(SPEC, spec_record(spec)))

@@ -66,6 +66,7 @@ COUNTERS = Schema("counters", CHECKPOINT.version, {
     "recordings episodes frames critic_updates=updates stale_episodes?": int,
 })
 REPLAY = Schema("replay", 3, {"made_from progress": dict})
+VIEWS = Schema("file of start pictures", 1, {})
 CLASSIFIER = Schema("reward classifier", 1, {"cameras": list[str], "encoder": str, "size": int})
 
 # The folder of a fine-tuning: what it was asked, where it has got to, and its result.

@@ -116,6 +116,7 @@ class _FineTuning:
             # It names the new base from the start, so that nothing runs the old one in its place.
             with RunFolder.create(self._out, _with_new_base(self.config, self._out)) as new:
                 write_record(new.fine_tuning_file, FINE_TUNING, self._record(), indent=2)
+                new.take_views(self._sources[0])
         with run.lock():
             countdown = Countdown("Step", steps, self._options.progress)
             changed = tuner.run(checkpoint, countdown.advance)

@@ -48,6 +48,7 @@ def relearn(options: RunOptions, folders: Sequence[Path], out: Path) -> tuple[Ru
         try:
             with run.lock():
                 write_bytes(run.relearning_file, b"")  # a kill leaves the folder behind
+                run.take_views(sources[0])
                 summary = _learn(options.job(Training, config, run), spec, options.progress)
                 run.relearning_file.unlink()
                 return run, summary

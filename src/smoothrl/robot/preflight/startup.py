@@ -39,7 +39,8 @@ from smoothrl.robot.preflight.trial import (
     preflight,
 )
 from smoothrl.robot.teleoperation import Teleoperation
-from smoothrl.run.job import FleetWork, Job
+from smoothrl.robot.views import Views
+from smoothrl.run.job import FleetWork, Job, Training
 from smoothrl.storage.tuned_base import robot_tuned_on
 from smoothrl.storage.warm_start import spec_started_from
 
@@ -190,6 +191,7 @@ class Startup:
         if version:
             _check_fits(version, spec)
         self._hold_to_trained(spec, version, self._warn)
+        self._hold_to_views(inputs)
         self._warn_of_spec(spec)
         if self._job.moves and not config.environment.sim:
             self._warn_of_hardware()
@@ -280,6 +282,23 @@ class Startup:
         if not self._job.accepts_changes:
             raise InputError(f"the base was fine-tuned with {change}; {changes.FIX}")
         warn(f"the base was fine-tuned with {change}, and that change was accepted")
+
+    def _hold_to_views(self, inputs: HeadInputs) -> None:
+        """After the reset, since the run's own pictures are of episodes' starts."""
+        job = self._job
+        if isinstance(job, FleetWork):  # each robot of a fleet has cameras of its own
+            return
+        views = Views(job.run.views_file, self._driver.declared)
+        if change := views.change(self._driver.peek(), inputs):
+            if not job.accepts_changes:
+                raise InputError(
+                    f"this run was trained with {change}; put the cameras back as they were, or "
+                    "if the change is meant, add --accept-changes"
+                )
+            self._warn(f"this run was trained with {change}, and that change was accepted")
+            views.forget()
+        if isinstance(job, Training):
+            self._loop.on_start = partial(views.add, inputs=inputs)
 
     def _advise(self, inputs: HeadInputs) -> None:
         say = self.runner.advice.say
