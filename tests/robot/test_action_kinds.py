@@ -5,13 +5,14 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from action_kinds import HIGH, KINDS, MODES, START, Base, Robot
 from gymnasium.spaces import Box
 from gymnasium.wrappers import ClipAction, RescaleAction, TransformAction
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import smoothrl
-from fakes import Cart, Counter
+from fakes import Cart
 from helpers import Bench, fake_settings, space_of
 from smoothrl.adapters.lerobot import LeRobotEnv
 from smoothrl.algorithms.residual.head import ResidualHead
@@ -20,38 +21,6 @@ from smoothrl.control.head import Exploration
 from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.records.actions import ActionSpace, is_named_as_speed
 from smoothrl.storage.run_folder import RunFolder
-
-MODES = ["position", "delta", "velocity", "angle", "binary", *["position"] * 4]
-HIGH = np.array([1, 1, 1, np.pi, 1, 1, 1, 1, 1], np.float32)
-START = np.array([0, 0, 0, 3.1, -1, 0, 0, 0, 1], np.float32)
-KINDS = {"action_mode": MODES, "quaternions": [5]}
-
-
-class Robot(Counter):
-    def __init__(self, high=HIGH, start=START, **kwargs):
-        super().__init__(**kwargs)
-        self.action_space, self.start = Box(-np.float32(high), np.float32(high)), start
-
-    def reset(self, **kwargs):
-        return super().reset(**kwargs)[0], {"executed_action": self.start}
-
-    @property
-    def commands(self):
-        return np.array([action for *_, action in self.sent])
-
-
-class Base:
-    """`chunk(call)` gives its rows, or one row for all of them."""
-
-    def __init__(self, chunk, accepts_committed=False):
-        self.chunk, self.calls, self.seen = chunk, 0, []
-        self.metadata = {"accepts_committed": accepts_committed}
-
-    def infer(self, obs):
-        self.calls += 1
-        self.seen.append(obs)
-        rows = np.array(self.chunk(self.calls), np.float32, ndmin=2)
-        return {"actions": np.broadcast_to(rows, (12, rows.shape[1]))}
 
 
 def wrapped(angles):

@@ -82,6 +82,25 @@ class SafetyFilter:
         """What to send while there is nothing to do, given the action that holds still."""
         return held
 
+    def standstill(self, last: Array) -> Array:
+        """What stops the robot at once after this action (A,), when nothing else is allowed.
+
+        A position that is further outside its bounds than `max_step` is not snapped back.
+        """
+        held = self.space.held(last)
+        inside = self.space.canonical(held)
+        is_near = np.abs(self.space.difference(inside, held)) <= self.max_step
+        return np.where(is_near, inside, held)
+
+    def per_step(self, steps_per_frame: int) -> "SafetyFilter":
+        """The same limits, for commands that come several times a frame."""
+        steps = np.float32(steps_per_frame)
+        # A velocity is the same at any rate, where a motion is shared out among the steps.
+        shares = np.where(self.space.is_velocity, 1, steps).astype(np.float32)
+        max_step = self.max_step / shares
+        max_accel = self.max_accel / (shares * steps)
+        return replace(self, max_step=max_step, max_accel=max_accel)
+
     @cached_property
     def _limits_motion(self) -> bool:
         return bool(np.isfinite([self.max_step, self.max_accel]).any() or self.space.rotations)

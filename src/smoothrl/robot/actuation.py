@@ -90,12 +90,7 @@ class LocalActuator(Actuator):
                 f"local.policy gave a {type(self._policy).__name__}, which has no method "
                 "act(observation, command)"
             )
-        steps = np.float32(self._steps)
-        # A velocity is the same at any rate, where a motion is shared out among the steps.
-        shares = np.where(safety_filter.space.is_velocity, 1, steps).astype(np.float32)
-        max_step = safety_filter.max_step / shares
-        max_accel = safety_filter.max_accel / (shares * steps)
-        self._filter = replace(safety_filter, max_step=max_step, max_accel=max_accel)
+        self._filter = safety_filter.per_step(self._steps)
         self._fallback = Fallback(local, control_hz, self._steps)
 
     def reset(self) -> None:

@@ -71,12 +71,14 @@ class Driver:
         self.is_emergency = False  # the robot has asked for its local policy
         self.start: Array | None = None  # the action that holds the robot where `reset` left it
         self.busy: tuple[str, float] | None = None  # the call that is going on, and since when
+        self.failed_call: str | None = None  # the last to raise or be broken off, since the reset
         self._env = env
         self._find_methods()
         self.seen: Observation = {}
         self.seen_at = 0.0
         self._change: str | None = None  # in the observation's form, after which nothing is sent
         self._standing: Array | None = None  # the last command, for as long as it may act
+        self._before: Array | None = None  # the one before that, which gives a position's speed
         # With no base to interpret it, the number of a state becomes one-hot.
         seen = getattr(env, "observation_space", None)
         spaces = gymnasium.spaces
@@ -130,6 +132,7 @@ class Driver:
         self._steps = 0
         self._has_reset = True
         self._standing = None
+        self.failed_call = None
         info = by_name(result[1])
         self._see(result[0])
         if self._change and self.config.has_a_simulation_per_task and task != self.task:
@@ -188,6 +191,7 @@ class Driver:
             raise SafetyStop("refused a command after the robot's safe stop")
         self._refuse_if_changed()
         command = int(action[0]) if self.is_discrete else action.astype(self.action_space.dtype)
+        self._before = self.start if self._standing is None else self._standing
         self._standing = action
         with self.calling("step"):
             observation, reward, terminated, truncated, info = self._env.step(command)
@@ -290,8 +294,9 @@ class Driver:
             with self.calling("safe_stop"):
                 self.force_stop()
                 if self.brake and not self._safe_stop and self._standing is not None:
-                    for command in self.brake.commands(self._standing):
-                        self._env.step(command.astype(self.action_space.dtype))
+                    for command in self.brake.commands(self._before, self._standing):
+                        result = self._env.step(command.astype(self.action_space.dtype))
+                        self.observation = result[0]  # which safety.constraint reads
 
     def force_stop(self) -> None:
         """From another thread, beside a call that does not return. `safe_stop` still follows it."""
@@ -368,9 +373,15 @@ class _Call:
         self._failure = failure
 
     def __enter__(self) -> None:
-        self._driver.busy = self._name, time.monotonic()
+        self._outer = self._driver.busy
+        # The brake calls safety.constraint, and the watchdog must go on seeing the safe stop.
+        if self._outer is None or self._outer[0] != "safe_stop":
+            self._outer = None
+            self._driver.busy = self._name, time.monotonic()
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None:
+            self._driver.failed_call = self._name
         try:
             if isinstance(error, Fault):
                 self._driver.on_fault(str(error))
@@ -378,7 +389,7 @@ class _Call:
                 with raising_as(self._name, self._failure):
                     raise error
         finally:
-            self._driver.busy = None
+            self._driver.busy = self._outer
 
 
 @contextlib.contextmanager

@@ -121,6 +121,8 @@ def _constraint(safety: SafetyConfig, driver: Driver) -> Constraint | None:
     function = imports.find(safety.constraint, "safety.constraint")
 
     def constraint(action: Array) -> Array | None:
+        if driver.failed_call == "safety.constraint":  # it may hang again, and hold up the brake
+            return None
         with driver.calling("safety.constraint"):
             answer = function(action.copy(), driver.observation)
             if answer is None or isinstance(answer, bool | np.bool_):
