@@ -109,3 +109,47 @@ def test_an_illegal_choice_becomes_the_idle_action_or_is_refused(wanted, legal, 
     else:
         with pytest.raises(SafetyStop, match="not legal"):
             safety_filter.admit(floats(wanted), Motion(), legal)
+
+
+def turning(high, max_step, max_accel):
+    high = floats(*high)
+    space = ActionSpace(-high, high, ["position"] * 4, [0])
+    return SafetyFilter(space, floats(*[max_step] * 4), floats(*[max_accel] * 4))
+
+
+def check_rotations(safety_filter, sent, start=(0, 0, 0, 1)):
+    moves = np.diff(sent.astype(float), axis=0, prepend=[start])
+    assert (np.abs(sent) <= safety_filter.space.high).all()
+    assert (np.abs(moves) <= safety_filter.max_step + 1e-6).all()
+    assert (np.abs(np.diff(moves, axis=0, prepend=0)) <= safety_filter.max_accel + 1e-5).all()
+    np.testing.assert_allclose(np.linalg.norm(sent, axis=1), 1, atol=2e-5)
+
+
+def test_a_quaternion_brakes_before_a_bound():
+    safety_filter = turning([0.5, 1, 1, 1], 0.05, 0.002)
+    sent = drive(safety_filter, [[0.9, 0, 0, 0.436]] * 80, start=(0, 0, 0, 1))
+    check_rotations(safety_filter, sent)
+    assert sent[-1, 0] == pytest.approx(0.5, abs=1e-3)
+
+
+def test_a_quaternion_comes_to_rest_at_its_target():
+    safety_filter = turning([1] * 4, 0.1, 0.005)
+    sent = drive(safety_filter, [[0.5] * 4] * 70, start=(0, 0, 0, 1))
+    check_rotations(safety_filter, sent)
+    np.testing.assert_allclose(sent[-10:], 0.5, atol=1e-5)
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 9999), st.sampled_from([0.02, 0.3]), st.sampled_from([0.001, 0.01, 0.1]))
+def test_a_quaternion_keeps_every_limit_at_once(seed, max_step, max_accel):
+    rng = np.random.default_rng(seed)
+    safety_filter = turning([*rng.uniform(0.1, 1, 3), 1], max_step, max_accel)
+    targets = np.repeat(rng.normal(size=(4, 4)), 20, axis=0)
+    check_rotations(safety_filter, drive(safety_filter, targets, start=(0, 0, 0, 1)))
+
+
+def test_an_angle_does_not_stop_dead_at_the_gap_between_its_bounds():
+    space = ActionSpace(floats(-3.14), floats(3.14), ["angle"])
+    safety_filter = SafetyFilter(space, floats(0.1), floats(0.01))
+    sent = safety_filter.admit(floats(-2), Motion(floats(3.042), floats(4.283), 0.1))
+    assert sent == floats(3.14)

@@ -76,9 +76,7 @@ def test_no_command_leaves_its_kind_or_its_limits(
         assert np.abs(steps).max() <= limits[0] + 1e-5
     if limits[1]:
         changes = np.abs(np.diff(steps, axis=0, prepend=0))
-        assert changes[:, :4].max() <= limits[1] + 1e-5
-        # To stay on the unit sphere takes an acceleration of its own, the square of the speed.
-        assert changes[:, 4:].max() <= max(limits[1], np.square(steps[:, 4:]).sum(1).max()) + 0.04
+        assert changes.max() <= limits[1] + 1e-5
 
 
 @given(st.lists(st.floats(-20, 20, width=32), min_size=18, max_size=18))

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from smoothrl.control.rotation_limits import RotationLimits
 from smoothrl.core.arrays import is_finite
 from smoothrl.core.errors import SafetyStop
-from smoothrl.core.protocols import Array
+from smoothrl.core.protocols import Array, Mask
 from smoothrl.records.actions import ActionSpace, unit
 
 _Exact = NDArray[np.float64]
-_ROUNDING = 1e-5  # radians, that wrapping an angle in float32 may add to a step
-_BISECTIONS = 12  # of an arc between two rotations, which leaves under a thousandth of it
+_ROUNDING = 1e-5  # that wrapping an angle or scaling a quaternion in float32 may add
 
 # The user's own rule: the action (A,) that may be sent in place of this one, or None if none may.
 Constraint = Callable[[Array], Array | None]
@@ -136,35 +136,39 @@ class SafetyFilter:
         is_past = (rounded < lowest) | (rounded > highest)
         rounded = np.where(is_past, np.nextafter(rounded, origin.astype(np.float32)), rounded)
         admitted = space.canonical(rounded)
-        if not space.is_linear:  # bounds of ±3.14 leave a gap, which an angle may not jump
-            is_far = np.abs(space.difference(admitted, last)) > self.max_step + _ROUNDING
-            admitted = np.where(space.wraps & is_far, space.canonical(last), admitted)
+        if space.wraps.any():
+            admitted = self._short_of_gap(admitted, last)
         for dims in space.rotations:
             admitted[dims] = self._rotate(rounded[dims], dims, motion)
         return admitted
 
+    def _short_of_gap(self, action: Array, last: Array) -> Array:
+        """Bounds of ±3.14 leave a gap. An angle that cannot step over it goes up to its edge."""
+        space = self.space
+
+        def is_far(target: Array) -> Mask:
+            distance = np.abs(space.difference(target, last))
+            return np.asarray(space.wraps & (distance > self.max_step + _ROUNDING))
+
+        edge = np.where(space.difference(action, last) > 0, space.high, space.low)
+        action = np.where(is_far(action), edge, action)
+        return np.where(is_far(action), space.canonical(last), action)
+
     def _rotate(self, wanted: Array, dims: slice, motion: Motion) -> Array:
         """A unit quaternion (4,) as far toward this one as the limits on its components allow."""
-        low = self.space.low[dims]
-        high = self.space.high[dims]
-
-        def fits(q: Array) -> bool:
-            return bool(
-                abs(np.linalg.norm(q) - 1) < 1e-3 and (low <= q).all() and (q <= high).all()
-            )
-
-        def is_within(limit: Array, around: Array) -> Callable[[Array], bool]:
-            return lambda q: bool((np.abs(q - around) <= limit[dims]).all())
-
+        space = self.space
+        limits = RotationLimits(
+            space.low[dims], space.high[dims], self.max_step[dims], self.max_accel[dims]
+        )
         wanted = unit(wanted)
-        if motion.last is not None and fits(unit(motion.last[dims])):
+        if motion.last is not None:
             last = unit(motion.last[dims])
-            coasting = last + np.broadcast_to(motion.step, motion.last.shape)[dims]
-            wanted = _furthest(unit(coasting), wanted, is_within(self.max_accel, coasting))
-            is_near = is_within(self.max_step, last)
-            return _furthest(last, wanted, lambda q: fits(q) and is_near(q))
+            inside = last.clip(limits.low, limits.high)  # scaling may round it past a bound
+            if np.abs(inside - last).max() < _ROUNDING and limits.fits(inside):
+                step = np.broadcast_to(motion.step, motion.last.shape)[dims]
+                return limits.toward(wanted, inside, step.astype(np.float32))
         for quaternion in (wanted, -wanted):
-            if fits(quaternion):
+            if limits.fits(quaternion):
                 return quaternion
         raise SafetyStop(
             f"the quaternion {wanted.tolist()} at dimension {dims.start} is no rotation within "
@@ -184,19 +188,6 @@ class SafetyFilter:
         step = step.clip(-_fastest(origin - low, accel), _fastest(high - origin, accel))
         step = np.where(is_delta, action, step).clip(motion.step - accel, motion.step + accel)
         return np.where(limited, origin + step, action)
-
-
-def _furthest(start: Array, end: Array, is_allowed: Callable[[Array], bool]) -> Array:
-    """The last allowed point on the arc between two unit quaternions, or else the start."""
-    if is_allowed(end):
-        return end
-    for _ in range(_BISECTIONS):
-        middle = unit((start + end) / 2)
-        if is_allowed(middle):
-            start = middle
-        else:
-            end = middle
-    return start
 
 
 def _fastest(distance: _Exact, accel: _Exact) -> _Exact:
