@@ -22,6 +22,17 @@ def test_a_safe_stop_keeps_the_last_target_and_stops_the_wheels(env):
     assert (info["executed_action"], env.robot.sent[-1]) == ([1, 2], {"arm.pos": 1, "x.vel": 0})
 
 
+def test_an_arm_that_the_operator_has_moved_is_not_sent_back(env):
+    env.step(np.float32([1, 2]))
+    env.safe_stop()
+    env.reset()
+    env.safe_stop()
+    assert len(env.robot.sent) == 2
+    env.step(np.float32([1, 2]))
+    env.reset()  # with no stop before it
+    assert env.robot.sent[-1] == {"arm.pos": 0.5, "x.vel": 0}
+
+
 def test_the_action_mode_and_not_the_name_says_what_is_held():
     env = LeRobotEnv("fakes:Cart", action_mode=["delta"])
     env.step(np.float32([1, 1]))

@@ -331,6 +331,23 @@ def test_after_a_reset_service_the_old_target_is_never_sent(robot, kind, respons
     assert (len(robot.received("~/reset")), len(robot.received("~/command"))) == (2, 2)
 
 
+@pytest.mark.parametrize("is_stopped", [True, False])
+def test_an_arm_that_the_operator_has_homed_is_not_sent_back(robot, is_stopped):
+    driver = robot.ready(ARRAY)
+    act(driver, 1.2, 1.2)
+    if is_stopped:
+        driver.safe_stop()
+    robot.stream("~/joints", ARM | {"position": [0.0, 0.0]}, GRIPPER)
+    wait_until(lambda: robot.env.get_observation()["state"][0] == 0)
+    driver.reset(8)
+    driver.safe_stop()
+    driver.reset(9)
+    assert driver.start.tolist() == [0, 0]
+    act(driver, 0.03, 0)
+    sent = [message["data"][0] for message in robot.heard("~/command", 3)]
+    assert sent == pytest.approx([1.2, 1.2 if is_stopped else 0, 0.03])
+
+
 def test_a_reset_that_fails_or_has_gone_is_a_fault(robot):
     robot.serve("~/reset", TRIGGER, {"success": False, "message": "the drawer is stuck"})
     driver = robot.driver(reset={"service": "~/reset"})

@@ -62,6 +62,7 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
             | {f"observation.images.{n}": _pixels(n, shape) for n, shape in self._cameras.items()}
         )
         self._last_sent: dict[str, float] = {}
+        self._is_stopped = False  # since then
         connect(self.robot)
         if calibration := calibration_of(self.robot):
             self.metadata["calibration"] = calibration
@@ -70,8 +71,11 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        if self._last_sent:  # or a velocity would go on while the next chunk is awaited
+        if self._last_sent and not self._is_stopped:  # or a velocity would go on meanwhile
+            self._last_sent = dict.fromkeys(self._actions, np.nan)  # a person may have moved it
             self.safe_stop()
+        self._last_sent = {}
+        self._is_stopped = False
         if self._reset:
             self._last_sent = dict.fromkeys(self._actions, np.nan)  # it moves, to where is unknown
             self._reset(self.robot)
@@ -84,6 +88,7 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         return observation, {"executed_action": start}
 
     def step(self, action: Array) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        self._is_stopped = False
         self._last_sent = dict(zip(self._actions, action.tolist(), strict=True))
         sent = self.robot.send_action(dict(self._last_sent)) or {}  # which may have other keys too
         self._last_sent = {name: sent.get(name, wanted) for name, wanted in self._last_sent.items()}
@@ -112,6 +117,7 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
             targets = self.robot.get_observation()
         # The last target, and not the measured position, so that a gripper keeps its grip.
         self.robot.send_action({n: targets[n] if n in self._held else 0.0 for n in self._actions})
+        self._is_stopped = True
 
     def close(self) -> None:
         disconnect(self.robot)

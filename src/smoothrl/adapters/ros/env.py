@@ -45,6 +45,7 @@ class RosEnv(gymnasium.Env[Observation, Array]):
             for name, mode in zip(names, modes, strict=True)
         ]
         self._standing: list[float] | None = None  # the last command, until a reset moves the robot
+        self._is_stopped = False  # since that command
         with ExitStack() as cleanup:
             node = open_node(stated.version)
             cleanup.callback(node.close)
@@ -76,7 +77,9 @@ class RosEnv(gymnasium.Env[Observation, Array]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        self.safe_stop()
+        if not self._is_stopped:  # a person may have moved the arm, so no old target is sent
+            self.drop_targets(self.joint_positions())
+            self.safe_stop()
         self._standing = None
         self._require_ready()
         if self._resetter:
@@ -84,23 +87,34 @@ class RosEnv(gymnasium.Env[Observation, Array]):
         self._observer.await_new()
         if self._judge:
             self._judge.begin()
-        held = np.flatnonzero(self._is_held).tolist()
-        if not set(held) <= self._positions.keys():
+        start = np.where(self._is_held, self.joint_positions(), np.float32(0))
+        if any(is_held and i not in self._positions for i, is_held in enumerate(self._is_held)):
             return self._observer.observe(), {}
-        start = np.zeros(len(self._is_held), np.float32)
-        start[held] = [self._positions[i].value().item() for i in held]
         return self._observer.observe(), {"executed_action": start}
 
     def step(self, action: Array) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         """What it returns cannot show this command yet, so the driver looks again later."""
         self._require_ready()
         info = {"is_success": self._judge.read()} if self._judge else {}
+        self._is_stopped = False
         self._send(action.tolist())
         return self._observer.observe(), float(info.get("is_success", 0)), False, False, info
 
     def get_observation(self) -> Observation:
         self._observer.require_fresh()
         return self._observer.observe()
+
+    def joint_positions(self) -> Array:
+        """(A,), with NaN for a dimension that is no joint."""
+        positions = np.full(len(self._is_held), np.nan, np.float32)
+        for i, reading in self._positions.items():
+            positions[i] = reading.value().item()
+        return positions
+
+    def drop_targets(self, positions: Array) -> None:
+        """Have the next stop hold these (A,), and the last target only where one is NaN."""
+        if self._standing is not None:
+            self._standing = np.where(np.isnan(positions), self._standing, positions).tolist()
 
     def safe_stop(self) -> None:
         """Zero each velocity and delta. Repeat each target, so that a gripper keeps its grip."""
@@ -109,6 +123,7 @@ class RosEnv(gymnasium.Env[Observation, Array]):
         if self._standing is not None:
             last = zip(self._standing, self._is_held, strict=True)
             self._send([value if is_held else 0.0 for value, is_held in last])
+        self._is_stopped = True
 
     def close(self) -> None:
         if self._judge:
