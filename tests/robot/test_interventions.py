@@ -246,6 +246,33 @@ def test_a_leader_moves_the_robot_from_where_it_is_and_is_disconnected():
     assert not fakes.Leader.is_connected
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "turned"),
+    [
+        ([175, 60, 70], [-175, 60, 70], 10),
+        ([2, 60, 70], [357, 60, 70], -5),
+        ([-98, 60, 70], [99, 60, 70], -3),
+        ([3.1, 1, 70], [-3.1, 1, 70], 2 * np.pi - 6.2),
+        ([4090, 60, 70], [4, 60, 70], 10),
+        ([3.1, 60, 70], [-3.1, 60, 70], -6.2),
+        ([100, 60, 70], [0, 60, 70], -100),
+    ],
+)
+def test_a_leader_is_followed_the_short_way_across_its_seam(before, after, turned, monkeypatch):
+    def connect(self, calibrate):
+        fakes.Leader.is_connected = True
+        fakes.Leader.pose = before
+
+    def move(_):
+        fakes.Leader.pose = after
+        polls = fakes.Leader.polls
+        wait_until(lambda: fakes.Leader.polls > polls + 1)
+
+    monkeypatch.setattr(fakes.Leader, "connect", connect)
+    moves, _ = steered("lerobot", {3: typing("i"), 5: move}, teleop="fakes:Leader")
+    np.testing.assert_allclose(moves[4:9].sum(axis=0), [turned, 0, 0], atol=1e-4)
+
+
 def test_a_leader_that_stops_answering_stops_the_robot():
     def fail(_):
         fakes.Leader.pose = None
