@@ -22,9 +22,12 @@ from PIL import Image
 
 from helpers import ROOT, SUPPORT, Bench, cli, start, wait_until
 from network import reserved_port
+from smoothrl.config.schema import MonitorsConfig, SafetyConfig
 from smoothrl.core.errors import Fault, InputError
 from smoothrl.launch.resolve import resolve
 from smoothrl.robot.driver.environments import make_env
+from smoothrl.robot.driver.limits import make_safety_filter
+from smoothrl.robot.following import Following
 from smoothrl.robot.preflight.startup import make_driver
 
 DEBIAN = "/usr/lib/python3/dist-packages"
@@ -329,6 +332,20 @@ def test_after_a_reset_service_the_old_target_is_never_sent(robot, kind, respons
     driver.safe_stop()
     robot.env.close()
     assert (len(robot.received("~/reset")), len(robot.received("~/command"))) == (2, 2)
+
+
+def test_a_controller_that_drops_commands_is_noticed_and_the_stop_holds_the_arm(robot):
+    driver = robot.ready(ARRAY)
+    safety_filter = make_safety_filter(SafetyConfig(max_step=0.03), driver)
+    following = Following(MonitorsConfig(), 20, driver, safety_filter)
+    following.reset()
+    for frame in range(1, 30):
+        act(driver, 0.25, 0.5 + 0.03 * frame)
+        if fault := following.frame():
+            break
+    assert fault.startswith("the joint 'elbow' stays at 0.5 ")
+    driver.safe_stop()
+    wait_until(lambda: robot.heard("~/command", 1)[-1]["data"] == [0.25, 0.5], 20)
 
 
 @pytest.mark.parametrize("is_stopped", [True, False])

@@ -108,6 +108,12 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         pictures = {f"observation.images.{name}": seen[name] for name in self._cameras}
         return {"observation.state": state} | pictures
 
+    def drop_targets(self, positions: Array) -> None:
+        """Have the next stop hold these (A,), and the last target only where one is NaN."""
+        for name, position in zip(self._actions, positions.tolist(), strict=True):
+            if name in self._last_sent and not np.isnan(position):
+                self._last_sent[name] = position
+
     def safe_stop(self) -> None:
         """Hold every position, and zero every delta and velocity."""
         if not self._last_sent:

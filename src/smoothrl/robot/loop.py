@@ -29,6 +29,7 @@ from smoothrl.robot.cameras import await_pictures, check_cameras, with_cameras
 from smoothrl.robot.clients import Call, InferenceClient
 from smoothrl.robot.context import RobotContext
 from smoothrl.robot.driver.driver import Driver, Step
+from smoothrl.robot.following import Following
 from smoothrl.robot.latency import latency_for
 from smoothrl.robot.pacing import pacing_for
 from smoothrl.robot.teleoperation import Teleoperation
@@ -57,6 +58,7 @@ class ControlLoop:
         driver: Driver,
         safety_filter: SafetyFilter,
         monitors: FrameMonitors,
+        following: Following,
         context: RobotContext,
         timing: TimingConfig,
         timeouts: AsyncConfig,
@@ -77,6 +79,7 @@ class ControlLoop:
         self.candidates = 1  # that the base samples for a head that takes several
 
         self._driver = driver
+        self._following = following
         self._clock = clock
         self._commands = context.commands
         self._timeouts = timeouts
@@ -125,7 +128,7 @@ class ControlLoop:
             frame = self._act(rollout, person)
             _add_frame(rollout, frame, observation, sight, state)
             record()
-            self._obey(self.monitors.frame(frame))
+            self._obey(self._following.frame() or self.monitors.frame(frame))
         if episode.ending == "truncated" and for_learning:
             self._decide_on_last(episode, head)
         self._await_last_period()
@@ -258,6 +261,7 @@ class ControlLoop:
         self.monitors.reset()
         self._history.clear()
         self._driver.reset(seed, task)
+        self._following.reset()
         self._output.reset()
         self._motion = Motion(self._driver.start, self._driver.start)
         self._refusal = None

@@ -54,6 +54,7 @@ class MonitorsConfig(Section):
     idle_window_sec: Annotated[Seconds, Field(le=3600)] = 30.0
     idle_step: Annotated[list[NonNegative], PER_DIMENSION] = [1e-4]
     stuck_sec: Seconds | None = None
+    gap_steps: Annotated[list[NonNegative], PER_DIMENSION] = [3.0]
     stale_frame_sec: Seconds | None = None
     sensors: Annotated[list[Name], PER_DIMENSION] = []
     heartbeat_sec: Annotated[Seconds, Field(ge=1)] = 30.0

@@ -298,6 +298,26 @@ class Driver:
                         result = self._env.step(command.astype(self.action_space.dtype))
                         self.observation = result[0]  # which safety.constraint reads
 
+    @property
+    def standing(self) -> Array | None:
+        """The last command (A,) that the robot got, for as long as it may act."""
+        return self._standing
+
+    def joint_positions(self) -> Array | None:
+        """(A,), from a robot that knows them apart from its observation, as a ROS one does."""
+        if not self.config.is_live:
+            return None
+        positions: Array = cast(Any, self._env).joint_positions()
+        return positions
+
+    def drop_targets(self, positions: Array) -> None:
+        """Have the next stop hold these (A,), and the last target only where one is NaN."""
+        if self._standing is not None:
+            self._standing = np.where(np.isnan(positions), self._standing, positions)
+            self._before = self._standing
+        if drop := getattr(self._env, "drop_targets", None):
+            drop(positions)
+
     def force_stop(self) -> None:
         """From another thread, beside a call that does not return. `safe_stop` still follows it."""
         if self._safe_stop:

@@ -29,6 +29,7 @@ from smoothrl.robot.driver.driver import Driver, Env
 from smoothrl.robot.driver.limits import make_safety_filter
 from smoothrl.robot.driver.shadow import ShadowDriver
 from smoothrl.robot.episodes import EpisodeRunner
+from smoothrl.robot.following import Following
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight.head_spec import takes_candidates
 from smoothrl.robot.preflight.reward_probe import probe_endpoint
@@ -78,6 +79,7 @@ def make_loop(config: Config, driver: Driver, context: RobotContext) -> ControlL
         driver=driver,
         safety_filter=safety_filter,
         monitors=FrameMonitors(config.monitors, config.timing.control_hz, stall_sec, safety_filter),
+        following=Following(config.monitors, config.timing.control_hz, driver, safety_filter),
         context=context,
         timing=config.timing,
         timeouts=config.async_,

@@ -1,0 +1,55 @@
+"""Checking, frame by frame, that a real robot follows its commands."""
+
+import numpy as np
+
+from smoothrl.config.schema import MonitorsConfig
+from smoothrl.config.schema.fields import per_dimension
+from smoothrl.control.gap_monitor import GapMonitor
+from smoothrl.control.safety_filter import SafetyFilter
+from smoothrl.core.protocols import Array
+from smoothrl.robot.driver.driver import Driver
+from smoothrl.robot.driver.positions import PositionKey, find_positions
+
+
+class Following:
+    """Gives the gap monitor the positions that the robot reports, if it reports any."""
+
+    def __init__(
+        self, config: MonitorsConfig, control_hz: float, driver: Driver, safety_filter: SafetyFilter
+    ) -> None:
+        gap_steps = per_dimension(config.gap_steps, driver.size, "monitors.gap_steps")
+        names = driver.declared.get("action_names") or ()
+        self._monitor = GapMonitor(gap_steps, safety_filter, names, control_hz)
+        self._driver = driver
+        self._max_step = safety_filter.max_step
+        self._is_on = not driver.config.is_ours and bool(self._monitor.watched.any())
+        self._key: PositionKey | None = None
+
+    def reset(self) -> None:
+        """After the robot's."""
+        driver = self._driver
+        if self._is_on:
+            watched = self._monitor.watched
+            self._monitor.reset(driver.start)
+            self._key = find_positions(
+                driver.seen, driver.declared, driver.start, watched, self._max_step
+            )
+
+    def frame(self) -> str | None:
+        """The reason to halt, if any. The stop that follows then holds the arm where it is."""
+        command = self._driver.standing
+        if not self._is_on or command is None:
+            return None
+        position = self._position()
+        if position is None:
+            return None
+        fault = self._monitor.frame(command, position)
+        if fault:
+            self._driver.drop_targets(np.where(self._monitor.watched, position, np.float32(np.nan)))
+        return fault
+
+    def _position(self) -> Array | None:
+        position = self._driver.joint_positions()
+        if position is None and self._key:
+            return self._key.read(self._driver.seen)
+        return position
