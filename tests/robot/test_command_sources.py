@@ -3,10 +3,14 @@
 import contextlib
 
 import numpy as np
-from action_kinds import Base, Robot
+from action_kinds import HIGH, KINDS, START, Base, Robot
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from helpers import Bench
-from smoothrl.core.errors import SmoothRLError
+from smoothrl.adapters.lerobot import LeRobotEnv
+from smoothrl.core.errors import SafetyStop, SmoothRLError
+from smoothrl.records.actions import ActionSpace
 
 LIMITS = {"low": -1, "high": [0.2, 0.5], "max_step": [1, 0.05], "max_accel": 0.02}
 
@@ -70,3 +74,116 @@ def test_a_constraint_that_has_failed_does_not_hold_up_the_brake():
     sent = braked(Robot([1, 1], [0, 0.5]), constraint=f"{__name__}:broken_at_the_wall")
     assert sent.tolist() == [[0, 0.5]]
     assert broken_at_the_wall.calls == 16
+
+
+MAX_STEP = 0.15
+MAX_ACCEL = 0.04
+BOUND = np.float32([0.6, 0.1, 0.12, np.pi, 1, 0.5, 0.5, 1, 1])
+SPACE = ActionSpace(-BOUND, BOUND, KINDS["action_mode"], KINDS["quaternions"])
+
+
+def not_fast_when_far(action, observation):
+    """It ties two dimensions together, as no bound can."""
+    return bool(abs(action[0]) < 0.5 or abs(action[2]) < 0.1)
+
+
+def stays_out_of_the_corner(action, observation):
+    """It offers another action, where `not_fast_when_far` refuses."""
+    action[2] = min(action[2], 0.09)
+    return action
+
+
+def keeps(constraint, command):
+    answer = constraint(command.copy(), None)
+    return answer is True or np.array_equal(answer, command)
+
+
+def check_motion(start, sent):
+    """Of one episode with its stop. It returns each command's acceleration."""
+    moves = SPACE.difference(sent, np.vstack([start, sent[:-1]]) * ~SPACE.is_delta)
+    moves = moves[:, ~SPACE.is_binary]
+    assert (np.abs(sent) <= BOUND).all()
+    assert np.abs(moves).max() <= MAX_STEP + 1e-5
+    return np.abs(np.diff(moves, axis=0, prepend=0)).max(axis=1)
+
+
+@settings(max_examples=30)
+@given(
+    seed=st.integers(0, 9999),
+    constraint=st.sampled_from([not_fast_when_far, stays_out_of_the_corner]),
+    mode=st.sampled_from(["absolute", "residual"]),
+    late_frames=st.sampled_from([0, 14, 60]),
+    stop_at=st.integers(1, 45),
+)
+def test_no_source_of_commands_leaves_the_limits_or_the_constraint(
+    seed, constraint, mode, late_frames, stop_at
+):
+    """A policy, holds, a person, and then a stop with its brake, twice with a reset between."""
+    rng = np.random.default_rng(seed)
+
+    def person():
+        if env.frame == stop_at:
+            bench.commands.fault("the operator stops it")
+        return rng.normal(0, 3, 9) if 8 < env.frame < 14 else None
+
+    env = Robot(HIGH, frames=36)
+    env.safe_stop = None
+    env.get_intervention = person
+    limits = {"low": (-BOUND).tolist(), "high": BOUND.tolist()}
+    limits |= {"max_step": MAX_STEP, "max_accel": MAX_ACCEL}
+    bench = Bench(
+        env,
+        Base(lambda _: rng.normal(0, 3, 9)),
+        environment=KINDS,
+        safety=limits | {"constraint": f"{__name__}:{constraint.__name__}"},
+        intervention={"mode": mode},
+        async_={"sample_timeout_sec": 0.4},
+    )
+    driver = bench.loop._driver
+    driver.config = driver.config.model_copy(update={"sim": False})
+    for _ in range(2):
+        env.start = START.copy()
+        env.start[0] = rng.uniform(-0.45, 0.45)  # where the operator has put the arm
+        env.sent.clear()
+        bench.commands.halted()
+        with contextlib.suppress(SafetyStop):
+            bench.script_latencies([0, 1, 1, 1, 1, 1, late_frames]).play(for_learning=False)
+        driver.safe_stop()
+
+        sent = env.commands
+        assert all(keeps(constraint, command) for command in sent)
+        assert sent[-1, 2] == 0
+        changes = check_motion(env.start, sent)
+        assert changes[:-1].max(initial=0) <= MAX_ACCEL + 1e-5
+        # Only a constraint that allows no gentler stop may make the last command abrupt.
+        is_cornered = constraint is not_fast_when_far and len(sent) > 1 and abs(sent[-2, 2]) >= 0.1
+        assert changes[-1] <= MAX_ACCEL + 1e-5 or is_cornered
+
+
+@settings(max_examples=20)
+@given(st.lists(st.floats(-0.4, 0.4), min_size=3, max_size=3), st.booleans())
+def test_a_robots_own_stop_and_reset_never_move_its_arm(homes, is_stopped):
+    env = LeRobotEnv("fakes:Cart", action_mode=["position", "velocity"])
+    at = {"arm.pos": 0.0, "x.vel": 0.0}
+    moves = []
+
+    def send_action(action):
+        moves.append(action["arm.pos"] - at["arm.pos"])
+        at.update(action)
+
+    env.robot.get_observation = lambda: dict(at)
+    env.robot.send_action = send_action
+    bench = Bench(
+        env,
+        Base(lambda _: [0.9, 0.9]),
+        environment={"action_mode": ["position", "velocity"], "max_frames": 12},
+        safety={"low": -0.5, "high": 0.5, "max_step": 0.03},
+    )
+    for home in homes:
+        at["arm.pos"] = home
+        bench.play(for_learning=False)
+        assert home < at["arm.pos"] <= 0.5
+        if is_stopped:
+            bench.loop._driver.safe_stop()
+            assert at["x.vel"] == 0
+    assert np.abs(moves).max() <= 0.03 + 1e-6
