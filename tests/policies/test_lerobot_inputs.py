@@ -12,7 +12,8 @@ from smoothrl.policies.lerobot.inputs import sources, unused_cameras
         (["front", "wrist"], {}, ["state"], set()),
         (["front", "wrist"], {}, ["front", "wrist"], set()),
         (["front", "images.empty_camera_0"], {}, [], {"images.empty_camera_0"}),
-        (["front", "wrist"], {}, ["front"], {"wrist"}),
+        (["front", "wrist"], {}, ["front"], set()),
+        (["one", "wrist"], {"one": "front"}, ["wrist"], set()),
         (["one", "two", "three"], {"one": "front", "two": "wrist"}, [], {"three"}),
     ],
 )

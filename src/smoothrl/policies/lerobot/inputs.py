@@ -28,13 +28,12 @@ def unused_cameras(
 ) -> set[str]:
     """Those that the checkpoint's dataset did not have. `renamed` gives the dataset's names.
 
-    A fine-tuned checkpoint keeps all its base's cameras. Its statistics and its renaming tell which
-    of them it was trained with, and where they name none, it needs them all.
+    A fine-tuned checkpoint keeps all its base's cameras. Where its dataset's were renamed to some
+    of those, it was trained without any other that has no statistics. Otherwise it needs them all.
     """
-    shown = {c for c in cameras if c in renamed or c in statistics}
     unused = {c for c in cameras if _word(c).startswith(_PADDING)}
-    if shown:
-        unused |= set(cameras) - shown
+    if any(camera in renamed for camera in cameras):
+        unused |= {c for c in cameras if c not in renamed and c not in statistics}
     return {renamed.get(camera, camera) for camera in unused}
 
 
