@@ -61,6 +61,7 @@ def test_a_resumed_run_has_its_torch_optimiser_back_and_a_server_applies_its_hea
     heads = [run.registry().load(run.registry().current) for run in (whole, resumed)]
     np.testing.assert_equal(heads[0].tensors, heads[1].tensors)
     ran = resumed.evaluation(heads[1].version).read(0).decisions[0]
+    resumed.registry().promote(heads[1].version, "test")  # so few trials may not put it ahead
     with Server(Path("run").resolve()) as server:
         actions = server.http("/infer", {"obs": ran.state.tolist()})[1]["actions"]
     np.testing.assert_allclose(actions[6:12], ran.reference[6:12] + ran.correction, atol=1e-6)

@@ -7,7 +7,7 @@ import importlib as _importlib
 import typing as _typing
 from importlib.metadata import version as _version
 
-from smoothrl.api import check, deploy, evaluate, finetune, improve, relearn
+from smoothrl.api import check, compare, deploy, evaluate, finetune, improve, relearn
 from smoothrl.config import tasks as _tasks
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
 
@@ -27,6 +27,7 @@ __all__ = [
     "SafetyStop",
     "SmoothRLError",
     "check",
+    "compare",
     "deploy",
     "evaluate",
     "events",

@@ -60,6 +60,22 @@ def evaluate(
     return trials.evaluate(options, Path(folder), version, episodes, seed)
 
 
+def compare(
+    folder: _Path,
+    env: Any = None,
+    base: Any = None,
+    config: _Config | None = None,
+    *,
+    pairs: int | None = None,
+    progress: bool = True,
+    accept_changes: bool = False,
+) -> dict[str, Any]:
+    """Add paired trials of the current head and the base. Returns the verdict, with `deployed`."""
+    from smoothrl.workflows.compare import compare
+
+    return compare(_options(env, base, config, progress, accept_changes), Path(folder), pairs)
+
+
 def deploy(
     folder: _Path,
     env: Any = None,
@@ -73,7 +89,7 @@ def deploy(
     progress: bool = True,
     accept_changes: bool = False,
 ) -> dict[str, Any]:
-    """Run a head version on the wall clock without learning, for `episodes` or until Ctrl-C.
+    """Run the deployed version on the wall clock without learning, for `episodes` or until Ctrl-C.
 
     With `shadow`, nothing is sent, and what would have been is recorded.
     """

@@ -31,7 +31,8 @@ def replay(out, name=None, index=None, compare=False, camera=None):
 
 def test_an_exported_head_does_what_it_did_in_eval_run_and_serve():
     final = improve(monitors={"webhook": "http://127.0.0.1:9/secret"})["final"]
-    assert json.loads(cli("export", "run", "--out", "head", "--json").stdout)["bytes"] < 150_000
+    exported = cli("export", "run", "--version", 2, "--out", "head", "--json")
+    assert json.loads(exported.stdout)["bytes"] < 150_000
     shutil.rmtree(RUN)
     assert not any(b"secret" in data for data in files_in("head").values())
     quiet = {"control": {"port": 0}}

@@ -66,7 +66,7 @@ def test_a_pause_does_not_lengthen_the_time_that_is_left(monkeypatch):
 @pytest.mark.parametrize(
     ("ours", "base", "verdict"),
     # Newcombe (1998) gives 0.05 to 0.33 for the difference of the first pair.
-    [((56, 70), (48, 80), "better"), ((48, 80), (56, 70), "worse"), ((6, 8), (3, 8), "unclear")],
+    [((56, 70), (48, 80), "better"), ((48, 80), (56, 70), "worse"), ((6, 8), (3, 8), "undecided")],
 )
 def test_better_than_the_base_is_said_only_beyond_chance(ours, base, verdict):
     sets = ([replace(A_TRIAL, success=i < k) for i in range(n)] for k, n in (ours, base))

@@ -59,7 +59,7 @@ def test_intervals_are_wilsons(successes, trials, interval):
 
 
 def test_a_run_whose_heads_were_all_taken_back_says_so():
-    smoothrl.improve(config=fake_settings(), out="run", progress=False)
+    smoothrl.improve(config=fake_settings(eval={"episodes": 0}), out="run", progress=False)
     assert "ended on the base" not in Path("run/report.html").read_text()
     assert cli("promote", "run", "base").returncode == 0
     assert cli("train", "--resume", "run").returncode == 0

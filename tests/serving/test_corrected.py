@@ -20,7 +20,9 @@ def improve(algorithm="residual", **model):
         train={"lr": 0.05, "algorithm": algorithm},
     )
     smoothrl.improve(config=config, out="run", progress=False)
-    return RunFolder(Path("run"))
+    run = RunFolder(Path("run"))
+    run.registry().promote(2, "test")  # it only ties with its base
+    return run
 
 
 @pytest.mark.parametrize("model", [{}, {"seam_frames": 4}, {"kwargs": {"accepts_committed": True}}])

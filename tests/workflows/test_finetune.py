@@ -20,6 +20,7 @@ from helpers import REACH, SUPPORT, TESTS, cli, files_in, start, wait_until
 from network import reserved_port
 from smoothrl.config.settings import merge, read_file
 from smoothrl.monitoring import client
+from smoothrl.robot.episodes import EpisodeRunner
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.training.examples import examples_of, weights_for
 from smoothrl.training.fine_tuning import rate_share
@@ -89,7 +90,7 @@ def test_a_diverged_base_is_refused_and_cannot_be_deployed(run):
 
 
 def test_one_whose_trials_fail_is_not_current_and_one_is_evaluated_only_once(run, monkeypatch):
-    trials = {"eval": {"episodes": 2}}
+    trials = {"eval": {"episodes": 40}}
     with monkeypatch.context() as patch, pytest.raises(smoothrl.SmoothRLError):
         patch.syspath_prepend(REACH.parent)
         patch.setattr("reach.Robot.step", lambda *_: 1 / 0)
@@ -97,7 +98,31 @@ def test_one_whose_trials_fail_is_not_current_and_one_is_evaluated_only_once(run
     assert RunFolder(Path("new")).registry().current == 0
     for _ in range(2):
         assert finetune(run, config=trials)["current"] == 1
-    assert len(RunFolder(Path("new")).trials_of(1)) == 2
+    assert len(RunFolder(Path("new")).trials_of(1)) == 40
+
+
+def test_a_new_base_must_win_its_pairs_before_it_is_current_on_hardware(run, monkeypatch):
+    limits = {"low": -1, "high": 1, "max_step": 2}
+    hardware = {
+        "environment": {"sim": False, "action_mode": "position"},
+        "timing": {"clock": "wall"},
+        "safety": limits,
+        "train": {"residual_bound": list(RunFolder(run).spec().residual_bound)},
+    }
+    assert finetune(run, config=hardware, steps=2, lr=1e-2)["current"] == 0
+
+    def succeeds_if_fine_tuned(self, plan, episode, *rest):
+        episode.success = bool(episode.version)
+        return finish(self, plan, episode, *rest)
+
+    finish = EpisodeRunner._finish
+    monkeypatch.setattr(EpisodeRunner, "_finish", succeeds_if_fine_tuned)
+    simulated = {"environment": {"sim": True}, "timing": {"clock": "virtual"}}
+    simulated["control"] = {"operator": False}
+    ahead = smoothrl.compare("new", config=simulated, pairs=1, progress=False)
+    assert (ahead["verdict"], ahead["deployed"]) == ("undecided", 0)
+    won = smoothrl.compare("new", config=simulated, pairs=20, progress=False)
+    assert (won["verdict"], won["pairs"], won["deployed"]) == ("better", 7, 1)
 
 
 def test_a_version_is_held_to_its_weights(run):

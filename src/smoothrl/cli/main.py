@@ -135,6 +135,24 @@ def evaluate(
 
 
 @app.command()
+def compare(
+    folder: Folder,
+    overrides: Overrides = None,
+    pairs: Annotated[int | None, option("N", "The most to add. Default: eval.episodes.")] = None,
+    inference_url: Url = None,
+    accept_changes: Accept = False,
+    as_json: Json = False,
+) -> None:
+    """Add blind pairs of trials of the current head and the base, until the answer is clear."""
+    from smoothrl.workflows import compare
+
+    with output.reserved_stdout(as_json):
+        options = _options(None, overrides, inference_url, accept_changes)
+        result = compare.compare(options, folder, pairs)
+    output.print_verdict(result, as_json)
+
+
+@app.command()
 def run(
     folder: Annotated[str | None, argument("[DIR]", "The folder of a training run.")] = None,
     overrides: Overrides = None,
@@ -144,7 +162,9 @@ def run(
     shadow: Annotated[
         bool, flag("--shadow", "Send nothing, and record what would have been sent.")
     ] = False,
-    version: Version = None,
+    version: Annotated[
+        str | None, option("N|base", "Default: the deployed one, or in shadow the current.")
+    ] = None,
     episodes: Annotated[int | None, option("N", "Default: until Ctrl-C.")] = None,
     seed: Seed = None,
     inference_url: Url = None,

@@ -73,9 +73,9 @@ def _fine_tuned(result: dict[str, Any]) -> Iterator[str]:
         yield f"earlier     {output.rates(result['earlier'])}"
         yield f"fine-tuned  {output.rates(result['fine_tuned'])}"
     else:
-        yield f"only trials are proof: smoothrl eval {folder} --version 1"
+        yield f"only trials are proof: smoothrl compare {folder}"
     if not result["current"]:
-        yield f"the earlier base is current; 'smoothrl versions {folder}' says why"
+        yield "the earlier base is current until the new one wins"
         return
     yield f"deploy: smoothrl run {folder}"
     yield f"another round: smoothrl train --config {folder}/config.yaml"

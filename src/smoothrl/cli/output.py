@@ -51,6 +51,10 @@ def print_trials(result: dict[str, Any], as_json: bool) -> None:
         print(f"{name}: {rates(result)}\n{_ticks(result)}")
 
 
+def print_verdict(verdict: dict[str, Any], as_json: bool) -> None:
+    print(json.dumps(verdict) if as_json else verdict["text"])
+
+
 def print_agent(result: dict[str, Any], as_json: bool) -> None:
     line = "{episodes} episodes, of which {undelivered} are undelivered; heads are in {folder}"
     print(json.dumps(result) if as_json else line.format(**result))
@@ -73,7 +77,11 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
         f"{_ticks(summary)}\n"
         f"report: {folder / 'report.html'}"
     )
-    if summary["final"]["version"]:
+    if verdict := summary.get("verdict"):
+        print(verdict["text"])
+        if verdict["version"] and verdict["verdict"] == "undecided":
+            print(f"decide: smoothrl compare {shlex.quote(str(folder))}")
+    if summary.get("deployed"):
         print(f"deploy: smoothrl run {shlex.quote(str(folder))}")
     for advice in (summary["diagnosis"] or {}).get("learning", ()):
         print(advice)

@@ -44,7 +44,7 @@ def promote(folder: Folder, version: Version, note: Note = "") -> None:
 
     registry = _registry(folder)
     registry.promote(version_number(version), _BY, note)
-    _print_slots(registry)
+    _conclude(folder)
 
 
 @app.command()
@@ -54,7 +54,7 @@ def pin(folder: Folder, version: Version, note: Note = "") -> None:
 
     registry = _registry(folder)
     registry.pin(version_number(version), _BY, note)
-    _print_slots(registry)
+    _conclude(folder)
 
 
 @app.command()
@@ -62,7 +62,7 @@ def unpin(folder: Folder, note: Note = "") -> None:
     """Let the next release replace the pinned version."""
     registry = _registry(folder)
     registry.unpin(_BY, note)
-    _print_slots(registry)
+    _conclude(folder)
 
 
 @app.command()
@@ -70,7 +70,7 @@ def rollback(folder: Folder, note: Note = "") -> None:
     """Go back to the last good version, and pin it."""
     registry = _registry(folder)
     registry.roll_back(_BY, note)
-    _print_slots(registry)
+    _conclude(folder)
 
 
 def _registry(folder: Path) -> "Registry":
@@ -79,5 +79,12 @@ def _registry(folder: Path) -> "Registry":
     return RunFolder.open(folder).registry()
 
 
-def _print_slots(registry: "Registry") -> None:
-    print(output.slots_line(registry.slots()))
+def _conclude(folder: Path) -> None:
+    """A run that is going on writes its own summary when it ends."""
+    from smoothrl.monitoring.report.restating import restate
+    from smoothrl.storage.run_folder import RunFolder
+
+    run = RunFolder.open(folder)
+    print(output.slots_line(run.registry().slots()))
+    if not run.is_in_use():
+        restate(run)

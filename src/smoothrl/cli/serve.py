@@ -17,6 +17,9 @@ def serve(
     overrides: Annotated[
         list[str] | None, argument("[KEY=VALUE]...", "Settings, such as model.kwargs.steps=5.")
     ] = None,
+    version: Annotated[
+        str | None, option("N|base", "Of a run folder. Default: the deployed one.")
+    ] = None,
     host: Host = "127.0.0.1",
     port: Annotated[int, option("P", "0 takes any.", min=0, max=65_535)] = 8000,
     precision: Annotated[
@@ -52,4 +55,4 @@ def serve(
     endpoint = Endpoint(host, port, tls_cert, tls_key, no_tls)
     service = Service(queue_size, max_batch, int(max_request_mb * 2**20))
     layers = [read_arguments(overrides or []), {"model": stated}]
-    serving.serve(model, layers, endpoint, service, workers, accept_changes)
+    serving.serve(model, layers, endpoint, service, workers, accept_changes, version)

@@ -61,7 +61,7 @@ def export(
     folder: Folder,
     out: Annotated[Path, option("DIR", "A new folder.")],
     to: Annotated[str, option("head|lerobot", "The head, or episodes as a dataset.")] = "head",
-    version: Annotated[str | None, option("N", "Of the head. Default: the current one.")] = None,
+    version: Annotated[str | None, option("N|base", "Default: the deployed one.")] = None,
     recordings: Annotated[
         list[str] | None,
         option("NAME", "For the dataset; repeat it for more. Default: train.", "--set"),

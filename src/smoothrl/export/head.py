@@ -7,6 +7,8 @@ from smoothrl.config import secrets
 from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
+from smoothrl.run.pairs import evidence_for, reader, write_evidence
+from smoothrl.run.verdict import verdict_of
 from smoothrl.storage.files import writing
 from smoothrl.storage.run_folder import RunFolder
 
@@ -22,25 +24,41 @@ _LEFT_BEHIND = {
 }
 
 
-def export_head(run: RunFolder, config: Config, version: int | None, out: Path) -> Message:
+def export_head(run: RunFolder, config: Config, version: int, out: Path, is_named: bool) -> Message:
+    """Version 0 is the base alone. In the new folder, the base is what a rollback goes to."""
     registry = run.registry()
-    head = registry.load(registry.current if version is None else version)
-    if head is None:
-        raise InputError(
-            f"that is the base alone, which has no head; 'smoothrl versions {run.path}' lists them"
-        )
+    head = registry.load(version)
+    spec = head.spec if head else run.spec()
+    if run.fine_tuning():
+        raise InputError(f"{run.path} holds a fine-tuned base, which has no head; copy the folder")
+    if spec is None:
+        raise InputError(f"{run.path} has not started training yet; try again once it has")
+    judged = version or registry.final  # for the base, the head that it was preferred to
+    with RunFolder.create(out, _portable(config)) as folder:
+        folder.write_spec(spec)
+        folder.take_views(run)
+        own = folder.registry()
+        if head:
+            file, record = registry.file_of(version)
+            copy = out / file.name
+            with writing(copy):
+                shutil.copyfile(file, copy)
+            own.adopt(version, copy, record["sha256"], head.episodes)
+            if is_named or registry.is_named:
+                own.promote(version, "export", "it was named")
+            else:
+                own.follow(version, last_good=0, pinned=False)
+        elif judged:
+            own.measure(judged)
+        if judged:
+            write_evidence(folder, evidence_for(run, reader(run), judged))
+        verdict = verdict_of(folder).to_message()
+    size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
+    return {"folder": str(out), "version": version, "bytes": size, "verdict": verdict}
+
+
+def _portable(config: Config) -> Config:
     stated = secrets.as_stored(config.to_message())
     for section, keys in _LEFT_BEHIND.items():
         stated[section] = {key: value for key, value in stated[section].items() if key not in keys}
-    file, record = registry.file_of(head.version)
-    with RunFolder.create(out, Config.model_validate(stated)) as folder:
-        folder.write_spec(head.spec)
-        folder.take_views(run)
-        copy = out / file.name
-        with writing(copy):
-            shutil.copyfile(file, copy)
-        own = folder.registry()
-        own.adopt(head.version, copy, record["sha256"], head.episodes)
-        own.follow(head.version, head.version, pinned=False)
-    size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
-    return {"folder": str(out), "version": head.version, "bytes": size}
+    return Config.model_validate(stated)

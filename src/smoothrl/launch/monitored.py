@@ -109,7 +109,7 @@ def _plan_of(job: Job) -> Plan:
         return Plan(None, None, phases=EPISODE_PHASES)
     run = job.run
     return Plan.of_training(
-        job.config, lambda name: run.recordings(name).summaries(), run.registry().current
+        job.config, lambda name: run.recordings(name).summaries(), run.registry().final
     )
 
 

@@ -295,6 +295,8 @@ class RunController(events.Logger):
                 self._outcomes.extend(score.sole_verdict)
             case events.EpisodeEnded(phase, ended):
                 self._last = {"phase": phase, "episode": ended.index, "version": ended.version}
+                if phase == "final" and not self.config.environment.sim:
+                    self._last["version"] = None  # which would tell the pair's other side
                 self._counts.update({name: getattr(ended, name) for name in COUNTS})
                 if ended.is_trial:
                     self._counts["episodes"] += 1

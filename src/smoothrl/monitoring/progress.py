@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, replace
 from smoothrl.config.schema import Config
 from smoothrl.core.protocols import Message
 from smoothrl.records import events
-from smoothrl.records.assignment import EPISODE_PHASES, evaluation_set
+from smoothrl.records.assignment import EPISODE_PHASES, evaluation_set, pairs_set
 from smoothrl.records.episode_summary import EpisodeSummary
 from smoothrl.records.signals import Accepted
+from smoothrl.run.pairs import ends_in_pairs, whole_pairs
 
 _LINE_EVERY_SEC = 10.0  # often enough to show life, and rarely enough for a log file
 TITLES = {
@@ -39,12 +40,13 @@ class Plan:
     done: dict[str, int] = field(default_factory=dict)  # by phase, before a resume
     phases: tuple[str, ...] = ("trials",)
     inherited: int = 0  # episodes of earlier runs, which stand in for the warm-up's
+    is_paired: bool = False  # the base's trials are among the final ones, which may end early
 
     @classmethod
     def of_training(
         cls, config: Config, read: Callable[[str], Sequence[EpisodeSummary]], version: int
     ) -> "Plan":
-        """`read` gives a set of recordings, and `version` is the current one."""
+        """`read` gives a set of recordings, and `version` is the final one."""
         train = config.train
         frames = config.train.total_timesteps
         recorded = read("train")
@@ -59,9 +61,12 @@ class Plan:
             done=done,
             phases=EPISODE_PHASES,
             inherited=len(recorded) - len(own),
+            is_paired=ends_in_pairs(config),
         )
         if plan.is_over("train", done["train"], 0):
             done["final"] = sum(summary.is_trial for summary in read(evaluation_set(version)))
+            if plan.is_paired:
+                done["final"] = len(whole_pairs(read(pairs_set(version, is_sim=False))))
         return plan
 
     @property
@@ -69,6 +74,10 @@ class Plan:
         return max(0, self.warmup - self.inherited)
 
     def total(self, phase: str) -> int | None:
+        if self.is_paired and phase == "base":
+            return 0
+        if self.is_paired and phase == "final":
+            return 2 * (self.trials or 0)
         if phase != "train":
             return self.trials
         if not self.training:
@@ -186,7 +195,7 @@ def shown_phases(config: Config) -> list[tuple[str, str]]:
             if config.train.warmup_episodes:
                 names.append("warmup")
             names.append(phase)
-        elif config.eval.episodes:
+        elif config.eval.episodes and not (phase == "base" and ends_in_pairs(config)):
             names.append(phase)
     return [(name, TITLES[name]) for name in names]
 

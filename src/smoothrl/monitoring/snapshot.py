@@ -76,12 +76,12 @@ def live_figures(history: History, status: Message) -> Message:
     phase = (status.get("progress") or {}).get("phase")
     is_ending = status["state"] in ("finishing", "ended")
     is_trained = own or phase is None or is_after_training(phase) or is_ending
-    return history.figures(own, history.registry.current if is_trained else None)
+    return history.figures(own, history.registry.final if is_trained else None)
 
 
 def _of_an_ended_run(run: RunFolder, history: History) -> Message:
     summary = run.result()
-    current = history.registry.current
+    current = history.registry.final
     version = (summary.get("final") or {}).get("version", current)
     found = history.figures(None, version)
     # A run that was resumed, and then killed, still has the summary of its earlier end.

@@ -15,6 +15,15 @@ def evaluation_set(version: int) -> str:
     return f"final-v{version}" if version else "base"
 
 
+def pairs_set(version: int, is_sim: bool) -> str:
+    """It has both sides of each pair, so that its name does not tell which is running."""
+    return f"final-sim-pairs-v{version}" if is_sim else f"final-pairs-v{version}"
+
+
+def is_pairs_set(recordings: str) -> bool:
+    return recordings.startswith(("final-pairs-", "final-sim-pairs-"))
+
+
 def phase_of(recordings: str) -> str:
     """A set's name starts with its phase."""
     return recordings.partition("-")[0]

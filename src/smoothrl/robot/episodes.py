@@ -183,11 +183,19 @@ class EpisodeRunner:
                 break
             self._driver.safe_stop()
             commands.enter("resting" if is_ready or commands.must_rest else "waiting")
+            if not (is_ready or commands.must_rest):
+                self._show_scene()
             self._idle()
         monitors = commands.config.monitors
         if not self._job.moves:  # nothing that it is not sent can show on its sensors
             monitors = monitors.model_copy(update={"stuck_sec": None})
         self._loop.monitors.configure(monitors)
+
+    def _show_scene(self) -> None:
+        """The operator sets a pair's scene by the dashboard's live picture."""
+        if self._assignment is not None and time.monotonic() < self._commands.watched_until:
+            with contextlib.suppress(Halt):  # the next turn of the wait obeys it
+                self._driver.look_again()
 
     def _new_episode(self, plan: EpisodePlan, head: Head) -> Episode:
         if not self._labels:

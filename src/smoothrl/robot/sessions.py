@@ -11,7 +11,7 @@ from smoothrl.control.regression import TRUSTED_AFTER
 from smoothrl.core import seeds
 from smoothrl.core.errors import DiskFull, SafetyStop
 from smoothrl.core.timing import SECOND_NS
-from smoothrl.records import signals
+from smoothrl.records import events, signals
 from smoothrl.records.assignment import Assignment
 from smoothrl.records.episode import Episode
 from smoothrl.records.episode_summary import EpisodeSummary
@@ -26,8 +26,10 @@ from smoothrl.robot.preview import previewing
 from smoothrl.robot.watchdog import Watchdog, overdue
 from smoothrl.run.driver import ScheduleDriver
 from smoothrl.run.head_selector import EpisodeReview, HeadSelector
-from smoothrl.run.job import Check, Deployment, FleetWork, Job, Training, Trials
+from smoothrl.run.job import Check, Comparison, Deployment, FleetWork, Job, Training, Trials
 from smoothrl.run.learner_client import LearnerClient
+from smoothrl.run.pairs import Pairing, ends_in_pairs
+from smoothrl.run.verdict import is_comparison_over, verdict_of
 from smoothrl.storage.spool import new_key
 
 _BACKLOG = 16  # requests, beyond which the learner is left to catch up
@@ -76,6 +78,8 @@ def _start_session(
             return TrainingSession(job, context, startup, spec)
         case FleetWork():
             return FleetSession(job, context, startup, spec)
+        case Comparison():
+            return ComparisonSession(job, context, startup, spec, version)
         case Trials():
             return TrialSession(job, context, startup, spec, version)
     raise TypeError(f"a {type(job).__name__} has no robot")
@@ -113,6 +117,28 @@ class Session:
         exploration = self._head_type.explore(spec, noise, done, rng)
         return self._head_type(self._spec, version, exploration)
 
+    def _run_paired_trial(
+        self, pairing: Pairing, version: HeadVersion | None
+    ) -> tuple[Episode, EpisodeSummary]:
+        """Nothing that it tells the operator depends on which side runs."""
+        config = self._commands.config
+        trial = pairing.next_trial()
+        if config.control.operator:
+            scene = "as it was for the first" if pairing.is_open() else "in a new way"
+            place = "second" if pairing.is_open() else "first"
+            text = f"pair {pairing.done() + 1}, {place} trial: set the scene {scene}"
+            self._context.emit(events.Prompt(text))
+        plan = EpisodePlan(
+            phase=trial.phase,
+            recordings=pairing.recordings,
+            index=len(pairing.recordings),
+            seed=config.train.seed,
+            choose_head=partial(self._head_type, self._spec, version if trial.version else None),
+            assignment=trial.number,
+            version=trial.version,
+        )
+        return self._runner.run(plan)
+
 
 class TrainingSession(Session):
     """One robot with a learner of its own. It drives the schedule itself."""
@@ -122,7 +148,7 @@ class TrainingSession(Session):
         assert context.learner is not None
         learner = LearnerClient(context.learner, _BACKLOG)
         driver = ScheduleDriver(self._job.run, learner, self._commands, context.emit)
-        driver.begin(self._spec, self._runner.summarise)
+        driver.begin(self._spec, self._runner.summarise, ends_in_pairs(self._job.config))
         while driver.advance() and driver.schedule.phase == "starting":
             self._wait_for_learner()
             self._runner.obey()
@@ -130,6 +156,11 @@ class TrainingSession(Session):
         while driver.advance():
             if driver.schedule.recordings is None:
                 self._wait_for_learner()
+            elif driver.pairing:
+                version = driver.registry.load(driver.pairing.version)
+                episode, summary = self._run_paired_trial(driver.pairing, version)
+                monitors = self._commands.config.monitors
+                driver.add(driver.schedule.recordings, episode, summary, monitors)
             else:
                 self._run_next(driver, driver.schedule.recordings)
             self._runner.obey()
@@ -209,6 +240,8 @@ class TrialSession(Session):
     ) -> None:
         super().__init__(job, context, startup, spec)
         self._version = version
+        self._revision: int | None = None  # of the registry, when the verdict was last read
+        self._deployed = 0
 
     def run(self) -> None:
         job = self._job
@@ -252,7 +285,17 @@ class TrialSession(Session):
             self._check_still_current()
         if selector is None:
             return self._head_type(self._spec, self._version)
-        return self._head_type(self._spec, selector.choose(index, self._commands.config.release))
+        stated = 0 if self._is_head_refused() else None
+        version = selector.choose(index, self._commands.config.release, stated)
+        return self._head_type(self._spec, version)
+
+    def _is_head_refused(self) -> bool:
+        """Whether the verdict deploys the base in place of the current version."""
+        registry = self._job.registry()
+        if registry.revision != self._revision:
+            self._revision = registry.revision
+            self._deployed = verdict_of(self._job.run).deployed
+        return bool(registry.current) and not self._deployed
 
     def _check_still_current(self) -> None:
         current = self._job.registry().current
@@ -261,3 +304,23 @@ class TrialSession(Session):
                 f"version {current or 'base'} has become current, and a base is loaded only at the "
                 "start; run the same command again"
             )
+
+
+class ComparisonSession(TrialSession):
+    """The base and a version in pairs, in an order that the operator is not told."""
+
+    _job: Comparison
+
+    def run(self) -> None:
+        job = self._job
+        assert job.version and job.episodes
+        self._context.emit(signals.Accepted())
+        job.run.recover(self._runner.summarise, self._context.emit)
+        pairing = Pairing(job.run, job.version, job.config.environment.sim, job.first_pair)
+        done = 0
+        while done < job.episodes:
+            _, summary = self._run_paired_trial(pairing, self._version)
+            if summary.is_trial:
+                done += 1
+            if is_comparison_over(job.run, pairing, job.until_pairs, job.stops_when_clear):
+                return

@@ -1,11 +1,9 @@
 """The one driver of a training run's schedule, for one robot, many simulations or a fleet."""
 
 from collections.abc import Callable
-from statistics import fmean
 
 from smoothrl.algorithms.table import find_algorithm
 from smoothrl.config.schema import MonitorsConfig
-from smoothrl.control.regression import DEFAULT_DROP, TRUSTED_AFTER, is_plainly_worse
 from smoothrl.records import events, signals
 from smoothrl.records.episode import Episode
 from smoothrl.records.episode_summary import EpisodeSummary
@@ -13,7 +11,9 @@ from smoothrl.records.spec import HeadSpec
 from smoothrl.run.commands import CommandState
 from smoothrl.run.head_selector import EpisodeReview, HeadSelector
 from smoothrl.run.learner_client import LearnerClient
+from smoothrl.run.pairs import Pairing
 from smoothrl.run.schedule import Schedule
+from smoothrl.run.verdict import is_comparison_over, settle
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.warm_start import inherit
 
@@ -37,8 +37,14 @@ class ScheduleDriver:
         self.registry = run.registry()
         self.spec: HeadSpec | None = None  # until `begin`
         self.schedule = Schedule(commands.config.train, 0)
+        self.pairing: Pairing | None = None  # once the final trials run in pairs
 
-    def begin(self, spec: HeadSpec, summarise: Callable[[Episode], EpisodeSummary | None]) -> None:
+    def begin(
+        self,
+        spec: HeadSpec,
+        summarise: Callable[[Episode], EpisodeSummary | None],
+        is_paired: bool = False,
+    ) -> None:
         """Take up where the run's folder left off. `summarise` is for an episode left open."""
         run = self._run
         config = self._commands.config
@@ -51,7 +57,7 @@ class ScheduleDriver:
 
         # A learner that follows another has no robots, so it neither evaluates nor rolls back.
         follows = bool(config.fleet.follow)
-        self.schedule = Schedule(config.train, 0 if follows else config.eval.episodes)
+        self.schedule = Schedule(config.train, 0 if follows else config.eval.episodes, is_paired)
         for recordings in run.scheduled_recordings():
             for summary in recordings.summaries():
                 self.schedule.add(recordings.folder.name, summary)
@@ -77,8 +83,8 @@ class ScheduleDriver:
         """Count an episode that has been recorded, and halt the robots if `monitors` say so."""
         was_done = self.schedule.phase == "done"
         self.schedule.add(recordings, summary)
-        if self.schedule.phase == "done" and not was_done:
-            self._trust_if_better()
+        if not was_done:
+            self._end_trials_if_due()
         if recordings != "train":
             return
         is_keeping_up = summary.index - self.learner.learned <= _KEEPING_UP
@@ -122,39 +128,24 @@ class ScheduleDriver:
         """The current version is then evaluated."""
         registry = self.registry
         registry.refresh()
-        if registry.latest != registry.current:
+        version = registry.final
+        if registry.latest != version:
             text = (
                 f"the newest version, {registry.latest}, was not released, so the final one is "
-                f"{registry.current or 'the base'}; 'smoothrl versions {self._run.quoted}' says why"
+                f"{version or 'the base'}; 'smoothrl versions {self._run.quoted}' says why"
             )
             self._emit(events.Warning(text))
-        self.schedule.finish_learning(registry.current)
+        self.schedule.finish_learning(version)
+        if self.schedule.phase == "final":
+            if version == registry.current:
+                registry.measure(version)
+            if self.schedule.is_paired:
+                self.pairing = Pairing(self._run, version, is_sim=False)
+        self._end_trials_if_due()
+
+    def _end_trials_if_due(self) -> None:
+        most = self._commands.config.eval.episodes
+        if self.pairing and is_comparison_over(self._run, self.pairing, most):
+            self.schedule.close_pairs()
         if self.schedule.phase == "done":
-            self._trust_if_better()
-
-    def _trust_if_better(self) -> None:
-        """The final version becomes the one to go back to, if its trials beat the base's."""
-        version = self.schedule.final_version
-        final = self._run.evaluation(version).summaries()
-        base = self._run.evaluation(0).summaries()
-        if self._is_better(final, base) and self.registry.last_good != version:
-            self.registry.mark_good(version)
-
-    def _is_better(self, final: list[EpisodeSummary], base: list[EpisodeSummary]) -> bool:
-        """Over all tasks together, and plainly worse in none."""
-        final_scores = self._scores(final)
-        base_scores = self._scores(base)
-        if min(len(final_scores), len(base_scores)) < TRUSTED_AFTER:
-            return False
-        for task in {summary.task for summary in final} - {""}:
-            if is_plainly_worse(self._scores(final, task), self._scores(base, task), DEFAULT_DROP):
-                return False
-        return fmean(final_scores) > fmean(base_scores)
-
-    def _scores(self, summaries: list[EpisodeSummary], task: str = "") -> list[float]:
-        trials = [summary for summary in summaries if summary.has_outcome]
-        if task:
-            trials = [summary for summary in trials if summary.task == task]
-        if self._commands.config.train.reward == "success":
-            return [float(summary.success) for summary in trials]
-        return [summary.env_return for summary in trials]
+            settle(self.registry, self._run)

@@ -8,6 +8,7 @@ from smoothrl.config.schema import Config
 from smoothrl.core.protocols import Message
 from smoothrl.records.assignment import LATE
 from smoothrl.records.spec import HeadSpec, HeadVersion
+from smoothrl.run.verdict import verdict_of
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.registry import Registry
 from smoothrl.storage.run_folder import RunFolder
@@ -189,8 +190,32 @@ class Deployment(Trials):
 
     while_current: bool = False  # another version would need another base, so a release ends it
 
+    def first_version(self, registry: Registry) -> int:
+        return verdict_of(self.run).deployed if self.version is None else self.version
 
-_SENT_KINDS = (Check, Training, FleetWork, WorkerJob, ReplicaJob, Trials, Shadow, Deployment)
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(Trials):
+    """Paired trials of a version and the base. `episodes` is the most that this launch runs."""
+
+    phase = "final"
+
+    first_pair: int  # its number
+    until_pairs: int  # with those that the folder had
+    stops_when_clear: bool
+
+
+_SENT_KINDS = (
+    Check,
+    Training,
+    FleetWork,
+    WorkerJob,
+    ReplicaJob,
+    Trials,
+    Shadow,
+    Deployment,
+    Comparison,
+)
 
 
 def job_record(job: Job) -> Message:

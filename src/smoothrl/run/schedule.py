@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from smoothrl.config.schema import TrainConfig
-from smoothrl.records.assignment import OWN_NUMBERS, Assignment, evaluation_set
+from smoothrl.records.assignment import OWN_NUMBERS, Assignment, evaluation_set, pairs_set
 from smoothrl.records.episode_summary import EpisodeSummary
 
 # In `starting` and `learning` the robots rest, and wait for the learner. The warm-up is the start
@@ -45,7 +45,9 @@ class Tally:
 class Schedule:
     """A pure state machine that goes through PHASES. One with episodes ends when it has enough."""
 
-    def __init__(self, train: TrainConfig, trials: int) -> None:
+    def __init__(self, train: TrainConfig, trials: int, is_paired: bool = False) -> None:
+        """With `is_paired`, the base's trials are among the final ones, until `close_pairs`."""
+        self.is_paired = is_paired
         self._train = train
         self._trials = trials  # of each evaluation
         self._is_closed = False
@@ -58,6 +60,8 @@ class Schedule:
     def recordings(self) -> str | None:
         """The set that the robots are filling, if they are."""
         sets = {"base": "base", "train": "train", "final": evaluation_set(self.final_version)}
+        if self.is_paired:
+            sets["final"] = pairs_set(self.final_version, is_sim=False)
         return sets.get(self.phase)
 
     @property
@@ -81,6 +85,9 @@ class Schedule:
         if self.recordings is None:
             return 0
         tally = self.tallies[self.recordings]
+        if self.is_paired and self.phase != "train":
+            has_pairs = self.phase == "final" and self.final_version
+            return self._trials if has_pairs else 0
         if self.phase != "train":
             return self._trials - tally.trials
         if self._is_closed:
@@ -111,6 +118,11 @@ class Schedule:
         self.final_version = version
         self._leave_phase()
         self._leave_full_phases()
+
+    def close_pairs(self) -> None:
+        """The answer is clear, or there are pairs enough."""
+        assert self.phase == "final"
+        self._leave_phase()
 
     def _leave_full_phases(self) -> None:
         while self.recordings and self.left() <= 0:

@@ -14,6 +14,7 @@ from smoothrl.core.errors import InputError, RequestError, SmoothRLError
 from smoothrl.policies.pipeline import Outcome, Pipeline
 from smoothrl.policies.query import Query
 from smoothrl.records.inference import Answer
+from smoothrl.run.verdict import verdict_of
 from smoothrl.storage.run_folder import RunFolder
 
 _POLL_SEC = 0.5  # between two looks for a new version
@@ -31,32 +32,46 @@ def check_servable(run: RunFolder) -> None:
 
 
 class RegistryWatcher:
-    """Follows the registry from a thread of its own. All workers share one."""
+    """Follows the deployed version from a thread of its own. All workers share one."""
 
-    def __init__(self, run: RunFolder, head_type: type[Head], say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        run: RunFolder,
+        head_type: type[Head],
+        say: Callable[[str], None],
+        named: int | None = None,
+    ) -> None:
+        """A `named` version stays, whatever becomes of the run."""
+        self._run = run
         self._registry = run.registry()
         self._say = say
         spec = run.spec()
         if spec is None:
             raise InputError(f"{run.path} has not started training yet; try again once it has")
-        self._seen = self._registry.current
+        self._seen = verdict_of(run).deployed if named is None else named
         self.spec = spec
         self.head_type = head_type
         self.version = self._registry.load(self._seen)
-        threading.Thread(target=self._follow, daemon=True).start()
+        if named is None:
+            threading.Thread(target=self._follow, daemon=True).start()
 
     def _follow(self) -> None:
         while True:
             time.sleep(_POLL_SEC)
             try:
+                revision = self._registry.revision
                 self._registry.refresh()
-                if self._seen != self._registry.current:
-                    self._seen = self._registry.current
-                    self.version = self._registry.load(self._seen)
-                    self._say(f"serving version {self._seen}")
+                if revision != self._registry.revision:
+                    self._take(verdict_of(self._run).deployed)
             except SmoothRLError as error:
                 number = self.version.version if self.version else 0
                 self._say(f"still serving version {number}: {error}")
+
+    def _take(self, deployed: int) -> None:
+        if deployed != self._seen:
+            self._seen = deployed
+            self.version = self._registry.load(deployed)
+            self._say(f"serving version {deployed}")
 
 
 class CorrectedPolicy:

@@ -52,6 +52,8 @@ class Registry:
         self.canary: int | None = None
         self._waiting: int | None = None  # the newest version, while another is the canary
         self.pinned = False
+        self._is_promoted = False  # by a person, since the last release or comparison
+        self._measured: int | None = None  # the version last put on trial, until another is made
         self.abandoned: set[int] = set()  # rejected, dropped or rolled back
         self.damaged_lines = 0
         self.refresh()
@@ -69,6 +71,21 @@ class Registry:
             else:
                 self.damaged_lines += 1
             self._offset = end
+
+    @property
+    def final(self) -> int:
+        """The version that the run's verdict is about, whichever has been promoted since."""
+        return self.current if self._measured is None else self._measured
+
+    @property
+    def is_named(self) -> bool:
+        """Whether a person chose the current version, which no verdict then overrules."""
+        return self.pinned or self._is_promoted
+
+    @property
+    def revision(self) -> int:
+        """It changes with every event."""
+        return self._offset
 
     def slots(self) -> Message:
         names = ("current", "last_good", "canary", "latest", "pinned")
@@ -175,6 +192,10 @@ class Registry:
     def mark_good(self, version: int) -> None:
         self._append("good", version)
 
+    def measure(self, version: int) -> None:
+        """Put a version on trial against the base."""
+        self._append("measure", version)
+
     def end_canary(self, passed: bool, reason: str) -> None:
         assert self.canary is not None
         self._append("canary", self.canary, passed=passed, by="robot", reason=reason)
@@ -194,6 +215,10 @@ class Registry:
             self._apply_publication(event, offset)
         elif action == "good":
             self.last_good = version
+        elif action == "measure":
+            self._measured = version
+            if version == self.current:
+                self._is_promoted = False
         elif action == "follow":
             self.current = version
             self.last_good = event["good"]
@@ -217,12 +242,14 @@ class Registry:
             self.abandoned.discard(version)
             self.last_good = event["good"]
             self.pinned = action == "pin"
+            self._is_promoted = action == "promote"
 
     def _apply_publication(self, event: Message, offset: int) -> None:
         version = event["version"]
         is_base = event.get("is_base", False)
         self._entries[version] = _Entry(event["sha256"], event["episodes"], offset, is_base)
         self.latest = max(self.latest, version)
+        self._measured = version if is_base else None
         is_held = self.pinned or event["episodes"] < self._held_until
         if event["to"] is None:
             self.abandoned.add(version)
@@ -231,6 +258,7 @@ class Registry:
 
     def _release(self, version: int, to: str) -> None:
         if to == "current":
+            self._is_promoted = False
             self.current = version
             self.canary = None
             self._waiting = None

@@ -50,6 +50,7 @@ class RunFolder:
         self.config_file = path / "config.yaml"
         self.summary_file = path / "summary.json"
         self.report_file = path / "report.html"
+        self.evidence_file = path / "evidence.json"  # pairs that its own sets do not give
         self.changes_file = path / "changes.jsonl"
         self.metrics_file = path / "metrics.jsonl"
         self.control_file = path / "control.json"

@@ -89,10 +89,15 @@ CHANGE = Schema("change", 1, {"time by": str, "phase episode version": Any, "cha
 METRICS = Schema("learner metrics", 1, {"episode updates": int, "metrics": dict[str, float]})
 
 RUN_SUMMARY = Schema("summary", 1, {
-    f"episodes stale_episodes? {_COUNTS} {_LATER_COUNTS}": int,
+    f"episodes stale_episodes? deployed? {_COUNTS} {_LATER_COUNTS}": int,
     "wall_s": float,
+    "verdict?": dict,
     "status reason?": str | None,
     "base final warmup? training? tick_lateness_ms reward_model? diagnosis? held_out?": dict | None,
+})
+EVIDENCE = Schema("evidence", 1, {"version": int, "is_blind": bool, "pairs": list})
+PAIR = Schema("pair", EVIDENCE.version, {
+    "number": int, "task": str, "base_success head_success": bool, "base_return head_return": float,
 })
 STATUS = Schema("status", 1, {
     f"episodes stale_episodes {_COUNTS} {_LATER_COUNTS}": int,

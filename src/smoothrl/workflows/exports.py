@@ -14,16 +14,20 @@ from smoothrl.export.head import export_head
 from smoothrl.export.video import SUFFIXES, Clip, write_video
 from smoothrl.launch import rendering
 from smoothrl.perception.images import Pixels, viewable
+from smoothrl.records.assignment import is_pairs_set
 from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.registry import version_number
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.workflows.deployed import deployed_version
 from smoothrl.workflows.options import RunOptions
 
 
 def head(folder: Path, version: str | None, out: Path) -> Message:
     run, config = _opened(folder)
-    return export_head(run, config, None if version is None else version_number(version), out)
+    if version is None:
+        return export_head(run, config, deployed_version(run), out, is_named=False)
+    return export_head(run, config, version_number(version), out, is_named=True)
 
 
 def dataset(
@@ -70,7 +74,9 @@ def replay(
     if index is not None and not 0 <= index < len(recordings):
         raise InputError(f"{recordings.folder.name} has the episodes 0 to {len(recordings) - 1}")
     if compare:
-        episodes = _pair(run.named_recordings("base"), recordings, index)
+        has_both = is_pairs_set(recordings.folder.name)
+        base = recordings if has_both else run.named_recordings("base")
+        episodes = _pair(base, recordings, index)
     else:
         episodes = [recordings.read_as_judged(len(recordings) - 1 if index is None else index)]
     clips = []
@@ -93,8 +99,11 @@ def _opened(folder: Path) -> tuple[RunFolder, Config]:
 
 def _pair(base: Recordings, chosen: Recordings, index: int | None) -> list[Episode]:
     """From one start: by default the first on which the base failed, however the other did."""
-    starts = {summary.number: summary for summary in base.summaries() if summary.is_trial}
+    starts = {s.number: s for s in base.summaries() if s.is_trial and not s.version}
     wanted = [summary for summary in chosen.summaries() if index in (None, summary.index)]
+    if chosen is base:  # either trial of a pair stands for it
+        numbers = {summary.number for summary in wanted}
+        wanted = [s for s in chosen.summaries() if s.version and s.is_trial and s.number in numbers]
     pairs = [(starts[summary.number], summary) for summary in wanted if summary.number in starts]
     damage = None
     for start, summary in sorted(pairs, key=lambda pair: pair[0].success):

@@ -14,13 +14,14 @@ from smoothrl.core.imports import optional
 from smoothrl.core.protocols import Message
 from smoothrl.core.text import warn
 from smoothrl.launch.objects import is_object, open_base
-from smoothrl.monitoring.analysis.summary import against_base
 from smoothrl.monitoring.progress import Countdown
 from smoothrl.policies.identity import identity
 from smoothrl.policies.loading import LOCAL_BACKENDS, backend_of
 from smoothrl.policies.pipeline import Pipeline
 from smoothrl.records import changes, events
 from smoothrl.records.episode_summary import EpisodeSummary
+from smoothrl.run.pairs import Evidence, matched, write_evidence
+from smoothrl.run.verdict import finding_on, verdict_of
 from smoothrl.storage.files import Tensors, read_tensors, write_record, write_tensors
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import BASE_WEIGHTS, FINE_TUNING
@@ -133,7 +134,8 @@ class _FineTuning:
         note_robot(partial, self._spec)
         partial.rename(folder)
         run.write_config(_with_new_base(self.config, run.path))
-        is_current = not _is_evaluated(self.config)
+        # On hardware, it has to win `smoothrl compare` first.
+        is_current = self.config.environment.sim and not _is_evaluated(self.config)
         run.registry().publish_base(folder / weights.name, self.episodes, is_current)
 
     def _write_base(self, folder: Path, module: Any, changed: Tensors) -> Path:
@@ -244,7 +246,7 @@ def _is_evaluated(config: Config) -> bool:
 
 
 def _evaluate(run: RunFolder, config: Config, options: RunOptions) -> Message:
-    """The new base becomes current once its trials are over, unless it is clearly worse."""
+    """The new base becomes current once its trials are over, if it is ahead of the old one."""
     registry = run.registry()
     is_decided = registry.current or any(e["action"] != "publish" for e in registry.events())
     if is_decided or not _is_evaluated(config):
@@ -255,9 +257,10 @@ def _evaluate(run: RunFolder, config: Config, options: RunOptions) -> Message:
     new = trials.evaluate(options, run.path, 1, None, None)
     ours = _last_trials(run, 1, config.eval.episodes)
     others = _last_trials(run, 0, config.eval.episodes)
-    verdict = against_base(ours, others, config.train.reward == "success", "after fine-tuning")
-    is_worse = verdict and verdict["verdict"] == "worse"
-    registry.promote(0 if is_worse else 1, "finetune", verdict["text"] if verdict else "")
+    write_evidence(run, Evidence(1, is_blind=False, pairs=matched(others, ours)))
+    finding = finding_on(run, 1)
+    registry.promote(0 if finding.is_behind else 1, "finetune", finding.text)
+    verdict = verdict_of(run).to_message()
     return {"earlier": earlier, "fine_tuned": new, "verdict": verdict, **registry.slots()}
 
 

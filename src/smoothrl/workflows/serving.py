@@ -22,11 +22,13 @@ from smoothrl.records import changes
 from smoothrl.serving.app import make_app
 from smoothrl.serving.corrected import CorrectedPolicy, RegistryWatcher, check_servable
 from smoothrl.serving.service import Service
+from smoothrl.storage.registry import version_number
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.transport import access
 from smoothrl.transport.codec import ENVELOPE, CodecError, encode
 from smoothrl.transport.endpoint import Endpoint
 from smoothrl.transport.http import make_server
+from smoothrl.workflows.deployed import deployed_version
 
 
 def serve(
@@ -36,8 +38,10 @@ def serve(
     service: Service,
     workers: int,
     accept_changes: bool = False,
+    version: str | None = None,
 ) -> None:
-    config, run = _configure(path, overrides)
+    named = None if version is None else version_number(version)
+    config, run = _configure(path, overrides, named)
     token = access.token()
     endpoint.check()
     server = make_server(
@@ -53,7 +57,7 @@ def serve(
 
     def load() -> None:
         try:
-            _start(service, config, run, workers, accept_changes)
+            _start(service, config, run, workers, accept_changes, named)
             _say("ready")
         except BaseException as error:
             failures.append(error)
@@ -68,27 +72,38 @@ def serve(
         raise failures[0]
 
 
-def _configure(path: str, overrides: list[Settings]) -> tuple[Config, RunFolder | None]:
+def _configure(
+    path: str, overrides: list[Settings], named: int | None
+) -> tuple[Config, RunFolder | None]:
     if other := {key for layer in overrides for key in layer} - {"model", "async", "python_path"}:
         raise InputError(f"serve has no use for {min(other)}.*; its settings are model.*")
     if os.path.exists(os.path.join(path, "run.json")):
         run = RunFolder.open(Path(path))
+        config = resolve([run.settings_of(named), *overrides])
+        run.registry().load(deployed_version(run) if named is None else named)
         if run.fine_tuning():  # which has a base, and no head
-            return resolve([run.settings_of(None), *overrides]), None
+            return config, None
         check_servable(run)
-        return resolve([run.settings_of(None), *overrides]), run
+        return config, run
+    if named is not None:
+        raise InputError(f"--version is for a run folder, and {path} is none; leave it out")
     # A model's own server adds no features unless asked. One in front of another is there for that.
     model = {"path": path, "encoder": "auto" if "://" in path else "none"}
     return resolve([{"environment": {"name": "none"}, "model": model}, *overrides]), None
 
 
 def _start(
-    service: Service, config: Config, run: RunFolder | None, workers: int, accept_changes: bool
+    service: Service,
+    config: Config,
+    run: RunFolder | None,
+    workers: int,
+    accept_changes: bool,
+    named: int | None,
 ) -> None:
     bases = [load_base(config.model, config.async_, _say) for _ in range(workers)]
     pipelines = [Pipeline(base, config.model) for base in bases]
     if run:
-        watcher = RegistryWatcher(run, find_algorithm(config.train.algorithm).head, _say)
+        watcher = RegistryWatcher(run, find_algorithm(config.train.algorithm).head, _say, named)
         change = changes.in_base(run.base_of(watcher.spec), identity(bases[0], config.model))
         if change and not accept_changes:
             raise InputError(f"this run was trained with {change}; {changes.FIX}")

@@ -15,6 +15,7 @@ from smoothrl.run.job import Deployment, Shadow, Trials
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.registry import version_number
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.workflows.deployed import deployed_version
 from smoothrl.workflows.options import RunOptions
 from smoothrl.workflows.train import new_path
 
@@ -40,8 +41,13 @@ def evaluate(
     run = RunFolder.open(folder)
     config = options.config(_settings_of(run, version))
     if episodes is None:
-        episodes = config.eval.episodes or (200 if config.environment.sim else 20)
+        episodes = usual_trials(config)
     return _run(Trials, run, config, options, version, episodes, seed)
+
+
+def usual_trials(config: Config) -> int:
+    """Even for a run that had no evaluation."""
+    return config.eval.episodes or (200 if config.environment.sim else 20)
 
 
 def deploy(
@@ -80,7 +86,10 @@ def _run(
     if seed is None:
         seed = config.train.seed
     _check_numbers(episodes, seed)
-    number = _checked_version(run, config, version)
+    if kind is Deployment and version is None:
+        number = checked_version(run, config, deployed_version(run))
+    else:
+        number = checked_version(run, config, version)
     details: dict[str, Any] = {"version": number, "episodes": episodes, "seed": int(seed)}
     if kind is Deployment and version is None:  # it follows the registry, as far as it can
         if run.fine_tuning():
@@ -104,9 +113,13 @@ def _run(
         return _result(job, recordings, number)
 
 
+def check_count(name: str, count: int | None) -> None:
+    if count is not None and not _is_whole(count, 1):
+        raise InputError(f"{name} must be a whole number, 1 or more, not {count!r}")
+
+
 def _check_numbers(episodes: int | None, seed: int) -> None:
-    if episodes is not None and not _is_whole(episodes, 1):
-        raise InputError(f"episodes must be a whole number, 1 or more, not {episodes!r}")
+    check_count("episodes", episodes)
     if not _is_whole(seed, 0):
         raise InputError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}")
 
@@ -115,7 +128,7 @@ def _is_whole(value: Any, lowest: int) -> bool:
     return hasattr(value, "__index__") and lowest <= value < 2**32
 
 
-def _checked_version(run: RunFolder, config: Config, version: int | str | None) -> int:
+def checked_version(run: RunFolder, config: Config, version: int | str | None) -> int:
     """The number of a version that can run. None is the current one."""
     registry = run.registry()
     number = registry.current if version is None else version_number(version)

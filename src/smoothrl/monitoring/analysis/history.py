@@ -13,8 +13,10 @@ from smoothrl.core.histogram import quantiles_ms
 from smoothrl.core.protocols import Message
 from smoothrl.monitoring.analysis import summary as figures
 from smoothrl.monitoring.analysis.summary import RECENT, Curve, VersionChange, summarise_trials
-from smoothrl.records.assignment import EXPLORING, evaluation_set
+from smoothrl.records.assignment import EXPLORING, is_pairs_set
 from smoothrl.records.episode_summary import COUNTS, EpisodeSummary
+from smoothrl.run.pairs import measured_trials, whole_pairs
+from smoothrl.run.verdict import verdict_of
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
 
@@ -40,8 +42,11 @@ class History:
         self._figures: dict[tuple[str | None, int | None], Message] = {}
 
     def refresh(self) -> None:
+        revision = self.registry.revision
         with contextlib.suppress(SmoothRLError):
             self.registry.refresh()
+        if revision != self.registry.revision:
+            self._figures = {}
         for recordings in self.run.all_recordings():
             known = len(self.sets[recordings.folder.name])
             self._read_new(recordings)
@@ -74,7 +79,7 @@ class History:
                     self._figures = {}
 
     def trials(self, name: str) -> list[EpisodeSummary]:
-        return [row for row in self.sets.get(name, ()) if row.has_outcome]
+        return [row for row in self._rows(name) if row.has_outcome]
 
     def is_by_success(self, name: str) -> bool:
         """Otherwise nothing says whether an episode succeeded, and its return is the measure."""
@@ -93,35 +98,43 @@ class History:
     def _work_out(self, own: str | None, final: int | None) -> Message:
         sets = self.sets
         name = own or "train"
-        evaluated = [] if final is None else sets[evaluation_set(final)]
+        base, evaluated = measured_trials(self._rows, final or 0)
+        if final is None:
+            evaluated = []
         warmup = self.config.train.warmup_episodes
         by_success = self.is_by_success(name)
-        found = figures.run_figures(sets["base"], sets["train"], evaluated, final or 0, warmup)
+        found = figures.run_figures(base, sets["train"], evaluated, final or 0, warmup)
         if own:
             trials = summarise_trials(sets[own], 0)
             found |= {key: trials[key] for key in COUNTS}
             found["episodes"] = sum(row.is_trial for row in sets[own])
-        recent = self.trials(name)[-RECENT:]
-        ours = recent
-        where = f"in the last {len(recent)} episodes"
-        if not own:
-            where += ", which explore"
-        if own is None and final and found["final"]["trials"] >= max(1, self.config.eval.episodes):
-            ours = self.trials(evaluation_set(final))
-            where = "in the final evaluation"
-        has_learned = own or any(row.version for row in ours)
-        verdict = figures.against_base(ours, self.trials("base"), by_success, where)
-        taken_back = figures.ended_on_base(sets["train"], final)
-        if own is None and taken_back:
-            verdict = taken_back
-            has_learned = True
-        lately = summarise_trials(recent, 0)
-        return found | {
+        lately = summarise_trials(self.trials(name)[-RECENT:], 0)
+        found |= {
             "final": None if final is None else found["final"],
             "recent_success": lately["success"] if by_success else None,
             "recent_return": lately["return"],
-            "against_base": verdict if has_learned else None,
         }
+        if final is None or (own and not is_pairs_set(own)):
+            return found | {"against_base": self._recent_against_base(name, by_success)}
+        verdict = verdict_of(self.run, self._rows)
+        return found | {"against_base": verdict.to_message(), "deployed": verdict.deployed}
+
+    def _recent_against_base(self, name: str, by_success: bool) -> Message | None:
+        """A guide while episodes go on. It decides nothing."""
+        recent = self.trials(name)[-RECENT:]
+        where = f"in the last {len(recent)} episodes"
+        if name == "train":
+            if not any(row.version for row in recent):
+                return None
+            where += ", which explore"
+        base, _ = measured_trials(self._rows, self.registry.final)
+        judged = [row for row in base if row.has_outcome]
+        return figures.against_base(recent, judged, by_success, where)
+
+    def _rows(self, name: str) -> list[EpisodeSummary]:
+        """Half a pair is left out, since it would tell the operator which side runs next."""
+        rows = self.sets.get(name, [])
+        return whole_pairs(rows) if is_pairs_set(name) else rows
 
     def curve(self, name: str) -> Curve:
         """The moving average, and where the version changed."""
@@ -151,8 +164,8 @@ class History:
         ran = defaultdict(list)
         newest = range(max(1, registry.latest - _VERSIONS + 1), registry.latest + 1)
         shown = {0, registry.current, registry.last_good, registry.canary or 0, *newest}
-        for name, rows in self.sets.items():
-            for row in rows:
+        for name in self.sets:
+            for row in self._rows(name):
                 if row.version in shown:
                     ran[row.version, name in EXPLORING].append(row)
         listed = []

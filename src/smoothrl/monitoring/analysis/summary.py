@@ -13,6 +13,8 @@ from smoothrl.core.histogram import quantiles_ms
 from smoothrl.core.protocols import Message
 from smoothrl.records.episode_summary import COUNTS, EpisodeSummary
 from smoothrl.records.score import agreement
+from smoothrl.run.pairs import measured_trials, reader
+from smoothrl.run.verdict import verdict_of
 from smoothrl.storage.run_folder import RunFolder
 
 Summaries = Sequence[EpisodeSummary]
@@ -136,17 +138,21 @@ def summarise_run(
     run: RunFolder, wall_sec: float, status: str, reason: str | None, warmup_episodes: int
 ) -> Message:
     registry = run.registry()
-    version = registry.current
+    version = registry.final
+    verdict = verdict_of(run)
     training = run.training.summaries()
-    trials = {number: run.evaluation(number).summaries() for number in (0, version)}
+    base, final = measured_trials(reader(run), version)
+    ran = _own(base, training, final if version else ())
     stored = [run.training.score(ended.index) for ended in training if ended.is_trial]
     scores = [score for score in stored if score]
     return {
         "status": status,
         "reason": reason,
-        **run_figures(trials[0], training, trials[version], version, warmup_episodes),
+        **run_figures(base, training, final, version, warmup_episodes),
+        "verdict": verdict.to_message(),
+        "deployed": verdict.deployed,
         "stale_episodes": registry.record(registry.latest).get("stale_episodes", 0),
-        "tick_lateness_ms": quantiles_ms(s.lateness_us for s in _own(training, *trials.values())),
+        "tick_lateness_ms": quantiles_ms(s.lateness_us for s in ran),
         **({"reward_model": agreement(scores)} if scores else {}),
         "wall_s": round(wall_sec, 2),
     }
@@ -168,21 +174,13 @@ def moving_average(trials: Summaries, by_success: bool) -> Curve:
     return Curve(by_success, window, points)
 
 
-def ended_on_base(training: Summaries, final: int | None) -> Message | None:
-    """The verdict on a run whose heads were all taken back."""
-    if final != 0 or not any(episode.version for episode in training):
-        return None
-    text = "The run ended on the base: its heads were taken back. 'smoothrl versions' says why."
-    return {"verdict": "unclear", "text": text}
-
-
 def against_base(ours: Summaries, base: Summaries, by_success: bool, where: str) -> Message | None:
-    """`verdict` is better, worse or unclear, by the 95% interval of the difference (Newcombe's)."""
+    """`verdict` goes by the 95% interval of the difference (Newcombe's), for unpaired episodes."""
     if min(len(ours), len(base)) < 2:
         return None
     mean, low, high = mean_with_interval(scores_of(ours, by_success), by_success)
     other, least, most = mean_with_interval(scores_of(base, by_success), by_success)
-    verdict = "unclear"
+    verdict = "undecided"
     start = "Not clearly different from the base"
     if mean - other > math.hypot(mean - low, most - other):
         verdict = "better"

@@ -30,7 +30,7 @@ def list_versions(run: RunFolder) -> Message:
             del event["action"]
             was_kept = event.pop("to")
             records[event["version"]] = event | {"fate": None if was_kept else "rejected"}
-        elif event["action"] not in ("good", "follow"):
+        elif event["action"] not in ("good", "follow", "measure"):
             history.append(event)
             if event["action"] == "rollback":
                 records.get(event["from"], {})["fate"] = "rolled back"

@@ -13,6 +13,7 @@ from smoothrl.monitoring.analysis.history import History
 from smoothrl.monitoring.controller import RunController
 from smoothrl.monitoring.dashboard import pages
 from smoothrl.monitoring.dashboard.overview_charts import OverviewCharts
+from smoothrl.monitoring.dashboard.pair_start import PairStart
 from smoothrl.monitoring.dashboard.viewer import Render, Viewer
 from smoothrl.monitoring.progress import shown_phases
 
@@ -29,6 +30,7 @@ class Dashboard:
         self._config = controller.config
         self._viewer = Viewer(lambda: controller.history, render)
         self._charts = OverviewCharts(self._run, self._config)
+        self._pair_start = PairStart(self._run)
         self._open_pages: dict[int, float] = {}  # when each last asked
 
     def routes(self) -> list[Route]:
@@ -88,7 +90,13 @@ class Dashboard:
         robot = request.query_params.get("robot", "")
         robots = self._controller.robots
         is_known = robot in ([one["name"] for one in robots()] if robots else [""])
-        return pages.as_json({"cameras": self._controller.cameras.look(robot) if is_known else []})
+        cameras = self._controller.cameras.look(robot) if is_known else []
+        if cameras and self._controller.state == "waiting":
+            starts = self._pair_start.pictures(self._controller.history)
+            for camera in cameras:
+                if camera["name"] in starts:
+                    camera["start"] = starts[camera["name"]]
+        return pages.as_json({"cameras": cameras})
 
     def _report(self, _: Request) -> Response:
         try:

@@ -13,16 +13,16 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
 from smoothrl.monitoring.analysis import attention
 from smoothrl.monitoring.analysis.summary import (
-    against_base,
     by_task,
-    ended_on_base,
     moving_average,
 )
 from smoothrl.monitoring.charts.learning import learning_curve
 from smoothrl.monitoring.charts.panels import action_name
 from smoothrl.monitoring.charts.trials import approaches, commands, timeline_of
+from smoothrl.records.assignment import pairs_set
 from smoothrl.records.episode import Episode
 from smoothrl.records.episode_summary import EpisodeSummary
+from smoothrl.run.pairs import Summaries, measured_trials, reader, whole_pairs
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
 
@@ -45,7 +45,7 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
         timing=config.timing.frames,
         config_text=settings.dumped(secrets.hidden(settings.read_file(run.config_file))),
         summary=summary,
-        verdict=_verdict(run, config, summary["final"]["version"], training, has_success),
+        verdict=summary.get("verdict"),
         is_wall=config.timing.clock == "wall" or any(ended.is_wall for ended in training),
         has_success=has_success,
         scheduled=scheduled,
@@ -53,16 +53,6 @@ def render_report(run: RunFolder, config: Config, summary: Message) -> str:
         **_learning_curves(config, summary, training, has_success),
         **_before_and_after(run, config, summary, training),
     )
-
-
-def _verdict(
-    run: RunFolder, config: Config, version: int, training: list[EpisodeSummary], has_success: bool
-) -> Message | None:
-    base = [ended for ended in run.evaluation(0).summaries() if ended.has_outcome]
-    final = [ended for ended in run.evaluation(version).summaries() if ended.has_outcome]
-    if version and len(final) >= config.eval.episodes:
-        return against_base(final, base, has_success, "in the final evaluation")
-    return ended_on_base(training, version)
 
 
 def _learning_curves(
@@ -98,7 +88,12 @@ def _before_and_after(
     """The template's variables: episodes of the base and of the final head, and their charts."""
     version = summary["final"]["version"]
     sets = {"base": run.evaluation(0), "final": run.evaluation(version)}
-    trials = {name: _read(recordings, recordings.summaries()) for name, recordings in sets.items()}
+    rows: dict[str, Summaries] = {name: each.summaries() for name, each in sets.items()}
+    blind = run.recordings(pairs_set(version, is_sim=False))
+    if whole_pairs(blind.summaries()):
+        sets = {"base": blind, "final": blind}
+        rows["base"], rows["final"] = measured_trials(reader(run), version)
+    trials = {name: _read(recordings, rows[name]) for name, recordings in sets.items()}
     are_trials = bool(version) and all(trials.values())
     if not are_trials and summary["status"] != "relearned":
         # The next best comparison: the start of training, and its end.
@@ -143,7 +138,7 @@ def _looks(
     return {}
 
 
-def _read(recordings: Recordings, summaries: list[EpisodeSummary]) -> list[Episode]:
+def _read(recordings: Recordings, summaries: Summaries) -> list[Episode]:
     drawn = [summary for summary in summaries if summary.is_trial][:_TRIALS_DRAWN]
     episodes = [_whole(recordings, summary) for summary in drawn]
     return [episode for episode in episodes if episode]

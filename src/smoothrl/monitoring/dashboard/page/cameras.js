@@ -21,10 +21,27 @@ function show(robot, cameras) {
   $("live").hidden = !cameras.length;
   $("live-title").textContent = robot ? `Cameras of ${robot}` : "Cameras";
   if (holder.children.length !== cameras.length) holder.replaceChildren(...cameras.map(() => element("figure", {}, element("img"), element("figcaption"))));
-  cameras.forEach(({ name, jpeg, age_sec, is_frozen }, i) => {
+  cameras.forEach(({ name, jpeg, age_sec, is_frozen, start }, i) => {
     Object.assign(holder.children[i].firstChild, { src: `data:image/jpeg;base64,${jpeg}`, alt: name });
     mark(holder.children[i], is_frozen && `unchanged for ${Math.round(age_sec)} s`);
+    overlay(holder.children[i], start);
   });
+}
+
+// The start of the pair's first trial shows through the live picture, until the two scenes match.
+function overlay(figure, start) {
+  const picture = figure.firstChild;
+  let ghost = figure.querySelector(".start");
+  if (!start) {
+    ghost?.remove();
+    return;
+  }
+  if (!ghost) {
+    ghost = element("img", { className: "start", alt: "the start of the pair's first trial" });
+    picture.after(ghost);
+  }
+  ghost.src = `data:image/jpeg;base64,${start}`;
+  figure.lastChild.textContent += ", under the start of the pair's first trial";
 }
 
 function mark(figure, cause) {

@@ -128,7 +128,7 @@ function showRobots({ status, name }) {
   const choose = (one) => element("button", { value: one.name }, one.name === address().robot ? "All" : "Choose");
   const ofFleet = (one) => (status.robots ? [one.episodes, one.spooled, choose(one)] : []);
   const columns = [["Name", "text"], "State", ["Heartbeat", "minor"], "Head", ...(status.robots ? [["Recorded", "minor"], ["Spooled", "minor"], ["", "actions"]] : [])];
-  const rows = robots.map((one) => [one.name, pill(one.state), heard(one.heartbeat_age_sec), versionName(one.version), ...ofFleet(one)]);
+  const rows = robots.map((one) => [one.name, pill(one.state), heard(one.heartbeat_age_sec), one.version === null ? "" : versionName(one.version), ...ofFleet(one)]);
   if (!isAimedAt("robots")) fill("robots", table(columns, rows, status.is_archive ? "Only a live run knows its robots." : "None has joined yet."));
 }
 

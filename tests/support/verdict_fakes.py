@@ -1,0 +1,49 @@
+"""A robot on which any large correction decides the outcome, and a learner that is broken."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fakes import Camera
+from smoothrl.storage.registry import Registry
+
+
+class Touchy(Camera):
+    """Left alone, it succeeds at the rate `alone`, and after a large correction at `pushed`."""
+
+    def __init__(self, alone=0.95, pushed=0.0, frames=7, **kwargs):
+        super().__init__(frames=frames, **kwargs)
+        self.alone = alone
+        self.pushed = pushed
+        self.seeds = []
+
+    def reset(self, *, seed=None, options=None):
+        self.luck = np.random.default_rng(seed).random()
+        self.seeds.append(seed)
+        return super().reset(seed=seed)
+
+    def get_observation(self):
+        return self.observe()
+
+    def step(self, action):
+        *rest, info = super().step(action)
+        rate = self.pushed if abs(action[0] - self.episode) > 0.02 else self.alone
+        return *rest, {**info, "is_success": self.luck < rate}
+
+
+class Still:
+    """A base for it, whose first action is the episode's number."""
+
+    def infer(self, obs):
+        return {"actions": np.tile([obs["state"][0], 0, 0], (16, 1))}
+
+
+def break_the_learner(monkeypatch):
+    """Every version that it publishes pushes as hard as its bound allows."""
+    publish = Registry.publish
+
+    def broken(self, head, to, about):
+        tensors = {**head.tensors, "layers.1.bias": np.full(3, 9, np.float32)}
+        publish(self, replace(head, tensors=tensors), to, about)
+
+    monkeypatch.setattr(Registry, "publish", broken)
