@@ -152,3 +152,13 @@ def test_an_agent_that_is_cut_off_rolls_back_to_a_head_that_it_still_has(tmp_pat
         slots.report(*play(count < 10 or registry.current == 1), release, 60)
     assert registry.current == 1
     assert [alert.text.split("; ")[-1] for alert in alerts] == ["rolled back to version 1"]
+
+
+def test_a_promoted_version_counts_as_named_only_until_a_canary_replaces_it(tmp_path):
+    registry = Registry(tmp_path)
+    registry.publish(a_head(1), "current", {})
+    registry.promote(1, "test")
+    registry.publish(a_head(2), "canary", {})
+    assert registry.is_named
+    registry.end_canary(True, "")
+    assert (registry.current, registry.is_named) == (2, False)

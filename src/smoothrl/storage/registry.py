@@ -227,6 +227,7 @@ class Registry:
             self.pinned = False
         elif action == "canary" and self.canary == version:
             if event["passed"]:
+                self._is_promoted = False
                 self.current = version
             else:
                 self.abandoned.add(version)
