@@ -55,10 +55,17 @@ def test_a_blind_head_is_deployed_only_where_it_has_clearly_helped():
 
 
 @pytest.mark.parametrize(
-    ("gain", "episodes", "least", "most"), [(0, 20, 0.6, 1), (0, 200, 0, 0.45), (0.5, 200, 0.9, 1)]
+    ("must_help", "gain", "episodes", "least", "most"),
+    [
+        (True, 0, 20, 0.6, 1),
+        (True, 0, 200, 0, 0.45),
+        (True, 0.5, 200, 0.9, 1),
+        (False, 0.1, 200, 0.6, 1),
+        (False, -0.3, 200, 0, 0.1),
+    ],
 )
-def test_after_its_trial_only_an_actor_that_helps_keeps_following_the_critics(
-    gain, episodes, least, most
+def test_the_critics_keep_their_say_while_the_actor_does_well_enough(
+    must_help, gain, episodes, least, most
 ):
     standings = []
     for seed in range(20):
@@ -68,7 +75,7 @@ def test_after_its_trial_only_an_actor_that_helps_keeps_following_the_critics(
             success = rng.random() < 0.4 + gain * chosen["actor"]
             episode = Episode(index, 0, 1, 0, ending="terminated", success=success, choices=chosen)
             evidence.add(episode, by_success=True)
-        standings.append(evidence.standing(tasks=1))
+        standings.append(evidence.standing(tasks=1, must_help=must_help))
     assert least <= np.mean(standings) <= most
 
 

@@ -267,7 +267,7 @@ class Residual(ActorCritic):
         """From 0 to 1: what the actor's own episodes say of following the critics."""
         if self.is_offline:  # the actor that ran was another
             return 1.0
-        return self.evidence.standing(self._tasks)
+        return self.evidence.standing(self._tasks, must_help=self.spec.leans_on_clone)
 
     def judge(self, batch: Batch, u: Tensor) -> Tensor:
         """(members, B): the critics' outputs for the planned references with this correction."""
