@@ -51,7 +51,7 @@ def test_the_light_install_lists_every_dependency_but_torch_and_mujoco():
 def test_the_public_names_are_these():
     assert set(smoothrl.__all__) == {
         *("InputError", "SafetyStop", "SmoothRLError", "check", "deploy", "evaluate", "improve"),
-        *("Algorithm", "Head", "Learner", "Logger", "events", "finetune", "relearn"),
+        *("Algorithm", "Head", "Learner", "Logger", "events", "compare", "finetune", "relearn"),
     }
     assert all(getattr(smoothrl, name) for name in smoothrl.__all__)
 
