@@ -208,6 +208,32 @@ def test_a_prompt_that_changes_without_tasks_gets_a_warning(capsys):
     assert "list the prompts in environment.tasks" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("choices", "is_rolled_back"), [({}, True), ({"exploration": 1.0}, False)])
+def test_a_modest_step_is_blamed_sooner_at_work_than_in_training(choices, is_rolled_back):
+    improve()
+    registry, release = RUN.registry(), ReleaseConfig()
+    good = registry.current
+    registry.mark_good(good)
+    selector = HeadSelector(registry, RUN.spec(), resolve([fake_settings()]).train, print)
+
+    def play(version, success):
+        selector.choose(0, release)
+        episode = Episode(0, 0, version, 0, choices=choices)
+        episode.decisions = RUN.training.read(0).decisions
+        summary = replace(DAMAGED, version=version, ending="terminated", success=success)
+        selector.report(episode, summary, release, 0)
+
+    for index in range(20):
+        play(good, success=index % 5 > 0)
+    head = registry.load(good)
+    changed = {**head.tensors, "layers.2.bias": head.tensors["layers.2.bias"] + 0.15}
+    new = replace(head, version=registry.next_version(), tensors=changed)
+    registry.publish(new, "current", {})
+    for _ in range(4):
+        play(new.version, success=False)
+    assert (registry.current == good) == is_rolled_back
+
+
 @pytest.mark.parametrize("is_experiment", [False, True])
 def test_failures_roll_a_version_back_unless_its_head_was_trying_other_choices(is_experiment):
     improve()

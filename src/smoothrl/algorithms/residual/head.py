@@ -26,9 +26,6 @@ _POSITION_RATE = 2.0  # slower, since a step in a target is a burst of speed
 _PERSISTENCE = 4  # times as long that noise lasts on a speed, and as short beside a clone
 _UNIT = np.array(-1, np.float32), np.array(1, np.float32)  # arrays are quicker than numbers
 _CAUTION = 0.5  # of the critics' disagreement, which counts against a candidate
-# Of its output, when versions are compared. Two good fits of a clone or an actor differ a lot, and
-# counting all of that rolls healthy heads back.
-_SHARE_COMPARED = 0.1
 _NETWORKS = ("layers", "critic", "delayed", "clone")  # the first is the actor
 
 
@@ -184,7 +181,7 @@ class ResidualHead(Head):
         gain = 1.0 if self._networks["clone"] else 0.0
         pull = self._pull_from(decision.state, decision.reference[0], gain)
         u = self._act("layers", self._inputs(decision.state, self._context, plan + pull))
-        return _SHARE_COMPARED * (u + pull)
+        return u + pull
 
     def value(self, decision: Decision, row: int, state: Array) -> float | None:
         spec = self.spec

@@ -47,11 +47,15 @@ BY_TRIAL = replace(
 )
 # Noise on a delta adds up, and so costs more.
 BY_TRIAL_WITH_DELTAS = BY_TRIAL.expecting(exploration=(0.0, -0.3))
+# From pictures an actor shows no gain for a hundred episodes, and needs them all, with their noise.
+BY_TRIAL_FROM_PICTURES = BY_TRIAL.expecting(actor=(0.6, 0.0))
 
 
 def prior_for(spec: ResidualSpec, has_encoder: bool) -> Prior:
     """A head that may see has no encoder while its pictures tell nothing."""
     if not spec.may_clone:
+        if has_encoder:
+            return BY_TRIAL_FROM_PICTURES
         return BY_TRIAL_WITH_DELTAS if spec.space.is_delta[spec.dims].any() else BY_TRIAL
     if has_encoder:
         return FROM_PICTURES
