@@ -14,6 +14,8 @@ from lerobot.datasets.lerobot_dataset import LeRobotDataset
 import smoothrl
 from helpers import cli, fake_settings
 from servers import Server
+from smoothrl.algorithms.residual.head import ResidualHead
+from smoothrl.algorithms.residual.tuning import Tuning
 from smoothrl.policies.lerobot.base import LeRobotBase
 from smoothrl.storage.run_folder import RunFolder
 
@@ -59,7 +61,8 @@ class Arm(gymnasium.Env):
 
 
 @pytest.fixture
-def seeded(checkpoints):
+def seeded(checkpoints, monkeypatch):
+    monkeypatch.setattr(ResidualHead, "tuning", Tuning(blend=0))  # so that chunks stay the base's
     shutil.copytree(checkpoints.saved("diffusion"), "seeded")
     Path("seeded/policy.py").write_text(SEEDED)
     return "seeded"
@@ -134,7 +137,7 @@ def test_a_run_from_before_there_was_a_history_goes_on(checkpoints, monkeypatch)
     with monkeypatch.context() as patch:
         patch.setattr(LeRobotBase, "__init__", as_before)
         trained(config)
-    assert "history_ages" not in RunFolder(Path("run")).spec().robot
+    assert not RunFolder(Path("run")).spec().base.history_ages
     assert smoothrl.evaluate("run", Arm(), episodes=1)["version"] == 1
     smoothrl.improve(Arm(), config={"train": {"episodes": 2}}, resume="run", progress=False)
     assert len(RunFolder(Path("run")).training) == 3
