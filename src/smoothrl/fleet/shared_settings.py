@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from smoothrl.config.schema.operation import LIVE_MONITOR_KEYS
+
 # None of them names any code, or loosens a limit on the robot's motion.
 _SHARED_KEYS = (
     "train.seed",
@@ -16,19 +18,7 @@ _SHARED_KEYS = (
     "train.stages.noise",
     "release.rollback_drop",
     "release.hold_episodes",
-    "monitors.window",
-    "monitors.reward_mean",
-    "monitors.reward_variance",
-    "monitors.floor",
-    "monitors.floor_episodes",
-    "monitors.idle_share",
-    "monitors.idle_window_sec",
-    "monitors.stuck_sec",
-    "monitors.stale_frame_sec",
-    "monitors.outlier_ms",
-    "monitors.unscored_episodes",
-    "monitors.min_free_mb",
-    "monitors.empty_replay_episodes",
+    *LIVE_MONITOR_KEYS,
 )
 
 

@@ -5,24 +5,13 @@ from operator import getitem
 
 from smoothrl.config import settings
 from smoothrl.config.schema import Config
+from smoothrl.config.schema.operation import LIVE_MONITOR_KEYS
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
 from smoothrl.perception.observation import flatten
 
 _ALWAYS = (
-    "monitors.window",
-    "monitors.reward_mean",
-    "monitors.reward_variance",
-    "monitors.floor",
-    "monitors.floor_episodes",
-    "monitors.idle_share",
-    "monitors.idle_window_sec",
-    "monitors.stuck_sec",
-    "monitors.stale_frame_sec",
-    "monitors.outlier_ms",
-    "monitors.unscored_episodes",
-    "monitors.min_free_mb",
-    "monitors.empty_replay_episodes",
+    *LIVE_MONITOR_KEYS,
     "release.rollback_drop",
 )
 _IN_TRAINING = (

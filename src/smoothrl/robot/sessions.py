@@ -1,6 +1,7 @@
 """The robot's role: after its start-up, it trains alone, works for a fleet, or runs trials."""
 
 import itertools
+from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
 
@@ -85,7 +86,7 @@ def _start_session(
     raise TypeError(f"a {type(job).__name__} has no robot")
 
 
-class Session:
+class Session(ABC):
     """A robot that has passed its start-up, and the episodes that it then runs."""
 
     def __init__(self, job: Job, context: RobotContext, startup: Startup, spec: HeadSpec) -> None:
@@ -97,8 +98,9 @@ class Session:
         self._spec = spec
         self._head_type = head_type(job.config.train.algorithm, spec)
 
+    @abstractmethod
     def run(self) -> None:
-        raise NotImplementedError
+        """Until its job is done, or a command ends it."""
 
     def _new_selector(self) -> HeadSelector:
         job = self._job

@@ -40,6 +40,24 @@ class SafetyConfig(Section):
     reset_timeout_sec: Seconds = 300.0
 
 
+# Those that may change while a run goes on. A learner passes such a change on to its agents.
+LIVE_MONITOR_KEYS = (
+    "monitors.window",
+    "monitors.reward_mean",
+    "monitors.reward_variance",
+    "monitors.floor",
+    "monitors.floor_episodes",
+    "monitors.idle_share",
+    "monitors.idle_window_sec",
+    "monitors.stuck_sec",
+    "monitors.stale_frame_sec",
+    "monitors.outlier_ms",
+    "monitors.unscored_episodes",
+    "monitors.min_free_mb",
+    "monitors.empty_replay_episodes",
+)
+
+
 class MonitorsConfig(Section):
     """`monitors`: what halts a run that is going wrong, and where its alerts go."""
 
