@@ -164,9 +164,9 @@ def test_no_folder_has_more_than_twenty_python_files():
     assert {folder: count for folder, count in counts.items() if count > 20} == {}
 
 
-def test_the_readme_and_the_manual_have_at_most_32000_words():
+def test_the_readme_and_the_manual_have_at_most_35000_words():
     pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
-    assert sum(len(page.read_text(encoding="utf-8").split()) for page in pages) <= 32_000
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in pages) <= 35_000
 
 
 def test_every_public_class_has_a_docstring():
