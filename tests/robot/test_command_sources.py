@@ -11,6 +11,8 @@ from helpers import Bench
 from smoothrl.adapters.lerobot import LeRobotEnv
 from smoothrl.core.errors import SafetyStop, SmoothRLError
 from smoothrl.records.actions import ActionSpace
+from smoothrl.records.signals import RunCommand
+from smoothrl.robot.between.interval import Interval
 
 LIMITS = {"low": -1, "high": [0.2, 0.5], "max_step": [1, 0.05], "max_accel": 0.02}
 
@@ -118,7 +120,7 @@ def check_motion(start, sent):
 def test_no_source_of_commands_leaves_the_limits_or_the_constraint(
     seed, constraint, mode, late_frames, stop_at
 ):
-    """A policy, holds, a person, and then a stop with its brake, twice with a reset between."""
+    """A policy, holds, a person, a stop with its brake, and the way home, twice over."""
     rng = np.random.default_rng(seed)
 
     def person():
@@ -141,6 +143,8 @@ def test_no_source_of_commands_leaves_the_limits_or_the_constraint(
     )
     driver = bench.loop._driver
     driver.config = driver.config.model_copy(update={"sim": False})
+    home = SPACE.canonical(np.float32([0.55, 0, 0, -3, 1, 0.3, 0, 0.5, 0.8]))
+    interval = Interval(home, bench.loop.mover, driver, bench.commands)
     for _ in range(2):
         env.start = START.copy()
         env.start[0] = rng.uniform(-0.45, 0.45)  # where the operator has put the arm
@@ -158,6 +162,16 @@ def test_no_source_of_commands_leaves_the_limits_or_the_constraint(
         # Only a constraint that allows no gentler stop may make the last command abrupt.
         is_cornered = constraint is not_fast_when_far and len(sent) > 1 and abs(sent[-2, 2]) >= 0.1
         assert changes[-1] <= MAX_ACCEL + 1e-5 or is_cornered
+
+        env.start[0] = rng.uniform(-0.45, 0.45)
+        env.sent.clear()
+        bench.commands.give(RunCommand("resume"))
+        bench.commands.halted()
+        interval.episode_begins()
+        assert interval.go_home()
+        assert all(keeps(constraint, command) for command in env.commands)
+        assert check_motion(env.start, env.commands).max() <= MAX_ACCEL + 1e-5
+        np.testing.assert_allclose(env.commands[-1], home, atol=1e-4)
 
 
 @settings(max_examples=20)

@@ -7,9 +7,9 @@ import numpy as np
 
 from smoothrl.control.safety_filter import SafetyFilter
 from smoothrl.core.protocols import Array, Mask
+from smoothrl.records.actions import is_named_as_gripper
 
 _STILL_SEC = 0.5  # longer than a working servo, its bus and its encoder take to show any motion
-_GRIPPER = re.compile(r"grip|finger|jaw|claw|thumb|knuckle|suction|(?<![a-z])hand(?![a-z])")
 _ARM_JOINT = re.compile(r"shoulder|elbow|wrist|waist|forearm|hip|knee|ankle|roll|pitch|yaw")
 _LEAST_FOR_TWO_ARMS = 12  # dimensions: five joints and a gripper each
 
@@ -79,7 +79,7 @@ def _grippers(names: Sequence[str], is_binary: Mask, is_target: Mask) -> Mask:
     """By name or kind. Where neither shows one, it is by custom each arm's last joint."""
     is_gripper = is_binary.copy()
     for i, name in enumerate(names):
-        is_gripper[i] |= bool(_GRIPPER.search(name.lower()))
+        is_gripper[i] |= is_named_as_gripper(name)
     joints = np.flatnonzero(is_target)
     if is_gripper.any() or len(joints) < 2:
         return is_gripper

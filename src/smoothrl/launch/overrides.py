@@ -38,6 +38,7 @@ _OF_EPISODES = (
     "reward_model.path",
     "environment.end_on_success",
     "environment.tasks",
+    "environment.home",
 )
 
 

@@ -310,6 +310,8 @@ class RunController(events.Logger):
         self._state = {"state": event.state, "reason": event.reason}
         if event.state == "estopped":
             self._latch((event.reason or "").removeprefix("emergency stop: "))
+        if event.state == "homing":
+            self._emit(events.Prompt("going home; keep clear of the robot"))
         if event.state in _NEXT and event.state != before:
             what, key, command = _NEXT[event.state]
             ways = []

@@ -23,6 +23,11 @@ _SPEED = re.compile(
     r"\b(vel|velocity|speed)\b|\btwist (linear|angular)\b"
     r"|\b(v[xyz]|vtheta|vyaw|w[xyz]|omega|throttle|remote [lr][xy])$"
 )
+_GRIPPER = re.compile(r"grip|finger|jaw|claw|thumb|knuckle|suction|(?<![a-z])hand(?![a-z])")
+
+
+def is_named_as_gripper(name: str) -> bool:
+    return bool(_GRIPPER.search(name.lower()))
 
 
 def is_named_as_speed(name: str) -> bool:

@@ -21,6 +21,8 @@ from smoothrl.records.assignment import Assignment
 from smoothrl.records.episode import TRIAL_ENDINGS, Ending, Episode
 from smoothrl.records.episode_summary import EpisodeSummary, summarise_episode
 from smoothrl.robot.advice import Advice
+from smoothrl.robot.between.home_pose import described, home_pose
+from smoothrl.robot.between.interval import Interval
 from smoothrl.robot.context import RobotContext
 from smoothrl.robot.driver.driver import Driver
 from smoothrl.robot.driver.multitask import task_for
@@ -91,6 +93,11 @@ class EpisodeRunner:
         self.advice = Advice(driver, loop.safety_filter.space, config.timing, advise)
         loop.on_chunk = self.advice.chunk
 
+        home = home_pose(config, driver, loop.safety_filter.space) if job.moves else None
+        if home is not None and config.environment.home == "demos":
+            self._emit(events.Notice(f"from train.demos, environment.home is {described(home)}"))
+        self._interval = Interval(home, loop.mover, driver, context.commands)
+
     def start_up(self, prepare: Callable[[], _Result]) -> _Result:
         """Preparing resets the robot, so it waits its turn as an episode does."""
         while True:
@@ -113,6 +120,7 @@ class EpisodeRunner:
         while True:
             self._await_turn()
             self._ready_until = 0.0
+            self._interval.episode_begins()
             head = plan.choose_head()
             episode = self._new_episode(plan, head)
             recorder = Recorder(
@@ -132,12 +140,17 @@ class EpisodeRunner:
     def await_assignment(self) -> Assignment:
         """At rest, if there is none."""
         while True:
-            self.obey()
+            self.go_home()
             with contextlib.suppress(IndexError):  # other robots take from the same queue
                 return self._commands.assignments.popleft()
             self._driver.safe_stop()
             self._commands.enter("idle")
             self._idle()
+
+    def go_home(self) -> None:
+        """After an episode, unless a command says to rest. Then it goes before the next one."""
+        self.obey()
+        self._interval.go_home()
 
     def obey(self) -> None:
         """Between episodes, while waiting for something else."""
@@ -166,7 +179,10 @@ class EpisodeRunner:
             self._ready_until = 0.0
 
     def _await_turn(self) -> None:
-        """At rest, until the scene is reset, the base is there, and no command says to rest."""
+        """At rest, until the scene is reset, the base is there, and no command says to rest.
+
+        The robot goes home before the scene is reset, or after that if it could not.
+        """
         commands = self._commands
         self.obey()
         is_ready = not self._has_operator or time.monotonic() < self._ready_until
@@ -174,13 +190,15 @@ class EpisodeRunner:
             if not commands.must_rest:
                 self._check_disk()
             has_base = self._check_base()
-            self.obey()
+            self.go_home()
             if commands.must_rest:
                 is_ready = not self._has_operator
             if commands.take_ready():
                 is_ready = True
             if is_ready and has_base and not commands.must_rest:
-                break
+                if self._interval.go_home(is_ready=True):
+                    break
+                is_ready = not self._has_operator
             self._driver.safe_stop()
             commands.enter("resting" if is_ready or commands.must_rest else "waiting")
             if not (is_ready or commands.must_rest):

@@ -25,6 +25,7 @@ from smoothrl.records.declarations import ages_read
 from smoothrl.records.episode import Episode, Frame
 from smoothrl.records.spec import HeadSpec
 from smoothrl.robot.actuation import Actuator, LocalActuator, Sent
+from smoothrl.robot.between.mover import Mover
 from smoothrl.robot.cameras import await_pictures, check_cameras, with_cameras
 from smoothrl.robot.clients import Call, InferenceClient
 from smoothrl.robot.context import RobotContext
@@ -93,6 +94,9 @@ class ControlLoop:
             LocalActuator(local, timing.control_hz, driver, clock, self._on_step, safety_filter)
             if local.policy
             else Actuator(int(SECOND_NS / timing.control_hz), driver, clock, self._on_tick)
+        )
+        self.mover = Mover(
+            driver, safety_filter, following, self._output, self._timing, clock, self._commands
         )
         self._pacing = pacing_for(
             clock, self._timing, driver.config.paces_itself, self.inference.collect

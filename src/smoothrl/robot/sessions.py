@@ -49,7 +49,9 @@ def run_robot(job: Job, env: Env, context: RobotContext) -> None:
                 if isinstance(job, Check):
                     _check(job, driver, context)
                 else:
-                    _start_session(job, env, driver, context, cleanup).run()
+                    session = _start_session(job, env, driver, context, cleanup)
+                    session.run()
+                    session.end()
         finally:
             driver.safe_stop()
 
@@ -101,6 +103,10 @@ class Session(ABC):
     @abstractmethod
     def run(self) -> None:
         """Until its job is done, or a command ends it."""
+
+    def end(self) -> None:
+        """Its job is done. A robot that is left at home can be switched off."""
+        self._runner.go_home()
 
     def _new_selector(self) -> HeadSelector:
         job = self._job
@@ -165,7 +171,7 @@ class TrainingSession(Session):
                 driver.add(driver.schedule.recordings, episode, summary, monitors)
             else:
                 self._run_next(driver, driver.schedule.recordings)
-            self._runner.obey()
+            self._runner.go_home()
 
     def _wait_for_learner(self) -> None:
         clock = self._context.clock

@@ -17,7 +17,15 @@ from smoothrl.records.signals import WATCH_SEC, Ack, RunCommand
 from smoothrl.storage import latch
 
 Activity = Literal[
-    "starting", "resetting", "running", "judging", "waiting", "between", "resting", "idle"
+    "starting",
+    "resetting",
+    "running",
+    "judging",
+    "waiting",
+    "between",
+    "resting",
+    "idle",
+    "homing",
 ]
 
 
@@ -221,6 +229,8 @@ class CommandState:
         self._refuse_if_latched()
         if self.must_rest:
             raise RequestError("the robot is paused; resume it first", 409)
+        if self._activity == "homing":
+            raise RequestError("the robot is going home; reset the scene once it is there", 409)
         if self._activity != "waiting":
             raise RequestError("the robot is not waiting for its scene to be reset", 409)
         self._is_ready = True

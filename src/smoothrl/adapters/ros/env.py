@@ -46,6 +46,7 @@ class RosEnv(gymnasium.Env[Observation, Array]):
         ]
         self._standing: list[float] | None = None  # the last command, until a reset moves the robot
         self._is_stopped = False  # since that command
+        self._is_in_episode = False  # commands that take the robot home are not judged
         with ExitStack() as cleanup:
             node = open_node(stated.version)
             cleanup.callback(node.close)
@@ -87,6 +88,7 @@ class RosEnv(gymnasium.Env[Observation, Array]):
         self._observer.await_new()
         if self._judge:
             self._judge.begin()
+        self._is_in_episode = True
         start = np.where(self._is_held, self.joint_positions(), np.float32(0))
         if any(is_held and i not in self._positions for i, is_held in enumerate(self._is_held)):
             return self._observer.observe(), {}
@@ -95,7 +97,7 @@ class RosEnv(gymnasium.Env[Observation, Array]):
     def step(self, action: Array) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         """What it returns cannot show this command yet, so the driver looks again later."""
         self._require_ready()
-        info = {"is_success": self._judge.read()} if self._judge else {}
+        info = {"is_success": self._judge.read()} if self._judge and self._is_in_episode else {}
         self._is_stopped = False
         self._send(action.tolist())
         return self._observer.observe(), float(info.get("is_success", 0)), False, False, info
@@ -118,6 +120,7 @@ class RosEnv(gymnasium.Env[Observation, Array]):
 
     def safe_stop(self) -> None:
         """Zero each velocity and delta. Repeat each target, so that a gripper keeps its grip."""
+        self._is_in_episode = False
         if self._judge:
             self._judge.end()
         if self._standing is not None:

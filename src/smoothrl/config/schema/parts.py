@@ -1,9 +1,9 @@
 """The robot, the base, and the time between them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, WrapValidator, model_validator
 
 from smoothrl.config.schema.fields import (
     PER_DIMENSION,
@@ -49,6 +49,22 @@ def _by_prompt(tasks: Any) -> Any:
     return tasks
 
 
+def _a_home(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """One message, in place of one for each form that a home may have."""
+    try:
+        return validate("none" if value is None or value is False else value)
+    except ValidationError:
+        raise ValueError(
+            "environment.home must be demos, none, or a pose: a list of numbers, or numbers by "
+            f"joint name; not {value!r:.80}"
+        ) from None
+
+
+_Pose = Annotated[list[Number | None], Field(min_length=1)]
+_NamedPose = Annotated[dict[Name, Number | None], Field(min_length=1)]
+Home = Annotated[Literal["demos", "none"] | _Pose | _NamedPose, WrapValidator(_a_home)]
+
+
 class EnvironmentConfig(Section):
     """`environment`: the robot or the simulation, its kinds of action, and its tasks."""
 
@@ -67,6 +83,7 @@ class EnvironmentConfig(Section):
     end_on_success: bool = False
     success_key: Name | None = None
     paces_itself: bool = False
+    home: Home = "none"
 
     @property
     def prompts(self) -> dict[str, str]:

@@ -42,7 +42,7 @@ class Step:
 
 
 class Driver:
-    """After `safe_stop`, the only thing that it sends is another `reset`."""
+    """After `safe_stop`, it sends no command until `reset` or `resume_at`."""
 
     is_blind = False  # if so, its observations are zeros that stand in for the robot's
 
@@ -87,7 +87,7 @@ class Driver:
         self.config = config
         self._most_steps = config.max_frames * steps_per_frame
         self._steps = 0
-        self._has_reset = False
+        self.has_reset = False
         self._is_stopped = False
 
     def _find_methods(self) -> None:
@@ -123,14 +123,14 @@ class Driver:
         self._is_stopped = False
         task = task or task_for(seed, self.config)
         asked = {"options": {"task": task}} if task else {}
-        with self.calling("reset", SmoothRLError if self._has_reset else InputError):
+        with self.calling("reset", SmoothRLError if self.has_reset else InputError):
             result = self._env.reset(seed=seed, **asked)
         if self.config.has_a_simulation_per_task:
             self._find_methods()
         if not isinstance(result, tuple) or len(result) != 2:
             raise InputError("the robot's reset() must return (observation, info)")
         self._steps = 0
-        self._has_reset = True
+        self.has_reset = True
         self._standing = None
         self.failed_call = None
         info = by_name(result[1])
@@ -151,6 +151,14 @@ class Driver:
             raise InputError(
                 f"the executed_action of the robot's reset() must be {self.size} finite numbers"
             )
+
+    def resume_at(self, pose: Array) -> None:
+        """Take commands again without a reset. The action (A,) holds the robot where it is now."""
+        self.drop_targets(pose)  # a person may have moved it, so no stop may send an older target
+        self._is_stopped = False
+        self._standing = None
+        self.failed_call = None
+        self.start = pose
 
     def refresh(self) -> None:
         """A live robot shows the effect of a command only some time after `step` has returned."""
@@ -288,7 +296,7 @@ class Driver:
         return pictures
 
     def safe_stop(self) -> None:
-        """Once, until the next reset."""
+        """Once, until it takes commands again."""
         if not self._is_stopped:
             self._is_stopped = True
             with self.calling("safe_stop"):

@@ -17,6 +17,7 @@ from smoothrl.records.check_report import CheckReport, DiskEstimate, Finding, La
 from smoothrl.records.inference import BaseDescription
 from smoothrl.records.spec import HeadSpec
 from smoothrl.robot import advice, recording
+from smoothrl.robot.between.home_pose import described, home_pose
 from smoothrl.robot.cameras import may_see, unseen_cameras
 from smoothrl.robot.clients import Call
 from smoothrl.robot.driver.shadow import ShadowDriver
@@ -79,6 +80,7 @@ class _Inspection:
         self._note_declarations()
         self._note_images()
         self._note_ranges()
+        self._note_home()
 
         committed = self._typical_committed()
         varies = False
@@ -181,6 +183,15 @@ class _Inspection:
             if "state_low" in probe.about.declared:
                 text += ", and the state in the base's range"
             self._note("ranges", "ok", text)
+
+    def _note_home(self) -> None:
+        try:
+            home = home_pose(self._config, self._driver, self._space)
+        except InputError as error:
+            self._note("home", "problem", str(error))
+            return
+        if home is not None:
+            self._note("home", "ok", f"between episodes, the robot goes to {described(home)}")
 
     def _typical_committed(self) -> Array:
         """About as many committed actions as a request will have."""

@@ -315,6 +315,8 @@ class Startup:
 
     def _warn_of_spec(self, spec: HeadSpec) -> None:
         config = self._config
+        if config.environment.is_ours and config.environment.home != "none":
+            self._warn("environment.home is not used, since a simulation's own reset places it")
         if self._job.learns and not (spec.state_size or spec.reads_base or spec.visual_size):
             self._warn("the head sees only actions: there is no state, and no features")
         is_held = config.timing.frames.execution.stop > 1 and config.safety.idle_action is None

@@ -10,7 +10,7 @@ const FOR_ONE_ROBOT = ["pause", "resume", "ready", "mark"]; // routes
 const COMMANDS = [
   { id: "estop", key: " ", route: "estop" },
   { id: "reset", key: "X", route: "estop/reset", states: ["estopped"] },
-  { id: "pause", key: "p", route: "pause", states: ["starting", "running", "waiting", "judging", "idle"] },
+  { id: "pause", key: "p", route: "pause", states: ["starting", "running", "waiting", "judging", "homing", "idle"] },
   { id: "resume", key: "r", route: "resume", states: ["pausing", "paused", "halted"] },
   { id: "ready", key: "Enter", route: "ready", states: ["waiting"] },
   { id: "success", key: "s", route: "mark", body: { verdict: "success" }, states: MOVING },

@@ -1,0 +1,73 @@
+"""A follower and a leader with the methods of LeRobot's, and a base for them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+NAMES = ["shoulder.pos", "elbow.pos", "gripper.pos"]
+MAX_STEP = 4
+SETTINGS = {
+    "environment": {
+        "name": "lerobot",
+        "sim": False,
+        "action_mode": "position",
+        "max_frames": 30,
+        "kwargs": {"robot": "arms.pair:Follower"},
+    },
+    "model": {"path": "arms.pair:Reaching"},
+    "timing": {"clock": "wall"},
+    "safety": {"low": [-90, -90, 0], "high": [90, 90, 100], "max_step": MAX_STEP},
+    "monitors": {"idle_share": None, "stuck_sec": None},
+    "train": {"residual_bound": 1},
+}
+
+
+class Follower:
+    """Its servos are at their goals at once, unless a cube or a `wall` is in the way."""
+
+    action_features = observation_features = dict.fromkeys(NAMES, float)
+    is_connected = False
+    is_calibrated = True
+
+    def __init__(self):
+        self.joints = np.array([10.0, 10.0, 40.0])
+        self.cube = 0  # the gripper closes no further
+        self.wall = -np.inf  # and the shoulder goes no lower
+        self.sent = []
+        self.on_command = lambda: None
+
+    def connect(self, calibrate):
+        self.is_connected = True
+
+    def disconnect(self):
+        self.is_connected = False
+
+    def get_observation(self):
+        return dict(zip(NAMES, self.joints.tolist(), strict=True))
+
+    def send_action(self, action):
+        goals = [action[name] for name in NAMES]
+        self.sent.append(goals)
+        self.joints = np.maximum(goals, [self.wall, -np.inf, self.cube])
+        with open("sent", "a") as file:
+            print(json.dumps(goals), file=file)
+        self.on_command()
+        return action
+
+
+def sent():
+    """What a follower in another process has been sent."""
+    path = Path("sent")
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return np.array([json.loads(line) for line in lines]).reshape(-1, 3)
+
+
+class Reaching:
+    """It goes to one pose, and grips."""
+
+    def __init__(self):
+        self.metadata = {"accepts_committed": False}
+
+    def infer(self, obs):
+        return {"actions": np.tile([60.0, -30.0, 10.0], (16, 1))}
