@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+import pytest
 
 from fakes import Counter
 from helpers import Bench, Steady
@@ -8,7 +9,7 @@ from smoothrl.core.timing import SECOND_NS
 from smoothrl.monitoring.charts.chart import Chart
 from smoothrl.monitoring.charts.panels import Critic
 from smoothrl.monitoring.charts.side_by_side import SideBySide
-from smoothrl.monitoring.charts.trials import timeline_of
+from smoothrl.monitoring.charts.trials import approaches, commands, timeline_of
 
 NO_CRITIC = Critic(0, True, [])
 
@@ -76,3 +77,37 @@ def test_the_timeline_marks_only_a_chunk_that_overran_its_budget_as_late():
     episode.decisions[2].latency_ns = budget_ns + 1_000_000
     dots = re.findall(r'<path class="(\w+)"', timeline_of(episode, timing))
     assert dots[:3] == ["arrival", "late", "arrival"]
+
+
+def places_of(chart, style):
+    """Of its dots, from the bottom left, as shares of its sides."""
+    found = re.findall(rf'<path class="{style}" d="M(-?\d+),(-?\d+)', chart)
+    side = int(re.search(r'viewBox="0 0 (\d+)', chart)[1])
+    return [(int(x) / side, 1 - int(y) / side) for x, y in found]
+
+
+def test_a_miss_is_drawn_as_far_from_the_goal_as_it_was_in_any_direction():
+    episodes = [an_episode(3), an_episode(3)]
+    for episode, offset in zip(episodes, ([0.01, 0, 0], [0, 0.029, 0]), strict=True):
+        for frame in episode.frames:
+            frame.goal_offset = np.array(offset)
+    _, from_above = approaches({"base": episodes})["base"]
+    (right, _), (_, up) = places_of(from_above, "miss")
+    ratio = float(re.search(r"aspect-ratio:([\d.]+)", from_above)[1])
+    assert up < 1
+    assert (up - 0.5) / ratio / (right - 0.5) == pytest.approx(2.9, abs=0.02)
+
+
+def test_chunks_that_come_long_after_the_last_frame_are_drawn_where_they_came():
+    bench = Bench(Counter(25), head=Steady, timing={"budget": 3})
+    episode = bench.play()
+    episode.decisions[1].latency_ns = 2 * SECOND_NS
+    episode.decisions[2].latency_ns = 4 * SECOND_NS
+    (first, _), (second, _) = places_of(timeline_of(episode, bench.config.timing.frames), "late")
+    assert first < 0.6 < second <= 1
+
+
+def test_a_long_line_keeps_a_spike_of_one_frame():
+    episode = an_episode(700)
+    episode.frames[401].executed = np.full(3, 1000.0)
+    assert ">1000<" in commands({"base": episode}, 0, "x", 30)

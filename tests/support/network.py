@@ -114,6 +114,7 @@ class Relay:
         self._listener, self._port, self._open = socket.create_server(("127.0.0.1", 0)), port, []
         self.url = f"ws://127.0.0.1:{self._listener.getsockname()[1]}"
         self.is_cut, self.bytes, self.cut_at = False, 0, []
+        self.loses_all = False  # while neither end can tell
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self, lasting=True):
@@ -144,5 +145,6 @@ class Relay:
                 if self.cut_at and self.bytes > self.cut_at[0]:
                     del self.cut_at[0]
                     self.cut(lasting=False)
-                sink.sendall(data)
+                if not self.loses_all:
+                    sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)

@@ -23,16 +23,16 @@ class AgentState:
     device: Device = field(default_factory=dict)
     link: Link = "connected"
     heard_at: float = field(default_factory=time.monotonic)
-    missed: Command | None = None  # a pause of its own, which came while it was cut off
+    owed: Command | None = None  # a pause that it has not confirmed, and gets again on its return
     watched_until: float = 0.0  # a dashboard wants its pictures until then
     episodes: int = 0  # that have arrived
-    version: int | None = None  # of the last of them
 
     # As it last reported.
     held: set[AssignmentKey] = field(default_factory=set)  # assignments that owe episodes
     state: str = "starting"
     reason: str | None = None
     spooled: int = 0
+    version: int | None = None  # of the episode that it started last
 
     @property
     def is_connected(self) -> bool:
@@ -55,7 +55,14 @@ class AgentState:
             "version": self.version,
             "spooled": self.spooled,
             "state": self.state if self.is_connected else self.link,
-            "reason": self.reason if self.is_connected else None,
+            "reason": self._shown_reason(),
             "heartbeat_age_sec": round(time.monotonic() - self.heard_at, 2),
             "device": self.device,
         }
+
+    def _shown_reason(self) -> str | None:
+        if self.is_connected:
+            return self.reason
+        if self.owed and self.link == "cut off":
+            return "it may still be moving, and will pause when it is back"
+        return None

@@ -134,7 +134,6 @@ class Coordinator:
         for agent in self.agents.values():
             if summary.origin.startswith(agent.id[-8:]):
                 agent.episodes += 1
-                agent.version = summary.version
         if name != LATE:
             self._emit(events.EpisodeEnded(phase_of(name), summary))
         if name == "train":  # which brings the selector up to date

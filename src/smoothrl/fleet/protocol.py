@@ -147,6 +147,7 @@ class Ask(Call[Grant]):
     state: Annotated[str, Field(min_length=1, max_length=32)]
     reason: Annotated[str, Field(min_length=1, max_length=2000)] | None
     spooled: int  # episodes
+    version: int | None  # of the episode that it started last
     spec: _Spec | None  # once on each connection, when the robot has passed its start-up
 
 

@@ -50,12 +50,13 @@ def monitored(
         log_file = run.log_file(config.logging)
         log = stack.enter_context(RunLog(log_file, config.logging))
         webhook = stack.enter_context(Webhook(config.monitors.webhook, run.id, log.log))
-        terminal = stack.enter_context(Terminal(position, progress))
         own_set = job.set_name if isinstance(job, Trials) else None
         controller = RunController(config, run, job.learns, emit, lock, position, own_set)
+        is_run_folder = not isinstance(job, FleetWork)  # an agent's only holds episodes a while
+        standing = controller.standing if is_run_folder else None
+        terminal = stack.enter_context(Terminal(position, progress, standing))
         loggers += [log, position, terminal, webhook, controller]
 
-        is_run_folder = not isinstance(job, FleetWork)  # an agent's only holds episodes a while
         if is_run_folder and lock is not None:
             status = (afterwards or stack).enter_context(StatusFile(run, controller.own_status))
             loggers.append(status)

@@ -30,7 +30,7 @@ def work(job: WorkerJob, launcher: StreamChannel) -> None:
     description = connector.wait_for_run(warn=lambda _: None)
     with _spool_home(job.run) as home:
         folder = RunFolder.own(home / job.name, job.config, description.spec)
-        (folder.path / "share.json").unlink(missing_ok=True)  # the learner says all that it needs
+        folder.share_file.unlink(missing_ok=True)  # the learner says all that it needs
         own = replace(job, run=folder, learner_folder=str(job.run.path))
         _Worker(own, launcher, connector, description).run()
     launcher.closed.wait()

@@ -18,14 +18,15 @@ from smoothrl.core.protocols import Message
 from smoothrl.core.redaction import redact
 from smoothrl.monitoring import changes
 from smoothrl.monitoring.analysis.diagnosis import diagnose
-from smoothrl.monitoring.analysis.history import History
+from smoothrl.monitoring.analysis.history import History, Standing
 from smoothrl.monitoring.analysis.run_stats import RunStats
 from smoothrl.monitoring.analysis.summary import RECENT
 from smoothrl.monitoring.cameras import Cameras
 from smoothrl.monitoring.metrics import metrics
 from smoothrl.monitoring.progress import Progress, at_the_end
-from smoothrl.monitoring.snapshot import ending, live_figures
+from smoothrl.monitoring.snapshot import ending, fleet_state, live_figures, without_false_final
 from smoothrl.records import events, signals
+from smoothrl.records.assignment import is_pairs_set
 from smoothrl.records.episode_summary import COUNTS
 from smoothrl.records.events import Emit
 from smoothrl.records.signals import RunCommand
@@ -89,6 +90,8 @@ class RunController(events.Logger):
         self._pending: dict[int, concurrent.futures.Future[str | None]] = {}
         self._state: Message = {"state": "starting", "reason": None}
         self._last: Message = {"phase": None, "episode": None, "version": None}
+        self._head: int | None = None  # of the episode that started last, unless that is blind
+        self._undone_promotions: int | None = None  # that have been told, or came before this run
         self._roles: dict[str, str] = {}
         self._counts = Counter(dict.fromkeys(("episodes", "stale_episodes", *COUNTS), 0))
         self._outcomes: deque[bool] = deque(maxlen=RECENT)
@@ -179,16 +182,19 @@ class RunController(events.Logger):
                 self._latch(command.reason)
             refusal = answer.result(_CONFIRM_SEC)
         except concurrent.futures.TimeoutError:
-            raise RequestError(
-                f"the robot has not confirmed within {_CONFIRM_SEC:g} s; the command stands, but "
-                "use the physical stop if it must not move",
-                504,
-            ) from None
+            raise RequestError(self._unconfirmed(command), 504) from None
         finally:
             with self._guard:
                 del self._pending[number]
         if refusal and not (refusal == _ENDED and name in ("stop", "estop")):
             raise RequestError(refusal, 409)
+
+    def _unconfirmed(self, command: RunCommand) -> str:
+        """A fleet's robot gets a pause or a stop again when it is back, and nothing else."""
+        text = f"{command.robot or 'the robot'} has not confirmed within {_CONFIRM_SEC:g} s"
+        if self.robots and command.name not in ("pause", "estop"):
+            return f"{text}; the command may be lost, so look at its state before you repeat it"
+        return f"{text}; the command stands, but use the physical stop if it must not move"
 
     def change(self, by: str, wanted: Settings) -> Message:
         """Change settings from the next episode on. Returns each with its old and new value."""
@@ -219,7 +225,17 @@ class RunController(events.Logger):
         status |= self._figures | self._ending
         if self.robots:
             status["robots"] = self.robots()
-        return status
+            status["state"] = fleet_state(status["state"], status["robots"])
+        return without_false_final(status)
+
+    def standing(self, phase: str) -> Standing:
+        """Of the set that this phase fills."""
+        history = self.history
+        with history.guard:
+            history.refresh()
+            if self._recordings:
+                return history.standing(self._recordings)
+            return history.standing(phase if phase in history.sets else history.newest or phase)
 
     def own_status(self) -> Message:
         """What this process knows by itself."""
@@ -237,6 +253,7 @@ class RunController(events.Logger):
                 "set": self._recordings,
                 "progress": self._progress.current() if self._progress else None,
                 **self._last,
+                "head": self._head,
                 **self._counts,
                 "recent_success": sum(outcomes) / len(outcomes) if outcomes else None,
                 "heartbeat_age_sec": round(time.monotonic() - heard_at, 2) if heard_at else None,
@@ -272,12 +289,30 @@ class RunController(events.Logger):
                 self._emit(events.Prompt(f"{name}: {what} run '{how}'"))
             case signals.Accepted() | signals.RobotReady():
                 self.is_accepted = True
+                self._tell_of_undone_promotions()
                 if self.url:
                     keys = "; the space bar is an emergency stop" if self.has_keys else ""
                     self._emit(events.Notice(f"dashboard and control API: {self.url}{keys}"))
             case _:
                 with self._guard:
                     self._count(event)
+                if isinstance(event, events.LearnerUpdated | events.EpisodeEnded):
+                    self._tell_of_undone_promotions()
+
+    def _tell_of_undone_promotions(self) -> None:
+        if not self._learns:
+            return
+        undone = []
+        with self._guard, contextlib.suppress(SmoothRLError):
+            self._registry.refresh()
+            if self._undone_promotions is not None:
+                undone = self._registry.undone_promotions[self._undone_promotions :]
+            self._undone_promotions = len(self._registry.undone_promotions)
+        for promoted, released in undone:
+            name = f"version {promoted}" if promoted else "the base"
+            keep = f"smoothrl pin {self.run.quoted} {promoted or 'base'}"
+            text = f"version {released} has replaced {name}, which was promoted"
+            self._emit(events.Alert(f"{text}; to keep that one, run '{keep}'"))
 
     def _count(self, event: events.Event) -> None:
         match event:
@@ -285,6 +320,9 @@ class RunController(events.Logger):
                 self._heard_at = time.monotonic()
             case signals.Ack(number, refusal) if number in self._pending:
                 self._pending[number].set_result(refusal)
+            case signals.EpisodeStarted(recordings, _, version):
+                is_blind = is_pairs_set(recordings) and not self.config.environment.sim
+                self._head = None if is_blind else version
             case signals.RoleChanged(role, state):
                 self._roles[role] = state
             case events.LearnerUpdated():

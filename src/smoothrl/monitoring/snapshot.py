@@ -18,6 +18,8 @@ from smoothrl.storage.schemas import STATUS
 
 _EVERY_SEC = 1.0  # between writes, as a simulation may end hundreds of episodes in one
 _KILLED = "it ended without a summary, as after a kill or a power cut"
+# The states of a fleet's robots, by how soon they need the operator.
+_NOT_RUNNING = ("pausing", "estopped", "halted", "judging", "waiting", "paused")
 _OF_A_SUMMARY = ("episodes", "ticks", "chunks", "base", "warmup", "training", "final", "diagnosis")
 
 
@@ -68,7 +70,23 @@ def status_on_disk(run: RunFolder, history: History | None = None) -> Message:
             status["versions"] = history.registry.slots()
     if latched := latch.reason(run.path):
         status |= {"state": "estopped", "reason": f"emergency stop: {latched}"}
-    return status | {"folder": str(run.path)}
+    return without_false_final(status | {"folder": str(run.path)})
+
+
+def fleet_state(state: str, robots: list[Message]) -> str:
+    """A fleet is running only while some robot may be. One that is cut off may."""
+    states = {robot["state"] for robot in robots} - {"left"}
+    if state != "running" or not states or not states.issubset(_NOT_RUNNING):
+        return state
+    return next(name for name in _NOT_RUNNING if name in states)
+
+
+def without_false_final(status: Message) -> Message:
+    """The base's trials stand in for the final ones only in a run that was done without a head."""
+    final = status.get("final")
+    if final and not final["version"] and status.get("outcome") != "done":
+        return status | {"final": None}
+    return status
 
 
 def live_figures(history: History, status: Message) -> Message:

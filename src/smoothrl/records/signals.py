@@ -73,6 +73,14 @@ class RobotReady(Signal):
     spec: _Spec
 
 
+class EpisodeStarted(Signal):
+    """The robot has taken its head, and is about to move."""
+
+    recordings: str  # the set that it will belong to
+    index: int
+    version: int
+
+
 class AgentStateChanged(Signal):
     """What StateChanged says, of one agent of a fleet."""
 

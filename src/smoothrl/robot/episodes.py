@@ -16,7 +16,7 @@ from smoothrl.core import seeds
 from smoothrl.core.errors import ChannelClosed, DiskFull, Halt, SmoothRLError
 from smoothrl.core.memory import collection_held
 from smoothrl.core.protocols import Message
-from smoothrl.records import events
+from smoothrl.records import events, signals
 from smoothrl.records.assignment import Assignment
 from smoothrl.records.episode import TRIAL_ENDINGS, Ending, Episode
 from smoothrl.records.episode_summary import EpisodeSummary, summarise_episode
@@ -123,6 +123,8 @@ class EpisodeRunner:
             self._interval.episode_begins()
             head = plan.choose_head()
             episode = self._new_episode(plan, head)
+            name = plan.recordings.folder.name
+            self._emit(signals.EpisodeStarted(name, plan.index, episode.version))
             recorder = Recorder(
                 plan.recordings,
                 episode,

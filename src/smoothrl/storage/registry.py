@@ -55,6 +55,7 @@ class Registry:
         self._is_promoted = False  # by a person, since the last release or comparison
         self._measured: int | None = None  # the version last put on trial, until another is made
         self.abandoned: set[int] = set()  # rejected, dropped or rolled back
+        self.undone_promotions: list[tuple[int, int]] = []  # each, and the release that undid it
         self.damaged_lines = 0
         self.refresh()
         if not self._entries and len(self._files()) > 1:  # a kill can leave one
@@ -227,7 +228,7 @@ class Registry:
             self.pinned = False
         elif action == "canary" and self.canary == version:
             if event["passed"]:
-                self._is_promoted = False
+                self._end_promotion(version)
                 self.current = version
             else:
                 self.abandoned.add(version)
@@ -255,7 +256,14 @@ class Registry:
         if event["to"] is None:
             self.abandoned.add(version)
         elif event["to"] != "kept" and not is_held:
+            if event["to"] == "current":
+                self._end_promotion(version)
             self._release(version, event["to"])
+
+    def _end_promotion(self, released: int) -> None:
+        if self._is_promoted:
+            self.undone_promotions.append((self.current, released))
+        self._is_promoted = False
 
     def _release(self, version: int, to: str) -> None:
         if to == "current":

@@ -57,6 +57,7 @@ class RunFolder:
         self.replay_file = path / "replay.safetensors"
         self.views_file = path / "views.safetensors"
         self.status_file = path / "status.json"
+        self.share_file = path / "share.json"  # only in an agent's spool
         self.learner_lock = path / "learner.lock"  # on a cluster
         self.fine_tuning_file = path / "finetune.json"
         self.relearning_file = path / "relearning"  # until `smoothrl relearn` has finished
@@ -183,6 +184,15 @@ class RunFolder:
     @property
     def id(self) -> str:
         return Path(read_record(self._marker, schemas.RUN).get("id", "run")).name
+
+    def edition(self) -> tuple[int, ...]:
+        """It changes when the folder is made again, or its run is resumed or given new settings."""
+        stamps = []
+        for file in (self._marker, self.config_file):
+            with suppress(OSError):
+                found = file.stat()
+                stamps += [found.st_ino, found.st_mtime_ns]
+        return tuple(stamps)
 
     def registry(self) -> Registry:
         return Registry(self.path)

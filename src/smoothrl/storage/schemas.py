@@ -101,7 +101,7 @@ PAIR = Schema("pair", EVIDENCE.version, {
 })
 STATUS = Schema("status", 1, {
     f"episodes stale_episodes {_COUNTS} {_LATER_COUNTS}": int,
-    "episode version": int | None,
+    "episode version head?": int | None,
     "recent_success heartbeat_age_sec": float | None,
     "state reason folder phase dashboard? set?": str | None,
     "roles versions diagnosis progress?": dict | None,

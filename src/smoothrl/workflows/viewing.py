@@ -49,18 +49,37 @@ def view(folder: Path, endpoint: Endpoint, may_move: bool) -> None:
     """Until Ctrl-C. With `may_move`, a port that is taken gives way to any other."""
     endpoint.check()
     is_run = (folder / "run.json").exists()
-    app = _of_one(folder, endpoint) if is_run else _of_many(folder, endpoint)
+    app = _Following(folder, endpoint) if is_run else _of_many(folder, endpoint)
     listener = endpoint.listen(may_move)
     with listener, control_api.serving(app, endpoint, listener):
         print(f"dashboard: {endpoint.url('http', listener)}", file=sys.stderr, flush=True)
         threading.Event().wait()
 
 
-def _of_one(folder: Path, endpoint: Endpoint) -> ASGIApp:
-    run = RunFolder.open(folder)
-    controller = _Archive(validate(run.read_settings()), run, False)
-    dashboard = Dashboard(controller, partial(render_apart, run))
-    return control_api.make_app(controller, dashboard, endpoint, {})
+class _Following:
+    """One folder's dashboard, which forgets all that it has read once that is of an older run."""
+
+    def __init__(self, folder: Path, endpoint: Endpoint) -> None:
+        self._folder = folder
+        self._endpoint = endpoint
+        self._open()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            if RunFolder(self._folder).edition() != self._edition:
+                self._open()
+            app = self._app
+        except (SmoothRLError, OSError) as error:
+            app = control_api.with_access_checks(control_api.refusal(error), self._endpoint, {}, {})
+        await app(scope, receive, send)
+
+    def _open(self) -> None:
+        edition = RunFolder(self._folder).edition()
+        run = RunFolder.open(self._folder)
+        controller = _Archive(validate(run.read_settings()), run, False)
+        dashboard = Dashboard(controller, partial(render_apart, run))
+        self._app = control_api.make_app(controller, dashboard, self._endpoint, {})
+        self._edition = edition
 
 
 def _of_many(folder: Path, endpoint: Endpoint) -> ASGIApp:
@@ -74,7 +93,7 @@ def _of_many(folder: Path, endpoint: Endpoint) -> ASGIApp:
         paths = runs.paths()
         if name not in paths:
             raise RequestError(f"{folder} has no run {name[:200]!r}", 404)
-        return _of_one(paths[name], endpoint)
+        return _Following(paths[name], endpoint)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         name = QueryParams(scope["query_string"]).get("run")

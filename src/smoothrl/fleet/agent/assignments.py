@@ -10,6 +10,7 @@ from smoothrl.core.errors import SmoothRLError
 from smoothrl.fleet.protocol import AssignmentKey, Share
 from smoothrl.records.assignment import OWN_NUMBERS, Assignment
 from smoothrl.storage.files import read_record, write_record
+from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import SHARE
 from smoothrl.storage.spool import SpooledEpisode
 
@@ -26,7 +27,7 @@ class AssignmentQueue:
         self._unfinished: set[AssignmentKey] = set()  # until their episodes have run
         self._waiting: list[Assignment] = []  # until their heads are here
 
-        self._file = folder / "share.json"
+        self._file = RunFolder(folder).share_file
         self._writing = threading.Lock()
         self._share = Share()
         # Why the robot was at rest when it was last heard of. A restart must not set it going.
@@ -35,6 +36,7 @@ class AssignmentQueue:
             stored = read_record(self._file, SHARE)
             self._share = Share.read(stored)
             self.rest = stored.get("rest")
+        self._store()  # which also tells a spool from a run
 
     def held(self) -> list[AssignmentKey]:
         with self._guard:

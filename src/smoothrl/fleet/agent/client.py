@@ -80,6 +80,7 @@ class FleetClient(events.Logger):
         # What the robot has said.
         self._spec: HeadSpec | None = None
         self._state = events.StateChanged("starting")
+        self._version: int | None = None
         self._alerts: deque[str] = deque(maxlen=_KEPT_ALERTS)
         self._pictures: deque[Message] = deque(maxlen=1)
 
@@ -127,6 +128,8 @@ class FleetClient(events.Logger):
                     self._queue.note_rest("it was at rest when its agent ended; resume to go on")
                 elif event.state != "starting":
                     self._queue.note_rest(None)
+            case signals.EpisodeStarted():
+                self._version = event.version
             case events.EpisodeEnded():
                 self._queue.spooled(self._spool.pending())
             case events.Alert():
@@ -219,6 +222,7 @@ class FleetClient(events.Logger):
             state=state.state,
             reason=state.reason,
             spooled=len(self._spool.pending()),
+            version=self._version,
             spec=None if self._admitted else spec,
         )
         grant = caller.call(request)

@@ -97,6 +97,8 @@ class FleetServer:
                     return protocol.Arrived(list(filter(self.receiver.has, call.origins)))
             case protocol.Confirm():
                 with self.guard:
+                    if agent.owed and agent.owed.id == call.command_id:
+                        agent.owed = None
                     self._confirmations.add(call.command_id, agent, call.refusal)
             case protocol.Show():
                 self._emit(signals.CameraPictures(agent.name, call.pictures))
@@ -153,6 +155,7 @@ class FleetServer:
     def _join(self, connection: Connection, call: protocol.Join) -> None:
         agents = self.coordinator.agents
         earlier = agents.pop(call.agent_id, None)
+        owed = earlier.owed if earlier else self._owed_to(printable(call.name))
         name = self._claim_name(printable(call.name), call.agent_id)
         if len(agents) >= _MAX_AGENTS:
             raise InputError(f"a run takes at most {_MAX_AGENTS} agents")
@@ -161,13 +164,21 @@ class FleetServer:
             agent.episodes = earlier.episodes
             agent.version = earlier.version
             agent.held = earlier.held
-            if earlier.missed:
-                connection.push(Push(command=earlier.missed))
+        if owed:
+            agent.owed = owed
+            connection.push(Push(command=owed))
         agents[agent.id] = agent
         connection.agent = agent
         self._connections[agent.id] = connection
         self._emit(events.Notice(f"{name} is back" if earlier else f"{name} has joined"))
         connection.push(Push(broadcast=self.broadcast()))
+
+    def _owed_to(self, name: str) -> Command | None:
+        """An agent with a new spool is still the robot that the operator paused by this name."""
+        for other in self.coordinator.agents.values():
+            if other.name == name and not other.is_connected:
+                return other.owed
+        return None
 
     def _claim_name(self, name: str, agent_id: str) -> str:
         """An agent replaces one of its name that has gone, and never one that is still here."""
@@ -184,6 +195,7 @@ class FleetServer:
         agent.state = call.state
         agent.reason = call.reason
         agent.spooled = call.spooled
+        agent.version = call.version
         if has_changed:
             self._emit(signals.AgentStateChanged(agent.name, call.state))
         if call.spec:
@@ -268,6 +280,8 @@ class FleetServer:
                 targets = self._targets(command)
                 if not command.robot and command.name not in _FOR_ONE_ROBOT:
                     self.commands.give(command)
+                elif command.name == "resume" and targets[0].is_connected:
+                    self._release_one(targets[0], command)
             except SmoothRLError as error:
                 reached: list[AgentState] = []
                 refusals = [str(error)]
@@ -277,6 +291,19 @@ class FleetServer:
             if command.id is not None:
                 self._confirmations.expect(command.id, reached, refusals)
             self.guard.notify_all()
+
+    def _release_one(self, resumed: AgentState, command: RunCommand) -> None:
+        """A pause of the whole fleet, under which nobody gets work, becomes one of each other."""
+        standing = self.commands.standing
+        if standing is None:
+            return
+        if standing.name != "pause":
+            remedy = "reset that first" if standing.name == "estop" else "resume all robots"
+            raise RequestError(f"the whole fleet is stopped ({standing.reason}); {remedy}", 409)
+        agents = self.coordinator.agents.values()
+        others = [agent for agent in agents if agent is not resumed and not agent.owed]
+        self._pass_on(replace(standing, id=command.id), others)
+        self.commands.give(RunCommand("resume"))
 
     def _watch(self, name: str | None) -> None:
         """The agent hears of it when it next asks for work."""
@@ -302,12 +329,12 @@ class FleetServer:
             return []
         sent = Command.of(command)
         for agent in targets:
-            if command.name == "resume":
-                agent.missed = None
+            if command.name == "pause":  # a link that has just dropped still looks connected
+                agent.owed = sent
+            elif command.name == "resume" and (agent.is_connected or not command.robot):
+                agent.owed = None
             if agent.is_connected:
                 self._connections[agent.id].push(Push(command=sent))
-            elif command.name == "pause":
-                agent.missed = replace(sent, id=None)
         return [agent for agent in targets if agent.is_connected]
 
 
@@ -326,4 +353,5 @@ def _out_of_reach(command: RunCommand, targets: list[AgentState]) -> list[str]:
     if command.name not in ("estop", "pause") and not command.robot:
         return []
     away = [agent.name for agent in targets if not agent.is_connected]
-    return [f"{name} is cut off, and the command has not reached it" for name in away]
+    later = "; it will pause when it is back" if command.name == "pause" else ""
+    return [f"{name} is cut off, and the command has not reached it{later}" for name in away]

@@ -4,8 +4,9 @@ import contextlib
 import os
 import threading
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from statistics import fmean
 
 from smoothrl.config.schema import Config
 from smoothrl.core.errors import SmoothRLError
@@ -26,6 +27,21 @@ _MARKS = 240  # changes of version on a curve, beyond which they merge into a ba
 _VERSIONS = 12  # the newest, in the dashboard's table
 _LATENCIES = 60  # episodes, in its chart
 _AWAITED = 256  # the last episodes of a set, which are read again until they are scored
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How some trials went. `success` is None if nothing says whether they succeeded."""
+
+    success: float | None = None
+    mean_return: float | None = None
+
+    @classmethod
+    def of(cls, trials: list[EpisodeSummary], by_success: bool) -> "Standing":
+        if not trials:
+            return cls()
+        success = fmean(trial.success for trial in trials) if by_success else None
+        return cls(success, fmean(trial.env_return for trial in trials))
 
 
 class History:
@@ -85,6 +101,13 @@ class History:
         """Otherwise nothing says whether an episode succeeded, and its return is the measure."""
         rows = self.trials(name) or self.trials("base")
         return bool(self.config.reward_model.path) or any(row.is_judged for row in rows)
+
+    def standing(self, name: str) -> Standing:
+        """Of training's recent episodes, or of the whole of any other set."""
+        trials = self.trials(name)
+        if name == "train":
+            trials = trials[-RECENT:]
+        return Standing.of(trials, self.is_by_success(name))
 
     def figures(self, own: str | None, final: int | None) -> Message:
         """For `status`. `own` is the set of a run that does not train.

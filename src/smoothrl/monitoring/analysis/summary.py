@@ -142,6 +142,8 @@ def summarise_run(
     verdict = verdict_of(run)
     training = run.training.summaries()
     base, final = measured_trials(reader(run), version)
+    if not version and status != "done":  # those are only the base's own trials
+        final = []
     ran = _own(base, training, final if version else ())
     stored = [run.training.score(ended.index) for ended in training if ended.is_trial]
     scores = [score for score in stored if score]

@@ -41,7 +41,9 @@ def timeline(
     lanes: int = LANES,
     has_titles: bool = False,
 ) -> Markup:
-    """Lanes are filled from the top, and lane 0 is what ran."""
+    """Lanes are filled from the top, and lane 0 is what ran. `x` grows to the last arrival."""
+    arrivals = [_arrival(chunk, timing) or 0 for chunk in chunks]
+    x = (x[0], max([x[1], *arrivals]))
     chart = Chart(x, (-0.7, lanes + 0.7), _LANE_PX * (lanes + 1))
     labels = [(lanes - i, str(chunk.frame)) for i, chunk in enumerate(chunks)]
     chart.axes(count_ticks(x), [*labels, (0, "ran")])
@@ -67,8 +69,14 @@ def _draw_chunk(
     for frame in frames:
         if frame.chunk == chunk.frame and frame.controller == "reserve":
             chart.box((frame.seq, frame.seq + 1), bar, "reserve")
-    arrival = chunk.frame + chunk.latency_ns * timing.control_hz / SECOND_NS
-    is_waited_for = chunk.frame == 0 or timing.budget == 0
-    if not is_waited_for and arrival >= chart.x[0]:
+    arrival = _arrival(chunk, timing)
+    if arrival is not None and arrival >= chart.x[0]:
         style = "late" if arrival > starts_at + _ROUNDING else "arrival"
-        chart.dot(min(arrival, chart.x[1]), lane, style)
+        chart.dot(arrival, lane, style)
+
+
+def _arrival(chunk: DrawnChunk, timing: Timing) -> float | None:
+    """In frames. None for a chunk that the robot waited for at rest."""
+    if chunk.frame == 0 or timing.budget == 0:
+        return None
+    return chunk.frame + chunk.latency_ns * timing.control_hz / SECOND_NS

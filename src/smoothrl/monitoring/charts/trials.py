@@ -1,7 +1,5 @@
 """The report's charts of whole episodes. They know nothing about any one task."""
 
-import math
-
 import numpy as np
 from markupsafe import Markup
 
@@ -51,7 +49,8 @@ def approaches(episodes: dict[str, list[Episode]]) -> dict[str, tuple[Markup, Ma
     if not everything:
         return {}
     points = np.vstack([*everything, np.zeros((1, 3))])
-    farthest_m = max(np.abs(_nearest(path)[:2]).max() for path in everything)
+    across_m, along_m = np.abs([_nearest(path)[:2] for path in everything]).max(axis=0)
+    farthest_m = max(across_m, along_m / _FLATNESS)
     reach_cm = max(1.0, 1.15 * _CM * farthest_m)
     figures = {}
     for name, group in paths.items():
@@ -60,7 +59,7 @@ def approaches(episodes: dict[str, list[Episode]]) -> dict[str, tuple[Markup, Ma
         for path, style in group:
             side.line(_thin(path)[:, [0, 2]], style)
             x, y = _CM * _nearest(path)[:2]
-            top.dot(x, float(np.clip(y, *top.y)), style)
+            top.dot(x, y, style)
         side.dot(0, 0, "goal")
         top.dot(0, 0, "goal")
         figures[name] = (
@@ -98,4 +97,11 @@ def _nearest(path: Array) -> Array:
 
 
 def _thin(points: Array) -> Array:
-    return points[:: math.ceil(len(points) / _MOST_POINTS)]
+    """Each stretch keeps its first point and its extremes, and the line keeps its end."""
+    if len(points) <= _MOST_POINTS:
+        return points
+    kept = {len(points) - 1}
+    for rows in np.array_split(np.arange(len(points)), _MOST_POINTS // 3):
+        heights = points[rows, -1]
+        kept |= {rows[0], rows[heights.argmin()], rows[heights.argmax()]}
+    return points[sorted(kept)]

@@ -31,6 +31,7 @@ class Dashboard:
         self._viewer = Viewer(lambda: controller.history, render)
         self._charts = OverviewCharts(self._run, self._config)
         self._pair_start = PairStart(self._run)
+        self._run_id = self._run.id
         self._open_pages: dict[int, float] = {}  # when each last asked
 
     def routes(self) -> list[Route]:
@@ -64,6 +65,7 @@ class Dashboard:
         with history.guard:
             history.refresh()
             shown = {
+                "id": self._run_id,
                 "name": config.environment.name,
                 "prompt": config.environment.prompt,
                 "algorithm": config.train.algorithm,

@@ -25,7 +25,8 @@ _DEPTH = 3  # a folder of sweeps has its runs this far down
 
 def runs_in(folder: Path, depth: int = _DEPTH) -> list[Path]:
     if (folder / "run.json").is_file():
-        return [folder]
+        is_spool = RunFolder(folder).share_file.exists()
+        return [] if is_spool else [folder]
     if not depth:
         return []
     inside = sorted(path for path in folder.glob("*/") if path.is_dir())
@@ -38,6 +39,7 @@ class Runs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._histories: dict[str, History] = {}
+        self._editions: dict[str, tuple[int, ...]] = {}  # that those were read from
         count = len(self.paths())
         if not count:
             problem = "neither is nor holds a run folder" if folder.exists() else "does not exist"
@@ -60,10 +62,7 @@ class Runs:
         stated = {}
         for name, path in list(self.paths().items())[:MOST_RUNS]:
             try:
-                if name not in self._histories:
-                    run = RunFolder.open(path)
-                    self._histories[name] = History(run, validate(run.read_settings()))
-                history = self._histories[name]
+                history = self._history(name, path)
                 status = status_on_disk(history.run, history)
             except (SmoothRLError, OSError) as error:
                 runs.append({"name": name, "error": str(error)})
@@ -72,6 +71,14 @@ class Runs:
             stated[name] = flatten(secrets.hidden(history.config.to_message()))
         overview = {"name": str(self._folder), "runs": runs, "settings": _differing(stated)}
         return pages.as_json(overview)
+
+    def _history(self, name: str, path: Path) -> History:
+        edition = RunFolder(path).edition()
+        if self._editions.get(name) != edition:
+            run = RunFolder.open(path)
+            self._histories[name] = History(run, validate(run.read_settings()))
+            self._editions[name] = edition
+        return self._histories[name]
 
     def _curves(self, request: Request) -> Response:
         """`runs` has a name on each line, and a run's colour goes by its place there."""

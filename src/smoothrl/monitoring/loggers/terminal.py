@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from statistics import fmean
+from collections.abc import Callable
 
 from rich.console import Console
 from rich.live import Live
@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from smoothrl.core.protocols import Message
+from smoothrl.monitoring.analysis.history import Standing
 from smoothrl.monitoring.analysis.summary import RECENT
 from smoothrl.monitoring.progress import Progress
 from smoothrl.records import events
@@ -21,17 +22,23 @@ _REDRAW_SEC = 0.1  # of the live line, which nobody reads faster
 
 
 class Terminal(events.Logger):
-    """`progress` must get each event first."""
+    """`progress` must get each event first.
 
-    def __init__(self, progress: Progress, shown: bool) -> None:
+    `standing` gives a phase's figures as the run's folder has them, and so as the dashboard does.
+    An agent has no such folder, and counts its own episodes.
+    """
+
+    def __init__(
+        self, progress: Progress, shown: bool, standing: Callable[[str], Standing] | None = None
+    ) -> None:
         self._progress = progress
+        self._standing = standing
         self._console = Console(stderr=True, highlight=False)
         self._shown = shown
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._phase = ""
-        self._unprinted = ""
-        self._outcomes: deque[bool] = deque()
-        self._returns: deque[float] = deque()
+        self._unprinted: Message | None = None  # the position after the phase's last episode
+        self._own: deque[EpisodeSummary] = deque(maxlen=RECENT)
         self._missed = 0
         self._starved = 0
         self._shown_at = time.monotonic()
@@ -56,8 +63,6 @@ class Terminal(events.Logger):
                 self._console.print(Text(text), soft_wrap=True)
             case events.Notice(text) if self._shown:
                 self._console.print(Text(text), soft_wrap=True)
-            case events.EpisodeScored(_, score):
-                self._outcomes.extend(score.sole_verdict)
             case events.EpisodeEnded(phase, summary) if self._shown:
                 if summary.is_trial or summary.ending == "shadow":
                     self._add(phase, summary)
@@ -66,16 +71,13 @@ class Terminal(events.Logger):
         if phase != self._phase:
             self._end_phase()
             self._phase = phase
-            self._outcomes = deque(maxlen=RECENT if phase == "train" else None)
-            self._returns = deque(maxlen=self._outcomes.maxlen or 10_000)
-        self._returns.append(summary.env_return)
-        if summary.is_judged:
-            self._outcomes.append(summary.success)
+            self._own.clear()
+        self._own.append(summary)
         self._missed += summary.missed_ticks
         self._starved += summary.starved_ticks
         position = self._progress.position(phase, False)
         current = self._progress.current()
-        self._unprinted = self._line(position)
+        self._unprinted = position
         if position["done"] == position["total"]:
             self._end_phase()
         every_sec = _REDRAW_SEC if self._live.is_started else _LINE_EVERY_SEC
@@ -99,17 +101,22 @@ class Terminal(events.Logger):
 
     def _end_phase(self) -> None:
         if self._unprinted:
-            self._console.print(Text(self._unprinted), soft_wrap=True)
-        self._unprinted = ""
+            self._console.print(Text(self._line(self._unprinted)), soft_wrap=True)
+        self._unprinted = None
 
     def _line(self, position: Message) -> str:
-        recent = "recent " if self._phase == "train" else ""
+        standing = self._standing(self._phase) if self._standing else self._own_standing()
+        recent = "recent " if self._phase == "train" or not self._standing else ""
         figures = []
-        if self._outcomes:
-            figures.append(f"{recent}success {fmean(self._outcomes):.1%}")
-        elif any(self._returns):
-            figures.append(f"{recent}return {fmean(self._returns):.4g}")
+        if standing.success is not None:
+            figures.append(f"{recent}success {standing.success:.1%}")
+        elif standing.mean_return:
+            figures.append(f"{recent}return {standing.mean_return:.4g}")
         figures.append(f"missed ticks {self._missed}")
         if self._starved:
             figures.append(f"starved {self._starved}")
         return f"{position['text']}: {', '.join(figures)}"
+
+    def _own_standing(self) -> Standing:
+        trials = [summary for summary in self._own if summary.has_outcome]
+        return Standing.of(trials, by_success=any(trial.is_judged for trial in trials))
