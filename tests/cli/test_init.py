@@ -22,14 +22,22 @@ FOLDER = Path("my project é")
 
 
 @pytest.mark.parametrize(("robot", "model"), list(itertools.product(ROBOTS, MODELS)))
-def test_each_variant_is_a_valid_config_that_states_what_hardware_must(robot, model):
+def test_each_variant_is_a_valid_config_that_invents_no_limit(robot, model):
     if robot == "android" and model not in ("language", "none"):
         with pytest.raises(InputError, match="choose --model language or none"):
             init(FOLDER, robot, model)
         assert not FOLDER.exists()
         return
     init(FOLDER, robot, model)
-    config = resolve([read_file(FOLDER / "config.yaml")], [FOLDER])
+    layers = [read_file(FOLDER / "config.yaml")]
+    if robot in ("lerobot", "ros"):
+        with pytest.raises(
+            InputError, match=r"must state safety.low, safety.high, safety.max_step"
+        ):
+            resolve(layers, [FOLDER])
+        layers.append({"safety": {"low": -1, "high": 1, "max_step": 1}})
+        layers.append({"train": {"residual_bound": 1}})
+    config = resolve(layers, [FOLDER])
     assert not config.unstated_for_hardware(robot == "android", config.train.algorithm != "ppo")
     assert config.environment.sim == (robot == "gymnasium")
 

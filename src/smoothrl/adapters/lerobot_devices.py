@@ -15,8 +15,18 @@ _LINGER_MS = 500  # for a last command to leave
 
 def device_config(package: str, kind: str, settings: Mapping[str, Any], key: str) -> Any:
     """The config of one of LeRobot's `robots` or `teleoperators`."""
-    imports.optional("lerobot", key, "lerobot (on Python 3.12 or newer)")
+    known = device_types(package, kind, key)
+    if settings.get("type") not in known:
+        raise InputError(f"{key}.type must be one of {', '.join(sorted(known))}")
     import draccus
+
+    parent = importlib.import_module(f"lerobot.{package}")
+    return draccus.decode(getattr(parent, kind), dict(settings))
+
+
+def device_types(package: str, kind: str, key: str) -> dict[str, Any]:
+    """The config class of each type, with those of installed plug-ins."""
+    imports.optional("lerobot", key, "lerobot (on Python 3.12 or newer)")
     from lerobot.utils.import_utils import register_third_party_plugins
 
     for name in ("cameras", package):  # a type is known once its module has been imported
@@ -25,10 +35,7 @@ def device_config(package: str, kind: str, settings: Mapping[str, Any], key: str
             with suppress(ImportError):
                 importlib.import_module(module.name)
     register_third_party_plugins()
-    known = getattr(parent, kind).get_known_choices()
-    if settings.get("type") not in known:
-        raise InputError(f"{key}.type must be one of {', '.join(sorted(known))}")
-    return draccus.decode(getattr(parent, kind), dict(settings))
+    return dict(getattr(parent, kind).get_known_choices())
 
 
 def connect(device: Any) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from smoothrl.core.text import printable, warn
-from smoothrl.records.check_report import CheckReport
+from smoothrl.records.check_report import CheckReport, Finding
 
 _RECENT_LINES = 5  # of alerts, or of the registry's history, so that a status fits on a screen
 _RECENT_VERSIONS = 20  # as the help of `versions --all` says
@@ -60,8 +60,12 @@ def print_agent(result: dict[str, Any], as_json: bool) -> None:
     print(json.dumps(result) if as_json else line.format(**result))
 
 
+def finding_line(finding: Finding) -> str:
+    return "{verdict:<8} {topic:<13} {text}".format(**finding)
+
+
 def print_check(report: CheckReport, as_json: bool) -> None:
-    lines = ("{verdict:<8} {topic:<13} {text}".format(**finding) for finding in report["findings"])
+    lines = map(finding_line, report["findings"])
     print(json.dumps(report) if as_json else "\n".join(lines))
 
 

@@ -1,7 +1,15 @@
 """The demonstrations that `train.demos` names, read into the robot's own form."""
 
 from smoothrl.demos.findings import described, doubts
-from smoothrl.demos.reading import MAX_FRAMES, check_files, head_states, read, read_for, robot_of
+from smoothrl.demos.reading import (
+    MAX_FRAMES,
+    check_files,
+    head_states,
+    open_datasets,
+    read,
+    read_for,
+    robot_of,
+)
 from smoothrl.demos.records import Demonstration, Robot
 
 __all__ = [
@@ -12,6 +20,7 @@ __all__ = [
     "described",
     "doubts",
     "head_states",
+    "open_datasets",
     "read",
     "read_for",
     "robot_of",

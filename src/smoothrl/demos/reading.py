@@ -39,7 +39,7 @@ def read_for(spec: HeadSpec, paths: Sequence[str]) -> list[Demonstration]:
     robot = robot_of(spec)
     if spec.reads_base or not spec.visual_size:
         return read(paths, robot, images=spec.reads_base)
-    datasets = _open(paths)
+    datasets = open_datasets(paths)
     wanted = [key for key in robot.camera_shapes if spec.reads.sees_key(key)]
     robot = with_shared_cameras(robot, datasets, wanted)
     return [each for dataset in datasets for each in _demonstrations(dataset, robot, images=True)]
@@ -67,12 +67,14 @@ def head_states(shown: Demonstration, spec: HeadSpec) -> Array:
 
 def read(paths: Sequence[str], robot: Robot, images: bool) -> list[Demonstration]:
     """Without `images`, cameras are neither required nor checked."""
-    return [each for dataset in _open(paths) for each in _demonstrations(dataset, robot, images)]
+    return [
+        each for dataset in open_datasets(paths) for each in _demonstrations(dataset, robot, images)
+    ]
 
 
 def check_files(paths: Sequence[str]) -> None:
     """What needs no robot. Cameras, and keys that a robot may not have, are left to `read`."""
-    for dataset in _open(paths):
+    for dataset in open_datasets(paths):
         keys = [key for key, feature in dataset.features.items() if not feature.is_camera]
         if len(keys) > 1:
             keys = [key for key in keys if key in ("state", "observation.state")]
@@ -135,7 +137,7 @@ def _numbers(episode: StoredEpisode, keys: Sequence[str]) -> tuple[Array, Array]
     return np.hstack(parts), values.finite_rows(episode.actions, "action", episode.source)
 
 
-def _open(paths: Sequence[str]) -> list[Dataset]:
+def open_datasets(paths: Sequence[str]) -> list[Dataset]:
     datasets = []
     frames = 0
     for given in paths:

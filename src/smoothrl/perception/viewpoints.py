@@ -46,6 +46,18 @@ def change_of_view(earlier: Mapping[str, Pixels], now: Mapping[str, Pixels]) -> 
     return None
 
 
+def recognised(earlier: Pixels, now: Mapping[str, Pixels]) -> str | None:
+    """Which of the glimpses `now` clearly has the view of the `earlier` ones (N, 48, 64)."""
+    if len(earlier) < _LEAST_PICTURES or not now:
+        return None
+    usual = _UsualView.of(earlier)
+    likeness = {name: _match(usual.edges, _edges(picture)).best for name, picture in now.items()}
+    best = max(likeness, key=likeness.__getitem__)
+    rival = max((value for name, value in likeness.items() if name != best), default=0)
+    is_clear = likeness[best] > max(_FOUND * usual.typical, _CLEARLY * rival)
+    return best if usual.typical >= _STEADY and is_clear else None
+
+
 def _change(camera: str, usual: "_UsualView", edges: Mapping[str, Array]) -> str | None:
     """A view that is found elsewhere is firmer evidence than one that is merely gone."""
     if usual.typical < _STEADY:

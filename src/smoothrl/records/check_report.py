@@ -40,3 +40,11 @@ class CheckReport(TypedDict):
     budget: int | None  # the recommended one, or None if none can work
     readers: NotRequired[dict[str, list[str]]]  # of each key of the observation, given a budget
     disk: DiskEstimate
+    rows: int  # of the base's chunks
+    residual_bound: NotRequired[list[float]]  # the recommended one, for a head that corrects
+
+
+def first_problem(report: CheckReport) -> str | None:
+    """What stands in the way of training, if anything does."""
+    problems = [each["text"] for each in report["findings"] if each["verdict"] == "problem"]
+    return problems[0] if problems else None

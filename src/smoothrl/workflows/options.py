@@ -26,7 +26,8 @@ from smoothrl.records import events, signals
 from smoothrl.records.check_report import CheckReport
 from smoothrl.run.job import Check, Job
 from smoothrl.storage.run_folder import RunFolder
-from smoothrl.workflows.picture_check import picture_findings
+from smoothrl.workflows.checking.origins import check_origins
+from smoothrl.workflows.checking.pictures import picture_findings
 
 _Job = TypeVar("_Job", bound=Job)
 
@@ -56,7 +57,7 @@ class RunOptions:
         if stored:
             return self._resolve([*layers, {"timing": {"budget": stored["timing"]["budget"]}}])
         self._resolve([*layers, {"timing": {"budget": 0}}])  # other mistakes are quicker to find
-        report = self._check(layers)
+        report = self._check(layers).report
         if report["budget"] is None:
             raise InputError(report["findings"][-1]["text"])
         if self.progress:
@@ -77,9 +78,13 @@ class RunOptions:
 
     def check(self, test_alert: bool = False) -> CheckReport:
         """The report of robot/preflight/check.py, from real processes on the wall clock."""
+        return self.inspect(test_alert).report
+
+    def inspect(self, test_alert: bool = False) -> signals.Checked:
+        """That report, with the head's spec."""
         return self._check(self._layers(None, ()), test_alert)
 
-    def _check(self, layers: list[Settings], test_alert: bool | None = None) -> CheckReport:
+    def _check(self, layers: list[Settings], test_alert: bool | None = None) -> signals.Checked:
         """If `test_alert` is None, the report says nothing of alerts or of pictures."""
         layers = list(layers)
         if _is_auto(layers):
@@ -88,6 +93,7 @@ class RunOptions:
             layers.append({"train": {"residual_bound": 1e-6}})
         demos.check_files(self._resolve(layers).train.demos)
         config = self._resolve([*layers, {"timing": {"clock": "wall"}}])
+        check_origins(config.environment, config.model.path, config.train.demos)
         url = config.monitors.webhook
         if test_alert and not url:
             raise InputError("a test alert needs an address; set monitors.webhook")
@@ -97,7 +103,7 @@ class RunOptions:
         if checked.spec and test_alert is not None:
             findings += picture_findings(checked.spec, config.train)
         findings += alerts
-        return checked.report
+        return checked
 
     def _run_check(self, config: Config) -> signals.Checked:
         results: list[signals.Checked] = []

@@ -25,6 +25,7 @@ from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder, unused_path
 from smoothrl.storage.schemas import RUN_SUMMARY
 from smoothrl.workflows.auto_resume import is_finished, with_live_changes
+from smoothrl.workflows.checking.origins import check_origins
 from smoothrl.workflows.options import RunOptions
 
 _DIAGNOSED_EPISODES = 500  # the last so many, since a diagnosis is of how the run ended up
@@ -89,6 +90,7 @@ def _open_training_run(path: Path) -> RunFolder:
 def _train(job: Training, options: RunOptions, overrides: Overrides | None = None) -> Message:
     """However a run ends once its input has been accepted, it gets a summary."""
     demos.check_files(job.demos)
+    check_origins(job.config.environment, job.config.model.path, job.demos)
     with ExitStack() as afterwards, job.run.lock() as lock:
         job.run.take_own_checkpoints(job.config.logging)
         outcome = _Outcome(job.config, job.run)

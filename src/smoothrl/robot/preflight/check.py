@@ -10,7 +10,7 @@ from smoothrl.config.schema import Config
 from smoothrl.control.monitors import FrameMonitors
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
-from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS
+from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS, Timing
 from smoothrl.perception.observation import flatten, forms_of
 from smoothrl.records import signals
 from smoothrl.records.check_report import CheckReport, DiskEstimate, Finding, LatencyMs, Verdict
@@ -83,11 +83,8 @@ class _Inspection:
         self._note_home()
 
         committed = self._typical_committed()
-        varies = False
-        if spec.algorithm and spec.corrects:
-            samples = samples_of(self._loop)
-            varies = len(samples) > 1
-            self._note_bound_and_demos(samples)
+        samples = samples_of(self._loop) if spec.algorithm and spec.corrects else None
+        varies = samples is not None and len(samples) > 1
 
         stated = self._config.model.candidates
         candidates = stated if takes_candidates(spec) and stated != "auto" else 1
@@ -100,21 +97,22 @@ class _Inspection:
             )
             self._findings.append(finding)
         disk = self._note_disk(budget, candidates)
-
-        if max(1, self._timing.frames_in(max(latencies_ns))) > self._horizon // 2:
-            self._note_too_slow(max(latencies_ns), candidates)
-            report = CheckReport(
-                findings=self._findings, latency_ms=latency_ms, budget=None, disk=disk
-            )
-            return signals.Checked(report)
-        self._note_budget(budget, latencies_ns)
         report = CheckReport(
             findings=self._findings,
             latency_ms=latency_ms,
-            budget=budget,
-            readers=readers,
+            budget=None,
             disk=disk,
+            rows=self._horizon,
         )
+        if samples is not None:
+            report["residual_bound"] = self._note_bound_and_demos(samples, budget)
+
+        if max(1, self._timing.frames_in(max(latencies_ns))) > self._horizon // 2:
+            self._note_too_slow(max(latencies_ns), candidates)
+            return signals.Checked(report)
+        self._note_budget(budget, latencies_ns)
+        report["budget"] = budget
+        report["readers"] = readers
         return signals.Checked(report, spec)
 
     def _note(self, topic: str, verdict: Verdict, text: str) -> None:
@@ -204,21 +202,25 @@ class _Inspection:
     def _budget_for(self, latency_ns: int) -> int:
         return min(self._timing.frames_in(MARGIN * latency_ns), self._horizon // 2)
 
-    def _note_bound_and_demos(self, samples: Array) -> None:
+    def _note_bound_and_demos(self, samples: Array, budget: int) -> list[float]:
         spec = self._spec
         paths = self._config.train.demos
         shown = demos.read_for(spec, paths) if paths else []
         to_imitate = [demo.actions for demo in shown] if spec.has_room_to_imitate else []
-        self._note_bound(samples, to_imitate)
+        timing = self._timing
+        if not timing.budget:  # it is left to this check
+            timing = replace(timing, budget=budget, stride=budget)
+        bound = self._note_bound(samples, to_imitate, timing)
         self._note_grippers(samples)
         if shown:
             self._note("demos", "ok", demos.described(shown))
             for text in demos.doubts(shown, spec):
                 self._note("demos", "unknown", text)
+        return bound
 
-    def _note_bound(self, samples: Array, to_imitate: list[Array]) -> None:
-        bound = recommended_bound(samples, self._space, max(self._timing.execution.stop, 2))
-        bound = widened(bound, to_imitate, self._space, self._timing.stride)
+    def _note_bound(self, samples: Array, to_imitate: list[Array], timing: Timing) -> list[float]:
+        bound = recommended_bound(samples, self._space, max(timing.execution.stop, 2))
+        bound = widened(bound, to_imitate, self._space, timing.stride)
         basis = "the base's spread" if len(samples) > 1 else "a base that does not sample"
         if to_imitate:
             basis += ", with room to imitate the demonstrations"
@@ -228,6 +230,7 @@ class _Inspection:
             self._note("bound", "unknown", f"{text}, on a blank observation")
         else:
             self._note("bound", "ok", text)
+        return [float(value) for value in bound]
 
     def _note_grippers(self, samples: Array) -> None:
         space = self._space

@@ -1,0 +1,1 @@
+"""The parts of `smoothrl check` that need no robot."""

@@ -1,0 +1,1 @@
+"""`smoothrl init` from what a LeRobot user has: a dataset, a checkpoint and a robot's port."""
