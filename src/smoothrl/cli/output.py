@@ -12,6 +12,7 @@ from typing import Any
 
 from smoothrl.core.text import printable, warn
 from smoothrl.records.check_report import CheckReport, Finding
+from smoothrl.storage.run_folder import RunFolder
 
 _RECENT_LINES = 5  # of alerts, or of the registry's history, so that a status fits on a screen
 _RECENT_VERSIONS = 20  # as the help of `versions --all` says
@@ -95,6 +96,8 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
         print(f"reward model: {agreement_line(summary['reward_model'])}")
     if summary["status"] == "stopped":
         print(f"go on:  smoothrl train --resume {shlex.quote(str(folder))}")
+    elif summary["status"] == "done" and RunFolder(folder).sitting_file.exists():
+        print(f"train more: smoothrl train --resume {shlex.quote(str(folder))}")
 
 
 def print_status(status: dict[str, Any], as_json: bool) -> None:

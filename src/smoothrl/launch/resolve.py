@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
@@ -14,6 +14,7 @@ from smoothrl.algorithms.table import check_config, find_algorithm, unread_keys
 from smoothrl.config import secrets, settings
 from smoothrl.config.schema import Config, TrainConfig
 from smoothrl.config.schema.defaults import (
+    AFTERNOON_MINUTES,
     ANDROID_DEFAULTS,
     FROM_SCRATCH_IN_SIMULATION,
     HARDWARE_DEFAULTS,
@@ -54,6 +55,8 @@ _OTHER_FILES = (
     ("control", "tls_key"),
     ("fleet", "ca_file"),
 )
+_LENGTHS = {"episodes", "total_timesteps"}
+_MOST_EPISODES_A_MINUTE = 3  # that an operator can judge and reset
 _NO_FILE = (*TASKS, "auto", "none", "pixels")  # even where a file has that name
 _ASSUMED_IN_SIMULATION = (
     ("environment", "action_mode"),
@@ -200,10 +203,28 @@ def _defaults_for(stated: Settings) -> Settings:
     if not algorithm.corrects and not is_hardware:
         layers.append(FROM_SCRATCH_IN_SIMULATION)
     defaults = _merged([*layers, of_robot])
+    if is_hardware:
+        defaults = settings.merge(defaults, _hardware_length(stated, algorithm.defaults))
     tasks = environment.get("tasks")
     if tasks and isinstance(tasks, dict | list):
         return _for_tasks(defaults, len(tasks))
     return defaults
+
+
+def _hardware_length(stated: Settings, of_algorithm: Mapping[str, Any]) -> Settings:
+    """A length that is stated in one unit is not cut short by the default in another."""
+    train = _section(stated, "train")
+    if _LENGTHS.intersection([*train, *of_algorithm]):
+        return {"train": {"minutes": None}}
+    minutes = settings.validate(_only_train(minutes=train.get("minutes"))).train.minutes
+    if minutes is None or minutes <= AFTERNOON_MINUTES:
+        return {}
+    more = round((minutes - AFTERNOON_MINUTES) * _MOST_EPISODES_A_MINUTE)
+    return {"train": {"episodes": TrainConfig().episodes + more}}
+
+
+def _only_train(**train: Any) -> Settings:
+    return {"environment": {"name": "none"}, "train": train}
 
 
 def _robot_defaults(environment: Settings) -> Settings:

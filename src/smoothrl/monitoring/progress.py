@@ -12,7 +12,7 @@ from smoothrl.core.protocols import Message
 from smoothrl.records import events
 from smoothrl.records.assignment import EPISODE_PHASES, evaluation_set, pairs_set
 from smoothrl.records.episode_summary import EpisodeSummary
-from smoothrl.records.signals import Accepted
+from smoothrl.records.signals import Accepted, Replanned
 from smoothrl.run.pairs import ends_in_pairs, whole_pairs
 
 _LINE_EVERY_SEC = 10.0  # often enough to show life, and rarely enough for a log file
@@ -108,6 +108,8 @@ class Progress(events.Logger):
         match event:
             case Accepted(inherited):
                 self._plan = replace(self._plan, inherited=inherited)
+            case Replanned(training_left, trials):
+                self._replan(training_left, trials)
             case events.StateChanged(state):
                 now = time.monotonic()
                 if self._resting_since is not None:
@@ -122,6 +124,14 @@ class Progress(events.Logger):
                     self._recent.append((self._now(), summary.ticks))
                     if phase == "base":
                         self._trial_sec = self._pace_sec()
+
+    def _replan(self, training_left: int, trials: int) -> None:
+        plan = self._plan
+        training = self._done["train"] + training_left + plan.warmup - plan.own_warmup
+        self._plan = replace(plan, training=training, trials=trials, ticks_left=None)
+        if training_left:  # perhaps after trials that decided nothing
+            self._reached = min(self._reached, plan.phases.index("train"))
+            self._done["final"] = 0
 
     def current(self) -> Message:
         """`done` counts the phase's episodes that have ended, and `seconds_left` is for the run."""

@@ -1,5 +1,6 @@
 """One episode for a robot to run, and the names of the sets that episodes are recorded in."""
 
+import re
 from dataclasses import dataclass
 
 OWN_NUMBERS = range(2**28, 2**29)  # for the episodes that an agent assigns itself while cut off
@@ -22,6 +23,12 @@ def pairs_set(version: int, is_sim: bool) -> str:
 
 def is_pairs_set(recordings: str) -> bool:
     return recordings.startswith(("final-pairs-", "final-sim-pairs-"))
+
+
+def blind_version(recordings: str) -> int | None:
+    """The version that this set compares with the base, if it holds pairs on hardware."""
+    found = re.fullmatch(r"final-pairs-v(\d+)", recordings)
+    return int(found[1]) if found else None
 
 
 def phase_of(recordings: str) -> str:

@@ -67,6 +67,13 @@ class Accepted(Signal):
     inherited: int = 0  # the episodes of `train.start_from`
 
 
+class Replanned(Signal):
+    """What `train.minutes` leaves room for, at the pace so far."""
+
+    training_left: int  # episodes
+    trials: int  # of each side, at most
+
+
 class RobotReady(Signal):
     """A fleet's robot has passed its start-up, and takes assignments."""
 

@@ -293,17 +293,17 @@ class TrialSession(Session):
             self._check_still_current()
         if selector is None:
             return self._head_type(self._spec, self._version)
-        stated = 0 if self._is_head_refused() else None
+        stated = self._in_place_of_current()
         version = selector.choose(index, self._commands.config.release, stated)
         return self._head_type(self._spec, version)
 
-    def _is_head_refused(self) -> bool:
-        """Whether the verdict deploys the base in place of the current version."""
+    def _in_place_of_current(self) -> int | None:
+        """The base or an earlier version, if the verdict deploys that."""
         registry = self._job.registry()
         if registry.revision != self._revision:
             self._revision = registry.revision
             self._deployed = verdict_of(self._job.run).deployed
-        return bool(registry.current) and not self._deployed
+        return None if self._deployed == registry.current else self._deployed
 
     def _check_still_current(self) -> None:
         current = self._job.registry().current

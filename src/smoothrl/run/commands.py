@@ -63,6 +63,8 @@ class CommandState:
         self._verdict: str | None = None
         self._is_ready = False
         self._published: events.StateChanged | None = None
+        self._rested_sec = 0.0
+        self._resting_since: float | None = None
 
     def acknowledge(self, command: RunCommand) -> Ack:
         """Give it, and say why if it is refused."""
@@ -165,6 +167,11 @@ class CommandState:
             return RunCommand("fault", reason=self._fault)
         return RunCommand("pause", reason=self._pause) if self._pause else None
 
+    def working_sec(self) -> float:
+        """A clock that stands still while the robot must rest."""
+        with self._changed:
+            return (self._resting_since or time.monotonic()) - self._rested_sec
+
     def check(self) -> None:
         """Raises for as long as the command stands, in case a driver has swallowed it once."""
         if self._end:
@@ -251,6 +258,10 @@ class CommandState:
 
     def _publish(self) -> None:
         self._changed.notify_all()
+        now = time.monotonic()
+        if self._resting_since is not None:
+            self._rested_sec += now - self._resting_since
+        self._resting_since = now if self.must_rest else None
         status = events.StateChanged(self._state(), self._estop or self._fault or self._pause)
         if status != self._published:
             self._published = status

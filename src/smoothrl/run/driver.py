@@ -13,7 +13,8 @@ from smoothrl.run.head_selector import EpisodeReview, HeadSelector
 from smoothrl.run.learner_client import LearnerClient
 from smoothrl.run.pairs import Pairing
 from smoothrl.run.schedule import Schedule
-from smoothrl.run.verdict import is_comparison_over, settle
+from smoothrl.run.timetable import Timetable
+from smoothrl.run.verdict import finding_on, is_comparison_over, settle
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.warm_start import inherit
 
@@ -38,6 +39,7 @@ class ScheduleDriver:
         self.spec: HeadSpec | None = None  # until `begin`
         self.schedule = Schedule(commands.config.train, 0)
         self.pairing: Pairing | None = None  # once the final trials run in pairs
+        self._spare_pairs = 0  # in place of the training episodes that an early end has saved
 
     def begin(
         self,
@@ -61,6 +63,7 @@ class ScheduleDriver:
         for recordings in run.scheduled_recordings():
             for summary in recordings.summaries():
                 self.schedule.add(recordings.folder.name, summary)
+        self._timetable = Timetable(run, config, self.schedule, self._commands.working_sec)
         self.selector = HeadSelector(self.registry, spec, config.train, self._emit)
         self.selector.recall_training(run.training)
         self._review = EpisodeReview(run.training, None if follows else self.selector, is_scored)
@@ -83,10 +86,15 @@ class ScheduleDriver:
         """Count an episode that has been recorded, and halt the robots if `monitors` say so."""
         was_done = self.schedule.phase == "done"
         self.schedule.add(recordings, summary)
+        if recordings == "train":
+            self._review_training(episode, summary, monitors)
         if not was_done:
-            self._end_trials_if_due()
-        if recordings != "train":
-            return
+            self._timetable.add(recordings, summary)
+            self._keep_to_plan()
+
+    def _review_training(
+        self, episode: Episode, summary: EpisodeSummary, monitors: MonitorsConfig
+    ) -> None:
         is_keeping_up = summary.index - self.learner.learned <= _KEEPING_UP
         replay = self.learner.replay_size if is_keeping_up else None
         done = self.schedule.tallies["train"].trials
@@ -123,6 +131,7 @@ class ScheduleDriver:
             fix = f"lift that with 'smoothrl unpin {self._run.quoted}'"
             self._emit(events.Warning(f"{text}; {fix}"))
         self.schedule.start()
+        self._keep_to_plan()
 
     def _finish_learning(self) -> None:
         """The current version is then evaluated."""
@@ -141,11 +150,57 @@ class ScheduleDriver:
                 registry.measure(version)
             if self.schedule.is_paired:
                 self.pairing = Pairing(self._run, version, is_sim=False)
-        self._end_trials_if_due()
+        self._keep_to_plan()
 
-    def _end_trials_if_due(self) -> None:
-        most = self._commands.config.eval.episodes
-        if self.pairing and is_comparison_over(self._run, self.pairing, most):
-            self.schedule.close_pairs()
+    def _keep_to_plan(self) -> None:
+        timetable = self._timetable
+        if self.schedule.phase == "train" and timetable.has_minutes:
+            self._end_training_if_due()
+        if self.pairing and not self.pairing.is_open():
+            self._end_pairs_if_due(self.pairing)
         if self.schedule.phase == "done":
             settle(self.registry, self._run)
+        timetable.save()
+        if timetable.has_minutes:
+            self._tell_plan()
+
+    def _end_training_if_due(self) -> None:
+        assert self.spec
+        timetable = self._timetable
+        tasks = max(1, len(self.spec.reads.tasks))
+        if timetable.episodes_left() <= 0:
+            why = "its episodes are used up"
+        elif timetable.training_left() <= 0:
+            why = "the rest of train.minutes is for the trials"
+        elif self.registry.current and timetable.may_end_early(tasks):
+            why = "the head has stopped improving; the trials will show whether it is better"
+            self._spare_pairs = timetable.episodes_left() // 2
+        else:
+            return
+        self._emit(events.Notice(f"training ends, since {why}"))
+        self.schedule.close_training()
+
+    def _end_pairs_if_due(self, pairing: Pairing) -> None:
+        timetable = self._timetable
+        is_early = self._spare_pairs > 0
+        if is_early and timetable.goes_back_to_training(finding_on(self._run, pairing.version)):
+            self._emit(events.Notice("the head is not ahead of the base yet, so training goes on"))
+            self.pairing = None
+            self._spare_pairs = 0
+            self.learner.reopen()
+            self.schedule.reopen_training()
+        elif is_comparison_over(self._run, pairing, self._most_pairs(pairing)):
+            self.schedule.close_pairs()
+
+    def _most_pairs(self, pairing: Pairing) -> int:
+        timetable = self._timetable
+        most = self._commands.config.eval.episodes + self._spare_pairs
+        return max(1, int(min(most, pairing.done() + timetable.pairs_that_fit())))
+
+    def _tell_plan(self) -> None:
+        is_training = not self.schedule.is_past_training
+        training = self._timetable.training_left() if is_training else 0
+        trials = self._commands.config.eval.episodes
+        if self.pairing and self.schedule.phase == "final":
+            trials = max(self._most_pairs(self.pairing), self.pairing.done() + 1)
+        self._emit(signals.Replanned(training, trials))

@@ -63,6 +63,10 @@ class LearnerClient:
         if self._is_started and not self._unanswered and not self.has_finished:
             self._send(signals.FinishLearning(self._if_changed(config)), config)
 
+    def reopen(self) -> None:
+        """More episodes will come after all."""
+        self.has_finished = False
+
     def _if_changed(self, config: Config) -> Config | None:
         return None if config is self._told_config else config
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from smoothrl.config.schema import Config
 from smoothrl.core import seeds
 from smoothrl.core.errors import InputError
-from smoothrl.records.assignment import Assignment, evaluation_set, pairs_set
+from smoothrl.records.assignment import Assignment, blind_version, evaluation_set, pairs_set
 from smoothrl.records.episode_summary import EpisodeSummary
 from smoothrl.storage.files import read_record, write_record
 from smoothrl.storage.run_folder import RunFolder
@@ -44,6 +44,11 @@ def ends_in_pairs(config: Config) -> bool:
 
 def reader(run: RunFolder) -> Read:
     return lambda name: run.recordings(name).summaries()
+
+
+def versions_with_blind_pairs(run: RunFolder) -> list[int]:
+    names = [recordings.folder.name for recordings in run.all_recordings()]
+    return [version for name in names if (version := blind_version(name))]
 
 
 def whole_pairs(rows: Summaries) -> list[EpisodeSummary]:

@@ -90,8 +90,11 @@ class Schedule:
             return self._trials if has_pairs else 0
         if self.phase != "train":
             return self._trials - tally.trials
-        if self._is_closed:
-            return 0
+        return 0 if self._is_closed else self.training_left()
+
+    def training_left(self) -> int:
+        """By the config's length, even once training has been closed."""
+        tally = self.tallies["train"]
         if total := self._train.total_episodes(tally.inherited):
             return total - tally.trials
         frames_left = (self._train.total_timesteps or 0) - tally.frames
@@ -112,6 +115,12 @@ class Schedule:
         """No more training episodes will come."""
         self._is_closed = True
         self._leave_full_phases()
+
+    def reopen_training(self) -> None:
+        """The trials of a head that had stopped improving have not shown it to be better."""
+        assert self.phase == "final"
+        self._is_closed = False
+        self.phase = "train"
 
     def finish_learning(self, version: int) -> None:
         """The learner has published its last version, and this one is to be evaluated."""

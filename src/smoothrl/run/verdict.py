@@ -10,7 +10,15 @@ from statistics import fmean
 from smoothrl.control.paired import Outcome, decide
 from smoothrl.control.regression import DEFAULT_DROP, TRUSTED_AFTER, is_plainly_worse
 from smoothrl.core.protocols import Message
-from smoothrl.run.pairs import Pair, Pairing, Read, Summaries, evidence_for, reader
+from smoothrl.run.pairs import (
+    Pair,
+    Pairing,
+    Read,
+    Summaries,
+    evidence_for,
+    reader,
+    versions_with_blind_pairs,
+)
 from smoothrl.storage.registry import Registry
 from smoothrl.storage.run_folder import RunFolder
 
@@ -39,11 +47,13 @@ class Verdict:
     finding: Finding
     deployed: int
     text: str
+    is_earlier_winner: bool = False  # what is deployed won in an earlier sitting
 
     @property
     def is_proven(self) -> bool:
         """Whether what is deployed has been shown to beat the base."""
-        return self.finding.verdict == "better" and self.deployed == self.finding.version
+        is_better = self.finding.verdict == "better" and self.deployed == self.finding.version
+        return is_better or self.is_earlier_winner
 
     def to_message(self) -> Message:
         """As summary.json and the status have it."""
@@ -61,10 +71,26 @@ def verdict_of(run: RunFolder, read: Read | None = None) -> Verdict:
     is_head = not run.fine_tuning()  # a fine-tuned base becomes current only by winning
     if is_head and registry.is_named:
         why = ", because it was named"
+    elif is_head and (winner := _earlier_winner(run, registry, finding, read)):
+        why = ", which was shown to be better earlier"
+        return Verdict(finding, winner, f"{finding.text} Version {winner} is deployed{why}.", True)
     elif is_head and finding.is_behind:
         deployed = 0
     name = f"Version {deployed}" if deployed else "The base"
     return Verdict(finding, deployed, f"{finding.text} {name} is deployed{why}.")
+
+
+def _earlier_winner(
+    run: RunFolder, registry: Registry, finding: Finding, read: Read | None = None
+) -> int | None:
+    """A head that has won on hardware stays deployed until a later one wins."""
+    if finding.verdict == "better":
+        return None
+    for version in sorted(versions_with_blind_pairs(run), reverse=True):
+        is_standing = version != finding.version and version not in registry.abandoned
+        if is_standing and finding_on(run, version, read).verdict == "better":
+            return version
+    return None
 
 
 def finding_on(run: RunFolder, version: int, read: Read | None = None) -> Finding:
@@ -113,7 +139,8 @@ def settle(registry: Registry, run: RunFolder) -> None:
     is_better = finding.verdict == "better"
     if not run.fine_tuning():
         is_export = run.evidence_file.exists()  # which has only the base to go back to
-        registry.mark_good(finding.version if is_better and not is_export else 0)
+        winner = finding.version if is_better else _earlier_winner(run, registry, finding)
+        registry.mark_good(winner if winner and not is_export else 0)
     elif is_better and not registry.pinned:
         registry.promote(finding.version, "compare", finding.text)
     elif finding.is_behind and registry.current and not registry.pinned:

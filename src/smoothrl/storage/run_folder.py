@@ -51,6 +51,7 @@ class RunFolder:
         self.summary_file = path / "summary.json"
         self.report_file = path / "report.html"
         self.evidence_file = path / "evidence.json"  # pairs that its own sets do not give
+        self.sitting_file = path / "sitting.json"
         self.changes_file = path / "changes.jsonl"
         self.metrics_file = path / "metrics.jsonl"
         self.control_file = path / "control.json"

@@ -99,6 +99,11 @@ EVIDENCE = Schema("evidence", 1, {"version": int, "is_blind": bool, "pairs": lis
 PAIR = Schema("pair", EVIDENCE.version, {
     "number": int, "task": str, "base_success head_success": bool, "base_return head_return": float,
 })
+SITTING = Schema("sitting", 1, {
+    "episodes_before spent_trials": int,
+    "seconds turn_sec updated_unix_sec": float,
+    "is_over": bool,
+})
 STATUS = Schema("status", 1, {
     f"episodes stale_episodes {_COUNTS} {_LATER_COUNTS}": int,
     "episode version head?": int | None,

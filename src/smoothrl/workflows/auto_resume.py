@@ -11,7 +11,7 @@ from smoothrl.perception.observation import flatten
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import CHANGE
 
-_LENGTH = {"train.episodes", "train.total_timesteps", "eval.episodes"}
+_LENGTH = {"train.episodes", "train.total_timesteps", "train.minutes", "eval.episodes"}
 _OF_THE_MACHINE = ("python_path", "control.")
 _TRIALS = ("eval", "run", "shadow")  # whose changes leave the stored config as it is
 

@@ -24,6 +24,7 @@ from smoothrl.storage.files import write_bytes, write_record
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder, unused_path
 from smoothrl.storage.schemas import RUN_SUMMARY
+from smoothrl.storage.sitting import read_sitting
 from smoothrl.workflows.auto_resume import is_finished, with_live_changes
 from smoothrl.workflows.checking.origins import check_origins
 from smoothrl.workflows.options import RunOptions
@@ -72,8 +73,31 @@ def _resume(
         if is_finished(run, before, config):
             print(f"{run.path} has finished already", file=sys.stderr)
             return run, run.result()
+    elif run.result().get("status") == "done" and not config.environment.sim:
+        config = _for_another_sitting(run, before, config)
     job = options.job(Training, config, run, checkpoint=checkpoint, auto_resume=auto_resume)
     return run, _train(job, options, Overrides(run, config, "resume"))
+
+
+def _for_another_sitting(run: RunFolder, before: Config, config: Config) -> Config:
+    """A finished run on hardware gets as many episodes as its last sitting had room for.
+
+    A `train.episodes` that it has reached already can only mean so many more.
+    """
+    train = config.train
+    wants_trials = config.eval != before.eval and train == before.train
+    if train.total_timesteps or wants_trials:
+        return config
+    recorded = run.training.summaries()
+    warmup = max(train.warmup_episodes, sum(row.inherited for row in recorded))
+    done = max(0, sum(row.is_trial for row in recorded) - warmup)
+    if train.episodes == before.train.episodes:
+        more = train.episodes - max(0, read_sitting(run).episodes_before - warmup)
+    elif train.episodes <= done:
+        more = train.episodes
+    else:
+        return config
+    return config.model_copy(update={"train": train.model_copy(update={"episodes": done + more})})
 
 
 def _open_training_run(path: Path) -> RunFolder:

@@ -4,9 +4,12 @@ from typing import Any
 
 _Layer = dict[str, dict[str, Any]]
 
+AFTERNOON_MINUTES = 90  # of one operator, with the trials
+
 # A simulation may well repeat a picture or a state exactly, and a real sensor does not.
 HARDWARE_DEFAULTS: _Layer = {
     "timing": {"clock": "wall"},
+    "train": {"minutes": AFTERNOON_MINUTES},
     "eval": {"episodes": 20},
     "safety": {"watchdog_sec": 0.5},
     "monitors": {"idle_share": 0.95, "stuck_sec": 3.0, "stale_frame_sec": 1.0},
@@ -20,7 +23,7 @@ ANDROID_DEFAULTS: _Layer = {
     "safety": {"watchdog_sec": 30},
     "monitors": {"idle_share": None, "stuck_sec": None, "stale_frame_sec": None},
     "control": {"operator": False},
-    "train": {"noise": {"correlation": 0}},
+    "train": {"noise": {"correlation": 0}, "minutes": None},
 }
 
 # A head that learns from nothing swings too much for a drop to mean anything.

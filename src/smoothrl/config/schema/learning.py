@@ -88,6 +88,7 @@ _UPDATES_PER_ROUND = 40
 _TRANSITIONS_PER_ROUND = 20
 _MAX_ROUNDS = 3  # so that the learner keeps up with long episodes
 
+_MAX_MINUTES = 525_600  # a year
 _MAX_BATCH_FACTOR = 4  # with more tasks, batches grow no further
 _STAGED = ("lr", "critic_lr", "batch_size", "noise")
 
@@ -109,6 +110,7 @@ class TrainConfig(Section):
     demos: Annotated[list[Name], PER_DIMENSION] = []
     episodes: Count = 90
     total_timesteps: Some | None = None
+    minutes: Annotated[Positive, Field(le=_MAX_MINUTES)] | None = None
     reward: Literal["success", "env"] = "success"
     residual: ResidualShape = "ramp"
     residual_bound: Annotated[
