@@ -131,6 +131,11 @@ def test_an_operator_runs_a_real_robots_round_from_the_learner():
         live.post("/mark", {"verdict": "success", "robot": "a"})
         wait_until(lambda: len(live.run.training))
         assert live.run.training.summaries()[0].success
+        live.post("/mark", {"verdict": "failure", "robot": "a"})
+        wait_until(lambda: robots(live)["a"]["last_verdict"]["verdict"] == "failure")
+        assert robots(live)["a"]["last_verdict"]["first"] == "success"
+        assert cli("mark", "discard", "run", "--episode", 0).returncode == 0
+        assert live.status()["episodes"] == 0
         a.terminate()
         assert a.wait(30) == 130
         assert robots(live)["a"]["state"] == "left"

@@ -10,9 +10,12 @@ from hypothesis import strategies as st
 import smoothrl
 from helpers import fake_settings, wait_until
 from live import HARDWARE, Live, calls
+from smoothrl.config.schema import RewardModelConfig
 from smoothrl.rewards.classifier import Classifier
 from smoothrl.rewards.logistic import sigmoid, solve
 from smoothrl.rewards.refit import Ending, Refit, surprise_at
+from smoothrl.rewards.scorer import Scorer
+from smoothrl.storage.marks import new_mark
 from smoothrl.storage.run_folder import RunFolder
 
 NOTHING = np.zeros(0, np.float32)
@@ -93,6 +96,21 @@ def test_it_asks_within_its_budget_alerts_and_remembers_through_a_resume(unsure,
     assert all((s := training.score(i)).success == s.truth for i in range(6, 20))
     mute = {"environment": {"kwargs": {"mute": True}}}
     assert smoothrl.evaluate("run", config=mute, episodes=4, progress=False)["success"] == 0.5
+
+
+def test_a_changed_verdict_takes_the_place_of_the_first_in_the_refit(unsure):
+    config = fake_settings(environment={"name": "fakes:Lamp"}, reward_model=unsure)
+    smoothrl.improve(config=config, out="run", progress=False)
+    training = RunFolder(Path("run")).training
+    scorer = Scorer(RewardModelConfig(**unsure), None, print)
+    episode = training.read(1)
+    chances = {}
+    for verdict in ("success", "discard", "failure"):
+        training.marks.add(new_mark(1, verdict, "a test"))
+        scorer.catch_up([training])
+        chances[verdict] = scorer.ask(episode)[0].probability
+    assert chances["success"] > chances["discard"] > chances["failure"]
+    assert training.score(1).truth is False
 
 
 def test_a_new_run_has_its_own_verdicts_and_says_if_nobody_gives_them(unsure, capfd):

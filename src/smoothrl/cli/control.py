@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -106,11 +107,43 @@ def ready(run: Run = DEFAULT, robot: Robot = None, as_json: Json = False) -> Non
 def mark(
     verdict: Annotated[str, typer.Argument(metavar="success|failure|discard")],
     run: Run = DEFAULT,
+    episode: Annotated[
+        int | None, option("N", "A training episode, also of a run that has ended.", min=0)
+    ] = None,
     robot: Robot = None,
     as_json: Json = False,
 ) -> None:
-    """End the episode with a verdict."""
-    _command(run, "/mark", {"verdict": verdict, "robot": robot}, as_json)
+    """End the episode with a verdict, or change the verdict of one that has ended."""
+    from smoothrl.monitoring import client
+
+    if episode is None:
+        try:
+            _command(run, "/mark", {"verdict": verdict, "robot": robot}, as_json)
+        except Unavailable as error:
+            raise Unavailable(f"{error}; to change an earlier verdict, add --episode N") from None
+        return
+    if robot:
+        raise InputError("a fleet's episodes are numbered together; leave out --robot")
+    try:
+        status = client.call(run, "/mark", {"verdict": verdict, "episode": episode})
+    except Unavailable:
+        if "://" in run:
+            raise
+        status = _mark_on_disk(run, episode, verdict)
+    print(json.dumps(status) if as_json else status["marked"])
+    if status["state"] == "ended" and not as_json:
+        print(f"its heads are as they were; learn again with: smoothrl relearn {shlex.quote(run)}")
+
+
+def _mark_on_disk(run: str, episode: int, verdict: Any) -> dict[str, Any]:
+    from smoothrl.monitoring.report.marking import mark_in_folder
+    from smoothrl.records.mark import VERDICTS
+    from smoothrl.storage.run_folder import RunFolder
+
+    if verdict not in VERDICTS:
+        raise InputError(f"the verdict must be one of {', '.join(VERDICTS)}")
+    marked = mark_in_folder(RunFolder.open(Path(run)), episode, verdict, "the command line")
+    return _on_disk(run) | {"marked": marked}
 
 
 @app.command("set")

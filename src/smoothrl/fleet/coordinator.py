@@ -9,18 +9,20 @@ import numpy as np
 
 from smoothrl.algorithms.table import find_algorithm, unread_keys
 from smoothrl.config.schema import Config
-from smoothrl.core.errors import InputError
+from smoothrl.core.errors import InputError, RequestError
 from smoothrl.core.protocols import Message, RestartableChannel
 from smoothrl.fleet.agent_state import AgentState
-from smoothrl.fleet.protocol import AssignmentKey, Share
+from smoothrl.fleet.protocol import Amend, AssignmentKey, Share
 from smoothrl.records import changes, events
 from smoothrl.records.assignment import EPISODE_PHASES, LATE, OWN_NUMBERS, Assignment, phase_of
 from smoothrl.records.episode import Episode
 from smoothrl.records.episode_summary import EpisodeSummary
+from smoothrl.records.mark import Mark
 from smoothrl.records.spec import HeadSpec
 from smoothrl.run.commands import CommandState
 from smoothrl.run.driver import ScheduleDriver
 from smoothrl.run.learner_client import LearnerClient
+from smoothrl.run.marking import change_verdict
 from smoothrl.run.schedule import Schedule
 from smoothrl.storage.run_folder import RunFolder
 
@@ -142,6 +144,20 @@ class Coordinator:
         if not self.config.reward_model.path:
             monitors = monitors.model_copy(update=_ROBOTS_OWN)
         self._driver.add(name, episode, summary, monitors)
+
+    def amend(self, agent: AgentState, call: Amend) -> None:
+        """An agent that is started again sends all of its marks again."""
+        for recordings in self._run.scheduled_recordings():
+            for summary in recordings.summaries():
+                if summary.origin != call.origin:
+                    continue
+                mark = Mark(summary.index, call.verdict, call.time, "the operator")
+                if mark in recordings.marks.all():
+                    return
+                try:
+                    change_verdict(recordings, mark, self._emit)
+                except RequestError as error:
+                    self._emit(events.Warning(f"{agent.name}: {error}"))
 
     def _connected(self) -> list[AgentState]:
         return [agent for agent in self.agents.values() if agent.is_connected]

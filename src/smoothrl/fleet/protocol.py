@@ -7,12 +7,13 @@ from pydantic import Field, PlainSerializer, PlainValidator
 from smoothrl.core.protocols import Message
 from smoothrl.records.assignment import Assignment
 from smoothrl.records.episode_summary import EpisodeSummary
+from smoothrl.records.mark import Verdict
 from smoothrl.records.signals import RunCommand
 from smoothrl.records.spec import HeadSpec
 from smoothrl.records.spec_record import read_spec, spec_record
 from smoothrl.transport.calls import Call, Record
 
-PROTOCOL = 2  # both ends must have the same, so it rises with any change to these records
+PROTOCOL = 3  # both ends must have the same, so it rises with any change to these records
 ROUTE = "/agent"
 
 AssignmentKey = tuple[str, int]  # its set of recordings, and its number
@@ -35,7 +36,7 @@ class Command(Record):
     id: int | None = None  # if the learner waits for a Confirm
     reason: str = ""
     now: bool = False
-    verdict: str | None = None
+    verdict: Verdict | None = None
 
     @staticmethod
     def of(command: RunCommand) -> "Command":
@@ -165,6 +166,14 @@ class Has(Call[Arrived]):
     origins: list[str]
 
 
+class Amend(Call[Done]):
+    """The operator has changed the verdict of an episode that the learner has."""
+
+    origin: str
+    verdict: Verdict
+    time: Annotated[str, Field(max_length=32)]  # by which one that comes again is known
+
+
 class Get(Call[HeadPiece]):
     """Download a piece of a head version."""
 
@@ -197,7 +206,7 @@ class Leave(Call[Done]):
 
 CALLS = {
     kind.call_name(): kind
-    for kind in (Welcome, Describe, Join, Ask, Put, Has, Get, Confirm, Show, Tell, Leave)
+    for kind in (Welcome, Describe, Join, Ask, Put, Has, Amend, Get, Confirm, Show, Tell, Leave)
 }
 
 

@@ -15,6 +15,7 @@ from smoothrl.monitoring.loggers.terminal import Terminal
 from smoothrl.monitoring.loggers.webhook import Webhook
 from smoothrl.monitoring.progress import Plan, Progress
 from smoothrl.monitoring.snapshot import StatusFile
+from smoothrl.monitoring.verdicts import LateMarks, VerdictDisplay
 from smoothrl.records import events
 from smoothrl.records.assignment import EPISODE_PHASES
 from smoothrl.records.events import Emit, Logger
@@ -62,6 +63,10 @@ def monitored(
             loggers.append(status)
             stack.callback(status.write)
         stack.enter_context(controller)
+        if is_run_folder:
+            loggers.append(LateMarks(run, emit))
+        if config.control.operator:
+            loggers.append(VerdictDisplay(emit, has_numbers=is_run_folder))
         if is_run_folder and config.logging.max_disk_gb:
             budget = DiskBudget(run, config.logging.max_disk_gb, job.is_scored, emit)
             loggers.append(stack.enter_context(budget))

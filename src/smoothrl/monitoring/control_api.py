@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import socket
 import threading
 from collections.abc import Awaitable, Callable, Iterator
@@ -27,6 +28,7 @@ from smoothrl.core.text import printable
 from smoothrl.monitoring.controller import RunController
 from smoothrl.monitoring.dashboard.pages import FILES
 from smoothrl.monitoring.dashboard.routes import Dashboard
+from smoothrl.records.mark import VERDICTS
 from smoothrl.records.signals import CommandName, RunCommand
 from smoothrl.storage.registry import version_number
 from smoothrl.transport import access
@@ -39,7 +41,6 @@ SocketRoutes = dict[str, Callable[[WebSocket], Awaitable[None]]]  # WebSocket ro
 _MAX_MESSAGE_BYTES = 4 << 20  # from an agent, which sends a file in smaller pieces
 _BY = "the control API"
 _NO_AGENTS = "this run takes no agents; start it with async.rollout_workers=0"
-_VERDICTS = ("success", "failure", "discard")
 
 
 @contextlib.contextmanager
@@ -109,10 +110,19 @@ class _Commands:
         return self._give("pause", fields, reason="the operator paused it", now=is_now)
 
     def _mark(self, fields: Message) -> Message:
-        verdict = _only(fields, "verdict", "robot").get("verdict")
-        if verdict not in _VERDICTS:
-            raise RequestError(f"'verdict' must be one of {', '.join(_VERDICTS)}")
-        return self._give("verdict", fields, verdict=verdict)
+        verdict: Any = _only(fields, "verdict", "robot", "episode", "set").get("verdict")
+        if verdict not in VERDICTS:
+            raise RequestError(f"'verdict' must be one of {', '.join(VERDICTS)}")
+        if fields.get("episode") is None:
+            if "set" in fields:
+                raise RequestError("'set' needs an 'episode'")
+            return self._give("verdict", fields, verdict=verdict)
+        episode = str(fields["episode"])
+        if not re.fullmatch(r"[0-9]{1,12}", episode):
+            raise RequestError("'episode' must be an episode's number, from 0")
+        name = str(fields.get("set", "train"))
+        marked = self._controller.mark(_BY, name, int(episode), verdict)
+        return self._controller.status() | {"marked": marked}
 
     def _release(self, action: str, fields: Message) -> Message:
         if action in ("promote", "pin"):

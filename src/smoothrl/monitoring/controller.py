@@ -24,14 +24,24 @@ from smoothrl.monitoring.analysis.summary import RECENT
 from smoothrl.monitoring.cameras import Cameras
 from smoothrl.monitoring.metrics import metrics
 from smoothrl.monitoring.progress import Progress, at_the_end
-from smoothrl.monitoring.snapshot import ending, fleet_state, live_figures, without_false_final
+from smoothrl.monitoring.report.restating import restate
+from smoothrl.monitoring.snapshot import (
+    ending,
+    fleet_state,
+    live_figures,
+    newest_verdict,
+    without_false_final,
+)
 from smoothrl.records import events, signals
 from smoothrl.records.assignment import is_pairs_set
 from smoothrl.records.episode_summary import COUNTS
 from smoothrl.records.events import Emit
+from smoothrl.records.mark import Verdict
 from smoothrl.records.signals import RunCommand
+from smoothrl.run.marking import change_verdict
 from smoothrl.storage import latch
 from smoothrl.storage.files import append_line, stamp
+from smoothrl.storage.marks import new_mark
 from smoothrl.storage.registry import Registry
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import CHANGE
@@ -196,6 +206,22 @@ class RunController(events.Logger):
             return f"{text}; the command may be lost, so look at its state before you repeat it"
         return f"{text}; the command stands, but use the physical stop if it must not move"
 
+    def mark(self, by: str, name: str, episode: int, verdict: Verdict) -> str:
+        """Change the verdict of an episode of the set `name`. Returns what became of it."""
+        if name != "train" and not self._is_last_trial(name, episode):
+            raise RequestError("a trial's verdict can be changed only until the next starts", 409)
+        self._emit(events.CommandGiven(f"{verdict} for episode {episode} of {name}, by {by}"))
+        text = change_verdict(self.run.recordings(name), new_mark(episode, verdict, by), self._emit)
+        if self.state == "ended" or not self._learns:  # otherwise the summary is yet to be written
+            restate(self.run)
+        return text
+
+    def _is_last_trial(self, name: str, episode: int) -> bool:
+        status = self.status()
+        lasts = [each["last_verdict"] for each in status.get("robots", [status])]
+        open_to_change = [last for last in lasts if last and last["can_change"]]
+        return any((last["set"], last["episode"]) == (name, episode) for last in open_to_change)
+
     def change(self, by: str, wanted: Settings) -> Message:
         """Change settings from the next episode on. Returns each with its old and new value."""
         if self._is_closed:
@@ -217,14 +243,19 @@ class RunController(events.Logger):
     def status(self, reads_folder: bool = True) -> Message:
         """The figures are those of the folder, as summary.json will have them."""
         status = self.own_status()
+        if self.robots:
+            status["robots"] = [robot | {"last_verdict": None} for robot in self.robots()]
+        status["last_verdict"] = None
         if reads_folder and (self._learns or self._recordings):
             history = self.history
             with history.guard:
                 history.refresh()
                 self._figures = live_figures(history, status)
+                status["last_verdict"] = newest_verdict(history, status)
+                for robot in status.get("robots", ()):
+                    robot["last_verdict"] = newest_verdict(history, status, robot)
         status |= self._figures | self._ending
         if self.robots:
-            status["robots"] = self.robots()
             status["state"] = fleet_state(status["state"], status["robots"])
         return without_false_final(status)
 

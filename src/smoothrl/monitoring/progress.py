@@ -115,6 +115,9 @@ class Progress(events.Logger):
                 if self._resting_since is not None:
                     self._rested_sec += now - self._resting_since
                 self._resting_since = now if state in _AT_REST else None
+            case events.EpisodeMarked("train", before, after) if "train" in self._done:
+                if not after.inherited:
+                    self._done["train"] += int(after.is_trial) - int(before.is_trial)
             case events.EpisodeEnded(phase, summary):
                 if phase == "train":
                     self._training_ticks += summary.ticks

@@ -10,6 +10,7 @@ from smoothrl.core.errors import NewerFormat, SmoothRLError
 from smoothrl.core.protocols import Message
 from smoothrl.monitoring.analysis.history import History
 from smoothrl.monitoring.progress import Plan, Progress, at_the_end, is_after_training
+from smoothrl.monitoring.verdicts import LastVerdict, last_verdict
 from smoothrl.records import events
 from smoothrl.storage import latch
 from smoothrl.storage.files import dumped, read_record
@@ -67,6 +68,7 @@ def status_on_disk(run: RunFolder, history: History | None = None) -> Message:
         with history.guard:
             history.refresh()
             status |= live_figures(history, status) if is_live else _of_an_ended_run(run, history)
+            status["last_verdict"] = newest_verdict(history, status)
             status["versions"] = history.registry.slots()
     if latched := latch.reason(run.path):
         status |= {"state": "estopped", "reason": f"emergency stop: {latched}"}
@@ -95,6 +97,20 @@ def live_figures(history: History, status: Message) -> Message:
     is_ending = status["state"] in ("finishing", "ended")
     is_trained = own or phase is None or is_after_training(phase) or is_ending
     return history.figures(own, history.registry.final if is_trained else None)
+
+
+def newest_verdict(
+    history: History, status: Message, robot: Message | None = None
+) -> LastVerdict | None:
+    """Of the run that has this `status`, or of one entry of its `robots`."""
+    name = status.get("set") or history.newest
+    if name is None:
+        return None
+    recordings = history.run.recordings(name)
+    rows = history.sets.get(name, [])
+    if robot:
+        return last_verdict(recordings, rows, robot["state"], robot["name"])
+    return last_verdict(recordings, rows, status["state"])
 
 
 def _of_an_ended_run(run: RunFolder, history: History) -> Message:

@@ -52,6 +52,7 @@ class EpisodeSummary:
     human_ticks: int = 0
     is_judged: bool = True  # false if neither the robot nor the operator said how it ended
     is_unscored: bool = False  # and a reward model was to, but has not
+    is_marked: bool = False  # the operator has said how it ended
     lost_success: bool = False  # the robot reported success, and by the end no longer did
     fallback_ticks: int = 0
     late_picture_ticks: int = 0  # at which the head had an earlier frame's picture
@@ -128,6 +129,7 @@ def summarise_episode(
         task=episode.task,
         course=course_of(episode),
         is_judged=episode.success is not None,
+        is_marked=episode.is_marked,
         lost_success=episode.had_success and not (episode.success or episode.is_marked),
         is_unscored=is_scored and episode.success is None,
         is_wall=timing.clock == "wall",

@@ -75,6 +75,14 @@ class EpisodeScored(Event):
     score: Score
 
 
+class EpisodeMarked(Event):
+    """The operator has given a verdict to an episode of the set `recordings`, after its end."""
+
+    recordings: str
+    before: EpisodeSummary
+    after: EpisodeSummary
+
+
 class LearnerUpdated(Event):
     """The learner has taken in an episode."""
 

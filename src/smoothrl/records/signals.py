@@ -11,6 +11,7 @@ from smoothrl.records import events
 from smoothrl.records.assignment import Assignment
 from smoothrl.records.check_report import CheckReport
 from smoothrl.records.events import Event
+from smoothrl.records.mark import Verdict
 from smoothrl.records.spec import HeadSpec
 from smoothrl.records.spec_record import read_spec, spec_record
 
@@ -47,7 +48,7 @@ class RunCommand(Signal):
     id: int | None = None  # if the sender waits for an Ack
     reason: str = ""
     now: bool = False  # for a pause: cut the episode short
-    verdict: str | None = None
+    verdict: Verdict | None = None
     key: str = ""  # typed for a teleoperator
     robot: str | None = None  # one of a fleet
     assignments: tuple[Assignment, ...] = ()
@@ -59,6 +60,14 @@ class Ack(Signal):
 
     id: int
     refusal: str | None
+
+
+class LateVerdict(Signal):
+    """The operator has given the robot's last episode a verdict, after it was recorded."""
+
+    recordings: str
+    index: int
+    verdict: Verdict
 
 
 class Accepted(Signal):

@@ -3,8 +3,7 @@
 A head can find failures that look like successes. They seldom end in a success's state too.
 """
 
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,15 +45,22 @@ class Refit:
         self._logits = logits
         self._labels = labels
         self._states = states if states.shape[1] <= _MOST_STATE else states[:, :0]
-        self._verdicts: deque[tuple[Ending, bool]] = deque(maxlen=_MOST_VERDICTS)
+        self._verdicts: dict[Hashable, tuple[Ending, bool]] = {}  # the oldest first
         self._is_fitted = False
 
     @property
     def has_training_set(self) -> bool:
         return bool(len(self._labels))
 
-    def add(self, ending: Ending, success: bool) -> None:
-        self._verdicts.append((ending, success))
+    def add(self, ending: Ending, success: bool, key: Hashable = None) -> None:
+        """`key` names its episode, if the verdict may have to be taken back."""
+        self._verdicts[key or object()] = (ending, success)
+        if len(self._verdicts) > _MOST_VERDICTS:
+            self.forget(next(iter(self._verdicts)))
+        self._is_fitted = False
+
+    def forget(self, key: Hashable) -> None:
+        self._verdicts.pop(key, None)
         self._is_fitted = False
 
     def judge(self, ending: Ending) -> tuple[float, bool]:
@@ -78,9 +84,10 @@ class Refit:
         return ending.state.shape == self._states.shape[1:]
 
     def _fit(self) -> None:
-        endings = [ending for ending, _ in self._verdicts]
+        verdicts = self._verdicts.values()
+        endings = [ending for ending, _ in verdicts]
         count = len(self._labels)
-        labels = np.array([*self._labels, *(success for _, success in self._verdicts)], bool)
+        labels = np.array([*self._labels, *(success for _, success in verdicts)], bool)
         logits = np.array([*self._logits, *(ending.logit for ending in endings)], float)
         surprises = self._fit_surprise(endings, labels)
 

@@ -41,6 +41,8 @@ class Scorer:
         for recordings in sets:
             name = recordings.folder.name
             count = len(recordings)
+            if self._verdicts:
+                self._verdicts.follow_marks(recordings)
             unchecked = range(self._checked.get(name, 0), count)  # their files may be damaged
             for index in sorted({*unchecked, *recordings.without_score()}):
                 stored = recordings.score(index)
@@ -56,6 +58,7 @@ class Scorer:
         for index in range(len(training)):
             if score := training.score(index):
                 self._verdicts.note(training, index, score, is_new=False)
+        self._verdicts.follow_marks(training)
 
     def ask(self, episode: Episode) -> tuple[Score, bool]:
         """The model's word, whatever anybody else has said, and whether it is unsure."""

@@ -1,6 +1,7 @@
 """The operator's verdicts in a run: asking for some, and refitting the classifier to them all."""
 
 import contextlib
+from collections import Counter
 from dataclasses import replace
 
 from smoothrl.config.schema import RewardModelConfig
@@ -31,6 +32,7 @@ class Verdicts:
         self._wrong = 0
         self._seen = 0
         self._has_warned = False
+        self._marks_seen: Counter[str] = Counter()  # by set
         self._awaited: list[tuple[Recordings, int]] = []
 
     def consider(self, recordings: Recordings, index: int, score: Score, is_unsure: bool) -> Score:
@@ -53,6 +55,15 @@ class Verdicts:
             self._learn(recordings, index, score, is_new)
         elif score.is_asked and is_new:
             self._awaited.append((recordings, index))
+
+    def follow_marks(self, recordings: Recordings) -> None:
+        """A verdict that the operator has changed takes the place of the one before."""
+        name = recordings.folder.name
+        for mark in recordings.marks.all()[self._marks_seen[name] :]:
+            self._marks_seen[name] += 1
+            self._classifier.refit.forget(recordings.file(mark.episode))
+            if score := recordings.score(mark.episode):  # otherwise it is learned once it is scored
+                self._learn(recordings, mark.episode, score, is_new=False)
 
     def collect(self) -> None:
         """The robot has written any answer by the time that it records another episode."""
@@ -79,7 +90,7 @@ class Verdicts:
                     or score.is_verdict
                     or self._classifier.refit.has_training_set
                 ):
-                    self._classifier.refit.add(ending, success)
+                    self._classifier.refit.add(ending, success, recordings.file(index))
 
     def _see(self, episode: Episode) -> Ending:
         return self._classifier.see(episode.pictures, last_state(episode))

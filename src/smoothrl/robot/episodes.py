@@ -82,6 +82,10 @@ class EpisodeRunner:
         # The dimensions whose smoothness is measured.
         self._measured = np.ones(driver.size, bool) if bound is None else bound > 0
         self._has_operator = config.control.operator and job.moves
+        # Among many simulations, nobody could say which episode was the last.
+        self._takes_late_verdicts = job.moves and (
+            context.env_index is None or config.environment.num_envs == 1
+        )
 
         self._ready_until = 0.0
         self._has_base = True
@@ -133,7 +137,7 @@ class EpisodeRunner:
                 lossless=lossless(self._job.config),
             )
             try:
-                self._play(episode, head, recorder, plan.is_training)
+                self._play(plan, episode, head, recorder)
                 if episode.frames:
                     return episode, self._finish(plan, episode, head, recorder)
             finally:
@@ -230,13 +234,14 @@ class EpisodeRunner:
             labels=self._labels,
         )
 
-    def _play(self, episode: Episode, head: Head, recorder: Recorder, is_training: bool) -> None:
+    def _play(self, plan: EpisodePlan, episode: Episode, head: Head, recorder: Recorder) -> None:
         """Up to its verdict. If the run ends meanwhile, the robot stops and the episode is kept."""
         try:
-            self._move(episode, head, recorder, is_training)
+            self._move(episode, head, recorder, plan.is_training)
             self._end_motion()
             self._await_verdict(episode)
-            self._commands.enter("between")
+            changed_in = plan.recordings.folder.name if self._takes_late_verdicts else None
+            self._commands.conclude(episode, changed_in)
         except BaseException:
             try:
                 self._driver.safe_stop()
@@ -291,6 +296,7 @@ class EpisodeRunner:
         summary = self._conclude(episode)
         self._close(recorder, summary)
         self._emit(events.EpisodeEnded(plan.phase, summary))
+        self._commands.recorded()
         if episode.ending in TRIAL_ENDINGS:
             self._advise(episode, head)
             if plan.is_training and episode.success is None and self._classifier_may_ask():
@@ -329,7 +335,7 @@ class EpisodeRunner:
         while not score and time.monotonic() < until:
             self._idle()
             score = recordings.score(episode.index)
-        if not score or not score.is_asked:
+        if not score or not score.is_asked or recordings.marks.of(episode.index):
             return
         judged = replace(episode)  # its recording is closed, so the verdict goes into its score
         while not self._commands.apply_verdict(judged):

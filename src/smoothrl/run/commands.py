@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -11,9 +12,11 @@ from smoothrl.core.errors import Halt, Quit, RequestError, SafetyStop, SmoothRLE
 from smoothrl.core.waiting import Condition
 from smoothrl.records import events
 from smoothrl.records.assignment import Assignment
-from smoothrl.records.episode import Episode
+from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.records.events import Emit
-from smoothrl.records.signals import WATCH_SEC, Ack, RunCommand
+from smoothrl.records.mark import Verdict, end_as
+from smoothrl.records.signals import WATCH_SEC, Ack, LateVerdict, RunCommand
+from smoothrl.run.marking import check_changeable
 from smoothrl.storage import latch
 
 Activity = Literal[
@@ -27,6 +30,20 @@ Activity = Literal[
     "idle",
     "homing",
 ]
+
+
+_SECOND_PRESS_SEC = 1.0  # within which a verdict is for the same episode, if nobody starts the next
+
+
+@dataclass
+class _LastEpisode:
+    """The episode that a verdict is for, until the next one starts."""
+
+    recordings: str
+    index: int
+    is_trial: bool
+    is_recorded: bool = False
+    held: Verdict | None = None  # until it is
 
 
 class CommandState:
@@ -60,7 +77,9 @@ class CommandState:
         self._pause: str | None = None
         self._halt = False  # not yet obeyed. Resuming does not take it back.
         self._end: BaseException | None = None
-        self._verdict: str | None = None
+        self._verdict: Verdict | None = None
+        self._last: _LastEpisode | None = None
+        self._second_press_until = 0.0
         self._is_ready = False
         self._published: events.StateChanged | None = None
         self._rested_sec = 0.0
@@ -96,7 +115,7 @@ class CommandState:
                     self.end(SafetyStop(danger) if danger else Quit())
                 case "ready":
                     self._ready()
-                case "verdict":
+                case "verdict" if command.verdict:
                     self._judge(command.verdict)
                 case "watch":
                     self.watched_until = time.monotonic() + WATCH_SEC
@@ -202,13 +221,26 @@ class CommandState:
         verdict = self._verdict
         if verdict is None:
             return False
-        if verdict == "discard":
-            episode.ending = "discarded"
-        else:
-            episode.ending = "terminated"
-            episode.success = verdict == "success"
-            episode.is_marked = True
+        end_as(episode, verdict)
         return True
+
+    def conclude(self, episode: Episode, recordings: str | None) -> None:
+        """From now on a verdict changes this episode's, if its set of `recordings` is given."""
+        with self._changed:
+            if self.apply_verdict(episode):
+                self._second_press_until = time.monotonic() + _SECOND_PRESS_SEC
+            self._verdict = None
+            if recordings and episode.frames:
+                is_trial = episode.ending in TRIAL_ENDINGS
+                self._last = _LastEpisode(recordings, episode.index, is_trial)
+            self.enter("between")
+
+    def recorded(self) -> None:
+        """The episode that was last concluded is on the disk."""
+        with self._changed:
+            if self._last:
+                self._last.is_recorded = True
+                self._pass_on_verdict(self._last)
 
     def take_ready(self) -> bool:
         """Whether the operator has just said that the scene is reset."""
@@ -227,10 +259,27 @@ class CommandState:
             except Halt:
                 self.halted()
 
-    def _judge(self, verdict: str | None) -> None:
-        if self._activity not in ("running", "judging") or self._verdict:
-            raise RequestError("no episode is running or waiting for a verdict", 409)
-        self._verdict = verdict
+    def _judge(self, verdict: Verdict) -> None:
+        is_second_press = (
+            self._activity == "running" and time.monotonic() < self._second_press_until
+        )
+        if self._activity in ("running", "judging") and not is_second_press:
+            self._verdict = verdict
+            return
+        if self._last is None:
+            raise RequestError(
+                "no episode is running or waiting for a verdict; to change an earlier one's, give "
+                "its number with --episode",
+                409,
+            )
+        check_changeable(self._last.recordings, self._last.is_trial, verdict)
+        self._last.held = verdict
+        self._pass_on_verdict(self._last)
+
+    def _pass_on_verdict(self, last: _LastEpisode) -> None:
+        if last.is_recorded and last.held:
+            self._emit(LateVerdict(last.recordings, last.index, last.held))
+            last.held = None
 
     def _ready(self) -> None:
         self._refuse_if_latched()
@@ -241,6 +290,7 @@ class CommandState:
         if self._activity != "waiting":
             raise RequestError("the robot is not waiting for its scene to be reset", 409)
         self._is_ready = True
+        self._second_press_until = 0.0
 
     def _reset(self) -> None:
         if self.input_is_pressed:

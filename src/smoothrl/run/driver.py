@@ -40,6 +40,7 @@ class ScheduleDriver:
         self.schedule = Schedule(commands.config.train, 0)
         self.pairing: Pairing | None = None  # once the final trials run in pairs
         self._spare_pairs = 0  # in place of the training episodes that an early end has saved
+        self._marks_seen = 0
 
     def begin(
         self,
@@ -76,6 +77,7 @@ class ScheduleDriver:
         """
         if self.spec is None:
             return True
+        self._follow_marks()
         if self.schedule.needs_learner:
             self._supply_learner(self.spec, is_urgent)
         return self.schedule.phase != "done"
@@ -84,6 +86,7 @@ class ScheduleDriver:
         self, recordings: str, episode: Episode, summary: EpisodeSummary, monitors: MonitorsConfig
     ) -> None:
         """Count an episode that has been recorded, and halt the robots if `monitors` say so."""
+        self._follow_marks()
         was_done = self.schedule.phase == "done"
         self.schedule.add(recordings, summary)
         if recordings == "train":
@@ -101,6 +104,14 @@ class ScheduleDriver:
         release = self._commands.config.release
         if fault := self._review.add(episode, summary, monitors, release, done, replay):
             self._commands.fault(fault)
+
+    def _follow_marks(self) -> None:
+        training = self._run.training
+        marks = len(training.marks.all())
+        if marks != self._marks_seen:
+            self._marks_seen = marks
+            counted = training.summaries()[: self.schedule.tallies["train"].count]
+            self.schedule.recount(sum(summary.is_trial for summary in counted))
 
     def _supply_learner(self, spec: HeadSpec, is_urgent: bool) -> None:
         """Robots work on without a learner that is given up, until they have to wait for it."""

@@ -106,6 +106,11 @@ class Schedule:
         self.origins.add(summary.origin)
         self._leave_full_phases()
 
+    def recount(self, trials: int) -> None:
+        """Training has this many, now that an episode has been discarded or taken back."""
+        self.tallies["train"].trials = trials
+        self._leave_full_phases()
+
     def start(self) -> None:
         """The learner is ready."""
         self._leave_phase()

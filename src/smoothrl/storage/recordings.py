@@ -1,4 +1,7 @@
-"""A set of recorded episodes: one MCAP file and one summary each, and perhaps a score."""
+"""A set of recorded episodes: one MCAP file and one summary each, and perhaps a score.
+
+What is read here has the operator's latest verdict, and the files keep the first.
+"""
 
 import hashlib
 import os
@@ -11,6 +14,7 @@ from pathlib import Path
 from smoothrl.core.errors import InputError
 from smoothrl.records.episode import Episode
 from smoothrl.records.episode_summary import EpisodeSummary
+from smoothrl.records.mark import Verdict, verdict_in
 from smoothrl.records.score import Score
 from smoothrl.storage.files import (
     atomic,
@@ -22,6 +26,7 @@ from smoothrl.storage.files import (
     write_bytes,
     writing,
 )
+from smoothrl.storage.marks import Marks
 from smoothrl.storage.mcap_episode import read_episode
 from smoothrl.storage.mcap_writer import write_episode
 from smoothrl.storage.schemas import EPISODE_SUMMARY, SCORE
@@ -35,6 +40,7 @@ class Recordings:
     def __init__(self, folder: Path, summarise: Callable[[Episode], EpisodeSummary | None]) -> None:
         """`summarise` makes a summary again if its file is damaged."""
         self.folder = folder
+        self.marks = Marks(folder)
         self._summarise = summarise
 
     def __len__(self) -> int:
@@ -100,13 +106,35 @@ class Recordings:
         self, index: int, *, observations: bool = True, decode: bool = True, reduced: bool = False
     ) -> Episode:
         """Its place here is its index, whatever a robot of a fleet called it."""
-        return replace(read_episode(self.file(index), observations, decode, reduced), index=index)
+        episode = read_episode(self.file(index), observations, decode, reduced)
+        return self.as_marked(replace(episode, index=index))
+
+    def as_marked(self, episode: Episode) -> Episode:
+        mark = self.marks.of(episode.index)
+        return mark.on_episode(episode) if mark else episode
+
+    def first_verdict(self, index: int) -> Verdict | None:
+        """The one that it had before any later mark."""
+        summary = self.recorded_summary(index)
+        score = self._recorded_score(index)
+        if score and not (summary.is_judged or summary.is_marked):
+            summary = _with_score(summary, score)
+        return verdict_in(summary)
+
+    def changed_verdicts(self, count: int) -> dict[int, Verdict]:
+        """Of the first so many episodes, those that a learner reads otherwise than at first."""
+        standing = {mark.episode: mark.verdict for mark in self.marks.all() if mark.episode < count}
+        return {
+            index: verdict
+            for index, verdict in sorted(standing.items())
+            if verdict != self.first_verdict(index) or self._recorded_score(index)
+        }
 
     def read_as_judged(self, index: int) -> Episode:
         """To show or export: with its images encoded, and a reward model's word if no other."""
         episode = self.read(index, decode=False)
         score = self.score(index)
-        if score and episode.success is None:
+        if score and episode.success is None and not episode.is_marked:
             episode.success = score.success
         return episode
 
@@ -130,7 +158,7 @@ class Recordings:
     def summary_as_judged(self, index: int) -> EpisodeSummary:
         """A reward model's word counts where nobody else said how the episode ended."""
         summary = self.summary(index)
-        if summary.is_judged:
+        if summary.is_judged or summary.is_marked:
             return summary
         return self.as_scored(summary) or summary
 
@@ -139,13 +167,18 @@ class Recordings:
         score = self.score(summary.index)
         if score is None:
             return None
-        return replace(summary, success=bool(score.success), is_unscored=score.success is None)
+        return summary if summary.is_marked else _with_score(summary, score)
 
     def add_score(self, index: int, score: Score) -> None:
         write_bytes(self._path(index, "score"), dumped(SCORE, SCORE.of(score)))
 
     def score(self, index: int) -> Score | None:
         """None if it is missing or damaged, and so has to be asked for."""
+        score = self._recorded_score(index)
+        mark = self.marks.of(index)
+        return mark.on_score(score) if score and mark else score
+
+    def _recorded_score(self, index: int) -> Score | None:
         try:
             return Score(**read_record(self._path(index, "score"), SCORE))
         except (OSError, ValueError):
@@ -158,17 +191,27 @@ class Recordings:
             file.write(dumped(EPISODE_SUMMARY, record))
 
     def summary(self, index: int) -> EpisodeSummary:
+        summary = self.recorded_summary(index)
+        mark = self.marks.of(index)
+        return mark.on_summary(summary) if mark else summary
+
+    def recorded_summary(self, index: int) -> EpisodeSummary:
         path = f"{self.folder}/{index:06d}.json"
         try:
             with open(path, "rb") as file:
                 return _parsed_summary(path, file.read())
         except (OSError, ValueError) as error:
-            if summary := self._summarise(self.read(index, observations=False)):
+            episode = replace(read_episode(self.file(index), observations=False), index=index)
+            if summary := self._summarise(episode):
                 return summary
             raise InputError(f"{path} is not a readable episode summary: {error}") from None
 
     def _path(self, index: int, suffix: str) -> Path:
         return self.folder / f"{index:06d}.{suffix}"
+
+
+def _with_score(summary: EpisodeSummary, score: Score) -> EpisodeSummary:
+    return replace(summary, success=bool(score.success), is_unscored=score.success is None)
 
 
 @lru_cache(10_000)  # a resume and its report go through all of them several times

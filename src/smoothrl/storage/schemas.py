@@ -7,6 +7,7 @@ from typing import Any
 
 from smoothrl.core.protocols import Message
 from smoothrl.records.episode import Decision, Episode, Frame
+from smoothrl.records.mark import Verdict
 from smoothrl.records.schema import Matrix, Schema, Vector
 from smoothrl.records.spec_record import SPEC
 
@@ -52,12 +53,14 @@ EPISODE_SUMMARY = Schema("episode summary", 1, {
     "inference_sec? step_sec? reset_sec? seconds?": float,
     "ending robot? origin? task? course?": str,
     "success inherited? is_judged? is_unscored? is_wall? lost_success? is_experiment?": bool,
+    "is_marked?": bool,
     "lateness_us latency_us? step_us?": dict[str, int],
 })
 SCORE = Schema("score", 1, {
     "episode": int, "success truth?": bool | None, "probability?": float | None, "note?": str,
     "is_asked?": bool,
 })
+MARK = Schema("mark", 1, {"episode": int, "verdict": Verdict, "time by": str})
 
 # The metadata of safetensors files. docs/formats.md says what each version adds.
 HEAD = Schema("head", SPEC.version, {"version episodes": int, "spec": dict})

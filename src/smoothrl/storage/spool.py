@@ -7,6 +7,7 @@ from pathlib import Path
 
 from smoothrl.core.errors import InputError
 from smoothrl.records.episode_summary import EpisodeSummary
+from smoothrl.records.mark import Mark
 from smoothrl.storage.run_folder import RunFolder
 
 _guard = threading.Lock()
@@ -30,6 +31,14 @@ class SpooledEpisode:
     summary: EpisodeSummary
 
 
+@dataclass(frozen=True)
+class SpooledMark:
+    """A changed verdict, and the id by which the learner knows its episode."""
+
+    origin: str
+    mark: Mark
+
+
 class Spool:
     """A queue on the disk, so that an episode outlasts a lost connection or a restart."""
 
@@ -45,13 +54,26 @@ class Spool:
             for path in set(self._folder.path.glob("recordings/*/*.mcap")) - self._known.keys():
                 name = path.parent.name
                 try:
-                    summary = self._folder.recordings(name).summary(int(path.stem))
+                    summary = self._folder.recordings(name).recorded_summary(int(path.stem))
                 except (InputError, ValueError):
                     path.replace(path.with_suffix(".damaged"))
                     continue
-                origin = f"{self._id}-{path.stem}"
+                origin = self._origin(path)
                 self._known[path] = SpooledEpisode(name, path, replace(summary, origin=origin))
             return sorted(self._known.values(), key=lambda spooled: spooled.summary.index)
+
+    def marks(self) -> list[SpooledMark]:
+        """Those whose episodes the learner has, the oldest of each set first."""
+        found = []
+        for recordings in self._folder.all_recordings():
+            for mark in recordings.marks.all():
+                path = recordings.file(mark.episode)
+                if not path.exists():
+                    found.append(SpooledMark(self._origin(path), mark))
+        return found
+
+    def _origin(self, path: Path) -> str:
+        return f"{self._id}-{path.stem}"
 
     def remove(self, spooled: SpooledEpisode) -> None:
         with self._guard:

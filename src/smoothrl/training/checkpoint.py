@@ -29,6 +29,14 @@ def save_checkpoint(path: Path, learner: Learner, counters: Counters, run: str) 
     write_tensors(path, CHECKPOINT, arrays, {"counters": COUNTERS.of(counters), "run": run})
 
 
+def copy_learned(source: Learner, target: Learner) -> None:
+    """All that a checkpoint holds, which leaves out the replay."""
+    target.load_state_dict(source.state_dict())
+    for name, optimiser in _optimisers(target).items():
+        optimiser.load_state_dict(getattr(source, name).state_dict())
+    target.encoder = source.encoder
+
+
 def load_checkpoint(path: Path, learner: Learner, run: str) -> Counters:
     arrays, about = read_tensors(path, CHECKPOINT)
     if about["run"] != run:

@@ -128,7 +128,7 @@ def _episodes(run: RunFolder, is_scored: bool, emit: events.Emit) -> Iterator[Ep
             left_out += 1
             continue
         score = run.training.score(index) if is_scored else None
-        if score:
+        if score and not episode.is_marked:
             episode = replace(episode, success=score.success)
         if episode.damage or episode.has_lost_images:
             left_out += 1

@@ -68,6 +68,9 @@ class Publisher:
         """All that `add` has built."""
         return {"recent": list(self._recent)}
 
+    def forget_episodes(self) -> None:
+        self._recent.clear()
+
     def go_on_from(self, progress: Message) -> None:
         self._recent.extend(progress["recent"])
 

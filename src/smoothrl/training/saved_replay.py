@@ -3,6 +3,7 @@
 The recordings stay the one record. If this file is missing, damaged or out of date, they are read.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from smoothrl.algorithms.learner import Learner
@@ -20,11 +21,16 @@ _SETTINGS = ("gamma", "replay_size", "kwargs")  # that its rows depend on
 class SavedReplay:
     """The file of one run's replay buffer, which is valid for these recordings and settings."""
 
-    def __init__(self, run: RunFolder, train: TrainConfig, recordings: int) -> None:
+    def __init__(
+        self, run: RunFolder, train: TrainConfig, recordings: int, changed: Mapping[int, str]
+    ) -> None:
+        """`changed` are the changed verdicts that its rows have."""
         self._path = run.replay_file
         self._made_from = {key: redact(str(getattr(train, key))) for key in _SETTINGS}
         self._made_from |= {"format": str(REPLAY.version), "run": run.id}
         self._made_from |= {"recordings": run.training.signature(recordings)}
+        if changed:
+            self._made_from["changed"] = str(changed)
 
     def save(self, learner: Learner, progress: Message) -> None:
         """`progress` is the publisher's. Where there is no room, there is no file."""

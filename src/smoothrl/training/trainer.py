@@ -23,10 +23,11 @@ from smoothrl.core.memory import keep_heap
 from smoothrl.records import changes, events, signals
 from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.records.events import Emit
+from smoothrl.records.mark import Verdict
 from smoothrl.records.spec import HeadSpec
 from smoothrl.storage.files import check_not_moved
 from smoothrl.storage.run_folder import RunFolder
-from smoothrl.training.checkpoint import OtherSizes, load_checkpoint, save_checkpoint
+from smoothrl.training.checkpoint import OtherSizes, copy_learned, load_checkpoint, save_checkpoint
 from smoothrl.training.demonstrations import Demonstrations, OpenBase
 from smoothrl.training.intake import Intake
 from smoothrl.training.publishing import Evaluate, Publisher
@@ -61,6 +62,7 @@ class Trainer:
         self._run = run
         self._emit = emit
         self._counters = Counters()
+        self._changed: dict[int, Verdict] = {}  # the changed verdicts that the replay has
         self._checkpoints = run.checkpoints(config.logging)
         self._resume_from = checkpoint
         self._is_scored = bool(config.reward_model.path)
@@ -138,6 +140,7 @@ class Trainer:
         if demos and demos.are_usable:
             spec = replace(spec, is_taught=True)
         self._spec = spec
+        self._demos = demos
         self._learner = make_learner(spec, self._train)
         is_resumed = self._load_weights()
         self._intake = Intake(self._learner, demos, self._read_again, self._emit)
@@ -168,15 +171,37 @@ class Trainer:
 
     def _refill_replay(self) -> None:
         """Bring back the episodes that the checkpoint had already learned from."""
+        self._changed = self._run.training.changed_verdicts(self._counters.recordings)
         if progress := self._saved_replay().load(self._learner):
             self._publisher.go_on_from(progress)
+        else:
+            self._take_all_again()
+
+    def _follow_marks(self) -> None:
+        """If a verdict in the replay has changed, go on as a run that was resumed here would.
+
+        That serves every algorithm, since only those that see can clear their replay.
+        """
+        changed = self._run.training.changed_verdicts(self._counters.recordings)
+        if changed == self._changed:
             return
+        with self._as_one_step():
+            self._changed = changed
+            learner = make_learner(self._spec, self._train)
+            copy_learned(self._learner, learner)
+            self._learner = learner
+            self._intake = Intake(learner, self._demos, self._read_again, self._emit)
+            self._intake.start()
+            self._publisher.forget_episodes()
+            self._take_all_again()
+
+    def _take_all_again(self) -> None:
         then = Counters()
         for index in range(self._counters.recordings):
             self._take(self._read(index), then)
 
     def _saved_replay(self) -> SavedReplay:
-        return SavedReplay(self._run, self._train, self._counters.recordings)
+        return SavedReplay(self._run, self._train, self._counters.recordings, self._changed)
 
     def _report(self) -> None:
         now = time.monotonic()
@@ -238,11 +263,16 @@ class Trainer:
         """
         first = self._counters.recordings
         until = time.monotonic() + patience_sec
+        self._follow_marks()
         for index in takewhile(self._is_ready, range(first, recordings)):
             if index > first:
                 self._report()
+                self._follow_marks()
             with self._as_one_step():
                 is_late = index < recordings - 1 and time.monotonic() > until
+                # The next look at the marks must not take this episode's for news.
+                if verdict := self._run.training.changed_verdicts(index + 1).get(index):
+                    self._changed[index] = verdict
                 self._learn(self._read(index), is_late)
 
     def _await_scores(self, first: int, count: int | None = None) -> int:
@@ -258,9 +288,9 @@ class Trainer:
         return not self._is_scored or bool(self._run.training.score(index))
 
     def _as_scored(self, episode: Episode) -> Episode:
-        """A reward model's word replaces the robot's."""
+        """A reward model's word replaces the robot's, and not the operator's."""
         score = self._run.training.score(episode.index)
-        if score is None:
+        if score is None or episode.is_marked:
             return episode
         is_known = score.episode == episode.started_unix_ns and score.success is not None
         return replace(episode, success=score.success if is_known else None)

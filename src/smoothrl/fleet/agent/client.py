@@ -32,7 +32,8 @@ from smoothrl.records import events, signals
 from smoothrl.records.events import Emit
 from smoothrl.records.signals import RunCommand
 from smoothrl.records.spec import HeadSpec
-from smoothrl.storage.spool import Spool
+from smoothrl.storage.marks import new_mark
+from smoothrl.storage.spool import Spool, SpooledMark
 from smoothrl.transport.calls import Caller
 
 _HEARTBEAT_SEC = 1.0  # well within the shortest fleet.silence_sec
@@ -71,6 +72,7 @@ class FleetClient(events.Logger):
             device=device_details(config, folder.path),
         )
         self._spool = Spool(folder)
+        self._sent_marks: set[SpooledMark] = set()
         self._mirror = RegistryMirror(folder)
         self._queue = AssignmentQueue(folder.path, self._join.robots, self._join.is_paced)
         self._uploader = Uploader(self._spool)
@@ -132,17 +134,34 @@ class FleetClient(events.Logger):
                 self._version = event.version
             case events.EpisodeEnded():
                 self._queue.spooled(self._spool.pending())
+            case signals.LateVerdict():
+                self._spool_mark(event)
             case events.Alert():
                 self._alerts.append(event.text)
             case _:
                 return
         self._wake_all()
 
+    def _spool_mark(self, late: signals.LateVerdict) -> None:
+        """On the disk, so that it outlasts a lost connection as its episode does."""
+        marks = self._controller.run.recordings(late.recordings).marks
+        try:
+            marks.add(new_mark(late.index, late.verdict, "the operator"))
+        except SmoothRLError as error:
+            self._emit(events.Alert(f"the last episode keeps its verdict: {error}"))
+        else:
+            self._emit(events.Prompt(f"last episode: {late.verdict}, by the operator"))
+
+    def _unsent_marks(self) -> list[SpooledMark]:
+        return [spooled for spooled in self._spool.marks() if spooled not in self._sent_marks]
+
     def leave(self, flush_sec: float) -> None:
         """Deliver what it can in this time, and leave."""
         until = time.monotonic() + flush_sec
         self._delivering.wake.set()
-        while self._admitted and self._spool.pending() and time.monotonic() < until:
+        while self._admitted and time.monotonic() < until:
+            if not (self._spool.pending() or self._unsent_marks()):
+                break
             time.sleep(0.02)
         self._is_closed.set()
         self._wake_all()
@@ -285,7 +304,16 @@ class FleetClient(events.Logger):
             self._spool.remove(spooled)
             self._queue.delivered(spooled)
             self._must_ask.set()
+        self._deliver_marks()
         return bool(done)
+
+    def _deliver_marks(self) -> None:
+        caller = self._admitted
+        if caller is None:
+            return
+        for spooled in self._unsent_marks():
+            caller.call(protocol.Amend(spooled.origin, spooled.mark.verdict, spooled.mark.time))
+            self._sent_marks.add(spooled)
 
     def _fetch(self) -> bool:
         caller = self._admitted

@@ -95,6 +95,9 @@ class FleetServer:
             case protocol.Has():
                 with self.guard:
                     return protocol.Arrived(list(filter(self.receiver.has, call.origins)))
+            case protocol.Amend():
+                with self.guard:
+                    self.coordinator.amend(agent, call)
             case protocol.Confirm():
                 with self.guard:
                     if agent.owed and agent.owed.id == call.command_id:

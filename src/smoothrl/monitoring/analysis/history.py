@@ -55,6 +55,7 @@ class History:
         self.sets: defaultdict[str, list[EpisodeSummary]] = defaultdict(list)
         self.newest: str | None = None  # the set that was last added to
         self._ended_at: dict[str, int] = {}
+        self._marks_seen: dict[str, int] = {}
         self._figures: dict[tuple[str | None, int | None], Message] = {}
 
     def refresh(self) -> None:
@@ -67,6 +68,7 @@ class History:
             known = len(self.sets[recordings.folder.name])
             self._read_new(recordings)
             self._read_scores(recordings, known)
+            self._read_marks(recordings)
         self.newest = max(self._ended_at, key=self._ended_at.__getitem__, default=None)
 
     def _read_new(self, recordings: Recordings) -> None:
@@ -93,6 +95,16 @@ class History:
                 if scored != row:
                     rows[row.index] = scored
                     self._figures = {}
+
+    def _read_marks(self, recordings: Recordings) -> None:
+        name = recordings.folder.name
+        rows = self.sets[name]
+        marks = recordings.marks.all()
+        for mark in marks[self._marks_seen.get(name, 0) :]:
+            if mark.episode < len(rows):
+                rows[mark.episode] = _read(recordings, mark.episode)
+                self._figures = {}
+        self._marks_seen[name] = len(marks)
 
     def trials(self, name: str) -> list[EpisodeSummary]:
         return [row for row in self._rows(name) if row.has_outcome]

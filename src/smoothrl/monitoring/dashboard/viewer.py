@@ -193,7 +193,8 @@ class Viewer:
 
     def _open(self, name: str, index: int) -> Episode:
         with self._reading:
-            return self._read(name, index)
+            episode = self._read(name, index)
+        return self._history().run.recordings(name).as_marked(episode)
 
     def _with_frames(self, name: str, index: int) -> Episode:
         episode = self._open(name, index)
