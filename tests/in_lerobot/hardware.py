@@ -12,6 +12,7 @@ import numpy as np
 from lerobot.motors.motors_bus import SerialMotorsBus
 
 from smoothrl.adapters.teleoperators import RobotInfo
+from smoothrl.records.actions import ActionSpace
 
 CALIBRATION = {"drive_mode": 0, "homing_offset": 0, "range_min": 0, "range_max": 1000}
 
@@ -171,4 +172,7 @@ def calibrated(make, settings):
 
 def robot_info(size, is_delta=False, is_absolute=True, names=()):
     speed, held = np.full(size, 0.25, np.float32), np.full(size, 7, np.float32)
-    return RobotInfo(is_absolute, np.full(size, is_delta), speed, 100, names, deque(), held)
+    is_delta = np.full(size, is_delta)
+    high = np.full(size, 180, np.float32)
+    space = ActionSpace(-high, high, np.where(is_delta, "delta", "position").tolist())
+    return RobotInfo(is_absolute, is_delta, speed, 100, names, deque(), held, space)

@@ -35,7 +35,7 @@ def polled(leader):
     """What it commands after a whole poll from now."""
     for _ in range(2):
         now = time.monotonic()
-        wait_until(lambda now=now: leader._latest[0] > now)
+        wait_until(lambda now=now: leader._link.latest.at > now)
     return leader.read(None, None)
 
 
@@ -62,6 +62,23 @@ def test_the_robot_moves_as_far_as_a_leader_arm_does(hardware, kind):
     np.testing.assert_allclose(polled(leader), robot.held, atol=1e-4)
     hardware.move_everything()
     assert np.abs(polled(leader) - robot.held).max() > 0.5
+    leader.close()
+
+
+@pytest.mark.parametrize("kind", ["so101_leader", "bi_so_leader", "openarm_mini"])
+def test_a_leader_with_motors_goes_to_the_robots_pose_and_then_goes_slack(hardware, kind):
+    settings = calibrated(_make, {"type": kind, **LEADERS[kind]})
+    names = list(_make(settings).action_features)
+    robot = robot_info(len(names), names=names)
+    robot.held[["gripper" in name for name in names]] = -7 if kind == "openarm_mini" else 7
+    leader = Leader(robot, settings)
+    robot.keys.append("i")
+    assert polled(leader).tolist() == robot.held.tolist()
+    wait_until(lambda: all(hardware.servos.all("Torque_Enable")))
+    wait_until(lambda: leader.read(None, None) is not None and not leader.is_lining_up)
+    np.testing.assert_allclose(leader._link.latest.values, robot.held, atol=0.2)
+    assert not any(hardware.servos.all("Torque_Enable"))
+    assert polled(leader).tolist() == robot.held.tolist()
     leader.close()
 
 

@@ -4,6 +4,7 @@ import contextlib
 
 import numpy as np
 from action_kinds import HIGH, KINDS, START, Base, Robot
+from arms.pair import Passive
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,6 +14,7 @@ from smoothrl.core.errors import SafetyStop, SmoothRLError
 from smoothrl.records.actions import ActionSpace
 from smoothrl.records.signals import RunCommand
 from smoothrl.robot.between.interval import Interval
+from smoothrl.robot.teleoperation import Teleoperation
 
 LIMITS = {"low": -1, "high": [0.2, 0.5], "max_step": [1, 0.05], "max_accel": 0.02}
 
@@ -109,6 +111,15 @@ def check_motion(start, sent):
     return np.abs(np.diff(moves, axis=0, prepend=0)).max(axis=1)
 
 
+class Flailing(Passive):
+    """A leader for every kind of action."""
+
+    pose = np.zeros(9)
+
+    def get_action(self):
+        return dict(zip("abcdefghi", Flailing.pose.tolist(), strict=True))
+
+
 @settings(max_examples=30)
 @given(
     seed=st.integers(0, 9999),
@@ -120,7 +131,7 @@ def check_motion(start, sent):
 def test_no_source_of_commands_leaves_the_limits_or_the_constraint(
     seed, constraint, mode, late_frames, stop_at
 ):
-    """A policy, holds, a person, a stop with its brake, and the way home, twice over."""
+    """A policy, holds, a person, a stop with its brake, a leader, and the way home, twice."""
     rng = np.random.default_rng(seed)
 
     def person():
@@ -144,7 +155,22 @@ def test_no_source_of_commands_leaves_the_limits_or_the_constraint(
     driver = bench.loop._driver
     driver.config = driver.config.model_copy(update={"sim": False})
     home = SPACE.canonical(np.float32([0.55, 0, 0, -3, 1, 0.3, 0, 0.5, 0.8]))
-    interval = Interval(home, bench.loop.mover, driver, bench.commands)
+    interval = Interval(home, bench.loop.mover, driver, bench.commands, print)
+    device = {"source": "lerobot", "kwargs": {"teleop": f"{__name__}:Flailing"}}
+    stated = bench.config.intervention.model_copy(update=device)
+    timing = bench.config.timing.model_copy(update={"clock": "wall"})
+    keys = bench.commands.keys
+    leader = Teleoperation(stated, timing, driver, SPACE, keys, np.full(9, 0.05), print)
+    interval.person = leader
+
+    def flail(frame, action):
+        Flailing.pose = rng.normal(0, 0.5, 9)
+        Flailing.pose[2] = min(Flailing.pose[2], 0.09)
+        leader._source._link._poll()
+        if frame == stop_at:
+            keys.append("i")
+        return {}
+
     for _ in range(2):
         env.start = START.copy()
         env.start[0] = rng.uniform(-0.45, 0.45)  # where the operator has put the arm
@@ -163,15 +189,27 @@ def test_no_source_of_commands_leaves_the_limits_or_the_constraint(
         is_cornered = constraint is not_fast_when_far and len(sent) > 1 and abs(sent[-2, 2]) >= 0.1
         assert changes[-1] <= MAX_ACCEL + 1e-5 or is_cornered
 
-        env.start[0] = rng.uniform(-0.45, 0.45)
         env.sent.clear()
         bench.commands.give(RunCommand("resume"))
         bench.commands.halted()
+        env.info = flail
+        keys.append("i")
+        assert interval.is_person_waiting()
+        with contextlib.suppress(SafetyStop):
+            interval.follow_person()
+        env.info = lambda *_: {}
+        assert all(keeps(constraint, command) for command in env.commands)
+        assert check_motion(env.start, env.commands)[:-1].max(initial=0) <= MAX_ACCEL + 1e-5
+        assert env.commands[-1, 2] == 0
+
+        env.start[0] = rng.uniform(-0.45, 0.45)
+        env.sent.clear()
         interval.episode_begins()
         assert interval.go_home()
         assert all(keeps(constraint, command) for command in env.commands)
         assert check_motion(env.start, env.commands).max() <= MAX_ACCEL + 1e-5
         np.testing.assert_allclose(env.commands[-1], home, atol=1e-4)
+    leader.close()
 
 
 @settings(max_examples=20)

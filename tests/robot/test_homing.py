@@ -1,57 +1,20 @@
 """Going home between episodes."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from action_kinds import Base, Robot
-from arms.pair import MAX_STEP, SETTINGS, Reaching, sent
+from arms.desk import HOME, Desk
+from arms.pair import MAX_STEP, SETTINGS, sent
 
-from helpers import Bench, fake_settings, wait_until
+from helpers import fake_settings, wait_until
 from live import Live
-from smoothrl.adapters.lerobot import LeRobotEnv
-from smoothrl.algorithms.smoothrl.head import ChunkHead
 from smoothrl.config.settings import merge
 from smoothrl.core.errors import InputError, RequestError
 from smoothrl.launch.resolve import resolve
 from smoothrl.records.signals import RunCommand
-from smoothrl.robot.between.home_pose import home_pose
-from smoothrl.robot.between.interval import Interval
 from smoothrl.storage.run_folder import RunFolder
-
-HOME = [-20, 30, 5]
-
-
-class Desk:
-    """A follower at the end of an episode, on a clock that takes no time."""
-
-    def __init__(self, home=HOME, env=None, base=None, cube=0, **sections):
-        env = env or LeRobotEnv("arms.pair:Follower")
-        settings = merge(merge(SETTINGS, {"environment": {"home": home}}), sections)
-        self.bench = Bench(env, base or Reaching(), **settings)
-        if hasattr(env, "robot"):
-            self.bench.head = ChunkHead(replace(self.bench.spec, state_size=3))
-        self.commands = self.bench.commands
-        self.commands._can_wait = True
-        self.driver = self.bench.loop._driver
-        self.arm = getattr(env, "robot", env)
-        self.arm.cube = cube
-        space = self.bench.loop.safety_filter.space
-        self.home = home_pose(self.bench.config, self.driver, space)
-        self.interval = Interval(self.home, self.bench.loop.mover, self.driver, self.commands)
-
-    def after_an_episode(self):
-        self.interval.go_home(is_ready=True)
-        self.interval.episode_begins()
-        self.bench.play(for_learning=False)
-        self.driver.safe_stop()
-        self.arm.sent.clear()
-        return self
-
-    def way_home(self):
-        self.interval.go_home()
-        return np.array(self.arm.sent)
 
 
 def test_the_arm_goes_home_gently_in_a_straight_line_and_only_once():

@@ -175,8 +175,9 @@ def steered(source, events, mode="absolute", **kwargs):
         update={"timing": bench.config.timing.model_copy(update={"clock": "wall"})}
     )
     space, bound = bench.loop.safety_filter.space, np.array(bench.head.spec.residual_bound)
+    driver = bench.loop._driver
     person = Teleoperation(
-        config.intervention, config.timing, bench.loop._driver, space, bench.commands.keys, bound
+        config.intervention, config.timing, driver, space, bench.commands.keys, bound, print
     )
     try:
         bench.loop.run(

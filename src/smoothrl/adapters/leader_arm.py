@@ -1,27 +1,27 @@
-"""A LeRobot `Teleoperator`, such as a leader arm."""
+"""A LeRobot `Teleoperator`, such as a leader arm, and how it takes over."""
 
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from smoothrl.adapters.leader_link import LeaderLink
+from smoothrl.adapters.leader_trigger import Trigger
 from smoothrl.adapters.lerobot_devices import connect, device_config, disconnect
 from smoothrl.adapters.teleoperators import TOGGLE_KEY, RobotInfo
 from smoothrl.core import imports
 from smoothrl.core.errors import InputError, SafetyStop, describe
-from smoothrl.core.protocols import Array, Mask, Message
-from smoothrl.records.actions import TURN
+from smoothrl.core.protocols import Array, Message
+from smoothrl.records.actions import is_named_as_gripper
 
 _KEY = "intervention.kwargs"
 _STALE_SEC = 0.5  # without a reading, after which the device counts as lost
 # What LeRobot's gamepad and keyboard_ee give at rest. Each goes from one below that to one above.
 _STICKS = {"delta_x": 0, "delta_y": 0, "delta_z": 0, "gripper": 1}
-_DEGREES = 360.0  # of a turn
-_NORMALISED = 200.0  # a turn of a joint without end stops, in LeRobot's range of -100 to 100
-_TICKS = 4096.0  # a turn of a servo's raw encoder
-_SEAM_SHARE = 0.75  # of a turn, which no hand moves between two readings
+_RANGE_SEC = 2.0  # for its motors to cross a joint's whole range, as in LeRobot's hand-over
+_LEAST_SEC = 0.5  # for a shorter way, so that it does not jerk in the hand
+_TREMOR_SHARE = 0.5  # of a frame's usual motion, within which a hand has not begun to steer
 _NO_ACTIONS = {
     "keyboard": "the names of keys; use keyboard_ee, or intervention.source=keyboard",
     "phone": "a pose, which needs inverse kinematics; wrap both in a module:callable",
@@ -31,9 +31,15 @@ _NO_ACTIONS = {
 class Leader:
     """`teleop` is its config, as LeRobot's commands take it, or a `module:callable`.
 
-    `names` are its actions in the robot's order, or null for a dimension that it does not steer. A
-    position moves by as much as the leader has since the takeover, so the two need not be lined up.
+    `names` are its actions in the robot's order, or null for a dimension that it does not steer.
+
+    At a takeover the robot holds still while the leader's motors, if it has any, bring it to the
+    robot's pose. A position then moves by as much as the leader does, so what is left between the
+    two causes no jump.
     """
+
+    _given: Array | None  # the last action or offset (A,), during a takeover
+    _start: Array | None  # the leader's readings (A,) at the hand-over
 
     def __init__(
         self,
@@ -43,117 +49,138 @@ class Leader:
     ) -> None:
         self._robot = robot
         device = _make(teleop)
-        self._device = device
-        self._encoders = _Encoders(~robot.is_delta)
         if hasattr(device, "current_pressed"):
             device.current_pressed = _HeldKeys()
         connect(device)
         try:
             offered = _offered(device)
-            self._names = list(names or robot.action_names or offered)
-            if len(self._names) != len(robot.speed) or not set(self._names) <= {*offered, None}:
+            names = list(names or robot.action_names or offered)
+            if len(names) != len(robot.speed) or not set(names) <= {*offered, None}:
                 raise InputError(
                     f"the teleoperator's actions are {', '.join(offered)}; list {len(robot.speed)} "
                     f"of them in {_KEY}.names, in the robot's order, with null for a dimension "
                     "that it does not steer"
                 )
-            self._poll()
+            self._link = LeaderLink(device, names, ~robot.is_delta, robot.control_hz)
         except BaseException:
             disconnect(device)
             raise
-        sticks: Message = _STICKS if "delta_x" in offered else {}
-        self._is_jogged = np.array([name in sticks for name in self._names]) & ~robot.is_delta
-        self._centre = np.array([sticks.get(name or "", 0) for name in self._names], np.float32)
-        self._failure = "it has stopped answering"
-        self._is_over = threading.Event()
-        self._thread = threading.Thread(target=self._keep_polling, daemon=True)
-        self._thread.start()
+        self._sort_dimensions(names, _STICKS if "delta_x" in offered else {})
         self.reset()
         self.help = f"{TOGGLE_KEY} gives the teleoperator control, and hands it back"
+
+    def _sort_dimensions(self, names: list[str | None], sticks: Message) -> None:
+        robot = self._robot
+        self._centre = np.array([sticks.get(name or "", 0) for name in names], np.float32)
+        self._is_jogged = np.array([name in sticks for name in names]) & ~robot.is_delta
+        is_named = np.array([name is not None for name in names])
+        self._is_followed = is_named & ~(self._is_jogged | robot.is_delta)
+        followed = np.flatnonzero(self._is_followed).tolist()
+        self._grippers = [i for i in followed if is_named_as_gripper(names[i] or "")]
+        # Only then is a pose of the robot's also one of the leader's. LeKiwi's names add "arm_".
+        self._is_twin = bool(robot.action_names and followed) and all(
+            robot.action_names[i].endswith(names[i] or "") for i in followed
+        )
 
     def reset(self) -> None:
         self._robot.keys.clear()
         self._is_toggled = False
-        self._clutch: Array | None = None  # what is added to the leader's action
+        self._hand_back()
+
+    def is_wanted(self) -> bool:
+        """Whether the operator has asked for control, and has not handed it back."""
+        keys = self._robot.keys
+        while keys:
+            if keys.popleft() == TOGGLE_KEY:
+                self._is_toggled = not self._is_toggled
+        return self._is_toggled
+
+    @property
+    def is_lining_up(self) -> bool:
+        """Whether the robot waits for the leader's motors."""
+        return self._given is not None and self._start is None
 
     def read(self, observation: Any, proposed: Array) -> Array | None:
-        robot = self._robot
-        read_at, action, is_pressed = self._latest
-        while robot.keys:
-            if robot.keys.popleft() == TOGGLE_KEY:
-                self._is_toggled = not self._is_toggled
-        if not (self._is_toggled or is_pressed):
-            self._clutch = None
+        is_driven = self._link.is_driven  # first, so that the reading is from after its move
+        reading = self._link.latest
+        if not (self.is_wanted() or reading.is_pressed):
+            self._hand_back()
             return None
-        if time.monotonic() - read_at > _STALE_SEC:
-            raise SafetyStop(f"lost the teleoperator: {self._failure}")
-        followed = np.where(self._is_jogged, 0, action)
-        if self._clutch is None:
-            offset = robot.held - followed if robot.is_absolute else -followed
-            self._clutch = np.where(robot.is_delta, 0, offset)
-        # A stick has no position to follow, so it sets a position's speed.
-        start = robot.held if robot.is_absolute else self._clutch
-        jogged = start + robot.speed * (action - self._centre)
-        self._clutch = np.where(self._is_jogged, jogged, self._clutch)
-        return np.asarray(followed + self._clutch, np.float32)
+        if time.monotonic() - reading.at > _STALE_SEC:
+            raise SafetyStop(f"lost the teleoperator: {self._link.failure}")
+        if self._given is None:
+            self._take_over(reading.values)
+            is_driven = self._link.is_driven
+        if is_driven:
+            return self._origin
+        if self._start is None:
+            self._hand_over(reading.values)
+        self._given = self._steered(reading.values, proposed)
+        return self._given
 
     def close(self) -> None:
-        self._is_over.set()
-        self._thread.join(_STALE_SEC)
-        disconnect(self._device)
+        self._link.close()
 
-    def _keep_polling(self) -> None:
-        """A read over a serial bus takes milliseconds, which the tick does not have."""
-        while not self._is_over.wait(0.5 / self._robot.control_hz):
-            try:
-                self._poll()
-            except Exception as error:
-                self._failure = describe(error)
+    def _take_over(self, values: Array) -> None:
+        robot = self._robot
+        self._origin = robot.held.copy() if robot.is_absolute else np.zeros_like(robot.held)
+        self._given = self._origin.copy()
+        if robot.is_absolute and self._is_twin and self._link.has_motors:
+            span = robot.space.high.astype(float) - robot.space.low
+            known = np.isfinite(span) & (span > 0)
+            shares = np.abs(robot.held - values) / np.where(known, span, np.inf)
+            share = np.where(known, shares, 1)[self._is_followed].max()
+            seconds = max(_LEAST_SEC, _RANGE_SEC * min(share, 1))
+            self._link.drive_to(np.where(self._is_followed, robot.held, np.nan), seconds)
 
-    def _poll(self) -> None:
-        action = self._device.get_action()
-        events: Message = getattr(self._device, "get_teleop_events", dict)()
-        is_pressed = any(
-            v for k, v in events.items() if getattr(k, "value", k) == "is_intervention"
-        )
-        values = np.array([action[name] if name else 0 for name in self._names], np.float32)
-        self._latest = time.monotonic(), self._encoders.unwrapped(values), is_pressed
+    def _hand_over(self, values: Array) -> None:
+        self._start = values
+        self._has_moved = False
+        self._triggers = {}
+        if self._is_twin:
+            held = self._robot.held
+            self._triggers = {i: Trigger(float(held[i]), float(values[i])) for i in self._grippers}
 
+    def _hand_back(self) -> None:
+        self._link.let_go()
+        self._given = None
+        self._start = None
 
-class _Encoders:
-    """Follows each joint across its encoder's seam.
+    def _steered(self, values: Array, proposed: Array) -> Array:
+        robot = self._robot
+        assert self._start is not None and self._given is not None
+        moved = np.where(self._is_followed, values - self._start, 0)
+        if (np.abs(moved) > _TREMOR_SHARE * np.abs(robot.speed)).any():
+            self._has_moved = True
+        wanted = self._origin.copy()
+        if self._has_moved:
+            wanted += moved
+            for i in self._grippers:
+                wanted[i] = self._grip(i, float(wanted[i]), float(values[i]), proposed)
+        # A stick has no position to follow, so it sets a position's speed.
+        start = robot.held if robot.is_absolute else self._given
+        wanted = np.where(self._is_jogged, start + robot.speed * (values - self._centre), wanted)
+        return np.asarray(np.where(robot.is_delta, values, wanted), np.float32)
 
-    A teleoperator declares no units. But a reading that jumps by nearly a turn of some unit has
-    crossed the seam, and so names the unit.
-    """
+    def _grip(self, i: int, clutched: float, reading: float, proposed: Array) -> float:
+        """A trigger at its end stop cannot move further, so a clutch alone may never open."""
+        robot = self._robot
+        assert self._given is not None
 
-    def __init__(self, is_joint: Mask) -> None:
-        self._is_joint = is_joint
-        self._last: Array | None = None
-        self._largest = np.zeros(len(is_joint), np.float32)  # of each joint's readings so far
-        self._added = np.zeros(len(is_joint), np.float32)  # whole turns
+        def bounded(value: float) -> float:
+            return float(np.clip(value, robot.space.low[i], robot.space.high[i]))
 
-    def unwrapped(self, readings: Array) -> Array:
-        """(A,). Call it with every reading."""
-        last = readings if self._last is None else self._last
-        self._last = readings
-        self._largest = np.fmax(self._largest, np.abs(readings))
-        jumps = readings - last
-        for i in np.flatnonzero(self._is_joint).tolist():
-            for turn in self._possible_turns(i):
-                if abs(abs(jumps[i]) - turn) < (1 - _SEAM_SHARE) * turn:
-                    self._added[i] -= np.sign(jumps[i]) * turn
-        return readings + self._added
-
-    def _possible_turns(self, joint: int) -> list[float]:
-        turns = [_DEGREES, _TICKS]
-        if self._largest[joint] <= _NORMALISED / 2:
-            turns.append(_NORMALISED)
-        # A hand can move 6 degrees between two readings, so the other joints must agree.
-        is_small = self._largest <= TURN
-        if is_small[joint] and is_small[self._is_joint].mean() > 0.5:
-            turns.append(TURN)
-        return turns
+        if i not in self._triggers:
+            if not robot.is_absolute:
+                return clutched
+            self._origin[i] += bounded(clutched) - clutched  # the clutch slips at the bounds
+            return bounded(clutched)
+        if not self._triggers[i].has_taken_over(reading):
+            return float(self._origin[i])
+        if robot.is_absolute:
+            return reading
+        added = float(self._given[i]) if robot.space.accumulates[i] else 0.0
+        return added + bounded(reading) - bounded(float(proposed[i]))
 
 
 class _HeldKeys(dict[Any, bool]):

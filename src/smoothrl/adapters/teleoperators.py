@@ -14,6 +14,7 @@ import numpy as np
 from smoothrl.config.schema.fields import per_dimension
 from smoothrl.core.errors import InputError, SafetyStop
 from smoothrl.core.protocols import Array, Mask
+from smoothrl.records.actions import ActionSpace
 
 TOGGLE_KEY = "i"
 
@@ -39,9 +40,12 @@ class RobotInfo:
     action_names: Sequence[str]
     keys: deque[str]  # typed in the run's terminal
     held: Array  # (A,), the action that would keep the robot as it is
+    space: ActionSpace
 
 
 class _Jog(ABC):
+    is_lining_up = False  # as only a leader with motors can be
+
     def __init__(self, robot: RobotInfo) -> None:
         self._robot = robot
         self._offset = np.zeros_like(robot.speed)
@@ -49,6 +53,10 @@ class _Jog(ABC):
     @abstractmethod
     def deflection(self) -> Array | None:
         """(A,) from -1 to 1, or None while the person is not steering."""
+
+    @abstractmethod
+    def is_wanted(self) -> bool:
+        """Whether the operator asks for control of a robot that is at rest."""
 
     def reset(self) -> None:
         self._offset = np.zeros_like(self._offset)
@@ -93,6 +101,13 @@ class Keyboard(_Jog):
         self._robot.keys.clear()
         self._left = np.zeros(len(self._offset), int)  # frames of motion, with its sign
         self._has_taken_over = False
+
+    def is_wanted(self) -> bool:
+        """A stray letter must not move a robot that has hands around it."""
+        keys = self._robot.keys
+        while keys and keys[0] != TOGGLE_KEY:
+            keys.popleft()
+        return bool(keys)
 
     def deflection(self) -> Array | None:
         while self._robot.keys:
@@ -158,6 +173,9 @@ class Gamepad(_Jog):
         tilt = np.array([self._values.get((_AXIS, axis), 0) for axis in self._axes]) / _FULL_TILT
         beyond = (np.abs(tilt) - self._deadzone).clip(0) / (1 - self._deadzone)
         return np.asarray(np.sign(tilt) * beyond.clip(max=1), np.float32)
+
+    def is_wanted(self) -> bool:
+        return self.deflection() is not None
 
     def close(self) -> None:
         os.close(self._descriptor)

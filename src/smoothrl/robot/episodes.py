@@ -100,7 +100,13 @@ class EpisodeRunner:
         home = home_pose(config, driver, loop.safety_filter.space) if job.moves else None
         if home is not None and config.environment.home == "demos":
             self._emit(events.Notice(f"from train.demos, environment.home is {described(home)}"))
-        self._interval = Interval(home, loop.mover, driver, context.commands)
+        self._interval = Interval(home, loop.mover, driver, context.commands, context.emit)
+
+    def connect(self, person: Teleoperation) -> None:
+        """They may steer in episodes. An operator with a device may also drive between them."""
+        self.teleoperator = person
+        if person.is_device and self._has_operator and not self._job.config.environment.is_ours:
+            self._interval.person = person
 
     def start_up(self, prepare: Callable[[], _Result]) -> _Result:
         """Preparing resets the robot, so it waits its turn as an episode does."""
@@ -191,12 +197,15 @@ class EpisodeRunner:
         """
         commands = self._commands
         self.obey()
+        self._interval.forget_keys()
         is_ready = not self._has_operator or time.monotonic() < self._ready_until
         while True:
             if not commands.must_rest:
                 self._check_disk()
             has_base = self._check_base()
             self.go_home()
+            if self._interval.is_person_waiting():
+                is_ready = self._interval.follow_person()
             if commands.must_rest:
                 is_ready = not self._has_operator
             if commands.take_ready():
@@ -270,6 +279,9 @@ class EpisodeRunner:
         except ChannelClosed:
             self._driver.safe_stop()
             self._lose_base()
+        finally:
+            if self.teleoperator:
+                self.teleoperator.let_go()
 
     def _record(self, episode: Episode, recorder: Recorder) -> None:
         """After each frame."""

@@ -14,10 +14,15 @@ from smoothrl.config.tasks import TASKS
 from smoothrl.core import imports
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
+from smoothrl.records import events
 from smoothrl.records.actions import ActionSpace
 from smoothrl.robot.driver.driver import Driver
 
 _KEY = "intervention.source"
+_SPARED_SEC = 60.0  # of takeovers that do not count toward the time limit, so that an episode ends
+_LINING_UP = "the robot holds still while the leader moves to its pose; hold the leader loosely"
+_STEERING = "you have control"
+_HANDED_BACK = "you have handed control back"
 _DEVICES: dict[str, Any] = {"keyboard": Keyboard, "gamepad": Gamepad, "lerobot": Leader}
 
 
@@ -32,8 +37,14 @@ class Teleoperation:
         space: ActionSpace,
         keys: deque[str],
         bound: Array,
+        emit: events.Emit,
     ) -> None:
         self._driver = driver
+        self._emit = emit
+        self._is_absolute = stated.mode == "absolute"
+        self._most_spared = _SPARED_SEC * timing.control_hz
+        self._said: str | None = None  # of the takeover that is going on
+        self.is_device = stated.is_device
         name = stated.source or ""
         if stated.is_device and timing.clock != "wall":
             raise InputError(f"{_KEY}={name} steers in real time; set timing.clock=wall")
@@ -45,13 +56,14 @@ class Teleoperation:
         speed = stated.speed or usual.tolist()
         self._space = space
         self._robot = RobotInfo(
-            is_absolute=stated.mode == "absolute",
+            is_absolute=self._is_absolute,
             is_delta=space.is_delta,
             speed=per_dimension(speed, driver.size, "intervention.speed").astype(np.float32),
             control_hz=timing.control_hz,
             action_names=driver.declared.get("action_names") or (),
             keys=keys,
             held=np.zeros(driver.size, np.float32),
+            space=space,
         )
         if stated.is_device:
             factory: Any = partial(_DEVICES[name], self._robot)
@@ -65,6 +77,8 @@ class Teleoperation:
 
     def reset(self) -> None:
         self._is_first = True
+        self._spared = 0  # frames of this episode
+        self._said = None
         self._optional("reset")
 
     def read(self, proposed: Array, held: Array) -> Array | None:
@@ -74,10 +88,45 @@ class Teleoperation:
             start = proposed if driver.start is None else driver.start
             held = self._space.held(start)
             self._is_first = False
+        wanted = self._read(proposed, held, self._is_absolute)
+        is_taken_over = wanted is not None and self.is_device and self._is_absolute
+        if is_taken_over and self._spared < self._most_spared:
+            self._spared += 1
+            driver.spare_frame()
+        return wanted
+
+    def is_wanted(self) -> bool:
+        """Between episodes: whether the operator asks to drive with the device."""
+        with self._driver.calling(_KEY):
+            return bool(self._source.is_wanted())
+
+    def drive(self, held: Array) -> Array | None:
+        """Between episodes, where there is nothing to add an offset to: their action (A,)."""
+        return self._read(held, held, is_absolute=True)
+
+    def let_go(self) -> None:
+        """End any takeover by a device, and release a leader's motors."""
+        if self.is_device:
+            self.reset()
+
+    def _read(self, proposed: Array, held: Array, is_absolute: bool) -> Array | None:
+        driver = self._driver
         self._robot.held = held
+        self._robot.is_absolute = is_absolute
         with driver.calling(_KEY):
             wanted = self._source.read(driver.observation, proposed.copy())
-            return None if wanted is None else driver.as_intervention(wanted)
+            wanted = None if wanted is None else driver.as_intervention(wanted)
+        if self.is_device and is_absolute:
+            self._tell_operator(is_steered=wanted is not None)
+        return wanted
+
+    def _tell_operator(self, is_steered: bool) -> None:
+        text = None
+        if is_steered:
+            text = _LINING_UP if self._source.is_lining_up else _STEERING
+        if text != self._said:
+            self._emit(events.Prompt(text or _HANDED_BACK))
+        self._said = text
 
     def close(self) -> None:
         self._optional("close")

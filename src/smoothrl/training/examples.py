@@ -15,12 +15,13 @@ from smoothrl.records import events
 from smoothrl.records.actions import ActionSpace
 from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.records.spec import HeadSpec
+from smoothrl.records.takeovers import Takeovers, takeovers_in
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.training.checkpoint import load_checkpoint
 from smoothrl.training.intake import as_learned, vision_of
 from smoothrl.training.trainer import make_learner
 
-_MAX_WEIGHT = 5.0  # where an example of average advantage has 1
+_MAX_WEIGHT = 5.0  # where an example of average advantage has 1. A person's all have this.
 _DEMO_SHARE = 0.2  # of the draws
 
 
@@ -51,8 +52,8 @@ def examples_of(
     found = [pair for run in runs for pair in _recorded(run, emit)]
     if not found:
         raise InputError(
-            "no training episode is a success with its observations intact, so there is nothing "
-            "to imitate; give a run that has some"
+            "no training episode is a success with its observations intact, or has a takeover, so "
+            "there is nothing to imitate; give a run that has some"
         )
     examples = [example for example, _ in found]
     shares = np.array([weight for _, weight in found])
@@ -76,31 +77,48 @@ def _recorded(run: RunFolder, emit: events.Emit) -> list[tuple[Example, float]]:
     spec = run.spec()
     assert spec
     advantages_in = _critic(run, spec)
-    ages = spec.base.history_ages
     examples = []
     advantages = []
+    rescues = []
     for episode in _episodes(run, bool(config.reward_model.path), emit):
-        if config.train.reward == "success" and not episode.success:
+        takeovers = takeovers_in(episode, spec.space, spec.control_hz)
+        is_imitated = config.train.reward != "success" or episode.success
+        if not (is_imitated or takeovers.shown.any()):
             continue
         own = advantages_in(episode) if advantages_in else np.zeros(0)
         if not len(own):  # the whole episode's return stands in
             gain = sum(f.reward for f in episode.frames) if config.train.reward == "env" else 0.0
             own = np.full(len(episode.frames), gain)
-        executed = spec.space.canonical(np.stack([frame.executed for frame in episode.frames]))
-        seen = dict(episode.observations())
-        for frame in seen:
-            if frame >= len(own):
-                continue
-            if any(max(0, frame - age) not in seen for age in ages):
-                raise InputError(
-                    f"the base reads earlier frames, and {run.path} did not record them; record a "
-                    "run with logging.all_observations=true"
-                )
-            history = [seen[max(0, frame - age)] for age in ages]
-            examples.append(Example(seen[frame], history, frame, executed))
-            advantages.append(own[min(frame + spec.budget, len(own) - 1)])
+        for frame, example in _in_episode(episode, takeovers, spec, run):
+            if takeovers.shown[frame]:
+                rescues.append((example, _MAX_WEIGHT))
+            elif is_imitated and frame < len(own) and not takeovers.mistaken[frame]:
+                examples.append(example)
+                advantages.append(own[min(frame + spec.budget, len(own) - 1)])
     weights = weights_for(np.array(advantages)).tolist() if examples else []
-    return list(zip(examples, weights, strict=True))
+    return [*zip(examples, weights, strict=True), *rescues]
+
+
+def _in_episode(
+    episode: Episode, takeovers: Takeovers, spec: HeadSpec, run: RunFolder
+) -> Iterator[tuple[int, Example]]:
+    """Each with its frame. The waits around a takeover are cut out, or the base would stall."""
+    ages = spec.base.history_ages
+    is_kept = ~takeovers.waiting
+    executed = np.stack([frame.executed for frame in episode.frames])
+    executed = spec.space.canonical(executed[is_kept])
+    rows = is_kept.cumsum() - 1
+    seen = dict(episode.observations())
+    for frame in seen:
+        if frame >= len(is_kept) or not is_kept[frame]:
+            continue
+        if any(max(0, frame - age) not in seen for age in ages):
+            raise InputError(
+                f"the base reads earlier frames, and {run.path} did not record them; record a "
+                "run with logging.all_observations=true"
+            )
+        history = [seen[max(0, frame - age)] for age in ages]
+        yield frame, Example(seen[frame], history, int(rows[frame]), executed)
 
 
 def _critic(run: RunFolder, spec: HeadSpec) -> Callable[[Episode], Array] | None:

@@ -56,6 +56,57 @@ class Follower:
         return action
 
 
+class Passive:
+    """A leader without motors. A test moves its `joints`."""
+
+    is_connected = False
+    is_calibrated = True
+    newest = None
+
+    def __init__(self):
+        self.joints = [-40.0, 70.0, 100.0]
+        self.polls = 0
+        Passive.newest = self
+
+    def connect(self, calibrate):
+        self.is_connected = True
+
+    def disconnect(self):
+        self.is_connected = False
+
+    def get_action(self):
+        self.polls += 1
+        return dict(zip(NAMES, self.joints, strict=True))
+
+
+class Motorised(Passive):
+    """With torque, it is at its goals at once, however old they are."""
+
+    feedback_features = dict.fromkeys(NAMES, float)
+
+    def __init__(self):
+        super().__init__()
+        self.has_torque = False
+        self.goals = [0.0, 0.0, 0.0]
+        self.path = [self.joints]
+
+    def enable_torque(self):
+        self.has_torque = True
+        self._follow()
+
+    def disable_torque(self):
+        self.has_torque = False
+
+    def send_feedback(self, feedback):
+        self.goals = [feedback[name] for name in NAMES]
+        self._follow()
+
+    def _follow(self):
+        if self.has_torque:
+            self.joints = self.goals
+            self.path.append(self.joints)
+
+
 def sent():
     """What a follower in another process has been sent."""
     path = Path("sent")

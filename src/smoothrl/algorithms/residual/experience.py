@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from smoothrl.algorithms.replay import Columns, Replay, joined
+from smoothrl.core.protocols import Mask
 
 _DEMO_SHARE = 1 / 5  # drawn from each kind of demonstration, for each of the robot's transitions
 _SUCCESSES = 64  # of the robot's own that are kept to imitate
@@ -20,8 +21,8 @@ _OF_AN_EXAMPLE = ("inputs", "command", "counts", "reward")
 class Experience:
     """To transitions.py's columns it adds `is_demo`, and `is_exemplary` where the actor imitates.
 
-    The clone's examples are the demonstrations that succeeded, and the robot's quicker successes.
-    With `actor_imitates`, the actor learns from both kinds too.
+    The clone's examples are the demonstrations that succeeded, the robot's quicker successes, and
+    a person's takeovers. With `actor_imitates`, the actor learns from the first two as well.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Experience:
         self._actor_imitates = actor_imitates
         self._demos = Replay(_UNLIMITED)
         self._shown = Replay(_UNLIMITED)  # those that succeeded, as the clone's examples
+        self._takeovers = Replay(capacity)  # likewise, only the frames that a person steered
         # By task, or an easy one's successes would be all that is imitated.
         self._successes = {task: Replay(capacity, episodes=_SUCCESSES) for task in tasks or [""]}
         self._lengths = {task: deque[int](maxlen=_COMPARED) for task in self._successes}
@@ -46,6 +48,14 @@ class Experience:
             if lengths[-1] <= np.quantile(lengths, _QUICKEST):
                 self._successes[task].add(marked(columns, is_demo=True, is_exemplary=True))
 
+    def add_takeovers(self, columns: Columns, shown: Mask) -> None:
+        """`shown` (T,) is by frame. A rescue is slow and may fail later, and is wanted anyway."""
+        if not columns:
+            return
+        rows = np.flatnonzero(shown[: len(columns["frame"]) - 1])
+        if len(rows):
+            self._takeovers.add({name: columns[name][rows] for name in _OF_AN_EXAMPLE})
+
     def add_demo(self, columns: Columns, success: bool) -> None:
         if not columns:
             return
@@ -59,10 +69,10 @@ class Experience:
         if not len(self._shown):
             return {}
         parts = []
-        for part in (self._shown, *self._successes.values()):
+        for part in (self._shown, self._takeovers, *self._successes.values()):
             if len(part):
                 columns = _as_example(part.everything())
-                weight = 1 if part is self._shown else _OWN_WEIGHT
+                weight = 1 if part in (self._shown, self._takeovers) else _OWN_WEIGHT
                 parts.append(columns | {"odds": weight * columns["counts"]})
         examples = joined(parts)
         is_used = examples["odds"] > 0
@@ -73,6 +83,8 @@ class Experience:
     def arrays(self, name: str) -> dict[str, Any]:
         """All but the user's demonstrations, which are read afresh."""
         arrays = self.replay.arrays(name)
+        if len(self._takeovers):
+            arrays |= self._takeovers.arrays("takeovers")
         for i, task in enumerate(self._successes):
             arrays |= self._successes[task].arrays(f"successes{i or ''}")
             arrays[f"lengths{i or ''}"] = np.array(self._lengths[task], np.int64)
@@ -80,6 +92,8 @@ class Experience:
 
     def restore(self, arrays: Mapping[str, Any], name: str) -> None:
         self.replay.restore(arrays, name)
+        if "takeovers.sizes" in arrays:
+            self._takeovers.restore(arrays, "takeovers")
         for i, task in enumerate(self._successes):
             self._successes[task].restore(arrays, f"successes{i or ''}")
             self._lengths[task].extend(arrays[f"lengths{i or ''}"].tolist())

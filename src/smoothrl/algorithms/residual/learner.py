@@ -27,6 +27,7 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
 from smoothrl.records.episode import Episode
 from smoothrl.records.spec import HeadSpec
+from smoothrl.records.takeovers import takeovers_in
 
 _ROUND = 40  # updates that share one set of targets, which stands in for a target network
 _SAMPLE_BATCHES = 8  # batches' worth of transitions that a round draws from
@@ -97,6 +98,8 @@ class Residual(ActorCritic):
         columns = transitions(episode, self.spec, config.reward, self.encoder)
         is_success = config.reward == "success" and bool(episode.success)
         self.experience.add(columns, is_success, episode.task)
+        shown = takeovers_in(episode, self.spec.space, self.spec.control_hz).shown
+        self.experience.add_takeovers(columns, shown)
         self._note_limit(episode)
         self.evidence.add(episode, by_success=config.reward == "success")
 

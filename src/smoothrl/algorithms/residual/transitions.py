@@ -11,7 +11,7 @@ is_open     (N,): 1 in the last row, if the episode could have gone on from ther
 at_limit    (N,): 1 there too, if a time limit was why it did not
 counts      (N,): 1 where the transition may be learned from
 own         (N,): 1 where the head's output ran
-human       (N,): the share of the stride that a person steered
+human       (N,): the share of the stride that a person steered, without their wait to begin
 delayed     (N, input_size + J): the inputs as a server would have had them, if `is_start`
 is_start    (N,): 1 where a chunk took over on time
 episode     (N,): its index
@@ -30,6 +30,7 @@ from smoothrl.algorithms.replay import Columns
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.core.protocols import Array, Mask
 from smoothrl.records.episode import Decision, Episode
+from smoothrl.records.takeovers import takeovers_in
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ def transitions(
     def over_stride(values: Array) -> Array:
         return np.pad(spec.ahead(values[:count].reshape(count, -1)), ((0, 1), (0, 0)))
 
+    shown = takeovers_in(episode, spec.space, spec.control_hz).shown
     frame_numbers = np.arange(count + 1)
     lengths = np.minimum(count - frame_numbers, spec.stride)
     if is_over:  # what is paid once the outcome is fixed goes to the last frame that mattered
@@ -96,7 +98,7 @@ def transitions(
         "at_limit": is_last & (episode.ending == "truncated"),
         "counts": read.is_seen & ~is_last,
         "own": read.own,
-        "human": over_stride(np.array([frame.controller == "human" for frame in frames]))[:, 0],
+        "human": over_stride(shown.astype(np.float32))[:, 0],
         "delayed": read.delayed,
         "is_start": read.is_start,
         "episode": np.full(count + 1, episode.index),

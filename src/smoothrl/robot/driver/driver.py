@@ -86,7 +86,9 @@ class Driver:
         self._flattened = seen if is_counted and not has_base else None
         self.config = config
         self._most_steps = config.max_frames * steps_per_frame
+        self._steps_per_frame = steps_per_frame
         self._steps = 0
+        self._spared_steps = 0
         self.has_reset = False
         self._is_stopped = False
 
@@ -130,6 +132,7 @@ class Driver:
         if not isinstance(result, tuple) or len(result) != 2:
             raise InputError("the robot's reset() must return (observation, info)")
         self._steps = 0
+        self._spared_steps = 0
         self.has_reset = True
         self._standing = None
         self.failed_call = None
@@ -159,6 +162,10 @@ class Driver:
         self._standing = None
         self.failed_call = None
         self.start = pose
+
+    def spare_frame(self) -> None:
+        """The next frame does not count toward `environment.max_frames`."""
+        self._spared_steps += self._steps_per_frame
 
     def refresh(self) -> None:
         """A live robot shows the effect of a command only some time after `step` has returned."""
@@ -232,7 +239,7 @@ class Driver:
             by_human=by_human,
             reward=float(np.asarray(reward).item() if getattr(reward, "shape", ()) else reward),
             terminated=bool(terminated or (success and self.config.end_on_success)),
-            truncated=bool(truncated or self._steps >= self._most_steps),
+            truncated=bool(truncated or self._steps >= self._most_steps + self._spared_steps),
             success=success,
             outcome_fixed=flag(info, "outcome_fixed"),
             goal_offset=_point(info.get("goal_offset")),

@@ -152,9 +152,10 @@ class Startup:
             space=self._loop.safety_filter.space,
             keys=self._context.commands.keys,
             bound=bound,
+            emit=self._context.emit,
         )
         cleanup.callback(person.close)
-        self.runner.teleoperator = person
+        self.runner.connect(person)
         if person.help:
             self._context.emit(events.Notice(person.help))
 
