@@ -102,7 +102,7 @@ def deploy(
 def check(
     env: Any = None, base: Any = None, config: _Config | None = None, *, test_alert: bool = False
 ) -> dict[str, Any]:
-    """Compare robot and base, moving nothing. Returns `findings`, `latency_ms`, `budget`.
+    """Compare robot and base, moving nothing. Returns `go`, `findings`, `budget`, etc.
 
     With `test_alert`, one alert is sent to `monitors.webhook`.
     """

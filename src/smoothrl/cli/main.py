@@ -32,6 +32,7 @@ from smoothrl.core import interrupts
 from smoothrl.core.errors import InputError, SmoothRLError, describe
 from smoothrl.core.redaction import redact
 from smoothrl.core.text import hide_failed_finalisers
+from smoothrl.records.check_report import first_problem
 
 if TYPE_CHECKING:
     from smoothrl.workflows.options import RunOptions
@@ -192,17 +193,17 @@ def check(
     test_alert: Annotated[
         bool, flag("--test-alert", "Send one alert to monitors.webhook.")
     ] = False,
+    accept_changes: Accept = False,
     as_json: Json = False,
 ) -> None:
-    """Compare a robot with a base and recommend a budget, without commanding any motion."""
+    """Say whether training can go ahead and how long it will take. Nothing moves."""
     if not (config or overrides):
         raise InputError("check needs --config FILE")
     with output.reserved_stdout(as_json):
-        report = _options(config, overrides, inference_url).check(test_alert)
+        report = _options(config, overrides, inference_url, accept_changes).check(test_alert)
     output.print_check(report, as_json)
-    for finding in report["findings"]:
-        if finding["verdict"] == "problem":
-            raise InputError(finding["text"])
+    if problem := first_problem(report):
+        raise InputError(problem)
 
 
 @app.command()

@@ -66,8 +66,13 @@ def finding_line(finding: Finding) -> str:
 
 
 def print_check(report: CheckReport, as_json: bool) -> None:
-    lines = map(finding_line, report["findings"])
-    print(json.dumps(report) if as_json else "\n".join(lines))
+    if as_json:
+        print(json.dumps(report))
+        return
+    for finding in report["findings"]:
+        print(finding_line(finding))
+    problems = [each["topic"] for each in report["findings"] if each["verdict"] == "problem"]
+    print(f"\nno go: see {', '.join(dict.fromkeys(problems))}" if problems else "\ngo")
 
 
 def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:

@@ -33,7 +33,7 @@ def listening(
     socket_routes: "SocketRoutes",
 ) -> contextlib.AbstractContextManager[None]:
     """For a run that a person or an agent must reach, so an address that cannot be had ends it."""
-    endpoint = _stated_endpoint(job.config)
+    endpoint = stated_endpoint(job.config)
     endpoint.check()
     listener = afterwards.enter_context(endpoint.listen(_may_move(job)))
     return _serving(job, controller, emit, afterwards, endpoint, listener, socket_routes)
@@ -43,7 +43,7 @@ def showing_simulation(
     job: Job, controller: RunController, emit: events.Emit, afterwards: contextlib.ExitStack
 ) -> contextlib.AbstractContextManager[None]:
     """For a run on the virtual clock, which no address can refuse."""
-    endpoint = _stated_endpoint(job.config)
+    endpoint = stated_endpoint(job.config)
     if endpoint.port == DEFAULT_PORT:
         endpoint = replace(endpoint, port=_VIRTUAL_PORT)
     try:
@@ -57,7 +57,7 @@ def showing_simulation(
     return _serving(job, controller, emit, afterwards, endpoint, listener, {})
 
 
-def _stated_endpoint(config: Config) -> Endpoint:
+def stated_endpoint(config: Config) -> Endpoint:
     control = config.control
     return Endpoint(
         control.host, control.port, control.tls_cert, control.tls_key, control.no_tls, "control"

@@ -32,6 +32,13 @@ class DiskEstimate(TypedDict):
     image_bytes: int  # of those
 
 
+class TimeEstimate(TypedDict):
+    """A whole training on hardware, with its trials, if every episode runs to its end."""
+
+    episodes: int
+    minutes: float
+
+
 class CheckReport(TypedDict):
     """All that was found. Where no budget can work, the robot's last finding says why."""
 
@@ -40,6 +47,8 @@ class CheckReport(TypedDict):
     budget: int | None  # the recommended one, or None if none can work
     readers: NotRequired[dict[str, list[str]]]  # of each key of the observation, given a budget
     disk: DiskEstimate
+    time: NotRequired[TimeEstimate]
+    go: NotRequired[bool]  # whether nothing stands in the way; every report that users get has it
     rows: int  # of the base's chunks
     residual_bound: NotRequired[list[float]]  # the recommended one, for a head that corrects
 

@@ -66,7 +66,7 @@ def _watching(job: Job, driver: Driver, context: RobotContext) -> AbstractContex
 
 def _check(job: Check, driver: Driver, context: RobotContext) -> None:
     assert isinstance(driver, ShadowDriver)
-    context.emit(check(make_loop(job.config, driver, context), driver, job.config))
+    context.emit(check(make_loop(job.config, driver, context), driver, job))
 
 
 def _start_session(

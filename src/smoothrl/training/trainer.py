@@ -72,7 +72,7 @@ class Trainer:
         self._device = config.train.device
         self._is_torn = False  # an update is under way, so a checkpoint would be inconsistent
         self._configure(config)
-        _check_device(config.train.device)
+        check_device(config.train.device)
         self._saved_at = time.monotonic()
         self._saved_recordings = 0
 
@@ -368,7 +368,7 @@ def make_learner(spec: HeadSpec, train: TrainConfig) -> Learner:
     return learner
 
 
-def _check_device(name: str) -> None:
+def check_device(name: str) -> None:
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(

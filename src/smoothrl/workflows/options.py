@@ -23,11 +23,13 @@ from smoothrl.monitoring.controller import RunController
 from smoothrl.monitoring.loggers.webhook import check_webhook
 from smoothrl.perception.observation import flatten
 from smoothrl.records import events, signals
-from smoothrl.records.check_report import CheckReport
+from smoothrl.records.check_report import CheckReport, first_problem
 from smoothrl.run.job import Check, Job
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.workflows.checking import operator_time
 from smoothrl.workflows.checking.origins import check_origins
 from smoothrl.workflows.checking.pictures import picture_findings
+from smoothrl.workflows.checking.rehearsal import rehearse
 
 _Job = TypeVar("_Job", bound=Job)
 
@@ -57,7 +59,7 @@ class RunOptions:
         if stored:
             return self._resolve([*layers, {"timing": {"budget": stored["timing"]["budget"]}}])
         self._resolve([*layers, {"timing": {"budget": 0}}])  # other mistakes are quicker to find
-        report = self._check(layers).report
+        report = self._run_check(self._to_check(layers)).report
         if report["budget"] is None:
             raise InputError(report["findings"][-1]["text"])
         if self.progress:
@@ -77,35 +79,50 @@ class RunOptions:
         )
 
     def check(self, test_alert: bool = False) -> CheckReport:
-        """The report of robot/preflight/check.py, from real processes on the wall clock."""
-        return self.inspect(test_alert).report
-
-    def inspect(self, test_alert: bool = False) -> signals.Checked:
-        """That report, with the head's spec."""
-        return self._check(self._layers(None, ()), test_alert)
-
-    def _check(self, layers: list[Settings], test_alert: bool | None = None) -> signals.Checked:
-        """If `test_alert` is None, the report says nothing of alerts or of pictures."""
-        layers = list(layers)
-        if _is_auto(layers):
-            layers.append(_UNDECIDED)
-        if _is_unbounded(layers):  # nothing moves, and the check is what recommends a bound
-            layers.append({"train": {"residual_bound": 1e-6}})
-        demos.check_files(self._resolve(layers).train.demos)
-        config = self._resolve([*layers, {"timing": {"clock": "wall"}}])
-        check_origins(config.environment, config.model.path, config.train.demos)
+        """Whether `train` can go ahead, from real processes on the wall clock."""
+        layers = self._layers(None, ())
+        config = self._to_check(layers)
         url = config.monitors.webhook
         if test_alert and not url:
             raise InputError("a test alert needs an address; set monitors.webhook")
-        alerts = [check_webhook(url, test_alert)] if url and test_alert is not None else []
+        alerts = [check_webhook(url, test_alert)] if url else []
+        report = self.inspect().report
+        report["findings"] += alerts
+        needs_bound = not config.environment.sim and _is_unbounded(layers)
+        for finding in report["findings"]:
+            if needs_bound and finding["topic"] == "bound":
+                finding["verdict"] = "problem"
+                finding["text"] = f"hardware must state its bound; {finding['text']}"
+        report["go"] = first_problem(report) is None
+        return report
+
+    def inspect(self) -> signals.Checked:
+        """The findings that need no stated bound and send no alert, with the head's spec."""
+        config = self._to_check(self._layers(None, ()))
         checked = self._run_check(config)
-        findings = checked.report["findings"]
-        if checked.spec and test_alert is not None:
-            findings += picture_findings(checked.spec, config.train)
-        findings += alerts
+        report = checked.report
+        if checked.spec:
+            report["findings"] += rehearse(config, checked.spec)
+            report["findings"] += picture_findings(checked.spec, config.train)
+        if not config.environment.sim:
+            report["time"], finding = operator_time.estimate(config, report["disk"]["frames"])
+            report["findings"].append(finding)
         return checked
 
+    def _to_check(self, layers: list[Settings]) -> Config:
+        """With stand-ins for what the check is to recommend."""
+        layers = list(layers)
+        if _is_auto(layers):
+            layers.append(_UNDECIDED)
+        if _is_unbounded(layers):  # nothing moves
+            layers.append({"train": {"residual_bound": 1e-6}})
+        return self._resolve(layers)
+
     def _run_check(self, config: Config) -> signals.Checked:
+        demos.check_files(config.train.demos)
+        check_origins(config.environment, config.model.path, config.train.demos)
+        timing = config.timing.model_copy(update={"clock": "wall"})
+        config = config.model_copy(update={"timing": timing})
         results: list[signals.Checked] = []
 
         def note(event: events.Event) -> None:

@@ -112,11 +112,17 @@ class Backends(events.Logger):
         return scalars
 
 
-def _make(name: str, run: events.RunInfo) -> events.Logger:
+def find_backend(name: str) -> Callable[..., object]:
+    """What makes that logger. Finding it starts nothing."""
     if ":" not in name and name not in BACKENDS:
         raise InputError(f"{_KEY} takes {', '.join(BACKENDS)} or module:attribute, not '{name}'")
-    make = partial(imports.find(BACKENDS.get(name, name), _KEY), run)
-    logger = imports.call(make, {}, _KEY, name)
+    if name == "wandb":
+        imports.optional("wandb", "the logger wandb", "wandb")
+    return imports.find(BACKENDS.get(name, name), _KEY)
+
+
+def _make(name: str, run: events.RunInfo) -> events.Logger:
+    logger = imports.call(partial(find_backend(name), run), {}, _KEY, name)
     if not isinstance(logger, events.Logger):
         raise InputError(f"{_KEY}: {name} gave a {type(logger).__name__}; subclass smoothrl.Logger")
     return logger

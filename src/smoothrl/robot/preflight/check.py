@@ -1,6 +1,7 @@
 """Comparing a robot with a base, and measuring the base, without commanding any motion."""
 
 import json
+from collections import deque
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS, Timing
 from smoothrl.perception.observation import flatten, forms_of
-from smoothrl.records import signals
+from smoothrl.records import changes, signals
 from smoothrl.records.check_report import CheckReport, DiskEstimate, Finding, LatencyMs, Verdict
 from smoothrl.records.inference import BaseDescription
 from smoothrl.records.spec import HeadSpec
@@ -22,7 +23,9 @@ from smoothrl.robot.cameras import may_see, unseen_cameras
 from smoothrl.robot.clients import Call
 from smoothrl.robot.driver.shadow import ShadowDriver
 from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.preflight.agreement import Agreement
 from smoothrl.robot.preflight.head_spec import spec_of, takes_candidates
+from smoothrl.robot.preflight.reach import Reach
 from smoothrl.robot.preflight.sampling import (
     MARGIN,
     fitting_candidates,
@@ -32,11 +35,16 @@ from smoothrl.robot.preflight.sampling import (
 )
 from smoothrl.robot.preflight.trial import (
     check_algorithm,
+    check_sensors,
     horizon_of,
     in_other_unit,
+    may_rest_anywhere,
     out_of_range,
+    since_tuning,
     workable_timing,
 )
+from smoothrl.robot.teleoperation import Teleoperation
+from smoothrl.run.job import Check
 
 _FEWEST_CALLS = 5  # that are timed, however slow the base is
 _MOST_CALLS = 40  # however quick it is
@@ -45,7 +53,8 @@ _EPISODE_SEC = 10  # for the disk's estimate, where nothing says how long an epi
 _BRIGHTEST_FLOAT = 10  # a picture of floats that goes beyond this is scaled to 255, and not to 1
 
 
-def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> signals.Checked:
+def check(loop: ControlLoop, driver: ShadowDriver, job: Check) -> signals.Checked:
+    config = job.config
     check_algorithm(config.train.algorithm, loop.safety_filter, learns=False)
     loop.reset(0)
     inputs = loop.choose_inputs(config.train.ignore, None, may_see(config))
@@ -54,32 +63,39 @@ def check(loop: ControlLoop, driver: ShadowDriver, config: Config) -> signals.Ch
     # The chunk's length is judged later, against the budget that the base needs.
     if fault := probe.fault(replace(spec, budget=0, stride=1)):
         raise InputError(fault)
-    return _Inspection(loop, driver, config, probe, spec).run()
+    return _Inspection(loop, driver, job, probe, spec).run()
 
 
 class _Inspection:
     """The findings about a robot and a base whose first answer could run."""
 
     def __init__(
-        self, loop: ControlLoop, driver: ShadowDriver, config: Config, probe: Call, spec: HeadSpec
+        self, loop: ControlLoop, driver: ShadowDriver, job: Check, probe: Call, spec: HeadSpec
     ) -> None:
         self._loop = loop
         self._driver = driver
-        self._config = config
+        self._config = job.config
+        self._accepts_changes = job.accepts_changes
         self._probe = probe
         self._spec = spec
         self._space = loop.safety_filter.space
-        self._timing = config.timing.frames
+        self._timing = job.config.timing.frames
         self._horizon = horizon_of(probe.answer, spec)
         self._findings: list[Finding] = []
 
     def run(self) -> signals.Checked:
         spec = self._spec
         readers = readers_of(self._probe, spec, self._loop.monitors)
+        paths = self._config.train.demos
+        shown = demos.read_for(spec, paths) if paths and spec.algorithm else []
         self._note_observation(readers)
         self._note_declarations()
         self._note_images()
+        if not self._config.environment.sim:
+            self._note_agreement(shown)
+            self._note_hardware(shown)
         self._note_ranges()
+        self._note_surroundings()
         self._note_home()
 
         committed = self._typical_committed()
@@ -91,6 +107,7 @@ class _Inspection:
         latencies_ns = _measure(self._loop, committed, candidates)
         latency_ms = self._note_latency(latencies_ns)
         budget = max(1, self._budget_for(max(latencies_ns)))
+        bound = None if samples is None else self._note_bound_and_demos(samples, shown, budget)
         if takes_candidates(spec):
             finding, candidates = _candidates(
                 self._loop, self._config, self._probe.about, varies, budget
@@ -104,8 +121,8 @@ class _Inspection:
             disk=disk,
             rows=self._horizon,
         )
-        if samples is not None:
-            report["residual_bound"] = self._note_bound_and_demos(samples, budget)
+        if bound:
+            report["residual_bound"] = bound
 
         if max(1, self._timing.frames_in(max(latencies_ns))) > self._horizon // 2:
             self._note_too_slow(max(latencies_ns), candidates)
@@ -160,6 +177,55 @@ class _Inspection:
             else:
                 self._note("images", "unknown", f"{form}; the base declares nothing to compare")
 
+    def _note_agreement(self, shown: list[demos.Demonstration]) -> None:
+        if not shown:
+            return
+        agreement = Agreement(self._config, shown, self._probe, self._spec)
+        if difference := agreement.difference():
+            self._note("agreement", "unknown" if self._accepts_changes else "problem", difference)
+            return
+        self._note("agreement", "ok", "nothing tells the demonstrations from the robot or the base")
+        if doubt := agreement.doubt():
+            self._note("views", "unknown", f"{doubt}; compare the pictures by eye")
+
+    def _note_hardware(self, shown: list[demos.Demonstration]) -> None:
+        driver = self._driver
+        if not driver.is_discrete:
+            reach = Reach(driver, self._loop.safety_filter)
+            self._findings += reach.findings([demo.actions for demo in shown])
+        if not driver.can_stop:
+            self._note("stop", "unknown", "the robot has no safe_stop(); see docs/safety.md")
+
+    def _note_surroundings(self) -> None:
+        """What else a training's start-up holds the robot to."""
+        config = self._config
+        if change := since_tuning(config.model, self._spec, is_same_arm=True):
+            verdict: Verdict = "unknown" if self._accepts_changes else "problem"
+            self._note("fine-tuning", verdict, f"{change}; {changes.FIX}")
+        try:
+            check_sensors(self._loop, self._driver, config, bool(config.reward_model.path))
+        except InputError as error:
+            self._note("sensors", "problem", str(error))
+        # The keyboard is the terminal's, and the others are the user's code, which may steer.
+        if config.intervention.source in ("lerobot", "gamepad"):
+            self._note_teleoperator()
+
+    def _note_teleoperator(self) -> None:
+        try:
+            Teleoperation(
+                stated=self._config.intervention,
+                timing=self._config.timing,
+                driver=self._driver,
+                space=self._space,
+                keys=deque(),
+                bound=np.array(self._spec.residual_bound),
+                emit=lambda _: None,
+            ).close()
+        except InputError as error:
+            self._note("teleoperator", "problem", str(error))
+        else:
+            self._note("teleoperator", "ok", "it was connected and read")
+
     def _note_ranges(self) -> None:
         probe = self._probe
         if self._driver.is_blind:
@@ -171,7 +237,10 @@ class _Inspection:
         if mismatch := in_other_unit(probe, self._driver.declared):
             self._note("ranges", "problem", mismatch)
         elif problem := out_of_range(probe, self._space):
-            self._note("ranges", "problem", problem)
+            if may_rest_anywhere(self._config, self._driver.declared):
+                self._note("ranges", "unknown", f"{problem}. This is tried again at home")
+            else:
+                self._note("ranges", "problem", problem)
         elif pose := advice.clipped_pose(state_parts, self._space, self._driver):
             self._note("ranges", "problem", pose)
         elif doubt := advice.clipped_chunk(probe.answer["actions"], bounds):
@@ -202,10 +271,10 @@ class _Inspection:
     def _budget_for(self, latency_ns: int) -> int:
         return min(self._timing.frames_in(MARGIN * latency_ns), self._horizon // 2)
 
-    def _note_bound_and_demos(self, samples: Array, budget: int) -> list[float]:
+    def _note_bound_and_demos(
+        self, samples: Array, shown: list[demos.Demonstration], budget: int
+    ) -> list[float]:
         spec = self._spec
-        paths = self._config.train.demos
-        shown = demos.read_for(spec, paths) if paths else []
         to_imitate = [demo.actions for demo in shown] if spec.has_room_to_imitate else []
         timing = self._timing
         if not timing.budget:  # it is left to this check

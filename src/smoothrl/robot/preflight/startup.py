@@ -23,6 +23,7 @@ from smoothrl.records.inference import BaseDescription
 from smoothrl.records.spec import HeadSpec, HeadVersion
 from smoothrl.robot import advice
 from smoothrl.robot.cameras import may_see, unseen_cameras
+from smoothrl.robot.clients import Call
 from smoothrl.robot.context import RobotContext
 from smoothrl.robot.driver.brake import Brake
 from smoothrl.robot.driver.driver import Driver, Env
@@ -31,18 +32,19 @@ from smoothrl.robot.driver.shadow import ShadowDriver
 from smoothrl.robot.episodes import EpisodeRunner
 from smoothrl.robot.following import Following
 from smoothrl.robot.loop import ControlLoop
+from smoothrl.robot.preflight.agreement import Agreement
 from smoothrl.robot.preflight.head_spec import takes_candidates
 from smoothrl.robot.preflight.reward_probe import probe_endpoint
 from smoothrl.robot.preflight.sampling import limit_to_trained, widened
 from smoothrl.robot.preflight.trial import (
     check_algorithm,
-    check_camera,
+    check_sensors,
     preflight,
+    since_tuning,
 )
 from smoothrl.robot.teleoperation import Teleoperation
 from smoothrl.robot.views import Views
 from smoothrl.run.job import FleetWork, Job, Training
-from smoothrl.storage.tuned_base import robot_tuned_on
 from smoothrl.storage.warm_start import spec_started_from
 
 
@@ -115,11 +117,8 @@ class Startup:
         bound = config.train.stated_bound(driver.size) if is_helped else None
         if bound is not None:
             self._connect_person(bound, cleanup)
-        shown = job.demos
-        if job.moves and (config.control.operator or shown) and not config.environment.sim:
-            spec = self._try_at_rest(env, version)
-            if shown and spec.algorithm:
-                demos.read_for(spec, shown)
+        if job.moves and (config.control.operator or job.demos) and not config.environment.sim:
+            self._try_at_rest(env, version)
         spec = self.runner.start_up(partial(self._prepare, version))
         if is_helped and not self.runner.teleoperator:  # only a simulation's bound is found late
             self._connect_person(np.array(spec.residual_bound), cleanup)
@@ -159,7 +158,7 @@ class Startup:
         if person.help:
             self._context.emit(events.Notice(person.help))
 
-    def _try_at_rest(self, env: Env, version: HeadVersion | None) -> HeadSpec:
+    def _try_at_rest(self, env: Env, version: HeadVersion | None) -> None:
         """Load the base and find bad input before the robot or the operator does anything."""
         driver = make_driver(env, self._config, moves=False)
         assert isinstance(driver, ShadowDriver)
@@ -170,12 +169,27 @@ class Startup:
                 loop.reset(0)
                 inputs = self._inputs(loop, version)
                 spec, _ = preflight(
-                    loop, self._config, driver.declared, inputs, _say_nothing, driver.is_blind
+                    loop,
+                    self._config,
+                    driver.declared,
+                    inputs,
+                    _say_nothing,
+                    driver.is_blind,
+                    self._hold_to_demos,
                 )
                 self._hold_to_trained(spec, version, _say_nothing)
-                return spec
+                return
             except Halt:
                 self.runner.obey()
+
+    def _hold_to_demos(self, probe: Call, spec: HeadSpec) -> None:
+        if not (self._job.demos and spec.algorithm):
+            return
+        shown = demos.read_for(spec, self._job.demos)
+        if difference := Agreement(self._config, shown, probe, spec).difference():
+            if not self._job.accepts_changes:
+                raise InputError(difference)
+            self._warn(f"{difference}; that difference was accepted")
 
     def _prepare(self, version: HeadVersion | None) -> HeadSpec:
         """Reset the robot, try the base on what it then sees, and settle the spec."""
@@ -201,15 +215,13 @@ class Startup:
         return spec
 
     def _check_sensors(self) -> None:
-        """The robot must have what the monitors and the reward model are told to look at."""
-        config = self._config
-        if config.monitors.sensors:
-            list(self._loop.monitors.watched(self._driver.observe()))
-        if config.reward_model.path and self._job.moves:
-            pictures = self._driver.pictures()
-            check_camera(pictures, config.reward_model)
-            if "reward" in self._job.roles:  # an agent need not reach it, nor have its key
-                probe_endpoint(pictures, config.reward_model, self._context.clock.is_real_time)
+        is_judged = bool(self._config.reward_model.path) and self._job.moves
+        check_sensors(self._loop, self._driver, self._config, is_judged)
+        if (
+            is_judged and "reward" in self._job.roles
+        ):  # an agent need not reach it, nor have its key
+            is_wall = self._context.clock.is_real_time
+            probe_endpoint(self._driver.pictures(), self._config.reward_model, is_wall)
 
     def _settled(
         self, spec: HeadSpec, about: BaseDescription, version: HeadVersion | None
@@ -273,18 +285,12 @@ class Startup:
         warn(f"{who} was trained with {change}, and that change was accepted")
 
     def _hold_to_tuned(self, spec: HeadSpec, warn: Callable[[str], None]) -> None:
-        tuned_on = robot_tuned_on(self._config.model)
-        if tuned_on is None:
-            return
-        # The state's sizes are those of what a head reads, which is nothing to the base.
-        change = changes.in_robot(replace(tuned_on, state_sizes={}), spec.robot)
-        if not change and not isinstance(self._job, FleetWork):
-            change = in_calibration(tuned_on.declared, spec.robot.declared)
+        change = since_tuning(self._config.model, spec, not isinstance(self._job, FleetWork))
         if not change:
             return
         if not self._job.accepts_changes:
-            raise InputError(f"the base was fine-tuned with {change}; {changes.FIX}")
-        warn(f"the base was fine-tuned with {change}, and that change was accepted")
+            raise InputError(f"{change}; {changes.FIX}")
+        warn(f"{change}, and that change was accepted")
 
     def _hold_to_views(self, inputs: HeadInputs) -> None:
         """After the reset, since the run's own pictures are of episodes' starts."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from smoothrl.algorithms.table import find_algorithm
-from smoothrl.config.schema import Config, EnvironmentConfig, RewardModelConfig
+from smoothrl.config.schema import Config, EnvironmentConfig, ModelConfig, RewardModelConfig
 from smoothrl.control.safety_filter import DiscreteFilter, SafetyFilter
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Message
@@ -16,15 +16,17 @@ from smoothrl.core.timing import MILLISECOND_NS, Timing
 from smoothrl.perception.head_inputs import HeadInputs
 from smoothrl.records import changes
 from smoothrl.records.actions import ActionSpace
-from smoothrl.records.calibration import other_unit
+from smoothrl.records.calibration import in_calibration, other_unit
 from smoothrl.records.inference import Answer, BaseDescription
 from smoothrl.records.spec import HeadSpec
 from smoothrl.robot.clients import Call
+from smoothrl.robot.driver.driver import Driver
 from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight.head_spec import spec_of, takes_candidates
 from smoothrl.robot.preflight.sampling import fitting_candidates, recommended_bound, samples_of
 from smoothrl.storage.files import read_tensors
 from smoothrl.storage.schemas import CLASSIFIER
+from smoothrl.storage.tuned_base import robot_tuned_on
 
 _CALLS = 4  # the first call may be slow for reasons that do not last
 _ANY_BUDGET = 2000  # rows: the largest timing.budget and timing.stride together
@@ -38,16 +40,21 @@ def preflight(
     inputs: HeadInputs,
     warn: Callable[[str], None],
     is_blind: bool = False,
+    at_rest: Callable[[Call, HeadSpec], None] | None = None,
 ) -> tuple[HeadSpec, BaseDescription]:
     """What the head must be like, and what the base says of itself. Commands nothing.
 
-    What a base makes of a blank observation (`is_blind`) says nothing about its ranges.
+    What a base makes of a blank observation (`is_blind`) says nothing about its ranges. A trial
+    before the first reset has `at_rest`, which compares the first answer with the demonstrations.
     """
     space = loop.safety_filter.space
     call, spec = _probe_until_on_time(loop, config, declared, inputs, warn)
+    if at_rest:
+        at_rest(call, spec)
     if mismatch := in_other_unit(call, declared):
         raise InputError(mismatch)
-    problem = None if is_blind else out_of_range(call, space)
+    is_away = at_rest is not None and may_rest_anywhere(config, declared)
+    problem = None if is_blind or is_away else out_of_range(call, space)
     if problem and not config.environment.sim:
         raise InputError(problem)
     if problem:
@@ -60,6 +67,12 @@ def preflight(
     spec = with_samples(spec, loop, config, call.about)
     _check_tasks(loop, config.environment, spec)
     return spec, call.about
+
+
+def may_rest_anywhere(config: Config, declared: Message) -> bool:
+    """It goes home before its base acts, and its demonstrations have shown its units and order."""
+    has_home = config.environment.home != "none"
+    return has_home and bool(config.train.demos) and "calibration" in declared
 
 
 def _probe_until_on_time(
@@ -160,6 +173,26 @@ def check_algorithm(name: str, safety_filter: SafetyFilter, learns: bool) -> Non
         )
 
 
+def check_sensors(loop: ControlLoop, driver: Driver, config: Config, is_judged: bool) -> None:
+    """The robot must have what the monitors and the reward model are told to look at."""
+    if config.monitors.sensors:
+        list(loop.monitors.watched(driver.observe()))
+    if is_judged:
+        check_camera(driver.pictures(), config.reward_model)
+
+
+def since_tuning(model: ModelConfig, spec: HeadSpec, is_same_arm: bool) -> str | None:
+    """Says how the robot differs from the one that its base was fine-tuned on, if it does."""
+    tuned_on = robot_tuned_on(model)
+    if tuned_on is None:
+        return None
+    # The state's sizes are those of what a head reads, which is nothing to the base.
+    change = changes.in_robot(replace(tuned_on, state_sizes={}), spec.robot)
+    if not change and is_same_arm:
+        change = in_calibration(tuned_on.declared, spec.robot.declared)
+    return f"the base was fine-tuned with {change}" if change else None
+
+
 def check_camera(pictures: Message, model: RewardModelConfig) -> None:
     camera = model.camera
     path = Path(model.path or "")
@@ -196,7 +229,7 @@ def out_of_range(call: Call, space: ActionSpace) -> str | None:
     if found := _far_outside(np.asarray(state)[None], np.array(low), np.array(high)):
         return (
             f"the robot's state {found}, the range that the base knows; check units and order, "
-            "and convert with model.inputs"
+            "and convert with model.inputs, or bring the robot to a pose that the base knows"
         )
     return None
 
