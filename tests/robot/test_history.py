@@ -59,7 +59,7 @@ def test_earlier_frames_are_mapped_and_never_come_from_the_last_episode(timing):
     base = LooksBack(key="joints")
     bench = Bench(Reuses(truncate=True), base, timing=timing, model={"inputs": {"joints": "state"}})
     bench.loop.reset(0)
-    bench.loop.probe()
+    bench.loop.probing.probe()
     bench.head = type(bench.head)(replace(bench.spec, feature_size=3))
     bench.play()
     base.seen.clear()

@@ -206,7 +206,7 @@ def test_check_names_a_gripper_and_the_candidates_of_each_clock():
 def test_check_says_what_the_recommended_budget_costs_in_candidates():
     bench = Bench(Counter(), Sampler(), timing={"latency_ms": 300, "control_hz": 3})
     bench.loop.reset(0)
-    about = bench.loop.probe().about
+    about = bench.loop.probing.probe().about
     text = "the head will choose among 3 at timing.budget=3, but only 1 at 1"
     finding, count = _candidates(bench.loop, bench.config, about, True, recommended=1)
     assert finding == {"topic": "candidates", "verdict": "ok", "text": text}

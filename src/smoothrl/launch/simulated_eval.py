@@ -62,8 +62,8 @@ class SimulatedEvaluation:
     def _prepare(self, spec: HeadSpec) -> None:
         """Settle what the head reads, and how many candidates fit."""
         self._loop.reset(0)
-        self._loop.choose_inputs(spec.reads.ignore, spec)
-        about = self._loop.probe().about
+        self._loop.probing.choose_inputs(spec.reads.ignore, spec)
+        about = self._loop.probing.probe().about
         if self._head_type.takes_candidates:
             with_samples(spec, self._loop, self._config, about)
             limit_to_trained(self._loop, self._config.model.candidates, spec, _ignore)

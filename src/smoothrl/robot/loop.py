@@ -2,40 +2,36 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from smoothrl.config.schema import AsyncConfig, InterventionConfig, LocalConfig, TimingConfig
 from smoothrl.control.head import Head, Proposal, apply_head, correction_at
-from smoothrl.control.history import ObservationHistory
 from smoothrl.control.intervention import Arbiter
 from smoothrl.control.monitors import FrameMonitors
 from smoothrl.control.safety_filter import Motion, SafetyFilter
 from smoothrl.control.scheduler import Command, Request, Scheduler
 from smoothrl.core.arrays import is_finite
-from smoothrl.core.errors import InputError, SafetyStop
+from smoothrl.core.errors import SafetyStop
 from smoothrl.core.protocols import Array
 from smoothrl.core.timing import SECOND_NS
 from smoothrl.perception.cameras import Cameras, Sight
-from smoothrl.perception.head_inputs import HeadInputs
-from smoothrl.perception.observation import Observation, flatten
-from smoothrl.records.declarations import ages_read
+from smoothrl.perception.observation import Observation
 from smoothrl.records.episode import Episode, Frame
-from smoothrl.records.spec import HeadSpec
 from smoothrl.robot.actuation import Actuator, LocalActuator, Sent
 from smoothrl.robot.between.mover import Mover
-from smoothrl.robot.cameras import await_pictures, check_cameras, with_cameras
+from smoothrl.robot.cameras import await_pictures
 from smoothrl.robot.clients import Call, InferenceClient
 from smoothrl.robot.context import RobotContext
 from smoothrl.robot.driver.driver import Driver, Step
 from smoothrl.robot.following import Following
 from smoothrl.robot.latency import latency_for
 from smoothrl.robot.pacing import pacing_for
+from smoothrl.robot.probing import Probing
+from smoothrl.robot.requests import Requests
 from smoothrl.robot.teleoperation import Teleoperation
-
-_BLIND_SEC = 0.25  # for which a velocity may stand while the robot waits for its next action
 
 
 @dataclass
@@ -83,7 +79,6 @@ class ControlLoop:
         self._following = following
         self._clock = clock
         self._commands = context.commands
-        self._timeouts = timeouts
         self._timing = timing.frames
         self._keeps_all = all_observations
         self._keeps_moving = bool(space.drives.any()) and clock.is_real_time
@@ -103,10 +98,26 @@ class ControlLoop:
         )
         self._scheduler = Scheduler(self._timing, space)
         self._arbiter = Arbiter(intervention, self._scheduler, safety_filter)
-        self._history = ObservationHistory()
+        self._requests = Requests(
+            driver=driver,
+            inference=self.inference,
+            context=context,
+            timing=self._timing,
+            timeouts=timeouts,
+            poll_ns=self._pacing.poll_ns,
+            has_local_policy=bool(local.policy),
+        )
+        self.probing = Probing(
+            driver=driver,
+            safety_filter=safety_filter,
+            monitors=monitors,
+            scheduler=self._scheduler,
+            inference=self.inference,
+            requests=self._requests,
+            await_pictures=self._await_pictures,
+        )
         self._motion = Motion()
         self._cameras: Cameras | None = None
-        self._refusal: str | None = None  # why the newest chunk was refused, if it was
         self._early: Call | None = None  # a good reply that waits for its rows to start
 
     def run(
@@ -136,6 +147,18 @@ class ControlLoop:
         if episode.ending == "truncated" and for_learning:
             self._decide_on_last(episode, head)
         self._await_last_period()
+
+    def reset(self, seed: int, task: str = "") -> None:
+        """Before each episode, and before the start-up's probes."""
+        self._commands.check()
+        self._scheduler.reset()
+        self._requests.reset()
+        self.monitors.reset()
+        self._driver.reset(seed, task)
+        self._following.reset()
+        self._output.reset()
+        self._motion = Motion(self._driver.start, self._driver.start)
+        self._early = None
 
     # The steps of `run`, in their order.
 
@@ -168,14 +191,14 @@ class ControlLoop:
     def _await_frame(self, rollout: _Rollout) -> None:
         """Take in replies until it is time to work on this frame."""
         start_ns = self._pacing.deadline_ns(self._scheduler.frame) - rollout.lead_ns
-        while call := self._receive(start_ns):
+        while call := self._requests.receive(start_ns):
             self._take(call, rollout.episode, rollout.head)
 
     def _perceive(self, rollout: _Rollout) -> tuple[Sight | None, Array | None]:
         """The pictures for a head that sees, and the state (S,) for one that is reactive."""
         head = rollout.head
         self._driver.refresh()
-        self._history.keep(self._scheduler.frame, self._driver.observe)
+        self._requests.history.keep(self._scheduler.frame, self._driver.observe)
         sight = rollout.cameras.look(self._driver.peek()) if rollout.cameras else None
         if sight:
             head.see(sight)
@@ -193,11 +216,12 @@ class ControlLoop:
             return False
         self._ask(request, rollout.candidates, at_rest=waits)
         if waits:
-            call = self._wait_for(request, is_moving=scheduler.frame > 0)
+            is_blind = self._keeps_moving and scheduler.frame > 0
+            call = self._requests.wait_for(request, is_blind=is_blind)
             self._take(call, rollout.episode, rollout.head)
             self._react(rollout.episode, rollout.head, state)
             if scheduler.must_wait:
-                raise SafetyStop(f"stopped at rest: {self._refusal}")
+                raise SafetyStop(f"stopped at rest: {self._requests.refusal}")
             self._pacing.restart(scheduler.frame)
         return True
 
@@ -221,7 +245,7 @@ class ControlLoop:
         mode = self._output.mode(command.controller if person is None else "human")
         starved = rollout.starved + 1 if mode == "hold" else rollout.starved
         if starved > self._most_starved:
-            raise self._starvation(self._timeouts.sample_timeout_sec, "sample_timeout_sec")
+            raise self._requests.starvation("sample_timeout_sec")
         if mode != "remote":
             wanted = self.safety_filter.resting(scheduler.hold().proposed)
         action = self.safety_filter.admit(wanted, self._motion, self._driver.legal)
@@ -246,111 +270,24 @@ class ControlLoop:
         with contextlib.suppress(SafetyStop):
             self._early = None
             # The last command stands meanwhile, so this gets no more time than a hold does.
-            self._take(self._wait_for(request, "sample_timeout_sec"), episode, head)
+            self._take(self._requests.wait_for(request, "sample_timeout_sec"), episode, head)
             if self._early:
                 self._decide(self._early, episode, head, self._state(head))
 
     def _await_last_period(self) -> None:
         """The last command has its period too, before a reset may follow it."""
         self.inference.cancel()
-        while self._receive(self._pacing.deadline_ns(self._scheduler.frame)):
+        while self._requests.receive(self._pacing.deadline_ns(self._scheduler.frame)):
             pass
-
-    # For the start-up, which tries the robot and the base before any episode.
-
-    def reset(self, seed: int, task: str = "") -> None:
-        self._commands.check()
-        self._scheduler.reset()
-        self.inference.cancel()
-        self.monitors.reset()
-        self._history.clear()
-        self._driver.reset(seed, task)
-        self._following.reset()
-        self._output.reset()
-        self._motion = Motion(self._driver.start, self._driver.start)
-        self._refusal = None
-        self._early = None
-
-    def choose_inputs(
-        self, ignore: Sequence[str], trained: HeadSpec | None, may_see: bool = False
-    ) -> HeadInputs:
-        """After a reset, settle what the head reads, and tell those who need to know."""
-        seen = self._driver.peek()
-        inputs = HeadInputs.choose(seen, ignore, trained.reads if trained else None)
-        inputs = replace(inputs, tasks=self._driver.config.prompts)
-        self.monitors.inputs = replace(inputs, ignore=[*ignore, *inputs.clocks(seen)])
-        unread = filter(inputs.ignores, flatten(seen))
-        self._driver.layout.unread = {*unread, *inputs.left_out}
-
-        if problem := self._await_pictures():
-            raise InputError(problem)
-        seen = self._driver.peek()
-        if trained:
-            check_cameras(inputs, seen)
-        elif may_see:
-            inputs = with_cameras(inputs, seen, self._driver.is_blind)
-        self.inference.robot = {**self._driver.declared, "inputs": inputs.record()}
-        return inputs
-
-    def probe(self, committed: Array | None = None, candidates: int = 1) -> Call:
-        """Ask the base about the present observation and wait, sending the robot nothing."""
-        request = replace(self._scheduler.look_ahead(), committed=committed)
-        self._ask(request, candidates, at_rest=True, probe=True)
-        call = self._wait_for(request)
-        if about := call.reply.about:
-            self._history.ages = ages_read(about.declared)
-        return call
 
     # From a request to a scheduled chunk.
 
-    def _ask(
-        self, request: Request, candidates: int = 1, at_rest: bool = False, probe: bool = False
-    ) -> None:
+    def _ask(self, request: Request, candidates: int = 1, at_rest: bool = False) -> None:
         committed = request.committed
         if committed is not None:
             committed = self.safety_filter.foresee(committed, self._motion)
-        observation = self._driver.observe()
-        legal = None if self._driver.legal is None else np.array(self._driver.legal)
-        asked_ns = self._clock.now_ns()
-        call = Call(request, observation, committed, asked_ns, at_rest, probe, legal, candidates)
-        if probe:  # it is as large as a later request, and so takes as long
-            call.history = [observation] * len(self._history.ages)
-        else:
-            call.history = self._history.before(request.frame)
-        self.inference.ask(call)
-        if not probe:
-            self._obey(self.monitors.observation(observation, request.frame))
-
-    def _receive(self, until_ns: int) -> Call | None:
-        """The next answered call, or None at the deadline. Commands are obeyed meanwhile."""
-        while True:
-            self._commands.check()
-            poll_until_ns = min(until_ns, self._clock.now_ns() + self._pacing.poll_ns)
-            call = self.inference.receive(poll_until_ns)
-            if call or poll_until_ns == until_ns:
-                self._commands.check()
-                return call
-
-    def _wait_for(
-        self,
-        request: Request,
-        timeout_key: str = "first_chunk_timeout_sec",
-        is_moving: bool = False,
-    ) -> Call:
-        timeout_sec = getattr(self._timeouts, timeout_key)
-        is_blind = is_moving and self._keeps_moving
-        if is_blind:
-            timeout_sec = max(_BLIND_SEC, 2 / self._timing.control_hz)
-        until_ns = self._clock.now_ns() + round(timeout_sec * SECOND_NS)
-        while call := self._receive(until_ns):
-            if call.request is request:
-                return call
-        if is_blind:
-            raise SafetyStop(
-                f"the base took over {timeout_sec:g} s, and at timing.budget=0 the last velocity "
-                "stands meanwhile; set a timing.budget that covers its latency"
-            )
-        raise self._starvation(timeout_sec, timeout_key)
+        observation = self._requests.send(request, committed, candidates, at_rest)
+        self._obey(self.monitors.observation(observation, request.frame))
 
     def _take(self, call: Call, episode: Episode, head: Head) -> None:
         """Check a reply. A reactive head gets it when its rows start, and any other at once."""
@@ -359,8 +296,8 @@ class ControlLoop:
         reply = call.reply
         if reply.halts:
             self._obey(reply.error)
-        self._refusal = call.fault(head.spec)
-        if self._refusal:
+        self._requests.refusal = call.fault(head.spec)
+        if self._requests.refusal:
             episode.refused_chunks += 1
             return
         if reply.session:
@@ -440,7 +377,7 @@ class ControlLoop:
         if len(state) == head.spec.state_size and is_finite(state):
             return state
         if refusal := head.spec.reads.not_finite(seen):
-            self._refusal = refusal
+            self._requests.refusal = refusal
         return None
 
     def _frame_of(self, seq: int, command: Command, sent: Sent, is_steered: bool) -> Frame:
@@ -472,12 +409,6 @@ class ControlLoop:
         """A local policy's steps leave no wait in which a reply would be noticed."""
         self._on_tick(lateness_ns)
         self.inference.collect()
-
-    def _starvation(self, timeout_sec: float, key: str) -> SafetyStop:
-        cause = self._refusal or "the base did not answer in time"
-        if isinstance(self._output, LocalActuator):
-            cause += ", or local.policy gave no action"
-        return SafetyStop(f"stopped after {timeout_sec:g} s without a chunk (async.{key}): {cause}")
 
     def _obey(self, fault: str | None) -> None:
         if fault:

@@ -57,8 +57,8 @@ def check(loop: ControlLoop, driver: ShadowDriver, job: Check) -> signals.Checke
     config = job.config
     check_algorithm(config.train.algorithm, loop.safety_filter, learns=False)
     loop.reset(0)
-    inputs = loop.choose_inputs(config.train.ignore, None, may_see(config))
-    probe = loop.probe()
+    inputs = loop.probing.choose_inputs(config.train.ignore, None, may_see(config))
+    probe = loop.probing.probe()
     spec = spec_of(probe, config, loop.safety_filter, driver.declared, inputs)
     # The chunk's length is judged later, against the budget that the base needs.
     if fault := probe.fault(replace(spec, budget=0, stride=1)):
@@ -264,7 +264,7 @@ class _Inspection:
         """About as many committed actions as a request will have."""
         rows = self._timing.budget
         if not rows:
-            rows = self._budget_for(self._loop.probe().latency_ns)
+            rows = self._budget_for(self._loop.probing.probe().latency_ns)
         actions = np.resize(self._probe.answer["actions"], (rows, len(self._space.low)))
         return self._space.canonical(actions)
 
@@ -414,7 +414,7 @@ def _measure(loop: ControlLoop, committed: Array, candidates: int) -> list[int]:
     """With committed actions, which can make a base slower. The first such call is left out."""
 
     def latency_ns() -> int:
-        call = loop.probe(committed, candidates)
+        call = loop.probing.probe(committed, candidates)
         if call.reply.answer is None:
             raise InputError(call.reply.error)
         return call.latency_ns

@@ -152,7 +152,9 @@ def _measured_ns(loop: ControlLoop, candidates: int, margin: float, allowed_ns: 
     """The quickest of a few calls, with a margin."""
     quickest_ns = math.inf
     for _ in range(_TRIES):
-        quickest_ns = min(quickest_ns, margin * loop.probe(candidates=candidates).reply.took_ns)
+        quickest_ns = min(
+            quickest_ns, margin * loop.probing.probe(candidates=candidates).reply.took_ns
+        )
         if quickest_ns <= allowed_ns or quickest_ns > _HOPELESS * allowed_ns:
             break
     return quickest_ns
@@ -178,7 +180,7 @@ def limit_to_trained(
 
 
 def _sample(loop: ControlLoop, count: int) -> Array:
-    answer = loop.probe(candidates=count).answer
+    answer = loop.probing.probe(candidates=count).answer
     samples: Array = answer.get("candidates", answer["actions"][None])
     if samples.shape[2:] != loop.safety_filter.space.low.shape or not np.isfinite(samples).all():
         raise InputError(

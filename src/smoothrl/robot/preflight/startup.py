@@ -262,7 +262,7 @@ class Startup:
                     "train.start_from names a run whose head sees its cameras, and this head "
                     "would not; leave model.encoder and train.algorithm at their defaults"
                 )
-        return loop.choose_inputs(ignore, trained, may_see(self._config))
+        return loop.probing.choose_inputs(ignore, trained, may_see(self._config))
 
     def _hold_to_trained(
         self, spec: HeadSpec, version: HeadVersion | None, warn: Callable[[str], None]

@@ -86,7 +86,7 @@ def _probe_until_on_time(
     timing = config.timing.frames
     latencies_ns = []
     for _ in range(_CALLS):
-        call = loop.probe()
+        call = loop.probing.probe()
         spec = spec_of(call, config, loop.safety_filter, declared, inputs)
         if fault := call.fault(spec):
             raise InputError(fault)
@@ -103,7 +103,7 @@ def _check_tasks(loop: ControlLoop, config: EnvironmentConfig, spec: HeadSpec) -
         return
     for task in config.tasks:
         loop.reset(0, task)
-        if fault := loop.probe().fault(spec):
+        if fault := loop.probing.probe().fault(spec):
             raise InputError(f"in the task {task}, {fault}")
 
 
