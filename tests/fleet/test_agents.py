@@ -114,6 +114,25 @@ def test_robots_come_and_go_and_every_episode_arrives_once():
     assert (summary["episodes"], summary["status"]) == (total, "done")
 
 
+def test_real_robots_end_with_blind_pairs_that_each_stay_on_one_robot():
+    alone = {"control": {"operator": False}, "monitors": {"idle_share": None}}
+    short = {"train": {"warmup_episodes": 2, "episodes": 2}, "eval": {"episodes": 6}}
+    with Live(WAITS, HARDWARE, alone, short) as live:
+        agent(live.url, "a")
+        agent(live.url, "b")
+        assert live.process.wait(180) == 0
+    (pairs,) = [each for each in live.run.all_recordings() if "final" in each.folder.name]
+    trials = pairs.summaries()
+    version = live.run.registry().final
+    assert (pairs.folder.name, len(trials)) == (f"final-pairs-v{version}", 12)
+    for number in {trial.number for trial in trials}:
+        pair = [trial for trial in trials if trial.number == number]
+        assert sorted(trial.version for trial in pair) == [0, version]
+        assert pair[0].robot == pair[1].robot
+    assert not len(live.run.evaluation(0))
+    assert live.run.result()["verdict"]["pairs"] == 6
+
+
 def test_an_operator_runs_a_real_robots_round_from_the_learner():
     silent = {"environment": {"name": "fakes:Unjudged"}}
     with Live(WAITS, HARDWARE, silent) as live:

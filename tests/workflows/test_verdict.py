@@ -2,6 +2,7 @@
 
 import base64
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from smoothrl.cli import output, releases
 from smoothrl.config.settings import merge, validate
 from smoothrl.monitoring import client
 from smoothrl.monitoring.analysis.history import History
+from smoothrl.monitoring.analysis.summary import against_base
 from smoothrl.monitoring.dashboard.pair_start import PairStart
 from smoothrl.monitoring.snapshot import status_on_disk
 from smoothrl.perception.images import from_jpeg
@@ -169,6 +171,10 @@ def test_training_on_hardware_ends_with_a_blind_pair_whose_start_the_dashboard_s
             0,
         )
         wait_until(lambda: any("start" in camera for camera in cameras()), 20)
+        assert client.call("run", "/dashboard/episodes?set=final-pairs-v1")["rows"] == []
+        with pytest.raises(smoothrl.SmoothRLError, match="hidden until"):
+            client.call("run", "/dashboard/episode?set=final-pairs-v1&index=0")
+        assert "final episode=0 ending=" in Path("run/logs/run.log").read_text()
         run_one(pairs, 2)
         exit_status, told = live.end()
     assert exit_status == 0, told
@@ -202,6 +208,15 @@ def test_identical_pairs_count_once():
 
     verdict = improve(10, Unseeded(alone=0, pushed=1))["verdict"]
     assert (verdict["verdict"], verdict["pairs"]) == ("undecided", 1)
+
+
+def test_identical_episodes_are_not_called_better_while_training():
+    improve(2)
+    trial = RUN.evaluation(0).summaries()[0]
+    wins = [replace(trial, success=True, course=str(number)) for number in range(20)]
+    losses = [replace(win, success=False) for win in wins]
+    assert against_base(wins, losses, True, "lately")["verdict"] == "better"
+    assert against_base(wins, losses[:1] * 20, True, "lately")["verdict"] == "undecided"
 
 
 def test_either_side_goes_first_about_as_often():

@@ -23,13 +23,16 @@ from smoothrl.run.commands import CommandState
 from smoothrl.run.driver import ScheduleDriver
 from smoothrl.run.learner_client import LearnerClient
 from smoothrl.run.marking import change_verdict
+from smoothrl.run.pairs import SharedPairing, ends_in_pairs, how_to_set_the_scene
 from smoothrl.run.schedule import Schedule
 from smoothrl.storage.run_folder import RunFolder
 
 # Each robot watches these for itself, unless it takes a reward model to tell.
 _ROBOTS_OWN = dict.fromkeys(("floor_episodes", "reward_mean", "reward_variance"))
 # An agent names the folder that its episode goes to. A further phase may add a version to its name.
-_SET_NAME = re.compile(r"base|train|final-v[1-9]\d{0,8}|(?!base|train|final)[a-z]+(-v\d{1,9})?")
+_SET_NAME = re.compile(
+    r"base|train|final(-pairs)?-v[1-9]\d{0,8}|(?!base|train|final)[a-z]+(-v\d{1,9})?"
+)
 
 
 class Coordinator:
@@ -44,7 +47,7 @@ class Coordinator:
         self._run = run
         self._commands = commands
         self._emit = emit
-        self._driver = ScheduleDriver(run, LearnerClient(learner), commands, emit)
+        self._driver = ScheduleDriver(run, LearnerClient(learner), commands, emit, SharedPairing)
         self.registry = self._driver.registry
         self.agents: dict[str, AgentState] = {}
         stored = run.spec()
@@ -94,7 +97,7 @@ class Coordinator:
                 "train.algorithm, timing, train.residual_bound and kind of base"
             )
         if self.spec is None:
-            self._driver.begin(spec, self._run.summarise)
+            self._driver.begin(spec, self._run.summarise, ends_in_pairs(self.config))
 
     def grant(self, agent: AgentState, held: set[AssignmentKey], wants: int) -> list[Assignment]:
         """`held` are all the assignments that it has, up to the episodes that are on their way."""
@@ -103,6 +106,8 @@ class Coordinator:
         name = schedule.recordings
         if name is None or self._commands.must_rest:
             return []
+        if isinstance(self._driver.pairing, SharedPairing):
+            return self._grant_trial(agent, self._driver.pairing) if wants else []
         owed = self._owed(name)
         count = min(wants, schedule.left() - owed)
         if agent.is_paced and name == "train":  # a simulation must not outrun the learner
@@ -158,6 +163,20 @@ class Coordinator:
                     change_verdict(recordings, mark, self._emit)
                 except RequestError as error:
                     self._emit(events.Warning(f"{agent.name}: {error}"))
+
+    def _grant_trial(self, agent: AgentState, pairing: SharedPairing) -> list[Assignment]:
+        """One at a time, since a trial that is discarded comes again before its partner."""
+        if agent.numbers_in(pairing.recordings.folder.name):
+            return []
+        working = [other.id for other in self.agents.values() if other.is_working]
+        trial = pairing.trial_for(agent.id, working, self._driver.most_pairs(pairing))
+        if trial is None:
+            return []
+        if self.config.control.operator:
+            scene = how_to_set_the_scene(pairing.is_second(trial))
+            self._emit(events.Prompt(f"{agent.name}: a pair's {scene}"))
+        agent.held.add((trial.recordings, trial.number))
+        return [trial]
 
     def _connected(self) -> list[AgentState]:
         return [agent for agent in self.agents.values() if agent.is_connected]

@@ -13,7 +13,7 @@ from smoothrl.core import seeds
 from smoothrl.core.errors import DiskFull, SafetyStop
 from smoothrl.core.timing import SECOND_NS
 from smoothrl.records import events, signals
-from smoothrl.records.assignment import Assignment
+from smoothrl.records.assignment import Assignment, is_pairs_set
 from smoothrl.records.episode import Episode
 from smoothrl.records.episode_summary import EpisodeSummary
 from smoothrl.records.spec import HeadSpec, HeadVersion
@@ -29,7 +29,7 @@ from smoothrl.run.driver import ScheduleDriver
 from smoothrl.run.head_selector import EpisodeReview, HeadSelector
 from smoothrl.run.job import Check, Comparison, Deployment, FleetWork, Job, Training, Trials
 from smoothrl.run.learner_client import LearnerClient
-from smoothrl.run.pairs import Pairing, ends_in_pairs
+from smoothrl.run.pairs import Pairing, ends_in_pairs, how_to_set_the_scene
 from smoothrl.run.verdict import is_comparison_over, verdict_of
 from smoothrl.storage.spool import new_key
 
@@ -132,9 +132,7 @@ class Session(ABC):
         config = self._commands.config
         trial = pairing.next_trial()
         if config.control.operator:
-            scene = "as it was for the first" if pairing.is_open() else "in a new way"
-            place = "second" if pairing.is_open() else "first"
-            text = f"pair {pairing.done() + 1}, {place} trial: set the scene {scene}"
+            text = f"pair {pairing.done() + 1}, {how_to_set_the_scene(pairing.is_open())}"
             self._context.emit(events.Prompt(text))
         plan = EpisodePlan(
             phase=trial.phase,
@@ -208,8 +206,12 @@ class FleetSession(Session):
         context.emit(signals.RobotReady(self._spec))
         if context.is_first:
             self._startup.report_choices(self._spec)
+        last_trial: tuple[str, int] | None = None
         while True:
             assignment = self._runner.await_assignment()
+            start = assignment.recordings, assignment.number
+            if is_pairs_set(assignment.recordings) and job.config.control.operator:
+                context.emit(events.Prompt(f"a pair's {how_to_set_the_scene(start == last_trial)}"))
             plan = EpisodePlan(
                 phase=assignment.phase,
                 recordings=job.run.recordings(assignment.recordings),
@@ -219,6 +221,8 @@ class FleetSession(Session):
                 assignment=assignment.number,
             )
             episode, summary = self._runner.run(plan)
+            if summary.is_trial:
+                last_trial = start
             if assignment.phase == "train" and not job.is_scored:
                 self._review(assignment, episode, summary)
 

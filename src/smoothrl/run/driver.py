@@ -29,8 +29,14 @@ class ScheduleDriver:
     """
 
     def __init__(
-        self, run: RunFolder, learner: LearnerClient, commands: CommandState, emit: events.Emit
+        self,
+        run: RunFolder,
+        learner: LearnerClient,
+        commands: CommandState,
+        emit: events.Emit,
+        pairing_type: type[Pairing] = Pairing,
     ) -> None:
+        self._pairing_type = pairing_type
         self._run = run
         self._commands = commands
         self._emit = emit
@@ -160,14 +166,14 @@ class ScheduleDriver:
             if version == registry.current:
                 registry.measure(version)
             if self.schedule.is_paired:
-                self.pairing = Pairing(self._run, version, is_sim=False)
+                self.pairing = self._pairing_type(self._run, version, is_sim=False)
         self._keep_to_plan()
 
     def _keep_to_plan(self) -> None:
         timetable = self._timetable
         if self.schedule.phase == "train" and timetable.has_minutes:
             self._end_training_if_due()
-        if self.pairing and not self.pairing.is_open():
+        if self.pairing and self.schedule.phase == "final" and not self.pairing.is_open():
             self._end_pairs_if_due(self.pairing)
         if self.schedule.phase == "done":
             settle(self.registry, self._run)
@@ -200,10 +206,10 @@ class ScheduleDriver:
             self._spare_pairs = 0
             self.learner.reopen()
             self.schedule.reopen_training()
-        elif is_comparison_over(self._run, pairing, self._most_pairs(pairing)):
+        elif is_comparison_over(self._run, pairing, self.most_pairs(pairing)):
             self.schedule.close_pairs()
 
-    def _most_pairs(self, pairing: Pairing) -> int:
+    def most_pairs(self, pairing: Pairing) -> int:
         timetable = self._timetable
         most = self._commands.config.eval.episodes + self._spare_pairs
         return max(1, int(min(most, pairing.done() + timetable.pairs_that_fit())))
@@ -213,5 +219,5 @@ class ScheduleDriver:
         training = self._timetable.training_left() if is_training else 0
         trials = self._commands.config.eval.episodes
         if self.pairing and self.schedule.phase == "final":
-            trials = max(self._most_pairs(self.pairing), self.pairing.done() + 1)
+            trials = max(self.most_pairs(self.pairing), self.pairing.done() + 1)
         self._emit(signals.Replanned(training, trials))

@@ -1,6 +1,7 @@
 """Pairs of trials, one of the base and one of a version, from the same start."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from smoothrl.config.schema import Config
@@ -38,8 +39,8 @@ class Evidence:
 
 
 def ends_in_pairs(config: Config) -> bool:
-    """A simulation repeats its starts at any time, and a fleet's scenes are not each other's."""
-    return not (config.environment.sim or config.is_fleet)
+    """A simulation repeats its starts at any time, so its base can be measured first."""
+    return not config.environment.sim
 
 
 def reader(run: RunFolder) -> Read:
@@ -59,12 +60,27 @@ def whole_pairs(rows: Summaries) -> list[EpisodeSummary]:
     return [row for row in trials if row.number in of_base and row.number in of_head]
 
 
-def open_trial(rows: Summaries) -> EpisodeSummary | None:
-    """The last trial of a set of pairs, if it is the first of its pair."""
-    trials = [row for row in rows if row.is_trial]
+def open_trial(rows: Summaries, robot: str = "") -> EpisodeSummary | None:
+    """A robot's last trial in a set of pairs, if it is the first of its pair."""
+    trials = [row for row in rows if row.is_trial and row.robot == robot]
     if trials and trials[-1] not in whole_pairs(trials[-2:]):
         return trials[-1]
     return None
+
+
+def telling_trials(rows: Summaries) -> set[int]:
+    """By index, the episodes of each robot's open pair. One side of it gives the other away."""
+    whole = {row.number for row in whole_pairs(rows)}
+    latest = {row.robot: row.number for row in rows}
+    return {
+        row.index for row in rows if row.number == latest[row.robot] and row.number not in whole
+    }
+
+
+def how_to_set_the_scene(is_second: bool) -> str:
+    if is_second:
+        return "second trial: set the scene as it was for the first"
+    return "first trial: set the scene in a new way"
 
 
 def measured_trials(read: Read, version: int) -> tuple[Summaries, Summaries]:
@@ -161,7 +177,9 @@ class Pairing:
     def next_trial(self) -> Assignment:
         """A trial that was discarded or cut short comes again."""
         pair, place = divmod(len(self._trials()), 2)
-        number = self.first + pair
+        return self._trial(self.first + pair, place)
+
+    def _trial(self, number: int, place: int) -> Assignment:
         # By the run's own id, so that an operator cannot learn the order from another run.
         order = seeds.generator(self.version, self._run_id, number).permutation([0, self.version])
         return Assignment(self.recordings.folder.name, number, int(order[place]))
@@ -177,3 +195,31 @@ class Pairing:
         numbers = [row.number for row in rows]
         numbers += [pair.number for pair in evidence_for(run, read, self.version).pairs]
         return max(numbers, default=-1) + 1
+
+
+class SharedPairing(Pairing):
+    """A fleet's. Both trials of a pair run on one robot, since its scene is no other's."""
+
+    def __init__(self, run: RunFolder, version: int, is_sim: bool) -> None:
+        super().__init__(run, version, is_sim)
+        self._numbers: dict[str, int] = {}  # of each robot's latest pair
+        self._unused = self.first
+
+    def is_open(self) -> bool:
+        """No robot is waited for, since the others may have settled the question."""
+        return False
+
+    def is_second(self, trial: Assignment) -> bool:
+        return any(row.number == trial.number for row in self._trials())
+
+    def trial_for(self, robot: str, working: Collection[str], most: int) -> Assignment | None:
+        """For a robot that holds no trial. None if the pairs of the `working` ones make `most`."""
+        done = Counter(trial.number for trial in self._trials())
+        unfinished = {name for name, number in self._numbers.items() if done[number] < 2}
+        if robot not in unfinished:
+            if self.done() + len(unfinished.intersection(working)) >= most:
+                return None
+            self._numbers[robot] = self._unused
+            self._unused += 1
+        number = self._numbers[robot]
+        return self._trial(number, done[number])

@@ -85,10 +85,13 @@ class AssignmentQueue:
             self._waiting = [assignment for assignment in self._waiting if assignment not in ready]
             return ready
 
-    def spooled(self, pending: list[SpooledEpisode]) -> None:
-        """Their episodes have run, in this process or an earlier one."""
+    def spooled(self, pending: Callable[[], list[SpooledEpisode]]) -> None:
+        """Their episodes have run, in this process or an earlier one.
+
+        They are listed under the guard, or one that is delivered meanwhile would be held for ever.
+        """
         with self._guard:
-            for episode in pending:
+            for episode in pending():
                 if key := _key_of(episode):
                     self._held.add(key)
                     self._unfinished.discard(key)

@@ -29,6 +29,7 @@ from smoothrl.fleet.redis_stream import open_stream
 from smoothrl.fleet.shared_settings import shared_settings
 from smoothrl.monitoring.controller import RunController
 from smoothrl.records import events, signals
+from smoothrl.records.assignment import blind_version
 from smoothrl.records.events import Emit
 from smoothrl.records.signals import RunCommand
 from smoothrl.records.spec import HeadSpec
@@ -122,7 +123,7 @@ class FleetClient(events.Logger):
                 self._showing.wake.set()
                 return
             case signals.RobotReady():
-                self._queue.spooled(self._spool.pending())
+                self._queue.spooled(self._spool.pending)
                 self._spec = event.spec
             case events.StateChanged():
                 self._state = event
@@ -131,9 +132,9 @@ class FleetClient(events.Logger):
                 elif event.state != "starting":
                     self._queue.note_rest(None)
             case signals.EpisodeStarted():
-                self._version = event.version
+                self._version = None if blind_version(event.recordings) else event.version
             case events.EpisodeEnded():
-                self._queue.spooled(self._spool.pending())
+                self._queue.spooled(self._spool.pending)
             case signals.LateVerdict():
                 self._spool_mark(event)
             case events.Alert():

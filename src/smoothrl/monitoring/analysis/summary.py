@@ -104,11 +104,15 @@ def _trials(summaries: Summaries, version: int) -> Message:
     }
 
 
-def _interval(trials: Summaries) -> Message:
+def _are_identical(trials: Summaries) -> bool:
     """Trials that only repeat each task's one episode say nothing of any other start."""
     distinct = {(trial.task, trial.course, trial.success) for trial in trials}
     tasks = {trial.task for trial in trials}
-    if len(trials) > len(distinct) == len(tasks) and all(trial.course for trial in trials):
+    return len(trials) > len(distinct) == len(tasks) and all(trial.course for trial in trials)
+
+
+def _interval(trials: Summaries) -> Message:
+    if _are_identical(trials):
         return {"ci95": [0.0, 1.0], "identical": True}
     return {"ci95": list(wilson_interval(sum(trial.success for trial in trials), len(trials)))}
 
@@ -184,7 +188,9 @@ def against_base(ours: Summaries, base: Summaries, by_success: bool, where: str)
     other, least, most = mean_with_interval(scores_of(base, by_success), by_success)
     verdict = "undecided"
     start = "Not clearly different from the base"
-    if mean - other > math.hypot(mean - low, most - other):
+    if _are_identical(ours) or _are_identical(base):
+        start = "Undecided, since the episodes repeat one start"
+    elif mean - other > math.hypot(mean - low, most - other):
         verdict = "better"
         start = "Better than the base"
     elif other - mean > math.hypot(high - mean, other - least):

@@ -23,11 +23,11 @@ class PairStart:
         self._trial: tuple[str, int] | None = None  # the set and the index that were read
         self._pictures: dict[str, str] = {}
 
-    def pictures(self, history: History) -> dict[str, str]:
+    def pictures(self, history: History, robot: str = "") -> dict[str, str]:
         """A JPEG in base64 for each camera. It is empty unless a pair awaits its second trial."""
         with history.guard:
             name = history.newest or ""
-            trial = open_trial(history.sets[name]) if is_pairs_set(name) else None
+            trial = open_trial(history.sets[name], robot) if is_pairs_set(name) else None
             if trial is None:
                 return {}
             if self._trial != (name, trial.index):

@@ -91,10 +91,12 @@ class Dashboard:
     def _cameras(self, request: Request) -> Response:
         robot = request.query_params.get("robot", "")
         robots = self._controller.robots
-        is_known = robot in ([one["name"] for one in robots()] if robots else [""])
-        cameras = self._controller.cameras.look(robot) if is_known else []
-        if cameras and self._controller.state == "waiting":
-            starts = self._pair_start.pictures(self._controller.history)
+        states = {"": self._controller.state}
+        if robots:
+            states = {one["name"]: one["state"] for one in robots()}
+        cameras = self._controller.cameras.look(robot) if robot in states else []
+        if cameras and states[robot] == "waiting":
+            starts = self._pair_start.pictures(self._controller.history, robot)
             for camera in cameras:
                 if camera["name"] in starts:
                     camera["start"] = starts[camera["name"]]

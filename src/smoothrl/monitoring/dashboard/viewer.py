@@ -23,9 +23,10 @@ from smoothrl.monitoring.charts.side_by_side import SideBySide
 from smoothrl.monitoring.dashboard import pages
 from smoothrl.perception import images
 from smoothrl.perception.encoder import Encoder
-from smoothrl.records.assignment import EXPLORING
+from smoothrl.records.assignment import EXPLORING, blind_version
 from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.records.episode_summary import EpisodeSummary
+from smoothrl.run.pairs import telling_trials
 from smoothrl.storage.mcap_episode import has_its_end
 from smoothrl.storage.run_folder import newest_final
 
@@ -71,7 +72,9 @@ class Viewer:
         asked = request.query_params
         name = asked.get("set", "")
         is_wanted = _FILTERS.get(asked.get("only", ""), bool)
-        rows = [row for row in reversed(self._rows(name)) if is_wanted(row)]
+        rows = self._rows(name)
+        hidden = self._hidden(name, rows)
+        rows = [row for row in reversed(rows) if is_wanted(row) and row.index not in hidden]
         first = pages.number(request, "from") if "from" in asked else float("inf")
         skip = sum(row.index > first for row in rows)
         recordings = self._history().run.recordings(name)
@@ -189,7 +192,14 @@ class Viewer:
         rows = self._rows(name)
         if index >= len(rows):
             raise RequestError(f"{name} has the episodes 0 to {len(rows) - 1}", 404)
+        if index in self._hidden(name, rows):
+            raise RequestError("this trial is hidden until the other of its pair has run", 404)
         return rows[index]
+
+    def _hidden(self, name: str, rows: list[EpisodeSummary]) -> set[int]:
+        """The operator must not learn which side runs next."""
+        is_blind = blind_version(name) and self._history().run.is_in_use()
+        return telling_trials(rows) if is_blind else set()
 
     def _open(self, name: str, index: int) -> Episode:
         with self._reading:

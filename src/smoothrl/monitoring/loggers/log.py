@@ -47,8 +47,10 @@ class RunLog(events.Logger):
             self._write(": ".join(filter(None, ("state", event.state, event.reason))))
         elif isinstance(event, events.EpisodeEnded):
             ended = event.summary
+            # In a pair, one trial's version would tell the operator the other's.
+            version = "" if event.phase == "final" else f" version={ended.version}"
             line = (
-                f"{event.phase} episode={ended.index} version={ended.version} "
+                f"{event.phase} episode={ended.index}{version} "
                 f"ending={ended.ending} success={ended.success} ticks={ended.ticks} "
                 f"missed={ended.missed_ticks} starved={ended.starved_ticks} "
                 f"late={ended.late_chunks} refused={ended.refused_chunks}"
