@@ -22,7 +22,7 @@ from PIL import Image
 
 from helpers import ROOT, SUPPORT, Bench, cli, start, wait_until
 from network import reserved_port
-from smoothrl.config.schema import MonitorsConfig, SafetyConfig
+from smoothrl.config.schema import Config, SafetyConfig
 from smoothrl.core.errors import Fault, InputError
 from smoothrl.launch.resolve import resolve
 from smoothrl.robot.driver.environments import make_env
@@ -337,7 +337,8 @@ def test_after_a_reset_service_the_old_target_is_never_sent(robot, kind, respons
 def test_a_controller_that_drops_commands_is_noticed_and_the_stop_holds_the_arm(robot):
     driver = robot.ready(ARRAY)
     safety_filter = make_safety_filter(SafetyConfig(max_step=0.03), driver)
-    following = Following(MonitorsConfig(), 20, driver, safety_filter)
+    config = Config(environment={"name": "none"}, timing={"control_hz": 20})
+    following = Following(config, driver, safety_filter, print)
     following.reset()
     for frame in range(1, 30):
         act(driver, 0.25, 0.5 + 0.03 * frame)

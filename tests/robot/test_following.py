@@ -94,6 +94,21 @@ def test_dropped_commands_halt_the_robot_before_it_can_jump(options, speed):
     assert len(servos.path) - 1 in DROPPED
 
 
+@pytest.mark.parametrize("frames", [2, 5, 10, 14])
+@pytest.mark.parametrize("joint", [0, 2])
+def test_a_drop_too_short_to_halt_ends_in_no_jump_even_at_an_unnamed_last_joint(frames, joint):
+    servos = Servos(range(30, 30 + frames))
+    bench = bench_for(Arm(servos), 0.9 * MAX_STEP * np.eye(3)[joint], idle_share=None)
+    assert len(play(bench).frames) == 240
+    assert np.abs(np.diff(servos.path, axis=0)).max() < 4.5 * MAX_STEP
+
+
+def test_a_long_drop_at_an_unnamed_last_joint_ends_in_no_jump():
+    servos = Servos(DROPPED)
+    play(bench_for(Arm(servos), [0, 0, 0.01], idle_share=None))
+    assert np.abs(np.diff(servos.path, axis=0)).max() < 4.5 * MAX_STEP
+
+
 def test_a_gap_that_keeps_closing_and_opening_halts_too():
     servos = Servos(range(1, 240))
     bench = bench_for(Arm(servos), [0, 0, 0])

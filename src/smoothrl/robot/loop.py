@@ -248,6 +248,7 @@ class ControlLoop:
             raise self._requests.starvation("sample_timeout_sec")
         if mode != "remote":
             wanted = self.safety_filter.resting(scheduler.hold().proposed)
+        wanted = self._following.held_near(self.safety_filter.checked(wanted))
         action = self.safety_filter.admit(wanted, self._motion, self._driver.legal)
         sent = self._output.send(action, mode, self._pacing.deadline_ns(seq))
 

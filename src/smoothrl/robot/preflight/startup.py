@@ -81,7 +81,7 @@ def make_loop(config: Config, driver: Driver, context: RobotContext) -> ControlL
         driver=driver,
         safety_filter=safety_filter,
         monitors=FrameMonitors(config.monitors, config.timing.control_hz, stall_sec, safety_filter),
-        following=Following(config.monitors, config.timing.control_hz, driver, safety_filter),
+        following=Following(config, driver, safety_filter, context.emit),
         context=context,
         timing=config.timing,
         timeouts=config.async_,
