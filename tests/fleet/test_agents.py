@@ -133,6 +133,23 @@ def test_real_robots_end_with_blind_pairs_that_each_stay_on_one_robot():
     assert live.run.result()["verdict"]["pairs"] == 6
 
 
+def test_each_real_robot_is_held_to_its_own_cameras_and_zeros():
+    alone = {"control": {"operator": False}, "monitors": {"idle_share": None, "stuck_sec": None}}
+    robot = {"environment": {"name": "verdict_fakes:Calibrated"}, "model": {"encoder": "none"}}
+    with Live(WAITS, HARDWARE, alone, robot) as live:
+        a = agent(live.url, "a")
+        wait_until(lambda: len(live.run.training) >= 4)
+        agent(live.url, "b", "environment.kwargs.zero_deg=17", "environment.kwargs.shift=6")
+        wait_until(lambda: robots(live).get("b", {}).get("episodes"))
+        for process in (a, AGENTS[-1]):
+            process.terminate()
+            process.wait(30)
+        for change, message in (("zero_deg=17", "17.0 degrees"), ("shift=6", "has moved by 12%")):
+            again = agent(live.url, "a", f"environment.kwargs.{change}")
+            assert message in again.communicate(timeout=60)[1]
+            assert again.returncode == 2
+
+
 def test_an_operator_runs_a_real_robots_round_from_the_learner():
     silent = {"environment": {"name": "fakes:Unjudged"}}
     with Live(WAITS, HARDWARE, silent) as live:

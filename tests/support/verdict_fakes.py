@@ -31,6 +31,21 @@ class Touchy(Camera):
         return *rest, {**info, "is_success": self.luck < rate}
 
 
+class Calibrated(Camera):
+    """It declares one joint's zero, and its camera sees a backdrop that `shift` moves."""
+
+    def __init__(self, zero_deg=0, shift=0, **kwargs):
+        super().__init__(**kwargs)
+        joint = {"unit": "degrees", "span_deg": 180, "tick_deg": 0.1, "is_reversed": False}
+        self.metadata = {"calibration": {"elbow": joint | {"middle_deg": zero_deg}}}
+        tiles = np.random.default_rng(0).integers(40, 200, (8, 8, 3), np.uint8)
+        self.backdrop = np.roll(tiles.repeat(6, axis=0).repeat(6, axis=1), shift, axis=1)
+
+    def observe(self):
+        noise = np.random.default_rng().integers(0, 4, self.backdrop.shape, np.uint8)
+        return super().observe() | {"image": self.backdrop + noise}
+
+
 class Still:
     """A base for it, whose first action is the episode's number."""
 

@@ -18,6 +18,7 @@ from safetensors.numpy import load_file
 import smoothrl
 from helpers import REACH, SUPPORT, TESTS, cli, files_in, start, wait_until
 from network import reserved_port
+from servers import Server
 from smoothrl.config.settings import merge, read_file
 from smoothrl.monitoring import client
 from smoothrl.robot.episodes import EpisodeRunner
@@ -148,6 +149,10 @@ def test_the_new_base_is_held_to_its_robot_wherever_it_runs(run, monkeypatch):
     with pytest.raises(smoothrl.InputError, match=swapped):
         smoothrl.improve(config="new/config.yaml", progress=False)
     assert smoothrl.evaluate("new", episodes=1, accept_changes=True)["version"] == 1
+    with Server("new") as server:
+        served = merge(read_file(REACH), HERE | {"model": {"path": server.url}})
+        with pytest.raises(smoothrl.InputError, match=r"served .* action_names \['x', 'y'\]"):
+            smoothrl.improve(config=served, out="served", progress=False)
 
 
 def test_demonstrations_count_and_cannot_be_added_halfway(run):

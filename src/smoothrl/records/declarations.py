@@ -45,6 +45,7 @@ class _Declarations(BaseModel):
     observation_delta_indices: _Indices | None = None
     noise_shape: _Shape | None = None  # of the input noise that it takes as `obs["noise"]`
     choices: int | None = None  # the discrete actions that it picks among, from 0
+    trained_on: dict[str, Any] | None = None  # the spec of a served head, or of a fine-tuning
     inputs: dict[str, _Input] | None = None
     state_low: _Numbers | None = None
     state_high: _Numbers | None = None

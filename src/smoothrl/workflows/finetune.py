@@ -23,9 +23,9 @@ from smoothrl.records.episode_summary import EpisodeSummary
 from smoothrl.run.pairs import Evidence, matched, write_evidence
 from smoothrl.run.verdict import finding_on, verdict_of
 from smoothrl.storage.files import Tensors, read_tensors, write_record, write_tensors
+from smoothrl.storage.robot_notes import TUNED_ON, note_robot
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import BASE_WEIGHTS, FINE_TUNING
-from smoothrl.storage.tuned_base import note_robot
 from smoothrl.workflows import trials
 from smoothrl.workflows.options import RunOptions
 from smoothrl.workflows.recorded import config_for, recorded_runs, spec_of
@@ -131,7 +131,7 @@ class _FineTuning:
         for leftover in (folder, partial):  # of an earlier try that was cut off
             shutil.rmtree(leftover, ignore_errors=True)
         weights = self._write_base(partial, module, changed)
-        note_robot(partial, self._spec)
+        note_robot(partial / TUNED_ON, self._spec)
         partial.rename(folder)
         run.write_config(_with_new_base(self.config, run.path))
         # On hardware, it has to win `smoothrl compare` first.

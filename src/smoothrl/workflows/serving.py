@@ -19,10 +19,12 @@ from smoothrl.policies.identity import identity
 from smoothrl.policies.loading import load_base
 from smoothrl.policies.pipeline import Pipeline
 from smoothrl.records import changes
+from smoothrl.records.spec_record import spec_record
 from smoothrl.serving.app import make_app
 from smoothrl.serving.corrected import CorrectedPolicy, RegistryWatcher, check_servable
 from smoothrl.serving.service import Service
 from smoothrl.storage.registry import version_number
+from smoothrl.storage.robot_notes import tuned_on
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.transport import access
 from smoothrl.transport.codec import ENVELOPE, CodecError, encode
@@ -109,7 +111,8 @@ def _start(
             raise InputError(f"this run was trained with {change}; {changes.FIX}")
         models = [CorrectedPolicy(pipeline, watcher) for pipeline in pipelines]
         timing = vars(config.timing.frames)
-        service.start(models, {**models[0].declared, **timing, ENVELOPE: {"protocol": 1}})
+        declared = models[0].declared | {"trained_on": spec_record(watcher.spec)}
+        service.start(models, {**declared, **timing, ENVELOPE: {"protocol": 1}})
         return
     metadata = _sendable(getattr(pipelines[0].base, "metadata", None) or {}) | pipelines[0].declared
     # What the base declares is not true of what a mapping in front of it takes and gives.
@@ -119,6 +122,8 @@ def _start(
     if config.model.actions != ActionsConfig():
         hidden += ["action_names", "action_units"]
     metadata = {key: value for key, value in metadata.items() if key not in hidden}
+    if spec := tuned_on(config.model):
+        metadata["trained_on"] = spec_record(spec)
     envelope = {"protocol": 1, "base": identity(bases[0], config.model)}
     service.start(pipelines, {**metadata, ENVELOPE: envelope})
 

@@ -14,6 +14,7 @@ from smoothrl.core.protocols import Array
 from smoothrl.core.timing import MILLISECOND_NS, SECOND_NS, Timing
 from smoothrl.perception.observation import flatten, forms_of
 from smoothrl.records import changes, signals
+from smoothrl.records.calibration import in_calibration
 from smoothrl.records.check_report import CheckReport, DiskEstimate, Finding, LatencyMs, Verdict
 from smoothrl.records.inference import BaseDescription
 from smoothrl.records.spec import HeadSpec
@@ -33,6 +34,7 @@ from smoothrl.robot.preflight.sampling import (
     samples_of,
     widened,
 )
+from smoothrl.robot.preflight.trained_on import TrainedOn
 from smoothrl.robot.preflight.trial import (
     check_algorithm,
     check_sensors,
@@ -40,7 +42,6 @@ from smoothrl.robot.preflight.trial import (
     in_other_unit,
     may_rest_anywhere,
     out_of_range,
-    since_tuning,
     workable_timing,
 )
 from smoothrl.robot.teleoperation import Teleoperation
@@ -90,6 +91,7 @@ class _Inspection:
         shown = demos.read_for(spec, paths) if paths and spec.algorithm else []
         self._note_observation(readers)
         self._note_declarations()
+        self._note_trained_on()
         self._note_images()
         if not self._config.environment.sim:
             self._note_agreement(shown)
@@ -149,6 +151,15 @@ class _Inspection:
             self._note("timestamp", "unknown", clocks)
         self._note("inputs", "ok", f"the base took {_listed(self._probe.about.sent)}")
 
+    def _note_trained_on(self) -> None:
+        trained = TrainedOn.of(self._config.model, self._probe.about)
+        if trained is None:
+            return
+        declared = trained.spec.robot.declared
+        if change := trained.change(self._spec) or in_calibration(declared, self._driver.declared):
+            verdict: Verdict = "unknown" if self._accepts_changes else "problem"
+            self._note("fine-tuning", verdict, f"{trained.opening} {change}; {changes.FIX}")
+
     def _note_declarations(self) -> None:
         rows = len(self._probe.answer["actions"])
         chunks = f"chunks of {rows} rows and {len(self._space.low)} dimensions"
@@ -199,9 +210,6 @@ class _Inspection:
     def _note_surroundings(self) -> None:
         """What else a training's start-up holds the robot to."""
         config = self._config
-        if change := since_tuning(config.model, self._spec, is_same_arm=True):
-            verdict: Verdict = "unknown" if self._accepts_changes else "problem"
-            self._note("fine-tuning", verdict, f"{change}; {changes.FIX}")
         try:
             check_sensors(self._loop, self._driver, config, bool(config.reward_model.path))
         except InputError as error:

@@ -36,15 +36,16 @@ from smoothrl.robot.preflight.agreement import Agreement
 from smoothrl.robot.preflight.head_spec import takes_candidates
 from smoothrl.robot.preflight.reward_probe import probe_endpoint
 from smoothrl.robot.preflight.sampling import limit_to_trained, widened
+from smoothrl.robot.preflight.trained_on import TrainedOn
 from smoothrl.robot.preflight.trial import (
     check_algorithm,
     check_sensors,
     preflight,
-    since_tuning,
 )
 from smoothrl.robot.teleoperation import Teleoperation
 from smoothrl.robot.views import Views
-from smoothrl.run.job import FleetWork, Job, Training
+from smoothrl.run.job import FleetWork, Job
+from smoothrl.storage.robot_notes import JOINED_AS, note_robot, noted_robot
 from smoothrl.storage.warm_start import spec_started_from
 
 
@@ -99,6 +100,7 @@ class Startup:
         self._config = job.config
         self._context = context
         self._driver = driver
+        self._is_real_agent = isinstance(job, FleetWork) and not job.config.environment.sim
         self._loop = make_loop(job.config, driver, context)
         self.runner = EpisodeRunner(job, driver, self._loop, context)
 
@@ -168,17 +170,11 @@ class Startup:
             try:
                 loop.reset(0)
                 inputs = self._inputs(loop, version)
-                spec, _ = preflight(
-                    loop,
-                    self._config,
-                    driver.declared,
-                    inputs,
-                    _say_nothing,
-                    driver.is_blind,
-                    self._hold_to_demos,
+                spec, about = preflight(
+                    loop, self._config, driver.declared, inputs, _say_nothing, driver.is_blind
                 )
-                self._hold_to_trained(spec, version, _say_nothing)
-                return
+                self._hold_to_trained(spec, about, version, _say_nothing)
+                return spec
             except Halt:
                 self.runner.obey()
 
@@ -207,7 +203,9 @@ class Startup:
         spec = self._settled(spec, about, version)
         if version:
             _check_fits(version, spec)
-        self._hold_to_trained(spec, version, self._warn)
+        self._hold_to_trained(spec, about, version, self._warn)
+        if self._is_real_agent:
+            note_robot(self._job.run.path / JOINED_AS, spec)
         self._hold_to_views(inputs)
         self._warn_of_spec(spec)
         if self._job.moves and not config.environment.sim:
@@ -265,18 +263,21 @@ class Startup:
         return loop.probing.choose_inputs(ignore, trained, may_see(self._config))
 
     def _hold_to_trained(
-        self, spec: HeadSpec, version: HeadVersion | None, warn: Callable[[str], None]
+        self,
+        spec: HeadSpec,
+        about: BaseDescription,
+        version: HeadVersion | None,
+        warn: Callable[[str], None],
     ) -> None:
         trained = self._job.trained_spec(version)
         if trained is None:
-            self._hold_to_tuned(spec, warn)
+            self._hold_to_tuned(spec, about, warn)
             return
         base = self._job.trained_base(trained)
         change = changes.in_robot(trained.robot, spec.robot) or changes.in_base(
             base, spec.base.identity
         )
-        if not change and not isinstance(self._job, FleetWork):  # each arm of a fleet has its own
-            change = in_calibration(trained.robot.declared, spec.robot.declared)
+        change = change or self._in_calibration(trained, spec)
         if not change:
             return
         who = f"head version {version.version}" if version and not self._job.learns else "this run"
@@ -284,18 +285,30 @@ class Startup:
             raise InputError(f"{who} was trained with {change}; {changes.FIX}")
         warn(f"{who} was trained with {change}, and that change was accepted")
 
-    def _hold_to_tuned(self, spec: HeadSpec, warn: Callable[[str], None]) -> None:
-        change = since_tuning(self._config.model, spec, not isinstance(self._job, FleetWork))
+    def _in_calibration(self, trained: HeadSpec, spec: HeadSpec) -> str | None:
+        """Each arm of a fleet has a calibration of its own, and is held to that."""
+        earlier: HeadSpec | None = trained
+        if isinstance(self._job, FleetWork):
+            earlier = noted_robot(self._job.run.path / JOINED_AS)
+        return in_calibration(earlier.robot.declared, spec.robot.declared) if earlier else None
+
+    def _hold_to_tuned(
+        self, spec: HeadSpec, about: BaseDescription, warn: Callable[[str], None]
+    ) -> None:
+        trained = TrainedOn.of(self._config.model, about)
+        if trained is None:
+            return
+        change = trained.change(spec) or self._in_calibration(trained.spec, spec)
         if not change:
             return
         if not self._job.accepts_changes:
-            raise InputError(f"{change}; {changes.FIX}")
-        warn(f"{change}, and that change was accepted")
+            raise InputError(f"{trained.opening} {change}; {changes.FIX}")
+        warn(f"{trained.opening} {change}, and that change was accepted")
 
     def _hold_to_views(self, inputs: HeadInputs) -> None:
         """After the reset, since the run's own pictures are of episodes' starts."""
         job = self._job
-        if isinstance(job, FleetWork):  # each robot of a fleet has cameras of its own
+        if isinstance(job, FleetWork) and not self._is_real_agent:  # they may share a folder
             return
         views = Views(job.run.views_file, self._driver.declared)
         if change := views.change(self._driver.peek(), inputs):
@@ -306,7 +319,7 @@ class Startup:
                 )
             self._warn(f"this run was trained with {change}, and that change was accepted")
             views.forget()
-        if isinstance(job, Training):
+        if job.learns:
             self._loop.on_start = partial(views.add, inputs=inputs)
 
     def _advise(self, inputs: HeadInputs) -> None:

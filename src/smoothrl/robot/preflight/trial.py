@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from smoothrl.algorithms.table import find_algorithm
-from smoothrl.config.schema import Config, EnvironmentConfig, ModelConfig, RewardModelConfig
+from smoothrl.config.schema import Config, EnvironmentConfig, RewardModelConfig
 from smoothrl.control.safety_filter import DiscreteFilter, SafetyFilter
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Message
@@ -16,7 +16,7 @@ from smoothrl.core.timing import MILLISECOND_NS, Timing
 from smoothrl.perception.head_inputs import HeadInputs
 from smoothrl.records import changes
 from smoothrl.records.actions import ActionSpace
-from smoothrl.records.calibration import in_calibration, other_unit
+from smoothrl.records.calibration import other_unit
 from smoothrl.records.inference import Answer, BaseDescription
 from smoothrl.records.spec import HeadSpec
 from smoothrl.robot.clients import Call
@@ -26,7 +26,6 @@ from smoothrl.robot.preflight.head_spec import spec_of, takes_candidates
 from smoothrl.robot.preflight.sampling import fitting_candidates, recommended_bound, samples_of
 from smoothrl.storage.files import read_tensors
 from smoothrl.storage.schemas import CLASSIFIER
-from smoothrl.storage.tuned_base import robot_tuned_on
 
 _CALLS = 4  # the first call may be slow for reasons that do not last
 _ANY_BUDGET = 2000  # rows: the largest timing.budget and timing.stride together
@@ -179,18 +178,6 @@ def check_sensors(loop: ControlLoop, driver: Driver, config: Config, is_judged: 
         list(loop.monitors.watched(driver.observe()))
     if is_judged:
         check_camera(driver.pictures(), config.reward_model)
-
-
-def since_tuning(model: ModelConfig, spec: HeadSpec, is_same_arm: bool) -> str | None:
-    """Says how the robot differs from the one that its base was fine-tuned on, if it does."""
-    tuned_on = robot_tuned_on(model)
-    if tuned_on is None:
-        return None
-    # The state's sizes are those of what a head reads, which is nothing to the base.
-    change = changes.in_robot(replace(tuned_on, state_sizes={}), spec.robot)
-    if not change and is_same_arm:
-        change = in_calibration(tuned_on.declared, spec.robot.declared)
-    return f"the base was fine-tuned with {change}" if change else None
 
 
 def check_camera(pictures: Message, model: RewardModelConfig) -> None:
