@@ -1,18 +1,25 @@
 """A takeover with a leader arm, in an episode and between two."""
 
+import os
+import struct
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 from arms.desk import HOME, Desk
-from arms.pair import MAX_STEP, Passive
+from arms.pair import MAX_STEP, SETTINGS, Passive, sent
 
-from helpers import wait_until
+from helpers import fake_settings, start, wait_until
+from live import Live
+from smoothrl.config.settings import merge
 from smoothrl.core.errors import Halt, SafetyStop
+from smoothrl.launch.resolve import resolve
 from smoothrl.records.episode import Episode
 from smoothrl.records.signals import RunCommand
 from smoothrl.records.takeovers import takeovers_in
 from smoothrl.robot.teleoperation import Teleoperation
+from smoothrl.storage.run_folder import RunFolder
 
 GRIPPING = [60, -30, 10]  # where the base takes the arm
 
@@ -215,3 +222,32 @@ def test_a_key_that_was_pressed_while_paused_moves_nothing_later(operator):
     assert not me.desk.interval.is_person_waiting()
     me.desk.commands.give(RunCommand("resume"))
     assert not me.desk.interval.is_person_waiting()
+
+
+class OneTrial(Live):
+    def __init__(self, run):
+        self.run = run
+        self.process = start("eval", run.path, "--episodes=1")
+
+
+def test_a_device_drives_between_trials_and_never_in_one():
+    os.mkfifo("js0")
+    device = {"source": "gamepad", "kwargs": {"device": "js0", "axes": [0, 1, 2]}, "speed": 2}
+    settings = merge(SETTINGS, {"intervention": device, "safety": {"watchdog_sec": 5}})
+    with RunFolder.create(Path("run"), resolve([fake_settings(**settings)])) as run:
+        pass
+    with (
+        open("js0", "r+b", buffering=0) as pad,
+        OneTrial(run) as live,
+    ):
+        live.wait_for("waiting")
+        pad.write(struct.pack("IhBB", 0, -32767, 2, 0) + struct.pack("IhBB", 0, 1, 1, 5))
+        wait_until(lambda: sent()[-1:].tolist() == [[-90, 10, 40]])
+        while sent()[-1, 1] > 0:  # the button is still held, so it drives again after the start-up
+            live.http("/ready")
+            time.sleep(0.05)
+        live.post("/mark", {"verdict": "success"})
+        assert live.end()[0] == 0
+    (trial,) = run.trials_of(0)
+    assert trial.human_ticks == 0
+    assert np.abs(np.diff(sent(), axis=0)).max() <= MAX_STEP

@@ -103,10 +103,17 @@ class EpisodeRunner:
         self._interval = Interval(home, loop.mover, driver, context.commands, context.emit)
 
     def connect(self, person: Teleoperation) -> None:
-        """They may steer in episodes. An operator with a device may also drive between them."""
+        """They may steer in any episode but a trial."""
         self.teleoperator = person
-        if person.is_device and self._has_operator and not self._job.config.environment.is_ours:
+        if self.lets_operator_drive:
             self._interval.person = person
+
+    @property
+    def lets_operator_drive(self) -> bool:
+        """Between episodes, with a device."""
+        config = self._job.config
+        is_real = not config.environment.is_ours
+        return is_real and self._has_operator and config.intervention.is_device
 
     def start_up(self, prepare: Callable[[], _Result]) -> _Result:
         """Preparing resets the robot, so it waits its turn as an episode does."""
@@ -261,8 +268,8 @@ class EpisodeRunner:
             raise
 
     def _move(self, episode: Episode, head: Head, recorder: Recorder, is_training: bool) -> None:
-        # The trials of a training run measure the policy alone.
-        is_measured = self._job.learns and not is_training
+        # Trials, also those of a training run, measure the policy alone.
+        is_measured = not self._job.takes_help or (self._job.learns and not is_training)
         try:
             with collection_held(self._job.config.realtime.hold_gc):
                 self._loop.run(

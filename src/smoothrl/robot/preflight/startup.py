@@ -14,7 +14,7 @@ from smoothrl.algorithms.table import find_algorithm
 from smoothrl.config.schema import Config
 from smoothrl.control.monitors import FrameMonitors
 from smoothrl.core import seeds
-from smoothrl.core.errors import Halt, InputError
+from smoothrl.core.errors import Halt, InputError, SmoothRLError
 from smoothrl.core.protocols import Array
 from smoothrl.perception.head_inputs import HeadInputs
 from smoothrl.records import changes, events
@@ -119,6 +119,8 @@ class Startup:
         bound = config.train.stated_bound(driver.size) if is_helped else None
         if bound is not None:
             self._connect_person(bound, cleanup)
+        elif not is_helped and self.runner.lets_operator_drive:
+            self._connect_for_resets(cleanup)
         if job.moves and (config.control.operator or job.demos) and not config.environment.sim:
             self._try_at_rest(env, version)
         spec = self.runner.start_up(partial(self._prepare, version))
@@ -159,6 +161,16 @@ class Startup:
         self.runner.connect(person)
         if person.help:
             self._context.emit(events.Notice(person.help))
+
+    def _connect_for_resets(self, cleanup: ExitStack) -> None:
+        """Trials take no help, so they can do without the device."""
+        bound = self._config.train.stated_bound(self._driver.size)
+        if bound is None:
+            return
+        try:
+            self._connect_person(bound, cleanup)
+        except SmoothRLError as error:
+            self._warn(f"nobody can drive the robot between these trials: {error}")
 
     def _try_at_rest(self, env: Env, version: HeadVersion | None) -> None:
         """Load the base and find bad input before the robot or the operator does anything."""
