@@ -89,7 +89,9 @@ def test_any_stop_interrupts_it_until_the_robot_is_resumed(stop):
 def test_a_blocked_joint_halts_the_robot_where_it_is(wall):
     desk = Desk().after_an_episode()
     desk.arm.wall = wall
-    assert desk.way_home()[-1, 0] == wall
+    way = desk.way_home()
+    assert way[-1, 0] == wall
+    assert way[:, 0].min() > wall - 5 * MAX_STEP  # and it was never told to go far into the wall
     assert "'shoulder.pos' stays at" in desk.commands.standing.reason
 
 

@@ -82,6 +82,7 @@ class Mover:
         """One frame, toward this action (A,). Returns the one that ran."""
         self.obey()
         self._driver.refresh()
+        wanted = self._following.held_near(self.safety_filter.checked(wanted))
         action = self.safety_filter.admit(wanted, self._motion)
         sent = self._actuator.send(action, self._actuator.mode("human"), self._due_ns)
         self._due_ns = max(self._due_ns, sent.time_ns) + self._period_ns
