@@ -186,7 +186,7 @@ class Startup:
                     loop, self._config, driver.declared, inputs, _say_nothing, driver.is_blind
                 )
                 self._hold_to_trained(spec, about, version, _say_nothing)
-                return spec
+                return
             except Halt:
                 self.runner.obey()
 
