@@ -83,7 +83,11 @@ def test_it_follows_a_run_through_every_phase_and_agrees_with_its_summary(page):
     assert len(page.texts("#learning svg")) == 6
     page.shows("#over", "smoothrl ui run")
     wait_until(lambda: "REFUSED" in str(page.driver.get_log("browser")))
-    assert not (page.is_shown("lost") or page.is_shown("estop"))
+    assert not page.is_shown("lost")
+    controls = (
+        "return [...document.querySelectorAll('button, nav a')].filter((e) => e.offsetParent)"
+    )
+    assert not page.run(controls)
     page.driver.get(page.run("return report.href"))  # though the server has gone
     assert "Learning curve" in page.text("body")
 

@@ -16,7 +16,7 @@ from smoothrl.config.settings import merge
 from smoothrl.core.errors import Halt, SafetyStop
 from smoothrl.launch.resolve import resolve
 from smoothrl.records.episode import Episode
-from smoothrl.records.signals import RunCommand
+from smoothrl.records.signals import RunCommand, TakeoverChanged
 from smoothrl.records.takeovers import takeovers_in
 from smoothrl.robot.teleoperation import Teleoperation
 from smoothrl.storage.run_folder import RunFolder
@@ -33,6 +33,7 @@ class Operator:
         self.desk = Desk(intervention=intervention, **sections)
         self.arm = self.desk.arm
         self.told = []
+        self.stages = []
         bench = self.desk.bench
         self.person = Teleoperation(
             stated=bench.config.intervention,
@@ -41,10 +42,16 @@ class Operator:
             space=bench.loop.safety_filter.space,
             keys=bench.commands.keys,
             bound=np.ones(3),
-            emit=lambda event: self.told.append(event.text),
+            emit=self.hear,
         )
         self.leader = Passive.newest
         self.desk.interval.person = self.person
+
+    def hear(self, event):
+        if isinstance(event, TakeoverChanged):
+            self.stages.append(event.stage)
+        else:
+            self.told.append(event.text)
 
     def follow(self, script):
         self.arm.on_command = lambda: next(script, None)
@@ -106,6 +113,7 @@ def test_the_robot_waits_while_the_leader_comes_to_it_and_then_follows(operator)
     assert shoulder[1] == shoulder[0]  # torque did not pull it to its old goal
     assert (np.diff(shoulder) >= 0).all() and len(set(shoulder)) > 3
     assert [text.split()[2] for text in me.told] == ["holds", "control", "handed"]
+    assert me.stages == ["lining up", "steering", None]
     executed = np.array([frame.executed for frame in episode.frames])
     takeovers = takeovers_in(episode, me.desk.bench.spec.space, 30)
     first = takeovers.shown.argmax()

@@ -1,6 +1,5 @@
 """Steering a live run: the control API, its commands and the keys."""
 
-import fcntl
 import json
 import os
 import pty
@@ -13,17 +12,9 @@ from pathlib import Path
 import pytest
 
 from helpers import cli, wait_until
-from live import HARDWARE, Live, calls
+from live import HARDWARE, Live, calls, in_terminal
 
 LONG = {"environment": {"kwargs": {"frames": 10**4}}}
-
-
-def in_terminal(terminal):
-    return {
-        "stdin": terminal,
-        "start_new_session": True,
-        "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
-    }
 
 
 def endings(live):

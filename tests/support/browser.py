@@ -1,5 +1,6 @@
 """Headless Chromium, from the system's packages."""
 
+import contextlib
 import os
 import shutil
 
@@ -90,6 +91,38 @@ class Page:
 
     def press(self, key):
         webdriver.ActionChains(self.driver).send_keys(key).perform()
+
+    def as_tablet(self, width, height):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": True}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        self.driver.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": True})
+
+    def tap(self, selector, times=1, until=lambda: None):
+        """With a finger, on the place where it is at first, once it is enabled."""
+        script = """const e = document.querySelector(arguments[0]);
+          if (!e?.checkVisibility() || e.disabled) return null;
+          e.scrollIntoView({block: "nearest"});
+          const box = e.getBoundingClientRect();
+          return {x: box.left + box.width / 2, y: box.top + box.height / 2}"""
+        wait_until(lambda: self.run(script, selector), 40)
+        place = self.run(script, selector)
+        with self.time_stopped():  # so that a busy machine still taps quickly
+            for kind, points in [("touchStart", [place]), ("touchEnd", [])] * times:
+                touch = {"type": kind, "touchPoints": points}
+                self.driver.execute_cdp_cmd("Input.dispatchTouchEvent", touch)
+            until()
+
+    @contextlib.contextmanager
+    def time_stopped(self):
+        self.run("const now = performance.now(); performance.now = () => now")
+        yield
+        self.run("delete performance.now")
+
+    def boxes(self, selector):
+        """The left, top, width and height of each, by its id."""
+        script = """return Object.fromEntries([...document.querySelectorAll(arguments[0])].map((e) => {
+          const box = e.getBoundingClientRect(); return [e.id, [box.left, box.top, box.width, box.height]]; }))"""
+        return self.run(script, selector)
 
     def is_shown(self, name):
         return self.run("return document.getElementById(arguments[0]).checkVisibility()", name)

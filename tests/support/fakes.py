@@ -164,6 +164,14 @@ class Filming(Counter):
         return *step, {**info, "is_success": self.episode % 2 == 0}
 
 
+class Filmed(Filming):
+    """Only an operator can say how it did."""
+
+    def step(self, action):
+        *step, _ = super().step(action)
+        return *step, {}
+
+
 class HalfBuilt:
     """As MuJoCo's renderer is without OSMesa."""
 

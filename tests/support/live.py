@@ -1,7 +1,9 @@
 """A real run on the wall clock, seen from outside."""
 
 import contextlib
+import fcntl
 import json
+import termios
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -22,6 +24,14 @@ def calls():
     """What the fake robot has been sent."""
     path = Path("journal")
     return [line.split()[0] for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def in_terminal(terminal):
+    return {
+        "stdin": terminal,
+        "start_new_session": True,
+        "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    }
 
 
 class Live:

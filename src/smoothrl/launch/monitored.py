@@ -13,6 +13,7 @@ from smoothrl.monitoring.loggers.learning_log import LearningLog
 from smoothrl.monitoring.loggers.log import RunLog
 from smoothrl.monitoring.loggers.terminal import Terminal
 from smoothrl.monitoring.loggers.webhook import Webhook
+from smoothrl.monitoring.operator.actions import TAKEOVER
 from smoothrl.monitoring.progress import Plan, Progress
 from smoothrl.monitoring.snapshot import StatusFile
 from smoothrl.monitoring.verdicts import LateMarks, VerdictDisplay
@@ -56,6 +57,8 @@ def monitored(
         is_run_folder = not isinstance(job, FleetWork)  # an agent's only holds episodes a while
         standing = controller.standing if is_run_folder else None
         terminal = stack.enter_context(Terminal(position, progress, standing))
+        if (has_fleet or not job.takes_help) and TAKEOVER in controller.actions:
+            controller.actions.remove(TAKEOVER)
         loggers += [log, position, terminal, webhook, controller]
 
         if is_run_folder and lock is not None:
@@ -77,6 +80,9 @@ def monitored(
         try:
             if config.timing.clock == "wall" or has_fleet:
                 _listen_for_keys(job, controller, emit, has_fleet, stack)
+            if controller.has_keys and config.control.operator and job.moves and not has_fleet:
+                attending = terminal.attending(controller.screen, controller.actions)
+                controller.has_panel = stack.enter_context(attending)
             yield controller, emit
         except Exception as error:
             if controller.is_accepted and isinstance(error, SmoothRLError):

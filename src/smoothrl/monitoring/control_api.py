@@ -28,6 +28,7 @@ from smoothrl.core.text import printable
 from smoothrl.monitoring.controller import RunController
 from smoothrl.monitoring.dashboard.pages import FILES
 from smoothrl.monitoring.dashboard.routes import Dashboard
+from smoothrl.monitoring.operator.actions import TAKEOVER
 from smoothrl.records.mark import VERDICTS
 from smoothrl.records.signals import CommandName, RunCommand
 from smoothrl.storage.registry import version_number
@@ -75,6 +76,7 @@ class _Commands:
             _post("/stop", partial(self._to_all, "stop")),
             _post("/ready", partial(self._to_any, "ready")),
             _post("/mark", self._mark),
+            _post("/takeover", self._take_over),
             _post("/settings", partial(self._controller.change, _BY)),
             _post("/promote", partial(self._release, "promote")),
             _post("/pin", partial(self._release, "pin")),
@@ -123,6 +125,11 @@ class _Commands:
         name = str(fields.get("set", "train"))
         marked = self._controller.mark(_BY, name, int(episode), verdict)
         return self._controller.status() | {"marked": marked}
+
+    def _take_over(self, fields: Message) -> Message:
+        if TAKEOVER not in self._controller.actions:
+            raise RequestError("only one robot's train or run with a leader can be taken over", 409)
+        return self._give("key", _only(fields), key=TAKEOVER.command.key)
 
     def _release(self, action: str, fields: Message) -> Message:
         if action in ("promote", "pin"):

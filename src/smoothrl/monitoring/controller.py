@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import itertools
 import shlex
+import socket
 import threading
 import time
 from collections import Counter, deque
@@ -23,6 +24,9 @@ from smoothrl.monitoring.analysis.run_stats import RunStats
 from smoothrl.monitoring.analysis.summary import RECENT
 from smoothrl.monitoring.cameras import Cameras
 from smoothrl.monitoring.metrics import metrics
+from smoothrl.monitoring.operator.actions import actions_of
+from smoothrl.monitoring.operator.attendance import Attendance
+from smoothrl.monitoring.operator.screen import Screen, screen_of
 from smoothrl.monitoring.progress import Progress, at_the_end
 from smoothrl.monitoring.report.restating import restate
 from smoothrl.monitoring.snapshot import (
@@ -86,6 +90,10 @@ class RunController(events.Logger):
         self.stopped_at: float | None = None  # when the run was told to end
         self.is_accepted = False
         self.has_keys = False
+        self.has_panel = False  # the terminal shows the operator's screen, and needs no prompts
+        self.actions = actions_of(config.control.operator, config.intervention)
+        self.attendance = Attendance()
+        self._has_told_of_screen = False
         self._is_closed = False
         self.latches = True
         self.robots: Callable[[], list[Message]] | None = None  # of a fleet
@@ -259,6 +267,9 @@ class RunController(events.Logger):
             status["state"] = fleet_state(status["state"], status["robots"])
         return without_false_final(status)
 
+    def screen(self) -> Screen:
+        return screen_of(self.status(), self.attendance)
+
     def standing(self, phase: str) -> Standing:
         """Of the set that this phase fills."""
         history = self.history
@@ -311,6 +322,7 @@ class RunController(events.Logger):
     def log(self, event: events.Event) -> None:
         self._stats.log(event)
         self.cameras.log(event)
+        self.attendance.log(event)
         match event:
             case events.StateChanged():
                 self._enter(event)
@@ -324,11 +336,17 @@ class RunController(events.Logger):
                 if self.url:
                     keys = "; the space bar is an emergency stop" if self.has_keys else ""
                     self._emit(events.Notice(f"dashboard and control API: {self.url}{keys}"))
+                self._tell_of_screen()
             case _:
                 with self._guard:
                     self._count(event)
                 if isinstance(event, events.LearnerUpdated | events.EpisodeEnded):
                     self._tell_of_undone_promotions()
+
+    def _tell_of_screen(self) -> None:
+        if self.url and self.config.control.operator and not self._has_told_of_screen:
+            self._has_told_of_screen = True
+            self._emit(events.Prompt(f"operator's screen: {_for_a_tablet(self.url)}"))
 
     def _tell_of_undone_promotions(self) -> None:
         if not self._learns:
@@ -379,6 +397,10 @@ class RunController(events.Logger):
         self._state = {"state": event.state, "reason": event.reason}
         if event.state == "estopped":
             self._latch((event.reason or "").removeprefix("emergency stop: "))
+        if event.state == "waiting":  # which on hardware comes before the run is accepted
+            self._tell_of_screen()
+        if self.has_panel:
+            return
         if event.state == "homing":
             self._emit(events.Prompt("going home; keep clear of the robot"))
         if event.state in _NEXT and event.state != before:
@@ -397,3 +419,10 @@ class RunController(events.Logger):
                 latch.engage(self.run.path, reason)
         except SmoothRLError as error:
             self._emit(events.Warning(f"the emergency stop will not outlast this run: {error}"))
+
+
+def _for_a_tablet(url: str) -> str:
+    """Another machine can do nothing with the address that stands for every interface."""
+    for everywhere in ("//0.0.0.0:", "//[::]:"):
+        url = url.replace(everywhere, f"//{socket.gethostname()}:")
+    return f"{url}/operator"

@@ -6,28 +6,60 @@ import select
 import sys
 import termios
 import threading
+import time
 import tty
 from collections.abc import Iterator
 
 from smoothrl.core.errors import SmoothRLError
 from smoothrl.monitoring.controller import RunController
+from smoothrl.monitoring.operator.actions import Action, by_key
 from smoothrl.records import events
 from smoothrl.records.events import Emit
 from smoothrl.records.signals import RunCommand
 
 _POLL_SEC = 0.05  # the longest that the run's end waits for the listener
-_COMMANDS = {
-    " ": RunCommand("estop", reason="the space bar was pressed"),
-    "X": RunCommand("reset"),
-    "\n": RunCommand("ready"),
-    "s": RunCommand("verdict", verdict="success"),
-    "f": RunCommand("verdict", verdict="failure"),
-    "d": RunCommand("verdict", verdict="discard"),
-    "p": RunCommand("pause", reason="the operator paused it"),
-    "P": RunCommand("pause", reason="the operator paused it", now=True),
-    "r": RunCommand("resume"),
-    "q": RunCommand("stop"),
+_SECOND_PRESS_SEC = 0.7  # longer than a keyboard waits before it repeats a key that is held
+_HELD_SEC = 0.15  # longer than it then takes between two repeats
+# What terminals send for the keys that are no letter. Python's own cbreak mode differs by release.
+_NAMES = {
+    "\n": "Enter",
+    "\r": "Enter",
+    "\r\n": "Enter",
+    "\x1bOM": "Enter",
+    "\x1b": "Escape",
+    "\x1b[C": "ArrowRight",
+    "\x1bOC": "ArrowRight",
+    "\x1b[D": "ArrowLeft",
+    "\x1bOD": "ArrowLeft",
+    "\x1b[5~": "PageUp",
+    "\x1b[6~": "PageDown",
 }
+
+
+class Presses:
+    """Tells a key that is meant from one that is pressed twice, held, or part of a paste."""
+
+    def __init__(self, actions: list[Action]) -> None:
+        self._keys = by_key(actions)
+        self._last: Action | None = None
+        self._taken_at = 0.0
+        self._seen_at = 0.0
+
+    def meaning(self, typed: str) -> Action | None:
+        """Of all that one read gave. Of several different keys, only a stop counts."""
+        if " " in typed:
+            return self._keys[" "]
+        once = typed[: (typed + typed).find(typed, 1)]
+        return self._keys.get(_NAMES.get(once, once))
+
+    def is_new(self, action: Action, now: float) -> bool:
+        is_repeat = now - self._taken_at < _SECOND_PRESS_SEC or now - self._seen_at < _HELD_SEC
+        self._seen_at = now
+        if is_repeat and action == self._last and not action.is_urgent:
+            return False
+        self._last = action
+        self._taken_at = now
+        return True
 
 
 @contextlib.contextmanager
@@ -59,6 +91,7 @@ def listening(controller: RunController, emit: Emit) -> Iterator[bool]:
 
 
 def _listen(terminal: int, over: threading.Event, controller: RunController, emit: Emit) -> None:
+    presses = Presses(controller.actions)
     with contextlib.suppress(OSError):
         while not over.is_set():
             is_readable, _, _ = select.select([terminal], [], [], _POLL_SEC)
@@ -67,12 +100,11 @@ def _listen(terminal: int, over: threading.Event, controller: RunController, emi
             typed = os.read(terminal, 256).decode(errors="ignore")
             if not typed:  # another reader was quicker, or the terminal has gone
                 over.wait(_POLL_SEC)
-            # Several at once are an arrow key or a paste, in which only a stop counts.
-            if command := _COMMANDS.get(" " if " " in typed else typed):
-                # A command that waits for its answer must not delay an emergency stop.
-                threading.Thread(
-                    target=_give, args=(command, controller, emit), daemon=True
-                ).start()
+            elif action := presses.meaning(typed):
+                if presses.is_new(action, time.monotonic()):
+                    # A command that waits for its answer must not delay an emergency stop.
+                    giving = (action.command, controller, emit)
+                    threading.Thread(target=_give, args=giving, daemon=True).start()
             elif len(set(typed)) == 1 and controller.config.intervention.is_device:  # held down
                 controller.send(RunCommand("key", key=typed[0]))
 

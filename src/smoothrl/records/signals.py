@@ -89,6 +89,25 @@ class RobotReady(Signal):
     spec: _Spec
 
 
+class TaskAhead(Signal):
+    """The operator is to set the scene up for this task."""
+
+    task: str
+
+
+class PairAhead(Signal):
+    """The next episode is a trial of this pair. It never says of which side."""
+
+    number: int  # from 1
+    is_second: bool
+
+
+class TakeoverChanged(Signal):
+    """Where a takeover with a device stands. None once it is over."""
+
+    stage: Literal["lining up", "steering"] | None
+
+
 class EpisodeStarted(Signal):
     """The robot has taken its head, and is about to move."""
 

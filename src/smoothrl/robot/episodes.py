@@ -195,6 +195,7 @@ class EpisodeRunner:
         """A scene that was reset before the operator knew its task does not count."""
         if task := task_for(plan.start_seed, self._driver.config):
             self._emit(events.Notice(f"set up the scene for the task {task}"))
+            self._emit(signals.TaskAhead(task))
             self._ready_until = 0.0
 
     def _await_turn(self) -> None:
@@ -232,8 +233,8 @@ class EpisodeRunner:
         self._loop.monitors.configure(monitors)
 
     def _show_scene(self) -> None:
-        """The operator sets a pair's scene by the dashboard's live picture."""
-        if self._assignment is not None and time.monotonic() < self._commands.watched_until:
+        """The operator sets the scene, and judges it, by their screen's live picture."""
+        if time.monotonic() < self._commands.watched_until:
             with contextlib.suppress(Halt):  # the next turn of the wait obeys it
                 self._driver.look_again()
 
@@ -307,6 +308,7 @@ class EpisodeRunner:
         while not self._commands.apply_verdict(episode) and self._needs_verdict(episode):
             self._driver.safe_stop()
             self._commands.enter("judging")
+            self._show_scene()
             self._idle()
 
     def _finish(

@@ -134,6 +134,7 @@ class Session(ABC):
         if config.control.operator:
             text = f"pair {pairing.done() + 1}, {how_to_set_the_scene(pairing.is_open())}"
             self._context.emit(events.Prompt(text))
+            self._context.emit(signals.PairAhead(pairing.done() + 1, pairing.is_open()))
         plan = EpisodePlan(
             phase=trial.phase,
             recordings=pairing.recordings,

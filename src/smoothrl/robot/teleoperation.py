@@ -14,15 +14,17 @@ from smoothrl.config.tasks import TASKS
 from smoothrl.core import imports
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
-from smoothrl.records import events
+from smoothrl.records import events, signals
 from smoothrl.records.actions import ActionSpace
 from smoothrl.robot.driver.driver import Driver
 
 _KEY = "intervention.source"
 _SPARED_SEC = 60.0  # of takeovers that do not count toward the time limit, so that an episode ends
-_LINING_UP = "the robot holds still while the leader moves to its pose; hold the leader loosely"
-_STEERING = "you have control"
-_HANDED_BACK = "you have handed control back"
+_PROMPTS = {
+    "lining up": "the robot holds still while the leader moves to its pose; hold it loosely",
+    "steering": "you have control",
+    None: "you have handed control back",
+}
 _DEVICES: dict[str, Any] = {"keyboard": Keyboard, "gamepad": Gamepad, "lerobot": Leader}
 
 
@@ -43,7 +45,7 @@ class Teleoperation:
         self._emit = emit
         self._is_absolute = stated.mode == "absolute"
         self._most_spared = _SPARED_SEC * timing.control_hz
-        self._said: str | None = None  # of the takeover that is going on
+        self._takeover = signals.TakeoverChanged(None)  # as the operator was last told
         self.is_device = stated.is_device
         name = stated.source or ""
         if stated.is_device and timing.clock != "wall":
@@ -78,7 +80,7 @@ class Teleoperation:
     def reset(self) -> None:
         self._is_first = True
         self._spared = 0  # frames of this episode
-        self._said = None
+        self._enter(signals.TakeoverChanged(None))
         self._optional("reset")
 
     def read(self, proposed: Array, held: Array) -> Array | None:
@@ -121,12 +123,19 @@ class Teleoperation:
         return wanted
 
     def _tell_operator(self, is_steered: bool) -> None:
-        text = None
+        takeover = signals.TakeoverChanged(None)
         if is_steered:
-            text = _LINING_UP if self._source.is_lining_up else _STEERING
-        if text != self._said:
-            self._emit(events.Prompt(text or _HANDED_BACK))
-        self._said = text
+            takeover = signals.TakeoverChanged(
+                "lining up" if self._source.is_lining_up else "steering"
+            )
+        if takeover != self._takeover:
+            self._emit(events.Prompt(_PROMPTS[takeover.stage]))
+        self._enter(takeover)
+
+    def _enter(self, takeover: signals.TakeoverChanged) -> None:
+        if takeover != self._takeover:
+            self._emit(takeover)
+        self._takeover = takeover
 
     def close(self) -> None:
         self._optional("close")

@@ -18,6 +18,7 @@ FOLDER = Path(__file__).with_name("page")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 FILES = {f"/dashboard/{path.name}": path for path in FOLDER.iterdir() if path.suffix in _TYPES}
 FILES["/"] = FOLDER / "index.html"
+FILES["/operator"] = FOLDER / "operator.html"
 
 # The report opens from a blob, which inherits this policy, and its style is inline.
 _POLICY = "default-src 'self'; img-src 'self' blob: data:; style-src 'self' 'unsafe-inline'"

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,10 +16,14 @@ from smoothrl.monitoring.dashboard import pages
 from smoothrl.monitoring.dashboard.overview_charts import OverviewCharts
 from smoothrl.monitoring.dashboard.pair_start import PairStart
 from smoothrl.monitoring.dashboard.viewer import Render, Viewer
+from smoothrl.monitoring.operator.actions import by_key
+from smoothrl.monitoring.operator.screen import screen_of
 from smoothrl.monitoring.progress import shown_phases
+from smoothrl.records.mark import verdict_in
 
 _MOST_PAGES = 10_000  # that are told apart, which bounds the memory that they take
 _OPEN_SEC = 3.0  # since it last asked, for a page to count as open
+_RECENT_VERDICTS = 8  # on the operator's screen, where they must leave room for a sentence
 
 
 class Dashboard:
@@ -32,12 +37,14 @@ class Dashboard:
         self._charts = OverviewCharts(self._run, self._config)
         self._pair_start = PairStart(self._run)
         self._run_id = self._run.id
+        self._keys = {key: action.name for key, action in by_key(controller.actions).items()}
         self._open_pages: dict[int, float] = {}  # when each last asked
 
     def routes(self) -> list[Route]:
         readers = ThreadPoolExecutor(4)  # of their own, so that no command waits for a page
         answers = {
             "overview": self._overview,
+            "operator": self._operator,
             "cameras": self._cameras,
             "report": self._report,
             "leave": self._leave,
@@ -56,9 +63,12 @@ class Dashboard:
                 return
             time.sleep(0.02)
 
-    def _overview(self, request: Request) -> Response:
+    def _note_page(self, request: Request) -> None:
         if page := pages.number(request, "page") % _MOST_PAGES:
             self._open_pages[page] = time.monotonic()
+
+    def _overview(self, request: Request) -> Response:
+        self._note_page(request)
         config = self._config
         history = self._controller.history
         status = self._controller.status()
@@ -82,7 +92,47 @@ class Dashboard:
                 "timeline": self._charts.timeline(history),
                 "has_report": status.get("outcome") != "killed" and self._run.report_file.exists(),
             }
-        return pages.as_json({**shown, "status": status})
+        robot = request.query_params.get("robot", "")
+        offered = screen_of(status, self._controller.attendance, robot).offered
+        return pages.as_json({**shown, "status": status, "keys": self._keys, "offered": offered})
+
+    def _operator(self, request: Request) -> Response:
+        """It has no figure and no version, so that nothing can tell a trial's side."""
+        self._note_page(request)
+        controller = self._controller
+        status = controller.status()
+        robots = [_how_it_is(one) | {"name": one["name"]} for one in status.get("robots", ())]
+        robot = _chosen_robot(robots, request.query_params.get("robot", ""))
+        progress = status.get("progress") or {}
+        shown = _how_it_is(status) | {"is_archive": status.get("is_archive", False)}
+        if "robots" in status:
+            shown["robots"] = robots
+        content = {
+            "id": self._run_id,
+            "status": shown,
+            "robot": robot,
+            "screen": asdict(screen_of(status, controller.attendance, robot)),
+            "share": min(1, progress["done"] / progress["total"]) if progress.get("total") else 0,
+            "recent": self._recent_verdicts(status, robot),
+            "keys": self._keys,
+            "hints": {
+                action.name: [action.key, *action.pedals[:2]] for action in controller.actions
+            },
+        }
+        return pages.as_json(content)
+
+    def _recent_verdicts(self, status: Message, robot: str) -> list[Message]:
+        """Only training's episodes have a number by which their verdicts can be changed."""
+        history = self._controller.history
+        with history.guard:
+            name = status.get("set") or history.newest or ""
+            rows = [row for row in history.sets.get(name, ()) if not row.inherited]
+        if robot:
+            rows = [row for row in rows if row.robot == robot]
+        return [
+            {"episode": row.index if name == "train" else None, "verdict": verdict_in(row)}
+            for row in rows[-_RECENT_VERDICTS:]
+        ]
 
     def _leave(self, request: Request) -> Response:
         self._open_pages.pop(pages.number(request, "page") % _MOST_PAGES, None)
@@ -107,6 +157,18 @@ class Dashboard:
             return Response(self._run.report_file.read_bytes(), 200, pages.HEADERS, "text/html")
         except OSError:
             raise RequestError("there is no report until training has ended", 404) from None
+
+
+def _how_it_is(status: Message) -> Message:
+    return {"state": status["state"], "reason": status["reason"]}
+
+
+def _chosen_robot(robots: list[Message], asked: str) -> str:
+    """A fleet of one needs no choice."""
+    names = [robot["name"] for robot in robots]
+    if asked in names:
+        return asked
+    return names[0] if len(names) == 1 else ""
 
 
 def _curve_set(history: History, request: Request, status: Message) -> str:

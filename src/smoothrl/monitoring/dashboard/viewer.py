@@ -26,6 +26,7 @@ from smoothrl.perception.encoder import Encoder
 from smoothrl.records.assignment import EXPLORING, blind_version
 from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.records.episode_summary import EpisodeSummary
+from smoothrl.records.mark import Verdict, verdict_in
 from smoothrl.run.pairs import telling_trials
 from smoothrl.storage.mcap_episode import has_its_end
 from smoothrl.storage.run_folder import newest_final
@@ -101,6 +102,8 @@ class Viewer:
             "robot": row.robot,
             "task": row.task,
             "partners": self._partners(name, row),
+            "verdict": verdict_in(row),
+            "first": self._first_verdict(name, row),
         }
         try:
             episode = self._with_frames(name, row.index)
@@ -126,6 +129,12 @@ class Viewer:
             "may_render": history.config.environment.is_ours and not is_filmed,
         }
         return pages.as_json(about | content)
+
+    def _first_verdict(self, name: str, row: EpisodeSummary) -> Verdict | None:
+        """None unless it has been changed."""
+        recordings = self._history().run.recordings(name)
+        first = recordings.first_verdict(row.index) if recordings.marks.of(row.index) else None
+        return None if first == verdict_in(row) else first
 
     def _plots(self, request: Request) -> Response:
         """Of the episode `a`, and of `b` if there is one. Each is given as SET/NUMBER."""

@@ -1,8 +1,11 @@
 """Progress on standard error: one live line on a terminal, and plain lines anywhere else."""
 
+import contextlib
+import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from rich.console import Console
 from rich.live import Live
@@ -10,9 +13,13 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.protocols import Message
 from smoothrl.monitoring.analysis.history import Standing
 from smoothrl.monitoring.analysis.summary import RECENT
+from smoothrl.monitoring.operator.actions import Action
+from smoothrl.monitoring.operator.panel import panel
+from smoothrl.monitoring.operator.screen import Screen
 from smoothrl.monitoring.progress import Progress
 from smoothrl.records import events
 from smoothrl.records.episode_summary import EpisodeSummary
@@ -42,12 +49,43 @@ class Terminal(events.Logger):
         self._missed = 0
         self._starved = 0
         self._shown_at = time.monotonic()
+        self._is_attended = False
 
     def __enter__(self) -> "Terminal":
         if self._shown and self._console.is_terminal:
             self._live.update(Text("starting the robot and the base", "dim"))
             self._live.start(refresh=True)
         return self
+
+    @contextlib.contextmanager
+    def attending(self, screen: Callable[[], Screen], actions: list[Action]) -> Iterator[bool]:
+        """Show the operator's screen in place of the live line. Yields whether there is room."""
+        if not self._live.is_started:
+            yield False
+            return
+        over = threading.Event()
+        thread = threading.Thread(target=self._attend, args=(screen, actions, over), daemon=True)
+        self._is_attended = True
+        thread.start()
+        try:
+            yield True
+        finally:
+            over.set()
+            thread.join()
+            self._live.update(Text(), refresh=True)
+
+    def _attend(
+        self, screen: Callable[[], Screen], actions: list[Action], over: threading.Event
+    ) -> None:
+        shown = None
+        while not over.wait(_REDRAW_SEC):
+            with contextlib.suppress(SmoothRLError, OSError):  # the run itself tells of its folder
+                now = screen()
+                if self._phase:
+                    now = replace(now, progress=self._line(self._progress.current()))
+                if (now, self._console.width) != shown:
+                    shown = now, self._console.width
+                    self._live.update(panel(now, actions, self._console), refresh=True)
 
     def close(self) -> None:
         self._live.stop()
@@ -81,6 +119,8 @@ class Terminal(events.Logger):
         if position["done"] == position["total"]:
             self._end_phase()
         every_sec = _REDRAW_SEC if self._live.is_started else _LINE_EVERY_SEC
+        if self._is_attended:
+            return
         if self._unprinted and time.monotonic() - self._shown_at >= every_sec:
             self._shown_at = time.monotonic()
             self._show(current)

@@ -1,24 +1,22 @@
-// Polls the server, and shows the view that the address names.
+// The dashboard: it shows the view that the address names.
 
 import { address, link } from "./address.js";
 import { watchCameras } from "./cameras.js";
-import { showCommands } from "./commands.js";
+import { command, isSecondPress, offer, refuse } from "./commands.js";
 import { listEpisodes } from "./episodes.js";
 import { showOverview } from "./overview.js";
-import { $, RUN, ask, element, fill, json, route, say, sleep, stateOf } from "./parts.js";
+import { $, RUN, ask, element, fill, route, say, situationOf, stateOf } from "./parts.js";
 import { showRuns } from "./runs.js";
+import { follow, session } from "./session.js";
 import { showEpisodes } from "./viewer.js";
 
 const POLL_MS = 500;
 // After which the run counts as lost. Learning or a first reading of the folder may delay an answer.
 const SILENCE_MS = { wall: 3000, virtual: 10000, first: 60000 };
-const PAGE = 1 + Math.floor(Math.random() * 9999); // by which the server knows who still has to hear of the end
-let latest = null;
-let heardAt = null;
-let isOver = false; // the run has said that it has ended, so its silence is no fault
+const OF_A_ROBOT = ["estop", "reset", "ready", "success", "failure", "discard"]; // buttons
 let reported = null;
 
-function viewName() {
+function viewName(latest) {
   if (latest.runs) return "runs";
   return address().view === "episodes" ? "browse" : "overview";
 }
@@ -31,9 +29,34 @@ function showReason({ reason, resume }) {
   fill("reason", `${reason[0].toUpperCase()}${reason.slice(1)}${stop}`, ...advice);
 }
 
+const isLive = (status) => !status.is_archive && !["finishing", "ended"].includes(status.state);
+
+function showCommands({ status, slots, timing, keys, offered }) {
+  const robot = status.robots?.find((one) => one.name === address().robot)?.name ?? "";
+  // On the virtual clock no person is in time to judge an episode, and the space bar only scrolls.
+  const hasRobot = isLive(status) && (timing.clock === "wall" || Boolean(status.robots));
+  const isKept = ([, name]) => name !== "stop" && (hasRobot || !OF_A_ROBOT.includes(name));
+  const own = Object.fromEntries(Object.entries(keys).filter(isKept));
+  offer({ robot, keys: { ...own, B: "rollback", k: "play" }, offered, situation: [situationOf(status), slots.pinned, slots.current === slots.last_good] });
+  $("commands").hidden = !isLive(status);
+  for (const id of [...OF_A_ROBOT, "to-operator"]) $(id).hidden = !hasRobot;
+  $("to-operator").href = robot ? `operator#${new URLSearchParams({ robot })}` : "operator";
+  $("whom").hidden = !(status.robots && isLive(status));
+  $("whom").textContent = `Commands go to ${robot || "all robots"}.`;
+  $("rollback").disabled = slots.current === slots.last_good;
+  $("unpin").disabled = !slots.pinned;
+}
+
+function showEnd({ status }) {
+  $("over").hidden = !session.isOver;
+  const folder = /^[\w./-]+$/.test(status.folder) ? status.folder : `'${status.folder.replaceAll("'", "'\\''")}'`;
+  fill("over", "This page's server has ended with the run. To go on looking at episodes here, run ", element("code", {}, `smoothrl ui ${folder} --port ${location.port}`));
+}
+
 async function show() {
+  const { latest } = session;
   if (!latest) return;
-  const view = viewName();
+  const view = session.isOver ? "overview" : viewName(latest);
   for (const id of ["overview", "browse", "runs"]) $(id).hidden = id !== view;
   $("name").textContent = document.title = latest.name;
   $("toolbar").hidden = $("state").hidden = view === "runs";
@@ -45,8 +68,9 @@ async function show() {
   Object.assign($("to-overview"), { href: link({ view: "" }), ariaCurrent: view === "overview" });
   Object.assign($("to-episodes"), { href: link({ view: "episodes" }), ariaCurrent: view === "browse" });
   showReason(status);
+  showEnd(latest);
   showCommands(latest);
-  watchCameras(view === "overview" && !status.is_archive && !["finishing", "ended"].includes(status.state), status.robots);
+  watchCameras(view === "overview" && isLive(status), status);
   if (view === "overview") return showOverview(latest);
   showEpisodes(latest.timing);
   await listEpisodes(latest);
@@ -54,7 +78,7 @@ async function show() {
 
 // A run's own server ends with the run, and a link carries no token. The page then keeps a copy.
 async function offerReport({ has_report, status }) {
-  const edition = has_report && status.outcome ? `${status.folder} ${status.ticks} ${status.is_archive}` : null;
+  const edition = has_report && status.outcome ? JSON.stringify([status.folder, status.ticks, status.is_archive, status.training, status.against_base]) : null;
   if (edition && edition !== reported) {
     const isLinked = status.is_archive && !sessionStorage.getItem("token");
     $("report").href = isLinked ? route("dashboard/report") : URL.createObjectURL(await (await ask("dashboard/report")).blob());
@@ -63,57 +87,38 @@ async function offerReport({ has_report, status }) {
   $("report").hidden = !edition;
 }
 
-async function sayGoodbye({ status }) {
-  isOver = true;
-  const folder = /^[\w./-]+$/.test(status.folder) ? status.folder : `'${status.folder.replaceAll("'", "'\\''")}'`;
-  fill("over", "This page's server has ended with the run. To go on looking at episodes here, run ", element("code", {}, `smoothrl ui ${folder} --port ${location.port}`));
-  await ask("dashboard/leave", { page: PAGE }).catch(() => {});
-}
-
-function patienceMs() {
+function patienceMs(latest) {
   if (!latest?.timing) return SILENCE_MS.first;
   const isSimulated = latest.timing.clock === "virtual" && !latest.status.robots;
   return latest.status.is_archive || isSimulated ? SILENCE_MS.virtual : SILENCE_MS.wall;
 }
 
-async function poll() {
+function pace() {
+  const { latest } = session;
   let wait = 0;
   if (latest) wait = latest.runs ? 4 * POLL_MS : POLL_MS;
-  const query = { set: address().set, page: isOver ? "" : PAGE, wait };
-  latest = await json("dashboard/overview", query, { timeoutMs: wait + patienceMs() });
-  heardAt = new Date();
-  $("login").hidden = $("lost").hidden = true;
-  if (latest.status) await offerReport(latest);
-  await show();
-  const hasEnded = latest.status?.state === "ended" && !latest.status.is_archive;
-  if (hasEnded && !isOver) await sayGoodbye(latest);
-  isOver = hasEnded;
+  return { query: { set: address().set, robot: address().robot, wait }, patienceMs: patienceMs(latest) };
 }
 
-function showLoss(error) {
-  $("login").hidden = error.status !== 401;
-  if (isOver && !error.status) return;
-  const since = heardAt ? ` This is how it was at ${heardAt.toLocaleTimeString()}.` : "";
-  const buttons = $("estop").hidden ? "" : " Its buttons may not reach the robot.";
-  const refused = sessionStorage.getItem("token") ? "That token was refused." : "";
-  say("lost", error.status === 401 ? refused : `No connection to the run${error.status ? `: ${error.message}` : ""}.${since}${buttons}`);
+function showLoss(text) {
+  const isRobotLost = text && !$("estop").hidden && $("login").hidden;
+  say("lost", isRobotLost ? `${text} Its buttons may not reach the robot.` : text);
+  document.body.classList.toggle("lost", Boolean(text));
 }
 
-const redraw = () => show().catch((error) => say("refusal", isOver ? "" : error.message));
-addEventListener("hashchange", redraw);
-$("refusal").onclick = () => say("refusal", "");
-$("login").onsubmit = (event) => {
-  event.preventDefault();
-  sessionStorage.setItem("token", $("token").value.trim());
-};
-
-for (;;) {
-  await poll().catch(async (error) => {
-    if (!error.status && !(error instanceof DOMException) && !/fetch|load failed/i.test(error.message)) console.error(error);
-    showLoss(error);
-    document.body.classList.toggle("lost", !$("lost").hidden);
-    await sleep(isOver ? 4 * POLL_MS : POLL_MS);
-  });
-  document.body.classList.toggle("lost", !$("lost").hidden);
-  $("over").hidden = !isOver;
+addEventListener("hashchange", () => show().catch((error) => refuse(session.isOver ? "" : error.message)));
+for (const name of ["rollback", "unpin"]) {
+  $(name).onclick = () => {
+    if (!isSecondPress(name)) command(name);
+  };
 }
+
+await follow({
+  path: "dashboard/overview",
+  pace,
+  showLoss,
+  async show(latest) {
+    if (latest.status) await offerReport(latest);
+    await show();
+  },
+});

@@ -4,11 +4,14 @@ import { address } from "./address.js";
 import { $, element, json, sleep } from "./parts.js";
 
 const POLL_MS = 200;
+const AT_REST = ["starting", "waiting", "judging", "idle", "paused", "halted", "estopped"];
 let wanted = null; // the robot's name, which is empty outside a fleet
 let shown = null;
+let isAtRest = false; // a robot that rests may take no new pictures
 
-export function watchCameras(isWanted, robots) {
-  const chosen = robots?.find((one) => one.name === address().robot) ?? robots?.find((one) => !["left", "cut off"].includes(one.state)) ?? robots?.[0];
+export function watchCameras(isWanted, { state, robots }, name = address().robot) {
+  const chosen = robots?.find((one) => one.name === name) ?? robots?.find((one) => !["left", "cut off"].includes(one.state)) ?? robots?.[0];
+  isAtRest = AT_REST.includes(chosen?.state ?? state);
   if (!isWanted) wanted = null;
   else if (robots) wanted = chosen?.name ?? null;
   else wanted = "";
@@ -23,7 +26,10 @@ function show(robot, cameras) {
   if (holder.children.length !== cameras.length) holder.replaceChildren(...cameras.map(() => element("figure", {}, element("img"), element("figcaption"))));
   cameras.forEach(({ name, jpeg, age_sec, is_frozen, start }, i) => {
     Object.assign(holder.children[i].firstChild, { src: `data:image/jpeg;base64,${jpeg}`, alt: name });
-    mark(holder.children[i], is_frozen && `unchanged for ${Math.round(age_sec)} s`);
+    const unchanged = `unchanged for ${Math.round(age_sec)} s`;
+    if (!is_frozen) mark(holder.children[i], "live", false);
+    else if (isAtRest) mark(holder.children[i], unchanged, false);
+    else mark(holder.children[i], `frozen, ${unchanged}`, true);
     overlay(holder.children[i], start);
   });
 }
@@ -44,9 +50,9 @@ function overlay(figure, start) {
   figure.lastChild.textContent += ", under the start of the pair's first trial";
 }
 
-function mark(figure, cause) {
-  figure.className = cause ? "frozen" : "";
-  figure.lastChild.textContent = `${figure.firstChild.alt}: ${cause ? `frozen, ${cause}` : "live"}`;
+function mark(figure, text, isFault) {
+  figure.className = isFault ? "frozen" : "";
+  figure.lastChild.textContent = `${figure.firstChild.alt}: ${text}`;
 }
 
 (async () => {
@@ -57,7 +63,7 @@ function mark(figure, cause) {
         const { cameras } = await json("dashboard/cameras", { robot }, { timeoutMs: 2000 });
         if (robot === wanted) show(robot, cameras);
       } catch {
-        for (const figure of $("live-cameras").children) mark(figure, "no connection");
+        for (const figure of $("live-cameras").children) mark(figure, "frozen, no connection", true);
       }
     }
     await sleep($("live").hidden ? 3 * POLL_MS : POLL_MS);

@@ -1,67 +1,98 @@
-// The buttons and keys that steer a run.
+// The buttons and keys that steer a run. The server says which keys there are, and what it would take now.
 
-import { address } from "./address.js";
 import { $, json, say } from "./parts.js";
 
 const TIMEOUT_MS = 8000; // longer than the run itself waits for its robot to confirm
-const MOVING = ["running", "pausing", "judging"];
-const FOR_ONE_ROBOT = ["pause", "resume", "ready", "mark"]; // routes
-// `id` is the button's. `states` are those in which it makes sense, unless that is all of them.
-const COMMANDS = [
-  { id: "estop", key: " ", route: "estop" },
-  { id: "reset", key: "X", route: "estop/reset", states: ["estopped"] },
-  { id: "pause", key: "p", route: "pause", states: ["starting", "running", "waiting", "judging", "homing", "idle"] },
-  { id: "resume", key: "r", route: "resume", states: ["pausing", "paused", "halted"] },
-  { id: "ready", key: "Enter", route: "ready", states: ["waiting"] },
-  { id: "success", key: "s", route: "mark", body: { verdict: "success" }, states: MOVING },
-  { id: "failure", key: "f", route: "mark", body: { verdict: "failure" }, states: MOVING },
-  { id: "discard", key: "d", route: "mark", body: { verdict: "discard" }, states: MOVING },
-  { id: "rollback", key: "B", route: "rollback" },
-  { id: "unpin", key: null, route: "unpin" },
-];
+const SECOND_PRESS_MS = 700; // within which the same button or key again is a slip
+const REFUSAL_MS = 10000; // time enough to read one
+// By the id of each one's button, if the page has one.
+const COMMANDS = {
+  estop: { route: "estop", isUrgent: true },
+  reset: { route: "estop/reset" },
+  pause: { route: "pause", isForOne: true, isUrgent: true },
+  halt: { route: "pause", isForOne: true, isUrgent: true, body: { now: true } },
+  resume: { route: "resume", isForOne: true },
+  ready: { route: "ready", isForOne: true },
+  success: { route: "mark", isForOne: true, body: { verdict: "success" } },
+  failure: { route: "mark", isForOne: true, body: { verdict: "failure" } },
+  discard: { route: "mark", isForOne: true, body: { verdict: "discard" } },
+  takeover: { route: "takeover" },
+  stop: { route: "stop" },
+};
 let robot = ""; // the one of a fleet that commands are for
+let keys = {}; // from a key to its command, or to the id of another button
+let offered = [];
+let situation = "";
+let refusal = null; // the situation in which it came, and until when it stays in any case
+const pressedAt = new Map();
 
-export async function command(route, fields = {}) {
+// Returns whether the run took it.
+export async function command(route, body = {}) {
   const query = route === "estop" ? { reason: "pressed in the dashboard" } : {};
-  const body = robot && FOR_ONE_ROBOT.includes(route) ? { ...fields, robot } : fields;
   try {
     await json(route, query, { body, timeoutMs: TIMEOUT_MS });
-    say("refusal", "");
+    refuse("");
+    return true;
   } catch (error) {
-    say("refusal", error.status ? error.message : "The run did not answer. If the robot must not move, use the physical stop.");
+    const isUnconfirmed = !error.status || error.status === 504;
+    refuse(error.status ? error.message : "The run did not answer. If the robot must not move, use the physical stop.", isUnconfirmed);
+    return false;
   }
 }
 
-export function showCommands({ status, slots, timing }) {
-  const robots = status.robots ?? [];
-  const chosen = robots.find((one) => one.name === address().robot);
-  robot = chosen?.name ?? "";
-  const isLive = !status.is_archive && !["finishing", "ended"].includes(status.state);
-  // On the virtual clock no person is in time to judge an episode, and the space bar only scrolls.
-  const hasRobot = isLive && (timing.clock === "wall" || Boolean(status.robots));
-  $("commands").hidden = !isLive;
-  const present = chosen ? [chosen.state] : [status.state, ...robots.map((one) => one.state)];
-  for (const { id, states } of COMMANDS) $(id).disabled = Boolean(states) && !states.some((state) => present.includes(state));
-  for (const id of ["estop", "success", "failure", "discard"]) $(id).hidden = !hasRobot;
-  for (const id of ["reset", "ready"]) $(id).hidden = $(id).disabled;
-  const whom = robot ? `${robot} ` : "";
-  $("pause").firstChild.textContent = `Pause ${whom}`;
-  $("resume").firstChild.textContent = `Resume ${whom}`;
-  $("rollback").disabled = slots.current === slots.last_good;
-  $("unpin").hidden = !slots.pinned;
+// It stays until the run's state changes, and unless a robot may be moving against it, no longer than it takes to read.
+export function refuse(text, isLasting = false) {
+  refusal = text ? { situation, until: isLasting ? Infinity : performance.now() + REFUSAL_MS } : null;
+  say("refusal", text);
 }
 
-for (const { id, route, body } of COMMANDS) $(id).onclick = () => command(route, body);
-// The space bar stops the robot, and never presses whichever button has the focus.
-addEventListener("keyup", (event) => {
-  if (event.key === " " && !$("estop").hidden) event.preventDefault();
-});
-addEventListener("keydown", (event) => {
+export function isSecondPress(name) {
+  const now = performance.now();
+  if (now - (pressedAt.get(name) ?? -Infinity) < SECOND_PRESS_MS) return true;
+  pressedAt.set(name, now);
+  return false;
+}
+
+export function give(name) {
+  const { route, body, isForOne, isUrgent } = COMMANDS[name];
+  if (!isUrgent && isSecondPress(name)) return;
+  command(route, isForOne && robot ? { ...body, robot } : body);
+}
+
+// No button appears, goes or changes its words here, so none moves.
+export function offer(now) {
+  ({ robot, keys, offered } = now);
+  situation = JSON.stringify(now.situation);
+  if (refusal && (refusal.situation !== situation || performance.now() > refusal.until)) refuse("");
+  for (const name of Object.keys(COMMANDS).filter($)) {
+    if (!offered.includes(name)) $(name).blur();
+    $(name).disabled = !offered.includes(name);
+  }
+}
+
+function press(event) {
   const isTyping = event.target === $("token") || (event.key !== " " && event.target.matches("select, #number"));
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.key === "Enter" && $("ready").hidden) return;
-  const id = event.key === "k" ? "play" : COMMANDS.find(({ key }) => key === event.key)?.id;
-  if (!id || !$(id).offsetParent) return;
+  if (event.key === "Enter") {
+    if (event.repeat || isSecondPress("Enter")) return event.preventDefault();
+    if (event.target.matches("button, a, input")) return; // it is for what has the focus, and for nothing else
+  }
+  const name = keys[event.key];
+  if (!name) return;
   event.preventDefault();
-  if (!event.repeat) $(id).click();
-}, true);
+  if (event.repeat) return;
+  if ($(name)?.offsetParent) $(name).click();
+  else if (offered.includes(name)) give(name);
+}
+
+for (const name of Object.keys(COMMANDS).filter($)) $(name).onclick = () => give(name);
+addEventListener("keydown", press, true);
+// The space bar stops the robot, and never presses whichever button has the focus.
+addEventListener("keyup", (event) => {
+  if (event.key === " " && keys[" "]) event.preventDefault();
+});
+// What was tapped does not keep the focus, or a pedal's Enter would press it again.
+addEventListener("click", ({ detail, target }) => {
+  if (detail) target.closest("button, a")?.blur();
+});
+$("refusal").onclick = () => refuse("");

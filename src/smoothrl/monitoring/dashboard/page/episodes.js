@@ -6,14 +6,14 @@ import { $, element, fill, isAimedAt, json, number, pill, table, versionName } f
 let listed = { choice: null, size: null };
 let set = null;
 
-export async function listEpisodes({ sets, newest }) {
+export async function listEpisodes({ sets, newest, status }) {
   const { set: stated = "", only = "", from, a, b } = address();
   fill("set", element("option", { value: "" }, "follow the run"), ...Object.keys(sets).map((name) => element("option", { value: name }, name)));
   $("set").value = stated in sets ? stated : "";
   $("only").value = only;
   const wanted = stated in sets ? stated : newest;
   if (!wanted) return fill("episodes", table([], [], "No episode has ended yet."));
-  const now = { choice: JSON.stringify([stated, only, from, a, b]), size: `${wanted} ${sets[wanted]} ${Math.floor(Date.now() / 5000)}` };
+  const now = { choice: JSON.stringify([stated, only, from, a, b]), size: `${wanted} ${sets[wanted]} ${status.training?.success} ${status.episodes} ${Math.floor(Date.now() / 5000)}` };
   if (now.choice === listed.choice && (now.size === listed.size || isAimedAt("episodes"))) return;
   const page = await json("dashboard/episodes", { set: wanted, only, from });
   listed = now;

@@ -1,8 +1,8 @@
 // Where a run stands, how it learns, and its robots and versions.
 
 import { address, go } from "./address.js";
-import { command } from "./commands.js";
-import { $, count, element, fill, isAimedAt, key, markup, number, percent, pill, say, scored, stateOf, table, versionName } from "./parts.js";
+import { command, isSecondPress } from "./commands.js";
+import { $, count, element, fill, isAimedAt, key, letGo, markup, number, percent, pill, say, scored, stateOf, table, versionName } from "./parts.js";
 
 const REGIONS = { committed: "committed", execution: "execution", discarded: "discarded", arrival: "arrived", late: "arrived late", reserve: "reserve ran", hold: "held", human: "person", fallback: "local policy" };
 
@@ -123,12 +123,21 @@ function heard(ageSec) {
   return ageSec < 2 ? "just now" : `${Math.round(ageSec)} s ago`;
 }
 
+// A robot takes its head as an episode starts, so one that rests has only had one.
+function headOf({ state, version }) {
+  if (version === null) return "";
+  return ["running", "pausing", "judging"].includes(state) ? versionName(version) : `last ran ${versionName(version)}`;
+}
+
 function showRobots({ status, name }) {
-  const robots = status.robots ?? (status.is_archive ? [] : [{ ...status, name, state: stateOf(status) }]);
-  const choose = (one) => element("button", { value: one.name }, one.name === address().robot ? "All" : "Choose");
+  const own = { ...status, name, state: stateOf(status), reason: null, version: status.head ?? null };
+  const robots = status.robots?.toSorted((a, b) => a.name.localeCompare(b.name)) ?? (status.is_archive ? [] : [own]);
+  const choose = (one) => element("button", { value: one.name, ariaPressed: String(one.name === address().robot) }, "Choose");
   const ofFleet = (one) => (status.robots ? [one.episodes, one.spooled, choose(one)] : []);
   const columns = [["Name", "text"], "State", ["Heartbeat", "minor"], "Head", ...(status.robots ? [["Recorded", "minor"], ["Spooled", "minor"], ["", "actions"]] : [])];
-  const rows = robots.map((one) => [one.name, pill(one.state), heard(one.heartbeat_age_sec), one.version === null ? "" : versionName(one.version), ...ofFleet(one)]);
+  const state = (one) => [pill(one.state), one.state === "cut off" && one.reason ? element("p", {}, one.reason) : ""];
+  const rows = robots.map((one) => [one.name, state(one), heard(one.heartbeat_age_sec), headOf(one), ...ofFleet(one)]);
+  Object.assign($("all-robots"), { hidden: !status.robots, disabled: !address().robot });
   if (!isAimedAt("robots")) fill("robots", table(columns, rows, status.is_archive ? "Only a live run knows its robots." : "None has joined yet."));
 }
 
@@ -143,19 +152,28 @@ function scoreOf(version) {
   return `${score} of ${version.trials}${version.is_explored ? ", exploring" : ""}`;
 }
 
-function showVersions({ versions, slots }) {
+function showVersions({ versions, slots, status }) {
   if (isAimedAt("versions")) return;
+  // Training's next release would undo a promotion within an episode.
+  const isLearning = !status.outcome && !status.set && ["base", "warmup", "train"].includes(status.progress?.phase);
+  const [name, text] = isLearning ? ["pin", "Pin"] : ["promote", "Promote"];
+  const isDone = (v) => v.version === slots.current && (slots.pinned || !isLearning);
   const roles = (v) => ["current", "last_good", "canary"].filter((slot) => slots[slot] === v.version).map((slot) => slot.replace("_", " "));
   fill("versions", table(["Version", ["Learned from", "minor"], "Score", ["", "text"], ["", "actions"]], versions.map((v) => [
     versionName(v.version), v.episodes, scoreOf(v),
     [...roles(v), v.abandoned && "abandoned", v.note].filter(Boolean).join(", "),
-    element("button", { value: v.version, disabled: v.version === slots.current }, "Promote"),
+    element("button", { name, value: v.version, disabled: isDone(v) }, text),
   ])));
 }
 
-$("versions").onclick = ({ target }) => {
-  if (target.value) command("promote", { version: Number(target.value) });
+$("versions").onclick = async ({ target }) => {
+  if (!target.value || isSecondPress("versions")) return;
+  await command(target.name, { version: Number(target.value) });
+  letGo();
 };
 $("robots").onclick = ({ target }) => {
-  if (target.value) go({ robot: target.value === address().robot ? "" : target.value });
+  if (!target.value) return;
+  letGo();
+  go({ robot: target.value });
 };
+$("all-robots").onclick = () => go({ robot: "" });

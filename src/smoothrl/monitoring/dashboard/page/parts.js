@@ -68,6 +68,8 @@ export function say(id, text) {
 // A list that moves under the pointer cannot be clicked, so it holds still for a moment after each move.
 const aimed = { target: null, at: 0 };
 for (const kind of ["pointermove", "pointerdown"]) addEventListener(kind, ({ target }) => Object.assign(aimed, { target, at: performance.now() }));
+// After a click has done its work, the list must show that.
+export const letGo = () => (aimed.target = null);
 export const isAimedAt = (id) => $(id).contains(aimed.target) && performance.now() - aimed.at < 1500;
 
 // It rounds as Python does, so that the page and `smoothrl status` show the same digits.
@@ -81,6 +83,9 @@ export function stateOf({ state, outcome }) {
   if (state !== "ended") return state;
   return outcome === "done" ? "finished" : (outcome ?? state);
 }
+
+// A refusal that came in one of these is out of date in the next.
+export const situationOf = ({ state, reason, robots = [] }) => [state, reason, robots.map((one) => one.state)];
 
 export function number(value, digits = 4) {
   const size = Math.abs(value);

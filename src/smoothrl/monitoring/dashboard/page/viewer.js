@@ -1,10 +1,12 @@
 // One episode frame by frame, or two side by side under one slider.
 
 import { address, go, note } from "./address.js";
+import { command, isSecondPress } from "./commands.js";
 import { $, ask, element, json, pill, versionName } from "./parts.js";
 import { loadPlots, showPlots } from "./plots.js";
 
 const LONG_MS = 130000; // for a long recording to be read, or a simulation to be rendered again
+const VERDICTS = { success: "Success", failure: "Failure", discard: "Discard" };
 let episodes = [];
 let opened = ""; // their names in the address
 let hz = 30;
@@ -75,10 +77,27 @@ function describe(episode) {
   return element(
     "div", {},
     element("h2", {}, title, pill(episode.outcome), element("span", { className: "tools" }, button("Close", { a: other?.name, b: "" }))),
+    marks(episode),
     episode.holder,
     element("ul", {}, ...episode.findings.map((text) => element("li", {}, text))),
     element("div", { className: "partners" }, ...partners.map(({ text, set, index }) => button(`Beside ${text}`, { a: episode.name, b: `${set}/${index}` }))),
   );
+}
+
+// Only training's verdicts can be changed afterwards. Trials that could would measure nothing.
+function marks(episode) {
+  if (episode.set !== "train" || !episode.frames) return "";
+  const buttons = Object.entries(VERDICTS).map(([verdict, text]) =>
+    element("button", { value: verdict, ariaPressed: String(verdict === episode.verdict), onclick: () => mark(episode, verdict) }, text));
+  const first = episode.first ? `The first verdict was ${episode.first}.` : "";
+  return element("div", { className: "marks" }, "Verdict:", ...buttons, first);
+}
+
+async function mark(episode, verdict) {
+  if (isSecondPress(`${episode.name} ${verdict}`) || !(await command("mark", { verdict, episode: episode.index }))) return;
+  const { outcome, findings, partners, first } = await json("dashboard/episode", episode.query, { timeoutMs: LONG_MS });
+  Object.assign(episode, { outcome, findings, partners, first, verdict });
+  $("opened").replaceChildren(...episodes.map(describe));
 }
 
 function showCameras(episode) {

@@ -1,0 +1,1 @@
+"""What the operator is told to do and can press, the same on a tablet and in a terminal."""
