@@ -83,7 +83,7 @@ def measure(browser: Any, folder: Path, noise: float, is_lossless: bool) -> Figu
     stated = (
         f"environment.name={__name__}:Robot environment.kwargs.pictures={pictures} "
         f"environment.sim=true model.path={__name__}:Base timing.clock=wall timing.budget=6 "
-        f"logging.all_observations=true logging.lossless_images={json.dumps(is_lossless)} "
+        f"logging.lossless_images={json.dumps(is_lossless)} "
         f"train.warmup_episodes=1 train.episodes={EPISODES - 1} eval.episodes=0 control.port=0"
     )
     command = [*SMOOTHRL, "train", "--json", "--out", out, *stated.split()]

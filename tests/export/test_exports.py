@@ -63,9 +63,9 @@ def test_an_agent_works_with_an_exported_head_until_its_learner_is_there():
     } == {"terminated"}
 
 
-@pytest.mark.parametrize(("everything", "held"), [(False, 56), (True, 0)])
-def test_a_dataset_has_every_frame_and_says_which_observations_are_held(everything, held):
-    improve(**SEEING, logging={"all_observations": everything})
+@pytest.mark.parametrize(("logging", "held"), [({"all_observations": False}, 56), ({}, 0)])
+def test_a_dataset_has_every_frame_and_says_which_observations_are_held(logging, held):
+    improve(**SEEING, logging=logging)
     result = exports.dataset(RUN, ["train"], False, Path("data"))
     assert (result["frames"], result["frames_with_held_observation"]) == (80, held)
     table = parquet.read_table("data/data/chunk-000/file-001.parquet").to_pydict()

@@ -1,4 +1,5 @@
 import json
+import threading
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,9 +14,11 @@ import smoothrl
 from fakes import Counter
 from helpers import Bench, Steady, fake_settings
 from smoothrl.core.errors import InputError
-from smoothrl.storage import mcap_episode
+from smoothrl.records.episode_summary import summarise_episode
+from smoothrl.storage import mcap_episode, recorder
 from smoothrl.storage.mcap_episode import read_episode
 from smoothrl.storage.mcap_writer import write_episode
+from smoothrl.storage.recordings import Recordings
 
 
 def an_episode(budget=3):
@@ -97,3 +100,29 @@ def test_a_simulation_is_on_file_after_256_frames_and_with_a_camera_after_each_c
     smoothrl.improve(robot, config=config, out="run", progress=False)
     assert on_file[300] > 300 - (256 if env == "Counter" else 5)
     assert env == "Counter" or on_file[100] > 95
+
+
+def test_a_recorder_that_falls_behind_keeps_every_frame_and_only_some_pictures(monkeypatch):
+    bench = Bench(Counter(25), head=Steady)
+    played = bench.play()
+    picture = np.zeros((100, 100, 3), np.uint8)
+    monkeypatch.setattr(recorder, "_MOST_WAITING_BYTES", 10 * picture.nbytes)
+    is_disk_back = threading.Event()
+    write = recorder.Recorder._write
+    monkeypatch.setattr(
+        recorder.Recorder, "_write", lambda *given: is_disk_back.wait() and write(*given)
+    )
+    for frame in played.frames:
+        frame.observation = {"top": picture}
+    recordings = Recordings(Path("train"), lambda _: None)
+    writing = recorder.Recorder(
+        recordings, played, threaded=True, embeddings=False, lossless="nothing"
+    )
+    writing.sync()
+    is_disk_back.set()
+    space = bench.loop.safety_filter.space
+    writing.close(summarise_episode(played, bench.config.timing, space, np.ones(3, bool)))
+    writing.release()
+    kept = [bool(frame.observation) for frame in recordings.read(0).frames]
+    assert (len(kept), kept[0], kept[-1]) == (25, True, False)
+    assert writing.frames_left_out == kept.count(False)

@@ -114,3 +114,12 @@ def test_the_clone_learns_a_takeover_from_a_failure_and_keeps_it_through_a_resum
     with torch.no_grad():
         free, stuck = BOUND * resumed.clone(torch.tensor([[0.0], [1.0]]))[:, 0]
     assert (free, stuck) == pytest.approx((0, SHOWN), abs=0.03)
+
+
+def test_recordings_that_would_fill_the_memory_give_fewer_examples(monkeypatch):
+    run = helped_run(succeeds=True)
+    whole, _ = examples_of([run], run.spec(), [], print)
+    size = sum(file.stat().st_size for file in run.training.folder.glob("*.mcap"))
+    monkeypatch.setattr("smoothrl.training.examples._MOST_BYTES", size / 2)
+    thinned, _ = examples_of([run], run.spec(), [], print)
+    assert len(thinned) == pytest.approx(len(whole) / 2, abs=4)

@@ -21,7 +21,7 @@ ROBOTS = {"gymnasium": "python", "lerobot": "lerobot", "ros": "python", "android
 
 _TEMPLATES = Path(__file__).with_name("project")
 # The findings of `check` that the config does not show.
-_WORTH_A_LOOK = ("home", "demos", "pictures", "views", "time")
+_WORTH_A_LOOK = ("home", "demos", "pictures", "views", "disk", "time")
 
 
 def init(

@@ -81,8 +81,8 @@ def export(
         line = "{episodes} episodes, {frames} frames: {folder}"
         if result["frames_with_held_observation"]:
             warn(
-                f"{result['frames_with_held_observation']} frames repeat the last request's "
-                "observation; record with logging.all_observations=true to have each one's own"
+                f"{result['frames_with_held_observation']} frames repeat an earlier "
+                "observation, since their own was not recorded; frames_since_observed marks them"
             )
     else:
         raise InputError(

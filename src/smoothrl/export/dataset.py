@@ -65,6 +65,12 @@ def export_dataset(
     return {"folder": str(out), **result}
 
 
+def _type_of(robot: EnvironmentConfig) -> str:
+    """A LeRobot robot's own type, from which `smoothrl init` can make it again."""
+    stated = robot.kwargs.get("robot") if robot.name == "lerobot" else None
+    return str(stated.get("type")) if isinstance(stated, dict) else robot.name
+
+
 @dataclass
 class _Tables:
     """What one episode adds to the dataset, gathered a feature at a time."""
@@ -215,7 +221,7 @@ class _Writer:
         self._write("meta/tasks.parquet", self._arrow.table(tasks, metadata=metadata))
         info = {
             "codebase_version": "v3.0",
-            "robot_type": self._robot.name,
+            "robot_type": _type_of(self._robot),
             "fps": self._fps,
             "total_episodes": count,
             "total_frames": self._frames,

@@ -38,7 +38,9 @@ class Frame:
     missed_steps: int = 0
     step_ns: int = 0  # that a step of the driver took, in real time on either clock
     state: Array | None = None  # (S,) before the command, where the head reads every frame's
-    observation: dict[str, Any] = field(default_factory=dict)  # with `logging.all_observations`
+    observation: dict[str, Any] = field(
+        default_factory=dict
+    )  # before the command, unless it was left out
     # (J,), in units of the bound: the part of the correction that imitates.
     pull: Array | None = None
     # Where the head sees: its pictures, and the age in frames of the oldest.

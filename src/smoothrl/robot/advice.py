@@ -143,6 +143,14 @@ class Advice:
         elif periods < _QUICK and paces_itself:
             self.say("pace", f"{took}, so it is no clock; leave out environment.paces_itself")
 
+    def recorder_behind(self, left_out: int, frames: int) -> None:
+        self.say(
+            "recorder",
+            f"this computer or its disk could not record the pictures of {left_out} of the "
+            f"episode's {frames} frames, so an export will repeat earlier ones there; use smaller "
+            "pictures or a faster disk, and leave out logging.lossless_images",
+        )
+
     def no_verdict(self) -> None:
         stated = self._driver.config.success_key
         seen = sorted(self._driver.info_keys)

@@ -316,6 +316,8 @@ class EpisodeRunner:
     ) -> EpisodeSummary:
         summary = self._conclude(episode)
         self._close(recorder, summary)
+        if recorder.frames_left_out:
+            self.advice.recorder_behind(recorder.frames_left_out, len(episode.frames))
         self._emit(events.EpisodeEnded(plan.phase, summary))
         self._commands.recorded()
         if episode.ending in TRIAL_ENDINGS:

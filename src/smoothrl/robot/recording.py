@@ -85,7 +85,11 @@ def described(size: DiskEstimate, config: Config, knows_length: bool) -> tuple[V
         total = max(min(total, limit_gb * 1e9), count * (size["bytes"] - size["image_bytes"]))
         text += f"; past {limit_gb:g} GB the oldest images are dropped"
     if total > free:
-        return "unknown", f"{text}; free some space, or set logging.max_disk_gb"
+        is_certain = knows_length and not config.environment.sim  # a full disk halts the robot
+        verdict: Verdict = "problem" if is_certain else "unknown"
+        return verdict, f"{text}; free some space, or set logging.max_disk_gb"
+    if not config.logging.all_observations:
+        text += "; without logging.all_observations, an export will repeat most observations"
     if not knows_length:
         text += "; environment.max_frames says how long yours are"
     return "ok", text

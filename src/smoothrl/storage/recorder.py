@@ -26,6 +26,8 @@ from smoothrl.storage.schemas import EPISODE
 _MOST_FRAMES = 256
 _MOST_SEC = 2.0  # of real time
 
+_MOST_WAITING_BYTES = 500e6  # of pictures not yet written: six seconds of three 480 x 640 cameras
+
 
 class _BufferedFile:
     """A file that keeps what the disk will not take, and offers it again with each flush."""
@@ -110,6 +112,7 @@ class Recorder:
         self._is_finished = False
         self._synced_at = time.monotonic()
         self._crash: Exception | None = None
+        self.frames_left_out = 0  # whose own observation the writer had no time for
         self._queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, daemon=True) if threaded else None
         if self._thread:
@@ -200,9 +203,20 @@ class Recorder:
         if not (frame.observation or frame.reduced):
             return frame
         whole = replace(frame)
+        if self._is_behind(frame):
+            whole.observation = {}
+            self.frames_left_out += 1
         frame.observation = {}
         frame.reduced = {}
         return whole
+
+    def _is_behind(self, frame: Frame) -> bool:
+        """On a computer or a disk that cannot keep up, the pictures would fill the memory."""
+        waiting = self._queue.qsize()
+        if not waiting:
+            return False
+        size = sum(picture.nbytes for picture in images_of(frame.observation).values())
+        return bool(waiting * size > _MOST_WAITING_BYTES)
 
     def _put(self, item: Frame | Decision | Message) -> None:
         if self._thread:

@@ -1,5 +1,6 @@
 """What a base is fine-tuned on: recorded observations, each with the actions that then ran."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,7 @@ from smoothrl.training.trainer import make_learner
 
 _MAX_WEIGHT = 5.0  # where an example of average advantage has 1. A person's all have this.
 _DEMO_SHARE = 0.2  # of the draws
+_MOST_BYTES = 2e9  # of recorded pictures in memory, where an afternoon records 5 to 10 GB
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ def examples_of(
     runs: Sequence[RunFolder], spec: HeadSpec, shown: Sequence[str], emit: events.Emit
 ) -> tuple[list[Example], Array]:
     """All examples, and the share of the draws that each is to get."""
-    found = [pair for run in runs for pair in _recorded(run, emit)]
+    every = _spacing(runs)
+    found = [pair for run in runs for pair in _recorded(run, every, emit)]
     if not found:
         raise InputError(
             "no training episode is a success with its observations intact, or has a takeover, so "
@@ -72,7 +75,13 @@ def weights_for(advantages: Array) -> Array:
     return weights
 
 
-def _recorded(run: RunFolder, emit: events.Emit) -> list[tuple[Example, float]]:
+def _spacing(runs: Sequence[RunFolder]) -> int:
+    """Of so many frames, one is an example. Its neighbours would teach much the same."""
+    files = [file for run in runs for file in run.training.folder.glob("*.mcap")]
+    return max(1, math.ceil(sum(file.stat().st_size for file in files) / _MOST_BYTES))
+
+
+def _recorded(run: RunFolder, every: int, emit: events.Emit) -> list[tuple[Example, float]]:
     config = settings.validate(run.read_settings())
     spec = run.spec()
     assert spec
@@ -89,7 +98,7 @@ def _recorded(run: RunFolder, emit: events.Emit) -> list[tuple[Example, float]]:
         if not len(own):  # the whole episode's return stands in
             gain = sum(f.reward for f in episode.frames) if config.train.reward == "env" else 0.0
             own = np.full(len(episode.frames), gain)
-        for frame, example in _in_episode(episode, takeovers, spec, run):
+        for frame, example in _in_episode(episode, takeovers, spec, run, every):
             if takeovers.shown[frame]:
                 rescues.append((example, _MAX_WEIGHT))
             elif is_imitated and frame < len(own) and not takeovers.mistaken[frame]:
@@ -100,7 +109,7 @@ def _recorded(run: RunFolder, emit: events.Emit) -> list[tuple[Example, float]]:
 
 
 def _in_episode(
-    episode: Episode, takeovers: Takeovers, spec: HeadSpec, run: RunFolder
+    episode: Episode, takeovers: Takeovers, spec: HeadSpec, run: RunFolder, every: int
 ) -> Iterator[tuple[int, Example]]:
     """Each with its frame. The waits around a takeover are cut out, or the base would stall."""
     ages = spec.base.history_ages
@@ -109,10 +118,13 @@ def _in_episode(
     executed = spec.space.canonical(executed[is_kept])
     rows = is_kept.cumsum() - 1
     seen = dict(episode.observations())
-    for frame in seen:
+    is_whole = any(frame.observation for frame in episode.frames)
+    for frame in list(seen)[::every]:
         if frame >= len(is_kept) or not is_kept[frame]:
             continue
         if any(max(0, frame - age) not in seen for age in ages):
+            if is_whole:  # but for where its recorder fell behind
+                continue
             raise InputError(
                 f"the base reads earlier frames, and {run.path} did not record them; record a "
                 "run with logging.all_observations=true"

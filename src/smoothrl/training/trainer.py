@@ -20,6 +20,7 @@ from smoothrl.config.schema import Config, TrainConfig
 from smoothrl.core import imports, interrupts, seeds
 from smoothrl.core.errors import DiskFull, FolderGone, InputError, NewerFormat
 from smoothrl.core.memory import keep_heap
+from smoothrl.perception.encoded_images import decoded
 from smoothrl.records import changes, events, signals
 from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.records.events import Emit
@@ -225,6 +226,8 @@ class Trainer:
         weights = as_arrays({name: torch.as_tensor(value) for name, value in own.items()})
         is_first = self._counters.recordings and not self._publisher.latest
         decisions = self._read(0, observations=True).decisions[:1] if is_first else []
+        for decision in decisions:  # alone, since a whole episode's pictures take gigabytes
+            decision.observation = decoded(decision.observation)
         self._publisher.publish(weights, self._counters, decisions)
 
     def _take_over(self, source: str) -> None:
@@ -297,7 +300,9 @@ class Trainer:
 
     def _read(self, index: int, observations: bool = False) -> Episode:
         try:
-            episode = self._run.training.read(index, observations=observations, reduced=True)
+            episode = self._run.training.read(
+                index, observations=observations, decode=not observations, reduced=True
+            )
         except NewerFormat:
             raise
         except InputError as error:

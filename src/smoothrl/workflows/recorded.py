@@ -12,6 +12,7 @@ from smoothrl.config.settings import Settings
 from smoothrl.core.errors import InputError
 from smoothrl.core.imports import LIVE_OBJECT
 from smoothrl.launch.resolve import resolve
+from smoothrl.perception.encoded_images import decoded
 from smoothrl.perception.observation import flatten, shapes_of, views_of
 from smoothrl.records import changes
 from smoothrl.records.calibration import in_calibration
@@ -137,7 +138,8 @@ def spec_of(run: RunFolder, config: Config) -> HeadSpec:
     if not config.train.demos or (spec.robot.observation_shapes and spec.robot.has_pictures):
         return spec
     first = next(summary for summary in run.training.summaries() if summary.is_trial)
-    _, seen = run.training.read(first.index).observations()[0]
+    _, stored = run.training.read(first.index, decode=False).observations()[0]
+    seen = decoded(stored)
     flat = {key: value.ravel() for key, value in seen.items() if key in spec.reads.stacked}
     shapes = spec.robot.observation_shapes or shapes_of(seen | flat, spec.reads.ignores)
     has_pictures = spec.robot.has_pictures or bool(views_of(seen))

@@ -124,7 +124,7 @@ class LoggingConfig(Section):
     keep_logs: Annotated[Some, Field(le=1000)] = 5
     checkpoint_dir: Name | None = None
     save_interval_sec: Seconds = 600.0
-    all_observations: bool = False
+    all_observations: bool = True
     lossless_images: bool = False
     max_disk_gb: Annotated[Positive, Field(le=10**6)] | None = None
     keep_checkpoints: Annotated[Count, Field(ge=2)] = 3
