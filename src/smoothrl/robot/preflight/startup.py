@@ -183,7 +183,13 @@ class Startup:
                 loop.reset(0)
                 inputs = self._inputs(loop, version)
                 spec, about = preflight(
-                    loop, self._config, driver.declared, inputs, _say_nothing, driver.is_blind
+                    loop,
+                    self._config,
+                    driver.declared,
+                    inputs,
+                    _say_nothing,
+                    driver.is_blind,
+                    self._hold_to_demos,
                 )
                 self._hold_to_trained(spec, about, version, _say_nothing)
                 return
