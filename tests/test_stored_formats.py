@@ -12,7 +12,6 @@ from helpers import REACH, SUPPORT, TESTS
 from smoothrl.config.settings import merge, read_file
 from smoothrl.fleet.agent.assignments import AssignmentQueue
 from smoothrl.rewards.classifier import Classifier
-from smoothrl.rewards.refit import last_state
 from smoothrl.storage.mcap_episode import read_episode
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
@@ -56,7 +55,7 @@ def test_a_scored_recording_opens_and_its_classifier_says_what_it_said():
     episode, score = recordings.read(0), recordings.score(0)
     assert (score.episode, score.success) == (episode.started_unix_ns, True)
     classifier = Classifier.load(folder / "classifier.safetensors")
-    probability = classifier.refit.judge(classifier.see(episode.pictures, last_state(episode)))[0]
+    probability = classifier.refit.judge(classifier.see(episode.pictures, episode.last_state()))[0]
     assert probability == pytest.approx(score.probability, abs=1e-3)
 
 

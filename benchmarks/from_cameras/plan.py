@@ -28,6 +28,10 @@ _ON_ONE_SEED = ("aloha", ACT, "sac")
 _PEERS = ("released", "sac")  # each is a module
 WITH_DEMOS = ("default", "long", "blind", "true-positions", "released")
 
+# The tasks of the success detector, and those of them on which its constants were chosen.
+DETECTED = (*META_WORLD, "push-t", "aloha")
+DETECTOR_TUNED_ON = ("pick-place", "peg-insert-side", "push")
+
 # Each part's title, and the tasks on which it has something to do.
 _SEEING = ("pick-place",)
 _BY_TRIAL = ("push-puck", "throw")
@@ -60,6 +64,11 @@ def experiments() -> Iterator[Experiment]:
             for task in tasks:
                 if seed == SEEDS[0] or not (variant in _ON_ONE_SEED or task in _ON_ONE_SEED):
                     yield _variant(variant, task, seed)
+    for task in DETECTED:
+        for seed in SEEDS if task in META_WORLD else SEEDS[:1]:
+            call = Call("from_cameras.detector:run", (task, seed), Environment.SIMULATORS)
+            preparation = _preparation(task, with_demos=True)
+            yield Experiment(f"detector {task} {seed}", call, preparation=preparation)
     for part, (_, tasks) in ABLATIONS.items():
         for seed in TUNING_SEEDS:
             for task in tasks:

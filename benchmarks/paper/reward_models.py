@@ -36,7 +36,7 @@ def classifier(seed: int, task: str, is_whole: bool) -> Figures:
                 return figures
             figures["base"] = run.measure(*_BY_THE_SIMULATOR, version="base")
             figures["vlm"] = _ask_vlm(task, run)
-        with trained(seed, *judged) as run:
+        with trained(seed, *judged, "reward_model.verdicts=0") as run:
             return figures | {"unasked": run.measure(*_BY_THE_SIMULATOR)}
 
 

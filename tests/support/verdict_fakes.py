@@ -1,6 +1,7 @@
-"""A robot on which any large correction decides the outcome, and a learner that is broken."""
+"""Robots whose outcomes a test decides, and a learner that is broken."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -62,3 +63,23 @@ def break_the_learner(monkeypatch):
         publish(self, replace(head, tensors=tensors), to, about)
 
     monkeypatch.setattr(Registry, "publish", broken)
+
+
+def table(is_in_bin, rng):
+    """A blue bin on the right, and a red cube that is in it or lies somewhere on the left."""
+    picture = np.full((24, 32, 3), (150.0, 130, 100))
+    picture[8:18, 20:30] = (30, 60, 200)
+    top, left = rng.integers((10, 22), (14, 26)) if is_in_bin else rng.integers((2, 2), (20, 14))
+    picture[top : top + 3, left : left + 3] = (220, 20, 20)
+    return (picture * rng.uniform(0.8, 1.1) + rng.normal(0, 2, picture.shape)).astype(np.uint8)
+
+
+class Binner(Camera):
+    """It never says how an episode went. The cube misses the bin while the file `miss` exists."""
+
+    def __init__(self, **kwargs):
+        super().__init__(truncate=True, info=lambda *_: {"is_success": None}, **kwargs)
+
+    def observe(self):
+        picture = table(not Path("miss").exists(), self.np_random)
+        return {"state": np.zeros(2, np.float32), "image": picture}

@@ -99,6 +99,8 @@ def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
         print(f"{summary['stale_episodes']} episodes were too stale to learn from")
     if "reward_model" in summary:
         print(f"reward model: {agreement_line(summary['reward_model'])}")
+    if "detector" in summary:
+        print("\n".join(_detector_lines(summary["detector"], str(folder))))
     if summary["status"] == "stopped":
         print(f"go on:  smoothrl train --resume {shlex.quote(str(folder))}")
     elif summary["status"] == "done" and RunFolder(folder).sitting_file.exists():
@@ -143,7 +145,19 @@ def _episode_lines(status: dict[str, Any]) -> Iterator[str]:
     yield _ticks(status)
 
 
+def _detector_lines(detector: dict[str, Any], folder: str) -> Iterator[str]:
+    yield (
+        f"detector: it gave {detector['alone']} verdicts and the operator {detector['marked']}; "
+        f"it had proposed the same in {detector['agreed']} of {detector['compared']}"
+    )
+    if doubted := ", ".join(map(str, detector["disagreements"])):
+        fix = f"smoothrl mark VERDICT {shlex.quote(folder)} --episode N"
+        yield f"it disagrees with the marks of these episodes: {doubted}; to change one: {fix}"
+
+
 def _other_lines(status: dict[str, Any]) -> Iterator[str]:
+    if status.get("detector"):
+        yield from _detector_lines(status["detector"], status["folder"])
     if status.get("versions"):
         yield slots_line(status["versions"])
     if status.get("roles"):

@@ -8,6 +8,7 @@ from smoothrl.config.secrets import hidden
 from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
 from smoothrl.monitoring import keys
 from smoothrl.monitoring.controller import RunController
+from smoothrl.monitoring.detecting import DetectorLog
 from smoothrl.monitoring.loggers.backends import Backends
 from smoothrl.monitoring.loggers.learning_log import LearningLog
 from smoothrl.monitoring.loggers.log import RunLog
@@ -76,6 +77,7 @@ def monitored(
         if isinstance(job, Training):
             backends = _backends(job, log_file.parent, controller, emit)
             loggers += [stack.enter_context(backends), LearningLog(run.metrics_file)]
+            loggers.append(DetectorLog(run, emit))
 
         try:
             if config.timing.clock == "wall" or has_fleet:

@@ -18,11 +18,13 @@ from smoothrl.core.errors import RequestError, SmoothRLError, outcome_of
 from smoothrl.core.protocols import Message
 from smoothrl.core.redaction import redact
 from smoothrl.monitoring import changes
+from smoothrl.monitoring.analysis.detector import detector_figures
 from smoothrl.monitoring.analysis.diagnosis import diagnose
 from smoothrl.monitoring.analysis.history import History, Standing
 from smoothrl.monitoring.analysis.run_stats import RunStats
 from smoothrl.monitoring.analysis.summary import RECENT
 from smoothrl.monitoring.cameras import Cameras
+from smoothrl.monitoring.detecting import Proposal, proposal_of
 from smoothrl.monitoring.metrics import metrics
 from smoothrl.monitoring.operator.actions import actions_of
 from smoothrl.monitoring.operator.attendance import Attendance
@@ -110,6 +112,7 @@ class RunController(events.Logger):
         self._last: Message = {"phase": None, "episode": None, "version": None}
         self._head: int | None = None  # of the episode that started last, unless that is blind
         self._undone_promotions: int | None = None  # that have been told, or came before this run
+        self._proposal: Proposal | None = None
         self._roles: dict[str, str] = {}
         self._counts = Counter(dict.fromkeys(("episodes", "stale_episodes", *COUNTS), 0))
         self._outcomes: deque[bool] = deque(maxlen=RECENT)
@@ -253,13 +256,14 @@ class RunController(events.Logger):
         status = self.own_status()
         if self.robots:
             status["robots"] = [robot | {"last_verdict": None} for robot in self.robots()]
-        status["last_verdict"] = None
+        status |= {"last_verdict": None, "detector": None}
         if reads_folder and (self._learns or self._recordings):
             history = self.history
             with history.guard:
                 history.refresh()
                 self._figures = live_figures(history, status)
                 status["last_verdict"] = newest_verdict(history, status)
+                status["detector"] = detector_figures(self.run, history.sets.get("train", []))
                 for robot in status.get("robots", ()):
                     robot["last_verdict"] = newest_verdict(history, status, robot)
         status |= self._figures | self._ending
@@ -296,6 +300,7 @@ class RunController(events.Logger):
                 "progress": self._progress.current() if self._progress else None,
                 **self._last,
                 "head": self._head,
+                "proposal": self._proposal,
                 **self._counts,
                 "recent_success": sum(outcomes) / len(outcomes) if outcomes else None,
                 "heartbeat_age_sec": round(time.monotonic() - heard_at, 2) if heard_at else None,
@@ -380,7 +385,10 @@ class RunController(events.Logger):
                 self._alerts.append({"time": round(time.time(), 3), "text": text})
             case events.EpisodeScored(_, score):
                 self._outcomes.extend(score.sole_verdict)
+            case signals.VerdictProposed(detection):
+                self._proposal = proposal_of(detection)
             case events.EpisodeEnded(phase, ended):
+                self._proposal = None
                 self._last = {"phase": phase, "episode": ended.index, "version": ended.version}
                 if phase == "final" and not self.config.environment.sim:
                     self._last["version"] = None  # which would tell the pair's other side

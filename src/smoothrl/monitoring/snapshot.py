@@ -8,6 +8,7 @@ from collections.abc import Callable
 from smoothrl.config.settings import validate
 from smoothrl.core.errors import NewerFormat, SmoothRLError
 from smoothrl.core.protocols import Message
+from smoothrl.monitoring.analysis.detector import detector_figures
 from smoothrl.monitoring.analysis.history import History
 from smoothrl.monitoring.progress import Plan, Progress, at_the_end, is_after_training
 from smoothrl.monitoring.verdicts import LastVerdict, last_verdict
@@ -69,6 +70,7 @@ def status_on_disk(run: RunFolder, history: History | None = None) -> Message:
             history.refresh()
             status |= live_figures(history, status) if is_live else _of_an_ended_run(run, history)
             status["last_verdict"] = newest_verdict(history, status)
+            status["detector"] = detector_figures(run, history.sets.get("train", []))
             status["versions"] = history.registry.slots()
     if latched := latch.reason(run.path):
         status |= {"state": "estopped", "reason": f"emergency stop: {latched}"}

@@ -14,7 +14,7 @@ from smoothrl.storage.marks import new_mark
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
 
-Judge = Literal["operator", "environment", "reward model"]
+Judge = Literal["operator", "detector", "environment", "reward model"]
 
 # The states in which an episode has begun since the last verdict, or none will.
 _TOO_LATE = ("running", "pausing", "judging", "finishing", "ended")
@@ -59,6 +59,8 @@ def last_verdict(
 def _judge_of(summary: EpisodeSummary, has_score: bool) -> Judge | None:
     if summary.is_marked:
         return "operator"
+    if summary.is_detected:
+        return "detector"
     if not summary.has_outcome:
         return None
     if summary.is_judged:

@@ -99,6 +99,8 @@ class Episode:
     ending: Ending = "cut_short"
     success: bool | None = None  # None if the robot never said
     is_marked: bool = False  # the operator has said how it ended
+    detected: float | None = None  # the chance of success that the detector gave it
+    is_detected: bool = False  # the detector has said how it ended, and nobody else
     had_success: bool = False  # at some frame, whether or not at the last
     choices: dict[str, float] = field(default_factory=dict)  # that the head made for it
     is_experiment: bool = False  # some of those were only being tried
@@ -113,6 +115,10 @@ class Episode:
     frames: list[Frame] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
     pictures: dict[str, Any] = field(default_factory=dict)  # of how it ended, by camera
+
+    def last_state(self) -> Array:
+        states = [*(d.state for d in self.decisions), *(f.state for f in self.frames)]
+        return next((s for s in reversed(states) if s is not None), np.zeros(0, np.float32))
 
     def observations(self) -> list[tuple[int, dict[str, Any]]]:
         """Those that were recorded, each with its frame, in order."""

@@ -53,6 +53,8 @@ class EpisodeSummary:
     is_judged: bool = True  # false if neither the robot nor the operator said how it ended
     is_unscored: bool = False  # and a reward model was to, but has not
     is_marked: bool = False  # the operator has said how it ended
+    detected: float | None = None  # the chance of success that the detector gave it
+    is_detected: bool = False  # the detector has said how it ended, and nobody else
     lost_success: bool = False  # the robot reported success, and by the end no longer did
     fallback_ticks: int = 0
     late_picture_ticks: int = 0  # at which the head had an earlier frame's picture
@@ -130,6 +132,8 @@ def summarise_episode(
         course=course_of(episode),
         is_judged=episode.success is not None,
         is_marked=episode.is_marked,
+        detected=episode.detected,
+        is_detected=episode.is_detected,
         lost_success=episode.had_success and not (episode.success or episode.is_marked),
         is_unscored=is_scored and episode.success is None,
         is_wall=timing.clock == "wall",

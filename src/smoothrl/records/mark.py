@@ -33,6 +33,7 @@ class Mark:
             success=self.verdict == "success",
             is_judged=is_kept,
             is_marked=True,
+            is_detected=False,
             is_unscored=False,
             lost_success=False,
         )
@@ -48,6 +49,7 @@ class Mark:
 def end_as(episode: Episode, verdict: str) -> None:
     """End it as the operator has said."""
     episode.is_marked = True
+    episode.is_detected = False
     if verdict == "discard":
         episode.ending = "discarded"
         episode.success = None

@@ -10,6 +10,7 @@ from smoothrl.core.protocols import Message
 from smoothrl.records import events
 from smoothrl.records.assignment import Assignment
 from smoothrl.records.check_report import CheckReport
+from smoothrl.records.detection import Detection
 from smoothrl.records.events import Event
 from smoothrl.records.mark import Verdict
 from smoothrl.records.spec import HeadSpec
@@ -68,6 +69,19 @@ class LateVerdict(Signal):
     recordings: str
     index: int
     verdict: Verdict
+
+
+class VerdictProposed(Signal):
+    """The detector wants the operator's verdict on the episode that has just ended."""
+
+    detection: Detection
+
+
+class MarksReviewed(Signal):
+    """The detector has taken in the marks so far."""
+
+    is_trusted: bool
+    doubts: list[tuple[int, float]]  # as in DetectorState
 
 
 class Accepted(Signal):

@@ -9,17 +9,17 @@ import numpy as np
 
 from smoothrl.config.schema import RewardModelConfig
 from smoothrl.core.errors import InputError
-from smoothrl.core.protocols import Message
+from smoothrl.core.protocols import Mask, Message
 from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.records.score import Score, agreement
 from smoothrl.rewards.classifier import Classifier
 from smoothrl.rewards.logistic import FOLDS
-from smoothrl.rewards.refit import last_state
 from smoothrl.rewards.scorer import Scorer
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
 
 MAX_EPISODES = 1000  # which bounds the time and the memory of an evaluation
+_MOST_WRONG = 0.25  # the mean of the two outcomes' shares of errors, which is half of a coin's
 
 
 def train_classifier(
@@ -31,7 +31,7 @@ def train_classifier(
     first = next(episodes)
     classifier = Classifier(encoder, size, cameras or list(first.pictures))
     seen = [
-        (classifier.features(episode.pictures), last_state(episode), episode.success)
+        (classifier.features(episode.pictures), episode.last_state(), episode.success)
         for episode in itertools.chain([first], episodes)
     ]
     if len({len(state) for _, state, _ in seen}) > 1:  # runs that read different keys
@@ -42,9 +42,24 @@ def train_classifier(
             f"these recordings show {labels.sum()} successes and {(~labels).sum()} failures; "
             f"record at least {FOLDS} of each"
         )
-    held_out = zip(classifier.fit(features, states, labels).tolist(), labels.tolist(), strict=True)
+    verdicts = classifier.fit(features, states, labels)
+    _check_is_of_use(verdicts, labels)
     classifier.save(out)
+    held_out = zip(verdicts.tolist(), labels.tolist(), strict=True)
     return agreement(Score(0, verdict, float(verdict), truth) for verdict, truth in held_out)
+
+
+def _check_is_of_use(verdicts: Mask, labels: Mask) -> None:
+    """By each outcome apart, since one that always says the commoner agrees often."""
+    passed = int(verdicts[~labels].sum())
+    failed = int((~verdicts[labels]).sum())
+    if (passed / (~labels).sum() + failed / labels.sum()) / 2 > _MOST_WRONG:
+        raise InputError(
+            f"on episodes that it had not seen, the classifier passed {passed} of "
+            f"{(~labels).sum()} failures and failed {failed} of {labels.sum()} successes, which is "
+            "too many for a reward, so it is not written; record more of each outcome, or choose "
+            "a --camera that shows the outcome plainly"
+        )
 
 
 def measure(run: RunFolder, config: RewardModelConfig, task: str | None, count: int) -> Message:
@@ -68,6 +83,7 @@ def _labelled(runs: Sequence[RunFolder], count: int) -> Iterator[Episode]:
         for recordings in run.all_recordings()
         for summary in recordings.summaries()
         if summary.is_trial
+        and not summary.is_detected
         and (summary.is_judged or _answer(recordings, summary.index) is not None)
     ]
     has_found = False

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smoothrl.core.protocols import Array, Mask
-from smoothrl.records.episode import Episode
 from smoothrl.rewards.logistic import FOLDS, balance, folds, sigmoid, solve
 
 _MOST_VERDICTS = 200  # the newest
@@ -30,11 +29,6 @@ class Ending:
     logit: float  # from the pictures alone
     state: Array
     features: Array
-
-
-def last_state(episode: Episode) -> Array:
-    states = [*(d.state for d in episode.decisions), *(f.state for f in episode.frames)]
-    return next((s for s in reversed(states) if s is not None), np.zeros(0, np.float32))
 
 
 class Refit:

@@ -14,7 +14,6 @@ from smoothrl.records.events import Emit
 from smoothrl.records.score import Score
 from smoothrl.rewards.classifier import Classifier
 from smoothrl.rewards.models import load_reward_model
-from smoothrl.rewards.refit import last_state
 from smoothrl.rewards.verdicts import Verdicts
 from smoothrl.storage.recordings import Recordings
 
@@ -102,7 +101,7 @@ class Scorer:
     def _judge(self, pictures: Mapping[str, Any], episode: Episode) -> tuple[Any, bool]:
         model = self._model
         if isinstance(model, Classifier):
-            return model.refit.judge(model.see(pictures, last_state(episode)))
+            return model.refit.judge(model.see(pictures, episode.last_state()))
         return model(pictures, episode.prompt), False
 
     def _in_time(self, pictures: Mapping[str, Any], episode: Episode) -> tuple[float, bool]:

@@ -10,7 +10,7 @@ from smoothrl.records import events
 from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.records.score import Score
 from smoothrl.rewards.classifier import Classifier
-from smoothrl.rewards.refit import Ending, last_state
+from smoothrl.rewards.refit import Ending
 from smoothrl.storage.recordings import Recordings
 
 _AT_ONCE = 1 / 3  # of the verdicts. The rest are spread over the run, since a head changes.
@@ -38,7 +38,7 @@ class Verdicts:
     def consider(self, recordings: Recordings, index: int, score: Score, is_unsure: bool) -> Score:
         """Ask for a verdict if one is due. The robot's own report of success answers at once."""
         share = _AT_ONCE + (1 - _AT_ONCE) * min(1, (self._seen + 1) / max(1, self._episodes))
-        is_due = self._episodes > 0 and self._asked + 1 <= self._config.verdicts * share
+        is_due = self._episodes > 0 and self._asked + 1 <= self._config.most_verdicts * share
         if not (is_unsure and is_due and _is_own_training(recordings, index)):
             return score
         if score.truth is None:
@@ -86,14 +86,14 @@ class Verdicts:
                 if is_new:
                     self._compare(ending, success, f"episode {index} of {recordings.folder.name}")
                 if (
-                    self._config.verdicts
+                    self._config.most_verdicts
                     or score.is_verdict
                     or self._classifier.refit.has_training_set
                 ):
                     self._classifier.refit.add(ending, success, recordings.file(index))
 
     def _see(self, episode: Episode) -> Ending:
-        return self._classifier.see(episode.pictures, last_state(episode))
+        return self._classifier.see(episode.pictures, episode.last_state())
 
     def _compare(self, ending: Ending, success: bool, where: str) -> None:
         """The first disagreement is an alert, and so is each that doubles their number."""

@@ -24,6 +24,7 @@ from smoothrl.robot.advice import Advice
 from smoothrl.robot.between.home_pose import described, home_pose
 from smoothrl.robot.between.interval import Interval
 from smoothrl.robot.context import RobotContext
+from smoothrl.robot.detector.detector import Detector
 from smoothrl.robot.driver.driver import Driver
 from smoothrl.robot.driver.multitask import task_for
 from smoothrl.robot.loop import ControlLoop
@@ -93,6 +94,7 @@ class EpisodeRunner:
         self._labels: Message = {}
         self._assignment: int | None = None
         self.teleoperator: Teleoperation | None = None
+        self.detector: Detector | None = None  # of one robot's training
         advise = context.emit if context.is_first else lambda _: None
         self.advice = Advice(driver, loop.safety_filter.space, config.timing, advise)
         loop.on_chunk = self.advice.chunk
@@ -256,6 +258,8 @@ class EpisodeRunner:
         try:
             self._move(episode, head, recorder, plan.is_training)
             self._end_motion()
+            if self.detector and plan.is_training and self._lacks_verdict(episode):
+                self._detect(self.detector, episode)
             self._await_verdict(episode)
             changed_in = plan.recordings.folder.name if self._takes_late_verdicts else None
             self._commands.conclude(episode, changed_in)
@@ -302,6 +306,19 @@ class EpisodeRunner:
         elif recorder.failure:
             raise recorder.failure
 
+    def _detect(self, detector: Detector, episode: Episode) -> None:
+        """One that the operator has ended early earns it no trust, as it never judges such."""
+        detection = detector.detect(episode)
+        if detection is None:
+            return
+        episode.detected = detection.chance
+        if detection.question:
+            self._emit(signals.VerdictProposed(detection))
+        else:
+            episode.ending = "terminated"  # as a mark would have it
+            episode.success = detection.success
+            episode.is_detected = True
+
     def _await_verdict(self, episode: Episode) -> None:
         if not episode.frames:
             return
@@ -320,6 +337,9 @@ class EpisodeRunner:
             self.advice.recorder_behind(recorder.frames_left_out, len(episode.frames))
         self._emit(events.EpisodeEnded(plan.phase, summary))
         self._commands.recorded()
+        if self.detector and episode.detected is not None:
+            state = self.detector.review()
+            self._emit(signals.MarksReviewed(state.is_trusted, list(state.doubts.items())))
         if episode.ending in TRIAL_ENDINGS:
             self._advise(episode, head)
             if plan.is_training and episode.success is None and self._classifier_may_ask():
@@ -348,7 +368,7 @@ class EpisodeRunner:
     def _classifier_may_ask(self) -> bool:
         """Only one that runs on this side can reach the operator."""
         is_here = "reward" in self._job.roles
-        return is_here and self._has_operator and self._job.config.reward_model.verdicts > 0
+        return is_here and self._has_operator and self._job.config.reward_model.most_verdicts > 0
 
     def _answer_classifier(self, episode: Episode, recordings: Recordings) -> None:
         """At rest, and before the scene is reset, so that the operator can still see it."""

@@ -30,10 +30,10 @@ def labels_of(driver: Driver, spec: HeadSpec) -> Message:
 
 
 def lossless(config: Config) -> Lossless:
-    """A reward model judges the very pictures that the cameras took."""
+    """A reward model or the detector judges the very pictures that the cameras took."""
     if config.logging.lossless_images:
         return "everything"
-    return "ending" if config.reward_model.path else "nothing"
+    return "ending" if config.reward_model.path or config.has_detector else "nothing"
 
 
 def estimate(

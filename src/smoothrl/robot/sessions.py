@@ -18,6 +18,7 @@ from smoothrl.records.episode import Episode
 from smoothrl.records.episode_summary import EpisodeSummary
 from smoothrl.records.spec import HeadSpec, HeadVersion
 from smoothrl.robot.context import RobotContext
+from smoothrl.robot.detector.detector import Detector
 from smoothrl.robot.driver.driver import Driver, Env
 from smoothrl.robot.driver.shadow import ShadowDriver
 from smoothrl.robot.episodes import EpisodePlan
@@ -156,6 +157,9 @@ class TrainingSession(Session):
         learner = LearnerClient(context.learner, _BACKLOG)
         driver = ScheduleDriver(self._job.run, learner, self._commands, context.emit)
         driver.begin(self._spec, self._runner.summarise, ends_in_pairs(self._job.config))
+        if self._job.config.has_detector:
+            driver.advance()  # so that the learner reads the demonstrations meanwhile
+            self._runner.detector = Detector(self._job.run.training, self._spec, self._job.demos)
         while driver.advance() and driver.schedule.phase == "starting":
             self._wait_for_learner()
             self._runner.obey()

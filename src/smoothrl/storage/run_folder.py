@@ -54,6 +54,7 @@ class RunFolder:
         self.sitting_file = path / "sitting.json"
         self.changes_file = path / "changes.jsonl"
         self.metrics_file = path / "metrics.jsonl"
+        self.detector_file = path / "detector.json"
         self.control_file = path / "control.json"
         self.replay_file = path / "replay.safetensors"
         self.views_file = path / "views.safetensors"

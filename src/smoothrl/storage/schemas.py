@@ -26,7 +26,8 @@ EPISODE = Schema("episode", 3, {
     "damage?": str | None,
     "choices?": dict[str, float],
     "success?": bool | None,
-    "is_marked? is_experiment? had_success? has_lost_images?": bool,
+    "detected?": float | None,
+    "is_marked? is_detected? is_experiment? had_success? has_lost_images?": bool,
     "labels?": dict,
 })
 FRAME = Schema("frame", EPISODE.version, {
@@ -53,7 +54,8 @@ EPISODE_SUMMARY = Schema("episode summary", 1, {
     "inference_sec? step_sec? reset_sec? seconds?": float,
     "ending robot? origin? task? course?": str,
     "success inherited? is_judged? is_unscored? is_wall? lost_success? is_experiment?": bool,
-    "is_marked?": bool,
+    "is_marked? is_detected?": bool,
+    "detected?": float | None,
     "lateness_us latency_us? step_us?": dict[str, int],
 })
 SCORE = Schema("score", 1, {
@@ -61,6 +63,7 @@ SCORE = Schema("score", 1, {
     "is_asked?": bool,
 })
 MARK = Schema("mark", 1, {"episode": int, "verdict": Verdict, "time by": str})
+DETECTOR = Schema("detector", 1, {"is_trusted": bool, "doubts": dict[int, float]})
 
 # The metadata of safetensors files. docs/formats.md says what each version adds.
 HEAD = Schema("head", SPEC.version, {"version episodes": int, "spec": dict})
@@ -94,7 +97,7 @@ METRICS = Schema("learner metrics", 1, {"episode updates": int, "metrics": dict[
 RUN_SUMMARY = Schema("summary", 1, {
     f"episodes stale_episodes? deployed? {_COUNTS} {_LATER_COUNTS}": int,
     "wall_s": float,
-    "verdict?": dict,
+    "verdict? detector?": dict,
     "status reason?": str | None,
     "base final warmup? training? tick_lateness_ms reward_model? diagnosis? held_out?": dict | None,
 })
@@ -112,7 +115,7 @@ STATUS = Schema("status", 1, {
     "episode version head?": int | None,
     "recent_success heartbeat_age_sec": float | None,
     "state reason folder phase dashboard? set?": str | None,
-    "roles versions diagnosis progress?": dict | None,
+    "roles versions diagnosis progress? proposal?": dict | None,
     "alerts": list,
 })
 CONTROL = Schema("control address", 1, {"url": str, "certificate": str | None})

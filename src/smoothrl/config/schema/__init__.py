@@ -57,6 +57,12 @@ class Config(Section):
         return self.local.steps_per_frame(self.timing.control_hz)
 
     @property
+    def has_detector(self) -> bool:
+        """Whether a detector learns the operator's verdicts, in one robot's training."""
+        is_by_operator = self.control.operator and not self.reward_model.path
+        return is_by_operator and self.train.reward == "success" and self.reward_model.detector
+
+    @property
     def is_fleet(self) -> bool:
         """Whether robots reach the learner through its control port."""
         if self.async_.rollout_workers != 1 or self.async_.inference_workers != 1:

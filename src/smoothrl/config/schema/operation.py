@@ -153,6 +153,9 @@ class InterventionConfig(Section):
         return self
 
 
+_CLASSIFIER_VERDICTS = 30  # in a run, which is enough in both tasks of the benchmark
+
+
 class RewardModelConfig(Section):
     """`reward_model`: a model that judges success in place of the robot or the operator."""
 
@@ -162,7 +165,15 @@ class RewardModelConfig(Section):
     camera: Name | None = None
     threshold: Annotated[Number, Field(gt=0, lt=1)] = 0.5
     timeout_sec: Seconds = 60.0
-    verdicts: Count = 0
+    verdicts: Count | None = None
+    detector: bool = True
+
+    @property
+    def most_verdicts(self) -> int:
+        """That a classifier may ask for. A head exploits one that is never corrected."""
+        if self.verdicts is not None:
+            return self.verdicts
+        return _CLASSIFIER_VERDICTS if (self.path or "").endswith(".safetensors") else 0
 
     @model_validator(mode="after")
     def _only_a_classifier_asks(self) -> "RewardModelConfig":

@@ -79,6 +79,8 @@ def _of_the_ending(episode: Episode, summary: EpisodeSummary) -> Iterator[str]:
         yield "It was cut short by a stop, a pause or a fault, so it does not count."
     if episode.is_marked:
         yield "The operator gave the verdict."
+    if episode.is_detected:
+        yield f"The detector gave the verdict, with a {episode.detected:.0%} chance of success."
     if summary.lost_success:
         yield "The robot reported success, and then took it back."
     fixed = next((frame.seq for frame in frames if frame.outcome_fixed), None)

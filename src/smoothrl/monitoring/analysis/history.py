@@ -89,7 +89,7 @@ class History:
         for row in rows[-_AWAITED:]:
             awaits_score = row.is_unscored and row.is_trial
             # The operator may yet overrule the classifier.
-            may_be_overruled = self.config.reward_model.verdicts and row.index >= known - 1
+            may_be_overruled = self.config.reward_model.most_verdicts and row.index >= known - 1
             if awaits_score or may_be_overruled:
                 scored = _read(recordings, row.index)
                 if scored != row:

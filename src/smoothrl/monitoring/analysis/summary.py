@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from smoothrl.core.histogram import quantiles_ms
 from smoothrl.core.protocols import Message
+from smoothrl.monitoring.analysis.detector import detector_figures
 from smoothrl.records.episode_summary import COUNTS, EpisodeSummary
 from smoothrl.records.score import agreement
 from smoothrl.run.pairs import measured_trials, reader
@@ -151,6 +152,7 @@ def summarise_run(
     ran = _own(base, training, final if version else ())
     stored = [run.training.score(ended.index) for ended in training if ended.is_trial]
     scores = [score for score in stored if score]
+    detector = detector_figures(run, training)
     return {
         "status": status,
         "reason": reason,
@@ -160,6 +162,7 @@ def summarise_run(
         "stale_episodes": registry.record(registry.latest).get("stale_episodes", 0),
         "tick_lateness_ms": quantiles_ms(s.lateness_us for s in ran),
         **({"reward_model": agreement(scores)} if scores else {}),
+        **({"detector": detector} if detector else {}),
         "wall_s": round(wall_sec, 2),
     }
 
