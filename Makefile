@@ -52,7 +52,7 @@ test-install: install ## The wheel, a git URL and the light install, each in a n
 test-manual: install ## Every command of the README and the manual, in a new clone. Half an hour, and 8 GB.
 	$(BIN)/pytest -m manual tests/test_manual.py $(ARGS)
 
-test-ros: install ## Whole runs through ROS 1 and ROS 2.
+test-ros: install ## Whole runs through ROS 1 and ROS 2, and the tests over Fast DDS. .ci/run installs what they need.
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m ros tests/adapters $(ARGS)
 
 test-cluster: install ## Pre-emption, and deploy/ under each platform's own tools. It needs root.

@@ -19,7 +19,7 @@ from benchmarks.from_states import suite
 from benchmarks.from_states.robots import make_robot
 from benchmarks.harness import child
 from benchmarks.harness.experiment import Figures
-from smoothrl.adapters.ros.env import open_node
+from smoothrl.adapters.ros.versions import open_node
 from smoothrl.config.settings import merge
 
 TASK = "pick-place"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from smoothrl.adapters.ros.env import open_node
+from smoothrl.adapters.ros.versions import open_node
 
 JOINTS = ["elbow", "shoulder"]
 RATE_HZ = 100

@@ -9,174 +9,38 @@ import itertools
 import json
 import os
 import re
-import shutil
+import signal
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
-from xmlrpc.client import ServerProxy
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from helpers import ROOT, SUPPORT, Bench, cli, start, wait_until
-from network import reserved_port
+from helpers import ROOT, Bench, children_of, cli, start, wait_until
+from ros_peer.robot import (
+    ARM,
+    ARRAY,
+    BY_NAME,
+    DEBIAN,
+    GRIPPER,
+    JOINTS,
+    TRAJECTORY,
+    TRIGGER,
+    TWIST,
+    act,
+    fault_of,
+)
 from smoothrl.config.schema import Config, SafetyConfig
 from smoothrl.core.errors import Fault, InputError
-from smoothrl.launch.resolve import resolve
-from smoothrl.robot.driver.environments import make_env
 from smoothrl.robot.driver.limits import make_safety_filter
 from smoothrl.robot.following import Following
-from smoothrl.robot.preflight.startup import make_driver
 
-DEBIAN = "/usr/lib/python3/dist-packages"
 EXAMPLE = ROOT / "examples" / "ros"
-PEERS = ["dds", "rospy"]
-PEERS += [pytest.param("rclpy", marks=pytest.mark.ros)] * ("RCLPY_PYTHON" in os.environ)
 
-JOINTS, TRAJECTORY = "sensor_msgs/JointState", "trajectory_msgs/JointTrajectory"
-ARRAY, TWIST, TRIGGER = "std_msgs/Float64MultiArray", "geometry_msgs/Twist", "std_srvs/Trigger"
-# In another order than the config's, and split as two drivers would split them.
-ARM = {"name": ["wrist", "elbow"], "position": [0.25, 0.5], "velocity": [-1.0, -2.0]}
-GRIPPER = {"name": ["finger"], "position": [0.75]}
-BY_NAME = ["elbow", "finger", "wrist"]
 AXES = ["linear.x", "angular.z"]
-
-_numbers = itertools.count()
-
-
-@pytest.fixture(scope="session")
-def on_loopback():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ROS_DOMAIN_ID", str(1 + os.getpid() % 100))
-        patch.setenv("ROS_LOCALHOST_ONLY", "1")
-        patch.setenv("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
-        patch.setenv("ROS_HOSTNAME", "127.0.0.1")
-        patch.setenv("ROS_MASTER_URI", f"http://127.0.0.1:{reserved_port()}")
-        for name in ("ROS_STATIC_PEERS", "CYCLONEDDS_URI"):
-            patch.delenv(name, raising=False)
-        yield patch
-
-
-@pytest.fixture(scope="session")
-def master(on_loopback, tmp_path_factory):
-    if not shutil.which("rosmaster"):
-        pytest.skip("rosmaster is not installed")
-    on_loopback.setenv("ROS_HOME", str(tmp_path_factory.mktemp("ros")))
-    uri = os.environ["ROS_MASTER_URI"]
-
-    def is_up():
-        with contextlib.suppress(OSError):
-            return ServerProxy(uri).getPid("/test")
-
-    with subprocess.Popen(["rosmaster", "--core", "-p", uri.rpartition(":")[2]]) as process:
-        try:
-            wait_until(is_up)
-            yield
-            if rospy := sys.modules.get("rospy"):
-                rospy.signal_shutdown("the master is about to go")
-        finally:
-            process.kill()
-
-
-@pytest.fixture(scope="module", params=PEERS)
-def peer(request, on_loopback):
-    if (kind := request.param) == "rospy":
-        request.getfixturevalue("master")
-    python = {"rospy": "/usr/bin/python3", "rclpy": os.environ.get("RCLPY_PYTHON")}
-    own = (
-        '<General><Interfaces><NetworkInterface address="127.0.0.1"/></Interfaces>'
-        "<AllowMulticast>false</AllowMulticast></General><Discovery><ParticipantIndex>auto"
-        '</ParticipantIndex><Peers><Peer address="127.0.0.1"/></Peers></Discovery>'
-    )
-    with subprocess.Popen(
-        [python.get(kind, sys.executable), SUPPORT / "ros_peer.py", kind],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | {"CYCLONEDDS_URI": own},
-        text=True,
-    ) as process:
-        process.version = 1 if kind == "rospy" else 2
-        yield process
-        process.kill()
-
-
-class Robot:
-    """The peer as one test's robot. Each name, which is written ~/NAME, is that test's own."""
-
-    def __init__(self, peer, cleanup):
-        self._peer, self._cleanup, self._prefix = (
-            peer,
-            cleanup,
-            f"/p{os.getpid()}_{next(_numbers)}/",
-        )
-        self.streams("~/joints", JOINTS, ARM, GRIPPER)
-
-    def __getattr__(self, method):
-        def call(*arguments):
-            print(json.dumps([method, *self.own(arguments)]), file=self._peer.stdin, flush=True)
-            return json.loads(self._peer.stdout.readline())
-
-        return call
-
-    def own(self, value):
-        return json.loads(json.dumps(value).replace("~/", self._prefix))
-
-    def streams(self, topic, kind, *messages):
-        self.advertise(topic, kind, "sensor")
-        self.stream(topic, *messages)
-
-    def heard(self, name, count):
-        wait_until(lambda: len(self.received(name)) >= count, 20)
-        return self.received(name)
-
-    def environment(self, kind=TRAJECTORY, action_mode="position", command=None, **kwargs):
-        if kind:
-            self.subscribe("~/command", kind)
-        stated = {
-            "version": self._peer.version,
-            "observations": {"state": {"topic": "~/joints", "joints": BY_NAME}},
-            "commands": {"topic": "~/command", **(command or {"joints": ["wrist", "elbow"]})},
-            "stale_sec": 20,
-            "connect_timeout_sec": 20,
-        }
-        own = {"kwargs": self.own(stated | kwargs), "action_mode": action_mode}
-        return {"name": "ros", "sim": True, **own}
-
-    def driver(self, *arguments, moves=True, **kwargs):
-        timing = {"clock": "wall", "control_hz": 20}
-        stated = {"environment": self.environment(*arguments, **kwargs), "timing": timing}
-        config = resolve([stated | {"model": {"path": "fakes:Labeller"}}])
-        self.env = make_env(config.environment)
-        self._cleanup.callback(self.env.close)
-        return make_driver(self.env, config, moves)
-
-    def ready(self, *arguments, **kwargs):
-        (driver := self.driver(*arguments, **kwargs)).reset(7)
-        return driver
-
-
-@pytest.fixture
-def robot(peer, monkeypatch):
-    if peer.version == 1:
-        sys.path.append(DEBIAN)  # as the manual's .pth file does
-        monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, sys.path)))
-    with contextlib.ExitStack() as cleanup:
-        robot = Robot(peer, cleanup)
-        cleanup.callback(robot.remove)
-        yield robot
-
-
-def act(driver, *action):
-    return driver.step(np.array(action, np.float32))
-
-
-def fault_of(call):
-    """The message with which it comes to fail."""
-    with pytest.raises(Fault) as raised:
-        wait_until(lambda: call() and False, 30)
-    return str(raised.value)
 
 
 def test_joints_are_matched_by_name_and_a_trajectory_takes_one_period(robot):
@@ -292,6 +156,15 @@ def test_a_joint_that_goes_quiet_is_stale_though_its_topic_is_not(robot):
     assert robot.received("~/command") == []
 
 
+def test_a_stamp_is_on_the_clock_of_the_joints(robot):
+    stamped = {"header": {"stamp": {"sec": 1000, "nanosec": 0}}}
+    robot.streams("~/stamped", JOINTS, ARM | stamped)
+    seen = {"state": {"topic": "~/stamped", "joints": ["elbow"]}}
+    driver = robot.ready(JOINTS, observations=seen)
+    act(driver, 1, 2)
+    assert 1000 <= robot.heard("~/command", 1)[0]["header"]["stamp"]["sec"] < 1020
+
+
 def test_a_controller_that_has_gone_is_a_fault(robot):
     driver = robot.ready()
     robot.remove("~/command")
@@ -353,6 +226,7 @@ def test_a_controller_that_drops_commands_is_noticed_and_the_stop_holds_the_arm(
 def test_an_arm_that_the_operator_has_homed_is_not_sent_back(robot, is_stopped):
     driver = robot.ready(ARRAY)
     act(driver, 1.2, 1.2)
+    robot.heard("~/command", 1)  # or the next would replace it, while the peer is still connecting
     if is_stopped:
         driver.safe_stop()
     robot.stream("~/joints", ARM | {"position": [0.0, 0.0]}, GRIPPER)
@@ -487,6 +361,8 @@ def test_a_stale_camera_halts_a_run_with_a_zero_twist_and_the_run_can_resume(rob
 
     with start("train", "--config", "ros.yaml", "--out", "run") as run:
         try:
+            wait_until(lambda: robot.received("~/command") or run.poll() is not None)
+            assert run.poll() is None, run.stderr.read()
             wait_until(lambda: speed() == 1)
             robot.stream("~/camera")
             wait_until(
@@ -504,6 +380,37 @@ def test_a_stale_camera_halts_a_run_with_a_zero_twist_and_the_run_can_resume(rob
             assert speed() == 0
         finally:
             run.kill()
+
+
+@pytest.mark.ros
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_run_that_is_killed_or_frozen_leaves_no_joint_turning(robot, number):
+    own = robot.environment(ARRAY, ["velocity", "position"], stale_sec=3)
+    Path("drive.py").write_text(
+        "class Base:\n def infer(self, _): return {'actions': [[1, 0.5]] * 32}"
+    )
+    config = {"environment": own | {"max_frames": 10_000}, "model": {"path": "drive:Base"}}
+    config |= {"timing": {"clock": "wall", "budget": 8}, "control": {"port": 0}}
+    Path("ros.yaml").write_text(json.dumps(config))
+
+    def last():
+        return robot.heard("~/command", 1)[-1]["data"]
+
+    with start("run", "--config", "ros.yaml") as run:
+        groups = []
+        try:
+            wait_until(lambda: robot.received("~/command"))
+            wait_until(lambda: last() == [1, 0.5])
+            groups = list(children_of(run.pid).values())
+            run.send_signal(signal.SIGSTOP)  # so that the robot's process cannot hear of it first
+            for group in groups:
+                os.killpg(group, number)
+            wait_until(lambda: last() == [0, 0.5], 20)
+        finally:
+            run.kill()
+            for group in groups:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(group, signal.SIGKILL)
 
 
 @pytest.mark.ros

@@ -97,6 +97,22 @@ def test_yuv_becomes_rgb(encoding, order):
     assert np.abs(images.from_raw(raw(pixels, encoding))[0] - np.array(expected)).max() <= 1
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "bayer_rggb8; png compressed ",
+        "bayer_gbrg8; jpeg compressed bayer_gbrg8",
+        "bayer_rggb8; jpeg compressed mono8",
+        "yuv422; jpeg compressed mono8",
+    ],
+)
+def test_a_colour_camera_is_not_taken_for_a_grey_one(text):
+    grey = np.zeros((4, 4), np.uint8)
+    assert compressed(grey, "mono8; png compressed ").shape == (4, 4, 1)
+    with pytest.raises(InputError, match="has lost its colours; have the driver or image_proc"):
+        compressed(grey, text)
+
+
 def test_a_damaged_message_says_what_is_wrong():
     (message := raw(np.zeros((2, 2, 3), np.uint8), "rgb8")).data = bytes(11)
     with pytest.raises(InputError, match="11 bytes, with 6 to a row, do not hold 2 x 2"):
@@ -138,6 +154,11 @@ def test_a_type_has_the_hash_that_ros_2_gives_it():
         ({"commands": "/command"}, "commands needs either joints, or axes"),
         ({"commands": {"topic": "/a", "joints": ["b", "b"]}}, "joints has 'b' twice"),
         ({"commands": [LEAST["commands"]] * 2}, "has /command twice"),
+        ({"commands": {"joints": ["b"]}}, "needs either a topic, or a gripper's action"),
+        ({"commands": {"action": "/a", "joints": ["b", "c"]}}, "takes one joint"),
+        ({"commands": {"action": "/a", "joints": "b", "duration_sec": 1}}, "takes no frame_id or"),
+        ({"commands": LEAST["commands"] | {"max_effort": 5}}, "which only an action takes"),
+        ({"commands": {"action": "/a", "joints": "b"}, "version": 1}, "which needs ROS 2"),
         ({"reset": "/reset"}, "reset must be a section, with keys among topic, service"),
         ({"reset": {"topic": "/reset"}}, "reset needs settle_sec"),
         ({"success": {"topic": "/a", "service": "/b"}}, "needs either a topic or a service"),

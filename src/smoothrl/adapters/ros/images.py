@@ -37,6 +37,8 @@ _PICTURES = {
 }
 _DEPTHS = {"16UC1": ("u2", 0.001), "32FC1": ("f4", 1.0)}  # and the metres in a unit (REP 118)
 _LUMA_AT = {"yuv422": 1, "uyvy": 1, "yuv422_yuy2": 0, "yuyv": 0}  # in each pixel's two bytes
+# Encodings of colour that image_transport compresses as one channel, be it grey or a mosaic.
+_NOT_GREY = ("bayer", "yuv", "uyvy", "yuyv", "nv")
 _FROM_YUV = np.array([[1.164, 1.164, 1.164], [0, -0.392, 2.017], [1.596, -0.813, 0]], np.float32)
 _DEPTH_HEADER = struct.Struct("<iff")  # of compressedDepth: a format, and how 32FC1 was quantised
 
@@ -77,6 +79,11 @@ def from_compressed(message: Any) -> NDArray[Any]:
         if image.mode == "L":
             raise InputError("its depth has lost all but 8 bits; use the compressedDepth topic")
         return _metres(pixels * np.float32(_DEPTHS["16UC1"][1]))
+    if is_grey and encoding.startswith(_NOT_GREY):
+        raise InputError(
+            f"its '{message.format}' has lost its colours; have the driver or image_proc publish "
+            "rgb8, and compress that"
+        )
     if is_grey:
         return _eight_bits(pixels[..., None])
     # Such pixels went to OpenCV's encoder, which takes BGR, as RGB.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, Protocol
 
 from smoothrl.core.errors import InputError
+from smoothrl.core.timing import SECOND_NS
 
 Role = Literal["publisher", "subscriber", "server"]
 
@@ -27,6 +28,9 @@ class Publisher(Connection, Protocol):
     def publish(self, fields: Mapping[str, Any]) -> None:
         """Fields that are left out are zero or empty. A time or a duration is in nanoseconds."""
 
+    def is_reliable(self) -> bool:
+        """Whether every subscriber asks again for a message that is lost."""
+
 
 class Client(Connection, Protocol):
     """The calling end of a service that takes no arguments."""
@@ -35,9 +39,23 @@ class Client(Connection, Protocol):
         """Send an empty request, and wait for the response. Raises Fault if the server has gone."""
 
 
+class Requests(Connection, Protocol):
+    """The calling end of a ROS 2 service that takes arguments."""
+
+    def query(self, fields: Mapping[str, Any], timeout_sec: float) -> Any:
+        """Wait for the response to a request that can safely be repeated, or raise Fault."""
+
+    def send(self, fields: Mapping[str, Any]) -> None:
+        """Without waiting for the response."""
+
+    def responses(self) -> list[Any]:
+        """Those that have come since this was last asked."""
+
+
 class Node(Protocol):
     """Our place in a ROS graph, from which it finds and joins the others' topics."""
 
+    version: int  # of ROS
     where: str  # the graph that it has joined, for an error message
 
     def names(self, role: Role) -> Collection[str]:
@@ -53,6 +71,11 @@ class Node(Protocol):
     def advertise(self, topic: str, kind: str) -> Publisher: ...
 
     def client(self, service: str, kind: str) -> Client: ...
+
+    def requests(self, service: str, kind: str) -> Requests: ...
+
+    def overflow(self) -> str | None:
+        """Why pictures are lost as they arrive, if they are. Finding out may take a second."""
 
     def close(self) -> None: ...
 
@@ -96,6 +119,13 @@ def wait_until(is_done: Callable[[], Any], seconds: float, poll_sec: float = _PO
             return False
         time.sleep(poll_sec)
     return True
+
+
+def nanoseconds(stamp: Any) -> int:
+    """Of either version's Time."""
+    if hasattr(stamp, "to_nsec"):
+        return int(stamp.to_nsec())
+    return int(stamp.sec * SECOND_NS + stamp.nanosec)
 
 
 def listed(names: Iterable[str]) -> str:

@@ -5,19 +5,28 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from smoothrl.adapters.ros import images
-from smoothrl.adapters.ros.node import JOINT_STATE, Discovery, distinct, listed, wait_until
+from smoothrl.adapters.ros.node import (
+    JOINT_STATE,
+    Discovery,
+    distinct,
+    listed,
+    nanoseconds,
+    wait_until,
+)
 from smoothrl.adapters.ros.settings import KEY, Source
 from smoothrl.core.errors import Fault, InputError, describe
+from smoothrl.core.timing import SECOND_NS
 from smoothrl.perception.observation import Observation
 
 _JOINT_FIELDS = ("position", "velocity", "effort")
 _JOINT_MESSAGES = 64  # that may wait, since each may have other joints
+_BLANK_SEC = 1.0  # for which a driver that has just started may still publish NaN
 _IMAGES = {
     "sensor_msgs/Image": images.from_raw,
     "sensor_msgs/CompressedImage": images.from_compressed,
@@ -62,6 +71,14 @@ def _part(joint: str, field: str) -> str:
     return joint if field == "position" else f"{joint}.{field}"
 
 
+class Part(NamedTuple):
+    """The newest value of one joint or field."""
+
+    value: Any
+    arrived_at: float  # on our monotonic clock
+    stamp_ns: int  # on its publisher's clock, or 0
+
+
 class Subscription:
     """Each part of a topic has its own age, since one message may have only some of the joints."""
 
@@ -73,7 +90,7 @@ class Subscription:
                 f"{key}: {topic} is a {self.kind}, which cannot be read; republish what the policy "
                 "needs as an Image, a PoseStamped or a Float64MultiArray"
             )
-        self.parts: dict[str, tuple[Any, float]] = {}  # each value, and when it came
+        self.parts: dict[str, Part] = {}
         self.failure = ""  # why the newest message was dropped, if it was
         self._lock = threading.Lock()
         self._split: Callable[[Any], Mapping[str, Any]] = numbers_in
@@ -91,7 +108,8 @@ class Subscription:
     def _receive(self, message: Any) -> None:
         now = time.monotonic()  # a header's stamp is from another machine's clock
         try:
-            parts = {name: (value, now) for name, value in self._split(message).items()}
+            stamp_ns = nanoseconds(message.header.stamp) if hasattr(message, "header") else 0
+            parts = {name: Part(v, now, stamp_ns) for name, v in self._split(message).items()}
         except Exception as error:  # the topic then goes stale, for this reason
             self.failure = str(error) if isinstance(error, InputError) else describe(error)
             return
@@ -111,8 +129,13 @@ class Reading:
     def value(self) -> NDArray[Any]:
         newest = self.subscription.parts
         if self.subscription.kind in _IMAGES:
-            return np.asarray(newest["image"][0])
-        return np.hstack([newest[part][0] for part in self.parts]).astype(np.float32)
+            return np.asarray(newest["image"].value)
+        return np.hstack([newest[part].value for part in self.parts]).astype(np.float32)
+
+    def blanks(self) -> list[str]:
+        """The parts that are NaN, as ros2_control leaves whatever the hardware does not report."""
+        newest = self.subscription.parts
+        return [part for part in self.parts if np.isnan(newest[part].value).any()]
 
     def silence(self, since: float | None) -> str | None:
         """Says which parts have not come since then, or else lately."""
@@ -123,13 +146,13 @@ class Reading:
         now = time.monotonic()
         if since is None:
             since = now - self.stale_sec
-        late = [part for part in self.parts if newest[part][1] < since]
+        late = [part for part in self.parts if newest[part].arrived_at < since]
         if not late:
             return None
         what = listed(late) if self.subscription.kind == JOINT_STATE else "message"
         failure = self.subscription.failure
         cause = f" that can be read: {failure}" if failure else ""
-        age_sec = now - min(newest[part][1] for part in late)
+        age_sec = now - min(newest[part].arrived_at for part in late)
         return f"{topic} is stale, with no {what} for {age_sec:.1f} s{cause} ({KEY}.stale_sec)"
 
 
@@ -150,6 +173,8 @@ class Observer:
         for name, readings in self._readings.items():
             if len(readings) > 1 and any(r.subscription.kind in _IMAGES for r in readings):
                 raise InputError(f"{KEY}.observations.{name}: give each camera a key of its own")
+        if overflow := discovery.node.overflow():
+            raise InputError(f"{KEY}.observations: {overflow}")
 
     def observe(self) -> Observation:
         return {
@@ -163,6 +188,17 @@ class Observer:
         if any(reading.subscription.kind != JOINT_STATE for reading in readings):
             return []
         return distinct([(r.subscription.topic, part) for r in readings for part in r.parts])
+
+    def clock_ns(self) -> int:
+        """The robot's time now, by the stamps of its joints or else its other sensors, or 0.
+
+        A camera's stamps are late, and often another machine's.
+        """
+        for reading in sorted(self._watched, key=lambda r: r.subscription.kind != JOINT_STATE):
+            part = reading.subscription.parts[reading.parts[0]]
+            if part.stamp_ns and reading.stale_sec and reading.subscription.kind not in _IMAGES:
+                return part.stamp_ns + round((time.monotonic() - part.arrived_at) * SECOND_NS)
+        return 0
 
     def require_fresh(self) -> None:
         if silence := self._silence(None):
@@ -195,8 +231,17 @@ class Observer:
         is_watched = any(r.subscription is having[0] and joint in r.parts for r in self._watched)
         reading = Reading(having[0], [joint], self._stale_sec)
         if not is_watched:
-            self._watched.append(reading)
+            self._watch(reading, key)
         return reading
+
+    def _watch(self, reading: Reading, key: str) -> None:
+        timeout_sec = min(_BLANK_SEC, self._discovery.timeout_sec)
+        if not wait_until(lambda: not reading.blanks(), timeout_sec):
+            raise InputError(
+                f"{key}: {reading.subscription.topic} has NaN for {listed(reading.blanks())}, so "
+                "the hardware does not report it; leave it out"
+            )
+        self._watched.append(reading)
 
     def _silence(self, since: float | None) -> str | None:
         for reading in self._watched:
@@ -210,6 +255,8 @@ class Observer:
         found = self._subscriptions[topic]
         timeout_sec = self._discovery.timeout_sec
         if not wait_until(lambda: found.parts or found.failure, timeout_sec):
+            if overflow := self._discovery.node.overflow():
+                raise InputError(f"{key}: {overflow}")
             raise InputError(
                 f"{key}: {topic} has a publisher, but no message came in {timeout_sec:g} s; start "
                 f"the robot or the simulation, or raise {KEY}.connect_timeout_sec"
@@ -228,7 +275,7 @@ class Observer:
         else:
             parts = [part for field in source.fields or [""] for part in _under(field, found, key)]
         stale_sec = None if source.latched else source.stale_sec or self._stale_sec
-        self._watched.append(Reading(found, parts, stale_sec))
+        self._watch(Reading(found, parts, stale_sec), key)
         return self._watched[-1]
 
     def _joint_parts(self, found: Subscription, source: Source, key: str) -> list[str]:

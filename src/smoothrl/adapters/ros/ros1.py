@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from smoothrl.adapters.ros.node import Role
+from smoothrl.adapters.ros.node import Requests, Role
 from smoothrl.core.errors import Fault, InputError
 
 _NAME = "smoothrl"
@@ -28,6 +28,8 @@ except ModuleNotFoundError as error:
 
 class Ros1Node:
     """The process's rospy node, with the topics that this robot has opened on it."""
+
+    version = 1
 
     def __init__(self, name: str = _NAME) -> None:
         self._master = rosgraph.Master(f"/{name}")
@@ -73,6 +75,12 @@ class Ros1Node:
     def client(self, service: str, kind: str) -> "_Client":
         return _Client(rospy.ServiceProxy(service, _class_of(kind, "srv")))
 
+    def requests(self, service: str, kind: str) -> Requests:
+        raise InputError(f"{service} can be called only in ROS 2")
+
+    def overflow(self) -> None:
+        """TCP loses nothing."""
+
     def close(self) -> None:
         """The node itself lasts as long as the process, since rospy cannot start a second."""
         time.sleep(_FLUSH_SEC)
@@ -86,6 +94,9 @@ class _Topic:
 
     def is_connected(self) -> bool:
         return bool(self._topic.get_num_connections())
+
+    def is_reliable(self) -> bool:
+        return True
 
     def publish(self, fields: Mapping[str, Any]) -> None:
         self._topic.publish(_built(self._topic.type, fields))

@@ -44,19 +44,37 @@ class Source(Section):
 
 
 class Command(Section):
-    """A topic that takes some of the action's dimensions."""
+    """A topic, or a gripper's action server, that takes some of the action's dimensions."""
 
-    topic: RosName
+    topic: RosName | None = None
+    action: RosName | None = None
     joints: _Names = []
     axes: _Names = []
     state_topic: RosName | None = None
     frame_id: str = ""
     duration_sec: Seconds | None = None
+    max_effort: NonNegative | None = None
+
+    @property
+    def target(self) -> str:
+        return self.topic or self.action or ""
 
     @model_validator(mode="after")
     def _names_its_dimensions(self) -> "Command":
         if bool(self.joints) == bool(self.axes):
             raise ValueError("needs either joints, or axes such as [linear.x, angular.z]")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_its_target(self) -> "Command":
+        if bool(self.topic) == bool(self.action):
+            raise ValueError("needs either a topic, or a gripper's action")
+        if self.topic and self.max_effort is not None:
+            raise ValueError("has a max_effort, which only an action takes; leave it out")
+        if self.action and len(self.joints or self.axes) > 1:
+            raise ValueError("has an action, which takes one joint; name the one that is driven")
+        if self.action and (self.frame_id or self.duration_sec):
+            raise ValueError("has an action, which takes no frame_id or duration_sec; leave it out")
         return self
 
 
@@ -110,9 +128,14 @@ class Settings(Section):
 
     def outputs(self) -> dict[str, Command]:
         commands = _parsed(Command, self.commands, f"{KEY}.commands")
-        topics = [command.topic for command in commands.values()]
+        topics = [command.target for command in commands.values()]
         if repeated := [topic for topic in topics if topics.count(topic) > 1]:
             raise InputError(f"{KEY}.commands has {repeated[0]} twice; join the two entries")
+        if self.version == 1 and any(command.action for command in commands.values()):
+            raise InputError(
+                f"{KEY}.commands has an action, which needs ROS 2; in ROS 1, give the gripper a "
+                "controller with a topic"
+            )
         return commands
 
 

@@ -16,6 +16,7 @@ from smoothrl.core.arrays import is_finite
 from smoothrl.core.errors import Fault, InputError, SafetyStop, SmoothRLError, describe
 from smoothrl.core.protocols import Array
 from smoothrl.perception.observation import Observation, views_of
+from smoothrl.records.check_report import Finding
 from smoothrl.records.declarations import declarations
 from smoothrl.robot.driver.brake import Brake
 from smoothrl.robot.driver.info import by_name, flag, success_in
@@ -158,6 +159,9 @@ class Driver:
     def resume_at(self, pose: Array) -> None:
         """Take commands again without a reset. The action (A,) holds the robot where it is now."""
         self.drop_targets(pose)  # a person may have moved it, so no stop may send an older target
+        if self.config.is_live:
+            with self.calling("reset"):
+                cast(Any, self._env).prepare()
         self._is_stopped = False
         self._standing = None
         self.failed_call = None
@@ -324,6 +328,13 @@ class Driver:
             return None
         positions: Array = cast(Any, self._env).joint_positions()
         return positions
+
+    def findings(self) -> list[Finding]:
+        """What a ROS robot can tell `check` of its controllers."""
+        if not self.config.is_live:
+            return []
+        findings: list[Finding] = cast(Any, self._env).findings()
+        return findings
 
     def drop_targets(self, positions: Array) -> None:
         """Have the next stop hold these (A,), and the last target only where one is NaN."""

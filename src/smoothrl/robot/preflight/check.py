@@ -99,6 +99,7 @@ class _Inspection:
         self._note_ranges()
         self._note_surroundings()
         self._note_home()
+        self._findings += self._driver.findings()
 
         committed = self._typical_committed()
         samples = samples_of(self._loop) if spec.algorithm and spec.corrects else None
