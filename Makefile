@@ -72,6 +72,9 @@ $(LEROBOT_VENV)/.installed: pyproject.toml
 	test -x $(LEROBOT_VENV)/bin/python || $(LEROBOT_PYTHON) -m venv $(LEROBOT_VENV)
 	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) --editable ".[finetune,lerobot,quantise]" mujoco==3.3.0 hypothesis pytest \
 		"lerobot[$(LEROBOT_POLICIES),$(LEROBOT_DEVICES)]==0.6.1"
+# The last LeRobot that writes format v2.1, which a test puts first on its path.
+	$(LEROBOT_VENV)/bin/python $(PIP_INSTALL) --no-deps --upgrade --target $(LEROBOT_VENV)/older \
+		lerobot==0.3.3 datasets==3.6.0 jsonlines
 	touch $@
 
 test-lerobot: install $(LEROBOT_VENV)/.installed ## LeRobot's own policies, robots and teleoperators. Its keyboards need Xvfb.

@@ -305,7 +305,7 @@ def test_lerobot_dimensions_are_matched_by_name():
 @pytest.mark.parametrize(
     ("info", "words"),
     [
-        ({"codebase_version": "v2.1"}, "convert_dataset_v21_to_v30"),
+        ({"codebase_version": "v1.6"}, "v2.0, v2.1 and v3.0"),
         ({"total_episodes": 0}, "no episodes"),
         ({"total_episodes": 3}, "finalize()"),
         ({"total_frames": 10**9}, "limit"),
@@ -324,6 +324,29 @@ def test_an_unfinalised_lerobot_dataset_is_refused(file):
     refused("set", file.name, "finalize()")
     file.unlink()
     refused("set", "finalize()")
+
+
+@pytest.mark.parametrize("listed_under", [0, 7])
+def test_an_episode_is_found_whichever_file_it_is_listed_under(listed_under):
+    lerobot()
+    table = parquet.read_table(DATA)
+    parquet.write_table(table.slice(0, 3), DATA)
+    parquet.write_table(table.slice(3), DATA.with_name("file-001.parquet"))
+    entries = parquet.read_table(EPISODES).to_pylist()
+    entries[1]["data/file_index"] = listed_under
+    parquet.write_table(pa.Table.from_pylist(entries), EPISODES)
+    _, second = read(["set"], robot(CAMERAS), True)
+    assert second.states.tolist() == [[1, frame] for frame in range(40)]
+    assert (next(second.observations([30]))["images"]["wrist"][:, 5, 5] == colour(1, 30)).all()
+
+    DATA.with_name("file-001.parquet").unlink()
+    refused("set", "not fully copied")
+
+
+def test_a_clone_without_its_large_files_is_told_from_a_damaged_one():
+    lerobot()
+    DATA.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n")
+    refused("set", "git lfs pull")
 
 
 def test_an_export_is_read_back_with_its_held_observations_marked():
@@ -345,10 +368,16 @@ def test_an_export_is_read_back_with_its_held_observations_marked():
 
 
 @pytest.mark.lerobot
-def test_what_lerobot_itself_writes():
-    python = HERE.parents[1] / os.environ.get("LEROBOT_VENV", ".venv-lerobot") / "bin" / "python"
-    written = subprocess.run([python, HERE / "lerobot_writer.py", "."], capture_output=True)
+@pytest.mark.parametrize("version", ["v2.1", "v3.0"])
+def test_what_lerobot_itself_writes(version):
+    venv = HERE.parents[1] / os.environ.get("LEROBOT_VENV", ".venv-lerobot")
+    env = os.environ | {"HF_HUB_OFFLINE": "1"}
+    if version == "v2.1":
+        env["PYTHONPATH"] = str(venv / "older")
+    command = [venv / "bin" / "python", HERE / "lerobot_writer.py", "."]
+    written = subprocess.run(command, capture_output=True, env=env)
     assert written.returncode == 0, written.stderr.decode()
+    assert json.loads(Path("whole/meta/info.json").read_text())["codebase_version"] == version
     form = {"state": [2], "grid": [2, 2], "gripper": [1], "top": [64, 96, 3], "wrist": [64, 96, 3]}
     demos = read(["whole"], robot(form, action_names=["y", "x"]), True)
     assert [(len(d.actions), d.success) for d in demos] == [(7, True), (5, False), (8, True)]
@@ -359,7 +388,8 @@ def test_what_lerobot_itself_writes():
             assert state_of(seen).tolist() == [*range(frame, frame + 4), -frame, episode, frame]
             assert (seen["wrist"] == colour(episode, frame)).all()
             assert np.abs(seen["top"] - colour(episode, frame)).max() < 10
-    refused("unfinalised", "finalize()", fits=robot({"state": [2]}))
+    if version == "v3.0":
+        refused("unfinalised", "finalize()", fits=robot({"state": [2]}))
 
 
 @pytest.mark.parametrize(

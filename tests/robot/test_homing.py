@@ -109,6 +109,18 @@ def test_home_is_where_the_demonstrations_usually_start():
     assert Desk("demos", train=train).home.tolist() == [2, 2, 4]
 
 
+def test_home_is_in_the_robots_units_and_is_never_guessed():
+    actions = np.linspace([1000, 2000, 3000], [5000, 5000, 5000], 9)
+    np.savez("ticks.npz", observations=actions, actions=actions)
+    train = {"demos": ["ticks.npz"], "algorithm": "residual"}
+    desk = Desk("demos", train=train, model={"actions": {"scale": 0.01}})
+    assert desk.home == pytest.approx([10, 20, 30])
+
+    np.savez("ticks.npz", observations=actions / 100, actions=actions / 100)
+    with pytest.raises(InputError, match=r"two ways; if it is \[10, 20, 30\]"):
+        Desk("demos", train=train, model={"actions": {"scale": [-1, 1, 1]}})
+
+
 def test_a_robot_that_cannot_be_read_at_rest_is_reset_to_learn_where_it_stands():
     env = Robot([100] * 3, np.float32([5, 5, 5]))
     desk = Desk(env=env, base=Base(lambda _: [9, 9, 9])).after_an_episode()

@@ -192,7 +192,7 @@ def test_without_demonstrations_it_is_fitted_on_the_first_episodes(capfd):
     [
         ({}, {"cameras": {}}, "no pictures of 'top'.*first episodes", ["top"]),
         ({}, {"cameras": {"top": "wrist"}}, "no pictures of 'top'.*first episodes", ["top"]),
-        ({}, {"scale": 2}, "no pictures of 'top'.*first episodes", ["top"]),
+        ({}, {"cameras": {"top": "front"}}, "no pictures of 'top'.*first episodes", ["top"]),
         ({"side": "goal"}, {}, "no pictures of 'side'.*sees only 'top'", ["top"]),
         ({"side": "goal"}, {"side": "blank"}, "'side' are blank.*sees only 'top'", ["top"]),
         ({"side": "blank"}, {"side": "goal"}, "'side' is blank.*sees only 'top'", ["top"]),

@@ -1,54 +1,144 @@
 """A stored camera's images, in the size, layout and colour order of the robot's camera."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from smoothrl.demos.dataset import Dataset, refusal
+from smoothrl.config.schema import InputConfig
+from smoothrl.demos import naming
+from smoothrl.demos.dataset import Dataset, Part, refusal
+from smoothrl.demos.limits import MAX_PICTURE_SIZE
 from smoothrl.demos.records import Decoder, Robot, Shape
 from smoothrl.perception import images
 from smoothrl.perception.images import Pixels
 
-
-def check_size(dataset: Dataset, robot: Robot, key: str, name: str) -> None:
-    ours = robot.camera_shapes[key]
-    theirs = dataset.features[name].shape
-    wanted = _as_hwc(ours)
-    stored = _as_hwc(theirs)
-    if wanted != stored and not (dataset.is_export and wanted == (*stored[:2], 1)):
-        raise refusal(
-            dataset.path,
-            f"its camera '{name}' has shape {theirs} and the robot's '{key}' has {ours}; "
-            "resize the images, or set the robot's camera to their size",
-        )
+_ASPECT_TOLERANCE = 0.02  # 854 x 480 is 16:9
+_BRIGHTEST_FLOAT = 1.5  # of a picture from 0 to 1, with the overshoot that resizing may add
 
 
-def as_robots(decode: Decoder, stored: Shape, robot: Robot, key: str, source: str) -> Decoder:
-    shape = robot.camera_shapes[key]
+@dataclass(frozen=True)
+class Camera:
+    """Where a dataset has one of the robot's cameras."""
+
+    name: str
+    stored: Shape
+    shape: Shape  # the robot's
+    is_padded: bool = False  # the robot's picture lies between black bars
+
+    @property
+    def change(self) -> str | None:
+        height, width, _ = _as_hwc(self.stored)
+        if (height, width) == _as_hwc(self.shape)[:2]:
+            return None
+        return f"'{self.name}' resized from {height} x {width}"
+
+
+def cameras_in(dataset: Dataset, robot: Robot, keys: Sequence[str]) -> dict[str, Camera]:
+    """By the robot's key."""
+    found = {key: _part(dataset, robot, key) for key in keys}
+    naming.check_distinct(dataset, found)
+    return {key: _fitted(dataset, robot, key, part.key) for key, part in found.items()}
+
+
+def as_robots(decode: Decoder, camera: Camera, robot: Robot, source: str) -> Decoder:
+    height, width, channels = _as_hwc(camera.shape)
 
     def convert(picture: Pixels, frame: int) -> Pixels:
-        if _as_hwc(picture.shape) != _as_hwc(stored):
+        if _as_hwc(picture.shape) != _as_hwc(camera.stored):
             raise refusal(
                 source,
-                f"the image for '{key}' has shape {picture.shape} at frame {frame} and the "
-                f"metadata says {stored}; write the dataset again",
+                f"the image of '{camera.name}' has shape {picture.shape} at frame {frame} and the "
+                f"metadata says {camera.stored}; write the dataset again",
             )
         try:
-            if not np.isfinite(picture).all():
-                raise ValueError("its pixels are not all finite; repair or remove this episode")
-            pixels = images.to_uint8(images.to_hwc(picture))[..., : _as_hwc(shape)[-1]]
+            pixels = _as_uint8(images.to_hwc(picture))[..., :channels]
         except ValueError as error:
-            raise refusal(source, f"the image for '{key}' at frame {frame}: {error}") from None
+            problem = f"the image of '{camera.name}' at frame {frame}: {error}"
+            raise refusal(source, problem) from None
+        if camera.is_padded:
+            pixels = _without_bars(pixels, height, width)
+        pixels = images.resize(pixels, (height, width))
         if robot.declared.get("color_order") == "bgr":
             pixels = images.swap_red_and_blue(pixels)
-        if images.is_chw(_blank(shape)):
+        if images.is_chw(_blank(camera.shape)):
             pixels = pixels.transpose(2, 0, 1)
-        return np.ascontiguousarray(pixels).reshape(shape)
+        return np.ascontiguousarray(pixels).reshape(camera.shape)
 
     def converted(frames: Sequence[int]) -> Iterator[Pixels]:
         return map(convert, decode(frames), frames)
 
     return converted
+
+
+def _part(dataset: Dataset, robot: Robot, key: str) -> Part:
+    """Under the base's name for it, or else the robot's. Our own layouts have the robot's."""
+    if not (dataset.is_export or dataset.whole_state):
+        for name in _recipes(robot, key):
+            if part := naming.find(dataset, name, is_camera=True):
+                return part
+    return naming.require(dataset, key, is_camera=True)
+
+
+def _recipes(robot: Robot, key: str) -> dict[str, InputConfig]:
+    """The base's inputs that are made of this camera."""
+    recipes = robot.mapping.recipes if robot.mapping else {}
+    return {name: recipe for name, recipe in recipes.items() if recipe.source == [key]}
+
+
+def _fitted(dataset: Dataset, robot: Robot, key: str, name: str) -> Camera:
+    ours = robot.camera_shapes[key]
+    theirs = dataset.features[name].shape
+    if math.prod(theirs) > MAX_PICTURE_SIZE:
+        raise refusal(
+            dataset.path,
+            f"a picture of '{name}' has shape {theirs} and the limit is {MAX_PICTURE_SIZE:,} "
+            "values; leave that camera out with train.ignore",
+        )
+    wanted = _as_hwc(ours)
+    stored = _as_hwc(theirs)
+    if wanted == stored or (dataset.is_export and wanted == (*stored[:2], 1)):
+        return Camera(name, theirs, ours)
+
+    fix = "use demonstrations of this camera"
+    channels = (stored[-1], wanted[-1])
+    are_pictures = len(wanted) == len(stored) == 3 and all(wanted) and all(stored)
+    if are_pictures and channels in ((1, 1), (3, 3), (4, 4), (4, 3)):
+        for recipe in _recipes(robot, key).values():
+            if recipe.size == list(stored[:2]):
+                return Camera(name, theirs, ours, recipe.pad)
+        if math.isclose(stored[0] / stored[1], wanted[0] / wanted[1], rel_tol=_ASPECT_TOLERANCE):
+            return Camera(name, theirs, ours)
+        fix = (
+            "it may have been cropped, padded or stretched, so give its size and pad in "
+            "model.inputs, or set the robot's camera to its proportions"
+        )
+    raise refusal(
+        dataset.path,
+        f"its camera '{name}' has shape {theirs} and the robot's '{key}' has {ours}; {fix}",
+    )
+
+
+def _as_uint8(picture: Pixels) -> Pixels:
+    if picture.dtype.kind != "f":
+        return images.to_uint8(picture)
+    if not np.isfinite(picture).all():
+        raise ValueError("its pixels are not all finite; repair or remove this episode")
+    # Diffusion Policy stores colours as floats up to 255. Floats in one channel may be depth.
+    if picture.shape[-1] > 1 and _BRIGHTEST_FLOAT < picture.max() <= 255:
+        picture = picture / 255
+    return images.to_uint8(picture)
+
+
+def _without_bars(pixels: Pixels, height: int, width: int) -> Pixels:
+    """What `images.resize` padded a picture of this size from."""
+    shrink = max(height / pixels.shape[0], width / pixels.shape[1])
+    rows = max(1, int(height / shrink))
+    columns = max(1, int(width / shrink))
+    top = (pixels.shape[0] - rows) // 2
+    left = (pixels.shape[1] - columns) // 2
+    return pixels[top : top + rows, left : left + columns]
 
 
 def _as_hwc(shape: Shape) -> Shape:

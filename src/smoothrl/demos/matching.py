@@ -1,79 +1,116 @@
-"""Which of a dataset's features is which of the robot's keys, and in what order of dimensions."""
+"""A dataset that is in the robot's keys and units, matched to it by names and sizes."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
-from smoothrl.demos.dataset import Dataset, refusal
+from smoothrl.core.errors import InputError
+from smoothrl.demos import naming, values
+from smoothrl.demos.columns import Column, Match, columns_of
+from smoothrl.demos.dataset import Actions, Dataset, Part, joined_feature, listed, refusal
 from smoothrl.demos.records import Robot, Shape
 
-_MOST_LISTED = 32  # names in one error message
-_LEROBOT_NAMES = {
-    "agent_pos": "observation.state",
-    "env_state": "observation.environment_state",
-    "pixels": "observation.image",
-}
+
+def match(dataset: Dataset, robot: Robot) -> Match:
+    layout, actions = action_columns(dataset, robot)
+    return Match(state_columns(dataset, robot), layout, actions)
 
 
-@dataclass(frozen=True)
-class Match:
-    """Where a dataset has each thing that the robot observes and commands."""
+def state_columns(dataset: Dataset, robot: Robot) -> list[Column]:
+    shapes = robot.state_shapes
+    size = sum(map(math.prod, shapes.values()))
+    if not size:
+        return []
+    is_flat = [naming.words(key)[-1] for key in shapes] == ["state"]
+    if dataset.whole_state:
+        choices: list[list[tuple[str, ...]]] = [[(dataset.whole_state,)]]
+    elif is_flat and dataset.flat_states():
+        choices = dataset.flat_states()
+    else:
+        return _in_order(dataset, robot, parts_by_name(dataset, shapes))
+    if named := _picked_by_name(dataset, robot, choices, size):
+        return named
+    return _in_order(dataset, robot, [Part(key) for key in _fitting(dataset, choices, size)])
 
-    state: list[str]  # the features that, joined, hold the robot's state
-    state_order: list[int]  # where each of the robot's dimensions is among theirs
-    action_order: list[int]
-    cameras: dict[str, str]  # the robot's key to the feature
+
+def parts_by_name(dataset: Dataset, shapes: Mapping[str, Shape]) -> list[Part]:
+    """One for each of these keys of the robot's state."""
+    found = {key: naming.require(dataset, key, is_camera=False) for key in shapes}
+    naming.check_distinct(dataset, found)
+    for key, part in found.items():
+        ours = shapes[key]
+        theirs = naming.feature_of(dataset, part).shape
+        is_transposed = len(ours) == len(theirs) and ours != theirs
+        if is_transposed or math.prod(ours) != math.prod(theirs):
+            raise refusal(
+                dataset.path,
+                f"its '{part.key}' has shape {theirs} and the robot's '{key}' has {ours}; "
+                "record the same values that the robot observes",
+            )
+    return list(found.values())
 
 
-def match(dataset: Dataset, robot: Robot, images: bool) -> Match:
-    if dataset.action.size != robot.action_size and len(dataset.action.shape) > 1:
+def is_of_its_kind(actions: Actions, robot: Robot) -> bool:
+    """Whether both take motions, or both targets. Most dimensions decide, as a gripper differs."""
+    if not (actions.controller and robot.modes):
+        return True
+    space = robot.space
+    moves = (space.is_delta | space.drives)[~space.is_binary]
+    if 2 * moves.sum() == len(moves):
+        return True
+    return bool(2 * moves.sum() > len(moves)) == (actions.controller.mode != "position")
+
+
+def of_another_kind(dataset: Dataset, actions: Actions, robot: Robot) -> InputError:
+    controller = actions.controller
+    assert controller
+    return refusal(
+        dataset.path,
+        f"it says {controller.said}, so its action mode is {controller.mode}, and the robot's is "
+        f"{', '.join(dict.fromkeys(robot.modes))}; if the robot takes such actions, set "
+        f"environment.action_mode={controller.mode}, or else use its own demonstrations",
+    )
+
+
+def action_columns(dataset: Dataset, robot: Robot) -> tuple[int, list[Column]]:
+    names = robot.declared.get("action_names") or ()
+    fitting = [
+        (i, actions)
+        for i, actions in enumerate(dataset.layouts)
+        if actions.feature.size == robot.action_size
+        or naming.places_of(names, actions.feature.names)
+    ]
+    for i, actions in fitting:
+        if is_of_its_kind(actions, robot):
+            order = _order(dataset, robot, "action_names", actions.feature.names)
+            return i, [Column(index) for index in order or range(robot.action_size)]
+    if fitting:
+        raise of_another_kind(dataset, fitting[0][1], robot)
+    if len(dataset.action.shape) > 1:
         raise refusal(
             dataset.path,
             f"a frame's action has shape {dataset.action.shape} and the robot's has "
             f"{robot.action_size} dimensions; store each episode apart, with one action a frame",
         )
-    if dataset.action.size != robot.action_size:
-        raise refusal(
-            dataset.path,
-            f"its actions have {dataset.action.size} dimensions and the robot's have "
-            f"{robot.action_size}; use demonstrations of this robot",
-        )
-    state = _state_features(dataset, robot.state_shapes)
-    action_order = _order(dataset, robot, "action_names", dataset.action.names)
-    return Match(
-        state,
-        _state_order(dataset, robot, state),
-        action_order or list(range(robot.action_size)),
-        cameras_named(dataset, robot.camera_shapes) if images else {},
+    raise refusal(
+        dataset.path,
+        f"its actions have {dataset.action.size} dimensions and the robot's have "
+        f"{robot.action_size}; choose the robot's with model.actions.columns, or use "
+        "demonstrations of this robot",
     )
 
 
-def cameras_named(dataset: Dataset, shapes: Mapping[str, Shape]) -> dict[str, str]:
-    """From each of the robot's keys to the dataset's feature."""
-    return _by_name(dataset, shapes, is_camera=True)
-
-
-def _state_features(dataset: Dataset, shapes: Mapping[str, Shape]) -> list[str]:
-    size = sum(map(math.prod, shapes.values()))
-    if not size:
-        return []
-    if dataset.whole_state:
-        return _fitting(dataset, [[(dataset.whole_state,)]], size)
-    is_flat = [_words(key)[-1] for key in shapes] == ["state"]
-    if is_flat and dataset.flat_states():
-        return _fitting(dataset, dataset.flat_states(), size)
-    found = _by_name(dataset, shapes, is_camera=False)
-    for key, name in found.items():
-        ours = shapes[key]
-        theirs = dataset.features[name].shape
-        is_transposed = len(ours) == len(theirs) and ours != theirs
-        if is_transposed or math.prod(ours) != math.prod(theirs):
-            raise refusal(
-                dataset.path,
-                f"its '{name}' has shape {theirs} and the robot's '{key}' has {ours}; "
-                "record the same values that the robot observes",
-            )
-    return list(found.values())
+def _picked_by_name(
+    dataset: Dataset, robot: Robot, choices: list[list[tuple[str, ...]]], size: int
+) -> list[Column]:
+    """Where the file names all of the robot's dimensions, it may have others too."""
+    ours = robot.declared.get("state_names") or ()
+    for keys in (keys for equals in choices for keys in equals):
+        theirs = joined_feature([dataset.features[key] for key in keys]).names
+        places = naming.places_of(ours, theirs)
+        if places and len(places) == size:
+            columns = [column for key in keys for column in columns_of(dataset, Part(key))]
+            return [columns[place] for place in places]
+    return []
 
 
 def _fitting(dataset: Dataset, choices: list[list[tuple[str, ...]]], size: int) -> list[str]:
@@ -87,103 +124,45 @@ def _fitting(dataset: Dataset, choices: list[list[tuple[str, ...]]], size: int) 
             raise refusal(
                 dataset.path,
                 f"the robot's state has {size} dimensions, and so has each of "
-                f"{_listed([' + '.join(keys) for keys in fitting])}; name the right one 'state', "
-                "or give the robot a dict observation with the file's keys",
+                f"{listed([' + '.join(keys) for keys in fitting])}; give the robot a dict "
+                "observation with the file's keys, or map its state to one in model.inputs",
             )
     offered = ", ".join(f"'{' + '.join(keys)}' has {count}" for keys, count in sizes.items())
     raise refusal(
         dataset.path,
         f"the robot's state has {size} dimensions and the file's {offered}; "
-        "record the same values that the robot observes",
+        "record the same values that the robot observes, or map them in model.inputs",
     )
 
 
-def _by_name(dataset: Dataset, shapes: Mapping[str, Shape], is_camera: bool) -> dict[str, str]:
-    kind = "camera" if is_camera else "key"
-    names = [name for name, feature in dataset.features.items() if feature.is_camera == is_camera]
-    found: dict[str, str] = {}
-    for key in shapes:
-        candidates = _candidates(key, names)
-        if not candidates:
-            raise refusal(
-                dataset.path,
-                f"the robot has the {kind} '{key}' and the file has {_listed(names) or 'none'}; "
-                + ("give both the same name" if names else "use demonstrations that have it"),
-            )
-        if len(candidates) > 1:
-            raise refusal(
-                dataset.path,
-                f"the robot's {kind} '{key}' could be any of {_listed(candidates)}; "
-                "give it the full name of the right one",
-            )
-        if rivals := [other for other, name in found.items() if name == candidates[0]]:
-            raise refusal(
-                dataset.path,
-                f"its '{candidates[0]}' could be the robot's '{rivals[0]}' or '{key}'; "
-                f"store each {kind} under the robot's name for it",
-            )
-        found[key] = candidates[0]
-    return found
-
-
-def _candidates(key: str, names: Sequence[str]) -> list[str]:
-    if key in names:
-        return [key]
-    dotted = ".".join(_words(key))
-    usual = (
-        dotted,
-        f"observation.{dotted}",
-        _LEROBOT_NAMES.get(dotted),
-        f"observation.images.{dotted.rpartition('images.')[2]}",
-        f"{_words(key)[-1]}_image",  # robomimic's name for a camera
-    )
-    for wanted in usual:
-        if found := [name for name in names if ".".join(_words(name)) == wanted]:
-            return found
-    return [name for name in names if _one_ends_the_other(_words(name), _words(key))]
-
-
-def _one_ends_the_other(first: list[str], second: list[str]) -> bool:
-    return all(a == b for a, b in zip(reversed(first), reversed(second), strict=False))
-
-
-def _state_order(dataset: Dataset, robot: Robot, keys: Sequence[str]) -> list[int]:
+def _in_order(dataset: Dataset, robot: Robot, parts: Sequence[Part]) -> list[Column]:
     """A robot's `state_names` name either all of its state, or only its `state` key."""
-    features = [dataset.features[key] for key in keys]
-    size = sum(feature.size for feature in features)
-    if len(robot.declared.get("state_names") or ()) == size:
-        names = [name for feature in features for name in feature.names or ()]
-        return _order(dataset, robot, "state_names", names) or list(range(size))
-    order: list[int] = []
-    for key, feature in zip(keys, features, strict=True):
-        is_state = _words(key)[-1] == "state"
-        names = (feature.names or []) if is_state else []
-        start = len(order)
-        within = _order(dataset, robot, "state_names", names)
-        order += [start + i for i in within or range(feature.size)]
-    return order
+    features = [naming.feature_of(dataset, part) for part in parts]
+    values.check_width(joined_feature(features).size, "state", dataset.path)
+    groups = [columns_of(dataset, part) for part in parts]
+    count = len(robot.declared.get("state_names") or ())
+    if count == sum(map(len, groups)):
+        columns = [column for group in groups for column in group]
+        order = _order(dataset, robot, "state_names", joined_feature(features).names)
+        return [columns[i] for i in order or range(count)]
+    columns = []
+    for part, feature, group in zip(parts, features, groups, strict=True):
+        is_named = naming.words(part.key)[-1] == "state" and count == len(group)
+        order = _order(dataset, robot, "state_names", feature.names) if is_named else []
+        columns += [group[i] for i in order or range(len(group))]
+    return columns
 
 
 def _order(dataset: Dataset, robot: Robot, kind: str, theirs: list[str] | None) -> list[int]:
-    """Empty unless both sides name the same dimensions."""
+    """Empty unless both sides name their dimensions."""
     ours = list(robot.declared.get(kind) or ())
-    if not theirs or len(ours) != len(theirs) or ours == theirs:
+    if places := naming.places_of(ours, theirs):
+        return places
+    if not theirs or len(ours) != len(theirs) or ours == theirs or naming.are_placeholders(theirs):
         return []
-    if set(ours) != set(theirs) or len(set(ours)) < len(ours):
-        raise refusal(
-            dataset.path,
-            f"the robot's {kind} are {_listed(ours)} and the file's are {_listed(theirs)}; "
-            "rename them in the robot's metadata or in the dataset's meta/info.json",
-        )
-    return [theirs.index(name) for name in ours]
-
-
-def _words(key: str) -> list[str]:
-    return key.replace("/", ".").split(".")
-
-
-def _listed(names: Sequence[str]) -> str:
-    text = ", ".join(f"'{name}'" for name in names[:_MOST_LISTED])
-    if len(names) > _MOST_LISTED:
-        text += ", ..."
-    return text
+    key = "model.actions.columns" if kind == "action_names" else "model.inputs"
+    raise refusal(
+        dataset.path,
+        f"the robot's {kind} are {listed(ours)} and the file's are {listed(theirs)}; if they are "
+        f"the same joints in the same calibration, say which is which in {key}",
+    )

@@ -1,37 +1,25 @@
 """From the paths in `train.demos` to checked demonstrations."""
 
-import os
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from smoothrl.core.protocols import Array
-from smoothrl.demos import cameras, values
-from smoothrl.demos.dataset import Dataset, StoredEpisode, reading, refusal
-from smoothrl.demos.lerobot import LeRobotDataset
-from smoothrl.demos.matching import match
-from smoothrl.demos.npz import NpzFile
+from smoothrl.core.text import printable
+from smoothrl.demos import cameras, resampling, success, values
+from smoothrl.demos.columns import Match
+from smoothrl.demos.dataset import Dataset, Source, StoredEpisode, listed, refusal
+from smoothrl.demos.forms import Form, form_of
+from smoothrl.demos.locating import open_sources
 from smoothrl.demos.records import Demonstration, Robot
-from smoothrl.demos.robomimic import RobomimicFile
 from smoothrl.demos.seeing import with_shared_cameras
 from smoothrl.perception.head_inputs import task_named
 from smoothrl.records.calibration import other_unit
 from smoothrl.records.spec import HeadSpec
 
-MAX_FRAMES = 2_000_000  # in all, since their states and actions are held in memory
-
-_BY_SUFFIX: dict[str, Callable[[Path], Dataset]] = {
-    ".npz": NpzFile,
-    ".hdf5": RobomimicFile,
-    ".h5": RobomimicFile,
-}
-_FORMATS = (
-    "give a LeRobot dataset (the folder that holds meta/info.json), a robomimic .hdf5 file, "
-    "or a folder of .npz files"
-)
+_CHECKED_EARLY = 5_000_000  # numbers; a dataset with more is first compared with the robot
 
 
 def read_for(spec: HeadSpec, paths: Sequence[str]) -> list[Demonstration]:
@@ -39,10 +27,11 @@ def read_for(spec: HeadSpec, paths: Sequence[str]) -> list[Demonstration]:
     robot = robot_of(spec)
     if spec.reads_base or not spec.visual_size:
         return read(paths, robot, images=spec.reads_base)
-    datasets = open_datasets(paths)
+    sources = open_sources(paths)
+    datasets = [dataset for source in sources for dataset in source.datasets]
     wanted = [key for key in robot.camera_shapes if spec.reads.sees_key(key)]
     robot = with_shared_cameras(robot, datasets, wanted)
-    return [each for dataset in datasets for each in _demonstrations(dataset, robot, images=True)]
+    return _read(sources, robot, images=True)
 
 
 def robot_of(spec: HeadSpec) -> Robot:
@@ -55,6 +44,10 @@ def robot_of(spec: HeadSpec) -> Robot:
         high=spec.space.high.tolist(),
         declared=spec.robot.declared,
         tasks=spec.reads.tasks,
+        modes=spec.space.modes,
+        quaternions=spec.space.quaternions,
+        named_speeds=spec.space.named_speeds,
+        mapping=spec.base.mapping,
     )
 
 
@@ -67,50 +60,114 @@ def head_states(shown: Demonstration, spec: HeadSpec) -> Array:
 
 def read(paths: Sequence[str], robot: Robot, images: bool) -> list[Demonstration]:
     """Without `images`, cameras are neither required nor checked."""
-    return [
-        each for dataset in open_datasets(paths) for each in _demonstrations(dataset, robot, images)
-    ]
+    return _read(open_sources(paths), robot, images)
 
 
 def check_files(paths: Sequence[str]) -> None:
     """What needs no robot. Cameras, and keys that a robot may not have, are left to `read`."""
-    for dataset in open_datasets(paths):
-        keys = [key for key, feature in dataset.features.items() if not feature.is_camera]
-        if len(keys) > 1:
-            keys = [key for key in keys if key in ("state", "observation.state")]
-        for episode in dataset.episodes(keys, []):
-            _numbers(episode, keys)
-            values.success_of(episode)
+    for source in open_sources(paths):
+        for dataset in source.datasets:
+            keys = [key for key, feature in dataset.features.items() if not feature.is_camera]
+            if len(keys) > 1:
+                keys = [key for key in keys if key in ("state", "observation.state", "qpos")]
+            if values.check_numbers(dataset, keys, 0) > _CHECKED_EARLY:
+                continue
+            for episode in dataset.episodes(keys, []):
+                values.numbers_of(episode, keys)
+                success.outcome_of(episode)
 
 
-def _demonstrations(dataset: Dataset, robot: Robot, images: bool) -> Iterator[Demonstration]:
-    found = match(dataset, robot, images)
-    for key, name in found.cameras.items():
-        cameras.check_size(dataset, robot, key, name)
-    values.check_rate(dataset, robot)
-    for episode in dataset.episodes(found.state, list(found.cameras.values())):
-        states, actions = _numbers(episode, found.state)
-        actions = actions.take(found.action_order, axis=1)
-        states = states.take(np.array(found.state_order, int), axis=1)
+def _read(sources: Sequence[Source], robot: Robot, images: bool) -> list[Demonstration]:
+    forms = [form_of(source, robot) for source in sources]
+    count = 0
+    for source, form in zip(sources, forms, strict=True):
+        for dataset, match in zip(source.datasets, form.matches, strict=True):
+            count = values.check_numbers(dataset, match.keys, match.layout, count)
+    shown = []
+    for source, form in zip(sources, forms, strict=True):
+        shown += _read_source(source, form, robot, images)
+    return shown
+
+
+def _read_source(source: Source, form: Form, robot: Robot, images: bool) -> list[Demonstration]:
+    """Success and doubts are settled last, since they take all of its episodes."""
+    shown = []
+    outcomes = []
+    prompts = []
+    for dataset, match in zip(source.datasets, form.matches, strict=True):
+        for episode, demo in _demonstrations(dataset, match, robot, images):
+            shown.append(demo)
+            outcomes.append(success.outcome_of(episode))
+            prompts.append(episode.prompt)
+    successes, of_rewards = success.judged(outcomes, source.datasets[0].has_shaped_rewards)
+    of_files = [doubt for dataset in source.datasets for doubt in dataset.doubts]
+    texts = dict.fromkeys([form.doubt, *of_files, of_rewards, _of_prompts(prompts, robot)])
+    doubts = [printable(f"{source.path}: {text}") for text in texts if text]
+    changes = [] if form.is_the_robots else [f"read {form.name}"]
+    return [
+        replace(
+            demo,
+            success=succeeded,
+            changes=[*changes, *demo.changes],
+            doubts=doubts,
+            are_units_guessed=bool(form.doubt),
+        )
+        for demo, succeeded in zip(shown, successes, strict=True)
+    ]
+
+
+def _demonstrations(
+    dataset: Dataset, match: Match, robot: Robot, images: bool
+) -> Iterator[tuple[StoredEpisode, Demonstration]]:
+    found = cameras.cameras_in(dataset, robot, list(robot.camera_shapes)) if images else {}
+    changes = [printable(camera.change) for camera in found.values() if camera.change]
+    ratio = resampling.frames_per_step(dataset, robot)
+    if ratio != 1:
+        changes.append(f"resampled from {dataset.rate:g} Hz")
+    if dataset.layouts[match.layout].doubt:
+        dataset.doubt(dataset.layouts[match.layout].doubt)
+
+    names = [camera.name for camera in found.values()]
+    for episode in dataset.episodes(match.keys, names, match.layout):
+        states, actions = match.numbers(episode)
         if mismatch := other_unit(states, robot.declared):
             raise refusal(episode.source, f"it was {mismatch}")
         values.check_bounds(actions, robot, episode.source)
         decoders = {
-            key: cameras.as_robots(
-                episode.cameras[name], dataset.features[name].shape, robot, key, episode.source
-            )
-            for key, name in found.cameras.items()
+            key: cameras.as_robots(episode.cameras[camera.name], camera, robot, episode.source)
+            for key, camera in found.items()
         }
-        yield Demonstration(
-            episode.source,
-            states,
-            actions,
-            values.success_of(episode),
-            np.zeros(len(actions), bool) if episode.held is None else episode.held,
-            robot,
-            decoders,
-            _task_of(episode, dataset.path, robot) if robot.tasks else "",
+        held = np.zeros(len(actions), bool) if episode.held is None else episode.held
+        task = _task_of(episode, dataset.path, robot) if robot.tasks else ""
+        demo = Demonstration(
+            episode.source, states, actions, True, held, robot, decoders, task, changes
         )
+        if ratio != 1:
+            demo = resampling.resampled(demo, ratio, robot)
+        yield episode, demo
+
+
+def _of_prompts(prompts: Sequence[str | None], robot: Robot) -> str | None:
+    """A doubt, if a robot with one task is given demonstrations that name others."""
+    if robot.tasks:
+        return None
+    said = {_plain(prompt): prompt for prompt in prompts if prompt}
+    own = robot.observation.get("prompt")
+    if len(said) > 1:
+        return (
+            f"it has {len(said)} tasks, {listed(list(said.values())[:3])} among them, and all are "
+            "taken for the robot's one; if they differ, name them in environment.tasks"
+        )
+    if said and isinstance(own, str) and _plain(own) not in said:
+        return (
+            f"its task is {listed(list(said.values()))} and the robot's prompt is '{own}', which "
+            "is the one that is used; if the base was trained on the file's, set environment.prompt"
+        )
+    return None
+
+
+def _plain(prompt: str) -> str:
+    return prompt.casefold().strip(' ."\n')
 
 
 def _task_of(episode: StoredEpisode, path: Path, robot: Robot) -> str:
@@ -123,59 +180,3 @@ def _task_of(episode: StoredEpisode, path: Path, robot: Robot) -> str:
         f"{said}, and environment.tasks has {', '.join(robot.tasks)}; give its file or its folder "
         "the name of one of those",
     )
-
-
-def _numbers(episode: StoredEpisode, keys: Sequence[str]) -> tuple[Array, Array]:
-    """The states, joined from these features, and the actions."""
-    length = len(episode.actions)
-    if not length:
-        raise refusal(episode.source, "the episode is empty; remove it")
-    parts = [np.zeros((length, 0), np.float32)]
-    for key in keys:
-        values.check_length(len(episode.arrays[key]), key, length, episode.source)
-        parts.append(values.finite_rows(episode.arrays[key], key, episode.source)[:length])
-    return np.hstack(parts), values.finite_rows(episode.actions, "action", episode.source)
-
-
-def open_datasets(paths: Sequence[str]) -> list[Dataset]:
-    datasets = []
-    frames = 0
-    for given in paths:
-        if not given.strip():
-            raise refusal(repr(given), f"the path is empty; {_FORMATS}")
-        for dataset in _datasets_at(Path(os.path.expanduser(given)).absolute()):
-            frames += dataset.frames
-            if frames > MAX_FRAMES:
-                raise refusal(
-                    dataset.path,
-                    f"with it the demonstrations have {frames:,} frames and the limit is "
-                    f"{MAX_FRAMES:,}; use fewer episodes",
-                )
-            datasets.append(dataset)
-    return datasets
-
-
-def _datasets_at(path: Path) -> Iterator[Dataset]:
-    with reading(path):
-        if not path.exists():
-            raise refusal(path, f"there is no such file or folder; {_FORMATS}")
-        if (path / "meta" / "info.json").is_file():
-            yield LeRobotDataset(path)
-        elif path.is_dir():
-            files = [file for file in path.iterdir() if _is_known(file) and file.name[0] != "."]
-            if not files:
-                raise refusal(path, f"the folder holds no demonstrations; {_FORMATS}")
-            for file in sorted(files, key=_in_numeric_order):
-                yield from _datasets_at(file)
-        elif _is_known(path) and path.is_file():
-            yield _BY_SUFFIX[path.suffix.lower()](path)
-        else:
-            raise refusal(path, f"the file is not in a known format; {_FORMATS}")
-
-
-def _is_known(file: Path) -> bool:
-    return file.suffix.lower() in _BY_SUFFIX and not file.is_dir()
-
-
-def _in_numeric_order(file: Path) -> tuple[str, str]:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name), file.name

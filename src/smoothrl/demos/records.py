@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from smoothrl.core.protocols import Array
 from smoothrl.perception.images import Pixels
 from smoothrl.perception.observation import Observation, flatten, is_image
+from smoothrl.records.actions import ActionSpace
+from smoothrl.records.base_mapping import BaseMapping
 
 Shape = tuple[int, ...]
 Decoder = Callable[[Sequence[int]], Iterator[Pixels]]  # one camera's images at increasing frames
@@ -33,6 +36,17 @@ class Robot:
     declared: dict[str, Any]
     tasks: Mapping[str, str] = field(default_factory=dict)  # each one's prompt
     unseen: frozenset[str] = frozenset()  # cameras that are not to be read
+    modes: Sequence[str] = ()  # of each action dimension, if they are known
+    quaternions: Sequence[int] = ()
+    named_speeds: Sequence[int] = ()
+    mapping: BaseMapping | None = None
+
+    @cached_property
+    def space(self) -> ActionSpace:
+        low = np.array(self.low, np.float32)
+        high = np.array(self.high, np.float32)
+        modes = self.modes or ["position"] * self.action_size
+        return ActionSpace(low, high, modes, self.quaternions, self.named_speeds)
 
     @property
     def state_shapes(self) -> dict[str, Shape]:
@@ -71,6 +85,9 @@ class Demonstration:
     _robot: Robot = field(repr=False)
     _cameras: Mapping[str, Decoder] = field(repr=False)
     task: str = ""
+    changes: Sequence[str] = ()  # that were made to fit the robot
+    doubts: Sequence[str] = ()  # about its file
+    are_units_guessed: bool = False  # it would fit as the robot's and as the base's
 
     @property
     def cameras(self) -> list[str]:

@@ -6,12 +6,11 @@ from dataclasses import replace
 from smoothrl.core.errors import InputError
 from smoothrl.demos import cameras
 from smoothrl.demos.dataset import Dataset
-from smoothrl.demos.matching import cameras_named
 from smoothrl.demos.records import Robot
 
 
 def with_shared_cameras(robot: Robot, datasets: Sequence[Dataset], wanted: Sequence[str]) -> Robot:
-    """The robot with only those of the `wanted` cameras that every dataset has, at its size."""
+    """The robot with only those of the `wanted` cameras for which every dataset has a match."""
     unwanted = [key for key in robot.camera_shapes if key not in wanted]
     lacking = [key for key in wanted if not all(_has(each, robot, key) for each in datasets)]
     return replace(robot, unseen=frozenset([*unwanted, *lacking]))
@@ -19,8 +18,7 @@ def with_shared_cameras(robot: Robot, datasets: Sequence[Dataset], wanted: Seque
 
 def _has(dataset: Dataset, robot: Robot, key: str) -> bool:
     try:
-        name = cameras_named(dataset, {key: robot.camera_shapes[key]})[key]
-        cameras.check_size(dataset, robot, key, name)
+        cameras.cameras_in(dataset, robot, [key])
     except InputError:
         return False
     return True

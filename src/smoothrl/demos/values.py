@@ -1,19 +1,29 @@
-"""Checks of the numbers in an episode, whatever its format."""
+"""Checks of the sizes and the numbers in a file, whatever its format."""
 
 import math
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.core.errors import InputError
-from smoothrl.core.flags import read_flag
 from smoothrl.core.protocols import Array
 from smoothrl.demos.dataset import Dataset, StoredEpisode, refusal
-from smoothrl.demos.records import Robot
+from smoothrl.demos.limits import MAX_CHUNK_BYTES, MAX_FRAMES, MAX_NUMBERS, MAX_WIDTH
+from smoothrl.demos.records import Robot, Shape
 
-_RATE_TOLERANCE = 0.01  # 29.97 Hz is 30 Hz
+
+def numbers_of(episode: StoredEpisode, keys: Sequence[str]) -> tuple[dict[str, Array], Array]:
+    """These features and the actions, each as (T, N)."""
+    length = len(episode.actions)
+    if not length:
+        raise refusal(episode.source, "the episode is empty; remove it")
+    arrays = {}
+    for key in keys:
+        check_length(len(episode.arrays[key]), key, length, episode.source)
+        arrays[key] = finite_rows(episode.arrays[key], key, episode.source)[:length]
+    return arrays, finite_rows(episode.actions, "action", episode.source)
 
 
 def finite_rows(values: NDArray[Any], name: str, source: str) -> Array:
@@ -53,17 +63,82 @@ def rate_of(value: Any, name: str, source: str) -> float:
     return float(rate.item())
 
 
-def check_rate(dataset: Dataset, robot: Robot) -> None:
-    rate = dataset.rate
-    wanted = robot.control_hz
-    if rate is None or (dataset.is_export and rate == max(1, round(wanted))):
-        return
-    if not math.isclose(rate, wanted, rel_tol=_RATE_TOLERANCE):
+def check_frames(frames: int, where: Path | str) -> None:
+    if frames > MAX_FRAMES:
+        raise refusal(
+            where,
+            f"with it the demonstrations have {frames:,} frames and the limit is "
+            f"{MAX_FRAMES:,}; use fewer episodes",
+        )
+
+
+def check_width(size: int, name: str, where: Path | str) -> None:
+    if size > MAX_WIDTH:
+        raise refusal(
+            where,
+            f"a frame's {name} has {size:,} numbers and the limit is {MAX_WIDTH:,}; "
+            "use demonstrations of this robot, with one row for each frame",
+        )
+
+
+def check_numbers(dataset: Dataset, keys: Sequence[str], layout: int, earlier: int = 0) -> int:
+    """How many are loaded with these features, when added to those of earlier datasets."""
+    state = sum(dataset.features[key].size for key in keys)
+    action = dataset.layouts[layout].feature.size
+    check_width(state, "state", dataset.path)
+    check_width(action, "action", dataset.path)
+    count = earlier + dataset.frames * (state + action)
+    if count > MAX_NUMBERS:
         raise refusal(
             dataset.path,
-            f"it was recorded at {rate:g} Hz and the robot runs at {wanted:g} Hz; "
-            f"set timing.control_hz={rate:g}, or resample the demonstrations",
+            f"with it the states and actions have {count:,} numbers and the limit is "
+            f"{MAX_NUMBERS:,}; use fewer episodes, or leave keys out with train.ignore",
         )
+    return count
+
+
+def check_chunks(chunks: Shape | None, item_bytes: int, name: str, where: Path | str) -> None:
+    size = math.prod(chunks or ()) * item_bytes
+    if size > MAX_CHUNK_BYTES:
+        raise refusal(
+            where,
+            f"'{name}' is compressed in chunks of {size:,} bytes and the limit is "
+            f"{MAX_CHUNK_BYTES:,}; store it in smaller ones",
+        )
+
+
+def check_marks(shape: Shape, name: str, actions: int, source: str) -> None:
+    """Of a flag or a reward, which has one value for the episode or one for each frame."""
+    if math.prod(shape) != 1:
+        check_length(math.prod(shape), name, actions, source)
+
+
+def joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Arrays (T, ...) side by side."""
+    if len(arrays) == 1:
+        return arrays[0]
+    return np.hstack([array.reshape(len(array), -1) for array in arrays])
+
+
+def rows_at(array: Any, rows: Sequence[int], end: int) -> Iterator[NDArray[Any]]:
+    """Increasing rows, all before `end`, of an array in a file. Each chunk is decoded only once."""
+    step = array.chunks[0] if array.chunks else 1
+    first = 0
+    block = np.zeros(0)
+    for row in rows:
+        if row >= first + len(block):
+            first = row
+            block = array[row : min(end, (row // step + 1) * step)]
+        yield block[row - first].copy()
+
+
+def text_of(value: Any) -> str | None:
+    """A string, however a file has stored it."""
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, str) else None
 
 
 def check_bounds(actions: Array, robot: Robot, source: str) -> None:
@@ -78,28 +153,5 @@ def check_bounds(actions: Array, robot: Robot, source: str) -> None:
             source,
             f"the action is {actions[frame, column]:g} at frame {frame}, dimension {column}, and "
             f"the robot's range is {low[column]:g} to {high[column]:g}; "
-            "convert the actions to the robot's units",
+            "if they are in the base's units, convert those with model.actions",
         )
-
-
-def success_of(episode: StoredEpisode) -> bool:
-    """True unless a flag says otherwise. A flag for each frame needs to be true only once."""
-    said = {}
-    for name, stored in episode.success_flags.items():
-        values = np.ravel(stored)
-        if values.size != 1:
-            check_length(values.size, name, len(episode.actions), episode.source)
-        flags = [_flag(value, name, episode.source) for value in values.tolist()]
-        said[name] = any(flags)
-    if len(set(said.values())) > 1:
-        both = " and ".join(f"'{name}' is {str(flag).lower()}" for name, flag in said.items())
-        raise refusal(episode.source, f"{both}; make them agree, or keep only one")
-    return all(said.values())
-
-
-def _flag(value: Any, name: str, source: str) -> bool:
-    with suppress(InputError):
-        flag = read_flag(value, name)
-        if flag is not None:
-            return flag
-    raise refusal(source, f"'{name}' holds {value!r:.40}; store true or false, or 1 or 0")

@@ -14,6 +14,7 @@ from smoothrl.core.protocols import Array, Message
 from smoothrl.perception import token
 from smoothrl.perception.head_inputs import HeadInputs
 from smoothrl.records.actions import ActionSpace
+from smoothrl.records.base_mapping import BaseMapping
 from smoothrl.records.episode import Decision
 
 Weights = Mapping[str, Array]
@@ -45,6 +46,7 @@ class BaseTraits:
     is_deterministic: bool = False
     candidates: int | None = None  # that it samples for each chunk, if the head chooses among some
     has_unused_samples: bool = False  # it samples, and the budget has room for only one
+    mapping: BaseMapping | None = None  # by which demonstrations in its keys and units are read
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
 """A HeadSpec as it is stored and sent. docs/formats.md describes it."""
 
+from dataclasses import asdict
+
 from smoothrl.core.protocols import Message
 from smoothrl.perception.head_inputs import HeadInputs
 from smoothrl.records.actions import ActionSpace
+from smoothrl.records.base_mapping import BaseMapping
 from smoothrl.records.schema import Schema
 from smoothrl.records.spec import BaseTraits, HeadSpec, RobotTraits
 
@@ -27,13 +30,22 @@ _FINDINGS = Schema(
     SPEC.version,
     {
         "declared inputs? base?": dict,
-        "observation?": dict | None,
+        "observation? mapping?": dict | None,
         "state_keys?": list[tuple[str, int]],  # pairs, since their order matters
         "history_ages?": tuple[int, ...],
         "largest_state?": float,
         "candidates?": int | None,
         "has_pictures? takes_noise? is_deterministic? has_unused_samples?": bool,
         "is_bound_measured? has_room_to_imitate? is_taught?": bool,
+    },
+)
+
+_MAPPING = Schema(
+    "spec.robot.mapping",
+    SPEC.version,
+    {
+        "inputs actions first_state": dict,
+        "state_names action_names action_keys": list[str],
     },
 )
 
@@ -62,6 +74,8 @@ def spec_record(spec: HeadSpec) -> Message:
         "has_room_to_imitate": spec.has_room_to_imitate,
         "is_taught": spec.is_taught,
     }
+    if base.mapping:
+        record["robot"]["mapping"] = asdict(base.mapping)
     if spec.corrects:  # which a reader tells by their absence
         for key in _OF_A_CHOOSING_HEAD:
             del record[key]
@@ -94,6 +108,7 @@ def read_spec(record: Message) -> HeadSpec:
         is_deterministic=found.get("is_deterministic", False),
         has_unused_samples=found.get("has_unused_samples", False),
         candidates=found.get("candidates"),
+        mapping=BaseMapping(**_MAPPING.read(found["mapping"])) if found.get("mapping") else None,
     )
     return HeadSpec(
         **values,

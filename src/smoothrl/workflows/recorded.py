@@ -7,7 +7,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from smoothrl.config import settings
-from smoothrl.config.schema import Config
+from smoothrl.config.schema import ActionsConfig, Config
 from smoothrl.config.settings import Settings
 from smoothrl.core.errors import InputError
 from smoothrl.core.imports import LIVE_OBJECT
@@ -15,6 +15,7 @@ from smoothrl.launch.resolve import resolve
 from smoothrl.perception.encoded_images import decoded
 from smoothrl.perception.observation import flatten, shapes_of, views_of
 from smoothrl.records import changes
+from smoothrl.records.base_mapping import BaseMapping
 from smoothrl.records.calibration import in_calibration
 from smoothrl.records.spec import HeadSpec
 from smoothrl.storage.run_folder import RunFolder
@@ -135,7 +136,10 @@ def spec_of(run: RunFolder, config: Config) -> HeadSpec:
     spec = run.spec()
     assert spec
     spec = replace(spec, base=replace(spec.base, identity=run.base_of(spec)))
-    if not config.train.demos or (spec.robot.observation_shapes and spec.robot.has_pictures):
+    is_mapped = config.model.inputs or config.model.actions != ActionsConfig()
+    lacks_mapping = is_mapped and not spec.base.mapping
+    is_noted = spec.robot.observation_shapes and spec.robot.has_pictures and not lacks_mapping
+    if not config.train.demos or is_noted:
         return spec
     first = next(summary for summary in run.training.summaries() if summary.is_trial)
     _, stored = run.training.read(first.index, decode=False).observations()[0]
@@ -144,7 +148,8 @@ def spec_of(run: RunFolder, config: Config) -> HeadSpec:
     shapes = spec.robot.observation_shapes or shapes_of(seen | flat, spec.reads.ignores)
     has_pictures = spec.robot.has_pictures or bool(views_of(seen))
     robot = replace(spec.robot, observation_shapes=shapes, has_pictures=has_pictures)
-    return replace(spec, robot=robot)
+    mapping = spec.base.mapping or BaseMapping.of(config.model, seen, {}, spec.base.identity)
+    return replace(spec, robot=robot, base=replace(spec.base, mapping=mapping))
 
 
 def _check_same(run: RunFolder, recorded: Config, here: Config, *names: str) -> None:

@@ -8,7 +8,7 @@ from smoothrl.config import secrets
 
 # ruff: noqa: F401 (the sections are imported from here)
 from smoothrl.config.schema.deployment import FleetConfig, LocalConfig, RealtimeConfig
-from smoothrl.config.schema.fields import PER_DIMENSION, Name, Section
+from smoothrl.config.schema.fields import PER_DIMENSION, Name, Names, Section
 from smoothrl.config.schema.learning import EvalConfig, NoiseConfig, ReleaseConfig, TrainConfig
 from smoothrl.config.schema.operation import (
     ControlConfig,
@@ -49,7 +49,7 @@ class Config(Section):
     release: ReleaseConfig = ReleaseConfig()
     control: ControlConfig = ControlConfig()
     logging: LoggingConfig = LoggingConfig()
-    python_path: Annotated[list[Name], PER_DIMENSION] = []
+    python_path: Names = []
 
     @property
     def steps_per_frame(self) -> int:

@@ -20,6 +20,10 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def _as_list_or_none(value: Any) -> Any:
+    return [] if value is None else _as_list(value)
+
+
 Number = Annotated[float, BeforeValidator(_no_flag)]
 Whole = Annotated[int, BeforeValidator(_no_flag)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -36,6 +40,7 @@ Some = Annotated[Count, Field(ge=1)]
 
 # One value for all action dimensions, or one for each.
 PER_DIMENSION = BeforeValidator(_as_list)
+Names = Annotated[list[Name], BeforeValidator(_as_list_or_none)]  # one, several, or null for none
 Numbers = Annotated[list[Number], PER_DIMENSION, Field(min_length=1)]
 
 

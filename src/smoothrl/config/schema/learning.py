@@ -10,6 +10,7 @@ from smoothrl.config.schema.fields import (
     Count,
     Layers,
     Name,
+    Names,
     NonNegative,
     Number,
     Positive,
@@ -106,8 +107,8 @@ class TrainConfig(Section):
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
     device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] = "cpu"
     warmup_episodes: Count = 10
-    start_from: Annotated[list[Name], PER_DIMENSION] = []
-    demos: Annotated[list[Name], PER_DIMENSION] = []
+    start_from: Names = []
+    demos: Names = []
     episodes: Count = 90
     total_timesteps: Some | None = None
     minutes: Annotated[Positive, Field(le=_MAX_MINUTES)] | None = None
@@ -117,7 +118,7 @@ class TrainConfig(Section):
         Annotated[list[NonNegative], PER_DIMENSION] | Literal["auto"],
         or_auto("train.residual_bound", "numbers"),
     ] = "auto"
-    ignore: Annotated[list[Name], PER_DIMENSION] = []
+    ignore: Names = []
     token_size: Annotated[Whole, Field(ge=0, le=1024)] = 16
     noise: NoiseConfig = NoiseConfig()
     anchor_weight: NonNegative = 0.1

@@ -10,6 +10,7 @@ from smoothrl.config.schema.fields import (
     Count,
     Milliseconds,
     Name,
+    Names,
     NonNegative,
     Number,
     Positive,
@@ -74,7 +75,7 @@ class MonitorsConfig(Section):
     stuck_sec: Seconds | None = None
     gap_steps: Annotated[list[NonNegative], PER_DIMENSION] = [3.0]
     stale_frame_sec: Seconds | None = None
-    sensors: Annotated[list[Name], PER_DIMENSION] = []
+    sensors: Names = []
     heartbeat_sec: Annotated[Seconds, Field(ge=1)] = 30.0
     outlier_ms: Milliseconds | None = None
     min_free_mb: NonNegative = 50.0
@@ -118,7 +119,7 @@ class ControlConfig(Section):
 class LoggingConfig(Section):
     """`logging`: what a run writes, where, and how much of it is kept."""
 
-    backends: Annotated[list[Name], PER_DIMENSION, Field(max_length=16)] = ["tensorboard"]
+    backends: Annotated[Names, Field(max_length=16)] = ["tensorboard"]
     log_dir: Name | None = None
     max_log_mb: Annotated[Positive, Field(le=10**6)] = 10.0
     keep_logs: Annotated[Some, Field(le=1000)] = 5

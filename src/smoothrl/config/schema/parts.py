@@ -10,6 +10,7 @@ from smoothrl.config.schema.fields import (
     Count,
     Milliseconds,
     Name,
+    Names,
     Number,
     Numbers,
     Seconds,
@@ -191,7 +192,7 @@ class ModelConfig(Section):
     jpeg_quality: Annotated[Whole, Field(ge=1, le=100)] | None = None
     ca_file: Name | None = None
     connect_timeout_sec: Seconds = 120.0
-    standby: Annotated[list[Name], PER_DIMENSION, Field(max_length=16)] = []
+    standby: Annotated[Names, Field(max_length=16)] = []
     failover_sec: Seconds | None = None
 
     @property

@@ -5,11 +5,12 @@ import difflib
 import numpy as np
 
 from smoothrl import demos
-from smoothrl.config.schema import Config
+from smoothrl.config.schema import Config, ModelConfig
 from smoothrl.config.schema.fields import per_dimension
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
 from smoothrl.records.actions import ActionSpace
+from smoothrl.records.base_mapping import BaseMapping
 from smoothrl.robot.driver.driver import Driver
 
 _KEY = "environment.home"
@@ -48,6 +49,7 @@ def _usual_start(config: Config, driver: Driver, space: ActionSpace) -> Array:
         raise InputError(
             f"{_KEY} is demos, and train.demos names none; name them, or state the pose as a list"
         )
+    actions = config.model.actions.model_dump(exclude_defaults=True)
     robot = demos.Robot(
         observation={},
         action_size=driver.size,
@@ -55,6 +57,10 @@ def _usual_start(config: Config, driver: Driver, space: ActionSpace) -> Array:
         low=space.low.tolist(),
         high=space.high.tolist(),
         declared=driver.declared,
+        modes=space.modes,
+        quaternions=space.quaternions,
+        named_speeds=space.named_speeds,
+        mapping=BaseMapping(actions=actions) if actions else None,
     )
     try:
         shown = demos.read(config.train.demos, robot, images=False)
@@ -62,7 +68,19 @@ def _usual_start(config: Config, driver: Driver, space: ActionSpace) -> Array:
         raise InputError(f"{error} (or state {_KEY} as a list, which needs no dataset)") from None
     starts = np.stack([demo.actions[0] for demo in shown])
     median = np.median(space.nearest(starts, starts[0]), axis=0)
-    return space.canonical(median.astype(np.float32))
+    pose = space.canonical(median.astype(np.float32))
+    if any(demo.are_units_guessed for demo in shown) or _needs_a_probe(config.model):
+        raise InputError(
+            f"{_KEY} is demos, and with model.actions their first pose can be read in two ways; "
+            f"if it is {described(pose)}, state that, and otherwise the right pose"
+        )
+    return pose
+
+
+def _needs_a_probe(model: ModelConfig) -> bool:
+    """Whether `model.actions` depends on a state, or on the columns that GR00T's server joins."""
+    is_groot = model.inference_backend == "groot" or model.path.lower().startswith("tcp://")
+    return bool(model.actions.relative_to or (is_groot and model.actions.columns))
 
 
 def _in_order(stated: dict[str, float | None], driver: Driver) -> list[float | None]:

@@ -12,6 +12,7 @@ from smoothrl.core.protocols import Message
 from smoothrl.perception.encoder import VISUAL_SIZE
 from smoothrl.perception.head_inputs import HeadInputs
 from smoothrl.perception.observation import Observation, shapes_of, views_of
+from smoothrl.records.base_mapping import BaseMapping
 from smoothrl.records.declarations import ages_read
 from smoothrl.records.inference import BaseDescription
 from smoothrl.records.spec import BaseTraits, HeadSpec, RobotTraits
@@ -45,6 +46,9 @@ def spec_of(
         spec = replace(spec, has_room_to_imitate=True)
     if algorithm.uses_demos:
         spec = _with_forms_for_demos(spec, probe.observation, inputs)
+        about = probe.about
+        mapping = BaseMapping.of(config.model, probe.observation, about.declared, about.identity)
+        spec = replace(spec, base=replace(spec.base, mapping=mapping))
     if algorithm.corrects:
         return spec
     return _for_a_head_that_chooses(spec, probe, safety_filter)

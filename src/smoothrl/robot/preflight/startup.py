@@ -1,7 +1,6 @@
 """From a config to a control loop that has been tried with its base, before any episode."""
 
 import math
-import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -260,7 +259,7 @@ class Startup:
         """A measured bound is widened. An agent need not have its learner's demonstrations."""
         paths = self._config.train.demos
         is_wanted = spec.has_room_to_imitate and spec.is_bound_measured
-        if not (is_wanted and all(map(os.path.exists, paths))):
+        if not (is_wanted and demos.are_here(paths)):
             return spec
         shown = [demo.actions for demo in demos.read(paths, demos.robot_of(spec), images=False)]
         bound = widened(np.array(spec.residual_bound), shown, spec.space, spec.stride)

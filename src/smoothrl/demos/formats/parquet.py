@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
 from smoothrl.demos.dataset import library, reading, refusal
 from smoothrl.demos.records import Shape
@@ -30,8 +31,15 @@ def has_footer(file: Path) -> bool:
         return size > len(_MAGIC) and stream.read() == _MAGIC
 
 
-def read_rows(file: Path, without: str) -> list[Message]:
+def column_names(file: Path) -> list[str]:
     with _opened(file) as table:
+        return list(table.schema_arrow.names)
+
+
+def read_rows(file: Path, without: str, most: int) -> list[Message]:
+    """`most` is the number of frames in the whole dataset."""
+    with _opened(file) as table:
+        _check_rows(table, most, file)
         names = [name for name in table.schema_arrow.names if not name.startswith(without)]
         return list(table.read(names, use_threads=False).to_pylist())
 
@@ -39,13 +47,9 @@ def read_rows(file: Path, without: str) -> list[Message]:
 def read_columns(file: Path, shapes: Mapping[str, Shape], most: int) -> dict[str, NDArray[Any]]:
     """Each as (rows, *its shape). `most` is the number of frames in the whole dataset."""
     with _opened(file) as table:
-        if table.metadata.num_rows > most:
-            raise refusal(
-                file,
-                f"it has {table.metadata.num_rows} frames and meta/info.json counts {most} in "
-                "all; copy or write the dataset again",
-            )
+        _check_rows(table, most, file)
         _require(table, list(shapes), file)
+        _check_widths(table.metadata, shapes, file)
         columns = table.read(list(shapes), use_threads=False)
         return {name: _array(columns[name], name, shape, file) for name, shape in shapes.items()}
 
@@ -77,6 +81,33 @@ def _opened(file: Path) -> Iterator[Any]:
         yield table
 
 
+def _check_rows(table: Any, most: int, file: Path) -> None:
+    if table.metadata.num_rows > most:
+        raise refusal(
+            file,
+            f"it has {table.metadata.num_rows} rows and the dataset counts {most} frames in "
+            "all; copy or write the dataset again",
+        )
+
+
+def _check_widths(metadata: Any, shapes: Mapping[str, Shape], file: Path) -> None:
+    """From the footer, since a column of any width may compress to nothing."""
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for column in map(group.column, range(group.num_columns)):
+            name = column.path_in_schema.partition(".list.")[0]
+            if name in shapes and column.num_values > group.num_rows * math.prod(shapes[name]):
+                found = f"{math.ceil(column.num_values / group.num_rows)} values"
+                raise _of_another_shape(file, name, found, shapes[name])
+
+
+def _of_another_shape(file: Path, name: str, found: str, shape: Shape) -> InputError:
+    return refusal(
+        file,
+        f"'{name}' has {found} in a frame and meta/info.json gives it the shape {shape}; "
+        "correct the shape there, or write the dataset again",
+    )
+
+
 def _require(table: Any, names: Sequence[str], file: Path) -> None:
     if missing := [name for name in names if name not in table.schema_arrow.names]:
         raise refusal(file, f"it has no column '{missing[0]}'; write the dataset again")
@@ -91,11 +122,7 @@ def _array(column: Any, name: str, shape: Shape, file: Path) -> NDArray[Any]:
         values = _plain(values.flatten())
     if not is_even or len(values) != len(column) * math.prod(shape):
         found = f"{len(values) // len(column)} values" if is_even else "a varying number of values"
-        raise refusal(
-            file,
-            f"'{name}' has {found} in a frame and meta/info.json gives it the shape {shape}; "
-            "write the dataset again",
-        )
+        raise _of_another_shape(file, name, found, shape)
     return np.reshape(values.to_numpy(zero_copy_only=False), (len(column), *shape))
 
 

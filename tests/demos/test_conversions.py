@@ -1,0 +1,175 @@
+"""Demonstrations in the base's keys and units, at another rate, or with other sizes of picture."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from demos import recorders
+from demos.recorders import EPISODES, SHAPE, doubts, refusal, robot
+
+import smoothrl
+from fakes import Counter
+from helpers import fake_settings
+from smoothrl import demos
+from smoothrl.algorithms.residual.learner import Residual
+from smoothrl.config.schema import ModelConfig
+from smoothrl.perception import images
+from smoothrl.policies.mapping import Mapper
+from smoothrl.records.base_mapping import BaseMapping
+from smoothrl.storage.run_folder import RunFolder
+
+DEGREES = {
+    "inputs": {"observation.state": {"from": "state", "scale": 57.3}},
+    "actions": {"scale": 1 / 57.3},
+}
+TINY = {
+    "inputs": {"observation.state": {"from": "state", "scale": 0.01}},
+    "actions": {"scale": 100},
+}
+REORDERED = {
+    "inputs": {"observation/state": {"from": "state", "columns": [2, 0, 1], "offset": [0, 1, 2]}},
+    "actions": {"columns": [4, 1, 0], "scale": [1, -1, 2], "offset": [0, 0, 0.5]},
+}
+FLIPPED = {"actions": {"scale": [-1, 1, 1]}}
+RELATIVE = {"actions": {"relative_to": "state", "relative": [True, True, False]}}
+
+
+def mapped(model, **traits):
+    seen = {"state": EPISODES[0].states[0] + 0.02, "top": EPISODES[0].pictures[0]}
+    return robot(mapping=BaseMapping.of(ModelConfig(**model), seen, {}, {}), **traits)
+
+
+def as_the_bases(model):
+    """By the code that maps them for the base in a run."""
+    mapper = Mapper(ModelConfig(**model), {}, {})
+
+    def columns(episode):
+        seen = [{"state": state} for state in episode.states]
+        states = [next(iter(mapper.observation(each).values())) for each in seen]
+        pairs = zip(episode.actions, seen, strict=True)
+        actions = [mapper.committed(action[None], each)[0] for action, each in pairs]
+        return {"observation.state": np.stack(states), "action": np.stack(actions)}
+
+    return recorders.lerobot_v2(columns)
+
+
+@pytest.mark.parametrize("model", [DEGREES, TINY, REORDERED, FLIPPED, RELATIVE])
+@pytest.mark.parametrize("whose", ["base", "robot"])
+def test_a_dataset_gives_the_robots_numbers_in_whosever_units_it_is(model, whose):
+    path = as_the_bases(model) if whose == "base" else recorders.lerobot_v2(recorders.usual_columns)
+    found = demos.read([path], mapped(model), False)
+    for demo, episode in zip(found, EPISODES, strict=True):
+        np.testing.assert_allclose(demo.states, episode.states, atol=1e-6)
+        np.testing.assert_allclose(demo.actions, episode.actions, atol=1e-6)
+    assert ("in the base's" in demos.described(found)) == (whose == "base")
+    assert not doubts(found)
+
+
+def test_where_nothing_tells_the_units_apart_the_user_is_told():
+    found = demos.read([as_the_bases(FLIPPED)], mapped(FLIPPED, modes=["delta"] * 3), False)
+    np.testing.assert_allclose(found[0].actions, EPISODES[0].actions)
+    assert "and is taken to be in the base's keys and units" in doubts(found)
+
+
+def test_limits_that_are_tighter_than_the_demonstrations_do_not_pick_the_smaller_units():
+    found = demos.read([as_the_bases(TINY)], mapped(TINY, limit=0.3), False)
+    np.testing.assert_allclose(found[0].actions, EPISODES[0].actions, atol=1e-6)
+
+
+def test_a_state_that_the_base_was_given_only_part_of_is_refused():
+    model = {"inputs": {"joints": {"from": "state", "columns": [0, 1]}}}
+    path = recorders.lerobot_v2(lambda each: {"joints": each.states[:, :2], "action": each.actions})
+    assert "train.ignore" in refusal(path, mapped(model), False)
+
+
+class Renamed:
+    def infer(self, obs):
+        return {"actions": np.zeros((16, 4))}
+
+
+def test_a_run_learns_from_the_bases_dataset_and_keeps_the_mapping(monkeypatch):
+    def columns(episode):
+        actions = np.pad(episode.actions, ((0, 0), (1, 0))) / 2
+        return {"proprio": 10 * episode.states[:, :2], "actions": actions}
+
+    model = {
+        "inputs": {"proprio": {"from": "state", "scale": 10}},
+        "actions": {"columns": [1, 2, 3], "scale": 2},
+    }
+    stated = fake_settings(
+        model=model, timing={"control_hz": 30}, train={"demos": "set", "episodes": 1}
+    )
+    recorders.lerobot_v2(columns, fps=30)
+    learned = []
+    monkeypatch.setattr(Residual, "add_demos", lambda _, episodes: learned.extend(episodes))
+    smoothrl.improve(Counter(), Renamed(), config=stated, out="run", progress=False)
+    frames = learned[2].frames
+    np.testing.assert_allclose([each.state for each in frames], EPISODES[2].states[:, :2], 1e-5)
+    np.testing.assert_allclose([each.executed for each in frames], EPISODES[2].actions)
+
+    assert json.loads(Path("run/spec.json").read_text())["robot"]["mapping"]
+    again = demos.read_for(RunFolder(Path("run")).spec(), ["set"])
+    np.testing.assert_allclose(again[2].actions, EPISODES[2].actions)
+
+
+def recorded(rate, actions, states=None, **arrays):
+    states = actions if states is None else states
+    np.savez("a.npz", observations=states, actions=actions, fps=rate, **arrays)
+    return "a.npz"
+
+
+def test_a_faster_recording_keeps_its_path_in_every_kind_of_action():
+    ramp = np.arange(12)[:, None] / 100 * np.ones(3)
+    pictures = np.arange(12, dtype=np.uint8)[:, None, None, None] * np.ones(SHAPE, np.uint8)
+    path = recorded(29.97, ramp, top=pictures)
+    (demo,) = demos.read([path], robot(modes=["position", "delta", "velocity"]), True)
+    np.testing.assert_allclose(demo.states, ramp[::3])
+    expected = [[2, 3, 1], [5, 12, 4], [8, 21, 7], [11, 30, 10]]
+    np.testing.assert_allclose(100 * demo.actions, expected, 1e-5)
+    assert [seen["top"][0, 0, 0] for seen in demo.observations([1, 3])] == [3, 9]
+    assert "resampled from 29.97 Hz" in demos.described([demo])
+
+
+def test_a_rate_that_is_no_multiple_keeps_an_even_speed_and_invents_no_value_in_a_jump():
+    frames = np.arange(50)
+    turning = (3 + frames / 50 + np.pi) % (2 * np.pi) - np.pi
+    rows = np.column_stack([frames / 50, turning, np.where(frames > 21, np.pi, -np.pi)])
+    fits = robot(hz=30, limit=np.pi, modes=["position", "angle", "binary"])
+    (demo,) = demos.read([recorded(50, rows)], fits, False)
+    assert len(demo.actions) == 30
+    for each in (demo.states, demo.actions):
+        np.testing.assert_allclose(np.diff(each[:, 0]), 1 / 30, 1e-4)
+        assert np.abs(each[:, 1]).min() > 2
+        np.testing.assert_allclose(np.abs(each[:, 2]), np.pi, 1e-6)
+
+
+def test_a_rate_that_cannot_be_converted_is_refused_with_the_one_to_set():
+    assert "set timing.control_hz=5" in refusal(recorded(5, np.zeros((6, 3))), images=False)
+    fits = robot(modes=["delta"] * 3)
+    assert "set timing.control_hz=20" in refusal(recorded(20, np.ones((6, 3))), fits, False)
+
+
+def with_picture(picture):
+    def columns(episode):
+        pictures = np.stack([picture] * len(episode.actions))
+        return recorders.usual_columns(episode) | {"observation.images.top": pictures}
+
+    return recorders.lerobot_v2(columns)
+
+
+def test_pictures_are_resized_unless_their_proportions_leave_it_open_how():
+    scene = np.full(SHAPE, 200, np.uint8)
+    scene[:, :24, 0] = 0
+
+    def first_picture(stored, fits):
+        found = demos.read([with_picture(stored)], fits, True)
+        assert "resized from" in demos.described(found)
+        return next(found[0].observations([0]))["top"].astype(int)
+
+    assert np.abs(first_picture(images.resize(scene, (64, 96)), robot()) - scene).mean() < 2
+    assert "cropped, padded or stretched" in refusal(with_picture(images.resize(scene, (24, 24))))
+    for pad in (True, False):
+        fits = mapped({"inputs": {"top": {"from": "top", "size": [24, 24], "pad": pad}}})
+        picture = first_picture(images.resize(scene, (24, 24), pad), fits)
+        assert np.abs(picture - scene).mean() < 2
