@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import smoothrl
 from camera_fakes import Guesser, Spotter, spot, spotting
@@ -86,6 +87,22 @@ def test_twenty_healthy_starts_raise_no_alarm_and_every_swap_does():
         top, wrist = (glimpse(relit(seen[camera], rng), False) for camera in CAMERAS)
         assert change_of_view(earlier, {"top": top, "wrist": wrist}) is None
         assert change_of_view(earlier, {"top": wrist, "wrist": top})
+
+
+@pytest.mark.parametrize(
+    ("move", "message"),
+    [
+        (lambda image: image.rotate(7, Image.BILINEAR), "has turned"),
+        (lambda image: image.rotate(-20, Image.BILINEAR, translate=(3, 0)), "has turned"),
+        (lambda image: image.resize(image.size, box=(4, 4, 44, 44)), "nearer"),
+        (lambda image: image.rotate(0, translate=(2, 0)), "has moved"),
+    ],
+)
+def test_a_camera_that_has_turned_or_come_nearer_is_noticed(move, message):
+    starts = [Room().reset(seed=seed)[0]["top"] for seed in range(11)]
+    earlier = {"top": np.array([glimpse(start, False) for start in starts[:10]])}
+    moved = np.array(move(Image.fromarray(starts[10])))
+    assert message in change_of_view(earlier, {"top": glimpse(moved, False)})
 
 
 def test_a_camera_that_shows_another_place_is_noticed():

@@ -27,7 +27,12 @@ _PLAIN = 0.6  # the lowest likeness above which a few pictures show a background
 _FOUND = 0.6  # of the typical likeness, which a view keeps under other light
 _CLEARLY = 1.5  # times the likeness in its own place, which a view must have in another
 _LOST = 0.35  # of the lowest earlier likeness, which no change of light comes down to
-_LEAST_SHIFT = 2  # pixels beyond the largest earlier shift, since one may be rounding
+_LEAST_SHIFT = 2  # pixels, since one may be rounding
+_REGAINED = 0.5  # of the typical likeness, which a moved view has once the move is undone
+_BY_SHIFT = 1.1  # times its likeness as it lies; a shift along a table's edge costs little
+_BY_TURN = 1.25  # times its likeness under any shift, which luck among so many trials stays below
+_TURNS_DEG = (-30, -22, -15, -8, 8, 15, 22, 30)  # that are tried; edges match within 4 degrees
+_ZOOMS = (0.75, 0.87, 1.15, 1.33)  # that are tried, for a camera that is nearer or farther
 
 
 def glimpse(view: Pixels, is_bgr: bool) -> Pixels:
@@ -41,7 +46,7 @@ def change_of_view(earlier: Mapping[str, Pixels], now: Mapping[str, Pixels]) -> 
     for camera, pictures in earlier.items():
         if camera not in edges or len(pictures) < _LEAST_PICTURES:
             continue
-        if change := _change(camera, _UsualView.of(pictures), edges):
+        if change := _change(camera, _UsualView.of(pictures), now[camera], edges):
             return change
     return None
 
@@ -58,7 +63,9 @@ def recognised(earlier: Pixels, now: Mapping[str, Pixels]) -> str | None:
     return best if usual.typical >= _STEADY and is_clear else None
 
 
-def _change(camera: str, usual: "_UsualView", edges: Mapping[str, Array]) -> str | None:
+def _change(
+    camera: str, usual: "_UsualView", picture: Pixels, edges: Mapping[str, Array]
+) -> str | None:
     """A view that is found elsewhere is firmer evidence than one that is merely gone."""
     if usual.typical < _STEADY:
         return None
@@ -69,12 +76,28 @@ def _change(camera: str, usual: "_UsualView", edges: Mapping[str, Array]) -> str
             return f"the view of '{camera}', which '{other}' shows now: they have traded places"
     if usual.count < _ENOUGH_PICTURES and usual.lowest < _PLAIN:
         return None
-    if match.best > found and match.shift >= usual.farthest + _LEAST_SHIFT:
+    regained = _REGAINED * usual.typical
+    is_far = match.shift >= max(_LEAST_SHIFT, usual.farthest + 1)
+    if is_far and match.best > max(regained, _BY_SHIFT * match.likeness):
         share = match.shift / SIZE[1]
         return f"another view from '{camera}', which has moved by {share:.0%} of its width"
+    if how := _turn_or_zoom(usual, picture, max(regained, _BY_TURN * match.best)):
+        return f"another view from '{camera}', which {how}"
     is_reliable = usual.count >= _ENOUGH_PICTURES and usual.lowest > _STEADY
     if is_reliable and match.likeness < _LOST * usual.lowest:
         return f"another view from '{camera}', which has been moved or shows another place"
+    return None
+
+
+def _turn_or_zoom(usual: "_UsualView", picture: Pixels, enough: float) -> str | None:
+    """Says which, if undoing it gives the picture a likeness of `enough`."""
+    if usual.typical < _PLAIN:  # among objects with no background, some turn always fits
+        return None
+    turned = [_warped(picture, turn_deg, 1) for turn_deg in _TURNS_DEG]
+    zoomed = [_warped(picture, 0, zoom) for zoom in _ZOOMS]
+    for undone, how in ((turned, "has turned"), (zoomed, "has come nearer, or gone farther off")):
+        if any(_match(usual.edges, _edges(each)).best > enough for each in undone):
+            return how
     return None
 
 
@@ -113,7 +136,24 @@ class _UsualView:
         )
 
 
-def _edges(picture: Pixels) -> Array:
+def _warped(picture: Pixels, turn_deg: float, zoom: float) -> Array:
+    """Turned and zoomed about its centre. Its border is repeated, which adds no edge."""
+    size = np.array(picture.shape)[:, None, None]
+    centre = (size - 1) / 2
+    cos = np.cos(np.radians(turn_deg)) / zoom
+    sin = np.sin(np.radians(turn_deg)) / zoom
+    down, across = np.indices(picture.shape) - centre
+    source = np.array([cos * down + sin * across, cos * across - sin * down]) + centre
+    source = source.clip(0, size - 1)
+    row, column = np.minimum(source.astype(int), size - 2)
+    lower = source[0] - row
+    right = source[1] - column
+    top = picture[row, column] * (1 - right) + picture[row, column + 1] * right
+    bottom = picture[row + 1, column] * (1 - right) + picture[row + 1, column + 1] * right
+    return np.asarray(top * (1 - lower) + bottom * lower, np.float32)
+
+
+def _edges(picture: Pixels | Array) -> Array:
     """(2, h, w): the direction of each edge. All that are clear count alike."""
     smooth = sliding_window_view(picture, (2, 2)).mean(axis=(2, 3))
     slopes = np.array(np.gradient(np.log(smooth + _DARK)))
