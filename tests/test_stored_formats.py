@@ -43,6 +43,10 @@ def test_its_head_does_what_it_did(run):
     assert again != pytest.approx(run.evaluation(0).summaries()[0].env_return, rel=1e-4)
 
 
+def test_its_head_keeps_having_no_limit_on_what_corrections_add_up_to(run):
+    assert run.read_settings()["safety"]["max_drift"] is None
+
+
 def test_it_resumes_from_its_checkpoint(run):
     config = {**HERE, "train": {"episodes": 2}}
     summary = smoothrl.improve(config=config, resume=run.path, progress=False)

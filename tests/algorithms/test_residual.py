@@ -18,6 +18,7 @@ from smoothrl.algorithms.residual.learner import Residual
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.transitions import transitions
 from smoothrl.algorithms.residual.tuning import Tuning
+from smoothrl.algorithms.smoothrl.head import ChunkHead
 from smoothrl.control.head import Exploration, Proposal
 from smoothrl.perception import token
 from smoothrl.perception.head_inputs import HeadInputs
@@ -155,6 +156,7 @@ def test_no_correction_passes_its_bound_and_the_learner_reads_back_the_heads_u(
         train={"residual_bound": [0.5, 0.2, 0]},
         environment={"action_mode": "delta" if kind == "delta" else "position"},
         model={"seam_frames": 6 * (kind == "smoothed")},
+        safety={"max_drift": None},
     )
     used, correct = {}, bench.head.correct
 
@@ -429,6 +431,21 @@ def test_a_server_pulls_toward_the_clone_if_the_head_has_chosen_to(imitation):
     proposal = Proposal(answer | {"embeddings": np.zeros((0, 0))}, seen, 0, None, None, None)
     correction = ResidualHead(bench.spec, version).decide(proposal).correction
     np.testing.assert_allclose(correction[-1], 0.2 * imitation, atol=0.02)
+
+
+@pytest.mark.parametrize("head", [ResidualHead, ChunkHead])
+def test_the_base_alone_is_blended_quickly_though_a_head_learns_with_a_slow_seam(head):
+    def frames_to_arrive(exploration):
+        base = Labeller()
+        base.infer = lambda obs: {"actions": np.full((16, 3), float(obs["state"][1] > 0))}
+        bench = bench_for(base=base, noise=0, timing={"budget": 6})
+        spec = replace(bench.spec, seam_frames=18, blends_base=True)
+        bench.head = head(spec, None, exploration)
+        path = np.array([frame.executed[0] for frame in bench.play().frames])
+        return ((path > 0) & (path < 0.9)).sum()
+
+    assert 2 <= frames_to_arrive(None) <= 6
+    assert frames_to_arrive(Exploration(0.0, 0.5, np.random.default_rng(0))) == 12
 
 
 def test_a_jump_between_two_chunks_targets_is_spread_over_several_frames():

@@ -18,6 +18,7 @@ def improve(algorithm="residual", **model):
         environment={"name": "fakes:Camera"},
         model={"path": "fakes:Embedder", "encoder": "none", **model},
         train={"lr": 0.05, "algorithm": algorithm},
+        safety={"max_drift": None},  # this base jumps back at every seam
     )
     smoothrl.improve(config=config, out="run", progress=False)
     run = RunFolder(Path("run"))

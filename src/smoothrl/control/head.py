@@ -7,7 +7,7 @@ import numpy as np
 
 from smoothrl.config.schema import NoiseConfig
 from smoothrl.control.scheduler import Seam, held
-from smoothrl.control.seams import smooth_seam
+from smoothrl.control.seams import BLEND_STRIDES, smooth_seam
 from smoothrl.core.arrays import clipped
 from smoothrl.core.errors import SmoothRLError
 from smoothrl.core.protocols import Array
@@ -83,6 +83,8 @@ class Head:
         # What it has settled for this episode, which is recorded. `base_noise` scales the input
         # noise of a base that takes it.
         self.choices: dict[str, float] = {}
+        # A slow seam helps some bases and harms others, so it is no part of the base.
+        self._is_as_the_base = self.spec.blends_base and not (version or exploration)
         if version:
             self.check(version)
 
@@ -139,6 +141,8 @@ class Head:
         spec = self.spec
         seam = proposal.seam
         reference = spec.space.clip(proposal.answer["actions"])
+        if seam and self._is_as_the_base and not proposal.rejoining:
+            return self._blended(reference, seam, BLEND_STRIDES)
         frames = spec.seam_frames or proposal.rejoining
         if seam and frames:
             lead_in = seam.reference + seam.correction if carries_on else seam.reference
@@ -146,6 +150,16 @@ class Head:
             dims = slice(None) if proposal.rejoining else spec.dims
             reference[:, dims] = spec.space.clip(smoothed)[:, dims]
         return reference
+
+    def _blended(self, chunks: Array, seam: Seam, strides: float) -> Array:
+        """(..., H, A). A jump between two chunks' targets would be a burst of speed."""
+        spec = self.spec
+        dims = spec.dims[spec.space.accumulates[spec.dims]]
+        if strides and spec.budget and len(dims):
+            frames = strides * spec.stride
+            blended = smooth_seam(chunks, seam.row, seam.reference, frames, spec.space)
+            chunks[..., dims] = spec.space.clip(blended)[..., dims]
+        return chunks
 
     def record(self, proposal: Proposal, reference: Array) -> Decision:
         """The decision to run these rows (H, A), with no correction yet."""
@@ -166,10 +180,35 @@ class Head:
         )
 
 
-def apply_head(head: Head, proposal: Proposal) -> tuple[Decision, Array]:
-    """The decision, and the correction (H - budget, A) of its execution and reserve rows."""
-    decision = head.decide(_aligned(proposal, head.spec.space))
-    return decision, held(head.with_reserve(decision), len(decision.reference) - head.spec.budget)
+@dataclass(frozen=True, eq=False)
+class Applied:
+    """What a head has made of a proposal."""
+
+    decision: Decision
+    correction: Array  # (H - budget, A), of its execution and reserve rows
+    own: Array  # (H, A): the base's rows that it took, before their seam was smoothed
+
+
+def apply_head(head: Head, proposal: Proposal) -> Applied:
+    spec = head.spec
+    proposal = _aligned(proposal, spec.space)
+    decision = head.decide(proposal)
+    correction = held(head.with_reserve(decision), len(decision.reference) - spec.budget)
+    own = _taken(proposal.answer, decision, spec.space) if spec.corrects else decision.reference
+    return Applied(decision, correction, own)
+
+
+def _taken(answer: Answer, decision: Decision, space: ActionSpace) -> Array:
+    """(H, A): the candidate that the decision's reference was made of."""
+    if "candidates" not in answer:
+        return space.clip(answer["actions"])
+    candidates = space.clip(answer["candidates"])
+    if decision.values is not None and len(decision.values) == len(candidates):
+        chosen = decision.values.argmax()
+    else:
+        chosen = np.abs(candidates - decision.reference).sum(axis=(1, 2)).argmin()
+    taken: Array = candidates[chosen]
+    return taken
 
 
 def _aligned(proposal: Proposal, space: ActionSpace) -> Proposal:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from smoothrl.control.drift import Drift
 from smoothrl.core.protocols import Array
 from smoothrl.core.timing import Timing
 from smoothrl.records.actions import ActionSpace
@@ -52,6 +53,7 @@ class _Chunk:
     reference: Array  # (H, A)
     correction: Array  # (H, A)
     absorbed: Array | float  # the part of a person's offset that the reference has in it
+    own: Array  # (H, A): the base's rows, before the seam was smoothed
 
 
 class Scheduler:
@@ -72,6 +74,8 @@ class Scheduler:
         """Begin an episode."""
         self.frame = 0
         self.late_chunks = 0
+        self.drift: Drift | None = None  # of an episode in which a head corrects
+        self._running: _Chunk | None = None  # the chunk that the drift has last been told of
         self._last_executed = np.zeros(len(self._space.low), np.float32)
         self.void()
 
@@ -140,10 +144,12 @@ class Scheduler:
         foreseen = committed[-1] if committed is not None and len(committed) else None
         return Seam(start - request.frame, reference, correction, foreseen)
 
-    def accept(self, request: Request, reference: Array, correction: Array) -> None:
+    def accept(
+        self, request: Request, reference: Array, correction: Array, own: Array | None = None
+    ) -> None:
         """Schedule a reference (H, A), with a correction (N, A) from its execution region on.
 
-        Later rows keep the last correction.
+        Later rows keep the last correction. `own` has the base's rows, if the reference differs.
         """
         if not self.wants(request):
             return
@@ -151,10 +157,11 @@ class Scheduler:
         budget = self._timing.budget
         _fill(corrections[budget:], correction)
         first_frame = 0 if request.frame == 0 else request.frame + budget
-        self._chunks = [
-            *self._chunks[-1:],
-            _Chunk(request.frame, first_frame, reference, corrections, self._absorbed(request)),
-        ]
+        if own is None:
+            own = reference
+        absorbed = self._absorbed(request)
+        chunk = _Chunk(request.frame, first_frame, reference.copy(), corrections, absorbed, own)
+        self._chunks = [*self._chunks[-1:], chunk]
         self._oldest_wanted = request.id + 1
         self._command = None
         if self._awaited == request.frame:
@@ -175,6 +182,22 @@ class Scheduler:
         self._command = None
         _fill(chunk.correction[self.frame - chunk.frame :], correction)
 
+    def limit(self) -> None:
+        """Hold the corrections from this frame on to what they may add up to."""
+        chunk = self._chunk_at(self.frame)
+        if not (chunk and self.drift):
+            return
+        row = self.frame - chunk.frame
+        if chunk is not self._running:
+            self._running = chunk
+            standing = self._recent[-1].proposed if self.frame else None
+            self.drift.take_over(self._shifted(chunk.own, chunk), row, standing)
+        rows = slice(row, None)
+        chunk.reference[rows], chunk.correction[rows] = self.drift.limited(
+            chunk.own[rows], chunk.reference[rows], chunk.correction[rows]
+        )
+        self._command = None
+
     def command(self) -> Command:
         if self._command is None:
             self._command = self._command_at(self.frame, self._last_executed)
@@ -189,7 +212,11 @@ class Scheduler:
         due = self.frame - self._timing.budget  # the request whose chunk should take over now
         if due > 0 and due % self._timing.stride == 0 and newest is not None and newest < due:
             self.late_chunks += 1
-        self._recent = [self._recent[-1], self.command()]
+        command = self.command()
+        chunk = self._running
+        if self.drift and chunk and command.row is not None:
+            self.drift.advance(self._shifted(chunk.own[command.row], chunk), command.proposed)
+        self._recent = [self._recent[-1], command]
         self._last_executed = self._space.nearest(executed, self._recent[-1].proposed)
         self.frame = self.frame + 1
         self._command = None

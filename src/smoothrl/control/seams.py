@@ -7,6 +7,7 @@ import numpy as np
 from smoothrl.core.protocols import Array
 from smoothrl.records.actions import ActionSpace
 
+BLEND_STRIDES = 1 / 3  # in which a jump between two chunks' targets fades to 1/e, where it is quick
 _QUICK = 0.5  # what is left of a gap in speed after each frame
 
 

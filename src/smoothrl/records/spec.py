@@ -78,6 +78,8 @@ class HeadSpec:
     is_bound_measured: bool = field(default=False, compare=False)  # and not stated
     # With cameras and demonstrations, the bound is made for a clone of those.
     has_room_to_imitate: bool = field(default=False, compare=False)
+    # The base alone has its chunks blended quickly, whatever `seam_frames` a head learns with.
+    blends_base: bool = field(default=False, compare=False)
     is_taught: bool = field(default=False, compare=False)  # its learner has usable demonstrations
 
     @classmethod

@@ -36,7 +36,7 @@ _FINDINGS = Schema(
         "largest_state?": float,
         "candidates?": int | None,
         "has_pictures? takes_noise? is_deterministic? has_unused_samples?": bool,
-        "is_bound_measured? has_room_to_imitate? is_taught?": bool,
+        "is_bound_measured? has_room_to_imitate? is_taught? blends_base?": bool,
     },
 )
 
@@ -73,6 +73,7 @@ def spec_record(spec: HeadSpec) -> Message:
         "is_bound_measured": spec.is_bound_measured,
         "has_room_to_imitate": spec.has_room_to_imitate,
         "is_taught": spec.is_taught,
+        "blends_base": spec.blends_base,
     }
     if base.mapping:
         record["robot"]["mapping"] = asdict(base.mapping)
@@ -118,4 +119,5 @@ def read_spec(record: Message) -> HeadSpec:
         is_bound_measured=found.get("is_bound_measured", False),
         has_room_to_imitate=found.get("has_room_to_imitate", False),
         is_taught=found.get("is_taught", False),
+        blends_base=found.get("blends_base", False),
     )

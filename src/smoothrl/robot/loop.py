@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from smoothrl.config.schema import AsyncConfig, InterventionConfig, LocalConfig, TimingConfig
+from smoothrl.control.drift import Drift
 from smoothrl.control.head import Head, Proposal, apply_head, correction_at
 from smoothrl.control.intervention import Arbiter
 from smoothrl.control.monitors import FrameMonitors
@@ -62,6 +63,7 @@ class ControlLoop:
         local: LocalConfig,
         intervention: InterventionConfig,
         all_observations: bool,
+        max_drift: float | None,
     ) -> None:
         clock = context.clock
         space = safety_filter.space
@@ -81,6 +83,7 @@ class ControlLoop:
         self._commands = context.commands
         self._timing = timing.frames
         self._keeps_all = all_observations
+        self._max_drift = max_drift
         self._keeps_moving = bool(space.drives.any()) and clock.is_real_time
         self._most_starved = timeouts.sample_timeout_sec * timing.control_hz  # frames in a row
         driver.on_fault = self._obey
@@ -178,6 +181,8 @@ class ControlLoop:
         episode.reset_ns = self._driver.spent_ns() - spent_ns
 
         self._arbiter.begin(head.spec)
+        if self._max_drift and head.spec.corrects and not head.is_idle:
+            self._scheduler.drift = Drift(head.spec, self._max_drift)
         can_choose = head.takes_candidates and (head.version or head.exploration)
         samples_differ = base_noise != 0
         candidates = self.candidates if can_choose and samples_differ else 1
@@ -211,6 +216,7 @@ class ControlLoop:
         waits = scheduler.will_wait
         if not waits:  # before the request, whose committed actions it changes
             self._react(rollout.episode, rollout.head, state)
+            scheduler.limit()
         request = scheduler.request()
         if request is None:
             return False
@@ -220,6 +226,7 @@ class ControlLoop:
             call = self._requests.wait_for(request, is_blind=is_blind)
             self._take(call, rollout.episode, rollout.head)
             self._react(rollout.episode, rollout.head, state)
+            scheduler.limit()
             if scheduler.must_wait:
                 raise SafetyStop(f"stopped at rest: {self._requests.refusal}")
             self._pacing.restart(scheduler.frame)
@@ -341,7 +348,8 @@ class ControlLoop:
             rejoining=self._arbiter.rejoining(request.frame + seam.row) if seam else 0,
             legal=call.legal,
         )
-        decision, correction = apply_head(head, proposal)
+        applied = apply_head(head, proposal)
+        decision = applied.decision
         decision.latency_ns = call.latency_ns
         decision.inference_ns = call.reply.took_ns
         decision.batch = call.reply.batch
@@ -349,7 +357,7 @@ class ControlLoop:
         if not self._scheduler.absorbs_offsets:
             decision.offset = np.zeros(len(decision.previous), np.float32) + request.offset
         episode.decisions.append(decision)
-        self._scheduler.accept(request, decision.reference, correction)
+        self._scheduler.accept(request, decision.reference, applied.correction, applied.own)
 
     # What goes into a frame, and what stops the robot.
 

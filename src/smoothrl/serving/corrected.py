@@ -8,12 +8,15 @@ from typing import Any, cast
 import numpy as np
 
 from smoothrl.control.answers import fault_in
-from smoothrl.control.head import Head, Proposal, apply_head
+from smoothrl.control.drift import Drift
+from smoothrl.control.head import Applied, Head, Proposal, apply_head
 from smoothrl.control.scheduler import Seam
 from smoothrl.core.errors import InputError, RequestError, SmoothRLError
+from smoothrl.core.protocols import Array
 from smoothrl.policies.pipeline import Outcome, Pipeline
 from smoothrl.policies.query import Query
 from smoothrl.records.inference import Answer
+from smoothrl.records.spec import HeadSpec
 from smoothrl.run.verdict import verdict_of
 from smoothrl.storage.run_folder import RunFolder
 
@@ -77,8 +80,11 @@ class RegistryWatcher:
 class CorrectedPolicy:
     """Decides as the robot would have. The head's memory is kept for each connection."""
 
-    def __init__(self, pipeline: Pipeline, watcher: RegistryWatcher) -> None:
+    def __init__(
+        self, pipeline: Pipeline, watcher: RegistryWatcher, max_drift: float | None
+    ) -> None:
         self._pipeline = pipeline
+        self._max_drift = max_drift
         self._watcher = watcher
         self.can_batch = pipeline.can_batch
         robot = watcher.spec.robot.declared
@@ -158,9 +164,14 @@ class CorrectedPolicy:
             seam = Seam(row, *memory["lead_in"])
         frame = int(committed is not None)
         proposal = Proposal(answer, query.observation, frame, committed, seam, earlier, legal=legal)
-        decision, correction = apply_head(head, proposal)
-        last_two = [max(0, spec.stride - 2), spec.stride - 1]
+        applied = apply_head(head, proposal)
+        decision = applied.decision
         actions = decision.reference.copy()
+        correction = applied.correction
+        if self._max_drift and spec.corrects:
+            drift = memory.setdefault("drift", Drift(spec, self._max_drift))
+            actions[spec.budget :], correction = _within(drift, applied, spec)
+        last_two = [max(0, spec.stride - 2), spec.stride - 1]
         memory["lead_in"] = actions[spec.budget :][last_two], correction[last_two]
         memory["decision"] = decision
         decision.observation = {}
@@ -169,3 +180,14 @@ class CorrectedPolicy:
             actions[: spec.budget] = committed
         nothing = {"features": np.zeros(0), "embeddings": np.zeros(0), "logprob": None}
         return {**nothing, "actions": spec.space.canonical(actions), "version": head.version}
+
+
+def _within(drift: Drift, applied: Applied, spec: HeadSpec) -> tuple[Array, Array]:
+    """The limited reference and correction (H - budget, A). The client is taken to run a stride."""
+    own = applied.own[spec.budget :]
+    reference = applied.decision.reference[spec.budget :]
+    drift.take_over(applied.own, spec.budget)
+    reference, correction = drift.limited(own, reference, applied.correction)
+    for row in range(spec.stride):
+        drift.advance(own[row], reference[row] + correction[row])
+    return reference, correction

@@ -205,6 +205,9 @@ class RunFolder:
         timing = stored.get("timing")
         if isinstance(timing, dict) and timing.get("stride") == (timing.get("budget") or 1):
             timing["stride"] = None  # so that it follows an overridden budget
+        safety = stored.get("safety")
+        if isinstance(safety, dict):  # a head from before this limit was trained to go past it
+            safety.setdefault("max_drift", None)
         return stored
 
     def fine_tuning(self) -> Message:

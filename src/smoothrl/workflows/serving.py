@@ -109,7 +109,8 @@ def _start(
         change = changes.in_base(run.base_of(watcher.spec), identity(bases[0], config.model))
         if change and not accept_changes:
             raise InputError(f"this run was trained with {change}; {changes.FIX}")
-        models = [CorrectedPolicy(pipeline, watcher) for pipeline in pipelines]
+        max_drift = config.safety.max_drift
+        models = [CorrectedPolicy(pipeline, watcher, max_drift) for pipeline in pipelines]
         timing = vars(config.timing.frames)
         declared = models[0].declared | {"trained_on": spec_record(watcher.spec)}
         service.start(models, {**declared, **timing, ENVELOPE: {"protocol": 1}})

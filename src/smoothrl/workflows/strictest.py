@@ -30,6 +30,7 @@ _STRICTER: dict[str, Callable[[Any, Any], Any]] = {
     "safety.high": np.minimum,
     "safety.max_step": np.minimum,
     "safety.max_accel": np.minimum,
+    "safety.max_drift": np.minimum,
     "safety.watchdog_sec": np.minimum,
     "safety.reset_timeout_sec": np.minimum,
     "train.residual_bound": np.minimum,

@@ -11,8 +11,7 @@ from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.tuning import Tuning
 from smoothrl.config.schema import NoiseConfig
 from smoothrl.control.head import Exploration, Head, Proposal
-from smoothrl.control.scheduler import Seam
-from smoothrl.control.seams import smooth_seam
+from smoothrl.control.seams import BLEND_STRIDES, smooth_seam
 from smoothrl.core.arrays import clipped, silu
 from smoothrl.core.protocols import Array
 from smoothrl.perception.cameras import Sight
@@ -60,12 +59,14 @@ class ResidualHead(Head):
         self._trust = float(self.weights["trust"][0]) if "trust" in self.weights else 1.0
         is_of_format_2 = version is not None and "trust" not in self.weights
         if self.is_idle or is_of_format_2:  # which was trained with no blend and no choices
-            self._blends = False
+            self._blend = 0.0
             self._acts = is_of_format_2
         else:
-            self._blends = self.tuning.blend > 0
+            self._blend = self.tuning.blend
             self.choices = self.choose(self.weights.get("tally", choices.empty_tally()))
             self._acts = bool(self.choices.get("actor"))
+            if self.choices.get("actor") == 0:  # so that the episodes judge the slow seam with it
+                self._is_as_the_base = spec.blends_base
         self._imitation = self.choices.get("imitation", 0.0)
         self._begin()
 
@@ -222,8 +223,10 @@ class ResidualHead(Head):
         candidates = spec.space.clip(answer.get("candidates", answer["actions"][None]))
         if seam is None or seam.row >= candidates.shape[1]:
             return candidates
+        if self._is_as_the_base and not proposal.rejoining:
+            return self._blended(candidates, seam, BLEND_STRIDES)
         if not (spec.has_speeds or spec.seam_frames or proposal.rejoining):
-            return self._blended(candidates, seam)
+            return self._blended(candidates, seam, self._blend)
         integrates = spec.integrating_actions
         lead_in = seam.reference + seam.correction * integrates
         if frames := spec.seam_frames or proposal.rejoining:
@@ -239,16 +242,6 @@ class ResidualHead(Head):
         if seam.row:  # this row never runs, and gives the next one its speed
             np.copyto(candidates[:, seam.row - 1], lead_in[-1], where=integrates)
         return spec.space.clip(candidates)
-
-    def _blended(self, candidates: Array, seam: Seam) -> Array:
-        """A jump between two chunks' targets would be a burst of speed, which spoils a throw."""
-        spec = self.spec
-        dims = spec.dims[spec.space.accumulates[spec.dims]]
-        if self._blends and spec.budget and len(dims):
-            frames = self.tuning.blend * spec.stride
-            blended = smooth_seam(candidates, seam.row, seam.reference, frames, spec.space)
-            candidates[..., dims] = spec.space.clip(blended)[..., dims]
-        return candidates
 
     def _worth_of(self, candidates: Array, plans: Array, proposal: Proposal, state: Array) -> Array:
         """(N,), in logits: by how each goes on from the committed actions, and by the critics."""

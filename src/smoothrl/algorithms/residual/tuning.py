@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from smoothrl.control.seams import BLEND_STRIDES
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -14,4 +16,6 @@ class Tuning:
     success_weight: float = 1.0  # of the actor's pull toward what it did in a success
     miss: float = 0.45  # in bounds: the spread of the base's misses that the actor learns to undo
     coherence: float = 1.0  # in logits: against a candidate, for an average miss of the committed
-    blend: float = 1 / 3  # of a stride, in which a jump between two chunks' targets fades to 1/e
+    blend: float = (
+        BLEND_STRIDES  # of a stride, in which a jump between two chunks' targets fades to 1/e
+    )

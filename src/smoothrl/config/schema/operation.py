@@ -34,6 +34,7 @@ class SafetyConfig(Section):
     high: Annotated[list[Number], PER_DIMENSION] | None = None
     max_step: _Limit | None = None
     max_accel: _Limit | None = None
+    max_drift: Annotated[Number, Field(ge=1, le=1e6)] | None = 1.0
     idle_action: Whole | None = None
     constraint: Name | None = None
     estop_input: Name | None = None

@@ -18,7 +18,9 @@ from smoothrl.records.inference import BaseDescription
 from smoothrl.records.spec import BaseTraits, HeadSpec, RobotTraits
 from smoothrl.robot.clients import Call
 
-_SEAM_STRIDES = 3  # over which a foreign base's seams fade, so that its sampling noise averages out
+# Over which a foreign base's seams fade for a head that learns by trial, so that its sampling noise
+# averages out. A clone cancels that noise itself.
+_SEAM_STRIDES = 3
 
 
 def spec_of(
@@ -44,6 +46,8 @@ def spec_of(
         )
     if config.train.demos and algorithm.sees and spec.robot.has_pictures:
         spec = replace(spec, has_room_to_imitate=True)
+    elif spec.blends_base:
+        spec = replace(spec, seam_frames=_SEAM_STRIDES * spec.stride)
     if algorithm.uses_demos:
         spec = _with_forms_for_demos(spec, probe.observation, inputs)
         about = probe.about
@@ -81,7 +85,8 @@ def _for_the_base_alone(
         residual=config.train.residual,
         residual_bound=tuple(bound.tolist()),
         accepts_committed=bool(about.declared.get("accepts_committed")),
-        seam_frames=_seam_frames(about, config, safety_filter),
+        seam_frames=config.model.seam_frames or 0,
+        blends_base=_has_rough_seams(about, config, safety_filter),
         embedding_shape=answer["embeddings"].shape,
         token_size=config.train.token_size if answer["embeddings"].size else 0,
         robot=RobotTraits(safety_filter.space, declared, inputs, sizes, has_pictures),
@@ -89,14 +94,12 @@ def _for_the_base_alone(
     )
 
 
-def _seam_frames(about: BaseDescription, config: Config, safety_filter: SafetyFilter) -> int:
-    if config.model.seam_frames is not None:
-        return config.model.seam_frames
-    timing = config.timing.frames
-    is_rough = about.is_foreign and timing.budget > 0 and not about.declared.get("corrected")
-    if is_rough and not isinstance(safety_filter, DiscreteFilter):
-        return _SEAM_STRIDES * timing.stride
-    return 0
+def _has_rough_seams(about: BaseDescription, config: Config, safety_filter: SafetyFilter) -> bool:
+    """And the user has not said how to smooth them."""
+    if config.model.seam_frames is not None or isinstance(safety_filter, DiscreteFilter):
+        return False
+    is_raw = about.is_foreign and not about.declared.get("corrected")
+    return is_raw and config.timing.frames.budget > 0
 
 
 def _with_forms_for_demos(spec: HeadSpec, seen: Observation, inputs: HeadInputs) -> HeadSpec:
@@ -124,6 +127,7 @@ def _for_a_head_that_chooses(spec: HeadSpec, probe: Call, safety_filter: SafetyF
         spec,
         residual_bound=(1.0,) * len(spec.residual_bound),
         seam_frames=0,
+        blends_base=False,
         accepts_committed=False,
         corrects=False,
         choices=len(choices),

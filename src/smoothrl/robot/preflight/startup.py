@@ -88,6 +88,7 @@ def make_loop(config: Config, driver: Driver, context: RobotContext) -> ControlL
         local=config.local,
         intervention=config.intervention,
         all_observations=config.logging.all_observations,
+        max_drift=config.safety.max_drift,
     )
 
 
@@ -245,7 +246,7 @@ class Startup:
         model = self._config.model
         stored = self._job.run.spec()
         if stored and model.seam_frames is None and not about.declared.get("corrected"):
-            spec = replace(spec, seam_frames=stored.seam_frames)
+            spec = replace(spec, seam_frames=stored.seam_frames, blends_base=stored.blends_base)
         trained = version.spec if version else stored
         if self._job.learns and not trained:
             spec = self._with_room_to_imitate(spec)

@@ -1,0 +1,111 @@
+"""What an episode's corrections add up to, through the real loop."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import smoothrl
+from fakes import Counter
+from helpers import Bench
+from smoothrl.algorithms.residual.head import ResidualHead
+from smoothrl.algorithms.smoothrl.head import ChunkHead
+from smoothrl.control.head import Exploration
+
+BOUND = 0.05
+STRIDE = 3
+
+
+class Arm(Counter):
+    """It reports where its first two joints are, and goes this share of the way in a frame."""
+
+    def __init__(self, is_delta=False, following=1.0, frames=200):
+        super().__init__(frames=frames)
+        self.is_delta = is_delta
+        self.following = following
+        self.path = [np.zeros(3, np.float32)]
+
+    def step(self, action):
+        pose = self.path[-1]
+        self.path.append(pose + (action if self.is_delta else self.following * (action - pose)))
+        return super().step(action)
+
+    def observe(self):
+        return self.path[-1][:2]
+
+
+class Holder:
+    """It stays at what it was last told, at what the arm reports, or at zero."""
+
+    def __init__(self, holds, speed=0.0):
+        self.holds = holds
+        self.speed = speed
+        self.metadata = {"accepts_committed": holds == "committed"}
+
+    def infer(self, obs):
+        pose = np.zeros(3)
+        if self.holds == "state":
+            pose[:2] = obs["state"]
+        if "committed_actions" in obs:
+            pose = obs["committed_actions"][-1] - STRIDE * self.speed
+        return {"actions": pose + self.speed * np.arange(1, 13)[:, None]}
+
+
+class Pushing(smoothrl.Head):
+    def correct(self, decision, row, state):
+        return np.array([BOUND, -BOUND, BOUND])
+
+
+class AlwaysPushing(Pushing):
+    is_reactive = True
+
+
+def path_of(arm, base, head, seed=0, latencies=(), **sections):
+    mode = "delta" if arm.is_delta else "position"
+    bench = Bench(
+        arm, base, environment={"action_mode": mode}, train={"residual_bound": BOUND}, **sections
+    ).script_latencies(latencies)
+    bench.head = head(bench.spec, None, Exploration(1.0, 0.9, np.random.default_rng(seed)))
+    bench.play()
+    return np.array(arm.path)
+
+
+@settings(max_examples=60)
+@given(
+    seed=st.integers(0, 999),
+    head=st.sampled_from([ResidualHead, ChunkHead, Pushing, AlwaysPushing]),
+    holds=st.sampled_from(["committed", "state", "zero"]),
+    following=st.sampled_from([1.0, 0.3]),
+    seam_frames=st.sampled_from([0, 9]),
+    latencies=st.lists(st.integers(0, 16), max_size=8),
+)
+def test_beside_a_base_that_stands_still_the_arm_stays_within_the_bound(
+    seed, head, holds, following, seam_frames, latencies
+):
+    arm = Arm(following=following, frames=100)
+    path = path_of(arm, Holder(holds), head, seed, latencies, model={"seam_frames": seam_frames})
+    assert 0 < np.abs(path).max() <= BOUND * 1.001
+
+
+@pytest.mark.parametrize("head", [ResidualHead, ChunkHead, Pushing, AlwaysPushing])
+def test_a_deltas_corrections_add_up_to_a_stride_of_the_bound(head):
+    path = path_of(Arm(is_delta=True), Holder("zero"), head)
+    assert np.abs(path).max() == pytest.approx(STRIDE * BOUND, rel=1e-3)
+
+
+def test_a_steady_correction_lasts_where_the_base_does_not_carry_it_on():
+    path = path_of(Arm(), Holder("zero"), AlwaysPushing)
+    np.testing.assert_allclose(path[STRIDE + 1 :] / [BOUND, -BOUND, BOUND], 1, rtol=1e-5)
+
+
+def test_the_room_grows_with_the_bases_own_motion():
+    speed = 0.002
+    path = path_of(Arm(), Holder("committed", speed), Pushing)
+    own = speed * (len(path) - 1)
+    assert 1.9 * own < path[-1, 0] <= (2 * own + BOUND) * 1.001
+    assert path[:, 1].min() >= -BOUND
+
+
+def test_max_drift_is_in_bounds():
+    path = path_of(Arm(), Holder("committed"), Pushing, safety={"max_drift": 4})
+    assert np.abs(path).max() == pytest.approx(4 * BOUND)
