@@ -20,7 +20,8 @@ def drawn(experience):
 
 
 def imitated(experience):
-    return set(experience.examples().get("inputs", ()))
+    examples = experience.examples()
+    return set(examples.inputs) if examples else set()
 
 
 def test_a_failure_and_a_slow_success_are_learned_from_and_not_imitated():
@@ -42,11 +43,21 @@ def test_only_the_newest_successes_are_imitated_and_a_demonstration_always_is():
     assert imitated(experience) == {-1, *range(36, 100)}
 
 
-def test_without_demonstrations_nothing_is_cloned():
+def test_without_demonstrations_nothing_is_cloned_before_five_successes():
     experience = Experience(10**4, 1)
-    for name in range(30):
+    for name in range(5):
+        assert not imitated(experience)
         experience.add(episode(5, name), True)
-    assert not imitated(experience)
+    assert imitated(experience) == set(range(5))
+
+
+def test_an_example_ends_with_its_episode_or_its_takeover():
+    experience = Experience(10**4, 1)
+    experience.add_demo(episode(2), True)
+    experience.add_takeovers(episode(6), np.array([0, 1, 1, 0, 1, 1], bool))
+    examples = experience.examples()
+    assert examples.last_rows.tolist() == [2, 2, 2, 4, 4, 6, 6]
+    assert examples.is_whole.tolist() == 3 * [True] + 4 * [False]
 
 
 @settings(max_examples=30)

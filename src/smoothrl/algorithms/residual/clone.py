@@ -1,10 +1,8 @@
-"""The clone: a small reactive policy, cloned from the demonstrations and the robot's successes.
+"""The clone: a small policy, cloned from the demonstrations and the robot's successes.
 
-It gives the command for this very frame. One that gave the mean of the next few would act early,
-and then see the result and act earlier still.
+It gives a chunk of commands from this very frame on, which ensemble.py runs. One that gave only
+this frame's would stop for good wherever a demonstration pauses.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -14,11 +12,18 @@ from torch.nn import functional
 
 from smoothrl.algorithms.networks import MLP, Normaliser
 from smoothrl.algorithms.optimiser import AdamW, cosine_schedule
+from smoothrl.algorithms.residual.experience import Examples
 from smoothrl.algorithms.residual.spec import ResidualSpec
 
-_UPDATES = 1500  # about a second
-_PASSES = 300  # over the examples, at most, so that a few take less time
+_HIDDEN = (128, 128)
+_HORIZON_SHARE = 0.2  # of an episode, which a chunk spans
+_LONGEST_HORIZON_SEC = 1.0  # longer than a pause within a task, and then the scene may have changed
+_PASSES = 60  # over the examples, within the next two limits
+_FEWEST_UPDATES = 1500  # about a second
+_MOST_UPDATES = 6000
+_MOST_PASSES = 300  # so that a few examples take less time still
 _BATCH = 256  # frames
+_SCALED_ON = 8192  # frames, since the chunks of all would take too much memory
 _RATE = 5e-3  # at the top of its cosine schedule; high, since a fit is short
 _DECAY = 0.3  # of the weights; strong, since there are few demonstrations
 _STATE_NOISE = 0.05  # in standard deviations, so that it bears being a little off a demonstration
@@ -27,25 +32,22 @@ _RIDGE = 1e-3  # of the linear map, since joints move together
 
 
 class Clone(nn.Module):
-    """From what the head perceives (B, perceived_size) to a command (B, J), in units of the bound.
+    """From what the head perceives (B, perceived_size) to commands (B, horizon * J), in bounds.
 
     A target position is mostly where the robot is. A linear map of the state takes that part, and
     leaves the network the small rest.
     """
 
-    linear: Tensor  # (perceived_size, J)
-    offset: Tensor  # (J,)
-    spread: Tensor  # (J,): of the rest. It is zero until the clone has been fitted.
+    linear: Tensor  # (perceived_size, horizon * J)
+    offset: Tensor  # (horizon * J,)
+    spread: Tensor  # likewise, of the rest. It is zero until the clone has been fitted.
 
-    def __init__(self, spec: ResidualSpec, hidden: Sequence[int]) -> None:
+    def __init__(self, spec: ResidualSpec) -> None:
         super().__init__()
         self._spec = spec
-        dims = len(spec.dims)
         self.normaliser = Normaliser(spec.perceived_size)
-        self.network = MLP(spec.perceived_size, hidden, dims)
-        self.register_buffer("linear", torch.zeros(spec.perceived_size, dims))
-        self.register_buffer("offset", torch.zeros(dims))
-        self.register_buffer("spread", torch.zeros(dims))
+        self._build([*_HIDDEN, len(spec.dims)])
+        self.register_load_state_dict_pre_hook(_resize_as_stored)  # type: ignore[no-untyped-call]
 
     @property
     def is_fitted(self) -> bool:
@@ -53,39 +55,27 @@ class Clone(nn.Module):
 
     def forward(self, perceived: Tensor) -> Tensor:
         x = self.normaliser(perceived)
-        command: Tensor = self.offset + x @ self.linear + self.spread * self.network(x)
-        return command
+        commands: Tensor = self.offset + x @ self.linear + self.spread * self.network(x)
+        return commands
 
-    def fit(
-        self,
-        perceived: Tensor,
-        commands: Tensor,
-        odds: NDArray[np.float64],
-        rng: np.random.Generator,
-    ) -> int:
-        """From new weights. `odds` is how often each example is drawn. Returns the updates."""
-        self.normaliser.fit(perceived)
-        x = self.normaliser(perceived)
-        self._fit_linear(x, commands)
-        rest = commands - self.offset - x @ self.linear
-        self.spread.copy_(rest.std(dim=0, correction=0) + 1e-4)
-        wanted = rest / self.spread
-
+    def fit(self, examples: Examples, rng: np.random.Generator) -> int:
+        """From new weights. Returns the updates."""
+        odds = examples.odds.astype(float) / examples.odds.sum(dtype=float)
+        longest = _LONGEST_HORIZON_SEC * self._spec.control_hz
+        horizon = max(1, round(min(_HORIZON_SHARE * examples.typical_frames, longest)))
+        self._build([*_HIDDEN, horizon * len(self._spec.dims)])
         self._initialise(rng)
-        first_visual = self._spec.state_size
-        spread = x.new_full(x.shape[1:], _STATE_NOISE)
-        spread[first_visual : first_visual + self._spec.visual_size] = _VISUAL_NOISE
-        optimiser = AdamW(self.network, _DECAY)
-        updates = max(1, min(_UPDATES, _PASSES * len(x) // _BATCH))
-        for update, rows in enumerate(rng.choice(len(x), (updates, _BATCH), p=odds / odds.sum())):
-            noise = torch.from_numpy(rng.standard_normal((_BATCH, x.shape[1]), np.float32))
-            predicted = self.network(x[rows] + spread * noise.to(x.device))
-            loss = functional.smooth_l1_loss(predicted, wanted[rows])
-            optimiser.descend(loss, _RATE * cosine_schedule(update / updates))
+        perceived, chunks, _ = self._batch(examples, rng.choice(len(odds), _SCALED_ON, p=odds))
+        self._fit_scales(perceived, chunks)
+
+        batches = np.count_nonzero(odds) / _BATCH
+        wanted = max(_PASSES * batches, _FEWEST_UPDATES)
+        updates = max(1, int(min(wanted, _MOST_UPDATES, _MOST_PASSES * batches)))
+        self._descend(examples, rng.choice(len(odds), (updates, _BATCH), p=odds), rng)
         return updates
 
     def tensors(self) -> dict[str, Tensor]:
-        """For ResidualHead, with the spread and the offset folded into the last layer."""
+        """For ensemble.py, with the spread and the offset folded into the last layer."""
         layers = {f"clone.{key}": value for key, value in self.network.layers.state_dict().items()}
         last = f"clone.{len(self.network.layers) - 1}"
         layers[f"{last}.weight"] = self.spread[:, None] * layers[f"{last}.weight"]
@@ -93,15 +83,63 @@ class Clone(nn.Module):
         scales = {"clone_mean": self.normaliser.mean, "clone_scale": self.normaliser.scale}
         return layers | scales | {"clone_linear": self.linear}
 
-    def _fit_linear(self, x: Tensor, commands: Tensor) -> None:
+    def _build(self, sizes: list[int]) -> None:
+        """With layers of these sizes, since the horizon follows from the demonstrations."""
+        inputs = self._spec.perceived_size
+        *hidden, outputs = sizes
+        with torch.random.fork_rng(devices=[]):  # leave the base's random stream alone
+            self.network = MLP(inputs, hidden, outputs)
+        self.register_buffer("linear", torch.zeros(inputs, outputs))
+        self.register_buffer("offset", torch.zeros(outputs))
+        self.register_buffer("spread", torch.zeros(outputs))
+        self.to(self.normaliser.mean.device)
+
+    def _batch(self, examples: Examples, rows: NDArray[np.intp]) -> tuple[Tensor, Tensor, Tensor]:
+        """What is perceived in these rows, the commands from them on, and where those are known.
+
+        After an episode's end a target stands, and a delta could be anything.
+        """
         spec = self._spec
-        self.offset.copy_(commands.mean(dim=0))
+        later = rows[:, None] + np.arange(len(self.offset) // len(spec.dims))
+        last = examples.last_rows[rows, None]
+        chunks = examples.commands[np.minimum(later, last)]
+        stands = examples.is_whole[rows, None, None] & ~spec.space.is_delta[spec.dims]
+        is_known = (later <= last)[..., None] | stands
+        perceived = examples.inputs[rows, : spec.perceived_size]
+        return self._flat(perceived), self._flat(chunks), self._flat(is_known)
+
+    def _flat(self, rows: NDArray[np.generic]) -> Tensor:
+        return torch.from_numpy(rows).flatten(1).to(self.offset.device)
+
+    def _fit_scales(self, perceived: Tensor, chunks: Tensor) -> None:
+        """And the linear map."""
+        spec = self._spec
+        self.normaliser.fit(perceived)
+        x = self.normaliser(perceived)
+        self.offset.copy_(chunks.mean(dim=0))
         state = x[:, : spec.state_size].double()
-        centred = (commands - self.offset).double()
+        centred = chunks - self.offset
         gram = state.T @ state / len(x) + _RIDGE * torch.eye(spec.state_size, device=x.device)
-        slopes = torch.linalg.solve(gram, state.T @ centred / len(x))
-        is_position = torch.tensor(spec.space.accumulates[spec.dims], device=x.device)
-        self.linear[: spec.state_size] = slopes * is_position
+        slopes = torch.linalg.solve(gram, state.T @ centred.double() / len(x))
+        is_position = np.resize(spec.space.accumulates[spec.dims], chunks.shape[1])
+        self.linear[: spec.state_size] = slopes * torch.tensor(is_position, device=x.device)
+        self.spread.copy_((centred - x @ self.linear).std(dim=0, correction=0) + 1e-4)
+
+    def _descend(
+        self, examples: Examples, batches: NDArray[np.intp], rng: np.random.Generator
+    ) -> None:
+        spec = self._spec
+        noise_spread = np.full(spec.perceived_size, _STATE_NOISE, np.float32)
+        noise_spread[spec.state_size : spec.state_size + spec.visual_size] = _VISUAL_NOISE
+        optimiser = AdamW(self.network, _DECAY)
+        for update, rows in enumerate(batches):
+            perceived, chunks, is_known = self._batch(examples, rows)
+            x = self.normaliser(perceived)
+            wanted = (chunks - self.offset - x @ self.linear) / self.spread
+            noise = self._flat(noise_spread * rng.standard_normal(x.shape, np.float32))
+            errors = functional.smooth_l1_loss(self.network(x + noise), wanted, reduction="none")
+            rate = _RATE * cosine_schedule(update / len(batches))
+            optimiser.descend((errors * is_known).mean(), rate)
 
     @torch.no_grad()
     def _initialise(self, rng: np.random.Generator) -> None:
@@ -109,3 +147,10 @@ class Clone(nn.Module):
             most = max(1, weight.shape[1]) ** -0.5
             weight.copy_(torch.from_numpy(rng.uniform(-most, most, weight.shape)))
             bias.zero_()
+
+
+def _resize_as_stored(clone: Clone, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    layers = f"{prefix}network.layers."
+    count = sum(key.startswith(layers) for key in state) // 2
+    if count:
+        clone._build([len(state[f"{layers}{i}.bias"]) for i in range(count)])

@@ -2,20 +2,35 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from smoothrl.algorithms.replay import Columns, Replay, joined
-from smoothrl.core.protocols import Mask
+from smoothrl.core.protocols import Array, Mask
 
 _DEMO_SHARE = 1 / 5  # drawn from each kind of demonstration, for each of the robot's transitions
 _SUCCESSES = 64  # of the robot's own that are kept to imitate
 _QUICKEST = 0.7  # the share of successes that are, so that a lucky fumble is not
+_FEWEST_SUCCESSES = 5  # that are cloned without a demonstration
 _COMPARED = 30  # the recent successes that one's length is compared with
 _OWN_WEIGHT = 0.5  # of an own success's frame among the examples, beside a demonstration's
 _UNLIMITED = 2**62  # rows, since no demonstration is ever dropped
-_OF_AN_EXAMPLE = ("inputs", "command", "counts", "reward")
+_OF_AN_EXAMPLE = ("inputs", "command", "counts", "reward", "strides")
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What the clone learns from: episodes and takeovers in turn, with a row for each frame."""
+
+    inputs: Array  # (N, input_size)
+    commands: Array  # (N, J)
+    odds: Array  # (N,): of drawing each row, which may be 0
+    last_rows: NDArray[np.intp]  # (N,): of each row's episode or takeover
+    is_whole: Mask  # (N,): in an episode, after whose end nothing is left to do
+    typical_frames: float  # of an episode
 
 
 class Experience:
@@ -54,7 +69,9 @@ class Experience:
             return
         rows = np.flatnonzero(shown[: len(columns["frame"]) - 1])
         if len(rows):
-            self._takeovers.add({name: columns[name][rows] for name in _OF_AN_EXAMPLE})
+            steered = {name: columns[name][rows] for name in _OF_AN_EXAMPLE}
+            steered["strides"][np.diff(rows, append=-1) != 1] = 0  # as an episode's last row has
+            self._takeovers.add(steered)
 
     def add_demo(self, columns: Columns, success: bool) -> None:
         if not columns:
@@ -64,21 +81,31 @@ class Experience:
         if success:
             self._shown.add(_as_example(columns))
 
-    def examples(self) -> Columns:
-        """`inputs`, `command`, and the `odds` of drawing each. Empty without a demonstration."""
-        if not len(self._shown):
-            return {}
+    def examples(self) -> Examples | None:
+        """None while there is too little to clone."""
+        own = [part for part in self._successes.values() if len(part)]
+        if not len(self._shown) and sum(part.episodes for part in own) < _FEWEST_SUCCESSES:
+            return None
         parts = []
-        for part in (self._shown, self._takeovers, *self._successes.values()):
+        for part in (self._shown, self._takeovers, *own):
             if len(part):
                 columns = _as_example(part.everything())
-                weight = 1 if part in (self._shown, self._takeovers) else _OWN_WEIGHT
-                parts.append(columns | {"odds": weight * columns["counts"]})
-        examples = joined(parts)
-        is_used = examples["odds"] > 0
-        if not is_used.any():
-            return {}
-        return {name: column[is_used] for name, column in examples.items()}
+                weight = _OWN_WEIGHT if part in own else 1
+                is_whole = np.full(len(part), part is not self._takeovers)
+                parts.append(columns | {"odds": weight * columns["counts"], "is_whole": is_whole})
+        columns = joined(parts)
+        if not columns["odds"].any():
+            return None
+        ends = np.flatnonzero(columns["strides"] == 0)
+        lengths = np.diff(ends, prepend=-1)
+        return Examples(
+            inputs=columns["inputs"],
+            commands=columns["command"],
+            odds=columns["odds"],
+            last_rows=ends.repeat(lengths),
+            is_whole=columns["is_whole"] == 1,
+            typical_frames=float(np.median(lengths[columns["is_whole"][ends] == 1])),
+        )
 
     def arrays(self, name: str) -> dict[str, Any]:
         """All but the user's demonstrations, which are read afresh."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from smoothrl.algorithms import mlp
 from smoothrl.algorithms.residual import choices
+from smoothrl.algorithms.residual.ensemble import Ensemble
 from smoothrl.algorithms.residual.priors import prior_for
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.tuning import Tuning
@@ -25,7 +26,7 @@ _POSITION_RATE = 2.0  # slower, since a step in a target is a burst of speed
 _PERSISTENCE = 4  # times as long that noise lasts on a speed, and as short beside a clone
 _UNIT = np.array(-1, np.float32), np.array(1, np.float32)  # arrays are quicker than numbers
 _CAUTION = 0.5  # of the critics' disagreement, which counts against a candidate
-_NETWORKS = ("layers", "critic", "delayed", "clone")  # the first is the actor
+_NETWORKS = ("layers", "critic", "delayed")  # the first is the actor
 
 
 class ResidualHead(Head):
@@ -48,6 +49,9 @@ class ResidualHead(Head):
         super().__init__(version.spec if version else spec, version, exploration)
         spec = self.spec
         self._networks = {name: mlp.layers_of(self.weights, name) for name in _NETWORKS}
+        self._clone = None
+        if "clone_linear" in self.weights:
+            self._clone = Ensemble(self.weights, len(spec.dims))
         is_target = spec.space.accumulates[spec.dims]
         rates = np.where(is_target, _POSITION_RATE, _DELTA_RATE) / spec.stride
         self._rates = rates.clip(max=1).astype(np.float32)
@@ -73,7 +77,7 @@ class ResidualHead(Head):
     def choose(self, tally: Array) -> choices.Choices:
         """For this episode: the best by the evidence, or in training a draw."""
         names = []
-        if self._networks["clone"]:
+        if self._clone:
             names.append("imitation")
         if self.version and self._networks["layers"][-1][0].any():  # the actor has learned
             names.append("actor")
@@ -113,6 +117,8 @@ class ResidualHead(Head):
         spec = self.spec
         if proposal.earlier is None:
             self._begin()
+        if self._clone and (proposal.earlier is None or proposal.rejoining):
+            self._clone.forget()
         candidates = self._joined(proposal)
         self._delayed = None
         decision = self.record(proposal, candidates[0])
@@ -143,10 +149,11 @@ class ResidualHead(Head):
         u = self._offset
         plan = self._plan[row]
         pull = None
-        if self._imitation:
+        if self._clone and self._imitation:
+            command = self._clone.command(decision.frame + row, self._perceived(state))
             # Its strength fades in and out as a camera goes missing and comes back.
             self._strength += self._rates * (float(not self._is_blind) - self._strength)
-            pull = self._strength * self._pull_from(state, decision.reference[row], self._imitation)
+            pull = self._strength * self._pull_to(command, decision.reference[row], self._imitation)
             plan = plan + pull
             self.pull = self.spec.unscaled(pull)
         if self._is_blind:
@@ -179,8 +186,7 @@ class ResidualHead(Head):
             self._visual = decision.visual
         plan = spec.ahead(spec.effects(decision.reference))[0]
         # Its networks are compared, and not its choices, which every episode's result may turn.
-        gain = 1.0 if self._networks["clone"] else 0.0
-        pull = self._pull_from(decision.state, decision.reference[0], gain)
+        pull = self._pull_from(decision.state, decision.reference[0], gain=1.0)
         u = self._act("layers", self._inputs(decision.state, self._context, plan + pull))
         return u + pull
 
@@ -195,14 +201,17 @@ class ResidualHead(Head):
         return float(self._judge(state, plan[None]).mean())
 
     def _pull_from(self, state: Array, rows: Array, gain: float) -> Array:
-        """(..., J): the pull from these rows of the base (..., A) toward the clone's command."""
-        if not gain:
+        """(..., J): the pull by this state alone, without the clone's earlier chunks."""
+        if not (self._clone and gain):
             return self._zeros
+        return self._pull_to(self._clone.chunk(self._perceived(state))[0], rows, gain)
+
+    def _perceived(self, state: Array) -> Array:
+        return np.concatenate([state, self._visual, self._context], dtype=np.float32)
+
+    def _pull_to(self, command: Array, rows: Array, gain: float) -> Array:
+        """(..., J): from these rows of the base (..., A) toward the clone's command (J,)."""
         spec = self.spec
-        weights = self.weights
-        perceived = np.concatenate([state, self._visual, self._context], dtype=np.float32)
-        x = mlp.normalised(perceived, weights, "clone_")
-        command = x @ weights["clone_linear"] + mlp.forward(self._networks["clone"], x)
         gap = command - spec.scaled(rows) - self._reached * spec.integrates
         return clipped(np.float32(gain) * gap * spec.imitates, *_UNIT)
 

@@ -74,7 +74,7 @@ class Residual(ActorCritic):
         self.actor = Actor(size, config.actor_hidden, dims)
         self.average_actor = copy.deepcopy(self.actor).requires_grad_(False)
         self.delayed_actor = Actor(size + dims, config.actor_hidden, dims)
-        self.clone = Clone(spec, config.actor_hidden)
+        self.clone = Clone(spec)
         self.register_buffer("pace", torch.ones(()))
         self.register_buffer("trust", torch.zeros(()))
         self.register_buffer("limits", torch.tensor(spec.effect_limits), persistent=False)
@@ -182,12 +182,8 @@ class Residual(ActorCritic):
         return count
 
     def fit_clone(self, rng: np.random.Generator) -> int:
-        examples = self.experience.examples() if self.spec.may_clone else {}
-        if not examples:
-            return 0
-        tensors = self._tensors(examples)
-        perceived = tensors["inputs"][:, : self.spec.perceived_size]
-        return self.clone.fit(perceived, tensors["command"], examples["odds"].astype(float), rng)
+        examples = self.experience.examples() if self.spec.may_clone else None
+        return self.clone.fit(examples, rng) if examples else 0
 
     def fit_scales(self) -> None:
         seen = self._tensors(self.experience.everything())

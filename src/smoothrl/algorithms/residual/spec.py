@@ -52,8 +52,8 @@ class ResidualSpec(HeadSpec):
 
     @property
     def may_clone(self) -> bool:
-        """Only of demonstrations. A clone of the base's own successes is worse than the base."""
-        return self.is_taught and self.perceived_size > 0
+        """Without demonstrations only from pictures, where an actor learns too slowly by trial."""
+        return self.visual_size > 0 or (self.is_taught and self.perceived_size > 0)
 
     @property
     def leans_on_clone(self) -> bool:

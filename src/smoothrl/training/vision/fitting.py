@@ -1,11 +1,12 @@
 """Gradient descent on the encoder, and a test of what it tells on episodes that it has not seen."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from smoothrl.algorithms.encoder_recipe import EncoderRecipe
@@ -22,16 +23,19 @@ _KEYPOINT_NOISE = 0.025  # where a picture is 2 wide
 _FEATURE_NOISE = 0.1  # so that the features keep only what is worth its place
 _FEATURE_COST = 1e-3  # of their mean square, or they would outgrow that noise
 _NOISE_PICTURES = 8 * BATCH  # drawn once, and each batch takes a run of them
-_SQUARED_UP_TO = (
-    0.3  # standard deviations. A larger error counts linearly, as it may be an outlier.
-)
+_SQUARED_UP_TO = 0.3  # standard deviations; a larger error may be an outlier, and counts linearly
 _ENCODED_AT_ONCE = 64  # frames, which bounds the memory that the convolutions take
+
+_REFINING_PASSES = 60  # over the keypoints
+_REFINING_BATCH = 256  # frames
+_REFINING_NOISE = 0.01  # less than before, since the keypoints have settled
 
 # A probe reads no picture and is fitted twice in a test, so it is small and quick.
 _PROBE_HIDDEN = 64
 _PROBE_RATE = 1.8e-2
 _PROBE_UPDATES = 300
 _PROBE_BATCH = 128
+_STARTS_IN_AN_EPISODE = 10  # its start is this part of it
 
 Rows = NDArray[np.intp]
 
@@ -64,18 +68,27 @@ class Fitting:
 
     def descend(self, rows: Rows, updates: range, total: int, rate: float = _RATE) -> None:
         """These of `total` updates, on these rows of the targets."""
-        network = self._network
-        targets = self._targets
         for update in updates:
             batch = self._rng.choice(rows, BATCH)
-            pictures = {name: self._disturbed(name, batch) for name in network.cameras}
-            features = network(self._thinned(network.keypoints(pictures)))
-            noise = self._tensor(self._rng.standard_normal(features.shape, np.float32))
-            given = [features + _FEATURE_NOISE * noise, self._tensor(targets.tasks[batch])]
-            errors = _errors(network.decoder(torch.cat(given, dim=1)), targets.values[batch])
-            loss = (errors * self._tensor(targets.weights[batch])).mean()
-            loss = loss + _FEATURE_COST * features.square().mean()
+            loss = self._loss(self._keypoints(batch), batch, _KEYPOINT_NOISE)
             self._optimiser.descend(loss, rate * cosine_schedule(update / total))
+
+    def refine(self) -> None:
+        """Fit the layers behind the keypoints further, on all rows.
+
+        They are cheap, and get too few updates beside the convolutions to use many examples.
+        """
+        network = self._network
+        rows = np.arange(len(self._places))
+        with torch.no_grad():
+            batches = np.array_split(rows, math.ceil(len(rows) / BATCH))
+            keypoints = torch.cat([self._keypoints(batch) for batch in batches])
+        optimiser = AdamW(nn.ModuleList([network.hidden, network.output, network.decoder]), _DECAY)
+        updates = _REFINING_PASSES * len(rows) // _REFINING_BATCH
+        for update in range(updates):
+            batch = self._rng.choice(rows, _REFINING_BATCH)
+            loss = self._loss(keypoints[batch], batch, _REFINING_NOISE)
+            optimiser.descend(loss, _RATE * cosine_schedule(update / updates))
 
     def explained(self, fitted: Rows, held_out: Rows) -> float:
         """The share of the state's error that the pictures remove, in foreseeing the motion.
@@ -83,6 +96,7 @@ class Fitting:
         A picture shows the arm too, so the pictures count only for what they add to the state.
         """
         states = self._targets.states
+        held_out = self._with_more_starts(held_out)
         features = np.concatenate([encoded(self._network, clip.pictures) for clip in self._clips])
         features = (features - features.mean(axis=0)) / (features.std(axis=0) + _FEATURE_NOISE)
         from_state = self._probe(states, fitted)
@@ -93,6 +107,12 @@ class Fitting:
         others = np.hstack([states[held_out], features[self._rng.permutation(held_out)]])
         without = min(from_state(states[held_out], held_out), from_both(others, held_out))
         return 1 - from_both(own, held_out) / max(without, 1e-6)
+
+    def _with_more_starts(self, rows: Rows) -> Rows:
+        """An episode's start counts as much as all of it, for later a pose gives its goal away."""
+        lengths = np.array([len(clip.frames) for clip in self._clips])[self._targets.clip[rows]]
+        starts = rows[self._places[rows] < lengths / _STARTS_IN_AN_EPISODE]
+        return np.concatenate([rows, starts.repeat(_STARTS_IN_AN_EPISODE)])
 
     def _probe(self, inputs: Array, fitted: Rows) -> Callable[[Array, Rows], float]:
         """Fit a small network to foresee the motion. Returns what gives its error."""
@@ -112,6 +132,21 @@ class Fitting:
 
         return error
 
+    def _loss(self, keypoints: Tensor, batch: Rows, keypoint_noise: float) -> Tensor:
+        network = self._network
+        targets = self._targets
+        features = network(self._thinned(keypoints, keypoint_noise))
+        noise = self._tensor(self._rng.standard_normal(features.shape, np.float32))
+        given = [features + _FEATURE_NOISE * noise, self._tensor(targets.tasks[batch])]
+        errors = _errors(network.decoder(torch.cat(given, dim=1)), targets.values[batch])
+        error = (errors * self._tensor(targets.weights[batch])).mean()
+        loss: Tensor = error + _FEATURE_COST * features.square().mean()
+        return loss
+
+    def _keypoints(self, batch: Rows) -> Tensor:
+        cameras = self._network.cameras
+        return self._network.keypoints({name: self._disturbed(name, batch) for name in cameras})
+
     def _disturbed(self, camera: str, batch: Rows) -> Tensor:
         """(B, h, w, 3): these rows' pictures, each shifted, and with sensor noise."""
         rng = self._rng
@@ -129,7 +164,7 @@ class Fitting:
         noise = self._noise[camera][first : first + len(batch)]
         return torch.addcmul(self._tensor(pictures).float(), noise, strength)
 
-    def _thinned(self, keypoints: Tensor) -> Tensor:
+    def _thinned(self, keypoints: Tensor, spread: float) -> Tensor:
         """(B, cameras, K, 2) with noise, and in some rows without one of several cameras.
 
         Otherwise the encoder learns the demonstrations by heart from a fixed camera, and neglects
@@ -139,7 +174,7 @@ class Fitting:
         rows, cameras = keypoints.shape[:2]
         is_gone = rng.integers(cameras, size=(rows, 1)) == np.arange(cameras)
         is_gone &= (rng.random((rows, 1)) < self._recipe.camera_dropout) & (cameras > 1)
-        noise = _KEYPOINT_NOISE * rng.standard_normal(keypoints.shape, np.float32)
+        noise = spread * rng.standard_normal(keypoints.shape, np.float32)
         return keypoints * self._tensor(~is_gone[..., None, None]) + self._tensor(noise)
 
     def _tensor(self, array: NDArray[np.generic]) -> Tensor:

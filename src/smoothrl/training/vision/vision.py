@@ -16,7 +16,7 @@ from smoothrl.training.vision.clips import Clip, target_size, targets_of
 from smoothrl.training.vision.fitting import BATCH, Fitting, encoded
 from smoothrl.training.vision.network import KEYPOINTS, VisionNetwork
 
-LEAST_EXPLAINED = 0.05  # under this, the pictures tell nothing that the state does not
+LEAST_EXPLAINED = 0.03  # under this, the pictures tell nothing that the state does not
 
 # Of a first fit. Between these it takes as long whatever the size of the pictures.
 _FEWEST_UPDATES = 4000
@@ -63,7 +63,9 @@ class Vision:
         has_demos: bool = True,
         is_test: bool = False,
     ) -> None:
-        """On the cameras that all clips have. An encoder that exists goes on from its weights.
+        """On the cameras that all clips have. With demonstrations, a refit keeps the weights.
+
+        Without any it starts anew, since a first fit on a few episodes may have missed the objects.
 
         Only demonstrations can show that pictures tell nothing, since the base may overlook just
         what the head has to see. A test ends as soon as `explained` is known.
@@ -75,10 +77,11 @@ class Vision:
         rng = seeds.generator(self._seed, "vision", episodes)
         everything = np.arange(len(targets.clip))
         most = _PASSES * len(everything) // BATCH
-        if self._network:
+        if self._network and has_demos:
             updates = min(_REFIT_UPDATES, most)
             fitting = Fitting(self._network, clips, targets, self._recipe, rng)
             fitting.descend(everything, range(updates), updates, _REFIT_RATE)
+            fitting.refine()
             return
 
         cameras = set.intersection(*(set(clip.pictures) for clip in clips))
@@ -99,6 +102,7 @@ class Vision:
                 return
         if not is_test:
             fitting.descend(everything, range(tested_at, updates), updates)
+            fitting.refine()
         self._network = network
 
     def features(self, clip: Clip) -> Array:

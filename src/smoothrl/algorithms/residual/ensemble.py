@@ -1,0 +1,47 @@
+"""The clone beside the robot. Its command is a mean over its latest chunks, as ACT's is."""
+
+import numpy as np
+
+from smoothrl.algorithms import mlp
+from smoothrl.core.protocols import Array
+from smoothrl.records.spec import Weights
+
+_FADING = 2.0  # a row's weight falls by this power of e from a chunk's start to its end
+
+
+class Ensemble:
+    """Each frame's chunk has a say in the frames that it spans, and a newer one has more."""
+
+    def __init__(self, weights: Weights, dims: int) -> None:
+        self._weights = weights
+        self._layers = mlp.layers_of(weights, "clone")
+        horizon = weights["clone_linear"].shape[1] // dims
+        self._shape = (horizon, dims)
+        self._say = np.exp(-_FADING * np.arange(horizon, dtype=np.float32)[:, None] / horizon)
+        self.forget()
+
+    def forget(self) -> None:
+        """The chunks so far, which a new episode or a person has made void."""
+        self._frame = 0
+        self._sums = np.zeros(self._shape, np.float32)  # by frame, from the last one on
+        self._totals = np.zeros_like(self._say)
+
+    def chunk(self, perceived: Array) -> Array:
+        """(horizon, J), in units of the bound, from the frame of what is perceived."""
+        x = mlp.normalised(perceived, self._weights, "clone_")
+        chunk: Array = x @ self._weights["clone_linear"] + mlp.forward(self._layers, x)
+        return chunk.reshape(self._shape)
+
+    def command(self, frame: int, perceived: Array) -> Array:
+        """(J,), for this frame. Frames come in order, and some may be left out."""
+        sums = self._say * self.chunk(perceived)
+        totals = self._say.copy()
+        kept = slice(frame - self._frame, None)
+        count = len(self._sums[kept])
+        sums[:count] += self._sums[kept]
+        totals[:count] += self._totals[kept]
+        self._frame = frame
+        self._sums = sums
+        self._totals = totals
+        command: Array = sums[0] / totals[0]
+        return command

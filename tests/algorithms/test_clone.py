@@ -1,0 +1,71 @@
+"""The clone's chunks, and the mean over them that the robot runs."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from helpers import Bench
+from smoothrl.algorithms.learner import as_arrays
+from smoothrl.algorithms.residual.clone import Clone
+from smoothrl.algorithms.residual.ensemble import Ensemble
+from smoothrl.algorithms.residual.experience import Examples
+from smoothrl.algorithms.residual.spec import ResidualSpec
+
+FRAMES = 60
+# It goes to 1, waits there for five frames, and goes on to 2.
+PATH = np.interp(np.arange(FRAMES + 1), [0, 20, 25, 45], [0, 1, 1, 2]).astype(np.float32)
+
+
+def clone_of(path, copies=4):
+    """Its robot reports its last command."""
+    spec = ResidualSpec.of(Bench(environment={"action_mode": "position"}).spec)
+    count = copies * FRAMES
+    examples = Examples(
+        inputs=np.tile(path[:-1, None], (copies, 2)),
+        commands=np.tile(path[1:, None], (copies, 3)),
+        odds=np.ones(count, np.float32),
+        last_rows=np.arange(FRAMES - 1, count, FRAMES).repeat(FRAMES),
+        is_whole=np.ones(count, bool),
+        typical_frames=FRAMES,
+    )
+    clone = Clone(spec)
+    clone.fit(examples, np.random.default_rng(0))
+    return clone, spec
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return clone_of(PATH)
+
+
+def test_it_goes_on_where_a_demonstration_pauses_and_stands_where_that_ends(fitted):
+    ensemble = Ensemble(as_arrays(fitted[0].tensors()), 3)
+    place = 0.0
+    for frame in range(2 * FRAMES):
+        place = ensemble.command(frame, np.full(2, place, np.float32))[0]
+    assert place == pytest.approx(2, abs=0.1)
+
+
+def test_a_checkpoint_restores_it_with_its_horizon(fitted):
+    clone, spec = fitted
+    restored = Clone(spec)
+    restored.load_state_dict(clone.state_dict())
+    assert restored.linear.shape == (2, 3 * FRAMES // 5)
+    np.testing.assert_equal(as_arrays(restored.tensors()), as_arrays(clone.tensors()))
+
+
+@settings(max_examples=30)
+@given(st.integers(1, 8), st.lists(st.integers(1, 12), min_size=1, max_size=12))
+def test_chunks_that_agree_on_a_frame_give_its_command_whichever_frames_are_left_out(horizon, gaps):
+    # Each chunk counts on from the frame that is perceived.
+    weights = {
+        "clone_mean": np.zeros(1),
+        "clone_scale": np.full(1, 100.0),
+        "clone_linear": np.full((1, horizon), 100.0),
+        "clone.0.weight": np.zeros((horizon, 1)),
+        "clone.0.bias": np.arange(horizon, dtype=float),
+    }
+    ensemble = Ensemble(weights, 1)
+    for frame in np.cumsum(gaps):
+        assert ensemble.command(frame, np.array([frame]))[0] == pytest.approx(frame)
