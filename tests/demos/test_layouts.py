@@ -148,6 +148,8 @@ def test_rewards_decide_success_or_are_contradicted_aloud():
     for found, doubt in (
         (rewarded(lambda episode: 0.0 * episode.flags), "rewards are all 0"),
         (rewarded(lambda episode: episode.states[:, 0]), "rewards are not sparse"),
+        (rewarded(lambda episode: np.where(episode.flags, 1, np.nan)), "rewards are not sparse"),
+        (rewarded(lambda episode: episode.states), "rewards are not sparse"),
         (rewarded(lambda episode: 1.0 * episode.flags, success=True), "flags in 1 episodes"),
     ):
         assert all(demo.success for demo in found)

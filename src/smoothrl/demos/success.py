@@ -10,7 +10,7 @@ import numpy as np
 from smoothrl.core.errors import InputError
 from smoothrl.core.flags import read_flag
 from smoothrl.demos.dataset import StoredEpisode, refusal
-from smoothrl.demos.values import check_length, finite_rows
+from smoothrl.demos.values import check_length
 
 _LEVELS = 3  # distinct rewards that are kept of an episode, which is one more than sparse ones have
 
@@ -28,10 +28,12 @@ class Outcome:
 
 
 def outcome_of(episode: StoredEpisode) -> Outcome:
+    """Rewards that are not numbers count as -1, so that they are not taken for sparse ones."""
     rewards = None
     if episode.rewards is not None:
-        rows = finite_rows(np.atleast_1d(episode.rewards), "rewards", episode.source)
-        rewards = frozenset(np.unique(rows)[-_LEVELS:].tolist())
+        is_numeric = episode.rewards.dtype.kind in "biuf" and np.isfinite(episode.rewards).all()
+        levels = np.unique(episode.rewards)[-_LEVELS:].tolist() if is_numeric else [-1]
+        rewards = frozenset(levels)
     return Outcome(_flagged(episode), rewards)
 
 

@@ -120,15 +120,15 @@ def joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return np.hstack([array.reshape(len(array), -1) for array in arrays])
 
 
-def rows_at(array: Any, rows: Sequence[int], end: int) -> Iterator[NDArray[Any]]:
-    """Increasing rows, all before `end`, of an array in a file. Each chunk is decoded only once."""
+def rows_at(array: Any, rows: Sequence[int]) -> Iterator[NDArray[Any]]:
+    """Increasing rows of an array in a file. Each chunk is decoded only once."""
     step = array.chunks[0] if array.chunks else 1
     first = 0
     block = np.zeros(0)
     for row in rows:
         if row >= first + len(block):
             first = row
-            block = array[row : min(end, (row // step + 1) * step)]
+            block = array[row : min(rows[-1] + 1, (row // step + 1) * step)]
         yield block[row - first].copy()
 
 

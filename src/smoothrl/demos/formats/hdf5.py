@@ -140,7 +140,7 @@ class Hdf5File(Dataset):
             if key in self._encoded:
                 yield from (self._decoded(bytes(pictures[frame])) for frame in frames)
             else:
-                yield from values.rows_at(pictures, frames, len(pictures))
+                yield from values.rows_at(pictures, frames)
 
     def _decoded(self, data: bytes) -> Pixels:
         with Image.open(io.BytesIO(data), formats=["JPEG", "PNG"]) as image:

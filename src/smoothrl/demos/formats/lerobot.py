@@ -105,12 +105,14 @@ class LeRobotDataset(Dataset):
         required = [*self.layouts[layout].keys, *keys]
         marks = ["episode_index", "frame_index", "timestamp", _AGE, *SUCCESS_KEYS, *REWARD_KEYS]
         with reading(self.path / "meta"):
-            shapes = {name: _feature(self._stored[name]).shape for name in required}
+            shapes = {name: _feature(self._stored.get(name, {})).shape for name in required + marks}
             entries = self._files.entries()
             self._check_cameras(cameras, entries)
             for file, group in groupby(entries, lambda entry: entry.file):
                 present = parquet.column_names(file)
-                wanted = {name: () for name in marks if name in present} | shapes
+                wanted = {
+                    name: shapes[name] for name in shapes if name in required or name in present
+                }
                 columns = parquet.read_columns(file, wanted, self.frames)
                 for entry in group:
                     yield self._episode(entry, columns, keys, cameras)

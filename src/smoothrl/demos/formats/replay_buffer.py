@@ -210,7 +210,7 @@ class ReplayBuffer(Dataset):
 
     def _decoder(self, key: str, index: int, start: int, end: int) -> Decoder:
         if key not in self._videos:
-            return partial(self._pictures, key, start, end)
+            return partial(self._pictures, key, start)
         file = self.path.parent / "videos" / str(index) / self._videos[key]
         if not file.is_file():
             raise refusal(file, "the file is missing; copy the dataset again")
@@ -218,9 +218,9 @@ class ReplayBuffer(Dataset):
             raise refusal(self.path, "it has no 'timestamp' to align its videos by; copy it again")
         return video.of_episode(file, end - start, self.rate)
 
-    def _pictures(self, key: str, start: int, end: int, frames: Sequence[int]) -> Iterator[Pixels]:
+    def _pictures(self, key: str, start: int, frames: Sequence[int]) -> Iterator[Pixels]:
         with reading(self.path):
-            yield from values.rows_at(self._array(key), [start + frame for frame in frames], end)
+            yield from values.rows_at(self._array(key), [start + frame for frame in frames])
 
 
 def _json(file: Path | zipfile.Path) -> Message:

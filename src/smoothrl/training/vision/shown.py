@@ -52,7 +52,9 @@ def _clip(demo: demos.Demonstration, spec: HeadSpec, every: int) -> Clip:
 def _lack(absent: list[str], blank: list[str], usable: list[str]) -> str | None:
     causes = []
     if absent:
-        causes.append(f"they have no pictures of {_quoted(absent)} under that name and size")
+        causes.append(
+            f"they have no pictures of {_quoted(absent)} with that name and those proportions"
+        )
     if blank:
         causes.append(f"their pictures of {_quoted(blank)} are blank")
     if not causes:
