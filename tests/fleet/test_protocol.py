@@ -31,6 +31,7 @@ from smoothrl.records.episode_summary import summarise_episode
 from smoothrl.records.events import Alert, EpisodeEnded
 from smoothrl.records.signals import RobotReady
 from smoothrl.storage.files import sha256_of
+from smoothrl.storage.marks import new_mark
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.transport.codec import decode, encode
 from smoothrl.transport.endpoint import Endpoint
@@ -302,3 +303,21 @@ def test_a_learner_can_change_only_the_shared_settings_and_give_only_some_comman
     assert config.environment.name == "fakes:Counter"
     with pytest.raises(ValueError, match=r"Push\.command\.name"):
         client._on_push({"command": {"name": "settings", "id": 1, "config": {}}})
+
+
+def test_a_changed_verdict_follows_its_episode_and_never_undoes_a_later_change(rig):
+    rig = rig().start_training()
+    training = rig.run.training
+    rig.own = RunFolder.own(rig.folder / "agent", rig.config, None)
+    rig.spool(10**15)
+    for verdict in ("success", "success"):  # while the learner was out of reach
+        rig.own.training.marks.add(new_mark(10**15, verdict, "the operator"))
+    first = rig.agent()
+    wait_until(lambda: len(training.marks.all()) == 2)
+    assert (training.first_verdict(0), training.summary(0).success) == ("failure", True)
+    first.leave(0)
+
+    training.marks.add(new_mark(0, "discard", "the command line"))
+    again = rig.agent()
+    wait_until(lambda: not again._unsent_marks())
+    assert training.summary(0).ending == "discarded"

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from verdict_fakes import table
 
+from camera_fakes import write_demos
 from helpers import TESTS, cli, wait_until
 from live import HARDWARE, Live
 from smoothrl.config.schema import RewardModelConfig
@@ -18,6 +19,7 @@ from smoothrl.monitoring.analysis.history import DAMAGED
 from smoothrl.perception.reduced_pictures import reduced
 from smoothrl.rewards.evaluation import _check_is_of_use
 from smoothrl.robot.detector.appearance import SIZE, appearance_of
+from smoothrl.robot.detector.detector import Detector
 from smoothrl.robot.detector.model import Example, Model
 from smoothrl.robot.detector.trust import question_for
 from smoothrl.storage.run_folder import RunFolder
@@ -98,8 +100,7 @@ def test_in_a_run_it_proposes_then_takes_over_is_overruled_and_leaves_trials_to_
             Path("miss").unlink(missing_ok=True)
             if index % 3 == 2:
                 Path("miss").touch()
-            live.post("/ready")
-            wait_until(lambda i=index: len(training) > i or live.status()["state"] == "judging")
+            live.run_episode()
             if len(training) == index:
                 proposals.append(live.status()["proposal"])
                 is_success = index % 3 != 2 and index != 4  # which is a slip
@@ -129,6 +130,17 @@ def test_in_a_run_it_proposes_then_takes_over_is_overruled_and_leaves_trials_to_
     assert ", by the detector" in err
     assert json.loads(live.run.summary_file.read_text())["detector"]["alone"] == len(alone) - 1
     assert f"detector: it gave {len(alone) - 1} verdicts" in cli("status", "run").stdout
+
+
+def test_demonstrations_let_it_propose_from_the_first_episode_but_not_through_a_dead_camera():
+    run = RunFolder.open(TESTS / "samples" / "sees-3")
+    episode = run.training.read(0, observations=False)
+    training = RunFolder(Path()).training
+    assert Detector(training, run.spec(), []).detect(episode) is None
+    detector = Detector(training, run.spec(), [write_demos("demos", count=12)])
+    assert detector.detect(episode).question == "learning"
+    dark = {name: np.zeros_like(picture) for name, picture in episode.pictures.items()}
+    assert detector.detect(replace(episode, pictures=dark)) is None
 
 
 def test_its_stored_doubts_open():

@@ -151,8 +151,7 @@ def test_an_operator_changes_verdicts_by_key_and_by_number_and_a_discarded_episo
 
         def play(verdict):
             live.wait_for("waiting")
-            live.post("/ready")
-            live.wait_for("judging")
+            live.run_episode()
             live.post("/mark", {"verdict": verdict})
 
         play("success")

@@ -90,6 +90,20 @@ class Live:
         wait_until(lambda: self.status()["state"] == state, 45)
         return self.status()
 
+    def run_episode(self):
+        """Until it is recorded or awaits a verdict. A slow start-up asks for the scene again."""
+        recorded = len(self.run.training)
+
+        def is_over():
+            state = self.status()["state"]
+            if state == "judging" or len(self.run.training) > recorded:
+                return True
+            if state == "waiting":
+                self.http("/ready")
+            return False
+
+        wait_until(is_over, 45)
+
     def wait_for_steps(self, more=5):
         target = calls().count("step") + more
         wait_until(lambda: calls().count("step") >= target, 45)

@@ -25,6 +25,7 @@ from smoothrl.run.learner_client import LearnerClient
 from smoothrl.run.marking import change_verdict
 from smoothrl.run.pairs import SharedPairing, ends_in_pairs, how_to_set_the_scene
 from smoothrl.run.schedule import Schedule
+from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
 
 # Each robot watches these for itself, unless it takes a reward model to tell.
@@ -154,15 +155,21 @@ class Coordinator:
         """An agent that is started again sends all of its marks again."""
         for recordings in self._run.scheduled_recordings():
             for summary in recordings.summaries():
-                if summary.origin != call.origin:
-                    continue
-                mark = Mark(summary.index, call.verdict, call.time, "the operator")
-                if mark in recordings.marks.all():
-                    return
-                try:
-                    change_verdict(recordings, mark, self._emit)
-                except RequestError as error:
-                    self._emit(events.Warning(f"{agent.name}: {error}"))
+                if summary.origin == call.origin:
+                    mark = Mark(summary.index, call.verdict, call.time, "the operator")
+                    self._take_mark(agent, recordings, mark)
+
+    def _take_mark(self, agent: AgentState, recordings: Recordings, mark: Mark) -> None:
+        if mark in recordings.marks.all():
+            return
+        try:
+            change_verdict(recordings, mark, self._emit)
+        except RequestError as error:
+            self._emit(events.Warning(f"{agent.name}: {error}"))
+            return
+        # One that changed nothing is kept too, or it would undo a later change if it came again.
+        if mark not in recordings.marks.all():
+            recordings.marks.add(mark)
 
     def _grant_trial(self, agent: AgentState, pairing: SharedPairing) -> list[Assignment]:
         """One at a time, since a trial that is discarded comes again before its partner."""
