@@ -12,6 +12,7 @@ from selenium.webdriver import Keys
 from browser import FLAWS, Page, chromium, has_chromium
 from helpers import wait_until
 from live import HARDWARE, Live, calls
+from smoothrl.records.signals import PairAhead
 
 TABLETS = ((820, 1180), (1180, 820))
 SECOND_PRESS_SEC = 0.7
@@ -173,6 +174,9 @@ def test_one_robot_of_a_fleet_is_chosen_at_once_and_paused_while_it_is_cut_off(p
         page.shows("#headline", "Choose a robot")
         page.tap("#robots [value=b]")
         page.shows("#headline", "Nothing to do")
+        fleet.b.emit(PairAhead(None, is_second=True))
+        fleet.b.commands.enter("waiting")
+        page.shows("#headline", "Same scene again")
         page.tap("#halt")
         page.shows("#headline", "Paused")
         page.open(fleet.url)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from smoothrl.core.protocols import Message
-from smoothrl.fleet.protocol import AssignmentKey, Command, Device
+from smoothrl.fleet.protocol import AssignmentKey, Command, Device, Scene
 
 RESTING = ("paused", "pausing", "halted", "estopped")
 
@@ -33,6 +33,7 @@ class AgentState:
     reason: str | None = None
     spooled: int = 0
     version: int | None = None  # of the episode that it started last
+    scene: Scene = field(default_factory=Scene)
 
     @property
     def is_connected(self) -> bool:
@@ -58,6 +59,7 @@ class AgentState:
             "reason": self._shown_reason(),
             "heartbeat_age_sec": round(time.monotonic() - self.heard_at, 2),
             "device": self.device,
+            "scene": self.scene.to_message(),
         }
 
     def _shown_reason(self) -> str | None:

@@ -63,6 +63,13 @@ class Slots(Record):
     pinned: bool
 
 
+class Scene(Record):
+    """How a robot's operator is to set the scene of its next episode."""
+
+    task: Annotated[str, Field(max_length=2000)] = ""
+    is_second_trial: bool | None = None  # None outside pairs
+
+
 class Share(Record):
     """What an agent may do by itself if it is cut off: its part of the training that is left."""
 
@@ -149,6 +156,7 @@ class Ask(Call[Grant]):
     reason: Annotated[str, Field(min_length=1, max_length=2000)] | None
     spooled: int  # episodes
     version: int | None  # of the episode that it started last
+    scene: Scene
     spec: _Spec | None  # once on each connection, when the robot has passed its start-up
 
 

@@ -112,7 +112,7 @@ class TaskAhead(Signal):
 class PairAhead(Signal):
     """The next episode is a trial of this pair. It never says of which side."""
 
-    number: int  # from 1
+    number: int | None  # from 1. A fleet's robot does not know it.
     is_second: bool
 
 

@@ -217,6 +217,7 @@ class FleetSession(Session):
             start = assignment.recordings, assignment.number
             if is_pairs_set(assignment.recordings) and job.config.control.operator:
                 context.emit(events.Prompt(f"a pair's {how_to_set_the_scene(start == last_trial)}"))
+                context.emit(signals.PairAhead(None, start == last_trial))
             plan = EpisodePlan(
                 phase=assignment.phase,
                 recordings=job.run.recordings(assignment.recordings),

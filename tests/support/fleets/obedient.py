@@ -28,11 +28,15 @@ class Robot:
         self.controller = RunController(fleet.config, folder, learns=False)
         connector = Connector(self.link.url, fleet.config)
         self.client = FleetClient(connector, fleet.run.id, name, self.controller, lambda _: None)
-        self.commands = CommandState(fleet.config, self.client.log, can_wait=True)
+        self.commands = CommandState(fleet.config, self.emit, can_wait=True)
         self.commands.enter("idle")
         self.controller.connect(self.obey)
         self.client.start()
         stack.callback(self.client.leave, 0)
+
+    def emit(self, event):
+        self.controller.log(event)
+        self.client.log(event)
 
     def obey(self, command):
         self.controller.log(self.commands.acknowledge(command))

@@ -243,6 +243,7 @@ class FleetClient(events.Logger):
             reason=state.reason,
             spooled=len(self._spool.pending()),
             version=self._version,
+            scene=self._scene(),
             spec=None if self._admitted else spec,
         )
         grant = caller.call(request)
@@ -254,6 +255,11 @@ class FleetClient(events.Logger):
             chore.wake.set()
         if grant.is_watched:
             self._controller.send(RunCommand("watch"))
+
+    def _scene(self) -> protocol.Scene:
+        attendance = self._controller.attendance
+        pair = attendance.pair
+        return protocol.Scene(attendance.task, pair.is_second if pair else None)
 
     # What the learner sends unasked.
 

@@ -199,6 +199,7 @@ class FleetServer:
         agent.reason = call.reason
         agent.spooled = call.spooled
         agent.version = call.version
+        agent.scene = call.scene
         if has_changed:
             self._emit(signals.AgentStateChanged(agent.name, call.state))
         if call.spec:

@@ -15,8 +15,9 @@ _TITLES = {
     "critic_loss": "Critic loss",
     "actor_loss": "Actor loss",
     "value": "Mean value",
-    "correction": "Correction, of the bound",
+    "correction": "Correction / bound",
     "at_bound": "Frames at the bound",
+    "trust": "Trust",
 }
 _SHARES = ("correction", "at_bound")
 _MOST_METRICS = 12  # an algorithm of the user's own may report any number

@@ -2,6 +2,7 @@
 
 import time
 
+from smoothrl.core.protocols import Message
 from smoothrl.records import events, signals
 
 
@@ -14,6 +15,15 @@ class Attendance(events.Logger):
         self.takeover: str | None = None  # its stage
         self.episode: int | None = None  # its number, until it has been recorded
         self._started_at = 0.0
+
+    @classmethod
+    def of_agent(cls, scene: Message) -> "Attendance":
+        """From the little that a fleet's learner is told."""
+        attendance = cls()
+        attendance.task = scene["task"]
+        if scene["is_second_trial"] is not None:
+            attendance.pair = signals.PairAhead(None, scene["is_second_trial"])
+        return attendance
 
     @property
     def seconds(self) -> int:

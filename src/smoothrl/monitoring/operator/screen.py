@@ -6,6 +6,7 @@ from typing import Literal
 from smoothrl.core.protocols import Message
 from smoothrl.monitoring.operator.attendance import Attendance
 from smoothrl.monitoring.verdicts import LastVerdict
+from smoothrl.records.signals import PairAhead
 
 # act: the run waits for the operator. moving: keep clear. rest: nothing is asked. alarm: a fault.
 Tone = Literal["act", "moving", "rest", "alarm", "done"]
@@ -75,7 +76,7 @@ def screen_of(status: Message, attendance: Attendance, robot: str = "") -> Scree
         return _of_one(status, attendance, progress, is_between)
     for entry in status["robots"]:
         if entry["name"] == robot:
-            return _of_one(entry, attendance, progress, is_between=False)
+            return _of_one(entry, Attendance.of_agent(entry["scene"]), progress, is_between=False)
     return _of_all(status, progress)
 
 
@@ -158,22 +159,27 @@ def _scene(attendance: Attendance) -> Instruction:
     if pair is None:
         return replace(instruction, detail=detail)
     if pair.is_second:
-        detail = f"Pair {pair.number}, second trial: set it as it was for the first. {detail}"
+        detail = f"{_trial(pair)}: set it as it was for the first. {detail}"
         return replace(instruction, headline="Same scene again", detail=detail)
-    detail = f"Pair {pair.number}, first trial. {detail}"
-    return replace(instruction, headline="Set a new scene", detail=detail)
+    return replace(instruction, headline="Set a new scene", detail=f"{_trial(pair)}. {detail}")
+
+
+def _trial(pair: PairAhead) -> str:
+    place = "second" if pair.is_second else "first"
+    return f"Pair {pair.number}, {place} trial" if pair.number else f"A pair's {place} trial"
 
 
 def _this_episode(robot: Message, attendance: Attendance) -> str:
     if attendance.pair:
-        place = "second" if attendance.pair.is_second else "first"
-        name = f"Pair {attendance.pair.number}, {place} trial"
+        name = _trial(attendance.pair)
     elif attendance.episode is None:
-        return "This episode"
+        name = "This episode"
     else:
         name = f"Episode {attendance.episode}"
     if robot["state"] == "judging":
         return f"{name} has ended."
+    if attendance.episode is None:
+        return f"{name} is running."
     return f"{name} has run for {attendance.seconds} s."
 
 
