@@ -180,6 +180,13 @@ def test_behind_tls_and_a_token_it_shows_the_camera_of_the_chosen_robot(page, mo
         page.shows("#live-title", HTML)
         assert not page.flaws()
 
+        page.run("sessionStorage.clear()")
+        page.click("#to-operator")
+        page.shows("#headline", "Enter the token")
+        page.driver.find_element("id", "token").send_keys(TOKEN + "\n")
+        page.shows("#to-robots", HTML)
+        wait_until(lambda: [np.argmax(pixel) for pixel in page.pixels("#live img")] == [2])
+
 
 def test_a_run_on_the_virtual_clock_prints_an_address_and_a_kill_shows_as_one(page):
     stated = fake_settings(environment={"num_envs": 2}, train={"episodes": 10**6})

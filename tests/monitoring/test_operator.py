@@ -7,14 +7,22 @@ import pty
 import select
 import struct
 import termios
+import time
 from dataclasses import asdict
+from http.client import HTTPConnection
+from pathlib import Path
 
 import pytest
 from rich.console import Console
 
-from helpers import wait_until
-from live import HARDWARE, Live, in_terminal
+from helpers import fake_settings, wait_until
+from live import HARDWARE, Live, calls, in_terminal
 from smoothrl.config.schema import InterventionConfig
+from smoothrl.config.settings import validate
+from smoothrl.monitoring import control_api
+from smoothrl.monitoring.controller import RunController
+from smoothrl.monitoring.dashboard.routes import Dashboard
+from smoothrl.monitoring.detecting import proposal_of
 from smoothrl.monitoring.keys import Presses
 from smoothrl.monitoring.operator import screen as screens
 from smoothrl.monitoring.operator.actions import actions_of
@@ -22,7 +30,11 @@ from smoothrl.monitoring.operator.attendance import Attendance
 from smoothrl.monitoring.operator.large_type import large
 from smoothrl.monitoring.operator.panel import panel
 from smoothrl.monitoring.operator.screen import screen_of
+from smoothrl.records.detection import Detection
 from smoothrl.records.signals import EpisodeStarted, PairAhead, TakeoverChanged, TaskAhead
+from smoothrl.run.commands import CommandState
+from smoothrl.storage.run_folder import RunFolder
+from smoothrl.transport.endpoint import Endpoint
 
 ACTIONS = actions_of(True, InterventionConfig())
 LAST = {"episode": 4, "verdict": "success", "by": "operator", "first": None, "can_change": True}
@@ -96,6 +108,23 @@ def test_the_screen_is_the_same_whichever_side_of_a_pair_runs(state):
     assert asdict(sides[0]) == asdict(sides[1])
 
 
+def test_the_detectors_proposal_its_own_verdict_and_its_doubt_are_shown():
+    proposal = proposal_of(Detection(0.2, "unsure"))
+    asked = screen_of({"state": "judging", "reason": None, "proposal": proposal}, Attendance())
+    assert asked.instruction.detail == "The detector proposes failure; it is unsure."
+    assert asked.instruction.due == ("failure",)
+    assert "success" in asked.offered
+
+    alone = screen("waiting", set="train", by="detector")
+    assert alone.subject == "Episode 4 was a success, says the detector."
+    assert "failure" in alone.offered
+
+    status = {"state": "homing", "reason": None, "last_verdict": LAST | {"set": "train"}}
+    for doubted in (3, 4):
+        note = screen_of(status | {"detector": {"disagreements": [doubted]}}, Attendance()).note
+        assert note.startswith("The detector disagrees.") == (doubted == 4)
+
+
 def test_a_takeover_is_offered_outside_trials_and_says_who_has_the_robot():
     started = EpisodeStarted("train", 0, 0)
     assert "takeover" in screen("running", started).offered
@@ -105,6 +134,22 @@ def test_a_takeover_is_offered_outside_trials_and_says_who_has_the_robot():
     assert screen("waiting", TakeoverChanged("steering")).instruction.headline == "You have control"
     handed_back = screen("running", started, TakeoverChanged("steering"), TakeoverChanged(None))
     assert handed_back == screen("running", started)
+
+
+@pytest.mark.parametrize(("source", "status", "keys"), [("lerobot", 200, ["i"]), (None, 409, [])])
+def test_the_screens_button_toggles_a_leader_if_there_is_one(source, status, keys):
+    config = validate(fake_settings(timing={"clock": "wall"}, intervention={"source": source}))
+    controller = RunController(config, RunFolder.own(Path("run"), config, None), learns=False)
+    robot = CommandState(config, controller.log, can_wait=True)
+    controller.connect(lambda command: controller.log(robot.acknowledge(command)))
+    endpoint = Endpoint("127.0.0.1", 0, None, None, False)
+    app = control_api.make_app(controller, Dashboard(controller, print), endpoint, {})
+    with endpoint.listen() as listener, control_api.serving(app, endpoint, listener):
+        connection = HTTPConnection(*listener.getsockname())
+        connection.request("POST", "/takeover")
+        assert connection.getresponse().status == status
+        connection.close()
+    assert list(robot.keys) == keys
 
 
 def test_only_what_the_robot_would_take_is_offered():
@@ -120,6 +165,7 @@ def test_only_what_the_robot_would_take_is_offered():
     assert offered("waiting", set="final-pairs-v7", can_change=False) == {"ready"}
     assert offered("judging", reason="the operator paused it") == {"resume", *verdicts}
     assert offered("estopped", reason="emergency stop: why") == {"reset"}
+    assert offered("pausing") == {"resume"}  # on its way home
     assert screen("running").instruction.headline == "Please wait"  # as for the learner
 
 
@@ -146,11 +192,19 @@ def test_in_a_terminal_an_operator_works_by_pedal_and_enter_may_be_a_carriage_re
             shown.extend(os.read(keyboard, 65536))
         return text.encode() in shown
 
+    def has_started():
+        """A start-up that was slow asks for the scene again."""
+        shows("")
+        os.write(keyboard, b"\r")
+        time.sleep(0.25)
+        return "step" in calls()
+
     robot = {"environment": {"name": "fakes:Unjudged"}, "logging": {"backends": []}}
     variables = os.environ | {"TERM": "xterm", "PYTHONUTF8": "1"}
     with Live(HARDWARE, robot, stderr=terminal, env=variables, **in_terminal(terminal)) as live:
+        wait_until(lambda: shows(large("Reset the scene")[1]), 45)
+        wait_until(has_started)
         for text, key in (
-            (large("Reset the scene")[1], b"\r"),
             (large("Did it succeed?")[1], b"c"),
             ("Episode 0 was a success", b"\x1b[5~"),
             ("Episode 0 was a failure, and at first a success", b"q"),

@@ -13,6 +13,8 @@ from browser import FLAWS, Page, chromium, has_chromium
 from helpers import wait_until
 from live import HARDWARE, Live, calls
 from smoothrl.records.signals import PairAhead
+from smoothrl.storage.files import write_record
+from smoothrl.storage.schemas import DETECTOR
 
 TABLETS = ((820, 1180), (1180, 820))
 SECOND_PRESS_SEC = 0.7
@@ -51,6 +53,16 @@ class Layout:
         self.check()
 
 
+def pass_the_start_up(live):
+    """It takes the first word that the scene is reset, and on a busy machine asks for another."""
+    live.wait_for("waiting")
+    live.post("/ready")
+    wait_until(lambda: "reset" in calls())
+    live.post("/pause")
+    live.wait_for("paused")
+    live.post("/resume")
+
+
 def given():
     return re.findall(
         r"(\w+)(?: for episode .*)?, by the control API", Path("run/logs/run.log").read_text()
@@ -63,6 +75,8 @@ def test_an_operator_works_by_touch_and_by_pedal_and_no_button_ever_moves(page):
         def verdicts():
             return [(row.ending, row.success) for row in live.run.training.summaries()]
 
+        pass_the_start_up(live)
+        before = len(given())
         page.open(f"{live.url}/operator")
         layout = Layout(page, "#main button, #side button:not([hidden])")
         layout.shows("#headline", "Reset the scene")
@@ -109,9 +123,13 @@ def test_an_operator_works_by_touch_and_by_pedal_and_no_button_ever_moves(page):
         page.open(live.url)
         buttons = Layout(page, "#commands button, #estop")
         buttons.shows("#state", "waiting")
+        page.press(Keys.PAGE_DOWN)  # which only scrolls here
+        wait_until(lambda: page.run("return scrollY"))
         page.run("pause.focus()")
         page.press(Keys.ENTER)
-        buttons.shows("#state", "paused")
+        page.shows("#state", "paused")
+        page.run("scrollTo(0, 0)")
+        buttons.check()
         page.tap("#estop")
         buttons.shows("#state", "estopped")
         page.run("ready.disabled = false; ready.click()")  # as if it had not heard of the stop
@@ -120,10 +138,13 @@ def test_an_operator_works_by_touch_and_by_pedal_and_no_button_ever_moves(page):
         wait_until(lambda: not page.is_shown("refusal"), 5)
         assert "step" not in calls()[at_rest:]
 
-        page.open(f"{live.url}/#view=episodes")
+        write_record(live.run.detector_file, DETECTOR, {"is_trusted": False, "doubts": {0: 0.9}})
+        page.tap("#detector a")
+        page.shows("#opened", "Episode 0 of train")
         page.draws("#episodes td")
         page.enter("#number", 1, "input")
         page.tap("#jump button")
+        page.shows("#opened", "Episode 1 of train")
         page.tap("#opened .marks [value=discard]")
         page.shows("#opened", "The first verdict was success")
         assert verdicts() == [("terminated", False), ("discarded", False), ("cut_short", False)]
@@ -148,7 +169,16 @@ def test_an_operator_works_by_touch_and_by_pedal_and_no_button_ever_moves(page):
         "estop",
         "reset",
     ]
-    assert given() == [*by_touch, "resume", "pause", "estop", "ready", "reset", "discard", "stop"]
+    assert given()[before:] == [
+        *by_touch,
+        "resume",
+        "pause",
+        "estop",
+        "ready",
+        "reset",
+        "discard",
+        "stop",
+    ]
 
 
 def test_one_robot_of_a_fleet_is_chosen_at_once_and_paused_while_it_is_cut_off(page):

@@ -17,7 +17,7 @@ from smoothrl.monitoring.dashboard.overview_charts import OverviewCharts
 from smoothrl.monitoring.dashboard.pair_start import PairStart
 from smoothrl.monitoring.dashboard.viewer import Render, Viewer
 from smoothrl.monitoring.operator.actions import by_key
-from smoothrl.monitoring.operator.screen import screen_of
+from smoothrl.monitoring.operator.screen import doubted_in, screen_of
 from smoothrl.monitoring.progress import shown_phases
 from smoothrl.records.mark import verdict_in
 
@@ -37,7 +37,6 @@ class Dashboard:
         self._charts = OverviewCharts(self._run, self._config)
         self._pair_start = PairStart(self._run)
         self._run_id = self._run.id
-        self._keys = {key: action.name for key, action in by_key(controller.actions).items()}
         self._open_pages: dict[int, float] = {}  # when each last asked
 
     def routes(self) -> list[Route]:
@@ -94,7 +93,9 @@ class Dashboard:
             }
         robot = request.query_params.get("robot", "")
         offered = screen_of(status, self._controller.attendance, robot).offered
-        return pages.as_json({**shown, "status": status, "keys": self._keys, "offered": offered})
+        # A pedal's keys scroll this page and move its slider, so here they steer nothing.
+        keys = {action.key: action.name for action in self._controller.actions}
+        return pages.as_json({**shown, "status": status, "keys": keys, "offered": offered})
 
     def _operator(self, request: Request) -> Response:
         """It has no figure and no version, so that nothing can tell a trial's side."""
@@ -114,7 +115,7 @@ class Dashboard:
             "screen": asdict(screen_of(status, controller.attendance, robot)),
             "share": min(1, progress["done"] / progress["total"]) if progress.get("total") else 0,
             "recent": self._recent_verdicts(status, robot),
-            "keys": self._keys,
+            "keys": {key: action.name for key, action in by_key(controller.actions).items()},
             "hints": {
                 action.name: [action.key, *action.pedals[:2]] for action in controller.actions
             },
@@ -129,10 +130,12 @@ class Dashboard:
             rows = [row for row in history.sets.get(name, ()) if not row.inherited]
         if robot:
             rows = [row for row in rows if row.robot == robot]
-        return [
-            {"episode": row.index if name == "train" else None, "verdict": verdict_in(row)}
-            for row in rows[-_RECENT_VERDICTS:]
-        ]
+        recent = []
+        for row in rows[-_RECENT_VERDICTS:]:
+            number = row.index if name == "train" else None
+            is_doubted = number in doubted_in(status)
+            recent.append({"episode": number, "verdict": verdict_in(row), "is_doubted": is_doubted})
+        return recent
 
     def _leave(self, request: Request) -> Response:
         self._open_pages.pop(pages.number(request, "page") % _MOST_PAGES, None)

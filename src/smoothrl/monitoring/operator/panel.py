@@ -7,7 +7,7 @@ from rich.text import Text
 from smoothrl.core.text import printable
 from smoothrl.monitoring.operator.actions import Action
 from smoothrl.monitoring.operator.large_type import large
-from smoothrl.monitoring.operator.screen import Instruction, Screen
+from smoothrl.monitoring.operator.screen import Instruction, Screen, sentence
 
 _MARGIN = 1  # columns on each side of the headline
 _TONES = {
@@ -30,7 +30,8 @@ _KEY_NAMES = {" ": "space", "Escape": "Esc"}
 def panel(screen: Screen, actions: list[Action], console: Console) -> RenderableType:
     """Every key keeps its place, and is dim while it would be refused."""
     instruction = screen.instruction
-    words = Text(printable(f"{instruction.headline.rstrip('?')}: {instruction.detail}"), "bold")
+    # The headline comes again in plain letters, for a screen reader.
+    words = Text(printable(f"{sentence(instruction.headline)} {instruction.detail}"), "bold")
     banner = Group(_headline(instruction, console), words)
     subject = (screen.subject, _VERDICTS.get(screen.verdict or "", "bold"))
     named = {action.name: action for action in actions}

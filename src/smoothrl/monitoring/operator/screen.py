@@ -45,12 +45,10 @@ _INSTRUCTIONS = {
     "starting": Instruction("Getting ready", "Keep clear of the robot.", "rest"),
     "idle": Instruction("Nothing to do", "The robot waits for its next episode.", "rest"),
     "waiting": Instruction("Reset the scene", "Then step back, and start.", "act", ("ready",)),
-    "running": Instruction(
-        "Watch the robot", "Give a verdict once the outcome is plain.", "moving"
-    ),
+    "running": Instruction("Watch the robot", "Let it finish, or end it with a verdict.", "moving"),
     "judging": Instruction("Did it succeed?", "The robot is at rest.", "act", _VERDICTS[:2]),
     "homing": Instruction("Keep clear", "The robot is going home.", "moving"),
-    "pausing": Instruction("Pausing", "The robot rests after this episode.", "moving"),
+    "pausing": Instruction("Pausing", "The robot finishes its motion first.", "moving"),
     "paused": Instruction("Paused", "Resume to go on.", "rest", ("resume",)),
     "halted": Instruction("Halted", "Put that right, and resume.", "alarm", ("resume",)),
     "estopped": Instruction("Emergency stop", "Reset it once all is safe.", "alarm", ("reset",)),
@@ -72,7 +70,7 @@ def screen_of(status: Message, attendance: Attendance, robot: str = "") -> Scree
     if status["state"] in _OVER or status.get("is_archive"):
         return Screen(_at_the_end(status), progress)
     if "robots" not in status:
-        is_between = status["state"] == "running" and attendance.episode is None
+        is_between = status["state"] in ("running", "pausing") and attendance.episode is None
         return _of_one(status, attendance, progress, is_between)
     for entry in status["robots"]:
         if entry["name"] == robot:
@@ -91,7 +89,8 @@ def _of_all(status: Message, progress: str) -> Screen:
 
 def _of_one(robot: Message, attendance: Attendance, progress: str, is_between: bool) -> Screen:
     """`robot` is a run's status, or an entry of its `robots`."""
-    instruction = _BETWEEN if is_between else _instruction(robot, attendance)
+    is_preparing = is_between and robot["state"] == "running"
+    instruction = _BETWEEN if is_preparing else _instruction(robot, attendance)
     screen = Screen(instruction, progress, _offered(robot, is_between))
     if _takes_help(robot, attendance, is_between):
         screen.offered.append("takeover")
@@ -102,8 +101,21 @@ def _of_one(robot: Message, attendance: Attendance, progress: str, is_between: b
         return replace(screen, subject=_this_episode(robot, attendance), note=told)
     if last is None:
         return screen
-    note = "Give a verdict to change that." if "failure" in screen.offered else ""
+    note = _note(robot, last) if "failure" in screen.offered else ""
     return replace(screen, subject=told, verdict=last["verdict"], note=note)
+
+
+def _note(robot: Message, last: LastVerdict) -> str:
+    change = "Give a verdict to change that."
+    if last["set"] == "train" and last["episode"] in doubted_in(robot):
+        return f"The detector disagrees. {change}"
+    return change
+
+
+def doubted_in(status: Message) -> list[int]:
+    """The training episodes whose marks the detector contradicts."""
+    detector = status.get("detector")
+    return detector["disagreements"] if detector else []
 
 
 def _takes_help(robot: Message, attendance: Attendance, is_between: bool) -> bool:
@@ -142,12 +154,17 @@ def _instruction(robot: Message, attendance: Attendance) -> Instruction:
     if state == "waiting":
         return _scene(attendance)
     instruction = _INSTRUCTIONS.get(state, _BETWEEN)
+    proposal = robot.get("proposal")
+    if state == "judging" and proposal:
+        instruction = replace(
+            instruction, detail=sentence(proposal["text"]), due=(proposal["verdict"],)
+        )
     reason = (robot["reason"] or "").removeprefix("emergency stop: ")
     if not reason or state == "pausing":
         return instruction
     if reason.endswith("resume to go on"):
-        return replace(instruction, detail=_sentence(reason))
-    return replace(instruction, detail=f"{_sentence(reason)} {instruction.detail}")
+        return replace(instruction, detail=sentence(reason))
+    return replace(instruction, detail=f"{sentence(reason)} {instruction.detail}")
 
 
 def _scene(attendance: Attendance) -> Instruction:
@@ -205,14 +222,14 @@ def _at_the_end(status: Message) -> Instruction:
         return Instruction("Finished", (status.get("against_base") or {}).get("text", ""), "done")
     parts = []
     if status["reason"]:
-        parts.append(_sentence(status["reason"]))
+        parts.append(sentence(status["reason"]))
     if status.get("resume"):
         parts.append(f"To go on, run: {status['resume']}")
     tone: Tone = "alarm" if outcome in ("failed", "killed") else "rest"
     return Instruction(outcome.capitalize(), " ".join(parts), tone)
 
 
-def _sentence(text: str) -> str:
+def sentence(text: str) -> str:
     """One that starts with a setting's name keeps that as it is."""
     if "." not in text.partition(" ")[0]:
         text = text[0].upper() + text[1:]

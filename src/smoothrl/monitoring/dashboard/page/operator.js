@@ -25,9 +25,10 @@ function showVerdicts({ subject, verdict, note }, recent) {
   fill("subject", subject);
   $("subject").className = verdict ?? "";
   for (const name of Object.keys(SIGNS)) $(name).ariaPressed = String(name === verdict);
-  fill("recent", ...recent.map(({ episode, verdict: own }) => {
-    const label = `${episode ?? "trial"}: ${own ?? "no verdict"}`;
-    return element("li", { className: own ?? "", ariaLabel: label }, element("b", {}, SIGNS[own] ?? "?"), String(episode ?? ""));
+  fill("recent", ...recent.map(({ episode, verdict: own, is_doubted }) => {
+    const label = `${episode ?? "trial"}: ${own ?? "no verdict"}${is_doubted ? ", which the detector doubts" : ""}`;
+    const sign = element("b", {}, SIGNS[own] ?? "·", is_doubted ? "?" : "");
+    return element("li", { className: own ?? "", ariaLabel: label }, sign, String(episode ?? ""));
   }));
 }
 

@@ -1,13 +1,13 @@
 // Where a run stands, how it learns, and its robots and versions.
 
-import { address, go } from "./address.js";
+import { address, go, link } from "./address.js";
 import { command, isSecondPress } from "./commands.js";
 import { $, count, element, fill, isAimedAt, key, letGo, markup, number, percent, pill, say, scored, stateOf, table, versionName } from "./parts.js";
 
 const REGIONS = { committed: "committed", execution: "execution", discarded: "discarded", arrival: "arrived", late: "arrived late", reserve: "reserve ran", hold: "held", human: "person", fallback: "local policy" };
 
 export function showOverview(overview) {
-  for (const show of [showStanding, showCards, showCurve, showTasks, showLearning, showLatency, showTimeline, showRobots, showAlerts, showVersions]) show(overview);
+  for (const show of [showStanding, showCards, showDetector, showCurve, showTasks, showLearning, showLatency, showTimeline, showRobots, showAlerts, showVersions]) show(overview);
 }
 
 function showStanding({ status, phases, prompt, algorithm, timing }) {
@@ -58,6 +58,17 @@ function showCards({ status, plan, curve, slots }) {
     counted("late_chunks", "Late chunks", `${count(status.starved_ticks ?? 0)} frames held`),
     counted("missed_ticks", "Missed ticks", `of ${count(status.ticks ?? 0)}`),
   ].filter(Boolean));
+}
+
+function showDetector({ status: { detector } }) {
+  $("detector").hidden = !detector;
+  if (!detector) return;
+  const { alone, marked, agreed, compared, disagreements } = detector;
+  const opener = (index) => element("a", { href: link({ view: "episodes", set: "train", a: `train/${index}`, b: "", frame: "" }) }, String(index));
+  const doubts = disagreements.flatMap((index, i) => [i ? ", " : " Look again at the marks of the episodes ", opener(index)]);
+  const shares = `The detector has given ${count(alone)} verdicts, and the operator ${count(marked)}. It agreed with ${agreed} of ${compared} marks.`;
+  fill("detector", shares, ...doubts, doubts.length ? "." : "");
+  $("detector").classList.toggle("trouble", doubts.length > 0);
 }
 
 const showChart = (id, chart) => fill(id, chart ? markup(chart) : element("p", {}, "Nothing yet."));
