@@ -84,3 +84,9 @@ def test_bad_flags_write_nothing(flags, message):
     with pytest.raises(InputError, match=message):
         init(Path("project"), **flags)
     assert not Path("project").exists()
+
+
+def test_a_folder_that_cannot_be_written_is_named_before_the_robot_is_looked_for():
+    Path("file").touch()
+    with pytest.raises(InputError, match=r"cannot write file/project/config.yaml, since .*file is"):
+        init(Path("file/project"), dataset="d", checkpoint="c")

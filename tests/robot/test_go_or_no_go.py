@@ -8,7 +8,6 @@ import pytest
 from arms.shown import ENDS, SETTINGS, Arm, Cloned, demonstrate, describe_dataset
 
 import smoothrl
-from smoothrl.config.schema import EnvironmentConfig
 from smoothrl.config.settings import merge
 from smoothrl.launch.resolve import resolve
 from smoothrl.records.check_report import first_problem
@@ -76,6 +75,7 @@ DISAGREEMENTS = {
     "radians": ({"scale": 1 / 57.3}, {}, ENDS / 57.3, "as if in radians.*unit 'degrees'"),
     "units": ({}, {}, ENDS / 57.3, "states up to 1.57, and the demonstrations' go up to 90"),
     "exchanged": ({}, {"scenes": (1, 0)}, ENDS, "camera 'wrist' shows what 'top' does"),
+    "pictures": ({"width": 64}, {}, ENDS, r"'top' of \(32, 32, 3\).* has 'top' of \(32, 64, 3\)"),
     "names": ({"cameras": ("top", "side")}, {}, ENDS, "the camera 'wrist' .* has .*'side'"),
 }
 
@@ -96,6 +96,19 @@ def test_train_refuses_it_in_the_same_words_before_anything_moves():
     assert (str(refusal.value), arm.moves) == (first_problem(check(arm, base)), [])
 
 
+@pytest.mark.parametrize(
+    ("shown", "message"), [({"fps": 10}, "recorded at 10 Hz"), ({"joints": 2}, "2 dimensions")]
+)
+def test_demonstrations_that_do_not_fit_get_the_same_words_from_both(shown, message):
+    demonstrate(**shown)
+    arm = Arm()
+    with pytest.raises(smoothrl.InputError, match=message) as of_check:
+        check(arm)
+    with pytest.raises(smoothrl.InputError) as of_train:
+        smoothrl.improve(arm, Cloned(), SETTINGS, progress=False)
+    assert (str(of_train.value), arm.moves) == (str(of_check.value), [])
+
+
 def test_the_fix_that_it_names_is_a_go():
     demonstrate()
     base = Cloned(ENDS[:, [1, 2, 0]])
@@ -111,7 +124,7 @@ def test_the_fix_that_it_names_is_a_go():
         ({"robot_type": "my_own_arm"}, {}, None),
         ({"robot_type": "koch_follower"}, {}, "is a so101_follower, and .* on a koch_follower"),
         ({}, {"robot_type": "lekiwi"}, "is a so101_follower, and the checkpoint .* from a lekiwi"),
-        ({}, {"fps": 15}, "recorded at 30 Hz, and the checkpoint was trained at 15 Hz"),
+        ({}, {"fps": 15}, "trained at 15 Hz, on .*, and the robot would run at 30 Hz"),
     ],
 )
 def test_another_robot_or_rate_is_found_from_the_files_alone(recorded, trained, message):
@@ -120,14 +133,14 @@ def test_another_robot_or_rate_is_found_from_the_files_alone(recorded, trained, 
     Path("act").mkdir()
     named = {"dataset": {"repo_id": "me/trained", "root": str(Path("trained").absolute())}}
     Path("act/train_config.json").write_text(json.dumps(named))
-    robot = EnvironmentConfig(
-        name="lerobot", sim=False, kwargs={"robot": {"type": "so101_follower"}}
-    )
+    robot = {"name": "lerobot", "kwargs": {"robot": {"type": "so101_follower"}}}
+    parts = {"environment": robot, "model": {"path": "act"}, "train": {"demos": ["recorded"]}}
+    config = resolve([SETTINGS, parts])
     if message is None:
-        assert check_origins(robot, "act", ["recorded"]) is None
+        assert check_origins(config) is None
     else:
         with pytest.raises(smoothrl.InputError, match=message):
-            check_origins(robot, "act", ["recorded"])
+            check_origins(config)
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,9 @@ def _from_dataset(folder: Path, given: "Given") -> None:
 
     file = folder / "config.yaml"
     _check_free([file])
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):  # before a minute of checks
+        raise InputError(f"cannot write {file}, since {nearest} is no folder that you may write in")
     choices, report = derive(given, lambda text: print(text, file=sys.stderr))
     _write({file: choices.as_yaml()})
     print(redact(choices.as_table()), end="\n\n")

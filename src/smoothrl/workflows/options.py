@@ -120,7 +120,7 @@ class RunOptions:
 
     def _run_check(self, config: Config) -> signals.Checked:
         demos.check_files(config.train.demos)
-        check_origins(config.environment, config.model.path, config.train.demos)
+        check_origins(config)
         timing = config.timing.model_copy(update={"clock": "wall"})
         config = config.model_copy(update={"timing": timing})
         results: list[signals.Checked] = []

@@ -114,7 +114,7 @@ def _open_training_run(path: Path) -> RunFolder:
 def _train(job: Training, options: RunOptions, overrides: Overrides | None = None) -> Message:
     """However a run ends once its input has been accepted, it gets a summary."""
     demos.check_files(job.demos)
-    check_origins(job.config.environment, job.config.model.path, job.demos)
+    check_origins(job.config)
     with ExitStack() as afterwards, job.run.lock() as lock:
         job.run.take_own_checkpoints(job.config.logging)
         outcome = _Outcome(job.config, job.run)

@@ -19,15 +19,15 @@ SETTINGS = {
 }
 
 
-def view(scene, side=32):
+def view(scene, width=32):
     blocks = np.random.default_rng(scene).integers(30, 220, (8, 8, 3))
-    return np.kron(blocks, np.ones((side // 8, side // 8, 1))).astype(np.uint8)
+    return np.kron(blocks, np.ones((4, width // 8, 1))).astype(np.uint8)
 
 
-def demonstrate(scale=1.0, cameras=("top", "wrist"), side=32, fps=30):
+def demonstrate(scale=1.0, cameras=("top", "wrist"), width=32, fps=30, joints=3):
     Path("demos").mkdir()
-    poses = scale * np.linspace(*ENDS, FRAMES)
-    pictures = {name: np.stack([view(i, side)] * FRAMES) for i, name in enumerate(cameras)}
+    poses = scale * np.linspace(*ENDS, FRAMES)[:, :joints]
+    pictures = {name: np.stack([view(i, width)] * FRAMES) for i, name in enumerate(cameras)}
     for number in range(3):
         np.savez(f"demos/{number}.npz", observations=poses, actions=poses, fps=fps, **pictures)
 

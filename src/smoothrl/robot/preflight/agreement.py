@@ -124,7 +124,7 @@ class Agreement:
             if like not in (None, camera):
                 return (
                     f"the robot's camera '{like}' shows what '{camera}' does in the "
-                    "demonstrations; exchange their devices in the config"
+                    "demonstrations; exchange their devices"
                 )
         return None
 

@@ -22,7 +22,7 @@ def estimate(config: Config, frames: int) -> tuple[TimeEstimate, Finding]:
     minutes = episodes * turn_sec / 60
 
     whose = "operator's" if has_operator else "robot's"
-    text = f"up to {minutes:.0f} minutes of the {whose} time: "
+    text = f"up to {math.ceil(minutes)} minutes of the {whose} time: "
     text += f"{episodes} episodes of {episode_sec:.3g} s"
     if has_operator:
         text += f", with {_RESET_SEC} s for each reset"

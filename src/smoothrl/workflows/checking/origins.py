@@ -3,36 +3,45 @@
 import json
 import math
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from smoothrl import demos
 from smoothrl.adapters.lerobot_discovery import family_of
-from smoothrl.config.schema import EnvironmentConfig
+from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
 
 _RATE_TOLERANCE = 0.01  # 29.97 Hz is 30 Hz
 
 
-def check_origins(environment: EnvironmentConfig, model_path: str, paths: Sequence[str]) -> None:
+def check_origins(config: Config) -> None:
     """Refuse another kind of robot, and a checkpoint that was trained at another rate."""
+    training = _training_dataset(Path(config.model.path)) if config.model.path else None
+    if training and config.train.demos:  # without any, a slow base may be run slowly on purpose
+        _check_rate(training, config.timing.control_hz)
+    _check_types(config, training)
+
+
+def _check_rate(training: Path, control_hz: float) -> None:
+    rate = _info(training).get("fps")
+    if not isinstance(rate, int | float):
+        return
+    # An export stores its rate as a whole number.
+    if rate != round(control_hz) and not math.isclose(rate, control_hz, rel_tol=_RATE_TOLERANCE):
+        raise InputError(
+            f"the checkpoint was trained at {rate:g} Hz, on {training}, and the robot would run at "
+            f"{control_hz:g} Hz; set timing.control_hz={rate:g}, or use a checkpoint of this rate"
+        )
+
+
+def _check_types(config: Config, training: Path | None) -> None:
+    environment = config.environment
     robot = environment.kwargs.get("robot") if environment.name == "lerobot" else None
     types = {"the robot is a": robot.get("type") if isinstance(robot, dict) else None}
-    training = _training_dataset(Path(model_path)) if model_path else None
-    trained_at = _info(training).get("fps") if training else None
-    for dataset in demos.open_datasets(paths):
+    for dataset in demos.open_datasets(config.train.demos):
         types[f"the dataset {dataset.path} was recorded on a"] = robot_type_of(dataset.path)
-        if not (dataset.rate and isinstance(trained_at, int | float)):
-            continue
-        if not math.isclose(dataset.rate, trained_at, rel_tol=_RATE_TOLERANCE):
-            raise InputError(
-                f"the dataset {dataset.path} was recorded at {dataset.rate:g} Hz, and the "
-                f"checkpoint was trained at {trained_at:g} Hz, on {training}; use that dataset, "
-                "or a checkpoint that was trained on this one"
-            )
     if training:
         types[f"the checkpoint was trained on {training}, from a"] = robot_type_of(training)
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from smoothrl import demos
 from smoothrl.config import secrets, settings
-from smoothrl.config.schema import EnvironmentConfig
+from smoothrl.config.schema import Config
 from smoothrl.config.schema.defaults import HARDWARE_DEFAULTS
 from smoothrl.config.settings import Settings
 from smoothrl.core import imports
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Message
 from smoothrl.launch.objects import open_env
+from smoothrl.launch.resolve import resolve
 from smoothrl.records.actions import is_named_as_speed
 from smoothrl.records.check_report import CheckReport, first_problem
 from smoothrl.records.declarations import declarations
@@ -46,18 +47,21 @@ class Given:
 def derive(given: Given, say: Callable[[str], None]) -> tuple[Choices, CheckReport]:
     """The robot is connected and read, and never commanded."""
     choices = Choices(settings.read_arguments(given.overrides))
+    if choices.get("timing.budget") == "auto":
+        raise InputError("init measures the budget itself; leave out timing.budget=auto")
     choices.set("environment.name", "lerobot", "a robot of LeRobot's")
     choices.set("environment.sim", False, "hardware")
     sources.choose_checkpoint(choices, given.checkpoint)
     recorded = sources.read_dataset(given.dataset)
     sources.choose_from_dataset(choices, recorded)
     given_cameras = cameras.read_flags(given.cameras, recorded)
+    _so_far(choices)  # a mistyped setting is quicker to find than a robot
 
     say("looking for the robot and its cameras")
     _import_hooks(choices)
     robot = devices.Device.robot(choices)
     devices.choose_robot(robot, recorded, given.ports, given.robot_type, given.robot_id)
-    check_origins(*_parts(choices))
+    check_origins(_so_far(choices))
     cameras.choose_cameras(robot, recorded, given_cameras)
     if given.leader_ports or given.leader_id:
         leader = devices.Device.leader(choices)
@@ -65,21 +69,22 @@ def derive(given: Given, say: Callable[[str], None]) -> tuple[Choices, CheckRepo
 
     motions = _motions(choices, robot)
     limits.choose_limits(choices, motions)
-    limits.choose_length(choices, [len(actions) for actions in motions.actions], recorded.rate)
+    lengths = [len(actions) for actions in motions.actions]
+    limits.choose_length(choices, lengths, _so_far(choices).timing.control_hz)
     if not motions.is_speed.all():
         source = "between episodes, the arm goes to the median of the demonstrations' starts"
         choices.set("environment.home", "demos", source)
 
     say("checking the robot, the checkpoint and the dataset against each other")
-    return choices, _choose_from_check(choices, motions)
+    report = _choose_from_check(choices, motions)
+    resolve([choices.settings])  # what was stated may not go with what was measured
+    return choices, report
 
 
-def _parts(choices: Choices) -> tuple[EnvironmentConfig, str, list[str]]:
-    """The robot's section, the base's path and the demonstrations, as far as they are settled."""
-    chosen = secrets.expand(choices.settings)
-    known = {key: chosen[key] for key in ("environment", "model", "train")}
-    config = settings.validate(settings.merge(HARDWARE_DEFAULTS, known))
-    return config.environment, config.model.path, config.train.demos
+def _so_far(choices: Choices) -> Config:
+    """It has no limits yet, and nothing runs with it."""
+    chosen = settings.merge(HARDWARE_DEFAULTS, secrets.expand(choices.settings))
+    return settings.validate(settings.merge(chosen, {"timing": {"budget": 0}}))
 
 
 def _import_hooks(choices: Choices) -> None:
@@ -101,20 +106,20 @@ def _motions(choices: Choices, robot: devices.Device) -> limits.Motions:
     source = f"by the robot's names, which every list below follows: {', '.join(names)}"
     choices.set("environment.action_mode", modes if is_speed.any() else "position", source)
 
-    environment, _, paths = _parts(choices)
-    with open_env(environment) as env:
+    config = _so_far(choices)
+    with open_env(config.environment) as env:
         declared = declarations(env, "robot")
         state = env.get_wrapper_attr("get_observation")()[sources.STATE]
     unbounded = [math.inf] * len(names)
     form = demos.Robot(
         observation={sources.STATE: [len(state)]},
         action_size=len(names),
-        control_hz=choices.get("timing.control_hz"),
+        control_hz=config.timing.control_hz,
         low=[-end for end in unbounded],
         high=unbounded,
         declared=declared,
     )
-    shown = demos.read(paths, form, images=False)
+    shown = demos.read(config.train.demos, form, images=False)
     return limits.Motions(
         names=names,
         is_speed=is_speed,
@@ -148,7 +153,6 @@ def _choose_from_check(choices: Choices, motions: limits.Motions) -> CheckReport
     source = f"the frames that one inference may take; here it took up to {latency_ms:.0f} ms"
     choices.set("timing.budget", report["budget"], source)
     budget = choices.get("timing.budget")
-    budget = report["budget"] if budget == "auto" else budget
     usual = round(_STRIDE_SEC * choices.get("timing.control_hz"))
     stride = max(1, budget, min(usual, report["rows"] - budget))
     source = f"the frames between requests, of the {report['rows']} that a chunk has"
