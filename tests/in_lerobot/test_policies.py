@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from in_lerobot.checkpoints import CAMERA, TASK, Reference, frame
+from in_lerobot.checkpoints import CAMERA, STATE, TASK, Reference, frame
 from lerobot.configs.policies import PreTrainedConfig
 from lerobot.policies.factory import make_policy_config
 from safetensors.torch import load_file, save_file
@@ -81,6 +81,22 @@ def test_a_flow_policy_starts_from_the_noise_that_it_is_given(checkpoints, kind)
 
     np.testing.assert_allclose(*pair(0), atol=1e-4)
     assert not np.allclose(*pair(1), atol=1e-2)
+
+
+@pytest.mark.parametrize("kind", ["smolvla", "pi05", "groot"])
+def test_a_fine_tuned_checkpoint_takes_the_state_of_its_dataset_and_not_its_bases(
+    checkpoints, kind
+):
+    path = shutil.copytree(checkpoints.saved(kind), "tuned")
+    config = json.loads(Path(path, "config.json").read_text())
+    config["input_features"][STATE]["shape"] = [32]
+    Path(path, "config.json").write_text(json.dumps(config))
+    base = LeRobotBase(path)
+    expected = Reference(path).chunk([frame(0)], POLICIES[kind][1])
+    np.testing.assert_allclose(chunks(base, [frame(0)]), expected, atol=1e-4)
+    assert base.metadata["inputs"][STATE] == {"shape": [3]}
+    with pytest.raises(RequestError, match=r"the checkpoint takes \(3,\)"):
+        base.conform(frame(0, size=32))
 
 
 def test_tdmpc_repeats_its_action_as_it_does_in_lerobot(checkpoints):

@@ -12,7 +12,12 @@ from smoothrl.core.imports import optional
 from smoothrl.core.protocols import Array, Message
 from smoothrl.perception import images
 from smoothrl.perception.observation import HISTORY, Observation, flatten, form_of, is_image
-from smoothrl.policies.lerobot.checkpoint import checked_statistics, load_policy, state_range
+from smoothrl.policies.lerobot.checkpoint import (
+    checked_statistics,
+    load_policy,
+    state_range,
+    trained_inputs,
+)
 from smoothrl.policies.lerobot.inputs import sources, unused_cameras
 from smoothrl.policies.precision import torch_device
 
@@ -72,7 +77,8 @@ class LeRobotBase:
 
         steps = self._pre.steps
         renamed = {new: old for s in steps for old, new in getattr(s, "rename_map", {}).items()}
-        self._inputs = {renamed.get(key, key): f for key, f in config.input_features.items()}
+        features = trained_inputs(config, steps)
+        self._inputs = {renamed.get(key, key): feature for key, feature in features.items()}
         self._queued = _frames_queued(self.policy)
         statistics = checked_statistics([*steps, *self._post.steps], allow_constant)
         self._optional: set[str] = set()  # inputs

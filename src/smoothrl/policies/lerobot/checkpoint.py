@@ -1,5 +1,6 @@
 """Loading a LeRobot checkpoint, and refusing one that LeRobot would load only in part."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,23 @@ def _with_weights(config: Any, path: str, allow_missing: bool) -> Any:
             "or set model.kwargs.allow_missing=true if the policy does not use them"
         )
     return policy
+
+
+def trained_inputs(config: Any, steps: list[Any]) -> Message:
+    """The features that it was last trained on.
+
+    A fine-tuned checkpoint's config keeps its base's sizes. Its statistics are its own dataset's.
+    """
+    features = dict(config.input_features)
+    for step in steps:
+        for key, figures in (getattr(step, "stats", None) or {}).items():
+            if key not in features or len(features[key].shape) != 1:
+                continue
+            # The count is a single number, and so is a figure that serves every dimension.
+            size = max((np.prod(np.shape(figure)) for figure in figures.values()), default=1)
+            if size > 1:
+                features[key] = replace(features[key], shape=(int(size),))
+    return features
 
 
 def checked_statistics(steps: list[Any], allow_constant: bool) -> Message:
