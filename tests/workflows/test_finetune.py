@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from accelerate import Accelerator
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
@@ -198,6 +200,37 @@ def test_an_interrupted_one_goes_on_to_the_same_weights(run, monkeypatch):
     finetune(run)
     np.testing.assert_array_equal(weights("new"), weights("whole"))
     assert not Path("new/checkpoint.safetensors").exists()
+
+
+def use_loss_scale(monkeypatch, scale):
+    """accelerate makes a scaler only for a GPU, so this gives it PyTorch's for the CPU."""
+    make = Accelerator.__init__
+
+    def make_with_scaler(self, **options):
+        make(self, **options)
+        self.scaler = torch.GradScaler("cpu", init_scale=scale, backoff_factor=2.0**-8)
+
+    monkeypatch.setattr(Accelerator, "__init__", make_with_scaler)
+
+
+def test_a_scaled_loss_gives_the_same_weights_though_it_overflows_at_first(run, monkeypatch):
+    loss = import_module("trainable").Network.loss
+
+    def with_half_gradients(*arguments):
+        return loss(*arguments).half().float()
+
+    monkeypatch.setattr("trainable.Network.loss", with_half_gradients)
+    finetune(run, "plain")
+    use_loss_scale(monkeypatch, 2.0**20)  # fp16 ends below 2^16
+    finetune(run, "scaled")
+    np.testing.assert_allclose(weights("scaled"), weights("plain"), atol=1e-6)
+
+
+def test_a_gradient_that_no_scale_mends_has_diverged(run, monkeypatch):
+    monkeypatch.setattr("trainable.Network.loss", lambda self, *_: self.offset.bias.sqrt().sum())
+    use_loss_scale(monkeypatch, 2.0**16)
+    with pytest.raises(smoothrl.SmoothRLError, match="diverged at step 0"):
+        finetune(run)
 
 
 def test_two_processes_give_the_result_of_one(run):

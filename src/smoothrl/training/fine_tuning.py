@@ -36,6 +36,7 @@ _PROBES = 4  # micro-batches, on which the loss is compared before and after
 _EXPLODED = 1e5  # a loss: an error of 300, which is absurd even in degrees or an encoder's ticks
 _MAX_RISE = 10.0  # times the first loss. Training should lower it, and noise never adds as much.
 _NEGLIGIBLE = 1e-4  # a loss that the optimiser's own jitter gives a base which fitted exactly
+_LEAST_SCALE = 2.0**-16  # of the loss under fp16; a gradient that overflows even then has diverged
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 
@@ -86,6 +87,7 @@ class FineTuner:
         """It refuses a base that cannot be trained, or that would not fit in memory."""
         self._accelerator = accelerator
         self._recipe = recipe
+        self._scaler = accelerator.scaler or torch.GradScaler(enabled=False)  # it has one for fp16
         self.module = trainable(pipeline.base)
         offsets = getattr(self.module, "action_offsets", None)
         self._batches = Batches(pipeline, spec, examples, shares, offsets)
@@ -123,6 +125,20 @@ class FineTuner:
         return self._merged() if self._adapted else _arrays(self._changing())
 
     def _update(self, model: nn.Module) -> float:
+        loss = self._accumulate(model)
+        while not self._clipped():
+            loss = self._accumulate(model)
+        share = rate_share(self._step, self._recipe.steps)
+        self._optimiser.param_groups[0]["lr"] = self._rate * share
+        with interrupts.held():
+            self._is_torn = True
+            self._optimiser.step()
+            self._step += 1
+            self._is_torn = False
+        return loss
+
+    def _accumulate(self, model: nn.Module) -> float:
+        """The gradient of this step's batch. Returns its loss."""
         accelerator = self._accelerator
         recipe = self._recipe
         total = 0.0
@@ -136,15 +152,18 @@ class FineTuner:
                 loss = model(batch) / len(own)
                 accelerator.backward(loss)
             total += float(loss.detach())
-        if not torch.isfinite(nn.utils.clip_grad_norm_(self._trained.values(), _MAX_NORM)):
-            raise self._diverged(f"at step {self._step}")
-        self._optimiser.param_groups[0]["lr"] = self._rate * rate_share(self._step, recipe.steps)
-        with interrupts.held():
-            self._is_torn = True
-            self._optimiser.step()
-            self._step += 1
-            self._is_torn = False
         return total
+
+    def _clipped(self) -> bool:
+        """Unscale and clip the gradient. False if it overflowed, and a lower scale may mend it."""
+        scale = self._scaler.get_scale()
+        self._scaler.unscale_(self._optimiser)
+        self._scaler.update()
+        if torch.isfinite(nn.utils.clip_grad_norm_(self._trained.values(), _MAX_NORM)):
+            return True
+        if _LEAST_SCALE <= self._scaler.get_scale() < scale:
+            return False
+        raise self._diverged(f"at step {self._step}")
 
     def _probe_loss(self) -> float:
         """The mean loss on examples and noise that are the same at every call."""
@@ -186,6 +205,12 @@ class FineTuner:
         """Two small batches show that it trains, and how its memory grows with an example."""
         if not self._trained:
             raise InputError("no parameter of the base requires a gradient; add --lora 16")
+        is_half = any(p.element_size() < 4 for p in self._trained.values())
+        if is_half and self._scaler.is_enabled():
+            raise InputError(
+                "accelerate's fp16 needs float32 weights, and the base trains 16-bit ones; "
+                "launch it with --mixed_precision=bf16"
+            )
         size = self._recipe.batch_size // self._recipe.micro_batches
         device = self._accelerator.device
         with _buffers_kept(self.module):
