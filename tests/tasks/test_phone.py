@@ -38,6 +38,7 @@ def connect(stand_in):
     [
         ({"override": (180, 400)}, (180, 400)),
         ({"rotation": 1}, (640, 360)),
+        ({"is_old": True, "override": (180, 400)}, (180, 400)),
         ({"rotation": 2, "has_two_displays": True}, (360, 640)),
         ({"size": (800, 500)}, (800, 500)),
         ({"size": (800, 500), "override": (400, 300), "rotation": 3}, (300, 400)),
@@ -58,6 +59,22 @@ def test_taps_land_in_all_four_corners(stand_in, state, held):
         (right, bottom),
         (right, 0, 0, bottom),
     ]
+
+
+@pytest.mark.parametrize(
+    ("sent", "told"),
+    [
+        (b"Capturing failed.\n", "Capturing failed."),
+        (b"\x89PNG\r\n\x1a\n\0\0", "what it sent is no whole PNG file; check its cable"),
+        (bytes(range(256)), "what it sent is no whole PNG file; check its cable"),
+    ],
+    ids=["text", "cut short", "raw"],
+)
+def test_a_failed_screenshot_is_told_in_words(stand_in, sent, told, monkeypatch):
+    monkeypatch.setattr(stand_in, "_screenshot", lambda: sent)
+    with pytest.raises(SmoothRLError) as raised:
+        connect(stand_in).look("cat /sdcard/progress")
+    assert str(raised.value) == f"the phone stand-in gave no screenshot: {told}"
 
 
 def test_a_phone_that_is_turned_is_noticed_at_the_next_look(stand_in):

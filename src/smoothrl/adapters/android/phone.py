@@ -96,12 +96,12 @@ class Phone:
     def look(self, command: str | None = None) -> tuple[Image.Image, str]:
         """A screenshot, and what the command printed just before it."""
         before = f"{command}\necho {_MARK}\n" if command else ""
-        text, signature, rest = self._run(f"{before}screencap -p").partition(_PNG)
+        text, signature, rest = self._run(f"{before}screencap -p", "exec").partition(_PNG)
         try:  # a phone with several displays puts a warning first
             picture = Image.open(io.BytesIO(signature + rest), formats=["PNG"]).convert("RGB")
         except (OSError, SyntaxError, Image.DecompressionBombError):
             self._find()
-            raise SmoothRLError(f"{self._name} gave no screenshot: {text[-200:]!r}") from None
+            raise SmoothRLError(f"{self._name} gave no screenshot: {_said(text)}") from None
         if (picture.width > picture.height) != (self.display.width > self.display.height):
             self.display = self._read_display()  # it has been turned
         return picture, text.decode(errors="replace").partition(_MARK)[0].strip()
@@ -124,7 +124,7 @@ class Phone:
         self._input("input keyevent KEYCODE_BACK")
 
     def shell(self, command: str) -> str:
-        return self._run(command).decode(errors="replace").strip()
+        return self._run(command, "shell").decode(errors="replace").replace("\r\n", "\n").strip()
 
     def close(self) -> None:
         """Let it sleep as it did before."""
@@ -163,11 +163,15 @@ class Phone:
         width, height = sides[::-1] if rotation % 2 else sides
         return Display(width, height, int(densities[-1]), rotation)
 
-    def _run(self, command: str) -> bytes:
+    def _run(self, command: str, service: str) -> bytes:
+        """Before Android 7, `shell` turns LF into CR LF. `exec` never does."""
         wait_sec = _CALL_SEC if self._until is None else max(0.05, self._until - time.monotonic())
         with self._talking():
             try:
-                return bytes(self._device.shell(command, timeout=wait_sec, encoding=None))
+                with self._device.open_transport(timeout=wait_sec) as connection:
+                    connection.send_command(f"{service}:{command}")
+                    connection.check_okay()
+                    return bytes(connection.read_until_close(encoding=None))
             except self._adbutils.AdbTimeout:
                 raise
             except self._adbutils.AdbError:
@@ -216,6 +220,14 @@ class Phone:
             f"the screen of {self._name} is dark; unlock it, and leave any app that forbids "
             "screenshots"
         )
+
+
+def _said(output: bytes) -> str:
+    """What came in place of a picture, if it is text."""
+    text = " ".join(output.decode(errors="replace").rpartition(_MARK)[2].split())
+    if text and text.isascii() and text.isprintable():
+        return text[-200:]
+    return "what it sent is no whole PNG file; check its cable"
 
 
 def _is_dark(picture: Image.Image) -> bool:

@@ -37,6 +37,7 @@ class StandIn:
         self.is_awake = True
         self.can_wake = True
         self.has_two_displays = False
+        self.is_old = False  # before Android 7, the shell has a terminal
         self.app = App()
         self.touches: list[tuple[float, ...]] = []
         answer = self._answer
@@ -92,7 +93,10 @@ class StandIn:
                 connection.sendall(b"OKAY")
                 time.sleep(self.delay_sec)
                 for line in script.splitlines():
-                    connection.sendall(b"".join(map(self._run, _commands(line))))
+                    output = b"".join(map(self._run, _commands(line)))
+                    if self.is_old and service == "shell":
+                        output = output.replace(b"\n", b"\r\n")
+                    connection.sendall(output)
 
     def _run(self, words: list[str]) -> bytes:
         said = ""
