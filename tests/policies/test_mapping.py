@@ -47,6 +47,28 @@ def test_keys_are_renamed_joined_picked_and_nested():
     np.testing.assert_allclose(image[:, 4, 4], [1, 0.2, 0])
 
 
+@pytest.mark.parametrize(
+    ("turn", "expected"),
+    [
+        ({"rotate": 90}, [[2, 4], [1, 3]]),
+        ({"mirror": True}, [[2, 1], [4, 3]]),
+        ({"mirror": True, "rotate": 180}, [[3, 4], [1, 2]]),
+    ],
+)
+def test_a_picture_is_mirrored_and_then_rotated(turn, expected):
+    image = np.broadcast_to(np.uint8([[1, 2], [3, 4]]), (3, 2, 2))
+    sent = mapper(inputs={"x": {"from": "x", **turn}}).observation({"x": image})
+    assert sent["x"].tolist() == [expected] * 3
+
+
+def test_each_quaternion_becomes_an_axis_and_an_angle():
+    hands = mapper(inputs={"x": {"from": "x", "axis_angle": [0, 5]}})
+    sent = hands.observation({"x": np.float32([0, 0, 0, 1, 7, 0, 0, 1, 0])})
+    np.testing.assert_allclose(sent["x"], [0, 0, 0, 7, 0, 0, np.pi])
+    with pytest.raises(smoothrl.SmoothRLError, match="no unit quaternion"):
+        hands.observation({"x": np.arange(9.0)})
+
+
 def test_resizing_with_bars_is_what_openpi_does():
     tools = pytest.importorskip("openpi_client.image_tools")
     image = np.random.default_rng(0).integers(256, size=(120, 161, 3), dtype=np.uint8)
@@ -89,6 +111,9 @@ def test_relative_actions_are_anchored_to_their_observation_and_committed_ones_g
         ),
         ({}, {}, {"inputs": {"a": {"size": [3, 3]}}}, "model.inputs.a.from: field required"),
         ({}, {}, {"inputs": {"a": {"from": "state", "layout": "chw"}}}, "are for an image"),
+        ({}, {}, {"inputs": {"a": {"from": "state", "rotate": 90}}}, "are for an image"),
+        ({}, {}, {"inputs": {"a": {"from": "image", "rotate": 45}}}, "0, 90, 180 or 270"),
+        ({}, {}, {"inputs": {"a": {"from": "state", "axis_angle": 0}}}, "needs column 3"),
         ({}, {}, {"actions": {"columns": [0, 1, 7]}}, "needs column 7, but there are only 3"),
         ({}, {}, {"actions": {"scale": 0}}, "must not be 0"),
         (

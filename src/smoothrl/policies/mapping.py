@@ -13,6 +13,8 @@ from smoothrl.perception.observation import Observation, flatten, form_of, is_im
 
 STATE_KEYS = ("state", "observation.state", "observation/state")
 
+_UNIT_TOLERANCE = 0.05  # of a quaternion's length: far more than rounding or a sensor's noise
+
 
 class Mapper:
     """`robot` and `base` are what each side declares of itself, which may be nothing.
@@ -115,12 +117,16 @@ class Mapper:
 def _make(flat: Observation, recipe: InputConfig, key: str) -> Any:
     values = [_find(flat, source, key) for source in recipe.source]
     if len(values) == 1 and is_image(values[0]):
+        if recipe.axis_angle:
+            raise RequestError(f"{key}: axis_angle is for numbers, not {form_of(values[0])}")
         try:
             return _image(values[0], recipe)
         except ValueError as error:
             raise RequestError(f"{key}: '{recipe.source[0]}' is no usable image: {error}") from None
     if recipe.size or recipe.layout:
         raise RequestError(f"{key}: size and layout are for an image, not {form_of(values[0])}")
+    if recipe.rotate or recipe.mirror:
+        raise RequestError(f"{key}: rotate and mirror are for an image, not {form_of(values[0])}")
     if recipe.model_fields_set == {"source"} and len(values) == 1:
         return values[0]
     if any(form_of(np.asarray(value)) == "text" for value in values):
@@ -128,14 +134,35 @@ def _make(flat: Observation, recipe: InputConfig, key: str) -> Any:
     vector = np.concatenate([np.ravel(value) for value in values], dtype=np.float32)
     if recipe.columns:
         vector = _pick(vector, recipe.columns, f"{key}.columns")
+    for start in sorted(recipe.axis_angle, reverse=True):
+        vector = _with_axis_angle(vector, start, f"{key}.axis_angle")
     vector = vector * _each(recipe.scale, len(vector), f"{key}.scale")
     vector = vector + _each(recipe.offset, len(vector), f"{key}.offset")
     return vector.astype(recipe.dtype or np.float32)
 
 
+def _with_axis_angle(vector: Array, start: int, key: str) -> Array:
+    """As robosuite does it, so -q gives an angle above pi. Models were trained on that."""
+    quaternion = _pick(vector, range(start, start + 4), key).astype(np.float64)
+    length = np.linalg.norm(quaternion)
+    if length and abs(length - 1) > _UNIT_TOLERANCE:  # a warm-up request has zeros
+        raise RequestError(
+            f"{key}: columns {start} to {start + 3} have the length {length:.3g}, so they are no "
+            "unit quaternion; give the column of its x"
+        )
+    axis = quaternion[:3]
+    sine = np.linalg.norm(axis)
+    if sine:
+        axis = axis / sine * 2 * np.arctan2(sine, quaternion[3])
+    return np.concatenate([vector[:start], axis, vector[start + 4 :]], dtype=np.float32)
+
+
 def _image(image: images.Pixels, recipe: InputConfig) -> images.Pixels:
     chw = recipe.layout == "chw" if recipe.layout else images.is_chw(image)
     image = images.to_hwc(image)
+    if recipe.mirror:
+        image = np.fliplr(image)
+    image = np.rot90(image, recipe.rotate // 90)
     if recipe.size:
         image = images.resize(image, recipe.size, recipe.pad)
     if recipe.dtype:

@@ -143,8 +143,13 @@ class InputConfig(Section):
 
     source: Annotated[list[Name], PER_DIMENSION, Field(min_length=1, alias="from")]
     columns: list[Count] = []
+    axis_angle: Annotated[
+        list[Count], PER_DIMENSION
+    ] = []  # where each quaternion (x, y, z, w) starts, after `columns`
     scale: Numbers = [1]
     offset: Numbers = [0]
+    mirror: bool = False  # left and right, before it is rotated
+    rotate: Literal[0, 90, 180, 270] = 0  # degrees, anticlockwise
     size: Annotated[list[Side], Field(min_length=2, max_length=2)] | None = None
     pad: bool = False
     layout: Literal["hwc", "chw"] | None = None
