@@ -9,6 +9,7 @@ import pytest
 import smoothrl
 from helpers import fake_settings
 from smoothrl.adapters.lerobot import LeRobotEnv
+from smoothrl.config.settings import merge
 from smoothrl.core.errors import InputError
 from smoothrl.records.calibration import in_calibration, other_unit
 
@@ -91,6 +92,9 @@ def test_a_head_knows_its_arms_units_and_zeros(arm):
         with pytest.raises(InputError, match=f"{message}.*--accept-changes"):
             smoothrl.evaluate("run", env, Holder(), version=1, progress=False)
         assert not env.robot.sent
+    onward = merge(CONFIG, {"train": {"start_from": "run"}})
+    with pytest.raises(InputError, match=r"moved by 17\.0 degrees"):
+        smoothrl.improve(arm(homing=193), Holder(), onward, out="next", progress=False)
     assert smoothrl.evaluate("run", arm(), Holder(), version=1, progress=False)["trials"] == 1
 
 

@@ -109,6 +109,16 @@ def test_a_long_drop_at_an_unnamed_last_joint_ends_in_no_jump():
     assert np.abs(np.diff(servos.path, axis=0)).max() < 4.5 * MAX_STEP
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0)])
+def test_the_first_command_starts_from_joints_that_only_the_state_names(order):
+    servos = Servos()
+    servos.joints[0] = 1.2
+    names = {"action_names": NAMES, "state_names": [NAMES[i] for i in order]}
+    env = Arm(servos, names, order, says_start=False)
+    first = play(bench_for(env, [0, 0, 0], idle_share=None)).frames[0]
+    assert first.executed[0] == pytest.approx(1.2 - MAX_STEP, abs=0.01)
+
+
 def test_a_gap_that_keeps_closing_and_opening_halts_too():
     servos = Servos(range(1, 240))
     bench = bench_for(Arm(servos), [0, 0, 0])

@@ -9,9 +9,11 @@ from PIL import Image
 import smoothrl
 from camera_fakes import Guesser, Spotter, spot, spotting
 from helpers import cli
+from smoothrl.config.settings import merge
 from smoothrl.core.errors import InputError
 from smoothrl.perception.viewpoints import change_of_view, glimpse
 from smoothrl.tasks.push_puck_pixels.env import CAMERAS, PushPuckPixelsEnv
+from smoothrl.workflows.recorded import recorded_runs
 
 CONFIG = spotting(
     model={"encoder": "none"}, train={"episodes": 2, "warmup_episodes": 2}, eval={"episodes": 1}
@@ -58,6 +60,16 @@ def test_a_run_and_its_export_refuse_cameras_that_are_not_where_they_were():
             with pytest.raises(InputError, match=f"{message}.*--accept-changes"):
                 smoothrl.evaluate(folder, env, Guesser(), progress=False)
             assert env.frame == 0
+
+
+def test_what_is_taken_over_from_other_runs_needs_their_cameras():
+    smoothrl.improve(Room(), Guesser(), CONFIG, out="run", progress=False)
+    onward = merge(CONFIG, {"train": {"start_from": "run"}})
+    with pytest.raises(InputError, match=r"run was trained with .*traded places"):
+        smoothrl.improve(Room(places=(1, 0)), Guesser(), onward, out="next", progress=False)
+    smoothrl.improve(Room(places=(1, 0)), Guesser(), CONFIG, out="swapped", progress=False)
+    with pytest.raises(InputError, match=r"traded places; leave one of them out"):
+        recorded_runs([Path("run"), Path("swapped")], accepts_changes=False)
 
 
 def test_a_resumed_run_keeps_the_views_that_were_accepted(capsys):

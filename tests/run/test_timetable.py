@@ -187,6 +187,13 @@ def test_each_further_sitting_is_as_long_and_keeps_the_winner_until_another_wins
     assert verdict_of(run).deployed == 4
 
 
+@pytest.mark.parametrize(
+    ("trains", "deployed"), [(never, 0), (lambda number: number < 20, 0), (always, 1)]
+)
+def test_a_stop_deploys_no_failing_head_though_the_base_has_never_run(trains, deployed):
+    assert verdict_of(Afternoon(on_hardware(), trains).go(35).run).deployed == deployed
+
+
 def test_a_stated_length_is_not_cut_short_by_a_default():
     assert on_hardware(episodes=500).train.minutes is None
     assert on_hardware(total_timesteps=10**6).train.minutes is None

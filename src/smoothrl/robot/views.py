@@ -36,6 +36,11 @@ class Views:
         """Names a camera that does not look from where it did."""
         return change_of_view(self._kept, self._glimpses(seen, inputs)) if self._kept else None
 
+    def change_in(self, other: "Views") -> str | None:
+        """The same, for another run's first start."""
+        firsts = {camera: pictures[0] for camera, pictures in other._kept.items()}
+        return change_of_view(self._kept, firsts)
+
     def add(self, seen: Observation, inputs: HeadInputs) -> None:
         """Keep an episode's first observation, unless there are enough."""
         if any(len(pictures) >= _MOST_STARTS for pictures in self._kept.values()):

@@ -22,6 +22,7 @@ from smoothrl.run.pairs import (
 from smoothrl.storage.registry import Registry
 from smoothrl.storage.run_folder import RunFolder
 
+_FAILURES_TO_DOUBT = 10  # in a row, which a head that succeeds one time in three hardly has
 _OPENINGS = {
     "better": "Better than the base",
     "worse": "Worse than the base",
@@ -169,12 +170,18 @@ def _unmeasured(version: int, read: Read, by_success: bool) -> Finding:
     """It was wanted without trials, so it is taken, unless training itself speaks against it."""
     training = [row for row in read("train") if not row.inherited]
     base = _scores([*read("base"), *(row for row in training if not row.version)], by_success)
-    lately = _scores([row for row in training if row.version], by_success)[-TRUSTED_AFTER:]
-    is_behind = is_plainly_worse(lately, base, DEFAULT_DROP)
-    text = f"Undecided: version {version} is unmeasured"
-    if is_behind:
-        text += ", and training ended well below the base"
-    return Finding(version, "undecided", 0, is_behind, f"{text}.")
+    heads = _scores([row for row in training if row.version], by_success)
+    lately = heads[-TRUSTED_AFTER:]
+    doubt = ""
+    if is_plainly_worse(lately, base, DEFAULT_DROP):
+        doubt = ", and training ended well below the base"
+    elif not base:  # on hardware, a clone of the demonstrations runs from the first episode
+        if is_plainly_worse(lately, heads[:-TRUSTED_AFTER][:TRUSTED_AFTER], DEFAULT_DROP):
+            doubt = ", and training ended well below where it began"
+        elif by_success and len(lately) >= _FAILURES_TO_DOUBT and not any(lately):
+            doubt = f", and none of the last {len(lately)} training episodes succeeded"
+    text = f"Undecided: version {version} is unmeasured{doubt}."
+    return Finding(version, "undecided", 0, bool(doubt), text)
 
 
 def _without_a_head(training: Summaries) -> Finding:

@@ -28,5 +28,8 @@ def noted_robot(path: Path) -> HeadSpec | None:
 
 def tuned_on(model: ModelConfig) -> HeadSpec | None:
     """That of the runs which it learned from. None unless `smoothrl finetune` made this base."""
-    folder = Path(model.weights).parent if model.weights else Path(model.path)
-    return noted_robot(folder / TUNED_ON) if model.path else None
+    return noted_robot(base_folder(model) / TUNED_ON) if model.path else None
+
+
+def base_folder(model: ModelConfig) -> Path:
+    return Path(model.weights).parent if model.weights else Path(model.path)

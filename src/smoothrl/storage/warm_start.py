@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError, NewerFormat
 from smoothrl.records import changes, events
 from smoothrl.records.spec import HeadSpec
+from smoothrl.storage.robot_notes import base_folder, tuned_on
 from smoothrl.storage.run_folder import RunFolder
 
 
@@ -17,6 +19,23 @@ def spec_started_from(sources: Sequence[str]) -> HeadSpec | None:
     with contextlib.suppress(InputError):
         return RunFolder.open(Path(sources[0])).spec() if sources else None
     return None
+
+
+def predecessors(config: Config) -> list[RunFolder]:
+    """The runs that a new one takes episodes, a head or a fine-tuned base from.
+
+    A simulation is left out for hardware, and the other way round, since its robot is another.
+    """
+    paths = [Path(path) for path in (*config.train.start_from, config.train.init_from) if path]
+    if tuned_on(config.model):
+        paths.append(base_folder(config.model).parent)
+    runs = []
+    for path in paths:
+        with contextlib.suppress(InputError):  # whoever needs it says what is wrong
+            run = RunFolder.open(path)
+            if run.read_settings()["environment"].get("sim", True) == config.environment.sim:
+                runs.append(run)
+    return runs
 
 
 def inherit(

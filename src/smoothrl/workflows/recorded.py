@@ -18,6 +18,7 @@ from smoothrl.records import changes
 from smoothrl.records.base_mapping import BaseMapping
 from smoothrl.records.calibration import in_calibration
 from smoothrl.records.spec import HeadSpec
+from smoothrl.robot.views import Views
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.warm_start import check_no_copies
 from smoothrl.workflows.options import RunOptions
@@ -58,8 +59,20 @@ def recorded_runs(folders: Sequence[Path], accepts_changes: bool) -> list[RunFol
             )
         if not accepts_changes:
             _check_same(run, _stored_config(run), _stored_config(first), "environment.name")
+            _check_views(run, first)
     check_no_copies(runs)
     return runs
+
+
+def _check_views(run: RunFolder, first: RunFolder) -> None:
+    if run is first:
+        return
+    usual = Views(first.views_file, first.declared())
+    if change := usual.change_in(Views(run.views_file, run.declared())):
+        raise InputError(
+            f"beside {run.path}, {first.path} was recorded with {change}; leave one of them out, "
+            "or if the change is meant, add --accept-changes"
+        )
 
 
 def _stored_config(run: RunFolder) -> Config:

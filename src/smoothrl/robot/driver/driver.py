@@ -24,6 +24,7 @@ from smoothrl.robot.driver.layout import Layout, as_observation
 from smoothrl.robot.driver.looking import looker
 from smoothrl.robot.driver.multitask import Env as Env
 from smoothrl.robot.driver.multitask import check_known, task_begun, task_for
+from smoothrl.robot.driver.positions import named_pose
 from smoothrl.robot.driver.wrappers import ReportedActions
 from smoothrl.transport.codec import copied
 
@@ -151,10 +152,17 @@ class Driver:
             self.is_emergency = flag(info, "emergency")
             start = self._reported.read(info, "executed_action")
             self.start = None if start is None else self._as_action(start)
+        if self.start is None and not (self.config.is_ours or self.is_discrete):
+            self.start = self._pose_by_names()
         if self.start is not None and not self._is_action(self.start):
             raise InputError(
                 f"the executed_action of the robot's reset() must be {self.size} finite numbers"
             )
+
+    def _pose_by_names(self) -> Array | None:
+        modes = per_dimension(self.config.action_mode, self.size, "environment.action_mode")
+        is_motion = np.isin(modes, ("delta", "velocity"))
+        return named_pose(self.seen, self.declared, is_motion, self.bounds)
 
     def resume_at(self, pose: Array) -> None:
         """Take commands again without a reset. The action (A,) holds the robot where it is now."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from smoothrl.core.protocols import Array, Mask, Message
 from smoothrl.perception.observation import Observation, as_numbers, flatten
 
+_BEYOND = 0.05  # of its range, by which a joint may sag past its last possible command
 _POSITIONS = re.compile(r"state|pos|joint")
 _OTHER_THINGS = re.compile(r"goal|target|object|action|command|vel|effort|torque|force")
 
@@ -47,6 +48,26 @@ def find_positions(
         if start is None or not (np.abs(found.read(observation) - start) > near)[joints].any():
             return found
     return None
+
+
+def named_pose(
+    observation: Observation, declared: Message, is_motion: Mask, bounds: tuple[Array, Array]
+) -> Array | None:
+    """The action (A,) that holds the robot where it is, if its state names each of its targets.
+
+    A position that no command could have reached is in another unit, and says nothing.
+    """
+    if is_motion.all():
+        return None
+    anywhere = np.full(len(is_motion), np.inf, np.float32)
+    key = find_positions(observation, declared, None, ~is_motion, anywhere)
+    if key is None:
+        return None
+    pose = np.where(is_motion, np.float32(0), key.read(observation))
+    low, high = bounds
+    margin = _BEYOND * (np.asarray(high, float) - low)
+    is_reachable = (pose >= low - margin) & (pose <= high + margin)  # and not NaN
+    return pose if is_reachable.all() else None
 
 
 def _vectors(observation: Observation) -> list[tuple[str, int]]:

@@ -43,9 +43,9 @@ from smoothrl.robot.preflight.trial import (
 )
 from smoothrl.robot.teleoperation import Teleoperation
 from smoothrl.robot.views import Views
-from smoothrl.run.job import FleetWork, Job
+from smoothrl.run.job import FleetWork, Job, Training
 from smoothrl.storage.robot_notes import JOINED_AS, note_robot, noted_robot
-from smoothrl.storage.warm_start import spec_started_from
+from smoothrl.storage.warm_start import predecessors, spec_started_from
 
 
 def make_driver(env: Env, config: Config, moves: bool = True) -> Driver:
@@ -225,6 +225,8 @@ class Startup:
         if self._is_real_agent:
             note_robot(self._job.run.path / JOINED_AS, spec)
         self._hold_to_views(inputs)
+        if isinstance(self._job, Training) and not len(self._job.run.training):
+            self._hold_to_predecessors(spec, inputs)
         self._warn_of_spec(spec)
         if self._job.moves and not config.environment.sim:
             self._warn_of_hardware()
@@ -339,6 +341,18 @@ class Startup:
             views.forget()
         if job.learns:
             self._loop.on_start = partial(views.add, inputs=inputs)
+
+    def _hold_to_predecessors(self, spec: HeadSpec, inputs: HeadInputs) -> None:
+        """What a new run takes over fits only the zeros and the views that it was made with."""
+        for earlier in predecessors(self._config):
+            views = Views(earlier.views_file, self._driver.declared)
+            change = in_calibration(earlier.declared(), spec.robot.declared)
+            change = change or views.change(self._driver.peek(), inputs)
+            if not change:
+                continue
+            if not self._job.accepts_changes:
+                raise InputError(f"{earlier.path} was trained with {change}; {changes.FIX}")
+            self._warn(f"{earlier.path} was trained with {change}, and that change was accepted")
 
     def _advise(self, inputs: HeadInputs) -> None:
         say = self.runner.advice.say
