@@ -83,6 +83,43 @@ def test_a_state_that_the_base_was_given_only_part_of_is_refused():
     assert "train.ignore" in refusal(path, mapped(model), False)
 
 
+@pytest.mark.parametrize(
+    "turn", [{"rotate": 180}, {"rotate": 90, "mirror": True, "size": [48, 48], "pad": True}]
+)
+def test_openpis_libero_gives_back_robosuites_pictures_and_quaternions(turn):
+    inputs = {
+        "observation/image": {"from": "agentview_image", **turn},
+        "observation/state": {"from": ["pos", "quat", "second", "width"], "axis_angle": [2, 6]},
+    }
+    numbers = np.random.default_rng(0)
+    seen = []
+    for quaternion in [[0, 0, 0, 1], *numbers.normal(size=(5, 4))]:
+        unit = np.float32(quaternion / np.linalg.norm(quaternion))
+        picture = numbers.integers(256, size=SHAPE, dtype=np.uint8)
+        parts = {"pos": unit[:2], "quat": unit, "second": unit[::-1], "width": unit[3:]}
+        seen.append(parts | {"agentview_image": picture})
+    model = ModelConfig(inputs=inputs)
+    given = [Mapper(model, {}, {}).observation(each) for each in seen]
+    columns = {
+        key: np.stack([each[f"observation/{key}"] for each in given]) for key in ("image", "state")
+    }
+    path = recorders.lerobot_v2(lambda _: columns | {"actions": EPISODES[0].actions})
+
+    form = {key: list(value.shape) for key, value in seen[0].items()}
+    found = demos.read([path], robot(form, mapping=BaseMapping.of(model, seen[0], {}, {})), True)
+    for ours, theirs in zip(found[0].observations(range(6)), seen, strict=True):
+        for key, value in theirs.items():
+            np.testing.assert_allclose(ours[key], value, atol=1e-5)
+    assert "turned back" in demos.described(found)
+    assert not doubts(found)
+
+
+def test_a_turned_camera_that_has_the_robots_name_too_is_doubted():
+    fits = mapped({"inputs": {"top": {"from": "top", "rotate": 180}}})
+    found = demos.read([with_picture(EPISODES[0].pictures[0])], fits, True)
+    assert "is taken as turned" in doubts(found)
+
+
 class Renamed:
     def infer(self, obs):
         return {"actions": np.zeros((16, 4))}

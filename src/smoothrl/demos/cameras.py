@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,24 +26,36 @@ class Camera:
     stored: Shape
     shape: Shape  # the robot's
     is_padded: bool = False  # the robot's picture lies between black bars
+    # As `model.inputs` has done to the robot's picture, in this order.
+    is_mirrored: bool = False
+    quarter_turns: int = 0
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """The height and width of the robot's picture, when it is turned as the file's are."""
+        height, width = _as_hwc(self.shape)[:2]
+        return (width, height) if self.quarter_turns % 2 else (height, width)
 
     @property
     def change(self) -> str | None:
         height, width, _ = _as_hwc(self.stored)
-        if (height, width) == _as_hwc(self.shape)[:2]:
-            return None
-        return f"'{self.name}' resized from {height} x {width}"
+        changes = []
+        if (height, width) != self.sides:
+            changes.append(f"resized from {height} x {width}")
+        if self.is_mirrored or self.quarter_turns:
+            changes.append("turned back as the robot sees it")
+        return f"'{self.name}' {' and '.join(changes)}" if changes else None
 
 
 def cameras_in(dataset: Dataset, robot: Robot, keys: Sequence[str]) -> dict[str, Camera]:
     """By the robot's key."""
-    found = {key: _part(dataset, robot, key) for key in keys}
-    naming.check_distinct(dataset, found)
-    return {key: _fitted(dataset, robot, key, part.key) for key, part in found.items()}
+    found = {key: _camera(dataset, robot, key) for key in keys}
+    naming.check_distinct(dataset, {key: Part(camera.name) for key, camera in found.items()})
+    return {key: _fitted(dataset, robot, key, camera) for key, camera in found.items()}
 
 
 def as_robots(decode: Decoder, camera: Camera, robot: Robot, source: str) -> Decoder:
-    height, width, channels = _as_hwc(camera.shape)
+    channels = _as_hwc(camera.shape)[-1]
 
     def convert(picture: Pixels, frame: int) -> Pixels:
         if _as_hwc(picture.shape) != _as_hwc(camera.stored):
@@ -58,8 +70,10 @@ def as_robots(decode: Decoder, camera: Camera, robot: Robot, source: str) -> Dec
             problem = f"the image of '{camera.name}' at frame {frame}: {error}"
             raise refusal(source, problem) from None
         if camera.is_padded:
-            pixels = _without_bars(pixels, height, width)
-        pixels = images.resize(pixels, (height, width))
+            pixels = _without_bars(pixels, *camera.sides)
+        pixels = np.rot90(images.resize(pixels, camera.sides), -camera.quarter_turns)
+        if camera.is_mirrored:
+            pixels = np.fliplr(pixels)
         if robot.declared.get("color_order") == "bgr":
             pixels = images.swap_red_and_blue(pixels)
         if images.is_chw(_blank(camera.shape)):
@@ -72,13 +86,25 @@ def as_robots(decode: Decoder, camera: Camera, robot: Robot, source: str) -> Dec
     return converted
 
 
-def _part(dataset: Dataset, robot: Robot, key: str) -> Part:
+def _camera(dataset: Dataset, robot: Robot, key: str) -> Camera:
     """Under the base's name for it, or else the robot's. Our own layouts have the robot's."""
-    if not (dataset.is_export or dataset.whole_state):
-        for name in _recipes(robot, key):
-            if part := naming.find(dataset, name, is_camera=True):
-                return part
-    return naming.require(dataset, key, is_camera=True)
+    shape = robot.camera_shapes[key]
+    recipes = {} if dataset.is_export or dataset.whole_state else _recipes(robot, key)
+    for name, recipe in recipes.items():
+        part = naming.find(dataset, name, is_camera=True)
+        if not part:
+            continue
+        if (recipe.mirror or recipe.rotate) and naming.find(dataset, key, is_camera=True) == part:
+            dataset.doubt(
+                f"its '{part.key}' could be as the robot gives it or as model.inputs turns it, and "
+                "is taken as turned; if it is not, use the demonstrations that the base was "
+                "trained on"
+            )
+        stored = dataset.features[part.key].shape
+        turns = recipe.rotate // 90
+        return Camera(part.key, stored, shape, is_mirrored=recipe.mirror, quarter_turns=turns)
+    name = naming.require(dataset, key, is_camera=True).key
+    return Camera(name, dataset.features[name].shape, shape)
 
 
 def _recipes(robot: Robot, key: str) -> dict[str, InputConfig]:
@@ -87,19 +113,20 @@ def _recipes(robot: Robot, key: str) -> dict[str, InputConfig]:
     return {name: recipe for name, recipe in recipes.items() if recipe.source == [key]}
 
 
-def _fitted(dataset: Dataset, robot: Robot, key: str, name: str) -> Camera:
-    ours = robot.camera_shapes[key]
-    theirs = dataset.features[name].shape
+def _fitted(dataset: Dataset, robot: Robot, key: str, camera: Camera) -> Camera:
+    name = camera.name
+    ours = camera.shape
+    theirs = camera.stored
     if math.prod(theirs) > MAX_PICTURE_SIZE:
         raise refusal(
             dataset.path,
             f"a picture of '{name}' has shape {theirs} and the limit is {MAX_PICTURE_SIZE:,} "
             "values; leave that camera out with train.ignore",
         )
-    wanted = _as_hwc(ours)
+    wanted = (*camera.sides, *_as_hwc(ours)[2:])
     stored = _as_hwc(theirs)
     if wanted == stored or (dataset.is_export and wanted == (*stored[:2], 1)):
-        return Camera(name, theirs, ours)
+        return camera
 
     fix = "use demonstrations of this camera"
     channels = (stored[-1], wanted[-1])
@@ -107,9 +134,9 @@ def _fitted(dataset: Dataset, robot: Robot, key: str, name: str) -> Camera:
     if are_pictures and channels in ((1, 1), (3, 3), (4, 4), (4, 3)):
         for recipe in _recipes(robot, key).values():
             if recipe.size == list(stored[:2]):
-                return Camera(name, theirs, ours, recipe.pad)
+                return replace(camera, is_padded=recipe.pad)
         if math.isclose(stored[0] / stored[1], wanted[0] / wanted[1], rel_tol=_ASPECT_TOLERANCE):
-            return Camera(name, theirs, ours)
+            return camera
         fix = (
             "it may have been cropped, padded or stretched, so give its size and pad in "
             "model.inputs, or set the robot's camera to its proportions"

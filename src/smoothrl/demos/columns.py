@@ -19,12 +19,35 @@ class Column:
     scale: float = 1.0
     offset: float = 0.0
 
+    def taken(self, array: Array) -> Array:
+        return array[:, self.index] * np.float32(self.scale) + np.float32(self.offset)
+
+
+@dataclass(frozen=True)
+class OfQuaternion:
+    """One of the robot's dimensions is of a quaternion, which the file has as an axis-angle."""
+
+    axis_angle: tuple[Column, ...]
+    component: int  # of (x, y, z, w)
+
+    @property
+    def key(self) -> str:
+        return self.axis_angle[0].key
+
+    def taken(self, array: Array) -> Array:
+        """An angle above pi gives a negative w, so the quaternion's sign comes back too."""
+        vectors = _taken(array, self.axis_angle)
+        angles = np.linalg.norm(vectors, axis=1)
+        if self.component == 3:
+            return np.asarray(np.cos(angles / 2))
+        return np.asarray(vectors[:, self.component] * np.sinc(angles / (2 * np.pi)) / 2)
+
 
 @dataclass(frozen=True)
 class Match:
     """Where a dataset has each number that the robot observes and commands."""
 
-    state: list[Column]
+    state: Sequence[Column | OfQuaternion]
     layout: int  # of the dataset's actions
     actions: list[Column]
     # From each action that is stored relative to the state, to that dimension of the state.
@@ -38,9 +61,8 @@ class Match:
         """The robot's states (T, S) and actions (T, A)."""
         arrays, stored = values.numbers_of(episode, self.keys)
         states = np.zeros((len(stored), len(self.state)), np.float32)
-        for key, array in arrays.items():
-            dims = [i for i, column in enumerate(self.state) if column.key == key]
-            states[:, dims] = _taken(array, [self.state[i] for i in dims])
+        for i, column in enumerate(self.state):
+            states[:, i] = column.taken(arrays[column.key])
         actions = _taken(stored, self.actions)
         actions[:, list(self.origins)] += states[:, list(self.origins.values())]
         return states, actions
@@ -52,6 +74,4 @@ def columns_of(dataset: Dataset, part: Part) -> list[Column]:
 
 
 def _taken(array: Array, columns: Sequence[Column]) -> Array:
-    scale = np.array([column.scale for column in columns], np.float32)
-    offset = np.array([column.offset for column in columns], np.float32)
-    return array[:, [column.index for column in columns]] * scale + offset
+    return np.column_stack([column.taken(array) for column in columns])

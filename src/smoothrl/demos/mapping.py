@@ -9,12 +9,13 @@ from dataclasses import replace
 
 from smoothrl.config.schema import ActionsConfig, InputConfig
 from smoothrl.demos import matching, naming
-from smoothrl.demos.columns import Column, Match, columns_of
+from smoothrl.demos.columns import Column, Match, OfQuaternion, columns_of
 from smoothrl.demos.dataset import Actions, Dataset, Part, listed, refusal
 from smoothrl.demos.records import Robot
 from smoothrl.records.base_mapping import BaseMapping
 
 Dimension = tuple[str, int]  # a key of the robot's, and a place in it
+_Origin = Column | OfQuaternion
 
 
 def match(dataset: Dataset, robot: Robot, mapping: BaseMapping) -> Match:
@@ -38,8 +39,8 @@ def has_its_keys(dataset: Dataset, mapping: BaseMapping) -> bool:
     return any(naming.find(dataset, name, is_camera=False) for name in mapping.recipes)
 
 
-def _state(dataset: Dataset, robot: Robot, mapping: BaseMapping) -> list[Column]:
-    found: dict[Dimension, Column] = {}
+def _state(dataset: Dataset, robot: Robot, mapping: BaseMapping) -> Sequence[_Origin]:
+    found: dict[Dimension, _Origin] = {}
     for name, recipe in mapping.recipes.items():
         is_numbers = all(key in mapping.first_state for key in recipe.source)
         part = naming.find(dataset, name, is_camera=False) if is_numbers else None
@@ -63,7 +64,7 @@ def _state(dataset: Dataset, robot: Robot, mapping: BaseMapping) -> list[Column]
 
 def _undone(
     dataset: Dataset, robot: Robot, mapping: BaseMapping, recipe: InputConfig, part: Part
-) -> dict[Dimension, Column]:
+) -> dict[Dimension, _Origin]:
     """The robot's dimensions that one of the base's inputs is made of."""
     names = _names(robot)
     made_of = []
@@ -75,22 +76,35 @@ def _undone(
     if recipe.columns:
         made_of = [made_of[i] for i in recipe.columns]
 
+    # Each quaternion has become three numbers.
+    size = len(made_of) - len(recipe.axis_angle)
     feature = naming.feature_of(dataset, part)
-    places = naming.places_of([names.get(each, "") for each in made_of], feature.names)
-    if not places and feature.size != len(made_of):
+    places = None
+    if not recipe.axis_angle:
+        places = naming.places_of([names.get(each, "") for each in made_of], feature.names)
+    if not places and feature.size != size:
         raise refusal(
             dataset.path,
             f"its '{part.key}' has {feature.size} dimensions and model.inputs makes it of "
-            f"{len(made_of)}; use the demonstrations that this base was trained on",
+            f"{size}; use the demonstrations that this base was trained on",
         )
-    columns = columns_of(dataset, part)
-    found = {}
-    for i, dimension in enumerate(made_of):
-        column = columns[places[i] if places else i]
-        if scale := _at(recipe.scale, i):
-            offset = -_at(recipe.offset, i) / scale
-            found[dimension] = replace(column, scale=1 / scale, offset=offset)
-    return found
+    stored = columns_of(dataset, part)
+    columns = [_unscaled(stored[place], recipe, i) for i, place in enumerate(places or range(size))]
+    found: list[_Origin | None] = list(columns)
+    for done, start in enumerate(sorted(recipe.axis_angle)):
+        vector = tuple(column for column in columns[start - done : start - done + 3] if column)
+        found[start : start + 3] = [
+            OfQuaternion(vector, component) if len(vector) == 3 else None for component in range(4)
+        ]
+    return {each: origin for each, origin in zip(made_of, found, strict=True) if origin}
+
+
+def _unscaled(column: Column, recipe: InputConfig, i: int) -> Column | None:
+    """None where the recipe has multiplied by 0."""
+    scale = _at(recipe.scale, i)
+    if not scale:
+        return None
+    return replace(column, scale=1 / scale, offset=-_at(recipe.offset, i) / scale)
 
 
 def _actions(dataset: Dataset, robot: Robot, mapping: BaseMapping) -> tuple[int, list[Column]]:
