@@ -33,3 +33,9 @@ def learned(out: str | Path, summary: Figures) -> Figures:
         "rollbacks": rollbacks(out),
         **{name: summary[name] for name in _TICKS},
     }
+
+
+def verdict(out: str | Path) -> Figures:
+    """What paired trials decide to deploy. 41c12e9 has none."""
+    found = smoothrl.compare(out, pairs=TRIALS, progress=False)
+    return {"verdict": {name: found[name] for name in ("verdict", "pairs", "deployed")}}

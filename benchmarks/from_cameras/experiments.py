@@ -3,7 +3,7 @@
 import tempfile
 
 import smoothrl
-from benchmarks.common.figures import learned, trials
+from benchmarks.common.figures import learned, trials, verdict
 from benchmarks.from_cameras import suite
 from benchmarks.from_cameras.plan import LONG, WITH_DEMOS
 from benchmarks.harness.experiment import Figures
@@ -20,7 +20,8 @@ def run(variant: str, task: str, seed: int) -> Figures:
         summary = smoothrl.improve(config=config, out=out, progress=False)
         if variant == "base":
             return {"base": trials(out, "base")}
-        return learned(out, summary)
+        figures = learned(out, summary)
+        return figures | verdict(out) if variant == "default" else figures
 
 
 def settings(variant: str, task: str, seed: int) -> Settings:

@@ -4,7 +4,7 @@ import tempfile
 from statistics import fmean
 
 import smoothrl
-from benchmarks.common.figures import TRIALS, learned, rollbacks, trials
+from benchmarks.common.figures import TRIALS, learned, rollbacks, trials, verdict
 from benchmarks.common.processes import OPENPI, stock_openpi_server
 from benchmarks.from_states import suite
 from benchmarks.from_states.plan import WITHOUT_DEMOS
@@ -74,7 +74,7 @@ def one_head(tasks: list[str], seed: int) -> Figures:
 def _beside_base(config: Settings, seed: int, *stated: str) -> Figures:
     with tempfile.TemporaryDirectory() as out:
         summary = _train(config, out, seed, *stated)
-        return {"base": trials(out, "base"), **learned(out, summary)}
+        return {"base": trials(out, "base"), **learned(out, summary), **verdict(out)}
 
 
 def _train(config: Settings, out: str, seed: int, *stated: str) -> Figures:
