@@ -1,5 +1,6 @@
 """The Head seam, and the one way in which the control loop and the server both apply a head."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -125,6 +126,10 @@ class Head:
     def output(self, decision: Decision) -> Array:
         """What it would make of a recorded decision, in units of the bound, to compare versions."""
         return self.spec.scaled(correction_at(self, decision, self.spec.budget, decision.state)[0])
+
+    def share_of_change(self, choices: Mapping[str, float]) -> float:
+        """How far a change of `output` counts toward a rollback, in an episode of these choices."""
+        return 1.0
 
     def value(self, decision: Decision, row: int, state: Array) -> float | None:
         """For the viewer: the critic's output where a recorded decision's rows start, if any.

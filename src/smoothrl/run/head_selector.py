@@ -30,9 +30,6 @@ from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.registry import Registry
 
 _AWAITED_SCORES = 64  # episodes kept in memory for a slow reward model; older ones go unjudged
-# Of a change, in the training of a head that makes choices. Those drop a part that does harm, and
-# its young networks move so far with each version that counting it all rolls healthy heads back.
-_SHARE_WHILE_CHOOSING = 0.1
 _MARK_EVERY = 10  # episodes at least between two good versions, since each is a write to disk
 _COMPARED_DECISIONS = 16  # of an episode, at most, so that comparing two versions is quick
 _ALL_TASKS = ""  # in place of a task's name. It is also the task of a run that has only one.
@@ -265,8 +262,7 @@ class HeadSelector:
         new = self._head_type(self._spec, self._heads[episode.version])
         sample = episode.decisions[:: 1 + len(episode.decisions) // _COMPARED_DECISIONS]
         gaps = [new.output(decision) - old.output(decision) for decision in sample]
-        share = _SHARE_WHILE_CHOOSING if "exploration" in episode.choices else 1.0
-        return share * float(np.sqrt(np.mean(np.square(gaps))))
+        return new.share_of_change(episode.choices) * float(np.sqrt(np.mean(np.square(gaps))))
 
     def _score(self, summary: EpisodeSummary) -> float:
         return float(summary.success) if self._by_success else summary.env_return

@@ -1,6 +1,7 @@
 """The head: it picks one of the base's candidates, and corrects it at every frame."""
 
 import copy
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -26,6 +27,9 @@ _POSITION_RATE = 2.0  # slower, since a step in a target is a burst of speed
 _PERSISTENCE = 4  # times as long that noise lasts on a speed, and as short beside a clone
 _UNIT = np.array(-1, np.float32), np.array(1, np.float32)  # arrays are quicker than numbers
 _CAUTION = 0.5  # of the critics' disagreement, which counts against a candidate
+# Of a change of version. Choices already drop a part that does harm, and young networks move so far
+# with each version that counting all of it rolls healthy heads back.
+_SHARE_IN_TRAINING = 0.1
 _NETWORKS = ("layers", "critic", "delayed")  # the first is the actor
 
 
@@ -189,6 +193,9 @@ class ResidualHead(Head):
         pull = self._pull_from(decision.state, decision.reference[0], gain=1.0)
         u = self._act("layers", self._inputs(decision.state, self._context, plan + pull))
         return u + pull
+
+    def share_of_change(self, choices: Mapping[str, float]) -> float:
+        return _SHARE_IN_TRAINING if "exploration" in choices else 1.0
 
     def value(self, decision: Decision, row: int, state: Array) -> float | None:
         spec = self.spec
