@@ -123,6 +123,8 @@ def test_an_operator_watches_the_camera_and_steers_a_live_run(page):
         wait_until(lambda: live.status()["version"])
         page.press("p")
         page.shows("#state", "paused")
+        page.shows("#robots", f"last ran v{live.status()['head']}")
+        assert set(page.texts("#versions button")) == {"Pin"}  # which the next release cannot undo
         page.click("#rollback")
         page.shows("#cards", "pinned")
         page.driver.find_element("id", "resume").click()  # which then has the focus

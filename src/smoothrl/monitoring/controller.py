@@ -39,7 +39,7 @@ from smoothrl.monitoring.snapshot import (
     without_false_final,
 )
 from smoothrl.records import events, signals
-from smoothrl.records.assignment import is_pairs_set
+from smoothrl.records.assignment import blind_version
 from smoothrl.records.episode_summary import COUNTS
 from smoothrl.records.events import Emit
 from smoothrl.records.mark import Verdict
@@ -375,8 +375,7 @@ class RunController(events.Logger):
             case signals.Ack(number, refusal) if number in self._pending:
                 self._pending[number].set_result(refusal)
             case signals.EpisodeStarted(recordings, _, version):
-                is_blind = is_pairs_set(recordings) and not self.config.environment.sim
-                self._head = None if is_blind else version
+                self._head = None if blind_version(recordings) else version
             case signals.RoleChanged(role, state):
                 self._roles[role] = state
             case events.LearnerUpdated():
