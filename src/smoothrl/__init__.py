@@ -4,8 +4,8 @@ The names in `__all__` are the public Python interface. The submodules are not.
 """
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
-from importlib.metadata import version as _version
 
 from smoothrl.api import check, compare, deploy, evaluate, finetune, improve, relearn
 from smoothrl.config import tasks as _tasks
@@ -35,7 +35,6 @@ __all__ = [
     "improve",
     "relearn",
 ]
-__version__ = _version("smoothrl")
 
 # These are imported when first used, so that `smoothrl estop` starts quickly and needs no torch.
 _MODULES = {
@@ -48,10 +47,14 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> _typing.Any:
+    if name == "__version__":
+        return _importlib.import_module("importlib.metadata").version("smoothrl")
     if name not in _MODULES:
         raise AttributeError(f"module 'smoothrl' has no attribute '{name}'")
     module = _importlib.import_module(f"smoothrl.{_MODULES[name]}")
     return module if name == "events" else getattr(module, name)
 
 
-_tasks.register()
+# Importing Gymnasium takes longer than all of `smoothrl estop` may.
+if "gymnasium" in _sys.modules:
+    _tasks.register()

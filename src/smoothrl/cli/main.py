@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import smoothrl
-from smoothrl.cli import control, offline, output, releases, reward, viewing
+from smoothrl.cli import control, emergency, offline, output, releases, reward, viewing
 from smoothrl.cli.init import init
 from smoothrl.cli.options import (
     Accept,
@@ -32,7 +32,6 @@ from smoothrl.core import interrupts
 from smoothrl.core.errors import InputError, SmoothRLError, describe
 from smoothrl.core.redaction import redact
 from smoothrl.core.text import hide_failed_finalisers
-from smoothrl.records.check_report import first_problem
 
 if TYPE_CHECKING:
     from smoothrl.workflows.options import RunOptions
@@ -197,6 +196,8 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Say whether training can go ahead and how long it will take. Nothing moves."""
+    from smoothrl.records.check_report import first_problem
+
     if not (config or overrides):
         raise InputError("check needs --config FILE")
     with output.reserved_stdout(as_json):
@@ -290,7 +291,8 @@ def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
         arguments = sys.argv[1:]
     try:
-        app(with_ray_address(arguments), prog_name="smoothrl")
+        if not emergency.stop_if_asked(arguments):
+            app(with_ray_address(arguments), prog_name="smoothrl")
     except Exception as error:
         if os.environ.get("SMOOTHRL_TRACEBACK"):
             print(redact(traceback.format_exc()), end="", file=sys.stderr)

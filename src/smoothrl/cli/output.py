@@ -8,11 +8,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from smoothrl.core.text import printable, warn
-from smoothrl.records.check_report import CheckReport, Finding
-from smoothrl.storage.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from smoothrl.records.check_report import CheckReport, Finding
 
 _RECENT_LINES = 5  # of alerts, or of the registry's history, so that a status fits on a screen
 _RECENT_VERSIONS = 20  # as the help of `versions --all` says
@@ -61,11 +62,11 @@ def print_agent(result: dict[str, Any], as_json: bool) -> None:
     print(json.dumps(result) if as_json else line.format(**result))
 
 
-def finding_line(finding: Finding) -> str:
+def finding_line(finding: "Finding") -> str:
     return "{verdict:<8} {topic:<13} {text}".format(**finding)
 
 
-def print_check(report: CheckReport, as_json: bool) -> None:
+def print_check(report: "CheckReport", as_json: bool) -> None:
     if as_json:
         print(json.dumps(report))
         return
@@ -76,6 +77,8 @@ def print_check(report: CheckReport, as_json: bool) -> None:
 
 
 def print_run(summary: dict[str, Any], folder: Path, as_json: bool) -> None:
+    from smoothrl.storage.run_folder import RunFolder
+
     if as_json:
         print(json.dumps({**summary, "folder": str(folder)}))
         return

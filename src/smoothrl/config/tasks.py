@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import gymnasium
-
 
 @dataclass(frozen=True)
 class Task:
@@ -56,6 +54,8 @@ TASKS = {
 
 def register() -> None:
     """Make the tasks known to `gymnasium.make`. MuJoCo is not imported until one is made."""
+    import gymnasium
+
     for task in TASKS.values():
         if task.gym_id not in gymnasium.registry:
             gymnasium.register(task.gym_id, task.env)

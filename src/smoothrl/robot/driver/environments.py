@@ -7,13 +7,14 @@ import gymnasium
 
 from smoothrl.adapters.lerobot import LeRobotEnv
 from smoothrl.config.schema import EnvironmentConfig
-from smoothrl.config.tasks import TASKS
+from smoothrl.config.tasks import TASKS, register
 from smoothrl.core import imports
 from smoothrl.core.errors import InputError, SmoothRLError, describe
 from smoothrl.robot.driver.driver import Env
 
 
 def make_env(config: EnvironmentConfig) -> Env:
+    register()  # a user's own factory may make a built-in task too
     name = config.name
     kwargs = config.kwargs
     if name == "lerobot":
