@@ -3,7 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,12 @@ from smoothrl.perception.encoded_images import EncodedImage, decoded
 from smoothrl.records.episode import Episode
 from smoothrl.storage.files import check_format
 from smoothrl.storage.mcap_writer import IMAGE
-from smoothrl.storage.schemas import EPISODE, read_episode_record
+from smoothrl.storage.schemas import EPISODE, read_decision, read_frame
 from smoothrl.storage.viewer_messages import read_picture
 from smoothrl.transport import codec
 
 _ARRAYS = ("observation", "embeddings", "pictures", "seen")
+_READERS: dict[str, Callable[[Message], Any]] = {"frame": read_frame, "decision": read_decision}
 
 _Pictures = dict[int, tuple[str, bytes]]  # the schema and the data of a message, by its number
 _ByTopic = dict[str, list[Any]]  # what the messages hold
@@ -47,14 +48,19 @@ def read_episode(
             raise InputError(f"{path} is not a readable recording: {reason}") from None
         frames = len(data["frame"])
         damage = f"{path} is torn; it was read up to its last whole record, at frame {frames}"
-    lists = {"frames": data["frame"], "decisions": data["decision"]}
-    try:
-        episode = read_episode_record(data["episode"][-1] | lists)
-    except ValueError as error:
-        raise InputError(f"{path} is not a readable recording: {error}") from None
+    fields = _checked(path, EPISODE.read, data["episode"][-1])
+    episode = Episode(**fields, frames=data["frame"], decisions=data["decision"])
     episode.damage = damage or episode.damage
     _attach_arrays(episode, data)
     return episode
+
+
+def _checked(path: Path, read: Callable[[Message], Any], record: Message) -> Any:
+    """A whole record with the wrong fields is no sign of a torn file."""
+    try:
+        return read(record)
+    except ValueError as error:
+        raise InputError(f"{path} is not a readable recording: {error}") from None
 
 
 def _attach_arrays(episode: Episode, data: _ByTopic) -> None:
@@ -98,8 +104,8 @@ def _messages(path: Path) -> Iterator[tuple[str, str, bytes]]:
 def _read_into(data: _ByTopic, path: Path, observations: bool, decode: bool, reduced: bool) -> None:
     pictures: _Pictures = {}
     for number, (topic, schema, message) in enumerate(_messages(path)):
-        if topic in ("frame", "decision"):
-            data[topic].append(from_json(message))
+        if topic in _READERS:  # at once, since a list takes eight times the memory of an array
+            data[topic].append(_checked(path, _READERS[topic], from_json(message)))
         elif topic == "episode":
             record = json.loads(message)  # its text need not be valid Unicode
             check_format(path, record["format"], EPISODE.version)

@@ -6,7 +6,7 @@ A key here is never renamed or removed, and never changes its meaning. A new one
 from typing import Any
 
 from smoothrl.core.protocols import Message
-from smoothrl.records.episode import Decision, Episode, Frame
+from smoothrl.records.episode import Decision, Frame
 from smoothrl.records.mark import Verdict
 from smoothrl.records.schema import Matrix, Schema, Vector
 from smoothrl.records.spec_record import SPEC
@@ -128,11 +128,11 @@ COMPARISON = Schema("comparison", 1, {"folder": str, "rows": list})
 _NO_ROW: Message = {"chunk": None, "row": None}
 
 
-def read_episode_record(record: Message) -> Episode:
-    episode = Episode(**EPISODE.read(record))
-    episode.frames = [Frame(**_NO_ROW | FRAME.read(frame)) for frame in record["frames"]]
-    for stored in record["decisions"]:
-        decision = Decision(**DECISION.read(stored))
-        decision.committed = decision.committed.reshape(-1, len(decision.previous))  # if empty
-        episode.decisions.append(decision)
-    return episode
+def read_frame(record: Message) -> Frame:
+    return Frame(**_NO_ROW | FRAME.read(record))
+
+
+def read_decision(record: Message) -> Decision:
+    decision = Decision(**DECISION.read(record))
+    decision.committed = decision.committed.reshape(-1, len(decision.previous))  # if empty
+    return decision
