@@ -23,7 +23,6 @@ from itertools import accumulate
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from smoothrl.algorithms.outcome import outcome
 from smoothrl.algorithms.replay import Columns
@@ -47,7 +46,7 @@ class _Read:
     """What the head read, with a row for each of the columns' rows."""
 
     inputs: Array
-    delayed: NDArray[np.float64]
+    delayed: Array
     own: Mask
     is_start: Mask
     is_seen: Mask  # where all of it is known
@@ -127,7 +126,7 @@ def _as_read(
     contexts = {at: spec.features(d, encoder) for at, d in decisions.items()}
     history = _histories(effects.added, spec)
     inputs = np.empty((count + 1, spec.input_size), np.float32)
-    delayed = np.zeros((count + 1, spec.input_size + len(spec.dims)))
+    delayed = np.zeros((count + 1, spec.input_size + len(spec.dims)), np.float32)
     own, is_start, is_seen = np.zeros((3, count + 1), bool)
 
     # Each of these stands until a frame has a newer one.
