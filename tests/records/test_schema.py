@@ -44,7 +44,7 @@ def test_a_missing_mistyped_or_undeclared_key_is_named():
     [
         (schemas.FRAME, Frame, {"observation", "reduced", "visual"}),
         (schemas.DECISION, Decision, {"observation", "embeddings", "candidates"}),
-        (schemas.EPISODE, Episode, {"frames", "decisions", "pictures"}),
+        (schemas.EPISODE, Episode, {"frames", "decisions", "pictures", "condensed"}),
         (schemas.EPISODE_SUMMARY, EpisodeSummary, set()),
         (schemas.SCORE, Score, set()),
         (

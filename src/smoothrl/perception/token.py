@@ -54,6 +54,25 @@ def fit(samples: Sequence[NDArray[Any]], size: int) -> dict[str, Array]:
     return {f"token.{name}": np.ascontiguousarray(part, np.float32) for name, part in parts.items()}
 
 
+def condense(encoder: Mapping[str, Array], samples: Sequence[NDArray[Any]]) -> dict[str, Any]:
+    """One episode's embeddings as their mean, and what this encoder reads of the rest."""
+    mean = np.asarray(np.mean(samples, axis=0, dtype=np.float32), np.float16)
+    tokens = np.stack([encode(encoder, sample) for sample in samples]) - encode(encoder, mean)
+    return {
+        "mean": mean,
+        "tokens": tokens,
+        "weight": encoder["token.weight"],
+        "channels": encoder["token.channels"],
+    }
+
+
+def expand(condensed: Mapping[str, Array]) -> list[Array]:
+    """Embeddings that have the same tokens as before, since both stages are orthonormal."""
+    mean = condensed["mean"]
+    reduced = condensed["tokens"] @ condensed["weight"]
+    return [mean + row.reshape(len(mean), -1) @ condensed["channels"].T for row in reduced]
+
+
 def encode(encoder: Mapping[str, Array], embeddings: NDArray[Any]) -> Array:
     """(N, D) to (size,)."""
     reduced = embeddings.astype(np.float32) @ encoder["token.channels"]

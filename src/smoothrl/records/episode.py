@@ -110,6 +110,8 @@ class Episode:
     duration_ns: int = 0
     damage: str | None = None  # why it was read only in part, if it was
     has_lost_images: bool = False  # to `logging.max_disk_gb`
+    # Past that limit, this is stored in place of the embeddings. See `token.condense`.
+    condensed: dict[str, Array] = field(default_factory=dict)
     # For viewers: `action_names`, `action_units`, `state_names` and `color_order`, where known.
     labels: dict[str, Any] = field(default_factory=dict)
     frames: list[Frame] = field(default_factory=list)

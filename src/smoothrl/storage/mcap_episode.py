@@ -13,6 +13,7 @@ from pydantic_core import from_json
 
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
+from smoothrl.perception import token
 from smoothrl.perception.encoded_images import EncodedImage, decoded
 from smoothrl.records.episode import Episode
 from smoothrl.storage.files import check_format
@@ -21,7 +22,7 @@ from smoothrl.storage.schemas import EPISODE, read_decision, read_frame
 from smoothrl.storage.viewer_messages import read_picture
 from smoothrl.transport import codec
 
-_ARRAYS = ("observation", "embeddings", "pictures", "seen")
+_ARRAYS = ("observation", "embeddings", "condensed", "pictures", "seen")
 _READERS: dict[str, Callable[[Message], Any]] = {"frame": read_frame, "decision": read_decision}
 
 _Pictures = dict[int, tuple[str, bytes]]  # the schema and the data of a message, by its number
@@ -71,6 +72,11 @@ def _attach_arrays(episode: Episode, data: _ByTopic) -> None:
         decision.observation = observation
         decision.embeddings = arrays["embeddings"]
         decision.candidates = arrays.get("candidates")
+    if data["condensed"]:
+        episode.condensed = data["condensed"][0]
+        expanded = token.expand(episode.condensed)
+        for decision, embeddings in zip(episode.decisions, expanded, strict=False):
+            decision.embeddings = embeddings
     for seen in filter(None, data["seen"]):
         if seen["seq"] < len(episode.frames):
             episode.frames[seen["seq"]].observation = seen["observation"]

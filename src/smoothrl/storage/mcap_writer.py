@@ -7,6 +7,7 @@ trust a file. In an observation, an image is replaced by the numbers of the mess
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -72,6 +73,9 @@ class EpisodeWriter:
             self._decided = item
         else:
             self._add_json(EPISODE, {"format": EPISODE.version, **item})
+
+    def add_condensed(self, condensed: Message) -> None:
+        self._add_arrays("condensed", condensed)
 
     def flush(self) -> None:
         """End a chunk, and hand it to the file."""
@@ -188,7 +192,11 @@ def write_episode(path: Path, episode: Episode) -> None:
 def write_into(file: IO[bytes], episode: Episode, lossless: Lossless) -> None:
     writer = EpisodeWriter(file, episode, lossless)
     writer.add(EPISODE.of(episode) | {"ending": "cut_short"})
-    for item in in_order(episode.decisions, episode.frames):
+    decisions = episode.decisions
+    if episode.condensed:
+        writer.add_condensed(episode.condensed)
+        decisions = [replace(each, embeddings=each.embeddings[:0, :0]) for each in decisions]
+    for item in in_order(decisions, episode.frames):
         writer.add(item)
         if isinstance(item, Decision):
             writer.flush()

@@ -33,6 +33,7 @@ from smoothrl.records.assignment import blind_version
 from smoothrl.records.events import Emit
 from smoothrl.records.signals import RunCommand
 from smoothrl.records.spec import HeadSpec
+from smoothrl.storage.disk_budget import SpoolBudget
 from smoothrl.storage.marks import new_mark
 from smoothrl.storage.spool import Spool, SpooledMark
 from smoothrl.transport.calls import Caller
@@ -73,6 +74,9 @@ class FleetClient(events.Logger):
             device=device_details(config, folder.path),
         )
         self._spool = Spool(folder)
+        self._budget: SpoolBudget | None = None
+        if limit_gb := config.logging.max_disk_gb:
+            self._budget = SpoolBudget(folder, limit_gb, emit)
         self._sent_marks: set[SpooledMark] = set()
         self._mirror = RegistryMirror(folder)
         self._queue = AssignmentQueue(folder.path, self._join.robots, self._join.is_paced)
@@ -300,6 +304,8 @@ class FleetClient(events.Logger):
     def _deliver(self) -> bool:
         if self._spec is None:
             return False
+        if self._budget:
+            self._budget.enforce(self._spool.pending())
         try:
             done = self._uploader.deliver(self._admitted, self._spec)
         except DiskFull as error:
