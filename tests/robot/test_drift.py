@@ -11,6 +11,7 @@ from helpers import Bench
 from smoothrl.algorithms.residual.head import ResidualHead
 from smoothrl.algorithms.smoothrl.head import ChunkHead
 from smoothrl.control.head import Exploration
+from smoothrl.records.episode import Episode
 
 BOUND = 0.05
 STRIDE = 3
@@ -109,3 +110,47 @@ def test_the_room_grows_with_the_bases_own_motion():
 def test_max_drift_is_in_bounds():
     path = path_of(Arm(), Holder("committed"), Pushing, safety={"max_drift": 4})
     assert np.abs(path).max() == pytest.approx(4 * BOUND)
+
+
+class Person:
+    """From frame 30 to 44, they take the arm to 0.5, or add that much."""
+
+    def __init__(self, arm):
+        self.arm = arm
+
+    def reset(self):
+        pass
+
+    def read(self, proposed, held):
+        frames = len(self.arm.path) - 30
+        return np.full(3, min(0.5, 0.05 * frames), np.float32) if 0 < frames <= 15 else None
+
+
+def steered_path(holds, mode, seam_frames=0):
+    arm = Arm(frames=120)
+    bench = Bench(
+        arm,
+        Holder(holds),
+        environment={"action_mode": "position"},
+        train={"residual_bound": BOUND},
+        model={"seam_frames": seam_frames},
+        intervention={"mode": mode},
+    )
+    head = AlwaysPushing(bench.spec)
+    bench.loop.run(Episode(0, 0, 0, 0), head, teleoperator=Person(arm), for_learning=True)
+    return np.array(arm.path)[45:, :2]
+
+
+@pytest.mark.parametrize("seam_frames", [0, 9])
+@pytest.mark.parametrize(
+    ("holds", "mode"), [("committed", "absolute"), ("state", "absolute"), ("committed", "residual")]
+)
+def test_a_persons_motion_makes_no_room(holds, mode, seam_frames):
+    path = steered_path(holds, mode, seam_frames)
+    assert np.abs(path - 0.5).max() == pytest.approx(BOUND, rel=1e-3)
+
+
+def test_a_base_that_goes_back_after_a_takeover_does_so_smoothly():
+    path = steered_path("zero", "absolute")
+    assert np.abs(np.diff(path, axis=0)).max() < 2 * BOUND
+    np.testing.assert_allclose(path[-1], [BOUND, -BOUND], atol=1e-3)

@@ -19,7 +19,7 @@ class Drift:
     chunks is put down to the drift so far, as far as that could have caused it.
 
     The base's own motion counts because a base that pulls back, or that has a long way to go, needs
-    a correction that lasts.
+    a correction that lasts. A person's motion does not count.
     """
 
     def __init__(self, spec: HeadSpec, bounds: float) -> None:
@@ -29,13 +29,23 @@ class Drift:
         self._has_deltas = bool(space.is_delta.any())
         room = bounds * spec.correction_limits[1] * np.where(space.is_delta, spec.stride, 1)
         self._room = np.where(space.is_binary, np.inf, room)
-        zeros: NDArray[Any] = np.zeros(len(room))
+        self.restart()
+
+    def restart(self) -> None:
+        """Count from where the robot is, since a person has put it there."""
+        zeros: NDArray[Any] = np.zeros(len(self._room))
         self._carried = zeros  # the drift that a row with nothing added to it has
         self._drifts = _Range(zeros)  # that there have been
         self._allowed = _Range(zeros)
         self._travel = zeros  # the sum of the base's rows, which is a delta's own motion
         self._path: _Range | None = None  # of the base's own motion
         self._last: Array | None = None  # the base's row at the last frame
+
+    def shift(self, nudge: Array) -> None:
+        """A person has moved the plan by (A,), which makes no room."""
+        if self._path:
+            self._path.least = self._path.least + nudge
+            self._path.greatest = self._path.greatest + nudge
 
     def take_over(self, own: Array, row: int, standing: Array | None = None) -> None:
         """A chunk starts to run at this row. `own` (H, A) is as the base gave it.
@@ -49,7 +59,9 @@ class Drift:
             self._carried = np.where(self._is_delta, self._carried, carried)
         rows = own[row : row + self._stride]
         places = np.where(self._is_delta, self._travel + rows.cumsum(axis=0), rows - self._carried)
-        self._path = self._path or _Range(np.where(self._is_delta, 0, places[0]))
+        if self._path is None:
+            start = places[0] if standing is None else standing
+            self._path = _Range(np.where(self._is_delta, 0, start))
         self._path.include(places)
         limit = self._room + self._path.greatest - self._path.least
         self._allowed = _Range(-limit)

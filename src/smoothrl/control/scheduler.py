@@ -88,12 +88,16 @@ class Scheduler:
         self.is_shifted = False  # if not, that is zero
         self._command: Command | None = None  # this frame's, once it has been worked out
         self._recent = [self.command()] * 2
+        if self.drift:
+            self.drift.restart()
 
     def shift(self, nudge: Array) -> None:
         """Move every row that is scheduled, or in flight, by (A,). Only some kinds add up."""
         nudge = np.where(self._space.accumulates, nudge, np.float32(0))
         self.offset = self.offset + nudge
         self.is_shifted = True
+        if self.drift:
+            self.drift.shift(nudge)
         self._command = None
         self._recent = [replace(c, reference=c.reference + nudge) for c in self._recent]
 
