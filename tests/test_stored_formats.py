@@ -9,7 +9,7 @@ import pytest
 import smoothrl
 from camera_fakes import write_demos
 from helpers import REACH, SUPPORT, TESTS
-from smoothrl.config.settings import merge, read_file
+from smoothrl.config.settings import dumped, merge, read_file
 from smoothrl.fleet.agent.assignments import AssignmentQueue
 from smoothrl.rewards.classifier import Classifier
 from smoothrl.storage.mcap_episode import read_episode
@@ -17,6 +17,8 @@ from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.spool import Spool
 from smoothrl.workflows.agent import _last_run
+from smoothrl.workflows.options import RunOptions
+from smoothrl.workflows.recorded import config_for
 from smoothrl.workflows.sweep import run_sweep
 
 HERE = {"python_path": [str(REACH.parent)]}
@@ -45,6 +47,15 @@ def test_its_head_does_what_it_did(run):
 
 def test_its_head_keeps_having_no_limit_on_what_corrections_add_up_to(run):
     assert run.read_settings()["safety"]["max_drift"] is None
+
+
+def test_what_is_relearned_or_fine_tuned_from_it_has_that_limit_unless_it_was_turned_off(run):
+    def limit():
+        return config_for([run], RunOptions(None, [HERE]), ()).safety.max_drift
+
+    assert limit() == 1
+    run.config_file.write_text(dumped(run.read_settings()))
+    assert limit() is None
 
 
 def test_it_resumes_from_its_checkpoint(run):

@@ -218,6 +218,18 @@ def test_the_result_has_the_strictest_safety_settings_of_its_runs(order):
     )
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_measured_bound_does_not_give_way_to_a_wider_stated_one(order):
+    runs = [
+        record("measured", 4, "train.residual_bound=auto", "train.seed=1"),
+        record("wide", 1, "train.residual_bound=0.9"),
+    ]
+    relearn(runs[::order], "train.reward=env")
+    measured = RunFolder(Path("measured")).spec().residual_bound
+    assert max(measured) < 0.9
+    assert RunFolder(Path("new")).spec().residual_bound == pytest.approx(measured)
+
+
 def test_a_safety_setting_with_no_strictest_value_must_be_stated():
     runs = {name: {"safety": {"constraint": name}} for name in (None, "a:wall", "b:table")}
     with pytest.raises(smoothrl.InputError, match=r"a:wall .* add safety\.constraint=VALUE"):

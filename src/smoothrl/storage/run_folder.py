@@ -199,15 +199,16 @@ class RunFolder:
     def registry(self) -> Registry:
         return Registry(self.path)
 
-    def read_settings(self) -> settings.Settings:
+    def read_settings(self, for_its_head: bool = True) -> settings.Settings:
+        """Unless they are `for_its_head`, a limit that is newer than the run has its default."""
         stored = settings.read_file(self.config_file)
         stored = self._home(stored).moved(stored, self.path)
         timing = stored.get("timing")
         if isinstance(timing, dict) and timing.get("stride") == (timing.get("budget") or 1):
             timing["stride"] = None  # so that it follows an overridden budget
         safety = stored.get("safety")
-        if isinstance(safety, dict):  # a head from before this limit was trained to go past it
-            safety.setdefault("max_drift", None)
+        if for_its_head and isinstance(safety, dict):
+            safety.setdefault("max_drift", None)  # a head from before it was trained to go past it
         return stored
 
     def fine_tuning(self) -> Message:

@@ -76,7 +76,7 @@ def _check_views(run: RunFolder, first: RunFolder) -> None:
 
 
 def _stored_config(run: RunFolder) -> Config:
-    return resolve([run.read_settings()], runs=False)
+    return resolve([run.read_settings(for_its_head=False)], runs=False)
 
 
 def _recorded_spec(run: RunFolder) -> HeadSpec:
@@ -116,14 +116,13 @@ def config_for(
     `fixed` keys may not change either, and `names` only if the user accepts changes.
     """
     run = runs[0]
-    stored = run.read_settings()
+    stored = run.read_settings(for_its_head=False)
     before = resolve([stored], runs=False)
     in_file = settings.read_file(options.file) if options.file else {}
     stated: Settings = reduce(settings.merge, options.overrides, in_file)
     if flatten(stated).get("train.algorithm", before.train.algorithm) != before.train.algorithm:
         stored["train"] = {k: v for k, v in stored["train"].items() if k in _OF_ANY_ALGORITHM}
-    each = {str(other.path): _stored_config(other).to_message() for other in runs}
-    stored = settings.merge(stored, strictest(each, flatten(stated)))
+    stored = settings.merge(stored, strictest(_settings_of_each(runs), flatten(stated)))
     config = options.config(stored, {"train": {"start_from": []}})
     old = _comparable(before)
     new = _comparable(config)
@@ -137,6 +136,18 @@ def config_for(
     if not options.accepts_changes:
         _check_same(run, before, config, *names)
     return config
+
+
+def _settings_of_each(runs: Sequence[RunFolder]) -> dict[str, Settings]:
+    """Beside a stated bound, an `auto` one stands as it was measured, which may be the stricter."""
+    each = {str(run.path): _stored_config(run).to_message() for run in runs}
+    trains = [own["train"] for own in each.values()]
+    if any(train["residual_bound"] != "auto" for train in trains):
+        for run, train in zip(runs, trains, strict=True):
+            spec = _recorded_spec(run)
+            if train["residual_bound"] == "auto" and spec.corrects:
+                train["residual_bound"] = list(spec.residual_bound)
+    return each
 
 
 def _comparable(config: Config) -> Settings:
