@@ -8,6 +8,7 @@ import pytest
 import smoothrl
 from camera_fakes import Guesser, Spotter, spotting
 from smoothrl.core.errors import InputError, SafetyStop
+from smoothrl.perception.reduced_pictures import shows_nothing
 from smoothrl.storage.run_folder import RunFolder
 
 SHORT = {"train": {"episodes": 1, "warmup_episodes": 1}, "eval": {"episodes": 0}}
@@ -67,6 +68,12 @@ def test_a_camera_that_shows_nothing_is_refused(robot, message):
     with pytest.raises(InputError, match=message):
         smoothrl.improve(env, Guesser(), MONITORED, progress=False)
     assert env.blind_steps == 0
+
+
+@pytest.mark.parametrize(("black", "noise", "is_dark"), [(16, 6, True), (0, 24, False), (16, 24, False)])
+def test_the_black_of_a_video_range_is_black_and_a_dim_scene_is_not(black, noise, is_dark):
+    picture = np.random.default_rng(0).integers(black, black + noise, (48, 64, 3), np.uint8)
+    assert shows_nothing(picture) == is_dark
 
 
 def test_a_camera_that_goes_dark_between_episodes_halts_the_run():

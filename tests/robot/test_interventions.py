@@ -257,6 +257,7 @@ def test_a_leader_moves_the_robot_from_where_it_is_and_is_disconnected():
         ([4090, 60, 70], [4, 60, 70], 10),
         ([3.1, 60, 70], [-3.1, 60, 70], -6.2),
         ([100, 60, 70], [0, 60, 70], -100),
+        ([2000, 60, 70], [2300, 60, 70], 300),
     ],
 )
 def test_a_leader_is_followed_the_short_way_across_its_seam(before, after, turned, monkeypatch):

@@ -37,7 +37,9 @@ class Encoders:
         return readings + self._added
 
     def _possible_turns(self, joint: int) -> list[float]:
-        turns = [_DEGREES, _TICKS]
+        turns = [_TICKS]
+        if self._largest[joint] <= _DEGREES:  # a hand can move that many ticks between readings
+            turns.append(_DEGREES)
         if self._largest[joint] <= _NORMALISED / 2:
             turns.append(_NORMALISED)
         # A hand can move 6 degrees between two readings, so the other joints must agree.

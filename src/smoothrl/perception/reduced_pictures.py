@@ -16,7 +16,8 @@ Reduced = dict[str, Picture]  # one frame's, by camera
 
 LONGEST_SIDE = 64  # pixels. Averaging keeps where a thing is to a fraction of one.
 SHORTEST_SIDE = 8  # the encoder's convolutions leave two cells of this
-_BLACK = 8  # grey levels, up to which a sensor's noise reaches in the dark
+_DARK_NOISE = 8  # grey levels, over which a sensor's noise ranges in the dark
+_VIDEO_BLACK = 16  # grey levels, where a camera's video range is not stretched to 0
 
 
 def cameras_in(observation: Mapping[str, Any]) -> dict[str, images.Pixels]:
@@ -57,4 +58,5 @@ def is_blank(picture: Picture) -> bool:
 def shows_nothing(view: images.Pixels) -> bool:
     """Whether a camera's own picture is blank, or black but for its noise."""
     picture = reduced(view, reduced_size(view))
-    return is_blank(picture) or bool(picture.max() <= _BLACK)
+    black = min(int(picture.min()), _VIDEO_BLACK)
+    return is_blank(picture) or bool(picture.max() <= black + _DARK_NOISE)
