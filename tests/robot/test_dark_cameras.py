@@ -70,7 +70,9 @@ def test_a_camera_that_shows_nothing_is_refused(robot, message):
     assert env.blind_steps == 0
 
 
-@pytest.mark.parametrize(("black", "noise", "is_dark"), [(16, 6, True), (0, 24, False), (16, 24, False)])
+@pytest.mark.parametrize(
+    ("black", "noise", "is_dark"), [(16, 6, True), (0, 24, False), (16, 24, False)]
+)
 def test_the_black_of_a_video_range_is_black_and_a_dim_scene_is_not(black, noise, is_dark):
     picture = np.random.default_rng(0).integers(black, black + noise, (48, 64, 3), np.uint8)
     assert shows_nothing(picture) == is_dark

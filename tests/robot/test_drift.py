@@ -104,7 +104,7 @@ def test_the_room_grows_with_the_bases_own_motion():
     path = path_of(Arm(), Holder("committed", speed), Pushing)
     own = speed * (len(path) - 1)
     assert 1.9 * own < path[-1, 0] <= (2 * own + BOUND) * 1.001
-    assert path[:, 1].min() >= -BOUND
+    assert path[:, 1].min() >= -BOUND - (STRIDE - 1) * speed  # a chunk's stride counts at once
 
 
 def test_max_drift_is_in_bounds():

@@ -59,7 +59,7 @@ def break_the_learner(monkeypatch):
     publish = Registry.publish
 
     def broken(self, head, to, about):
-        tensors = {**head.tensors, "layers.1.bias": np.full(3, 9, np.float32)}
+        tensors = {**head.tensors, "layers.1.bias": np.full_like(head.tensors["layers.1.bias"], 9)}
         publish(self, replace(head, tensors=tensors), to, about)
 
     monkeypatch.setattr(Registry, "publish", broken)

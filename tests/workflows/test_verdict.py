@@ -90,6 +90,17 @@ def test_a_head_at_0_percent_leaves_the_base_deployed_and_everything_says_so(cap
     assert (RUN.result()["deployed"], RUN.result()["verdict"]["verdict"]) == (1, "worse")
 
 
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("task", ["throw", "pen-cap"])
+def test_a_broken_learner_leaves_a_tasks_base_deployed(task, seed):
+    train = {"algorithm": "smoothrl", "seed": seed, "warmup_episodes": 1, "episodes": 1}
+    train |= {"critic_warmup_updates": 1, "updates_per_episode": 1}
+    config = {"train": train, "eval": {"episodes": 6}, "logging": {"backends": []}}
+    summary = smoothrl.improve(task, config=config, out="run", progress=False)
+    assert (summary["final"]["version"], summary["verdict"]["pairs"]) == (1, 6)
+    assert summary["deployed"] == 0
+
+
 def test_compare_settles_an_undecided_run_and_an_export_carries_the_pairs():
     summary = improve(3, alone=0, pushed=1)
     assert (summary["verdict"]["verdict"], summary["deployed"]) == ("undecided", 1)
