@@ -5,9 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from verdict_fakes import Calibrated
 
 import smoothrl
-from helpers import fake_settings
+from helpers import FAKES, fake_settings
 from smoothrl.adapters.lerobot import LeRobotEnv
 from smoothrl.config.settings import merge
 from smoothrl.core.errors import InputError
@@ -137,3 +138,20 @@ def test_an_older_dataset_is_refused(arm):
     config = CONFIG | {"train": CONFIG["train"] | {"demos": ["demos"]}}
     with pytest.raises(InputError, match=r"0\.npz.*use_degrees to false"):
         smoothrl.check(arm(), Holder(), config)
+
+
+PPO = {"environment": {"sim": True}, "train": {"algorithm": "ppo", "episodes": 2}}
+
+
+@pytest.mark.parametrize(("key", "own"), [("start_from", FAKES), ("init_from", PPO)])
+def test_a_run_that_goes_on_from_another_is_held_to_its_zeros(key, own):
+    shared = {"eval": {"episodes": 0}, "logging": {"backends": []}, "model": {"encoder": "none"}}
+    config = merge(own, shared)
+    smoothrl.improve(Calibrated(limit=100), config=config, out="first", progress=False)
+    config = merge(config, {"train": {key: "first"}})
+    moved = Calibrated(zero_deg=17, limit=100)
+    with pytest.raises(smoothrl.InputError, match=r"'elbow' has moved by 17\.0") as refusal:
+        smoothrl.improve(moved, config=config, out="second", progress=False)
+    assert "step" not in moved.calls
+    findings = smoothrl.check(moved, config=config)["findings"]
+    assert {"topic": "calibration", "verdict": "problem", "text": str(refusal.value)} in findings

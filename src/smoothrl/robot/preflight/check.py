@@ -34,7 +34,7 @@ from smoothrl.robot.preflight.sampling import (
     samples_of,
     widened,
 )
-from smoothrl.robot.preflight.trained_on import TrainedOn
+from smoothrl.robot.preflight.trained_on import TrainedOn, recalibrations
 from smoothrl.robot.preflight.trial import (
     check_algorithm,
     check_sensors,
@@ -92,6 +92,7 @@ class _Inspection:
         self._note_observation(readers)
         self._note_declarations()
         self._note_trained_on()
+        self._note_predecessors()
         self._note_images()
         if not self._config.environment.sim:
             self._note_agreement(shown)
@@ -160,6 +161,11 @@ class _Inspection:
         if change := trained.change(self._spec) or in_calibration(declared, self._driver.declared):
             verdict: Verdict = "unknown" if self._accepts_changes else "problem"
             self._note("fine-tuning", verdict, f"{trained.opening} {change}; {changes.FIX}")
+
+    def _note_predecessors(self) -> None:
+        verdict: Verdict = "unknown" if self._accepts_changes else "problem"
+        for change in recalibrations(self._config, self._driver.declared):
+            self._note("calibration", verdict, f"{change}; {changes.FIX}")
 
     def _note_declarations(self) -> None:
         rows = len(self._probe.answer["actions"])

@@ -35,7 +35,7 @@ from smoothrl.robot.preflight.agreement import Agreement
 from smoothrl.robot.preflight.head_spec import takes_candidates
 from smoothrl.robot.preflight.reward_probe import probe_endpoint
 from smoothrl.robot.preflight.sampling import limit_to_trained, widened
-from smoothrl.robot.preflight.trained_on import TrainedOn
+from smoothrl.robot.preflight.trained_on import TrainedOn, recalibrations
 from smoothrl.robot.preflight.trial import (
     check_algorithm,
     check_sensors,
@@ -226,7 +226,7 @@ class Startup:
             note_robot(self._job.run.path / JOINED_AS, spec)
         self._hold_to_views(inputs)
         if isinstance(self._job, Training) and not len(self._job.run.training):
-            self._hold_to_predecessors(spec, inputs)
+            self._hold_to_earlier_views(inputs)
         self._warn_of_spec(spec)
         if self._job.moves and not config.environment.sim:
             self._warn_of_hardware()
@@ -292,6 +292,9 @@ class Startup:
         trained = self._job.trained_spec(version)
         if trained is None:
             self._hold_to_tuned(spec, about, warn)
+            if isinstance(self._job, Training):
+                for recalibration in recalibrations(self._config, spec.robot.declared):
+                    self._refuse_unless_accepted(recalibration, warn)
             return
         base = self._job.trained_base(trained)
         change = changes.in_robot(trained.robot, spec.robot) or changes.in_base(
@@ -301,9 +304,7 @@ class Startup:
         if not change:
             return
         who = f"head version {version.version}" if version and not self._job.learns else "this run"
-        if not self._job.accepts_changes:
-            raise InputError(f"{who} was trained with {change}; {changes.FIX}")
-        warn(f"{who} was trained with {change}, and that change was accepted")
+        self._refuse_unless_accepted(f"{who} was trained with {change}", warn)
 
     def _in_calibration(self, trained: HeadSpec, spec: HeadSpec) -> str | None:
         """Each arm of a fleet has a calibration of its own, and is held to that."""
@@ -319,11 +320,8 @@ class Startup:
         if trained is None:
             return
         change = trained.change(spec) or self._in_calibration(trained.spec, spec)
-        if not change:
-            return
-        if not self._job.accepts_changes:
-            raise InputError(f"{trained.opening} {change}; {changes.FIX}")
-        warn(f"{trained.opening} {change}, and that change was accepted")
+        if change:
+            self._refuse_unless_accepted(f"{trained.opening} {change}", warn)
 
     def _hold_to_views(self, inputs: HeadInputs) -> None:
         """After the reset, since the run's own pictures are of episodes' starts."""
@@ -342,17 +340,18 @@ class Startup:
         if job.learns:
             self._loop.on_start = partial(views.add, inputs=inputs)
 
-    def _hold_to_predecessors(self, spec: HeadSpec, inputs: HeadInputs) -> None:
-        """What a new run takes over fits only the zeros and the views that it was made with."""
+    def _hold_to_earlier_views(self, inputs: HeadInputs) -> None:
+        """What a new run takes over fits only the views that it was made with."""
         for earlier in predecessors(self._config):
             views = Views(earlier.views_file, self._driver.declared)
-            change = in_calibration(earlier.declared(), spec.robot.declared)
-            change = change or views.change(self._driver.peek(), inputs)
-            if not change:
-                continue
-            if not self._job.accepts_changes:
-                raise InputError(f"{earlier.path} was trained with {change}; {changes.FIX}")
-            self._warn(f"{earlier.path} was trained with {change}, and that change was accepted")
+            if change := views.change(self._driver.peek(), inputs):
+                told = f"{earlier.path} was trained with {change}"
+                self._refuse_unless_accepted(told, self._warn)
+
+    def _refuse_unless_accepted(self, change: str, warn: Callable[[str], None]) -> None:
+        if not self._job.accepts_changes:
+            raise InputError(f"{change}; {changes.FIX}")
+        warn(f"{change}, and that change was accepted")
 
     def _advise(self, inputs: HeadInputs) -> None:
         say = self.runner.advice.say

@@ -1,14 +1,18 @@
-"""The robot that a base knows: one that was fine-tuned, here or in a server, or a served head."""
+"""The robot that a new run's parts know: a fine-tuned base, a served head, or an earlier run."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from smoothrl.config.schema import ModelConfig
+from smoothrl.config.schema import Config, ModelConfig
 from smoothrl.core.errors import InputError
+from smoothrl.core.protocols import Message
 from smoothrl.records import changes
+from smoothrl.records.calibration import in_calibration
 from smoothrl.records.inference import BaseDescription
 from smoothrl.records.spec import HeadSpec
 from smoothrl.records.spec_record import read_spec
 from smoothrl.storage.robot_notes import tuned_on
+from smoothrl.storage.warm_start import predecessors
 
 
 @dataclass(frozen=True)
@@ -33,3 +37,10 @@ class TrainedOn:
     def change(self, here: HeadSpec) -> str | None:
         """The state's sizes are those of what a head reads, which is nothing to the base."""
         return changes.in_robot(replace(self.spec.robot, state_sizes={}), here.robot)
+
+
+def recalibrations(config: Config, declared: Message) -> Iterator[str]:
+    """Names each run that a new one takes something from, and whose arm had other zeros."""
+    for earlier in predecessors(config):
+        if change := in_calibration(earlier.declared(), declared):
+            yield f"{earlier.path} was trained with {change}"
