@@ -1,5 +1,7 @@
 """What an episode's corrections add up to, through the real loop."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,7 +13,10 @@ from helpers import Bench
 from smoothrl.algorithms.residual.head import ResidualHead
 from smoothrl.algorithms.smoothrl.head import ChunkHead
 from smoothrl.control.head import Exploration
+from smoothrl.policies.pipeline import Pipeline
+from smoothrl.policies.query import Query
 from smoothrl.records.episode import Episode
+from smoothrl.serving.corrected import CorrectedPolicy
 
 BOUND = 0.05
 STRIDE = 3
@@ -154,3 +159,39 @@ def test_a_base_that_goes_back_after_a_takeover_does_so_smoothly():
     path = steered_path("zero", "absolute")
     assert np.abs(np.diff(path, axis=0)).max() < 2 * BOUND
     np.testing.assert_allclose(path[-1], [BOUND, -BOUND], atol=1e-3)
+
+
+def served_path(holds, is_delta=False, commits=True):
+    """A client runs a stride of each chunk. One that commits nothing runs the whole of it."""
+    arm = Arm(is_delta)
+    mode = "delta" if is_delta else "position"
+    bench = Bench(
+        arm, Holder(holds), environment={"action_mode": mode}, train={"residual_bound": BOUND}
+    )
+    watcher = SimpleNamespace(spec=bench.spec, head_type=Pushing, version=None)
+    server = CorrectedPolicy(Pipeline(bench.base, bench.config.model), watcher, max_drift=1)
+    arm.reset()
+    memory = {}
+    committed = None
+    for _ in range(30):
+        query = Query({"state": arm.observe()}, committed=committed, memory=memory)
+        (answer,) = server.infer([query])
+        rows = answer["actions"]
+        if commits:
+            committed = rows[STRIDE : 2 * STRIDE]
+            rows = rows[:STRIDE]
+        for row in rows:
+            arm.step(row)
+    return np.array(arm.path)
+
+
+@pytest.mark.parametrize("commits", [True, False])
+@pytest.mark.parametrize("holds", ["committed", "state", "zero"])
+def test_a_server_keeps_the_bound_too(holds, commits):
+    assert np.abs(served_path(holds, commits=commits)).max() == pytest.approx(BOUND, rel=1e-3)
+
+
+@pytest.mark.parametrize("commits", [True, False])
+def test_a_server_keeps_a_deltas_bound_too(commits):
+    path = served_path("zero", is_delta=True, commits=commits)
+    assert np.abs(path).max() == pytest.approx(STRIDE * BOUND, rel=1e-3)

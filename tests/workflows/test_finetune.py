@@ -16,6 +16,7 @@ from accelerate import Accelerator
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
+from verdict_fakes import Calibrated
 
 import smoothrl
 from helpers import REACH, SUPPORT, TESTS, cli, files_in, start, wait_until
@@ -155,6 +156,16 @@ def test_the_new_base_is_held_to_its_robot_wherever_it_runs(run, monkeypatch):
         served = merge(read_file(REACH), HERE | {"model": {"path": server.url}})
         with pytest.raises(smoothrl.InputError, match=r"served .* action_names \['x', 'y'\]"):
             smoothrl.improve(config=served, out="served", progress=False)
+
+
+def test_a_second_round_is_held_to_the_first_ones_zeros(run, monkeypatch):
+    folder = RunFolder(shutil.copytree(run, Path("calibrated")))
+    spec = folder.spec()
+    folder.write_spec(replace(spec, robot=replace(spec.robot, declared=Calibrated().metadata)))
+    finetune("calibrated")
+    monkeypatch.setattr("reach.Robot.metadata", Calibrated(zero_deg=17).metadata)
+    with pytest.raises(smoothrl.InputError, match=r"fine-tuned with .*'elbow' has moved by 17"):
+        smoothrl.improve(config="new/config.yaml", progress=False)
 
 
 def test_demonstrations_count_and_cannot_be_added_halfway(run):
