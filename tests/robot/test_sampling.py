@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import smoothrl
+from camera_fakes import Guesser, spotting, write_demos
 from fakes import BatchSampler, Counter, Labeller, Sampler
 from helpers import Bench, fake_settings, space_of
 from smoothrl.core.errors import InputError
@@ -236,3 +238,15 @@ def test_a_run_starts_from_one_that_stated_another_bound(tmp_path, bound):
     train = {"residual_bound": bound, "start_from": str(tmp_path / "a"), "episodes": 1}
     smoothrl.improve(config=fake_settings(train=train), out=tmp_path / "b", progress=False)
     assert sum(summary.inherited for summary in RunFolder(tmp_path / "b").training.summaries()) == 4
+
+
+def test_a_run_that_starts_from_another_keeps_its_seams_though_it_adds_demonstrations(monkeypatch):
+    monkeypatch.setattr("smoothrl.launch.objects.backend_of", lambda _: "openpi")
+    monkeypatch.setattr("smoothrl.launch.objects.open_base", lambda *_: Guesser())
+    lengths = {"warmup_episodes": 2, "episodes": 0, "critic_warmup_updates": 0}
+    config = spotting(model={"encoder": "none"}, train=lengths, eval={"episodes": 0})
+    smoothrl.improve(config=config, out="first", progress=False)
+    config["train"] |= {"start_from": "first", "demos": write_demos("shown", 2)}
+    smoothrl.improve(config=config, out="second", progress=False)
+    specs = [RunFolder(Path(name)).spec() for name in ("first", "second")]
+    assert [(spec.seam_frames, spec.blends_base) for spec in specs] == [(6, True)] * 2

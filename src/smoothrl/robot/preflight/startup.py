@@ -249,6 +249,9 @@ class Startup:
         stored = self._job.run.spec()
         if stored and model.seam_frames is None and not about.declared.get("corrected"):
             spec = replace(spec, seam_frames=stored.seam_frames, blends_base=stored.blends_base)
+        elif spec.blends_base and (source := spec_started_from(self._config.train.start_from)):
+            # The default depends on `train.demos`, and the copied episodes have the source's.
+            spec = replace(spec, seam_frames=source.seam_frames)
         trained = version.spec if version else stored
         if self._job.learns and not trained:
             spec = self._with_room_to_imitate(spec)
