@@ -195,3 +195,13 @@ def test_a_server_keeps_the_bound_too(holds, commits):
 def test_a_server_keeps_a_deltas_bound_too(commits):
     path = served_path("zero", is_delta=True, commits=commits)
     assert np.abs(path).max() == pytest.approx(STRIDE * BOUND, rel=1e-3)
+
+
+def test_the_room_that_a_bases_jitter_makes_does_not_grow_with_time():
+    class Jittery(Holder):
+        def infer(self, obs):
+            self.sign = -getattr(self, "sign", 1)
+            return {"actions": super().infer(obs)["actions"] + 0.002 * self.sign}
+
+    path = path_of(Arm(frames=300), Jittery("committed"), Pushing)
+    assert BOUND <= np.abs(path).max() <= BOUND + 4 * 0.002

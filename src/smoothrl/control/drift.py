@@ -35,6 +35,7 @@ class Drift:
         """Count from where the robot is, since a person has put it there."""
         zeros: NDArray[Any] = np.zeros(len(self._room))
         self._carried = zeros  # the drift that a row with nothing added to it has
+        self._jumped = zeros  # the sum of the jumps between chunks, in which their jitter cancels
         self._drifts = _Range(zeros)  # that there have been
         self._allowed = _Range(zeros)
         self._travel = zeros  # the sum of the base's rows, which is a delta's own motion
@@ -54,8 +55,8 @@ class Drift:
         """
         before = own[max(row - 1, 0)]
         if self._last is not None:
-            jumped = self._carried + before - self._last
-            carried = clipped(jumped, self._drifts.least, self._drifts.greatest)
+            self._jumped = self._jumped + before - self._last
+            carried = clipped(self._jumped, self._drifts.least, self._drifts.greatest)
             self._carried = np.where(self._is_delta, self._carried, carried)
         rows = own[row : row + self._stride]
         places = np.where(self._is_delta, self._travel + rows.cumsum(axis=0), rows - self._carried)
