@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import smoothrl
+from fakes import Counter
 from helpers import fake_settings
 from smoothrl.core.errors import InputError
 from smoothrl.storage.run_folder import RunFolder
@@ -79,10 +80,24 @@ def test_a_resumed_run_is_one_run_with_every_episode_and_no_secret(server, monke
     assert [row["episode/return"] for row in rows] == [ended.env_return for ended in logged]
     assert "learner/critic_loss" in rows[-1]
     assert any("smoothrl/replay_size" in values(r.summary.update) for r in written)
-    assert sum(record.HasField("exit") for record in written) == 2
+    assert [r.exit.exit_code for r in written if r.HasField("exit")] == [0, 0]
     for path in (*Path("a run #1/logs/wandb").rglob("*"), *Path("own").rglob("*")):
         assert path.is_dir() or b"hunter2" not in path.read_bytes(), path
     assert not server.requests
+
+
+@pytest.mark.parametrize(("failure", "code"), [(OSError, 1), (KeyboardInterrupt, 255)])
+def test_a_run_that_broke_off_does_not_show_as_finished(server, failure, code):
+    class Failing(Counter):
+        def step(self, action):
+            if self.episode == 2:
+                raise failure
+            return super().step(action)
+
+    with pytest.raises((smoothrl.SmoothRLError, KeyboardInterrupt)):
+        smoothrl.improve(Failing(), config=fake_settings(**LOGGED), out="run", progress=False)
+    (file,) = Path("run/logs/wandb").glob("*/*.wandb")
+    assert [r.exit.exit_code for r in records(file) if r.HasField("exit")] == [code]
 
 
 @pytest.mark.parametrize("lacks", ["package", "login", "right key"])

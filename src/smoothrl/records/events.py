@@ -102,6 +102,12 @@ class Metrics(Event):
     scalars: dict[str, float]
 
 
+class RunEnded(Event):
+    """The last event. `outcome` is done, stopped (for safety), interrupted or failed."""
+
+    outcome: str
+
+
 Emit = Callable[[Event], None]
 
 

@@ -5,9 +5,10 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from smoothrl.core import imports
-from smoothrl.core.errors import InputError, describe
+from smoothrl.core.errors import InputError, Quit, describe, outcome_of
 from smoothrl.records import events
 from smoothrl.records.signals import Signal
 from smoothrl.transport.prometheus import Metric
@@ -76,6 +77,7 @@ class Backends(events.Logger):
         self._read = read
         self._read_at = 0.0
         self._step = -1
+        self._failure: BaseException | None = None
         self._learner: dict[str, float] = {}
 
     def log(self, event: events.Event) -> None:
@@ -95,9 +97,15 @@ class Backends(events.Logger):
                 scalars |= self._metrics()
             self.log(events.Metrics(self._step, scalars | self._learner))
 
+    def __exit__(self, *raised: Any) -> None:
+        _, self._failure, _ = raised
+        self.close()
+
     def close(self) -> None:
         if self._step >= 0:
             self.log(events.Metrics(self._step + 1, self._metrics() | self._learner))
+        was_asked_to = isinstance(self._failure, Quit)
+        self.log(events.RunEnded("done" if was_asked_to else outcome_of(self._failure)))
         for logger in self._loggers:
             logger.close()
 

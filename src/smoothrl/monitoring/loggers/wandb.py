@@ -10,6 +10,7 @@ from smoothrl.records import events
 
 _START_SEC = 30.0  # after which W&B counts as out of reach, and the run is refused
 _UPLOAD_SEC = 8.0  # at the end; what is left then stays on the disk for `wandb sync`
+_EXIT_CODES = {"done": 0, "interrupted": 255}  # W&B's own for Ctrl-C. Any other shows as failed.
 
 _SETTINGS = {
     # The command line, the terminal and a git remote can each hold a secret.
@@ -34,6 +35,7 @@ class WeightsAndBiases(events.Logger):
         wandb = optional("wandb", "the logger wandb", "wandb")
         # LeRobot holds wandb at releases that have no finish_timeout.
         settings = {k: v for k, v in _SETTINGS.items() if k in wandb.Settings.model_fields}
+        self._exit_code = 1  # until the run says how it ended
         keyboard = sys.stdin
         sys.stdin = io.StringIO()  # or it would wait for a key to be typed
         try:
@@ -56,6 +58,8 @@ class WeightsAndBiases(events.Logger):
             sys.stdin = keyboard
 
     def log(self, event: events.Event) -> None:
+        if isinstance(event, events.RunEnded):
+            self._exit_code = _EXIT_CODES.get(event.outcome, 1)
         if not isinstance(event, events.Metrics):
             return
         if "episode/return" in event.scalars:
@@ -64,4 +68,4 @@ class WeightsAndBiases(events.Logger):
             self._run.summary.update(event.scalars)
 
     def close(self) -> None:
-        self._run.finish()
+        self._run.finish(self._exit_code)
