@@ -15,6 +15,7 @@ from smoothrl.config.settings import read_arguments
 from smoothrl.core import redaction
 from smoothrl.core.errors import InputError
 from smoothrl.launch.resolve import resolve
+from smoothrl.workflows import exports
 from smoothrl.workflows.sweep import run_sweep
 from smoothrl.workflows.sweep_plan import read_plan
 
@@ -185,5 +186,17 @@ def test_a_prompt_is_no_secret_and_its_exported_head_loads():
     assert prompt in Path("head/config.yaml").read_text()
     assert smoothrl.evaluate("head", progress=False)["trials"] == 2
     assert redaction.redact(prompt) == prompt
-    in_kwargs = {"model": {"kwargs": {"system_prompt": prompt}}}
+    names = ("system_prompt", "question", "language_instruction", "task", "task_description")
+    told = dict.fromkeys(names, prompt) | {"prompts": [prompt]}
+    in_kwargs = {"model": {"kwargs": told}}
     assert secrets.as_stored(in_kwargs) == in_kwargs
+    assert "hunter2" not in str(
+        secrets.as_stored({"model": {"kwargs": {"task": "ws://a:hunter2@b"}}})
+    )
+
+
+def test_an_exported_head_names_the_secrets_that_it_lacks(capsys):
+    config = fake_settings(intervention={"kwargs": {"password": "hunter2"}})
+    smoothrl.improve(config=config, out="run", progress=False)
+    exports.head(Path("run"), None, Path("head"))
+    assert "set SMOOTHRL_INTERVENTION_PASSWORD" in capsys.readouterr().err

@@ -25,6 +25,8 @@ _WEBHOOK = "monitors.webhook"
 _ADDRESSES = ("model.path", "model.standby", "reward_model.path", "fleet.redis_url", _WEBHOOK)
 _KINDS_OF_LOGIN = ("", "none", "basic", "digest")  # as in `auth: none`, which is no secret
 _BEARER_TOKEN = re.compile(r"(?<=\bBearer )[^\s'\"]+")
+# What a robot or a model is told in words.
+_PROMPT = re.compile(r"[._](prompt|instruction|question|task|task_description)s?$")
 _OPTION = re.compile(r"[\w-]+")
 
 _templates: dict[tuple[str, str], str] = {}  # what a config said, by its key and filled-in text
@@ -100,11 +102,16 @@ def _replaced(settings: Any, replace: redaction.Replace) -> Any:
             value = _templates.get((key, value), value)
         if _is_secret(key, value):
             return unless_variable(key, str(value))
-        if not isinstance(value, str) or key.endswith("prompt"):
+        if not isinstance(value, str) or _is_prompt(key, value):
             return value
         return _in_text(value, lambda name, secret: unless_variable(f"{key}.{name}", secret))
 
     return _mapped(settings, change)
+
+
+def _is_prompt(key: str, text: str) -> bool:
+    """A `task` may also be an address, with a login."""
+    return key.endswith("prompt") or bool(_PROMPT.search(key) and "://" not in text)
 
 
 def _in_text(text: str, replace: redaction.Replace) -> str:

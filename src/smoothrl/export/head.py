@@ -1,5 +1,6 @@
 """One version as a run folder with nothing else in it, so that every command takes it."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from smoothrl.config import secrets
 from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
+from smoothrl.core.text import warn
 from smoothrl.run.pairs import evidence_for, reader, write_evidence
 from smoothrl.run.verdict import verdict_of
 from smoothrl.storage.files import writing
@@ -34,7 +36,10 @@ def export_head(run: RunFolder, config: Config, version: int, out: Path, is_name
     if spec is None:
         raise InputError(f"{run.path} has not started training yet; try again once it has")
     judged = version or registry.final  # for the base, the head that it was preferred to
-    with RunFolder.create(out, _portable(config)) as folder:
+    portable = _portable(config)
+    if names := sorted(set(secrets.VARIABLE.findall(json.dumps(portable.to_message())))):
+        warn(f"secrets are left out, so set {', '.join(names)} wherever the head is to run")
+    with RunFolder.create(out, portable) as folder:
         folder.write_spec(spec)
         folder.take_views(run)
         own = folder.registry()
