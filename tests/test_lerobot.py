@@ -14,6 +14,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import smoothrl
+from fakes import Counter
 from helpers import ROOT, SUPPORT, cli, fake_settings
 from servers import Server
 from smoothrl.config.schema import AsyncConfig, ModelConfig
@@ -169,6 +170,26 @@ found += [(orange[12] < 0.25).nonzero().float().mean().item(), data.meta.video_k
 found += [sorted(data.meta.stats["action"])]
 print(json.dumps([*found, data.meta.stats["observation.images.image"]["mean"].shape]))
 """
+
+
+LOAD_DEPTH = """
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+data = LeRobotDataset("local/run", root="dataset", depth_output_unit="m")
+print([[data[i][key].mean().item() for i in range(9)] for key in sorted(data.meta.depth_keys)])
+"""
+
+
+def test_lerobot_reads_exported_depth_in_its_unit():
+    class Wall(Counter):
+        def observe(self):
+            metres = np.full((20, 30), 1.1 + self.frame / 10, np.float32)
+            depths = {"far": metres, "depth": np.rint(1000 * metres).astype(np.uint16)}
+            return {"state": super().observe(), **depths}
+
+    smoothrl.improve(Wall(), config=fake_settings(), out="run", progress=False)
+    assert cli("export", "run", "--to", "lerobot", "--out", "dataset").returncode == 0
+    read = json.loads(there("-c", LOAD_DEPTH).stdout.splitlines()[-1])
+    np.testing.assert_allclose(read, [np.linspace(1.1, 1.9, 9)] * 2, 1e-5)
 
 
 @pytest.mark.parametrize("options", [[], ["--images"]])

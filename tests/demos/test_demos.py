@@ -20,7 +20,7 @@ from pyarrow import parquet
 
 from smoothrl.core.errors import InputError
 from smoothrl.demos import MAX_FRAMES, Robot, check_files, described, doubts, read
-from smoothrl.export.dataset import export_dataset
+from smoothrl.export.dataset import Source, export_dataset
 from smoothrl.perception.observation import state_of
 
 HERE = Path(__file__).parent
@@ -359,9 +359,13 @@ def test_an_export_is_read_back_with_its_held_observations_marked():
         frames=[SimpleNamespace(executed=row, reward=0, controller="base") for row in ACTIONS],
         observations=lambda: [(0, seen[0]), (2, seen[1])],
         task="",
+        prompt="",
         success=True,
     )
-    export_dataset([episode], SimpleNamespace(name="arm"), 12.5, {}, Path("set"), False)
+    told = []
+    source = Source(SimpleNamespace(name="arm"), 12.5)
+    export_dataset([episode], source, Path("set"), False, told.extend)
+    assert told == ["the rate of 12.5 Hz: stated as 12"]
     (demo,) = read(["set"], replace(robot(form), control_hz=12.5), True)
     assert demo.success and demo.held.tolist() == [False, True, False]
     np.testing.assert_equal(list(demo.observations([0, 2])), seen)

@@ -93,6 +93,7 @@ class Dataset(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.parts: dict[str, Part] = {}
+        self.state_parts: dict[str, Part] = {}  # of `whole_state`, by the robot's key
         self.doubts: list[str] = []  # what it says of itself that is not followed
 
     @property

@@ -21,6 +21,11 @@ def state_columns(dataset: Dataset, robot: Robot) -> list[Column]:
     if not size:
         return []
     is_flat = [naming.words(key)[-1] for key in shapes] == ["state"]
+    own = [dataset.state_parts[key] for key in shapes if key in dataset.state_parts]
+    columns = [column for part in own for column in columns_of(dataset, part)]
+    has_more = len(dataset.state_parts) > len(shapes)  # such as keys that the head ignores
+    if has_more and len(own) == len(shapes) and len(columns) == size:
+        return columns
     if dataset.whole_state:
         choices: list[list[tuple[str, ...]]] = [[(dataset.whole_state,)]]
     elif is_flat and dataset.flat_states():

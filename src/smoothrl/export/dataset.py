@@ -1,26 +1,29 @@
 """Episodes as a LeRobot dataset, format v3.0, with a Parquet file and videos for each."""
 
+import io
 import json
 import os
-import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from smoothrl.config.schema import EnvironmentConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.imports import optional
 from smoothrl.core.protocols import Message
+from smoothrl.export.layout import Camera, Layout
 from smoothrl.export.statistics import Statistics
 from smoothrl.export.video import write_mp4
 from smoothrl.perception import images
-from smoothrl.perception.observation import state_of, views_of
+from smoothrl.perception.head_inputs import HeadInputs
+from smoothrl.perception.observation import views_of
 from smoothrl.records.episode import Episode
 from smoothrl.storage.files import writing
 
@@ -29,7 +32,8 @@ _VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 _CHUNK = 1000  # files in a folder, as in LeRobot's own datasets
 _PIXELS = 16  # sampled from each frame, for its statistics
 _DECLARED_NAMES = {"action": "action_names", "observation.state": "state_names"}
-_CAMERA = "observation.images."
+_PIXEL_FORMAT = "yuv444p"  # with colour at half the resolution, a small light would go dim
+_FILMING = {"g": "2", "crf": "23"}  # every other frame is a key frame, as in LeRobot's own
 # pandas reads the tasks' text as the table's index only if it is told to.
 _TASK_IS_INDEX = {
     "index_columns": ["task"],
@@ -41,28 +45,52 @@ _TASK_IS_INDEX = {
 }
 
 
+@dataclass(frozen=True)
+class Source:
+    """The run whose episodes are exported."""
+
+    robot: EnvironmentConfig
+    control_hz: float
+    declared: Message = field(default_factory=dict)  # what the robot says of itself
+    reads: HeadInputs = field(default_factory=HeadInputs)
+    losses: Sequence[str] = ()  # that are known before any episode is read
+
+    @property
+    def fps(self) -> int:
+        """LeRobot takes only a whole number."""
+        return max(1, round(self.control_hz))
+
+
 def export_dataset(
     episodes: Iterable[Episode],
-    robot: EnvironmentConfig,
-    control_hz: float,
-    declared: Message,
+    source: Source,
     out: Path,
     as_video: bool,
+    tell: Callable[[list[str]], None],
 ) -> Message:
-    """The folder appears only once it is whole. `declared` is what the robot says of itself."""
+    """The folder appears only once it is whole. Before that, `tell` gets what it will lack."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} already exists and is never overwritten; choose another --out")
+    episodes = iter(episodes)
+    first = next(episodes, None)
+    if first is None:
+        raise InputError("there is no such episode to export; change --set or --successes")
+    layout = Layout(first.observations()[0][1], source.reads, as_video)
+    losses = [*source.losses, *layout.losses]
+    if source.fps != source.control_hz:
+        losses.append(f"the rate of {source.control_hz:g} Hz: stated as {source.fps}")
     partial = out.resolve().with_name(f".{out.resolve().name}.{os.getpid()}.partial")
-    writer = _Writer(robot, control_hz, declared, partial, as_video)
+    writer = _Writer(source, layout, partial)
+    tell(losses)
     try:
         with writing(out):
-            for episode in episodes:
+            for episode in chain([first], episodes):
                 writer.add(episode)
             result = writer.finish()
             partial.replace(out)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
-    return {"folder": str(out), **result}
+    return {"folder": str(out), **result, "losses": losses}
 
 
 def _type_of(robot: EnvironmentConfig) -> str:
@@ -83,25 +111,18 @@ class _Tables:
 
 
 class _Writer:
-    def __init__(
-        self,
-        robot: EnvironmentConfig,
-        control_hz: float,
-        declared: Message,
-        folder: Path,
-        as_video: bool,
-    ) -> None:
+    def __init__(self, source: Source, layout: Layout, folder: Path) -> None:
         self._parquet = optional("pyarrow.parquet", "a LeRobot dataset", "pyarrow")
         self._arrow = optional("pyarrow", "a LeRobot dataset", "pyarrow")
-        self._robot = robot
-        self._declared = declared
+        self._robot = source.robot
+        self._declared = source.declared
+        self._layout = layout
         self._folder = folder
-        self._fps = max(1, round(control_hz))
+        self._fps = source.fps
         self._tasks: dict[str, int] = {}
         self._episodes: list[Message] = []
         self._features: Message = {}
         self._statistics = Statistics()
-        self._as_video = as_video
         self._rng = np.random.default_rng(0)
         self._frames = 0
         self._held = 0  # frames that repeat an earlier one's observation
@@ -113,33 +134,34 @@ class _Writer:
         seen_at = np.array([frame for frame, _ in seen])
         newest = np.searchsorted(seen_at, range(count), "right") - 1  # each frame's observation
         ages = np.arange(count) - seen_at[newest]
-        states = np.array([state_of(observation) for observation in observations])[newest]
-        task = str(observations[0].get("prompt") or episode.task or self._robot.name)
+        states = np.array([self._layout.state(seen) for seen in observations])[newest]
+        otherwise = episode.prompt or episode.task or self._robot.name
+        tasks = [str(observations[i].get("prompt") or otherwise) for i in newest]
         chunk_index, file_index = divmod(len(self._episodes), _CHUNK)
         tables = _Tables(count, {"chunk_index": chunk_index, "file_index": file_index})
-        for name, values in self._numbers(episode, states, ages, task).items():
+        for name, values in self._numbers(episode, states, ages, tasks).items():
             self._add_numbers(tables, name, values.reshape(count, -1))
-        for camera in views_of(observations[0]):
-            stored = [views_of(observation)[camera] for observation in observations]
-            self._add_camera(tables, camera, stored, newest)
-        if self._features and tables.features != self._features:
-            raise InputError(
-                f"episode {episode.index} has other cameras or sizes than those before it"
-            )
+        views = [views_of(observation) for observation in observations]
+        for camera in self._layout.cameras:
+            pictures = _each_frames(camera, views, newest, episode)
+            if camera.form == "values":
+                self._add_values(tables, camera, pictures)
+            else:
+                self._add_camera(tables, camera, pictures)
         self._write(_DATA.format(**tables.place), self._arrow.table(tables.columns))
-        self._episodes.append(self._row(tables, task))
+        self._episodes.append(self._row(tables, tasks))
         self._features = tables.features
         self._frames += count
         self._held += int((ages > 0).sum())
 
     def _numbers(
-        self, episode: Episode, states: NDArray[Any], ages: NDArray[Any], task: str
+        self, episode: Episode, states: NDArray[Any], ages: NDArray[Any], tasks: list[str]
     ) -> dict[str, NDArray[Any]]:
         """Every feature but the cameras, each with a row for each frame."""
         frames = episode.frames
         indexes = np.arange(len(frames))
         is_last = indexes == len(frames) - 1
-        task_index = self._tasks.setdefault(task, len(self._tasks))
+        task_indexes = [self._tasks.setdefault(task, len(self._tasks)) for task in tasks]
         return {
             "action": np.array([frame.executed for frame in frames], np.float32),
             "observation.state": states,
@@ -152,7 +174,7 @@ class _Writer:
             "frame_index": indexes,
             "episode_index": np.full(len(frames), len(self._episodes), np.int64),
             "index": self._frames + indexes,
-            "task_index": np.full(len(frames), task_index, np.int64),
+            "task_index": np.array(task_indexes, np.int64),
         }
 
     def _add_numbers(self, tables: _Tables, name: str, rows: NDArray[Any]) -> None:
@@ -164,44 +186,52 @@ class _Writer:
         if names is not None and len(names) != width:
             names = None
         tables.features[name] = {"dtype": rows.dtype.name, "shape": [width], "names": names}
+        if name == "observation.state" and len(self._layout.state_sizes) > 1:
+            tables.features[name]["info"] = {"parts": list(self._layout.state_sizes.items())}
         column = self._arrow.array(rows.ravel())
         if width > 1:
             column = self._arrow.FixedSizeListArray.from_arrays(column, width)
         tables.columns[name] = column
         tables.entry |= self._statistics.add(name, rows, tables.frames)
 
-    def _add_camera(
-        self, tables: _Tables, camera: str, stored: list[Any], newest: NDArray[Any]
-    ) -> None:
-        """As a video, or as a PNG in each row. `newest` (frames,) indexes the stored pictures."""
-        name = _CAMERA + re.sub(r"[/\\]", ".", camera.rpartition("images.")[2])
-        first = np.asarray(stored[0])
-        shape = [*images.to_hwc(first).shape[:2], 3]
-        feature = {"dtype": "image", "shape": shape, "names": ["height", "width", "channels"]}
+    def _add_camera(self, tables: _Tables, camera: Camera, stored: Iterable[images.Pixels]) -> None:
+        """As a video, or as a PNG in each row."""
+        name = camera.name
         samples: list[Any] = []
-        pictures = self._pictures(stored, newest, samples)
-        if self._as_video and not images.is_grey(first):
+        pictures = self._sampled(self._as_rgb(stored, camera), samples)
+        if camera.form == "video":
             path = self._folder / _VIDEO.format(video_key=name, **tables.place)
-            tables.features[name] = feature | {
-                "dtype": "video",
-                "info": self._film(pictures, shape, path),
-            }
+            info = self._film(pictures, camera, path)
+            tables.features[name] = _feature(camera) | {"dtype": "video", "info": info}
             span = {"from_timestamp": 0.0, "to_timestamp": tables.frames / self._fps}
             for key, value in (tables.place | span).items():
                 tables.entry[f"videos/{name}/{key}"] = value
         else:
-            kind = self._arrow.struct({"bytes": self._arrow.binary(), "path": self._arrow.string()})
-            cells = [{"bytes": images.to_png(picture), "path": None} for picture in pictures]
-            tables.features[name] = feature
-            tables.columns[name] = self._arrow.array(cells, kind)
+            tables.features[name] = _feature(camera)
+            tables.columns[name] = self._cells(map(images.to_png, pictures))
         pixels = np.concatenate(samples).reshape(-1, 3, 1, 1) / np.float32(255)
         tables.entry |= self._statistics.add(name, pixels, tables.frames)
 
-    def _row(self, tables: _Tables, task: str) -> Message:
+    def _add_values(self, tables: _Tables, camera: Camera, stored: Iterable[images.Pixels]) -> None:
+        """Exactly, as LeRobot stores depth without video. Its statistics keep their unit."""
+        name = camera.name
+        samples: list[Any] = []
+        tables.features[name] = _feature(camera)
+        if camera.depth_unit:
+            tables.features[name]["info"] = {"is_depth_map": True, "depth_unit": camera.depth_unit}
+        tables.columns[name] = self._cells(map(_exact_file, self._sampled(stored, samples)))
+        values = np.nan_to_num(np.concatenate(samples), posinf=0, neginf=0)  # 0 is no reading
+        tables.entry |= self._statistics.add(name, values.reshape(-1, 1, 1, 1), tables.frames)
+
+    def _cells(self, files: Iterable[bytes]) -> Any:
+        kind = self._arrow.struct({"bytes": self._arrow.binary(), "path": self._arrow.string()})
+        return self._arrow.array([{"bytes": file, "path": None} for file in files], kind)
+
+    def _row(self, tables: _Tables, tasks: list[str]) -> Message:
         """The episode's own, in the table of episodes."""
         return {
             "episode_index": len(self._episodes),
-            "tasks": [task],
+            "tasks": list(dict.fromkeys(tasks)),
             "length": tables.frames,
             **{f"data/{key}": value for key, value in tables.place.items()},
             "dataset_from_index": self._frames,
@@ -212,8 +242,6 @@ class _Writer:
 
     def finish(self) -> Message:
         count = len(self._episodes)
-        if not count:
-            raise InputError("there is no such episode to export; change --set or --successes")
         episodes = self._arrow.Table.from_pylist(self._episodes)
         self._write("meta/episodes/chunk-000/file-000.parquet", episodes)
         tasks = {"task_index": list(self._tasks.values()), "task": list(self._tasks)}
@@ -229,7 +257,7 @@ class _Writer:
             "chunks_size": _CHUNK,
             "splits": {"train": f"0:{count}"},
             "data_path": _DATA,
-            "video_path": _VIDEO if self._as_video else None,
+            "video_path": _VIDEO if any(c.form == "video" for c in self._layout.cameras) else None,
             "features": self._features,
         }
         stats = self._statistics.of_all(self._frames)
@@ -238,22 +266,30 @@ class _Writer:
         totals = {"episodes": count, "frames": self._frames}
         return totals | {"frames_with_held_observation": self._held}
 
-    def _pictures(self, stored: list[Any], at: Any, samples: list[Any]) -> Iterator[images.Pixels]:
-        """Each frame's, decoded only when its turn comes. Some of its pixels go to `samples`."""
+    def _as_rgb(self, stored: Iterable[images.Pixels], camera: Camera) -> Iterator[images.Pixels]:
         is_bgr = self._declared.get("color_order") == "bgr"
-        for i, repeats in groupby(at):
-            picture = images.viewable(np.asarray(stored[i]), is_bgr)
-            for _ in repeats:
-                samples.append(self._rng.choice(picture.reshape(-1, 3), _PIXELS))
-                yield picture
+        for picture in stored:
+            try:
+                rgb = images.to_rgb(picture)
+            except ValueError as error:
+                raise InputError(f"'{camera.view}' is not always a picture: {error}") from None
+            yield images.swap_red_and_blue(rgb) if is_bgr else rgb
 
-    def _film(self, pictures: Iterable[images.Pixels], shape: list[int], path: Path) -> Message:
-        """Returns what LeRobot notes of it. Every other frame is a key frame, as in LeRobot's."""
-        height, width, _ = shape
+    def _sampled(
+        self, pictures: Iterable[images.Pixels], samples: list[Any]
+    ) -> Iterator[images.Pixels]:
+        """Some pixels of each go to `samples`."""
+        for picture in pictures:
+            samples.append(self._rng.choice(picture.reshape(-1, picture.shape[2]), _PIXELS))
+            yield picture
+
+    def _film(self, pictures: Iterable[images.Pixels], camera: Camera, path: Path) -> Message:
+        """Returns what LeRobot notes of it."""
+        height, width, _ = camera.shape
         path.parent.mkdir(parents=True, exist_ok=True)
-        pixel_format = write_mp4(pictures, self._fps, path, {"g": "2", "crf": "23"})
+        write_mp4(pictures, self._fps, path, _PIXEL_FORMAT, _FILMING)
         stream: Message = {"height": height, "width": width, "channels": 3, "fps": self._fps}
-        stream |= {"codec": "h264", "pix_fmt": pixel_format}
+        stream |= {"codec": "h264", "pix_fmt": _PIXEL_FORMAT}
         notes = {"is_depth_map": False, "has_audio": False}
         return {f"video.{key}": value for key, value in stream.items()} | notes
 
@@ -261,3 +297,30 @@ class _Writer:
         path = self._folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         self._parquet.write_table(table, path)
+
+
+def _each_frames(
+    camera: Camera, views: Sequence[Message], newest: NDArray[Any], episode: Episode
+) -> Iterator[images.Pixels]:
+    """(h, w, C), decoded only when its turn comes. `newest` (frames,) indexes `views`."""
+    for i, repeats in groupby(newest):
+        picture = images.to_hwc(np.asarray(views[i].get(camera.view, ())))
+        if picture.shape[:2] != camera.shape[:2]:
+            raise InputError(
+                f"episode {episode.index} has other cameras or sizes than those before it"
+            )
+        for _ in repeats:
+            yield picture
+
+
+def _feature(camera: Camera) -> Message:
+    return {"dtype": "image", "shape": list(camera.shape), "names": ["height", "width", "channels"]}
+
+
+def _exact_file(picture: images.Pixels) -> bytes:
+    """(h, w, 1). PNG holds 16-bit integers, and only TIFF holds floats."""
+    if picture.dtype == np.uint16:
+        return images.to_png(picture[..., 0])
+    file = io.BytesIO()
+    Image.fromarray(picture[..., 0].astype(np.float32)).save(file, "TIFF")
+    return file.getvalue()

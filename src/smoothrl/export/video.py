@@ -169,17 +169,19 @@ def _write_gif(frames: Iterable[Image.Image], fps: float, path: Path) -> None:
 
 
 def write_mp4(
-    frames: Iterable[images.Pixels], fps: float, path: Path, options: dict[str, str] | None = None
-) -> str:
-    """As H.264. Returns its pixel format, since the usual one takes no odd side."""
+    frames: Iterable[images.Pixels],
+    fps: float,
+    path: Path,
+    pixel_format: str = "yuv420p",
+    options: dict[str, str] | None = None,
+) -> None:
+    """As H.264. The default pixel format is the one that every player shows."""
     av = optional("av", "a video", "av")
     with av.open(str(path), "w", format="mp4") as container:
         stream = container.add_stream("h264", Fraction(fps).limit_denominator(1000), options or {})
         for i, frame in enumerate(frames):
             if i == 0:
                 stream.height, stream.width = frame.shape[:2]
-                has_odd_side = stream.height % 2 or stream.width % 2
-                stream.pix_fmt = "yuv444p" if has_odd_side else "yuv420p"
+                stream.pix_fmt = pixel_format
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())
-        return str(stream.pix_fmt)

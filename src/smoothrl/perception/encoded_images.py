@@ -21,9 +21,9 @@ RAW = {
     "32FC1": ("<f4", 1),
 }
 MOST_SHARE = 0.09  # of its raw size, for a JPEG. The rest of a tenth is for states and actions.
+MEASURED = re.compile(rf"{images.NOT_COLOURS}|mask|seg(m|\b|_)|label")  # keys, of exact values
 
 _RAW_NAMES = {kind: name for name, kind in RAW.items()}
-_MEASURED = re.compile(rf"{images.NOT_COLOURS}|mask|seg(m|\b|_)|label")
 _SMALL = 64 * 64  # pixels, up to which JPEG saves little and blurs much
 _QUALITIES = (85, 75, 60, 45, 30, 15)
 _JPEG_HEADER = 700  # bytes
@@ -80,7 +80,7 @@ class ImageEncoder:
         stack = images.unstacked(array)
         views = [images.to_hwc(view) for view in stack]
         height, width, channels = views[0].shape
-        is_colour = channels == 3 and not _MEASURED.search(key)
+        is_colour = channels == 3 and not MEASURED.search(key)
         is_bgr = self._is_bgr and is_colour and key != "render"
         if is_bgr:
             views = [view[..., ::-1] for view in views]
@@ -117,7 +117,7 @@ class ImageEncoder:
     def _to_jpeg(self, key: str, picture: Pixels) -> bytes:
         current = self._qualities.get(key, _QUALITIES[0])
         for quality in _QUALITIES[_QUALITIES.index(current) :]:
-            data = images.to_jpeg(picture, quality)
+            data = images.to_jpeg(picture, quality, has_full_colour=True)
             if len(data) <= MOST_SHARE * picture.size + _JPEG_HEADER:
                 break
         self._qualities[key] = quality

@@ -80,11 +80,18 @@ def to_uint8(image: Pixels) -> Pixels:
 
 def viewable(image: Pixels, is_bgr: bool = False) -> Pixels:
     """As `to_rgb`. One with other values, such as a depth map, then spans black to white."""
-    if image.dtype != np.uint8:
-        image = np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0)
-        if image.min() < 0 or image.max() > 1:
-            image = (image - image.min()) / (np.ptp(image) or 1)
-    return swap_red_and_blue(to_rgb(image)) if is_bgr else to_rgb(image)
+    return all_viewable([image], is_bgr)[0]
+
+
+def all_viewable(film: Sequence[Pixels], is_bgr: bool = False) -> list[Pixels]:
+    """One camera's pictures, on one scale, so that a change of depth shows."""
+    if film[0].dtype != np.uint8:
+        film = [np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0) for image in film]
+        least = min(image.min() for image in film)
+        most = max(image.max() for image in film)
+        if least < 0 or most > 1:
+            film = [(image - least) / (most - least or 1) for image in film]
+    return [swap_red_and_blue(to_rgb(image)) if is_bgr else to_rgb(image) for image in film]
 
 
 def to_rgb(image: Pixels) -> Pixels:
@@ -141,17 +148,18 @@ def colours(image: Pixels, side: int) -> Pixels:
     return np.asarray(shares.reshape(side, 4, side, 4, 27).mean(axis=(1, 3)))
 
 
-def to_jpeg(image: Pixels, quality: int) -> bytes:
-    """(h, w, 3) uint8"""
+def to_jpeg(image: Pixels, quality: int, has_full_colour: bool = False) -> bytes:
+    """(h, w, 3) uint8. Colour is usually kept at half the resolution, which dims a small light."""
+    subsampling = "4:4:4" if has_full_colour else "4:2:0"
     # Pillow lets other threads run, such as the control loop, only while it writes to a real file.
     with open(os.memfd_create("jpeg"), "w+b") if sys.platform == "linux" else io.BytesIO() as file:
-        Image.fromarray(image).save(file, "JPEG", quality=quality)
+        Image.fromarray(image).save(file, "JPEG", quality=quality, subsampling=subsampling)
         file.seek(0)
         return file.read()
 
 
 def to_png(image: Pixels) -> bytes:
-    """(h, w, 3) uint8"""
+    """(h, w, 3) uint8, or (h, w) uint16"""
     data = io.BytesIO()
     Image.fromarray(image).save(data, "PNG", compress_level=1)
     return data.getvalue()

@@ -9,11 +9,12 @@ from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError, SmoothRLError
 from smoothrl.core.protocols import Message
 from smoothrl.core.text import warn
-from smoothrl.export.dataset import export_dataset
+from smoothrl.export.dataset import Source, export_dataset
 from smoothrl.export.head import export_head
 from smoothrl.export.video import SUFFIXES, Clip, write_video
 from smoothrl.launch import rendering
-from smoothrl.perception.images import Pixels, viewable
+from smoothrl.perception.head_inputs import HeadInputs
+from smoothrl.perception.images import Pixels, all_viewable
 from smoothrl.records.assignment import is_pairs_set
 from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.storage.recordings import Recordings
@@ -52,8 +53,35 @@ def dataset(
                 if episode.ending in TRIAL_ENDINGS and (episode.success or not only_successes):
                     yield episode
 
-    control_hz = config.timing.control_hz
-    return export_dataset(episodes(), config.environment, control_hz, run.declared(), out, as_video)
+    spec = run.spec()
+    source = Source(
+        config.environment,
+        config.timing.control_hz,
+        run.declared(),
+        spec.reads if spec else HeadInputs(),
+        _losses_in(sets, config, only_successes),
+    )
+    return export_dataset(episodes(), source, out, as_video, _tell_losses)
+
+
+def _losses_in(sets: list[Recordings], config: Config, only_successes: bool) -> list[str]:
+    summaries = [summary for recordings in sets for summary in recordings.summaries()]
+    trials = [summary for summary in summaries if summary.is_trial]
+    unjudged = sum(not (trial.is_judged or trial.is_marked) for trial in trials)
+    losses = []
+    if unfinished := len(summaries) - len(trials):
+        losses.append(f"{unfinished} of {len(summaries)} episodes: left out, as not finished")
+    if unjudged:
+        fate = "left out" if only_successes else "stored as failures"
+        losses.append(f"{unjudged} of {len(summaries)} episodes: {fate}, having no verdict")
+    if not config.logging.all_observations:
+        losses.append("observations between requests: not recorded, so the last is repeated")
+    return losses
+
+
+def _tell_losses(losses: list[str]) -> None:
+    if losses:
+        warn("\n  ".join(["the dataset will differ from what the robot saw and did", *losses]))
 
 
 def replay(
@@ -133,7 +161,8 @@ def _pictures(
         )
     for name, seen in views.items():
         if name == camera or (not camera and len(seen) > 1):  # one picture makes no film
-            return [(frame, viewable(np.asarray(picture), is_bgr)) for frame, picture in seen]
+            film = all_viewable([np.asarray(picture) for _, picture in seen], is_bgr)
+            return list(zip([frame for frame, _ in seen], film, strict=True))
     try:
         pictures, is_true = rendering.render(episode, config, len(episode.frames))
         if pictures and not is_true:

@@ -64,6 +64,7 @@ class LeRobotDataset(Dataset):
             }
             keys = self._action_keys()
             action = joined_feature([_feature(self._stored[key]) for key in keys])
+            self.state_parts = _state_parts(self._stored.get(_STATES[0], {}))
             splits = [name for name in info.get("splits") or () if name != "train"]
         self.frames = self._files.frames
         self.layouts = [Actions(keys, action)]
@@ -185,7 +186,8 @@ class LeRobotDataset(Dataset):
     def _check_cameras(self, cameras: Sequence[str], entries: Sequence[Entry]) -> None:
         for key in cameras:
             about = self._stored[key].get("info") or self._stored[key].get("video_info") or {}
-            if about.get("is_depth_map") or about.get("video.is_depth_map"):
+            is_depth = about.get("is_depth_map") or about.get("video.is_depth_map")
+            if is_depth and not self.is_export:  # an export has it as the robot gave it
                 raise refusal(self.path, f"'{key}' is a depth map; only 8-bit cameras are read")
             if not self._is_video(key):
                 continue
@@ -205,6 +207,16 @@ class LeRobotDataset(Dataset):
         if self._is_video(key):
             return partial(video.read_frames, *self._files.video(entry, key), self.rate)
         return partial(parquet.read_images, entry.file, key, first_row)
+
+
+def _state_parts(stored: Message) -> dict[str, Part]:
+    """An export lists the robot's keys that it has joined, each with its size."""
+    parts = {}
+    start = 0
+    for key, size in (stored.get("info") or {}).get("parts", ()):
+        parts[key] = Part(_STATES[0], range(_feature(stored).size)[start : start + size])
+        start += size
+    return parts
 
 
 def _feature(stored: Message) -> Feature:

@@ -134,5 +134,5 @@ def _plain(values: Any) -> Any:
 def _decoded(cell: Any) -> Pixels:
     if not isinstance(cell, dict):
         return np.array(cell)
-    with Image.open(io.BytesIO(cell["bytes"]), formats=["PNG", "JPEG"]) as image:
+    with Image.open(io.BytesIO(cell["bytes"]), formats=["PNG", "JPEG", "TIFF"]) as image:
         return np.array(image.convert("RGB") if image.mode == "P" else image)
