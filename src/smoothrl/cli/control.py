@@ -1,6 +1,7 @@
 """The commands that steer a live run: each calls one route of the control API."""
 
 import contextlib
+import gc
 import json
 import shlex
 from pathlib import Path
@@ -32,7 +33,10 @@ def status(run: Run = DEFAULT, as_json: Json = False) -> None:
     except Unavailable:
         if "://" in run:
             raise
+        # This process is about to end, and collections would take a fifth of its time.
+        gc.disable()
         answer = _on_disk(run)
+        gc.freeze()
     output.print_status(answer, as_json)
 
 

@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -148,11 +149,16 @@ def validate(settings: Settings) -> Config:
         raise InputError(_explain(errors[0], settings)) from None
 
 
-def _parse(text: str, source: str) -> Any:
+@lru_cache(8)  # a command reads a run's config several times, and each would take 20 ms
+def _loaded(text: str) -> Any:
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_DEPTH + 1
+    return yaml.load(text)
+
+
+def _parse(text: str, source: str) -> Any:
     try:
-        return plain(yaml.load(text), source)
+        return plain(_loaded(text), source)  # which copies it
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = " ".join(str(error.problem).split())

@@ -63,7 +63,7 @@ def or_auto(key: str, expected: str) -> WrapValidator:
 class Section(BaseModel):
     """A frozen part of the config, which refuses unknown keys and numbers that are not finite."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 def per_dimension(values: Sequence[Any], size: int, key: str) -> NDArray[Any]:
