@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from benchmarks.harness.experiment import Call, Experiment
+from benchmarks.harness.experiment import Call, Experiment, Preparation
+from benchmarks.speed.commands.sizes import READY
 
 _TIMED = {
     "wall-clock": "speed.wall_clock:run",
@@ -19,3 +20,6 @@ _TIMED = {
 def experiments() -> Iterator[Experiment]:
     for name, function in _TIMED.items():
         yield Experiment(name, Call(function), is_timed=True)
+    inputs = Preparation(Call("speed.commands.inputs:make"), (READY,))
+    commands = Call("speed.commands.experiment:run")
+    yield Experiment("commands", commands, is_timed=True, preparation=inputs)
