@@ -2,10 +2,13 @@
 
 import contextlib
 import os
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -43,12 +46,26 @@ _LINES = {"reference": ("#8b95a5", 1), "proposed": ("#efb77c", 3), "executed": (
 
 
 @dataclass(frozen=True)
+class Undecoded:
+    """An 8-bit picture that is decoded as it is drawn, since a whole film takes gigabytes."""
+
+    picture: Any
+    is_bgr: bool
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> images.Pixels:
+        return images.viewable(np.asarray(self.picture), self.is_bgr)
+
+
+Film = Sequence[tuple[int, images.Pixels | Undecoded]]  # each picture with its frame
+
+
+@dataclass(frozen=True)
 class Clip:
     """An episode to show, with the pictures of one camera."""
 
     title: str
     episode: Episode
-    pictures: Sequence[tuple[int, images.Pixels]]  # each with its frame; there may be none
+    pictures: Film  # there may be none
 
 
 def frames_per_picture(control_hz: float) -> int:
@@ -94,7 +111,8 @@ class _Panel:
         self._clip = clip
         self._font = ImageFont.load_default(15)
         frames = clip.episode.frames
-        shape = images.to_hwc(clip.pictures[0][1]).shape if clip.pictures else (0, 1)
+        self._returns = list(accumulate(frame.reward for frame in frames))
+        shape = images.to_hwc(np.asarray(clip.pictures[0][1])).shape if clip.pictures else (0, 1)
         self._picture_height = min(
             _TALLEST_PICTURE, round((_WIDTH - _MARGIN) * shape[0] / shape[1])
         )
@@ -136,8 +154,9 @@ class _Panel:
 
     def _picture_at(self, moment: int) -> Image.Image:
         """The newest by then, or else the first, fitted to the panel."""
-        earlier = [picture for frame, picture in self._clip.pictures if frame <= moment]
-        picture = images.viewable(earlier[-1] if earlier else self._clip.pictures[0][1])
+        earlier = bisect_right(self._clip.pictures, moment, key=lambda seen: seen[0])
+        _, newest = self._clip.pictures[max(0, earlier - 1)]
+        picture = images.viewable(np.asarray(newest))
         width = round(self._picture_height * picture.shape[1] / picture.shape[0])
         width = max(1, min(_WIDTH - _MARGIN, width))
         return Image.fromarray(images.resize(picture, (max(1, self._picture_height), width)))
@@ -145,7 +164,7 @@ class _Panel:
     def _caption_at(self, moment: int) -> tuple[str, str]:
         """Its text and its colour."""
         episode = self._clip.episode
-        paid = f"return {sum(frame.reward for frame in episode.frames[: moment + 1]):.3g}"
+        paid = f"return {self._returns[min(moment, len(self._returns) - 1)]:.3g}"
         if moment < len(episode.frames):
             return f"{episode.frames[moment].controller}, {paid}", _INK
         if episode.ending not in TRIAL_ENDINGS:

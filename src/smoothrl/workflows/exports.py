@@ -11,10 +11,10 @@ from smoothrl.core.protocols import Message
 from smoothrl.core.text import warn
 from smoothrl.export.dataset import Source, export_dataset
 from smoothrl.export.head import export_head
-from smoothrl.export.video import SUFFIXES, Clip, write_video
+from smoothrl.export.video import SUFFIXES, Clip, Film, Undecoded, write_video
 from smoothrl.launch import rendering
 from smoothrl.perception.head_inputs import HeadInputs
-from smoothrl.perception.images import Pixels, all_viewable
+from smoothrl.perception.images import all_viewable
 from smoothrl.records.assignment import is_pairs_set
 from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 from smoothrl.storage.recordings import Recordings
@@ -150,9 +150,7 @@ def _pair(base: Recordings, chosen: Recordings, index: int | None) -> list[Episo
     raise InputError("--compare needs a trial of the base from the same start; use the final set")
 
 
-def _pictures(
-    episode: Episode, config: Config, camera: str | None, is_bgr: bool
-) -> list[tuple[int, Pixels]]:
+def _pictures(episode: Episode, config: Config, camera: str | None, is_bgr: bool) -> Film:
     """A recorded camera's. Without one, a simulation is put through the same commands again."""
     views = episode.views()
     if camera is not None and camera not in views:
@@ -161,6 +159,8 @@ def _pictures(
         )
     for name, seen in views.items():
         if name == camera or (not camera and len(seen) > 1):  # one picture makes no film
+            if np.asarray(seen[0][1]).dtype == np.uint8:  # so it needs no common scale
+                return [(frame, Undecoded(picture, is_bgr)) for frame, picture in seen]
             film = all_viewable([np.asarray(picture) for _, picture in seen], is_bgr)
             return list(zip([frame for frame, _ in seen], film, strict=True))
     try:
