@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from demos import recorders
-from demos.recorders import EPISODES, SHAPE, doubts, refusal, robot
+from demos.recorders import EPISODES, SHAPE, doubts, refusal, robot, usual_columns
 
 import smoothrl
 from fakes import Counter
@@ -66,10 +66,31 @@ def test_a_dataset_gives_the_robots_numbers_in_whosever_units_it_is(model, whose
     assert not doubts(found)
 
 
-def test_where_nothing_tells_the_units_apart_the_user_is_told():
-    found = demos.read([as_the_bases(FLIPPED)], mapped(FLIPPED, modes=["delta"] * 3), False)
+@pytest.mark.parametrize("whose", ["base", "robot"])
+def test_where_nothing_tells_the_units_apart_the_user_must_say(whose):
+    path = as_the_bases(FLIPPED) if whose == "base" else recorders.lerobot_v2(usual_columns)
+    message = refusal(path, mapped(FLIPPED, modes=["delta"] * 3), False)
+    assert "(robot) or in the base's keys and units (base)" in message
+    assert "model.demo_units" in message
+
+    stated = mapped(FLIPPED | {"demo_units": whose}, modes=["delta"] * 3)
+    found = demos.read([path], stated, False)
     np.testing.assert_allclose(found[0].actions, EPISODES[0].actions)
-    assert "and is taken to be in the base's keys and units" in doubts(found)
+    assert not doubts(found)
+
+
+def test_stated_units_are_followed_and_the_numbers_contradict_them_aloud():
+    found = demos.read([as_the_bases(FLIPPED)], mapped(FLIPPED | {"demo_units": "robot"}), False)
+    np.testing.assert_allclose(found[0].actions, EPISODES[0].actions * [-1, 1, 1])
+    assert "fit the robot better in the base's keys and units" in doubts(found)
+
+
+def test_two_readings_that_give_the_same_numbers_need_no_word():
+    def still(episode):
+        return usual_columns(episode) | {"action": episode.actions * np.float32([0, 1, 1])}
+
+    found = demos.read([recorders.lerobot_v2(still)], mapped(FLIPPED, modes=["delta"] * 3), False)
+    np.testing.assert_allclose(found[0].actions, EPISODES[0].actions * [0, 1, 1])
 
 
 def test_limits_that_are_tighter_than_the_demonstrations_do_not_pick_the_smaller_units():
@@ -114,10 +135,25 @@ def test_openpis_libero_gives_back_robosuites_pictures_and_quaternions(turn):
     assert not doubts(found)
 
 
-def test_a_turned_camera_that_has_the_robots_name_too_is_doubted():
-    fits = mapped({"inputs": {"top": {"from": "top", "rotate": 180}}})
-    found = demos.read([with_picture(EPISODES[0].pictures[0])], fits, True)
-    assert "is taken as turned" in doubts(found)
+TURNED = {"top": {"from": "top", "rotate": 180}}
+SCENE = np.random.default_rng(0).integers(256, size=SHAPE, dtype=np.uint8)
+
+
+def first_seen(path, model):
+    return next(demos.read([path], mapped(model), True)[0].observations([0]))["top"]
+
+
+def test_a_turned_camera_that_has_the_robots_name_too_needs_the_users_word():
+    path = with_picture(SCENE)
+    assert "model.demo_units" in refusal(path, mapped({"inputs": TURNED}))
+    for whose, expected in {"robot": SCENE, "base": np.rot90(SCENE, 2)}.items():
+        seen = first_seen(path, {"inputs": TURNED, "demo_units": whose})
+        np.testing.assert_array_equal(seen, expected)
+
+
+def test_a_dataset_whose_numbers_are_the_robots_has_its_pictures_too():
+    model = DEGREES | {"inputs": DEGREES["inputs"] | TURNED}
+    np.testing.assert_array_equal(first_seen(with_picture(SCENE), model), SCENE)
 
 
 class Renamed:
@@ -133,6 +169,7 @@ def test_a_run_learns_from_the_bases_dataset_and_keeps_the_mapping(monkeypatch):
     model = {
         "inputs": {"proprio": {"from": "state", "scale": 10}},
         "actions": {"columns": [1, 2, 3], "scale": 2},
+        "demo_units": "base",
     }
     stated = fake_settings(
         model=model, timing={"control_hz": 30}, train={"demos": "set", "episodes": 1}
@@ -146,6 +183,7 @@ def test_a_run_learns_from_the_bases_dataset_and_keeps_the_mapping(monkeypatch):
     np.testing.assert_allclose([each.executed for each in frames], EPISODES[2].actions)
 
     assert json.loads(Path("run/spec.json").read_text())["robot"]["mapping"]
+    assert RunFolder(Path("run")).spec().base.mapping.demo_units == "base"
     again = demos.read_for(RunFolder(Path("run")).spec(), ["set"])
     np.testing.assert_allclose(again[2].actions, EPISODES[2].actions)
 

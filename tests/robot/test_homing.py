@@ -117,8 +117,11 @@ def test_home_is_in_the_robots_units_and_is_never_guessed():
     assert desk.home == pytest.approx([10, 20, 30])
 
     np.savez("ticks.npz", observations=actions / 100, actions=actions / 100)
-    with pytest.raises(InputError, match=r"two ways; if it is \[10, 20, 30\]"):
-        Desk("demos", train=train, model={"actions": {"scale": [-1, 1, 1]}})
+    flipped = {"actions": {"scale": [-1, 1, 1]}}
+    with pytest.raises(InputError, match=r"say which with model\.demo_units"):
+        Desk("demos", train=train, model=flipped)
+    desk = Desk("demos", train=train, model=flipped | {"demo_units": "base"})
+    assert desk.home == pytest.approx([-10, 20, 30])
 
 
 def test_a_robot_that_cannot_be_read_at_rest_is_reset_to_learn_where_it_stands():

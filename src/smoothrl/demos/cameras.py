@@ -1,7 +1,7 @@
 """A stored camera's images, in the size, layout and colour order of the robot's camera."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -47,9 +47,11 @@ class Camera:
         return f"'{self.name}' {' and '.join(changes)}" if changes else None
 
 
-def cameras_in(dataset: Dataset, robot: Robot, keys: Sequence[str]) -> dict[str, Camera]:
-    """By the robot's key."""
-    found = {key: _camera(dataset, robot, key) for key in keys}
+def cameras_in(
+    dataset: Dataset, robot: Robot, keys: Sequence[str], are_turned: Callable[[], bool]
+) -> dict[str, Camera]:
+    """By the robot's key. `are_turned` is asked only where a camera's name does not tell."""
+    found = {key: _camera(dataset, robot, key, are_turned) for key in keys}
     naming.check_distinct(dataset, {key: Part(camera.name) for key, camera in found.items()})
     return {key: _fitted(dataset, robot, key, camera) for key, camera in found.items()}
 
@@ -86,7 +88,7 @@ def as_robots(decode: Decoder, camera: Camera, robot: Robot, source: str) -> Dec
     return converted
 
 
-def _camera(dataset: Dataset, robot: Robot, key: str) -> Camera:
+def _camera(dataset: Dataset, robot: Robot, key: str, are_turned: Callable[[], bool]) -> Camera:
     """Under the base's name for it, or else the robot's. Our own layouts have the robot's."""
     shape = robot.camera_shapes[key]
     recipes = {} if dataset.is_export or dataset.whole_state else _recipes(robot, key)
@@ -94,12 +96,9 @@ def _camera(dataset: Dataset, robot: Robot, key: str) -> Camera:
         part = naming.find(dataset, name, is_camera=True)
         if not part:
             continue
-        if (recipe.mirror or recipe.rotate) and naming.find(dataset, key, is_camera=True) == part:
-            dataset.doubt(
-                f"its '{part.key}' could be as the robot gives it or as model.inputs turns it, and "
-                "is taken as turned; if it is not, use the demonstrations that the base was "
-                "trained on"
-            )
+        turns_it = recipe.mirror or recipe.rotate
+        if turns_it and naming.find(dataset, key, is_camera=True) == part and not are_turned():
+            break
         stored = dataset.features[part.key].shape
         turns = recipe.rotate // 90
         return Camera(part.key, stored, shape, is_mirrored=recipe.mirror, quarter_turns=turns)

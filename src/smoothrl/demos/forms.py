@@ -1,7 +1,7 @@
 """Whether demonstrations are in the robot's keys and units, or in the base's.
 
 Names and sizes usually tell. Where both fit, the numbers are read both ways and compared with the
-robot's. Where those do not tell either, the likelier form is taken, and the user is told.
+robot's. Where those do not tell either, the user must say, with `model.demo_units`.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,14 +14,13 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
 from smoothrl.demos import mapping, matching, values
 from smoothrl.demos.columns import Match
-from smoothrl.demos.dataset import Dataset, Source
+from smoothrl.demos.dataset import Dataset, Source, refusal
 from smoothrl.demos.records import Robot
 
 _SAMPLE = 20  # episodes that are read each way
 _CLEARLY = 2.0  # times the least misfit, from which a form is ruled out
 _NEGLIGIBLE = 0.01  # added to each misfit, so that two small ones do not differ clearly
-_USUAL_REACH = 0.25  # of the range; demonstrations cover at least this in some dimension
-_OVERSHOOT = 0.1  # of the range, by which a recording may pass a bound before the robot clips
+_ROUNDING = 1e-4  # in the robot's units, by which two readings of the same numbers may differ
 
 
 @dataclass(frozen=True)
@@ -30,8 +29,12 @@ class Form:
 
     name: str
     matches: list[Match]
-    is_the_robots: bool = False
-    doubt: str | None = None  # if nothing has told it from another
+    units: tuple[str, ...]  # the values of `model.demo_units` that give this reading
+    doubt: str | None = None  # if it was stated, and the numbers speak for another
+
+    @property
+    def is_the_robots(self) -> bool:
+        return "robot" in self.units
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ class _Sample:
     states: Array  # (frames, S)
     actions: Array  # (frames, A)
 
+    def equals(self, other: "_Sample") -> bool:
+        pairs = [(self.states, other.states), (self.actions, other.actions)]
+        return all(np.allclose(ours, theirs, atol=_ROUNDING) for ours, theirs in pairs)
+
 
 _Measure = Callable[[_Sample, Robot], float]  # of how badly a sample fits the robot
 
@@ -50,18 +57,65 @@ def form_of(source: Source, robot: Robot) -> Form:
     forms = _fitting(source, robot)
     if len(forms) == 1:
         return forms[0]
-    left = [(form, _sample(source, form)) for form in forms]
+    sampled = _distinct([(form, _sample(source, form)) for form in forms])
+    best = sampled
     for measure in (_far_out_of_range, _far_from_the_robots_start, _far_from_the_state):
-        left = _best(left, measure, robot)
-    if len(left) == 1:
-        return left[0][0]
-    # Bounds may be tighter or far wider than what was demonstrated, so these only hint.
-    form, _ = _best(_best(left, _out_of_range, robot), _unused_range, robot)[0]
-    doubt = (
-        f"it could be {' or '.join(each.name for each, _ in left)}, and is taken to be "
-        f"{form.name}; if that is wrong, use the demonstrations that the base was trained on"
+        best = _best(best, measure, robot)
+    likely = [form for form, _ in best]
+
+    assert robot.mapping
+    stated = robot.mapping.demo_units
+    for form, _ in sampled:
+        if stated in form.units:
+            return form if form in likely else _against_the_numbers(form, likely[0])
+    # Where every reading is out of range, the check of the bounds has the better message.
+    if len(likely) == 1 or all(_far_out_of_range(sample, robot) for _, sample in best):
+        return likely[0]
+    raise _ambiguous(source, likely)
+
+
+def are_pictures_turned(source: Source, form: Form, robot: Robot) -> bool:
+    """Of a camera that `model.inputs` turns, and that has one name for the robot and the base."""
+    assert robot.mapping
+    if "robot" not in form.units or "base" not in form.units:
+        return not form.is_the_robots
+    if robot.mapping.demo_units != "auto":
+        return robot.mapping.demo_units != "robot"
+    raise refusal(
+        source.path,
+        "its pictures could be as the robot gives them (robot) or as model.inputs turns them "
+        "(base); say which with model.demo_units",
     )
-    return replace(form, doubt=doubt)
+
+
+def _against_the_numbers(stated: Form, likely: Form) -> Form:
+    doubt = (
+        f"it is read {stated.name}, as model.demo_units says, but its numbers fit the robot "
+        f"better {likely.name}"
+    )
+    return replace(stated, doubt=doubt)
+
+
+def _ambiguous(source: Source, forms: list[Form]) -> InputError:
+    readings = " or ".join(f"{form.name} ({form.units[0]})" for form in forms)
+    return refusal(
+        source.path,
+        f"it could be {readings}, and its numbers fit the robot either way; say which with "
+        "model.demo_units, which is not robot if the base was trained on this file",
+    )
+
+
+def _distinct(forms: list[tuple[Form, _Sample]]) -> list[tuple[Form, _Sample]]:
+    """Forms that give the same numbers are one."""
+    kept: list[tuple[Form, _Sample]] = []
+    for form, sample in forms:
+        for i, (earlier, its_sample) in enumerate(kept):
+            if sample.equals(its_sample):
+                kept[i] = (replace(earlier, units=earlier.units + form.units), its_sample)
+                break
+        else:
+            kept.append((form, sample))
+    return kept
 
 
 def _best(
@@ -73,7 +127,7 @@ def _best(
 
 
 def _fitting(source: Source, robot: Robot) -> list[Form]:
-    """Those that its headers allow and that differ, with the likeliest first."""
+    """Those that its headers allow and that differ."""
     first = source.datasets[0]
     base = robot.mapping
     if base is None or first.is_export:
@@ -87,24 +141,23 @@ def _fitting(source: Source, robot: Robot) -> list[Form]:
             if mapping.has_its_keys(first, base):
                 raise error from None
             raise
-    forms = [Form("in the base's keys and units", matches)]
+    forms = [Form("in the base's keys and units", matches, ("base",))]
     if origins := mapping.origins(robot, base):
         relative = [replace(each, origins=origins) for each in matches]
-        forms.append(Form("in the base's units, with actions relative to the state", relative))
+        name = "in the base's units, with actions relative to the state"
+        forms.append(Form(name, relative, ("base_relative",)))
     try:
         own = _as_the_robots(source, robot)
     except InputError:
         return forms
     if own.matches == matches:
-        return [own, *forms[1:]]
-    if first.whole_state:  # our own layout, which is defined in the robot's terms
-        return [own, *forms]
-    return [*forms, own]
+        return [replace(own, units=("robot", "base")), *forms[1:]]
+    return [own, *forms]
 
 
 def _as_the_robots(source: Source, robot: Robot) -> Form:
     matches = [matching.match(dataset, robot) for dataset in source.datasets]
-    return Form("in the robot's units", matches, is_the_robots=True)
+    return Form("in the robot's units", matches, ("robot",))
 
 
 def _sample(source: Source, form: Form) -> _Sample:
@@ -121,16 +174,7 @@ def _sample(source: Source, form: Form) -> _Sample:
 
 def _far_out_of_range(sample: _Sample, robot: Robot) -> float:
     """1 if it would be refused."""
-    return float(_out_of_range(sample, robot, overshoot=1) > 0)
-
-
-def _out_of_range(sample: _Sample, robot: Robot, overshoot: float = _OVERSHOOT) -> float:
-    """The share of the frames."""
-    low = np.array(robot.low, float)
-    high = np.array(robot.high, float)
-    margin = overshoot * (high - low) + 1e-4  # a fixed dimension still has rounding
-    is_out = (sample.actions < low - margin) | (sample.actions > high + margin)
-    return float(is_out.any(axis=1).mean())
+    return float(values.far_out_of_bounds(sample.actions, robot).any())
 
 
 def _far_from_the_robots_start(sample: _Sample, robot: Robot) -> float:
@@ -153,14 +197,6 @@ def _far_from_the_state(sample: _Sample, robot: Robot) -> float:
     if robot.space.is_delta.any() or sample.states.shape != sample.actions.shape:
         return 0.0
     return _distance(sample.actions, sample.states)
-
-
-def _unused_range(sample: _Sample, robot: Robot) -> float:
-    """1 for a usual reach. It rules a form out only beside one that has that."""
-    widths = np.array(robot.high, float) - np.array(robot.low, float)
-    is_telling = (widths > 0) & ~robot.space.is_binary
-    reach = (np.ptp(sample.actions, axis=0)[is_telling] / widths[is_telling]).max(initial=1e-9)
-    return float(np.clip(_USUAL_REACH / reach, 1, 1.25 * _CLEARLY))
 
 
 def _distance(first: Array, second: Array) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from smoothrl.core.text import printable
 from smoothrl.demos import cameras, resampling, success, values
 from smoothrl.demos.columns import Match
 from smoothrl.demos.dataset import Dataset, Source, StoredEpisode, listed, refusal
-from smoothrl.demos.forms import Form, form_of
+from smoothrl.demos.forms import Form, are_pictures_turned, form_of
 from smoothrl.demos.locating import open_sources
 from smoothrl.demos.records import Demonstration, Robot
 from smoothrl.demos.seeing import with_shared_cameras
@@ -94,8 +95,11 @@ def _read_source(source: Source, form: Form, robot: Robot, images: bool) -> list
     shown = []
     outcomes = []
     prompts = []
+    seen = list(robot.camera_shapes) if images else []
+    are_turned = partial(are_pictures_turned, source, form, robot)
     for dataset, match in zip(source.datasets, form.matches, strict=True):
-        for episode, demo in _demonstrations(dataset, match, robot, images):
+        found = cameras.cameras_in(dataset, robot, seen, are_turned)
+        for episode, demo in _demonstrations(dataset, match, found, robot):
             shown.append(demo)
             outcomes.append(success.outcome_of(episode))
             prompts.append(episode.prompt)
@@ -105,21 +109,14 @@ def _read_source(source: Source, form: Form, robot: Robot, images: bool) -> list
     doubts = [printable(f"{source.path}: {text}") for text in texts if text]
     changes = [] if form.is_the_robots else [f"read {form.name}"]
     return [
-        replace(
-            demo,
-            success=succeeded,
-            changes=[*changes, *demo.changes],
-            doubts=doubts,
-            are_units_guessed=bool(form.doubt),
-        )
+        replace(demo, success=succeeded, changes=[*changes, *demo.changes], doubts=doubts)
         for demo, succeeded in zip(shown, successes, strict=True)
     ]
 
 
 def _demonstrations(
-    dataset: Dataset, match: Match, robot: Robot, images: bool
+    dataset: Dataset, match: Match, found: dict[str, cameras.Camera], robot: Robot
 ) -> Iterator[tuple[StoredEpisode, Demonstration]]:
-    found = cameras.cameras_in(dataset, robot, list(robot.camera_shapes)) if images else {}
     changes = [printable(camera.change) for camera in found.values() if camera.change]
     ratio = resampling.frames_per_step(dataset, robot)
     if ratio != 1:

@@ -87,7 +87,6 @@ class Demonstration:
     task: str = ""
     changes: Sequence[str] = ()  # that were made to fit the robot
     doubts: Sequence[str] = ()  # about its file
-    are_units_guessed: bool = False  # it would fit as the robot's and as the base's
 
     @property
     def cameras(self) -> list[str]:

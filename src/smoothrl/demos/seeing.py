@@ -17,8 +17,13 @@ def with_shared_cameras(robot: Robot, datasets: Sequence[Dataset], wanted: Seque
 
 
 def _has(dataset: Dataset, robot: Robot, key: str) -> bool:
+    """Whether its pictures are turned is settled later, with its units."""
+    return any(_fits(dataset, robot, key, are_turned) for are_turned in (True, False))
+
+
+def _fits(dataset: Dataset, robot: Robot, key: str, are_turned: bool) -> bool:
     try:
-        cameras.cameras_in(dataset, robot, [key])
+        cameras.cameras_in(dataset, robot, [key], lambda: are_turned)
     except InputError:
         return False
     return True

@@ -141,17 +141,21 @@ def text_of(value: Any) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def check_bounds(actions: Array, robot: Robot, source: str) -> None:
+def far_out_of_bounds(actions: Array, robot: Robot) -> NDArray[np.bool_]:
     """A little beyond the bounds is usual: the recording was made before the robot clipped."""
     low = np.array(robot.low, float)
     high = np.array(robot.high, float)
     margin = np.maximum(high - low, 1e-4)  # a fixed dimension still has rounding
-    is_far = (actions < low - margin) | (actions > high + margin)
+    return np.asarray((actions < low - margin) | (actions > high + margin))
+
+
+def check_bounds(actions: Array, robot: Robot, source: str) -> None:
+    is_far = far_out_of_bounds(actions, robot)
     if is_far.any():
         frame, column = np.argwhere(is_far)[0]
         raise refusal(
             source,
             f"the action is {actions[frame, column]:g} at frame {frame}, dimension {column}, and "
-            f"the robot's range is {low[column]:g} to {high[column]:g}; "
+            f"the robot's range is {robot.low[column]:g} to {robot.high[column]:g}; "
             "if they are in the base's units, convert those with model.actions",
         )

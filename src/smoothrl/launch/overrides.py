@@ -31,6 +31,7 @@ _OF_EPISODES = (
     "model.path",
     "model.kwargs",
     "model.inputs",
+    "model.demo_units",
     "model.candidates",
     "train.demos",
     "train.ignore",

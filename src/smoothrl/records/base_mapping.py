@@ -21,6 +21,7 @@ class BaseMapping:
     state_names: list[str] = field(default_factory=list)
     action_names: list[str] = field(default_factory=list)
     action_keys: list[str] = field(default_factory=list)  # the modalities that GR00T joins
+    demo_units: str = "auto"  # whose the user says that the demonstrations are in
 
     @classmethod
     def of(
@@ -39,7 +40,15 @@ class BaseMapping:
                 first_state[key] = np.nan_to_num(array.astype(np.float32)).ravel().tolist()
         state_names = declared.get("state_names", [])
         action_keys = keys.split(", ") if keys else []
-        return cls(model.inputs, actions, first_state, state_names, action_names, action_keys)
+        return cls(
+            inputs=model.inputs,
+            actions=actions,
+            first_state=first_state,
+            state_names=state_names,
+            action_names=action_names,
+            action_keys=action_keys,
+            demo_units=model.demo_units,
+        )
 
     @cached_property
     def recipes(self) -> dict[str, InputConfig]:

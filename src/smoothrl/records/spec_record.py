@@ -46,6 +46,7 @@ _MAPPING = Schema(
     {
         "inputs actions first_state": dict,
         "state_names action_names action_keys": list[str],
+        "demo_units?": str,
     },
 )
 

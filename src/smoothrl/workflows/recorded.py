@@ -160,6 +160,9 @@ def spec_of(run: RunFolder, config: Config) -> HeadSpec:
     spec = run.spec()
     assert spec
     spec = replace(spec, base=replace(spec.base, identity=run.base_of(spec)))
+    if spec.base.mapping:
+        restated = replace(spec.base.mapping, demo_units=config.model.demo_units)
+        spec = replace(spec, base=replace(spec.base, mapping=restated))
     is_mapped = config.model.inputs or config.model.actions != ActionsConfig()
     lacks_mapping = is_mapped and not spec.base.mapping
     is_noted = spec.robot.observation_shapes and spec.robot.has_pictures and not lacks_mapping

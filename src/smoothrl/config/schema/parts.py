@@ -185,6 +185,7 @@ class ModelConfig(Section):
     ] = "auto"
     inputs: dict[str, Any] = {}
     actions: ActionsConfig = ActionsConfig()
+    demo_units: Literal["auto", "robot", "base", "base_relative"] = "auto"
     seam_frames: Annotated[Whole, Field(ge=0, le=1000)] | None = None
     samples: Annotated[Whole, Field(ge=1, le=64)] = 1
     candidates: Annotated[

@@ -50,6 +50,7 @@ def _usual_start(config: Config, driver: Driver, space: ActionSpace) -> Array:
             f"{_KEY} is demos, and train.demos names none; name them, or state the pose as a list"
         )
     actions = config.model.actions.model_dump(exclude_defaults=True)
+    mapping = BaseMapping(actions=actions, demo_units=config.model.demo_units)
     robot = demos.Robot(
         observation={},
         action_size=driver.size,
@@ -60,7 +61,7 @@ def _usual_start(config: Config, driver: Driver, space: ActionSpace) -> Array:
         modes=space.modes,
         quaternions=space.quaternions,
         named_speeds=space.named_speeds,
-        mapping=BaseMapping(actions=actions) if actions else None,
+        mapping=mapping if actions else None,
     )
     try:
         shown = demos.read(config.train.demos, robot, images=False)
@@ -69,7 +70,7 @@ def _usual_start(config: Config, driver: Driver, space: ActionSpace) -> Array:
     starts = np.stack([demo.actions[0] for demo in shown])
     median = np.median(space.nearest(starts, starts[0]), axis=0)
     pose = space.canonical(median.astype(np.float32))
-    if any(demo.are_units_guessed for demo in shown) or _needs_a_probe(config.model):
+    if _needs_a_probe(config.model):
         raise InputError(
             f"{_KEY} is demos, and with model.actions their first pose can be read in two ways; "
             f"if it is {described(pose)}, state that, and otherwise the right pose"
