@@ -50,7 +50,14 @@ def test_a_missing_mistyped_or_undeclared_key_is_named():
         (
             SPEC,
             HeadSpec,
-            {"corrects", "base", "is_bound_measured", "has_room_to_imitate", "is_taught"},
+            {
+                "corrects",
+                "base",
+                "is_bound_measured",
+                "has_room_to_imitate",
+                "is_taught",
+                "blends_base",
+            },
         ),
     ],
 )
