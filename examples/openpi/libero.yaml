@@ -15,5 +15,5 @@ model:
       from: [robot0_eef_pos, robot0_eef_quat, robot0_gripper_qpos]
       axis_angle: 3
 timing:
-  control_hz: 20
+  control_hz: 20               # openpi's dataset has each of these steps, but says 10: set that to read it
   budget: 4                    # its chunk has 10 rows

@@ -122,6 +122,12 @@ def test_numbered_names_say_nothing_and_other_names_need_the_configs_word():
     assert len(read(["set"], robot(mapping=mapping, **NAMED), False)) == 3
 
 
+def test_a_file_that_states_two_rates_is_contradicted_aloud():
+    found = read([recorders.aloha(fps=10, control_freq=50)], robot(hz=10), False)
+    assert len(found[0].actions) == len(EPISODES[0].actions)
+    assert "'fps' of 10 Hz overrules its other rate, 50 Hz" in doubts(found)
+
+
 def test_a_folder_of_datasets_is_read_whole():
     for name in ("b", "a"):
         recorders.lerobot_v2(usual_columns, path=f"all/{name}")

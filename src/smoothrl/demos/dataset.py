@@ -17,7 +17,6 @@ from smoothrl.demos.records import Decoder, Shape
 
 SUCCESS_KEYS = ("success", "successes", "is_success", "next.success", "next.is_success")
 REWARD_KEYS = ("rewards", "reward", "next.reward")
-RATE_KEYS = ("fps", "control_hz", "hz", "control_freq", "frequency", "frame_rate")
 PROMPT_KEYS = ("prompt", "task", "language_instruction", "instruction")
 
 _MOST_LISTED = 32  # names in one error message

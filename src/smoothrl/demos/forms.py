@@ -101,7 +101,7 @@ def _ambiguous(source: Source, forms: list[Form]) -> InputError:
     return refusal(
         source.path,
         f"it could be {readings}, and its numbers fit the robot either way; say which with "
-        "model.demo_units, which is not robot if the base was trained on this file",
+        "model.demo_units (a file that the base was trained on is in its units)",
     )
 
 

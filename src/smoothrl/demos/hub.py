@@ -28,7 +28,7 @@ def on_disk(given: str) -> Path | None:
     if not could_name(given):
         return None
     repo, revision = _parsed(given)
-    home = _lerobot_home()
+    home = lerobot_home()
     recorded = home / repo
     if not revision and (recorded / _INFO).is_file():
         return recorded
@@ -69,7 +69,8 @@ def _parsed(given: str) -> tuple[str, str | None]:
     return name["repo"], name["revision"]
 
 
-def _lerobot_home() -> Path:
+def lerobot_home() -> Path:
+    """Where LeRobot records its datasets."""
     caches = os.environ.get("HF_HOME", "~/.cache/huggingface")
     return Path(os.environ.get("HF_LEROBOT_HOME", f"{caches}/lerobot")).expanduser().absolute()
 

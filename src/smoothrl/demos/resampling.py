@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from smoothrl.core.protocols import Array
 from smoothrl.demos.dataset import Dataset, refusal
+from smoothrl.demos.rates import are_alike
 from smoothrl.demos.records import Decoder, Demonstration, Robot
 from smoothrl.perception.images import Pixels
 
-_RATE_TOLERANCE = 0.01  # 29.97 Hz is 30 Hz
 _OVERSHOOT = 0.1  # of the range, which the robot may clip from a sum of deltas
 
 _Times = NDArray[np.floating[Any]]  # in the file's frames
@@ -24,7 +24,7 @@ def frames_per_step(dataset: Dataset, robot: Robot) -> float:
     rate = dataset.rate
     wanted = robot.control_hz
     if rate is None:
-        if dataset.usual_rate and not _are_alike(dataset.usual_rate, wanted):
+        if dataset.usual_rate and not are_alike(dataset.usual_rate, wanted):
             dataset.doubt(
                 f"it states no rate, and is taken at the robot's {wanted:g} Hz; if it was recorded "
                 f"at the {dataset.usual_rate:g} Hz that is usual for its layout, set "
@@ -34,7 +34,7 @@ def frames_per_step(dataset: Dataset, robot: Robot) -> float:
     if dataset.is_export and rate == max(1, round(wanted)):
         return 1
     ratio = rate / wanted
-    if _are_alike(ratio, round(ratio)):
+    if are_alike(ratio, round(ratio)):
         return round(ratio)
     if ratio < 1:
         raise refusal(
@@ -113,7 +113,3 @@ def _at(stored: NDArray[np.int_], decode: Decoder) -> Decoder:
         return decode(stored[list(frames)].tolist())
 
     return decoded
-
-
-def _are_alike(first: float, second: float) -> bool:
-    return math.isclose(first, second, rel_tol=_RATE_TOLERANCE)

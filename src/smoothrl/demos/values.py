@@ -56,13 +56,6 @@ def check_length(length: int, name: str, actions: int, source: str) -> None:
         )
 
 
-def rate_of(value: Any, name: str, source: str) -> float:
-    rate = np.asarray(value)
-    if rate.size != 1 or rate.dtype.kind not in "iuf" or not 0 < rate.item() < math.inf:
-        raise refusal(source, f"'{name}' is {value!s:.40}; store one positive number, in Hz")
-    return float(rate.item())
-
-
 def check_frames(frames: int, where: Path | str) -> None:
     if frames > MAX_FRAMES:
         raise refusal(

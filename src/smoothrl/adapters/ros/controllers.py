@@ -149,7 +149,9 @@ class Controller:
         """Its ControllerState, as of now."""
         for manager in self._managers:
             response = _answer(manager, {})
-            for entry in response.controller if response else ():
+            if not response:
+                continue
+            for entry in response.controller:
                 if entry.name == self.name.rpartition("/")[2]:
                     return entry
         return None

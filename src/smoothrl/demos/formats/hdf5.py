@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from smoothrl.demos import values
+from smoothrl.demos import rates, values
 from smoothrl.demos.dataset import (
     PROMPT_KEYS,
-    RATE_KEYS,
     REWARD_KEYS,
     SUCCESS_KEYS,
     Actions,
@@ -62,7 +61,7 @@ class Hdf5File(Dataset):
         self._encoded: set[str] = set()  # the cameras whose pictures are JPEG or PNG
         if self.observation_key in first:
             self._add_features(first, self.observation_key)
-        self._take_rate(file.attrs)
+        rates.take_stated(self, file.attrs)
         self._prompt = _prompt_in(file.attrs)
 
     def episodes(
@@ -91,12 +90,6 @@ class Hdf5File(Dataset):
 
     def _prompt_of(self, group: Any) -> str | None:
         return _prompt_in(group.attrs) or self._prompt
-
-    def _take_rate(self, settings: Mapping[str, Any]) -> None:
-        for key in RATE_KEYS:
-            if settings.get(key) is not None:
-                self.rate = values.rate_of(settings[key], key, str(self.path))
-                return
 
     def _layout(
         self, first: Any, keys: Sequence[str], controller: Controller | None = None, doubt: str = ""

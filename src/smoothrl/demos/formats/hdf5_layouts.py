@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from smoothrl.core.protocols import Message
-from smoothrl.demos import values
+from smoothrl.demos import rates
 from smoothrl.demos.dataset import Controller, Dataset, library, listed, reading, refusal
 from smoothrl.demos.formats.hdf5 import Hdf5File
 
@@ -65,11 +65,11 @@ class RobomimicFile(Hdf5File):
         attributes = file["data"].attrs
         arguments = _json(attributes.get("env_args"))
         settings = arguments | (arguments.get("env_kwargs") or {})
-        self._take_rate(settings)
+        rates.take_stated(self, settings)
         simulation = settings.get("sim_args") or {}  # Isaac Lab's
         if simulation.get("dt") and simulation.get("decimation"):
             rate = 1 / (simulation["dt"] * simulation["decimation"])
-            self.rate = values.rate_of(rate, "sim_args", str(path))
+            rates.take(self, rate, "sim_args")
         self.has_shaped_rewards = settings.get("reward_shaping") is True
         self._prompt = _json(attributes.get("problem_info")).get("language_instruction")
         self._take_controller(first, _robosuite_controller(settings.get("controller_configs")))
@@ -121,7 +121,7 @@ class ManiSkillFile(Hdf5File):
             return
         with reading(beside):
             settings = json.loads(beside.read_bytes())["env_info"]["env_kwargs"]
-            self._take_rate(settings.get("sim_config") or {})
+            rates.take_stated(self, settings.get("sim_config") or {})
             if name := settings.get("control_mode"):
                 first = file[self._groups[0]]
                 self.layouts = [self._layout(first, ["actions"], _maniskill_controller(name))]

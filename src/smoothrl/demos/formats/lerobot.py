@@ -8,12 +8,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
-from smoothrl.demos import values
+from smoothrl.demos import rates, values
 from smoothrl.demos.dataset import (
     REWARD_KEYS,
     SUCCESS_KEYS,
@@ -54,7 +53,7 @@ class LeRobotDataset(Dataset):
             info = json.loads(file.read_bytes())
             self._files = files_of(path, info)
             self._stored: Message = info["features"]
-            self.rate = values.rate_of(info["fps"], "fps", str(file))
+            self.rate = rates.rate_of(info["fps"], "fps", str(file))
             self.features = {
                 key: _feature(stored)
                 for key, stored in self._stored.items()
@@ -174,10 +173,8 @@ class LeRobotDataset(Dataset):
                     actions.parts[f"action.{name}"] = columns
 
     def _compare_clock(self, times: NDArray[Any]) -> None:
-        if len(times) < 2 or times.dtype.kind != "f":
-            return
-        period = float(np.median(np.diff(times)))
-        if period > 0 and not math.isclose(period * self.rate, 1, rel_tol=_CLOCK_TOLERANCE):
+        period = rates.period_of(times)
+        if period and not math.isclose(period * self.rate, 1, rel_tol=_CLOCK_TOLERANCE):
             self.doubt(
                 f"its timestamps are {period:.1g} s apart, and it is taken at the {self.rate:g} Hz "
                 "of meta/info.json; if the timestamps are right, correct 'fps' there"

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from smoothrl.demos.dataset import (
     PROMPT_KEYS,
-    RATE_KEYS,
     REWARD_KEYS,
     SUCCESS_KEYS,
     Actions,
@@ -24,8 +23,9 @@ from smoothrl.demos.dataset import (
     refusal,
 )
 from smoothrl.demos.limits import MAX_FRAMES
+from smoothrl.demos.rates import RATE_KEYS, rate_of
 from smoothrl.demos.records import Shape, is_image_shape
-from smoothrl.demos.values import check_frames, check_length, check_marks, rate_of, text_of
+from smoothrl.demos.values import check_frames, check_length, check_marks, text_of
 from smoothrl.perception.images import Pixels
 
 _LAYOUT = "save 'observations' as (T + 1, S) and 'actions' as (T, A)"

@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smoothrl.core.protocols import Message
-from smoothrl.demos import values
+from smoothrl.demos import rates, values
 from smoothrl.demos.dataset import (
-    RATE_KEYS,
     REWARD_KEYS,
     SUCCESS_KEYS,
     Actions,
@@ -124,9 +123,7 @@ class ReplayBuffer(Dataset):
         self._arrays = dict(self._arrays_in(root, "data"))
 
         attributes = _json(root / ".zattrs") or _json(root / "zarr.json").get("attributes", {})
-        for key in RATE_KEYS:
-            if key in attributes:
-                self.rate = values.rate_of(attributes[key], key, str(self.path))
+        rates.take_stated(self, attributes)
 
     def _arrays_in(self, root: Path | zipfile.Path, place: str) -> Iterator[tuple[str, Any]]:
         folders = sorted(each.name for each in (root / place).iterdir() if each.is_dir())
@@ -180,10 +177,8 @@ class ReplayBuffer(Dataset):
                 self.features[key] = Feature(video.picture_shape(file), is_camera=True)
 
     def _take_rate(self, times: NDArray[Any]) -> None:
-        if len(times) < 2 or times.dtype.kind != "f":
-            return
-        period = float(np.median(np.diff(times)))
-        if period > 0 and _RATES[0] <= round(1 / period, 2) <= _RATES[1]:
+        period = rates.period_of(times)
+        if period and _RATES[0] <= round(1 / period, 2) <= _RATES[1]:
             self.rate = round(1 / period, 2)
 
     def _array(self, key: str) -> Any:

@@ -1,8 +1,6 @@
 """What a dataset and a checkpoint say of where they came from, before any robot is connected."""
 
 import json
-import math
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,8 +10,8 @@ from smoothrl.adapters.lerobot_discovery import family_of
 from smoothrl.config.schema import Config
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Message
-
-_RATE_TOLERANCE = 0.01  # 29.97 Hz is 30 Hz
+from smoothrl.demos.hub import lerobot_home
+from smoothrl.demos.rates import are_alike
 
 
 def check_origins(config: Config) -> None:
@@ -29,7 +27,7 @@ def _check_rate(training: Path, control_hz: float) -> None:
     if not isinstance(rate, int | float):
         return
     # An export stores its rate as a whole number.
-    if rate != round(control_hz) and not math.isclose(rate, control_hz, rel_tol=_RATE_TOLERANCE):
+    if rate != round(control_hz) and not are_alike(rate, control_hz):
         raise InputError(
             f"the checkpoint was trained at {rate:g} Hz, on {training}, and the robot would run at "
             f"{control_hz:g} Hz; set timing.control_hz={rate:g}, or use a checkpoint of this rate"
@@ -67,9 +65,7 @@ def _training_dataset(checkpoint: Path) -> Path | None:
         named = _record(folder / "train_config.json").get("dataset")
         if not isinstance(named, dict):
             continue
-        cache = Path(os.environ.get("HF_HOME", "~/.cache/huggingface"), "lerobot")
-        home = Path(os.environ.get("HF_LEROBOT_HOME", cache)).expanduser()
-        root = Path(str(named.get("root") or home / str(named.get("repo_id"))))
+        root = Path(str(named.get("root") or lerobot_home() / str(named.get("repo_id"))))
         # A relative path may lead to another dataset from here.
         if root.is_absolute() and _info(root):
             return root
