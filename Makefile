@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test install lint format docs test-install test-large test-metaworld test-lerobot test-manual
-.PHONY: test-environments test-ros test-cluster base bench
+.PHONY: test-environments test-ros test-cluster test-oldest base bench
 
 demo: $(VENV)/.runtime ## Train the throwing task. ARGS are passed on, as in ARGS="train.seed=1".
 	$(BIN)/smoothrl demo $(ARGS)
@@ -48,6 +48,17 @@ docs: install ## The defaults in docs/configuration.md, from the schema.
 
 test-install: install ## The wheel, a git URL and the light install, each in a new environment; and a released agent.
 	$(BIN)/pytest -m install tests/test_install.py tests/fleet/test_agents.py
+
+# Every extra but LeRobot's, which has its own target, and Ray's, whose oldest version is the pinned one.
+OLDEST_EXTRAS := alerts,android,demos,export,finetune,groot,quantise,redis,ros,serve,vision,wandb
+OLDEST_INSTALL := $(BIN)/uv pip install --quiet --python .venv-oldest
+test-oldest: install ## The oldest allowed Python and dependencies. About 6 GB.
+	test -x .venv-oldest/bin/python || $(BIN)/uv venv --quiet --python 3.10 .venv-oldest
+	$(OLDEST_INSTALL) --upgrade --resolution lowest-direct --only-binary :all: --requirements pyproject.toml --extra $(OLDEST_EXTRAS)
+	$(BIN)/uv pip freeze --quiet --python .venv-oldest --exclude-editable > .venv-oldest/held.txt
+	$(OLDEST_INSTALL) --constraints .venv-oldest/held.txt dm-tree hypothesis imagecodecs jsonschema mcap-ros2-support pytest tensorboard
+	$(OLDEST_INSTALL) --no-deps openpi-client==0.1.2 --editable .
+	OMP_NUM_THREADS=1 .venv-oldest/bin/pytest -m oldest tests/test_oldest.py $(ARGS)
 
 test-manual: install ## Every command of the README and the manual, in a new clone. Half an hour, and 8 GB.
 	$(BIN)/pytest -m manual tests/test_manual.py $(ARGS)

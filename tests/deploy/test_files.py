@@ -89,4 +89,4 @@ def test_no_node_starts_with_a_ray_that_ignores_its_token(tmp_path, version, sta
     result = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
     assert (tmp_path / "went-on").exists() == starts
     assert ("ignores its token" in result.stderr) != starts
-    assert '"ray>=2.52"' in (ROOT / "pyproject.toml").read_text()
+    assert '"ray>=2.61"' in (ROOT / "pyproject.toml").read_text()

@@ -39,6 +39,8 @@ def guarded(app: ASGIApp, refusal: Callable[[Scope], Response | None]) -> ASGIAp
         if response is None:
             await app(scope, receive, send)
         elif scope["type"] == "websocket":
+            # uvicorn adds its own, up to 0.52 even beside ours, and no client reads two.
+            del response.headers["content-length"]
             await WebSocket(scope, receive, send).send_denial_response(response)
         else:
             await response(scope, receive, send)
