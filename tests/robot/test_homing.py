@@ -8,8 +8,9 @@ from action_kinds import Base, Robot
 from arms.desk import HOME, Desk
 from arms.pair import MAX_STEP, SETTINGS, sent
 
-from helpers import fake_settings, wait_until
+from helpers import fake_settings
 from live import Live
+from smoothrl.adapters.lerobot import LeRobotEnv
 from smoothrl.config.settings import merge
 from smoothrl.core.errors import InputError, RequestError
 from smoothrl.launch.resolve import resolve
@@ -40,6 +41,28 @@ def test_the_gripper_lets_go_before_the_arm_moves(at_home, opens_to):
     is_moving = (way[:, 0] < 60) & (way[:, 0] > -20)
     np.testing.assert_allclose(way[is_moving, 2], opens_to)
     assert way[-1, 2] == at_home
+
+
+def test_a_gripper_that_was_stopped_as_it_opened_is_not_closed_on_the_way():
+    env = LeRobotEnv("arms.pair:Follower")
+    angles = {"middle_deg": 180, "span_deg": 120, "tick_deg": 0.1, "is_reversed": False}
+    env.metadata["calibration"] = {"gripper.pos": {"unit": "0 to 100", **angles}}
+    desk = Desk([-20, 30, 0], env=env, base=Base(lambda _: [60, -30, 80])).after_an_episode()
+    desk.arm.joints[2] = 70
+    way = desk.way_home()
+    np.testing.assert_allclose(way[way[:, 0] > -20, 2], 70)
+
+
+def test_a_gripper_that_the_pose_leaves_out_keeps_its_grip():
+    way = Desk([-20, 30, None], cube=25).after_an_episode().way_home()
+    assert way[0, 2] == 25 - MAX_STEP
+    np.testing.assert_allclose(way[way[:, 0] < 60, 2], 10)
+
+
+def test_a_gripper_that_was_opened_by_hand_is_not_closed_again():
+    desk = Desk([-20, 30, None], cube=25).after_an_episode()
+    desk.arm.joints[2] = 60
+    np.testing.assert_allclose(desk.way_home()[:, 2], 60)
 
 
 def test_the_way_home_starts_where_a_person_has_left_the_arm():
@@ -174,8 +197,7 @@ def test_a_run_goes_home_after_the_first_enter_and_after_each_verdict():
         for episode in range(2):
             live.wait_for("waiting")
             assert sent()[-1:].tolist() == [HOME] * episode
-            live.post("/ready")
-            wait_until(lambda: sent()[-1:].tolist() == [[60, -30, 10]])
+            live.start_until(lambda: sent()[-1:].tolist() == [[60, -30, 10]])
             live.post("/mark", {"verdict": "success"})
             live.wait_for("homing")
         assert live.end()[0] == 0

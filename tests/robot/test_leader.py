@@ -223,6 +223,20 @@ def test_the_operator_breaks_off_the_way_home_and_drives_until_the_scene_is_rese
     assert np.abs(np.diff(me.arm.sent, axis=0)).max() <= MAX_STEP
 
 
+def test_taking_over_between_episodes_drops_nothing(operator):
+    me = operator("Passive", cube=25)
+    desk = me.desk.after_an_episode()
+
+    def script():
+        yield from me.move(1, 50)
+        me.press_i()
+
+    me.follow(script())
+    me.press_i()
+    desk.interval.follow_person()
+    np.testing.assert_allclose(me.arm.sent[-1], [60, -50, GRIPPING[2]], atol=1e-4)
+
+
 def test_a_key_that_was_pressed_while_paused_moves_nothing_later(operator):
     me = operator("Motorised")
     me.desk.commands.pause("a test", now=False)

@@ -92,7 +92,7 @@ def test_on_hardware_nothing_moves_until_the_scene_is_reset_and_the_operator_jud
         for verdict, is_early in (("success", True), ("discard", True), ("failure", False)):
             live.wait_for("waiting")
             assert calls()[-1] == "safe_stop"
-            live.post("/ready")
+            live.start_until(lambda: calls()[-1] == "step")
             live.wait_for_steps(2)
             if is_early:
                 live.post("/mark", {"verdict": verdict})

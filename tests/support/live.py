@@ -104,6 +104,18 @@ class Live:
 
         wait_until(is_over, 45)
 
+    def start_until(self, has_begun):
+        """Say that the scene is reset, and again if a slow start-up asks again."""
+
+        def is_under_way():
+            if has_begun():
+                return True
+            if self.status()["state"] == "waiting":
+                self.http("/ready")
+            return False
+
+        wait_until(is_under_way, 45)
+
     def wait_for_steps(self, more=5):
         target = calls().count("step") + more
         wait_until(lambda: calls().count("step") >= target, 45)

@@ -7,7 +7,6 @@ import numpy as np
 
 from smoothrl.control.safety_filter import SafetyFilter
 from smoothrl.core.protocols import Array, Mask
-from smoothrl.records.actions import is_named_as_gripper
 
 _STILL_SEC = 0.5  # longer than a working servo, its bus and its encoder take to show any motion
 _LEASH = 1.1  # of the gap that trips, so that a command which is held back still shows the fault
@@ -39,9 +38,7 @@ class GapMonitor:
         self._names = names
         self._most_frames = max(2, _STILL_SEC * control_hz)
         is_target = space.accumulates & ~space.drives & np.isfinite(self._max_step)
-        is_gripper = space.is_binary.copy()
-        for i, name in enumerate(names):
-            is_gripper[i] |= is_named_as_gripper(name)
+        is_gripper = space.grippers(names)
         self._may_grip = _last_joints(names, is_target) & ~is_gripper.any()
         is_leashed = is_target & ~is_gripper & (gap_steps > 0)
         self.watched: Mask = is_leashed & ~self._may_grip

@@ -85,6 +85,13 @@ class ActionSpace:
         """Where an offset lasts, and the next chunk can carry it on."""
         return np.asarray(~(self.is_delta | self.is_binary))
 
+    def grippers(self, names: Sequence[str]) -> Mask:
+        """The dimensions that are binary, or have a gripper's name among the robot's `names`."""
+        is_gripper = self.is_binary.copy()
+        for i, name in enumerate(names):
+            is_gripper[i] |= is_named_as_gripper(name)
+        return is_gripper
+
     @cached_property
     def drives(self) -> Mask:
         """Where the robot keeps moving for as long as its last command stands."""

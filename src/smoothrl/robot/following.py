@@ -28,12 +28,12 @@ class Following:
         self._emit = emit
         self._has_told_of_gripper = False
         self._sends_commands = not config.local.policy  # and no goals, which may lie far off
-        self._has_position = False
+        self.last_position: Array | None = None  # (A,), at the latest frame
 
     def reset(self) -> None:
         """After the robot's."""
         driver = self._driver
-        self._has_position = False
+        self.last_position = None
         if self._is_on:
             watched = self._monitor.watched
             self._monitor.reset(driver.start)
@@ -43,7 +43,7 @@ class Following:
 
     def held_near(self, wanted: Array) -> Array:
         """So that a controller which drops commands, however briefly, has little to catch up."""
-        if self._has_position and self._sends_commands:
+        if self.last_position is not None and self._sends_commands:
             return self._monitor.held_near(wanted)
         return wanted
 
@@ -53,16 +53,20 @@ class Following:
         if not self._is_on or command is None:
             return None
         position = self._position()
-        self._has_position = position is not None
+        self.last_position = position
         if position is None:
             return None
         fault = self._monitor.frame(command, position)
-        if not self._has_told_of_gripper and (stall := self._monitor.stalled_gripper()):
-            self._has_told_of_gripper = True
-            self._emit(events.Warning(stall))
+        if not self._has_told_of_gripper:
+            self._tell_of_gripper()
         if fault:
             self._driver.drop_targets(np.where(self._monitor.watched, position, np.float32(np.nan)))
         return fault
+
+    def _tell_of_gripper(self) -> None:
+        if stall := self._monitor.stalled_gripper():
+            self._has_told_of_gripper = True
+            self._emit(events.Warning(stall))
 
     def _position(self) -> Array | None:
         position = self._driver.joint_positions()

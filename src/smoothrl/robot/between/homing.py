@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from smoothrl.core.errors import InputError
-from smoothrl.core.protocols import Array
-from smoothrl.records.actions import is_named_as_gripper
+from smoothrl.core.protocols import Array, Mask
 from smoothrl.robot.between.mover import Mover
 from smoothrl.robot.driver.driver import Driver
 
@@ -35,19 +34,20 @@ class Homing:
         self._space = space
         self._max_step = mover.safety_filter.max_step
         self._span = space.high.astype(float) - space.low
-        self._is_gripper = space.is_binary.copy()
-        for i, name in enumerate(driver.declared.get("action_names") or ()):
-            self._is_gripper[i] |= is_named_as_gripper(name)
+        self._is_gripper = mover.is_gripper
+        self._opens_upward = _opens_upward(driver)
         self._can_stall = self._is_gripper & space.accumulates & ~np.isnan(home)
         self._last = home
 
     def frames(self) -> Iterator[None]:
         """Yields after each command, so that the caller can break off."""
         pose = self._settled_pose()
-        home = self._space.clip(np.where(np.isnan(self._home), pose, self._home))
-        released = self._released(pose, home)
+        stays = np.isnan(self._home)
+        start = np.where(stays, self._mover.gripping(pose), pose)
+        home = self._space.clip(np.where(stays, start, self._home))
+        released = self._released(start, home)
         self._mover.begin(pose)
-        self._last = pose
+        self._last = start
         yield from self._move(released, self._max_step, _GRIPPER_SEC)
         gentle = np.minimum(_STEP_SHARE * self._max_step, self._span / self._frames_in(_RANGE_SEC))
         yield from self._move(np.where(self._is_gripper, released, home), gentle, _ARM_SEC)
@@ -82,6 +82,8 @@ class Homing:
         if command is None:
             return np.zeros_like(pose)
         is_stalled = self._can_stall & (np.abs(pose - command) > _GRIP_SHARE * self._span)
+        # One that was stopped as it opened holds nothing, and closing it would pick something up.
+        is_stalled &= ~(self._opens_upward & (pose < command))
         return np.where(is_stalled, np.sign(pose - command), np.float32(0))
 
     def _released(self, pose: Array, home: Array) -> Array:
@@ -126,3 +128,10 @@ class Homing:
 
     def _frames_in(self, seconds: float) -> int:
         return math.ceil(seconds * self._mover.control_hz)
+
+
+def _opens_upward(driver: Driver) -> Mask:
+    """(A,): the grippers that LeRobot calibrates from 0, which is closed, to 100."""
+    names = driver.declared.get("action_names") or [""] * driver.size
+    joints = driver.declared.get("calibration", {})
+    return np.array([name in joints and joints[name]["unit"] == "0 to 100" for name in names])

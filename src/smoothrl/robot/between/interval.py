@@ -94,12 +94,13 @@ class Interval:
             )
             self._emit(events.Warning(text))
             return False
+        held = self._mover.gripping(pose)
         self._mover.begin(pose)
         while not self._commands.take_ready():
-            wanted = person.drive(pose)
+            wanted = person.drive(held)
             if wanted is None:
                 return False
-            pose = self._mover.safety_filter.space.held(self._mover.send(wanted))
+            held = self._mover.safety_filter.space.held(self._mover.send(wanted))
         return True
 
     @contextlib.contextmanager

@@ -29,6 +29,7 @@ class Mover:
     ) -> None:
         self.safety_filter = safety_filter
         self.control_hz = timing.control_hz
+        self.is_gripper = safety_filter.space.grippers(driver.declared.get("action_names") or ())
         self._driver = driver
         self._following = following
         self._actuator = actuator
@@ -69,6 +70,21 @@ class Mover:
             positions = np.full(self._driver.size, np.nan, np.float32)
         pose = self.safety_filter.space.held(positions)
         return pose if is_finite(pose) else None
+
+    def gripping(self, pose: Array) -> Array:
+        """What `locate` has given, with each gripper at its last command, which is its grip.
+
+        One that a person has since opened by hand is left where it is.
+        """
+        command = self._driver.standing
+        before = self._following.last_position
+        if command is None or before is None:
+            return pose
+        space = self.safety_filter.space
+        opened_by = np.abs(pose - command) - np.abs(before - command)
+        is_untouched = opened_by <= self.safety_filter.max_step
+        is_target = ~(space.is_delta | space.drives)
+        return np.where(self.is_gripper & is_target & is_untouched, command, pose)
 
     def begin(self, pose: Array) -> None:
         """Start from rest, at what `locate` has just given."""
