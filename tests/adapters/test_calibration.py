@@ -99,6 +99,25 @@ def test_a_head_knows_its_arms_units_and_zeros(arm):
     assert smoothrl.evaluate("run", arm(), Holder(), version=1, progress=False)["trials"] == 1
 
 
+def test_an_arm_with_other_zeros_is_not_sent_home_first(arm):
+    real = {
+        "environment": {"sim": False, "action_mode": "position"},
+        "timing": {"clock": "wall"},
+        "safety": {"low": -90, "high": 90, "max_step": 4, "watchdog_sec": 5},
+        "control": {"operator": False},
+        "eval": {"episodes": 0},
+    }
+    config = merge(CONFIG, real)
+    smoothrl.improve(arm(), Holder(), config, out="run", progress=False)
+    config = merge(config, {"environment": {"home": [20, 20, 20]}})
+    for stated, where in (({}, "resume"), ({"start_from": "run"}, "out")):
+        env = arm(homing=193)
+        folder = {where: "run" if where == "resume" else "next"}
+        with pytest.raises(InputError, match=r"moved by 17\.0 degrees"):
+            smoothrl.improve(env, Holder(), merge(config, {"train": stated}), **folder)
+        assert not env.robot.sent
+
+
 @pytest.mark.parametrize("change", [{"homing": 193, "shift": -193}, {"homing": 4095}, {"shift": 5}])
 def test_a_new_calibration_that_keeps_the_zeros_is_no_change(arm, change):
     assert in_calibration(arm().metadata, arm(**change).metadata) is None

@@ -121,7 +121,9 @@ class Startup:
             self._connect_person(bound, cleanup)
         elif not is_helped and self.runner.lets_operator_drive:
             self._connect_for_resets(cleanup)
-        if job.moves and (config.control.operator or job.demos) and not config.environment.sim:
+        goes_home = config.environment.home != "none"  # before the start-up's reset
+        needs_trial = config.control.operator or job.demos or goes_home
+        if job.moves and needs_trial and not config.environment.sim:
             self._try_at_rest(env, version)
         spec = self.runner.start_up(partial(self._prepare, version))
         if is_helped and not self.runner.teleoperator:  # only a simulation's bound is found late
