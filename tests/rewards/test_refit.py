@@ -136,8 +136,7 @@ def test_on_hardware_the_robot_rests_until_the_operator_has_answered(unsure):
     with Live(HARDWARE, stated) as live:
         for index in range(2):
             live.wait_for("waiting")
-            live.post("/ready")
-            wait_until(lambda index=index: live.run.training.score(index))
+            live.start_until(lambda index=index: live.run.training.score(index))
             if not index:
                 live.wait_for("judging")
                 assert calls()[-1] == "safe_stop"

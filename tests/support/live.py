@@ -108,9 +108,10 @@ class Live:
         """Say that the scene is reset, and again if a slow start-up asks again."""
 
         def is_under_way():
+            is_waiting = self.status()["state"] == "waiting"  # first, or it may be for the next
             if has_begun():
                 return True
-            if self.status()["state"] == "waiting":
+            if is_waiting:
                 self.http("/ready")
             return False
 

@@ -165,8 +165,7 @@ def test_training_on_hardware_ends_with_a_blind_pair_whose_start_the_dashboard_s
 
         def run_one(recordings, count):
             live.wait_for("waiting")
-            live.post("/ready")
-            wait_until(lambda: len(recordings) == count)
+            live.start_until(lambda: len(recordings) == count)
 
         def cameras():
             return client.call("run", "/dashboard/cameras")["cameras"]
