@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from smoothrl.cli.init import init
+from smoothrl.config.schema import SafetyConfig
 from smoothrl.config.settings import read_file
 from smoothrl.core.errors import InputError
 from smoothrl.workflows.init.choices import Choices
-from smoothrl.workflows.init.limits import Motions, choose_length, choose_limits
+from smoothrl.workflows.init.limits import Motions, choose_home, choose_length, choose_limits
 from smoothrl.workflows.init.sources import choose_checkpoint
 
 NAMES = ["lift.pos", "roll.pos", "gripper.pos", "x.vel"]
@@ -17,12 +18,14 @@ NAMES = ["lift.pos", "roll.pos", "gripper.pos", "x.vel"]
 ACTIONS = np.linspace([-20, 7, 0, 0.1], [20, 7, 100, 0.2], 21, dtype="f")
 
 
-def limits(pose):
-    choices = Choices({})
+def limits(pose, **stated):
+    choices = Choices(stated)
     poses = np.where([True, True, True, False], ACTIONS, np.nan)
     calibration = {"gripper.pos": {"unit": "0 to 100"}}
     is_speed = np.array([False, False, False, True])
-    choose_limits(choices, Motions(NAMES, is_speed, [ACTIONS], poses, np.array(pose), calibration))
+    motions = Motions(NAMES, is_speed, [ACTIONS], poses, np.array(pose), calibration)
+    choose_limits(choices, motions)
+    choose_home(choices, motions, SafetyConfig(**choices.get("safety")))
     return choices
 
 
@@ -38,6 +41,12 @@ def test_limits_reach_to_where_the_arm_stands_and_say_so():
     choices = limits([-60, 7, 50, np.nan])
     assert choices.get("safety.low")[0] == -60
     assert "for lift.pos, where the arm stands now" in choices.as_table()
+
+
+def test_home_is_written_in_numbers_that_keep_any_stated_limits():
+    pose = [0, 7, 50, np.nan]
+    assert limits(pose).get("environment.home") == [-20, 7, 0, None]
+    assert limits(pose, safety={"low": -10}).get("environment.home") == [-10, 7, 0, None]
 
 
 def test_one_recording_that_idled_does_not_set_the_length():

@@ -83,7 +83,8 @@ def test_what_it_writes_trains_with_no_edit(dataset, checkpoints, robot):
     assert (arm["type"], arm["id"], arm["use_degrees"]) == ("so101_follower", "red", False)
     assert {name: each["index_or_path"] for name, each in arm["cameras"].items()} == desk.DEVICES
     assert config["environment"]["prompt"] == desk.PROMPT
-    assert config["environment"]["home"] == "demos"
+    home = np.array(config["environment"]["home"])
+    assert ((config["safety"]["low"] < home) & (home < config["safety"]["high"])).all()
     assert config["environment"]["max_frames"] == 30
     assert config["model"]["path"].endswith("020000/pretrained_model")
     assert config["timing"]["control_hz"] == 10

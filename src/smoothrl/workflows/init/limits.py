@@ -1,4 +1,4 @@
-"""Limits, speed limits and an episode's length, from what the demonstrations do."""
+"""Limits, speed limits, a home pose and an episode's length, from what the demonstrations do."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from smoothrl.config.schema import SafetyConfig
+from smoothrl.config.schema.fields import per_dimension
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Mask
 from smoothrl.records.calibration import Joint
@@ -65,6 +67,21 @@ def choose_limits(choices: Choices, motions: Motions) -> None:
     max_step = _with_floor(_HEADROOM * fastest, _LEAST_STEP, motions.is_speed)
     source = f"{_HEADROOM:g} times the demonstrations' fastest motion in one frame"
     choices.set("safety.max_step", _listed(_rounded_up(max_step, max_step)), source)
+
+
+def choose_home(choices: Choices, motions: Motions, safety: SafetyConfig) -> None:
+    """In numbers, so that the operator can read it, and a deployment needs no dataset."""
+    if motions.is_speed.all():
+        return
+    size = len(motions.names)
+    low = per_dimension(safety.low or [-math.inf], size, "safety.low")
+    high = per_dimension(safety.high or [math.inf], size, "safety.high")
+    median = np.median([actions[0] for actions in motions.actions], axis=0)
+    rounded = np.array([float(f"{value:.4g}") for value in median])
+    pose = _listed(rounded.clip(low, high))
+    home = [None if is_speed else at for at, is_speed in zip(pose, motions.is_speed, strict=True)]
+    source = "where the arm goes between episodes: the median of the demonstrations' starts"
+    choices.set("environment.home", home, source)
 
 
 def choose_length(choices: Choices, lengths: Sequence[int], rate: float) -> None:

@@ -71,9 +71,7 @@ def derive(given: Given, say: Callable[[str], None]) -> tuple[Choices, CheckRepo
     limits.choose_limits(choices, motions)
     lengths = [len(actions) for actions in motions.actions]
     limits.choose_length(choices, lengths, _so_far(choices).timing.control_hz)
-    if not motions.is_speed.all():
-        source = "between episodes, the arm goes to the median of the demonstrations' starts"
-        choices.set("environment.home", "demos", source)
+    limits.choose_home(choices, motions, _so_far(choices).safety)
 
     say("checking the robot, the checkpoint and the dataset against each other")
     report = _choose_from_check(choices, motions)
