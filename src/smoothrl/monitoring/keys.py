@@ -49,7 +49,7 @@ class Presses:
         """Of all that one read gave. Of several different keys, only a stop counts."""
         if " " in typed:
             return self._keys[" "]
-        once = typed[: (typed + typed).find(typed, 1)]
+        once = _without_repeats(typed)
         return self._keys.get(_NAMES.get(once, once))
 
     def is_new(self, action: Action, now: float) -> bool:
@@ -60,6 +60,14 @@ class Presses:
         self._last = action
         self._taken_at = now
         return True
+
+
+def _without_repeats(typed: str) -> str:
+    """A key that is held may come several times in one read, and may have several characters."""
+    for length in range(1, len(typed)):
+        if typed[:length] * (len(typed) // length) == typed:
+            return typed[:length]
+    return typed
 
 
 @contextlib.contextmanager

@@ -48,8 +48,8 @@ def reader(run: RunFolder) -> Read:
 
 
 def versions_with_blind_pairs(run: RunFolder) -> list[int]:
-    names = [recordings.folder.name for recordings in run.all_recordings()]
-    return [version for name in names if (version := blind_version(name))]
+    versions = [blind_version(recordings.folder.name) for recordings in run.all_recordings()]
+    return [version for version in versions if version]
 
 
 def whole_pairs(rows: Summaries) -> list[EpisodeSummary]:

@@ -67,18 +67,19 @@ def verdict_of(run: RunFolder, read: Read | None = None) -> Verdict:
     """`read` is for a caller that has the episodes' summaries already."""
     registry = run.registry()
     finding = finding_on(run, registry.final, read)
-    deployed = registry.current
-    why = ""
-    is_head = not run.fine_tuning()  # a fine-tuned base becomes current only by winning
-    if is_head and registry.is_named:
-        why = ", because it was named"
-    elif is_head and (winner := _earlier_winner(run, registry, finding, read)):
-        why = ", which was shown to be better earlier"
-        return Verdict(finding, winner, f"{finding.text} Version {winner} is deployed{why}.", True)
-    elif is_head and finding.is_behind:
-        deployed = 0
-    name = f"Version {deployed}" if deployed else "The base"
-    return Verdict(finding, deployed, f"{finding.text} {name} is deployed{why}.")
+    if run.fine_tuning():  # a fine-tuned base becomes current only by winning
+        return _deploying(finding, registry.current)
+    if registry.is_named:
+        return _deploying(finding, registry.current, ", because it was named")
+    if winner := _earlier_winner(run, registry, finding, read):
+        verdict = _deploying(finding, winner, ", which was shown to be better earlier")
+        return replace(verdict, is_earlier_winner=True)
+    return _deploying(finding, 0 if finding.is_behind else registry.current)
+
+
+def _deploying(finding: Finding, version: int, why: str = "") -> Verdict:
+    name = f"Version {version}" if version else "The base"
+    return Verdict(finding, version, f"{finding.text} {name} is deployed{why}.")
 
 
 def _earlier_winner(

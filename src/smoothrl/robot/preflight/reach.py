@@ -59,7 +59,8 @@ class Reach:
         driver = self._driver
         if driver.is_blind:
             return None, False
-        if (positions := driver.joint_positions()) is not None:
+        positions = driver.joint_positions()
+        if positions is not None:
             return positions, True
         joints = self._space.accumulates
         if key := find_positions(driver.seen, driver.declared, None, joints, self._max_step):
