@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,14 @@ import smoothrl
 from helpers import TESTS, Bench, cli, fake_settings, wait_until
 from live import HARDWARE, Live
 from smoothrl.core.errors import RequestError
+from smoothrl.launch.resolve import resolve
+from smoothrl.monitoring.controller import RunController
 from smoothrl.monitoring.report.marking import mark_in_folder
+from smoothrl.records import events
 from smoothrl.records.episode import Episode
 from smoothrl.records.signals import LateVerdict, RunCommand
 from smoothrl.run.commands import CommandState
+from smoothrl.run.head_selector import EpisodeReview, HeadSelector
 from smoothrl.storage.marks import Marks, new_mark
 from smoothrl.storage.mcap_episode import read_episode
 from smoothrl.storage.recordings import Recordings
@@ -145,6 +150,30 @@ def test_a_live_learner_follows_a_change_as_a_resumed_one_does(algorithm, monkey
     assert live.registry().record(4)["training"]["success"] == 5 / 6
 
 
+@pytest.mark.parametrize(
+    ("changed_to", "rolls_back"), [(None, True), ("success", False), ("discard", False)]
+)
+def test_wrong_marks_that_were_changed_roll_nothing_back(changed_to, rolls_back, monkeypatch):
+    run = train("run", episodes=2)
+    registry = run.registry()
+    config = resolve([fake_settings()])
+    monkeypatch.setattr(HeadSelector, "_change", lambda *_: 1.0)
+    selector = HeadSelector(registry, run.spec(), config.train, print)
+    review = EpisodeReview(run.training, selector, is_scored=False)
+    episode = run.training.read(0)
+    first = run.training.summary(0)
+    newest = registry.current
+    for index in range(26):
+        is_wrong = index >= 18
+        summary = replace(
+            first, index=index, version=newest if is_wrong else 0, success=not is_wrong
+        )
+        review.add(episode, summary, config.monitors, config.release)
+        if is_wrong and changed_to:
+            run.training.marks.add(new_mark(index, changed_to, "a test"))
+    assert (run.registry().current != newest) == rolls_back
+
+
 def test_an_operator_changes_verdicts_by_key_and_by_number_and_a_discarded_episode_runs_again():
     stated = {"environment": {"name": "fakes:Unjudged"}, "train": {"episodes": 1}}
     with Live(HARDWARE, stated) as live:
@@ -178,6 +207,16 @@ def test_an_operator_changes_verdicts_by_key_and_by_number_and_a_discarded_episo
     assert "episode 0: success, by the operator" in err
     assert "episode 0: failure, in place of success" in err
     assert json.loads(live.run.summary_file.read_text())["training"]["success"] == 2 / 3
+
+
+def test_a_resumed_run_offers_no_key_for_the_last_sittings_verdict():
+    run = train("run", episodes=0)
+    controller = RunController(resolve([fake_settings()]), run, learns=True)
+    controller.log(events.StateChanged("waiting", None))
+    assert controller.screen().verdict == "success"
+    assert "failure" not in controller.screen().offered
+    controller.log(events.EpisodeEnded("train", run.training.summary(1)))
+    assert "failure" in controller.screen().offered
 
 
 def test_stored_marks_open_and_a_torn_line_is_passed_over():

@@ -10,10 +10,12 @@ import pytest
 
 from helpers import TESTS, Bench, fake_settings
 from live import HARDWARE
+from smoothrl.cli.control import mark
 from smoothrl.config.settings import merge
 from smoothrl.control.plateau import has_levelled
-from smoothrl.core.errors import InputError
+from smoothrl.core.errors import InputError, RequestError, Unavailable
 from smoothrl.launch.resolve import resolve
+from smoothrl.monitoring.analysis.summary import summarise_run
 from smoothrl.monitoring.progress import Plan, Progress
 from smoothrl.records import events, signals
 from smoothrl.records.episode_summary import summarise_episode
@@ -24,8 +26,11 @@ from smoothrl.run.head_selector import EpisodeReview
 from smoothrl.run.learner_client import LearnerClient
 from smoothrl.run.pairs import reader
 from smoothrl.run.verdict import verdict_of
+from smoothrl.storage.files import write_record
+from smoothrl.storage.marks import new_mark
 from smoothrl.storage.registry import Registry
 from smoothrl.storage.run_folder import RunFolder
+from smoothrl.storage.schemas import RUN_SUMMARY
 from smoothrl.storage.sitting import read_sitting
 from smoothrl.workflows.train import _for_another_sitting
 
@@ -149,6 +154,24 @@ def test_a_head_that_has_levelled_off_and_is_no_better_trains_on_within_the_same
     assert verdict_of(afternoon.run).deployed == 3
 
 
+def test_the_last_trial_of_an_ended_run_can_be_changed_and_what_is_deployed_follows(capsys):
+    afternoon = Afternoon(on_hardware(), always)
+    afternoon.summary = replace(afternoon.summary, is_marked=True)
+    run = afternoon.go(3).run
+    with pytest.raises(Unavailable, match="add --episode N"):
+        mark("failure", "run")
+    afternoon.go()
+    assert verdict_of(run).is_proven
+    write_record(run.summary_file, RUN_SUMMARY, summarise_run(run, 1, "done", None, 10))
+    last = run.recordings("final-pairs-v2").summary(13)
+    with pytest.raises(RequestError, match="stays"):
+        mark("discard", "run")
+    mark("failure" if last.success else "success", "run")
+    assert "trial 13: " in capsys.readouterr().out
+    assert (verdict_of(run).finding.verdict, run.registry().last_good) == ("undecided", 0)
+    assert run.result()["verdict"]["verdict"] == "undecided"
+
+
 def test_pauses_and_a_restart_neither_cost_nor_gain_minutes():
     config = on_hardware(minutes=30)
     afternoon = Afternoon(config, never, never).go(10)
@@ -185,6 +208,13 @@ def test_each_further_sitting_is_as_long_and_keeps_the_winner_until_another_wins
     assert config.train.episodes == 40 + 90 + 90
     assert Afternoon(config, always).go().counts() == (40, 14)
     assert verdict_of(run).deployed == 4
+
+
+def test_an_episode_that_is_discarded_before_it_is_counted_is_run_again():
+    afternoon = Afternoon(on_hardware(), never).go(3)
+    afternoon.run.training.marks.add(new_mark(3, "discard", "a test"))
+    afternoon.run_one("train")
+    assert afternoon.driver.schedule.tallies["train"].trials == 3
 
 
 @pytest.mark.parametrize(

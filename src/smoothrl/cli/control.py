@@ -16,6 +16,7 @@ from smoothrl.core.errors import InputError, SmoothRLError, Unavailable
 from smoothrl.storage import latch
 
 DEFAULT = "http://127.0.0.1:8001"
+_BY = "the command line"
 
 app = typer.Typer()
 
@@ -118,16 +119,29 @@ def mark(
     as_json: Json = False,
 ) -> None:
     """End the episode with a verdict, or change the verdict of one that has ended."""
+    if episode is None:
+        _mark_last(run, verdict, robot, as_json)
+    elif robot:
+        raise InputError("a fleet's episodes are numbered together; leave out --robot")
+    else:
+        _mark_by_number(run, episode, verdict, as_json)
+
+
+def _mark_last(run: str, verdict: str, robot: str | None, as_json: bool) -> None:
+    try:
+        _command(run, "/mark", {"verdict": verdict, "robot": robot}, as_json)
+    except Unavailable as error:
+        status = None if "://" in run or robot else _mark_last_on_disk(run, verdict)
+        if status is None:
+            raise Unavailable(f"{error}; to change an earlier verdict, add --episode N") from None
+        print(json.dumps(status) if as_json else status["marked"])
+        if status.get("against_base") and not as_json:
+            print(status["against_base"]["text"])
+
+
+def _mark_by_number(run: str, episode: int, verdict: str, as_json: bool) -> None:
     from smoothrl.monitoring import client
 
-    if episode is None:
-        try:
-            _command(run, "/mark", {"verdict": verdict, "robot": robot}, as_json)
-        except Unavailable as error:
-            raise Unavailable(f"{error}; to change an earlier verdict, add --episode N") from None
-        return
-    if robot:
-        raise InputError("a fleet's episodes are numbered together; leave out --robot")
     try:
         status = client.call(run, "/mark", {"verdict": verdict, "episode": episode})
     except Unavailable:
@@ -139,15 +153,28 @@ def mark(
         print(f"its heads are as they were; learn again with: smoothrl relearn {shlex.quote(run)}")
 
 
-def _mark_on_disk(run: str, episode: int, verdict: Any) -> dict[str, Any]:
+def _mark_on_disk(run: str, episode: int, verdict: str) -> dict[str, Any]:
     from smoothrl.monitoring.report.marking import mark_in_folder
-    from smoothrl.records.mark import VERDICTS
     from smoothrl.storage.run_folder import RunFolder
+
+    marked = mark_in_folder(RunFolder.open(Path(run)), episode, _checked(verdict), _BY)
+    return _on_disk(run) | {"marked": marked}
+
+
+def _mark_last_on_disk(run: str, verdict: str) -> dict[str, Any] | None:
+    from smoothrl.monitoring.report.marking import mark_last_trial
+    from smoothrl.storage.run_folder import RunFolder
+
+    marked = mark_last_trial(RunFolder.open(Path(run)), _checked(verdict), _BY)
+    return _on_disk(run) | {"marked": marked} if marked else None
+
+
+def _checked(verdict: str) -> Any:
+    from smoothrl.records.mark import VERDICTS
 
     if verdict not in VERDICTS:
         raise InputError(f"the verdict must be one of {', '.join(VERDICTS)}")
-    marked = mark_in_folder(RunFolder.open(Path(run)), episode, verdict, "the command line")
-    return _on_disk(run) | {"marked": marked}
+    return verdict
 
 
 @app.command("set")

@@ -1,7 +1,7 @@
 """Whether a change of version has made the robot worse. docs/operating.md explains the test."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,7 @@ class _Trial:
     version: int
     score: float
     weight: float  # how much was at stake in the change just before it; 0 if there was none
+    episode: int | None  # its number, if its verdict may change
 
 
 @dataclass(frozen=True)
@@ -66,14 +67,34 @@ class RegressionTest:
     def last_version(self) -> int | None:
         return self._trials[-1].version if self._trials else None
 
-    def add(self, version: int, score: float, change: float = 1.0) -> None:
+    def add(
+        self, version: int, score: float, change: float = 1.0, episode: int | None = None
+    ) -> None:
         """`change` is the RMS distance from the last version's output, in units of the bound."""
         weight = 0.0
         if self.last_version not in (None, version):
             weight = min(1.0, max(_LEAST_WEIGHT, (change / _LARGE_CHANGE) ** 2))
         if len(self._trials) == _MEMORY:  # the oldest is about to drop out
             self._settled = max(0, self._settled - 1)
-        self._trials.append(_Trial(version, score, weight))
+        self._trials.append(_Trial(version, score, weight, episode))
+
+    def amend(self, episode: int, score: float | None) -> None:
+        """Give an episode another score, or with None take it out."""
+        trials = self._trials
+        position = next((i for i, trial in enumerate(trials) if trial.episode == episode), None)
+        if position is None:
+            return
+        if score is not None:
+            trials[position] = replace(trials[position], score=score)
+            return
+        weight = trials[position].weight
+        del trials[position]
+        if position < self._settled:
+            self._settled -= 1
+        if position < len(trials):  # the change of version now comes before the next one
+            trials[position] = replace(
+                trials[position], weight=max(weight, trials[position].weight)
+            )
 
     def regression(self, drop: float, tasks: int = 1) -> Regression | None:
         """A drop with enough evidence. Its episodes are forgotten, for the robot goes back.

@@ -38,6 +38,7 @@ from smoothrl.monitoring.snapshot import (
     newest_verdict,
     without_false_final,
 )
+from smoothrl.monitoring.verdicts import LastVerdict
 from smoothrl.records import events, signals
 from smoothrl.records.assignment import blind_version
 from smoothrl.records.episode_summary import COUNTS
@@ -60,8 +61,8 @@ _ENDED = "the run has ended"
 _NEXT = {
     "waiting": ("reset the scene, then", "press Enter", "ready"),
     "judging": ("how did that episode end?", "press s, f or d", "mark success|failure|discard"),
-    "paused": ("paused; to go on,", "press r", "resume"),
-    "halted": ("the robot is at rest; to go on,", "press r", "resume"),
+    "paused": ("paused; to go on, step back and", "press r", "resume"),
+    "halted": ("the robot is at rest; to go on, step back and", "press r", "resume"),
     "estopped": ("latched; once it is safe,", "press X", "estop --reset"),
 }
 
@@ -262,7 +263,7 @@ class RunController(events.Logger):
             with history.guard:
                 history.refresh()
                 self._figures = live_figures(history, status)
-                status["last_verdict"] = newest_verdict(history, status)
+                status["last_verdict"] = self._last_verdict(status)
                 status["detector"] = detector_figures(self.run, history.sets.get("train", []))
                 for robot in status.get("robots", ()):
                     robot["last_verdict"] = newest_verdict(history, status, robot)
@@ -270,6 +271,13 @@ class RunController(events.Logger):
         if self.robots:
             status["state"] = fleet_state(status["state"], status["robots"])
         return without_false_final(status)
+
+    def _last_verdict(self, status: Message) -> LastVerdict | None:
+        """The keys change only what the robot has run since it started, not yesterday's."""
+        last = newest_verdict(self.history, status)
+        if last and self._last["episode"] is None:
+            last["can_change"] = False
+        return last
 
     def screen(self) -> Screen:
         return screen_of(self.status(), self.attendance)

@@ -170,6 +170,7 @@ class TrainingSession(Session):
             elif driver.pairing:
                 version = driver.registry.load(driver.pairing.version)
                 episode, summary = self._run_paired_trial(driver.pairing, version)
+                self._runner.go_home()  # first, since a verdict that is changed meanwhile decides
                 monitors = self._commands.config.monitors
                 driver.add(driver.schedule.recordings, episode, summary, monitors)
             else:
@@ -340,5 +341,6 @@ class ComparisonSession(TrialSession):
             _, summary = self._run_paired_trial(pairing, self._version)
             if summary.is_trial:
                 done += 1
+            self._runner.go_home()  # first, since a verdict that is changed meanwhile decides
             if is_comparison_over(job.run, pairing, job.until_pairs, job.stops_when_clear):
                 return

@@ -93,6 +93,8 @@ class ScheduleDriver:
     ) -> None:
         """Count an episode that has been recorded, and halt the robots if `monitors` say so."""
         self._follow_marks()
+        if recordings == "train":  # a second key may have changed its verdict already
+            summary = self._run.training.summary_as_marked(summary)
         was_done = self.schedule.phase == "done"
         self.schedule.add(recordings, summary)
         if recordings == "train":

@@ -25,6 +25,7 @@ from smoothrl.records import events
 from smoothrl.records.episode import Episode
 from smoothrl.records.episode_summary import EpisodeSummary
 from smoothrl.records.events import Emit
+from smoothrl.records.mark import Mark
 from smoothrl.records.spec import HeadSpec, HeadVersion
 from smoothrl.storage.recordings import Recordings
 from smoothrl.storage.registry import Registry
@@ -83,7 +84,8 @@ class HeadSelector:
                     with contextlib.suppress(InputError):
                         episode = recordings.read(summary.index, observations=False)
                         change = self._change(episode, test.last_version)
-                test.add(summary.version, self._score(summary), change)
+                number = summary.index if recordings else None  # others are of other sets
+                test.add(summary.version, self._score(summary), change, number)
 
     def recall_training(self, recordings: Recordings) -> None:
         summaries = recordings.summaries()
@@ -137,7 +139,15 @@ class HeadSelector:
             change = self._change(episode, test.last_version)
             if task:  # a round of small steps lies between two of its episodes, and they add up
                 change /= self._task_count**0.5
-            test.add(summary.version, self._score(summary), change)
+            test.add(summary.version, self._score(summary), change, summary.index)
+
+    def amend(self, mark: Mark) -> None:
+        """The operator has changed the verdict of an episode that may be among the evidence."""
+        for test in self._tests.values():
+            if mark.verdict == "discard":
+                test.amend(mark.episode, None)
+            elif self._by_success:
+                test.amend(mark.episode, float(mark.verdict == "success"))
 
     def report(
         self, episode: Episode, summary: EpisodeSummary, release: ReleaseConfig, done: int
@@ -296,6 +306,7 @@ class EpisodeReview:
         self._is_scored = is_scored
         self._monitors = EpisodeMonitors()
         self._waiting: deque[tuple[Episode, EpisodeSummary]] = deque(maxlen=_AWAITED_SCORES)
+        self._marks_seen = 0
 
     def add(
         self,
@@ -307,11 +318,13 @@ class EpisodeReview:
         replay: int | None = None,
     ) -> str | None:
         """Returns a reason to halt. With a reward model, an episode waits for its score."""
+        self._follow_marks()
         waiting = self._waiting
         fault = None
         waiting.append((episode, summary))
         while waiting and not fault:
             episode, summary = waiting[0]
+            summary = self._recordings.summary_as_marked(summary)
             judged = self._recordings.as_scored(summary) if self._is_scored else summary
             if judged is None:
                 break
@@ -323,3 +336,11 @@ class EpisodeReview:
             except DiskFull as error:
                 fault = str(error)
         return fault
+
+    def _follow_marks(self) -> None:
+        if self._selector is None:
+            return
+        marks = self._recordings.marks.all()
+        for mark in marks[self._marks_seen :]:
+            self._selector.amend(mark)
+        self._marks_seen = len(marks)

@@ -191,8 +191,10 @@ class Recordings:
             file.write(dumped(EPISODE_SUMMARY, record))
 
     def summary(self, index: int) -> EpisodeSummary:
-        summary = self.recorded_summary(index)
-        mark = self.marks.of(index)
+        return self.summary_as_marked(self.recorded_summary(index))
+
+    def summary_as_marked(self, summary: EpisodeSummary) -> EpisodeSummary:
+        mark = self.marks.of(summary.index)
         return mark.on_summary(summary) if mark else summary
 
     def recorded_summary(self, index: int) -> EpisodeSummary:

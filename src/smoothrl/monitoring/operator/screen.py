@@ -49,8 +49,8 @@ _INSTRUCTIONS = {
     "judging": Instruction("Did it succeed?", "The robot is at rest.", "act", _VERDICTS[:2]),
     "homing": Instruction("Keep clear", "The robot is going home.", "moving"),
     "pausing": Instruction("Pausing", "The robot finishes its motion first.", "moving"),
-    "paused": Instruction("Paused", "Resume to go on.", "rest", ("resume",)),
-    "halted": Instruction("Halted", "Put that right, and resume.", "alarm", ("resume",)),
+    "paused": Instruction("Paused", "Step back, and resume.", "rest", ("resume",)),
+    "halted": Instruction("Halted", "Put that right, step back, and resume.", "alarm", ("resume",)),
     "estopped": Instruction("Emergency stop", "Reset it once all is safe.", "alarm", ("reset",)),
     "cut off": Instruction("Cut off", "If it must not move, use the physical stop.", "alarm"),
     "left": Instruction("It has left", "Start its agent to go on.", "rest"),
@@ -162,8 +162,7 @@ def _instruction(robot: Message, attendance: Attendance) -> Instruction:
     reason = (robot["reason"] or "").removeprefix("emergency stop: ")
     if not reason or state == "pausing":
         return instruction
-    if reason.endswith("resume to go on"):
-        return replace(instruction, detail=sentence(reason))
+    reason = reason.removesuffix("; resume to go on")
     return replace(instruction, detail=f"{sentence(reason)} {instruction.detail}")
 
 
