@@ -68,6 +68,16 @@ def test_a_whole_run_uses_separate_processes_and_leaves_none():
     assert min(decision.latency_ns for decision in episode.decisions) >= 20_000_000
 
 
+def test_a_robot_that_has_closed_and_is_slow_to_exit_raises_no_alert():
+    lingers = "if os.environ.get('SMOOTHRL_ROLE') == 'robot':\n    atexit.register(time.sleep, 60)"
+    Path("slow.py").write_text(f"import atexit, os, time\nfrom fakes import Counter\n{lingers}\n")
+    write_config(environment={"name": "slow:Counter"})
+    process = start("run", "--config", "config.yaml", "--episodes", "1")
+    _, err = process.communicate(timeout=120)
+    assert process.returncode == 0, err
+    assert "alert" not in err
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_ends_in_a_safe_stop_and_keeps_what_ran(running, number):
     process, _ = running

@@ -35,11 +35,12 @@ def launch(job: Job, emit: Emit, controller: RunController) -> None:
             supervisors["reward"].wait_for(signals.Loaded)
 
         robot = RoleProcess("robot", job, handovers, controller)
-        stack.callback(_end_robot, robot, emit)
+        watch = _RobotWatch(robot, list(supervisors.values()), emit, controller)
+        stack.callback(watch.end_robot)
         controller.connect(robot.channel.emit)
         if robot.is_thread and not isinstance(job, Check):
             emit(events.Warning(_THREAD_WARNING))
-        _RobotWatch(robot, list(supervisors.values()), emit, controller).until_done()
+        watch.until_done()
 
         if "reward" in supervisors:
             supervisors["reward"].wait_for(signals.CaughtUp, ask=True)
@@ -66,12 +67,6 @@ def _start_services(
     if "learner" in supervisors:
         stack.enter_context(tidying(supervisors["learner"]))
     return supervisors, robots_ends
-
-
-def _end_robot(robot: RoleProcess, emit: Emit) -> None:
-    robot.end()
-    if robot.was_killed:
-        emit(events.Alert(_KILLED))
 
 
 class _Handover:
@@ -113,6 +108,13 @@ class _RobotWatch:
         self._controller = controller
         self._heard_at: float | None = None  # None while no heartbeat is expected
         self._closing_at: float | None = None
+        self._has_closed = False
+
+    def end_robot(self) -> None:
+        """A process that is only slow to exit, as with PyTorch loaded, has left the robot safe."""
+        self._robot.end()
+        if self._robot.was_killed and not self._has_closed:
+            self._emit(events.Alert(_KILLED))
 
     def until_done(self) -> None:
         while True:
@@ -134,6 +136,7 @@ class _RobotWatch:
                     self._heard_at = None
                     self._closing_at = time.monotonic()
                 case signals.Done():
+                    self._has_closed = True
                     return
                 case signals.Hung(reason):
                     raise SafetyStop(reason)
