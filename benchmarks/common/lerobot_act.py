@@ -11,7 +11,7 @@ import torch
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 _NAME = "local/act-pixels"
-_ACT = {
+SMALL_ACT = {
     "type": "act",
     "pretrained_backbone_weights": "null",
     "chunk_size": 16,
@@ -58,7 +58,7 @@ def train(demos: Path, folder: Path, steps: int, batch_size: int) -> None:
         options = {"config_path": last / "train_config.json", "resume": "true"}
     else:
         shutil.rmtree(folder, ignore_errors=True)
-        options = {f"policy.{key}": value for key, value in _ACT.items()} | {
+        options = {f"policy.{key}": value for key, value in SMALL_ACT.items()} | {
             "dataset.repo_id": _NAME,
             "dataset.root": demos,
             "dataset.use_imagenet_stats": "false",

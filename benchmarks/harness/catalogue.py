@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from benchmarks.harness.experiment import Experiment
 
 SUITES = (
+    "afternoon",
     "from_cameras",
     "from_states",
     "paper",

@@ -11,6 +11,7 @@ from benchmarks.from_cameras import suite as camera_suite
 from benchmarks.from_states import plan as state_plan
 from benchmarks.from_states import suite as state_suite
 from benchmarks.harness.environments import ROOT
+from benchmarks.harness.experiment import SEEDS
 from benchmarks.harness.records import COMMITTED, Records
 from benchmarks.page import seeds, tables
 from benchmarks.paper import plan as paper_plan
@@ -33,6 +34,7 @@ def render(records: Records) -> str:
     return environment.get_template("results.md.jinja").render(
         record=records.find,
         seeds_of=partial(seeds.Seeds, records),
+        seeds=SEEDS,
         age_mark=seeds.age_mark,
         table=tables.table,
         camera_plan=camera_plan,
