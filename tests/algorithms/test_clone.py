@@ -28,6 +28,7 @@ def clone_of(path, copies=4):
         last_rows=np.arange(FRAMES - 1, count, FRAMES).repeat(FRAMES),
         is_whole=np.ones(count, bool),
         typical_frames=FRAMES,
+        reach=np.zeros(3, np.float32),
     )
     clone = Clone(spec)
     clone.fit(examples, np.random.default_rng(0))

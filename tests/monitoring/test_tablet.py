@@ -99,6 +99,8 @@ def test_an_operator_works_by_touch_and_by_pedal_and_no_button_ever_moves(page):
 
         page.press("b")
         page.shows("#subject", "Episode 1 has run for")
+        live.wait_for_steps()
+        time.sleep(SECOND_PRESS_SEC)  # since the last success
         page.press(Keys.PAGE_DOWN)
         page.shows("#subject", "Episode 1 was a success")
         assert page.texts("#recent li") == ["✗0", "✓1"]

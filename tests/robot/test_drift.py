@@ -112,6 +112,15 @@ def test_the_room_grows_with_the_bases_own_motion():
     assert path[:, 1].min() >= -BOUND - (STRIDE - 1) * speed  # a chunk's stride counts at once
 
 
+def test_a_head_that_imitates_may_go_as_far_as_a_demonstration_did_but_only_by_deltas():
+    class Imitating(AlwaysPushing):
+        reach = 1.0
+
+    by_deltas = path_of(Arm(is_delta=True), Holder("zero"), Imitating)
+    assert np.abs(by_deltas).max() == pytest.approx(1 + STRIDE * BOUND, rel=1e-3)
+    assert np.abs(path_of(Arm(), Holder("committed"), Imitating)).max() == pytest.approx(BOUND)
+
+
 def test_max_drift_is_in_bounds():
     path = path_of(Arm(), Holder("committed"), Pushing, safety={"max_drift": 4})
     assert np.abs(path).max() == pytest.approx(4 * BOUND)

@@ -22,13 +22,14 @@ class Drift:
     a correction that lasts. A person's motion does not count.
     """
 
-    def __init__(self, spec: HeadSpec, bounds: float) -> None:
+    def __init__(self, spec: HeadSpec, bounds: float, reach: Array | float = 0.0) -> None:
+        """A head that imitates may take deltas as far as a demonstration did, which is `reach`."""
         space = spec.space
         self._stride = spec.stride
         self._is_delta = space.is_delta
         self._has_deltas = bool(space.is_delta.any())
         room = bounds * spec.correction_limits[1] * np.where(space.is_delta, spec.stride, 1)
-        self._room = np.where(space.is_binary, np.inf, room)
+        self._room = np.where(space.is_binary, np.inf, room + reach * space.is_delta)
         self.restart()
 
     def restart(self) -> None:

@@ -64,6 +64,7 @@ class Head:
     spec_type = HeadSpec  # or a subclass with the algorithm's own arithmetic
     is_idle = False  # if so, `correct` would give zeros, and is not called at every frame
     pull: Array | None = None  # to record: the part of this frame's correction that imitates
+    reach: Array | float = 0.0  # (A,): how far demonstrations that it imitates moved, by deltas
     is_experiment = False  # it tries choices that it would not deploy, and so says nothing of those
     takes_candidates = False  # if so, `decide` gets several samples of the base to choose from
 

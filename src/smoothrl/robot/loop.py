@@ -182,7 +182,7 @@ class ControlLoop:
 
         self._arbiter.begin(head.spec)
         if self._max_drift and head.spec.corrects and not head.is_idle:
-            self._scheduler.drift = Drift(head.spec, self._max_drift)
+            self._scheduler.drift = Drift(head.spec, self._max_drift, head.reach)
         can_choose = head.takes_candidates and (head.version or head.exploration)
         samples_differ = base_noise != 0
         candidates = self.candidates if can_choose and samples_differ else 1

@@ -169,7 +169,7 @@ class CorrectedPolicy:
         actions = decision.reference.copy()
         correction = applied.correction
         if self._max_drift and spec.corrects:
-            drift = memory.setdefault("drift", Drift(spec, self._max_drift))
+            drift = memory.setdefault("drift", Drift(spec, self._max_drift, head.reach))
             actions[spec.budget :], correction = _within(drift, applied, spec)
         last_two = [max(0, spec.stride - 2), spec.stride - 1]
         memory["lead_in"] = actions[spec.budget :][last_two], correction[last_two]

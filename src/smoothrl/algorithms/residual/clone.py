@@ -41,11 +41,13 @@ class Clone(nn.Module):
     linear: Tensor  # (perceived_size, horizon * J)
     offset: Tensor  # (horizon * J,)
     spread: Tensor  # likewise, of the rest. It is zero until the clone has been fitted.
+    reach: Tensor  # (J,): as `Examples` has it
 
     def __init__(self, spec: ResidualSpec) -> None:
         super().__init__()
         self._spec = spec
         self.normaliser = Normaliser(spec.perceived_size)
+        self.register_buffer("reach", torch.zeros(len(spec.dims)))
         self._build([*_HIDDEN, len(spec.dims)])
         self.register_load_state_dict_pre_hook(_resize_as_stored)  # type: ignore[no-untyped-call]
 
@@ -65,6 +67,7 @@ class Clone(nn.Module):
         horizon = max(1, round(min(_HORIZON_SHARE * examples.typical_frames, longest)))
         self._build([*_HIDDEN, horizon * len(self._spec.dims)])
         self._initialise(rng)
+        self.reach.copy_(torch.from_numpy(examples.reach))
         perceived, chunks, _ = self._batch(examples, rng.choice(len(odds), _SCALED_ON, p=odds))
         self._fit_scales(perceived, chunks)
 
@@ -81,7 +84,7 @@ class Clone(nn.Module):
         layers[f"{last}.weight"] = self.spread[:, None] * layers[f"{last}.weight"]
         layers[f"{last}.bias"] = self.spread * layers[f"{last}.bias"] + self.offset
         scales = {"clone_mean": self.normaliser.mean, "clone_scale": self.normaliser.scale}
-        return layers | scales | {"clone_linear": self.linear}
+        return layers | scales | {"clone_linear": self.linear, "clone_reach": self.reach}
 
     def _build(self, sizes: list[int]) -> None:
         """With layers of these sizes, since the horizon follows from the demonstrations."""
@@ -150,6 +153,7 @@ class Clone(nn.Module):
 
 
 def _resize_as_stored(clone: Clone, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    state.setdefault(f"{prefix}reach", clone.reach)  # which the first checkpoints of format 3 lack
     layers = f"{prefix}network.layers."
     count = sum(key.startswith(layers) for key in state) // 2
     if count:

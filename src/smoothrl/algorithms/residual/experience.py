@@ -31,6 +31,7 @@ class Examples:
     last_rows: NDArray[np.intp]  # (N,): of each row's episode or takeover
     is_whole: Mask  # (N,): in an episode, after whose end nothing is left to do
     typical_frames: float  # of an episode
+    reach: Array  # (J,): the widest range that a demonstration's commands add up to
 
 
 class Experience:
@@ -105,6 +106,7 @@ class Experience:
             last_rows=ends.repeat(lengths),
             is_whole=columns["is_whole"] == 1,
             typical_frames=float(np.median(lengths[columns["is_whole"][ends] == 1])),
+            reach=np.max([0 * columns["command"][0], *map(_travel, self._shown)], axis=0),
         )
 
     def arrays(self, name: str) -> dict[str, Any]:
@@ -157,6 +159,12 @@ class Experience:
 def marked(columns: Columns, is_demo: bool, is_exemplary: bool = False) -> Columns:
     marks = {"is_demo": is_demo, "is_exemplary": is_exemplary}
     return columns | {name: np.full_like(columns["own"], mark) for name, mark in marks.items()}
+
+
+def _travel(columns: Columns) -> Array:
+    commands = columns["command"]
+    travel: Array = np.ptp(np.concatenate([0 * commands[:1], commands.cumsum(axis=0)]), axis=0)
+    return travel
 
 
 def _as_example(columns: Columns) -> Columns:

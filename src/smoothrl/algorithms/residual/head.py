@@ -76,6 +76,8 @@ class ResidualHead(Head):
             if self.choices.get("actor") == 0:  # so that the episodes judge the slow seam with it
                 self._is_as_the_base = spec.blends_base
         self._imitation = self.choices.get("imitation", 0.0)
+        if self._imitation and "clone_reach" in self.weights:
+            self.reach = spec.unscaled(self.weights["clone_reach"])
         self._begin()
 
     def choose(self, tally: Array) -> choices.Choices:

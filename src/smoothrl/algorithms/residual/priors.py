@@ -36,9 +36,6 @@ TAUGHT = Prior(
 FROM_PICTURES = replace(
     TAUGHT.expecting(actor=(-0.15, 0.0)), noise_shares=(0.05, 0.15), needs_proof=("actor",)
 )
-# A clone of a few of the base's own successes is worse than the base at first, so there is no lead
-# to spend on noise.
-SELF_TAUGHT = replace(FROM_PICTURES.expecting(imitation=(-0.2, 0, 0)), noise_shares=(0.03, 0.05))
 # A clone that sees less than the base does is likely to overrule it with a worse guess.
 _WORSE_CLONE = (-0.7, -0.35, 0.0)
 FROM_A_TOKEN = TAUGHT.expecting(imitation=_WORSE_CLONE)
@@ -50,14 +47,19 @@ BY_TRIAL = replace(
 )
 # Noise on a delta adds up, and so costs more.
 BY_TRIAL_WITH_DELTAS = BY_TRIAL.expecting(exploration=(0.0, -0.3))
+# From pictures an actor shows no gain for a hundred episodes, and needs them all, with their noise.
+# A clone of a few of the base's own successes is worse than the base at first.
+BY_TRIAL_FROM_PICTURES = BY_TRIAL.expecting(actor=(0.6, 0.0), imitation=(-0.2, 0.0, 0.0))
 
 
 def prior_for(spec: ResidualSpec, has_encoder: bool) -> Prior:
     """A head that may see has no encoder while its pictures tell nothing."""
-    if not spec.may_clone:
+    if not (spec.is_taught and spec.may_clone):
+        if has_encoder:
+            return BY_TRIAL_FROM_PICTURES
         return BY_TRIAL_WITH_DELTAS if spec.space.is_delta[spec.dims].any() else BY_TRIAL
     if has_encoder:
-        return FROM_PICTURES if spec.is_taught else SELF_TAUGHT
+        return FROM_PICTURES
     if spec.sees_what_base_does:
         return TAUGHT
     return FROM_A_TOKEN if spec.reads_base else BLIND

@@ -52,18 +52,22 @@ class ResidualSpec(HeadSpec):
 
     @property
     def may_clone(self) -> bool:
-        """Without demonstrations only from pictures, where an actor learns too slowly by trial."""
-        return self.visual_size > 0 or (self.is_taught and self.perceived_size > 0)
+        """Without demonstrations only from pictures, where an actor learns slowly by trial."""
+        return self.visual_size > 0 or self._clones_demos
+
+    @property
+    def _clones_demos(self) -> bool:
+        return self.is_taught and self.perceived_size > 0
 
     @property
     def leans_on_clone(self) -> bool:
-        """Whether the robot has cameras that the head sees itself, or not at all, and a clone."""
-        return self.may_clone and self.robot.has_pictures and not self.token_size
+        """Whether the robot has cameras that the head sees itself, or not at all, and demos."""
+        return self._clones_demos and self.robot.has_pictures and not self.token_size
 
     @property
     def actor_imitates(self) -> bool:
         """From pictures, the clone imitates successes better by itself."""
-        return self.sees_what_base_does or not self.may_clone
+        return self.sees_what_base_does or not self._clones_demos
 
     @property
     def undoes_misses(self) -> Mask:
