@@ -41,7 +41,7 @@ def fitted():
 
 
 def test_it_goes_on_where_a_demonstration_pauses_and_stands_where_that_ends(fitted):
-    ensemble = Ensemble(as_arrays(fitted[0].tensors()), np.zeros(3, bool))
+    ensemble = Ensemble(as_arrays(fitted[0].tensors()), 3)
     place = 0.0
     for frame in range(2 * FRAMES):
         place = ensemble.command(frame, np.full(2, place, np.float32))[0]
@@ -67,6 +67,6 @@ def test_chunks_that_agree_on_a_frame_give_its_command_whichever_frames_are_left
         "clone.0.weight": np.zeros((horizon, 1)),
         "clone.0.bias": np.arange(horizon, dtype=float),
     }
-    ensemble = Ensemble(weights, np.array([horizon % 2 == 0]))
+    ensemble = Ensemble(weights, 1)
     for frame in np.cumsum(gaps):
         assert ensemble.command(frame, np.array([frame]))[0] == pytest.approx(frame)

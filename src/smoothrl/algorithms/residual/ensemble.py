@@ -3,25 +3,21 @@
 import numpy as np
 
 from smoothrl.algorithms import mlp
-from smoothrl.core.protocols import Array, Mask
+from smoothrl.core.protocols import Array
 from smoothrl.records.spec import Weights
 
 _FADING = 2.0  # a row's weight falls by this power of e from a chunk's start to its end
-_DELTA_FADING = 6.0  # quicker, since an old delta does not undo what has gone wrong since
 
 
 class Ensemble:
     """Each frame's chunk has a say in the frames that it spans, and a newer one has more."""
 
-    def __init__(self, weights: Weights, is_delta: Mask) -> None:
-        """`is_delta` (J,) is of the dimensions that the head corrects."""
-        dims = len(is_delta)
+    def __init__(self, weights: Weights, dims: int) -> None:
         self._weights = weights
         self._layers = mlp.layers_of(weights, "clone")
         horizon = weights["clone_linear"].shape[1] // dims
         self._shape = (horizon, dims)
-        fading = np.where(is_delta, _DELTA_FADING, _FADING)
-        self._say = np.exp(-fading * np.arange(horizon)[:, None] / horizon).astype(np.float32)
+        self._say = np.exp(-_FADING * np.arange(horizon, dtype=np.float32)[:, None] / horizon)
         self.forget()
 
     def forget(self) -> None:
