@@ -49,7 +49,6 @@ OTHERS = {
         ("top", "right_wrist"),
         control_hz=25,
         targets=14,
-        held_out=True,
         updates=6000,
         policy=f"{__package__}.mean_policy:MeanPolicy",
     ),

@@ -70,6 +70,15 @@ class Seeds:
     def listed(self, name: str, key: str) -> str:
         return self.each(name, lambda run: str(run[key]), key)
 
+    def deployed(self, name: str) -> str:
+        """What paired trials chose on each seed, and after how many pairs."""
+
+        def chosen(run: Figures) -> str:
+            found = run["verdict"]
+            return f"{'head' if found['deployed'] else 'base'} ({found['pairs']})"
+
+        return self.each(name, chosen, "verdict")
+
     def training(self, name: str) -> str:
         """The success of all training episodes."""
         outcomes = self._outcomes(name)
