@@ -84,6 +84,7 @@ def test_a_run_on_the_virtual_clock_is_followed_through_its_folder():
     resumed = start("train", "--resume", "run", "train.episodes=10000")
     try:
         wait_until(lambda: status()["state"] == "running")
+        wait_until(lambda: status()["diagnosis"])  # there is none before its first episode
         wait_until(lambda: status()["diagnosis"]["stage"] == "inference")
     finally:
         resumed.kill()
