@@ -1,5 +1,7 @@
 """The adapter's own rules. tests/in_lerobot has it under the real LeRobot."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -60,3 +62,24 @@ def test_a_robot_shaped_like_lekiwis_client_connects_and_stops(monkeypatch):
     env.step(np.float32([1, 2]))
     env.safe_stop()
     assert env.robot.sent[-1] == {"arm.pos": 1, "x.vel": 0}
+
+
+def test_a_robot_from_a_callable_keeps_its_torque_in_every_arm(monkeypatch):
+    def releasing():
+        return SimpleNamespace(disable_torque_on_disconnect=True)
+
+    class TwoArms(fakes.Cart):
+        """As in LeRobot, each arm has a config of its own, which its disconnect reads."""
+
+        config = releasing()
+        left_arm = SimpleNamespace(config=releasing())
+        right_arm = SimpleNamespace(config=releasing())
+
+        def disconnect(self):
+            parts = (self, self.left_arm, self.right_arm)
+            self.released = [part.config.disable_torque_on_disconnect for part in parts]
+
+    monkeypatch.setattr(fakes, "Cart", TwoArms)
+    env = LeRobotEnv("fakes:Cart")
+    env.close()
+    assert env.robot.released == [False] * 3

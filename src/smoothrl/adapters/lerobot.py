@@ -41,6 +41,7 @@ class LeRobotEnv(gymnasium.Env[Observation, Array]):
         self._reset = _hook(reset, "reset")
         if isinstance(robot, str):
             self.robot = imports.build(robot, {}, f"{_KEY}.robot")
+            _keep_torque(self.robot)
         else:
             self.robot = _make(robot)
         features = self.robot.observation_features
@@ -153,6 +154,14 @@ def _make(settings: Mapping[str, Any]) -> Any:
         if hasattr(part, _RELEASES) and _RELEASES not in stated:
             setattr(part, _RELEASES, False)
     return make_robot_from_config(config)
+
+
+def _keep_torque(robot: Any) -> None:
+    """Of a robot that is built already. Each arm of a pair has its own copy of the config."""
+    for device in (robot, getattr(robot, "left_arm", None), getattr(robot, "right_arm", None)):
+        config = getattr(device, "config", None)
+        if getattr(config, _RELEASES, False):
+            setattr(config, _RELEASES, False)
 
 
 def _parts(config: Any, stated: Mapping[str, Any]) -> Iterator[tuple[Any, Mapping[str, Any]]]:
