@@ -1,7 +1,7 @@
 # openpi's pi05_aloha or pi0_aloha:  uv run scripts/serve_policy.py --env ALOHA
 environment:
   name: my_robot:Aloha         # your Gymnasium wrapper, with ALOHA's own `qpos` and `images`
-  sim: false
+  sim: false                   # so its reset() returns the arms' pose as info["executed_action"]
   # For each arm, six joints in radians and a gripper that opens at 1. The server converts them
   # to its own signs and makes them absolute, so model.actions stays unset.
   action_mode: position

@@ -3,14 +3,16 @@
 import contextlib
 
 import numpy as np
+import pytest
 from action_kinds import HIGH, KINDS, START, Base, Robot
 from arms.pair import Passive
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from helpers import Bench
+import smoothrl
+from helpers import Bench, fake_settings
 from smoothrl.adapters.lerobot import LeRobotEnv
-from smoothrl.core.errors import SafetyStop, SmoothRLError
+from smoothrl.core.errors import InputError, SafetyStop, SmoothRLError
 from smoothrl.records.actions import ActionSpace
 from smoothrl.records.signals import RunCommand
 from smoothrl.robot.between.interval import Interval
@@ -239,3 +241,49 @@ def test_a_robots_own_stop_and_reset_never_move_its_arm(homes, is_stopped):
             bench.loop._driver.safe_stop()
             assert at["x.vel"] == 0
     assert np.abs(moves).max() <= 0.03 + 1e-6
+
+
+REFUSAL = r"dimension 0 could jump.*info\['executed_action'\]"
+
+
+def hardware(modes="position", **safety):
+    return {
+        "environment": {"sim": False, "action_mode": modes},
+        "safety": {"low": -2, "high": 2, "max_step": 0.05} | safety,
+        "train": {"residual_bound": 0.01},
+        "control": {"operator": False},
+    }
+
+
+def arm(start):
+    return Robot([2] * 3, start, frames=3)
+
+
+def far_base():
+    return Base(lambda _: [1.2, 1.2, 2])
+
+
+@pytest.mark.parametrize("safety", [{}, {"max_step": 4, "max_accel": 0.01}])
+def test_a_robot_that_does_not_say_where_it_stands_is_sent_nothing(safety):
+    env = arm(None)
+    with pytest.raises(InputError, match=REFUSAL):
+        smoothrl.improve(env, far_base(), fake_settings(**hardware(**safety)), progress=False)
+    assert not env.sent
+
+
+def test_a_robot_that_stops_saying_so_starts_no_further_episode():
+    env = arm(np.zeros(3))
+    bench = Bench(env, far_base(), **hardware())
+    bench.play(for_learning=False)
+    np.testing.assert_allclose(env.commands[0], 0.05)
+    env.start = None
+    with pytest.raises(InputError, match=REFUSAL):
+        bench.play(for_learning=False)
+    assert len(env.sent) == 3
+
+
+def test_no_start_is_needed_where_no_limit_depends_on_it():
+    env = arm(None)
+    stated = hardware(["position", "velocity", "binary"], max_step=[4, 0.05, 0.05])
+    Bench(env, far_base(), **stated).play(for_learning=False)
+    np.testing.assert_allclose(env.commands[0], [1.2, 0.05, 2], atol=0.02)

@@ -14,7 +14,8 @@ from smoothrl.storage.run_folder import RunFolder
 
 HARDWARE = {
     "environment": {"sim": False, "action_mode": "position"},
-    "safety": {"low": -1e5, "high": 1e5, "max_step": 1e4, "watchdog_sec": 5},
+    # The fakes do not say where they stand, so a step may span the bounds.
+    "safety": {"low": -1e5, "high": 1e5, "max_step": 2e5, "watchdog_sec": 5},
     "train": {"residual_bound": 0.05},
 }
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))

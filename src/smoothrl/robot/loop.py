@@ -27,6 +27,7 @@ from smoothrl.robot.cameras import await_pictures
 from smoothrl.robot.clients import Call, InferenceClient
 from smoothrl.robot.context import RobotContext
 from smoothrl.robot.driver.driver import Driver, Step
+from smoothrl.robot.driver.limits import check_start
 from smoothrl.robot.following import Following
 from smoothrl.robot.latency import latency_for
 from smoothrl.robot.pacing import pacing_for
@@ -158,6 +159,7 @@ class ControlLoop:
         self._requests.reset()
         self.monitors.reset()
         self._driver.reset(seed, task)
+        check_start(self.safety_filter, self._driver)
         self._following.reset()
         self._output.reset()
         self._motion = Motion(self._driver.start, self._driver.start)

@@ -13,6 +13,7 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
 from smoothrl.records.actions import ActionSpace, is_named_as_speed
 from smoothrl.robot.driver.driver import Driver
+from smoothrl.robot.driver.shadow import ShadowDriver
 
 _UNBOUNDED = 1e30  # a bound beyond this stands for none
 _FIX = "change environment.action_mode, safety.low or safety.high"
@@ -49,6 +50,24 @@ def make_safety_filter(safety: SafetyConfig, driver: Driver) -> SafetyFilter:
     max_step = _rounded_down(np.where(space.is_binary, np.inf, limit("max_step", np.inf)))
     max_accel = _rounded_down(np.where(space.is_binary, np.inf, limit("max_accel", np.inf)))
     return SafetyFilter(space, max_step, max_accel, _constraint(safety, driver))
+
+
+def check_start(safety_filter: SafetyFilter, driver: Driver) -> None:
+    """After a reset. A target's first step can be limited only from where the robot stands."""
+    is_moved = not (driver.config.sim or isinstance(driver, ShadowDriver))
+    if driver.start is not None or driver.is_discrete or not is_moved:
+        return
+    space = safety_filter.space
+    limit = np.minimum(safety_filter.max_step, safety_filter.max_accel)
+    span = space.high.astype(float) - space.low
+    could_jump = space.accumulates & ~space.drives & (limit < span) & ~np.isclose(limit, span)
+    if could_jump.any():
+        raise InputError(
+            f"dimension {could_jump.argmax()} could jump past safety.max_step or max_accel at the "
+            "first command, since the robot does not say where it stands; return that action from "
+            "reset() as info['executed_action'], or report each of its action_names among its "
+            "state_names, in the commands' units"
+        )
 
 
 def _check_deltas(space: ActionSpace) -> None:

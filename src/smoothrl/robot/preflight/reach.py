@@ -38,7 +38,10 @@ class Reach:
         """Further out than one step, the safety filter refuses the first command."""
         pose, is_named = self._pose()
         if pose is None:
-            text = "the robot does not say where its joints are; declare its state_names"
+            text = (
+                "the robot does not say where its joints are; declare its state_names, or a run "
+                "needs info['executed_action'] from its reset()"
+            )
             return Finding(topic="pose", verdict="unknown", text=text)
         low, high = self._space.limits
         is_outside = (pose < low - self._max_step) | (pose > high + self._max_step)

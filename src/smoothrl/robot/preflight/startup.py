@@ -395,12 +395,6 @@ class Startup:
             self._warn(
                 f"the robot has no safe_stop(), so stopping it only {brakes}ends the commands"
             )
-        has_positions = space.accumulates.any() and not driver.is_discrete
-        if driver.start is None and has_positions:
-            self._warn(
-                "safety.max_step cannot limit an episode's first command, since reset() does not "
-                "say where the robot is; return that action as info['executed_action']"
-            )
 
     def _warn(self, text: str) -> None:
         self._context.emit(events.Warning(text))
