@@ -6,7 +6,7 @@ x-service: &service
   image: smoothrl
   pull_policy: build
   build: {context: .., dockerfile: deploy/Dockerfile}
-  environment: {SMOOTHRL_TOKEN_FILE: /run/secrets/token}
+  environment: {SMOOTHRL_TOKEN_FILE: /run/secrets/token, SMOOTHRL_NO_TLS: "1"}
   secrets: [token]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]

@@ -250,6 +250,9 @@ def test_the_token_is_sent_and_a_wrong_one_is_not_shown(monkeypatch):
             pipeline(url)
         monkeypatch.setenv("SMOOTHRL_TOKEN", "the-right-one")
         assert pipeline(url).infer([query(4)])[0]["actions"][0, 0] == 4
+        monkeypatch.setattr("smoothrl.transport.access.is_loopback", lambda _: False)
+        with pytest.raises(InputError, match="not sent unencrypted"):
+            pipeline(url)
     assert "a-wrong-one" not in str(refusal.value)
 
 

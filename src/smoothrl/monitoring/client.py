@@ -17,9 +17,13 @@ _TIMEOUT_SEC = 10  # longer than the run itself waits for its robot to confirm
 def call(run: str, path: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
     """`run` is a folder or an address. Raises Unavailable if no run listens there."""
     url, certificate, headers = _find(run)
-    with contextlib.suppress(InputError):  # a server that needs a token says so
-        if token := access.token():
-            headers["Authorization"] = f"Bearer {token}"
+    # A folder's address is one that its run was told to listen on, and no stop may be turned away.
+    is_meant = url != run or path.partition("?")[0] == "/estop"
+    token = None
+    with contextlib.suppress(InputError, ValueError):  # a server that needs a token says so
+        token = access.token_for(url, is_meant)
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
     try:
         connection = _connection(url, certificate)
         try:
@@ -35,6 +39,8 @@ def call(run: str, path: str, body: dict[str, Any] | None = None) -> dict[str, A
         raise Unavailable(f"no run is listening {where}") from None
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise SmoothRLError(f"{url} did not answer as a control API does: {error}") from None
+    if status == 401:
+        raise access.unauthorised(url, token)
     if status == 410:
         raise Unavailable(f"no run is listening in {run}")
     if status != 200:

@@ -56,7 +56,7 @@ def dial(
 ) -> ClientConnection:
     """Raises Unavailable where trying again may help, and InputError where it will not."""
     peer = peer or Peer()
-    token = peer.token or access.token()
+    token = peer.token or access.token_for(url)
     tls = _tls(ca_file, peer) if url.startswith("wss") else None
     try:
         connection = connect(
@@ -86,10 +86,7 @@ def _explain(error: Exception, url: str, token: str | None, peer: Peer) -> Excep
     if isinstance(error, InvalidStatus) and error.response.status_code < 500:
         status = error.response.status_code
         if status in (401, 403):
-            problem = "refused the token" if token else "asks for a token"
-            return InputError(
-                f"unauthorised: {url} {problem}; set {access.TOKEN_VARIABLE} to the server's"
-            )
+            return access.unauthorised(url, token)
         return InputError(f"{url} answers HTTP {status}, and is no {peer.kind}; check the port")
     if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
         return InputError(f"{url} does not speak TLS ({error.reason}); use ws://")

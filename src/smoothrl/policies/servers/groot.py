@@ -159,7 +159,7 @@ class GrootBase(ServerBase):
     def _request(
         self, socket: RequestSocket, request: Message, until: float, as_npy: bool = True
     ) -> Any:
-        if token := access.token():
+        if token := access.token_for(self.url):
             request = request | {"api_token": token}
         data = socket.ask(groot_codec.encode(request, as_npy), until)
         if data.startswith(_TORCH_REPLIES):
@@ -175,10 +175,7 @@ class GrootBase(ServerBase):
             return reply
         reason = str(reply["error"])
         if reason.startswith("Unauthorized"):
-            problem = "refused the token" if token else "asks for a token"
-            raise InputError(
-                f"unauthorised: {self.url} {problem}; set {access.TOKEN_VARIABLE} to the server's"
-            )
+            raise access.unauthorised(self.url, token)
         reason = printable(reason)[:500] or "no reason given"
         raise RequestError(f"{self.url} answered with an error: {reason}")
 
