@@ -104,7 +104,8 @@ def test_a_run_keeps_the_bound_that_it_measured(tmp_path):
     bound = RunFolder(tmp_path).spec().residual_bound
     assert 0.05 < min(bound) <= max(bound) <= 0.2
     calmer = {"model": {"kwargs": {"spread": 0.001}}, "train": {"episodes": 3}}
-    assert smoothrl.improve(config=calmer, resume=tmp_path, progress=False)["episodes"] == 5
+    resumed = smoothrl.improve(config=calmer, resume=tmp_path, progress=False, accept_changes=True)
+    assert resumed["episodes"] == 5
     assert RunFolder(tmp_path).spec().residual_bound == bound
 
 

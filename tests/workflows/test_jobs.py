@@ -131,8 +131,9 @@ def test_another_robot_does_not_inherit_that_the_run_was_a_simulation():
 
 def test_a_resume_refuses_a_base_of_another_kind_even_before_the_first_head(capsys):
     improve(train={"episodes": 0})
+    other = {"model": {"kwargs": {"accepts_committed": True}}}
     with pytest.raises(smoothrl.InputError, match="trained with accepts_committed False"):
-        smoothrl.improve(config={"model": {"kwargs": {"accepts_committed": True}}}, resume="run")
+        smoothrl.improve(config=other, resume="run", accept_changes=True)
     assert "model.kwargs changed" in capsys.readouterr().err
 
 

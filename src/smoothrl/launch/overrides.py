@@ -4,11 +4,12 @@ from smoothrl.config import secrets
 from smoothrl.config.schema import Config
 from smoothrl.core import imports
 from smoothrl.core.protocols import Message
+from smoothrl.launch.base_settings import hold_to_settings
 from smoothrl.launch.resolve import resolve
 from smoothrl.perception.observation import flatten
 from smoothrl.records import events, signals
+from smoothrl.run.job import Job
 from smoothrl.storage.files import append_line, stamp
-from smoothrl.storage.run_folder import RunFolder
 from smoothrl.storage.schemas import CHANGE
 
 # How the keys start that keep the robot safe.
@@ -46,12 +47,18 @@ _OF_EPISODES = (
 class Overrides(events.Logger):
     """Trials leave the stored config as it is, so only a change to their safety is kept."""
 
-    def __init__(self, run: RunFolder, config: Config, command: str) -> None:
+    def __init__(self, job: Job, command: str) -> None:
+        """Refuses a base that is set up otherwise than the job's head knows it."""
+        run = job.run
+        config = job.config
         self._run = run
         self._command = command
         self._is_kept = False
         before = resolve([run.read_settings()], runs=False)
         imports.search_first(config.python_path)  # again, since resolving puts its own first
+        self._accepted: list[str] = []
+        if job.rests_on_training:
+            self._accepted = hold_to_settings(before.model, config.model, job.accepts_changes)
         self._changed = {
             key: change
             for key, change in _changes(before, config).items()
@@ -59,7 +66,7 @@ class Overrides(events.Logger):
         }
 
     def warnings(self) -> list[str]:
-        texts = []
+        texts = list(self._accepted)
         of_safety = [
             f"{key} from {change['from']} to {change['to']}"
             for key, change in self._changed.items()

@@ -30,20 +30,26 @@ def identity(base: Any, model: ModelConfig) -> Message:
         known["module"] = kind.__module__.rpartition(".")[2]
     if model.weights:
         known["fine_tuning"] = b"".join(_fingerprints(model.weights)).hex()[:16]
-    weights = [each for path in _paths_of_weights(model) for each in _fingerprints(path)]
+    paths = _paths_of_weights(model).values()
+    weights = [each for path in paths for each in _fingerprints(path)]
     if weights:
         known["weights"] = hashlib.sha256(b"".join(sorted(weights))).hexdigest()[:16]
     return known
 
 
-def _paths_of_weights(model: ModelConfig) -> list[str]:
-    """Any other folder among the arguments may be one that the base writes to."""
+def weight_arguments(model: ModelConfig) -> list[str]:
+    """The keys of `model.kwargs` whose files the identity has a fingerprint of."""
+    return [key for key, path in _paths_of_weights(model).items() if _fingerprints(path)]
+
+
+def _paths_of_weights(model: ModelConfig) -> dict[str, str]:
+    """By argument. Any other folder among them may be one that the base writes to."""
     texts = {key: value for key, value in model.kwargs.items() if isinstance(value, str)}
-    return [
-        text
+    return {
+        key: text
         for key, text in ({"model": model.path} | texts).items()
         if text and (_SOURCE.search(key) or Path(text).suffix in _WEIGHTS)
-    ]
+    }
 
 
 def _fingerprints(path: str) -> list[bytes]:

@@ -67,6 +67,12 @@ def backend_of(model: ModelConfig) -> str:
     )
 
 
+def is_server(model: ModelConfig) -> bool:
+    """Whether a policy server has the base. The path need not exist on this machine."""
+    is_address = "://" in model.path or model.inference_backend in _SERVERS
+    return is_address and backend_of(model) in _SERVERS
+
+
 def load_base(model: ModelConfig, timeouts: AsyncConfig, say: Say) -> Any:
     backend = backend_of(model)
     if model.weights and backend not in LOCAL_BACKENDS:

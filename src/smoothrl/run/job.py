@@ -54,6 +54,11 @@ class Job:
         """The demonstrations that its own learner will read."""
         return []
 
+    @property
+    def rests_on_training(self) -> bool:
+        """Whether it uses a head or episodes that were made with the run's stored settings."""
+        return bool(len(self.run.training))
+
     def recordings(self) -> list[Recordings]:
         """The sets that it writes to."""
         return [each for each in self.run.scheduled_recordings() if each.folder.name != LATE]
@@ -166,6 +171,11 @@ class Trials(Job):
     version: int | None  # None follows the registry
     episodes: int | None  # None is until stopped
     seed: int
+
+    @property
+    def rests_on_training(self) -> bool:
+        version = self.registry().latest if self.version is None else self.version
+        return bool(version) and not self.run.fine_tuning()
 
     def recordings(self) -> list[Recordings]:
         return [self.run.recordings(self.set_name)]

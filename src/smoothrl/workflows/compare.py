@@ -81,7 +81,7 @@ def _is_open(run: RunFolder, version: int, is_sim: bool) -> bool:
 
 def _launch(job: Comparison, options: RunOptions, lock: int) -> None:
     with ExitStack() as afterwards:
-        overrides = Overrides(job.run, job.config, "eval")
+        overrides = Overrides(job, "eval")
         launch(job, lock, options.progress, afterwards, overrides=overrides)
 
 

@@ -14,10 +14,12 @@ from smoothrl.config.schema import Config
 from smoothrl.config.schema.learning import batch_factor
 from smoothrl.config.settings import Settings
 from smoothrl.core.errors import InputError
-from smoothrl.core.imports import optional
+from smoothrl.core.imports import optional, search_first
 from smoothrl.core.protocols import Message
 from smoothrl.core.text import warn
+from smoothrl.launch.base_settings import hold_to_settings
 from smoothrl.launch.objects import make_inference
+from smoothrl.launch.resolve import resolve
 from smoothrl.launch.roles import make_scorer
 from smoothrl.monitoring.analysis.summary import summarise_run
 from smoothrl.monitoring.loggers.learning_log import LearningLog
@@ -61,6 +63,10 @@ def relearn(options: RunOptions, folders: Sequence[Path], out: Path) -> tuple[Ru
 
 def _config(options: RunOptions, sources: list[RunFolder]) -> Config:
     config = config_for(sources, options, ("environment.name", "model.path"))
+    recorded = resolve([sources[0].read_settings()], runs=False)
+    search_first(config.python_path)  # again, since resolving puts its own first
+    for text in hold_to_settings(recorded.model, config.model, options.accepts_changes):
+        warn(text)
     name = config.train.algorithm
     if find_algorithm(name).is_on_policy:
         raise InputError(f"{name} learns only from its own recent versions, so it cannot relearn")

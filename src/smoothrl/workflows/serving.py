@@ -14,6 +14,7 @@ from smoothrl.core.errors import InputError
 from smoothrl.core.memory import keep_heap
 from smoothrl.core.protocols import Message
 from smoothrl.core.redaction import redact
+from smoothrl.launch.base_settings import hold_to_settings
 from smoothrl.launch.resolve import resolve
 from smoothrl.policies.identity import identity
 from smoothrl.policies.loading import load_base
@@ -43,7 +44,7 @@ def serve(
     version: str | None = None,
 ) -> None:
     named = None if version is None else version_number(version)
-    config, run = _configure(path, overrides, named)
+    config, run = _configure(path, overrides, named, accept_changes)
     token = access.token()
     endpoint.check()
     server = make_server(
@@ -75,17 +76,20 @@ def serve(
 
 
 def _configure(
-    path: str, overrides: list[Settings], named: int | None
+    path: str, overrides: list[Settings], named: int | None, accept_changes: bool
 ) -> tuple[Config, RunFolder | None]:
     if other := {key for layer in overrides for key in layer} - {"model", "async", "python_path"}:
         raise InputError(f"serve has no use for {min(other)}.*; its settings are model.*")
     if os.path.exists(os.path.join(path, "run.json")):
         run = RunFolder.open(Path(path))
+        trained = resolve([run.settings_of(named)], runs=False)
         config = resolve([run.settings_of(named), *overrides])
         run.registry().load(deployed_version(run) if named is None else named)
         if run.fine_tuning():  # which has a base, and no head
             return config, None
         check_servable(run)
+        for text in hold_to_settings(trained.model, config.model, accept_changes):
+            _say(f"warning: {text}")
         return config, run
     if named is not None:
         raise InputError(f"--version is for a run folder, and {path} is none; leave it out")

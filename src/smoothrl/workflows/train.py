@@ -76,7 +76,7 @@ def _resume(
     elif run.result().get("status") == "done" and not config.environment.sim:
         config = _for_another_sitting(run, before, config)
     job = options.job(Training, config, run, checkpoint=checkpoint, auto_resume=auto_resume)
-    return run, _train(job, options, Overrides(run, config, "resume"))
+    return run, _train(job, options, Overrides(job, "resume"))
 
 
 def _for_another_sitting(run: RunFolder, before: Config, config: Config) -> Config:

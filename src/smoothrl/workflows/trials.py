@@ -104,7 +104,7 @@ def _run(
         recordings = stack.enter_context(run.new_recordings(_COMMANDS[kind]))
         job = options.job(kind, config, run, set_name=recordings.folder.name, **details)
         try:
-            overrides = Overrides(run, config, _COMMANDS[kind])
+            overrides = Overrides(job, _COMMANDS[kind])
             launch(job, lock, options.progress, afterwards, overrides=overrides)
         except KeyboardInterrupt:
             raise Interrupted(_result(job, recordings, number)) from None
