@@ -83,6 +83,19 @@ class Chatty(Labeller):
         return super().infer(obs)
 
 
+class Recalling:
+    """Its actions are the number of requests since its reset."""
+
+    count = 0
+
+    def reset(self):
+        self.count = 0
+
+    def infer(self, obs):
+        self.count += 1
+        return {"actions": np.full((16, 3), self.count)}
+
+
 class Poisoned(Labeller):
     """Gives NaN for the chunks observed at the frames from `start` to `stop`."""
 

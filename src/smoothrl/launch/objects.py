@@ -76,10 +76,12 @@ def open_env_or_vector(config: EnvironmentConfig, given: Any) -> Iterator[Any]:
             env.close()
 
 
-def make_inference(config: Config, given: Any, emit: events.Emit) -> InferenceRole:
+def make_inference(config: Config, given: Any, emit: events.Emit, robots: int = 1) -> InferenceRole:
+    """`robots` is how many may ask it."""
     is_named = given is None or isinstance(given, str)
     is_foreign = is_named and backend_of(config.model) in ("openpi", "groot", "lerobot")
-    return InferenceRole(open_base(config, given, emit), config.model, config.timing, is_foreign)
+    base = open_base(config, given, emit)
+    return InferenceRole(base, config.model, config.timing, is_foreign, robots)
 
 
 def open_base(config: Config, given: Any, emit: events.Emit) -> Any:

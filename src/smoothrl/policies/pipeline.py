@@ -25,6 +25,8 @@ from smoothrl.records.declarations import ages_read, declarations
 # The dict that `Pipeline._outcome` makes, or why there is none.
 Outcome = Message | SmoothRLError
 
+IF_STATELESS = "if it keeps none, declare keeps_state: false in its metadata"
+
 _Batch = dict[int, Observation]  # what the base is given, by the position of its query
 
 
@@ -50,6 +52,10 @@ class Pipeline:
         self.can_batch = hasattr(base, "infer_batch") or self._server_batches
         if hasattr(base, "reset") and not self.can_batch:
             self.declared.setdefault("keeps_state", True)
+        self.keeps_state = bool(self.declared.get("keeps_state"))
+        if self.keeps_state:  # a batch would mix robots
+            self.can_batch = False
+        self._state_owner: Message | None = None  # the memory of the robot that asked last
         self._takes_query = isinstance(base, ServerBase | LanguageBase)
         self._keeps_unlisted = isinstance(base, GrootBase)  # which finds the rest by name
         self._mappers: dict[str, Mapper] = {}  # by the robot's declarations, as JSON
@@ -67,7 +73,9 @@ class Pipeline:
         batch: _Batch = {}
         for i, query in enumerate(queries):
             try:
-                batch[i] = self.prepare(query) | self._noise(query)
+                obs = self.prepare(query) | self._noise(query)
+                self._take_state(query)
+                batch[i] = obs
             except Exception as error:
                 outcomes[i] = _as_outcome(error, query)
 
@@ -123,6 +131,20 @@ class Pipeline:
         if anchor := self._config.actions.relative_to:
             keys.append(anchor)
         return keys
+
+    def _take_state(self, query: Query) -> None:
+        """The state is the newest episode's. A robot whose episode it broke into gets no chunk."""
+        if not self.keeps_state:
+            return
+        goes_on = query.memory.get("has_asked") and not query.first
+        if goes_on and query.memory is not self._state_owner:
+            raise RequestError(
+                "the base keeps state, and another robot has used it during this episode; give "
+                f"each robot a server of its own, or {IF_STATELESS}",
+                409,
+            )
+        query.memory["has_asked"] = True
+        self._state_owner = query.memory
 
     def _mapper(self, query: Query) -> Mapper:
         if query.robot != self._latest_robot:  # comparing is much quicker than serialising

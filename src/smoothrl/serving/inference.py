@@ -19,7 +19,7 @@ from smoothrl.perception.observation import HISTORY, forms_of, images_of
 from smoothrl.policies.consensus import consensus
 from smoothrl.policies.identity import identity
 from smoothrl.policies.mapping import STATE_KEYS
-from smoothrl.policies.pipeline import Outcome, Pipeline
+from smoothrl.policies.pipeline import IF_STATELESS, Outcome, Pipeline
 from smoothrl.policies.query import Query
 from smoothrl.policies.servers.server import ServerBase
 from smoothrl.records.actions import ActionSpace
@@ -30,10 +30,20 @@ class InferenceRole:
     """Turns robots' requests into queries of the base, and its samples into replies."""
 
     def __init__(
-        self, base: object, model: ModelConfig, timing: TimingConfig, is_foreign: bool = False
+        self,
+        base: object,
+        model: ModelConfig,
+        timing: TimingConfig,
+        is_foreign: bool = False,
+        robots: int = 1,
     ) -> None:
         """A foreign base is a server or a LeRobot checkpoint, whose seams are smoothed."""
         self._pipeline = Pipeline(base, model)
+        if self._pipeline.keeps_state and robots > 1:
+            raise InputError(
+                f"{robots} robots would share a base that keeps state, as one with reset() does; "
+                f"set environment.num_envs and async.rollout_workers to 1, or {IF_STATELESS}"
+            )
         self._server = base if isinstance(base, ServerBase) else None
         self._deadline_ms = timing.frames.duration_ns(timing.budget) / MILLISECOND_NS
         self._model = model

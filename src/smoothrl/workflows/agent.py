@@ -96,7 +96,7 @@ def _run_robots(job: FleetWork, controller: RunController, emit: events.Emit) ->
     if config.timing.clock == "wall" and robots == 1:
         wall_clock.launch(job, emit, controller)
     else:
-        batcher = RunBatcher(make_inference(config, None, emit), robots)
+        batcher = RunBatcher(make_inference(config, None, emit, robots), robots)
         run_pool(job, batcher, controller, emit)
 
 

@@ -18,7 +18,7 @@ from smoothrl.launch.base_settings import hold_to_settings
 from smoothrl.launch.resolve import resolve
 from smoothrl.policies.identity import identity
 from smoothrl.policies.loading import load_base
-from smoothrl.policies.pipeline import Pipeline
+from smoothrl.policies.pipeline import IF_STATELESS, Pipeline
 from smoothrl.records import changes
 from smoothrl.records.spec_record import spec_record
 from smoothrl.serving.app import make_app
@@ -108,6 +108,11 @@ def _start(
 ) -> None:
     bases = [load_base(config.model, config.async_, _say) for _ in range(workers)]
     pipelines = [Pipeline(base, config.model) for base in bases]
+    if pipelines[0].keeps_state and workers > 1:
+        raise InputError(
+            "the base keeps state, and each worker would see only part of an episode; leave out "
+            f"--workers, or {IF_STATELESS}"
+        )
     if run:
         watcher = RegistryWatcher(run, find_algorithm(config.train.algorithm).head, _say, named)
         change = changes.in_base(run.base_of(watcher.spec), identity(bases[0], config.model))

@@ -38,7 +38,9 @@ def infer_for_workers(job: ReplicaJob, launcher: StreamChannel) -> None:
     def fail(error: BaseException) -> None:
         launcher.emit(failure_of("inference", error))
 
-    batches = run_batcher.RunBatcher(make_inference(job.config, job.base, launcher.emit))
+    config = job.config
+    robots = config.async_.rollout_workers * config.environment.num_envs  # any may turn to this one
+    batches = run_batcher.RunBatcher(make_inference(config, job.base, launcher.emit, robots))
     host = os.environ.get(NODE_VARIABLE, "127.0.0.1")
     with replica.serving(batches, host, job.key, fail) as url:
         launcher.emit(signals.Listening(url))

@@ -51,7 +51,7 @@ class _LocalFleet:
         self._coordinator.agents[_NAME] = self._agent
         self._unhandled: list[events.Event] = []
         self._is_admitted = False
-        self._batcher = RunBatcher(make_inference(config, job.base, emit))
+        self._batcher = RunBatcher(make_inference(config, job.base, emit, self._agent.robots))
         work = FleetWork(
             config=config,
             run=self._folder,
