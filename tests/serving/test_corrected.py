@@ -35,6 +35,7 @@ def test_it_returns_the_chunks_that_the_robot_ran_with_a_memory_for_each_connect
     with Server("run") as server:
         sockets = [connect(server.url) for _ in episodes]
         assert all(decode(socket.recv())["corrected"] for socket in sockets)
+        assert "no trial measured" not in server.log
         for decisions in zip(*(episode.decisions for episode in episodes), strict=True):
             for socket, decision in zip(sockets, decisions, strict=True):
                 committed = {"committed_actions": decision.committed} if decision.frame else {}
@@ -61,6 +62,8 @@ def test_it_follows_new_versions_without_dropping_a_request_and_skips_a_damaged_
         assert version() == 1
         registry.promote(2, "test")
         wait_until(lambda: version() == 2)
+        for number in (1, 2):
+            server.wait_for(f"version {number} is served in a form that no trial measured")
         server.process.send_signal(signal.SIGSTOP)
         registry.promote(1, "test")
         Path("run/heads/v000001.safetensors").unlink()

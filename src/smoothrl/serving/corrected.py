@@ -55,6 +55,7 @@ class RegistryWatcher:
         self.spec = spec
         self.head_type = head_type
         self.version = self._registry.load(self._seen)
+        self._warn_if_unmeasured()
         if named is None:
             threading.Thread(target=self._follow, daemon=True).start()
 
@@ -75,6 +76,17 @@ class RegistryWatcher:
             self._seen = deployed
             self.version = self._registry.load(deployed)
             self._say(f"serving version {deployed}")
+            self._warn_if_unmeasured()
+
+    def _warn_if_unmeasured(self) -> None:
+        """A trial gives a head the newest state at every frame, and several samples."""
+        chooses = (self.spec.base.candidates or 1) > 1
+        if self.version and (self.head_type.is_reactive or chooses):
+            self._say(
+                f"warning: version {self.version.version} is served in a form that no trial "
+                "measured, with one sample and one correction for each chunk, so the run's "
+                f"verdict is not about it; measure it, or use 'smoothrl run {self._run.quoted}'"
+            )
 
 
 class CorrectedPolicy:
