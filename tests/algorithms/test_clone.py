@@ -13,6 +13,7 @@ from smoothrl.algorithms.residual.experience import Examples
 from smoothrl.algorithms.residual.spec import ResidualSpec
 
 FRAMES = 60
+NO_KEYPOINTS = np.zeros(0, np.float32)
 # It goes to 1, waits there for five frames, and goes on to 2.
 PATH = np.interp(np.arange(FRAMES + 1), [0, 20, 25, 45], [0, 1, 1, 2]).astype(np.float32)
 
@@ -44,7 +45,7 @@ def test_it_goes_on_where_a_demonstration_pauses_and_stands_where_that_ends(fitt
     ensemble = Ensemble(as_arrays(fitted[0].tensors()), 3)
     place = 0.0
     for frame in range(2 * FRAMES):
-        place = ensemble.command(frame, np.full(2, place, np.float32))[0]
+        place = ensemble.command(frame, np.full(2, place, np.float32), NO_KEYPOINTS)[0]
     assert place == pytest.approx(2, abs=0.1)
 
 
@@ -69,4 +70,49 @@ def test_chunks_that_agree_on_a_frame_give_its_command_whichever_frames_are_left
     }
     ensemble = Ensemble(weights, 1)
     for frame in np.cumsum(gaps):
-        assert ensemble.command(frame, np.array([frame]))[0] == pytest.approx(frame)
+        assert ensemble.command(frame, np.array([frame]), NO_KEYPOINTS)[0] == pytest.approx(frame)
+
+
+def approaches(mode, reach=0.3):
+    """A hand goes down to objects that a wrist camera shows. It is over them before it arrives."""
+    spec = ResidualSpec.of(Bench(environment={"action_mode": mode}).spec)
+    time = np.arange(FRAMES + 1)
+    inputs, commands = [], []
+    for place in np.linspace(-1, 1, 12):
+        hand = np.stack([place * np.minimum(time / (reach * FRAMES), 1), 1 - time / FRAMES], 1)
+        inputs.append(np.hstack([hand, keypoints_of(hand, place)])[:-1])
+        moves = hand[1:] if mode == "position" else np.diff(hand, axis=0)
+        commands.append(np.pad(moves, ((0, 0), (0, 1))))
+    count = len(inputs) * FRAMES
+    return spec, Examples(
+        inputs=np.vstack(inputs, dtype=np.float32),
+        commands=np.vstack(commands, dtype=np.float32),
+        odds=np.ones(count, np.float32),
+        last_rows=np.arange(FRAMES - 1, count, FRAMES).repeat(FRAMES),
+        is_whole=np.ones(count, bool),
+        typical_frames=FRAMES,
+        reach=np.zeros(3, np.float32),
+    )
+
+
+def keypoints_of(hand, place):
+    return np.tile(np.stack([place - hand[..., 0], hand[..., 1]], axis=-1), 8)
+
+
+@pytest.mark.parametrize("mode", ["position", "delta"])
+def test_it_undoes_a_late_miss_that_no_demonstration_shows(mode):
+    spec, examples = approaches(mode)
+    clone = Clone(spec)
+    clone.fit(examples, np.random.default_rng(0))
+    ensemble = Ensemble(as_arrays(clone.tensors()), 3)
+    place, miss = 0.4, 0.08
+    hand = np.array([place + miss, 0.4], np.float32)
+    for frame in range(FRAMES // 3):
+        command = ensemble.command(frame, hand, keypoints_of(hand, place))[:2]
+        hand = command if mode == "position" else hand + command
+    assert abs(hand[0] - place) < miss / 3
+    assert hand[1] < 0.15
+
+    restored = Clone(spec)
+    restored.load_state_dict(clone.state_dict())
+    np.testing.assert_equal(as_arrays(restored.tensors()), as_arrays(clone.tensors()))

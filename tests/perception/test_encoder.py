@@ -12,7 +12,7 @@ from smoothrl.training.vision.network import VisionNetwork
 
 @settings(max_examples=15)
 @given(st.lists(st.tuples(st.integers(8, 64), st.integers(8, 64)), min_size=1, max_size=3))
-def test_both_give_the_same_features(sizes):
+def test_both_give_the_same_keypoints_and_features(sizes):
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
     pictures = {
@@ -21,8 +21,11 @@ def test_both_give_the_same_features(sizes):
     }
     network = VisionNetwork(list(pictures), 16, 0, 5)
     encoder = Encoder(network.arrays())
-    ours = [encoder.features({name: seen[i] for name, seen in pictures.items()}) for i in (0, 1)]
-    np.testing.assert_allclose(ours, encoded(network, pictures), atol=1e-4)
+    points = [encoder.all_keypoints({k: seen[i] for k, seen in pictures.items()}) for i in (0, 1)]
+    ours = [encoder.features(each) for each in points]
+    features, keypoints = encoded(network, pictures)
+    np.testing.assert_allclose(points, keypoints, atol=1e-4)
+    np.testing.assert_allclose(ours, features, atol=1e-4)
     assert np.abs(ours[0] - ours[1]).max() > 1e-3
 
 

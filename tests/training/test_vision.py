@@ -94,7 +94,9 @@ def test_a_recording_holds_exactly_what_the_head_saw():
     encoder = Encoder(run.registry().load(version).tensors)
     for decision in episode.decisions:
         due = episode.frames[decision.frame + 2 * bool(decision.frame)]
-        np.testing.assert_allclose(decision.visual, encoder.features(due.reduced), atol=1e-5)
+        keypoints = encoder.all_keypoints(due.reduced)
+        np.testing.assert_allclose(decision.keypoints, keypoints, atol=1e-5)
+        np.testing.assert_allclose(decision.visual, encoder.features(keypoints), atol=1e-5)
 
 
 def test_while_a_camera_is_missing_the_base_acts_alone_and_that_is_counted(run):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -49,6 +50,17 @@ class MLP(nn.Module):
                 x = functional.silu(x)
             x = functional.linear(x, weight, bias)
         return x
+
+
+def drawn_mlp(inputs: int, hidden: Sequence[int], outputs: int, rng: np.random.Generator) -> MLP:
+    """With weights from `rng`. PyTorch's own random stream, which is the base's, is left alone."""
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        network = MLP(inputs, hidden, outputs)
+        for weight, bias in network.pairs:
+            most = max(1, weight.shape[1]) ** -0.5
+            weight.copy_(torch.from_numpy(rng.uniform(-most, most, weight.shape)))
+            bias.zero_()
+    return network
 
 
 class Actor(MLP):

@@ -2,6 +2,7 @@
 
 For each camera, a few convolutions end in a spatial softmax, which gives keypoints. A small MLP
 turns the keypoints of all cameras into the visual features that the head reads beside the state.
+The clone reads the keypoints too.
 """
 
 from collections.abc import Mapping
@@ -35,15 +36,19 @@ class Encoder:
         self._output = weights[f"{PREFIX}output.weight"], weights[f"{PREFIX}output.bias"]
         self._latest: dict[str, tuple[Picture, Array]] = {}
 
-    def features(self, pictures: Reduced) -> Array:
-        """(visual_size,). A picture that is the same object as last time is not encoded again."""
+    def all_keypoints(self, pictures: Reduced) -> Array:
+        """(P,), of each camera in turn. A picture that is the same object is not encoded again."""
         for camera in self.cameras:
             picture = pictures[camera]
             if camera not in self._latest or self._latest[camera][0] is not picture:
                 self._latest[camera] = picture, self.keypoints(camera, picture)
-        points = np.concatenate([self._latest[camera][1] for camera in self.cameras], axis=None)
+        points = [self._latest[camera][1] for camera in self.cameras]
+        return np.concatenate(points, axis=None)
+
+    def features(self, keypoints: Array) -> Array:
+        """(P,) to (visual_size,)."""
         weight, bias = self._hidden
-        hidden = silu(weight @ (KEYPOINT_GAIN * points) + bias)
+        hidden = silu(weight @ (KEYPOINT_GAIN * keypoints) + bias)
         weight, bias = self._output
         return np.asarray(weight @ hidden + bias, np.float32)
 
@@ -72,6 +77,12 @@ class Encoder:
 def encoder_in(weights: Mapping[str, Array]) -> Encoder | None:
     """A head has none until one has been fitted, or if its pictures told nothing."""
     return Encoder(weights) if cameras_of(weights) else None
+
+
+def keypoint_size(weights: Mapping[str, Array]) -> int:
+    """P, the numbers in all cameras' keypoints. It is 0 without an encoder."""
+    key = f"{PREFIX}hidden.weight"
+    return weights[key].shape[1] if key in weights else 0
 
 
 def cameras_of(weights: Mapping[str, Array]) -> list[str]:

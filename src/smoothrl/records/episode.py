@@ -48,6 +48,7 @@ class Frame:
     picture_age: int | None = None
     missing_cameras: list[str] | None = None  # whose last picture was too old to act on
     visual: Array | None = None  # the learner's own encoding of `reduced`, which is not stored
+    keypoints: Array | None = None  # likewise
 
 
 @dataclass
@@ -73,6 +74,7 @@ class Decision:
     values: Array | None = None  # (N,): the critics' for the candidates, of which the best ran
     candidates: Array | None = None  # (N, budget + stride, A): their first rows
     visual: Array | None = None  # (visual_size,): what the head made of the pictures as it decided
+    keypoints: Array | None = None  # (P,): what it made that from
     inference_ns: int = 0  # that the base took over its batch, in real time on either clock
     batch: int = 1
     server: str = ""  # which one answered, where there are several

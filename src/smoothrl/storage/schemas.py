@@ -44,7 +44,7 @@ DECISION = Schema("decision", EPISODE.version, {
     "frame latency_ns inference_ns? batch?": int,
     "logprob?": float | None,
     "server?": str,
-    "state features previous history offset? drawn? legal? values? visual?": Vector,
+    "state features previous history offset? drawn? legal? values? visual? keypoints?": Vector,
     "committed reference correction": Matrix,
 })
 EPISODE_SUMMARY = Schema("episode summary", 1, {

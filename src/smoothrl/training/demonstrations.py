@@ -47,8 +47,7 @@ class Demonstrations:
             self._episodes = [self._episode(shown, i, infer) for i, shown in enumerate(self._shown)]
         for i, episode in enumerate(self._episodes):
             if vision:
-                for frame, row in zip(episode.frames, vision.features(self.clips[i]), strict=True):
-                    frame.visual = row
+                vision.encode_demo(episode, self.clips[i])
             yield episode
 
     def _episode(

@@ -29,6 +29,8 @@ class SavedReplay:
         self._made_from = {key: redact(str(getattr(train, key))) for key in _SETTINGS}
         self._made_from |= {"format": str(REPLAY.version), "run": run.id}
         self._made_from |= {"recordings": run.training.signature(recordings)}
+        if (spec := run.spec()) and spec.visual_size:
+            self._made_from["examples"] = "with keypoints"
         if changed:
             self._made_from["changed"] = str(changed)
 

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from smoothrl.algorithms.networks import MLP, Normaliser
+from smoothrl.algorithms.networks import Normaliser, drawn_mlp
 from smoothrl.algorithms.optimiser import AdamW, cosine_schedule
+from smoothrl.algorithms.residual.displacement import Displacement
 from smoothrl.algorithms.residual.experience import Examples
 from smoothrl.algorithms.residual.spec import ResidualSpec
 
@@ -27,18 +28,21 @@ _SCALED_ON = 8192  # frames, since the chunks of all would take too much memory
 _RATE = 5e-3  # at the top of its cosine schedule; high, since a fit is short
 _DECAY = 0.3  # of the weights; strong, since there are few demonstrations
 _STATE_NOISE = 0.05  # in standard deviations, so that it bears being a little off a demonstration
-_VISUAL_NOISE = 0.1  # and an encoder is less exact on pictures that are new
+_VISUAL_NOISE = 0.3  # so that it heeds many keypoints a little, and none alone
+_KEYPOINT_SCALE = 0.2  # where a picture is 2 wide; one for all, or a still keypoint's jitter grows
 _RIDGE = 1e-3  # of the linear map, since joints move together
 
 
 class Clone(nn.Module):
-    """From what the head perceives (B, perceived_size) to commands (B, horizon * J), in bounds.
+    """From what the head perceives and its keypoints (B, size) to commands (B, horizon * J).
+
+    The commands are in units of the bound.
 
     A target position is mostly where the robot is. A linear map of the state takes that part, and
     leaves the network the small rest.
     """
 
-    linear: Tensor  # (perceived_size, horizon * J)
+    linear: Tensor  # (size, horizon * J)
     offset: Tensor  # (horizon * J,)
     spread: Tensor  # likewise, of the rest. It is zero until the clone has been fitted.
     reach: Tensor  # (J,): as `Examples` has it
@@ -46,9 +50,8 @@ class Clone(nn.Module):
     def __init__(self, spec: ResidualSpec) -> None:
         super().__init__()
         self._spec = spec
-        self.normaliser = Normaliser(spec.perceived_size)
         self.register_buffer("reach", torch.zeros(len(spec.dims)))
-        self._build([*_HIDDEN, len(spec.dims)])
+        self._build([spec.perceived_size, *_HIDDEN, len(spec.dims)], np.random.default_rng(0))
         self.register_load_state_dict_pre_hook(_resize_as_stored)  # type: ignore[no-untyped-call]
 
     @property
@@ -65,8 +68,7 @@ class Clone(nn.Module):
         odds = examples.odds.astype(float) / examples.odds.sum(dtype=float)
         longest = _LONGEST_HORIZON_SEC * self._spec.control_hz
         horizon = max(1, round(min(_HORIZON_SHARE * examples.typical_frames, longest)))
-        self._build([*_HIDDEN, horizon * len(self._spec.dims)])
-        self._initialise(rng)
+        self._build([examples.inputs.shape[1], *_HIDDEN, horizon * len(self._spec.dims)], rng)
         self.reach.copy_(torch.from_numpy(examples.reach))
         perceived, chunks, _ = self._batch(examples, rng.choice(len(odds), _SCALED_ON, p=odds))
         self._fit_scales(perceived, chunks)
@@ -86,16 +88,19 @@ class Clone(nn.Module):
         scales = {"clone_mean": self.normaliser.mean, "clone_scale": self.normaliser.scale}
         return layers | scales | {"clone_linear": self.linear, "clone_reach": self.reach}
 
-    def _build(self, sizes: list[int]) -> None:
-        """With layers of these sizes, since the horizon follows from the demonstrations."""
-        inputs = self._spec.perceived_size
-        *hidden, outputs = sizes
-        with torch.random.fork_rng(devices=[]):  # leave the base's random stream alone
-            self.network = MLP(inputs, hidden, outputs)
+    @property
+    def _has_keypoints(self) -> bool:
+        return len(self.linear) > self._spec.perceived_size
+
+    def _build(self, sizes: list[int], rng: np.random.Generator) -> None:
+        """With layers of these sizes, which follow from the encoder and the demonstrations."""
+        inputs, *hidden, outputs = sizes
+        self.normaliser = Normaliser(inputs)
+        self.network = drawn_mlp(inputs, hidden, outputs, rng)
         self.register_buffer("linear", torch.zeros(inputs, outputs))
         self.register_buffer("offset", torch.zeros(outputs))
         self.register_buffer("spread", torch.zeros(outputs))
-        self.to(self.normaliser.mean.device)
+        self.to(self.reach.device)
 
     def _batch(self, examples: Examples, rows: NDArray[np.intp]) -> tuple[Tensor, Tensor, Tensor]:
         """What is perceived in these rows, the commands from them on, and where those are known.
@@ -108,8 +113,7 @@ class Clone(nn.Module):
         chunks = examples.commands[np.minimum(later, last)]
         stands = examples.is_whole[rows, None, None] & ~spec.space.is_delta[spec.dims]
         is_known = (later <= last)[..., None] | stands
-        perceived = examples.inputs[rows, : spec.perceived_size]
-        return self._flat(perceived), self._flat(chunks), self._flat(is_known)
+        return self._flat(examples.inputs[rows]), self._flat(chunks), self._flat(is_known)
 
     def _flat(self, rows: NDArray[np.generic]) -> Tensor:
         return torch.from_numpy(rows).flatten(1).to(self.offset.device)
@@ -118,6 +122,7 @@ class Clone(nn.Module):
         """And the linear map."""
         spec = self._spec
         self.normaliser.fit(perceived)
+        self.normaliser.scale[spec.perceived_size :] = _KEYPOINT_SCALE
         x = self.normaliser(perceived)
         self.offset.copy_(chunks.mean(dim=0))
         state = x[:, : spec.state_size].double()
@@ -132,24 +137,31 @@ class Clone(nn.Module):
         self, examples: Examples, batches: NDArray[np.intp], rng: np.random.Generator
     ) -> None:
         spec = self._spec
-        noise_spread = np.full(spec.perceived_size, _STATE_NOISE, np.float32)
+        noise_spread = np.full(len(self.linear), _STATE_NOISE, np.float32)
         noise_spread[spec.state_size : spec.state_size + spec.visual_size] = _VISUAL_NOISE
+        noise_spread[spec.perceived_size :] = _VISUAL_NOISE
+        displacement = self._displacement(examples, rng)
         optimiser = AdamW(self.network, _DECAY)
         for update, rows in enumerate(batches):
             perceived, chunks, is_known = self._batch(examples, rows)
             x = self.normaliser(perceived)
+            if displacement:
+                change, way_back = displacement.drawn(rows)
+                x = x + change
+                chunks = chunks + way_back
             wanted = (chunks - self.offset - x @ self.linear) / self.spread
             noise = self._flat(noise_spread * rng.standard_normal(x.shape, np.float32))
             errors = functional.smooth_l1_loss(self.network(x + noise), wanted, reduction="none")
             rate = _RATE * cosine_schedule(update / len(batches))
             optimiser.descend((errors * is_known).mean(), rate)
 
-    @torch.no_grad()
-    def _initialise(self, rng: np.random.Generator) -> None:
-        for weight, bias in self.network.pairs:
-            most = max(1, weight.shape[1]) ** -0.5
-            weight.copy_(torch.from_numpy(rng.uniform(-most, most, weight.shape)))
-            bias.zero_()
+    def _displacement(self, examples: Examples, rng: np.random.Generator) -> Displacement | None:
+        """It needs keypoints, and a state that tells how the robot moved."""
+        spec = self._spec
+        if not (self._has_keypoints and spec.state_size):
+            return None
+        inputs = self.normaliser(self._flat(examples.inputs))
+        return Displacement(spec, examples, inputs, len(self.offset) // len(spec.dims), rng)
 
 
 def _resize_as_stored(clone: Clone, state: dict[str, Tensor], prefix: str, *_: object) -> None:
@@ -157,4 +169,5 @@ def _resize_as_stored(clone: Clone, state: dict[str, Tensor], prefix: str, *_: o
     layers = f"{prefix}network.layers."
     count = sum(key.startswith(layers) for key in state) // 2
     if count:
-        clone._build([len(state[f"{layers}{i}.bias"]) for i in range(count)])
+        outputs = [len(state[f"{layers}{i}.bias"]) for i in range(count)]
+        clone._build([len(state[f"{prefix}linear"]), *outputs], np.random.default_rng(0))

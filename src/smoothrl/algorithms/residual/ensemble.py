@@ -26,15 +26,18 @@ class Ensemble:
         self._sums = np.zeros(self._shape, np.float32)  # by frame, from the last one on
         self._totals = np.zeros_like(self._say)
 
-    def chunk(self, perceived: Array) -> Array:
+    def chunk(self, perceived: Array, keypoints: Array) -> Array:
         """(horizon, J), in units of the bound, from the frame of what is perceived."""
-        x = mlp.normalised(perceived, self._weights, "clone_")
+        usual = self._weights["clone_mean"][len(perceived) :]
+        if len(keypoints) != len(usual):  # they are another encoder's, or this clone reads none
+            keypoints = usual
+        x = mlp.normalised(np.concatenate([perceived, keypoints]), self._weights, "clone_")
         chunk: Array = x @ self._weights["clone_linear"] + mlp.forward(self._layers, x)
         return chunk.reshape(self._shape)
 
-    def command(self, frame: int, perceived: Array) -> Array:
+    def command(self, frame: int, perceived: Array, keypoints: Array) -> Array:
         """(J,), for this frame. Frames come in order, and some may be left out."""
-        sums = self._say * self.chunk(perceived)
+        sums = self._say * self.chunk(perceived, keypoints)
         totals = self._say.copy()
         kept = slice(frame - self._frame, None)
         count = len(self._sums[kept])

@@ -18,14 +18,14 @@ _FEWEST_SUCCESSES = 5  # that are cloned without a demonstration
 _COMPARED = 30  # the recent successes that one's length is compared with
 _OWN_WEIGHT = 0.5  # of an own success's frame among the examples, beside a demonstration's
 _UNLIMITED = 2**62  # rows, since no demonstration is ever dropped
-_OF_AN_EXAMPLE = ("inputs", "command", "counts", "reward", "strides")
+_OF_AN_EXAMPLE = ("inputs", "keypoints", "command", "counts", "reward", "strides")
 
 
 @dataclass(frozen=True)
 class Examples:
     """What the clone learns from: episodes and takeovers in turn, with a row for each frame."""
 
-    inputs: Array  # (N, input_size)
+    inputs: Array  # (N, size): what the head perceived, and then its keypoints
     commands: Array  # (N, J)
     odds: Array  # (N,): of drawing each row, which may be 0
     last_rows: NDArray[np.intp]  # (N,): of each row's episode or takeover
@@ -57,7 +57,7 @@ class Experience:
     def add(self, columns: Columns, success: bool = False, task: str = "") -> None:
         if not columns:
             return
-        self.replay.add(marked(columns, is_demo=False))
+        self.replay.add(marked(_for_critics(columns), is_demo=False))
         if success:
             lengths = self._lengths[task]
             lengths.append(len(columns["frame"]))
@@ -70,7 +70,7 @@ class Experience:
             return
         rows = np.flatnonzero(shown[: len(columns["frame"]) - 1])
         if len(rows):
-            steered = {name: columns[name][rows] for name in _OF_AN_EXAMPLE}
+            steered = {name: column[rows] for name, column in _as_example(columns).items()}
             steered["strides"][np.diff(rows, append=-1) != 1] = 0  # as an episode's last row has
             self._takeovers.add(steered)
 
@@ -78,11 +78,11 @@ class Experience:
         if not columns:
             return
         is_exemplary = success and self._actor_imitates
-        self._demos.add(marked(columns, is_demo=True, is_exemplary=is_exemplary))
+        self._demos.add(marked(_for_critics(columns), is_demo=True, is_exemplary=is_exemplary))
         if success:
             self._shown.add(_as_example(columns))
 
-    def examples(self) -> Examples | None:
+    def examples(self, perceived_size: int) -> Examples | None:
         """None while there is too little to clone."""
         own = [part for part in self._successes.values() if len(part)]
         if not len(self._shown) and sum(part.episodes for part in own) < _FEWEST_SUCCESSES:
@@ -99,8 +99,11 @@ class Experience:
             return None
         ends = np.flatnonzero(columns["strides"] == 0)
         lengths = np.diff(ends, prepend=-1)
+        inputs = columns["inputs"][:, :perceived_size]
+        if "keypoints" in columns:
+            inputs = np.hstack([inputs, columns["keypoints"]])
         return Examples(
-            inputs=columns["inputs"],
+            inputs=inputs,
             commands=columns["command"],
             odds=columns["odds"],
             last_rows=ends.repeat(lengths),
@@ -168,4 +171,9 @@ def _travel(columns: Columns) -> Array:
 
 
 def _as_example(columns: Columns) -> Columns:
-    return {name: columns[name] for name in _OF_AN_EXAMPLE}
+    return {name: column for name, column in columns.items() if name in _OF_AN_EXAMPLE}
+
+
+def _for_critics(columns: Columns) -> Columns:
+    """They read no keypoints, which would take most of the memory."""
+    return {name: column for name, column in columns.items() if name != "keypoints"}

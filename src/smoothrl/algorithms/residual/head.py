@@ -17,7 +17,7 @@ from smoothrl.control.seams import BLEND_STRIDES, smooth_seam
 from smoothrl.core.arrays import clipped, silu
 from smoothrl.core.protocols import Array
 from smoothrl.perception.cameras import Sight
-from smoothrl.perception.encoder import encoder_in
+from smoothrl.perception.encoder import encoder_in, keypoint_size
 from smoothrl.records.episode import Decision
 from smoothrl.records.spec import HeadSpec, HeadVersion
 
@@ -63,6 +63,7 @@ class ResidualHead(Head):
         self.is_idle = not (version or exploration)
         self._encoder = encoder_in(self.weights)
         self._visual = np.zeros(spec.visual_size, np.float32)
+        self._keypoints = np.zeros(keypoint_size(self.weights), np.float32)
         self._is_blind = False  # a camera that it needs is missing, so the base acts alone
         self._trust = float(self.weights["trust"][0]) if "trust" in self.weights else 1.0
         is_of_format_2 = version is not None and "trust" not in self.weights
@@ -116,7 +117,8 @@ class ResidualHead(Head):
     def see(self, sight: Sight) -> None:
         if self._encoder:
             self._is_blind = not sight.missing.isdisjoint(self._encoder.cameras)
-            self._visual = self._encoder.features(sight.pictures)
+            self._keypoints = self._encoder.all_keypoints(sight.pictures)
+            self._visual = self._encoder.features(self._keypoints)
 
     def decide(self, proposal: Proposal) -> Decision:
         """Pick a candidate, and draw the chunk's noise. `correct` then acts at every frame."""
@@ -132,7 +134,9 @@ class ResidualHead(Head):
             return decision
         decision.previous = spec.unscaled(self._u)
         decision.history = spec.unscaled(self._history)
-        decision.visual = self._visual if self._encoder else None
+        if self._encoder:
+            decision.visual = self._visual
+            decision.keypoints = self._keypoints
         if self.exploration:
             share = self.choices.get("exploration", 1) * spec.fine_share
             self._offset = share * self.exploration.sample((1, len(spec.dims)))[0]
@@ -156,7 +160,8 @@ class ResidualHead(Head):
         plan = self._plan[row]
         pull = None
         if self._clone and self._imitation:
-            command = self._clone.command(decision.frame + row, self._perceived(state))
+            perceived = self._perceived(state)
+            command = self._clone.command(decision.frame + row, perceived, self._keypoints)
             # Its strength fades in and out as a camera goes missing and comes back.
             self._strength += self._rates * (float(not self._is_blind) - self._strength)
             pull = self._strength * self._pull_to(command, decision.reference[row], self._imitation)
@@ -190,6 +195,8 @@ class ResidualHead(Head):
         self._context = spec.features(decision, self.weights)
         if decision.visual is not None:
             self._visual = decision.visual
+        if decision.keypoints is not None:
+            self._keypoints = decision.keypoints
         plan = spec.ahead(spec.effects(decision.reference))[0]
         # Its networks are compared, and not its choices, which every episode's result may turn.
         pull = self._pull_from(decision.state, decision.reference[0], gain=1.0)
@@ -213,7 +220,8 @@ class ResidualHead(Head):
         """(..., J): the pull by this state alone, without the clone's earlier chunks."""
         if not (self._clone and gain):
             return self._zeros
-        return self._pull_to(self._clone.chunk(self._perceived(state))[0], rows, gain)
+        chunk = self._clone.chunk(self._perceived(state), self._keypoints)
+        return self._pull_to(chunk[0], rows, gain)
 
     def _perceived(self, state: Array) -> Array:
         return np.concatenate([state, self._visual, self._context], dtype=np.float32)

@@ -182,7 +182,8 @@ class Residual(ActorCritic):
         return count
 
     def fit_clone(self, rng: np.random.Generator) -> int:
-        examples = self.experience.examples() if self.spec.may_clone else None
+        spec = self.spec
+        examples = self.experience.examples(spec.perceived_size) if spec.may_clone else None
         return self.clone.fit(examples, rng) if examples else 0
 
     def fit_scales(self) -> None:

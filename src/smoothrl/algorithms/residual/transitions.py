@@ -1,6 +1,7 @@
 """From an episode to what the critics learn from: one pure function, which gives these columns.
 
 inputs      (N, input_size): what the head read. They end with the effect that was planned.
+keypoints   (N, P): the encoder's, if there is one
 ran         (N, J): the effect of the references that really ran in the stride, and of the pull
 action      (N, J): what was added to those, by the head, its noise, the limits or a person
 command     (N, J): what was executed at this frame, in units of the bound
@@ -28,6 +29,7 @@ from smoothrl.algorithms.outcome import outcome
 from smoothrl.algorithms.replay import Columns
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.core.protocols import Array, Mask
+from smoothrl.perception.encoder import keypoint_size
 from smoothrl.records.episode import Decision, Episode
 from smoothrl.records.takeovers import takeovers_in
 
@@ -102,7 +104,20 @@ def transitions(
         "is_start": read.is_start,
         "episode": np.full(count + 1, episode.index),
     }
+    if size := keypoint_size(encoder):
+        columns["keypoints"] = _keypoints(episode, size)[at_most_last]
     return {name: np.asarray(column, np.float32) for name, column in columns.items()}
+
+
+def _keypoints(episode: Episode, size: int) -> Array:
+    """(T, size). A frame that has none keeps the last."""
+    latest = np.zeros(size, np.float32)
+    rows = []
+    for frame in episode.frames:
+        if frame.keypoints is not None:
+            latest = frame.keypoints
+        rows.append(latest)
+    return np.stack(rows)
 
 
 def _last_decision(episode: Episode) -> Decision | None:

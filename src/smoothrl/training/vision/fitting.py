@@ -97,7 +97,7 @@ class Fitting:
         """
         states = self._targets.states
         held_out = self._with_more_starts(held_out)
-        features = np.concatenate([encoded(self._network, clip.pictures) for clip in self._clips])
+        features = np.vstack([encoded(self._network, clip.pictures)[0] for clip in self._clips])
         features = (features - features.mean(axis=0)) / (features.std(axis=0) + _FEATURE_NOISE)
         from_state = self._probe(states, fitted)
         from_both = self._probe(np.hstack([states, features]), fitted)
@@ -182,8 +182,8 @@ class Fitting:
 
 
 @torch.no_grad()
-def encoded(network: VisionNetwork, pictures: dict[str, NDArray[np.uint8]]) -> NDArray[np.float32]:
-    """Each camera's (N, h, w, 3) to (N, size)."""
+def encoded(network: VisionNetwork, pictures: dict[str, NDArray[np.uint8]]) -> tuple[Array, Array]:
+    """Each camera's (N, h, w, 3) to the features (N, size) and the keypoints (N, P)."""
     device = network.output.weight.device
     parts = []
     for first in range(0, len(pictures[network.cameras[0]]), _ENCODED_AT_ONCE):
@@ -191,8 +191,9 @@ def encoded(network: VisionNetwork, pictures: dict[str, NDArray[np.uint8]]) -> N
         batch = {
             name: torch.from_numpy(pictures[name][rows]).to(device) for name in network.cameras
         }
-        parts.append(network(network.keypoints(batch)).cpu().numpy())
-    return np.concatenate(parts)
+        parts.append(network.keypoints(batch))
+    keypoints = torch.cat(parts)
+    return network(keypoints).cpu().numpy(), keypoints.flatten(1).cpu().numpy()
 
 
 def _errors(predicted: Tensor, wanted: NDArray[np.float32]) -> Tensor:

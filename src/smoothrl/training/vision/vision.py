@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from smoothrl.algorithms.encoder_recipe import EncoderRecipe
 from smoothrl.core import seeds
 from smoothrl.core.protocols import Array
-from smoothrl.perception.encoder import PREFIX, cameras_of
-from smoothrl.records.episode import Episode
+from smoothrl.perception.encoder import cameras_of, keypoint_size
+from smoothrl.records.episode import Episode, Frame
 from smoothrl.records.spec import HeadSpec
 from smoothrl.training.vision.clips import Clip, target_size, targets_of
 from smoothrl.training.vision.fitting import BATCH, Fitting, encoded
@@ -105,25 +106,21 @@ class Vision:
             fitting.refine()
         self._network = network
 
-    def features(self, clip: Clip) -> Array:
-        """(T, visual_size). Between the frames that the clip has, they are interpolated."""
-        length = len(clip.states)
-        if self._network is None:
-            return np.zeros((length, self._spec.visual_size), np.float32)
-        columns = encoded(self._network, clip.pictures).T
-        return np.stack([np.interp(np.arange(length), clip.frames, c) for c in columns], axis=1)
+    def encode_demo(self, episode: Episode, clip: Clip) -> None:
+        """Give `visual` and `keypoints` to each frame. Between pictures, interpolate them."""
+        numbers = np.arange(len(episode.frames))
+        rows = self._encoded(clip.pictures, len(clip.frames))
+        columns = [np.interp(numbers, clip.frames, column) for column in rows.T]
+        self._give(episode.frames, np.stack(columns, axis=1, dtype=np.float32))
 
     def encode(self, episode: Episode) -> None:
-        """Give `visual` to each frame whose pictures the head could act on."""
+        """Give them to each frame whose pictures the head could act on."""
         cameras = set(self.cameras)
         frames = [f for f in episode.frames if cameras <= f.reduced.keys()]
         frames = [frame for frame in frames if cameras.isdisjoint(frame.missing_cameras or ())]
-        features = np.zeros((len(frames), self._spec.visual_size), np.float32)
-        if self._network and frames:
+        if frames:
             pictures = {name: np.stack([f.reduced[name] for f in frames]) for name in cameras}
-            features = encoded(self._network, pictures)
-        for frame, row in zip(frames, features, strict=True):
-            frame.visual = row
+            self._give(frames, self._encoded(pictures, len(frames)))
 
     def arrays(self) -> dict[str, Array]:
         """For a checkpoint. Those that start with `vision.` are also part of each head."""
@@ -140,9 +137,21 @@ class Vision:
         if self.is_fitted and len(arrays["decoder.explained"]):
             self.explained = float(arrays["decoder.explained"][0])
         if cameras := cameras_of(arrays):
-            points = arrays[f"{PREFIX}hidden.weight"].shape[1] // 2
+            points = keypoint_size(arrays) // 2
             self._network = self._new_network(cameras, points // len(cameras))
             self._network.load_arrays(arrays)
+
+    def _encoded(self, pictures: dict[str, NDArray[np.uint8]], count: int) -> Array:
+        """(count, visual_size + P): the features, and then the keypoints."""
+        if self._network is None:
+            return np.zeros((count, self._spec.visual_size), np.float32)
+        return np.hstack(encoded(self._network, pictures))
+
+    def _give(self, frames: Sequence[Frame], rows: Array) -> None:
+        size = self._spec.visual_size
+        for frame, row in zip(frames, rows, strict=True):
+            frame.visual = row[:size]
+            frame.keypoints = row[size:]
 
     def _new_network(self, cameras: Iterable[str], keypoints: int = KEYPOINTS) -> VisionNetwork:
         spec = self._spec
