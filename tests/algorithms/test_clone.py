@@ -1,5 +1,7 @@
 """The clone's chunks, and the mean over them that the robot runs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -30,6 +32,7 @@ def clone_of(path, copies=4):
         is_whole=np.ones(count, bool),
         typical_frames=FRAMES,
         reach=np.zeros(3, np.float32),
+        demos=count // FRAMES,
     )
     clone = Clone(spec)
     clone.fit(examples, np.random.default_rng(0))
@@ -92,6 +95,7 @@ def approaches(mode, reach=0.3):
         is_whole=np.ones(count, bool),
         typical_frames=FRAMES,
         reach=np.zeros(3, np.float32),
+        demos=count // FRAMES,
     )
 
 
@@ -116,3 +120,17 @@ def test_it_undoes_a_late_miss_that_no_demonstration_shows(mode):
     restored = Clone(spec)
     restored.load_state_dict(clone.state_dict())
     np.testing.assert_equal(as_arrays(restored.tensors()), as_arrays(clone.tensors()))
+
+
+def test_hundreds_of_demonstrations_get_a_larger_network_that_a_checkpoint_restores():
+    spec, examples = approaches("position")
+    odds = np.zeros_like(examples.odds)
+    odds[:2] = 1  # so that a fit is short
+    sizes = []
+    for demos in (50, 200):
+        clone = Clone(spec)
+        clone.fit(replace(examples, odds=odds, demos=demos), np.random.default_rng(0))
+        restored = Clone(spec)
+        restored.load_state_dict(clone.state_dict())
+        sizes.append(sum(weight.numel() for weight in restored.parameters()))
+    assert sizes[1] > 4 * sizes[0]

@@ -4,6 +4,8 @@ It gives a chunk of commands from this very frame on, which ensemble.py runs. On
 this frame's would stop for good wherever a demonstration pauses.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -16,17 +18,29 @@ from smoothrl.algorithms.residual.displacement import Displacement
 from smoothrl.algorithms.residual.experience import Examples
 from smoothrl.algorithms.residual.spec import ResidualSpec
 
-_HIDDEN = (128, 128)
+
+@dataclass(frozen=True)
+class _Size:
+    """A network, and how it is fitted."""
+
+    hidden: tuple[int, ...]
+    rate: float  # at the top of its cosine schedule
+    decay: float  # of the weights
+    passes: int  # over the examples, within the limits on the updates
+    most_updates: int
+
+
+# A larger network learns a few dozen scenes by heart, and the small one cannot tell hundreds apart.
+_SMALL = _Size((128, 128), rate=5e-3, decay=0.3, passes=60, most_updates=6000)
+_LARGE = _Size((256, 256, 256), rate=2e-3, decay=0.1, passes=100, most_updates=8000)
+_MANY_DEMOS = 150  # of each task, from which a clone that reads keypoints is large
+
 _HORIZON_SHARE = 0.2  # of an episode, which a chunk spans
 _LONGEST_HORIZON_SEC = 1.0  # longer than a pause within a task, and then the scene may have changed
-_PASSES = 60  # over the examples, within the next two limits
 _FEWEST_UPDATES = 1500  # about a second
-_MOST_UPDATES = 6000
 _MOST_PASSES = 300  # so that a few examples take less time still
 _BATCH = 256  # frames
 _SCALED_ON = 8192  # frames, since the chunks of all would take too much memory
-_RATE = 5e-3  # at the top of its cosine schedule; high, since a fit is short
-_DECAY = 0.3  # of the weights; strong, since there are few demonstrations
 _STATE_NOISE = 0.05  # in standard deviations, so that it bears being a little off a demonstration
 _VISUAL_NOISE = 0.3  # so that it heeds many keypoints a little, and none alone
 _KEYPOINT_SCALE = 0.2  # where a picture is 2 wide; one for all, or a still keypoint's jitter grows
@@ -51,7 +65,7 @@ class Clone(nn.Module):
         super().__init__()
         self._spec = spec
         self.register_buffer("reach", torch.zeros(len(spec.dims)))
-        self._build([spec.perceived_size, *_HIDDEN, len(spec.dims)], np.random.default_rng(0))
+        self._build([spec.perceived_size, len(spec.dims)], np.random.default_rng(0))
         self.register_load_state_dict_pre_hook(_resize_as_stored)  # type: ignore[no-untyped-call]
 
     @property
@@ -68,15 +82,16 @@ class Clone(nn.Module):
         odds = examples.odds.astype(float) / examples.odds.sum(dtype=float)
         longest = _LONGEST_HORIZON_SEC * self._spec.control_hz
         horizon = max(1, round(min(_HORIZON_SHARE * examples.typical_frames, longest)))
-        self._build([examples.inputs.shape[1], *_HIDDEN, horizon * len(self._spec.dims)], rng)
+        size = self._size_for(examples)
+        self._build([examples.inputs.shape[1], *size.hidden, horizon * len(self._spec.dims)], rng)
         self.reach.copy_(torch.from_numpy(examples.reach))
         perceived, chunks, _ = self._batch(examples, rng.choice(len(odds), _SCALED_ON, p=odds))
         self._fit_scales(perceived, chunks)
 
         batches = np.count_nonzero(odds) / _BATCH
-        wanted = max(_PASSES * batches, _FEWEST_UPDATES)
-        updates = max(1, int(min(wanted, _MOST_UPDATES, _MOST_PASSES * batches)))
-        self._descend(examples, rng.choice(len(odds), (updates, _BATCH), p=odds), rng)
+        wanted = max(size.passes * batches, _FEWEST_UPDATES)
+        updates = max(1, int(min(wanted, size.most_updates, _MOST_PASSES * batches)))
+        self._descend(examples, rng.choice(len(odds), (updates, _BATCH), p=odds), size, rng)
         return updates
 
     def tensors(self) -> dict[str, Tensor]:
@@ -88,9 +103,12 @@ class Clone(nn.Module):
         scales = {"clone_mean": self.normaliser.mean, "clone_scale": self.normaliser.scale}
         return layers | scales | {"clone_linear": self.linear, "clone_reach": self.reach}
 
-    @property
-    def _has_keypoints(self) -> bool:
-        return len(self.linear) > self._spec.perceived_size
+    def _has_keypoints(self, examples: Examples) -> bool:
+        return bool(examples.inputs.shape[1] > self._spec.perceived_size)
+
+    def _size_for(self, examples: Examples) -> _Size:
+        has_many = examples.demos >= _MANY_DEMOS * max(1, len(self._spec.reads.tasks))
+        return _LARGE if has_many and self._has_keypoints(examples) else _SMALL
 
     def _build(self, sizes: list[int], rng: np.random.Generator) -> None:
         """With layers of these sizes, which follow from the encoder and the demonstrations."""
@@ -134,14 +152,14 @@ class Clone(nn.Module):
         self.spread.copy_((centred - x @ self.linear).std(dim=0, correction=0) + 1e-4)
 
     def _descend(
-        self, examples: Examples, batches: NDArray[np.intp], rng: np.random.Generator
+        self, examples: Examples, batches: NDArray[np.intp], size: _Size, rng: np.random.Generator
     ) -> None:
         spec = self._spec
         noise_spread = np.full(len(self.linear), _STATE_NOISE, np.float32)
         noise_spread[spec.state_size : spec.state_size + spec.visual_size] = _VISUAL_NOISE
         noise_spread[spec.perceived_size :] = _VISUAL_NOISE
         displacement = self._displacement(examples, rng)
-        optimiser = AdamW(self.network, _DECAY)
+        optimiser = AdamW(self.network, size.decay)
         for update, rows in enumerate(batches):
             perceived, chunks, is_known = self._batch(examples, rows)
             x = self.normaliser(perceived)
@@ -152,13 +170,13 @@ class Clone(nn.Module):
             wanted = (chunks - self.offset - x @ self.linear) / self.spread
             noise = self._flat(noise_spread * rng.standard_normal(x.shape, np.float32))
             errors = functional.smooth_l1_loss(self.network(x + noise), wanted, reduction="none")
-            rate = _RATE * cosine_schedule(update / len(batches))
+            rate = size.rate * cosine_schedule(update / len(batches))
             optimiser.descend((errors * is_known).mean(), rate)
 
     def _displacement(self, examples: Examples, rng: np.random.Generator) -> Displacement | None:
         """It needs keypoints, and a state that tells how the robot moved."""
         spec = self._spec
-        if not (self._has_keypoints and spec.state_size):
+        if not (self._has_keypoints(examples) and spec.state_size):
             return None
         inputs = self.normaliser(self._flat(examples.inputs))
         return Displacement(spec, examples, inputs, len(self.offset) // len(spec.dims), rng)

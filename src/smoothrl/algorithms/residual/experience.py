@@ -32,6 +32,7 @@ class Examples:
     is_whole: Mask  # (N,): in an episode, after whose end nothing is left to do
     typical_frames: float  # of an episode
     reach: Array  # (J,): the widest range that a demonstration's commands add up to
+    demos: int  # how many of the episodes are demonstrations
 
 
 class Experience:
@@ -110,6 +111,7 @@ class Experience:
             is_whole=columns["is_whole"] == 1,
             typical_frames=float(np.median(lengths[columns["is_whole"][ends] == 1])),
             reach=np.max([0 * columns["command"][0], *map(_travel, self._shown)], axis=0),
+            demos=self._shown.episodes,
         )
 
     def arrays(self, name: str) -> dict[str, Any]:
