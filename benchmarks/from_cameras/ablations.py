@@ -38,6 +38,7 @@ def _always(name, option):
 
 # `train.algorithm` names each of these, by its part's name in capitals.
 NO_CLONE = _with_learner(fit_clone=lambda learner, rng: 0)
+NO_DISPLACEMENT = _with_learner(tuning=Tuning(displacement=0))
 NO_CRITICS = _with_learner(tuning=Tuning(trust=0))
 NO_REFIT = _with_learner(encoder_recipe=EncoderRecipe(first_refit=None))
 NO_AUGMENTATION = _with_learner(

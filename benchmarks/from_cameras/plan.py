@@ -39,6 +39,7 @@ ABLATED = (*_SEEING, *_BY_TRIAL, "pick-throw")
 ABLATIONS = {
     "whole": ("The whole learner", ABLATED),
     "no-clone": ("No clone", _SEEING),
+    "no-displacement": ("The clone's examples are not displaced", _SEEING),
     "no-critics": ("The actor does not follow the critics", (*_SEEING, *_BY_TRIAL)),
     "no-refit": ("The encoder learns from the demonstrations alone", _SEEING),
     "no-augmentation": ("The encoder is fitted with no shift, noise or missing camera", _SEEING),

@@ -13,6 +13,7 @@ from smoothrl.algorithms.residual.clone import Clone
 from smoothrl.algorithms.residual.ensemble import Ensemble
 from smoothrl.algorithms.residual.experience import Examples
 from smoothrl.algorithms.residual.spec import ResidualSpec
+from smoothrl.algorithms.residual.tuning import Tuning
 
 FRAMES = 60
 NO_KEYPOINTS = np.zeros(0, np.float32)
@@ -34,7 +35,7 @@ def clone_of(path, copies=4):
         reach=np.zeros(3, np.float32),
         demos=count // FRAMES,
     )
-    clone = Clone(spec)
+    clone = Clone(spec, Tuning())
     clone.fit(examples, np.random.default_rng(0))
     return clone, spec
 
@@ -54,7 +55,7 @@ def test_it_goes_on_where_a_demonstration_pauses_and_stands_where_that_ends(fitt
 
 def test_a_checkpoint_restores_it_with_its_horizon(fitted):
     clone, spec = fitted
-    restored = Clone(spec)
+    restored = Clone(spec, Tuning())
     restored.load_state_dict(clone.state_dict())
     assert restored.linear.shape == (2, 3 * FRAMES // 5)
     np.testing.assert_equal(as_arrays(restored.tensors()), as_arrays(clone.tensors()))
@@ -106,7 +107,7 @@ def keypoints_of(hand, place):
 @pytest.mark.parametrize("mode", ["position", "delta"])
 def test_it_undoes_a_late_miss_that_no_demonstration_shows(mode):
     spec, examples = approaches(mode)
-    clone = Clone(spec)
+    clone = Clone(spec, Tuning())
     clone.fit(examples, np.random.default_rng(0))
     ensemble = Ensemble(as_arrays(clone.tensors()), 3)
     place, miss = 0.4, 0.08
@@ -117,7 +118,7 @@ def test_it_undoes_a_late_miss_that_no_demonstration_shows(mode):
     assert abs(hand[0] - place) < miss / 3
     assert hand[1] < 0.15
 
-    restored = Clone(spec)
+    restored = Clone(spec, Tuning())
     restored.load_state_dict(clone.state_dict())
     np.testing.assert_equal(as_arrays(restored.tensors()), as_arrays(clone.tensors()))
 
@@ -128,9 +129,9 @@ def test_hundreds_of_demonstrations_get_a_larger_network_that_a_checkpoint_resto
     odds[:2] = 1  # so that a fit is short
     sizes = []
     for demos in (50, 200):
-        clone = Clone(spec)
+        clone = Clone(spec, Tuning())
         clone.fit(replace(examples, odds=odds, demos=demos), np.random.default_rng(0))
-        restored = Clone(spec)
+        restored = Clone(spec, Tuning())
         restored.load_state_dict(clone.state_dict())
         sizes.append(sum(weight.numel() for weight in restored.parameters()))
     assert sizes[1] > 4 * sizes[0]

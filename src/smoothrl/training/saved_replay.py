@@ -29,8 +29,6 @@ class SavedReplay:
         self._made_from = {key: redact(str(getattr(train, key))) for key in _SETTINGS}
         self._made_from |= {"format": str(REPLAY.version), "run": run.id}
         self._made_from |= {"recordings": run.training.signature(recordings)}
-        if (spec := run.spec()) and spec.visual_size:
-            self._made_from["examples"] = "with keypoints"
         if changed:
             self._made_from["changed"] = str(changed)
 
@@ -48,10 +46,7 @@ class SavedReplay:
             arrays, about = read_tensors(self._path, REPLAY)
         except InputError:
             return None
-        made_from = dict(about["made_from"])
-        if made_from.get("skip_outliers") == "False":  # as earlier releases wrote by default
-            del made_from["skip_outliers"]
-        if made_from != self._made_from:
+        if about["made_from"] != self._made_from:
             return None
         learner.load_replay(arrays)
         return dict(about["progress"])

@@ -17,6 +17,7 @@ from smoothrl.algorithms.optimiser import AdamW, cosine_schedule
 from smoothrl.algorithms.residual.displacement import Displacement
 from smoothrl.algorithms.residual.experience import Examples
 from smoothrl.algorithms.residual.spec import ResidualSpec
+from smoothrl.algorithms.residual.tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,10 @@ class Clone(nn.Module):
     spread: Tensor  # likewise, of the rest. It is zero until the clone has been fitted.
     reach: Tensor  # (J,): as `Examples` has it
 
-    def __init__(self, spec: ResidualSpec) -> None:
+    def __init__(self, spec: ResidualSpec, tuning: Tuning) -> None:
         super().__init__()
         self._spec = spec
+        self._tuning = tuning
         self.register_buffer("reach", torch.zeros(len(spec.dims)))
         self._build([spec.perceived_size, len(spec.dims)], np.random.default_rng(0))
         self.register_load_state_dict_pre_hook(_resize_as_stored)  # type: ignore[no-untyped-call]
@@ -179,7 +181,8 @@ class Clone(nn.Module):
         if not (self._has_keypoints(examples) and spec.state_size):
             return None
         inputs = self.normaliser(self._flat(examples.inputs))
-        return Displacement(spec, examples, inputs, len(self.offset) // len(spec.dims), rng)
+        horizon = len(self.offset) // len(spec.dims)
+        return Displacement(spec, examples, inputs, horizon, self._tuning.displacement, rng)
 
 
 def _resize_as_stored(clone: Clone, state: dict[str, Tensor], prefix: str, *_: object) -> None:

@@ -17,7 +17,6 @@ from smoothrl.algorithms.residual.experience import Examples
 from smoothrl.algorithms.residual.spec import ResidualSpec
 
 _SPAN = 0.5  # of a chunk, over which motion is measured
-_SIZE = 0.3  # of that motion: the standard deviation of a displacement
 _RETURN = 0.4  # of a chunk, in which a displacement fades to 1/e
 _RIDGE = 1e-3  # since joints move together
 
@@ -35,6 +34,7 @@ class Displacement:
     """`inputs` (N, size) are the clone's, normalised, for each row of the examples.
 
     A displacement (J,) is in units of the bound: a change of a target, or a sum of deltas.
+    Its standard deviation is `spread` times the usual motion.
     """
 
     def __init__(
@@ -43,6 +43,7 @@ class Displacement:
         examples: Examples,
         inputs: Tensor,
         horizon: int,
+        spread: float,
         rng: np.random.Generator,
     ) -> None:
         self._examples = examples
@@ -59,7 +60,7 @@ class Displacement:
         places = np.where(is_delta, sums, examples.commands)
         commanded = inputs.new_tensor(places[later] - places[self._rows])
         self._usual = commanded.square().mean(dim=0).sqrt() + 1e-9
-        self._spread = inputs.new_tensor(_SIZE * may_move)
+        self._spread = inputs.new_tensor(spread * may_move)
         states = inputs[:, : self._state_size]
         moved = states[later] - states[self._rows]
         self._to_state = _regressed(commanded / self._usual, moved)

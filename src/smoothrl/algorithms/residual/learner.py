@@ -74,7 +74,7 @@ class Residual(ActorCritic):
         self.actor = Actor(size, config.actor_hidden, dims)
         self.average_actor = copy.deepcopy(self.actor).requires_grad_(False)
         self.delayed_actor = Actor(size + dims, config.actor_hidden, dims)
-        self.clone = Clone(spec)
+        self.clone = Clone(spec, self.tuning)
         self.register_buffer("pace", torch.ones(()))
         self.register_buffer("trust", torch.zeros(()))
         self.register_buffer("limits", torch.tensor(spec.effect_limits), persistent=False)

@@ -15,6 +15,7 @@ class Tuning:
     whitens: bool = True  # the state is decorrelated in front of the networks
     success_weight: float = 1.0  # of the actor's pull toward what it did in a success
     miss: float = 0.45  # in bounds: the spread of the base's misses that the actor learns to undo
+    displacement: float = 0.3  # of the motion in half a chunk: the spread of the clone's examples
     coherence: float = 1.0  # in logits: against a candidate, for an average miss of the committed
     blend: float = (
         BLEND_STRIDES  # of a stride, in which a jump between two chunks' targets fades to 1/e
