@@ -12,7 +12,8 @@ def episode(frames, name=0):
     rows = np.arange(frames + 1, dtype=np.float32)
     zeros = dict.fromkeys(("reward", "own", "is_start", "delayed", "command"), 0 * rows)
     zeros["counts"] = 1 + 0 * rows
-    return zeros | {"frame": rows, "strides": np.sign(frames - rows), "inputs": 0 * rows + name}
+    inputs = 0 * rows[:, None] + name
+    return zeros | {"frame": rows, "strides": np.sign(frames - rows), "inputs": inputs}
 
 
 def drawn(experience):
@@ -20,8 +21,8 @@ def drawn(experience):
 
 
 def imitated(experience):
-    examples = experience.examples()
-    return set(examples.inputs) if examples else set()
+    examples = experience.examples(perceived_size=1)
+    return set(examples.inputs.flat) if examples else set()
 
 
 def test_a_failure_and_a_slow_success_are_learned_from_and_not_imitated():
@@ -32,7 +33,7 @@ def test_a_failure_and_a_slow_success_are_learned_from_and_not_imitated():
     for name, (frames, success) in enumerate(outcomes):
         experience.add(episode(frames, name), success)
     assert imitated(experience) == {-1, 0, 1, 4}
-    assert set(experience.everything()["inputs"]) == {-2, -1, 0, 1, 2, 3, 4}
+    assert set(experience.everything()["inputs"].flat) == {-2, -1, 0, 1, 2, 3, 4}
 
 
 def test_only_the_newest_successes_are_imitated_and_a_demonstration_always_is():
@@ -55,7 +56,7 @@ def test_an_example_ends_with_its_episode_or_its_takeover():
     experience = Experience(10**4, 1)
     experience.add_demo(episode(2), True)
     experience.add_takeovers(episode(6), np.array([0, 1, 1, 0, 1, 1], bool))
-    examples = experience.examples()
+    examples = experience.examples(perceived_size=1)
     assert examples.last_rows.tolist() == [2, 2, 2, 4, 4, 6, 6]
     assert examples.is_whole.tolist() == 3 * [True] + 4 * [False]
 

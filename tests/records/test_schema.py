@@ -42,7 +42,7 @@ def test_a_missing_mistyped_or_undeclared_key_is_named():
 @pytest.mark.parametrize(
     ("schema", "kind", "apart"),
     [
-        (schemas.FRAME, Frame, {"observation", "reduced", "visual"}),
+        (schemas.FRAME, Frame, {"observation", "reduced", "visual", "keypoints"}),
         (schemas.DECISION, Decision, {"observation", "embeddings", "candidates"}),
         (schemas.EPISODE, Episode, {"frames", "decisions", "pictures", "condensed"}),
         (schemas.EPISODE_SUMMARY, EpisodeSummary, set()),

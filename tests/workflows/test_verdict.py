@@ -11,6 +11,7 @@ from verdict_fakes import Touchy, break_the_learner
 import smoothrl
 from helpers import fake_settings, wait_until
 from live import HARDWARE, Live
+from smoothrl.algorithms.residual.head import ResidualHead
 from smoothrl.cli import output, releases
 from smoothrl.config.settings import merge, validate
 from smoothrl.monitoring import client
@@ -78,12 +79,12 @@ def test_a_head_at_0_percent_leaves_the_base_deployed_and_everything_says_so(cap
 
     assert smoothrl.deploy("run", episodes=1, progress=False)["version"] == 0
     assert verdict["text"] in capsys.readouterr().err
-    assert RegistryWatcher(RUN, None, print).version is None
+    assert RegistryWatcher(RUN, ResidualHead, print).version is None
     exported = exports.head(RUN.path, None, Path("base"))
     assert (exported["version"], exported["verdict"]) == (0, verdict)
     assert smoothrl.evaluate("base", progress=False) == summary["base"]
 
-    assert RegistryWatcher(RUN, None, print, named=1).version.version == 1
+    assert RegistryWatcher(RUN, ResidualHead, print, named=1).version.version == 1
     exports.head(RUN.path, "1", Path("head"))
     assert verdict_of(RunFolder(Path("head"))).deployed == 1
     releases.promote(RUN.path, "1")

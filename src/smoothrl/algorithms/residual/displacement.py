@@ -22,7 +22,7 @@ _RIDGE = 1e-3  # since joints move together
 
 # Of the network that gives the Jacobian.
 _HIDDEN = 64
-_UPDATES = 600
+_MOST_UPDATES = 600
 _BATCH = 256  # frames
 _RATE = 2e-2
 _DECAY = 0.1
@@ -87,7 +87,8 @@ class Displacement:
         outputs = (inputs.shape[1] - self._state_size) * len(self._spread)
         network = drawn_mlp(inputs.shape[1], [_HIDDEN], outputs, rng).to(inputs.device)
         optimiser = AdamW(network, _DECAY)
-        for update in range(_UPDATES):
+        updates = min(_MOST_UPDATES, len(self._rows))  # so that a few examples take less time
+        for update in range(updates):
             rows = rng.choice(self._rows, _BATCH)
             gaps = rng.integers(1, self._span + 1, _BATCH)
             first = inputs[rows]
@@ -96,7 +97,7 @@ class Displacement:
             moved, seen = change.tensor_split([self._state_size], dim=1)
             foreseen = self._foreseen(network, halfway, moved)
             loss = functional.smooth_l1_loss(foreseen, seen, beta=_SQUARED_UP_TO)
-            optimiser.descend(loss, _RATE * cosine_schedule(update / _UPDATES))
+            optimiser.descend(loss, _RATE * cosine_schedule(update / updates))
         return network
 
     def _foreseen(self, network: MLP, inputs: Tensor, moved: Tensor) -> Tensor:
