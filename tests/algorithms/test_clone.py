@@ -21,19 +21,27 @@ NO_KEYPOINTS = np.zeros(0, np.float32)
 PATH = np.interp(np.arange(FRAMES + 1), [0, 20, 25, 45], [0, 1, 1, 2]).astype(np.float32)
 
 
-def clone_of(path, copies=4):
-    """Its robot reports its last command."""
-    spec = ResidualSpec.of(Bench(environment={"action_mode": "position"}).spec)
-    count = copies * FRAMES
-    examples = Examples(
-        inputs=np.tile(path[:-1, None], (copies, 2)),
-        commands=np.tile(path[1:, None], (copies, 3)),
+def examples_of(inputs, commands):
+    """Demonstrations of FRAMES rows each."""
+    count = len(inputs)
+    return Examples(
+        inputs=inputs,
+        commands=commands,
         odds=np.ones(count, np.float32),
         last_rows=np.arange(FRAMES - 1, count, FRAMES).repeat(FRAMES),
         is_whole=np.ones(count, bool),
         typical_frames=FRAMES,
         reach=np.zeros(3, np.float32),
         demos=count // FRAMES,
+    )
+
+
+def clone_of(path, copies=4):
+    """Its robot reports its last command."""
+    spec = ResidualSpec.of(Bench(environment={"action_mode": "position"}).spec)
+    examples = examples_of(
+        inputs=np.tile(path[:-1, None], (copies, 2)),
+        commands=np.tile(path[1:, None], (copies, 3)),
     )
     clone = Clone(spec, Tuning())
     clone.fit(examples, np.random.default_rng(0))
@@ -87,16 +95,9 @@ def approaches(mode, reach=0.3):
         inputs.append(np.hstack([hand, keypoints_of(hand, place)])[:-1])
         moves = hand[1:] if mode == "position" else np.diff(hand, axis=0)
         commands.append(np.pad(moves, ((0, 0), (0, 1))))
-    count = len(inputs) * FRAMES
-    return spec, Examples(
+    return spec, examples_of(
         inputs=np.vstack(inputs, dtype=np.float32),
         commands=np.vstack(commands, dtype=np.float32),
-        odds=np.ones(count, np.float32),
-        last_rows=np.arange(FRAMES - 1, count, FRAMES).repeat(FRAMES),
-        is_whole=np.ones(count, bool),
-        typical_frames=FRAMES,
-        reach=np.zeros(3, np.float32),
-        demos=count // FRAMES,
     )
 
 

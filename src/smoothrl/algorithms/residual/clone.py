@@ -38,7 +38,7 @@ _MANY_DEMOS = 150  # of each task, from which a clone that reads keypoints is la
 
 _HORIZON_SHARE = 0.2  # of an episode, which a chunk spans
 _LONGEST_HORIZON_SEC = 1.0  # longer than a pause within a task, and then the scene may have changed
-_FEWEST_UPDATES = 1500  # about a second
+_FEWEST_UPDATES = 1500  # a few seconds at most
 _MOST_PASSES = 300  # so that a few examples take less time still
 _BATCH = 256  # frames
 _SCALED_ON = 8192  # frames, since the chunks of all would take too much memory
