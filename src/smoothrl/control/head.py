@@ -83,7 +83,7 @@ class Head:
         self.version = version.version if version else 0
         self.weights: Weights = version.tensors if version else {}
         # What it has settled for this episode, which is recorded. `base_noise` scales the input
-        # noise of a base that takes it.
+        # noise of a base that takes it. At 0, another base's candidates are averaged.
         self.choices: dict[str, float] = {}
         # A slow seam helps some bases and harms others, so it is no part of the base.
         self._is_as_the_base = self.spec.blends_base and not (version or exploration)
@@ -111,6 +111,10 @@ class Head:
         `state` (S,) is the newest that is known. The result is clipped to the residual bound.
         """
         return np.zeros(len(self.spec.residual_bound), np.float32)
+
+    def narrowed(self, proposal: Proposal) -> Proposal:
+        """With the rows that are to count as the base's own, before `decide` gets it."""
+        return proposal
 
     def decide(self, proposal: Proposal) -> Decision:
         """Which rows to run, with a correction (stride, A) for the execution region."""
@@ -197,7 +201,7 @@ class Applied:
 
 def apply_head(head: Head, proposal: Proposal) -> Applied:
     spec = head.spec
-    proposal = _aligned(proposal, spec.space)
+    proposal = head.narrowed(_aligned(proposal, spec.space))
     decision = head.decide(proposal)
     correction = held(head.with_reserve(decision), len(decision.reference) - spec.budget)
     own = _taken(proposal.answer, decision, spec.space) if spec.corrects else decision.reference

@@ -45,6 +45,7 @@ class BaseTraits:
     takes_noise: bool = False  # as an input
     is_deterministic: bool = False
     candidates: int | None = None  # that it samples for each chunk, if the head chooses among some
+    may_be_averaged: bool = False  # it takes no noise, and gives enough candidates for a mean
     has_unused_samples: bool = False  # it samples, and the budget has room for only one
     mapping: BaseMapping | None = None  # by which demonstrations in its keys and units are read
 

@@ -186,7 +186,7 @@ class ControlLoop:
         if self._max_drift and head.spec.corrects and not head.is_idle:
             self._scheduler.drift = Drift(head.spec, self._max_drift, head.reach)
         can_choose = head.takes_candidates and (head.version or head.exploration)
-        samples_differ = base_noise != 0
+        samples_differ = base_noise != 0 or not head.spec.base.takes_noise
         candidates = self.candidates if can_choose and samples_differ else 1
         cameras = self._cameras_for(head)
         lead_ns = self._pacing.lead_ns(cameras, self._output.period_ns)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothrl.algorithms.residual.priors import TAUGHT, Prior
+from smoothrl.algorithms.residual.priors import NEUTRAL, TAUGHT, Prior
 from smoothrl.core.protocols import Array
 
 Choices = dict[str, float]
@@ -21,21 +21,23 @@ FULL_NOISE = 1.0
 OPTIONS = {
     "imitation": (1.0, 0.5, 0.0),  # how far a command is pulled toward the clone's
     "actor": (1.0, 0.0),  # whether the actor corrects, and the critics choose among candidates
-    # The scale of a base's input noise. From zero, a flow gives its most typical chunk, with no
-    # scatter. But a base that is stuck may need its scatter to get free.
+    # The scale of a base's sampling noise. A flow from zero noise, or the mean of several samples,
+    # has no scatter. But a base that is stuck may need its scatter to get free.
     "base_noise": (0.0, 1.0),
     "exploration": (QUIET, FULL_NOISE),
 }
 
 # The options with which the robot does what the base alone would.
-_AS_THE_BASE = {"imitation": 0.0, "actor": 0.0, "base_noise": 1.0}
+_AS_THE_BASE = {"imitation": 0.0, "actor": 0.0, "base_noise": 1.0, "exploration": QUIET}
 _TERMS = [(name, option) for name, options in OPTIONS.items() for option in options]
 
 _PRIOR_SPREAD = 0.35  # the standard deviation of each term about what is expected of it
 _PROOF = 0.95  # the chance of a gain that counts as clear evidence
 _CONTROL_SHARE = 0.3  # of an unproven option's turns, which go to the base instead
 _BEARABLE_COST = 0.1  # of exploring, in standard deviations of the score: at most 5 points
+_BEARABLE_TRIAL = 0.25  # likewise of a draw that is expected to lose, as few draws are
 _SPENT_LEAD = 0.5  # the share of the head's lead over the base that exploring may cost as well
+_LEAST_COST = 0.5  # of what the prior expects full noise to cost
 _HALF_LIFE = 70  # episodes, of an episode's weight in the tally, since the head changes
 
 
@@ -72,19 +74,29 @@ def drawn(tally: Array, names: Sequence[str], prior: Prior, rng: np.random.Gener
     for name in _unproven(chosen, prior, mean, covariance):
         if rng.random() < _CONTROL_SHARE:
             chosen[name] = _AS_THE_BASE[name]
-    # Noise never wins, and yet the critics need it. So it comes as often as can be borne.
-    worth = dict(zip(_TERMS, mean, strict=True))
-    cost = worth["exploration", QUIET] - worth["exploration", FULL_NOISE]
-    lead = sum(worth[name, chosen[name]] - worth[name, _AS_THE_BASE[name]] for name in names)
-    bearable = _BEARABLE_COST + _SPENT_LEAD * max(lead, 0)
-    share = np.clip(bearable / max(cost, bearable), *prior.noise_shares)
-    chosen["exploration"] = FULL_NOISE if rng.random() < share else QUIET
-    return chosen
+    # What is expected to do worse than the base is tried only as often as can be borne.
+    if rng.random() * -_lead(chosen, mean, covariance).mean > _BEARABLE_TRIAL:
+        chosen = best(tally, names, prior)
+    is_noisy = rng.random() < _noise_share(tally, chosen, prior)
+    return chosen | {"exploration": FULL_NOISE if is_noisy else QUIET}
 
 
 def chance_that_actor_helps(tally: Array) -> float:
     """By the evidence, with a prior that hardly leans."""
-    return _chance_over_base(*_posterior(tally, TAUGHT), "actor", 1.0)
+    return 1 - _lead({"actor": 1.0}, *_posterior(tally, TAUGHT)).cdf(0)
+
+
+def _noise_share(tally: Array, chosen: Choices, prior: Prior) -> float:
+    """Noise never wins, and yet the critics need it. So it comes as often as can be borne.
+
+    A few unlucky quiet episodes must not make it look free, nor a hoped-for lead pay for it.
+    """
+    quiet, full = prior.expected["exploration"]
+    measured = -_lead({"exploration": FULL_NOISE}, *_posterior(tally, prior)).mean
+    cost = max(measured, _LEAST_COST * (quiet - full))
+    lead = _lead(chosen, *_posterior(tally, NEUTRAL))
+    bearable = _BEARABLE_COST + _SPENT_LEAD * max(lead.mean - lead.stdev, 0)
+    return float(np.clip(bearable / max(cost, bearable), *prior.noise_shares))
 
 
 def _unproven(
@@ -95,17 +107,17 @@ def _unproven(
         name
         for name in prior.needs_proof
         if chosen.get(name, _AS_THE_BASE[name]) != _AS_THE_BASE[name]
-        and _chance_over_base(mean, covariance, name, chosen[name]) < _PROOF
+        and _lead({name: chosen[name]}, mean, covariance).cdf(0) > 1 - _PROOF
     ]
 
 
-def _chance_over_base(
-    mean: NDArray[Any], covariance: NDArray[Any], name: str, option: float
-) -> float:
+def _lead(chosen: Choices, mean: NDArray[Any], covariance: NDArray[Any]) -> NormalDist:
+    """What these options add to the score, over the base's."""
     contrast = np.zeros(len(_TERMS))
-    contrast[_TERMS.index((name, option))] = 1
-    contrast[_TERMS.index((name, _AS_THE_BASE[name]))] = -1
-    return NormalDist().cdf(contrast @ mean / np.sqrt(contrast @ covariance @ contrast))
+    for name, option in chosen.items():
+        contrast[_TERMS.index((name, option))] += 1
+        contrast[_TERMS.index((name, _AS_THE_BASE[name]))] -= 1
+    return NormalDist(contrast @ mean, np.sqrt(contrast @ covariance @ contrast))
 
 
 def _highest(terms: NDArray[Any], names: Sequence[str]) -> Choices:

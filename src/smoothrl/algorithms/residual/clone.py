@@ -16,6 +16,7 @@ from smoothrl.algorithms.networks import Normaliser, drawn_mlp
 from smoothrl.algorithms.optimiser import AdamW, cosine_schedule
 from smoothrl.algorithms.residual.displacement import Displacement
 from smoothrl.algorithms.residual.experience import Examples
+from smoothrl.algorithms.residual.regression import regressed
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.tuning import Tuning
 
@@ -27,13 +28,16 @@ class _Size:
     hidden: tuple[int, ...]
     rate: float  # at the top of its cosine schedule
     decay: float  # of the weights
+    state_noise: float  # in standard deviations, so that it bears being a little off an example
     passes: int  # over the examples, within the limits on the updates
     most_updates: int
 
 
 # A larger network learns a few dozen scenes by heart, and the small one cannot tell hundreds apart.
-_SMALL = _Size((128, 128), rate=5e-3, decay=0.3, passes=60, most_updates=6000)
-_LARGE = _Size((256, 256, 256), rate=2e-3, decay=0.1, passes=100, most_updates=8000)
+_SMALL = _Size((128, 128), 5e-3, decay=0.3, state_noise=0.05, passes=60, most_updates=6000)
+_LARGE = _Size((256, 256, 256), 2e-3, decay=0.1, state_noise=0.05, passes=100, most_updates=8000)
+# A base's own successes from an exact state leave nothing to guess, and a throw needs a close fit.
+_EXACT = _Size((128, 128), 5e-3, decay=0.03, state_noise=0.01, passes=300, most_updates=5000)
 _MANY_DEMOS = 150  # of each task, from which a clone that reads keypoints is large
 
 _HORIZON_SHARE = 0.2  # of an episode, which a chunk spans
@@ -42,10 +46,8 @@ _FEWEST_UPDATES = 1500  # a few seconds at most
 _MOST_PASSES = 300  # so that a few examples take less time still
 _BATCH = 256  # frames
 _SCALED_ON = 8192  # frames, since the chunks of all would take too much memory
-_STATE_NOISE = 0.05  # in standard deviations, so that it bears being a little off a demonstration
 _VISUAL_NOISE = 0.3  # so that it heeds many keypoints a little, and none alone
 _KEYPOINT_SCALE = 0.2  # where a picture is 2 wide; one for all, or a still keypoint's jitter grows
-_RIDGE = 1e-3  # of the linear map, since joints move together
 
 
 class Clone(nn.Module):
@@ -109,6 +111,8 @@ class Clone(nn.Module):
         return bool(examples.inputs.shape[1] > self._spec.perceived_size)
 
     def _size_for(self, examples: Examples) -> _Size:
+        if self._spec.clones_scatter:
+            return _EXACT
         has_many = examples.demos >= _MANY_DEMOS * max(1, len(self._spec.reads.tasks))
         return _LARGE if has_many and self._has_keypoints(examples) else _SMALL
 
@@ -145,10 +149,8 @@ class Clone(nn.Module):
         self.normaliser.scale[spec.perceived_size :] = _KEYPOINT_SCALE
         x = self.normaliser(perceived)
         self.offset.copy_(chunks.mean(dim=0))
-        state = x[:, : spec.state_size].double()
         centred = chunks - self.offset
-        gram = state.T @ state / len(x) + _RIDGE * torch.eye(spec.state_size, device=x.device)
-        slopes = torch.linalg.solve(gram, state.T @ centred.double() / len(x))
+        slopes = regressed(x[:, : spec.state_size], centred)
         is_position = np.resize(spec.space.accumulates[spec.dims], chunks.shape[1])
         self.linear[: spec.state_size] = slopes * torch.tensor(is_position, device=x.device)
         self.spread.copy_((centred - x @ self.linear).std(dim=0, correction=0) + 1e-4)
@@ -157,7 +159,7 @@ class Clone(nn.Module):
         self, examples: Examples, batches: NDArray[np.intp], size: _Size, rng: np.random.Generator
     ) -> None:
         spec = self._spec
-        noise_spread = np.full(len(self.linear), _STATE_NOISE, np.float32)
+        noise_spread = np.full(len(self.linear), size.state_noise, np.float32)
         noise_spread[spec.state_size : spec.state_size + spec.visual_size] = _VISUAL_NOISE
         noise_spread[spec.perceived_size :] = _VISUAL_NOISE
         displacement = self._displacement(examples, rng)

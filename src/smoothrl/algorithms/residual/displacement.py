@@ -14,11 +14,11 @@ from torch.nn import functional
 from smoothrl.algorithms.networks import MLP, drawn_mlp
 from smoothrl.algorithms.optimiser import AdamW, cosine_schedule
 from smoothrl.algorithms.residual.experience import Examples
+from smoothrl.algorithms.residual.regression import regressed
 from smoothrl.algorithms.residual.spec import ResidualSpec
 
 _SPAN = 0.5  # of a chunk, over which motion is measured
 _RETURN = 0.4  # of a chunk, in which a displacement fades to 1/e
-_RIDGE = 1e-3  # since joints move together
 
 # Of the network that gives the Jacobian.
 _HIDDEN = 64
@@ -63,9 +63,10 @@ class Displacement:
         self._spread = inputs.new_tensor(spread * may_move)
         states = inputs[:, : self._state_size]
         moved = states[later] - states[self._rows]
-        self._to_state = _regressed(commanded / self._usual, moved)
+        self._to_state = regressed(commanded / self._usual, moved)
         # A robot lags behind its commands, so it is its state that tells how far it has moved.
-        self._from_state = _regressed(moved, commanded / self._usual)
+        size = moved.square().mean().sqrt() + 1e-6
+        self._from_state = regressed(moved / size, commanded / self._usual) / size
 
         left = np.exp(-np.arange(horizon + 1) / (_RETURN * horizon))[:, None]
         self._way_back = inputs.new_tensor(np.where(is_delta, np.diff(left, axis=0), left[1:]))
@@ -108,12 +109,3 @@ class Displacement:
 
     def _noise(self, *shape: int) -> Tensor:
         return torch.from_numpy(self._rng.standard_normal(shape, np.float32)).to(self._inputs)
-
-
-def _regressed(given: Tensor, wanted: Tensor) -> Tensor:
-    """The matrix that best turns the rows of one into those of the other."""
-    given = given.double()
-    gram = given.T @ given / len(given)
-    ridge = (_RIDGE * gram.diagonal().mean() + 1e-9) * torch.eye(len(gram), device=gram.device)
-    slopes: Tensor = torch.linalg.solve(gram + ridge, given.T @ wanted.double() / len(given))
-    return slopes.float()

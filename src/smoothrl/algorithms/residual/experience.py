@@ -12,9 +12,14 @@ from smoothrl.algorithms.replay import Columns, Replay, joined
 from smoothrl.core.protocols import Array, Mask
 
 _DEMO_SHARE = 1 / 5  # drawn from each kind of demonstration, for each of the robot's transitions
-_SUCCESSES = 64  # of the robot's own that are kept to imitate
-_QUICKEST = 0.7  # the share of successes that are, so that a lucky fumble is not
-_FEWEST_SUCCESSES = 5  # that are cloned without a demonstration
+_SUCCESSES = 256  # of the robot's own that are kept to imitate
+_SUCCESSES_FOR_ACTOR = 128  # fewer where it imitates them, since it has learned since
+_SUCCESS_FRAMES = 50_000  # the most that they may have, since each fit copies them
+_QUICKEST = 0.7  # the share that the actor imitates, so that it learns no lucky fumble
+# That are cloned without a demonstration. A clone of fewer is worse than the base, and its failures
+# would count against the later ones. A takeover is worth a try sooner.
+_FEWEST_SUCCESSES = 40
+_FEWEST_WITH_TAKEOVERS = 5
 _COMPARED = 30  # the recent successes that one's length is compared with
 _OWN_WEIGHT = 0.5  # of an own success's frame among the examples, beside a demonstration's
 _UNLIMITED = 2**62  # rows, since no demonstration is ever dropped
@@ -38,8 +43,9 @@ class Examples:
 class Experience:
     """To transitions.py's columns it adds `is_demo`, and `is_exemplary` where the actor imitates.
 
-    The clone's examples are the demonstrations that succeeded, the robot's quicker successes, and
-    a person's takeovers. With `actor_imitates`, the actor learns from the first two as well.
+    The clone's examples are the demonstrations that succeeded, the robot's successes, and a
+    person's takeovers. It needs the slow successes too, which are of the harder scenes.
+    With `actor_imitates`, the actor learns from those demonstrations and the quicker successes.
     """
 
     def __init__(
@@ -52,7 +58,9 @@ class Experience:
         self._shown = Replay(_UNLIMITED)  # those that succeeded, as the clone's examples
         self._takeovers = Replay(capacity)  # likewise, only the frames that a person steered
         # By task, or an easy one's successes would be all that is imitated.
-        self._successes = {task: Replay(capacity, episodes=_SUCCESSES) for task in tasks or [""]}
+        kept = _SUCCESSES_FOR_ACTOR if actor_imitates else _SUCCESSES
+        frames = min(capacity, _SUCCESS_FRAMES)
+        self._successes = {task: Replay(frames, episodes=kept) for task in tasks or [""]}
         self._lengths = {task: deque[int](maxlen=_COMPARED) for task in self._successes}
 
     def add(self, columns: Columns, success: bool = False, task: str = "") -> None:
@@ -62,8 +70,8 @@ class Experience:
         if success:
             lengths = self._lengths[task]
             lengths.append(len(columns["frame"]))
-            if lengths[-1] <= np.quantile(lengths, _QUICKEST):
-                self._successes[task].add(marked(columns, is_demo=True, is_exemplary=True))
+            is_quick = bool(lengths[-1] <= np.quantile(lengths, _QUICKEST))
+            self._successes[task].add(marked(columns, is_demo=True, is_exemplary=is_quick))
 
     def add_takeovers(self, columns: Columns, shown: Mask) -> None:
         """`shown` (T,) is by frame. A rescue is slow and may fail later, and is wanted anyway."""
@@ -86,7 +94,8 @@ class Experience:
     def examples(self, perceived_size: int) -> Examples | None:
         """None while there is too little to clone."""
         own = [part for part in self._successes.values() if len(part)]
-        if not len(self._shown) and sum(part.episodes for part in own) < _FEWEST_SUCCESSES:
+        fewest = _FEWEST_WITH_TAKEOVERS if len(self._takeovers) else _FEWEST_SUCCESSES
+        if not len(self._shown) and sum(part.episodes for part in own) < fewest:
             return None
         parts = []
         for part in (self._shown, self._takeovers, *own):
@@ -147,8 +156,9 @@ class Experience:
         for demos, share in kinds:
             if len(demos):
                 shown = demos.sample(round(size * self._stride * share), rng, favour_recent=False)
+                odds = shown["share"] * (1 if demos is self._demos else shown["is_exemplary"])
                 weight = parts[0]["share"].sum() * share
-                parts.append(shown | {"share": shown["share"] * weight / shown["share"].sum()})
+                parts.append(shown | {"share": odds * weight / (odds.sum() or 1)})
         columns = joined(parts)
         is_last = columns["strides"] == 0
         episode_of_row = is_last.cumsum() - is_last

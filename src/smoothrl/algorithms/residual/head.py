@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from smoothrl.algorithms.residual.priors import prior_for
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.tuning import Tuning
 from smoothrl.config.schema import NoiseConfig
+from smoothrl.control.consensus import consensus
 from smoothrl.control.head import Exploration, Head, Proposal
 from smoothrl.control.seams import BLEND_STRIDES, smooth_seam
 from smoothrl.core.arrays import clipped, silu
@@ -88,7 +90,7 @@ class ResidualHead(Head):
             names.append("imitation")
         if self.version and self._networks["layers"][-1][0].any():  # the actor has learned
             names.append("actor")
-        if self.spec.base.takes_noise:
+        if self.spec.base.takes_noise or self.spec.base.may_be_averaged:
             names.append("base_noise")
         prior = prior_for(self.spec, has_encoder=self._encoder is not None)
         best = choices.best(tally, names, prior)
@@ -119,6 +121,21 @@ class ResidualHead(Head):
             self._is_blind = not sight.missing.isdisjoint(self._encoder.cameras)
             self._keypoints = self._encoder.all_keypoints(sight.pictures)
             self._visual = self._encoder.features(self._keypoints)
+
+    def narrowed(self, proposal: Proposal) -> Proposal:
+        """Without the base's noise, its chunk is the mean of its candidates.
+
+        Those are the ones that go the way of the one that best fits the committed actions.
+        """
+        answer = proposal.answer.copy()
+        if self.choices.get("base_noise") != 0 or "candidates" not in answer:
+            return proposal
+        spec = self.spec
+        candidates = spec.space.clip(answer.pop("candidates"))
+        nearest = int(self._misses(proposal).argmin())
+        mean = consensus(candidates, spec.space, nearest)
+        answer["actions"] = np.where(spec.residual_bound, mean, candidates[nearest])
+        return replace(proposal, answer=answer)
 
     def decide(self, proposal: Proposal) -> Decision:
         """Pick a candidate, and draw the chunk's noise. `correct` then acts at every frame."""

@@ -38,7 +38,8 @@ _WEIGHT_DECAY = 0.3  # a few hundred outcomes are soon learned by heart
 _STRIDES = 30  # in a longer episode, the discount and the trace are for this share of it
 _LABEL_SMOOTHING = 0.01  # a critic that is never sure keeps a slope for the actor
 _AT_BOUND = 0.9  # of the bound, from which a correction is reported as being at it
-_CLONE_EVERY = 10  # episodes of each task, since each fit starts from new weights
+_CLONE_EVERY = 10  # episodes of each task at first, since each fit starts from new weights
+_CLONE_FITS = 3  # in each doubling of a run's length, once that makes the gaps longer
 _DISTRUST_HALF_LIFE = 50  # episodes of each task, in which `Tuning.distrust` halves
 _AVERAGE_RATE = 0.03  # at which the published actor follows the trained one, at first
 _AVERAGE_SLOWING = 50  # episodes of each task, in which that time grows by its first length
@@ -101,6 +102,7 @@ class Residual(ActorCritic):
         shown = takeovers_in(episode, self.spec.space, self.spec.control_hz).shown
         self.experience.add_takeovers(columns, shown)
         self._note_limit(episode)
+        self._is_clone_new = False
         self.evidence.add(episode, by_success=config.reward == "success")
 
     def add_demos(self, episodes: Iterable[Episode]) -> None:
@@ -118,6 +120,7 @@ class Residual(ActorCritic):
         )
         self._buffer = self.experience
         self.evidence = Evidence()
+        self._is_clone_new = False  # no episode has come since its fit
 
     def replay_size(self) -> int:
         return len(self.experience.replay)
@@ -159,7 +162,7 @@ class Residual(ActorCritic):
         if age == 0:  # the warm-up has just ended
             self.settle(rng)
             return 0
-        if age % (_CLONE_EVERY * self._tasks) == 0:
+        if _is_clone_due(age, self._tasks) and not self._is_clone_new:
             self.fit_clone(rng)
         slowness = min(1 + age / _AVERAGE_SLOWING / self._tasks, _SLOWEST_AVERAGE)
         self._average_rate = _AVERAGE_RATE / slowness
@@ -183,6 +186,7 @@ class Residual(ActorCritic):
 
     def fit_clone(self, rng: np.random.Generator) -> int:
         spec = self.spec
+        self._is_clone_new = True
         examples = self.experience.examples(spec.perceived_size) if spec.may_clone else None
         return self.clone.fit(examples, rng) if examples else 0
 
@@ -403,6 +407,13 @@ class Residual(ActorCritic):
             "at_bound": (own["u"].abs() > _AT_BOUND).any(dim=1).float().mean(),
         }
         self.metrics = {name: float(figure) for name, figure in (losses | figures).items()}
+
+
+def _is_clone_due(episodes: int, tasks: int) -> bool:
+    gap = _CLONE_EVERY * tasks
+    while 2 * _CLONE_FITS * gap <= episodes:
+        gap *= 2
+    return episodes % gap == 0
 
 
 def _change_of(state: Tensor, strides: Tensor) -> Tensor:

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from smoothrl.algorithms.networks import Actor, Normaliser
+from smoothrl.algorithms.residual.regression import regressed
 from smoothrl.algorithms.residual.spec import ResidualSpec
 
 _FAINTEST = 0.01  # whitening magnifies a direction by at most the inverse root of this
 _VISIBLE = 2.0  # in bounds: the spread of the base's effect beside which a correction still shows
 _LEAST_EFFECT_SCALE = 0.5  # in bounds, so that an effect that hardly varies is not magnified
-_RIDGE = 1e-3  # of the fit that predicts a target from the state, whose numbers move together
 _ACTION_GAIN = 3.0  # of the correction alone, which is a few numbers among many
 
 
@@ -54,9 +54,7 @@ class Whitening(Normaliser):
         is_position = torch.tensor(
             self._spec.space.accumulates[self._spec.dims] & ~self._spec.integrates
         )
-        features = normalised @ white
-        gram = features.T @ features / len(state) + _RIDGE * eye[:-dims, :-dims]
-        predicted = white @ torch.linalg.solve(gram, features.T @ plan / len(state))
+        predicted = white @ regressed(normalised @ white, plan)
         effect = (eye[:, -dims:] - predicted * is_position) * self.scale[-dims:].cpu()
         size = (normalised @ effect).std(dim=0, correction=0).clamp(min=1)
         self.for_actor.copy_(torch.cat([white, effect / size], dim=1))

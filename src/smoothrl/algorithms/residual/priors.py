@@ -23,6 +23,9 @@ class Prior:
         return replace(self, expected={**self.expected, **terms})
 
 
+NEUTRAL = Prior(
+    {"imitation": (0, 0, 0), "actor": (0, 0), "base_noise": (0, 0), "exploration": (0, 0)}
+)
 # A clone of demonstrations, and a head that reads all that the base does.
 TAUGHT = Prior(
     {
@@ -32,32 +35,39 @@ TAUGHT = Prior(
         "exploration": (0.0, -0.4),
     }
 )
+# A base that reads pictures is unsure of much, and its samples scatter widely.
+_FROM_PICTURES_STEADIER = (0.5, 0.0)
 # From pictures the clone does nearly all, and noise only costs it successes to learn from.
 FROM_PICTURES = replace(
-    TAUGHT.expecting(actor=(-0.15, 0.0)), noise_shares=(0.05, 0.15), needs_proof=("actor",)
+    TAUGHT.expecting(actor=(-0.15, 0.0), base_noise=_FROM_PICTURES_STEADIER),
+    noise_shares=(0.05, 0.15),
+    needs_proof=("actor",),
 )
 # A clone that sees less than the base does is likely to overrule it with a worse guess.
 _WORSE_CLONE = (-0.7, -0.35, 0.0)
 FROM_A_TOKEN = TAUGHT.expecting(imitation=_WORSE_CLONE)
 BLIND = replace(FROM_PICTURES.expecting(imitation=_WORSE_CLONE), needs_proof=("imitation", "actor"))
 # With no clone, all is learned by trial, and noise is worth more. The actor's past also
-# understates it, since it has learned since.
+# understates it, since it has learned since. Only a whole pull cancels a base's scatter.
 BY_TRIAL = replace(
-    TAUGHT.expecting(actor=(0.3, 0.0), exploration=(0.0, -0.1)), noise_shares=(0.1, 0.9)
+    TAUGHT.expecting(imitation=(0.3, 0.05, 0.0), actor=(0.3, 0.0)), noise_shares=(0.1, 0.9)
 )
-# Noise on a delta adds up, and so costs more.
-BY_TRIAL_WITH_DELTAS = BY_TRIAL.expecting(exploration=(0.0, -0.3))
-# From pictures an actor shows no gain for a hundred episodes, and needs them all, with their noise.
-# A clone of a few of the base's own successes is worse than the base at first.
-BY_TRIAL_FROM_PICTURES = BY_TRIAL.expecting(actor=(0.6, 0.0), imitation=(-0.2, 0.0, 0.0))
+# From pictures the clone of a base's successes does about as well as their mean.
+BY_TRIAL_FROM_PICTURES = BY_TRIAL.expecting(
+    imitation=(0.1, 0.1, 0.0), base_noise=_FROM_PICTURES_STEADIER
+)
+# What full noise costs a run by trial, by whether its robot has pictures and takes deltas. Noise on
+# a delta adds up, and a base that reads pictures is slow to take it back.
+_NOISE_COSTS = {(False, False): 0.1, (False, True): 0.3, (True, False): 0.35, (True, True): 0.7}
 
 
 def prior_for(spec: ResidualSpec, has_encoder: bool) -> Prior:
     """A head that may see has no encoder while its pictures tell nothing."""
     if not (spec.is_taught and spec.may_clone):
-        if has_encoder:
-            return BY_TRIAL_FROM_PICTURES
-        return BY_TRIAL_WITH_DELTAS if spec.space.is_delta[spec.dims].any() else BY_TRIAL
+        prior = BY_TRIAL_FROM_PICTURES if has_encoder else BY_TRIAL
+        has_deltas = bool(spec.space.is_delta[spec.dims].any())
+        cost = _NOISE_COSTS[spec.robot.has_pictures, has_deltas]
+        return prior.expecting(exploration=(0.0, -cost))
     if has_encoder:
         return FROM_PICTURES
     if spec.sees_what_base_does:

@@ -52,8 +52,14 @@ class ResidualSpec(HeadSpec):
 
     @property
     def may_clone(self) -> bool:
-        """Without demonstrations only from pictures, where an actor learns slowly by trial."""
-        return self.visual_size > 0 or self._clones_demos
+        """Otherwise the base's error is steady, and an actor undoes it sooner by trial."""
+        return self.visual_size > 0 or self._clones_demos or self.clones_scatter
+
+    @property
+    def clones_scatter(self) -> bool:
+        """Whether the clone only has to give the mean of a sampling base's own successes."""
+        is_known = self.sees_what_base_does and self.perceived_size > 0
+        return is_known and not (self.is_taught or self.base.is_deterministic)
 
     @property
     def _clones_demos(self) -> bool:

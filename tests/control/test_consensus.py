@@ -3,7 +3,7 @@ import pytest
 
 from fakes import Counter, Labeller
 from helpers import Bench, space_of
-from smoothrl.policies.consensus import consensus
+from smoothrl.control.consensus import consensus
 
 
 def noise(count):
