@@ -39,7 +39,26 @@ def test_full_noise_is_rare_where_it_costs_much_and_common_where_it_costs_nothin
         runs = [played(chance, seed)[1][50:] for seed in range(10)]
         return np.mean([[each["exploration"] == 1 for each in run] for run in runs])
 
-    assert share(0.6) < 0.3 < 0.6 < share(0)
+    assert share(0.6) < 0.3 < 0.45 < share(0)
+
+
+def test_a_few_unlucky_quiet_episodes_do_not_make_costly_noise_common():
+    prior = priors.BY_TRIAL.expecting(exploration=(0.0, -0.7))
+    rng, tally = np.random.default_rng(0), choices.empty_tally()
+    for index in range(30):
+        noise = choices.OPTIONS["exploration"][index % 2]
+        tally = choices.tallied(tally, {"exploration": noise}, float(index % 3 == 0))
+    drawn = [choices.drawn(tally, NAMES, prior, rng)["exploration"] for _ in range(400)]
+    assert np.mean(np.equal(drawn, choices.FULL_NOISE)) < 0.35
+
+
+@pytest.mark.parametrize("prior", [priors.BLIND, priors.FROM_A_TOKEN])
+def test_trying_a_clone_that_always_fails_costs_under_five_points(prior):
+    def chance(chosen):
+        return 0.4 * (1 - chosen["imitation"])
+
+    runs = [played(chance, seed, episodes=25, prior=prior)[1] for seed in range(40)]
+    assert np.mean([[chance(chosen) for chosen in run] for run in runs]) > 0.35
 
 
 def test_a_blind_head_is_deployed_only_where_it_has_clearly_helped():
@@ -57,7 +76,7 @@ def test_a_blind_head_is_deployed_only_where_it_has_clearly_helped():
 @pytest.mark.parametrize(
     ("must_help", "gain", "episodes", "least", "most"),
     [
-        (True, 0, 20, 0.6, 1),
+        (True, 0, 20, 0.5, 1),
         (True, 0, 200, 0, 0.45),
         (True, 0.5, 200, 0.9, 1),
         (False, 0.1, 200, 0.6, 1),

@@ -126,6 +126,7 @@ def test_it_undoes_a_late_miss_that_no_demonstration_shows(mode):
 
 def test_hundreds_of_demonstrations_get_a_larger_network_that_a_checkpoint_restores():
     spec, examples = approaches("position")
+    spec = replace(spec, is_taught=True)
     odds = np.zeros_like(examples.odds)
     odds[:2] = 1  # so that a fit is short
     sizes = []

@@ -25,31 +25,37 @@ def imitated(experience):
     return set(examples.inputs.flat) if examples else set()
 
 
-def test_a_failure_and_a_slow_success_are_learned_from_and_not_imitated():
-    experience = Experience(10**4, 1)
+def test_a_failure_is_not_imitated_and_a_slow_success_only_by_the_clone():
+    experience = Experience(10**4, 1, actor_imitates=True)
     experience.add_demo(episode(9, -1), True)
     experience.add_demo(episode(9, -2), False)
     outcomes = [(10, True), (10, True), (5, False), (30, True), (9, True)]
     for name, (frames, success) in enumerate(outcomes):
         experience.add(episode(frames, name), success)
-    assert imitated(experience) == {-1, 0, 1, 4}
+    assert imitated(experience) == {-1, 0, 1, 3, 4}
+    sample = drawn(experience)
+    is_imitated = (sample["is_exemplary"] == 1) & (sample["share"] > 0)
+    assert set(sample["inputs"][is_imitated].flat) == {-1, 0, 1, 4}
     assert set(experience.everything()["inputs"].flat) == {-2, -1, 0, 1, 2, 3, 4}
 
 
-def test_only_the_newest_successes_are_imitated_and_a_demonstration_always_is():
-    experience = Experience(10**4, 1)
+@pytest.mark.parametrize(("frames", "kept"), [(5, 256), (999, 50)])
+def test_only_the_newest_successes_are_imitated_and_a_demonstration_always_is(frames, kept):
+    experience = Experience(10**6, 1)
     experience.add_demo(episode(50, -1), True)
-    for name in range(100):
-        experience.add(episode(5, name), True)
-    assert imitated(experience) == {-1, *range(36, 100)}
+    for name in range(300):
+        experience.add(episode(frames, name), True)
+    assert imitated(experience) == {-1, *range(300 - kept, 300)}
 
 
-def test_without_demonstrations_nothing_is_cloned_before_five_successes():
+@pytest.mark.parametrize(("is_steered", "fewest"), [(False, 40), (True, 5)])
+def test_without_demonstrations_the_clone_waits_for_enough_successes(is_steered, fewest):
     experience = Experience(10**4, 1)
-    for name in range(5):
+    experience.add_takeovers(episode(5), np.full(5, is_steered))
+    for name in range(fewest):
         assert not imitated(experience)
         experience.add(episode(5, name), True)
-    assert imitated(experience) == set(range(5))
+    assert imitated(experience) == set(range(fewest))
 
 
 def test_an_example_ends_with_its_episode_or_its_takeover():

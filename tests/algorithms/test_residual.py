@@ -63,6 +63,10 @@ def algorithm_for(bench, episodes=3):
     return algorithm
 
 
+def weights_of(bench):
+    return Residual(bench.spec, bench.config.train).head_weights()
+
+
 def randomised(algorithm, bench):
     """Gives the bench this algorithm's head, with an actor that is not zero."""
     with torch.no_grad():
@@ -98,6 +102,7 @@ def test_the_candidate_that_the_critics_value_most_is_the_one_that_runs(monkeypa
     base = BatchSampler(0.5)
     bench = bench_for(base=base, environment={"action_mode": "delta"})
     randomised(algorithm := algorithm_for(bench), bench)
+    bench.head.choices["base_noise"] = 1.0
     base.calls.clear()
     episode = bench.play(for_learning=False)
     assert set(base.calls) == {8}
@@ -130,6 +135,46 @@ def test_the_warm_up_keeps_to_the_way_that_the_robot_is_going_and_the_base_alone
     assert len({frame.executed[0] for frame in bench.play().frames}) == 1
     bench.head = ResidualHead(bench.spec)
     assert len({frame.executed[0] for frame in bench.play().frames}) == 2
+
+
+class Scattered:
+    """Its samples lie around 0.3 or around -0.3, whatever the robot has been doing."""
+
+    metadata = {"accepts_committed": False}  # noqa: RUF012
+
+    def __init__(self):
+        self.ways = itertools.cycle([0.3, -0.3])
+        self.rng = np.random.default_rng(0)
+
+    def infer(self, obs):
+        return {"actions": self.rng.normal(next(self.ways), 0.02, (16, 3))}
+
+    def infer_batch(self, batch):
+        return [self.infer(obs) for obs in batch]
+
+
+def scattered_bench():
+    train = {"residual_bound": [0.001, 0.001, 0]}
+    environment = {"action_mode": "delta"}
+    return bench_for(Counter(90), Scattered(), noise=0, train=train, environment=environment)
+
+
+def test_a_head_averages_the_candidates_that_go_its_way_except_where_it_may_not_correct():
+    bench = scattered_bench()
+    bench.head = ResidualHead(bench.spec, HeadVersion(1, 0, bench.spec, weights_of(bench)))
+    episode = bench.play()
+    assert episode.choices["base_noise"] == 0
+    commands = np.array([frame.executed for frame in episode.frames])
+    assert abs(commands.mean()) == pytest.approx(0.3, abs=0.005)
+    assert commands.std(axis=0) == pytest.approx([0.01, 0.01, 0.02], rel=0.25)
+
+
+def test_a_head_that_was_trained_without_averaging_goes_on_choosing():
+    bench = scattered_bench()
+    stored = replace(bench.spec, base=replace(bench.spec.base, may_be_averaged=False))
+    bench.head = ResidualHead(bench.spec, HeadVersion(1, 0, stored, weights_of(bench)))
+    commands = np.array([frame.executed for frame in bench.play().frames])
+    assert commands.std(axis=0) == pytest.approx([0.02, 0.02, 0.02], rel=0.25)
 
 
 def test_the_base_alone_is_asked_for_one_sample():
@@ -394,7 +439,7 @@ def test_a_clone_that_sees_less_than_the_base_is_tried_but_not_deployed_without_
     assert bench.head.choices["imitation"] == 0
     version, rng = HeadVersion(1, 0, bench.spec, bench.head.weights), np.random.default_rng(0)
     heads = [ResidualHead(bench.spec, version, Exploration(0.1, 0.5, rng)) for _ in range(200)]
-    assert 0.1 < np.mean([head.choices["imitation"] > 0 for head in heads]) < 0.4
+    assert 0.05 < np.mean([head.choices["imitation"] > 0 for head in heads]) < 0.2
 
 
 def test_an_episode_that_tries_another_choice_is_marked_as_an_experiment():

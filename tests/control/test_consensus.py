@@ -20,6 +20,14 @@ def test_two_modes_are_never_mixed(left):
     assert np.abs(consensus(sides + noise(8), space_of("position"))).min() > 0.95
 
 
+@pytest.mark.parametrize("around", [None, *range(8)])
+def test_three_modes_are_not_mixed_though_none_has_half_of_the_samples(around):
+    ways = np.array([-1, -1, -1, 1, 1, 1, 3, 3])
+    mean = consensus(ways[:, None, None] + noise(8), space_of("position"), around)
+    allowed = ways if around is None else ways[[around]]
+    assert min(np.abs(mean - way).max() for way in allowed) < 0.05
+
+
 def test_an_episodes_first_chunk_has_a_number_of_samples_of_its_own():
     bench = Bench(Counter(7), Labeller(), model={"first_samples": 3, "samples": 2})
     bench.play()

@@ -16,7 +16,8 @@ from smoothrl.core.protocols import Array
 
 Choices = dict[str, float]
 
-QUIET = 0.2  # of `train.noise`
+# Of `train.noise`. A little noise costs in proportion, and teaches only by its square.
+QUIET = 0.0
 FULL_NOISE = 1.0
 OPTIONS = {
     "imitation": (1.0, 0.5, 0.0),  # how far a command is pulled toward the clone's
