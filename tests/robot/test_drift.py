@@ -72,6 +72,7 @@ def path_of(arm, base, head, seed=0, latencies=(), **sections):
         arm, base, environment={"action_mode": mode}, train={"residual_bound": BOUND}, **sections
     ).script_latencies(latencies)
     bench.head = head(bench.spec, None, Exploration(1.0, 0.9, np.random.default_rng(seed)))
+    bench.head.choices["exploration"] = 1.0
     bench.play()
     return np.array(arm.path)
 

@@ -13,6 +13,8 @@ import smoothrl
 from camera_fakes import Guesser, spotting, write_demos
 from fakes import BatchSampler, Counter, Labeller, Sampler
 from helpers import Bench, fake_settings, space_of
+from smoothrl.algorithms.residual.head import ResidualHead
+from smoothrl.control.head import Head
 from smoothrl.core.errors import InputError
 from smoothrl.fleet.coordinator import Coordinator
 from smoothrl.launch.resolve import resolve
@@ -177,7 +179,8 @@ def test_several_candidates_are_refused_where_they_would_corrupt_the_base_or_one
         candidates(Sampler(), 8, latency_ms=125)
 
 
-def test_a_head_gets_no_more_candidates_than_it_learned_with(tmp_path, capsys):
+def test_a_head_gets_no_more_candidates_than_it_learned_with(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(ResidualHead, "narrowed", Head.narrowed)  # so that each gets a value
     stated = fake_settings(model={"path": "fakes:Sampler"}, timing={"latency_ms": 30})
     smoothrl.improve(config=stated, out=tmp_path, progress=False)
     assert RunFolder(tmp_path).spec().base.candidates == 3
@@ -201,7 +204,7 @@ def test_check_names_a_gripper_and_the_candidates_of_each_clock():
     texts = [f["text"] for f in findings if f["topic"] in ("gripper", "candidates")]
     assert texts[0].startswith("action 2 is at an end of its range")
     assert texts[1:] == [
-        "the head will choose among 8 at timing.budget=3; "
+        "the head gets 8 samples a chunk at timing.budget=3; "
         "on the virtual clock, model.candidates is 1"
     ]
 
@@ -210,7 +213,7 @@ def test_check_says_what_the_recommended_budget_costs_in_candidates():
     bench = Bench(Counter(), Sampler(), timing={"latency_ms": 300, "control_hz": 3})
     bench.loop.reset(0)
     about = bench.loop.probing.probe().about
-    text = "the head will choose among 3 at timing.budget=3, but only 1 at 1"
+    text = "the head gets 3 samples a chunk at timing.budget=3, but only 1 at 1"
     finding, count = _candidates(bench.loop, bench.config, about, True, recommended=1)
     assert finding == {"topic": "candidates", "verdict": "ok", "text": text}
     assert count == 3

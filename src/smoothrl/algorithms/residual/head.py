@@ -1,19 +1,18 @@
-"""The head: it picks one of the base's candidates, and corrects it at every frame."""
+"""The head: it makes one chunk of the base's candidates, and corrects it at every frame."""
 
 import copy
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from smoothrl.algorithms import mlp
 from smoothrl.algorithms.residual import choices
+from smoothrl.algorithms.residual.candidates import averaged, mismatches
 from smoothrl.algorithms.residual.ensemble import Ensemble
 from smoothrl.algorithms.residual.priors import prior_for
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.tuning import Tuning
 from smoothrl.config.schema import NoiseConfig
-from smoothrl.control.consensus import consensus
 from smoothrl.control.head import Exploration, Head, Proposal
 from smoothrl.control.seams import BLEND_STRIDES, smooth_seam
 from smoothrl.core.arrays import clipped, silu
@@ -123,19 +122,9 @@ class ResidualHead(Head):
             self._visual = self._encoder.features(self._keypoints)
 
     def narrowed(self, proposal: Proposal) -> Proposal:
-        """Without the base's noise, its chunk is the mean of its candidates.
-
-        Those are the ones that go the way of the one that best fits the committed actions.
-        """
-        answer = proposal.answer.copy()
-        if self.choices.get("base_noise") != 0 or "candidates" not in answer:
-            return proposal
-        spec = self.spec
-        candidates = spec.space.clip(answer.pop("candidates"))
-        nearest = int(self._misses(proposal).argmin())
-        mean = consensus(candidates, spec.space, nearest)
-        answer["actions"] = np.where(spec.residual_bound, mean, candidates[nearest])
-        return replace(proposal, answer=answer)
+        if self.choices.get("base_noise") == 0 and "candidates" in proposal.answer:
+            return averaged(proposal, self.spec)
+        return proposal
 
     def decide(self, proposal: Proposal) -> Decision:
         """Pick a candidate, and draw the chunk's noise. `correct` then acts at every frame."""
@@ -288,25 +277,12 @@ class ResidualHead(Head):
 
     def _worth_of(self, candidates: Array, plans: Array, proposal: Proposal, state: Array) -> Array:
         """(N,), in logits: by how each goes on from the committed actions, and by the critics."""
-        worth = -self.tuning.coherence * self._misses(proposal)
+        worth = -self.tuning.coherence * mismatches(proposal, self.spec)
         if self._acts and not self._is_blind:
             row = min(proposal.seam.row, candidates.shape[1] - 1) if proposal.seam else 0
             pull = self._pull_from(state, candidates[:, row], self._imitation)
             worth += self._trust * self._values(state, plans[:, row] + pull)
         return worth
-
-    def _misses(self, proposal: Proposal) -> Array:
-        """(N,): how far each candidate's first rows are from the committed actions, over the mean.
-
-        Those rows never run. The rest of a chunk makes sense only if the robot did much the same.
-        """
-        spec = self.spec
-        candidates = proposal.answer["candidates"]
-        if proposal.committed is None or not spec.budget:
-            return np.zeros(len(candidates), np.float32)
-        gaps = spec.scaled(spec.space.clip(candidates[:, : spec.budget]) - proposal.committed)
-        misses = np.square(gaps).mean(axis=(1, 2))
-        return np.asarray(misses / (misses.mean() + 1e-4), np.float32)
 
     def _values(self, state: Array, plans: Array) -> Array:
         values = self._judge(state, plans)

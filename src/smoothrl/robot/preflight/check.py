@@ -412,7 +412,7 @@ def _candidates(
         count = fitting(budget)
     except InputError as error:
         return Finding(topic="candidates", verdict="problem", text=str(error)), 1
-    text = f"the head will choose among {count}" if count > 1 else "one chunk a request"
+    text = f"the head gets {count} samples a chunk" if count > 1 else "one chunk a request"
     if config.model.candidates == "auto":
         if varies:
             text += f" at timing.budget={budget}"
