@@ -38,7 +38,7 @@ _BY_TRIAL = ("push-puck", "throw")
 ABLATED = (*_SEEING, *_BY_TRIAL, "pick-throw")
 ABLATIONS = {
     "whole": ("The whole learner", ABLATED),
-    "no-clone": ("No clone", _SEEING),
+    "no-clone": ("No clone", (*_SEEING, "pick-throw")),
     "no-displacement": ("The clone's examples are not displaced", _SEEING),
     "no-critics": ("The actor does not follow the critics", (*_SEEING, *_BY_TRIAL)),
     "no-refit": ("The encoder learns from the demonstrations alone", _SEEING),
@@ -53,7 +53,7 @@ ABLATIONS = {
     "one-candidate": ("One candidate", ("push-puck",)),
     "no-coherence": ("Candidates are chosen by the critics alone", ("push-puck",)),
     "no-blend": ("Chunks are not blended", ("pick-throw",)),
-    "no-base-noise": ("The base keeps its own input noise", ("push-puck", "pick-throw")),
+    "no-base-noise": ("The base keeps its sampling noise", (*_SEEING, "push-puck", "pick-throw")),
     "no-whitening": ("No whitening", _BY_TRIAL),
     "no-prediction": ("The critics do not predict the state's change", _BY_TRIAL),
 }

@@ -169,6 +169,20 @@ def test_a_head_averages_the_candidates_that_go_its_way_except_where_it_may_not_
     assert commands.std(axis=0) == pytest.approx([0.01, 0.01, 0.02], rel=0.25)
 
 
+class WithANoisyGripper(Scattered):
+    def infer(self, obs):
+        actions = super().infer(obs)["actions"]
+        return {"actions": actions * [1, 1, 0] + self.rng.normal(0, [0, 0, 1], actions.shape)}
+
+
+def test_the_scatter_of_a_gripper_does_not_hide_the_two_ways_of_the_joints():
+    train = {"residual_bound": [0.001, 0.001, 0.05]}
+    environment = {"action_mode": "delta"}
+    bench = bench_for(Counter(30), WithANoisyGripper(), 0, 0, train, environment=environment)
+    bench.head.choices["base_noise"] = 0.0
+    assert min(abs(frame.executed[0]) for frame in bench.play().frames) > 0.25
+
+
 def test_a_head_that_was_trained_without_averaging_goes_on_choosing():
     bench = scattered_bench()
     stored = replace(bench.spec, base=replace(bench.spec.base, may_be_averaged=False))
@@ -423,6 +437,13 @@ def test_the_pull_cancels_the_bases_jitter_as_far_as_the_bound_allows(mode):
     episode = bench.play()
     np.testing.assert_allclose([frame.executed[0] for frame in episode.frames], 1.2, atol=1e-3)
     assert np.abs(corrections(episode)).max() == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(("base", "has_clone"), [(BatchSampler(0.5), True), (Jittery(), False)])
+def test_from_states_alone_only_a_base_that_samples_has_its_successes_cloned(base, has_clone):
+    bench = bench_for(Counter(6, info=succeeds), base, train={"residual_bound": "auto"})
+    algorithm = algorithm_for(bench, episodes=40)
+    assert bool(algorithm.fit_clone(np.random.default_rng(0))) == has_clone
 
 
 def test_the_critics_take_the_pull_for_part_of_the_plan_and_not_for_a_correction():

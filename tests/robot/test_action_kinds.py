@@ -105,6 +105,22 @@ def test_a_base_that_alternates_between_two_names_of_a_pose_moves_nothing(head, 
     np.testing.assert_allclose(env.commands[:, 5:], np.tile(START[5:], (40, 1)), atol=1e-6)
 
 
+def test_averaged_candidates_go_on_smoothly_where_an_angle_wraps_and_a_quaternion_flips():
+    env, rng = Robot(frames=60), np.random.default_rng(0)
+
+    def chunk(_):
+        angles = wrapped(3.1 + 0.01 * (env.frame + np.arange(12)) + rng.normal(0, 0.005))
+        return [[0, 0, 0, angle, -1, 0, 0, 0, rng.choice([-1, 1])] for angle in angles]
+
+    bench = Bench(env, Base(chunk), environment=KINDS, model={"seam_frames": 9})
+    bench.head, bench.loop.candidates = ResidualHead(bench.spec, None, Exploration(0, 0, rng)), 8
+    bench.head.choices["base_noise"] = 0.0
+    assert all(decision.values is None for decision in bench.play().decisions)
+    assert env.commands[-1, 3] < -2.5
+    assert np.abs(wrapped(np.diff(env.commands[:, 3]))).max() < 0.03
+    np.testing.assert_allclose(env.commands[:, 5:], np.tile(START[5:], (60, 1)), atol=1e-6)
+
+
 def test_an_angle_with_end_stops_goes_the_long_way():
     env = Robot([2.5], [2.4], frames=40)
     sections = {"environment": {"action_mode": "angle"}, "safety": {"max_step": 0.2}}
