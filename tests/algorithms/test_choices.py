@@ -61,6 +61,14 @@ def test_trying_a_clone_that_always_fails_costs_under_five_points(prior):
     assert np.mean([[chance(chosen) for chosen in run] for run in runs]) > 0.35
 
 
+def test_a_clone_that_hides_the_bases_scatter_never_gets_that_deployed():
+    def chance(chosen):
+        return 0.7 - 0.35 * chosen["base_noise"] * (1 - chosen["imitation"])
+
+    tallies = [played(chance, seed, 300, priors.BY_TRIAL)[0] for seed in range(15)]
+    assert min(chance(choices.best(tally, NAMES, priors.BY_TRIAL)) for tally in tallies) > 0.5
+
+
 def test_a_blind_head_is_deployed_only_where_it_has_clearly_helped():
     def deployed(gain):
         def chance(chosen):

@@ -5,6 +5,7 @@ holds the sums of products from which Bayesian regression gives those terms.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from statistics import NormalDist
 from typing import Any
 
@@ -30,6 +31,8 @@ OPTIONS = {
 
 # The options with which the robot does what the base alone would.
 _AS_THE_BASE = {"imitation": 0.0, "actor": 0.0, "base_noise": 1.0, "exploration": QUIET}
+# A whole pull cancels the base's scatter, so episodes with both would make that look harmless.
+_HIDDEN_SCATTER = {"imitation": 1.0, "base_noise": 1.0}
 _TERMS = [(name, option) for name, options in OPTIONS.items() for option in options]
 
 _PRIOR_SPREAD = 0.35  # the standard deviation of each term about what is expected of it
@@ -123,7 +126,10 @@ def _lead(chosen: Choices, mean: NDArray[Any], covariance: NDArray[Any]) -> Norm
 
 def _highest(terms: NDArray[Any], names: Sequence[str]) -> Choices:
     worth = dict(zip(_TERMS, terms, strict=True))
-    return {name: max(OPTIONS[name], key=lambda option: worth[name, option]) for name in names}
+    rows = product(*(OPTIONS[name] for name in names))
+    offered = [dict(zip(names, row, strict=True)) for row in rows]
+    telling = [each for each in offered if not each.items() >= _HIDDEN_SCATTER.items()]
+    return max(telling, key=lambda each: sum(worth[term] for term in each.items()))
 
 
 def _posterior(tally: Array, prior: Prior) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -35,11 +35,11 @@ TAUGHT = Prior(
         "exploration": (0.0, -0.4),
     }
 )
-# A base that reads pictures is unsure of much, and its samples scatter widely.
-_FROM_PICTURES_STEADIER = (0.5, 0.0)
+# Without its scatter a base does better, unless critics have learned to pick its best samples.
+_STEADIER = (0.5, 0.0)
 # From pictures the clone does nearly all, and noise only costs it successes to learn from.
 FROM_PICTURES = replace(
-    TAUGHT.expecting(actor=(-0.15, 0.0), base_noise=_FROM_PICTURES_STEADIER),
+    TAUGHT.expecting(actor=(-0.15, 0.0), base_noise=_STEADIER),
     noise_shares=(0.05, 0.15),
     needs_proof=("actor",),
 )
@@ -50,12 +50,11 @@ BLIND = replace(FROM_PICTURES.expecting(imitation=_WORSE_CLONE), needs_proof=("i
 # With no clone, all is learned by trial, and noise is worth more. The actor's past also
 # understates it, since it has learned since. Only a whole pull cancels a base's scatter.
 BY_TRIAL = replace(
-    TAUGHT.expecting(imitation=(0.3, 0.05, 0.0), actor=(0.3, 0.0)), noise_shares=(0.1, 0.9)
+    TAUGHT.expecting(imitation=(0.3, 0.05, 0.0), actor=(0.3, 0.0), base_noise=_STEADIER),
+    noise_shares=(0.1, 0.9),
 )
 # From pictures the clone of a base's successes does about as well as their mean.
-BY_TRIAL_FROM_PICTURES = BY_TRIAL.expecting(
-    imitation=(0.1, 0.1, 0.0), base_noise=_FROM_PICTURES_STEADIER
-)
+BY_TRIAL_FROM_PICTURES = BY_TRIAL.expecting(imitation=(0.1, 0.1, 0.0))
 # What full noise costs a run by trial, by whether its robot has pictures and takes deltas. Noise on
 # a delta adds up, and a base that reads pictures is slow to take it back.
 _NOISE_COSTS = {(False, False): 0.1, (False, True): 0.3, (True, False): 0.35, (True, True): 0.7}
