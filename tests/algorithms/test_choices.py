@@ -69,6 +69,17 @@ def test_a_clone_that_hides_the_bases_scatter_never_gets_that_deployed():
     assert min(chance(choices.best(tally, NAMES, priors.BY_TRIAL)) for tally in tallies) > 0.5
 
 
+def test_noise_that_costs_nothing_still_dwindles_where_the_actor_does_harm():
+    def share(gain):
+        def chance(chosen):
+            return 0.6 + gain * chosen["actor"]
+
+        runs = [played(chance, seed, prior=priors.BY_TRIAL)[1][50:] for seed in range(10)]
+        return np.mean([[each["exploration"] for each in run] for run in runs])
+
+    assert share(-0.3) < 0.25 < 0.45 < share(0.3)
+
+
 def test_a_blind_head_is_deployed_only_where_it_has_clearly_helped():
     def deployed(gain):
         def chance(chosen):

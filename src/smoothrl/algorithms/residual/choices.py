@@ -42,6 +42,8 @@ _BEARABLE_COST = 0.1  # of exploring, in standard deviations of the score: at mo
 _BEARABLE_TRIAL = 0.25  # likewise of a draw that is expected to lose, as few draws are
 _SPENT_LEAD = 0.5  # the share of the head's lead over the base that exploring may cost as well
 _LEAST_COST = 0.5  # of what the prior expects full noise to cost
+_DOUBTFUL_ACTOR = (0.2, 0.5)  # its chances of helping, between which the noise dwindles
+_SHARE_IN_DOUBT = 0.15  # of the episodes, the most that then have noise
 _HALF_LIFE = 70  # episodes, of an episode's weight in the tally, since the head changes
 
 
@@ -100,7 +102,10 @@ def _noise_share(tally: Array, chosen: Choices, prior: Prior) -> float:
     cost = max(measured, _LEAST_COST * (quiet - full))
     lead = _lead(chosen, *_posterior(tally, NEUTRAL))
     bearable = _BEARABLE_COST + _SPENT_LEAD * max(lead.mean - lead.stdev, 0)
-    return float(np.clip(bearable / max(cost, bearable), *prior.noise_shares))
+    least, most = prior.noise_shares
+    # The noise is for the actor. It also blurs the clone's examples, and hides what that gains.
+    most = np.interp(chance_that_actor_helps(tally), _DOUBTFUL_ACTOR, (_SHARE_IN_DOUBT, most))
+    return float(np.clip(bearable / max(cost, bearable), least, most))
 
 
 def _unproven(
