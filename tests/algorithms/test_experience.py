@@ -58,6 +58,22 @@ def test_without_demonstrations_the_clone_waits_for_enough_successes(is_steered,
     assert imitated(experience) == set(range(fewest))
 
 
+def test_episodes_too_long_for_forty_to_be_kept_are_cloned_all_the_same():
+    experience = Experience(10**6, 1)
+    for name in range(20):
+        experience.add(episode(2000, name), True)
+    assert imitated(experience) == set(range(20))
+
+
+def test_without_demonstrations_one_tasks_successes_are_not_cloned_for_another():
+    experience = Experience(10**4, 1, tasks=["easy", "hard"])
+    for task in ("easy", "hard"):
+        assert not imitated(experience)
+        for name in range(40):
+            experience.add(episode(5, name), True, task)
+    assert imitated(experience)
+
+
 def test_an_example_ends_with_its_episode_or_its_takeover():
     experience = Experience(10**4, 1)
     experience.add_demo(episode(2), True)

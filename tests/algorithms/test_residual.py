@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from fakes import BatchSampler, Camera, Counter, Embedder, Labeller
 from helpers import Bench
+from smoothrl.algorithms.learner import Counters
 from smoothrl.algorithms.residual import choices
 from smoothrl.algorithms.residual.experience import marked
 from smoothrl.algorithms.residual.head import ResidualHead
@@ -156,7 +157,9 @@ class Scattered:
 def scattered_bench():
     train = {"residual_bound": [0.001, 0.001, 0]}
     environment = {"action_mode": "delta"}
-    return bench_for(Counter(90), Scattered(), noise=0, train=train, environment=environment)
+    bench = bench_for(Counter(90), Scattered(), noise=0, train=train, environment=environment)
+    bench.spec = replace(bench.spec, base=replace(bench.spec.base, may_be_averaged=True))
+    return bench
 
 
 def test_a_head_averages_the_candidates_that_go_its_way_except_where_it_may_not_correct():
@@ -444,6 +447,16 @@ def test_from_states_alone_only_a_base_that_samples_has_its_successes_cloned(bas
     bench = bench_for(Counter(6, info=succeeds), base, train={"residual_bound": "auto"})
     algorithm = algorithm_for(bench, episodes=40)
     assert bool(algorithm.fit_clone(np.random.default_rng(0))) == has_clone
+
+
+def test_a_fit_of_the_clone_that_a_lagging_learner_left_out_comes_with_its_next_update():
+    bench = bench_for(train={"warmup_episodes": 1})
+    algorithm, fits = algorithm_for(bench), []
+    algorithm.fit_clone = fits.append
+    algorithm.update(Counters(episodes=10), np.random.default_rng(0))
+    assert algorithm.skip_update(Counters(episodes=11)) and not fits
+    algorithm.update(Counters(episodes=12), np.random.default_rng(0))
+    assert len(fits) == 1
 
 
 def test_the_critics_take_the_pull_for_part_of_the_plan_and_not_for_a_correction():

@@ -13,8 +13,6 @@ import smoothrl
 from camera_fakes import Guesser, spotting, write_demos
 from fakes import BatchSampler, Counter, Labeller, Sampler
 from helpers import Bench, fake_settings, space_of
-from smoothrl.algorithms.residual.head import ResidualHead
-from smoothrl.control.head import Head
 from smoothrl.core.errors import InputError
 from smoothrl.fleet.coordinator import Coordinator
 from smoothrl.launch.resolve import resolve
@@ -179,8 +177,7 @@ def test_several_candidates_are_refused_where_they_would_corrupt_the_base_or_one
         candidates(Sampler(), 8, latency_ms=125)
 
 
-def test_a_head_gets_no_more_candidates_than_it_learned_with(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(ResidualHead, "narrowed", Head.narrowed)  # so that each gets a value
+def test_a_head_gets_no_more_candidates_than_it_learned_with(tmp_path, capsys):
     stated = fake_settings(model={"path": "fakes:Sampler"}, timing={"latency_ms": 30})
     smoothrl.improve(config=stated, out=tmp_path, progress=False)
     assert RunFolder(tmp_path).spec().base.candidates == 3
@@ -190,6 +187,19 @@ def test_a_head_gets_no_more_candidates_than_it_learned_with(tmp_path, capsys, m
         run = RunFolder(tmp_path)
         assert len(run.training.read(episodes + 1).decisions[1].values) == expected
         assert ("trained with 3 candidates" in capsys.readouterr().err) == (expected < 3)
+
+
+@pytest.mark.parametrize(("first_ms", "then_ms", "averages"), [(30, 1, False), (1, 30, True)])
+def test_a_resumed_run_averages_candidates_only_if_it_began_so(
+    tmp_path, first_ms, then_ms, averages
+):
+    stated = fake_settings(model={"path": "fakes:Sampler"}, timing={"latency_ms": first_ms})
+    smoothrl.improve(config=stated, out=tmp_path, progress=False)
+    other = {"timing": {"latency_ms": then_ms}, "train": {"episodes": 4}}
+    smoothrl.improve(config=other, resume=tmp_path, progress=False)
+    training = RunFolder(tmp_path).training
+    offered = {"base_noise" in training.read(index).choices for index in range(len(training))}
+    assert offered == {averages}
 
 
 class Gripping(Sampler):

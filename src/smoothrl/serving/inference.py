@@ -10,13 +10,13 @@ from typing import cast
 import numpy as np
 
 from smoothrl.config.schema import ModelConfig, TimingConfig
-from smoothrl.control.consensus import consensus
 from smoothrl.core import seeds
 from smoothrl.core.errors import InputError, OtherModel, RequestError, SmoothRLError, Unavailable
 from smoothrl.core.protocols import Array, Message
 from smoothrl.core.timing import MILLISECOND_NS
 from smoothrl.perception.images import could_be_colour, is_chw, is_picture
 from smoothrl.perception.observation import HISTORY, forms_of, images_of
+from smoothrl.policies.consensus import consensus
 from smoothrl.policies.identity import identity
 from smoothrl.policies.mapping import STATE_KEYS
 from smoothrl.policies.pipeline import IF_STATELESS, Outcome, Pipeline

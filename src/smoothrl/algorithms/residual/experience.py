@@ -17,9 +17,9 @@ _SUCCESSES_FOR_ACTOR = 128  # fewer where it imitates them, since it has learned
 _SUCCESS_FRAMES = 50_000  # the most that they may have, since each fit copies them
 _QUICKEST = 0.7  # the share that the actor imitates, so that it learns no lucky fumble
 # That are cloned without a demonstration. A clone of fewer is worse than the base, and its failures
-# would count against the later ones. A takeover is worth a try sooner.
+# would count against the later ones.
 _FEWEST_SUCCESSES = 40
-_FEWEST_WITH_TAKEOVERS = 5
+_FEWEST_EARLY = 5  # beside a takeover, or where episodes are too long for that many to be kept
 _COMPARED = 30  # the recent successes that one's length is compared with
 _OWN_WEIGHT = 0.5  # of an own success's frame among the examples, beside a demonstration's
 _UNLIMITED = 2**62  # rows, since no demonstration is ever dropped
@@ -94,8 +94,7 @@ class Experience:
     def examples(self, perceived_size: int) -> Examples | None:
         """None while there is too little to clone."""
         own = [part for part in self._successes.values() if len(part)]
-        fewest = _FEWEST_WITH_TAKEOVERS if len(self._takeovers) else _FEWEST_SUCCESSES
-        if not len(self._shown) and sum(part.episodes for part in own) < fewest:
+        if not (len(self._shown) or all(map(self._is_enough, self._successes.values()))):
             return None
         parts = []
         for part in (self._shown, self._takeovers, *own):
@@ -122,6 +121,12 @@ class Experience:
             reach=np.max([0 * columns["command"][0], *map(_travel, self._shown)], axis=0),
             demos=self._shown.episodes,
         )
+
+    def _is_enough(self, successes: Replay) -> bool:
+        """Of one task, to be cloned without a demonstration."""
+        if len(self._takeovers) or len(successes) > _SUCCESS_FRAMES / 2:
+            return successes.episodes >= _FEWEST_EARLY
+        return successes.episodes >= _FEWEST_SUCCESSES
 
     def arrays(self, name: str) -> dict[str, Any]:
         """All but the user's demonstrations, which are read afresh."""

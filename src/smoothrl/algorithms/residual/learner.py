@@ -121,6 +121,7 @@ class Residual(ActorCritic):
         self._buffer = self.experience
         self.evidence = Evidence()
         self._is_clone_new = False  # no episode has come since its fit
+        self._is_clone_late = False  # it was due at an update that was left out
 
     def replay_size(self) -> int:
         return len(self.experience.replay)
@@ -162,12 +163,17 @@ class Residual(ActorCritic):
         if age == 0:  # the warm-up has just ended
             self.settle(rng)
             return 0
-        if _is_clone_due(age, self._tasks) and not self._is_clone_new:
+        if (self._is_clone_late or _is_clone_due(age, self._tasks)) and not self._is_clone_new:
             self.fit_clone(rng)
         slowness = min(1 + age / _AVERAGE_SLOWING / self._tasks, _SLOWEST_AVERAGE)
         self._average_rate = _AVERAGE_RATE / slowness
         count = config.updates_after(self.experience.replay.newest_size, self._tasks)
         return self.learn(range(counters.updates, counters.updates + count), rng, actor=True)
+
+    def skip_update(self, counters: Counters) -> bool:
+        age = counters.episodes - self.config.warmup_episodes
+        self._is_clone_late |= _is_clone_due(age, self._tasks)
+        return True
 
     def settle(self, rng: np.random.Generator) -> int:
         """Fit the clone, the scales and the critics to features that are new.
@@ -187,6 +193,7 @@ class Residual(ActorCritic):
     def fit_clone(self, rng: np.random.Generator) -> int:
         spec = self.spec
         self._is_clone_new = True
+        self._is_clone_late = False
         examples = self.experience.examples(spec.perceived_size) if spec.may_clone else None
         return self.clone.fit(examples, rng) if examples else 0
 

@@ -16,6 +16,7 @@ from smoothrl.records.spec import HeadSpec
 from smoothrl.robot.loop import ControlLoop
 
 MARGIN = 1.3  # the base is measured on an idle machine, and will share it with the learner
+FEWEST_AVERAGED = 4  # candidates, since fewer may each go a way of their own
 
 _MOST = 8  # candidates that `auto` takes
 _TRIES = 3  # a call may be slow for reasons that do not last

@@ -34,7 +34,7 @@ from smoothrl.robot.loop import ControlLoop
 from smoothrl.robot.preflight.agreement import Agreement
 from smoothrl.robot.preflight.head_spec import takes_candidates
 from smoothrl.robot.preflight.reward_probe import probe_endpoint
-from smoothrl.robot.preflight.sampling import limit_to_trained, widened
+from smoothrl.robot.preflight.sampling import FEWEST_AVERAGED, limit_to_trained, widened
 from smoothrl.robot.preflight.trained_on import TrainedOn, recalibrations
 from smoothrl.robot.preflight.trial import (
     check_algorithm,
@@ -260,7 +260,11 @@ class Startup:
         spec = spec.with_bound_of(trained)
         if takes_candidates(spec):
             candidates = limit_to_trained(self._loop, model.candidates, trained, self._warn)
-            spec = replace(spec, base=replace(spec.base, candidates=candidates))
+            may_be_averaged = candidates >= FEWEST_AVERAGED and not spec.base.takes_noise
+            if trained:
+                may_be_averaged = trained.base.may_be_averaged
+            base = replace(spec.base, candidates=candidates, may_be_averaged=may_be_averaged)
+            spec = replace(spec, base=base)
         return spec
 
     def _with_room_to_imitate(self, spec: HeadSpec) -> HeadSpec:

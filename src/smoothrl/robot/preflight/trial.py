@@ -9,7 +9,6 @@ import numpy as np
 
 from smoothrl.algorithms.table import find_algorithm
 from smoothrl.config.schema import Config, EnvironmentConfig, RewardModelConfig
-from smoothrl.control.consensus import FEWEST_SAMPLES
 from smoothrl.control.safety_filter import DiscreteFilter, SafetyFilter
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array, Message
@@ -141,8 +140,6 @@ def with_samples(
             spec = replace(spec, base=replace(spec.base, is_deterministic=True))
         elif could_have_more and loop.candidates == 1:
             spec = replace(spec, base=replace(spec.base, has_unused_samples=True))
-        elif loop.candidates >= FEWEST_SAMPLES and not spec.base.takes_noise:
-            spec = replace(spec, base=replace(spec.base, may_be_averaged=True))
     if measures_bound and samples is not None:
         bound = recommended_bound(samples, spec.space, spec.budget + spec.stride)
         spec = replace(spec, residual_bound=tuple(bound.tolist()), is_bound_measured=True)

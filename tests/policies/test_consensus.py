@@ -3,7 +3,7 @@ import pytest
 
 from fakes import Counter, Labeller
 from helpers import Bench, space_of
-from smoothrl.control.consensus import consensus, one_mode
+from smoothrl.policies.consensus import consensus
 
 
 def noise(count):
@@ -18,14 +18,6 @@ def test_samples_of_one_mode_are_averaged():
 def test_two_modes_are_never_mixed(left):
     sides = np.where(np.arange(8) < left, -1, 1)[:, None, None]
     assert np.abs(consensus(sides + noise(8), space_of("position"))).min() > 0.95
-
-
-@pytest.mark.parametrize("around", [None, *range(8)])
-def test_three_modes_are_not_mixed_though_none_has_half_of_the_samples(around):
-    ways = np.array([-1, -1, -1, 1, 1, 1, 3, 3])
-    is_near = one_mode(ways[:, None, None] + noise(8), around)
-    way = ways[is_near.argmax() if around is None else around]
-    assert is_near.tolist() == (ways == way).tolist()
 
 
 def test_an_episodes_first_chunk_has_a_number_of_samples_of_its_own():
