@@ -80,6 +80,12 @@ def test_noise_that_costs_nothing_still_dwindles_where_the_actor_does_harm():
     assert share(-0.3) < 0.25 < 0.45 < share(0.3)
 
 
+def test_noise_soon_becomes_common_where_nothing_succeeds_without_it():
+    prior = priors.BY_TRIAL.expecting(exploration=(0.0, -0.7))
+    runs = [played(lambda c: 0.1 * c["exploration"], s, 40, prior)[1][20:] for s in range(10)]
+    assert np.mean([[each["exploration"] for each in run] for run in runs]) > 0.6
+
+
 def test_a_blind_head_is_deployed_only_where_it_has_clearly_helped():
     def deployed(gain):
         def chance(chosen):

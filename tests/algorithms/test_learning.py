@@ -124,7 +124,7 @@ def test_a_longer_episode_is_followed_by_more_updates(frames, stated, updates):
 
 
 def test_a_sampling_learned_base_is_improved_and_the_run_says_how(tmp_path):
-    short = {"train": {"warmup_episodes": 20, "episodes": 45}, "eval": {"episodes": 40}}
+    short = {"train": {"warmup_episodes": 20, "episodes": 45}, "eval": {"episodes": 80}}
     summary = smoothrl.improve("push-puck", config=short, out=tmp_path, progress=False)
     assert summary["final"]["success"] > summary["base"]["success"] + 0.2
     outcomes = [ended.success for ended in RunFolder(tmp_path).training.summaries()]

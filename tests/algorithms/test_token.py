@@ -106,7 +106,7 @@ def test_what_only_the_image_shows_is_learned(base, encoder, learns):
         "environment": {"sim": True},
         "model": {"encoder": encoder, "encoder_size": 28},
         "timing": {"budget": 3},
-        "train": {"warmup_episodes": 30, "episodes": 30},
+        "train": {"episodes": 50},
         "eval": {"episodes": 30},
     }
     assert (smoothrl.improve(Dot, base, config, progress=False)["final"]["success"] > 0.9) == learns

@@ -44,6 +44,7 @@ _SPENT_LEAD = 0.5  # the share of the head's lead over the base that exploring m
 _LEAST_COST = 0.5  # of what the prior expects full noise to cost
 _DOUBTFUL_ACTOR = (0.2, 0.5)  # its chances of helping, between which the noise dwindles
 _SHARE_IN_DOUBT = 0.15  # of the episodes, the most that then have noise
+_WIDEST_SPREAD = 0.5  # the standard deviation of a success that comes half of the time
 _HALF_LIFE = 70  # episodes, of an episode's weight in the tally, since the head changes
 
 
@@ -99,13 +100,22 @@ def _noise_share(tally: Array, chosen: Choices, prior: Prior) -> float:
     """
     quiet, full = prior.expected["exploration"]
     measured = -_lead({"exploration": FULL_NOISE}, *_posterior(tally, prior)).mean
-    cost = max(measured, _LEAST_COST * (quiet - full))
+    cost = min(max(measured, _LEAST_COST * (quiet - full)), _at_stake(tally))
     lead = _lead(chosen, *_posterior(tally, NEUTRAL))
     bearable = _BEARABLE_COST + _SPENT_LEAD * max(lead.mean - lead.stdev, 0)
     least, most = prior.noise_shares
     # The noise is for the actor. It also blurs the clone's examples, and hides what that gains.
     most = np.interp(chance_that_actor_helps(tally), _DOUBTFUL_ACTOR, (_SHARE_IN_DOUBT, most))
     return float(np.clip(bearable / max(cost, bearable), least, most))
+
+
+def _at_stake(tally: Array) -> float:
+    """The most that noise can cost. Where the quiet episodes all fail, that is nothing."""
+    is_success_rate = np.isclose(tally[-1, -1], tally[0, -1])  # each score is its own square
+    if not is_success_rate:
+        return np.inf
+    quiet = tally[1 + _TERMS.index(("exploration", QUIET))]
+    return float((quiet[-1] + 0.5) / (quiet[0] + 1) / _WIDEST_SPREAD)
 
 
 def _unproven(
