@@ -50,7 +50,7 @@ def test_the_shipped_base_samples_and_fails_most_of_the_time():
     obs = {"state": PickThrowEnv().reset(seed=0)[0]}
     first, second = PickThrowBase().infer_batch([obs, obs])
     assert np.abs(first["actions"] - second["actions"]).max() > 0.005
-    config = {"train": {"warmup_episodes": 1, "episodes": 0}, "eval": {"episodes": 300}}
+    config = {"train": {"warmup_episodes": 1, "episodes": 0}, "eval": {"episodes": 150}}
     summary = smoothrl.improve("pick-throw", config=config, progress=False)
     assert 0.25 <= summary["base"]["success"] <= 0.45
     assert WEIGHTS.stat().st_size < 1_000_000

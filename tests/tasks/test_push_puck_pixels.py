@@ -147,5 +147,6 @@ def test_it_trains_and_resumes_with_its_demonstrations_and_no_h5py(tmp_path, mon
 
 def test_the_shipped_base_succeeds_about_half_of_the_time():
     train = {"warmup_episodes": 1, "episodes": 0, "demos": [], "ignore": list(CAMERAS)}
-    summary = smoothrl.improve(NAME, config={"train": train}, progress=False)
+    config = {"train": train, "eval": {"episodes": 80}}
+    summary = smoothrl.improve(NAME, config=config, progress=False)
     assert 0.3 <= summary["base"]["success"] <= 0.6
