@@ -1,5 +1,7 @@
 """The bandit over a head's choices, and the critics' halves, on made-up outcomes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -78,6 +80,18 @@ def test_noise_that_costs_nothing_still_dwindles_where_the_actor_does_harm():
         return np.mean([[each["exploration"] for each in run] for run in runs])
 
     assert share(-0.3) < 0.25 < 0.45 < share(0.3)
+
+
+def test_from_states_a_doubtful_actor_keeps_its_noise_until_there_is_a_clone():
+    prior = replace(priors.BY_TRIAL.expecting(exploration=(0.0, -0.1)), is_patient=True)
+    rng, tally = np.random.default_rng(0), choices.empty_tally()
+    for index in range(60):
+        tally = choices.tallied(tally, {"actor": index % 2}, float(index % 4 == 0))
+
+    def share(names):
+        return np.mean([choices.drawn(tally, names, prior, rng)["exploration"] for _ in range(200)])
+
+    assert share(["actor", "imitation"]) < 0.25 < 0.8 < share(["actor"])
 
 
 def test_noise_soon_becomes_common_where_nothing_succeeds_without_it():

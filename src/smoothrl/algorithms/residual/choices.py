@@ -104,8 +104,9 @@ def _noise_share(tally: Array, chosen: Choices, prior: Prior) -> float:
     lead = _lead(chosen, *_posterior(tally, NEUTRAL))
     bearable = _BEARABLE_COST + _SPENT_LEAD * max(lead.mean - lead.stdev, 0)
     least, most = prior.noise_shares
-    # The noise is for the actor. It also blurs the clone's examples, and hides what that gains.
-    most = np.interp(chance_that_actor_helps(tally), _DOUBTFUL_ACTOR, (_SHARE_IN_DOUBT, most))
+    if "imitation" in chosen or not prior.is_patient:
+        # The noise is for the actor. It also blurs the clone's examples, and hides what that gains.
+        most = np.interp(chance_that_actor_helps(tally), _DOUBTFUL_ACTOR, (_SHARE_IN_DOUBT, most))
     return float(np.clip(bearable / max(cost, bearable), least, most))
 
 

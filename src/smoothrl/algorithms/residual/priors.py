@@ -18,6 +18,8 @@ class Prior:
     # cost stays known.
     noise_shares: tuple[float, float] = (0.1, 0.75)
     needs_proof: tuple[str, ...] = ()  # the choices that are deployed only on clear evidence
+    # Until there is a clone, a doubtful actor keeps its noise, without which it could not recover.
+    is_patient: bool = False
 
     def expecting(self, **terms: Sequence[float]) -> "Prior":
         return replace(self, expected={**self.expected, **terms})
@@ -66,7 +68,8 @@ def prior_for(spec: ResidualSpec, has_encoder: bool) -> Prior:
         prior = BY_TRIAL_FROM_PICTURES if has_encoder else BY_TRIAL
         has_deltas = bool(spec.space.is_delta[spec.dims].any())
         cost = _NOISE_COSTS[spec.robot.has_pictures, has_deltas]
-        return prior.expecting(exploration=(0.0, -cost))
+        prior = prior.expecting(exploration=(0.0, -cost))
+        return replace(prior, is_patient=not spec.robot.has_pictures)
     if has_encoder:
         return FROM_PICTURES
     if spec.sees_what_base_does:
