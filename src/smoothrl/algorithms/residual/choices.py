@@ -84,7 +84,8 @@ def drawn(tally: Array, names: Sequence[str], prior: Prior, rng: np.random.Gener
     # What is expected to do worse than the base is tried only as often as can be borne.
     if rng.random() * -_lead(chosen, mean, covariance).mean > _BEARABLE_TRIAL:
         chosen = best(tally, names, prior)
-    is_noisy = rng.random() < _noise_share(tally, chosen, prior)
+    measured_cost = -_lead({"exploration": FULL_NOISE}, mean, covariance).mean
+    is_noisy = rng.random() < _noise_share(tally, chosen, prior, measured_cost)
     return chosen | {"exploration": FULL_NOISE if is_noisy else QUIET}
 
 
@@ -93,14 +94,13 @@ def chance_that_actor_helps(tally: Array) -> float:
     return 1 - _lead({"actor": 1.0}, *_posterior(tally, TAUGHT)).cdf(0)
 
 
-def _noise_share(tally: Array, chosen: Choices, prior: Prior) -> float:
+def _noise_share(tally: Array, chosen: Choices, prior: Prior, measured_cost: float) -> float:
     """Noise never wins, and yet the critics need it. So it comes as often as can be borne.
 
     A few unlucky quiet episodes must not make it look free, nor a hoped-for lead pay for it.
     """
     quiet, full = prior.expected["exploration"]
-    measured = -_lead({"exploration": FULL_NOISE}, *_posterior(tally, prior)).mean
-    cost = min(max(measured, _LEAST_COST * (quiet - full)), _at_stake(tally))
+    cost = min(max(measured_cost, _LEAST_COST * (quiet - full)), _at_stake(tally))
     lead = _lead(chosen, *_posterior(tally, NEUTRAL))
     bearable = _BEARABLE_COST + _SPENT_LEAD * max(lead.mean - lead.stdev, 0)
     least, most = prior.noise_shares

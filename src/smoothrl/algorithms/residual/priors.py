@@ -49,7 +49,7 @@ FROM_PICTURES = replace(
 _WORSE_CLONE = (-0.7, -0.35, 0.0)
 FROM_A_TOKEN = TAUGHT.expecting(imitation=_WORSE_CLONE)
 BLIND = replace(FROM_PICTURES.expecting(imitation=_WORSE_CLONE), needs_proof=("imitation", "actor"))
-# With no clone, all is learned by trial, and noise is worth more. The actor's past also
+# With no demonstrations, all is learned by trial, and noise is worth more. The actor's past also
 # understates it, since it has learned since. Only a whole pull cancels a base's scatter.
 BY_TRIAL = replace(
     TAUGHT.expecting(imitation=(0.3, 0.05, 0.0), actor=(0.3, 0.0), base_noise=_STEADIER),
