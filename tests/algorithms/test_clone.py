@@ -54,7 +54,7 @@ def fitted():
 
 
 def test_it_goes_on_where_a_demonstration_pauses_and_stands_where_that_ends(fitted):
-    ensemble = Ensemble(as_arrays(fitted[0].tensors()), 3)
+    ensemble = Ensemble(as_arrays(fitted[0].tensors()), 3, 2)
     place = 0.0
     for frame in range(2 * FRAMES):
         place = ensemble.command(frame, np.full(2, place, np.float32), NO_KEYPOINTS)[0]
@@ -80,7 +80,7 @@ def test_chunks_that_agree_on_a_frame_give_its_command_whichever_frames_are_left
         "clone.0.weight": np.zeros((horizon, 1)),
         "clone.0.bias": np.arange(horizon, dtype=float),
     }
-    ensemble = Ensemble(weights, 1)
+    ensemble = Ensemble(weights, 1, 1)
     for frame in np.cumsum(gaps):
         assert ensemble.command(frame, np.array([frame]), NO_KEYPOINTS)[0] == pytest.approx(frame)
 
@@ -109,19 +109,42 @@ def keypoints_of(hand, place):
 def test_it_undoes_a_late_miss_that_no_demonstration_shows(mode):
     spec, examples = approaches(mode)
     clone = Clone(spec, Tuning())
-    clone.fit(examples, np.random.default_rng(0))
-    ensemble = Ensemble(as_arrays(clone.tensors()), 3)
     place, miss = 0.4, 0.08
-    hand = np.array([place + miss, 0.4], np.float32)
-    for frame in range(FRAMES // 3):
-        command = ensemble.command(frame, hand, keypoints_of(hand, place))[:2]
-        hand = command if mode == "position" else hand + command
-    assert abs(hand[0] - place) < miss / 3
-    assert hand[1] < 0.15
+    misses = []
+    for seed in range(3):  # fits differ by more than the margin
+        clone.fit(examples, np.random.default_rng(seed))
+        ensemble = Ensemble(as_arrays(clone.tensors()), 3, 2)
+        hand = np.array([place + miss, 0.4], np.float32)
+        for frame in range(FRAMES // 3):
+            command = ensemble.command(frame, hand, keypoints_of(hand, place))[:2]
+            hand = command if mode == "position" else hand + command
+        assert hand[1] < 0.15
+        misses.append(abs(hand[0] - place))
+    assert np.mean(misses) < miss / 3
 
     restored = Clone(spec, Tuning())
     restored.load_state_dict(clone.state_dict())
     np.testing.assert_equal(as_arrays(restored.tensors()), as_arrays(clone.tensors()))
+
+
+def test_from_cameras_it_goes_on_the_way_that_the_robot_is_moving():
+    """Both ways pass the same places, and look the same there."""
+    spec = ResidualSpec.of(Bench(environment={"action_mode": "position"}).spec)
+    ways = [sign * np.linspace(-1, 1, FRAMES + 1, dtype=np.float32) for sign in (1, -1, 1, -1)]
+    examples = examples_of(
+        inputs=np.vstack([np.tile(way[:-1, None], 4) for way in ways]),
+        commands=np.vstack([np.tile(way[1:, None], 3) for way in ways]),
+    )
+    clone = Clone(spec, Tuning())
+    clone.fit(examples, np.random.default_rng(0))
+    ensemble = Ensemble(as_arrays(clone.tensors()), 3, 2)
+    for way in ways[:2]:
+        ensemble.forget()
+        command = way[0]
+        for frame in range(FRAMES - 15):
+            seen = np.full(2, way[frame] if frame < 15 else command, np.float32)  # led at first
+            command = ensemble.command(frame, seen, seen)[0]
+        assert command == pytest.approx(way[-16], abs=0.15)
 
 
 def test_hundreds_of_demonstrations_get_a_larger_network_that_a_checkpoint_restores():

@@ -4,7 +4,7 @@ It gives a chunk of commands from this very frame on, which ensemble.py runs. On
 this frame's would stop for good wherever a demonstration pauses.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -26,34 +26,46 @@ class _Size:
     """A network, and how it is fitted."""
 
     hidden: tuple[int, ...]
-    rate: float  # at the top of its cosine schedule
-    decay: float  # of the weights
-    state_noise: float  # in standard deviations, so that it bears being a little off an example
     passes: int  # over the examples, within the limits on the updates
     most_updates: int
+    decay: float  # of the weights
+    rate: float = 5e-3  # at the top of its cosine schedule
+    state_noise: float = 0.05  # in standard deviations, so that it bears being off an example
+    visual_noise: float = 0.3  # likewise, so that it heeds many keypoints a little, and none alone
+    squared_up_to: float = 1.0  # standard deviations; a larger error counts linearly
 
 
-# A larger network learns a few dozen scenes by heart, and the small one cannot tell hundreds apart.
-_SMALL = _Size((128, 128), 5e-3, decay=0.3, state_noise=0.05, passes=60, most_updates=6000)
-_LARGE = _Size((256, 256, 256), 2e-3, decay=0.1, state_noise=0.05, passes=100, most_updates=8000)
+# A larger network learns a few dozen scenes by heart.
+_SMALL = _Size((128, 128), passes=60, most_updates=6000, decay=0.3)
+# Hundreds of demonstrations differ in their ways. Linear errors give their median, which is one.
+_LARGE = _Size(
+    (256, 256, 256),
+    passes=100,
+    most_updates=8000,
+    decay=0.1,
+    rate=2e-3,
+    visual_noise=0.15,
+    squared_up_to=0.1,
+)
 # A base's own successes from an exact state leave nothing to guess, and a throw needs a close fit.
-_EXACT = _Size((128, 128), 5e-3, decay=0.03, state_noise=0.01, passes=300, most_updates=5000)
+_EXACT = _Size((128, 128), passes=300, most_updates=5000, decay=0.03, state_noise=0.01)
 _MANY_DEMOS = 150  # of each task, from which a clone that reads keypoints is large
 
 _HORIZON_SHARE = 0.2  # of an episode, which a chunk spans
 _LONGEST_HORIZON_SEC = 1.0  # longer than a pause within a task, and then the scene may have changed
+_LAG_SHARE = 0.2  # of a chunk, over which the robot's last motion is measured
 _FEWEST_UPDATES = 1500  # a few seconds at most
 _MOST_PASSES = 300  # so that a few examples take less time still
 _BATCH = 256  # frames
 _SCALED_ON = 8192  # frames, since the chunks of all would take too much memory
-_VISUAL_NOISE = 0.3  # so that it heeds many keypoints a little, and none alone
 _KEYPOINT_SCALE = 0.2  # where a picture is 2 wide; one for all, or a still keypoint's jitter grows
 
 
 class Clone(nn.Module):
-    """From what the head perceives and its keypoints (B, size) to commands (B, horizon * J).
+    """From its inputs (B, size) to commands (B, horizon * J), in units of the bound.
 
-    The commands are in units of the bound.
+    It reads what the head perceives, and from cameras also the state's last change and the
+    keypoints. A picture shows no motion, and that change tells which way the robot has taken.
 
     A target position is mostly where the robot is. A linear map of the state takes that part, and
     leaves the network the small rest.
@@ -63,12 +75,14 @@ class Clone(nn.Module):
     offset: Tensor  # (horizon * J,)
     spread: Tensor  # likewise, of the rest. It is zero until the clone has been fitted.
     reach: Tensor  # (J,): as `Examples` has it
+    lag: Tensor  # (1,): the frames over which the state's change is taken, or 0 if it reads none
 
     def __init__(self, spec: ResidualSpec, tuning: Tuning) -> None:
         super().__init__()
         self._spec = spec
         self._tuning = tuning
         self.register_buffer("reach", torch.zeros(len(spec.dims)))
+        self.register_buffer("lag", torch.zeros(1))
         self._build([spec.perceived_size, len(spec.dims)], np.random.default_rng(0))
         self.register_load_state_dict_pre_hook(_resize_as_stored)  # type: ignore[no-untyped-call]
 
@@ -87,6 +101,10 @@ class Clone(nn.Module):
         longest = _LONGEST_HORIZON_SEC * self._spec.control_hz
         horizon = max(1, round(min(_HORIZON_SHARE * examples.typical_frames, longest)))
         size = self._size_for(examples)
+        lag = max(1, round(_LAG_SHARE * horizon)) if self._has_keypoints(examples) else 0
+        self.lag.fill_(lag)
+        if lag:
+            examples = self._with_motion(examples, lag)
         self._build([examples.inputs.shape[1], *size.hidden, horizon * len(self._spec.dims)], rng)
         self.reach.copy_(torch.from_numpy(examples.reach))
         perceived, chunks, _ = self._batch(examples, rng.choice(len(odds), _SCALED_ON, p=odds))
@@ -105,7 +123,17 @@ class Clone(nn.Module):
         layers[f"{last}.weight"] = self.spread[:, None] * layers[f"{last}.weight"]
         layers[f"{last}.bias"] = self.spread * layers[f"{last}.bias"] + self.offset
         scales = {"clone_mean": self.normaliser.mean, "clone_scale": self.normaliser.scale}
-        return layers | scales | {"clone_linear": self.linear, "clone_reach": self.reach}
+        rest = {"clone_linear": self.linear, "clone_reach": self.reach, "clone_lag": self.lag}
+        return layers | scales | rest
+
+    def _with_motion(self, examples: Examples, lag: int) -> Examples:
+        """With the state's change between what is perceived and the keypoints."""
+        spec = self._spec
+        perceived, keypoints = np.hsplit(examples.inputs, [spec.perceived_size])
+        first_rows = np.searchsorted(examples.last_rows, examples.last_rows)
+        earlier = np.maximum(np.arange(len(perceived)) - lag, first_rows)
+        states = perceived[:, : spec.state_size]
+        return replace(examples, inputs=np.hstack([perceived, states - states[earlier], keypoints]))
 
     def _has_keypoints(self, examples: Examples) -> bool:
         return bool(examples.inputs.shape[1] > self._spec.perceived_size)
@@ -146,7 +174,8 @@ class Clone(nn.Module):
         """And the linear map."""
         spec = self._spec
         self.normaliser.fit(perceived)
-        self.normaliser.scale[spec.perceived_size :] = _KEYPOINT_SCALE
+        # Beyond what is perceived, there is either nothing or the motion and then the keypoints.
+        self.normaliser.scale[spec.perceived_size + spec.state_size :] = _KEYPOINT_SCALE
         x = self.normaliser(perceived)
         self.offset.copy_(chunks.mean(dim=0))
         centred = chunks - self.offset
@@ -160,8 +189,8 @@ class Clone(nn.Module):
     ) -> None:
         spec = self._spec
         noise_spread = np.full(len(self.linear), size.state_noise, np.float32)
-        noise_spread[spec.state_size : spec.state_size + spec.visual_size] = _VISUAL_NOISE
-        noise_spread[spec.perceived_size :] = _VISUAL_NOISE
+        noise_spread[spec.state_size : spec.state_size + spec.visual_size] = size.visual_noise
+        noise_spread[spec.perceived_size :] = size.visual_noise
         displacement = self._displacement(examples, rng)
         optimiser = AdamW(self.network, size.decay)
         for update, rows in enumerate(batches):
@@ -173,7 +202,9 @@ class Clone(nn.Module):
                 chunks = chunks + way_back
             wanted = (chunks - self.offset - x @ self.linear) / self.spread
             noise = self._flat(noise_spread * rng.standard_normal(x.shape, np.float32))
-            errors = functional.smooth_l1_loss(self.network(x + noise), wanted, reduction="none")
+            errors = functional.smooth_l1_loss(
+                self.network(x + noise), wanted, reduction="none", beta=size.squared_up_to
+            )
             rate = size.rate * cosine_schedule(update / len(batches))
             optimiser.descend((errors * is_known).mean(), rate)
 
@@ -188,7 +219,8 @@ class Clone(nn.Module):
 
 
 def _resize_as_stored(clone: Clone, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    state.setdefault(f"{prefix}reach", clone.reach)  # which the first checkpoints of format 3 lack
+    for name in ("reach", "lag"):  # which the first checkpoints of format 3 lack
+        state.setdefault(f"{prefix}{name}", torch.zeros_like(clone.get_buffer(name)))
     layers = f"{prefix}network.layers."
     count = sum(key.startswith(layers) for key in state) // 2
     if count:

@@ -1,5 +1,7 @@
 """The clone beside the robot. Its command is a mean over its latest chunks, as ACT's is."""
 
+from collections import deque
+
 import numpy as np
 
 from smoothrl.algorithms import mlp
@@ -12,8 +14,10 @@ _FADING = 2.0  # a row's weight falls by this power of e from a chunk's start to
 class Ensemble:
     """Each frame's chunk has a say in the frames that it spans, and a newer one has more."""
 
-    def __init__(self, weights: Weights, dims: int) -> None:
+    def __init__(self, weights: Weights, dims: int, state_size: int) -> None:
         self._weights = weights
+        self._lag = int(weights["clone_lag"][0]) if "clone_lag" in weights else 0
+        self._motion_size = state_size if self._lag else 0
         self._layers = mlp.layers_of(weights, "clone")
         horizon = weights["clone_linear"].shape[1] // dims
         self._shape = (horizon, dims)
@@ -25,18 +29,23 @@ class Ensemble:
         self._frame = 0
         self._sums = np.zeros(self._shape, np.float32)  # by frame, from the last one on
         self._totals = np.zeros_like(self._say)
+        self._states: deque[Array] = deque(maxlen=self._lag + 1)  # of the latest frames
+        self._motion = np.zeros(self._motion_size, np.float32)
 
     def chunk(self, perceived: Array, keypoints: Array) -> Array:
         """(horizon, J), in units of the bound, from the frame of what is perceived."""
-        usual = self._weights["clone_mean"][len(perceived) :]
+        known = np.concatenate([perceived, self._motion])
+        usual = self._weights["clone_mean"][len(known) :]
         if len(keypoints) != len(usual):  # they are another encoder's, or this clone reads none
             keypoints = usual
-        x = mlp.normalised(np.concatenate([perceived, keypoints]), self._weights, "clone_")
+        x = mlp.normalised(np.concatenate([known, keypoints]), self._weights, "clone_")
         chunk: Array = x @ self._weights["clone_linear"] + mlp.forward(self._layers, x)
         return chunk.reshape(self._shape)
 
     def command(self, frame: int, perceived: Array, keypoints: Array) -> Array:
         """(J,), for this frame. Frames come in order, and some may be left out."""
+        self._states.append(perceived[: self._motion_size])
+        self._motion = self._states[-1] - self._states[0]
         sums = self._say * self.chunk(perceived, keypoints)
         totals = self._say.copy()
         kept = slice(frame - self._frame, None)

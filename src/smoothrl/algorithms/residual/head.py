@@ -56,7 +56,7 @@ class ResidualHead(Head):
         self._networks = {name: mlp.layers_of(self.weights, name) for name in _NETWORKS}
         self._clone = None
         if "clone_linear" in self.weights:
-            self._clone = Ensemble(self.weights, len(spec.dims))
+            self._clone = Ensemble(self.weights, len(spec.dims), spec.state_size)
         is_target = spec.space.accumulates[spec.dims]
         rates = np.where(is_target, _POSITION_RATE, _DELTA_RATE) / spec.stride
         self._rates = rates.clip(max=1).astype(np.float32)

@@ -21,7 +21,8 @@ LEAST_EXPLAINED = 0.03  # under this, the pictures tell nothing that the state d
 
 # Of a first fit. Between these it takes as long whatever the size of the pictures.
 _FEWEST_UPDATES = 4000
-_MOST_UPDATES = 7000
+_MOST_UPDATES = 7000  # unless that is too few for these passes over hundreds of demonstrations:
+_WANTED_PASSES = 16
 _PIXEL_UPDATES = 32e6  # the updates, times the pixels of a frame
 _REFIT_UPDATES = 1600  # fewer, since it goes on from the weights that it has
 _REFIT_RATE = 1.8e-3  # half of a first fit's
@@ -88,7 +89,8 @@ class Vision:
         cameras = set.intersection(*(set(clip.pictures) for clip in clips))
         pixels = sum(math.prod(self._spec.reads.reduced[camera]) for camera in cameras)
         updates = max(round(_PIXEL_UPDATES / pixels), _FEWEST_UPDATES)
-        updates = min(updates, _MOST_UPDATES, most)
+        enough = max(_MOST_UPDATES, _WANTED_PASSES * len(everything) // BATCH)
+        updates = min(updates, enough, most)
         network = self._new_network(cameras)
         fitting = Fitting(network, clips, targets, self._recipe, rng)
         taught = np.unique(targets.clip[targets.weights[:, 0] > 0])
