@@ -58,10 +58,11 @@ def test_without_demonstrations_the_clone_waits_for_enough_successes(is_steered,
     assert imitated(experience) == set(range(fewest))
 
 
-def test_episodes_too_long_for_forty_to_be_kept_are_cloned_all_the_same():
-    experience = Experience(10**6, 1)
+@pytest.mark.parametrize(("capacity", "frames"), [(10**6, 2000), (5000, 200)])
+def test_episodes_too_long_for_forty_to_be_kept_are_cloned_all_the_same(capacity, frames):
+    experience = Experience(capacity, 1)
     for name in range(20):
-        experience.add(episode(2000, name), True)
+        experience.add(episode(frames, name), True)
     assert imitated(experience) == set(range(20))
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from fakes import BatchSampler, Camera, Counter, Embedder, Labeller
 from helpers import Bench
 from smoothrl.algorithms.learner import Counters
-from smoothrl.algorithms.residual import choices
+from smoothrl.algorithms.residual import choices, priors
 from smoothrl.algorithms.residual.experience import marked
 from smoothrl.algorithms.residual.head import ResidualHead
 from smoothrl.algorithms.residual.learner import Residual
@@ -189,7 +189,8 @@ def test_the_scatter_of_a_gripper_does_not_hide_the_two_ways_of_the_joints():
 def test_a_head_that_was_trained_without_averaging_goes_on_choosing():
     bench = scattered_bench()
     stored = replace(bench.spec, base=replace(bench.spec.base, may_be_averaged=False))
-    bench.head = ResidualHead(bench.spec, HeadVersion(1, 0, stored, weights_of(bench)))
+    weights = Residual(stored, bench.config.train).head_weights()
+    bench.head = ResidualHead(bench.spec, HeadVersion(1, 0, stored, weights))
     commands = np.array([frame.executed for frame in bench.play().frames])
     assert commands.std(axis=0) == pytest.approx([0.02, 0.02, 0.02], rel=0.25)
 
@@ -442,6 +443,32 @@ def test_the_pull_cancels_the_bases_jitter_as_far_as_the_bound_allows(mode):
     assert np.abs(corrections(episode)).max() == pytest.approx(0.5)
 
 
+def test_a_whole_pull_leads_a_base_that_goes_on_from_its_corrections_at_once_and_alone():
+    base, rng = Jittery(), np.random.default_rng(0)
+    base.infer = lambda obs: {"actions": 1 + rng.normal(0, 0.005, 3) * np.arange(16)[:, None]}
+    bench = bench_for(base=base, model={"seam_frames": 18})
+    assert bench.spec.has_speeds and with_a_clone(bench)
+    version = HeadVersion(1, 0, bench.spec, bench.head.weights)
+    noise = Exploration(0.3, 0.5, np.random.default_rng(0))
+    heads = (ResidualHead(bench.spec, version, noise) for _ in range(50))
+    wanted = {"imitation": 1, "exploration": 1}
+    bench.head = next(head for head in heads if head.choices.items() >= wanted.items())
+    episode = bench.play()
+    np.testing.assert_allclose([frame.executed[:2] for frame in episode.frames], 1.2, atol=1e-3)
+    columns = transitions(episode, bench.spec, "success", {})
+    np.testing.assert_allclose(columns["action"], 0, atol=1e-3)
+
+
+def test_a_version_deploys_the_choices_that_it_was_published_with(monkeypatch):
+    bench = bench_for(base=Jittery())
+    with_a_clone(bench)
+    version = HeadVersion(1, 0, bench.spec, bench.head.weights)
+    monkeypatch.setattr(priors, "TAUGHT", priors.TAUGHT.expecting(imitation=(-9, -9, 0)))
+    assert ResidualHead(bench.spec, version).choices["imitation"] == 1
+    with_a_clone(bench)
+    assert bench.head.choices["imitation"] == 0
+
+
 @pytest.mark.parametrize(("base", "has_clone"), [(BatchSampler(0.5), True), (Jittery(), False)])
 def test_from_states_alone_only_a_base_that_samples_has_its_successes_cloned(base, has_clone):
     bench = bench_for(Counter(6, info=succeeds), base, train={"residual_bound": "auto"})
@@ -501,10 +528,8 @@ def test_a_recorded_pull_is_no_correction_under_another_bound_either(bound):
 def test_a_server_pulls_toward_the_clone_if_the_head_has_chosen_to(imitation):
     bench = bench_for(base=Jittery(), environment={"action_mode": "delta"})
     with_a_clone(bench)
-    tally = choices.empty_tally()
-    for option in 20 * choices.OPTIONS["imitation"]:
-        tally = choices.tallied(tally, {"imitation": option}, option == imitation)
-    version = HeadVersion(1, 0, bench.spec, {**bench.head.weights, "tally": tally})
+    chosen = choices.as_weights({"imitation": imitation})
+    version = HeadVersion(1, 0, bench.spec, {**bench.head.weights, **chosen})
     answer = {"actions": np.ones((16, 3), np.float32), "features": np.zeros(0, np.float32)}
     seen = bench.play().decisions[0].observation
     proposal = Proposal(answer | {"embeddings": np.zeros((0, 0))}, seen, 0, None, None, None)

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from smoothrl.algorithms.mlp import layers_of
 from smoothrl.algorithms.residual.priors import NEUTRAL, TAUGHT, Prior
 from smoothrl.core.protocols import Array
+from smoothrl.records.spec import HeadSpec, Weights
 
 Choices = dict[str, float]
 
@@ -46,6 +48,27 @@ _DOUBTFUL_ACTOR = (0.2, 0.5)  # its chances of helping, between which the noise 
 _SHARE_IN_DOUBT = 0.15  # of the episodes, the most that then have noise
 _WIDEST_SPREAD = 0.5  # the standard deviation of a success that comes half of the time
 _HALF_LIFE = 70  # episodes, of an episode's weight in the tally, since the head changes
+
+
+def offered(spec: HeadSpec, weights: Weights) -> list[str]:
+    """The choices that a head with these weights has."""
+    actor = layers_of(weights)
+    has = {
+        "imitation": "clone_linear" in weights,
+        "actor": bool(actor) and actor[-1][0].any(),  # once it has learned
+        "base_noise": spec.base.takes_noise or spec.base.may_be_averaged,
+    }
+    return [name for name, is_offered in has.items() if is_offered]
+
+
+def as_weights(chosen: Choices) -> dict[str, Array]:
+    """A version keeps what it deploys, so that it acts the same under any later priors."""
+    return {f"choice.{name}": np.array([option], np.float32) for name, option in chosen.items()}
+
+
+def stored(weights: Weights) -> Choices:
+    keys = {name: f"choice.{name}" for name in OPTIONS}
+    return {name: float(weights[key][0]) for name, key in keys.items() if key in weights}
 
 
 def empty_tally() -> Array:

@@ -48,7 +48,7 @@ _LARGE = _Size(
     squared_up_to=0.1,
 )
 # A base's own successes from an exact state leave nothing to guess, and a throw needs a close fit.
-_EXACT = _Size((128, 128), passes=300, most_updates=5000, decay=0.03, state_noise=0.01)
+_EXACT = _Size((128, 128), passes=300, most_updates=5000, decay=0.01, state_noise=0.003)
 _MANY_DEMOS = 150  # of each task, from which a clone that reads keypoints is large
 
 _HORIZON_SHARE = 0.2  # of an episode, which a chunk spans

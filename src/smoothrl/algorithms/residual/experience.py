@@ -59,8 +59,10 @@ class Experience:
         self._takeovers = Replay(capacity)  # likewise, only the frames that a person steered
         # By task, or an easy one's successes would be all that is imitated.
         kept = _SUCCESSES_FOR_ACTOR if actor_imitates else _SUCCESSES
-        frames = min(capacity, _SUCCESS_FRAMES)
-        self._successes = {task: Replay(frames, episodes=kept) for task in tasks or [""]}
+        self._success_frames = min(capacity, _SUCCESS_FRAMES)
+        self._successes = {
+            task: Replay(self._success_frames, episodes=kept) for task in tasks or [""]
+        }
         self._lengths = {task: deque[int](maxlen=_COMPARED) for task in self._successes}
 
     def add(self, columns: Columns, success: bool = False, task: str = "") -> None:
@@ -124,7 +126,7 @@ class Experience:
 
     def _is_enough(self, successes: Replay) -> bool:
         """Of one task, to be cloned without a demonstration."""
-        if len(self._takeovers) or len(successes) > _SUCCESS_FRAMES / 2:
+        if len(self._takeovers) or len(successes) > self._success_frames / 2:
             return successes.episodes >= _FEWEST_EARLY
         return successes.episodes >= _FEWEST_SUCCESSES
 

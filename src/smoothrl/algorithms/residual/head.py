@@ -78,21 +78,17 @@ class ResidualHead(Head):
             if self.choices.get("actor") == 0:  # so that the episodes judge the slow seam with it
                 self._is_as_the_base = spec.blends_base
         self._imitation = self.choices.get("imitation", 0.0)
+        # Where u is a speed, a whole pull puts the robot on the clone's path at once, and alone.
+        self._is_led = spec.integrates & spec.imitates & (self._imitation == 1)
         if self._imitation and "clone_reach" in self.weights:
             self.reach = spec.unscaled(self.weights["clone_reach"])
         self._begin()
 
     def choose(self, tally: Array) -> choices.Choices:
         """For this episode: the best by the evidence, or in training a draw."""
-        names = []
-        if self._clone:
-            names.append("imitation")
-        if self.version and self._networks["layers"][-1][0].any():  # the actor has learned
-            names.append("actor")
-        if self.spec.base.takes_noise or self.spec.base.may_be_averaged:
-            names.append("base_noise")
+        names = choices.offered(self.spec, self.weights)
         prior = prior_for(self.spec, has_encoder=self._encoder is not None)
-        best = choices.best(tally, names, prior)
+        best = choices.stored(self.weights) or choices.best(tally, names, prior)
         if not self.exploration:
             return best
         drawn = choices.drawn(tally, names, prior, self.exploration.rng)
@@ -162,27 +158,34 @@ class ResidualHead(Head):
         return decision
 
     def correct(self, decision: Decision, row: int, state: Array) -> Array:
-        u = self._offset
-        plan = self._plan[row]
-        pull = None
-        if self._clone and self._imitation:
-            perceived = self._perceived(state)
-            command = self._clone.command(decision.frame + row, perceived, self._keypoints)
-            # Its strength fades in and out as a camera goes missing and comes back.
-            self._strength += self._rates * (float(not self._is_blind) - self._strength)
-            pull = self._strength * self._pull_to(command, decision.reference[row], self._imitation)
-            plan = plan + pull
-            self.pull = self.spec.unscaled(pull)
-        if self._is_blind:
-            u = self._zeros
-        elif self._acts:
-            inputs = self._inputs(state, self._context, plan)
-            u = u + np.tanh(mlp.forward(self._networks["layers"], inputs))
-        if pull is None:
-            return self._advance(u)
+        spec = self.spec
+        if not (self._clone and self._imitation):
+            return self._advance(self._wanted(state, self._plan[row]))
+        perceived = self._perceived(state)
+        command = self._clone.command(decision.frame + row, perceived, self._keypoints)
+        # Its strength fades in and out as a camera goes missing and comes back.
+        self._strength += self._rates * (float(not self._is_blind) - self._strength)
+        pull = self._strength * self._pull_to(command, decision.reference[row], self._imitation)
         # The pull cancels the base's jitter from row to row, which it could not do if smoothed.
-        is_speed = self.spec.integrates
-        return self._advance(u + pull * is_speed) + self.spec.unscaled(pull * ~is_speed)
+        if not spec.has_speeds:
+            self.pull = spec.unscaled(pull)
+            return self._advance(self._wanted(state, self._plan[row] + pull)) + self.pull
+        step = (clipped(self._reached + pull, *_UNIT) - self._reached) * self._is_led
+        pull = np.where(self._is_led, step * spec.stride, pull)
+        self.pull = spec.unscaled(pull)
+        u = self._wanted(state, self._plan[row] + pull) + pull * spec.integrates
+        self._reached = self._reached + step
+        correction = self._advance(u * ~self._is_led)
+        self._history = self._history + clipped(pull, *_UNIT) * self._is_led / spec.stride
+        return correction + spec.unscaled(pull * ~spec.integrates)
+
+    def _wanted(self, state: Array, plan: Array) -> Array:
+        """(J,): u before it is smoothed, which is the noise and the actor's output."""
+        if self._is_blind:
+            return self._zeros
+        if not self._acts:
+            return self._offset
+        return self._offset + self._act("layers", self._inputs(state, self._context, plan))
 
     def with_reserve(self, decision: Decision) -> Array:
         """On a server, the reserve is corrected as the robot would do it if nothing changed."""
@@ -307,7 +310,8 @@ class ResidualHead(Head):
             pending = spec.pending(decision)
             mean = self.weights["mean"][-len(pending) :]
             scale = self.weights["scale"][-len(pending) :]
-            u = u + self._act("delayed", np.concatenate([inputs, (pending - mean) / scale]))
+            own = self._act("delayed", np.concatenate([inputs, (pending - mean) / scale]))
+            u = u + own * ~self._is_led
         self._delayed = u
         return np.stack([self._advance(u)[0] for _ in range(spec.stride)])
 

@@ -14,17 +14,21 @@ from smoothrl.algorithms.learner import ActorCritic, Batch, Counters, as_arrays,
 from smoothrl.algorithms.networks import Actor
 from smoothrl.algorithms.optimiser import AdamW
 from smoothrl.algorithms.replay import Columns, draw
+from smoothrl.algorithms.residual import choices
 from smoothrl.algorithms.residual.clone import Clone
+from smoothrl.algorithms.residual.clone_schedule import CloneSchedule
 from smoothrl.algorithms.residual.evidence import Evidence
 from smoothrl.algorithms.residual.experience import Experience, marked
 from smoothrl.algorithms.residual.halves import agreement, halves_of
 from smoothrl.algorithms.residual.networks import Critics, Whitening, folded
+from smoothrl.algorithms.residual.priors import prior_for
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.transitions import transitions
 from smoothrl.algorithms.residual.tuning import Tuning
 from smoothrl.config.schema import TrainConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
+from smoothrl.perception.encoder import cameras_of
 from smoothrl.records.episode import Episode
 from smoothrl.records.spec import HeadSpec
 from smoothrl.records.takeovers import takeovers_in
@@ -38,8 +42,6 @@ _WEIGHT_DECAY = 0.3  # a few hundred outcomes are soon learned by heart
 _STRIDES = 30  # in a longer episode, the discount and the trace are for this share of it
 _LABEL_SMOOTHING = 0.01  # a critic that is never sure keeps a slope for the actor
 _AT_BOUND = 0.9  # of the bound, from which a correction is reported as being at it
-_CLONE_EVERY = 10  # episodes of each task at first, since each fit starts from new weights
-_CLONE_FITS = 3  # in each doubling of a run's length, once that makes the gaps longer
 _DISTRUST_HALF_LIFE = 50  # episodes of each task, in which `Tuning.distrust` halves
 _AVERAGE_RATE = 0.03  # at which the published actor follows the trained one, at first
 _AVERAGE_SLOWING = 50  # episodes of each task, in which that time grows by its first length
@@ -102,7 +104,7 @@ class Residual(ActorCritic):
         shown = takeovers_in(episode, self.spec.space, self.spec.control_hz).shown
         self.experience.add_takeovers(columns, shown)
         self._note_limit(episode)
-        self._is_clone_new = False
+        self._clone_schedule.note_episode()
         self.evidence.add(episode, by_success=config.reward == "success")
 
     def add_demos(self, episodes: Iterable[Episode]) -> None:
@@ -120,8 +122,7 @@ class Residual(ActorCritic):
         )
         self._buffer = self.experience
         self.evidence = Evidence()
-        self._is_clone_new = False  # no episode has come since its fit
-        self._is_clone_late = False  # it was due at an update that was left out
+        self._clone_schedule = CloneSchedule(self._tasks)
 
     def replay_size(self) -> int:
         return len(self.experience.replay)
@@ -163,7 +164,8 @@ class Residual(ActorCritic):
         if age == 0:  # the warm-up has just ended
             self.settle(rng)
             return 0
-        if (self._is_clone_late or _is_clone_due(age, self._tasks)) and not self._is_clone_new:
+        self._clone_schedule.reach(age)
+        if self._clone_schedule.is_due:
             self.fit_clone(rng)
         slowness = min(1 + age / _AVERAGE_SLOWING / self._tasks, _SLOWEST_AVERAGE)
         self._average_rate = _AVERAGE_RATE / slowness
@@ -171,8 +173,7 @@ class Residual(ActorCritic):
         return self.learn(range(counters.updates, counters.updates + count), rng, actor=True)
 
     def skip_update(self, counters: Counters) -> bool:
-        age = counters.episodes - self.config.warmup_episodes
-        self._is_clone_late |= _is_clone_due(age, self._tasks)
+        self._clone_schedule.reach(counters.episodes - self.config.warmup_episodes)
         return True
 
     def settle(self, rng: np.random.Generator) -> int:
@@ -192,8 +193,7 @@ class Residual(ActorCritic):
 
     def fit_clone(self, rng: np.random.Generator) -> int:
         spec = self.spec
-        self._is_clone_new = True
-        self._is_clone_late = False
+        self._clone_schedule.note_fit()
         examples = self.experience.examples(spec.perceived_size) if spec.may_clone else None
         return self.clone.fit(examples, rng) if examples else 0
 
@@ -347,7 +347,10 @@ class Residual(ActorCritic):
             | self.critics.tensors(whitening.for_critics)
             | (self.clone.tensors() if self.clone.is_fitted else {})
         )
-        return weights | {"tally": self.evidence.tally}
+        tally = self.evidence.tally
+        prior = prior_for(self.spec, has_encoder=bool(cameras_of(self.encoder)))
+        best = choices.best(tally, choices.offered(self.spec, weights), prior)
+        return weights | {"tally": tally} | choices.as_weights(best)
 
     def _critics_weight(self) -> float:
         """In the actor's loss. It grows with the episodes that they have learned from."""
@@ -414,13 +417,6 @@ class Residual(ActorCritic):
             "at_bound": (own["u"].abs() > _AT_BOUND).any(dim=1).float().mean(),
         }
         self.metrics = {name: float(figure) for name, figure in (losses | figures).items()}
-
-
-def _is_clone_due(episodes: int, tasks: int) -> bool:
-    gap = _CLONE_EVERY * tasks
-    while 2 * _CLONE_FITS * gap <= episodes:
-        gap *= 2
-    return episodes % gap == 0
 
 
 def _change_of(state: Tensor, strides: Tensor) -> Tensor:
