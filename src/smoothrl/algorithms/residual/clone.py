@@ -4,6 +4,7 @@ It gives a chunk of commands from this very frame on, which ensemble.py runs. On
 this frame's would stop for good wherever a demonstration pauses.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,11 +34,13 @@ class _Size:
     state_noise: float = 0.05  # in standard deviations, so that it bears being off an example
     visual_noise: float = 0.3  # likewise, so that it heeds many keypoints a little, and none alone
     squared_up_to: float = 1.0  # standard deviations; a larger error counts linearly
+    lag_share: float = 0.0  # of a chunk, over which it reads how the state has just changed
 
 
 # A larger network learns a few dozen scenes by heart.
 _SMALL = _Size((128, 128), passes=60, most_updates=6000, decay=0.3)
-# Hundreds of demonstrations differ in their ways. Linear errors give their median, which is one.
+# Hundreds of demonstrations go different ways. The robot's last motion tells which it has taken,
+# and linear errors give a median, which is one of them. With a few dozen, neither gains anything.
 _LARGE = _Size(
     (256, 256, 256),
     passes=100,
@@ -46,6 +49,7 @@ _LARGE = _Size(
     rate=2e-3,
     visual_noise=0.15,
     squared_up_to=0.1,
+    lag_share=0.2,
 )
 # A base's own successes from an exact state leave nothing to guess, and a throw needs a close fit.
 _EXACT = _Size((128, 128), passes=300, most_updates=5000, decay=0.01, state_noise=0.003)
@@ -53,7 +57,6 @@ _MANY_DEMOS = 150  # of each task, from which a clone that reads keypoints is la
 
 _HORIZON_SHARE = 0.2  # of an episode, which a chunk spans
 _LONGEST_HORIZON_SEC = 1.0  # longer than a pause within a task, and then the scene may have changed
-_LAG_SHARE = 0.2  # of a chunk, over which the robot's last motion is measured
 _FEWEST_UPDATES = 1500  # a few seconds at most
 _MOST_PASSES = 300  # so that a few examples take less time still
 _BATCH = 256  # frames
@@ -64,8 +67,7 @@ _KEYPOINT_SCALE = 0.2  # where a picture is 2 wide; one for all, or a still keyp
 class Clone(nn.Module):
     """From its inputs (B, size) to commands (B, horizon * J), in units of the bound.
 
-    It reads what the head perceives, and from cameras also the state's last change and the
-    keypoints. A picture shows no motion, and that change tells which way the robot has taken.
+    Those are what the head perceives, the state's change if it has a `lag`, and any keypoints.
 
     A target position is mostly where the robot is. A linear map of the state takes that part, and
     leaves the network the small rest.
@@ -101,7 +103,7 @@ class Clone(nn.Module):
         longest = _LONGEST_HORIZON_SEC * self._spec.control_hz
         horizon = max(1, round(min(_HORIZON_SHARE * examples.typical_frames, longest)))
         size = self._size_for(examples)
-        lag = max(1, round(_LAG_SHARE * horizon)) if self._has_keypoints(examples) else 0
+        lag = math.ceil(size.lag_share * horizon)
         self.lag.fill_(lag)
         if lag:
             examples = self._with_motion(examples, lag)
@@ -174,8 +176,8 @@ class Clone(nn.Module):
         """And the linear map."""
         spec = self._spec
         self.normaliser.fit(perceived)
-        # Beyond what is perceived, there is either nothing or the motion and then the keypoints.
-        self.normaliser.scale[spec.perceived_size + spec.state_size :] = _KEYPOINT_SCALE
+        motion_size = spec.state_size if self.lag else 0
+        self.normaliser.scale[spec.perceived_size + motion_size :] = _KEYPOINT_SCALE
         x = self.normaliser(perceived)
         self.offset.copy_(chunks.mean(dim=0))
         centred = chunks - self.offset
