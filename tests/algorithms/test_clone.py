@@ -127,6 +127,7 @@ def test_it_undoes_a_late_miss_that_no_demonstration_shows(mode):
 def test_with_hundreds_of_demonstrations_it_goes_on_the_way_that_the_robot_is_moving():
     """Both ways pass the same places, and look the same there."""
     spec = ResidualSpec.of(Bench(environment={"action_mode": "position"}).spec)
+    spec = replace(spec, is_taught=True)
     ways = [sign * np.linspace(-1, 1, FRAMES + 1, dtype=np.float32) for sign in (1, -1, 1, -1)]
     examples = examples_of(
         inputs=np.vstack([np.tile(way[:-1, None], 4) for way in ways]),
