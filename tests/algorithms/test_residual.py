@@ -224,7 +224,7 @@ def test_no_correction_passes_its_bound_and_the_learner_reads_back_the_heads_u(
     used, correct = {}, bench.head.correct
 
     def watched(decision, row, state):
-        rows, used[int(state[1])] = correct(decision, row, state), bench.head._u
+        rows, used[int(state[1])] = correct(decision, row, state), bench.head._smoother.u
         return rows
 
     bench.head.correct = watched

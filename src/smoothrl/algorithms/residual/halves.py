@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from smoothrl.algorithms.replay import draw
 from smoothrl.core.protocols import Array
 
 # For Fibonacci hashing, since tasks and canaries follow an episode's number.
@@ -22,6 +23,18 @@ def halves_of(episodes: Array, members: int) -> NDArray[np.bool_]:
         halves[2 * pair] = (mixed >> np.uint64(63 - pair)) % np.uint64(2) == 0
         halves[2 * pair + 1] = ~halves[2 * pair]
     return halves
+
+
+def dealt_rows(
+    episodes: Array, odds: Array, shape: tuple[int, int, int], rng: np.random.Generator
+) -> NDArray[np.intp]:
+    """(batches, members, B): rows by their odds, for each member from its half if that has any."""
+    batches, members, size = shape
+    draws = [
+        draw(odds * half if odds[half].any() else odds, (batches, size), rng)
+        for half in halves_of(episodes, members)
+    ]
+    return np.stack(draws, axis=1)
 
 
 def agreement(slopes: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from smoothrl.algorithms.residual import choices
 from smoothrl.algorithms.residual.candidates import averaged, mismatches
 from smoothrl.algorithms.residual.ensemble import Ensemble
 from smoothrl.algorithms.residual.priors import prior_for
+from smoothrl.algorithms.residual.smoother import UNIT, Smoother
 from smoothrl.algorithms.residual.spec import ResidualSpec
 from smoothrl.algorithms.residual.tuning import Tuning
 from smoothrl.config.schema import NoiseConfig
@@ -22,11 +23,7 @@ from smoothrl.perception.encoder import encoder_in, keypoint_size
 from smoothrl.records.episode import Decision
 from smoothrl.records.spec import HeadSpec, HeadVersion
 
-# u passes two first-order filters. Each goes this far toward it in a frame, over the stride.
-_DELTA_RATE = 3.0
-_POSITION_RATE = 2.0  # slower, since a step in a target is a burst of speed
 _PERSISTENCE = 4  # times as long that noise lasts on a speed, and as short beside a clone
-_UNIT = np.array(-1, np.float32), np.array(1, np.float32)  # arrays are quicker than numbers
 _CAUTION = 0.5  # of the critics' disagreement, which counts against a candidate
 # Of a change of version. Choices already drop a part that does harm, and young networks move so far
 # with each version that counting all of it rolls healthy heads back.
@@ -42,7 +39,7 @@ class ResidualHead(Head):
     tuning = Tuning()
     spec_type = ResidualSpec
     spec: ResidualSpec
-    _u: Array  # (J,), after smoothing
+    _offset: Array  # (J,): the chunk's exploration noise
     _delayed: Array | None  # a server's one u for the whole chunk
 
     def __init__(
@@ -57,10 +54,8 @@ class ResidualHead(Head):
         self._clone = None
         if "clone_linear" in self.weights:
             self._clone = Ensemble(self.weights, len(spec.dims), spec.state_size)
-        is_target = spec.space.accumulates[spec.dims]
-        rates = np.where(is_target, _POSITION_RATE, _DELTA_RATE) / spec.stride
-        self._rates = rates.clip(max=1).astype(np.float32)
-        self._steps = np.arange(1, spec.stride + 1, dtype=np.float32)[:, None] / spec.stride
+        self._smoother = Smoother(spec)
+        self._zeros = np.zeros(len(spec.dims), np.float32)
         self.is_idle = not (version or exploration)
         self._encoder = encoder_in(self.weights)
         self._visual = np.zeros(spec.visual_size, np.float32)
@@ -134,15 +129,15 @@ class ResidualHead(Head):
         decision = self.record(proposal, candidates[0])
         if self.is_idle and len(candidates) == 1:
             return decision
-        decision.previous = spec.unscaled(self._u)
-        decision.history = spec.unscaled(self._history)
+        decision.previous = spec.unscaled(self._smoother.u)
+        decision.history = spec.unscaled(self._smoother.history)
         if self._encoder:
             decision.visual = self._visual
             decision.keypoints = self._keypoints
         if self.exploration:
             share = self.choices.get("exploration", 1) * spec.fine_share
             self._offset = share * self.exploration.sample((1, len(spec.dims)))[0]
-        self._reached = self._zeros
+        self._smoother.start_chunk()
         if self.version:
             self._context = spec.features(decision, self.weights)
         plans = spec.ahead(spec.effects(candidates))
@@ -159,25 +154,22 @@ class ResidualHead(Head):
 
     def correct(self, decision: Decision, row: int, state: Array) -> Array:
         spec = self.spec
+        smoother = self._smoother
         if not (self._clone and self._imitation):
-            return self._advance(self._wanted(state, self._plan[row]))
+            return smoother.advance(self._wanted(state, self._plan[row]))
         perceived = self._perceived(state)
         command = self._clone.command(decision.frame + row, perceived, self._keypoints)
         # Its strength fades in and out as a camera goes missing and comes back.
-        self._strength += self._rates * (float(not self._is_blind) - self._strength)
+        self._strength += smoother.rates * (float(not self._is_blind) - self._strength)
         pull = self._strength * self._pull_to(command, decision.reference[row], self._imitation)
         # The pull cancels the base's jitter from row to row, which it could not do if smoothed.
         if not spec.has_speeds:
             self.pull = spec.unscaled(pull)
-            return self._advance(self._wanted(state, self._plan[row] + pull)) + self.pull
-        step = (clipped(self._reached + pull, *_UNIT) - self._reached) * self._is_led
-        pull = np.where(self._is_led, step * spec.stride, pull)
+            return smoother.advance(self._wanted(state, self._plan[row] + pull)) + self.pull
+        pull = np.where(self._is_led, smoother.speed_across(pull), pull)
         self.pull = spec.unscaled(pull)
-        u = self._wanted(state, self._plan[row] + pull) + pull * spec.integrates
-        self._reached = self._reached + step
-        correction = self._advance(u * ~self._is_led)
-        self._history = self._history + clipped(pull, *_UNIT) * self._is_led / spec.stride
-        return correction + spec.unscaled(pull * ~spec.integrates)
+        u = self._wanted(state, self._plan[row] + pull) * ~self._is_led + pull * spec.integrates
+        return smoother.advance_unfiltered(u, self._is_led) + spec.unscaled(pull * ~spec.integrates)
 
     def _wanted(self, state: Array, plan: Array) -> Array:
         """(J,): u before it is smoothed, which is the noise and the actor's output."""
@@ -191,16 +183,16 @@ class ResidualHead(Head):
         """On a server, the reserve is corrected as the robot would do it if nothing changed."""
         if self._delayed is None:
             return decision.correction
-        late = copy.copy(self)
+        late = copy.copy(self._smoother)
         rows = len(decision.reference) - self.spec.budget - self.spec.stride
-        reserve = [late._advance(self._delayed)[0] for _ in range(rows)]
+        reserve = [late.advance(self._delayed)[0] for _ in range(rows)]
         return np.stack([*decision.correction, *reserve])
 
     def output(self, decision: Decision) -> Array:
         spec = self.spec
         if not self.version:
             return np.zeros(len(spec.dims), np.float32)
-        self._history = spec.scaled(decision.history)
+        self._smoother.history = spec.scaled(decision.history)
         self._context = spec.features(decision, self.weights)
         if decision.visual is not None:
             self._visual = decision.visual
@@ -219,7 +211,7 @@ class ResidualHead(Head):
         spec = self.spec
         if not self.version or (spec.token_size and not decision.embeddings.size):
             return None
-        self._history = spec.scaled(decision.history)
+        self._smoother.history = spec.scaled(decision.history)
         self._context = spec.features(decision, self.weights)
         plan = spec.ahead(spec.effects(decision.reference))[row]
         plan = plan + self._pull_from(state, decision.reference[row], self._imitation)
@@ -238,17 +230,13 @@ class ResidualHead(Head):
     def _pull_to(self, command: Array, rows: Array, gain: float) -> Array:
         """(..., J): from these rows of the base (..., A) toward the clone's command (J,)."""
         spec = self.spec
-        gap = command - spec.scaled(rows) - self._reached * spec.integrates
-        return clipped(np.float32(gain) * gap * spec.imitates, *_UNIT)
+        gap = command - spec.scaled(rows) - self._smoother.reached * spec.integrates
+        return clipped(np.float32(gain) * gap * spec.imitates, *UNIT)
 
     def _begin(self) -> None:
         self._strength = np.full(len(self.spec.dims), not self._is_blind, np.float32)
-        self._zeros = np.zeros(len(self.spec.dims), np.float32)
-        self._offset = self._zeros  # the chunk's exploration noise
-        self._halfway = self._zeros  # u after the first of its two filters
-        self._u = self._zeros
-        self._history = self._zeros  # a leaky sum of the speeds so far
-        self._reached = self._zeros  # what the speeds have added up to in this chunk
+        self._offset = self._zeros
+        self._smoother.start_episode()
 
     def _joined(self, proposal: Proposal) -> Array:
         """(N, H, A): the candidates, within the bounds, each going on from what has just run."""
@@ -313,24 +301,11 @@ class ResidualHead(Head):
             own = self._act("delayed", np.concatenate([inputs, (pending - mean) / scale]))
             u = u + own * ~self._is_led
         self._delayed = u
-        return np.stack([self._advance(u)[0] for _ in range(spec.stride)])
-
-    def _advance(self, wanted: Array) -> Array:
-        """Smooth this frame's u, and return the correction (N, A) if it were to stay so."""
-        spec = self.spec
-        self._halfway = self._halfway + self._rates * (clipped(wanted, *_UNIT) - self._halfway)
-        u = self._u + self._rates * (self._halfway - self._u)
-        self._u = u
-        if not spec.has_speeds:
-            return spec.unscaled(u[None])
-        self._history = spec.next_history(self._history, u)
-        rows = clipped(np.where(spec.integrates, self._reached + self._steps * u, u), *_UNIT)
-        self._reached = rows[0]
-        return spec.unscaled(rows)
+        return np.stack([self._smoother.advance(u)[0] for _ in range(spec.stride)])
 
     def _inputs(self, state: Array, context: Array, plans: Array) -> Array:
         """(..., input_size), normalised, for plans (..., J)."""
-        shared = [state, self._visual, context, self._history]
+        shared = [state, self._visual, context, self._smoother.history]
         if plans.ndim == 1:
             inputs = np.concatenate([*shared, plans], dtype=np.float32)
         else:

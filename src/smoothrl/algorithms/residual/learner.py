@@ -13,13 +13,13 @@ from torch.nn import functional
 from smoothrl.algorithms.learner import ActorCritic, Batch, Counters, as_arrays, carried_back
 from smoothrl.algorithms.networks import Actor
 from smoothrl.algorithms.optimiser import AdamW
-from smoothrl.algorithms.replay import Columns, draw
+from smoothrl.algorithms.replay import Columns
 from smoothrl.algorithms.residual import choices
 from smoothrl.algorithms.residual.clone import Clone
 from smoothrl.algorithms.residual.clone_schedule import CloneSchedule
 from smoothrl.algorithms.residual.evidence import Evidence
 from smoothrl.algorithms.residual.experience import Experience, marked
-from smoothrl.algorithms.residual.halves import agreement, halves_of
+from smoothrl.algorithms.residual.halves import agreement, dealt_rows
 from smoothrl.algorithms.residual.networks import Critics, Whitening, folded
 from smoothrl.algorithms.residual.priors import prior_for
 from smoothrl.algorithms.residual.spec import ResidualSpec
@@ -398,12 +398,8 @@ class Residual(ActorCritic):
         """So many batches (members, B), in which each critic has rows of its own half."""
         config = self.config
         odds = sample["share"] * sample["counts"]
-        shape = (count, math.ceil(config.batch_size / config.critics))
-        draws = [
-            draw(odds * half if odds[half].any() else odds, shape, rng)
-            for half in halves_of(sample["episode"], config.critics)
-        ]
-        rows = np.stack(draws, axis=1)
+        per_critic = math.ceil(config.batch_size / config.critics)
+        rows = dealt_rows(sample["episode"], odds, (count, config.critics, per_critic), rng)
         drawn = {name: column[rows] for name, column in prepared.items()}
         return ({name: column[i] for name, column in drawn.items()} for i in range(count))
 
