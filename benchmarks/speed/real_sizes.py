@@ -30,6 +30,7 @@ JOINTS = 14
 DEMOS = 50
 CAMERAS = ("left", "right", "wrist")
 SHAPE = (480, 640, 3)
+_POLL_SEC = 0.5  # between two readings of the memory, which take some of the two cores
 APART = 17  # frames of the film, between the starts of two demonstrations
 MIXING = np.random.default_rng(0).uniform(-0.5, 0.5, (2, JOINTS))
 
@@ -136,7 +137,7 @@ def peak_memory_bytes(process: subprocess.Popen) -> int:
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):  # one of its children has just ended
             peak = max(peak, memory_bytes(process.pid))
-        time.sleep(2)
+        time.sleep(_POLL_SEC)
     return peak
 
 
