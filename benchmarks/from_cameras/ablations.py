@@ -36,6 +36,10 @@ def _always(name, option):
     return _with_head(choose=choose)
 
 
+def _add_without_choices(learner, episode):
+    Residual.add_episode(learner, replace(episode, choices={}))
+
+
 # `train.algorithm` names each of these, by its part's name in capitals.
 NO_CLONE = _with_learner(fit_clone=lambda learner, rng: 0)
 NO_DISPLACEMENT = _with_learner(tuning=Tuning(displacement=0))
@@ -44,7 +48,7 @@ NO_REFIT = _with_learner(encoder_recipe=EncoderRecipe(first_refit=None))
 NO_AUGMENTATION = _with_learner(
     encoder_recipe=EncoderRecipe(shift=0, sensor_noise=0, camera_dropout=0)
 )
-NO_EVIDENCE = _with_head(choose=lambda head, _: ResidualHead.choose(head, choices.empty_tally()))
+NO_EVIDENCE = _with_learner(add_episode=_add_without_choices)
 FULL_NOISE = _always("exploration", choices.FULL_NOISE)
 NO_AGREEMENT = _with_learner(agreement=lambda learner, slopes: slopes.new_ones(slopes.shape[1]))
 NO_STANDING = _with_learner(standing=lambda learner: 1.0)

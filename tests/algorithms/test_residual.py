@@ -443,7 +443,7 @@ def test_the_pull_cancels_the_bases_jitter_as_far_as_the_bound_allows(mode):
     assert np.abs(corrections(episode)).max() == pytest.approx(0.5)
 
 
-def test_a_whole_pull_leads_a_base_that_goes_on_from_its_corrections_at_once_and_alone():
+def test_a_whole_pull_leads_a_base_that_goes_on_from_its_corrections_without_filters_or_noise():
     base, rng = Jittery(), np.random.default_rng(0)
     base.infer = lambda obs: {"actions": 1 + rng.normal(0, 0.005, 3) * np.arange(16)[:, None]}
     bench = bench_for(base=base, model={"seam_frames": 18})
@@ -457,6 +457,58 @@ def test_a_whole_pull_leads_a_base_that_goes_on_from_its_corrections_at_once_and
     np.testing.assert_allclose([frame.executed[:2] for frame in episode.frames], 1.2, atol=1e-3)
     columns = transitions(episode, bench.spec, "success", {})
     np.testing.assert_allclose(columns["action"], 0, atol=1e-3)
+
+
+class Still:
+    metadata = {"accepts_committed": False}  # noqa: RUF012
+
+    def infer(self, obs):
+        return {"actions": np.ones((40, 3))}
+
+
+def pulled_to(target, seam_frames, **sections):
+    """A base that stays at 1, with a stride of 10 and a clone that always commands the target."""
+    model = {"seam_frames": seam_frames}
+    timing = {"stride": 10, "budget": 3}
+    bench = bench_for(Counter(60, info=succeeds), Still(), model=model, timing=timing, **sections)
+    clone = {
+        "clone_linear": np.zeros((2, 3), np.float32),
+        "clone_mean": np.zeros(2, np.float32),
+        "clone_scale": np.ones(2, np.float32),
+        "clone.0.weight": np.zeros((3, 2), np.float32),
+        "clone.0.bias": np.full(3, target / 0.5, np.float32),
+    }
+    weights = weights_of(bench) | clone | choices.as_weights({"imitation": 1.0})
+    bench.head = ResidualHead(bench.spec, HeadVersion(1, 0, bench.spec, weights))
+    return bench
+
+
+def test_a_clone_leads_the_robot_at_no_more_than_two_bounds_a_stride():
+    bench = pulled_to(3, seam_frames=18, safety={"max_drift": 10})
+    path = [1, *(frame.executed[0] for frame in bench.play().frames)]
+    assert np.diff(path).max() == pytest.approx(2 * 0.5 / 10, abs=1e-3)
+    assert path[-1] > 2
+
+
+@pytest.mark.parametrize("seam_frames", [0, 18])
+def test_the_pull_fades_in_after_a_takeover(seam_frames):
+    bench = pulled_to(1, seam_frames)
+    steered = {"intervene_action": np.full(3, 2.5, np.float32)}
+    bench.env.info = lambda frame, action: steered if 10 <= frame < 22 else {}
+    path = [frame.executed[0] for frame in bench.play().frames[21:]]
+    assert (path[0], path[-1]) == pytest.approx((2.5, 1), abs=0.05)
+    assert np.abs(np.diff(path)).max() < 0.2
+
+
+def test_a_server_stops_pulling_once_its_corrections_have_added_up_to_the_clones_command():
+    bench = pulled_to(1.3, seam_frames=18)
+    seen = bench.play().decisions[0].observation
+    answer = {"actions": np.ones((40, 3), np.float32), "features": np.zeros(0, np.float32)}
+    answer["embeddings"] = np.zeros((0, 0))
+    for place, is_pulled in ((1.0, True), (1.3, False)):
+        committed = np.full((3, 3), place, np.float32)
+        decision = bench.head.decide(Proposal(answer, seen, 1, committed, None, None))
+        assert (decision.correction[-1, 0] > 0.01) == is_pulled
 
 
 def test_a_version_deploys_the_choices_that_it_was_published_with(monkeypatch):

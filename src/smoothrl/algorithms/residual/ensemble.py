@@ -1,7 +1,5 @@
 """The clone beside the robot. Its command is a mean over its latest chunks, as ACT's is."""
 
-from collections import deque
-
 import numpy as np
 
 from smoothrl.algorithms import mlp
@@ -22,6 +20,8 @@ class Ensemble:
         horizon = weights["clone_linear"].shape[1] // dims
         self._shape = (horizon, dims)
         self._say = np.exp(-_FADING * np.arange(horizon, dtype=np.float32)[:, None] / horizon)
+        self._states: dict[int, Array] = {}  # by frame, as far back as the lag
+        self._motion = np.zeros(self._motion_size, np.float32)
         self.forget()
 
     def forget(self) -> None:
@@ -29,8 +29,6 @@ class Ensemble:
         self._frame = 0
         self._sums = np.zeros(self._shape, np.float32)  # by frame, from the last one on
         self._totals = np.zeros_like(self._say)
-        self._states: deque[Array] = deque(maxlen=self._lag + 1)  # of the latest frames
-        self._motion = np.zeros(self._motion_size, np.float32)
 
     def chunk(self, perceived: Array, keypoints: Array) -> Array:
         """(horizon, J), in units of the bound, from the frame of what is perceived."""
@@ -44,8 +42,9 @@ class Ensemble:
 
     def command(self, frame: int, perceived: Array, keypoints: Array) -> Array:
         """(J,), for this frame. Frames come in order, and some may be left out."""
-        self._states.append(perceived[: self._motion_size])
-        self._motion = self._states[-1] - self._states[0]
+        self._states = {at: s for at, s in self._states.items() if frame - self._lag <= at < frame}
+        self._states[frame] = perceived[: self._motion_size]
+        self._motion = self._states[frame] - self._states[min(self._states)]
         sums = self._say * self.chunk(perceived, keypoints)
         totals = self._say.copy()
         kept = slice(frame - self._frame, None)

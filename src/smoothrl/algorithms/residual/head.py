@@ -73,7 +73,7 @@ class ResidualHead(Head):
             if self.choices.get("actor") == 0:  # so that the episodes judge the slow seam with it
                 self._is_as_the_base = spec.blends_base
         self._imitation = self.choices.get("imitation", 0.0)
-        # Where u is a speed, a whole pull puts the robot on the clone's path at once, and alone.
+        # Where u is a speed, a whole pull alone keeps the robot on the clone's path.
         self._is_led = spec.integrates & spec.imitates & (self._imitation == 1)
         if self._imitation and "clone_reach" in self.weights:
             self.reach = spec.unscaled(self.weights["clone_reach"])
@@ -124,6 +124,10 @@ class ResidualHead(Head):
             self._begin()
         if self._clone and (proposal.earlier is None or proposal.rejoining):
             self._clone.forget()
+        if proposal.rejoining and proposal.seam and not proposal.seam.correction.any():
+            # A person has just let go, so a correction that began in full would be a jump.
+            self._strength = self._zeros
+            self._smoother.start_from_rest()
         candidates = self._joined(proposal)
         self._delayed = None
         decision = self.record(proposal, candidates[0])
@@ -159,15 +163,16 @@ class ResidualHead(Head):
             return smoother.advance(self._wanted(state, self._plan[row]))
         perceived = self._perceived(state)
         command = self._clone.command(decision.frame + row, perceived, self._keypoints)
-        # Its strength fades in and out as a camera goes missing and comes back.
-        self._strength += smoother.rates * (float(not self._is_blind) - self._strength)
-        pull = self._strength * self._pull_to(command, decision.reference[row], self._imitation)
+        # It fades in after a takeover, and out and in as a camera goes missing and comes back.
+        self._strength = self._strength + smoother.rates * ((not self._is_blind) - self._strength)
+        pull = self._pull_to(command, decision.reference[row], self._imitation)
+        if spec.has_speeds:
+            pull = np.where(self._is_led, smoother.speed_across(pull), pull)
+        pull = self._strength * pull
+        self.pull = spec.unscaled(pull)
         # The pull cancels the base's jitter from row to row, which it could not do if smoothed.
         if not spec.has_speeds:
-            self.pull = spec.unscaled(pull)
             return smoother.advance(self._wanted(state, self._plan[row] + pull)) + self.pull
-        pull = np.where(self._is_led, smoother.speed_across(pull), pull)
-        self.pull = spec.unscaled(pull)
         u = self._wanted(state, self._plan[row] + pull) * ~self._is_led + pull * spec.integrates
         return smoother.advance_unfiltered(u, self._is_led) + spec.unscaled(pull * ~spec.integrates)
 
@@ -291,7 +296,7 @@ class ResidualHead(Head):
         spec = self.spec
         if not self.version:
             return decision.correction
-        u = self._pull_from(decision.state, decision.reference[0], self._imitation)
+        u = self._pull_ahead(decision)
         if self._acts:
             plan = self._plan[spec.budget]
             inputs = self._inputs(decision.state, self._context, plan)
@@ -302,6 +307,16 @@ class ResidualHead(Head):
             u = u + own * ~self._is_led
         self._delayed = u
         return np.stack([self._smoother.advance(u)[0] for _ in range(spec.stride)])
+
+    def _pull_ahead(self, decision: Decision) -> Array:
+        """(J,). Where corrections add up, only the committed actions have the earlier ones."""
+        pull = self._pull_from(decision.state, decision.reference[0], self._imitation)
+        if not (self._clone and self.spec.has_speeds and len(decision.committed)):
+            return pull
+        chunk = self._clone.chunk(self._perceived(decision.state), self._keypoints)
+        row = min(len(chunk), len(decision.committed)) - 1
+        onward = self._pull_to(chunk[row], decision.committed[row], self._imitation)
+        return np.where(self.spec.integrates, onward, pull)
 
     def _inputs(self, state: Array, context: Array, plans: Array) -> Array:
         """(..., input_size), normalised, for plans (..., J)."""

@@ -11,6 +11,8 @@ UNIT = np.array(-1, np.float32), np.array(1, np.float32)  # arrays are quicker t
 # u passes two first-order filters. Each goes this far toward it in a frame, over the stride.
 _DELTA_RATE = 3.0
 _POSITION_RATE = 2.0  # slower, since a step in a target is a burst of speed
+# In bounds a stride, without the filters: enough to cancel a base's scatter, and yet no jump.
+_TOP_SPEED = np.array(2, np.float32)
 
 
 class Smoother:
@@ -33,10 +35,13 @@ class Smoother:
         self.start_episode()
 
     def start_episode(self) -> None:
+        self.history = self._zeros
+        self.start_from_rest()
+        self.start_chunk()
+
+    def start_from_rest(self) -> None:
         self._halfway = self._zeros  # u after the first of its two filters
         self.u = self._zeros
-        self.history = self._zeros
-        self.start_chunk()
 
     def start_chunk(self) -> None:
         self.reached = self._zeros
@@ -55,9 +60,9 @@ class Smoother:
         return spec.unscaled(rows)
 
     def speed_across(self, gap: Array) -> Array:
-        """The speed that moves the correction by so much in one frame, or as far as the bound."""
-        speed: Array = (clipped(self.reached + gap, *UNIT) - self.reached) * self._spec.stride
-        return speed
+        """The speed that closes it in one frame, as far as the bound and the top speed allow."""
+        step = clipped(self.reached + gap, *UNIT) - self.reached
+        return clipped(step * np.float32(self._spec.stride), -_TOP_SPEED, _TOP_SPEED)
 
     def advance_unfiltered(self, wanted: Array, is_unfiltered: Mask) -> Array:
         """As `advance`, but these dimensions' speeds count in full, and for this frame alone."""
