@@ -82,7 +82,7 @@ class ResidualHead(Head):
     def choose(self, tally: Array) -> choices.Choices:
         """For this episode: the best by the evidence, or in training a draw."""
         names = choices.offered(self.spec, self.weights)
-        prior = prior_for(self.spec, has_encoder=self._encoder is not None)
+        prior = prior_for(self.spec, self.weights)
         best = choices.stored(self.weights) or choices.best(tally, names, prior)
         if not self.exploration:
             return best
@@ -310,10 +310,12 @@ class ResidualHead(Head):
 
     def _pull_ahead(self, decision: Decision) -> Array:
         """(J,). Where corrections add up, only the committed actions have the earlier ones."""
-        pull = self._pull_from(decision.state, decision.reference[0], self._imitation)
-        if not (self._clone and self.spec.has_speeds and len(decision.committed)):
-            return pull
+        if not (self._clone and self._imitation):
+            return self._zeros
         chunk = self._clone.chunk(self._perceived(decision.state), self._keypoints)
+        pull = self._pull_to(chunk[0], decision.reference[0], self._imitation)
+        if not (self.spec.has_speeds and len(decision.committed)):
+            return pull
         row = min(len(chunk), len(decision.committed)) - 1
         onward = self._pull_to(chunk[row], decision.committed[row], self._imitation)
         return np.where(self.spec.integrates, onward, pull)

@@ -28,7 +28,6 @@ from smoothrl.algorithms.residual.tuning import Tuning
 from smoothrl.config.schema import TrainConfig
 from smoothrl.core.errors import InputError
 from smoothrl.core.protocols import Array
-from smoothrl.perception.encoder import cameras_of
 from smoothrl.records.episode import Episode
 from smoothrl.records.spec import HeadSpec
 from smoothrl.records.takeovers import takeovers_in
@@ -348,7 +347,7 @@ class Residual(ActorCritic):
             | (self.clone.tensors() if self.clone.is_fitted else {})
         )
         tally = self.evidence.tally
-        prior = prior_for(self.spec, has_encoder=bool(cameras_of(self.encoder)))
+        prior = prior_for(self.spec, self.encoder)
         best = choices.best(tally, choices.offered(self.spec, weights), prior)
         return weights | {"tally": tally} | choices.as_weights(best)
 

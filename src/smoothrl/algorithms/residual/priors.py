@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from smoothrl.algorithms.residual.spec import ResidualSpec
+from smoothrl.perception.encoder import cameras_of
+from smoothrl.records.spec import Weights
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,9 @@ BY_TRIAL_FROM_PICTURES = BY_TRIAL.expecting(imitation=(0.1, 0.1, 0.0))
 _NOISE_COSTS = {(False, False): 0.1, (False, True): 0.3, (True, False): 0.35, (True, True): 0.7}
 
 
-def prior_for(spec: ResidualSpec, has_encoder: bool) -> Prior:
+def prior_for(spec: ResidualSpec, weights: Weights) -> Prior:
     """A head that may see has no encoder while its pictures tell nothing."""
+    has_encoder = bool(cameras_of(weights))
     if not (spec.is_taught and spec.may_clone):
         prior = BY_TRIAL_FROM_PICTURES if has_encoder else BY_TRIAL
         has_deltas = bool(spec.space.is_delta[spec.dims].any())

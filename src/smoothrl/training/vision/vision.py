@@ -21,8 +21,8 @@ LEAST_EXPLAINED = 0.03  # under this, the pictures tell nothing that the state d
 
 # Of a first fit. Between these it takes as long whatever the size of the pictures.
 _FEWEST_UPDATES = 4000
-_MOST_UPDATES = 7000  # unless that is too few for these passes over hundreds of demonstrations:
-_WANTED_PASSES = 16
+_MOST_UPDATES = 7000
+_WANTED_PASSES = 16  # over the pictures, for which a large dataset may exceed `_MOST_UPDATES`
 _PIXEL_UPDATES = 32e6  # the updates, times the pixels of a frame
 _REFIT_UPDATES = 1600  # fewer, since it goes on from the weights that it has
 _REFIT_RATE = 1.8e-3  # half of a first fit's
