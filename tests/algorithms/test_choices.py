@@ -94,6 +94,18 @@ def test_from_states_a_doubtful_actor_keeps_its_noise_until_there_is_a_clone():
     assert share(["actor", "imitation"]) < 0.25 < 0.8 < share(["actor"])
 
 
+def test_a_leading_clone_gives_way_by_half_or_runs_without_noise():
+    rng = np.random.default_rng(0)
+
+    def outcomes(imitation, exploration):
+        chosen = {"imitation": imitation, "exploration": exploration}
+        return {tuple(choices.with_room_for_noise(chosen, rng).values()) for _ in range(30)}
+
+    assert outcomes(1, 1) == {(0.5, 1), (1, 0)}
+    for untouched in ((1, 0), (0.5, 1), (0, 1)):
+        assert outcomes(*untouched) == {untouched}
+
+
 def test_noise_soon_becomes_common_where_nothing_succeeds_without_it():
     prior = priors.BY_TRIAL.expecting(exploration=(0.0, -0.7))
     runs = [played(lambda c: 0.1 * c["exploration"], s, 40, prior)[1][20:] for s in range(10)]
@@ -113,18 +125,10 @@ def test_a_blind_head_is_deployed_only_where_it_has_clearly_helped():
 
 
 @pytest.mark.parametrize(
-    ("must_help", "gain", "episodes", "least", "most"),
-    [
-        (True, 0, 20, 0.5, 1),
-        (True, 0, 200, 0, 0.45),
-        (True, 0.5, 200, 0.9, 1),
-        (False, 0.1, 200, 0.6, 1),
-        (False, -0.3, 200, 0, 0.1),
-    ],
+    ("gain", "episodes", "least", "most"),
+    [(0, 20, 0.5, 1), (0, 200, 0, 0.45), (0.5, 200, 0.9, 1), (-0.3, 200, 0, 0.1)],
 )
-def test_the_critics_keep_their_say_while_the_actor_does_well_enough(
-    must_help, gain, episodes, least, most
-):
+def test_the_critics_keep_their_say_while_the_actor_does_well_enough(gain, episodes, least, most):
     standings = []
     for seed in range(20):
         rng, evidence = np.random.default_rng(seed), Evidence()
@@ -133,7 +137,7 @@ def test_the_critics_keep_their_say_while_the_actor_does_well_enough(
             success = rng.random() < 0.4 + gain * chosen["actor"]
             episode = Episode(index, 0, 1, 0, ending="terminated", success=success, choices=chosen)
             evidence.add(episode, by_success=True)
-        standings.append(evidence.standing(tasks=1, must_help=must_help))
+        standings.append(evidence.standing(tasks=1))
     assert least <= np.mean(standings) <= most
 
 

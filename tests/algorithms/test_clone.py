@@ -36,9 +36,10 @@ def examples_of(inputs, commands):
     )
 
 
-def clone_of(path, copies=4):
+def clone_of(path, copies=4, is_taught=True):
     """Its robot reports its last command."""
     spec = ResidualSpec.of(Bench(environment={"action_mode": "position"}).spec)
+    spec = replace(spec, is_taught=is_taught)
     examples = examples_of(
         inputs=np.tile(path[:-1, None], (copies, 2)),
         commands=np.tile(path[1:, None], (copies, 3)),
@@ -59,6 +60,17 @@ def test_it_goes_on_where_a_demonstration_pauses_and_stands_where_that_ends(fitt
     for frame in range(2 * FRAMES):
         place = ensemble.command(frame, np.full(2, place, np.float32), NO_KEYPOINTS)[0]
     assert place == pytest.approx(2, abs=0.1)
+
+
+def test_a_clone_of_a_bases_own_successes_heeds_its_newest_chunk_more(fitted):
+    def followed(clone):
+        """The share of a sudden move that its command has taken up at once."""
+        ensemble = Ensemble(as_arrays(clone.tensors()), 3, 2)
+        for frame in range(10):
+            ensemble.command(frame, np.full(2, PATH[frame]), NO_KEYPOINTS)
+        return ensemble.command(10, np.full(2, PATH[10] + 1), NO_KEYPOINTS)[0] - PATH[11]
+
+    assert followed(clone_of(PATH, is_taught=False)[0]) > 1.5 * followed(fitted[0]) > 0
 
 
 def test_a_checkpoint_restores_it_with_its_horizon(fitted):

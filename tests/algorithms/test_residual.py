@@ -342,8 +342,14 @@ def test_the_actor_stays_where_partners_among_the_critics_disagree():
         assert settle(algorithm, whole(algorithm, episode, bench.spec)[1]).any() == moves
 
 
-def test_the_actor_follows_young_critics_less_than_older_ones():
-    bench, reached = bench_for(), []
+def taught(bench, has_pictures):
+    robot = replace(bench.spec.robot, has_pictures=has_pictures)
+    bench.spec = replace(bench.spec, robot=robot, is_taught=True)
+    return bench
+
+
+def test_beside_a_clone_from_pictures_the_actor_follows_young_critics_less_than_older_ones():
+    bench, reached = taught(bench_for(), has_pictures=True), []
     for episodes in (3, 300):
         algorithm = algorithm_for(bench)
         prepared = whole(algorithm, episode := bench.play(), bench.spec)[1]
@@ -378,17 +384,13 @@ def test_a_miss_is_made_up_only_for_a_base_that_samples_and_sees_no_more(env, ba
     assert torch.equal(anchors(0), anchors(1)) != is_missed
 
 
-@pytest.mark.parametrize("is_taught", [False, True])
+@pytest.mark.parametrize("base", [BatchSampler, Labeller])
 @pytest.mark.parametrize("has_pictures", [False, True])
-def test_the_actor_imitates_successes_unless_a_clone_does_so_from_pictures(is_taught, has_pictures):
-    bench = bench_for()
-    robot = replace(bench.spec.robot, has_pictures=has_pictures)
-    bench.spec = replace(bench.spec, robot=robot, is_taught=is_taught)
+def test_the_actor_imitates_successes_only_where_it_has_misses_to_undo(base, has_pictures):
+    bench = taught(bench_for(base=base()), has_pictures)
     algorithm, rng = algorithm_for(bench, episodes=12), np.random.default_rng(0)
     sample, _ = algorithm.experience.sample(500, rng)
-    assert sample["is_exemplary"].any() != (is_taught and has_pictures)
-    algorithm.add_demos([bench.play()])
-    assert bool(algorithm.fit_clone(rng)) == is_taught
+    assert sample["is_exemplary"].any() == (base is BatchSampler and not has_pictures)
 
 
 def test_an_episode_of_a_version_that_was_rolled_back_to_says_nothing_of_the_actor():
@@ -402,8 +404,9 @@ def test_an_episode_of_a_version_that_was_rolled_back_to_says_nothing_of_the_act
     assert not np.array_equal(*tallies[2:])
 
 
-def test_the_critics_lose_their_credit_once_the_actor_is_seen_to_do_harm():
-    bench, credits = bench_for(), []
+@pytest.mark.parametrize("has_pictures", [False, True])
+def test_only_beside_a_clone_from_pictures_do_critics_lose_credit_to_a_harmful_actor(has_pictures):
+    bench, credits = taught(bench_for(), has_pictures), []
     for helpful in (1.0, 0.0):
         algorithm = algorithm_for(bench)
         won = bench.play()
@@ -412,7 +415,8 @@ def test_the_critics_lose_their_credit_once_the_actor_is_seen_to_do_harm():
             algorithm.add_episode(replace(won, choices={"actor": helpful}))
             algorithm.add_episode(replace(lost, choices={"actor": 1 - helpful}))
         credits.append(whole(algorithm, won, bench.spec)[1]["credit"].mean())
-    assert credits[0] > 0.1 and credits[1] < 0.01
+    assert credits[0] > 0.1
+    assert credits[1] < 0.01 if has_pictures else credits[1] > 0.1
 
 
 def with_a_clone(bench):
@@ -451,8 +455,9 @@ def test_a_whole_pull_leads_a_base_that_goes_on_from_its_corrections_without_fil
     version = HeadVersion(1, 0, bench.spec, bench.head.weights)
     noise = Exploration(0.3, 0.5, np.random.default_rng(0))
     heads = (ResidualHead(bench.spec, version, noise) for _ in range(50))
-    wanted = {"imitation": 1, "exploration": 1}
-    bench.head = next(head for head in heads if head.choices.items() >= wanted.items())
+    heads = {(head.choices["imitation"], head.choices["exploration"]): head for head in heads}
+    assert (0.5, 1) in heads and (1, 1) not in heads  # noise comes only where it can act
+    bench.head = heads[1, 0]
     episode = bench.play()
     np.testing.assert_allclose([frame.executed[:2] for frame in episode.frames], 1.2, atol=1e-3)
     columns = transitions(episode, bench.spec, "success", {})

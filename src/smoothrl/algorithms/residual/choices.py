@@ -46,6 +46,7 @@ _SPENT_LEAD = 0.5  # the share of the head's lead over the base that exploring m
 _LEAST_COST = 0.5  # of what the prior expects full noise to cost
 _DOUBTFUL_ACTOR = (0.2, 0.5)  # its chances of helping, between which the noise dwindles
 _SHARE_IN_DOUBT = 0.15  # of the episodes, the most that then have noise
+_EASED_SHARE = 0.5  # of a leading clone's noisy episodes, since half a pull costs successes too
 _WIDEST_SPREAD = 0.5  # the standard deviation of a success that comes half of the time
 _HALF_LIFE = 70  # episodes, of an episode's weight in the tally, since the head changes
 
@@ -110,6 +111,18 @@ def drawn(tally: Array, names: Sequence[str], prior: Prior, rng: np.random.Gener
     measured_cost = -_lead({"exploration": FULL_NOISE}, mean, covariance).mean
     is_noisy = rng.random() < _noise_share(tally, chosen, prior, measured_cost)
     return chosen | {"exploration": FULL_NOISE if is_noisy else QUIET}
+
+
+def with_room_for_noise(chosen: Choices, rng: np.random.Generator) -> Choices:
+    """For a head whose whole pull leads the robot, and so would cancel the noise.
+
+    A clone that always led would only imitate itself, and never learn the scenes that it fails in.
+    """
+    if chosen.get("imitation") != 1 or chosen["exploration"] == QUIET:
+        return chosen
+    if rng.random() < _EASED_SHARE:
+        return chosen | {"imitation": 0.5}
+    return chosen | {"exploration": QUIET}
 
 
 def chance_that_actor_helps(tally: Array) -> float:

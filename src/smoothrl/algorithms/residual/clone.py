@@ -16,6 +16,7 @@ from torch.nn import functional
 from smoothrl.algorithms.networks import Normaliser, drawn_mlp
 from smoothrl.algorithms.optimiser import AdamW, cosine_schedule
 from smoothrl.algorithms.residual.displacement import Displacement
+from smoothrl.algorithms.residual.ensemble import FADING
 from smoothrl.algorithms.residual.experience import Examples
 from smoothrl.algorithms.residual.regression import regressed
 from smoothrl.algorithms.residual.spec import ResidualSpec
@@ -35,6 +36,7 @@ class _Size:
     visual_noise: float = 0.3  # likewise, so that it heeds many keypoints a little, and none alone
     squared_up_to: float = 1.0  # standard deviations; a larger error counts linearly
     lag_share: float = 0.0  # of a chunk, over which it reads how the state has just changed
+    fading: float = FADING
 
 
 # A larger network learns a few dozen scenes by heart.
@@ -52,7 +54,8 @@ _LARGE = _Size(
     lag_share=0.2,
 )
 # A base's own successes from an exact state leave nothing to guess, and a throw needs a close fit.
-_EXACT = _Size((128, 128), passes=300, most_updates=5000, decay=0.01, state_noise=0.003)
+# Its older chunks have no noise to average out, and are only less exact.
+_EXACT = _Size((128, 128), passes=300, most_updates=5000, decay=0.01, state_noise=0.003, fading=6)
 _MANY_DEMOS = 150  # of each task, from which a clone that reads keypoints is large
 
 _HORIZON_SHARE = 0.2  # of an episode, which a chunk spans
@@ -78,6 +81,7 @@ class Clone(nn.Module):
     spread: Tensor  # likewise, of the rest. It is zero until the clone has been fitted.
     reach: Tensor  # (J,): as `Examples` has it
     lag: Tensor  # (1,): the frames over which the state's change is taken, or 0 if it reads none
+    fading: Tensor  # (1,): as `Ensemble` has it
 
     def __init__(self, spec: ResidualSpec, tuning: Tuning) -> None:
         super().__init__()
@@ -85,6 +89,7 @@ class Clone(nn.Module):
         self._tuning = tuning
         self.register_buffer("reach", torch.zeros(len(spec.dims)))
         self.register_buffer("lag", torch.zeros(1))
+        self.register_buffer("fading", torch.tensor([FADING]))
         self._build([spec.perceived_size, len(spec.dims)], np.random.default_rng(0))
         self.register_load_state_dict_pre_hook(_resize_as_stored)  # type: ignore[no-untyped-call]
 
@@ -105,6 +110,7 @@ class Clone(nn.Module):
         size = self._size_for(examples)
         lag = math.ceil(size.lag_share * horizon)
         self.lag.fill_(lag)
+        self.fading.fill_(size.fading)
         if lag:
             examples = self._with_motion(examples, lag)
         self._build([examples.inputs.shape[1], *size.hidden, horizon * len(self._spec.dims)], rng)
@@ -125,7 +131,9 @@ class Clone(nn.Module):
         layers[f"{last}.weight"] = self.spread[:, None] * layers[f"{last}.weight"]
         layers[f"{last}.bias"] = self.spread * layers[f"{last}.bias"] + self.offset
         scales = {"clone_mean": self.normaliser.mean, "clone_scale": self.normaliser.scale}
-        rest = {"clone_linear": self.linear, "clone_reach": self.reach, "clone_lag": self.lag}
+        rest = {
+            f"clone_{name}": self.get_buffer(name) for name in ("linear", "reach", "lag", "fading")
+        }
         return layers | scales | rest
 
     def _with_motion(self, examples: Examples, lag: int) -> Examples:
@@ -221,8 +229,9 @@ class Clone(nn.Module):
 
 
 def _resize_as_stored(clone: Clone, state: dict[str, Tensor], prefix: str, *_: object) -> None:
-    for name in ("reach", "lag"):  # which the first checkpoints of format 3 lack
-        state.setdefault(f"{prefix}{name}", torch.zeros_like(clone.get_buffer(name)))
+    # The first checkpoints of format 3 lack these.
+    for name, usual in {"reach": 0, "lag": 0, "fading": FADING}.items():
+        state.setdefault(f"{prefix}{name}", torch.full_like(clone.get_buffer(name), usual))
     layers = f"{prefix}network.layers."
     count = sum(key.startswith(layers) for key in state) // 2
     if count:

@@ -6,7 +6,7 @@ from smoothrl.algorithms import mlp
 from smoothrl.core.protocols import Array
 from smoothrl.records.spec import Weights
 
-_FADING = 2.0  # a row's weight falls by this power of e from a chunk's start to its end
+FADING = 2.0  # a row's weight falls by this power of e from a chunk's start to its end
 
 
 class Ensemble:
@@ -19,7 +19,8 @@ class Ensemble:
         self._layers = mlp.layers_of(weights, "clone")
         horizon = weights["clone_linear"].shape[1] // dims
         self._shape = (horizon, dims)
-        self._say = np.exp(-_FADING * np.arange(horizon, dtype=np.float32)[:, None] / horizon)
+        fading = float(weights["clone_fading"][0]) if "clone_fading" in weights else FADING
+        self._say = np.exp(-fading * np.arange(horizon, dtype=np.float32)[:, None] / horizon)
         self._states: dict[int, Array] = {}  # by frame, as far back as the lag
         self._motion = np.zeros(self._motion_size, np.float32)
         self.forget()

@@ -8,8 +8,7 @@ import numpy as np
 from smoothrl.algorithms.residual import choices
 from smoothrl.records.episode import TRIAL_ENDINGS, Episode
 
-# Where the actor must help, it has a time of trial. After it, the critics keep their say only if
-# it is likely to.
+# The actor has a time of trial. After it, the critics keep their say only if it is likely to help.
 _TRIAL_EPISODES = (40, 140)  # of each task, in which it was among the choices
 _NEEDED_CHANCE = (0.5, 0.85)  # at those two
 _STEEPNESS = 4  # an actor that seems neither to help nor to harm leaves them a tenth of it
@@ -42,15 +41,12 @@ class Evidence:
             score = sum(frame.reward for frame in episode.frames)
         self.tally = choices.tallied(self.tally, chosen, score)
 
-    def standing(self, tasks: int, must_help: bool) -> float:
+    def standing(self, tasks: int) -> float:
         """From 1 down to 0, as the actor fails to beat no actor in a run of so many tasks.
 
         Partners among the critics can agree on a slope that is no cause, and only trials show that.
-        Unless it `must_help`, it is enough that the actor does no harm, since some learn slowly.
         """
-        needed = _NEEDED_CHANCE[0]
-        if must_help:
-            needed = float(np.interp(self._trials / tasks, _TRIAL_EPISODES, _NEEDED_CHANCE))
+        needed = float(np.interp(self._trials / tasks, _TRIAL_EPISODES, _NEEDED_CHANCE))
         return min(1, choices.chance_that_actor_helps(self.tally) / needed) ** _STEEPNESS
 
     def arrays(self) -> dict[str, Any]:

@@ -57,8 +57,8 @@ class Experience:
         self._demos = Replay(_UNLIMITED)
         self._shown = Replay(_UNLIMITED)  # those that succeeded, as the clone's examples
         self._takeovers = Replay(capacity)  # likewise, only the frames that a person steered
-        # By task, or an easy one's successes would be all that is imitated.
         kept = _SUCCESSES_FOR_ACTOR if actor_imitates else _SUCCESSES
+        # By task, or an easy one's successes would be all that is imitated.
         self._success_frames = min(capacity, _SUCCESS_FRAMES)
         self._successes = {
             task: Replay(self._success_frames, episodes=kept) for task in tasks or [""]

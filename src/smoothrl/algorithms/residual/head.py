@@ -73,8 +73,7 @@ class ResidualHead(Head):
             if self.choices.get("actor") == 0:  # so that the episodes judge the slow seam with it
                 self._is_as_the_base = spec.blends_base
         self._imitation = self.choices.get("imitation", 0.0)
-        # Where u is a speed, a whole pull alone keeps the robot on the clone's path.
-        self._is_led = spec.integrates & spec.imitates & (self._imitation == 1)
+        self._is_led = spec.pull_leads & (self._imitation == 1)
         if self._imitation and "clone_reach" in self.weights:
             self.reach = spec.unscaled(self.weights["clone_reach"])
         self._begin()
@@ -87,6 +86,8 @@ class ResidualHead(Head):
         if not self.exploration:
             return best
         drawn = choices.drawn(tally, names, prior, self.exploration.rng)
+        if self.spec.pull_leads.any():
+            drawn = choices.with_room_for_noise(drawn, self.exploration.rng)
         self.is_experiment = any(drawn[name] != best[name] for name in names)
         return drawn
 

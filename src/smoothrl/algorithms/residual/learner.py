@@ -15,6 +15,7 @@ from smoothrl.algorithms.networks import Actor
 from smoothrl.algorithms.optimiser import AdamW
 from smoothrl.algorithms.replay import Columns
 from smoothrl.algorithms.residual import choices
+from smoothrl.algorithms.residual.anchors import anchors, with_misses
 from smoothrl.algorithms.residual.clone import Clone
 from smoothrl.algorithms.residual.clone_schedule import CloneSchedule
 from smoothrl.algorithms.residual.evidence import Evidence
@@ -242,7 +243,8 @@ class Residual(ActorCritic):
         """All that the updates need of a sample, worked out once. Each has a row a transition."""
         whitening = self.whitening
         dims = self._dims
-        sample = self._with_misses(sample, rng)
+        sample = with_misses(sample, self.miss_spread, rng)
+        zero_weight = self.config.anchor_weight * (_OFFLINE_ANCHOR if self._is_wary else 1)
         inputs = whitening(sample["inputs"])
         plan = sample["inputs"][:, -dims:]
         features = inputs @ whitening.for_actor
@@ -254,7 +256,7 @@ class Residual(ActorCritic):
             "least": self.limits[0] - plan,
             "greatest": self.limits[1] - plan,
             "u": self.actor(features),
-            **self._anchor(sample),
+            **anchors(sample, self.fine_share, self.config.clone_weight, zero_weight),
         }
         with torch.enable_grad():
             u = prepared["u"].repeat(self.config.critics, 1, 1).requires_grad_()
@@ -275,9 +277,11 @@ class Residual(ActorCritic):
 
     def standing(self) -> float:
         """From 0 to 1: what the actor's own episodes say of following the critics."""
-        if self.is_offline:  # the actor that ran was another
+        # Offline, the actor that ran was another. And one that has to find the gain itself may
+        # start slowly, and would be stopped for good.
+        if self.is_offline or not self.spec.leans_on_clone:
             return 1.0
-        return self.evidence.standing(self._tasks, must_help=self.spec.leans_on_clone)
+        return self.evidence.standing(self._tasks)
 
     def judge(self, batch: Batch, u: Tensor) -> Tensor:
         """(members, B): the critics' outputs for the planned references with this correction."""
@@ -352,39 +356,12 @@ class Residual(ActorCritic):
         return weights | {"tally": tally} | choices.as_weights(best)
 
     def _critics_weight(self) -> float:
-        """In the actor's loss. It grows with the episodes that they have learned from."""
+        """In the actor's loss. Beside a clone from pictures, it grows with their episodes."""
+        if not self.spec.leans_on_clone:
+            return self.tuning.trust
         episodes = self.experience.replay.episodes / self._tasks
         distrust = self.tuning.distrust * 0.5 ** (episodes / _DISTRUST_HALF_LIFE)
-        share = _TRUST_BESIDE_PICTURES if self.spec.leans_on_clone else 1
-        return float(share * self.tuning.trust / (1 + distrust))
-
-    def _anchor(self, sample: Batch) -> Batch:
-        """Where the actor is held (N, J), and how hard it is pulled there.
-
-        That is at zero, or toward what a person added or what ran in a success.
-        """
-        config = self.config
-        scale = self.fine_share**2
-        human = sample["human"][:, None]
-        repeating = sample["is_exemplary"][:, None] * self.tuning.success_weight / scale
-        copying = human * config.clone_weight + repeating
-        resting = (1 - human) * config.anchor_weight / scale
-        if self._is_wary:
-            resting = resting * _OFFLINE_ANCHOR
-        pull = copying + resting
-        return {"pull": pull, "anchor": copying / (pull + 1e-9) * sample["action"].clamp(-1, 1)}
-
-    def _with_misses(self, sample: Batch, rng: np.random.Generator) -> Batch:
-        """Read each success as the correction of a reference that was only near it."""
-        noise = torch.from_numpy(rng.standard_normal(sample["ran"].shape, np.float32))
-        miss = noise.to(self.miss_spread) * self.miss_spread * sample["is_exemplary"][:, None]
-        inputs = sample["inputs"].clone()
-        inputs[:, -self._dims :] -= miss
-        return sample | {
-            "inputs": inputs,
-            "ran": sample["ran"] - miss,
-            "action": sample["action"] + miss,
-        }
+        return float(_TRUST_BESIDE_PICTURES * self.tuning.trust / (1 + distrust))
 
     def _taken(self, sample: Batch) -> Tensor:
         """The critics' features of what really ran."""

@@ -46,6 +46,11 @@ class ResidualSpec(HeadSpec):
         return self.space.is_plain[self.dims]
 
     @property
+    def pull_leads(self) -> Mask:
+        """(J,): where u is a speed, and a whole pull alone keeps the robot on the clone's path."""
+        return self.integrates & self.imitates
+
+    @property
     def sees_what_base_does(self) -> bool:
         """From its state and features alone. A token is only a summary of the base's pictures."""
         return not (self.token_size or self.robot.has_pictures)
@@ -72,8 +77,8 @@ class ResidualSpec(HeadSpec):
 
     @property
     def actor_imitates(self) -> bool:
-        """From pictures, the clone imitates successes better by itself."""
-        return self.sees_what_base_does or not self._clones_demos
+        """Without misses to undo, imitating successes only teaches the actor their noise."""
+        return bool(self.undoes_misses.any())
 
     @property
     def undoes_misses(self) -> Mask:

@@ -10,10 +10,9 @@ class Tuning:
     """The head and the learner each have one, as a class attribute."""
 
     trust: float = 2.0  # the critics' weight in the actor's loss, where they all agree and are old
-    distrust: float = 12.0  # of new critics, since a few episodes let partners agree by chance
+    distrust: float = 12.0  # of new critics beside a clone from pictures, which agree by chance
     prediction_weight: float = 1.0  # of the critics' loss for foreseeing the state's change
     whitens: bool = True  # the state is decorrelated in front of the networks
-    success_weight: float = 1.0  # of the actor's pull toward what it did in a success
     miss: float = 0.45  # in bounds: the spread of the base's misses that the actor learns to undo
     displacement: float = 0.3  # of the motion in half a chunk: the spread of the clone's examples
     coherence: float = 1.0  # in logits: against a candidate, for an average miss of the committed
