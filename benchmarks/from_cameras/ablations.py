@@ -5,17 +5,19 @@ from dataclasses import replace
 
 import smoothrl
 from benchmarks.common.figures import learned
-from benchmarks.from_cameras import experiments, suite
+from benchmarks.from_cameras import experiments
+from benchmarks.from_cameras.plan import ABLATED_VARIANTS
 from benchmarks.harness.experiment import Figures
 from smoothrl.algorithms import residual
 from smoothrl.algorithms.encoder_recipe import EncoderRecipe
 from smoothrl.algorithms.residual import choices
+from smoothrl.algorithms.residual.experience import Experience
 from smoothrl.algorithms.residual.head import ResidualHead
 from smoothrl.algorithms.residual.learner import Residual
 from smoothrl.algorithms.residual.tuning import Tuning
 from smoothrl.config.settings import merge
 
-_EPISODES = 90  # the default, which some built-in tasks lengthen
+_EPISODES = 90  # the default, which some tasks lengthen
 
 
 def _with_learner(**attributes):
@@ -40,6 +42,11 @@ def _add_without_choices(learner, episode):
     Residual.add_episode(learner, replace(episode, choices={}))
 
 
+def _clear_without_imitating(learner):
+    Residual.clear_replay(learner)
+    learner.experience = Experience(learner.config.replay_size, learner.spec.stride)
+
+
 # `train.algorithm` names each of these, by its part's name in capitals.
 NO_CLONE = _with_learner(fit_clone=lambda learner, rng: 0)
 NO_DISPLACEMENT = _with_learner(tuning=Tuning(displacement=0))
@@ -51,9 +58,8 @@ NO_AUGMENTATION = _with_learner(
 NO_EVIDENCE = _with_learner(add_episode=_add_without_choices)
 FULL_NOISE = _always("exploration", choices.FULL_NOISE)
 NO_AGREEMENT = _with_learner(agreement=lambda learner, slopes: slopes.new_ones(slopes.shape[1]))
-NO_STANDING = _with_learner(standing=lambda learner: 1.0)
-NO_DISTRUST = _with_learner(tuning=Tuning(distrust=0))
-NO_SELF_IMITATION = _with_learner(tuning=Tuning(success_weight=0))
+NO_CAUTION = _with_learner(tuning=Tuning(distrust=0), standing=lambda learner: 1.0)
+NO_SELF_IMITATION = _with_learner(clear_replay=_clear_without_imitating)
 NO_MISSES = _with_learner(tuning=Tuning(miss=0))
 NO_COHERENCE = _with_head(tuning=Tuning(coherence=0))
 NO_BLEND = _with_head(tuning=Tuning(blend=0))
@@ -71,11 +77,11 @@ def settings_without(part: str) -> dict:
 
 
 def run(part: str, task: str, seed: int) -> Figures:
-    if task in suite.TASKS:
-        config = experiments.settings("default", task, seed)
+    if task in ABLATED_VARIANTS:
+        config = experiments.settings(ABLATED_VARIANTS[task], "pick-place", seed)
     else:
-        train = {"seed": seed, "episodes": _EPISODES}
-        config = {"environment": {"name": task}, "train": train, "eval": {"episodes": 0}}
+        config = {"environment": {"name": task}, "train": {"seed": seed}, "eval": {"episodes": 0}}
+    config = merge(config, {"train": {"episodes": _EPISODES}})
+    config = merge(config, settings_without(part))
     with tempfile.TemporaryDirectory() as out:
-        config = merge(config, settings_without(part))
         return learned(out, smoothrl.improve(config=config, out=out, progress=False))

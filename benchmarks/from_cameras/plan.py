@@ -32,30 +32,33 @@ WITH_DEMOS = ("default", "long", "blind", "true-positions", "released")
 DETECTED = (*META_WORLD, "push-t", "aloha")
 DETECTOR_TUNED_ON = ("pick-place", "peg-insert-side", "push")
 
-# Each part's title, and the tasks on which it has something to do.
-_SEEING = ("pick-place",)
+# The ablations' names for `pick-place` from cameras, and the variant that each of them is.
+ABLATED_VARIANTS = {
+    "pick-place": "default",
+    "without-pictures": "blind",
+}
 _BY_TRIAL = ("push-puck", "throw")
-ABLATED = (*_SEEING, *_BY_TRIAL, "pick-throw")
+ABLATED = (*ABLATED_VARIANTS, *_BY_TRIAL, "pick-throw")
+# Each part's title, and the tasks on which it has something to do.
 ABLATIONS = {
     "whole": ("The whole learner", ABLATED),
-    "no-clone": ("No clone", (*_SEEING, "pick-throw")),
-    "no-displacement": ("The clone's examples are not displaced", _SEEING),
-    "no-critics": ("The actor does not follow the critics", (*_SEEING, *_BY_TRIAL)),
-    "no-refit": ("The encoder learns from the demonstrations alone", _SEEING),
-    "no-augmentation": ("The encoder is fitted with no shift, noise or missing camera", _SEEING),
-    "no-evidence": ("Choices ignore how episodes ended", (*_SEEING, "pick-throw")),
-    "full-noise": ("Every episode has the full noise", (*_SEEING, *_BY_TRIAL)),
-    "no-agreement": ("The critics' agreement is ignored", (*_BY_TRIAL, "pick-throw")),
-    "no-standing": ("An actor that does harm goes on following the critics", ("pick-throw",)),
-    "no-distrust": ("New critics are trusted as old ones are", _BY_TRIAL),
-    "no-self-imitation": ("The actor does not imitate its successes", _BY_TRIAL),
-    "no-misses": ("It does not learn to undo misses", ("push-puck",)),
-    "one-candidate": ("One candidate", ("push-puck",)),
-    "no-coherence": ("Candidates are chosen by the critics alone", ("push-puck",)),
-    "no-blend": ("Chunks are not blended", ("pick-throw",)),
-    "no-base-noise": ("The base keeps its sampling noise", (*_SEEING, "push-puck", "pick-throw")),
+    "no-clone": ("No clone", ("pick-place", "pick-throw")),
+    "no-displacement": ("The clone's examples are not displaced", ("pick-place",)),
+    "no-refit": ("The encoder is not fitted again", ("pick-place",)),
+    "no-augmentation": ("Its pictures are not disturbed", ("pick-place",)),
+    "no-evidence": ("Choices ignore how episodes ended", ("pick-throw",)),
+    "full-noise": ("Every episode has the full noise", _BY_TRIAL),
+    "no-critics": ("The actor does not follow the critics", _BY_TRIAL),
+    "no-agreement": ("The critics' agreement is ignored", _BY_TRIAL),
+    "no-caution": ("The critics need not earn their weight", ("pick-place",)),
     "no-whitening": ("No whitening", _BY_TRIAL),
     "no-prediction": ("The critics do not predict the state's change", _BY_TRIAL),
+    "no-self-imitation": ("Successes teach the clone alone", ("push-puck",)),
+    "no-misses": ("The actor does not learn to undo misses", ("push-puck",)),
+    "one-candidate": ("One candidate", ("without-pictures",)),
+    "no-coherence": ("Candidates are chosen by the critics alone", ("push-puck",)),
+    "no-blend": ("Chunks are not blended", ("pick-throw",)),
+    "no-base-noise": ("The base keeps its sampling noise", ("push-puck", "pick-throw")),
 }
 
 
@@ -95,9 +98,9 @@ def _variant(variant: str, task: str, seed: int) -> Experiment:
 def _ablation(part: str, task: str, seed: int) -> Experiment:
     environment = Environment.PROJECT
     preparation = None
-    if task in TASKS:
+    if task in ABLATED_VARIANTS:
         environment = Environment.SIMULATORS
-        preparation = _preparation(task, with_demos=True)
+        preparation = _preparation("pick-place", ABLATED_VARIANTS[task] in WITH_DEMOS)
     call = Call("from_cameras.ablations:run", (part, task, seed), environment)
     return Experiment(f"{part} {task} {seed}", call, has_revision=True, preparation=preparation)
 

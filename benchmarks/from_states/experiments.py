@@ -13,6 +13,7 @@ from smoothrl.config.settings import Settings, merge, read_arguments, read_file
 
 _SLOW_MODEL = ["timing.control_hz=30", "timing.budget=5", "timing.latency_ms=150"]
 _LENGTH = ["train.warmup_episodes=50", "train.episodes=250"]
+_BY_TRIAL_EPISODES = 290  # after the default warm-up, as most built-in tasks have it
 _SETTINGS = {
     "base": ["train.warmup_episodes=1", "train.episodes=0", "train.critic_warmup_updates=0"],
     "short": ["train.warmup_episodes=20", "train.episodes=100"],
@@ -36,12 +37,15 @@ def run(variant: str, task: str, seed: int) -> Figures:
 
 
 def built_in(task: str, seed: int) -> Figures:
-    if task != "stock-server":
-        return _beside_base({"environment": {"name": task}}, seed, *_LENGTH)
-    with stock_openpi_server(seed) as url:
-        model = {"path": url, "samples": 1, "first_samples": 1, "candidates": 1}
-        config = merge(read_file(OPENPI / "config.yaml"), {"model": model})
-        return _beside_base(config, seed, *_LENGTH)
+    if task == "stock-server":
+        with stock_openpi_server(seed) as url:
+            model = {"path": url, "samples": 1, "first_samples": 1, "candidates": 1}
+            return _beside_base(merge(read_file(OPENPI / "config.yaml"), {"model": model}), seed)
+    config = {"environment": {"name": task}}
+    if task == "zero-noise":
+        model = {"path": f"{__package__}.policies:ZeroNoise"}
+        config = {"environment": {"name": "pick-throw"}, "model": model}
+    return _beside_base(config | {"train": {"episodes": _BY_TRIAL_EPISODES}}, seed)
 
 
 def stock_server(task: str, seed: int) -> Figures:
@@ -71,9 +75,9 @@ def one_head(tasks: list[str], seed: int) -> Figures:
         }
 
 
-def _beside_base(config: Settings, seed: int, *stated: str) -> Figures:
+def _beside_base(config: Settings, seed: int) -> Figures:
     with tempfile.TemporaryDirectory() as out:
-        summary = _train(config, out, seed, *stated)
+        summary = _train(config, out, seed)
         return {"base": trials(out, "base"), **learned(out, summary), **verdict(out)}
 
 

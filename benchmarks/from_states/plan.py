@@ -18,6 +18,7 @@ BUILT_IN = (
     "pen-cap",
     "box-open",
     "stock-server",
+    "zero-noise",
     "throw-pixels",
 )
 OFFLINE = {

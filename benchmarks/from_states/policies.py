@@ -2,12 +2,25 @@
 
 from typing import Any
 
+import numpy as np
+
 from benchmarks.from_states import suite
 from smoothrl.tasks.flow import FlowPolicy
+from smoothrl.tasks.pick_throw.base import PickThrowBase
 
 
 def make_base(task: str) -> FlowPolicy:
     return FlowPolicy(suite.weights(task))
+
+
+class ZeroNoise:
+    """The base of `pick-throw`, made deterministic, so that it has no scatter to take away."""
+
+    def __init__(self) -> None:
+        self._base = PickThrowBase()
+
+    def infer(self, obs: dict[str, Any]) -> dict[str, Any]:
+        return self._base.infer(obs | {"noise": np.zeros(self._base.metadata["noise_shape"])})
 
 
 class Bases:

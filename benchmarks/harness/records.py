@@ -9,7 +9,7 @@ from benchmarks.harness.experiment import Experiment, Figures
 
 COMMITTED = ROOT / "benchmarks" / "records"
 # Raise it when a change alters what the default algorithm learns. 0 is the learner of 41c12e9.
-LEARNER_REVISION = 5
+LEARNER_REVISION = 6
 
 
 class Status(enum.Enum):
