@@ -257,6 +257,15 @@ def test_a_late_chunk_is_not_moved_by_more_than_corrections_could_have_added():
     assert late.executed[0] == pytest.approx(1, abs=0.004)
 
 
+@pytest.mark.parametrize(("visual_size", "may_be_served"), [(0, True), (4, False)])
+def test_a_servers_inputs_are_kept_only_for_a_head_that_may_be_served(visual_size, may_be_served):
+    bench = bench_for()
+    spec = replace(bench.spec, visual_size=visual_size)
+    columns = transitions(bench.play(), spec, "success", {})
+    assert columns["is_start"].any() == may_be_served
+    assert bool(columns["delayed"].size) == may_be_served
+
+
 def test_what_the_gate_let_through_is_what_is_learned():
     bench = bench_for(noise=5.0, safety={"low": 1, "high": 100})
     episode = bench.play()

@@ -188,5 +188,6 @@ def read_tensors(path: Path, schema: Schema) -> tuple[Tensors, Message]:
 def _checksum(tensors: Tensors, about: Any) -> str:
     checksum = hashlib.sha256(json.dumps(about).encode())
     for name, tensor in sorted(tensors.items()):
-        checksum.update(f"{name} {tensor.dtype} {tensor.shape}".encode() + tensor.tobytes())
+        checksum.update(f"{name} {tensor.dtype} {tensor.shape}".encode())
+        checksum.update(tensor.data)
     return checksum.hexdigest()

@@ -71,7 +71,7 @@ CHECKPOINT = Schema("checkpoint", 3, {"counters": dict, "run": str})
 COUNTERS = Schema("counters", CHECKPOINT.version, {
     "recordings episodes frames critic_updates=updates stale_episodes?": int,
 })
-REPLAY = Schema("replay", 4, {"made_from progress": dict})
+REPLAY = Schema("replay", 5, {"made_from progress": dict})
 VIEWS = Schema("file of start pictures", 1, {})
 CLASSIFIER = Schema("reward classifier", 1, {"cameras": list[str], "encoder": str, "size": int})
 

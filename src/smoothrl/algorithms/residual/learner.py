@@ -223,8 +223,7 @@ class Residual(ActorCritic):
         if not (sample["share"] * sample["counts"]).any():
             return 0
         prepared = self.prepare(self._tensors(sample), rng)
-        # No server takes a head that sees.
-        may_be_served = actor and not self.spec.visual_size and len(starts["inputs"]) > 0
+        may_be_served = actor and len(starts["inputs"]) > 0
         losses = {}
         batches = self._dealt(prepared, sample, len(numbers), rng)
         for number, batch in zip(numbers, batches, strict=True):

@@ -14,7 +14,7 @@ counts      (N,): 1 where the transition may be learned from
 own         (N,): 1 where the head's output ran
 human       (N,): the share of the stride that a person steered, without their wait to begin
 delayed     (N, input_size + J): the inputs as a server would have had them, if `is_start`
-is_start    (N,): 1 where a chunk took over on time
+is_start    (N,): 1 where a chunk took over on time, if the head may be served
 episode     (N,): its index
 """
 
@@ -141,7 +141,10 @@ def _as_read(
     contexts = {at: spec.features(d, encoder) for at, d in decisions.items()}
     history = _histories(effects.added, spec)
     inputs = np.empty((count + 1, spec.input_size), np.float32)
-    delayed = np.zeros((count + 1, spec.input_size + len(spec.dims)), np.float32)
+    # No server takes a head that sees, and this column is two fifths of a replay buffer.
+    may_be_served = not spec.visual_size
+    delayed_size = spec.input_size + len(spec.dims) if may_be_served else 0
+    delayed = np.zeros((count + 1, delayed_size), np.float32)
     own, is_start, is_seen = np.zeros((3, count + 1), bool)
 
     # Each of these stands until a frame has a newer one.
@@ -162,13 +165,13 @@ def _as_read(
             visual = frame.visual
         is_seen[t] = seen is not None and (frame.visual is not None or not spec.visual_size)
         inputs[t] = np.concatenate([state, visual, contexts[chunk], history[t], plan])
-        if own[t] and frame.row == spec.budget:
+        if may_be_served and own[t] and frame.row == spec.budget:
             is_start[t] = True
             decision = decisions[chunk]
             pending = spec.pending(decision)
             unpulled = plan - effects.pulled[t]
             delayed[t] = np.concatenate(
-                [decision.state, visual, contexts[chunk], history[t], unpulled, pending]
+                [decision.state, contexts[chunk], history[t], unpulled, pending]
             )
     if count == len(episode.frames):  # so the last row has no frame of its own
         inputs[count] = inputs[count - 1]
