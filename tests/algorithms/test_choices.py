@@ -1,7 +1,5 @@
 """The bandit over a head's choices, and the critics' halves, on made-up outcomes."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -83,7 +81,7 @@ def test_noise_that_costs_nothing_still_dwindles_where_the_actor_does_harm():
 
 
 def test_from_states_a_doubtful_actor_keeps_its_noise_until_there_is_a_clone():
-    prior = replace(priors.BY_TRIAL.expecting(exploration=(0.0, -0.1)), is_patient=True)
+    prior = priors.BY_TRIAL_FROM_STATES.expecting(exploration=(0.0, -0.1))
     rng, tally = np.random.default_rng(0), choices.empty_tally()
     for index in range(60):
         tally = choices.tallied(tally, {"actor": index % 2}, float(index % 4 == 0))

@@ -369,6 +369,25 @@ def test_beside_a_clone_from_pictures_the_actor_follows_young_critics_less_than_
     assert 0 < 3 * reached[0] < reached[1]
 
 
+@pytest.mark.parametrize(("has_pictures", "critics_a_row"), [(False, 4), (True, 2)])
+def test_only_with_pictures_do_partners_split_the_episodes(has_pictures, critics_a_row):
+    learner = algorithm_for(taught(bench_for(), has_pictures))
+    assert set(learner.lessons(np.arange(50.0)).sum(axis=0)) == {critics_a_row}
+
+
+def test_the_actor_follows_critics_by_their_successes_and_not_by_their_failures():
+    bench, reached = bench_for(), {}
+    success = bench.play()
+    for successes, failures in ((2, 0), (2, 40), (20, 0)):
+        algorithm = algorithm_for(bench, episodes=1)
+        prepared = whole(algorithm, success, bench.spec)[1]
+        for episode in [success] * (successes - 1) + [replace(success, success=False)] * failures:
+            algorithm.add_episode(episode)
+        prepared["credit"][:] = 0.02
+        reached[successes, failures] = settle(algorithm, prepared).abs().mean()
+    assert 0 < 10 * max(reached[2, 0], reached[2, 40]) < reached[20, 0]
+
+
 @pytest.mark.parametrize(
     ("env", "base", "is_missed"),
     [

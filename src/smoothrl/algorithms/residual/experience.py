@@ -93,6 +93,11 @@ class Experience:
         if success:
             self._shown.add(_as_example(columns))
 
+    @property
+    def recent_successes(self) -> float:
+        """How many of the robot's own a task has had, on average, each counted up to 30."""
+        return float(np.mean([len(lengths) for lengths in self._lengths.values()]))
+
     def examples(self, perceived_size: int) -> Examples | None:
         """None while there is too little to clone."""
         own = [part for part in self._successes.values() if len(part)]

@@ -1,4 +1,4 @@
-"""Critics come in pairs that learn from opposite halves of the episodes.
+"""Critics come in pairs. With pictures, partners learn from opposite halves of the episodes.
 
 One critic can explain a few hundred outcomes by anything at all. A slope that its partner finds
 too, in other episodes, is real.
@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from smoothrl.algorithms.replay import draw
-from smoothrl.core.protocols import Array
+from smoothrl.core.protocols import Array, Mask
 
 # For Fibonacci hashing, since tasks and canaries follow an episode's number.
 _MIXER = 0x9E3779B97F4A7C15
 
 
-def halves_of(episodes: Array, members: int) -> NDArray[np.bool_]:
+def halves_of(episodes: Array, members: int) -> Mask:
     """(members, N): the rows that each learns from. One with no partner has them all."""
     mixed = episodes.astype(np.uint64) * np.uint64(_MIXER)
     halves = np.ones((members, len(episodes)), bool)
@@ -26,21 +26,17 @@ def halves_of(episodes: Array, members: int) -> NDArray[np.bool_]:
 
 
 def dealt_rows(
-    episodes: Array, odds: Array, shape: tuple[int, int, int], rng: np.random.Generator
+    lessons: Mask, odds: Array, shape: tuple[int, int], rng: np.random.Generator
 ) -> NDArray[np.intp]:
-    """(batches, members, B): rows by their odds, for each member from its half if that has any."""
-    batches, members, size = shape
-    draws = [
-        draw(odds * half if odds[half].any() else odds, (batches, size), rng)
-        for half in halves_of(episodes, members)
-    ]
+    """(batches, members, B): rows by their odds, for each member from its own if it has any."""
+    draws = [draw(odds * own if odds[own].any() else odds, shape, rng) for own in lessons]
     return np.stack(draws, axis=1)
 
 
 def agreement(slopes: Tensor) -> Tensor:
     """(members, N, J) to (N,), from 0 to 1: the share of the mean slope that is signal.
 
-    Partners' errors are independent, so the product of their slopes estimates the square of the
+    As far as partners' errors are independent, the product of their slopes estimates the square of the
     true one. The square of the mean slope has their errors in it as well.
     """
     pairs = len(slopes) // 2

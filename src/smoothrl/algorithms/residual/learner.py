@@ -20,7 +20,7 @@ from smoothrl.algorithms.residual.clone import Clone
 from smoothrl.algorithms.residual.clone_schedule import CloneSchedule
 from smoothrl.algorithms.residual.evidence import Evidence
 from smoothrl.algorithms.residual.experience import Experience, marked
-from smoothrl.algorithms.residual.halves import agreement, dealt_rows
+from smoothrl.algorithms.residual.halves import agreement, dealt_rows, halves_of
 from smoothrl.algorithms.residual.networks import Critics, Whitening, folded
 from smoothrl.algorithms.residual.priors import prior_for
 from smoothrl.algorithms.residual.spec import ResidualSpec
@@ -28,7 +28,7 @@ from smoothrl.algorithms.residual.transitions import transitions
 from smoothrl.algorithms.residual.tuning import Tuning
 from smoothrl.config.schema import TrainConfig
 from smoothrl.core.errors import InputError
-from smoothrl.core.protocols import Array
+from smoothrl.core.protocols import Array, Mask
 from smoothrl.records.episode import Episode
 from smoothrl.records.spec import HeadSpec
 from smoothrl.records.takeovers import takeovers_in
@@ -274,6 +274,12 @@ class Residual(ActorCritic):
         """(members, N, J) to (N,): the share of the critics' slope that partners both find."""
         return agreement(slopes * self.fine_share)
 
+    def lessons(self, episodes: Array) -> Mask:
+        """(members, N): the rows that each critic learns from, by the rows' episodes."""
+        if self.spec.sees_what_base_does:  # the cause is in sight, and every success is needed
+            return np.ones((self.config.critics, len(episodes)), bool)
+        return halves_of(episodes, self.config.critics)
+
     def standing(self) -> float:
         """From 0 to 1: what the actor's own episodes say of following the critics."""
         # Offline, the actor that ran was another. And one that has to find the gain itself may
@@ -355,12 +361,18 @@ class Residual(ActorCritic):
         return weights | {"tally": tally} | choices.as_weights(best)
 
     def _critics_weight(self) -> float:
-        """In the actor's loss. Beside a clone from pictures, it grows with their episodes."""
-        if not self.spec.leans_on_clone:
-            return self.tuning.trust
-        episodes = self.experience.replay.episodes / self._tasks
-        distrust = self.tuning.distrust * 0.5 ** (episodes / _DISTRUST_HALF_LIFE)
-        return float(_TRUST_BESIDE_PICTURES * self.tuning.trust / (1 + distrust))
+        """In the actor's loss. It grows with what they have learned from."""
+        tuning = self.tuning
+        if self.spec.leans_on_clone:
+            episodes = self.experience.replay.episodes / self._tasks
+            distrust = tuning.distrust * 0.5 ** (episodes / _DISTRUST_HALF_LIFE)
+            return float(_TRUST_BESIDE_PICTURES * tuning.trust / (1 + distrust))
+        successes = self.experience.recent_successes
+        counts_successes = self.spec.sees_what_base_does and self.config.reward == "success"
+        if not counts_successes or successes >= tuning.needed_successes:
+            return tuning.trust
+        # Partners agree on whatever a few successes share, and would send the actor to its bound.
+        return tuning.trust * (successes / tuning.needed_successes) ** 2
 
     def _taken(self, sample: Batch) -> Tensor:
         """The critics' features of what really ran."""
@@ -370,11 +382,11 @@ class Residual(ActorCritic):
     def _dealt(
         self, prepared: Batch, sample: Columns, count: int, rng: np.random.Generator
     ) -> Iterator[Batch]:
-        """So many batches (members, B), in which each critic has rows of its own half."""
+        """So many batches (members, B), in which each critic has rows of its own."""
         config = self.config
         odds = sample["share"] * sample["counts"]
         per_critic = math.ceil(config.batch_size / config.critics)
-        rows = dealt_rows(sample["episode"], odds, (count, config.critics, per_critic), rng)
+        rows = dealt_rows(self.lessons(sample["episode"]), odds, (count, per_critic), rng)
         drawn = {name: column[rows] for name, column in prepared.items()}
         return ({name: column[i] for name, column in drawn.items()} for i in range(count))
 

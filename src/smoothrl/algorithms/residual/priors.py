@@ -57,6 +57,8 @@ BY_TRIAL = replace(
     TAUGHT.expecting(imitation=(0.3, 0.05, 0.0), actor=(0.3, 0.0), base_noise=_STEADIER),
     noise_shares=(0.1, 0.9),
 )
+# From states only the actor can find the gain, and an episode without it teaches the critics less.
+BY_TRIAL_FROM_STATES = replace(BY_TRIAL.expecting(actor=(0.9, 0.0)), is_patient=True)
 # From pictures the clone of a base's successes does about as well as their mean.
 BY_TRIAL_FROM_PICTURES = BY_TRIAL.expecting(imitation=(0.1, 0.1, 0.0))
 # What full noise costs a run by trial, by whether its robot has pictures and takes deltas. Noise on
@@ -69,10 +71,11 @@ def prior_for(spec: ResidualSpec, weights: Weights) -> Prior:
     has_encoder = bool(cameras_of(weights))
     if not (spec.is_taught and spec.may_clone):
         prior = BY_TRIAL_FROM_PICTURES if has_encoder else BY_TRIAL
+        if not spec.robot.has_pictures:
+            prior = BY_TRIAL_FROM_STATES
         has_deltas = bool(spec.space.is_delta[spec.dims].any())
         cost = _NOISE_COSTS[spec.robot.has_pictures, has_deltas]
-        prior = prior.expecting(exploration=(0.0, -cost))
-        return replace(prior, is_patient=not spec.robot.has_pictures)
+        return prior.expecting(exploration=(0.0, -cost))
     if has_encoder:
         return FROM_PICTURES
     if spec.sees_what_base_does:
