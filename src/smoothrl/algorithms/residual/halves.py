@@ -1,4 +1,4 @@
-"""Critics come in pairs. With pictures, partners learn from opposite halves of the episodes.
+"""Critics come in pairs that learn from opposite halves of the episodes.
 
 One critic can explain a few hundred outcomes by anything at all. A slope that its partner finds
 too, in other episodes, is real.
@@ -36,8 +36,8 @@ def dealt_rows(
 def agreement(slopes: Tensor) -> Tensor:
     """(members, N, J) to (N,), from 0 to 1: the share of the mean slope that is signal.
 
-    As far as partners' errors are independent, the product of their slopes estimates the square of the
-    true one. The square of the mean slope has their errors in it as well.
+    As far as partners' errors are independent, the product of their slopes estimates the square of
+    the true one. The square of the mean slope has their errors in it as well.
     """
     pairs = len(slopes) // 2
     if not pairs:
