@@ -20,6 +20,7 @@ _TIMED = {
 def experiments() -> Iterator[Experiment]:
     for name, function in _TIMED.items():
         yield Experiment(name, Call(function), is_timed=True)
+    yield Experiment("long-run", Call("speed.long_run:run"))
     inputs = Preparation(Call("speed.commands.inputs:make"), (READY,))
     commands = Call("speed.commands.experiment:run")
     yield Experiment("commands", commands, is_timed=True, preparation=inputs)
