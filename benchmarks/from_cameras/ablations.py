@@ -12,6 +12,7 @@ from smoothrl.algorithms import residual
 from smoothrl.algorithms.encoder_recipe import EncoderRecipe
 from smoothrl.algorithms.residual import choices
 from smoothrl.algorithms.residual.experience import Experience
+from smoothrl.algorithms.residual.halves import halves_of
 from smoothrl.algorithms.residual.head import ResidualHead
 from smoothrl.algorithms.residual.learner import Residual
 from smoothrl.algorithms.residual.tuning import Tuning
@@ -59,9 +60,9 @@ NO_EVIDENCE = _with_learner(add_episode=_add_without_choices)
 FULL_NOISE = _always("exploration", choices.FULL_NOISE)
 NO_AGREEMENT = _with_learner(agreement=lambda learner, slopes: slopes.new_ones(slopes.shape[1]))
 NO_CAUTION = _with_learner(
-    tuning=Tuning(distrust=0, successes_to_trust=0), standing=lambda learner: 1.0
+    tuning=Tuning(distrust=0, needed_successes=0), standing=lambda learner: 1.0
 )
-EARLY_HALVES = _with_learner(tuning=Tuning(successes_to_halve=0))
+HALVES = _with_learner(lessons=lambda learner, rows: halves_of(rows, learner.config.critics))
 NO_SELF_IMITATION = _with_learner(clear_replay=_clear_without_imitating)
 NO_MISSES = _with_learner(tuning=Tuning(miss=0))
 NO_COHERENCE = _with_head(tuning=Tuning(coherence=0))

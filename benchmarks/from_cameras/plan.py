@@ -51,7 +51,7 @@ ABLATIONS = {
     "no-critics": ("The actor does not follow the critics", _BY_TRIAL),
     "no-agreement": ("The critics' agreement is ignored", _BY_TRIAL),
     "no-caution": ("The critics need not earn their weight", ("pick-place", *_BY_TRIAL)),
-    "early-halves": ("The critics split the episodes from the start", _BY_TRIAL),
+    "halves": ("Critics of states learn from halves too", _BY_TRIAL),
     "no-whitening": ("No whitening", _BY_TRIAL),
     "no-prediction": ("The critics do not predict the state's change", _BY_TRIAL),
     "no-self-imitation": ("Successes teach the clone alone", ("push-puck",)),

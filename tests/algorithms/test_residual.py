@@ -369,13 +369,9 @@ def test_beside_a_clone_from_pictures_the_actor_follows_young_critics_less_than_
     assert 0 < 3 * reached[0] < reached[1]
 
 
-@pytest.mark.parametrize(
-    ("has_pictures", "successes", "critics_a_row"), [(False, 29, 4), (False, 30, 2), (True, 3, 2)]
-)
-def test_from_states_partners_split_the_episodes_only_once_enough_have_succeeded(
-    has_pictures, successes, critics_a_row
-):
-    learner = algorithm_for(taught(bench_for(), has_pictures), episodes=successes)
+@pytest.mark.parametrize(("has_pictures", "critics_a_row"), [(False, 4), (True, 2)])
+def test_only_with_pictures_do_partners_split_the_episodes(has_pictures, critics_a_row):
+    learner = algorithm_for(taught(bench_for(), has_pictures))
     assert set(learner.lessons(np.arange(50.0)).sum(axis=0)) == {critics_a_row}
 
 

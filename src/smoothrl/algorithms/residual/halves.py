@@ -1,4 +1,4 @@
-"""Critics come in pairs that learn from opposite halves of the episodes.
+"""Critics come in pairs. With pictures, partners learn from opposite halves of the episodes.
 
 One critic can explain a few hundred outcomes by anything at all. A slope that its partner finds
 too, in other episodes, is real.

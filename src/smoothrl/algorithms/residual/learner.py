@@ -276,7 +276,7 @@ class Residual(ActorCritic):
 
     def lessons(self, episodes: Array) -> Mask:
         """(members, N): the rows that each critic learns from, by the rows' episodes."""
-        if self._share_of_successes(self.tuning.successes_to_halve) < 1:
+        if self.spec.sees_what_base_does:  # the cause is in sight, and every success is needed
             return np.ones((self.config.critics, len(episodes)), bool)
         return halves_of(episodes, self.config.critics)
 
@@ -367,14 +367,12 @@ class Residual(ActorCritic):
             episodes = self.experience.replay.episodes / self._tasks
             distrust = tuning.distrust * 0.5 ** (episodes / _DISTRUST_HALF_LIFE)
             return float(_TRUST_BESIDE_PICTURES * tuning.trust / (1 + distrust))
-        # Partners agree on whatever a few successes share, and would send the actor to its bound.
-        return tuning.trust * self._share_of_successes(tuning.successes_to_trust) ** 2
-
-    def _share_of_successes(self, needed: int) -> float:
-        """From 0 to 1: how many of these critics of states have seen. Other critics need none."""
-        is_counted = self.spec.sees_what_base_does and self.config.reward == "success"
         successes = self.experience.recent_successes
-        return successes / needed if is_counted and successes < needed else 1.0
+        counts_successes = self.spec.sees_what_base_does and self.config.reward == "success"
+        if not counts_successes or successes >= tuning.needed_successes:
+            return tuning.trust
+        # Partners agree on whatever a few successes share, and would send the actor to its bound.
+        return tuning.trust * (successes / tuning.needed_successes) ** 2
 
     def _taken(self, sample: Batch) -> Tensor:
         """The critics' features of what really ran."""

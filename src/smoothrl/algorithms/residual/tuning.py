@@ -11,8 +11,7 @@ class Tuning:
 
     trust: float = 2.0  # the critics' weight in the actor's loss, where they all agree and are old
     distrust: float = 12.0  # of new critics beside a clone from pictures, which agree by chance
-    successes_to_trust: int = 20  # of each task, before critics of states have their whole weight
-    successes_to_halve: int = 30  # likewise before they learn from halves, which would be too few
+    needed_successes: int = 20  # of each task, before critics of states have their whole weight
     prediction_weight: float = 1.0  # of the critics' loss for foreseeing the state's change
     whitens: bool = True  # the state is decorrelated in front of the networks
     miss: float = 0.45  # in bounds: the spread of the base's misses that the actor learns to undo
