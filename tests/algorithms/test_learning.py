@@ -45,8 +45,9 @@ def test_demonstrations_are_learned_from_and_never_count_as_episodes(tmp_path):
         summary = smoothrl.improve(config=stated, out=tmp_path / name, progress=False)
         assert summary["episodes"] == summary["training"]["trials"] == 4
         assert len(RunFolder(tmp_path / name).training) == 4
-    # No episode of the robot's has paid, so only the demonstrations can have moved the actor.
-    assert head_of(tmp_path / "with")["layers.2.weight"].any()
+    # No episode of the robot's has paid, so only the demonstrations can have taught the head.
+    assert any(w.any() for name, w in head_of(tmp_path / "with").items() if "clone" in name)
+    assert not any("clone" in name for name in head_of(tmp_path / "without"))
     assert not head_of(tmp_path / "without")["layers.2.weight"].any()
 
 

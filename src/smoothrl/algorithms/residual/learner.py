@@ -363,13 +363,13 @@ class Residual(ActorCritic):
     def _critics_weight(self) -> float:
         """In the actor's loss. It grows with what they have learned from."""
         tuning = self.tuning
-        if self.spec.leans_on_clone:
+        if not self.spec.sees_what_base_does:
             episodes = self.experience.replay.episodes / self._tasks
             distrust = tuning.distrust * 0.5 ** (episodes / _DISTRUST_HALF_LIFE)
-            return float(_TRUST_BESIDE_PICTURES * tuning.trust / (1 + distrust))
+            share = _TRUST_BESIDE_PICTURES if self.spec.leans_on_clone else 1
+            return float(share * tuning.trust / (1 + distrust))
         successes = self.experience.recent_successes
-        counts_successes = self.spec.sees_what_base_does and self.config.reward == "success"
-        if not counts_successes or successes >= tuning.needed_successes:
+        if self.config.reward != "success" or successes >= tuning.needed_successes:
             return tuning.trust
         # Partners agree on whatever a few successes share, and would send the actor to its bound.
         return tuning.trust * (successes / tuning.needed_successes) ** 2

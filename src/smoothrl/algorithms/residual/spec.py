@@ -77,7 +77,13 @@ class ResidualSpec(HeadSpec):
 
     @property
     def actor_imitates(self) -> bool:
-        """Without misses to undo, imitating successes only teaches the actor their noise."""
+        """From states, with no misses to undo, successes only teach the actor their noise.
+
+        From pictures they show what to do in each scene before the critics can, unless a clone
+        of demonstrations already does.
+        """
+        if not self.sees_what_base_does:
+            return not self.leans_on_clone
         return bool(self.undoes_misses.any())
 
     @property

@@ -10,7 +10,7 @@ class Tuning:
     """The head and the learner each have one, as a class attribute."""
 
     trust: float = 2.0  # the critics' weight in the actor's loss, where they all agree and are old
-    distrust: float = 12.0  # of new critics beside a clone from pictures, which agree by chance
+    distrust: float = 12.0  # of new critics with pictures or a token, which agree by chance
     needed_successes: int = 20  # of each task, before critics of states have their whole weight
     prediction_weight: float = 1.0  # of the critics' loss for foreseeing the state's change
     whitens: bool = True  # the state is decorrelated in front of the networks
