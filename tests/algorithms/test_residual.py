@@ -414,7 +414,7 @@ def test_a_miss_is_made_up_only_for_a_base_that_samples_and_sees_no_more(env, ba
 
 @pytest.mark.parametrize("base", [BatchSampler, Labeller])
 @pytest.mark.parametrize("has_pictures", [False, True])
-def test_the_actor_imitates_successes_only_where_it_has_misses_to_undo(base, has_pictures):
+def test_with_demos_the_actor_imitates_only_where_it_has_misses_to_undo(base, has_pictures):
     bench = taught(bench_for(base=base()), has_pictures)
     algorithm, rng = algorithm_for(bench, episodes=12), np.random.default_rng(0)
     sample, _ = algorithm.experience.sample(500, rng)
